@@ -1,0 +1,158 @@
+"""A model's weights and KV cache in llama.cpp. Every method must be called on llama.cpp's thread."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import llama_cpp
+import numpy as np
+from numpy.typing import NDArray
+
+from colony.llm.model import Footprint, ModelError, ModelSpec
+from colony.llm.native import capture_log, holding_gil, initialize
+from colony.llm.scheduler import Chunk
+from colony.llm.thread import StopFlag
+
+Logits = NDArray[np.float32]
+
+_clear_batch = holding_gil(llama_cpp.llama_batch_ext_clear)
+_add_token = holding_gil(llama_cpp.llama_batch_ext_add_token)
+_set_position = holding_gil(llama_cpp.llama_batch_ext_set_pos)
+_want_logits = holding_gil(llama_cpp.llama_batch_ext_set_output_logits)
+_get_logits = holding_gil(llama_cpp.llama_get_logits_ith)
+_first_position = holding_gil(llama_cpp.llama_memory_seq_pos_min)
+_last_position = holding_gil(llama_cpp.llama_memory_seq_pos_max)
+
+# Tokens a step, and how many of them may be prompts while a lane decodes. On a CPU a step takes time
+# in proportion to its tokens, and cancellation and every decoding lane wait for it.
+_GPU_STEP = 512, 512
+_CPU_STEP = 128, 32
+
+
+@contextmanager
+def open_weights(path: Path, stop: StopFlag) -> Iterator[llama_cpp.llama_model_p]:
+    initialize()
+    params = llama_cpp.llama_model_default_params()
+    params.n_gpu_layers = -1
+    # Read, do not map: overwriting a mapped file kills the process.
+    params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
+    params.lazy_mode = llama_cpp.LLAMA_LAZY_MODE_OFF
+    params.progress_callback = llama_cpp.llama_progress_callback(lambda *_: not stop.is_set())
+    with capture_log() as log:
+        model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
+    if not model:
+        raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a whole GGUF file?")
+    try:
+        if llama_cpp.llama_model_has_encoder(model) or llama_cpp.llama_model_is_diffusion(model):
+            raise ModelError(f"{path} is an encoder or diffusion model; name a chat model")
+        yield model
+    finally:
+        llama_cpp.llama_model_free(model)
+
+
+class Context:
+    """The scheduler's `Cache`, and the evaluation of its steps. `resources` comes to own what it allocates."""
+
+    def __init__(
+        self, model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, resources: ExitStack
+    ) -> None:
+        trained = llama_cpp.llama_model_n_ctx_train(model)
+        if 0 < trained < spec.tokens_per_lane:
+            raise ModelError(
+                f"{spec.name} was trained on {trained} tokens; lower tokens_per_lane from {spec.tokens_per_lane}"
+            )
+        batch, self.prefill_beside_decoding = (
+            _GPU_STEP if llama_cpp.llama_supports_gpu_offload() else _CPU_STEP
+        )
+        with capture_log() as log:
+            context = llama_cpp.llama_init_from_model(model, _context_params(spec, batch, stop))
+        if not context:
+            raise ModelError(
+                f"no room for {spec.lanes} lanes of {spec.tokens_per_lane} tokens of {spec.name}: "
+                f"{log.cause()}; lower lanes or tokens_per_lane"
+            )
+        resources.callback(llama_cpp.llama_free, context)
+        memory = llama_cpp.llama_get_memory(context)
+        if not memory:
+            raise ModelError(f"{spec.name} does not generate text; name a chat model")
+        buffer = llama_cpp.llama_batch_ext_init(context)
+        if not buffer:
+            raise ModelError(f"llama.cpp could not allocate a batch for {spec.name}")
+        resources.callback(llama_cpp.llama_batch_ext_free, buffer)
+
+        self._context, self._memory, self._buffer = context, memory, buffer
+        self._recurrent = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
+        self._window = llama_cpp.llama_model_n_swa(model)
+        vocab = llama_cpp.llama_model_get_vocab(model)
+        self._vocabulary_size = llama_cpp.llama_vocab_n_tokens(vocab)
+        # llama.cpp clamps the batch in silence, and aborts on one that is longer.
+        self.batch = llama_cpp.llama_n_batch(context)
+        self.footprint = Footprint(
+            slots=spec.lanes,
+            tokens_per_slot=spec.tokens_per_lane,
+            kv_bytes=log.kv_bytes(),
+            weights_bytes=llama_cpp.llama_model_size(model),
+            compute_bytes=log.compute_bytes(),
+        )
+
+    def can_rewind(self, lane: int, length: int) -> bool:
+        if self._recurrent:
+            return length == _last_position(self._memory, lane) + 1
+        # A sliding-window cache drops old tokens, and then reports success for a rewind that needs them.
+        needed_from = max(0, length - self._window) if self._window > 0 else 0
+        return 0 <= _first_position(self._memory, lane) <= needed_from
+
+    def rewind(self, lane: int, length: int) -> bool:
+        return llama_cpp.llama_memory_seq_rm(self._memory, lane, length, -1)
+
+    def copy(self, source: int, target: int) -> None:
+        # Always the whole lane, which is the one copy that every kind of cache supports.
+        llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def evaluate(self, chunks: Sequence[Chunk]) -> list[Logits]:
+        """Return logits for each chunk that wants them. They are views, valid until the next step."""
+        buffer, position, rows = self._buffer, (llama_cpp.llama_pos * 1)(), []
+        _clear_batch(buffer)
+        for chunk in chunks:
+            for position[0], token in enumerate(chunk.tokens, chunk.position):
+                row = _add_token(buffer, chunk.lane, token)
+                if row < 0 or not _set_position(buffer, row, position):
+                    raise ModelError(f"llama.cpp refused token {token} for lane {chunk.lane} (status {row})")
+            if chunk.wants_logits:
+                _want_logits(buffer, row, True)
+                rows.append(row)
+        with capture_log() as log:
+            status = llama_cpp.llama_process(self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, buffer)
+        if status != 0:
+            raise ModelError(f"llama.cpp failed to decode (status {status}): {log.cause()}")
+        # A GPU is still at work here. Wait for it without the GIL, which reading the logits holds.
+        llama_cpp.llama_synchronize(self._context)
+        return [
+            np.ctypeslib.as_array(_get_logits(self._context, row), (self._vocabulary_size,)) for row in rows
+        ]
+
+
+def _context_params(spec: ModelSpec, batch: int, stop: StopFlag) -> llama_cpp.llama_context_params:
+    params = llama_cpp.llama_context_default_params()
+    # One pool of cells lets lanes share a prefix. It has room for every lane at its longest, in the
+    # sliding-window layers too, so it is never full.
+    params.kv_unified = True
+    params.swa_full = True
+    params.n_ctx = spec.lanes * spec.tokens_per_lane
+    params.n_seq_max = params.n_outputs_max = spec.lanes
+    params.n_batch = params.n_ubatch = max(batch, 2 * spec.lanes)
+    params.n_threads = params.n_threads_batch = spec.threads or _default_threads()
+    params.no_perf = True
+    # llama.cpp polls this after every operation of a step, so it must not need the GIL. The flag is
+    # a C string that is empty until it is set, which makes strlen the predicate.
+    params.abort_callback = ctypes.cast(ctypes.CDLL(None).strlen, llama_cpp.ggml_abort_callback)
+    params.abort_callback_data = stop.address
+    return params
+
+
+def _default_threads() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # On a larger machine half the CPUs are usually second threads of a core, which slow decoding down.
+    return min(cpus, max(4, cpus // 2), 16)

@@ -1,0 +1,51 @@
+"""What a model's name means, and where its file is. Nothing here touches the network."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+_HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(:[\w.+/-]+)?", re.ASCII)
+_LONGEST_HUB_NAME = 200
+
+
+def why_missing(name: str) -> str | None:
+    """Give a one-line reason when `name` is neither an existing file nor shaped like a Hugging Face name."""
+    if _local_file(name) is not None:
+        return None
+    if name.startswith(("/", ".", "~")) or (name.lower().endswith(".gguf") and ":" not in name):
+        return f"there is no model file {name!r}; name a GGUF file, or a Hugging Face model as owner/repo"
+    if not _HUB_NAME.fullmatch(name) or len(_cache_key(name)) > _LONGEST_HUB_NAME:
+        return f"{name!r} is neither a GGUF file nor a Hugging Face name (owner/repo, or owner/repo:quant)"
+    return None
+
+
+def find(name: str) -> Path | None:
+    """Return the GGUF file that `name` stands for, if it is on this machine."""
+    if local := _local_file(name):
+        return local
+    entry = cache_entry(name)
+    if not entry.is_file():
+        return None
+    # One hop only: llama.cpp finds the other parts of a split model beside the name it is given.
+    return entry.readlink() if entry.is_symlink() else entry
+
+
+def cache_entry(name: str) -> Path:
+    """Return where a Hugging Face model is kept: a converted file, or a link into Hugging Face's cache."""
+    root = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not root.is_absolute():
+        root = Path.home() / ".cache"
+    return root / "colony" / "models" / f"{_cache_key(name)}.gguf"
+
+
+def _cache_key(name: str) -> str:
+    return quote(name.replace("/", "--", 1), safe=":")
+
+
+def _local_file(name: str) -> Path | None:
+    try:
+        path = Path(name).expanduser()
+        return path if path.is_file() else None
+    except (OSError, RuntimeError):  # Too long, forbidden, or under the home of an unknown user.
+        return None

@@ -1,0 +1,50 @@
+"""What a request does with logits: write a reply, or score the replies that it was given.
+
+Each is a generator that yields the tokens it wants evaluated and is sent the logits that follow them.
+"""
+
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+
+import numpy as np
+
+from colony.llm.context import Logits
+from colony.llm.grammar import to_grammar
+from colony.llm.model import Completion, Request, Usage
+from colony.llm.sampling import Grammar, Sampler
+from colony.llm.vocabulary import Vocabulary
+
+Steps = Generator[list[int], Logits, Completion]
+
+
+def generate(prompt: list[int], request: Request, vocabulary: Vocabulary) -> Steps:
+    schema = request.json_schema
+    with nullcontext() if schema is None else closing(Grammar(to_grammar(schema), vocabulary)) as grammar:
+        sampler = Sampler(request.temperature, request.seed, grammar)
+        output: list[int] = []
+        text = bytearray()
+        ended = False
+        while not ended and len(output) < request.max_tokens:
+            token = sampler.sample((yield prompt + output))
+            if token in vocabulary.stops:
+                ended = True
+            else:
+                output.append(token)
+                text += vocabulary.piece(token)
+                # Only a bare number can go on once it is valid, so any other document needs no further step.
+                ended = grammar is not None and not text[-1:].isdigit() and grammar.may_end()
+    usage = Usage(prompt_tokens=len(prompt), output_tokens=len(output))
+    return Completion(text.decode(errors="replace"), truncated=not ended, usage=usage)
+
+
+def score(prompt: list[int], options: list[list[int]]) -> Steps:
+    totals = [0.0] * len(options)
+    # Sorted, the stems are a depth-first walk of the options' trie, so each costs one token.
+    for stem in sorted({tuple(option[:size]) for option in options for size in range(len(option))}):
+        logits = yield [*prompt, *stem]
+        top = float(logits.max())
+        normalizer = top + float(np.log(np.exp(logits - top).sum(dtype=np.float64)))
+        for index, option in enumerate(options):
+            if len(option) > len(stem) and tuple(option[: len(stem)]) == stem:
+                totals[index] += float(logits[option[len(stem)]]) - normalizer
+    return Completion(log_probabilities=tuple(totals), usage=Usage(prompt_tokens=len(prompt)))

@@ -1,0 +1,75 @@
+"""The one thread that calls llama.cpp, and how a task waits for it.
+
+All models share the thread: once a second thread has decoded, their OpenMP pools compete, and
+decoding runs at a fraction of its speed.
+"""
+
+import asyncio
+import ctypes
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_executor: Executor | None = None
+_users = 0
+
+
+@contextmanager
+def llama_thread() -> Iterator[Executor]:
+    """Borrow the thread, which ends when its last user leaves."""
+    global _executor, _users
+    with _lock:
+        executor = _executor = _executor or ThreadPoolExecutor(1, "llama.cpp")
+        _users += 1
+    try:
+        yield executor
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _executor = None
+                executor.shutdown(wait=False)
+
+
+async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
+    """Return the future's result. With `cancel`, giving up the wait cancels a future not yet running."""
+    done = anyio.Event()
+    # anyio's own way in from a thread blocks until the loop has answered, which would stall decoding.
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call_soon = (
+        loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
+    )
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The loop has ended, so nobody waits.
+            call_soon(done.set)
+
+    future.add_done_callback(wake)
+    try:
+        await done.wait()
+    finally:
+        if cancel:
+            future.cancel()
+    return future.result()
+
+
+class StopFlag:
+    """A flag that any thread can set and that C can read."""
+
+    def __init__(self) -> None:
+        self._string = ctypes.create_string_buffer(2)
+        self.address = ctypes.addressof(self._string)
+
+    def set(self) -> None:
+        self._string.value = b"1"
+
+    def is_set(self) -> bool:
+        return bool(self._string.value)
