@@ -1,0 +1,68 @@
+"""The base class of cells, and the marks that go on their methods."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+
+from msgspec import Struct, field
+
+from colony.llm import ModelSpec
+from colony.messages import Message
+from colony.supervision import Supervision
+from colony.tables import Table
+
+MethodT = TypeVar("MethodT", bound=Callable[..., Awaitable[Any]])
+
+ROLE = "__colony_role__"
+
+if TYPE_CHECKING:
+
+    @dataclass_transform(frozen_default=True, field_specifiers=(field,))
+    class _Params: ...
+
+else:
+
+    class _Params(Struct, frozen=True, forbid_unknown_fields=True):
+        pass
+
+
+class Cell(_Params):
+    """An actor. Its fields are its params, frozen; what changes lives in `ctx.state` and in tables.
+
+    A `ValueError` raised in `__post_init__` makes the door refuse the params with that message.
+    """
+
+    emits: ClassVar[tuple[type[Message], ...]] = ()
+    """The message types that `ctx.emit` takes. `Message` itself stands for every type."""
+
+    supervision: ClassVar[Supervision] = Supervision()
+
+    guarded: ClassVar[bool] = False
+    """Whether only the operator may create, change, seed or rewire the cell; never a submitted diff."""
+
+    def seedable(self) -> Sequence[Table[Any]] | None:
+        """Return the tables that seed files and `seed_rows` may fill, or None if the cell is no store."""
+        return None
+
+    def models(self) -> Sequence[ModelSpec]:
+        """Return the models that the cell will ask `ctx.model` for, so that the door can check them."""
+        return ()
+
+
+def handler(method: MethodT) -> MethodT:
+    """Mark `async def name(self, message: SomeMessage[, ctx: Context[SomeState]])` as that type's handler.
+
+    A handler of `Message` itself takes every type that has no other. A handler whose name starts with an
+    underscore is private: no edge carries its message, so that only the cell itself can send it.
+    """
+    setattr(method, ROLE, "handler")
+    return method
+
+
+def background(method: MethodT) -> MethodT:
+    """Mark `async def name(self, me: Ref[ThisCell])` as a task that runs for as long as the cell does.
+
+    It has no state and cannot emit: it tells or asks its own cell, which begins a new trace. If it raises it
+    is run again, with backoff. It is cancelled when the cell is removed or replaced, and at shutdown.
+    """
+    setattr(method, ROLE, "background")
+    return method

@@ -1,0 +1,147 @@
+"""The colony's shape: nodes, and the edges between them. No I/O."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from colony import paths
+from colony.messages import HeaderValue
+
+HIVE = "hive"
+ANY = "*"
+"""Stands for every message type among those that a cell handles or emits."""
+
+
+class Contract(Struct, frozen=True, omit_defaults=True):
+    """What a hive promises."""
+
+    ports: tuple[str, ...] | None = None
+    accepts: tuple[str, ...] = ()
+    emits: tuple[str, ...] = ()
+    required_drains: tuple[str, ...] = ()
+
+
+class Heir(Struct, frozen=True):
+    """The node that took a swapped node's edges. Work begun before the swap still leaves through them."""
+
+    node: int
+    last_trace: int
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    id: int
+    """Stays with the node through moves and upgrades. State, mail, rows and timers are filed under it."""
+    path: str
+    type: str
+    params: dict[str, Any] = {}
+    """As written: `${VAR}` is not resolved."""
+    # A copy of what the class declares, so that a process without the class can still route and plan.
+    handles: frozenset[str] = frozenset()
+    emits: frozenset[str] = frozenset()
+    guarded: bool = False
+    contract: Contract = Contract()
+    heir: Heir | None = None
+
+    @property
+    def is_hive(self) -> bool:
+        return self.type == HIVE
+
+    def takes(self, route: str) -> bool:
+        return route in self.handles or ANY in self.handles
+
+
+class Modifier(Struct, frozen=True, omit_defaults=True):
+    set_hop: tuple[tuple[str, HeaderValue], ...] = ()
+    set_context: tuple[tuple[str, HeaderValue], ...] = ()
+    delete_hop: tuple[str, ...] = ()
+    delete_context: tuple[str, ...] = ()
+
+
+class Edge(Struct, frozen=True, omit_defaults=True):
+    source: str
+    target: str
+    condition: str | None = None
+    modifier: Modifier | None = None
+    default: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.source} -> {self.target}"
+
+    @property
+    def enters(self) -> bool:
+        """Whether the edge leads from a hive's rim to its inside."""
+        return paths.is_inside(self.target, self.source)
+
+    @property
+    def leaves(self) -> bool:
+        """Whether the edge leads from a hive's inside to its rim."""
+        return paths.is_inside(self.source, self.target)
+
+
+class Shape(Protocol):
+    """A graph to read: the present one, or the planner's draft of the next."""
+
+    def node(self, path: str) -> Node | None: ...
+
+    def children(self, path: str) -> Iterable[str]: ...
+
+    def edges_from(self, path: str) -> Iterable[Edge]: ...
+
+    def edges_to(self, path: str) -> Iterable[Edge]: ...
+
+
+def subtree(shape: Shape, path: str) -> Iterator[Node]:
+    """Yield the node at `path` and all inside it, each hive before its children."""
+    if node := shape.node(path):
+        yield node
+        for child in list(shape.children(path)):
+            yield from subtree(shape, child)
+
+
+class Graph:
+    """Every operation costs the same however large the graph is. The dicts with no values are ordered sets."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.edges: dict[Edge, None] = {}
+        self.by_id: dict[int, Node] = {}
+        self._children: dict[str, dict[str, None]] = {}
+        self._from: dict[str, dict[Edge, None]] = {}
+        self._to: dict[str, dict[Edge, None]] = {}
+
+    def node(self, path: str) -> Node | None:
+        return self.nodes.get(path)
+
+    def children(self, path: str) -> Iterable[str]:
+        return self._children.get(path, ())
+
+    def edges_from(self, path: str) -> Iterable[Edge]:
+        return self._from.get(path, ())
+
+    def edges_to(self, path: str) -> Iterable[Edge]:
+        return self._to.get(path, ())
+
+    def put(self, node: Node) -> None:
+        self.nodes[node.path] = self.by_id[node.id] = node
+        self._children.setdefault(paths.parent(node.path), {})[node.path] = None
+
+    def drop(self, path: str) -> None:
+        del self.by_id[self.nodes.pop(path).id]
+        _unfile(self._children, paths.parent(path), path)
+
+    def link(self, edge: Edge) -> None:
+        self.edges[edge] = None
+        self._from.setdefault(edge.source, {})[edge] = None
+        self._to.setdefault(edge.target, {})[edge] = None
+
+    def unlink(self, edge: Edge) -> None:
+        del self.edges[edge]
+        _unfile(self._from, edge.source, edge)
+        _unfile(self._to, edge.target, edge)
+
+
+def _unfile(index: dict[str, dict[Any, None]], path: str, entry: object) -> None:
+    del index[path][entry]
+    if not index[path]:
+        del index[path]

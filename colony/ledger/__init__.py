@@ -1,0 +1,1 @@
+"""colony.db: its schema, the group commit, and the queries."""

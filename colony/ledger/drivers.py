@@ -1,0 +1,78 @@
+"""Three ways to run statements on one SQLite connection without holding up the event loop's other tasks."""
+
+import asyncio
+import sqlite3
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+import anyio
+import anyio.lowlevel
+import anyio.to_thread
+
+Statement = tuple[str, Sequence[Any]]
+Row = tuple[Any, ...]
+
+
+class Driver(Protocol):
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+        """Run the statements in order, and return the rows of the last."""
+
+    async def close(self) -> None: ...
+
+
+Connect = Callable[[str], Awaitable[Driver]]
+
+
+class InlineDriver:
+    """Blocks the loop. For simulations, whose virtual clock would not wait for a thread."""
+
+    def __init__(self, uri: str) -> None:
+        self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+
+    def _run(self, statements: Sequence[Statement]) -> list[Row]:
+        rows: list[Row] = []
+        for sql, values in statements:
+            rows = self._connection.execute(sql, values).fetchall()
+        return rows
+
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+        await anyio.lowlevel.checkpoint()
+        return self._run(statements)
+
+    async def close(self) -> None:
+        self._connection.close()
+
+
+class _ThreadDriver(InlineDriver):
+    def __init__(self, uri: str) -> None:
+        super().__init__(uri)
+        # Its own limiter, or cells that fill the default one would stop the commits.
+        self._limiter = anyio.CapacityLimiter(1)
+
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+        return await anyio.to_thread.run_sync(self._run, statements, limiter=self._limiter)
+
+    async def close(self) -> None:
+        await anyio.to_thread.run_sync(self._connection.close, limiter=self._limiter)
+
+
+class _AiosqliteDriver:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+        rows: list[Row] = []
+        for sql, values in statements:
+            rows = await self._connection.execute_fetchall(sql, values)
+        return rows
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+
+async def connect(uri: str) -> Driver:
+    if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
+        return _ThreadDriver(uri)
+    import aiosqlite
+
+    return _AiosqliteDriver(await aiosqlite.connect(uri, uri=True, isolation_level=None))

@@ -1,0 +1,107 @@
+"""The group commit: one writer, which takes whatever has gathered while it wrote the batch before.
+
+Turns change the open batch without ever awaiting, and the writer swaps it without awaiting. So each batch
+holds whole turns, in order, and a crash leaves the colony at one consistent moment of its past.
+"""
+
+import logging
+from collections.abc import Callable
+
+import anyio
+import anyio.lowlevel
+
+from colony.errors import ColonyClosed
+from colony.ledger.batch import Batch
+from colony.ledger.database import Database, DiskFull
+from colony.tables import Changes
+
+logger = logging.getLogger("colony")
+
+MAX_BATCH_WEIGHT = 2 << 20
+"""At this weight no turn starts. A larger batch is a little faster, and makes every outside ask wait."""
+
+_FULL_DISK_RETRY = 5.0
+
+
+class Journal:
+    def __init__(self, database: Database, clock: Callable[[], float], last_id: int) -> None:
+        self.batch = Batch()
+        self.last_id = last_id
+        """The id of the newest letter."""
+        self.committed_id = last_id
+        self.asleep = False
+        """Whoever changes the batch while this is true must call `nudge`."""
+        self._database = database
+        self._clock = clock
+        self._writing: Batch | None = None
+        self._writing_id = last_id
+        self._commits = 0
+        self._closed = False
+        self._work = anyio.Event()
+        self._progress = anyio.Event()
+
+    def nudge(self) -> None:
+        self.asleep = False
+        self._work.set()
+
+    def edit(self) -> Batch:
+        """Return the open batch, and see to it that it gets committed."""
+        self.nudge()
+        return self.batch
+
+    def unwritten_rows(self, cell: int) -> list[Changes]:
+        """Return the cell's changes to its tables that are not on disk yet, the newest first."""
+        return [batch.rows[cell] for batch in (self.batch, self._writing) if batch and cell in batch.rows]
+
+    async def flush(self) -> None:
+        """Wait until all that has happened so far is on disk."""
+        goal = self._commits + (self._writing is not None) + bool(self.batch.weight)
+        if self._commits == goal:
+            await anyio.lowlevel.checkpoint()
+        while self._commits < goal:
+            await self._advance()
+
+    async def wait_for_room(self) -> None:
+        while self.batch.weight >= MAX_BATCH_WEIGHT:
+            await self._advance()
+
+    async def _advance(self) -> None:
+        if self._closed:
+            raise ColonyClosed("the colony stopped before its last changes were written")
+        await self._progress.wait()
+
+    def _announce(self) -> None:
+        self._progress.set()
+        self._progress = anyio.Event()
+
+    async def run(self) -> None:
+        while True:
+            if not self.batch.weight and not self._writing:
+                self.asleep, self._work = True, anyio.Event()
+                await self._work.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            try:
+                await self._commit()
+            except DiskFull as error:
+                logger.error("%s; the colony is paused until there is room", error)
+                await anyio.sleep(_FULL_DISK_RETRY)
+
+    async def _commit(self) -> None:
+        if self._writing is None:  # Otherwise the disk was full, and the same batch comes first again.
+            if not self.batch.weight:
+                return
+            self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
+            self._announce()
+        await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
+        self._writing, self.committed_id = None, self._writing_id
+        self._commits += 1
+        self._announce()
+
+    async def close(self, *, commit: bool) -> None:
+        """Call once `run` and every turn have ended. Whoever still waits for a commit gets `ColonyClosed`."""
+        try:
+            while commit and (self._writing or self.batch.weight):
+                await self._commit()
+        finally:
+            self._closed = True
+            self._announce()

@@ -1,0 +1,91 @@
+"""What the ledger's queries return. Times are seconds since the epoch."""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from colony.graph import Edge
+from colony.messages import Envelope
+
+
+class NodeView(Struct, frozen=True):
+    path: str
+    type: str
+    params: dict[str, Any]
+
+
+class EdgeView(Struct, frozen=True, omit_defaults=True):
+    source: str = field(name="from")
+    target: str = field(name="to")
+    condition: str | None = None
+    modifier: dict[str, Any] | None = None
+    default: bool = False
+
+    @classmethod
+    def of(cls, edge: Edge) -> "EdgeView":
+        modifier = None
+        if m := edge.modifier:
+            parts = {
+                "set_hop": dict(m.set_hop),
+                "set_context": dict(m.set_context),
+                "delete_hop": list(m.delete_hop),
+                "delete_context": list(m.delete_context),
+            }
+            modifier = {name: part for name, part in parts.items() if part}
+        return cls(edge.source, edge.target, edge.condition, modifier, edge.default)
+
+
+class GraphView(Struct, frozen=True):
+    revision: int
+    nodes: list[NodeView]
+    edges: list[EdgeView]
+
+
+class Hop(Struct):
+    """One envelope of a trace, and what became of it."""
+
+    envelope: Envelope
+    at: float
+    body: Any
+    outcome: Literal["waiting", "handled", "dead"] = "waiting"
+    seconds: float | None = None
+    """How long its turn took."""
+    code: str | None = None
+    """The dead letter's code."""
+
+
+class DeadLetter(Struct, frozen=True):
+    id: int
+    at: float
+    code: str
+    detail: str
+    envelope: Envelope
+    body: Any
+
+
+class Stats(Struct, frozen=True):
+    """One cell's work in a window of time. The percentiles are of its turns' seconds."""
+
+    turns: int
+    failures: int
+    dead_letters: int
+    p50: float | None
+    p95: float | None
+    p99: float | None
+    model_calls: int
+    prompt_tokens: int
+    output_tokens: int
+
+
+class MutationRecord(Struct, frozen=True):
+    """One submission to the door."""
+
+    id: int
+    at: float
+    requester: str
+    digest: str
+    outcome: Literal["committed", "rejected"]
+    revision: int
+    error_code: str | None
+    details: list[dict[str, Any]]
+    body: str

@@ -1,0 +1,53 @@
+"""What cells exchange and keep."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, dataclass_transform
+
+from msgspec import Struct, field
+
+MAX_MESSAGE_BYTES = 4 << 20
+MAX_STATE_BYTES = 4 << 20
+MAX_HEADER_BYTES = 16 << 10
+
+HeaderValue = str | int | float | bool
+Headers = Mapping[str, HeaderValue]
+
+if TYPE_CHECKING:
+    # Type checkers do not see that subclasses of a frozen Struct are frozen too.
+    @dataclass_transform(frozen_default=True, field_specifiers=(field,))
+    class Frozen: ...
+
+else:
+
+    class Frozen(Struct, frozen=True):
+        pass
+
+
+class Message(Frozen):
+    """The base of every message: a frozen msgspec Struct, known on the wire by its class name."""
+
+
+class State(Struct):
+    """The base of a cell's state: a mutable msgspec Struct in which every field has a default."""
+
+
+class Started(Message):
+    """Sent to a cell that handles it whenever the cell starts: at birth, at boot, and with new params."""
+
+
+class Envelope(Struct, frozen=True):
+    """The headers that came with a message. Only the substrate writes them."""
+
+    id: int
+    trace: int
+    """The id of the envelope that began this trace."""
+    parent: int | None
+    sender: str | None
+    """The sending cell's path, or None for a sender outside the colony."""
+    target: str
+    ttl: int
+    """The hops left."""
+    context: Headers
+    """Headers kept along the trace."""
+    hop: Headers
+    """Headers of this hop alone. `route` is the message's type name."""

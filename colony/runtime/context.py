@@ -1,0 +1,205 @@
+"""What a handler can do besides returning."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+
+from colony import paths
+from colony.cell import Cell
+from colony.codec import decoder
+from colony.graph import ANY
+from colony.kinds import handler_of
+from colony.ledger.cellreads import read_rows
+from colony.ledger.records import Letter
+from colony.ledger.views import Stats
+from colony.llm import Model, ModelSpec
+from colony.messages import Envelope, Headers, Message, State
+from colony.runtime.actor import Actor
+from colony.runtime.models import RecordedBackend
+from colony.runtime.post import Emission, body_of, checked_headers
+from colony.runtime.timers import MAX_TIMER_BYTES, MAX_TIMERS_A_CELL, Timer
+from colony.tables import Changes, Rows, RowT, Table
+
+if TYPE_CHECKING:
+    from colony.runtime.engine import Runtime
+
+StateT = TypeVar("StateT", bound=State | None)
+CellT = TypeVar("CellT", bound=Cell)
+MessageT = TypeVar("MessageT", bound=Message)
+ReplyT = TypeVar("ReplyT")
+
+MAX_EMISSIONS_A_TURN = 100_000
+
+
+@dataclass(slots=True)
+class Effects:
+    """The rarer things that a turn does. Most turns never make one of these."""
+
+    timers: dict[str, Timer | None] = field(default_factory=dict)
+    after_commit: list[tuple[str, bytes]] = field(default_factory=list)
+    rows: Changes = field(default_factory=dict)
+    asked: Counter[str] = field(default_factory=Counter)
+    called_model: bool = False
+
+
+class Context(Generic[StateT]):
+    """A handler's view of its turn.
+
+    State, emissions, timers and rows take effect together when the handler returns, and not at all if it
+    raises or is cancelled.
+    """
+
+    __slots__ = ("_actor", "_effects", "_emitted", "_letter", "_runtime", "state")
+
+    def __init__(self, runtime: Runtime, actor: Actor, letter: Letter) -> None:
+        self.state: StateT = actor.state
+        self._runtime = runtime
+        self._actor = actor
+        self._letter = letter
+        self._emitted: list[Emission] | None = []
+        self._effects: Effects | None = None
+
+    @property
+    def path(self) -> str:
+        """This cell's path."""
+        return self._actor.path
+
+    @property
+    def sender(self) -> str | None:
+        """The sending cell's path, or None for a sender outside the colony."""
+        return self._letter.sender
+
+    @property
+    def envelope(self) -> Envelope:
+        return self._letter.envelope()
+
+    def now(self) -> float:
+        """Return the colony's time, in seconds since the epoch. Unlike `time.time`, it can be virtual."""
+        return self._runtime.clock()
+
+    def emit(self, message: Message, *, hop: Headers | None = None, context: Headers | None = None) -> None:
+        """Send a message along this cell's edges. `context` adds to the headers kept along the trace."""
+        self._emit(type(message).__name__, body_of(message), hop, context)
+
+    def forward(self, *, hop: Headers | None = None, context: Headers | None = None) -> None:
+        """Emit the message being handled, unchanged, whatever its type."""
+        self._emit(self._letter.route, self._letter.body, hop, context)
+
+    def _emit(self, route: str, body: bytes, hop: Headers | None, context: Headers | None) -> None:
+        emitted, emits = self._emitted, self._actor.kind.emits
+        if emitted is None:
+            raise _turn_is_over()
+        if route not in emits and ANY not in emits:
+            raise TypeError(f"{type(self._actor.cell).__name__} emits a {route}: add that to its `emits`")
+        if len(emitted) >= MAX_EMISSIONS_A_TURN:
+            raise ValueError(f"one turn may emit at most {MAX_EMISSIONS_A_TURN:,} messages")
+        kept = self._letter.context
+        if context:
+            kept = checked_headers({**(kept or {}), **context})
+        emitted.append((route, body, kept, checked_headers(hop) if hop else None))
+
+    async def ask(self, path: str, handler: HandlerOf[CellT, MessageT, ReplyT], message: MessageT) -> ReplyT:
+        """Ask another cell, and wait for its reply. A path with no leading `/` names a cell of this hive.
+
+        The callee's turn stands even if this one fails or is cancelled, and a retry of this turn gets the
+        recorded reply. Raises `Undeliverable` if the message becomes a dead letter, as in a cycle of asks.
+        """
+        wanted, asked = handler_of(handler), self._open().asked
+        path = paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
+        emission = wanted.route_for(message), body_of(message), self._letter.context, None
+        ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, path, emission, asked)
+        return cast("ReplyT", decoder(wanted.reply)(await ask.wait()))
+
+    def schedule(
+        self, message: Message, *, after: float | None = None, at: float | None = None, key: str | None = None
+    ) -> None:
+        """Send this cell a message in `after` seconds or at the time `at`, as a new trace. It survives restarts.
+
+        It replaces the cell's earlier timer with the same `key`, if that has not fired.
+        """
+        if (after is None) == (at is None):
+            raise TypeError("schedule takes either after= or at=")
+        timer = Timer(float(self.now() + (after or 0) if at is None else at), *self._to_self(message))
+        timers = self._open().timers
+        if not math.isfinite(timer.due):
+            raise ValueError(f"a timer needs a finite time, not {timer.due}")
+        if len(timer.body) > MAX_TIMER_BYTES:
+            raise ValueError(f"a scheduled message may take at most {MAX_TIMER_BYTES:,} bytes")
+        if self._runtime.timers.count(self._actor.id) + len(timers) > MAX_TIMERS_A_CELL:
+            raise ValueError(f"a cell may have at most {MAX_TIMERS_A_CELL:,} timers")
+        timers[f"#{self._letter.id}.{len(timers)}" if key is None else _timer_key(key)] = timer
+
+    def unschedule(self, key: str) -> None:
+        """Cancel the timer with this key, if it has not fired."""
+        self._open().timers[_timer_key(key)] = None
+
+    def after_commit(self, message: Message) -> None:
+        """Send this cell a message that it gets only once this turn is on disk.
+
+        Its handler is the place for an effect on the outside world. It runs at least once, and always with
+        the same `ctx.envelope.id`, which serves as the idempotency key.
+        """
+        self._open().after_commit.append(self._to_self(message))
+
+    def table(self, table: Table[RowT]) -> Rows[RowT]:
+        """Open one of this cell's tables. Large data belongs there: `state` is encoded on every turn."""
+        runtime, cell = self._runtime, self._actor.id
+        return Rows(
+            table,
+            lambda: ChainMap(self._open().rows, *runtime.journal.unwritten_rows(cell)),
+            lambda span: read_rows(runtime.database, cell, span),
+            lambda: self._open().rows,
+        )
+
+    async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
+        """Sum up a cell's work from the ledger, up to this moment."""
+        await self._runtime.journal.flush()
+        return await self._runtime.ledger.stats(path, since=since, until=until)
+
+    def model(self, spec: ModelSpec) -> Model:
+        """Return the colony's model for `spec`. The first call loads it, or raises `ModelError`."""
+        runtime, cell, letter = self._runtime, self._actor.id, self._letter.id
+        return Model(
+            RecordedBackend(spec, cell, letter, runtime.models, runtime.journal, runtime.clock, self._record_attempt)
+        )
+
+    async def _record_attempt(self) -> None:
+        # Native code can kill the process. Were the attempt not on disk first, the same letter would kill it
+        # at every boot.
+        effects, actor, journal = self._open(), self._actor, self._runtime.journal
+        if not effects.called_model:
+            effects.called_model = True
+            journal.edit().set("attempts", (actor.id,), (actor.unclean_exits + 1,))
+        await journal.flush()
+
+    def _to_self(self, message: Message) -> tuple[str, bytes]:
+        route, body = type(message).__name__, body_of(message)
+        if not self._actor.kind.handler_for(route):
+            raise TypeError(f"{type(self._actor.cell).__name__} sends itself a {route} but has no handler for it")
+        return route, body
+
+    def _open(self) -> Effects:
+        if self._emitted is None:
+            raise _turn_is_over()
+        if self._effects is None:
+            self._effects = Effects()
+        return self._effects
+
+
+HandlerOf: TypeAlias = (
+    Callable[[CellT, MessageT], Awaitable[ReplyT]] | Callable[[CellT, MessageT, Context[Any]], Awaitable[ReplyT]]
+)
+
+
+def _timer_key(key: str) -> str:
+    if len(key.encode()) > 1024:
+        raise ValueError("a timer's key may take at most 1,024 bytes")
+    return f"={key}"
+
+
+def _turn_is_over() -> RuntimeError:
+    return RuntimeError("this Context's turn is over; use it only until its handler returns")

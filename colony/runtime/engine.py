@@ -1,0 +1,102 @@
+"""The runtime's parts, put together."""
+
+from collections.abc import Callable
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+
+from colony.errors import ColonyClosed
+from colony.ledger.database import Database
+from colony.ledger.journal import Journal
+from colony.ledger.queries import Ledger
+from colony.ledger.snapshot import Snapshot
+from colony.runtime.actor import Actor
+from colony.runtime.asks import Asks
+from colony.runtime.intake import Intake
+from colony.runtime.lives import Lives
+from colony.runtime.models import Models, OpenBackend
+from colony.runtime.post import Post
+from colony.runtime.timers import Timers
+from colony.runtime.turns import Turns
+from colony.runtime.workers import GRACE, Workers
+
+
+class Settings(Struct, frozen=True):
+    clock: Callable[[], float]
+    ttl: int
+    open_backend: OpenBackend
+    runs_cells: bool = True
+    """False opens the colony for the door alone: no turn is taken and no timer fires."""
+
+
+class Runtime:
+    def __init__(self, tasks: TaskGroup, database: Database, stored: Snapshot, settings: Settings) -> None:
+        self.tasks = tasks
+        self.database = database
+        self.clock = settings.clock
+        self.runs_cells = settings.runs_cells
+        self.stopping = False
+        self.graph = stored.graph
+        self.actors = _actors(stored)
+        self.ledger = Ledger(database)
+        self.journal = Journal(database, self.clock, stored.last_letter)
+        self.workers = Workers(tasks, self.journal, self.clock)
+        self.post = Post(self.journal, self.graph, self.actors, self.workers.wake, self.clock, settings.ttl)
+        self.asks = Asks(self.journal, self.actors, stored.asks)
+        self.timers = Timers(self.journal, self.post, self.actors, self.clock, stored.timers)
+        self.models = Models(tasks, settings.open_backend)
+        self.intake = Intake(self)
+        self.turns = Turns(self)
+        self.lives = Lives(self)
+        self.workers.take_turn = self.turns.take
+        self._ticking = anyio.CancelScope()
+        tasks.start_soon(self.journal.run, name="colony journal")
+
+    def start_timers(self) -> None:
+        async def tick() -> None:
+            with self._ticking:
+                await self.timers.run()
+
+        if self.runs_cells:
+            self.tasks.start_soon(tick, name="colony timers")
+
+    async def wait_idle(self) -> None:
+        while True:
+            if self.stopping:
+                raise ColonyClosed("the colony is stopping, or has stopped")
+            self.timers.fire_due()
+            if self.workers.idle:
+                return
+            await self.workers.wait_for(lambda: self.workers.idle)
+
+    def refuse_new_work(self) -> None:
+        """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
+        self.stopping = True
+        self.workers.admits = self.asks.awaited
+        self._ticking.cancel()
+        for actor in self.actors.values():
+            self.lives.cancel_tasks(actor)
+        self.intake.note_room()
+
+    async def drain(self) -> None:
+        """Let the turns under way finish, for as long as the grace lasts."""
+        self.refuse_new_work()
+        with anyio.move_on_after(GRACE):
+            await self.workers.wait_for(lambda: self.workers.idle)
+
+
+def _actors(stored: Snapshot) -> dict[int, Actor]:
+    live = stored.graph.by_id
+    return {
+        node.id: Actor(
+            node.id,
+            node.path,
+            removed=node.id not in live,
+            stored_state=stored.states.get(node.id),
+            overflow=stored.backlog.get(node.id, 0),
+            unclean_exits=stored.attempts.get(node.id, 0),
+        )
+        for node in (*live.values(), *stored.removed)
+        if not node.is_hive
+    }

@@ -1,0 +1,183 @@
+"""One turn: a letter is handled, and then all of its effects are recorded or none."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import traceback
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from colony.codec import decoder, encode
+from colony.ledger.batch import storable
+from colony.ledger.cellreads import read_mail
+from colony.ledger.records import OVERHEAD, Dead, Letter, Turn
+from colony.messages import MAX_STATE_BYTES
+from colony.runtime.actor import MAILBOX_WEIGHT, Actor
+from colony.runtime.asks import encode_reply
+from colony.runtime.context import Context, Effects
+from colony.supervision import rule
+
+if TYPE_CHECKING:
+    from colony.runtime.engine import Runtime
+
+logger = logging.getLogger("colony")
+
+MAX_UNCLEAN_EXITS = 2
+
+
+class Turns:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._journal = runtime.journal
+        self._post = runtime.post
+        self._asks = runtime.asks
+        self._clock = runtime.clock
+
+    async def take(self, actor: Actor, began: float) -> float:
+        if not actor.mailbox or actor.mailbox[0].after_commit:
+            await self._fetch(actor)
+            began = self._clock()
+        letter = actor.mailbox[0]
+        handler = actor.kind.handler_for(letter.route)
+        if handler is None:
+            return self._set_aside(actor, Dead.NO_HANDLER, f"{actor.path} has no handler for {letter.route}")
+        if actor.unclean_exits >= MAX_UNCLEAN_EXITS:
+            detail = f"the process died {actor.unclean_exits} times while this message was with a model"
+            return self._set_aside(actor, Dead.PROCESS_DIED, detail)
+        try:
+            message = handler.decode(letter.body)
+        except Exception as error:  # A message's own `__post_init__` may raise anything.
+            return self._set_aside(actor, Dead.UNDECODABLE, f"{actor.path} cannot read this {letter.route}: {error}")
+
+        ctx: Context[Any] = Context(self._runtime, actor, letter)
+        try:
+            try:
+                if handler.takes_context:
+                    reply = await handler.function(actor.cell, message, ctx)
+                else:
+                    reply = await handler.function(actor.cell, message)
+            finally:
+                emitted, effects, ctx._emitted = ctx._emitted or (), ctx._effects, None
+                if effects and effects.called_model:
+                    self._note_exits(actor, actor.unclean_exits)
+            ask = self._asks.open.get(letter.id)
+            if ask and ask.row:
+                reply = encode_reply(handler, reply)
+            if handler.takes_context and actor.state is not None:
+                self._keep_state(actor, ctx.state)
+        except BaseException as error:
+            actor.roll_back()
+            if not is_failure(error):
+                raise
+            await self._supervise(actor, error)
+            return self._clock()
+
+        # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
+        now = self._clock()
+        self._consume(actor)
+        self._journal.batch.turns.append(Turn(letter.id, letter.trace, actor.id, now, now - began))
+        actor.failures_in_a_row = 0
+        for emission in emitted:
+            self._post.route(letter, actor.path, emission, now)
+        if effects:
+            self._apply(actor, letter, effects)
+        if ask:
+            self._asks.answer(ask, reply)
+        return now
+
+    async def _fetch(self, actor: Actor) -> None:
+        """See to it that the next letter is in memory and, if it asks for that, on disk."""
+        if not actor.mailbox:
+            await self._journal.flush()
+            letters = await read_mail(self._runtime.database, actor.id, MAILBOX_WEIGHT // 2)
+            actor.mailbox.extend(letters)
+            actor.mailbox_weight = sum(OVERHEAD + len(letter.body) for letter in letters)
+            actor.overflow -= actor.mailbox_weight
+            self._runtime.intake.note_room()
+        elif actor.mailbox[0].id > self._journal.committed_id:
+            await self._journal.flush()
+
+    def _keep_state(self, actor: Actor, state: object) -> None:
+        data = encode(state)
+        if data == actor.stored_state:
+            return
+        if len(data) > MAX_STATE_BYTES:
+            raise ValueError(f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table")
+        # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
+        actor.state = decoder(actor.kind.state)(data)
+        actor.stored_state = data
+        batch = self._journal.batch
+        if actor.id not in batch.states:
+            batch.weight += len(data)
+        batch.states[actor.id] = data
+
+    def _consume(self, actor: Actor) -> None:
+        letter, journal = actor.mailbox.popleft(), self._journal
+        actor.mailbox_weight -= OVERHEAD + len(letter.body)
+        batch = journal.batch
+        if batch.waiting.pop(letter.id, None) is None:
+            batch.consumed.append(letter.id)
+        batch.weight += OVERHEAD
+        if journal.asleep:
+            journal.nudge()
+        if actor.attempts or actor.asks or actor.unclean_exits:
+            self.forget_head(actor)
+
+    def forget_head(self, actor: Actor) -> None:
+        """Drop what was kept for the retries of a letter that is gone."""
+        actor.attempts = 0
+        self._asks.forget(actor)
+        if actor.unclean_exits:
+            self._note_exits(actor, 0)
+
+    def _note_exits(self, actor: Actor, count: int) -> None:
+        actor.unclean_exits = count
+        self._journal.edit().set("attempts", (actor.id,), (count,) if count else None)
+
+    def _apply(self, actor: Actor, cause: Letter, effects: Effects) -> None:
+        if effects.rows:
+            self._journal.batch.change_rows(actor.id, effects.rows)
+        for key, timer in effects.timers.items():
+            self._runtime.timers.set(actor.id, key, timer)
+        for route, body in effects.after_commit:
+            letter = self._post.letter(cause, actor.path, actor, (route, body, cause.context, None))
+            letter.after_commit = True
+            self._post.deliver(letter, actor)
+
+    def _set_aside(self, actor: Actor, code: Dead, detail: str) -> float:
+        letter = actor.mailbox[0]
+        logger.error("%s: a %s is a dead letter (%s): %s", actor.path, letter.route, code, detail)
+        self._consume(actor)
+        self._post.bury(letter, code, detail)
+        self._asks.fail(letter.id, code, detail)
+        return self._clock()
+
+    async def _supervise(self, actor: Actor, error: BaseException) -> None:
+        assert actor.cell is not None
+        actor.attempts += 1
+        actor.failures_in_a_row += 1
+        ruling = rule(actor.cell.supervision, attempts=actor.attempts, failures_in_a_row=actor.failures_in_a_row)
+        report = self.record_failure(actor, actor.mailbox[0].id, error)
+        if ruling.give_up:
+            self._set_aside(actor, Dead.HANDLER_FAILED, report)
+        if ruling.rest:
+            logger.error("%s failed %d times in a row, and rests for %g s", actor.path, actor.failures_in_a_row, ruling.wait)
+            self._runtime.lives.rest(actor, ruling.wait)
+        elif ruling.wait:
+            await anyio.sleep(ruling.wait)
+
+    def record_failure(self, actor: Actor, letter: int | None, error: BaseException) -> str:
+        report = storable("".join(traceback.format_exception(error)).rstrip())
+        self._journal.edit().append("failures", self._clock(), actor.id, letter, report)
+        return report
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether a cell's own code went wrong, as opposed to being cancelled or the process told to exit."""
+    if isinstance(error, asyncio.CancelledError) and anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+        # Awaiting a future that someone else cancelled raises this too. Let through, it would end the colony.
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return isinstance(error, Exception)
