@@ -53,7 +53,7 @@ def open_weights(path: Path, stop: StopFlag) -> Iterator[llama_cpp.llama_model_p
 
 
 class Context:
-    """The scheduler's `Cache`, and the evaluation of its steps. `resources` comes to own what it allocates."""
+    """The scheduler's `Cache`, and the evaluation of its steps. Closing `resources` frees it."""
 
     def __init__(
         self, model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, resources: ExitStack
@@ -61,7 +61,8 @@ class Context:
         trained = llama_cpp.llama_model_n_ctx_train(model)
         if 0 < trained < spec.tokens_per_lane:
             raise ModelError(
-                f"{spec.name} was trained on {trained} tokens; lower tokens_per_lane from {spec.tokens_per_lane}"
+                f"{spec.name} was trained on {trained} tokens; "
+                f"lower tokens_per_lane from {spec.tokens_per_lane}"
             )
         batch, self.prefill_beside_decoding = (
             _GPU_STEP if llama_cpp.llama_supports_gpu_offload() else _CPU_STEP
@@ -99,13 +100,13 @@ class Context:
 
     def can_rewind(self, lane: int, length: int) -> bool:
         if self._recurrent:
-            return length == _last_position(self._memory, lane) + 1
+            return bool(length == _last_position(self._memory, lane) + 1)
         # A sliding-window cache drops old tokens, and then reports success for a rewind that needs them.
         needed_from = max(0, length - self._window) if self._window > 0 else 0
-        return 0 <= _first_position(self._memory, lane) <= needed_from
+        return bool(0 <= _first_position(self._memory, lane) <= needed_from)
 
     def rewind(self, lane: int, length: int) -> bool:
-        return llama_cpp.llama_memory_seq_rm(self._memory, lane, length, -1)
+        return bool(llama_cpp.llama_memory_seq_rm(self._memory, lane, length, -1))
 
     def copy(self, source: int, target: int) -> None:
         # Always the whole lane, which is the one copy that every kind of cache supports.
@@ -135,7 +136,7 @@ class Context:
 
 
 def _context_params(spec: ModelSpec, batch: int, stop: StopFlag) -> llama_cpp.llama_context_params:
-    params = llama_cpp.llama_context_default_params()
+    params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
     # One pool of cells lets lanes share a prefix. It has room for every lane at its longest, in the
     # sliding-window layers too, so it is never full.
     params.kv_unified = True
@@ -148,7 +149,7 @@ def _context_params(spec: ModelSpec, batch: int, stop: StopFlag) -> llama_cpp.ll
     # llama.cpp polls this after every operation of a step, so it must not need the GIL. The flag is
     # a C string that is empty until it is set, which makes strlen the predicate.
     params.abort_callback = ctypes.cast(ctypes.CDLL(None).strlen, llama_cpp.ggml_abort_callback)
-    params.abort_callback_data = stop.address
+    params.abort_callback_data = stop.pointer
     return params
 
 

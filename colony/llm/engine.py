@@ -133,8 +133,8 @@ class Engine:
         reply = max(map(len, options), default=request.max_tokens)
         if len(prompt) + reply > room:
             raise ModelError(
-                f"the prompt has {len(prompt)} tokens and the reply may take {reply}, but a lane holds {room}; "
-                "shorten the prompt, lower max_tokens or raise tokens_per_lane"
+                f"the prompt has {len(prompt)} tokens and the reply may take {reply}, "
+                f"but a lane holds {room}; shorten the prompt, lower max_tokens or raise tokens_per_lane"
             )
         return score(prompt, options) if options else generate(prompt, request, self._vocabulary)
 

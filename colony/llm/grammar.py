@@ -15,6 +15,7 @@ from colony.llm.model import ModelError
 MAX_REPEATS = 1999  # Past this llama.cpp refuses a repetition, or drops its bound in silence.
 MAX_DEPTH = 64
 MAX_RULES = 5000
+MAX_CHOICES = 1000
 DECIMAL_PLACES = 6
 _LARGEST_INTEGER = 10**19 - 1
 _LARGEST_EXACT_FLOAT = 10**15 - 1
@@ -26,14 +27,17 @@ _PRELUDE = r"""
 comma ::= "," " "?
 colon ::= ":" " "?
 hex ::= [0-9a-fA-F]
-char ::= [^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" ([0-9a-cA-CeEfF] hex | [dD] [0-7]) hex hex)
+char ::= [\x20\x21\x23-\x5B\x5D-\uD7FF\uE000-\U0010FFFF] | "\\" escape
+escape ::= ["\\/bfnrt] | "u" ([0-9a-cA-CeEfF] hex | [dD] [0-7]) hex hex
 string ::= "\"" char* "\""
 integer ::= "-"? ("0" | [1-9] [0-9]{0,18})
 number ::= integer ("." [0-9]{1,16})? ([eE] [-+]? [0-9]{1,2})?
 boolean ::= "true" | "false"
 null ::= "null"
 member ::= string colon value
-value ::= string | number | boolean | null | "[" (value (comma value)*)? "]" | "{" (member (comma member)*)? "}"
+array ::= "[" (value (comma value)*)? "]"
+object ::= "{" (member (comma member)*)? "}"
+value ::= string | number | boolean | null | array | object
 """
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _SUPPORTED = _BOUNDS | {
@@ -45,7 +49,7 @@ _SUPPORTED = _BOUNDS | {
 _UNSUPPORTED = {
     *("pattern", "format", "multipleOf", "uniqueItems", "contains", "allOf", "not", "if", "$dynamicRef"),
     *("patternProperties", "propertyNames", "dependentRequired", "dependentSchemas", "dependencies"),
-    *("unevaluatedItems", "unevaluatedProperties", "contentSchema", "minProperties"),
+    *("unevaluatedItems", "unevaluatedProperties", "contentSchema"),
 }
 
 
@@ -139,9 +143,9 @@ class _Builder:
             raise _refusal(path, f"{undeclared[0]!r} is required but not among its properties")
         if "properties" not in schema:
             value = self.rule(schema.get("additionalProperties", True), (*path, "*"))
-            return _separated(self._add(f"string colon {value}"), *_counts(schema, "Properties", path))
-        if "maxProperties" in schema:
-            raise _refusal(path, "'maxProperties' beside 'properties' is not supported")
+            return self._separated(self._add(f"string colon {value}"), *_counts(schema, "Properties", path))
+        if counts := sorted({"minProperties", "maxProperties"} & schema.keys()):
+            raise _refusal(path, f"{counts[0]!r} is not supported beside 'properties'")
         # Built from the last field backwards: `whole` is the fields from here on, and `rest` is the
         # same where a field has gone before.
         whole = rest = '""'
@@ -161,7 +165,14 @@ class _Builder:
                 raise _refusal(path, "a tuple of varying length is not supported")
             return " comma ".join(self.rule(item, (*path, str(index))) for index, item in enumerate(fixed))
         item = self.rule(schema.get("items", True), (*path, "*"))
-        return _separated(item, low, high)
+        return self._separated(item, low, high)
+
+    def _separated(self, rule: str, low: int, high: int | None) -> str:
+        if high == 0:
+            return '""'
+        # A named rule, because llama.cpp counts a group twice against its limit on repetition.
+        more = _repeat(self._add(f"comma {rule}"), max(low - 1, 0), None if high is None else high - 1)
+        return f"{rule} {more}" if low else f"({rule} {more})?"
 
 
 def _bounded_number(schema: Schema, path: tuple[str, ...]) -> str:
@@ -202,21 +213,17 @@ def _repeat(rule: str, low: int, high: int | None) -> str:
     return '""' if high == 0 else f"{rule}{{{low},{'' if high is None else high}}}"
 
 
-def _separated(rule: str, low: int, high: int | None) -> str:
-    if high == 0:
-        return '""'
-    some = f"{rule} {_repeat(f'(comma {rule})', max(low - 1, 0), None if high is None else high - 1)}"
-    return some if low else f"({some})?"
-
-
 def _either(choices: list[str], path: tuple[str, ...]) -> str:
     if not choices:
         raise _refusal(path, "it admits no value")
+    if len(choices) > MAX_CHOICES:
+        raise _refusal(path, f"it has {len(choices)} choices, and the limit is {MAX_CHOICES}")
     return " | ".join(choices)
 
 
 def _literal(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    text = text.encode(errors="backslashreplace").decode()  # A lone surrogate can only be written escaped.
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 

@@ -20,7 +20,7 @@ Steps = Generator[list[int], Logits, Completion]
 def generate(prompt: list[int], request: Request, vocabulary: Vocabulary) -> Steps:
     schema = request.json_schema
     with nullcontext() if schema is None else closing(Grammar(to_grammar(schema), vocabulary)) as grammar:
-        sampler = Sampler(request.temperature, request.seed, grammar)
+        sampler = Sampler(request.temperature, request.seed, vocabulary, grammar)
         output: list[int] = []
         text = bytearray()
         ended = False

@@ -115,7 +115,7 @@ class Scheduler:
             if room and len(job.tokens) - len(lane.tokens) > 1:
                 # Stop where a follower branches off: not every model can be rewound to there later.
                 forks = [other.shared for other in self._running.values() if other.leader is job]
-                size = min(room, min(forks, default=len(job.tokens)) - len(lane.tokens))
+                size = min(room, min([len(job.tokens), *forks]) - len(lane.tokens))
                 chunks.append(_chunk(job, lane, size))
                 room -= size
         return chunks

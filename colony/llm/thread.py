@@ -17,6 +17,10 @@ import anyio.lowlevel
 
 T = TypeVar("T")
 
+# Some of llama.cpp's tokenizers recurse once for each character of a word, and overflow the usual 8 MiB
+# on a long one. This is address space: only what gets used takes memory.
+_STACK_BYTES = 256 * 2**20
+
 _lock = threading.Lock()
 _executor: Executor | None = None
 _users = 0
@@ -27,7 +31,7 @@ def llama_thread() -> Iterator[Executor]:
     """Borrow the thread, which ends when its last user leaves."""
     global _executor, _users
     with _lock:
-        executor = _executor = _executor or ThreadPoolExecutor(1, "llama.cpp")
+        executor = _executor = _executor or _start()
         _users += 1
     try:
         yield executor
@@ -37,6 +41,16 @@ def llama_thread() -> Iterator[Executor]:
             if not _users:
                 _executor = None
                 executor.shutdown(wait=False)
+
+
+def _start() -> Executor:
+    executor = ThreadPoolExecutor(1, "llama.cpp")
+    usual = threading.stack_size(_STACK_BYTES)
+    try:
+        executor.submit(lambda: None)  # The first call starts the thread.
+    finally:
+        threading.stack_size(usual)
+    return executor
 
 
 async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
@@ -66,7 +80,7 @@ class StopFlag:
 
     def __init__(self) -> None:
         self._string = ctypes.create_string_buffer(2)
-        self.address = ctypes.addressof(self._string)
+        self.pointer = ctypes.c_void_p(ctypes.addressof(self._string))
 
     def set(self) -> None:
         self._string.value = b"1"

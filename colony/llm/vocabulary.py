@@ -1,6 +1,7 @@
 """Text to tokens and back, with a GGUF's own tokenizer."""
 
 import ctypes
+import re
 
 import llama_cpp
 
@@ -15,6 +16,10 @@ _piece = holding_gil(llama_cpp.llama_token_to_piece)
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
+# What the stack of llama.cpp's thread has room for, with a wide margin.
+LONGEST_RUN = 32_768
+_LONGER_RUN = re.compile(rf"(?<!\S)\S{{{LONGEST_RUN + 1}}}|(?<!\s)\s{{{LONGEST_RUN + 1}}}", re.ASCII)
+
 
 class Vocabulary:
     def __init__(self, model: llama_cpp.llama_model_p) -> None:
@@ -23,9 +28,8 @@ class Vocabulary:
             raise ModelError("the model has no tokenizer; name a chat model")
         self.pointer = pointer
         texts = [_text(pointer, token) for token in range(llama_cpp.llama_vocab_n_tokens(pointer))]
-        self.size = len(texts)
         self.longest_token = max(map(len, texts))
-        self.stops = frozenset(token for token in range(self.size) if _ends_reply(pointer, token))
+        self.stops = frozenset(token for token in range(len(texts)) if _ends_reply(pointer, token))
         self.controls = {
             text.decode(errors="replace"): ControlToken(
                 token,
@@ -35,6 +39,10 @@ class Vocabulary:
             for token, text in enumerate(texts)
             if text and (attributes := _attributes(pointer, token)) & _CONTROL
         }
+        count = ctypes.c_int32()
+        suppressed = llama_cpp.llama_vocab_get_suppress_tokens(pointer, ctypes.pointer(count))
+        self.suppressed = [t for t in suppressed[: count.value] if 0 <= t < len(texts)] if suppressed else []
+        """Tokens that the model's makers say it must never write."""
         # A missing token is -1, and llama.cpp aborts when asked for its text.
         bos, eos = llama_cpp.llama_vocab_bos(pointer), llama_cpp.llama_vocab_eos(pointer)
         self.bos_text, self.eos_text = (
@@ -44,6 +52,11 @@ class Vocabulary:
         self._piece = ctypes.create_string_buffer(self.longest_token + 16)
 
     def tokenize(self, text: str, *, controls: bool) -> list[int]:
+        if _LONGER_RUN.search(text):
+            raise ModelError(
+                f"the prompt has over {LONGEST_RUN} characters in a row with no space, or with nothing else; "
+                "break the run up"
+            )
         data = text.encode()
         size = len(data) + 1
         while True:

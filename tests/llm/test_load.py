@@ -1,0 +1,182 @@
+import asyncio
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import anyio
+import anyio.to_thread
+import llama_cpp
+import pytest
+
+from colony.llm import ChatMessage, Model, ModelError, ModelSpec, local, open_model
+from colony.llm.context import Context
+
+HELLO = [ChatMessage("user", "hello")]
+LONG = [ChatMessage("user", "word " * 300)]
+
+on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
+
+
+class Turnstile:
+    """Holds llama.cpp's thread before a step, so that a test decides what happens between two."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.arrival = threading.Event()
+        self.open = threading.Event()
+
+    async def reached(self) -> None:
+        await anyio.to_thread.run_sync(self.arrival.wait, 60)
+
+
+@pytest.fixture
+def turnstile(monkeypatch: pytest.MonkeyPatch) -> Iterator[Turnstile]:
+    turnstile, evaluate = Turnstile(), Context.evaluate
+
+    def held(self: Context, chunks: Any) -> Any:
+        turnstile.steps += 1
+        turnstile.arrival.set()
+        turnstile.open.wait(60)
+        return evaluate(self, chunks)
+
+    monkeypatch.setattr(Context, "evaluate", held)
+    yield turnstile
+    turnstile.open.set()
+
+
+def test_importing_loads_no_heavy_library() -> None:
+    heavy = {"llama_cpp", "numpy", "pydantic", "jinja2", "gguf", "huggingface_hub"}
+    script = "import sys, colony.llm, colony.llm.load, colony.llm.files; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert heavy.isdisjoint(loaded)
+
+
+@pytest.mark.model
+@on_both_loops
+def test_a_cancelled_call_stops_at_the_next_step(smollm: str, turnstile: Turnstile, backend: str) -> None:
+    async def main() -> None:
+        async with open_model(ModelSpec(smollm, lanes=1)) as model:
+            async with anyio.create_task_group() as group:
+                group.start_soon(model.chat, LONG)
+                await turnstile.reached()
+                group.cancel_scope.cancel()
+            turnstile.open.set()
+            assert (await model.chat(HELLO, max_tokens=1)).value
+
+    anyio.run(main, backend=backend)
+    assert turnstile.steps == 2
+
+
+@on_both_loops
+def test_leaving_fails_the_calls_under_way(
+    tiny: str, turnstile: Turnstile, backend: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(local, "QUEUE", 3)
+    causes: list[str] = []
+
+    async def call(model: Model) -> None:
+        with pytest.raises(ModelError) as caught:
+            await model.chat(LONG)
+        causes.append(str(caught.value))
+
+    async def release() -> None:
+        turnstile.open.set()
+
+    async def main() -> None:
+        async with anyio.create_task_group() as group, open_model(ModelSpec(tiny, lanes=1)) as model:
+            for _ in range(5):
+                group.start_soon(call, model)
+            await turnstile.reached()
+            await anyio.wait_all_tasks_blocked()
+            group.start_soon(release)
+
+    anyio.run(main, backend=backend)
+    assert sum("closed before it answered" in cause for cause in causes) == 3
+    assert sum("is closed" in cause for cause in causes) == 2  # These never got into the queue.
+    assert turnstile.steps == 1
+
+
+@on_both_loops
+def test_errors_come_out_bare(tiny: str, backend: str) -> None:
+    async def main() -> None:
+        with pytest.raises(KeyError):
+            async with open_model(tiny):
+                raise KeyError
+        with pytest.raises(ModelError, match=r"no model file 'gone\.gguf'"):
+            async with open_model("gone.gguf"):
+                pass
+
+    anyio.run(main, backend=backend)
+
+
+@on_both_loops
+def test_a_cancelled_load_frees_the_model_and_the_thread(
+    tiny: str, backend: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    loading, go_on = threading.Event(), threading.Event()
+    threads: list[threading.Thread] = []
+    freed: list[object] = []
+    init, free = llama_cpp.llama_init_from_model, llama_cpp.llama_model_free
+
+    def slow_init(*args: Any) -> Any:
+        threads.append(threading.current_thread())
+        loading.set()
+        go_on.wait(60)
+        return init(*args)
+
+    monkeypatch.setattr(llama_cpp, "llama_init_from_model", slow_init)
+    monkeypatch.setattr(llama_cpp, "llama_model_free", lambda model: freed.append(free(model)))
+
+    async def load() -> None:
+        async with open_model(tiny):
+            await anyio.sleep_forever()
+
+    async def main() -> None:
+        async with anyio.create_task_group() as group:
+            group.start_soon(load)
+            await anyio.to_thread.run_sync(loading.wait, 60)
+            group.cancel_scope.cancel()
+            go_on.set()
+
+    anyio.run(main, backend=backend)
+    assert len(freed) == 1
+    threads[0].join(60)
+    assert not threads[0].is_alive()
+
+
+def test_asyncio_s_own_cancellation_works_too(tiny: str, turnstile: Turnstile) -> None:
+    async def main() -> None:
+        async with open_model(ModelSpec(tiny, lanes=1, threads=1)) as model:
+            task = asyncio.create_task(model.chat(LONG))
+            await turnstile.reached()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            turnstile.open.set()
+            await model.score(HELLO, ["a"])
+
+    asyncio.run(main())
+    assert turnstile.steps == 2
+
+
+async def test_models_share_one_thread(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    threads, evaluate = set(), Context.evaluate
+    monkeypatch.setattr(
+        Context, "evaluate", lambda *args: threads.add(threading.get_ident()) or evaluate(*args)
+    )
+    async with open_model(tiny) as outer:
+        async with open_model(tiny) as inner:
+            await inner.score(HELLO, ["a"])
+        await outer.score(HELLO, ["a"])
+    assert len(threads) == 1
+    assert threading.get_ident() not in threads
+
+
+async def test_an_internal_error_reaches_every_caller(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(Context, "evaluate", lambda *_: 1 / 0)
+    async with open_model(tiny) as model:
+        for _ in range(2):
+            with pytest.raises(ModelError, match=r"internal error \(ZeroDivisionError"):
+                await model.chat(HELLO)

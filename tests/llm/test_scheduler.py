@@ -1,0 +1,207 @@
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from colony.llm.scheduler import Chunk, Job, Scheduler
+
+
+class FakeCache:
+    """A cache that, like llama.cpp's, lets a bad rewind pass unless it is asked first."""
+
+    def __init__(self, lanes: int, kind: str) -> None:
+        self.lanes: list[list[int | None]] = [[] for _ in range(lanes)]
+        self.kind = kind
+
+    def can_rewind(self, lane: int, length: int) -> bool:
+        held = self.lanes[lane]
+        return length == len(held) if self.kind == "hybrid" else None not in held[:length][-4:]
+
+    def rewind(self, lane: int, length: int) -> bool:
+        if self.kind in ("hybrid", "stubborn") and 0 < length < len(self.lanes[lane]):
+            return False
+        del self.lanes[lane][length:]
+        return True
+
+    def copy(self, source: int, target: int) -> None:
+        assert not self.lanes[target]
+        self.lanes[target] = list(self.lanes[source])
+
+    def evaluate(self, chunk: Chunk) -> None:
+        held = self.lanes[chunk.lane]
+        assert chunk.tokens
+        assert chunk.position == len(held)
+        assert None not in held[-4:], "attended to a token that had left the window"
+        held += chunk.tokens
+        if self.kind == "window":
+            held[:-8] = [None] * len(held[:-8])
+
+
+class Rig:
+    def __init__(self, lanes: int = 2, kind: str = "dense", batch: int = 32) -> None:
+        self.cache = FakeCache(lanes, kind)
+        self.scheduler = Scheduler(self.cache, lanes=lanes, batch=batch, prefill_beside_decoding=8)
+        self.chunks: list[Chunk] = []
+        self.evaluated = 0
+
+    def step(self) -> list[Job]:
+        self.chunks = self.scheduler.schedule()
+        for chunk in self.chunks:
+            self.cache.evaluate(chunk)
+            self.evaluated += len(chunk.tokens)
+        return self.scheduler.postprocess(self.chunks)
+
+    def run(self, *jobs: Job) -> list[int | None]:
+        """Run jobs to their first logits, and return how much each reused."""
+        for job in jobs:
+            self.scheduler.submit(job)
+        while (done := self.step()) or self.chunks:
+            for job in done:
+                self.scheduler.remove(job)
+        return [job.reused for job in jobs]
+
+
+def text(start: int, length: int) -> list[int]:
+    return list(range(start, start + length))
+
+
+def test_a_named_lane_reuses_its_longest_common_prefix() -> None:
+    rig = Rig()
+    rig.run(Job(text(0, 50), "a"))
+    assert rig.run(Job(text(0, 30) + text(100, 5), "a")) == [30]
+    assert rig.evaluated == 55
+
+
+def test_a_repeated_prompt_evaluates_its_last_token_for_the_logits() -> None:
+    rig = Rig()
+    rig.run(Job(text(0, 50)))
+    assert rig.run(Job(text(0, 50))) == [49]
+
+
+@given(st.sampled_from(["dense", "window", "hybrid"]))
+def test_eight_jobs_that_arrive_together_compute_their_prefix_once(kind: str) -> None:
+    rig = Rig(8, kind)
+    jobs = [Job(text(0, 100) + text(1000 * seat, 20), f"seat{seat}") for seat in range(1, 9)]
+    assert rig.run(*jobs) == [0] + [100] * 7
+    assert rig.evaluated == 100 + 8 * 20
+
+
+def test_a_follower_takes_over_what_its_cancelled_leader_computed() -> None:
+    rig = Rig()
+    leader, follower = Job(text(0, 100)), Job(text(0, 101))
+    rig.scheduler.submit(leader)
+    rig.scheduler.submit(follower)
+    rig.step()
+    rig.scheduler.remove(leader)
+    rig.run()
+    assert (follower.reused, rig.evaluated) == (32, 101)
+
+
+def test_a_long_prompt_does_not_stall_decoding() -> None:
+    rig = Rig()
+    talker = Job([1])
+    rig.scheduler.submit(talker)
+    rig.step()
+    rig.scheduler.submit(Job(text(100, 500)))
+    for _ in range(10):
+        rig.scheduler.advance(talker, [*talker.tokens, 2])
+        assert rig.step() == [talker]
+        assert [len(chunk.tokens) for chunk in rig.chunks] == [1, 8]
+
+
+def test_the_least_recently_used_lane_is_evicted() -> None:
+    rig = Rig()
+    for name, start in ("a", 0), ("b", 100), ("a", 0), ("c", 200):
+        rig.run(Job(text(start, 10), name))
+    assert rig.run(Job(text(0, 11), "a"), Job(text(100, 11), "b")) == [10, 0]
+
+
+def test_unnamed_work_spares_named_lanes() -> None:
+    rig = Rig()
+    rig.run(Job(text(0, 10), "a"))
+    for start in 100, 200, 300:
+        rig.run(Job(text(start, 10)))
+    assert rig.run(Job(text(0, 11), "a")) == [10]
+
+
+def test_a_lane_that_a_queued_job_asks_for_is_evicted_last() -> None:
+    rig = Rig()
+    rig.run(Job(text(0, 10), "a"))
+    rig.run(Job(text(100, 10), "b"))
+    assert rig.run(Job(text(200, 10), "c"), Job(text(0, 11), "a")) == [0, 10]
+
+
+def test_jobs_of_one_lane_take_turns_and_let_others_pass() -> None:
+    rig = Rig()
+    first, second, other = Job([1], "a"), Job([2], "a"), Job([3], "b")
+    for job in first, second, other:
+        rig.scheduler.submit(job)
+    assert rig.step() == [first, other]
+    rig.scheduler.remove(first)
+    rig.scheduler.remove(other)
+    assert rig.step() == [second]
+
+
+def test_a_failed_step_empties_its_lanes() -> None:
+    rig = Rig()
+    rig.run(Job(text(0, 10), "a"))
+    job = Job(text(0, 20), "a")
+    rig.scheduler.submit(job)
+    assert rig.scheduler.discard(rig.scheduler.schedule()) == [job]
+    rig.scheduler.remove(job)
+    assert rig.run(Job(text(0, 20), "a")) == [0]
+
+
+# Runs of a few letters, so that long shared prefixes are common.
+prompts = st.lists(st.tuples(st.integers(0, 1), st.sampled_from([1, 3, 20])), min_size=1, max_size=4).map(
+    lambda runs: [token for token, length in runs for _ in range(length)]
+)
+submissions = st.tuples(
+    prompts, st.sampled_from([None, "a", "b", "c"]), st.lists(st.just(7) | prompts, max_size=3)
+)
+
+
+@settings(max_examples=400, deadline=None)
+@given(
+    st.integers(1, 4),
+    st.sampled_from(["dense", "window", "hybrid", "stubborn"]),
+    st.integers(4, 40),
+    st.lists(submissions | st.sampled_from(["step", "step", "cancel"]), max_size=30),
+)
+def test_every_job_gets_the_logits_of_exactly_its_tokens(
+    lanes: int, kind: str, batch: int, events: list[tuple[list[int], str | None, list[int | list[int]]] | str]
+) -> None:
+    rig = Rig(lanes, kind, batch)
+    plans: dict[Job, list[int | list[int]]] = {}
+
+    def step() -> None:
+        done = rig.step()
+        assert bool(rig.chunks) == bool(plans)
+        assert sum(len(chunk.tokens) for chunk in rig.chunks) <= batch
+        assert max(Counter(chunk.lane for chunk in rig.chunks).values(), default=1) == 1
+        for job, chunk in zip(done, [c for c in rig.chunks if c.wants_logits], strict=True):
+            held = rig.cache.lanes[chunk.lane]
+            assert all(have in (want, None) for have, want in zip(held, job.tokens, strict=True))
+            if plans[job]:
+                then = plans[job].pop()
+                rig.scheduler.advance(job, [*job.tokens, then] if isinstance(then, int) else then)
+            else:
+                del plans[job]
+                rig.scheduler.remove(job)
+
+    for event in events:
+        if event == "step":
+            step()
+        elif isinstance(event, tuple):
+            job = Job(event[0], event[1])
+            plans[job] = list(event[2])
+            rig.scheduler.submit(job)
+        elif plans:
+            job = list(plans)[batch % len(plans)]
+            del plans[job]
+            rig.scheduler.remove(job)
+    for _ in range(10_000):
+        if not plans:
+            break
+        step()
+    assert not plans
