@@ -1,0 +1,1 @@
+"""The one place where a colony changes shape: a pure planner, and the commit around it."""

@@ -1,0 +1,121 @@
+"""Expanding a template into a flat list of the nodes, edges and rows that it stands for."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from colony import paths
+from colony.door.codes import Code, Faults, Refusal, at, fault, refuse
+from colony.door.names import Scope
+from colony.door.shelf import Shelf, check_chain
+from colony.door.substitution import with_ctx
+from colony.door.templates import NodeDoc, Seed, Template
+from colony.errors import did_you_mean
+from colony.graph import HIVE, Contract, Edge
+
+
+class Sketch(Struct):
+    """A node to be."""
+
+    path: str
+    type: str
+    place: str
+    params: dict[str, Any] = {}
+    params_place: str = ""
+    contract: Contract = Contract()
+    seeds: list[Seed] = []
+
+
+class Wire(Struct, frozen=True):
+    """An edge to be, with the hive that declares it."""
+
+    edge: Edge
+    scope: str
+    place: str
+
+
+class Blueprint:
+    """Grows by `expand`. Each hive comes before what is in it."""
+
+    def __init__(self, shelf: Shelf, faults: Faults) -> None:
+        self.nodes: dict[str, Sketch] = {}
+        self.wires: list[Wire] = []
+        self.variables: set[str] = set()
+        """Those that `requires` names."""
+        self.failed: set[str] = set()
+        """The paths of nodes that could not be expanded. Their faults are reported."""
+        self._shelf = shelf
+        self._faults = faults
+
+    def expand(
+        self, template: Template, path: str, scope: Scope, place: str, within: tuple[Template, ...] = ()
+    ) -> None:
+        check_chain(template, within, place)
+        self._node(template.node, path, scope, template.place or place, (*within, template))
+        for seed in template.seeds:
+            cell = paths.join(path, seed.cell)
+            if cell in self.nodes:
+                self.nodes[cell].seeds.append(seed)
+            elif not self.is_doubtful(cell):
+                why = f"{template} has seeds for {seed.cell!r}, and no such cell"
+                self._faults.add(fault(Code.SEED_TARGET_NOT_A_STORE, place, why))
+
+    def is_doubtful(self, path: str) -> bool:
+        return bool(self.failed) and not self.failed.isdisjoint((path, *paths.ancestors(path)))
+
+    def _node(self, node: NodeDoc, path: str, scope: Scope, place: str, within: tuple[Template, ...]) -> None:
+        try:
+            self._check_requirements(node, scope, place)
+            if path in self.nodes:
+                raise refuse(Code.NAMING_COLLISION, place, f"{path} is claimed twice")
+            if node.template is not None:
+                where = at(place, "template")
+                self.expand(self._shelf.resolve(scope.text(node.template, where), where), path, scope, where, within)
+            elif node.type is not None:
+                self.nodes[path] = Sketch(path, scope.text(node.type, at(place, "type")), place)
+            else:
+                self._hive(node, replace(scope, hive=path), place, within)
+            self.override(path, node.params, scope, at(place, "params"))
+        except Refusal as refusal:
+            self.failed.add(path)
+            self._faults.add(*refusal.faults)
+
+    def _check_requirements(self, node: NodeDoc, scope: Scope, place: str) -> None:
+        self.variables.update(node.requires.env)
+        lacking = [f"ctx.{key}" for key in node.requires.ctx if key not in scope.ctx]
+        lacking += [f"the variable {name}" for name in node.requires.env if name not in scope.environ]
+        if lacking:
+            raise refuse(Code.REQUIREMENT_MISSING, at(place, "requires"), f"this needs {' and '.join(lacking)}")
+
+    def _hive(self, node: NodeDoc, scope: Scope, place: str, within: tuple[Template, ...]) -> None:
+        ports = node.ports and [paths.relative(scope.node(x, at(place, "ports")), scope.hive) for x in node.ports]
+        promises = tuple(node.accepts), tuple(node.emits), tuple(node.required_drains)
+        contract = Contract(None if ports is None else tuple(ports), *promises)
+        self.nodes[scope.hive] = Sketch(scope.hive, HIVE, place, contract=contract)
+        for name, inner in sorted(node.cells.items(), key=lambda cell: cell[0].count("/")):
+            where = at(at(place, "cells"), name)
+            with self._faults.gathering():
+                self._node(inner, scope.new_node(name, where), scope, where, within)
+        for index, edge in enumerate(node.edges):
+            where = at(at(place, "edges"), index)
+            with self._faults.gathering():
+                self.wires.append(Wire(scope.edge(edge, where), scope.hive, where))
+
+    def override(self, path: str, params: dict[str, Any], scope: Scope, place: str) -> None:
+        """Set a cell's params, or for a hive those of the cells that the keys name."""
+        if not params or self.is_doubtful(path):
+            return
+        sketch = self.nodes[path]
+        if sketch.type != HIVE:
+            sketch.params, sketch.params_place = sketch.params | with_ctx(params, scope.ctx, place), place
+            return
+        for name, inner in params.items():
+            target = paths.join(path, name)
+            if target != path and target in self.nodes and isinstance(inner, dict):
+                self.override(target, inner, scope, at(place, name))
+            elif not self.is_doubtful(target):
+                cells = [paths.relative(each, path) for each in self.nodes if paths.is_inside(each, path)]
+                hint = did_you_mean(name, set(cells) - {name}) or f"; it has {', '.join(cells[:20]) or 'none'}"
+                why = f"{path} is a hive, whose params are objects keyed by the names of its cells{hint}"
+                self._faults.add(fault(Code.INVALID_PARAMS, at(place, name), why))

@@ -1,0 +1,92 @@
+"""The cell classes that this process knows, and building a cell from its params.
+
+A class is known because the program handed it over, or because an installed package names it in the
+entry-point group `colony.cells`. A document can only ever choose among those.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+import msgspec
+
+from colony.cell import Cell
+from colony.codec import to_plain
+from colony.door.codes import Code, Refusal, fault, refuse
+from colony.door.conform import complaints, convert
+from colony.door.substitution import escaped, with_environment
+from colony.errors import did_you_mean
+from colony.graph import HIVE
+from colony.kinds import kind_of
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="colony.cells")}
+
+
+def _origin(cls: type) -> str:
+    return f"{cls.__module__}:{cls.__qualname__}"
+
+
+class CellTypes:
+    def __init__(self, given: Iterable[type[Cell]] = ()) -> None:
+        self._classes: dict[str, type[Cell]] = {}
+        for cls in given:
+            self.learn(cls)
+
+    def learn(self, cls: type[Cell]) -> str:
+        """Return the class's type name. Raises `TypeError` if it is no sound cell, or the name is taken."""
+        kind_of(cls)
+        installed = _installed()
+        name = next((name for name, point in installed.items() if point.value == _origin(cls)), None)
+        if name is None and (cls.__name__ in installed or cls.__name__ == HIVE):
+            raise TypeError(f"{cls.__name__!r} is the name of an installed type; rename {_origin(cls)}")
+        name = name or cls.__name__
+        if (known := self._classes.setdefault(name, cls)) is not cls:
+            raise TypeError(f"two cell classes are named {name}: {_origin(known)} and {_origin(cls)}")
+        return name
+
+    def names(self) -> list[str]:
+        return sorted({*self._classes, *_installed()})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._classes or name in _installed()
+
+    def get(self, name: str, place: str) -> type[Cell]:
+        if name not in self:
+            hint = did_you_mean(name, self.names()) or "; pass its class to open_colony(cells=) or use --import"
+            raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
+        if name not in self._classes:
+            try:
+                kind_of(cls := _installed()[name].load())
+            except Exception as error:  # Another package's import may raise anything.
+                raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"the type {name!r} does not load: {error}") from None
+            self._classes[name] = cls
+        return self._classes[name]
+
+
+def params_of(cell: Cell) -> dict[str, Any]:
+    """Return the params that build this cell again."""
+    params: dict[str, Any] = escaped(msgspec.to_builtins(cell, enc_hook=to_plain, str_keys=True))
+    return params
+
+
+def build(
+    cls: type[Cell], params: dict[str, Any], environ: Mapping[str, str], path: str, place: str
+) -> tuple[Cell, list[str]]:
+    """Return the cell and the names of the variables that it read, or raise `Refusal`."""
+    filled, read = with_environment(params, environ, place)
+    lax = bool(read)  # The environment has only text, also for numbers.
+    if found := list(complaints(filled, cls, place, "param", lax=lax)):
+        raise Refusal(*(fault(Code.INVALID_PARAMS, where, f"{path}: {scrub(why, read)}") for where, why in found))
+    return convert(filled, cls, lax=lax), list(read)
+
+
+def scrub(text: str, variables: Mapping[str, str]) -> str:
+    """Take the environment's values out of a message, which goes on record."""
+    for name, value in sorted(variables.items(), key=lambda variable: -len(variable[1])):
+        if value:
+            text = text.replace(repr(value)[1:-1], f"${{{name}}}").replace(value, f"${{{name}}}")
+    return text

@@ -1,0 +1,115 @@
+"""Why the door refuses, and its limits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum, auto
+
+from colony.receipts import Fault
+
+MAX_DOCUMENT_BYTES = 8 << 20
+MAX_DOCUMENT_VALUES = 1_000_000
+MAX_NESTING = 64
+MAX_BODIES = 1000
+MAX_NODES = 100_000
+MAX_EDGES = 500_000
+MAX_EXPANDED_BYTES = 64 << 20
+MAX_PATH_DEPTH = 32
+MAX_NAME_CHARACTERS = 128
+MAX_FAULTS = 100
+_MAX_MESSAGE_CHARACTERS = 600
+
+
+class Code(StrEnum):
+    """The list only ever grows."""
+
+    SCHEMA = auto()
+    LIMIT_EXCEEDED = auto()
+    STALE_REVISION = auto()
+    SCOPE_OUT_OF_BOUNDS = auto()
+    MATCH_NO_HIT = auto()
+    NAMING_COLLISION = auto()
+    TEMPLATE_MISSING = auto()
+    TEMPLATE_REF_CYCLE = auto()
+    INVALID_TEMPLATE_NAME = auto()
+    TEMPLATE_NAME_TAKEN = auto()
+    ENV_VAR_MISSING = auto()
+    UNSUPPORTED_SUBSTITUTION = auto()
+    CTX_KEY_MISSING = auto()
+    REQUIREMENT_MISSING = auto()
+    UNKNOWN_CELL_TYPE = auto()
+    INVALID_PARAMS = auto()
+    RESUME_REQUIRES_STOPPED_CELL = auto()
+    RESUME_TYPE_MISMATCH = auto()
+    EDGE_SCHEMA = auto()
+    EDGE_TYPE_MISMATCH = auto()
+    HIVE_PORT_BOUNDARY = auto()
+    HIVE_CONTRACT = auto()
+    REQUIRED_DRAIN_MISSING = auto()
+    SEED_TARGET_NOT_A_STORE = auto()
+    SEED_TABLE_UNDECLARED = auto()
+    KV_BUDGET_EXCEEDED = auto()
+    TERM_TIMEOUT = auto()
+    SHUTDOWN_DRAINING = auto()
+
+
+def fault(code: Code, place: str, message: str) -> Fault:
+    return Fault(code=code.value, place=_clipped(place), message=_clipped(message))
+
+
+def _clipped(text: str) -> str:
+    """Faults quote the document, which may be huge or no Unicode at all."""
+    if len(text) > _MAX_MESSAGE_CHARACTERS:
+        half = _MAX_MESSAGE_CHARACTERS // 2
+        text = f"{text[:half]}...{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Refusal(Exception):
+    """Ends the work on one entry of a document. With no faults, the cause has been reported already."""
+
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+
+def refuse(code: Code, place: str, message: str) -> Refusal:
+    return Refusal(fault(code, place, message))
+
+
+class Enough(Exception):
+    """Ends the work on the whole document."""
+
+
+class Faults:
+    """Gathers what is wrong with a document, so that its author learns all of it at once."""
+
+    def __init__(self) -> None:
+        self.found: list[Fault] = []
+
+    def add(self, *faults: Fault) -> None:
+        for each in faults:
+            if each not in self.found:
+                self.found.append(each)
+            if len(self.found) >= MAX_FAULTS or each["code"] == Code.LIMIT_EXCEEDED:
+                raise Enough
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self.add(*refusal.faults)
+
+    def ranked(self) -> tuple[Fault, ...]:
+        """Return them as found, but for those that make the rest beside the point."""
+        first = Code.LIMIT_EXCEEDED, Code.SCOPE_OUT_OF_BOUNDS
+        return tuple(sorted(self.found, key=lambda each: each["code"] not in first))
+
+
+def at(place: str, key: str | int) -> str:
+    """Name a part of the value at `place`."""
+    if isinstance(key, int):
+        return f"{place}[{key}]"
+    return f"{place}{key}" if not place or place.endswith(":") else f"{place}.{key}"

@@ -1,0 +1,98 @@
+"""From plain data to a typed value. Where msgspec stops at the first fault, this finds them all."""
+
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import FieldInfo
+
+from colony.codec import from_plain
+from colony.door.codes import MAX_FAULTS, Code, Refusal, at, fault
+from colony.errors import did_you_mean
+
+T = TypeVar("T")
+
+Complaint = tuple[str, str]
+"""A place, and what is wrong there."""
+
+
+def conform(data: object, wanted: type[T], place: str) -> T:
+    """Convert part of a document, whose Structs all forbid unknown keys, or raise `Refusal`."""
+    try:
+        return msgspec.convert(data, wanted)
+    except msgspec.ValidationError:
+        found = islice(complaints(data, wanted, place, "key"), MAX_FAULTS)
+        raise Refusal(*(fault(Code.SCHEMA, *each) for each in found)) from None
+
+
+def convert(data: object, wanted: type[T], *, lax: bool = False) -> T:
+    return msgspec.convert(data, wanted, dec_hook=from_plain, str_keys=True, strict=not lax)
+
+
+def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = False) -> Iterator[Complaint]:
+    """Yield what keeps `data` from being a `wanted`, and every key in it that no field would read."""
+    clean = True
+    for complaint in _in_parts(data, _bare(wanted), place, noun, lax):
+        clean = False
+        yield complaint
+    if clean:
+        try:
+            convert(data, wanted, lax=lax)
+        except Exception as error:  # A `__post_init__` may raise anything.
+            yield place, _plainly(error)
+
+
+def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:
+    origin, arguments = typing.get_origin(wanted), typing.get_args(wanted)
+    parts: list[tuple[str | int, object, Any]] = []
+    if isinstance(data, dict) and isinstance(wanted, type) and issubclass(wanted, msgspec.Struct):
+        fields = _fields(wanted)
+        for key in data:
+            if key not in fields and key != wanted.__struct_config__.tag_field:
+                known = did_you_mean(key, fields) or f"; it takes {', '.join(fields) or 'none'}"
+                yield at(place, key), f"unknown {noun} {key!r}{known}"
+        for key, field in fields.items():
+            if key in data:
+                parts.append((key, data[key], field.type))
+            elif field.required:
+                yield place, f"the {noun} {key!r} is missing"
+    elif isinstance(data, dict) and origin in (dict, Mapping):
+        parts = [(key, value, arguments[1]) for key, value in data.items()]
+    elif isinstance(data, list) and (origin in (list, Sequence) or (origin is tuple and ... in arguments)):
+        parts = [(index, value, arguments[0]) for index, value in enumerate(data)]
+    for name, value, kind in parts:
+        if kind is not Any and not (noun == "key" and _fits(value, kind)):
+            yield from complaints(value, kind, at(place, name), noun, lax=lax)
+
+
+def _fits(data: object, wanted: Any) -> bool:
+    try:
+        msgspec.convert(data, wanted)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
+def _bare(wanted: Any) -> Any:
+    """See through `Annotated` and `| None`, and through a union that has one Struct."""
+    if typing.get_origin(wanted) is typing.Annotated:
+        return _bare(typing.get_args(wanted)[0])
+    if typing.get_origin(wanted) in (typing.Union, types.UnionType):
+        scalars = type(None), msgspec.UnsetType, str, int, float, bool
+        rest = [each for each in typing.get_args(wanted) if each not in scalars]
+        return _bare(rest[0]) if len(rest) == 1 else wanted
+    return wanted
+
+
+@cache
+def _fields(struct: type[msgspec.Struct]) -> dict[str, FieldInfo]:
+    return {field.encode_name: field for field in msgspec.structs.fields(struct)}
+
+
+def _plainly(error: Exception) -> str:
+    text = str(error) or repr(error)
+    return text.replace("`", "").replace("Expected", "expected", 1) if text.startswith("Expected `") else text

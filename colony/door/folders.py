@@ -1,0 +1,47 @@
+"""Documents and templates on disk: the shipped ones, and those that an operator points at."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+import colony
+from colony.door.codes import MAX_DOCUMENT_BYTES, Code, refuse
+from colony.door.templates import DOCUMENTS, Template, read_template
+
+_SEEDS = "seed/*.jsonl", "*/seed/*.jsonl", "*/*/seed/*.jsonl", "*/*/*/seed/*.jsonl"
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise refuse(Code.TEMPLATE_MISSING, str(path), f"cannot read it: {error.strerror}") from None
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise refuse(Code.LIMIT_EXCEEDED, str(path), f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise refuse(Code.SCHEMA, str(path), f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def is_template(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in DOCUMENTS)
+
+
+def load_template(folder: Path) -> Template:
+    found = [path for pattern in (*DOCUMENTS, *_SEEDS) for path in sorted(folder.glob(pattern))]
+    return read_template({path.relative_to(folder).as_posix(): read_text(path) for path in found}, str(folder))
+
+
+def templates_in(folder: Path) -> Iterator[Template]:
+    """Yield the template in each of the folder's folders."""
+    return (load_template(each) for each in sorted(folder.glob("*/")) if is_template(each))
+
+
+@cache
+def shipped() -> tuple[Template, ...]:
+    package = Path(colony.__file__).parent
+    in_wheel = package / "shipped" / "templates"
+    return tuple(templates_in(in_wheel if in_wheel.is_dir() else package.parent / "templates"))
