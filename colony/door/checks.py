@@ -1,0 +1,137 @@
+"""What must hold of the final graph. Only what the plan touches is looked at."""
+
+from collections.abc import Iterable, Iterator
+
+from colony import paths
+from colony.door.blueprint import Wire
+from colony.door.carriage import Carriage, includes
+from colony.door.codes import MAX_EDGES, MAX_NODES, Code, fault
+from colony.door.draft import Draft
+from colony.door.plan import Plan
+from colony.errors import did_you_mean
+from colony.graph import ANY, Node, subtree
+from colony.receipts import Fault
+
+
+def check(plan: Plan) -> None:
+    for found in _faults(plan):
+        plan.faults.add(found)
+
+
+def too_large(nodes: int, edges: int) -> Iterator[Fault]:
+    for count, limit, noun in ((nodes, MAX_NODES, "nodes"), (edges, MAX_EDGES, "edges")):
+        if count > limit:
+            yield fault(Code.LIMIT_EXCEEDED, "", f"a colony may have {limit:,} {noun}, and this makes {count:,}")
+
+
+def _faults(plan: Plan) -> Iterator[Fault]:
+    draft, carriage = plan.draft, Carriage(plan.draft)
+    yield from too_large(draft.node_count, draft.edge_count)
+    yield from _door_edges(plan)
+    # A hive with a faulty part lacks that part's edges, and would seem to break every promise.
+    unsure = {hive for path in plan.doubtful for hive in (path, *paths.ancestors(path))}
+    for wire in plan.wires.values():
+        if draft.has(wire.edge):
+            if crossings := list(_ports(draft, wire)):
+                yield from crossings
+            elif unsure.isdisjoint((wire.edge.source, wire.edge.target)):
+                yield from _types(carriage, wire)
+    for hive, place in _hives_affected(plan).items():
+        if hive not in unsure and (node := draft.node(hive)):
+            yield from _contract(draft, carriage, node, place)
+            if not plan.faults.found:
+                yield from _drains(draft, carriage, node, place)
+
+
+def _door_edges(plan: Plan) -> Iterator[Fault]:
+    base = plan.standing.graph
+    wired = {base.nodes[edge.source].id for edge in base.edges_to(paths.DOOR)}
+    for edge in plan.draft.edges_to(paths.DOOR):
+        node, place = plan.draft.node(edge.source), plan.places.get(edge, "")
+        if node and node.id not in wired and plan.root is None:
+            why = f"this would wire a new cell, {node.path}, to {paths.DOOR}; only a root document may"
+            yield fault(Code.SCOPE_OUT_OF_BOUNDS, place, why)
+        elif node and node.is_hive:
+            yield fault(Code.EDGE_SCHEMA, place, f"{node.path} is a hive; wire a cell to {paths.DOOR}")
+
+
+def _ports(draft: Draft, wire: Wire) -> Iterator[Fault]:
+    for end in dict.fromkeys((wire.edge.source, wire.edge.target)):
+        for path in paths.ancestors(end):
+            hive = draft.node(path)
+            if not hive or not paths.is_inside(path, wire.scope) or (ports := hive.contract.ports) is None:
+                continue
+            if not any(paths.is_within(end, paths.join(path, port)) for port in ports):
+                ways = " or ".join((f"{path} itself", *(paths.join(path, port) for port in ports[:10])))
+                yield fault(Code.HIVE_PORT_BOUNDARY, wire.place, f"{end} is no port of its hive; wire {ways}")
+                break
+
+
+def _types(carriage: Carriage, wire: Wire) -> Iterator[Fault]:
+    if not carriage.can_carry(edge := wire.edge):
+        offered, taken = _listed(carriage.offered(edge)), _listed(carriage.taken(edge))
+        why = f"{edge} could never carry a message: the first emits {offered}, and the second handles {taken}"
+        yield fault(Code.EDGE_TYPE_MISMATCH, wire.place, why)
+
+
+def _listed(types: Iterable[str]) -> str:
+    return "anything" if ANY in types else ", ".join(sorted(types)) or "nothing"
+
+
+def _hives_affected(plan: Plan) -> dict[str, str]:
+    """Return the hives whose promises the plan may have broken, each with a place to blame."""
+    draft, changes = plan.draft, plan.draft.changes()
+    touched = {after.path: plan.places.get(after.path, "") for _, after in changes.nodes if after}
+    for edge in changes.cut:
+        touched.setdefault(edge.source, plan.places.get(edge, ""))
+        touched.setdefault(edge.target, plan.places.get(edge, ""))
+    # What a node handles matters upstream too: to its senders, and through rims to theirs.
+    todo = [(after.path, after.path) for before, after in changes.nodes if before and after]
+    todo += [(edge.source, edge.source) for edge in changes.cut if (x := draft.node(edge.source)) and x.is_hive]
+    todo += [(node.path, node.path) for node in draft.retired.values() if draft.node(node.path)]
+    seen: set[str] = set()
+    while todo:
+        path, cause = todo.pop()
+        for edge in draft.edges_to(path) if path not in seen else ():
+            touched.setdefault(edge.source, touched.get(cause, ""))
+            if (source := draft.node(edge.source)) and source.is_hive:
+                todo.append((edge.source, cause))
+        seen.add(path)
+    hives: dict[str, str] = {}
+    for path, place in touched.items():
+        for each in (path, *paths.ancestors(path)):
+            if (node := draft.node(each)) and node.is_hive:
+                hives.setdefault(each, place)
+    return hives
+
+
+def _contract(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterator[Fault]:
+    path, contract = hive.path, hive.contract
+    promises = (contract.accepts, carriage.handles, "handles"), (contract.emits, carriage.emits, "emits")
+    for promised, kept_by, verb in promises:
+        for route in promised:
+            if not includes(kept := kept_by(path), route):
+                why = f"{path} promises {route}, and no cell on its rim {verb} that{did_you_mean(route, kept)}"
+                yield fault(Code.HIVE_CONTRACT, place, why)
+    for port in contract.ports or ():
+        if not draft.node(paths.join(path, port)):
+            yield fault(Code.HIVE_CONTRACT, place, f"{path} has the port {port!r}, and no such node")
+
+
+def _drains(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterator[Fault]:
+    if not hive.contract.required_drains or any(x and x.heir for x in map(draft.node, _outward(hive.path))):
+        return  # A swapped hive's edges have gone to its heir.
+    for route in hive.contract.required_drains:
+        ways_out = (
+            edge
+            for node in subtree(draft, hive.path)
+            for edge in draft.edges_from(node.path)
+            if not paths.is_within(edge.target, hive.path)
+        )
+        if not any(includes(carriage.offered(x), route) and includes(carriage.delivered(x), route) for x in ways_out):
+            why = f"{hive.path} needs an edge that carries its {route} away to a cell that handles it"
+            yield fault(Code.REQUIRED_DRAIN_MISSING, place, why)
+
+
+def _outward(path: str) -> tuple[str, ...]:
+    return path, *paths.ancestors(path)

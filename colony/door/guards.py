@@ -1,0 +1,71 @@
+"""What a cell's proposal may never do, whatever policy allowed it: get at a guarded cell.
+
+Rims and relays pass messages on unchanged, so an edge counts as a guarded cell's own when only they lie
+between the two.
+"""
+
+from collections.abc import Iterator
+
+from colony.door.codes import Code, fault
+from colony.door.plan import Plan
+from colony.graph import ANY, Edge, Node, Shape
+
+
+def guard(plan: Plan) -> None:
+    for place, node, deed in _trespasses(plan):
+        why = f"only the operator may {deed} {node.path}, which is a {node.type}"
+        plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, place, why))
+
+
+def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
+    draft, changes = plan.draft, plan.draft.changes()
+    old, new = _Reach(draft.base), _Reach(draft)
+    for before, after in changes.nodes:
+        for node in (before, after):
+            if node and node.guarded:
+                yield plan.places.get(node.path, ""), node, "change" if before else "create"
+                break
+    for path, place in plan.places.items():
+        node = draft.node(path) if isinstance(path, str) else None
+        if node and node.guarded and node.id in plan.rows:
+            yield place, node, "seed"
+    # A node of another type on a path has the edges of the one before it.
+    retyped = [edge for node in draft.retired.values() for edge in draft.base.edges_from(node.path)]
+    retyped += [edge for node in draft.retired.values() for edge in draft.base.edges_to(node.path)]
+    # A new edge takes messages away from the default edges beside it.
+    outranked = [(x, edge) for edge in changes.drawn for x in draft.edges_from(edge.source) if x.default]
+    suspects = [(old, edge, edge) for edge in (*changes.cut, *retyped)]
+    suspects += [(new, edge, edge) for edge in changes.drawn] + [(new, *pair) for pair in outranked]
+    for reach, edge, cause in suspects:
+        if guarded := reach.guarded_along(edge):
+            yield plan.places.get(cause, ""), guarded, "change the edges of"
+
+
+class _Reach:
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._clear: set[tuple[Edge, bool]] = set()
+
+    def guarded_along(self, edge: Edge) -> Node | None:
+        return self._search(edge, downstream=True) or self._search(edge, downstream=False)
+
+    def _search(self, start: Edge, *, downstream: bool) -> Node | None:
+        seen, todo = {start}, [start]
+        while todo:
+            edge = todo.pop()
+            node = self._shape.node(edge.target if downstream else edge.source)
+            if node is None or (edge, downstream) in self._clear:
+                continue
+            if node.guarded:
+                return node
+            if not node.is_hive and not (ANY in node.handles and ANY in node.emits):
+                continue
+            if downstream:
+                onward = (x for x in self._shape.edges_from(node.path) if not node.is_hive or x.enters != edge.leaves)
+            else:
+                onward = (x for x in self._shape.edges_to(node.path) if not node.is_hive or x.leaves != edge.enters)
+            fresh = set(onward) - seen
+            seen |= fresh
+            todo += fresh
+        self._clear.update((edge, downstream) for edge in seen)
+        return None

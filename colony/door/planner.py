@@ -1,0 +1,94 @@
+"""From a submitted document to a plan, or to all that is wrong with it. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from colony import paths
+from colony.diff import Manifest, Mutation
+from colony.door.checks import too_large
+from colony.door.codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, Refusal, at, refuse
+from colony.door.conform import conform
+from colony.door.names import Scope
+from colony.door.operations import Operations
+from colony.door.plan import Plan
+from colony.door.shelf import Scales, Shelf, Size
+from colony.door.templates import read_template
+from colony.graph import subtree
+
+
+def is_manifest(document: object) -> bool:
+    return isinstance(document, dict) and "manifest" in document
+
+
+def plan_document(plan: Plan, document: object) -> None:
+    """Add a mutation or a manifest to the plan. The final graph is left for `check`."""
+    bodies = _bodies(document)
+    _weigh(plan, [body for body, _ in bodies])
+    for body, place in bodies:
+        if body.base is not None:
+            check_base(plan, body.base, at(place, "base"))
+        Operations(plan, _scope(plan, body, at(place, "scope")), at(place, "diff")).run(body.diff)
+        if plan.faults.found:  # The later bodies build on this one.
+            return
+
+
+def check_base(plan: Plan, base: int, place: str) -> None:
+    if base != (revision := plan.standing.revision):
+        raise refuse(Code.STALE_REVISION, place, f"this was written for revision {base}; the colony is at {revision}")
+
+
+def _bodies(document: Any) -> list[tuple[Mutation, str]]:
+    if not isinstance(document, dict):
+        raise refuse(Code.SCHEMA, "", 'a mutation is an object, such as {"diff": {"add_nodes": [...]}}')
+    if not is_manifest(document):
+        return [(conform(document, Mutation, ""), "")]
+    if isinstance(document["manifest"], list) and len(document["manifest"]) > MAX_BODIES:
+        raise refuse(Code.LIMIT_EXCEEDED, "manifest", f"a manifest may have at most {MAX_BODIES:,} bodies")
+    if not (bodies := conform(document, Manifest, "").manifest):
+        raise refuse(Code.SCHEMA, "manifest", "a manifest needs at least one body")
+    return [(body, at("manifest", index)) for index, body in enumerate(bodies)]
+
+
+def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
+    outermost = Scope(paths.ROOT, body.ctx, plan.standing.environ)
+    hive = outermost.endpoint(body.scope.lstrip("/") or ".", place)
+    if hive != paths.ROOT:
+        named = hive in plan.places
+        if not (node := plan.find(hive, place)).is_hive:
+            raise refuse(Code.MATCH_NO_HIT, place, f"a scope is a hive, and {hive} is a {node.type}")
+        if not named:  # Working inside a hive does not touch the hive.
+            del plan.places[hive]
+    return Scope(hive, body.ctx, plan.standing.environ)
+
+
+def _weigh(plan: Plan, bodies: Sequence[Mutation]) -> None:
+    """Refuse what would grow too large before any of it is grown. Other faults are found later."""
+    shelf, added, freed = Shelf(plan.shelf.types, (), plan.shelf), Size(), set[str]()
+    for body in bodies:
+        changes = body.diff
+        for entry in changes.add_templates:
+            with suppress(Refusal):
+                shelf.put(read_template(entry.files, "", entry.name))
+        scales = Scales(shelf, Scope(paths.ROOT, body.ctx, plan.standing.environ))
+        for reference in _references(body):
+            with suppress(Refusal):
+                added += scales.of_reference(reference, "")
+        added += Size(edges=len(changes.add_edges))
+        freed |= {paths.join(body.scope, x.match.name) for x in (*changes.remove_nodes, *changes.replace_nodes)}
+    graph = plan.standing.graph
+    leaving = {node.id for path in freed for node in subtree(graph, path)}
+    check_size(plan, added, plan.draft.node_count - len(leaving))
+
+
+def check_size(plan: Plan, added: Size, staying: int) -> None:
+    plan.faults.add(*too_large(staying + added.nodes, added.edges))
+    if added.weight > MAX_EXPANDED_BYTES:
+        why = f"params and seeds may grow to {MAX_EXPANDED_BYTES:,} bytes, and these make {added.weight:,}"
+        raise refuse(Code.LIMIT_EXCEEDED, "", why)
+
+
+def _references(body: Mutation) -> Iterator[str]:
+    yield from (entry.template for entry in body.diff.add_nodes)
+    yield from (entry.with_.template for entry in body.diff.replace_nodes)
+    yield from (entry.with_.template for entry in body.diff.swap_nodes if entry.with_.template is not None)
