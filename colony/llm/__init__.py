@@ -1,6 +1,19 @@
-"""Language models in this process, usable with or without a colony."""
+"""Language models in this process, in a child or behind an endpoint, usable with or without a colony."""
 
+from colony.llm.calls import Model, TextStream
 from colony.llm.load import open_model
-from colony.llm.model import ChatMessage, Footprint, Model, ModelError, ModelSpec, Reply, Usage
+from colony.llm.model import ChatMessage, Footprint, ModelError, ModelSpec, Reply, Usage
+from colony.llm.tools import ToolCall
 
-__all__ = ["ChatMessage", "Footprint", "Model", "ModelError", "ModelSpec", "Reply", "Usage", "open_model"]
+__all__ = [
+    "ChatMessage",
+    "Footprint",
+    "Model",
+    "ModelError",
+    "ModelSpec",
+    "Reply",
+    "TextStream",
+    "ToolCall",
+    "Usage",
+    "open_model",
+]

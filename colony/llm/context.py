@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from colony.llm.ggml import gpus
 from colony.llm.model import Footprint, ModelError, ModelSpec
-from colony.llm.native import capture_log, holding_gil, initialize
+from colony.llm.native import Log, capture_log, holding_gil, initialize
 from colony.llm.scheduler import Chunk
 from colony.llm.thread import StopFlag
 
@@ -31,11 +33,25 @@ _GPU_STEP = 512, 512
 _CPU_STEP = 128, 32
 
 
+_KV_TYPES = {
+    "f16": llama_cpp.GGML_TYPE_F16,
+    "q8_0": llama_cpp.GGML_TYPE_Q8_0,
+    "q4_0": llama_cpp.GGML_TYPE_Q4_0,
+}
+
+
+class Weights(NamedTuple):
+    model: llama_cpp.llama_model_p
+    log: Log
+
+
 @contextmanager
-def open_weights(path: Path, stop: StopFlag) -> Iterator[llama_cpp.llama_model_p]:
+def open_weights(path: Path, stop: StopFlag, *, dry: bool = False) -> Iterator[Weights]:
+    """With `dry`, read the header alone: neither the weights nor any context of theirs takes memory."""
     initialize()
     params = llama_cpp.llama_model_default_params()
     params.n_gpu_layers = -1
+    params.no_alloc = dry
     # Read, do not map: overwriting a mapped file kills the process.
     params.load_mode = llama_cpp.LLAMA_LOAD_MODE_NONE
     params.lazy_mode = llama_cpp.LLAMA_LAZY_MODE_OFF
@@ -47,37 +63,47 @@ def open_weights(path: Path, stop: StopFlag) -> Iterator[llama_cpp.llama_model_p
     try:
         if llama_cpp.llama_model_has_encoder(model) or llama_cpp.llama_model_is_diffusion(model):
             raise ModelError(f"{path} is an encoder or diffusion model; name a chat model")
-        yield model
+        yield Weights(model, log)
     finally:
         llama_cpp.llama_model_free(model)
+
+
+@contextmanager
+def open_cache(
+    model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, *, on_gpu: bool
+) -> Iterator[tuple[llama_cpp.llama_context_p, Log]]:
+    """Make a context. A plan and a real load both come this way, so they cannot differ in a setting."""
+    params = _context_params(model, spec, (_GPU_STEP if on_gpu else _CPU_STEP)[0], stop)
+    with capture_log() as log:
+        context = llama_cpp.llama_init_from_model(model, params)
+    if not context:
+        raise ModelError(
+            f"llama.cpp cannot give {spec.name} {spec.lanes} lanes of {spec.tokens_per_lane} tokens "
+            f"in {spec.kv_type}: {log.cause()}"
+        )
+    try:
+        if not llama_cpp.llama_get_memory(context):
+            raise ModelError(f"{spec.name} does not generate text; name a chat model")
+        yield context, log
+    finally:
+        llama_cpp.llama_free(context)
 
 
 class Context:
     """The scheduler's `Cache`, and the evaluation of its steps. Closing `resources` frees it."""
 
-    def __init__(
-        self, model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, resources: ExitStack
-    ) -> None:
+    def __init__(self, weights: Weights, spec: ModelSpec, stop: StopFlag, resources: ExitStack) -> None:
+        model, on_gpu = weights.model, bool(gpus())
         trained = llama_cpp.llama_model_n_ctx_train(model)
         if 0 < trained < spec.tokens_per_lane:
             raise ModelError(
                 f"{spec.name} was trained on {trained} tokens; "
                 f"lower tokens_per_lane from {spec.tokens_per_lane}"
             )
-        batch, self.prefill_beside_decoding = (
-            _GPU_STEP if llama_cpp.llama_supports_gpu_offload() else _CPU_STEP
-        )
-        with capture_log() as log:
-            context = llama_cpp.llama_init_from_model(model, _context_params(spec, batch, stop))
-        if not context:
-            raise ModelError(
-                f"no room for {spec.lanes} lanes of {spec.tokens_per_lane} tokens of {spec.name}: "
-                f"{log.cause()}; lower lanes or tokens_per_lane"
-            )
-        resources.callback(llama_cpp.llama_free, context)
+        _, self.prefill_beside_decoding = _GPU_STEP if on_gpu else _CPU_STEP
+        context, log = resources.enter_context(open_cache(model, spec, stop, on_gpu=on_gpu))
         memory = llama_cpp.llama_get_memory(context)
-        if not memory:
-            raise ModelError(f"{spec.name} does not generate text; name a chat model")
+        assert memory
         buffer = llama_cpp.llama_batch_ext_init(context)
         if not buffer:
             raise ModelError(f"llama.cpp could not allocate a batch for {spec.name}")
@@ -93,10 +119,12 @@ class Context:
         self.footprint = Footprint(
             slots=spec.lanes,
             tokens_per_slot=spec.tokens_per_lane,
-            kv_bytes=log.kv_bytes(),
-            weights_bytes=llama_cpp.llama_model_size(model),
-            compute_bytes=log.compute_bytes(),
+            kv_bytes=log.buffer_bytes("KV|RS", on_gpu=on_gpu),
+            weights_bytes=weights.log.buffer_bytes("model", on_gpu=on_gpu),
+            compute_bytes=log.buffer_bytes("compute|output", on_gpu=on_gpu),
         )
+        self.layout = llama_cpp.__version__, on_gpu, spec.kv_type, spec.lanes if self._window > 0 else 1
+        """What, beside the weights, a saved lane must have in common with this cache."""
 
     def can_rewind(self, lane: int, length: int) -> bool:
         if self._recurrent:
@@ -111,6 +139,18 @@ class Context:
     def copy(self, source: int, target: int) -> None:
         # Always the whole lane, which is the one copy that every kind of cache supports.
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def export(self, lane: int) -> memoryview:
+        """Return the lane's state, which is empty if llama.cpp could not give it."""
+        state = np.empty(llama_cpp.llama_state_seq_get_size(self._context, lane), np.uint8)
+        size = llama_cpp.llama_state_seq_get_data(self._context, _bytes_at(state), state.size, lane)
+        return state[:size].data
+
+    def adopt(self, lane: int, state: memoryview, length: int) -> bool:
+        """Put a state of `length` tokens into an empty lane. llama.cpp does not notice a damaged one."""
+        data = np.frombuffer(state, np.uint8)
+        taken = llama_cpp.llama_state_seq_set_data(self._context, _bytes_at(data), data.size, lane)
+        return bool(taken == data.size and _last_position(self._memory, lane) == length - 1)
 
     def evaluate(self, chunks: Sequence[Chunk]) -> list[Logits]:
         """Return logits for each chunk that wants them. They are views, valid until the next step."""
@@ -135,12 +175,20 @@ class Context:
         ]
 
 
-def _context_params(spec: ModelSpec, batch: int, stop: StopFlag) -> llama_cpp.llama_context_params:
+def _bytes_at(array: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":
+    return (ctypes.c_uint8 * array.size).from_address(array.ctypes.data)
+
+
+def _context_params(
+    model: llama_cpp.llama_model_p, spec: ModelSpec, batch: int, stop: StopFlag
+) -> llama_cpp.llama_context_params:
     params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
-    # One pool of cells lets lanes share a prefix. It has room for every lane at its longest, in the
-    # sliding-window layers too, so it is never full.
-    params.kv_unified = True
-    params.swa_full = True
+    # One pool of cells lets lanes share a prefix. It has room for every lane at its longest, so it is
+    # never full. But llama.cpp never reuses a shared cell that has left a sliding window, so there each
+    # lane gets a ring of its own, which need be little longer than the window.
+    params.kv_unified = llama_cpp.llama_model_n_swa(model) <= 0
+    params.swa_full = False
+    params.type_k = params.type_v = _KV_TYPES[spec.kv_type]
     params.n_ctx = spec.lanes * spec.tokens_per_lane
     params.n_seq_max = params.n_outputs_max = spec.lanes
     params.n_batch = params.n_ubatch = max(batch, 2 * spec.lanes)

@@ -7,6 +7,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -132,24 +133,54 @@ def write_gguf(source: Source, weights: Sequence[Path], target: Path, name: str)
         renamed = names.get_name(key, try_suffixes=(".weight",))
         if renamed is None:
             raise _refusal(f"its tensor {key} is no part of a Llama")
-        kind = _stored_as(tensor)
-        size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, kind))
-        writer.add_tensor_info(renamed, tensor.shape, np.dtype(np.float32), size, kind)
+        _declare(writer, renamed, tensor.shape)
     try:
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_ti_data_to_file()
+        _write_declarations(writer)
         for key, tensor in track(tensors.items(), f"Converting {name}", console=Console(stderr=True)):
             values = _widen(tensor)
             if key.endswith("q_proj.weight"):
                 values = _interleave(values, shape.num_attention_heads)
             elif key.endswith("k_proj.weight"):
                 values = _interleave(values, shape.num_key_value_heads)
-            writer.write_tensor_data(gguf.quantize(values, _stored_as(tensor)))
+            writer.write_tensor_data(gguf.quantize(values, _stored_as(tensor.shape)))
     finally:
         writer.close()
     with target.open("rb") as written:
         os.fsync(written.fileno())
+
+
+def write_header(source: Source, target: Path, name: str) -> None:
+    """Write the header that the converted model would have, which its shape alone decides."""
+    shape = source.shape
+    width, inner = shape.hidden_size, shape.intermediate_size
+    q, kv = shape.num_attention_heads * shape.head_dim, shape.num_key_value_heads * shape.head_dim
+    layer: dict[str, tuple[int, ...]] = {"attn_norm": (width,), "ffn_norm": (width,)}
+    layer |= {"attn_q": (q, width), "attn_k": (kv, width), "attn_v": (kv, width), "attn_output": (width, q)}
+    layer |= {"ffn_gate": (inner, width), "ffn_up": (inner, width), "ffn_down": (width, inner)}
+    tensors = {
+        f"blk.{n}.{part}": sizes for n in range(shape.num_hidden_layers) for part, sizes in layer.items()
+    }
+    tensors |= {"token_embd": (shape.vocab_size, width), "output_norm": (width,)}
+    if not shape.tie_word_embeddings:
+        tensors["output"] = shape.vocab_size, width
+    with closing(gguf.GGUFWriter(target, "llama")) as writer:
+        _add_metadata(writer, source, name)
+        for tensor, sizes in tensors.items():
+            _declare(writer, f"{tensor}.weight", sizes)
+        _write_declarations(writer)
+
+
+def _declare(writer: gguf.GGUFWriter, name: str, sizes: Sequence[int]) -> None:
+    kind = _stored_as(sizes)
+    writer.add_tensor_info(
+        name, sizes, np.dtype(np.float32), math.prod(gguf.quant_shape_to_byte_shape(sizes, kind)), kind
+    )
+
+
+def _write_declarations(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
 
 
 def _add_metadata(writer: gguf.GGUFWriter, source: Source, name: str) -> None:
@@ -194,9 +225,9 @@ def _read_safetensors(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
         yield key, raw[start + first : start + last].view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
-def _stored_as(tensor: NDArray[Any]) -> gguf.GGMLQuantizationType:
+def _stored_as(sizes: Sequence[int]) -> gguf.GGMLQuantizationType:
     block, _ = gguf.GGML_QUANT_SIZES[_Q8_0]
-    return _Q8_0 if tensor.ndim == 2 and tensor.shape[1] % block == 0 else gguf.GGMLQuantizationType.F32
+    return _Q8_0 if len(sizes) == 2 and sizes[1] % block == 0 else gguf.GGMLQuantizationType.F32
 
 
 def _widen(tensor: NDArray[Any]) -> NDArray[np.float32]:

@@ -1,40 +1,54 @@
 """One loaded model serving many requests. It is synchronous, and lives on llama.cpp's thread."""
 
 import math
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import llama_cpp
 from msgspec.structs import replace
 
 from colony.llm.context import Context, Logits, open_weights
-from colony.llm.model import Completion, ModelError, ModelSpec, Request
+from colony.llm.model import ChatMessage, Completion, ModelBroken, ModelError, ModelSpec, OnText, Request
 from colony.llm.prompt import ChatFormat
 from colony.llm.replies import Steps, generate, score
-from colony.llm.scheduler import Job, Scheduler
+from colony.llm.scheduler import Job, Scheduler, Shelf
+from colony.llm.shelf import open_shelf
 from colony.llm.thread import StopFlag
+from colony.llm.trim import TooLong, shortenings
 from colony.llm.vocabulary import Vocabulary
 
 
-class _Call(NamedTuple):
+@dataclass(slots=True)
+class _Call:
     steps: Steps
     future: Future[Completion]
+    trimmed: int
+    began: float
+    first_token_seconds: float = 0.0
 
 
 @contextmanager
 def open_engine(path: Path, spec: ModelSpec, stop: StopFlag) -> Iterator["Engine"]:
     """Load a model. Setting `stop` interrupts the load, or the step that is running."""
-    with open_weights(path, stop) as model, ExitStack() as resources:
-        template = llama_cpp.llama_model_chat_template(model, None)
+    # Any change to the file changes its ctime, and hashing the weights would take as long as loading them.
+    status = path.stat()
+    identity = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    with open_weights(path, stop) as weights, ExitStack() as resources:
+        template = llama_cpp.llama_model_chat_template(weights.model, None)
         if not template:
             raise ModelError(f"{spec.name} has no chat template; name the model's instruct or chat variant")
-        vocabulary = Vocabulary(model)
+        vocabulary = Vocabulary(weights.model)
         chat_format = ChatFormat(template.decode(errors="replace"), vocabulary)
-        engine = Engine(spec, Context(model, spec, stop, resources), vocabulary, chat_format, stop)
-        resources.callback(engine.fail_all, "was closed before it answered")
+        context = Context(weights, spec, stop, resources)
+        shelf = resources.enter_context(
+            open_shelf(context, repr((identity, context.layout)), spec.tokens_per_lane)
+        )
+        engine = Engine(spec, context, shelf, vocabulary, chat_format, stop)
+        resources.callback(engine.close)
         yield engine
 
 
@@ -43,6 +57,7 @@ class Engine:
         self,
         spec: ModelSpec,
         context: Context,
+        shelf: Shelf,
         vocabulary: Vocabulary,
         chat_format: ChatFormat,
         stop: StopFlag,
@@ -53,10 +68,13 @@ class Engine:
         self._vocabulary = vocabulary
         self._format = chat_format
         self._stop = stop
+        self.broken: str | None = None
         self._calls: dict[Job, _Call] = {}
         self._scheduler = Scheduler(
             context,
+            shelf,
             lanes=spec.lanes,
+            reserved=spec.reserved_lanes,
             batch=context.batch,
             prefill_beside_decoding=context.prefill_beside_decoding,
         )
@@ -65,18 +83,35 @@ class Engine:
     def busy(self) -> bool:
         return bool(self._calls)
 
-    def submit(self, request: Request, future: Future[Completion]) -> None:
+    def submit(
+        self, request: Request, future: Future[Completion], on_text: OnText | None, began: float
+    ) -> None:
         """Take a request, whose outcome goes to `future`. Cancelling that drops it before the next step."""
+        if self.broken:
+            return _settle(future, ModelBroken(self.broken))
         try:
-            steps = self._plan(request)
-            job = Job(next(steps), request.lane)
+            steps, trimmed = self._plan_within_lane(request, on_text)
+            job = Job(next(steps), request.lane, request.priority)
         except Exception as error:
             _settle(future, error)
         else:
-            self._calls[job] = _Call(steps, future)
+            self._calls[job] = _Call(steps, future, trimmed, began)
             self._scheduler.submit(job)
 
     def step(self) -> None:
+        try:
+            self._step()
+        except Exception as error:
+            # Nobody waits on a step, so the callers must be told or they would wait for ever.
+            self.broken = f"{self._spec.name} stopped after an internal error ({error!r}); open it again"
+            self._fail_all(ModelBroken, self.broken)
+
+    def close(self) -> None:
+        self._fail_all(ModelError, f"{self._spec.name} was closed before it answered")
+        if not self.broken:
+            self._scheduler.shelve_all()
+
+    def _step(self) -> None:
         for job in [job for job, call in self._calls.items() if call.future.cancelled()]:
             self._remove(job)
         chunks = self._scheduler.schedule()
@@ -93,20 +128,30 @@ class Engine:
         for job, logits in zip(self._scheduler.postprocess(chunks), rows, strict=True):
             self._advance(job, logits)
 
-    def fail_all(self, reason: str) -> None:
+    def _fail_all(self, kind: type[ModelError], reason: str) -> None:
         while self._calls:
             _, call = self._calls.popitem()
             call.steps.close()
-            _settle(call.future, ModelError(f"{self._spec.name} {reason}"))
+            _settle(call.future, kind(reason))
 
     def _advance(self, job: Job, logits: Logits) -> None:
+        call = self._calls[job]
+        call.first_token_seconds = call.first_token_seconds or time.monotonic() - call.began
         try:
             if not math.isfinite(logits.max()):
                 raise ModelError(f"{self._spec.name} gave logits that are not numbers; is its file damaged?")
-            self._scheduler.advance(job, self._calls[job].steps.send(logits))
+            self._scheduler.advance(job, call.steps.send(logits))
         except StopIteration as finished:
             done: Completion = finished.value
-            _settle(self._remove(job), replace(done, usage=replace(done.usage, reused_tokens=job.reused)))
+            usage = replace(
+                done.usage,
+                reused_tokens=job.reused,
+                restored_tokens=job.restored,
+                trimmed_messages=call.trimmed,
+                evictions=job.evictions,
+                first_token_seconds=call.first_token_seconds,
+            )
+            _settle(self._remove(job), replace(done, usage=usage))
         except ModelError as error:
             _settle(self._remove(job), error)
 
@@ -116,27 +161,34 @@ class Engine:
         call.steps.close()
         return call.future
 
-    def _plan(self, request: Request) -> Steps:
+    def _plan_within_lane(self, request: Request, on_text: OnText | None) -> tuple[Steps, int]:
+        *longer, shortest = shortenings(request, self._spec.tokens_per_lane)
+        for messages in longer:
+            with suppress(TooLong):
+                return self._plan(messages, request, on_text), len(request.messages) - len(messages)
+        return self._plan(shortest, request, on_text), len(request.messages) - len(shortest)
+
+    def _plan(self, messages: tuple[ChatMessage, ...], request: Request, on_text: OnText | None) -> Steps:
         room = self._spec.tokens_per_lane
         # Tokenizing holds up every lane, so text that cannot possibly fit is refused unread.
-        characters = sum(len(m.content) for m in request.messages) + max(map(len, request.options), default=0)
+        characters = sum(len(m.content) for m in messages) + max(map(len, request.options), default=0)
         if characters > room * self._vocabulary.longest_token:
-            raise ModelError(
+            raise TooLong(
                 f"the prompt has {characters} characters, too many for a lane of {room} tokens; "
                 "shorten it or raise tokens_per_lane"
             )
-        rendered = self._format.render(request.messages)
+        rendered = self._format.render(messages)
         prompt = self._format.encode(rendered)
         options = [self._format.encode_reply(rendered, prompt, option) for option in request.options]
         if not prompt or not all(options):
             raise ModelError(f"the prompt or an option comes to no tokens in {self._spec.name}")
         reply = max(map(len, options), default=request.max_tokens)
         if len(prompt) + reply > room:
-            raise ModelError(
+            raise TooLong(
                 f"the prompt has {len(prompt)} tokens and the reply may take {reply}, "
                 f"but a lane holds {room}; shorten the prompt, lower max_tokens or raise tokens_per_lane"
             )
-        return score(prompt, options) if options else generate(prompt, request, self._vocabulary)
+        return score(prompt, options) if options else generate(prompt, request, self._vocabulary, on_text)
 
 
 def _settle(future: Future[Completion], outcome: Completion | Exception) -> None:

@@ -8,13 +8,14 @@ import fcntl
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub.errors import CacheNotFound, RepositoryNotFoundError
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from colony.llm.convert import describe, write_gguf
+from colony.llm.convert import Source, describe, write_gguf
 from colony.llm.files import cache_entry
 from colony.llm.model import ModelError
 
@@ -50,6 +51,19 @@ class Repo:
         if self._cached:
             return self._cached[file]
         return Path(huggingface_hub.hf_hub_download(self._name, file, revision=self._revision))
+
+    def stream(self, file: str) -> Generator[bytes, None, None]:
+        """Yield a file's bytes for as long as they are wanted, and keep none."""
+        if self._cached:
+            with self._cached[file].open("rb") as cached:
+                yield from iter(lambda: cached.read(2**20), b"")
+            return
+        url = huggingface_hub.hf_hub_url(self._name, file, revision=self._revision)
+        with huggingface_hub.get_session().stream(
+            "GET", url, headers=build_hf_headers(), timeout=_LISTING_TIMEOUT, follow_redirects=True
+        ) as response:
+            hf_raise_for_status(response)
+            yield from response.iter_bytes()
 
 
 def _cached_files(name: str) -> dict[str, Path]:
@@ -112,11 +126,16 @@ def _build(name: str, target: Path) -> None:
         target.symlink_to(first.absolute())
         return
     # The small files decide whether it can be converted, before the weights are downloaded.
+    source = read_source(repo)
+    weights = [file for file in repo.files if _WEIGHTS.fullmatch(file)] or ["model.safetensors"]
+    write_gguf(source, [repo.get(file) for file in weights], target, repo_name)
+
+
+def read_source(repo: Repo) -> Source:
     source = describe(repo.get("config.json"), repo.get("tokenizer.json"), repo.get("tokenizer_config.json"))
     if "chat_template.jinja" in repo.files:
         source.chat_template = repo.get("chat_template.jinja").read_text(encoding="utf-8")
-    weights = [file for file in repo.files if _WEIGHTS.fullmatch(file)] or ["model.safetensors"]
-    write_gguf(source, [repo.get(file) for file in weights], target, repo_name)
+    return source
 
 
 def main(name: str) -> int:

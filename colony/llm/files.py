@@ -5,8 +5,19 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+from colony.llm.model import ModelSpec
+
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(:[\w.+/-]+)?", re.ASCII)
 _LONGEST_HUB_NAME = 200
+
+
+def why_unusable(spec: ModelSpec) -> str | None:
+    """Give a one-line reason when it is plain, without loading anything, that `spec` cannot be opened."""
+    if spec.endpoint is None:
+        return why_missing(spec.name)
+    if spec.api_key_env is not None and not os.environ.get(spec.api_key_env):
+        return f"the key for {spec.endpoint} is missing; set the environment variable that api_key_env names"
+    return None
 
 
 def why_missing(name: str) -> str | None:
@@ -33,10 +44,12 @@ def find(name: str) -> Path | None:
 
 def cache_entry(name: str) -> Path:
     """Return where a Hugging Face model is kept: a converted file, or a link into Hugging Face's cache."""
+    return cache_folder() / "models" / f"{_cache_key(name)}.gguf"
+
+
+def cache_folder() -> Path:
     root = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    if not root.is_absolute():
-        root = Path.home() / ".cache"
-    return root / "colony" / "models" / f"{_cache_key(name)}.gguf"
+    return (root if root.is_absolute() else Path.home() / ".cache") / "colony"
 
 
 def _cache_key(name: str) -> str:

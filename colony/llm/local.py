@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import anyio
 import anyio.lowlevel
 
-from colony.llm.model import Backend, Completion, Footprint, ModelError, ModelSpec, Request
-from colony.llm.thread import StopFlag, llama_thread, wait_for
+from colony.llm.inbox import Inbox
+from colony.llm.model import Backend, Completion, Footprint, ModelError, ModelSpec, OnText, Priority, Request
+from colony.llm.survey import import_llama
+from colony.llm.thread import StopFlag, into_loop, llama_thread, wait_for
 
 if TYPE_CHECKING:
     from colony.llm.engine import Engine
 
 QUEUE = 1024
-"""How many requests the engine holds. Further callers wait their turn."""
+"""How many requests of one priority the engine holds. Further callers wait their turn."""
+
+
+def places() -> dict[Priority, anyio.Semaphore]:
+    # One queue for all would let a backlog of background calls keep an urgent one out.
+    return {priority: anyio.Semaphore(QUEUE) for priority in get_args(Priority)}
 
 
 @asynccontextmanager
@@ -37,12 +45,13 @@ async def open_local(path: Path, spec: ModelSpec) -> AsyncIterator[Backend]:
 
 
 def _load(path: Path, spec: ModelSpec, stop: StopFlag, resources: ExitStack) -> Engine:
+    import_llama()  # Here, because it would hold the event loop for half a second.
+    from colony.llm.engine import open_engine
+
     try:
-        # Here, because importing numpy and llama.cpp would hold the event loop for half a second.
-        from colony.llm.engine import open_engine
-    except (ImportError, OSError, RuntimeError) as error:
-        raise ModelError(f"llama.cpp cannot be loaded: {error}; reinstall llama-cpp-python") from error
-    return resources.enter_context(open_engine(path, spec, stop))
+        return resources.enter_context(open_engine(path, spec, stop))
+    except OSError as error:
+        raise ModelError(f"cannot load {path}: {error}") from error
 
 
 class _LocalBackend:
@@ -51,33 +60,45 @@ class _LocalBackend:
         self._engine = engine
         self._thread = thread
         self._stop = stop
-        self._places = anyio.Semaphore(QUEUE)
-        # These two belong to the thread.
-        self._stepping = False
-        self._broken: str | None = None
+        self._places = places()
+        self._stepping = False  # It belongs to the thread.
 
     async def footprint(self) -> Footprint:
         await anyio.lowlevel.checkpoint()
         return self._engine.footprint
 
-    async def complete(self, request: Request) -> Completion:
-        async with self._places:
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+        began = time.monotonic()
+        async with self._places[request.priority]:
             if self._stop.is_set():
                 raise ModelError(f"{self._name} is closed; use it inside its `async with` block")
             future: Future[Completion] = Future()
-            self._thread.submit(self._submit, request, future)
-            return await wait_for(future)
+            inbox, call = Inbox(), into_loop()
 
-    def _submit(self, request: Request, future: Future[Completion]) -> None:
+            def pass_on(piece: str) -> None:
+                call(lambda: inbox.put(piece))
+
+            def finish() -> None:
+                if not future.cancelled():
+                    inbox.put(future.exception() or future.result())
+
+            future.add_done_callback(lambda _: call(finish))
+            self._thread.submit(self._submit, request, future, on_text and pass_on, began)
+            try:
+                return await inbox.read(on_text)
+            finally:
+                future.cancel()
+
+    def _submit(
+        self, request: Request, future: Future[Completion], on_text: OnText | None, began: float
+    ) -> None:
         if future.cancelled():
             return
-        if self._broken or self._stop.is_set():
+        if self._stop.is_set():
             if future.set_running_or_notify_cancel():
-                future.set_exception(
-                    ModelError(f"{self._name} {self._broken or 'was closed before it answered'}")
-                )
+                future.set_exception(ModelError(f"{self._name} was closed before it answered"))
             return
-        self._engine.submit(request, future)
+        self._engine.submit(request, future, on_text, began)
         if not self._stepping:
             self._stepping = True
             self._thread.submit(self._step)
@@ -86,12 +107,7 @@ class _LocalBackend:
         # Each step goes to the back of the thread's queue, so new requests and other models get their turn.
         if self._stop.is_set():
             return
-        try:
-            self._engine.step()
-        except Exception as error:
-            # Nobody waits on this call, so the callers must be told or they would wait for ever.
-            self._broken = f"stopped after an internal error ({error!r}); open it again"
-            self._engine.fail_all(self._broken)
+        self._engine.step()
         self._stepping = self._engine.busy
         if self._stepping:
             self._thread.submit(self._step)

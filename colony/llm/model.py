@@ -1,19 +1,18 @@
-"""What callers see of a language model, whatever runs behind it."""
+"""The data that passes between a caller and a language model, whatever runs behind it."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
+import re
+from collections.abc import Callable
+from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
 
 from msgspec import Struct
 
 from colony.errors import ColonyError
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
 T = TypeVar("T")
-SchemaT = TypeVar("SchemaT", bound="BaseModel")
+
+KvType = Literal["f16", "q8_0", "q4_0"]
+Priority = Literal["background", "normal", "urgent"]
+OnText = Callable[[str], None]
 
 MAX_LANES = 256  # llama.cpp's limit.
 MIN_TOKENS_PER_LANE = 16
@@ -22,36 +21,84 @@ MAX_THREADS = 256
 MAX_MESSAGES = 4096
 MAX_OPTIONS = 256
 MAX_TEMPERATURE = 100
+MAX_LANE_NAME = 1024
+MAX_IDLE_SECONDS = 365 * 24 * 3600
+
+_ENDPOINT = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 
 
 class ModelError(ColonyError):
     """A model could not be found or loaded, or could not answer."""
 
 
+class InvalidValue(ModelError, ValueError):
+    """A spec or a request is out of range. msgspec and the door take a ValueError for a bad param."""
+
+
+class OverBudget(ModelError):
+    """A model's weights and lanes do not fit beside what is already loaded."""
+
+
+class ModelBroken(ModelError):
+    """A loaded model will answer no more, and has to be opened again."""
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidValue(f"{name} is {value!r:.80}; it must be one of {', '.join(choices)}")
+
+
 def _check_range(name: str, value: object, low: int, high: int) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
-        raise ModelError(f"{name} is {value!r}; it must be a whole number from {low} to {high}")
+        raise InvalidValue(f"{name} is {value!r}; it must be a whole number from {low} to {high}")
 
 
-class ModelSpec(Struct, frozen=True):
+class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     """Which model to run, and how much KV cache to give it."""
 
     name: str
-    """A GGUF file or a Hugging Face name."""
+    """A GGUF file or a Hugging Face name. With `endpoint`, the name that the server knows it by."""
     lanes: int = 4
     """How many calls are decoded together, and how many conversations stay warm."""
     tokens_per_lane: int = 2048
     """The most that a prompt and its reply may come to."""
     threads: int | None = None
     """CPU threads for decoding. The default suits a machine that has little else to do."""
+    reserved_lanes: int = 0
+    """How many of the lanes background calls can neither occupy nor evict."""
+    kv_type: KvType = "f16"
+    isolate: bool = False
+    """Run in a supervised child process, so that a fault in llama.cpp fails only the calls under way."""
+    endpoint: str | None = None
+    """The base URL of an OpenAI-compatible server, such as `http://localhost:8080/v1`."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the endpoint's key."""
+    idle_seconds: int | None = 900
+    """How long a colony keeps the model loaded after its last call. None keeps it for good."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
-            raise ModelError(f"a model's name must be a str, not {type(self.name).__name__}")
+            raise InvalidValue(f"a model's name must be a str, not {type(self.name).__name__}")
         _check_range("lanes", self.lanes, 1, MAX_LANES)
         _check_range("tokens_per_lane", self.tokens_per_lane, MIN_TOKENS_PER_LANE, MAX_TOKENS // self.lanes)
         if self.threads is not None:
             _check_range("threads", self.threads, 1, MAX_THREADS)
+        _check_range("reserved_lanes", self.reserved_lanes, 0, self.lanes - 1)
+        _check_choice("kv_type", self.kv_type, get_args(KvType))
+        if self.idle_seconds is not None:
+            _check_range("idle_seconds", self.idle_seconds, 1, MAX_IDLE_SECONDS)
+        if self.endpoint is None:
+            if self.api_key_env is not None:
+                raise InvalidValue("api_key_env is set, but there is no endpoint to send the key to")
+        # Neither error repeats the value, which may hold a secret.
+        elif not isinstance(self.endpoint, str) or not _ENDPOINT.fullmatch(self.endpoint):
+            raise InvalidValue(
+                "endpoint must be a URL like http://localhost:8080/v1, with no password or query"
+            )
+        elif self.api_key_env is not None and not str(self.api_key_env).isidentifier():
+            raise InvalidValue("api_key_env must be the name of an environment variable, not the key itself")
+        elif self.isolate:
+            raise InvalidValue("an endpoint is a process of its own already; leave isolate out")
 
 
 class ChatMessage(Struct, frozen=True):
@@ -60,7 +107,7 @@ class ChatMessage(Struct, frozen=True):
 
 
 class Footprint(Struct, frozen=True):
-    """The memory that llama.cpp says it allocated."""
+    """The memory that llama.cpp says it allocated: on the GPU if it uses one, or else on the host."""
 
     slots: int
     tokens_per_slot: int
@@ -72,12 +119,24 @@ class Footprint(Struct, frozen=True):
     def kv_bytes_per_slot(self) -> int:
         return self.kv_bytes // self.slots
 
+    @property
+    def total_bytes(self) -> int:
+        return self.weights_bytes + self.kv_bytes + self.compute_bytes
+
 
 class Usage(Struct, frozen=True):
     prompt_tokens: int = 0
     reused_tokens: int = 0
     """The part of `prompt_tokens` that was already in the cache."""
     output_tokens: int = 0
+    restored_tokens: int = 0
+    """The part of `reused_tokens` that came back from disk."""
+    trimmed_messages: int = 0
+    """How many messages `trim=True` left out."""
+    evictions: int = 0
+    """How many warm lanes of other conversations gave way to this call."""
+    first_token_seconds: float = 0.0
+    """The time from the call to the model's first output, the wait for a lane included."""
 
 
 class Reply(Struct, Generic[T], frozen=True):
@@ -96,27 +155,32 @@ class Request(Struct, frozen=True):
     json_schema: dict[str, Any] | None = None
     options: tuple[str, ...] = ()
     """When given, nothing is generated: each option is scored as the start of the reply."""
+    priority: Priority = "normal"
+    trim: bool = False
 
     def __post_init__(self) -> None:
         _check_range("the number of messages", len(self.messages), 1, MAX_MESSAGES)
         for message in self.messages:
             if not isinstance(message, ChatMessage) or not isinstance(message.content, str):
-                raise ModelError(f"{message!r:.80} is no message; pass ChatMessage(role, text)")
+                raise InvalidValue(f"{message!r:.80} is no message; pass ChatMessage(role, text)")
             # A template writes the role unescaped, so only these may reach it.
             if message.role not in ("system", "user", "assistant"):
-                raise ModelError(f"the role {message.role!r:.80} is not system, user or assistant")
-        if self.lane is not None and not isinstance(self.lane, str):
-            raise ModelError(f"lane is {self.lane!r}; a lane's name is a str")
+                raise InvalidValue(f"the role {message.role!r:.80} is not system, user or assistant")
+        if self.lane is not None and not (isinstance(self.lane, str) and len(self.lane) <= MAX_LANE_NAME):
+            raise InvalidValue(
+                f"lane is {self.lane!r:.80}; its name is a str of up to {MAX_LANE_NAME} characters"
+            )
+        _check_choice("priority", self.priority, get_args(Priority))
         _check_range("max_tokens", self.max_tokens, 1, MAX_TOKENS)
         if not isinstance(self.temperature, int | float) or not 0 <= self.temperature <= MAX_TEMPERATURE:
-            raise ModelError(f"temperature is {self.temperature!r}; it must be from 0 to {MAX_TEMPERATURE}")
+            raise InvalidValue(f"temperature is {self.temperature!r}; it must be from 0 to {MAX_TEMPERATURE}")
         if self.seed is not None:
             _check_range("seed", self.seed, 0, 2**64 - 1)
         _check_range("the number of options", len(self.options), 0, MAX_OPTIONS)
         if not all(isinstance(option, str) and option for option in self.options):
-            raise ModelError("every option must be a str that is not empty")
+            raise InvalidValue("every option must be a str that is not empty")
         if self.options and self.json_schema is not None:
-            raise ModelError("a request has options or a schema, not both")
+            raise InvalidValue("a request has options or a schema, not both")
 
 
 class Completion(Struct, frozen=True):
@@ -129,63 +193,7 @@ class Completion(Struct, frozen=True):
 
 
 class Backend(Protocol):
-    async def complete(self, request: Request) -> Completion: ...
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+        """Answer a request. `on_text` is called in the caller's task with each piece of the reply."""
 
     async def footprint(self) -> Footprint: ...
-
-
-class Model:
-    """A loaded model. Calls made at the same time are decoded together.
-
-    Calls that name the same `lane` reuse its KV cache. A cancelled call stops at the next decoding step.
-    """
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    async def footprint(self) -> Footprint:
-        return await self._backend.footprint()
-
-    async def chat(
-        self,
-        messages: Sequence[ChatMessage],
-        *,
-        lane: str | None = None,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        seed: int | None = None,
-    ) -> Reply[str]:
-        """Continue the conversation in free text, for at most `max_tokens`."""
-        done = await self._backend.complete(Request(tuple(messages), lane, max_tokens, temperature, seed))
-        return Reply(done.text, done.usage)
-
-    async def answer(
-        self,
-        messages: Sequence[ChatMessage],
-        schema: type[SchemaT],
-        *,
-        lane: str | None = None,
-        max_tokens: int = 256,
-        temperature: float = 0.0,
-        seed: int | None = None,
-    ) -> Reply[SchemaT]:
-        """Answer with an instance of a pydantic model, or raise `ModelError`."""
-        request = Request(tuple(messages), lane, max_tokens, temperature, seed, schema.model_json_schema())
-        done = await self._backend.complete(request)
-        if done.truncated:
-            raise ModelError(f"the {schema.__name__} was cut off at {max_tokens} tokens; raise max_tokens")
-        try:
-            return Reply(schema.model_validate_json(done.text), done.usage)
-        except ValueError as error:
-            raise ModelError(f"the answer is no valid {schema.__name__}: {error}") from error
-
-    async def score(
-        self, messages: Sequence[ChatMessage], options: Sequence[str], *, lane: str | None = None
-    ) -> Reply[dict[str, float]]:
-        """Give the log-probability that the reply starts with each option."""
-        if isinstance(options, str):
-            raise ModelError(f"options is the one str {options!r:.80}; pass a list of them")
-        if not options:
-            raise ModelError("there are no options to score")
-        done = await self._backend.complete(Request(tuple(messages), lane, options=tuple(options)))
-        return Reply(dict(zip(options, done.log_probabilities, strict=True)), done.usage)

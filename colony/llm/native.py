@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 _ERROR = 4  # GGML_LOG_LEVEL_ERROR
 _LOG_ENTRIES = 10_000
+_HOST = re.compile(r"^CPU|_Host$")
 
 
 class Log:
@@ -28,14 +29,19 @@ class Log:
         first = next((text for level, text in self.entries if level == _ERROR and text.strip()), None)
         return "llama.cpp gave no reason" if first is None else re.sub(r"^\w+: ", "", " ".join(first.split()))
 
-    def kv_bytes(self) -> int:
+    def cache_bytes(self) -> int:
+        """Return the size of the caches' tensors. It is the one figure for them that a dry run gives."""
         # A hybrid or sliding-window model has several caches, and a line for each.
         return _bytes(self._find(r"(?:llama_kv_cache|llama_memory_recurrent): size = *([\d.]+) MiB"))
 
-    def compute_bytes(self) -> int:
-        # A device's buffer may be reserved more than once, and the last time counts.
-        buffers = dict(self._find(r"(\S+ +(?:compute|output)) buffer size = *([\d.]+) MiB"))
-        return _bytes(list(buffers.values()))
+    def buffer_bytes(self, kinds: str, *, on_gpu: bool) -> int:
+        """Sum the buffers of these kinds. With `on_gpu`, leave out those in the host's memory."""
+        found = self._find(rf"(\S+) +({kinds}) buffer size = *([\d.]+) MiB")
+        # A compute buffer may be reserved more than once, and the last time counts.
+        buffers = {
+            (place, kind if kind == "compute" else n): size for n, (place, kind, size) in enumerate(found)
+        }
+        return _bytes([size for (place, _), size in buffers.items() if not (on_gpu and _HOST.search(place))])
 
     def _find(self, pattern: str) -> list[Any]:
         return re.findall(pattern, "".join(text for _, text in self.entries))
@@ -57,10 +63,13 @@ def _on_log(level: int, text: bytes, _: object) -> None:
 _LOG_CALLBACK = llama_cpp.llama_log_callback(_on_log)
 
 
-@functools.cache
+_start_backends = functools.cache(llama_cpp.llama_backend_init)
+
+
 def initialize() -> None:
+    # Every time: sizes are read from the log, and other code in the process may have taken it over.
     llama_cpp.llama_log_set(_LOG_CALLBACK, ctypes.c_void_p())
-    llama_cpp.llama_backend_init()
+    _start_backends()
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 Each is a generator that yields the tokens it wants evaluated and is sent the logits that follow them.
 """
 
+import codecs
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 
@@ -10,19 +11,34 @@ import numpy as np
 
 from colony.llm.context import Logits
 from colony.llm.grammar import to_grammar
-from colony.llm.model import Completion, Request, Usage
+from colony.llm.model import Completion, OnText, Request, Usage
 from colony.llm.sampling import Grammar, Sampler
 from colony.llm.vocabulary import Vocabulary
 
 Steps = Generator[list[int], Logits, Completion]
 
 
-def generate(prompt: list[int], request: Request, vocabulary: Vocabulary) -> Steps:
+class _Text:
+    """A reply in whole characters, although a token may end in the middle of one."""
+
+    def __init__(self, on_text: OnText | None) -> None:
+        self.pieces: list[str] = []
+        self._on_text = on_text
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, data: bytes, *, final: bool = False) -> None:
+        if piece := self._decoder.decode(data, final):
+            self.pieces.append(piece)
+            if self._on_text:
+                self._on_text(piece)
+
+
+def generate(prompt: list[int], request: Request, vocabulary: Vocabulary, on_text: OnText | None) -> Steps:
     schema = request.json_schema
     with nullcontext() if schema is None else closing(Grammar(to_grammar(schema), vocabulary)) as grammar:
         sampler = Sampler(request.temperature, request.seed, vocabulary, grammar)
         output: list[int] = []
-        text = bytearray()
+        text = _Text(on_text)
         ended = False
         while not ended and len(output) < request.max_tokens:
             token = sampler.sample((yield prompt + output))
@@ -30,11 +46,13 @@ def generate(prompt: list[int], request: Request, vocabulary: Vocabulary) -> Ste
                 ended = True
             else:
                 output.append(token)
-                text += vocabulary.piece(token)
+                piece = vocabulary.piece(token)
+                text.add(piece)
                 # Only a bare number can go on once it is valid, so any other document needs no further step.
-                ended = grammar is not None and not text[-1:].isdigit() and grammar.may_end()
+                ended = grammar is not None and not piece[-1:].isdigit() and grammar.may_end()
+    text.add(b"", final=True)
     usage = Usage(prompt_tokens=len(prompt), output_tokens=len(output))
-    return Completion(text.decode(errors="replace"), truncated=not ended, usage=usage)
+    return Completion("".join(text.pieces), truncated=not ended, usage=usage)
 
 
 def score(prompt: list[int], options: list[list[int]]) -> Steps:

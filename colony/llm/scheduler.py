@@ -9,14 +9,21 @@ an option are both a matter of asking again with another list. The engine's loop
         scheduler.advance(job, tokens)  # or scheduler.remove(job)
 """
 
+from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import ne
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, get_args
+
+from colony.llm.model import Priority
 
 # Waiting for another lane costs at least a step, which a few tokens of chat template do not repay.
 WORTH_WAITING_FOR = 16
+# Nor do they repay a visit to the disk.
+WORTH_SHELVING = 32
+
+_RANK = {priority: rank for rank, priority in enumerate(get_args(Priority))}
 
 
 class Cache(Protocol):
@@ -32,12 +39,28 @@ class Cache(Protocol):
         """Make an empty lane share all that another holds."""
 
 
+class Shelf(Protocol):
+    """Where named lanes go when they leave the cache. It may lose any of them at any time."""
+
+    def put(self, name: str, lane: int, tokens: list[int]) -> None: ...
+
+    def peek(self, name: str) -> list[int]:
+        """Return the tokens that are kept under `name`, if any."""
+
+    def take(self, name: str, lane: int) -> list[int]:
+        """Fill an empty lane and return its tokens. After a failure there are none; clear the lane."""
+
+
 @dataclass(eq=False, slots=True)
 class Job:
     tokens: list[int]
     lane_name: str | None = None
+    priority: Priority = "normal"
     reused: int | None = None
     """How many tokens of its first list were in the cache, once that is settled."""
+    restored: int = 0
+    """How many of them came off the shelf."""
+    evictions: int = 0
 
 
 class Chunk(NamedTuple):
@@ -55,6 +78,10 @@ class _Lane:
     tokens: list[int] = field(default_factory=list)
     name: str | None = None
     last_used: int = 0
+    background: bool = False
+    """Whether only background jobs have used it under its present name."""
+    shelved: bool = False
+    """Whether the shelf has been given all that it holds."""
     job: Job | None = None
     aligned: bool = False
     """Whether `tokens` is a proper prefix of the job's, so that the rest can be evaluated."""
@@ -73,10 +100,22 @@ class Scheduler:
     """Continuous batching over a fixed number of lanes.
 
     A step has at most `batch` tokens, which must be no fewer than `lanes`, and wants logits at most once
-    for each lane. While any lane decodes, a step takes at most `prefill_beside_decoding` tokens of prompts.
+    for each lane. While a lane decodes, a step takes at most `prefill_beside_decoding` tokens of prompts
+    that are no more urgent than it. Background jobs hold, and run in, at most `lanes - reserved` lanes.
     """
 
-    def __init__(self, cache: Cache, *, lanes: int, batch: int, prefill_beside_decoding: int) -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        shelf: Shelf,
+        *,
+        lanes: int,
+        reserved: int,
+        batch: int,
+        prefill_beside_decoding: int,
+    ) -> None:
+        self._shelf = shelf
+        self._background_lanes = lanes - reserved
         self._cache = cache
         self._lanes = [_Lane(index) for index in range(lanes)]
         self._batch = batch
@@ -86,7 +125,7 @@ class Scheduler:
         self._clock = count(1)
 
     def submit(self, job: Job) -> None:
-        self._waiting.append(job)
+        insort(self._waiting, job, key=_most_urgent_first)
 
     def advance(self, job: Job, tokens: list[int]) -> None:
         """Ask for the logits after `tokens` next. The job keeps its lane."""
@@ -105,25 +144,31 @@ class Scheduler:
     def schedule(self) -> list[Chunk]:
         """Return the next step, which is empty only if there is no job."""
         self._admit()
-        for job, lane in self._running.items():
+        running = sorted(self._running.items(), key=lambda entry: _most_urgent_first(entry[0]))
+        for job, lane in running:
             if not lane.aligned and not self._must_wait(lane):
                 self._align(job, lane)
-        ready = [(job, lane) for job, lane in self._running.items() if lane.aligned]
-        chunks = [_chunk(job, lane, 1) for job, lane in ready if len(job.tokens) - len(lane.tokens) == 1]
-        room = min(self._batch - len(chunks), self._prefill_beside_decoding) if chunks else self._batch
+        ready = [(job, lane) for job, lane in running if lane.aligned]
+        decoding = [(job, lane) for job, lane in ready if len(job.tokens) - len(lane.tokens) == 1]
+        chunks = [_chunk(job, lane, 1) for job, lane in decoding]
+        guarded = _RANK[decoding[0][0].priority] if decoding else -1
+        room, beside = self._batch - len(chunks), self._prefill_beside_decoding
         for job, lane in ready:
-            if room and len(job.tokens) - len(lane.tokens) > 1:
+            most = room if _RANK[job.priority] > guarded else min(room, beside)
+            if most > 0 and len(job.tokens) - len(lane.tokens) > 1:
                 # Stop where a follower branches off: not every model can be rewound to there later.
                 forks = [other.shared for other in self._running.values() if other.leader is job]
-                size = min(room, min([len(job.tokens), *forks]) - len(lane.tokens))
+                size = min(most, min([len(job.tokens), *forks]) - len(lane.tokens))
                 chunks.append(_chunk(job, lane, size))
-                room -= size
-        return chunks
+                room, beside = room - size, beside - size
+        # A cache with a ring for each lane takes them in one pass only if they come in order.
+        return sorted(chunks, key=lambda chunk: chunk.lane)
 
     def postprocess(self, chunks: Sequence[Chunk]) -> list[Job]:
         """Record an evaluated step. Return the job of each chunk that wanted logits, in order."""
         for chunk in chunks:
             self._lanes[chunk.lane].tokens += chunk.tokens
+            self._lanes[chunk.lane].shelved = False
         return [job for chunk in chunks if chunk.wants_logits and (job := self._lanes[chunk.lane].job)]
 
     def discard(self, chunks: Sequence[Chunk]) -> list[Job]:
@@ -134,15 +179,23 @@ class Scheduler:
             lane.aligned = False
         return [lane.job for lane in lanes if lane.job]
 
+    def shelve_all(self) -> None:
+        # The most recent go last, so a shelf that is too small for all of them keeps those.
+        for lane in sorted(self._lanes, key=lambda lane: (lane.job is not None, lane.last_used)):
+            self._shelve(lane)
+
     def _admit(self) -> None:
         for job in list(self._waiting):
             if len(self._running) == len(self._lanes):
                 return
+            if job.priority == "background" and self._background_lanes == sum(
+                other.priority == "background" for other in self._running
+            ):
+                return  # Those behind it are background jobs too.
             lane = self._choose_lane(job)
             if lane.job is None:
                 self._waiting.remove(job)
-                self._running[job] = lane
-                lane.job, lane.name, lane.aligned = job, job.lane_name, False
+                self._occupy(lane, job)
 
     def _choose_lane(self, job: Job) -> _Lane:
         """Return the lane that has the job's name, busy or not, or else the idle one that is missed least."""
@@ -151,11 +204,43 @@ class Scheduler:
                 return lane
         asked_for = {waiting.lane_name for waiting in self._waiting}
 
-        def loss(lane: _Lane) -> tuple[bool, bool, int]:
+        def loss(lane: _Lane) -> tuple[bool, bool, bool, int]:
             named = lane.name is not None
-            return named, named and lane.name in asked_for, lane.last_used
+            return named, named and not lane.background, named and lane.name in asked_for, lane.last_used
 
-        return min((lane for lane in self._lanes if lane.job is None), key=loss)
+        own = [lane for lane in self._lanes if lane.background]
+        at_its_share = job.priority == "background" and len(own) >= self._background_lanes
+        return min((lane for lane in (own if at_its_share else self._lanes) if lane.job is None), key=loss)
+
+    def _occupy(self, lane: _Lane, job: Job) -> None:
+        background = job.priority == "background"
+        if lane.name is not None and lane.name == job.lane_name:
+            lane.background &= background
+        else:
+            job.evictions = int(lane.name is not None and bool(lane.tokens))
+            self._shelve(lane)
+            lane.name, lane.background, lane.shelved = job.lane_name, background, False
+            # Now, before any copy of this step: llama.cpp may put a copy off until the step is evaluated.
+            self._unshelve(job, lane)
+        self._running[job] = lane
+        lane.job, lane.aligned = job, False
+
+    def _shelve(self, lane: _Lane) -> None:
+        if lane.name is not None and not lane.shelved and len(lane.tokens) >= WORTH_SHELVING:
+            self._shelf.put(lane.name, lane.index, lane.tokens)
+            lane.shelved = True
+
+    def _unshelve(self, job: Job, lane: _Lane) -> None:
+        if lane.name is None:
+            return
+        wanted = job.tokens[:-1]
+        kept = common_prefix(self._shelf.peek(lane.name), wanted)
+        if kept and kept >= WORTH_SHELVING + max(self._reusable(other, wanted) for other in self._lanes):
+            self._clear(lane)
+            lane.tokens = self._shelf.take(lane.name, lane.index)
+            job.restored, lane.shelved = self._reusable(lane, wanted), True
+            if not lane.tokens:
+                self._clear(lane)
 
     def _must_wait(self, lane: _Lane) -> bool:
         ahead = self._running.get(lane.leader) if lane.leader else None
@@ -171,7 +256,8 @@ class Scheduler:
         lane.leader, lane.shared = None, length + WORTH_WAITING_FOR - 1
         for other, ahead in self._running.items():
             # Only an aligned lane leads, and such a lane waits for nobody, so waits form no cycle.
-            if ahead.aligned and job.reused is None:
+            # Nor does a job wait for a less urgent one, whose prompt may not get its turn.
+            if ahead.aligned and job.reused is None and _RANK[other.priority] >= _RANK[job.priority]:
                 shared = common_prefix(other.tokens, wanted)
                 if shared > max(lane.shared, len(ahead.tokens)):
                     lane.leader, lane.shared = other, shared
@@ -188,6 +274,7 @@ class Scheduler:
         lane.aligned = True
         if job.reused is None:
             job.reused = len(lane.tokens)
+            job.restored = min(job.restored, job.reused)
 
     def _reusable(self, lane: _Lane, wanted: list[int]) -> int:
         length = common_prefix(lane.tokens, wanted)
@@ -196,6 +283,10 @@ class Scheduler:
     def _clear(self, lane: _Lane) -> None:
         self._cache.rewind(lane.index, 0)
         lane.tokens = []
+
+
+def _most_urgent_first(job: Job) -> int:
+    return -_RANK[job.priority]
 
 
 def _chunk(job: Job, lane: _Lane, size: int) -> Chunk:

@@ -7,7 +7,7 @@ decoding runs at a fraction of its speed.
 import asyncio
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -53,20 +53,25 @@ def _start() -> Executor:
     return executor
 
 
-async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
-    """Return the future's result. With `cancel`, giving up the wait cancels a future not yet running."""
-    done = anyio.Event()
+def into_loop() -> Callable[[Callable[[], object]], None]:
+    """Return a function with which any thread has this event loop make calls, in order."""
     # anyio's own way in from a thread blocks until the loop has answered, which would stall decoding.
     loop: Any = anyio.lowlevel.current_token().native_token
     call_soon = (
         loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
     )
 
-    def wake(_: object) -> None:
+    def call(function: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has ended, so nobody waits.
-            call_soon(done.set)
+            call_soon(function)
 
-    future.add_done_callback(wake)
+    return call
+
+
+async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
+    """Return the future's result. With `cancel`, giving up the wait cancels a future not yet running."""
+    done, call = anyio.Event(), into_loop()
+    future.add_done_callback(lambda _: call(done.set))
     try:
         await done.wait()
     finally:

@@ -1,9 +1,10 @@
-"""The models that cells share. Each is loaded at its first call, and every call is on record."""
+"""The models that cells share. Each loads at its first call and unloads when idle; calls are on record."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
 import anyio
@@ -11,45 +12,104 @@ import msgspec
 from anyio.abc import TaskGroup
 
 from colony.ledger.journal import Journal
-from colony.llm.model import Backend, Completion, Footprint, ModelError, ModelSpec, Request
+from colony.llm.model import (
+    Backend,
+    Completion,
+    Footprint,
+    ModelBroken,
+    ModelError,
+    ModelSpec,
+    OnText,
+    OverBudget,
+    Request,
+)
 
 OpenBackend = Callable[[ModelSpec], AbstractAsyncContextManager[Backend]]
 
 
-@dataclass
-class _Loading:
-    done: anyio.Event = field(default_factory=anyio.Event)
+@dataclass(eq=False)
+class _Shared:
+    ready: anyio.Event = field(default_factory=anyio.Event)
+    gone: anyio.Event = field(default_factory=anyio.Event)
+    stay: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    """Its deadline is when the model is unloaded."""
     backend: Backend | None = None
     failure: str = "the colony is stopping"
+    callers: int = 0
+    last_used: float = 0.0
+
+    @property
+    def leaving(self) -> bool:
+        return self.ready.is_set() and (self.stay.cancel_called or self.stay.deadline <= anyio.current_time())
 
 
 class Models:
     def __init__(self, tasks: TaskGroup, open_backend: OpenBackend) -> None:
         self._tasks = tasks
         self._open_backend = open_backend
-        self._loaded: dict[ModelSpec, _Loading] = {}
+        self._shared: dict[ModelSpec, _Shared] = {}
 
-    async def backend(self, spec: ModelSpec) -> Backend:
+    @asynccontextmanager
+    async def borrow(self, spec: ModelSpec) -> AsyncIterator[Backend]:
         """Cancelling the caller leaves the load running, so that a slow one is there for the next call."""
-        if (loading := self._loaded.get(spec)) is None:
-            loading = self._loaded[spec] = _Loading()
-            self._tasks.start_soon(self._keep, spec, loading, name=f"colony model {spec.name}")
-        await loading.done.wait()
-        if loading.backend is None:
-            raise ModelError(loading.failure)
-        return loading.backend
-
-    async def _keep(self, spec: ModelSpec, loading: _Loading) -> None:
+        while (shared := self._shared.get(spec)) and shared.leaving:
+            await shared.gone.wait()
+        if shared is None:
+            shared = self._shared[spec] = _Shared()
+            self._tasks.start_soon(self._keep, spec, shared, name=f"colony model {spec.name}")
+        shared.callers += 1
+        shared.stay.deadline = math.inf
         try:
-            async with self._open_backend(spec) as loading.backend:
-                loading.done.set()
-                await anyio.sleep_forever()
-        except Exception as error:  # A dead model must not take the colony with it; its callers are told.
-            loading.failure = str(error) if isinstance(error, ModelError) else f"{spec.name}: {error!r}"
+            await shared.ready.wait()
+            if shared.backend is None:
+                raise ModelError(shared.failure)
+            yield shared.backend
+        except ModelBroken:
+            shared.stay.cancel()
+            raise
         finally:
-            loading.backend = None
-            loading.done.set()
-            del self._loaded[spec]
+            shared.callers -= 1
+            _start_idling(spec, shared)
+
+    async def _keep(self, spec: ModelSpec, shared: _Shared) -> None:
+        try:
+            while not shared.ready.is_set():
+                try:
+                    async with self._open_backend(spec) as shared.backend:
+                        shared.ready.set()
+                        _start_idling(spec, shared)
+                        with shared.stay:
+                            await anyio.sleep_forever()
+                except OverBudget:
+                    if not await self._unload_one():
+                        raise
+        except Exception as error:  # A dead model must not take the colony with it; its callers are told.
+            shared.failure = str(error) if isinstance(error, ModelError) else f"{spec.name}: {error!r}"
+        finally:
+            shared.backend = None
+            shared.ready.set()
+            shared.gone.set()
+            del self._shared[spec]
+
+    async def _unload_one(self) -> bool:
+        """Unload the model that has been idle for longest, if there is one that may go."""
+        idle = [
+            shared
+            for spec, shared in self._shared.items()
+            if shared.ready.is_set() and not shared.callers and spec.idle_seconds and not spec.endpoint
+        ]
+        if not idle:
+            return False
+        oldest = min(idle, key=lambda shared: shared.last_used)
+        oldest.stay.cancel()
+        await oldest.gone.wait()
+        return True
+
+
+def _start_idling(spec: ModelSpec, shared: _Shared) -> None:
+    if not shared.callers and shared.ready.is_set():
+        shared.last_used = anyio.current_time()
+        shared.stay.deadline = shared.last_used + (spec.idle_seconds or math.inf)
 
 
 @dataclass(frozen=True)
@@ -66,16 +126,18 @@ class RecordedBackend:
 
     async def footprint(self) -> Footprint:
         await self.record_attempt()
-        return await (await self.models.backend(self.spec)).footprint()
+        async with self.models.borrow(self.spec) as backend:
+            return await backend.footprint()
 
-    async def complete(self, request: Request) -> Completion:
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         await self.record_attempt()
-        backend = await self.models.backend(self.spec)
         if request.lane is not None:  # Two cells may well give their lanes the same name.
             request = msgspec.structs.replace(request, lane=f"{self.cell}/{request.lane}")
-        began = self.clock()
-        done = await backend.complete(request)
+        async with self.models.borrow(self.spec) as backend:
+            began = self.clock()
+            done = await backend.complete(request, on_text)
         now, used = self.clock(), done.usage
+        call = now, self.cell, self.letter, self.spec.name, now - began
         tokens = used.prompt_tokens, used.reused_tokens, used.output_tokens
-        self.journal.edit().append("model_calls", now, self.cell, self.letter, self.spec.name, now - began, *tokens)
+        self.journal.edit().append("model_calls", *call, *tokens, used.first_token_seconds, used.evictions)
         return done

@@ -1,6 +1,7 @@
 """Tiny models with random weights, which load in milliseconds and exercise the real llama.cpp."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import anyio
 import gguf
@@ -15,6 +16,14 @@ CHATML = (
     "<|im_start|>assistant\n"
 )
 WIDTH = 64
+
+
+@pytest.fixture(autouse=True)
+def lane_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    monkeypatch.setenv("COLONY_LANE_DIR", str(tmp_path / "lanes"))
+    monkeypatch.setenv("COLONY_LANE_QUOTA", "1GiB")
+    monkeypatch.delenv("COLONY_MODEL_BUDGET", raising=False)
+    return tmp_path / "lanes"
 
 
 def byte_tokens() -> list[str]:

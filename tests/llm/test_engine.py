@@ -102,11 +102,9 @@ async def test_warm_lanes_score_as_cold_ones_do(make_gguf: Callable[..., str], a
 async def test_a_window_that_has_moved_on_is_recomputed(make_gguf: Callable[..., str]) -> None:
     reused = {}
     for architecture in "llama", "gemma2":
-        spec = ModelSpec(make_gguf(architecture), lanes=2, tokens_per_lane=256, threads=1)
+        spec = ModelSpec(make_gguf(architecture), lanes=2, tokens_per_lane=1024, threads=1)
         async with open_model(spec) as model:
-            # The busy lane's cells come first, so it grows into those that the old lane's window has left.
-            for lane, text in ("busy", "y" * 30), ("old", EVIDENCE), ("busy", "z" * 230):
-                await model.score(ask(text), ["a"], lane=lane)
+            await model.score(ask(EVIDENCE * 6), ["a"], lane="old")
             reused[architecture] = (
                 await model.score(ask(EVIDENCE[:60]), ["a"], lane="old")
             ).usage.reused_tokens

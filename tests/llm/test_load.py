@@ -47,7 +47,7 @@ def turnstile(monkeypatch: pytest.MonkeyPatch) -> Iterator[Turnstile]:
 
 
 def test_importing_loads_no_heavy_library() -> None:
-    heavy = {"llama_cpp", "numpy", "pydantic", "jinja2", "gguf", "huggingface_hub"}
+    heavy = {"llama_cpp", "numpy", "pydantic", "jinja2", "gguf", "huggingface_hub", "httpx", "psutil"}
     script = "import sys, colony.llm, colony.llm.load, colony.llm.files; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert heavy.isdisjoint(loaded)

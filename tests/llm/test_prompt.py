@@ -19,7 +19,7 @@ JOINED = "{% for m in messages %}{{ m.content | trim }}{% endfor %}<|im_end|>"
 
 @pytest.fixture
 def vocabulary(tiny: str) -> Iterator[Vocabulary]:
-    with open_weights(Path(tiny), StopFlag()) as model:
+    with open_weights(Path(tiny), StopFlag()) as (model, _):
         yield Vocabulary(model)
 
 
@@ -27,7 +27,7 @@ def vocabulary(tiny: str) -> Iterator[Vocabulary]:
 def real(smollm: str) -> Iterator[ChatFormat]:
     path = find(smollm)
     assert path
-    with open_weights(path, StopFlag()) as model:
+    with open_weights(path, StopFlag()) as (model, _):
         yield ChatFormat(llama_cpp.llama_model_chat_template(model, None).decode(), Vocabulary(model))
 
 

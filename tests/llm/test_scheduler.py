@@ -1,4 +1,5 @@
 from collections import Counter
+from typing import Any
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -37,10 +38,37 @@ class FakeCache:
             held[:-8] = [None] * len(held[:-8])
 
 
+class FakeShelf:
+    """Keeps every lane. A `damaged` one leaves rubbish in the lane that it fails to fill."""
+
+    def __init__(self, cache: FakeCache, damaged: bool) -> None:
+        self.cache, self.damaged = cache, damaged
+        self.kept: dict[str, tuple[list[int], list[int | None]]] = {}
+        self.puts = 0
+
+    def put(self, name: str, lane: int, tokens: list[int]) -> None:
+        self.kept[name] = list(tokens), list(self.cache.lanes[lane])
+        self.puts += 1
+
+    def peek(self, name: str) -> list[int]:
+        return self.kept.get(name, ([], []))[0]
+
+    def take(self, name: str, lane: int) -> list[int]:
+        assert not self.cache.lanes[lane]
+        tokens, state = ([], [-1]) if self.damaged else self.kept[name]
+        self.cache.lanes[lane] = list(state)
+        return list(tokens)
+
+
 class Rig:
-    def __init__(self, lanes: int = 2, kind: str = "dense", batch: int = 32) -> None:
+    def __init__(
+        self, lanes: int = 2, kind: str = "dense", batch: int = 32, reserved: int = 0, damaged: bool = False
+    ) -> None:
         self.cache = FakeCache(lanes, kind)
-        self.scheduler = Scheduler(self.cache, lanes=lanes, batch=batch, prefill_beside_decoding=8)
+        self.shelf = FakeShelf(self.cache, damaged)
+        self.scheduler = Scheduler(
+            self.cache, self.shelf, lanes=lanes, reserved=reserved, batch=batch, prefill_beside_decoding=8
+        )
         self.chunks: list[Chunk] = []
         self.evaluated = 0
 
@@ -152,12 +180,83 @@ def test_a_failed_step_empties_its_lanes() -> None:
     assert rig.run(Job(text(0, 20), "a")) == [0]
 
 
+def test_an_evicted_lane_comes_back_from_the_shelf() -> None:
+    rig = Rig(1)
+    jobs = [Job(text(0, 50), "a"), Job(text(100, 50), "b"), Job(text(0, 60), "a")]
+    assert [rig.run(job) for job in jobs] == [[0], [0], [50]]
+    assert [(job.evictions, job.restored) for job in jobs] == [(0, 0), (1, 0), (1, 50)]
+
+
+def test_a_lane_that_the_shelf_fails_to_give_back_is_computed_again() -> None:
+    rig = Rig(1, damaged=True)
+    assert [rig.run(Job(text(start, 50), name)) for name, start in [("a", 0), ("b", 99), ("a", 0)]] == [
+        [0]
+    ] * 3
+
+
+def test_the_shelf_is_left_alone_when_a_lane_in_the_cache_has_as_much() -> None:
+    rig = Rig()
+    for name, start in ("a", 0), ("c", 100), ("b", 0):
+        rig.run(Job(text(start, 50), name))
+    again = Job(text(0, 51), "a")
+    assert (rig.run(again), again.restored, "a" in rig.shelf.kept) == ([50], 0, True)
+
+
+def test_only_named_lanes_that_changed_are_shelved() -> None:
+    rig = Rig(3)
+    rig.run(Job(text(0, 50), "a"), Job(text(100, 50)), Job(text(200, 5), "short"))
+    rig.scheduler.shelve_all()
+    rig.scheduler.shelve_all()
+    assert (list(rig.shelf.kept), rig.shelf.puts) == (["a"], 1)
+
+
+def test_a_free_lane_goes_to_the_most_urgent_job_and_then_to_the_earliest() -> None:
+    rig = Rig(1)
+    jobs = [Job([1], None, priority) for priority in ("background", "normal", "urgent", "normal")]
+    for job in jobs:
+        rig.scheduler.submit(job)
+    for index in 2, 1, 3, 0:
+        assert rig.step() == [jobs[index]]
+        rig.scheduler.remove(jobs[index])
+
+
+def test_an_urgent_prompt_overtakes_one_under_way_and_is_not_slowed_for_lesser_decoding() -> None:
+    rig = Rig(3)
+    talker, urgent = Job([1]), Job(text(1000, 31), None, "urgent")
+    rig.scheduler.submit(talker)
+    rig.scheduler.submit(Job(text(100, 500)))
+    rig.step()
+    rig.scheduler.advance(talker, [1, 2])
+    rig.scheduler.submit(urgent)
+    assert rig.step() == [talker, urgent]
+
+
+def test_background_work_cannot_evict_a_reserved_lane() -> None:
+    for reserved, warm in (0, 0), (1, 10):
+        rig = Rig(3, reserved=reserved)
+        rig.run(Job(text(0, 10), "judge"))
+        rig.run(*[Job(text(100 * n, 10), f"chore{n}", "background") for n in range(1, 9)])
+        assert rig.run(Job(text(0, 11), "judge")) == [warm]
+
+
+def test_a_reserved_lane_is_free_however_much_background_work_waits() -> None:
+    rig = Rig(3, reserved=1)
+    for n in range(9):
+        rig.scheduler.submit(Job([n], None, "background"))
+    assert len(rig.step()) == 2
+    rig.scheduler.submit(job := Job([99]))
+    assert job in rig.step()
+
+
 # Runs of a few letters, so that long shared prefixes are common.
-prompts = st.lists(st.tuples(st.integers(0, 1), st.sampled_from([1, 3, 20])), min_size=1, max_size=4).map(
+prompts = st.lists(st.tuples(st.integers(0, 1), st.sampled_from([1, 3, 20, 40])), min_size=1, max_size=4).map(
     lambda runs: [token for token, length in runs for _ in range(length)]
 )
 submissions = st.tuples(
-    prompts, st.sampled_from([None, "a", "b", "c"]), st.lists(st.just(7) | prompts, max_size=3)
+    prompts,
+    st.sampled_from([None, "a", "b", "c"]),
+    st.lists(st.just(7) | prompts, max_size=3),
+    st.sampled_from(["background", "normal", "urgent"]),
 )
 
 
@@ -166,17 +265,23 @@ submissions = st.tuples(
     st.integers(1, 4),
     st.sampled_from(["dense", "window", "hybrid", "stubborn"]),
     st.integers(4, 40),
+    st.integers(0, 3),
+    st.booleans(),
     st.lists(submissions | st.sampled_from(["step", "step", "cancel"]), max_size=30),
 )
 def test_every_job_gets_the_logits_of_exactly_its_tokens(
-    lanes: int, kind: str, batch: int, events: list[tuple[list[int], str | None, list[int | list[int]]] | str]
+    lanes: int, kind: str, batch: int, reserved: int, damaged: bool, events: list[Any]
 ) -> None:
-    rig = Rig(lanes, kind, batch)
+    reserved %= lanes
+    rig = Rig(lanes, kind, batch, reserved, damaged)
     plans: dict[Job, list[int | list[int]]] = {}
 
     def step() -> None:
         done = rig.step()
         assert bool(rig.chunks) == bool(plans)
+        assert (
+            sum(job.priority == "background" and job.reused is not None for job in plans) <= lanes - reserved
+        )
         assert sum(len(chunk.tokens) for chunk in rig.chunks) <= batch
         assert max(Counter(chunk.lane for chunk in rig.chunks).values(), default=1) == 1
         for job, chunk in zip(done, [c for c in rig.chunks if c.wants_logits], strict=True):
@@ -193,7 +298,7 @@ def test_every_job_gets_the_logits_of_exactly_its_tokens(
         if event == "step":
             step()
         elif isinstance(event, tuple):
-            job = Job(event[0], event[1])
+            job = Job(event[0], event[1], event[3])
             plans[job] = list(event[2])
             rig.scheduler.submit(job)
         elif plans:

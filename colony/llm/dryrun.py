@@ -1,0 +1,83 @@
+"""What llama.cpp would allocate, from its own dry run on a model's header."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import llama_cpp
+
+from colony.llm.context import open_cache, open_weights
+from colony.llm.ggml import Layout, read_layout
+from colony.llm.model import Footprint, ModelError, ModelSpec
+from colony.llm.native import capture_log
+from colony.llm.thread import StopFlag
+
+_FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
+
+
+class DryModel:
+    def __init__(self, model: llama_cpp.llama_model_p, tensor_bytes: dict[str, int], *, on_gpu: bool) -> None:
+        self.trained_tokens: int = llama_cpp.llama_model_n_ctx_train(model)
+        self._model = model
+        self._on_gpu = on_gpu
+        self._weights_bytes: int = llama_cpp.llama_model_size(model)
+        self._measured: dict[ModelSpec, Footprint] = {}
+        if on_gpu:
+            # Input embeddings stay on the host. A model with no output matrix has a copy of them on the GPU.
+            self._weights_bytes -= tensor_bytes.get("per_layer_token_embd.weight", 0)
+            if "output.weight" in tensor_bytes:
+                self._weights_bytes -= tensor_bytes.get("token_embd.weight", 0)
+
+    def footprint(self, spec: ModelSpec) -> Footprint:
+        if spec not in self._measured:
+            with open_cache(self._model, spec, StopFlag(), on_gpu=self._on_gpu) as (_, log):
+                # A build with no GPU plans for a card with the buffers that it would take itself.
+                compute = log.buffer_bytes("compute|output", on_gpu=self._on_gpu) or log.buffer_bytes(
+                    "compute", on_gpu=False
+                )
+            self._measured[spec] = Footprint(
+                spec.lanes, spec.tokens_per_lane, log.cache_bytes(), self._weights_bytes, compute
+            )
+        return self._measured[spec]
+
+
+@contextmanager
+def open_dry(path: Path, *, on_gpu: bool) -> Iterator[DryModel]:
+    """`path` is a model, or no more of one than its header."""
+    layouts = {part: _layout(part) for part in _parts(path)}
+    tensor_bytes = {name: size for layout in layouts.values() for name, size in layout.tensor_bytes.items()}
+    with _at_full_length(layouts) as whole, open_weights(whole, StopFlag(), dry=True) as weights:
+        yield DryModel(weights.model, tensor_bytes, on_gpu=on_gpu)
+
+
+def _parts(path: Path) -> list[Path]:
+    if not (split := _FIRST_PART.fullmatch(path.name)):
+        return [path]
+    return [path.with_name(f"{split[1]}-{n:05}-of-{split[2]}.gguf") for n in range(1, int(split[2]) + 1)] or [
+        path
+    ]
+
+
+def _layout(path: Path) -> Layout:
+    with capture_log() as log:
+        layout = read_layout(path)
+    if layout is None:
+        raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a GGUF file?")
+    return layout
+
+
+@contextmanager
+def _at_full_length(layouts: dict[Path, Layout]) -> Iterator[Path]:
+    """llama.cpp checks that every tensor lies within its file. A sparse file passes, and takes no space."""
+    first = next(iter(layouts))
+    if all(part.stat().st_size >= layout.file_bytes for part, layout in layouts.items()):
+        yield first
+        return
+    with tempfile.TemporaryDirectory(prefix="colony-header-") as folder:
+        for part, layout in layouts.items():
+            with part.open("rb") as source, Path(folder, part.name).open("wb") as copy:
+                copy.write(source.read(layout.header_bytes))
+                copy.truncate(layout.file_bytes)
+        yield Path(folder, first.name)

@@ -1,0 +1,78 @@
+"""The parts of ggml that llama-cpp-python does not bind: its devices, and its reader of GGUF headers."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llama_cpp._ggml import libggml
+
+from colony.llm.native import initialize
+
+_GPU_TYPES = 1, 2  # GGML_BACKEND_DEVICE_TYPE_GPU and _IGPU
+
+
+class _GgufParams(ctypes.Structure):
+    _fields_ = (("no_alloc", c_bool), ("ctx", c_void_p))
+
+
+def _bind(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, libggml))
+
+
+_device_count = _bind("ggml_backend_dev_count", c_size_t)
+_device = _bind("ggml_backend_dev_get", c_void_p, c_size_t)
+_device_type = _bind("ggml_backend_dev_type", c_int, c_void_p)
+_device_description = _bind("ggml_backend_dev_description", c_char_p, c_void_p)
+_device_memory = _bind("ggml_backend_dev_memory", None, c_void_p, POINTER(c_size_t), POINTER(c_size_t))
+_read = _bind("gguf_init_from_file", c_void_p, c_char_p, _GgufParams)
+_free = _bind("gguf_free", None, c_void_p)
+_data_offset = _bind("gguf_get_data_offset", c_size_t, c_void_p)
+_tensor_count = _bind("gguf_get_n_tensors", c_int64, c_void_p)
+_tensor_name = _bind("gguf_get_tensor_name", c_char_p, c_void_p, c_int64)
+_tensor_offset = _bind("gguf_get_tensor_offset", c_size_t, c_void_p, c_int64)
+_tensor_size = _bind("gguf_get_tensor_size", c_size_t, c_void_p, c_int64)
+
+
+class Gpu(NamedTuple):
+    name: str
+    free: int
+    total: int
+
+
+def gpus() -> list[Gpu]:
+    """Return the GPUs that this build can use. llama.cpp spreads a model's layers over all of them."""
+    initialize()
+    devices = [_device(index) for index in range(_device_count())]
+    for kind in _GPU_TYPES:  # An integrated GPU is used only where there is no other.
+        if found := [_describe(device) for device in devices if _device_type(device) == kind]:
+            return found
+    return []
+
+
+def _describe(device: int) -> Gpu:
+    free, total = c_size_t(), c_size_t()
+    _device_memory(device, free, total)
+    return Gpu(_device_description(device).decode(errors="replace"), free.value, total.value)
+
+
+class Layout(NamedTuple):
+    header_bytes: int
+    file_bytes: int
+    tensor_bytes: dict[str, int]
+
+
+def read_layout(path: Path) -> Layout | None:
+    """Return where things lie in a GGUF file, or None unless it begins with a whole header."""
+    initialize()
+    header = _read(os.fsencode(path), _GgufParams(True, None))
+    if not header:
+        return None
+    try:
+        tensors = range(_tensor_count(header))
+        sizes = {_tensor_name(header, n).decode(errors="replace"): _tensor_size(header, n) for n in tensors}
+        end = max((_tensor_offset(header, n) + _tensor_size(header, n) for n in tensors), default=0)
+        return Layout(_data_offset(header), _data_offset(header) + end, sizes)
+    finally:
+        _free(header)

@@ -1,0 +1,27 @@
+"""Sizes in bytes, as people write and read them."""
+
+import os
+import re
+
+from colony.llm.model import InvalidValue
+
+MIB, GIB = 2**20, 2**30
+
+_SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([KMGT])(i?))?B?", re.IGNORECASE | re.ASCII)
+
+
+def parse_size(text: str, what: str) -> int:
+    if not (found := _SIZE.fullmatch(text.strip())):
+        raise InvalidValue(f"{what} is {text!r:.80}; write a size such as 24GiB, 500MB or 0")
+    number, prefix, binary = found.groups()
+    power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def size_from_environment(variable: str) -> int | None:
+    text = os.environ.get(variable)
+    return parse_size(text, variable) if text else None
+
+
+def show_size(size: int) -> str:
+    return f"{size / GIB:,.2f} GiB" if abs(size) >= GIB else f"{size / MIB:,.1f} MiB"
