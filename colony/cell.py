@@ -39,6 +39,10 @@ class Cell(_Params):
     guarded: ClassVar[bool] = False
     """Whether only the operator may create, change, seed or rewire the cell; never a submitted diff."""
 
+    touches_host: ClassVar[bool] = False
+    """Whether its params choose a command to run, a file to use or a host to call. To submit such a cell is
+    to author behaviour, which takes the capability `code.author`."""
+
     def seedable(self) -> Sequence[Table[Any]] | None:
         """Return the tables that seed files and `seed_rows` may fill, or None if the cell is no store."""
         return None

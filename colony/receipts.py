@@ -48,6 +48,29 @@ class Preview(Struct, frozen=True):
     """The ways in which it gives the host new behaviour or reads its environment."""
 
 
+class Offer(Struct, frozen=True):
+    """A cell type or a template that a diff may name."""
+
+    name: str
+    version: str | None
+    """None for a cell type."""
+    description: str
+    params: dict[str, Any]
+    """A JSON Schema. A hive has none: its params are those of its `cells`."""
+    handles: tuple[str, ...]
+    emits: tuple[str, ...]
+    guarded: bool
+    touches_host: bool
+    cells: dict[str, str] = {}
+    """A template's cell types, by inner path."""
+
+
+class Catalog(Struct, frozen=True):
+    offers: tuple[Offer, ...]
+    messages: dict[str, dict[str, Any]]
+    """The JSON Schema of each message type."""
+
+
 class Proposal(Message):
     """A change asked for by a cell that the root document wired to `/colony/mutations`."""
 
@@ -84,10 +107,10 @@ def accepted(receipt: Receipt) -> Receipt:
     return receipt
 
 
-def reply_of(receipt: Receipt) -> dict[str, Any]:
+def reply_of(receipt: Receipt, *, dry_run: bool = False) -> dict[str, Any]:
     """Give a receipt the form that the HTTP API and `--json` have."""
     optional = {
-        "dry_run": receipt.id is None or None,
+        "dry_run": dry_run or None,
         "changes": list(receipt.changes) or None,
         "error_code": receipt.error_code,
         "details": list(receipt.details) or None,

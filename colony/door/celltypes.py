@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 
 from colony.cell import Cell
-from colony.codec import to_plain
+from colony.codec import decoder, to_plain
 from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.conform import complaints, convert
 from colony.door.substitution import escaped, with_environment
 from colony.errors import did_you_mean
-from colony.graph import HIVE
+from colony.graph import HIVE, Node
 from colony.kinds import kind_of
 
 
@@ -69,19 +69,34 @@ class CellTypes:
 
 def params_of(cell: Cell) -> dict[str, Any]:
     """Return the params that build this cell again."""
-    params: dict[str, Any] = escaped(msgspec.to_builtins(cell, enc_hook=to_plain, str_keys=True))
+    params: dict[str, Any] = escaped(msgspec.json.decode(msgspec.json.encode(cell, enc_hook=to_plain)))
     return params
 
 
 def build(
     cls: type[Cell], params: dict[str, Any], environ: Mapping[str, str], path: str, place: str
-) -> tuple[Cell, list[str]]:
-    """Return the cell and the names of the variables that it read, or raise `Refusal`."""
+) -> tuple[Cell, dict[str, str]]:
+    """Return the cell and the variables that it read, or raise `Refusal`."""
     filled, read = with_environment(params, environ, place)
     lax = bool(read)  # The environment has only text, also for numbers.
     if found := list(complaints(filled, cls, place, "param", lax=lax)):
         raise Refusal(*(fault(Code.INVALID_PARAMS, where, f"{path}: {scrub(why, read)}") for where, why in found))
-    return convert(filled, cls, lax=lax), list(read)
+    return convert(filled, cls, lax=lax), read
+
+
+def with_interface(node: Node, cls: type[Cell]) -> Node:
+    kind = kind_of(cls)
+    return msgspec.structs.replace(node, handles=kind.handles, emits=kind.emits, guarded=cls.guarded)
+
+
+def why_unreadable(cls: type[Cell], stored: bytes | None) -> str | None:
+    """Say why the class cannot take up this state."""
+    if stored is not None and (state := kind_of(cls).state):
+        try:
+            decoder(state)(stored)
+        except Exception as error:  # A `__post_init__` may raise anything.
+            return f"its stored state is no {state.__name__} as that is now declared: {error}"
+    return None
 
 
 def scrub(text: str, variables: Mapping[str, str]) -> str:

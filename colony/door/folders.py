@@ -1,10 +1,10 @@
 """Documents and templates on disk: the shipped ones, and those that an operator points at."""
 
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-import colony
+from msgspec.structs import replace
+
 from colony.door.codes import MAX_DOCUMENT_BYTES, Code, refuse
 from colony.door.templates import DOCUMENTS, Template, read_template
 
@@ -35,13 +35,10 @@ def load_template(folder: Path) -> Template:
     return read_template({path.relative_to(folder).as_posix(): read_text(path) for path in found}, str(folder))
 
 
-def templates_in(folder: Path) -> Iterator[Template]:
-    """Yield the template in each of the folder's folders."""
-    return (load_template(each) for each in sorted(folder.glob("*/")) if is_template(each))
-
-
 @cache
 def shipped() -> tuple[Template, ...]:
-    package = Path(colony.__file__).parent
+    package = Path(__file__).parent.parent
     in_wheel = package / "shipped" / "templates"
-    return tuple(templates_in(in_wheel if in_wheel.is_dir() else package.parent / "templates"))
+    folders = sorted((in_wheel if in_wheel.is_dir() else package.parent / "templates").glob("*/"))
+    # With no place of its own, a template's faults are laid at the document that uses it.
+    return tuple(replace(load_template(folder), place="") for folder in folders if is_template(folder))

@@ -49,6 +49,8 @@ class Plan:
         self.root: bytes | None = None
         """What to compare the next root document with, if this plan is of one."""
         self.notes: list[str] = []
+        self.is_manifest = False
+        self.failed_at: int | None = None
 
         self.wires: dict[Edge, Wire] = {}
         """The edges to check against the final graph."""

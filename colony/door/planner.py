@@ -25,12 +25,14 @@ def plan_document(plan: Plan, document: object) -> None:
     """Add a mutation or a manifest to the plan. The final graph is left for `check`."""
     bodies = _bodies(document)
     _weigh(plan, [body for body, _ in bodies])
-    for body, place in bodies:
+    for index, (body, place) in enumerate(bodies):
+        plan.failed_at = index if place else None
         if body.base is not None:
             check_base(plan, body.base, at(place, "base"))
         Operations(plan, _scope(plan, body, at(place, "scope")), at(place, "diff")).run(body.diff)
         if plan.faults.found:  # The later bodies build on this one.
             return
+    plan.failed_at = None
 
 
 def check_base(plan: Plan, base: int, place: str) -> None:

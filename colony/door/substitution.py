@@ -56,6 +56,13 @@ def with_environment(params: Any, environ: Mapping[str, str], place: str) -> tup
     return _each_string(params, place, fill), read
 
 
+def variables_in(params: Any) -> list[str]:
+    """Return the variables that the params name, whether or not they are set."""
+    named: list[str] = []
+    _each_string(params, "", lambda text, _: named.extend(x[1] for x in _PLACEHOLDER.finditer(text) if x[1]))
+    return [name.partition(":")[0][:80] for name in named]
+
+
 def resolved(text: str, ctx: Headers, environ: Mapping[str, str], place: str) -> str:
     """Resolve text that is stored as it comes out: a name, a reference, a condition, a header."""
 

@@ -19,7 +19,8 @@ _trace = attrgetter("trace")
 _APPENDED = {
     "dead_letters": "at, cell, trace, code, detail, letter",
     "failures": "at, cell, letter, error",
-    "model_calls": "at, cell, letter, model, seconds, prompt_tokens, reused_tokens, output_tokens",
+    "model_calls": "at, cell, letter, model, seconds, prompt_tokens, reused_tokens, output_tokens, "
+    "first_token_seconds, evictions",
 }
 _KEYED = {"timers": "cell, key", "asks": "cell, key", "attempts": "cell"}
 

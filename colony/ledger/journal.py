@@ -31,6 +31,8 @@ class Journal:
         self.committed_id = last_id
         self.asleep = False
         """Whoever changes the batch while this is true must call `nudge`."""
+        self.closing = False
+        """From then on, what is added to the batch may never be written."""
         self._database = database
         self._clock = clock
         self._writing: Batch | None = None
@@ -99,6 +101,7 @@ class Journal:
 
     async def close(self, *, commit: bool) -> None:
         """Call once `run` and every turn have ended. Whoever still waits for a commit gets `ColonyClosed`."""
+        self.closing = True
         try:
             while commit and (self._writing or self.batch.weight):
                 await self._commit()

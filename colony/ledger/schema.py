@@ -56,6 +56,6 @@ TABLES = (
     """CREATE TABLE model_calls (
         at REAL NOT NULL, cell INTEGER NOT NULL, letter INTEGER NOT NULL, model TEXT NOT NULL,
         seconds REAL NOT NULL, prompt_tokens INTEGER NOT NULL, reused_tokens INTEGER NOT NULL,
-        output_tokens INTEGER NOT NULL)""",
+        output_tokens INTEGER NOT NULL, first_token_seconds REAL, evictions INTEGER)""",
     "CREATE INDEX model_calls_by_cell ON model_calls (cell, at)",
 )

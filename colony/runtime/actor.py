@@ -29,6 +29,7 @@ class Actor:
     cell: Cell | None = None
     """None while the cell is removed, or this process cannot build it. Its mail waits."""
     kind: Kind = _ABSENT
+    why_dormant: str | None = None
     removed: bool = False
 
     state: Any = None
@@ -44,7 +45,9 @@ class Actor:
     busy: bool = False
     """In the ready queue or in a turn, so that it is never in either twice."""
     holds: int = 1
-    """The reasons for which no turn may start: it has no `cell`, it rests, or the door is at work on it."""
+    """The reasons for which no turn may start: it has no `cell`, or it rests."""
+    paused: bool = False
+    """The door is waiting to change it."""
     resting: bool = False
     turn: anyio.CancelScope | None = None
     tasks: tuple[anyio.CancelScope, ...] = ()

@@ -116,7 +116,10 @@ class Asks:
         caller.asks = None
 
     def awaited(self, actor: Actor) -> bool:
-        """Whether another cell's turn is waiting for this cell."""
+        """Whether anyone is waiting for this cell."""
+        return any(ask.callee is actor and ask.waited_for for ask in self.open.values())
+
+    def awaited_by_a_turn(self, actor: Actor) -> bool:
         return any(ask.callee is actor and ask.row and ask.waited_for for ask in self.open.values())
 
     def close(self) -> None:

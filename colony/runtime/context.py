@@ -15,7 +15,8 @@ from colony.graph import ANY
 from colony.kinds import handler_of
 from colony.ledger.cellreads import read_rows
 from colony.ledger.records import Letter
-from colony.ledger.views import Stats
+from colony.ledger.views import GraphView, Stats
+from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.llm import Model, ModelSpec
 from colony.messages import Envelope, Headers, Message, State
 from colony.runtime.actor import Actor
@@ -41,6 +42,7 @@ class Effects:
 
     timers: dict[str, Timer | None] = field(default_factory=dict)
     after_commit: list[tuple[str, bytes]] = field(default_factory=list)
+    told: list[tuple[Actor, Emission]] = field(default_factory=list)
     rows: Changes = field(default_factory=dict)
     asked: Counter[str] = field(default_factory=Counter)
     called_model: bool = False
@@ -109,10 +111,43 @@ class Context(Generic[StateT]):
         recorded reply. Raises `Undeliverable` if the message becomes a dead letter, as in a cycle of asks.
         """
         wanted, asked = handler_of(handler), self._open().asked
-        path = paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
+        path = self._address(path)
         emission = wanted.route_for(message), body_of(message), self._letter.context, None
         ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, path, emission, asked)
         return cast("ReplyT", decoder(wanted.reply)(await ask.wait()))
+
+    def tell(self, path: str, message: Message) -> None:
+        """Send a message to one cell, such as `ctx.sender`, and not along the edges.
+
+        Raises `Undeliverable` if there is no such cell, or it does not handle the message.
+        """
+        told, route = self._open().told, type(message).__name__
+        if len(told) >= MAX_EMISSIONS_A_TURN:
+            raise ValueError(f"one turn may tell at most {MAX_EMISSIONS_A_TURN:,} messages")
+        emission = route, body_of(message), self._letter.context, None
+        told.append((self._runtime.intake.find(self.path, self._address(path), route), emission))
+
+    def _address(self, path: str) -> str:
+        return paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
+
+    async def propose(self, proposal: Proposal) -> Receipt:
+        """Ask the door for a change. Raises `Undeliverable` unless the root document wired this cell to it."""
+        emission = Proposal.__name__, body_of(proposal), self._letter.context, None
+        ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, paths.DOOR, emission, self._open().asked)
+        return cast("Receipt", decoder(Receipt)(await ask.wait()))
+
+    async def preview(self, manifest: str) -> Preview:
+        """Learn what the door would do with a mutation or manifest in JSON, were a cell to propose it."""
+        return await self._runtime.door.preview(manifest)
+
+    def catalog(self) -> Catalog:
+        """List the cell types and templates that a diff may name."""
+        return self._runtime.door.catalog()
+
+    async def graph(self) -> GraphView:
+        """Return the colony's nodes and edges."""
+        await self._runtime.journal.flush()
+        return await self._runtime.ledger.graph()
 
     def schedule(
         self, message: Message, *, after: float | None = None, at: float | None = None, key: str | None = None

@@ -1,6 +1,7 @@
 """The runtime's parts, put together."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,6 +12,9 @@ from colony.ledger.database import Database
 from colony.ledger.journal import Journal
 from colony.ledger.queries import Ledger
 from colony.ledger.snapshot import Snapshot
+from colony.llm import ModelSpec
+from colony.receipts import Catalog, Preview, Proposal, Receipt
+from colony.runtime.doorkeeper import DOOR_NODE, Doorkeeper
 from colony.runtime.actor import Actor
 from colony.runtime.asks import Asks
 from colony.runtime.intake import Intake
@@ -26,19 +30,34 @@ class Settings(Struct, frozen=True):
     clock: Callable[[], float]
     ttl: int
     open_backend: OpenBackend
+    why_unusable: Callable[[ModelSpec], str | None]
+    why_over_budget: Callable[[Collection[ModelSpec]], Awaitable[str | None]]
     runs_cells: bool = True
-    """False opens the colony for the door alone: no turn is taken and no timer fires."""
+    """False opens the colony for one command: no timer fires, and a cell takes turns only while it is asked."""
+
+
+class DoorForCells(Protocol):
+    async def propose(self, proposal: Proposal, sender: str) -> Receipt: ...
+
+    async def preview(self, manifest: str) -> Preview: ...
+
+    def catalog(self) -> Catalog: ...
 
 
 class Runtime:
+    door: DoorForCells
+
     def __init__(self, tasks: TaskGroup, database: Database, stored: Snapshot, settings: Settings) -> None:
         self.tasks = tasks
         self.database = database
+        self.settings = settings
         self.clock = settings.clock
         self.runs_cells = settings.runs_cells
         self.stopping = False
         self.graph = stored.graph
+        self.graph.put(DOOR_NODE)
         self.actors = _actors(stored)
+        self.actors[DOOR_NODE.id].become(Doorkeeper())
         self.ledger = Ledger(database)
         self.journal = Journal(database, self.clock, stored.last_letter)
         self.workers = Workers(tasks, self.journal, self.clock)
@@ -50,14 +69,16 @@ class Runtime:
         self.turns = Turns(self)
         self.lives = Lives(self)
         self.workers.take_turn = self.turns.take
+        self.workers.admits = None if self.runs_cells else self.asks.awaited
         self._ticking = anyio.CancelScope()
         tasks.start_soon(self.journal.run, name="colony journal")
 
-    def start_timers(self) -> None:
+    def start(self) -> None:
         async def tick() -> None:
             with self._ticking:
                 await self.timers.run()
 
+        self.workers.wake(self.actors[DOOR_NODE.id])
         if self.runs_cells:
             self.tasks.start_soon(tick, name="colony timers")
 
@@ -65,7 +86,8 @@ class Runtime:
         while True:
             if self.stopping:
                 raise ColonyClosed("the colony is stopping, or has stopped")
-            self.timers.fire_due()
+            if self.runs_cells:
+                self.timers.fire_due()
             if self.workers.idle:
                 return
             await self.workers.wait_for(lambda: self.workers.idle)
@@ -73,7 +95,7 @@ class Runtime:
     def refuse_new_work(self) -> None:
         """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
         self.stopping = True
-        self.workers.admits = self.asks.awaited
+        self.workers.admits = self.asks.awaited_by_a_turn
         self._ticking.cancel()
         for actor in self.actors.values():
             self.lives.cancel_tasks(actor)

@@ -96,15 +96,23 @@ class Intake:
         return ask
 
     def _resolve(self, cause: Letter | None, sender: str | None, path: str, emission: Emission) -> Actor:
-        graph, route = self._runtime.graph, emission[0]
-        node = None if paths.is_within(path, paths.RESERVED) else graph.node(path)
+        try:
+            return self.find(sender, path, emission[0])
+        except Undeliverable as error:
+            self._post.bury(self._post.letter(cause, sender, path, emission), Dead(error.code), error.detail)
+            raise
+
+    def find(self, sender: str | None, path: str, route: str) -> Actor:
+        """Return the cell that would take a letter, or raise `Undeliverable`."""
+        graph = self._runtime.graph
+        if path == paths.DOOR and not any(edge.source == sender for edge in graph.edges_to(path)):
+            raise Undeliverable(Dead.NO_ROUTE.value, f"only a cell that the root document wired may reach {path}")
+        node = graph.node(path)
         if node is None or node.is_hive:
-            code, detail = Dead.NO_SUCH_CELL, f"there is no cell at {path}{self._nearby(path)}"
-        elif not node.takes(route):
-            code, detail = Dead.NO_HANDLER, _does_not_handle(node, route)
-        else:
-            return self._runtime.actors[node.id]
-        raise self._refusal(self._post.letter(cause, sender, path, emission), code, detail)
+            raise Undeliverable(Dead.NO_SUCH_CELL.value, f"there is no cell at {path}{self._nearby(path)}")
+        if not node.takes(route):
+            raise Undeliverable(Dead.NO_HANDLER.value, _does_not_handle(node, route))
+        return self._runtime.actors[node.id]
 
     def _nearby(self, path: str) -> str:
         return did_you_mean(path, (x for x in self._runtime.graph.children(paths.parent(path)) if x != path))

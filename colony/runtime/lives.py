@@ -35,9 +35,9 @@ class Lives:
         runtime = self._runtime
         self.stop(actor)
         actor.removed = False
+        actor.become(cell)
         if not runtime.runs_cells:
             return
-        actor.become(cell)
         if Started.__name__ in actor.kind.handlers:
             runtime.post.send_self(actor, Started.__name__, encode(Started()))
         for method in actor.kind.tasks:

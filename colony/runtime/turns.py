@@ -141,6 +141,12 @@ class Turns:
             self._journal.batch.change_rows(actor.id, effects.rows)
         for key, timer in effects.timers.items():
             self._runtime.timers.set(actor.id, key, timer)
+        for to, emission in effects.told:
+            letter = self._post.letter(cause, actor.path, to, emission)
+            if to.removed:
+                self._post.bury(letter, Dead.CELL_REMOVED, f"{to.path} was removed")
+            else:
+                self._post.deliver(letter, to)
         for route, body in effects.after_commit:
             letter = self._post.letter(cause, actor.path, actor, (route, body, cause.context, None))
             letter.after_commit = True

@@ -7,13 +7,15 @@ anything, or ends its slice.
 """
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager
 
 import anyio
 from anyio.abc import TaskGroup
 
 from colony.ledger.journal import MAX_BATCH_WEIGHT, Journal
 from colony.runtime.actor import Actor
+from colony.runtime.asks import waits_for
 
 # A slice ends after this many turns or seconds, so that the rest of the program gets the event loop.
 _SLICE_TURNS = 512
@@ -35,6 +37,7 @@ class Workers:
         self._ready: deque[Actor] = deque()
         self._summoned = False
         self._running = 0
+        self._finishing: list[Actor] = []
         self._progress: anyio.Event | None = None
         self.admits: Callable[[Actor], bool] | None = None
         """When set, the only cells that may start a turn."""
@@ -79,7 +82,8 @@ class Workers:
             actor = ready.popleft()
             if ready and not self._summoned:
                 self._summon()
-            if actor.holds or not (actor.mailbox or actor.overflow) or (self.admits and not self.admits(actor)):
+            restricted = (actor.paused or self.admits) and not self._may_start(actor)
+            if restricted or actor.holds or not (actor.mailbox or actor.overflow):
                 actor.busy = False
                 continue
             actor.turn = scope
@@ -91,8 +95,27 @@ class Workers:
                 if actor.mailbox or actor.overflow:
                     self.wake(actor)
             # The door waits for this worker's end, and may have cancelled a turn that ended all the same.
-            if actor.holds or scope.cancel_called:
+            if actor.paused or scope.cancel_called:
                 return
+
+    def _may_start(self, actor: Actor) -> bool:
+        # A paused cell takes the turns without which another paused cell could not finish its own.
+        if actor.paused and not any(x.turn and waits_for(x, actor) for x in self._finishing):
+            return False
+        return not self.admits or self.admits(actor)
+
+    @contextmanager
+    def pausing(self, actors: Collection[Actor]) -> Iterator[None]:
+        self._finishing = [actor for actor in actors if actor.turn]
+        for actor in actors:
+            actor.paused = True
+        try:
+            yield
+        finally:
+            self._finishing = []
+            for actor in actors:
+                actor.paused = False
+                self.wake(actor)
 
     async def wait_for(self, done: Callable[[], bool]) -> None:
         """Test `done` whenever a worker ends."""
@@ -101,7 +124,7 @@ class Workers:
             await self._progress.wait()
 
     async def end_turns(self, actors: Collection[Actor]) -> list[Actor]:
-        """Let held cells finish their turns, then cancel those. Return the cells that are in one even so."""
+        """Let paused cells finish their turns, then cancel those. Return the cells that are in one even so."""
         for seconds in (GRACE, _CANCEL_GRACE):
             with anyio.move_on_after(seconds):
                 await self.wait_for(lambda: not any(actor.turn for actor in actors))

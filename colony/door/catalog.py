@@ -1,0 +1,75 @@
+"""What a diff may use: the cell types and templates, with their params and messages."""
+
+import inspect
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from colony.cell import Cell
+from colony.door.blueprint import Blueprint
+from colony.door.codes import Enough, Faults, Refusal
+from colony.door.names import Scope
+from colony.door.plan import Standing
+from colony.door.shelf import Scales
+from colony.door.templates import Template
+from colony.graph import ANY, HIVE
+from colony.kinds import kind_of, route_of
+from colony.receipts import Catalog, Offer
+
+_MAX_CELLS_LISTED = 1000
+
+
+def catalog_of(standing: Standing) -> Catalog:
+    shelf, offers, messages = standing.shelf, [], {}
+    for name in shelf.types.names():
+        with suppress(Refusal):  # A type that does not load is not on offer.
+            cls = shelf.types.get(name, "")
+            offers.append(_of_type(name, cls))
+            kind = kind_of(cls)
+            for message in (*cls.emits, *(x.message for x in kind.handlers.values() if not x.private)):
+                messages[route_of(message)] = _schema(message)
+    messages.pop(ANY, None)
+    for name in sorted(shelf.names()):
+        offers.append(_of_template(standing, shelf.resolve(name, "")))
+    return Catalog(tuple(offers), dict(sorted(messages.items())))
+
+
+def _of_type(name: str, cls: type[Cell]) -> Offer:
+    kind, summary = kind_of(cls), inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+    handles, emits = tuple(sorted(kind.handles)), tuple(sorted(kind.emits))
+    return Offer(name, None, summary, _schema(cls), handles, emits, cls.guarded, cls.touches_host)
+
+
+def _of_template(standing: Standing, template: Template) -> Offer:
+    node, shelf = template.node, standing.shelf
+    scope = Scope("/", dict.fromkeys(node.requires.ctx, "x"), standing.environ, is_root_document=True)
+    blueprint = Blueprint(shelf, Faults())
+    with suppress(Refusal, Enough):
+        if Scales(shelf, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
+            blueprint.expand(template, "/t", scope, "")
+    cells = {path.removeprefix("/t").lstrip("/") or ".": x.type for path, x in blueprint.nodes.items() if x.type != HIVE}
+    classes = []
+    for name in set(cells.values()):
+        with suppress(Refusal):
+            classes.append(shelf.types.get(name, ""))
+    guarded, on_host = any(cls.guarded for cls in classes), any(cls.touches_host for cls in classes)
+    handles, emits, params = tuple(node.accepts), tuple(node.emits), {}
+    if "." in cells and classes:
+        alone = _of_type(cells["."], classes[0])
+        handles, emits, params = alone.handles, alone.emits, alone.params
+    return Offer(template.name, template.version, node.description, params, handles, emits, guarded, on_host, cells)
+
+
+def _schema(struct: type) -> dict[str, Any]:
+    """Return a Struct's JSON Schema, with its own fields at the top."""
+    (own,), parts = msgspec.json.schema_components([struct], schema_hook=_foreign)
+    name = own["$ref"].rpartition("/")[2]
+    schema = {key: value for key, value in parts[name].items() if key not in ("title", "description")}
+    if not any(own["$ref"].encode() + b'"' in msgspec.json.encode(part) for part in parts.values()):
+        del parts[name]
+    return schema | ({"$defs": parts} if parts else {})
+
+
+def _foreign(kind: type) -> dict[str, Any]:
+    return {"type": "object" if hasattr(kind, "model_validate") else "string", "title": kind.__name__}

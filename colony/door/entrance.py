@@ -1,0 +1,237 @@
+"""The door at work: one submission at a time, each planned, then committed or refused, and put on record."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+
+import anyio
+import msgspec
+
+from colony import paths
+from colony.cell import Cell
+from colony.codec import decoder, encode
+from colony.door.catalog import catalog_of
+from colony.door.celltypes import CellTypes, params_of
+from colony.door.checks import check
+from colony.door.codes import Code, Enough, Refusal, fault, refuse
+from colony.door.commit import commit, touched_actors
+from colony.door.describe import describe
+from colony.door.draft import Changes
+from colony.door.folders import shipped
+from colony.door.guards import guard
+from colony.door.inverse import plan_inverse
+from colony.door.parsing import parse
+from colony.door.plan import Plan, Standing
+from colony.door.planner import check_base, is_manifest, plan_document
+from colony.door.residents import Residents
+from colony.door.root import Root, plan_root
+from colony.door.shelf import Shelf
+from colony.door.substitution import escaped
+from colony.door.templates import read_template
+from colony.graph import Node
+from colony.ledger.batch import insert
+from colony.ledger.snapshot import Snapshot
+from colony.llm import ModelSpec
+from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
+from colony.runtime.actor import Actor
+from colony.runtime.engine import Runtime
+
+OPERATOR = "operator"
+_MAX_LOGGED_BYTES = 64 << 10
+
+
+class Door:
+    def __init__(self, runtime: Runtime, stored: Snapshot, types: CellTypes) -> None:
+        self._runtime = runtime
+        self._turn = anyio.Lock()
+        self._last_mutation = stored.last_mutation
+        self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
+        removed: dict[str, dict[str, Node]] = {}
+        for node in stored.removed:
+            removed.setdefault(node.path, {})[node.type] = node
+        registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
+        self.standing = Standing(
+            stored.graph,
+            removed,
+            Shelf(types, (msgspec.structs.replace(x, place="") for x in registered), Shelf(types, shipped())),
+            int(stored.meta.get("revision", 0)),
+            stored.last_node,
+            os.environ,
+            lambda cell: actor.stored_state if (actor := runtime.actors.get(cell)) else None,
+            runtime.settings.why_unusable,
+        )
+        self.residents = Residents(runtime, self.standing)
+
+    async def apply(self, source: bytes, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+        return await self._submit(source, OPERATOR, partial(_plan_source, source, toml), dry_run=dry_run)
+
+    async def refuse(self, what: str, refusal: Refusal, *, dry_run: bool = False) -> Receipt:
+        """Put on record a submission that did not get as far as being a document."""
+        return await self._submit(what.encode(), OPERATOR, partial(_raise, refusal.faults), dry_run=dry_run)
+
+    async def revert(self, number: int, *, dry_run: bool = False) -> Receipt:
+        rows = []
+        if 0 < number <= self._last_mutation and not self._runtime.stopping:
+            await self._runtime.journal.flush()
+            rows = await self._runtime.database.read("SELECT changes FROM mutation_log WHERE id = ?", number)
+
+        def fill(plan: Plan) -> None:
+            if not rows or rows[0][0] is None:
+                why = "was rejected, and changed nothing" if rows else "is not in the log"
+                raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} {why}")
+            plan_inverse(plan, number, decoder(Changes)(rows[0][0]))
+
+        return await self._submit(b'{"revert": %d}' % number, OPERATOR, fill, dry_run=dry_run)
+
+    async def apply_root(self, root: Root) -> Receipt | None:
+        """Apply what has changed since the last root document. If nothing has, that is no submission."""
+        async with self._turn:
+            plan = self._plan(partial(plan_root, root=root, last=self._last_root, ctx={}))
+            if not plan.faults.found and plan.root == self._last_root:
+                return None
+            receipt = await self._decide(root.text.encode(), "root document", plan)
+        await self._runtime.journal.flush()
+        return accepted(receipt)
+
+    async def spawn(self, path: str, cell: Cell) -> Actor:
+        runtime, name = self._runtime, escaped(path.removeprefix("/"))
+        path, kind, params = paths.join(paths.ROOT, path), self.standing.shelf.types.learn(type(cell)), params_of(cell)
+        async with self._turn:
+            node = runtime.graph.node(path)
+            if node and node.type == kind:
+                entry = {"match": {"name": name}, "with": {"template": kind, "params": params}}
+                source = _json({"diff": {"replace_nodes": [entry]}})
+            else:
+                source = _json({"diff": {"add_nodes": [{"name": name, "template": kind, "override_params": params}]}})
+            receipt = None
+            if runtime.stopping or not node or (node.type, node.params) != (kind, params) or not self._picks_up(node):
+                receipt = await self._decide(source, OPERATOR, self._plan(partial(_plan_source, source, False)))
+            self.residents.start_type(kind, but=path)
+            node = runtime.graph.node(path)
+        if receipt:
+            await self._flush(receipt)
+            accepted(receipt)
+        assert node is not None
+        return runtime.actors[node.id]
+
+    def _picks_up(self, node: Node) -> bool:
+        return self._runtime.actors[node.id].cell is not None or not self.residents.start(node)
+
+    async def propose(self, proposal: Proposal, sender: str) -> Receipt:
+        """Nothing is awaited after the commit, which is thus recorded together with the turn that called this."""
+
+        def fill(plan: Plan) -> None:
+            if proposal.refusal:
+                raise Refusal(*proposal.refusal)
+            if proposal.base is not None:
+                check_base(plan, proposal.base, "")
+            _plan_source(source, False, plan)
+
+        source = proposal.manifest.encode()
+        async with self._turn:
+            return await self._decide(source, proposal.requester or sender, self._plan(fill, guarded=True))
+
+    async def preview(self, manifest: str) -> Preview:
+        source = manifest.encode(errors="surrogatepass")
+        async with self._turn:
+            plan = self._plan(partial(_plan_source, source, False), guarded=True)
+            receipt = await self._decide(source, "", plan, dry_run=True)
+        edges = [end for edge in plan.places if not isinstance(edge, str) for end in (edge.source, edge.target)]
+        touches = sorted({*(path for path in plan.places if isinstance(path, str)), *edges})
+        return Preview(receipt, tuple(touches), tuple(plan.authors))
+
+    def catalog(self) -> Catalog:
+        return catalog_of(self.standing)
+
+    async def _submit(self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool) -> Receipt:
+        async with self._turn:
+            receipt = await self._decide(source, requester, self._plan(fill), dry_run=dry_run)
+        await self._flush(receipt)
+        return receipt
+
+    async def _flush(self, receipt: Receipt) -> None:
+        if receipt.id is not None:
+            await self._runtime.journal.flush()
+
+    def _plan(self, fill: Callable[[Plan], None], *, guarded: bool = False) -> Plan:
+        return make_plan(self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded)
+
+    async def _decide(self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False) -> Receipt:
+        runtime, faults = self._runtime, plan.faults.ranked() or await self._over_budget(plan)
+        changes = plan.changes()
+        if not faults and not dry_run:
+            with runtime.workers.pausing(touched := touched_actors(runtime, plan, changes)):
+                stuck = await runtime.workers.end_turns(touched)
+                faults = (_DRAINING,) if runtime.stopping else tuple(map(_stuck, stuck[:10]))
+                if not faults:
+                    commit(runtime, plan, changes)
+                    self._last_root = plan.root or self._last_root
+        logged = not dry_run and not runtime.journal.closing
+        self._last_mutation += logged
+        failed = re.match(r"manifest\[(\d+)", faults[0]["place"]) if faults else None
+        receipt = Receipt(
+            self._last_mutation if logged else None,
+            "rejected" if faults else "committed",
+            self.standing.revision,
+            hashlib.sha256(source).hexdigest(),
+            faults,
+            () if faults else (*describe(changes), *plan.notes),
+            plan.is_manifest,
+            int(failed[1]) if failed else plan.failed_at,
+        )
+        if logged:
+            body = source[:_MAX_LOGGED_BYTES].decode(errors="replace")
+            head = receipt.id, runtime.clock(), requester, receipt.digest, receipt.outcome, receipt.revision
+            tail = receipt.error_code, _json(faults).decode(), body, None if faults else encode(changes)
+            runtime.journal.edit().finish_with(list(insert("mutation_log", [head + tail])))
+        return receipt
+
+    async def _over_budget(self, plan: Plan) -> tuple[Fault, ...]:
+        if not (asked := _specs(plan.cells.values())):
+            return ()
+        runtime = self._runtime
+        running = {number: cell for number, actor in runtime.actors.items() if (cell := actor.cell)}
+        if asked <= _specs(running.values()):
+            return ()
+        staying = (x for number, x in running.items() if number not in plan.draft.retired and number not in plan.cells)
+        why = await runtime.settings.why_over_budget(asked | _specs(staying))
+        return (fault(Code.KV_BUDGET_EXCEEDED, "", why),) if why else ()
+
+
+_DRAINING = fault(Code.SHUTDOWN_DRAINING, "", "the colony is stopping; submit this again when it has")
+
+
+def make_plan(standing: Standing, fill: Callable[[Plan], None], guarded: bool = False) -> Plan:
+    plan = Plan(standing)
+    with suppress(Enough), plan.faults.gathering():
+        fill(plan)
+        if not plan.faults.found or not plan.is_manifest:  # Half a manifest has no final graph.
+            check(plan)
+        if guarded:
+            guard(plan)
+    return plan
+
+
+def _plan_source(source: bytes, toml: bool, plan: Plan) -> None:
+    document = parse(source, "", toml=toml)
+    plan.is_manifest = is_manifest(document)
+    plan_document(plan, document)
+
+
+def _raise(faults: Iterable[Fault], _: Plan) -> None:
+    raise Refusal(*faults)
+
+
+def _stuck(actor: Actor) -> Fault:
+    return fault(Code.TERM_TIMEOUT, "", f"{actor.path} did not end its turn, even when that was cancelled")
+
+
+def _specs(cells: Iterable[Cell]) -> set[ModelSpec]:
+    return {spec for cell in cells for spec in cell.models()}
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.encode(value)

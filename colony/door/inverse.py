@@ -1,0 +1,92 @@
+"""Planning the inverse of a logged mutation. It is refused if it would undo later work too."""
+
+from msgspec.structs import replace
+
+from colony import paths
+from colony.door.blueprint import Sketch, Wire
+from colony.door.celltypes import why_unreadable, with_interface
+from colony.door.codes import Code, Refusal, refuse
+from colony.door.draft import Changes
+from colony.door.growth import cell_of
+from colony.door.operations import UNTIL_THE_COMMIT
+from colony.door.plan import Plan, common_scope
+from colony.graph import Edge, Heir, Node
+
+
+def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
+    draft = plan.draft
+    if not (changes.nodes or changes.cut or changes.drawn):
+        did = "changed no node and no edge; rows and templates are never taken back"
+        raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} has no inverse: it {did}")
+    for edge in changes.drawn:
+        if not draft.has(edge):
+            raise _overtaken(number, f"the edge {edge} is gone")
+        plan.cut(edge, "")
+    for before, after in changes.nodes:
+        subject = after or before
+        assert subject is not None
+        if _essence(now := draft.base.by_id.get(subject.id)) != _essence(after):
+            raise _overtaken(number, f"{subject.path} has {'changed' if now else 'been removed'}")
+        if now and before:
+            draft.lift(now)
+        elif now:
+            plan.retire(now, "")
+    # Mail that is on its way to a node that was swapped in must still get out.
+    heirs = {after.heir.node: after.id for before, after in changes.nodes if after and after.heir}
+    for before, after in changes.nodes:
+        if before:
+            _restore(plan, number, before, after)
+    for heir, swapped in heirs.items():
+        if (node := draft.base.by_id.get(heir)) and (node := draft.node(node.path)) and node.id == heir:
+            draft.put(replace(node, heir=Heir(swapped, UNTIL_THE_COMMIT)))
+    _check_leftovers(plan, number, changes)
+    for edge in changes.cut:
+        if gone := _missing_end(plan, edge):
+            raise _overtaken(number, f"{gone} is gone")
+        plan.draw(Wire(edge, common_scope(edge), ""))
+    plan.notes += [f"keep the template {name}" for name in changes.templates]
+    plan.notes += [f"keep the rows seeded into {table} of {path}" for path, table, _ in changes.seeded]
+
+
+def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
+    if plan.draft.node(node.path):
+        raise _overtaken(number, f"{node.path} has been taken")
+    if not node.is_hive and (after is None or after.params != node.params):
+        cell = plan.cells[node.id] = cell_of(plan, Sketch(node.path, node.type, "", node.params))
+        if why := why_unreadable(type(cell), plan.standing.state_of(node.id)):
+            raise refuse(Code.RESUME_TYPE_MISMATCH, "", f"{node.path}: {why}")
+        node = with_interface(node, type(cell))
+    elif after:
+        now = plan.draft.base.by_id[node.id]
+        node = replace(node, handles=now.handles, emits=now.emits, guarded=now.guarded)
+    plan.draft.put(node)
+
+
+def _check_leftovers(plan: Plan, number: int, changes: Changes) -> None:
+    draft = plan.draft
+    for before, after in changes.nodes:
+        if before and (hive := paths.parent(before.path)) != paths.ROOT:
+            if not (around := draft.node(hive)) or not around.is_hive:
+                raise _overtaken(number, f"the hive {hive} is gone")
+        if not after:
+            continue
+        now = draft.node(after.path)
+        if (not now or not now.is_hive) and (inner := next(draft.children(after.path), None)):
+            raise _overtaken(number, f"{inner} has been added")
+        for edge in draft.edges_at(after.path):
+            if not now:
+                raise _overtaken(number, f"the edge {edge} has been added")
+            if now.id != after.id or now.is_hive:
+                plan.recheck(edge, "")
+
+
+def _missing_end(plan: Plan, edge: Edge) -> str | None:
+    return next((end for end in (edge.source, edge.target) if not plan.draft.node(end)), None)
+
+
+def _essence(node: Node | None) -> object:
+    return node and (node.path, node.type, node.params, node.contract)
+
+
+def _overtaken(number: int, since: str) -> Refusal:
+    return refuse(Code.STALE_REVISION, "", f"mutation {number} has no inverse now: {since} since")

@@ -1,0 +1,170 @@
+"""Root documents: finding one, and planning the difference from the last one that was applied."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from colony import paths
+from colony.codec import decoder, encode
+from colony.door.blueprint import Blueprint, Sketch
+from colony.door.codes import Code, Refusal, refuse
+from colony.door.folders import is_template, load_template, read_text, shipped
+from colony.door.growth import cell_of, grow, note_blueprint
+from colony.door.names import Scope, check_path
+from colony.door.parsing import parse
+from colony.door.plan import Plan
+from colony.door.planner import check_size
+from colony.door.shelf import Scales, Shelf
+from colony.door.templates import DOCUMENTS, NodeDoc, Template, read_document, read_seeds
+from colony.errors import ColonyError, did_you_mean
+from colony.graph import HIVE, Contract, Edge
+from colony.messages import Headers
+from colony.receipts import Fault
+
+RootTarget = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Root(Struct, frozen=True):
+    text: str
+    template: Template | None = None
+    local: tuple[Template, ...] = ()
+    """The templates beside it that it refers to."""
+    faults: tuple[Fault, ...] = ()
+    """Why it could not be read."""
+
+
+class _Applied(Struct, frozen=True):
+    """What a root document stood for. The database keeps the last, so this is part of the file format."""
+
+    nodes: dict[str, tuple[str, dict[str, Any], Contract]] = {}
+    edges: list[Edge] = []
+
+
+def read_root(target: RootTarget) -> Root:
+    """Read a node, a file, a template's folder or a shipped template. Raises `ColonyError` if there is none."""
+    if isinstance(target, Mapping):
+        return _read_document(json.dumps(target, default=os.fspath), "", None)
+    path = Path(target)
+    if path.name in DOCUMENTS and path.is_file():
+        path = path.parent
+    elif (path / "colony.toml").is_file():
+        path /= "colony.toml"
+    try:
+        if is_template(path):
+            template = load_template(path)
+            text = next(text for name, text in template.files.items() if name in DOCUMENTS)
+            return Root(text, template, _neighbours(template, path.resolve().parent))
+        if path.is_file():
+            return _read_document(read_text(path), f"{path}:", path)
+    except Refusal as refusal:
+        return Root(str(path), faults=refusal.faults)
+    names = [template.name for template in shipped()]
+    if str(target).partition("@")[0] in names:
+        return read_root({"template": str(target)})
+    if path.is_dir():
+        raise ColonyError(f"{path} holds no colony.toml and no template.json")
+    hint = did_you_mean(path.name, names) or f"; the shipped ones are {', '.join(names)}"
+    raise ColonyError(f"{target} is no file, folder or shipped template{hint}")
+
+
+def _read_document(text: str, place: str, file: Path | None) -> Root:
+    try:
+        node = read_document(parse(text, place, toml=file is not None and file.suffix != ".json"), place)
+        if file is None:
+            return Root(text, Template("", "", node, place))
+        found = (seed for cell in _cells(node, Path()) for seed in sorted((file.parent / cell).glob("seed/*.jsonl")))
+        files = {seed.relative_to(file.parent).as_posix(): read_text(seed) for seed in found}
+        template = Template("", "", node, place, files, read_seeds(files, str(file.parent)))
+        return Root(text, template, _neighbours(template, file.parent / "templates"))
+    except Refusal as refusal:
+        return Root(text, faults=refusal.faults)
+
+
+def _cells(node: NodeDoc, path: Path) -> Iterator[Path]:
+    if node.type or node.template:
+        yield path
+    for name, inner in node.cells.items():
+        if not name.startswith("/") and ".." not in name:
+            yield from _cells(inner, path / name)
+
+
+def _neighbours(template: Template, folder: Path) -> tuple[Template, ...]:
+    found, todo = {template.name: template}, [template.node]
+    while todo:
+        node = todo.pop()
+        todo += node.cells.values()
+        name = (node.template or "").partition("@")[0]
+        if name.replace("-", "").isalnum() and name not in found and is_template(folder / name):
+            found[name] = load_template(folder / name)
+            todo.append(found[name].node)
+    return tuple(each for each in found.values() if each.name)
+
+
+def mount_of(template: Template) -> str:
+    """A file that is a hive is the root hive. A template, a reference or a cell lies under its name."""
+    node = template.node
+    return paths.join(paths.ROOT, template.name or node.type or (node.template or "").partition("@")[0])
+
+
+def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
+    if root.template is None:
+        raise Refusal(*root.faults)
+    blueprint = _expand(plan, root.template, root.local, ctx)
+    old = decoder(_Applied)(last) if last else _Applied()
+    nodes = {path: (x.type, x.params, x.contract) for path, x in blueprint.nodes.items()}
+    new, place = _Applied(nodes, [wire.edge for wire in blueprint.wires]), root.template.place
+    plan.root = encode(new)
+    for edge in set(old.edges).difference(new.edges):
+        plan.cut(edge, place)
+    for path in sorted(old.nodes.keys() - nodes.keys(), reverse=True):
+        # What was added to a hive by other means stays, and so the hive does.
+        if plan.draft.node(path) and not plan.is_doubtful(path):
+            if any(plan.draft.children(path)):
+                grow(plan, Sketch(path, HIVE, place), upgrading=True)
+            else:
+                plan.remove(path, place)
+    grown = {path for path in nodes if old.nodes.get(path) != nodes[path]}
+    for path, sketch in blueprint.nodes.items():
+        if path in grown:
+            _grow(plan, sketch)
+        elif sketch.type != HIVE and (live := plan.draft.node(path)) and live.params == sketch.params:
+            with plan.faults.gathering():  # The environment, or the class, may have changed.
+                cell_of(plan, sketch)
+    kept = set(old.edges)
+    for wire in blueprint.wires:
+        ends = wire.edge.source, wire.edge.target
+        if wire.edge not in kept or (not grown.isdisjoint(ends) and all(map(plan.draft.node, ends))):
+            with plan.faults.gathering():
+                plan.draw(wire)
+
+
+def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers) -> Blueprint:
+    # Never the registered templates: a root document may wire the door, and a diff may register anything.
+    shelf = Shelf(plan.shelf.types, local, Shelf(plan.shelf.types, shipped()))
+    scope = Scope(paths.ROOT, ctx, plan.standing.environ, is_root_document=True)
+    check_size(plan, Scales(shelf, scope).of_template(template, template.place), 0)
+    blueprint, mount = Blueprint(shelf, plan.faults), mount_of(template)
+    if mount != paths.ROOT:
+        check_path(scope.node(mount[1:], template.place), template.place)
+    blueprint.expand(template, mount, scope, template.place)
+    note_blueprint(plan, blueprint)
+    if (top := blueprint.nodes.pop(paths.ROOT, None)) and top.contract != Contract():
+        why = "the root hive has no rim, so it has no ports, accepts, emits or required_drains"
+        raise refuse(Code.SCHEMA, template.place, why)
+    return blueprint
+
+
+def _grow(plan: Plan, sketch: Sketch) -> None:
+    live = plan.draft.node(sketch.path)
+    if live and live.is_hive and sketch.type != HIVE and (inner := next(plan.draft.children(live.path), None)):
+        why = f"{live.path} cannot become a {sketch.type} while it holds {inner}; remove or move that first"
+        plan.faults.add(*refuse(Code.NAMING_COLLISION, sketch.place, why).faults)
+        return
+    grow(plan, sketch, upgrading=True)
+    if live and live.type != sketch.type:
+        for edge in plan.draft.edges_at(live.path):
+            plan.recheck(edge, sketch.place)
