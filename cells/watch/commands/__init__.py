@@ -1,0 +1,1 @@
+"""Subcommands of `colony`. Each imports what is heavy only when it runs."""

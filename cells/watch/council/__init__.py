@@ -1,0 +1,1 @@
+"""Models that judge one flag at a time, within a budget. They cannot deliver."""

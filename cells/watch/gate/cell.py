@@ -1,0 +1,159 @@
+"""The gate: the one cell that may take the operator's attention."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
+from cells.watch.gate.desk import Books, Desk, Review
+from cells.watch.gate.policy import Policy
+from cells.watch.gate.wording import full_text
+from cells.watch.messages import Alert, Finding, Flag, Recovered
+from cells.watch.words import printable
+from colony import Cell, Context, Message, Started, handler, seconds
+
+MAX_MUTES = 100
+Cap = Annotated[int, Meta(ge=1, le=1000)]
+
+
+class Ack(Message):
+    """The operator knows of this incident. It speaks again only if it worsens."""
+
+    number: int
+
+
+class Mute(Message):
+    """Hold what matches a pattern for a time. No time lifts the mute."""
+
+    pattern: str
+    seconds: float
+
+
+class Tell(Message):
+    """Send an incident's full text to the sinks."""
+
+    number: int
+
+
+class Gate(Cell):
+    daily_cap: Cap = 5
+    critical_cap: Cap = 3
+    quiet_hours: str | None = None
+    time_zone: str | None = None
+    digest_at: str = "09:00"
+    settle: str = "2m"
+
+    emits = (Alert,)
+    guarded = True
+
+    def __post_init__(self) -> None:
+        if self.policy().settle > 86400:
+            raise ValueError("settle may be at most a day")
+
+    def policy(self) -> Policy:
+        quiet = hours_of_day(self.quiet_hours) if self.quiet_hours else None
+        timing = seconds(self.settle), time_of_day(self.digest_at), quiet, zone_named(self.time_zone)
+        return Policy(self.daily_cap, self.critical_cap, *timing)
+
+    @handler
+    async def flagged(self, flag: Flag, ctx: Context[Books]) -> None:
+        desk = Desk(self.policy(), ctx)
+        incident = await desk.current(flag.key)
+        if incident is None or not incident.takes(flag, desk.now):
+            incident = await desk.open(flag)
+        was_over = incident.recovered is not None
+        incident.add(flag, desk.now)
+        if was_over and not incident.recovered and incident.told:
+            desk.hush(incident)  # Its recovery has not been sent, and is no longer true.
+        if incident.owes_digest or (flag.floor == "alert" and incident.is_news):
+            desk.list_in_digest(incident, True)
+        if flag.floor == "alert" and incident.is_news:
+            desk.speak(incident)
+        elif incident.told:
+            incident.note(desk.now, "not sent again, because it has not worsened")
+        desk.incidents.put(incident)
+        await desk.review()
+
+    @handler
+    async def judged(self, finding: Finding, ctx: Context[Books]) -> None:
+        desk = Desk(self.policy(), ctx)
+        if (incident := await desk.current(finding.flag.key)) is None:
+            incident = await desk.open(finding.flag)
+            incident.add(finding.flag, desk.now)
+        incident.hear(finding, desk.now)
+        if finding.outcome == "candidate" and not (incident.told or incident.closed):
+            desk.speak(incident)
+        elif not (incident.told or incident.asked_at):
+            desk.list_in_digest(incident, incident.owes_digest)
+        desk.incidents.put(incident)
+        await desk.review()
+
+    @handler
+    async def recovered(self, recovery: Recovered, ctx: Context[Books]) -> None:
+        desk = Desk(self.policy(), ctx)
+        incident = await desk.current(recovery.key)
+        if incident is None or incident.recovered:
+            return
+        incident.recovered = recovery
+        incident.note(desk.now, f"over: {recovery.summary}")
+        if incident.acked or incident.drill or (incident.digested and not incident.told):
+            incident.closed = not incident.urgent
+        elif incident.told or incident.number in ctx.state.held:
+            desk.speak(incident)
+        desk.incidents.put(incident)
+        await desk.review()
+
+    @handler
+    async def ack(self, order: Ack, ctx: Context[Books]) -> str | None:
+        """Like the other orders, return why it is refused."""
+        desk = Desk(self.policy(), ctx)
+        incident = await desk.incidents.get(order.number)
+        if ctx.sender is not None or incident is None:
+            return _refusal(ctx, order.number)
+        incident.acked, incident.told, incident.closed = True, incident.severity, bool(incident.recovered)
+        incident.note(desk.now, "acknowledged")
+        desk.hush(incident)
+        desk.incidents.put(incident)
+        await desk.review()
+        return None
+
+    @handler
+    async def mute(self, order: Mute, ctx: Context[Books]) -> str | None:
+        desk, history, pattern = Desk(self.policy(), ctx), ctx.state.history, order.pattern.lower()
+        history.forget(desk.now)
+        if ctx.sender is not None:
+            return _refusal(ctx, 0)
+        if not 0 < len(pattern) <= 200 or not 0 <= order.seconds <= 366 * 86400:
+            return "a mute has a pattern of 1 to 200 characters, and lasts at most 366 days"
+        if not order.seconds and pattern not in history.mutes:
+            return f"{order.pattern!r} is not muted; muted are: {', '.join(history.mutes) or 'none'}"
+        if pattern not in history.mutes and len(history.mutes) >= MAX_MUTES:
+            return f"there may be at most {MAX_MUTES} mutes; lift one with --off"
+        history.mutes[pattern] = desk.now + order.seconds
+        await desk.review(everything=True)
+        return None
+
+    @handler
+    async def tell(self, order: Tell, ctx: Context[Books]) -> str | None:
+        policy = self.policy()
+        desk = Desk(policy, ctx)
+        incident = await desk.incidents.get(order.number)
+        if ctx.sender is not None or incident is None:
+            return _refusal(ctx, order.number)
+        teaser, text = printable(incident.flag.summary), full_text(incident, policy.zone)
+        desk.send(Alert(incident.number, desk.now, "reply", teaser, text))
+        return None
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Books]) -> None:
+        await Desk(self.policy(), ctx).review(everything=True)
+
+    @handler
+    async def _review(self, _: Review, ctx: Context[Books]) -> None:
+        await Desk(self.policy(), ctx).review()
+
+
+def _refusal(ctx: Context[Books], number: int) -> str:
+    if ctx.sender is not None:
+        return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
+    return f"there is no incident {number}; `colony status --all` lists them"

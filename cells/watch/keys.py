@@ -1,0 +1,22 @@
+"""What makes two flags one incident. No model's words ever enter a key."""
+
+import socket
+
+
+def this_host() -> str:
+    return socket.gethostname()
+
+
+def service_name(name: str) -> str:
+    """Return `x` for `x.service`, `/usr/sbin/x` and `x(pam_unix)`."""
+    name = name.rpartition("/")[2] if name.startswith("/") else name
+    return (name.partition("(")[0] or name.strip("()")).removesuffix(".service")[:100]
+
+
+def service_key(host: str, service: str) -> str:
+    short = host if host.replace(".", "").isdigit() else host.partition(".")[0]
+    return f"{short.lower()[:100]}/{service}"
+
+
+def source_key(source: str, what: str) -> str:
+    return f"{source[-300:]}#{what[:300]}"

@@ -1,0 +1,128 @@
+"""What the watch's cells tell each other. Times are seconds since the epoch."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from colony import Message
+
+Severity = Literal["notice", "warning", "critical"]
+RANK: dict[Severity | None, int] = {None: 0, "notice": 1, "warning": 2, "critical": 3}
+
+Floor = Literal["none", "digest", "alert"]
+Outcome = Literal["nothing_wrong", "candidate", "inconclusive"]
+
+
+class Lines(Message):
+    """Consecutive lines of one log, already redacted."""
+
+    source: str
+    first: int
+    """The number of the first line."""
+    texts: list[str]
+    at: float
+    """When they were written, as near as the source knows. It supplies the year that syslog leaves out."""
+    file: str = ""
+    """The file, where the source is a pattern."""
+    live: bool = True
+    """Whether `at` may stand in for the time of lines that give none."""
+    backlog: bool = False
+    """They were there before the watch was: learn from them, and flag only the last hour's."""
+
+
+class Check(Struct, frozen=True):
+    """A condition that a source tested."""
+
+    kind: str
+    subject: str
+    failing: bool
+    summary: str
+    severity: Severity = "warning"
+    patience: int = 1
+    """How many looks in a row must fail."""
+    service: bool = False
+    """The subject is a service of this host, so that log lines about it belong to the same incident."""
+
+
+class Reading(Struct, frozen=True):
+    """One look at one source."""
+
+    source: str
+    blind: str | None = None
+    """Why the source could not be read."""
+    checks: list[Check] = []
+    samples: dict[str, float] = {}
+
+
+class Readings(Message):
+    """A look at every source that the sender has. One that it no longer lists is forgotten."""
+
+    readings: list[Reading]
+
+
+class Quote(Struct, frozen=True):
+    line: int
+    text: str
+
+
+class Flag(Message):
+    """Something that the sentinel noticed."""
+
+    source: str
+    line: int
+    at: float
+    kind: str
+    subject: str
+    severity: Severity
+    key: str
+    """The incident that it belongs to."""
+    summary: str
+    quotes: list[Quote] = []
+    floor: Floor = "none"
+    """The least that the gate does with it, whatever the council says."""
+    around: list[Quote] = []
+    history: str = ""
+    """What was usual for this metric or kind of line."""
+    file: str = ""
+
+
+class Recovered(Message):
+    key: str
+    at: float
+    summary: str
+
+
+class Vote(Struct, frozen=True):
+    seat: str
+    round: int
+    verdict: Literal["trouble", "harmless", "unsure", "failed"]
+    belief: float | None = None
+    """How likely the seat holds trouble to be, from 0 to 1."""
+    cites: int | None = None
+    remark: str = ""
+    """The model's own words, or why the seat failed."""
+    tool: str | None = None
+
+
+class Finding(Message):
+    """How a sitting of the council ended."""
+
+    flag: Flag
+    outcome: Outcome
+    reason: str
+    flags: int = 1
+    """How many flags of the incident the sitting stood for."""
+    votes: list[Vote] = []
+    """Every vote of every round, dissent included."""
+    tokens: int = 0
+    seconds: float = 0.0
+    kv_bytes_per_slot: int | None = None
+
+
+class Alert(Message):
+    number: int
+    """What `colony show` takes: the number of the incident or digest."""
+    at: float
+    severity: Literal["critical", "warning", "recovered", "digest", "reply"]
+    teaser: str
+    text: str

@@ -1,0 +1,68 @@
+"""Entries of `journalctl -o json`, and of Docker's JSON log files, as ordinary lines."""
+
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct, field
+
+# The journal writes binary data as an array of bytes, a repeated field as an array, and a huge one as null.
+Value = str | list[int | str | list[int] | None] | int | None
+
+
+class Entry(Struct):
+    cursor: str | None = field(name="__CURSOR", default=None)
+    microseconds: str | int | None = field(name="__REALTIME_TIMESTAMP", default=None)
+    message: Value | msgspec.UnsetType = field(name="MESSAGE", default=msgspec.UNSET)
+    priority: Value = field(name="PRIORITY", default=None)
+    host: Value = field(name="_HOSTNAME", default=None)
+    identifier: Value = field(name="SYSLOG_IDENTIFIER", default=None)
+    command: Value = field(name="_COMM", default=None)
+    unit: Value = field(name="_SYSTEMD_UNIT", default=None)
+    transport: Value = field(name="_TRANSPORT", default=None)
+    pid: Value = field(name="_PID", default=None)
+    log: str | None = None
+    time: str | float | None = None
+
+
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def read_entry(line: str) -> Entry | None:
+    try:
+        return _decode(line)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _text(value: Value | msgspec.UnsetType) -> str:
+    if not isinstance(value, list):
+        return str(value) if isinstance(value, str | int) else ""
+    if all(isinstance(each, int) for each in value):
+        return bytes(each & 255 for each in value if isinstance(each, int)).decode(errors="replace")
+    return " ".join(_text(list(each) if isinstance(each, list) else each) for each in value)
+
+
+def _word(value: Value) -> str:
+    return "_".join(_text(value).replace(":", " ").split())
+
+
+def as_syslog(line: str) -> str:
+    """Return any other line as it is."""
+    entry = read_entry(line)
+    if entry is None:
+        return line
+    if entry.log is not None and isinstance(entry.time, str):
+        return " ".join([entry.time, *entry.log.splitlines()])
+    if entry.microseconds is None:
+        return line
+    try:
+        stamp = datetime.fromtimestamp(int(entry.microseconds) / 1e6, UTC).isoformat(timespec="microseconds")
+    except (ValueError, OverflowError, OSError):
+        return line
+    unnamed = "kernel" if entry.transport == "kernel" else "unknown"
+    tag = _word(entry.identifier) or _word(entry.command) or _word(entry.unit) or unnamed
+    pid = f"[{entry.pid}]" if _text(entry.pid).isdigit() else ""
+    # Whatever a service prints gets priority 6, so only the graver ones say anything.
+    priority = f"<{entry.priority}>" if _text(entry.priority) in ("0", "1", "2", "3", "4") else ""
+    message = " ".join(_text(entry.message).splitlines()) or "(no message)"
+    return f"{priority}{stamp} {_word(entry.host) or 'localhost'} {tag}{pid}: {message}"

@@ -1,0 +1,70 @@
+"""Cutting bytes into physical lines, in bounded memory."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from cells.watch.reading.journal import as_syslog
+from colony import ColonyError
+
+CHUNK_BYTES = 128 << 10
+MAX_LINE_BYTES = 128 << 10
+MAX_LINE_CHARACTERS = 2000
+
+
+def decode(data: bytes) -> list[str]:
+    """Return the lines of `data`, whose last newline has been taken off."""
+    # A file that was open when the power went has runs of NUL in it.
+    text = data.decode("utf-8-sig", errors="replace").replace("\0", "")
+    return [
+        (as_syslog(line) if line[:1] == "{" else line)[:MAX_LINE_CHARACTERS].rstrip("\r")
+        for line in text.split("\n")
+    ]
+
+
+class Splitter:
+    """Holds back a half-written line until its end comes, and drops the excess of an endless one."""
+
+    def __init__(self) -> None:
+        self._held = b""
+
+    def feed(self, data: bytes) -> list[str]:
+        whole, newline, rest = data.rpartition(b"\n")
+        if not newline:
+            self._held = (self._held + data)[:MAX_LINE_BYTES]
+            return []
+        whole, self._held = self._held + whole, rest
+        return decode(whole)
+
+    def finish(self) -> list[str]:
+        return decode(self._held) if self._held else []
+
+
+def refusal(head: bytes) -> str | None:
+    """Say why a file that starts with `head` is no log that can be read as text."""
+    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "it is UTF-16 text; save it as UTF-8"
+    if head.startswith(b"LPKSHHRH"):
+        return "it is a binary journal; export it with journalctl --file FILE -o json"
+    if head.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"PK\x03\x04")):
+        return "it is compressed; unpack it (scan and replay read gzip, under a name that ends in .gz)"
+    return None
+
+
+def read_file(path: Path) -> Iterator[list[str]]:
+    """Yield a whole file's lines in batches, an unterminated last one too."""
+    splitter = Splitter()
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            data = file.read(CHUNK_BYTES)
+            if why := refusal(data):
+                raise ColonyError(f"cannot read {path}: {why}")
+            while data:
+                if lines := splitter.feed(data):
+                    yield lines
+                data = file.read(CHUNK_BYTES)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ColonyError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if lines := splitter.finish():
+        yield lines

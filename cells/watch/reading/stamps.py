@@ -1,0 +1,105 @@
+"""The ways that logs write the time.
+
+Each pattern has four groups: the syslog priority, all of the stamp that changes at most once a minute, the
+seconds, and what follows them (a zone or a year). That split lets the costly part be cached.
+"""
+
+import calendar
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH = f"(?:{'|'.join(_MONTHS)})"
+_DAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) )?"
+_PRIORITY = r"\s{0,8}(?:<(\d{1,3})>(?:1 )?)?"
+_SECONDS = r"(\d\d(?:[.,]\d{1,9})?)"
+_ZONE = r"(Z| ?[+-]\d\d:?\d\d|[+-]\d\d| UTC| GMT|)"
+_ISO = rf"(\d{{4}}[-/]\d\d[-/]\d\d(?:[T ]| - )\d\d:\d\d):{_SECONDS}{_ZONE}"
+_SYSLOG = rf"({_MONTH} {{1,2}}\d\d? \d\d:\d\d):{_SECONDS}"
+_YEAR = 365.25 * 86400
+
+Fields = tuple[int, ...]
+"""Year, month, day, hour and minute. The year is 0 where the log leaves it out."""
+
+
+def _numbers(text: str) -> Fields:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _numeric(minute: str, _: str) -> Fields:
+    return _numbers(minute)
+
+
+def _month_first(minute: str, year: str) -> Fields:
+    return int(year or 0), _MONTHS.index(minute[:3]) + 1, *_numbers(minute)
+
+
+def _day_first(minute: str, _: str) -> Fields:
+    day, year, *rest = _numbers(minute)
+    return year, _MONTHS.index(minute[3:6]) + 1, day, *rest
+
+
+def _compact(minute: str, _: str) -> Fields:
+    year, *rest = map(int, re.findall(r"\d\d", minute))
+    return 2000 + year, *rest
+
+
+def _klog(minute: str, _: str) -> Fields:
+    return 0, int(minute[:2]), *_numbers(minute[2:])
+
+
+class Style(NamedTuple):
+    pattern: str
+    fields: Callable[[str, str], Fields] | None
+    """None where the seconds are all there is."""
+    clock: Literal["wall", "uptime"] = "wall"
+    syslog: bool = False
+    """A host and a program usually follow."""
+
+
+STYLES = (
+    Style(rf"{_PRIORITY}\[?{_DAY}{_ISO}\]?(?: [A-Z]{{1,3}}[SD]?T(?= \S+ \S+:))?", _numeric, syslog=True),
+    Style(rf"{_PRIORITY}\[?{_DAY}{_SYSLOG}( \d{{4}}(?=\]))\]", _month_first),
+    # Collectors put a few fields of their own before a syslog line.
+    Style(rf"{_PRIORITY}(?:(?:\S*\d\S*|-) (?:\S+ ){{0,3}}?)??{_DAY}{_SYSLOG}( 20\d\d(?= )|)", _month_first, syslog=True),
+    Style(rf"{_PRIORITY}\[ *()(\d{{1,9}}\.\d{{3,9}})()\]", None, "uptime"),
+    Style(rf"{_PRIORITY}(?:- )?()(1\d{{9}}(?:\.\d{{1,9}})?)()(?= )", None),
+    Style(rf"{_PRIORITY}(\d{{6}} \d{{4}})(\d\d)()(?= )", _compact),
+    Style(rf"{_PRIORITY}(?:\S+ ){{1,4}}\[?(\d\d[/ ]{_MONTH}[/ ]\d{{4}}[: ]\d\d:\d\d):{_SECONDS}{_ZONE}\]?", _day_first),
+    # These two only look ahead, for the level comes before the time or with it.
+    Style(rf"{_PRIORITY}(?=[IWEF](\d{{4}} \d\d:\d\d):{_SECONDS}())", _klog),
+    Style(rf"""{_PRIORITY}(?=(?:\S{{1,20}} +\[?|.{{0,200}}?\b(?:time|ts|t|timestamp)"?[=:] ?"?){_ISO})""", _numeric),
+)
+
+
+@lru_cache(maxsize=256)
+def _start_of(style: int, minute: str, tail: str, year: int) -> tuple[float, bool] | None:
+    read = STYLES[style].fields
+    assert read is not None
+    stated, month, day, hour, minutes = read(minute, tail)
+    if not (1 <= month <= 12 and 1 <= day <= 31 and hour < 24 and minutes < 60 and 1970 <= (stated or year) < 9000):
+        return None
+    parts = (stated or year, month, day, hour, minutes, 0, 0, 0, -1)
+    zone = tail.strip().replace(":", "")
+    if not zone or zone.isdigit():
+        return time.mktime(parts), bool(stated)
+    offset = int(zone[1:3]) * 3600 + int(zone[3:] or 0) * 60 if zone[0] in "+-" else 0
+    return calendar.timegm(parts) + (offset if zone[0] == "-" else -offset), bool(stated)
+
+
+def start_of_minute(style: int, minute: str, tail: str, latest: float) -> float | None:
+    """Return None for an impossible date. A missing year is the last that puts it no later than `latest`."""
+    year = time.gmtime(latest).tm_year
+    for guess in year + 1, year, year - 1:
+        found = _start_of(style, minute, tail, guess)
+        if found and (found[1] or found[0] <= latest):
+            return found[0]
+    return None
+
+
+def latest_plausible(previous: float | None, written: float) -> float:
+    """The next stamp lies within half a year of the last. The first is no later than the file, zones aside."""
+    return written + 86400 if previous is None else previous + _YEAR / 2

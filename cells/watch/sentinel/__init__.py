@@ -1,0 +1,1 @@
+"""The cheap, continuous part that flags too much on purpose."""

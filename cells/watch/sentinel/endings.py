@@ -1,0 +1,75 @@
+"""The lines with which the kernel and service managers say that a process ended, or began again."""
+
+import re
+from typing import Literal, NamedTuple
+
+from cells.watch.keys import service_name
+from cells.watch.reading.records import Record
+
+Event = Literal["exit", "clean_exit", "gave_up", "stopping", "started"]
+OOM = "out of memory"
+SIGNAL = "a fatal signal"
+
+_KERNEL = frozenset(("", "kernel", "vmunix"))
+_INIT = _KERNEL | {"systemd", "init"}
+_UNIT = r"(?:systemd\[\d+\]: )?(?P<unit>[\w@.:\\-]+)\.service"
+_PID = r"(?P<pid>\d+)"
+
+
+class Ending(NamedTuple):
+    event: Event
+    name: str
+    managed: bool
+    """The name is a service manager's, and not just that of a process."""
+    pid: str
+    cause: str
+    form: int
+    """Which kind of line it was. One exit writes each kind at most once."""
+
+
+class _Form(NamedTuple):
+    speakers: frozenset[str]
+    pattern: str
+    cause: str = ""
+    event: Event = "exit"
+
+
+_FORMS = (
+    _Form(
+        _KERNEL,
+        r"oom-kill:.*?(?:task_memcg=\S*?(?:/(?!user@)(?P<unit>[^/,]+)\.service[^,@]*)?,)?task=(?P<name>[^,]+),pid=" + _PID,
+        OOM,
+    ),
+    _Form(_KERNEL, rf"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: Kill process {_PID} \((?P<name>.+?)\)", OOM),
+    _Form(_KERNEL, rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)", OOM),
+    _Form(_KERNEL, rf"(?:traps: )?(?P<name>[^\[]{{1,32}})\[{_PID}\]:? (?:segfault at|trap |general protection)", SIGNAL),
+    _Form(_INIT, rf"{_UNIT}: A process of this unit has been killed by the OOM killer", OOM),
+    _Form(_INIT, rf"{_UNIT}: systemd-oomd killed", OOM),
+    # 143 is how Java and shells end when they are asked to stop.
+    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, status=(?:0|143)\b", event="clean_exit"),
+    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, (?P<cause>status=\S+)"),
+    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=(?:killed|dumped), status=(?P<signal>\S+)"),
+    _Form(_INIT, rf"{_UNIT}: Failed with result 'oom-kill'", OOM),
+    _Form(_INIT, rf"{_UNIT}: Failed with result '(?P<cause>[\w-]+)'"),
+    _Form(_INIT, rf"{_UNIT}: Start request repeated too quickly", event="gave_up"),
+    _Form(_INIT, rf"{_UNIT}: (?:Scheduled restart job|Service .* scheduling restart)", event="started"),
+    _Form(_INIT, rf"(?:systemd\[\d+\]: )?Started {_UNIT}", event="started"),
+    _Form(_INIT, rf"(?:systemd\[\d+\]: )?Stopping {_UNIT}", event="stopping"),
+    _Form(frozenset(("systemd-coredump",)), rf"Process {_PID} \((?P<name>.+?)\) of user \d+ (?:dumped core|terminated)", SIGNAL),
+    _Form(frozenset(("earlyoom",)), rf'sending SIG\w+ to process {_PID} uid \d+ "(?P<name>.+?)"', OOM),
+    _Form(_INIT, rf"(?:init: )?(?P<unit>\S+) main process \({_PID}\) (?:terminated with|killed by(?! TERM)) (?P<cause>.+)"),
+    _Form(_INIT | {"supervisord"}, r"(?:[A-Z]{4} )?exited: (?P<unit>\S+) \((?P<cause>[^;]+); not expected\)"),
+    _Form(_INIT, r"container die \w+ \(.*?(?P<cause>exitCode=(?!0|143)\d+).*?[ (]name=(?P<unit>[\w.-]+)"),
+)
+_COMPILED = [(form, re.compile(form.pattern).match) for form in _FORMS]
+
+
+def ending_in(record: Record) -> Ending | None:
+    for number, (form, match) in enumerate(_COMPILED):
+        if record.program in form.speakers and (found := match(record.message)):
+            parts = found.groupdict("")
+            name = service_name(parts.get("unit") or parts["name"])
+            signal = parts.get("signal") and f"signal {parts['signal']}"
+            cause = form.cause or signal or parts.get("cause", "").replace("=", " ")
+            return Ending(form.event, name, bool(parts.get("unit")), parts.get("pid", ""), cause[:60], number)
+    return None

@@ -1,0 +1,1 @@
+"""Where the alerts of the gate go."""

@@ -1,0 +1,30 @@
+"""Alerts on standard output, which under systemd is the journal."""
+
+import sys
+
+from cells.watch.messages import Alert
+from cells.watch.sinks.sender import Sender, headline
+from colony import Context, Message, handler
+
+MARK = "colony| "
+"""Begins each line of output that is no terminal, so that a watch that reads its own output can skip it."""
+
+
+class Print(Message):
+    alert: Alert
+
+
+class Console(Sender):
+    enabled: bool = True
+
+    @handler
+    async def accept(self, alert: Alert, ctx: Context[None]) -> None:
+        self.check_origin(ctx)
+        if self.enabled:
+            ctx.after_commit(Print(alert))
+
+    @handler
+    async def _print(self, job: Print) -> None:
+        mark = "" if sys.stdout.isatty() else MARK
+        lines = [headline(job.alert), *(f"  {line}" for line in job.alert.text.split("\n"))]
+        print("\n".join(mark + line for line in lines), flush=True)

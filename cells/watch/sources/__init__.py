@@ -1,0 +1,1 @@
+"""The senses. One that cannot look says BLIND; it is never merely quiet."""

@@ -1,0 +1,118 @@
+"""Log files, by path or glob."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, Struct
+
+from cells.watch.messages import Lines, Reading, Readings
+from cells.watch.reading.secrets import redact
+from cells.watch.sinks.console import MARK
+from cells.watch.sources import tail
+from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, in_thread, period
+from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
+
+SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
+
+
+class Followed(Struct):
+    pattern: str
+    cursors: list[tail.Cursor]
+
+
+class Sight(State):
+    blind: dict[str, str | None] = {}
+    reported: float = 0.0
+
+
+class Poll(Message):
+    pattern: str
+
+
+_FOLLOWED = Table("followed", Followed, key="pattern")
+
+
+class LogFile(Cell):
+    paths: Annotated[list[Annotated[str, Meta(min_length=1, max_length=500)]], Meta(max_length=100)] | None = None
+    """None is the system's log."""
+    every: str = "2s"
+
+    emits = (Lines, Readings)
+
+    def __post_init__(self) -> None:
+        period(self.every)
+
+    def patterns(self) -> list[str]:
+        if self.paths is None:
+            return [next(filter(os.path.exists, SYSTEM_LOGS), SYSTEM_LOGS[0])]
+        return list(dict.fromkeys(self.paths))
+
+    @background
+    async def follow(self, me: Ref["LogFile"]) -> None:
+        async with anyio.create_task_group() as tasks:
+            for pattern in self.patterns():
+                tasks.start_soon(self._follow_one, me, pattern)
+
+    async def _follow_one(self, me: Ref["LogFile"], pattern: str) -> None:
+        """Take a turn only when a file has changed, so that an idle watch leaves the disk alone."""
+        seen, polled, watched = None, 0.0, list[str]()
+        while True:
+            look = await in_thread(_glance, pattern, watched)
+            if look is None or look != seen or anyio.current_time() - polled >= HEARTBEAT:
+                more, watched = await me.ask(LogFile._poll, Poll(pattern))
+                seen, polled = None if more else look, anyio.current_time()
+                if more:
+                    continue
+            await anyio.sleep(HEARTBEAT if look is None else period(self.every))
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Sight]) -> None:
+        patterns = self.patterns()
+        for gone in set(ctx.state.blind) - set(patterns):
+            del ctx.state.blind[gone]
+            ctx.table(_FOLLOWED).delete(gone)
+        ctx.state.reported = 0.0
+        if not patterns:
+            ctx.emit(Readings([]))
+
+    @handler
+    async def _poll(self, poll: Poll, ctx: Context[Sight]) -> tuple[bool, list[str]]:
+        """Return whether there is more to read, and the rotated files that are still followed."""
+        pattern, now, state = poll.pattern, ctx.now(), ctx.state
+        if pattern not in self.patterns():
+            return False, []
+        row = await ctx.table(_FOLLOWED).get(pattern)
+        done = await in_thread(_advance, pattern, row.cursors if row else None, now)
+        if done:
+            ctx.table(_FOLLOWED).put(Followed(pattern, done.cursors))
+            for piece in done.pieces:
+                ctx.emit(Lines(pattern, piece.first, piece.texts, now, piece.path, backlog=piece.backlog))
+        blind = done.blind if done else f"reading it takes more than {TIMEOUT:g} seconds"
+        if state.blind.get(pattern, "") != blind or abs(now - state.reported) >= HEARTBEAT:
+            state.blind[pattern], state.reported = blind, now
+            ctx.emit(Readings([Reading(name, why) for name, why in state.blind.items()]))
+        return (done.more, [x.path for x in done.cursors if x.rotated]) if done else (False, [])
+
+
+def _glance(pattern: str, rotated: list[str]) -> list[tuple[int, ...]]:
+    marks: list[tuple[int, ...]] = []
+    for path in (*tail.matches(pattern), *rotated):
+        with suppress(OSError):
+            found = Path(path).stat()
+            marks.append((found.st_ino, found.st_size, found.st_ctime_ns))
+    return marks
+
+
+def _advance(pattern: str, cursors: list[tail.Cursor] | None, now: float) -> tail.Progress:
+    done = tail.advance(pattern, cursors, now)
+    for piece in done.pieces:
+        piece.texts[:] = map(fit_to_keep, piece.texts)
+    return done
+
+
+def fit_to_keep(line: str) -> str:
+    """Redact a line, and blank it if the watch itself wrote it: an alert must not raise another."""
+    return "" if f": {MARK}" in line[:200] or line.startswith(MARK) else redact(line)

@@ -1,0 +1,88 @@
+"""What the sources share that look at something every so often."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+from msgspec.structs import replace
+
+from cells.watch.messages import Reading, Readings
+from cells.watch.reading.secrets import redact
+from colony import Cell, Context, Message, Started, State, handler, seconds
+
+TIMEOUT = 30.0
+HEARTBEAT = 60.0
+
+ResultT = TypeVar("ResultT")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Notes(State):
+    """Numbers that a probe keeps from one look to the next, by source."""
+
+    kept: dict[str, dict[str, float]] = {}
+
+
+class Look(Message):
+    pass
+
+
+Sensor = Callable[[str, dict[str, float], float], Awaitable[Reading | None]]
+"""Takes the source's name, its notes and the time. It returns None if it ran out of time."""
+
+
+def period(every: str) -> float:
+    if not 0.1 <= (length := seconds(every)) <= 86400:
+        raise ValueError(f"every is {every}; it must be from 100ms to 1d")
+    return length
+
+
+async def in_thread(function: Callable[[*Arguments], ResultT], *arguments: *Arguments) -> ResultT | None:
+    """Return None if it takes too long, as anything may that touches a dead network mount."""
+    with anyio.move_on_after(TIMEOUT):
+        # Its own limiter, or threads that hang would use up those of the whole process.
+        return await anyio.to_thread.run_sync(
+            function, *arguments, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+        )
+    return None
+
+
+class Probe(Cell):
+    """Each sensor looks in a task of its own, and whatever goes wrong in one makes that one blind."""
+
+    every: str = "1m"
+
+    emits = (Readings,)
+
+    def __post_init__(self) -> None:
+        period(self.every)
+
+    def sensors(self) -> Mapping[str, Sensor]:
+        raise NotImplementedError
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Notes]) -> None:
+        ctx.schedule(Look(), after=0, key="look")
+
+    @handler
+    async def _look(self, _: Look, ctx: Context[Notes]) -> None:
+        sensors, now = self.sensors(), ctx.now()
+        kept = ctx.state.kept = {source: ctx.state.kept.get(source, {}) for source in sensors}
+        readings = {source: Reading(source, f"no answer within {TIMEOUT:g} seconds") for source in sensors}
+
+        async def look(source: str) -> None:
+            try:
+                reading = await sensors[source](source, kept[source], now)
+            except Exception as error:
+                reading = Reading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
+            if reading:
+                checks = [replace(check, summary=redact(check.summary)[:300]) for check in reading.checks]
+                readings[source] = replace(reading, blind=reading.blind and redact(reading.blind)[:300], checks=checks)
+
+        with anyio.move_on_after(TIMEOUT):
+            async with anyio.create_task_group() as tasks:
+                for source in sensors:
+                    tasks.start_soon(look, source)
+        ctx.emit(Readings(list(readings.values())))
+        if sensors:
+            ctx.schedule(Look(), at=max(now + period(self.every), ctx.now()), key="look")

@@ -1,0 +1,32 @@
+"""Values as an operator reads them."""
+
+import re
+from datetime import UTC, datetime, tzinfo
+
+# Control characters, and the marks that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, limit: int = 400) -> str:
+    """Return one line that a terminal shows and does not obey."""
+    cut = text if len(text) <= limit else text[: limit - 3] + "..."
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], cut)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    for unit, length in ("day", 86400), ("hour", 3600), ("minute", 60):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(round(seconds), "second")
+
+
+def moment(at: float, zone: tzinfo | None = None) -> str:
+    return datetime.fromtimestamp(at, UTC).astimezone(zone).strftime("%Y-%m-%d %H:%M")
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
