@@ -6,7 +6,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from colony.errors import did_you_mean
 from colony.llm.model import InvalidValue
 from colony.llm.sizes import GIB
 
@@ -32,10 +31,7 @@ class Device(Struct, frozen=True):
 def card(name: str) -> Device:
     """Describe a card that is not at hand, as if it were empty."""
     if name.lower() not in CARDS:
-        hint = did_you_mean(name.lower(), CARDS) or f"; name one of {', '.join(CARDS)}"
-        raise InvalidValue(
-            f"no device is called {name!r:.80}{hint} For any other, give its memory as --budget"
-        )
+        raise InvalidValue(f"no device is called {name!r:.80}; name one of {', '.join(CARDS)}, or give a budget")
     size = CARDS[name.lower()] * GIB
     return Device(name.lower(), True, size, size)
 

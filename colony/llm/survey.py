@@ -68,6 +68,7 @@ class Plan(Struct, frozen=True):
 class Build(Struct, frozen=True):
     version: str
     features: str
+    has_cuda: bool
     device: Device
 
 
@@ -83,7 +84,9 @@ def describe_build() -> Build:
     import llama_cpp
 
     device = device_at_hand()
-    return Build(llama_cpp.__version__, llama_cpp.llama_print_system_info().decode(errors="replace"), device)
+    features = llama_cpp.llama_print_system_info().decode(errors="replace")
+    has_cuda = any(Path(llama_cpp.__file__).with_name("lib").glob("*ggml-cuda*"))
+    return Build(llama_cpp.__version__, features, has_cuda, device)
 
 
 def header_of(name: str) -> Path:

@@ -48,7 +48,7 @@ class Tree(BaseModel):
 
 @pytest.fixture(scope="module")
 def vocabulary(tiny: str) -> Iterator[Vocabulary]:
-    with open_weights(Path(tiny), StopFlag()) as model:
+    with open_weights(Path(tiny), StopFlag()) as (model, _):
         yield Vocabulary(model)
 
 
