@@ -65,12 +65,11 @@ class Door:
         )
         self.residents = Residents(runtime, self.standing)
 
-    async def apply(self, source: bytes, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+    async def apply(self, source: bytes | Refusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+        """A `Refusal` stands for a submission that did not get as far as being a document."""
+        if isinstance(source, Refusal):
+            return await self._submit(b"", OPERATOR, partial(_raise, source.faults), dry_run=dry_run)
         return await self._submit(source, OPERATOR, partial(_plan_source, source, toml), dry_run=dry_run)
-
-    async def refuse(self, what: str, refusal: Refusal, *, dry_run: bool = False) -> Receipt:
-        """Put on record a submission that did not get as far as being a document."""
-        return await self._submit(what.encode(), OPERATOR, partial(_raise, refusal.faults), dry_run=dry_run)
 
     async def revert(self, number: int, *, dry_run: bool = False) -> Receipt:
         rows = []

@@ -26,7 +26,7 @@ def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise refuse(Code.SCHEMA, place, f"line {line} is not UTF-8 text; save the file as UTF-8") from None
     except RecursionError:
-        raise _too_deep(place) from None
+        raise too_deep(place) from None
     except ValueError as error:
         raise refuse(Code.SCHEMA, place, f"this is no valid {'TOML' if toml else 'JSON'}: {error}") from None
     return _storable(data, place)
@@ -64,7 +64,7 @@ def _storable(data: Any, place: str) -> Any:
         if not deeper:
             return data
         level = deeper
-    raise _too_deep(place)
+    raise too_deep(place)
 
 
 def _check_text(text: str, place: str) -> None:
@@ -74,5 +74,5 @@ def _check_text(text: str, place: str) -> None:
         raise refuse(Code.SCHEMA, place, f"{text!r:.80} holds half of a surrogate pair") from None
 
 
-def _too_deep(place: str) -> Refusal:
+def too_deep(place: str) -> Refusal:
     return refuse(Code.LIMIT_EXCEEDED, place, f"a document may nest at most {MAX_NESTING} levels deep")

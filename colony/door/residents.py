@@ -24,7 +24,7 @@ class Residents:
     def start_all(self) -> None:
         self._start(list(self._runtime.graph.by_id))
 
-    def start_type(self, name: str, but: str) -> None:
+    def start_type(self, name: str, but: str = "") -> None:
         """Start the cells that have waited for this class."""
         waiting = self._absent.pop(name, [])
         self._start(x for x in waiting if (node := self._runtime.graph.by_id.get(x)) and node.path != but)

@@ -34,6 +34,8 @@ class Settings(Struct, frozen=True):
     why_over_budget: Callable[[Collection[ModelSpec]], Awaitable[str | None]]
     runs_cells: bool = True
     """False opens the colony for one command: no timer fires, and a cell takes turns only while it is asked."""
+    listens: bool = True
+    """Whether commands can reach the colony through a socket beside its file."""
 
 
 class DoorForCells(Protocol):
@@ -54,6 +56,7 @@ class Runtime:
         self.clock = settings.clock
         self.runs_cells = settings.runs_cells
         self.stopping = False
+        self.crashed = False
         self.graph = stored.graph
         self.graph.put(DOOR_NODE)
         self.actors = _actors(stored)
@@ -103,9 +106,15 @@ class Runtime:
 
     async def drain(self) -> None:
         """Let the turns under way finish, for as long as the grace lasts."""
-        self.refuse_new_work()
         with anyio.move_on_after(GRACE):
             await self.workers.wait_for(lambda: self.workers.idle)
+
+    async def close(self, *, commit: bool) -> None:
+        """Call once every task has ended."""
+        try:
+            await self.journal.close(commit=commit)
+        finally:
+            self.asks.close()
 
 
 def _actors(stored: Snapshot) -> dict[int, Actor]:

@@ -1,0 +1,32 @@
+"""What a program may hand to the door, and the bytes that stand for it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from colony.codec import to_plain
+from colony.diff import Manifest, Mutation
+from colony.door.codes import Code, Refusal, refuse
+from colony.door.parsing import too_deep
+
+Submission = Mapping[str, Any] | Mutation | Manifest | str | bytes
+
+
+def source_of(submission: object) -> bytes | Refusal:
+    """Return the submission as JSON, or why it is none. That too goes on record."""
+    if isinstance(submission, bytes):
+        return submission
+    if isinstance(submission, str):
+        return submission.encode(errors="surrogatepass")
+    try:
+        return json.dumps(submission, default=_plain, ensure_ascii=False).encode(errors="surrogatepass")
+    except RecursionError:
+        return too_deep("")
+    except (TypeError, ValueError) as error:
+        return refuse(Code.SCHEMA, "", f"this cannot be written as JSON: {error}")
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else msgspec.to_builtins(value, enc_hook=to_plain)

@@ -1,0 +1,102 @@
+"""Booting a colony, and shutting it down."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from colony.cell import Cell
+from colony.colony import Colony
+from colony.door.celltypes import CellTypes
+from colony.door.entrance import Door
+from colony.door.root import RootTarget, read_root
+from colony.ledger import drivers
+from colony.ledger.database import own_database
+from colony.ledger.snapshot import read_snapshot
+from colony.llm.budget import why_over_budget
+from colony.llm.files import why_unusable
+from colony.llm.load import open_backend
+from colony.local.listener import listen
+from colony.runtime.engine import Runtime, Settings
+
+DEFAULT_TTL = 64
+_MAX_TTL = 1 << 62
+
+
+@asynccontextmanager
+async def open_colony(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    root: RootTarget | None = None,
+    cells: Iterable[type[Cell]] = (),
+    ttl: int = DEFAULT_TTL,
+    clock: Callable[[], float] = time.time,
+) -> AsyncIterator[Colony]:
+    """Run the colony in the file `path` for the length of the block. With no path it lives in memory.
+
+    `root` is a root document: a colony.toml, a template's folder, a shipped template's name or a dict. What
+    has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
+    name. `ttl` is the hops that a trace may make.
+
+    Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
+    the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
+    """
+    async with boot(path, root, cells, real_settings(clock, ttl)) as colony:
+        yield colony
+
+
+def real_settings(
+    clock: Callable[[], float] = time.time, ttl: int = DEFAULT_TTL, *, runs_cells: bool = True
+) -> Settings:
+    if not isinstance(ttl, int) or not 0 < ttl <= _MAX_TTL:
+        raise ValueError(f"ttl is a whole number of hops from 1 to 2**62, not {ttl!r}")
+    return Settings(clock, ttl, open_backend, why_unusable, why_over_budget, runs_cells)
+
+
+@asynccontextmanager
+async def boot(
+    path: str | os.PathLike[str] | None,
+    root: RootTarget | None,
+    cells: Iterable[type[Cell]],
+    settings: Settings,
+    connect: drivers.Connect = drivers.connect,
+) -> AsyncIterator[Colony]:
+    file = None if path is None else Path(path)
+    types, document = CellTypes(cells), None if root is None else read_root(root)
+    async with own_database(file, connect) as database:
+        stored = await read_snapshot(database)
+        raised: Exception | None = None
+        runtime: Runtime | None = None
+        consistent = True
+        try:
+            async with anyio.create_task_group() as tasks:
+                runtime = Runtime(tasks, database, stored, settings)
+                runtime.door = door = Door(runtime, stored, types)
+                try:
+                    if document:
+                        await door.apply_root(document)
+                    door.residents.start_all()
+                    runtime.start()
+                    if file and settings.runs_cells and settings.listens:
+                        await tasks.start(listen, file, runtime, door)
+                    yield Colony(runtime, door)
+                except Exception as error:  # The caller's own, which must not come back inside a group.
+                    raised = error
+                finally:
+                    runtime.refuse_new_work()
+                await runtime.drain()
+                tasks.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            # An interrupt may have come halfway through a turn's bookkeeping: treat it as a crash.
+            consistent = False
+            raised_alone = group.exceptions[0] if len(group.exceptions) == 1 else group
+            raise raised_alone from raised_alone.__cause__
+        finally:
+            if runtime:
+                with anyio.CancelScope(shield=True):
+                    await runtime.close(commit=consistent and not runtime.crashed)
+        if raised:
+            raise raised
