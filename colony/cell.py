@@ -34,6 +34,9 @@ class Cell(_Params):
     emits: ClassVar[tuple[type[Message], ...]] = ()
     """The message types that `ctx.emit` takes. `Message` itself stands for every type."""
 
+    tunable: ClassVar[tuple[str, ...]] = ()
+    """The params that another cell may change with `ctx.tune`."""
+
     supervision: ClassVar[Supervision] = Supervision()
 
     guarded: ClassVar[bool] = False

@@ -88,3 +88,8 @@ class Colony:
         """Wait for SIGTERM or SIGINT, so that leaving the `async with` then shuts down cleanly."""
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             await anext(signals)
+
+
+def parts_of(colony: Colony) -> tuple[Runtime, Door]:
+    """For colony's own front ends, which pass on bytes that a program would pass as objects."""
+    return colony._runtime, colony._door

@@ -97,6 +97,6 @@ async def boot(
         finally:
             if runtime:
                 with anyio.CancelScope(shield=True):
-                    await runtime.close(commit=consistent and not runtime.crashed)
+                    await runtime.close(commit=consistent)
         if raised:
             raise raised

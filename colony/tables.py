@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -102,7 +102,17 @@ class RowReader(Generic[RowT]):
         """Return up to `limit` rows in key order. Pass the last key as `after` for the next page."""
         if not 0 < limit <= MAX_SCAN_ROWS:
             raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
+        return [decode_row(self._table, data) for _, data in await self._page(after, limit, reverse)]
 
+    async def __aiter__(self) -> AsyncIterator[RowT]:
+        """Yield every row in key order, reading a page at a time."""
+        after: Key | None = None
+        while page := await self._page(after, 1000, reverse=False):
+            after = page[-1][0]
+            for _, data in page:
+                yield decode_row(self._table, data)
+
+    async def _page(self, after: Key | None, limit: int, reverse: bool) -> list[tuple[Key, bytes]]:
         def follows(key: Key) -> bool:
             return after is None or (_order(key) < _order(after) if reverse else _order(key) > _order(after))
 
@@ -111,7 +121,7 @@ class RowReader(Generic[RowT]):
         # Each change may hide one stored row.
         stored = await self._read(Span(name, limit + len(changes), after=after, reverse=reverse))
         rows = {key: data for key, data in {**stored, **changes}.items() if data is not None}
-        return [decode_row(self._table, rows[key]) for key in sorted(rows, key=_order, reverse=reverse)[:limit]]
+        return [(key, rows[key]) for key in sorted(rows, key=_order, reverse=reverse)[:limit]]
 
 
 class Rows(RowReader[RowT]):

@@ -1,6 +1,7 @@
 """Making a plan real. Nothing here awaits or fails, so the whole of it lands in one transaction."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -24,7 +25,16 @@ def touched_actors(runtime: Runtime, plan: Plan, changes: Changes) -> list[Actor
 
 
 def _restarts(runtime: Runtime, plan: Plan, number: int) -> bool:
-    return number not in runtime.actors or runtime.actors[number].cell != plan.cells[number]
+    actor = runtime.actors.get(number)
+    return not actor or actor.declared != plan.cells[number] or _untouched(plan, actor) != (actor.overlay or {})
+
+
+def _untouched(plan: Plan, actor: Actor) -> dict[str, Any]:
+    """Return the part of an overlay whose params the plan does not edit."""
+    old, new = plan.draft.base.by_id.get(actor.id), plan.draft.after(actor.id)
+    if not (actor.overlay and old and new):
+        return actor.overlay or {}
+    return {name: x for name, x in actor.overlay.items() if old.params.get(name, ...) == new.params.get(name, ...)}
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
@@ -32,6 +42,9 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
     standing.revision += 1
     standing.last_node = plan.last_node
     live = [_sealed(new, last_trace) for _, new in changes.nodes if new]
+    starting = [number for number in plan.cells if _restarts(runtime, plan, number)]
+    for actor in filter(None, map(runtime.actors.get, starting)):
+        runtime.lives.set_overlay(actor, _untouched(plan, actor))
     retired = list(plan.draft.retired.values())
     batch = runtime.journal.edit()
     batch.finish_with(list(_statements(plan, changes, live, retired)))
@@ -61,9 +74,8 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
         standing.removed.setdefault(node.path, {})[node.type] = node
         if not node.is_hive:
             runtime.lives.evict(runtime.actors[node.id])
-    for number, cell in plan.cells.items():
-        if _restarts(runtime, plan, number):
-            runtime.lives.start(runtime.actors[number], cell)
+    for number in starting:
+        runtime.lives.start(runtime.actors[number], plan.cells[number])
 
 
 def _forget_removal(plan: Plan, path: str, node: Node) -> None:

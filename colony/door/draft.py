@@ -39,6 +39,10 @@ class Draft:
     def node(self, path: str) -> Node | None:
         return self._top.node(path) or (None if path in self._hidden else self.base.node(path))
 
+    def after(self, number: int) -> Node | None:
+        """Return the node with this id, if the draft has put it anywhere."""
+        return self._after.get(number)
+
     def children(self, path: str) -> Iterator[str]:
         yield from (child for child in self.base.children(path) if child not in self._hidden)
         yield from self._top.children(path)

@@ -22,7 +22,7 @@ _APPENDED = {
     "model_calls": "at, cell, letter, model, seconds, prompt_tokens, reused_tokens, output_tokens, "
     "first_token_seconds, evictions",
 }
-_KEYED = {"timers": "cell, key", "asks": "cell, key", "attempts": "cell"}
+_KEYED = {"timers": "cell, key", "asks": "cell, key", "attempts": "cell", "overlays": "cell"}
 
 
 class Batch:

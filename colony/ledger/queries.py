@@ -40,12 +40,14 @@ class Ledger:
         rows = await self._database.read(
             """SELECT 0, value, 0 FROM meta WHERE key = 'revision'
                UNION ALL SELECT 1, node, path FROM nodes WHERE removed_in IS NULL
-               UNION ALL SELECT 2, edge, rowid FROM edges ORDER BY 1, 3"""
+               UNION ALL SELECT 2, edge, rowid FROM edges
+               UNION ALL SELECT 3, overlay, cell FROM overlays ORDER BY 1, 3"""
         )
         nodes = [decode_node(value) for part, value, _ in rows if part == 1]
+        tuned = {cell: _decode_plain(value) for part, value, cell in rows if part == 3}
         return GraphView(
             next((value for part, value, _ in rows if part == 0), 0),
-            [NodeView(node.path, node.type, node.params) for node in nodes],
+            [NodeView(node.path, node.type, node.params, tuned.get(node.id, {})) for node in nodes],
             [EdgeView.of(decode_edge(value)) for part, value, _ in rows if part == 2],
         )
 

@@ -23,6 +23,7 @@ TABLES = (
         body TEXT NOT NULL, changes BLOB)""",
     # What each cell has. `cell` is always a node's id.
     "CREATE TABLE states (cell INTEGER PRIMARY KEY, state BLOB NOT NULL)",
+    "CREATE TABLE overlays (cell INTEGER PRIMARY KEY, overlay BLOB NOT NULL)",
     "CREATE TABLE cell_rows (cell INTEGER, name TEXT, key, row BLOB NOT NULL, PRIMARY KEY (cell, name, key))",
     """CREATE TABLE mail (
         id INTEGER PRIMARY KEY, cell INTEGER NOT NULL, trace INTEGER NOT NULL, weight INTEGER NOT NULL,

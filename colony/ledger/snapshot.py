@@ -22,6 +22,7 @@ class Snapshot(Struct):
     last_letter: int
     last_mutation: int
     states: dict[int, bytes]
+    overlays: dict[int, bytes]
     backlog: dict[int, int]
     """The weight of each cell's mail."""
     attempts: dict[int, int]
@@ -52,6 +53,7 @@ async def read_snapshot(database: Database) -> Snapshot:
         last_letter=last_letter or 0,
         last_mutation=last_mutation or 0,
         states=dict(await database.read("SELECT cell, state FROM states")),
+        overlays=dict(await database.read("SELECT cell, overlay FROM overlays")),
         backlog=dict(await database.read("SELECT cell, sum(weight) FROM mail GROUP BY cell")),
         attempts=dict(await database.read("SELECT cell, count FROM attempts")),
         timers=await database.read("SELECT cell, key, due, route, body FROM timers ORDER BY rowid"),

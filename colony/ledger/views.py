@@ -8,10 +8,12 @@ from colony.graph import Edge
 from colony.messages import Envelope
 
 
-class NodeView(Struct, frozen=True):
+class NodeView(Struct, frozen=True, omit_defaults=True):
     path: str
     type: str
     params: dict[str, Any]
+    tuned: dict[str, Any] = {}
+    """The values that stand in for tunable params."""
 
 
 class EdgeView(Struct, frozen=True, omit_defaults=True):

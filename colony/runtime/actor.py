@@ -28,6 +28,9 @@ class Actor:
     path: str
     cell: Cell | None = None
     """None while the cell is removed, or this process cannot build it. Its mail waits."""
+    declared: Cell | None = None
+    """The cell as its node's params make it, without the overlay."""
+    overlay: dict[str, Any] | None = None
     kind: Kind = _ABSENT
     why_dormant: str | None = None
     removed: bool = False

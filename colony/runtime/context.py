@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder
+from colony.errors import ColonyError
+from colony.runtime.tuning import TUNE, Acknowledgement, Tune, tunables_of
 from colony.graph import ANY
 from colony.kinds import handler_of
 from colony.ledger.cellreads import read_rows
@@ -46,6 +48,7 @@ class Effects:
     rows: Changes = field(default_factory=dict)
     asked: Counter[str] = field(default_factory=Counter)
     called_model: bool = False
+    overlay: dict[str, Any] | None = None
 
 
 class Context(Generic[StateT]):
@@ -110,11 +113,9 @@ class Context(Generic[StateT]):
         The callee's turn stands even if this one fails or is cancelled, and a retry of this turn gets the
         recorded reply. Raises `Undeliverable` if the message becomes a dead letter, as in a cycle of asks.
         """
-        wanted, asked = handler_of(handler), self._open().asked
-        path = self._address(path)
+        wanted = handler_of(handler)
         emission = wanted.route_for(message), body_of(message), self._letter.context, None
-        ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, path, emission, asked)
-        return cast("ReplyT", decoder(wanted.reply)(await ask.wait()))
+        return cast("ReplyT", await self._ask(self._address(path), emission, wanted.reply))
 
     def tell(self, path: str, message: Message) -> None:
         """Send a message to one cell, such as `ctx.sender`, and not along the edges.
@@ -127,14 +128,39 @@ class Context(Generic[StateT]):
         emission = route, body_of(message), self._letter.context, None
         told.append((self._runtime.intake.find(self.path, self._address(path), route), emission))
 
+    def tunables(self, path: str) -> dict[str, Any]:
+        """Return the present values of a cell's tunable params, or raise `ColonyError`."""
+        actor = self._runtime.intake.find(self.path, self._address(path), TUNE)
+        if actor.cell is None:
+            raise ColonyError(f"{actor.path} is dormant: {actor.why_dormant}")
+        return tunables_of(actor.cell)
+
+    async def tune(
+        self, path: str, values: Mapping[str, Any], *, expect: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Change tunable params of another cell, in a turn of its own, and return its tunables as they were.
+
+        This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses
+        a value or a param does not have the value in `expect`.
+        """
+        self.tunables(path)
+        emission = TUNE, body_of(Tune(dict(values), dict(expect or {}))), self._letter.context, None
+        answer: Acknowledgement = await self._ask(self._address(path), emission, Acknowledgement)
+        if answer.refusal:
+            raise ColonyError(f"{self._address(path)}: {answer.refusal}")
+        return answer.before
+
+    async def _ask(self, path: str, emission: Emission, reply: Any) -> Any:
+        ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, path, emission, self._open().asked)
+        return decoder(reply)(await ask.wait())
+
     def _address(self, path: str) -> str:
         return paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
 
     async def propose(self, proposal: Proposal) -> Receipt:
         """Ask the door for a change. Raises `Undeliverable` unless the root document wired this cell to it."""
         emission = Proposal.__name__, body_of(proposal), self._letter.context, None
-        ask = self._runtime.intake.ask_in_turn(self._actor, self._letter, paths.DOOR, emission, self._open().asked)
-        return cast("Receipt", decoder(Receipt)(await ask.wait()))
+        return cast("Receipt", await self._ask(paths.DOOR, emission, Receipt))
 
     async def preview(self, manifest: str) -> Preview:
         """Learn what the door would do with a mutation or manifest in JSON, were a cell to propose it."""

@@ -1,12 +1,13 @@
 """The runtime's parts, put together."""
 
 from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from typing import Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
+from colony.codec import decoder
 from colony.errors import ColonyClosed
 from colony.ledger.database import Database
 from colony.ledger.journal import Journal
@@ -56,7 +57,6 @@ class Runtime:
         self.clock = settings.clock
         self.runs_cells = settings.runs_cells
         self.stopping = False
-        self.crashed = False
         self.graph = stored.graph
         self.graph.put(DOOR_NODE)
         self.actors = _actors(stored)
@@ -125,6 +125,7 @@ def _actors(stored: Snapshot) -> dict[int, Actor]:
             node.path,
             removed=node.id not in live,
             stored_state=stored.states.get(node.id),
+            overlay=decoder(Any)(stored.overlays[node.id]) if node.id in stored.overlays else None,
             overflow=stored.backlog.get(node.id, 0),
             unclean_exits=stored.attempts.get(node.id, 0),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -17,6 +17,7 @@ from colony.ledger.records import Dead
 from colony.messages import Started
 from colony.runtime.actor import Actor
 from colony.runtime.refs import Ref
+from colony.runtime.tuning import overlaid
 from colony.runtime.turns import is_failure
 from colony.supervision import backoff
 
@@ -35,6 +36,12 @@ class Lives:
         runtime = self._runtime
         self.stop(actor)
         actor.removed = False
+        actor.declared = cell
+        try:
+            cell = overlaid(cell, actor.overlay or {})
+        except ValueError as error:
+            logger.warning("%s drops its tuned params, which no longer fit: %s", actor.path, error)
+            self.set_overlay(actor, {})
         actor.become(cell)
         if not runtime.runs_cells:
             return
@@ -47,7 +54,14 @@ class Lives:
     def stop(self, actor: Actor) -> None:
         self.cancel_tasks(actor)
         self._end_rest(actor)
+        actor.declared = None
         actor.become(None)
+
+    def set_overlay(self, actor: Actor, overlay: dict[str, Any]) -> None:
+        """It takes effect when the cell is next started."""
+        if overlay or actor.overlay:
+            actor.overlay = overlay or None
+            self._runtime.journal.edit().set("overlays", (actor.id,), (encode(overlay),) if overlay else None)
 
     def cancel_tasks(self, actor: Actor) -> None:
         for scope in actor.tasks:
@@ -59,6 +73,7 @@ class Lives:
         runtime, detail = self._runtime, f"{actor.path} was removed"
         self.stop(actor)
         actor.removed = True
+        self.set_overlay(actor, {})
         runtime.timers.cancel_all(actor.id)
         runtime.turns.forget_head(actor)
         for ask in [ask for ask in runtime.asks.open.values() if ask.callee is actor]:

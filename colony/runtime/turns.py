@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from colony.cell import Cell, handler
+from colony.kinds import Handler, handler_of
+from colony.runtime.tuning import TUNE, Acknowledgement, Tune, retuned, tunables_of
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
 from colony.ledger.cellreads import read_mail
@@ -40,7 +43,7 @@ class Turns:
             await self._fetch(actor)
             began = self._clock()
         letter = actor.mailbox[0]
-        handler = actor.kind.handler_for(letter.route)
+        handler = actor.kind.handlers.get(letter.route) or _other_handler(actor, letter.route)
         if handler is None:
             return self._set_aside(actor, Dead.NO_HANDLER, f"{actor.path} has no handler for {letter.route}")
         if actor.unclean_exits >= MAX_UNCLEAN_EXITS:
@@ -151,6 +154,9 @@ class Turns:
             letter = self._post.letter(cause, actor.path, actor, (route, body, cause.context, None))
             letter.after_commit = True
             self._post.deliver(letter, actor)
+        if effects.overlay is not None and actor.declared and effects.overlay != (actor.overlay or {}):
+            self._runtime.lives.set_overlay(actor, effects.overlay)
+            self._runtime.lives.start(actor, actor.declared)
 
     def _set_aside(self, actor: Actor, code: Dead, detail: str) -> float:
         letter = actor.mailbox[0]
@@ -178,6 +184,19 @@ class Turns:
         report = storable("".join(traceback.format_exception(error)).rstrip())
         self._journal.edit().append("failures", self._clock(), actor.id, letter, report)
         return report
+
+
+@handler
+async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
+    try:
+        ctx._open().overlay = retuned(ctx._actor.declared or cell, ctx._actor.overlay or {}, tune)
+    except ValueError as error:
+        return Acknowledgement(tunables_of(cell), str(error))
+    return Acknowledgement(tunables_of(cell))
+
+
+def _other_handler(actor: Actor, route: str) -> Handler | None:
+    return handler_of(_tune) if route == TUNE else actor.kind.handler_for(route)
 
 
 def is_failure(error: BaseException) -> bool:

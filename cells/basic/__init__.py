@@ -1,0 +1,1 @@
+"""The plain cell types that other things are made of."""

@@ -1,0 +1,76 @@
+"""What goes over the socket: one request and one response, each MessagePack after its length."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+from msgspec import Struct
+
+from colony.codec import encode
+from colony.errors import ColonyError
+from colony.ledger.database import beside
+
+MAX_FRAME_BYTES = 32 << 20
+_MAX_ADDRESS_BYTES = 100
+
+
+class Apply(Struct, frozen=True, tag=True):
+    source: bytes
+    toml: bool
+    dry_run: bool
+
+
+class Revert(Struct, frozen=True, tag=True):
+    mutation: int
+    dry_run: bool
+
+
+class Send(Struct, frozen=True, tag=True):
+    path: str
+    route: str
+    body: bytes
+    wants_reply: bool
+
+
+class ListCatalog(Struct, frozen=True, tag=True):
+    pass
+
+
+Request = Apply | Revert | Send | ListCatalog
+
+
+class Response(Struct, frozen=True):
+    value: bytes = b""
+    error: str | None = None
+    code: str | None = None
+    """With an error, the dead letter's code if it is one."""
+
+
+async def write_frame(stream: ByteStream, content: Request | Response) -> None:
+    data = encode(content)
+    await stream.send(len(data).to_bytes(4) + data)
+
+
+async def read_frame(stream: ByteStream) -> bytes:
+    buffered = BufferedByteReceiveStream(stream)
+    length = int.from_bytes(await buffered.receive_exactly(4))
+    if length > MAX_FRAME_BYTES:
+        raise ColonyError(f"a request or a reply may take at most {MAX_FRAME_BYTES:,} bytes")
+    return await buffered.receive_exactly(length)
+
+
+@contextmanager
+def address_of(database: Path) -> Iterator[str]:
+    """Name the socket. An address holds about 100 bytes, so a deep folder is reached through a descriptor."""
+    path = beside(database, ".sock")
+    if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES:
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

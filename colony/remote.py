@@ -1,0 +1,124 @@
+"""Working on a colony.db from another process, whether or not a colony is running on it."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import anyio
+
+from colony import paths
+from colony.cell import Cell
+from colony.codec import decoder
+from colony.colony import parts_of
+from colony.door.codes import MAX_DOCUMENT_BYTES, Refusal
+from colony.door.submissions import Submission, source_of
+from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
+from colony.kinds import handler_of
+from colony.ledger.database import InUse
+from colony.local import wire
+from colony.local.listener import respond
+from colony.messages import Message
+from colony.opening import boot, real_settings
+from colony.receipts import Catalog, Receipt, accepted
+from colony.runtime.context import CellT, HandlerOf, MessageT, ReplyT
+from colony.runtime.post import body_of
+
+_PATIENCE = 10.0
+"""The seconds to wait for a colony that is just starting or stopping, or for another command."""
+
+
+class Remote:
+    """What `connect` gives. Every call returns once its effect is on disk; cancelling does not take it back."""
+
+    def __init__(self, exchange: Callable[[wire.Request], Awaitable[wire.Response]]) -> None:
+        self._exchange = exchange
+
+    async def apply(self, mutation: Submission, *, dry_run: bool = False, toml: bool = False) -> Receipt:
+        """As `Colony.apply`. With `toml`, text or bytes are read as TOML."""
+        if isinstance(source := source_of(mutation), Refusal):
+            raise TypeError(source.faults[0]["message"])
+        request = wire.Apply(source[: MAX_DOCUMENT_BYTES + 1], toml, dry_run)
+        return accepted(await self._call(request, Receipt))
+
+    async def revert(self, mutation: int, *, dry_run: bool = False) -> Receipt:
+        """As `Colony.revert`."""
+        return accepted(await self._call(wire.Revert(max(-1, min(mutation, 1 << 62)), dry_run), Receipt))
+
+    async def catalog(self) -> Catalog:
+        """List the cell types and templates that a diff may name."""
+        return cast("Catalog", await self._call(wire.ListCatalog(), Catalog))
+
+    async def tell(self, path: str, message: Message) -> int:
+        """As `Colony.tell`. With no colony running, the message waits for one."""
+        request = wire.Send(paths.join(paths.ROOT, path), type(message).__name__, body_of(message), False)
+        return cast("int", await self._call(request, int))
+
+    async def ask(self, path: str, handler: HandlerOf[CellT, MessageT, ReplyT], message: MessageT) -> ReplyT:
+        """As `Ref.ask`. With no colony running, the cell handles its earlier mail and then this, here."""
+        wanted = handler_of(handler)
+        request = wire.Send(paths.join(paths.ROOT, path), wanted.route_for(message), body_of(message), True)
+        return cast("ReplyT", await self._call(request, wanted.reply))
+
+    async def _call(self, request: wire.Request, reply: Any) -> Any:
+        response = await self._exchange(request)
+        if response.error is None:
+            return decoder(reply)(response.value)
+        raise Undeliverable(response.code, response.error) if response.code else ColonyError(response.error)
+
+
+@asynccontextmanager
+async def connect(
+    path: str | os.PathLike[str], *, cells: Iterable[type[Cell]] = (), create: bool = False
+) -> AsyncIterator[Remote]:
+    """Reach the colony that runs on the file `path`, or else open the file for the length of the block.
+
+    In the second case no timer fires, no background task runs, and a cell takes turns only while it is
+    asked. `cells` are then the classes that nodes may name besides the installed ones.
+    """
+    file, cells = Path(path), tuple(cells)
+    if not create and not await anyio.Path(file).exists():
+        raise LedgerError(f"{file} does not exist; `colony run` or `colony apply` creates it")
+    deadline = anyio.current_time() + _PATIENCE
+    async with AsyncExitStack() as stack:
+        while not await _is_listening(file):
+            try:
+                remote = await stack.enter_async_context(offline(file, cells))
+                break
+            except InUse:
+                if anyio.current_time() > deadline:
+                    raise InUse(f"{file} is in use by a process that does not answer on its socket") from None
+                await anyio.sleep(0.05)
+        else:
+            remote = Remote(partial(_over_socket, file))
+        yield remote
+
+
+@asynccontextmanager
+async def offline(file: Path | None, cells: Iterable[type[Cell]]) -> AsyncIterator[Remote]:
+    async with boot(file, None, cells, real_settings(runs_cells=False)) as colony:
+        yield Remote(partial(respond, *parts_of(colony)))
+
+
+async def _is_listening(file: Path) -> bool:
+    try:
+        with wire.address_of(file) as address:
+            await (await anyio.connect_unix(address)).aclose()
+    except PermissionError:
+        raise LedgerError(f"the colony on {file} takes commands from its own user alone") from None
+    except OSError:
+        return False
+    return True
+
+
+async def _over_socket(file: Path, request: wire.Request) -> wire.Response:
+    try:
+        with wire.address_of(file) as address:
+            stream = await anyio.connect_unix(address)
+        async with stream:
+            await wire.write_frame(stream, request)
+            return cast("wire.Response", decoder(wire.Response)(await wire.read_frame(stream)))
+    except (OSError, anyio.IncompleteRead, anyio.BrokenResourceError):
+        raise ColonyClosed(f"the colony on {file} stopped before it replied; its ledger says what was done") from None

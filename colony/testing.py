@@ -1,0 +1,132 @@
+"""A colony on a virtual clock, with a scripted model and crashes on demand. For tests and simulations."""
+
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import anyio
+import msgspec
+
+from colony.cell import Cell
+from colony.codec import to_plain
+from colony.colony import Colony
+from colony.door.root import RootTarget
+from colony.ledger.drivers import Driver, InlineDriver, Row, Statement
+from colony.llm import Footprint, ModelError, ModelSpec, Usage
+from colony.llm.model import Backend, Completion, OnText, Request
+from colony.opening import DEFAULT_TTL, boot, real_settings
+
+__all__ = ["EPOCH", "Crash", "ScriptedModel", "run", "simulate"]
+
+T = TypeVar("T")
+
+EPOCH = 1_767_225_600.0
+"""Where a virtual clock begins: 2026-01-01, 00:00 UTC."""
+
+
+class Crash(BaseException):
+    """Raise it in a `simulate` block or in a handler, and the colony ends as if killed: it commits no more."""
+
+
+class ScriptedModel:
+    """Stands in for every model of a simulation.
+
+    `script` is the answers in order, or a function, plain or async, from each request to its answer. An
+    answer is text, anything that encodes as JSON, an exception to raise, or for `Model.score` a dict from
+    options to log-probabilities. Each call takes `seconds`. A word counts as a token.
+    """
+
+    def __init__(self, script: Iterable[object] | Callable[[Request], object], *, seconds: float = 0.0) -> None:
+        self.requests: list[Request] = []
+        """Every call so far, each with its `messages`, `lane`, `options` and `json_schema`."""
+        self.loads = 0
+        """How often a colony has loaded it."""
+        self._script = script if callable(script) else iter(script)
+        self._seconds = seconds
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+        self.requests.append(request)
+        await anyio.sleep(self._seconds)
+        if callable(self._script):
+            answer = self._script(request)
+        else:
+            answer = next(self._script, ModelError(f"the script has no answer for call {len(self.requests)}"))
+        if inspect.isawaitable(answer):
+            answer = await answer
+        if isinstance(answer, BaseException):
+            raise answer
+        asked = sum(len(message.content.split()) for message in request.messages)
+        if request.options:
+            if not isinstance(answer, Mapping):
+                raise TypeError(f"the answer to a score is a dict of log-probabilities, not {answer!r:.80}")
+            scores = tuple(float(answer.get(option, "-inf")) for option in request.options)
+            return Completion(log_probabilities=scores, usage=Usage(asked))
+        text = answer if isinstance(answer, str) else msgspec.json.encode(answer, enc_hook=to_plain).decode()
+        if on_text:
+            on_text(text)
+        return Completion(text, usage=Usage(asked, output_tokens=len(text.split())))
+
+    async def footprint(self) -> Footprint:
+        return Footprint(1, 0, 0, 0, 0)
+
+
+class _CrashingDriver(InlineDriver):
+    def __init__(self, uri: str, commits: int | None) -> None:
+        super().__init__(uri)
+        self._commits = commits
+
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+        if self._commits is not None and statements[-1][0] == "COMMIT":
+            if self._commits <= 0:
+                raise Crash
+            self._commits -= 1
+        return await super().run(statements)
+
+
+@asynccontextmanager
+async def simulate(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    root: RootTarget | None = None,
+    cells: Iterable[type[Cell]] = (),
+    ttl: int = DEFAULT_TTL,
+    model: ScriptedModel | None = None,
+    crash_after: int | None = None,
+) -> AsyncIterator[Colony]:
+    """Like `open_colony`, with no thread and no socket, and with the event loop's clock as the colony's.
+
+    Under `run`, or pytest-trio's `autojump_clock`, sleeping then takes no real time. With no `model` every
+    model fails to load. `crash_after` is the number of commits that succeed before `Crash` is raised.
+    """
+
+    @asynccontextmanager
+    async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
+        if model is None:
+            raise ModelError(f"this simulation has no model to stand in for {spec.name}")
+        model.loads += 1
+        yield model
+
+    async def connect(uri: str) -> Driver:
+        return _CrashingDriver(uri, crash_after)
+
+    async def fits(_: Collection[ModelSpec]) -> None:
+        return None
+
+    settings = msgspec.structs.replace(
+        real_settings(lambda: EPOCH + anyio.current_time(), ttl),
+        open_backend=open_backend,
+        why_unusable=lambda _: None,
+        why_over_budget=fits,
+        listens=False,
+    )
+    async with boot(path, root, cells, settings, connect) as colony:
+        yield colony
+
+
+def run(main: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    """Run an async function on trio, with a clock that jumps ahead whenever every task is waiting."""
+    import trio.testing
+
+    return trio.run(main, *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
