@@ -1,26 +1,69 @@
-"""`colony doctor`: whether this machine can run models as well as its hardware allows."""
+"""`colony doctor`: the checks on models, then those that other packages add to the group `colony.checks`."""
 
-from typing import Annotated
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from colony.llm.checkup import Finding
+
+SECONDS_FOR_A_CHECK = 120
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
-def doctor(as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False) -> None:
+def doctor(
+    config: Annotated[
+        Path | None, typer.Argument(exists=True, help="A colony.toml or a template's folder to check too.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
     """Check llama.cpp, the GPU, the memory for models and the caches. Exits 1 if a check fails."""
     import anyio
     import msgspec
 
-    from colony.llm.checkup import examine
-
-    findings = anyio.run(examine)
+    findings = anyio.run(_examine, config)
     failed = any(finding.status == "fail" for finding in findings)
     if as_json:
-        typer.echo(msgspec.json.encode({"ok": not failed, "checks": findings}))
+        typer.echo(msgspec.json.encode({"ok": not failed, "checks": [one._asdict() for one in findings]}))
     else:
+        width = max(len(finding.check) for finding in findings)
         for finding in findings:
             status = typer.style(f"{finding.status.upper():4}", _COLOURS[finding.status], bold=True)
-            typer.echo(f"{status}  {finding.check:9}  {finding.detail}")
+            typer.echo(f"{status}  {finding.check:{width}}  {finding.detail}")
     if failed:
         raise typer.Exit(1)
+
+
+async def _examine(config: Path | None) -> list[Finding]:
+    from importlib.metadata import entry_points
+
+    from colony.llm.checkup import examine
+
+    findings = await examine()
+    for entry in sorted(entry_points(group="colony.checks"), key=lambda entry: entry.name):
+        findings += await _run(entry, config)
+    return findings
+
+
+async def _run(entry: EntryPoint, config: Path | None) -> list[Finding]:
+    """A check that breaks, hangs or says nothing has failed: silence is never health."""
+    import anyio
+    import msgspec
+
+    from colony.llm.checkup import Finding
+
+    cause = f"it did not finish in {SECONDS_FOR_A_CHECK} seconds"
+    with anyio.move_on_after(SECONDS_FOR_A_CHECK):
+        try:
+            if findings := msgspec.convert(await entry.load()(config), list[Finding]):
+                return findings
+            cause = "it reported nothing"
+        except Exception as error:
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
+    return [Finding(entry.name, "fail", f"the check {entry.value} failed: {cause}")]

@@ -6,10 +6,9 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import anyio
-from msgspec import Struct
 
 from colony.llm.child import in_child
 from colony.llm.device import Device
@@ -27,7 +26,7 @@ _SECONDS_FOR_THE_DRIVER = 10
 _REBUILD = "`make install CUDA=1`"
 
 
-class Finding(Struct, frozen=True):
+class Finding(NamedTuple):
     check: str
     status: Status
     detail: str

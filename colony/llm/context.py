@@ -192,7 +192,7 @@ def _context_params(
     params.n_ctx = spec.lanes * spec.tokens_per_lane
     params.n_seq_max = params.n_outputs_max = spec.lanes
     params.n_batch = params.n_ubatch = max(batch, 2 * spec.lanes)
-    params.n_threads = params.n_threads_batch = spec.threads or _default_threads()
+    params.n_threads = params.n_threads_batch = spec.threads or default_threads()
     params.no_perf = True
     # llama.cpp polls this after every operation of a step, so it must not need the GIL. The flag is
     # a C string that is empty until it is set, which makes strlen the predicate.
@@ -201,7 +201,7 @@ def _context_params(
     return params
 
 
-def _default_threads() -> int:
+def default_threads() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # On a larger machine half the CPUs are usually second threads of a core, which slow decoding down.
     return min(cpus, max(4, cpus // 2), 16)

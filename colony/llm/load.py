@@ -37,7 +37,7 @@ async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
 
             backend = await stack.enter_async_context(open_endpoint(spec))
         else:
-            path = await _file(spec.name)
+            path = await model_file(spec.name)
             loaded = await stack.enter_async_context(claim(path, spec))
             backend = await stack.enter_async_context(
                 (open_isolated if spec.isolate else open_local)(path, spec)
@@ -46,7 +46,8 @@ async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
         yield stack.enter_context(metered(spec.name, backend, await backend.footprint()))
 
 
-async def _file(name: str) -> Path:
+async def model_file(name: str) -> Path:
+    """Return the GGUF file that `name` stands for, downloading it if need be."""
     try:
         return find(name) or await _fetch(name)
     except OSError as error:

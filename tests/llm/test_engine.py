@@ -78,7 +78,7 @@ async def test_a_council_reads_its_evidence_once(smollm: str) -> None:
     assert footprint.compute_bytes > 0
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2", "lfm2"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma3", "qwen35"])
 async def test_warm_lanes_score_as_cold_ones_do(make_gguf: Callable[..., str], architecture: str) -> None:
     spec = ModelSpec(make_gguf(architecture), lanes=2, tokens_per_lane=256, threads=1)
     options = ["a", "abc", "abd", "xy"]
@@ -101,14 +101,14 @@ async def test_warm_lanes_score_as_cold_ones_do(make_gguf: Callable[..., str], a
 
 async def test_a_window_that_has_moved_on_is_recomputed(make_gguf: Callable[..., str]) -> None:
     reused = {}
-    for architecture in "llama", "gemma2":
+    for architecture in "llama", "gemma3":
         spec = ModelSpec(make_gguf(architecture), lanes=2, tokens_per_lane=1024, threads=1)
         async with open_model(spec) as model:
             await model.score(ask(EVIDENCE * 6), ["a"], lane="old")
             reused[architecture] = (
                 await model.score(ask(EVIDENCE[:60]), ["a"], lane="old")
             ).usage.reused_tokens
-    assert reused["gemma2"] < 60 < reused["llama"]
+    assert reused["gemma3"] < 60 < reused["llama"]
 
 
 async def test_scores_are_log_probabilities(tiny: str) -> None:

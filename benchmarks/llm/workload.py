@@ -1,0 +1,100 @@
+"""The conversations that every contender is given, sized in the model's own tokens."""
+
+import itertools
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+
+from colony.llm import ChatMessage
+
+MEMBERS, ROUNDS = 8, 3
+EVIDENCE_TOKENS, ROLE_TOKENS, ROUND_TOKENS, REPLY_TOKENS = 600, 60, 80, 32
+LANE_TOKENS = 1280
+# What a ChatML template adds to a message. The sizes above include it.
+_FRAME_TOKENS = 5
+
+_SEATS = "Operator", "Skeptic", "Historian", "Auditor", "Plumber", "Defender", "Economist", "Judge"
+_SERVICES = "backup", "proxy", "database", "mail", "indexer", "printer", "scheduler", "resolver"
+_EVENTS = "was restarted", "ran out of memory", "answered slowly", "lost its disk", "came back", "timed out"
+# No contender is made to ignore the end of a reply, so the question asks for a long one.
+_QUESTION = "\nExplain in several long paragraphs what went wrong and what should be done."
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+    evaluated: int
+    """Prompt tokens that were not in a cache."""
+    generated: int
+
+
+Chat = Callable[[int, list[ChatMessage]], Awaitable[Said]]
+"""Answers a member's conversation, greedily, in at most `REPLY_TOKENS`."""
+
+
+class Writer:
+    """Makes up log-like text of an exact length."""
+
+    def __init__(self, path: Path) -> None:
+        from llama_cpp import Llama
+
+        self._vocabulary = Llama(str(path), vocab_only=True, verbose=False)
+        self._random = random.Random(0)
+
+    def text(self, tokens: int, start: str = "", end: str = "") -> str:
+        words = self._words()
+        while self._count(start + end) < tokens - _FRAME_TOKENS:
+            start += f" {next(words)}"
+        return start + end
+
+    def question(self, tokens: int = ROUND_TOKENS) -> ChatMessage:
+        return ChatMessage("user", self.text(tokens - _FRAME_TOKENS, "News:", _QUESTION))
+
+    def _count(self, text: str) -> int:
+        return len(self._vocabulary.tokenize(text.encode(), add_bos=False))
+
+    def _words(self) -> Iterator[str]:
+        choose = self._random.choice
+        for _ in itertools.count():
+            yield from f"The {choose(_SERVICES)} service {choose(_EVENTS)} on node {choose(range(9))}.".split()
+
+
+@dataclass(frozen=True)
+class Council:
+    systems: list[ChatMessage]
+    questions: list[ChatMessage]
+
+    @classmethod
+    def write(cls, writer: Writer, members: int) -> "Council":
+        evidence = writer.text(EVIDENCE_TOKENS, "Evidence:")
+        roles = [writer.text(ROLE_TOKENS + _FRAME_TOKENS, f"{seat}, you recall:") for seat in _SEATS[:members]]
+        systems = [ChatMessage("system", f"{evidence}\n{role}") for role in roles]
+        return cls(systems, [writer.question() for _ in range(ROUNDS)])
+
+
+@dataclass
+class Sitting:
+    seconds: float = 0.0
+    replies: list[Said] = field(default_factory=list)
+
+
+async def sit(council: Council, chat: Chat) -> Sitting:
+    """Ask all members at once, round by round. A short call before the clock starts wakes the contender."""
+    await chat(0, [ChatMessage("user", "Count to fifty.")])
+    sitting, histories = Sitting(), [[system] for system in council.systems]
+
+    async def turn(member: int, question: ChatMessage) -> None:
+        said = await chat(member, [*histories[member], question])
+        histories[member] += question, ChatMessage("assistant", said.text)
+        sitting.replies.append(said)
+
+    began = anyio.current_time()
+    for question in council.questions:
+        async with anyio.create_task_group() as group:
+            for member in range(len(histories)):
+                group.start_soon(turn, member, question)
+    sitting.seconds = anyio.current_time() - began
+    return sitting

@@ -1,0 +1,87 @@
+"""A cell that answers prompts with a language model."""
+
+from collections.abc import Sequence
+
+from colony import Cell, Context, Message, State, handler
+from colony.llm import ChatMessage, ModelSpec
+
+MAX_REMEMBERED = 256
+
+
+class Prompt(Message):
+    text: str
+
+
+class Answer(Message):
+    text: str
+    prompt_tokens: int
+    output_tokens: int
+
+
+class Conversation(State):
+    messages: tuple[ChatMessage, ...] = ()
+
+
+class Llm(Cell):
+    """Answers each `Prompt`, in a lane of its own, and emits the `Answer`."""
+
+    model: ModelSpec | str
+    """A GGUF file, a Hugging Face name, or a whole spec. Cells with equal specs share one loaded model."""
+    system: str = ""
+    examples: tuple[tuple[str, str], ...] = ()
+    """Prompts with their answers, shown before every prompt."""
+    choices: tuple[str, ...] = ()
+    """When given, the answer is the likeliest of these."""
+    remember: int = 0
+    """How many earlier exchanges the model may see. The oldest go first when the lane is full."""
+    max_tokens: int = 256
+    temperature: float = 0.0
+
+    emits = (Answer,)
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        room = self._spec.tokens_per_lane
+        if not self.choices and not 1 <= self.max_tokens < room:
+            raise ValueError(f"max_tokens is {self.max_tokens}; it must be from 1 to below the lane's {room}")
+        if not 0 <= self.temperature <= 100:
+            raise ValueError(f"temperature is {self.temperature}; it must be from 0 to 100")
+        if not 0 <= self.remember <= MAX_REMEMBERED:
+            raise ValueError(f"remember is {self.remember}; it must be from 0 to {MAX_REMEMBERED}")
+        if not all(self.choices) or len(self.choices) > 256:
+            raise ValueError("there may be up to 256 choices, and none may be empty")
+        if self.examples and self.remember:
+            raise ValueError("a full lane would lose the examples first; with remember, put them in system")
+
+    @property
+    def _spec(self) -> ModelSpec:
+        return ModelSpec(self.model) if isinstance(self.model, str) else self.model
+
+    def models(self) -> Sequence[ModelSpec]:
+        return (self._spec,)
+
+    @handler
+    async def prompt(self, prompt: Prompt, ctx: Context[Conversation]) -> Answer:
+        earlier, trim = ctx.state.messages if self.remember else (), bool(self.remember)
+        if len(earlier) > 2 * self.remember:
+            # Dropping the oldest exchange makes the lane cold, so drop half of them at once.
+            earlier = earlier[-2 * ((self.remember + 1) // 2) :]
+        said = (*earlier, ChatMessage("user", prompt.text))
+        messages, model = [*self._preamble(), *said], ctx.model(self._spec)
+        if self.choices:
+            scores = await model.score(messages, self.choices, lane="prompt", trim=trim)
+            text, usage = max(self.choices, key=scores.value.__getitem__), scores.usage
+        else:
+            reply = await model.chat(
+                messages, lane="prompt", trim=trim, max_tokens=self.max_tokens, temperature=self.temperature
+            )
+            text, usage = reply.value, reply.usage
+        ctx.state.messages = (*said[usage.trimmed_messages :], ChatMessage("assistant", text)) if trim else ()
+        ctx.emit(answer := Answer(text, usage.prompt_tokens, usage.output_tokens))
+        return answer
+
+    def _preamble(self) -> list[ChatMessage]:
+        messages = [ChatMessage("system", self.system)] if self.system else []
+        for asked, answered in self.examples:
+            messages += [ChatMessage("user", asked), ChatMessage("assistant", answered)]
+        return messages
