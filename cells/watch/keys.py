@@ -20,3 +20,7 @@ def service_key(host: str, service: str) -> str:
 
 def source_key(source: str, what: str) -> str:
     return f"{source[-300:]}#{what[:300]}"
+
+
+def blind_key(source: str) -> str:
+    return source_key(source, "blind")

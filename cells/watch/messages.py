@@ -10,6 +10,7 @@ Severity = Literal["notice", "warning", "critical"]
 RANK: dict[Severity | None, int] = {None: 0, "notice": 1, "warning": 2, "critical": 3}
 
 Floor = Literal["none", "digest", "alert"]
+Verdict = Literal["trouble", "harmless", "unsure", "failed"]
 Outcome = Literal["nothing_wrong", "candidate", "inconclusive"]
 
 
@@ -84,6 +85,12 @@ class Flag(Message):
     history: str = ""
     """What was usual for this metric or kind of line."""
     file: str = ""
+    host: str = ""
+
+
+def weight(flag: Flag) -> tuple[int, int]:
+    """Sorts flags, gravest last."""
+    return RANK[flag.severity], ("none", "digest", "alert").index(flag.floor)
 
 
 class Recovered(Message):
@@ -95,7 +102,7 @@ class Recovered(Message):
 class Vote(Struct, frozen=True):
     seat: str
     round: int
-    verdict: Literal["trouble", "harmless", "unsure", "failed"]
+    verdict: Verdict
     belief: float | None = None
     """How likely the seat holds trouble to be, from 0 to 1."""
     cites: int | None = None
@@ -116,7 +123,6 @@ class Finding(Message):
     """Every vote of every round, dissent included."""
     tokens: int = 0
     seconds: float = 0.0
-    kv_bytes_per_slot: int | None = None
 
 
 class Alert(Message):

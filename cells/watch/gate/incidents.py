@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cells.watch.messages import RANK, Finding, Flag, Recovered, Severity
+from cells.watch.messages import RANK, Finding, Flag, Recovered, Severity, weight
 
 DRILL = "colony-drill-"
 _MAX_TRAIL = 30
@@ -66,7 +66,7 @@ class Incident(Struct):
         self.flags += 1
         self.note(now, f"flagged as {flag.kind}: {flag.summary}")
         # Lesser flags must not keep a graver incident alive, or they would hide its return.
-        if _weight(flag) >= _weight(self.flag):
+        if weight(flag) >= weight(self.flag):
             self.flag, self.last = flag, now
             if self.recovered and flag.at >= self.recovered.at:
                 self.recovered = None
@@ -80,9 +80,5 @@ class Incident(Struct):
             self.recovered = None
         if leads:
             self.flag = finding.flag
-        if leads or self.finding is None or _weight(finding.flag) >= _weight(self.flag):
+        if leads or self.finding is None or weight(finding.flag) >= weight(self.flag):
             self.finding = finding
-
-
-def _weight(flag: Flag) -> tuple[int, int]:
-    return RANK[flag.severity], ("none", "digest", "alert").index(flag.floor)

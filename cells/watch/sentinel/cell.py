@@ -1,5 +1,7 @@
 """The sentinel: its judges, with their memory in tables."""
 
+import hashlib
+import math
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -30,15 +32,15 @@ class Page(Struct):
     templates: list[Template]
 
 
-class Learned(Struct):
+class Samples(Struct):
     name: str
-    detector: bytes
+    data: bytes
 
 
 SENSES = Table("senses", Sense, key="source")
 _LOGS = Table("logs", Log, key="source")
 _PAGES = Table("pages", Page, key="name")
-_SERIES = Table("series", Learned, key="name")
+_SERIES = Table("series", Samples, key="name")
 
 
 class Watchful(State):
@@ -65,7 +67,7 @@ class Sentinel(Cell):
         for number in {gist.page for _, gist in batch}:
             if page := await pages.get(f"{number} {source}"):
                 judge.pages[number] = page.templates
-        _emit(ctx, (each for _, each in judge.judge(batch, lines)))
+        _emit(ctx, judge.judge(batch, lines))
         for number, templates in judge.pages.items():
             pages.put(Page(f"{number} {source}", templates))
         log.read_at = sense.looked = ctx.now()
@@ -103,15 +105,16 @@ class Sentinel(Cell):
 
         table = ctx.table(_SERIES)
         for name, value in list(reading.samples.items())[:MAX_SERIES_A_SOURCE]:
-            key = _series_key(sense.source, name)
-            row = await table.get(key)
-            judge = SeriesJudge(sense.source, name, row.detector if row else None)
+            if not math.isfinite(value):
+                continue
+            judge = SeriesJudge(sense.source, name, [x.data for x in await _pages(sense.source, name, ctx)])
             if flag := judge.judge(0, ctx.now(), value):
                 ctx.emit(flag)
-            table.put(Learned(key, judge.stored()))
+            place, data = judge.last_page()
+            table.put(Samples(f"{_series_key(sense.source, name)}{place}", data))
             sense.series = [*(each for each in sense.series if each != name), name]
             if len(sense.series) > MAX_SERIES_A_SOURCE:
-                table.delete(_series_key(sense.source, sense.series.pop(0)))
+                await _forget_series(sense.source, sense.series.pop(0), ctx)
 
     async def _forget(self, source: str, ctx: Context[Watchful]) -> None:
         if sense := await ctx.table(SENSES).get(source):
@@ -119,7 +122,7 @@ class Sentinel(Cell):
                 if state.flagged:
                     ctx.emit(Recovered(state.key, ctx.now(), f"{source} is no longer watched"))
             for name in sense.series:
-                ctx.table(_SERIES).delete(_series_key(source, name))
+                await _forget_series(source, name, ctx)
         for number in range(PAGES):
             ctx.table(_PAGES).delete(f"{number} {source}")
         ctx.table(_LOGS).delete(source)
@@ -129,7 +132,19 @@ class Sentinel(Cell):
 
 
 def _series_key(source: str, name: str) -> str:
-    return f"{source[-500:]} {name[:500]}"
+    return hashlib.sha256(f"{source}\n{name}".encode()).hexdigest()[:20]
+
+
+async def _pages(source: str, name: str, ctx: Context[Watchful]) -> list[Samples]:
+    from cells.watch.sentinel.metrics import PAGES
+
+    key = _series_key(source, name)
+    return [row for row in await ctx.table(_SERIES).scan(after=key, limit=PAGES) if row.name.startswith(key)]
+
+
+async def _forget_series(source: str, name: str, ctx: Context[Watchful]) -> None:
+    for row in await _pages(source, name, ctx):
+        ctx.table(_SERIES).delete(row.name)
 
 
 def _emit(ctx: Context[Watchful], messages: Iterable[Message]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from cells.watch.keys import service_key, source_key
+from cells.watch.keys import blind_key, service_key, source_key
 from cells.watch.messages import RANK, Check, Flag, Quote, Reading, Recovered, Severity
 
 
@@ -26,10 +26,6 @@ class Sense(Struct):
     lines: int = 0
     stamped: bool = True
     series: list[str] = []
-
-
-def blind_key(source: str) -> str:
-    return source_key(source, "blind")
 
 
 def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Iterator[Flag | Recovered]:

@@ -23,6 +23,7 @@ from cells.watch.words import span
 LEARN_LINES = 500
 CONTEXT_LINES = 3
 _REPEAT_AFTER = 600.0
+_ONE_LOOK = 1.0
 _MAX_SAID = 256
 _FORGET_AFTER = 30 * 86400
 # While a log keeps showing new kinds of line, as at a boot, one more is no news.
@@ -103,17 +104,19 @@ class LogJudge:
             batch.append((record, gist))
         return batch
 
-    def judge(self, batch: Batch, lines: Lines) -> Iterator[tuple[int, Flag | Recovered]]:
-        """Yield what each line leads to, with its place in the batch."""
+    def judge(
+        self, batch: Batch, lines: Lines, start: int = 0, stop: int | None = None
+    ) -> Iterator[Flag | Recovered]:
+        """Yield what the lines lead to. A batch may be judged in parts, from `start` to before `stop`."""
         memory, exits = self._memory, self._exits
         if memory.file != lines.file:
             memory.file, memory.before = lines.file, []
         checked = 0.0
-        for index, (record, gist) in enumerate(batch):
+        for index, (record, gist) in enumerate(batch[start:stop], start):
             memory.lines += 1
             if exits.troubles and abs(record.at - checked) >= 1:
                 checked = record.at
-                yield from ((index, each) for each in exits.recoveries(self._source, record.at))
+                yield from exits.recoveries(self._source, record.at)
             found = self._by_rule(record, gist) if gist.cued or self._rules else None
             if found is None:
                 if (flag := self._by_template(record, gist)) is None:
@@ -121,14 +124,18 @@ class LogJudge:
                 found = [flag]
             for each in found:
                 if isinstance(each, Recovered):
-                    yield index, each
+                    yield each
                 elif not (lines.backlog and _is_old(each, lines, memory)) and self._is_news(each):
-                    yield index, replace(each, around=self._around(batch, index), file=lines.file)
-        memory.before = [*memory.before, *(_quote(x) for x, _ in batch[-CONTEXT_LINES:])][-CONTEXT_LINES:]
+                    yield replace(each, around=self._around(batch, index), file=lines.file, host=record.host)
+        if stop is None or stop == len(batch):
+            memory.before = [*memory.before, *(_quote(x) for x, _ in batch[-CONTEXT_LINES:])][-CONTEXT_LINES:]
 
     def _around(self, batch: Batch, index: int) -> list[Quote]:
         before = [*self._memory.before, *(_quote(x) for x, _ in batch[max(index - CONTEXT_LINES, 0) : index])]
-        return [*before[-CONTEXT_LINES:], *(_quote(x) for x, _ in batch[index + 1 : index + 1 + CONTEXT_LINES])]
+        # Only what a live watch would have read in the same look, or a replay would see the future.
+        soon = batch[index][0].at + _ONE_LOOK
+        after = [_quote(x) for x, _ in batch[index + 1 : index + 1 + CONTEXT_LINES] if x.at <= soon]
+        return [*before[-CONTEXT_LINES:], *after]
 
     def _is_news(self, flag: Flag) -> bool:
         """A rule that a thousand lines trip makes one flag in ten minutes."""

@@ -1,0 +1,31 @@
+"""`colony scan`: the sentinel alone."""
+
+import typer
+
+from cells.watch.commands.options import AsJson, Config, Files
+
+
+def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
+    """List what the sentinel flags in logs or metric tables. Each file is read afresh, with no model."""
+    import msgspec
+
+    from cells.watch.gate.wording import where
+    from cells.watch.sentinel.exits import Exits
+    from cells.watch.sentinel.files import Recording
+    from cells.watch.settings import read_settings
+    from cells.watch.words import counted, printable
+
+    sentinel = read_settings(config).sentinel
+    for source in files:
+        recording, flags = Recording(source, Exits(), sentinel.rules, sentinel.learn_lines), 0
+        for flag in recording.flags():
+            flags += 1
+            if as_json:
+                keys = "source", "line", "kind", "subject", "severity", "summary", "at", "key"
+                typer.echo(msgspec.json.encode({key: getattr(flag, key) for key in keys}))
+            else:
+                typer.echo(f"{where(flag)}: {flag.severity}, {flag.kind}: {printable(flag.summary)}")
+        if recording.caveat:
+            typer.echo(printable(recording.caveat), err=True)
+        if not as_json:
+            typer.echo(f"{printable(source)}: {counted(recording.lines, 'line')}, {counted(flags, 'flag')}")

@@ -1,0 +1,100 @@
+"""The sentinel on whole files, with its memory in this process: what `scan` and `replay` share."""
+
+import heapq
+import time
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from cells.watch.messages import Flag, Lines, Recovered
+from cells.watch.reading.lines import read_file
+from cells.watch.reading.series import Header, find_header, read_samples
+from cells.watch.sentinel.exits import Exits
+from cells.watch.sentinel.logs import LEARN_LINES, LogJudge, Memory
+from cells.watch.sentinel.rules import Rule
+
+
+class Step(NamedTuple):
+    """One line, and what the sentinel made of it."""
+
+    source: str
+    line: int
+    at: float
+    said: Sequence[Flag | Recovered]
+
+
+class Recording:
+    """A log or a table, to be read once. Logs that share `exits` count an exit that both tell of once."""
+
+    def __init__(
+        self, source: str, exits: Exits, rules: Sequence[Rule] = (), learn_lines: int = LEARN_LINES
+    ) -> None:
+        self.source = source
+        self.lines = 0
+        self._path = Path(source)
+        self._memory = Memory()
+        self._judge = LogJudge(source, self._memory, exits, rules, learn_lines)
+        batches = read_file(self._path)
+        first = next(batches, [])
+        self._batches = chain([first] if first else [], batches)
+        self._header = find_header(self._path, first)
+
+    @property
+    def caveat(self) -> str | None:
+        """What a reader of the results should know. Ask once it has been read."""
+        if not self.lines:
+            return f"{self.source} is empty, so nothing was looked at"
+        if self._header or self._memory.place.stamped:
+            return None
+        return f"{self.source} has no timestamps that colony knows: read in order, a second to a line"
+
+    def flags(self) -> Iterator[Flag]:
+        if self._header:
+            said = (each for step in self._rows(self._header) for each in step.said)
+        else:
+            said = (each for lines in self._lines() for each in self._judge.judge(self._judge.read(lines), lines))
+        return (each for each in said if isinstance(each, Flag))
+
+    def steps(self) -> Iterator[Step | float]:
+        """Yield a line's time before the line is judged, so that several files can be judged in order of time."""
+        if self._header:
+            for step in self._rows(self._header):
+                yield from (step.at, step)
+            return
+        for lines in self._lines():
+            batch = self._judge.read(lines)
+            for index, (record, _) in enumerate(batch):
+                yield record.at
+                said = list(self._judge.judge(batch, lines, index, index + 1))
+                yield Step(self.source, record.line, record.at, said)
+
+    def _lines(self) -> Iterator[Lines]:
+        written = self._path.stat().st_mtime if self._path.is_file() else time.time()
+        for texts in self._batches:
+            self.lines += len(texts)
+            yield Lines(self.source, self.lines - len(texts) + 1, texts, written, live=False)
+
+    def _rows(self, header: Header) -> Iterator[Step]:
+        from cells.watch.sentinel.metrics import SeriesJudge  # It brings numpy, which logs do not need.
+
+        judges: dict[str, SeriesJudge] = {}
+        texts = chain.from_iterable(lines.texts for lines in self._lines())
+        for line, at, name, value in read_samples(self._path, header, texts):
+            if name not in judges:
+                judges[name] = SeriesJudge(self.source, self._path.stem if name.lower() == "value" else name)
+            flag = judges[name].judge(line, at, value)
+            yield Step(self.source, line, at, [flag] if flag else [])
+
+
+def in_order_of_time(recordings: Sequence[Recording]) -> Iterator[Step]:
+    """Interleave the files. Each keeps its own order, and of two lines with one time the earlier file's is first."""
+    readers = [recording.steps() for recording in recordings]
+    waiting = sorted((at, place) for place, reader in enumerate(readers) for at in islice(reader, 1))
+    while waiting:
+        _, place = heapq.heappop(waiting)
+        step, *following = islice(readers[place], 2)
+        assert isinstance(step, Step)
+        yield step
+        for at in following:
+            heapq.heappush(waiting, (at, place))
