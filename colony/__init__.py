@@ -6,7 +6,7 @@ from colony.durations import seconds
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
 from colony.ledger.queries import Ledger, open_ledger
 from colony.remote import Remote, connect
-from colony.messages import Envelope, Message, Started, State
+from colony.messages import Envelope, Message, Started, State, Tune
 from colony.opening import open_colony
 from colony.receipts import MutationRejected, Proposal, Receipt
 from colony.runtime.context import Context
@@ -33,6 +33,7 @@ __all__ = [
     "State",
     "Supervision",
     "Table",
+    "Tune",
     "Undeliverable",
     "background",
     "connect",

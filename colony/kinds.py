@@ -11,7 +11,7 @@ from msgspec import Struct
 from colony.cell import ROLE, Cell
 from colony.codec import decoder, encode
 from colony.graph import ANY
-from colony.messages import Message, Started, State
+from colony.messages import Message, Started, State, Tune
 
 Method = Callable[..., Awaitable[Any]]
 
@@ -97,9 +97,14 @@ def kind_of(cls: type[Cell]) -> Kind:
     for found in (handler_of(member) for member in members if getattr(member, ROLE, None) == "handler"):
         if handlers.setdefault(found.route, found) is not found:
             raise TypeError(f"{cls.__name__} has two handlers for {found.message.__name__}")
+    handles = {route for route, found in handlers.items() if not found.private}
+    if cls.tunable:
+        if Tune.__name__ in handlers:
+            raise TypeError(f"{cls.__name__} has tunable params, so colony handles Tune for it")
+        handles.add(Tune.__name__)
     return Kind(
         handlers,
-        frozenset(route for route, found in handlers.items() if not found.private),
+        frozenset(handles),
         frozenset(map(route_of, cls.emits)),
         _state_of(cls, {found.state for found in handlers.values() if found.state}),
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),

@@ -1,7 +1,7 @@
 """What cells exchange and keep."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, dataclass_transform
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 from msgspec import Struct, field
 
@@ -33,6 +33,14 @@ class State(Struct):
 
 class Started(Message):
     """Sent to a cell that handles it whenever the cell starts: at birth, at boot, and with new params."""
+
+
+class Tune(Message):
+    """An update of tunable params. A cell that has any handles it, and one that calls `ctx.tune` emits it."""
+
+    values: dict[str, Any]
+    expect: dict[str, Any] = {}
+    """Refuse unless these params have these values."""
 
 
 class Envelope(Struct, frozen=True):

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 
 from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder
-from colony.errors import ColonyError
-from colony.runtime.tuning import TUNE, Acknowledgement, Tune, tunables_of
+from colony.errors import ColonyError, Undeliverable
+from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.graph import ANY
 from colony.kinds import handler_of
 from colony.ledger.cellreads import read_rows
-from colony.ledger.records import Letter
+from colony.ledger.records import Dead, Letter
 from colony.ledger.views import GraphView, Stats
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.llm import Model, ModelSpec
-from colony.messages import Envelope, Headers, Message, State
+from colony.messages import Envelope, Headers, Message, State, Tune
 from colony.runtime.actor import Actor
 from colony.runtime.models import RecordedBackend
 from colony.runtime.post import Emission, body_of, checked_headers
@@ -128,26 +128,24 @@ class Context(Generic[StateT]):
         emission = route, body_of(message), self._letter.context, None
         told.append((self._runtime.intake.find(self.path, self._address(path), route), emission))
 
-    def tunables(self, path: str) -> dict[str, Any]:
-        """Return the present values of a cell's tunable params, or raise `ColonyError`."""
-        actor = self._runtime.intake.find(self.path, self._address(path), TUNE)
-        if actor.cell is None:
-            raise ColonyError(f"{actor.path} is dormant: {actor.why_dormant}")
-        return tunables_of(actor.cell)
+    def tunables(self) -> dict[str, dict[str, Any]]:
+        """Return the present values of the tunable params that this cell's edges lead to, by path."""
+        actors = self._runtime.post.reach(self.path, TUNE)
+        return {actor.path: tunables_of(actor.cell) for actor in actors if actor.cell and actor.cell.tunable}
 
-    async def tune(
-        self, path: str, values: Mapping[str, Any], *, expect: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
-        """Change tunable params of another cell, in a turn of its own, and return its tunables as they were.
+    async def tune(self, path: str, update: Tune) -> dict[str, Any]:
+        """Have another cell change its tunable params, and return them as they were. An edge must lead there.
 
-        This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses
-        a value or a param does not have the value in `expect`.
+        This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses.
         """
-        self.tunables(path)
-        emission = TUNE, body_of(Tune(dict(values), dict(expect or {}))), self._letter.context, None
-        answer: Acknowledgement = await self._ask(self._address(path), emission, Acknowledgement)
+        path, emission = self._address(path), (TUNE, body_of(update), self._letter.context, None)
+        reached = self._runtime.post.reach(self.path, TUNE, emission)
+        if not any(actor.path == path and actor.cell and actor.cell.tunable for actor in reached):
+            why = f"no edge carries a Tune from {self.path} to a running cell with tunable params at {path}"
+            raise Undeliverable(Dead.NO_ROUTE.value, why)
+        answer: Acknowledgement = await self._ask(path, emission, Acknowledgement)
         if answer.refusal:
-            raise ColonyError(f"{self._address(path)}: {answer.refusal}")
+            raise ColonyError(f"{path}: {answer.refusal}")
         return answer.before
 
     async def _ask(self, path: str, emission: Emission, reply: Any) -> Any:

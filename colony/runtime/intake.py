@@ -15,7 +15,6 @@ from colony.ledger.records import Dead, Letter, Turn
 from colony.runtime.actor import Actor
 from colony.runtime.asks import Ask, waits_for
 from colony.runtime.post import Emission
-from colony.runtime.tuning import TUNE
 
 if TYPE_CHECKING:
     from colony.runtime.engine import Runtime
@@ -111,7 +110,7 @@ class Intake:
         node = graph.node(path)
         if node is None or node.is_hive:
             raise Undeliverable(Dead.NO_SUCH_CELL.value, f"there is no cell at {path}{self._nearby(path)}")
-        if not node.takes(route) and not (route == TUNE and sender):
+        if not node.takes(route):
             raise Undeliverable(Dead.NO_HANDLER.value, _does_not_handle(node, route))
         return self._runtime.actors[node.id]
 

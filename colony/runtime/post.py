@@ -127,6 +127,15 @@ class Post:
             why = f"let this {route} through" if steps else f"leads to a cell that handles {route}"
             self.bury(self.letter(cause, sender, "", emission, at), Dead.NO_ROUTE, f"no edge from {key[0]} {why}")
 
+    def reach(self, sender: str, route: str, emission: Emission | None = None) -> list[Actor]:
+        """Return the cells that this emission would get to, or with none that any of its type could."""
+        key = sender, route, False
+        _, steps = self._routes.get(key) or self._plan(key)
+        if emission is None:
+            return [self._actors[cell] for cell in routing.ends(steps)]
+        outcomes = routing.Walk(self._journal.last_id, route, emission[1]).follow(steps, *emission[2:])
+        return [self._actors[each.cell] for each in outcomes if not isinstance(each, BadCondition)]
+
     def _plan(self, key: tuple[str, str, bool]) -> tuple[list[Actor] | None, tuple[Step, ...]]:
         path, route, inward = key
         steps = routing.plan(self._graph, path, route, inward=inward)

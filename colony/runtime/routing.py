@@ -80,6 +80,20 @@ def unconditional(steps: Iterable[Step], limit: int = 1000) -> list[int] | None:
     return cells
 
 
+def ends(steps: tuple[Step, ...]) -> list[int]:
+    """Return every cell that the steps lead to, whatever their conditions."""
+    cells: dict[int, None] = {}
+    seen, todo = {id(steps)}, [steps]
+    while todo:
+        for step in todo.pop():
+            if step.cell is not None:
+                cells[step.cell] = None
+            elif id(step.onward) not in seen:
+                seen.add(id(step.onward))
+                todo.append(step.onward)
+    return list(cells)
+
+
 class Walk:
     """One message's way along its steps."""
 

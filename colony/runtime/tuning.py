@@ -9,15 +9,9 @@ from msgspec import Struct
 from colony.cell import Cell
 from colony.codec import from_plain, to_plain
 from colony.errors import did_you_mean
-from colony.messages import Message
+from colony.messages import Tune
 
-TUNE = "colony.Tune"
-"""The route of a `Tune`. No class can have that name, so no cell's own handler gets it."""
-
-
-class Tune(Message):
-    values: dict[str, Any]
-    expect: dict[str, Any]
+TUNE = Tune.__name__
 
 
 class Acknowledgement(Struct, frozen=True):

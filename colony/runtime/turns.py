@@ -11,12 +11,12 @@ import anyio
 
 from colony.cell import Cell, handler
 from colony.kinds import Handler, handler_of
-from colony.runtime.tuning import TUNE, Acknowledgement, Tune, retuned, tunables_of
+from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
 from colony.ledger.cellreads import read_mail
 from colony.ledger.records import OVERHEAD, Dead, Letter, Turn
-from colony.messages import MAX_STATE_BYTES
+from colony.messages import MAX_STATE_BYTES, Tune
 from colony.runtime.actor import MAILBOX_WEIGHT, Actor
 from colony.runtime.asks import encode_reply
 from colony.runtime.context import Context, Effects
@@ -191,12 +191,14 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
     try:
         ctx._open().overlay = retuned(ctx._actor.declared or cell, ctx._actor.overlay or {}, tune)
     except ValueError as error:
+        if ctx._letter.id not in ctx._runtime.asks.open:  # With nobody to tell, a dead letter says it.
+            raise
         return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
 
 
 def _other_handler(actor: Actor, route: str) -> Handler | None:
-    return handler_of(_tune) if route == TUNE else actor.kind.handler_for(route)
+    return handler_of(_tune) if route == TUNE and actor.cell and actor.cell.tunable else actor.kind.handler_for(route)
 
 
 def is_failure(error: BaseException) -> bool:

@@ -1,0 +1,79 @@
+"""The `colony` command. Each subcommand is imported only when it is run or listed."""
+
+import sys
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points, version
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from colony.errors import ColonyError
+
+_OWN = {
+    "run": "run",
+    "check": "check",
+    "apply": "changing",
+    "revert": "changing",
+    "catalog": "catalog",
+    "graph": "looking",
+    "trace": "looking",
+    "mutations": "looking",
+    "dead-letters": "looking",
+    "kv": "kv",
+    "doctor": "doctor",
+}
+
+
+@cache
+def _commands() -> dict[str, EntryPoint]:
+    found = {name: EntryPoint(name, f"colony.cli.{of}:{name.replace('-', '_')}", "") for name, of in _OWN.items()}
+    for point in sorted(entry_points(group="colony.commands"), key=lambda point: point.name):
+        found.setdefault(point.name, point)
+    return found
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_commands())
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _commands():
+            return None
+        target = _commands()[cmd_name].load()
+        if isinstance(target, typer.Typer):
+            command: Any = typer.main.get_group(target)
+        else:
+            alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+            alone.command()(target)
+            command = typer.main.get_command(alone)
+        command.name = cmd_name
+        return command
+
+
+app = typer.Typer(
+    cls=_Commands, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"colony {version('colony-cells')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _colony(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    """Run a colony of cells, change it through its door, and read its record."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="colony")
+    except ColonyError as error:
+        from colony.cli.printing import printable
+
+        typer.echo(f"colony: {printable(' '.join(str(error).splitlines()))}", err=True)
+        sys.exit(1)

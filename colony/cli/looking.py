@@ -1,0 +1,117 @@
+"""The commands that read a colony's record: graph, trace, mutations and dead-letters."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import anyio
+import typer
+
+from colony.cli.options import DEFAULT_DB, AsJson, Db, Limit
+from colony.cli.printing import brief, say, say_json, say_table, when
+from colony.errors import ColonyError
+from colony.ledger.queries import Ledger, open_ledger
+from colony.ledger.views import Hop
+
+T = TypeVar("T")
+Row = Sequence[object]
+
+_DEEPEST_INDENT = 20
+
+
+def _read(db: Path, query: Callable[[Ledger], Awaitable[T]]) -> T:
+    async def read() -> T:
+        async with open_ledger(db) as ledger:
+            return await query(ledger)
+
+    return anyio.run(read)
+
+
+def graph(db: Db = DEFAULT_DB, as_json: AsJson = False) -> None:
+    """Show a colony's nodes and edges."""
+    shape = _read(db, Ledger.graph)
+    if as_json:
+        say_json(shape)
+        return
+    say(f"Revision {shape.revision}: {len(shape.nodes):,} nodes, {len(shape.edges):,} edges.")
+    if shape.nodes:
+        say()
+        params = (
+            (brief(node.params) if node.params else "") + (f" tuned to {brief(node.tuned)}" if node.tuned else "")
+            for node in shape.nodes
+        )
+        rows = ((node.path, node.type, text.strip()) for node, text in zip(shape.nodes, params, strict=True))
+        say_table(("PATH", "TYPE", "PARAMS"), rows)
+    if shape.edges:
+        say()
+    for edge in shape.edges:
+        condition = f"  if {edge.condition}" if edge.condition else ""
+        modifier = f"  with {brief(edge.modifier)}" if edge.modifier else ""
+        say(f"{edge.source} -> {edge.target}{condition}{modifier}{'  by default' if edge.default else ''}")
+
+
+def trace(
+    trace: Annotated[int | None, typer.Argument(metavar="[ID]", help="Leave it out to list the latest.")] = None,
+    db: Db = DEFAULT_DB,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Follow one message and all that it caused, hop by hop."""
+    if trace is None:
+        firsts = _read(db, lambda ledger: ledger.recent_traces(limit=limit))
+        rows = [(x.trace, x.hop["route"], x.sender or "outside", x.target) for x in firsts]
+        _show(firsts, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet.")
+        return
+    hops = _read(db, lambda ledger: ledger.trace(trace))
+    if not hops:
+        raise ColonyError(f"there is no trace {trace}; `colony trace` lists the latest")
+    if as_json:
+        for hop in hops:
+            say_json(hop)
+        return
+    say(f"Trace {trace} began at {when(hops[0].at)}.")
+    caused: dict[int | None, list[Hop]] = {}
+    for hop in hops:
+        caused.setdefault(hop.envelope.parent, []).append(hop)
+    todo = [(hops[0], 0)]
+    while todo:
+        hop, depth = todo.pop()
+        say(f"{hop.at - hops[0].at:+9.3f}s  {'  ' * min(depth, _DEEPEST_INDENT)}{_told(hop)}")
+        todo += ((each, depth + 1) for each in reversed(caused.get(hop.envelope.id, [])))
+
+
+def _told(hop: Hop) -> str:
+    envelope = hop.envelope
+    fate = {"handled": f"{(hop.seconds or 0) * 1000:.1f} ms", "dead": f"dead letter: {hop.code}", "waiting": "waiting"}
+    way = f"{envelope.sender or 'outside'} -> {envelope.target or 'nowhere'}"
+    return f"{way}  {envelope.hop['route']} {brief(hop.body)}  ({fate[hop.outcome]})"
+
+
+def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """Show every submission to the door, refused ones too."""
+    log = _read(db, lambda ledger: ledger.mutations(limit=limit))
+    rows = [
+        (x.id, when(x.at), x.requester, x.digest[:12], x.revision, f"{x.outcome} {x.error_code or ''}") for x in log
+    ]
+    head = "ID", "TIME", "REQUESTER", "DIGEST", "REVISION", "OUTCOME"
+    _show(log, as_json, head, rows, "Nothing has been submitted yet.")
+
+
+def dead_letters(db: Db = DEFAULT_DB, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """Show the messages that were not handled, and why. --json has the tracebacks."""
+    dead = _read(db, lambda ledger: ledger.dead_letters(limit=limit))
+    rows = [
+        (when(x.at), x.envelope.trace, x.envelope.hop["route"], x.envelope.target, x.code, x.detail.rpartition("\n")[2])
+        for x in dead
+    ]
+    _show(dead, as_json, ("TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, "There are no dead letters.")
+
+
+def _show(records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], none: str) -> None:
+    if as_json:
+        for record in records:
+            say_json(record)
+    elif rows:
+        say_table(head, rows)
+    else:
+        say(none)

@@ -1,0 +1,42 @@
+"""Options that several commands take."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from colony.cell import Cell
+from colony.door.celltypes import CellTypes
+from colony.errors import ColonyError
+
+DEFAULT_DB = Path("colony.db")
+
+Db = Annotated[Path, typer.Option("--db", help="The colony's file.", readable=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of the latest to show.")]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option("--import", metavar="MODULE", help="A module or .py file whose cell classes may be named."),
+]
+
+
+def imported_cells(modules: Sequence[str] | None) -> list[type[Cell]]:
+    found: dict[type[Cell], None] = {}
+    for name in modules or ():
+        is_file = name.endswith(".py")
+        folder, module = (Path(name).parent, Path(name).stem) if is_file else (Path(), name)
+        sys.path.insert(0, str(folder.resolve()))
+        try:
+            members = vars(importlib.import_module(module)).values()
+            classes = [x for x in members if isinstance(x, type) and issubclass(x, Cell) and x is not Cell]
+            found |= dict.fromkeys(classes)
+            CellTypes(found)
+        except Exception as error:  # The module is the user's, and may raise anything.
+            raise ColonyError(f"cannot import {name}: {type(error).__name__}: {error}") from error
+        if not classes:
+            raise ColonyError(f"{name} has no subclass of colony.Cell")
+    return list(found)

@@ -1,0 +1,65 @@
+"""`colony run`."""
+
+import logging
+import math
+import signal
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+import anyio
+import typer
+
+from colony.cli.options import DEFAULT_DB, Db, Imports, imported_cells
+from colony.cli.printing import say, say_faults
+from colony.durations import seconds
+from colony.opening import open_colony
+from colony.receipts import MutationRejected
+
+
+def run(
+    target: Annotated[str, typer.Argument(help="A colony.toml, a template's folder or a shipped template.")],
+    db: Db = DEFAULT_DB,
+    duration: Annotated[str | None, typer.Option("--for", help="Stop after this long, as in 5s.")] = None,
+    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve the HTTP API.")] = None,
+    imports: Imports = None,
+) -> None:
+    """Apply what has changed in TARGET, and run the colony until SIGTERM or Ctrl-C."""
+    try:
+        limit = math.inf if duration is None else seconds(duration)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--for") from None
+    address = None if listen is None else _address(listen)
+    cells = imported_cells(imports)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+
+    async def main() -> None:
+        # From before the boot until after the last commit, so that a signal never cuts either short.
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async with AsyncExitStack() as stack:
+                if address:
+                    from colony.server import open_api
+
+                    api = await stack.enter_async_context(open_api(*address, db))
+                colony = await stack.enter_async_context(open_colony(db, root=target, cells=cells))
+                if address:
+                    api.serve(colony)
+                shape = await colony.ledger.graph()
+                count = sum(node.type != "hive" for node in shape.nodes)
+                say(f"Running {count:,} cell{'s' * (count != 1)} on {db}, at revision {shape.revision}.", err=True)
+                if address:
+                    say(f"The API is at {api.url}, and its token in {api.token_source}.", err=True)
+                with anyio.move_on_after(limit):
+                    await anext(signals)
+
+    try:
+        anyio.run(main)
+    except MutationRejected as rejection:
+        say_faults(rejection.details)
+        raise
+
+
+def _address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
+        raise typer.BadParameter(f"{listen!r} is no HOST:PORT, such as 127.0.0.1:7777", param_hint="--listen")
+    return host.strip("[]") or "127.0.0.1", int(port)
