@@ -10,12 +10,13 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
     import msgspec
 
     from cells.watch.gate.wording import where
+    from cells.watch.sentinel.cell import Sentinel
     from cells.watch.sentinel.exits import Exits
     from cells.watch.sentinel.files import Recording
-    from cells.watch.settings import read_settings
+    from cells.watch.settings import cell_of, read_params
     from cells.watch.words import counted, printable
 
-    sentinel = read_settings(config).sentinel
+    sentinel = cell_of(Sentinel, "sentinel", read_params(config))
     for source in files:
         recording, flags = Recording(source, Exits(), sentinel.rules, sentinel.learn_lines), 0
         for flag in recording.flags():

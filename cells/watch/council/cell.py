@@ -129,12 +129,13 @@ class Council(Cell):
         """Take the next case off the queue in a turn of its own: one that kills the model is not heard again."""
         if waiting := ctx.state.waiting:
             ctx.after_commit(Hear(await _take(max(waiting, key=waiting.__getitem__), ctx)))
-        if waiting:
-            ctx.schedule(Sit(), after=0, key="sit")
+            # The hearing brings this forward, unless it dies.
+            ctx.schedule(Sit(), after=seconds(self.time) + 60, key="sit")
 
     @handler
     async def _hear(self, order: Hear, ctx: Context[Minutes]) -> None:
         case, state, now = order.case, ctx.state, ctx.now()
+        ctx.schedule(Sit(), after=0, key="sit")
         hour = int(now // 3600)
         state.spent = {then: spent for then, spent in state.spent.items() if abs(hour - then) <= 24}
         tokens = self.daily_tokens - sum(spent for spent, _ in state.spent.values())

@@ -1,6 +1,7 @@
 """Log files, by path or glob."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,14 @@ from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, in_thread, period
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
+
+
+def system_log() -> str | None:
+    return next(filter(os.path.exists, SYSTEM_LOGS), None)
+
+
+def journal_is_the_log() -> bool:
+    return system_log() is None and shutil.which("journalctl") is not None
 
 
 class Followed(Struct):
@@ -41,13 +50,14 @@ class LogFile(Cell):
     every: str = "2s"
 
     emits = (Lines, Readings)
+    touches_host = True
 
     def __post_init__(self) -> None:
         period(self.every)
 
     def patterns(self) -> list[str]:
         if self.paths is None:
-            return [next(filter(os.path.exists, SYSTEM_LOGS), SYSTEM_LOGS[0])]
+            return [] if journal_is_the_log() else [system_log() or SYSTEM_LOGS[0]]
         return list(dict.fromkeys(self.paths))
 
     @background

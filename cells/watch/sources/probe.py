@@ -53,6 +53,7 @@ class Probe(Cell):
     every: str = "1m"
 
     emits = (Readings,)
+    touches_host = True
 
     def __post_init__(self) -> None:
         period(self.every)

@@ -1,0 +1,37 @@
+"""`colony replay`: what the watch would have said."""
+
+from typing import Annotated
+
+import typer
+
+from cells.watch.commands.options import AsJson, Config, Files
+
+
+def replay(
+    files: Files,
+    model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")] = None,
+    no_model: Annotated[bool, typer.Option("--no-model", help="Use the rules alone.")] = False,
+    votes: Annotated[bool, typer.Option("--votes", help="Show each seat's vote.")] = False,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the whole watch on recorded files, in their own time. Nothing is sent."""
+    import anyio
+    import msgspec
+
+    from cells.watch.gate.cell import Gate
+    from cells.watch.replay.player import Player
+    from cells.watch.replay.report import Report
+    from cells.watch.settings import DEMO_MODEL, cell_of, read_params
+
+    if model is not None and no_model:
+        raise typer.BadParameter("give --model or --no-model, not both")
+    params = read_params(config)
+    if no_model:
+        params["council"] = {}
+    elif model is not None or config is None:
+        params.setdefault("council", {})["model"] = model or DEMO_MODEL
+    report = Report(cell_of(Gate, "gate", params).policy().zone, narrate=not as_json, votes=votes)
+    anyio.run(Player(files, params, report.note).play)
+    if as_json:
+        typer.echo(msgspec.json.encode(report.as_json()))

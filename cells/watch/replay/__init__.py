@@ -1,0 +1,1 @@
+"""The whole watch on recorded files, in their own time."""

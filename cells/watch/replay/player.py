@@ -1,0 +1,130 @@
+"""Playing files to a real council and gate, on a clock that follows the lines. Nothing is sent."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from cells.watch.council.cell import GATHER, Council, Load
+from cells.watch.gate.cell import Gate
+from cells.watch.gate.desk import INCIDENTS, MAX_INCIDENTS
+from cells.watch.gate.incidents import Incident
+from cells.watch.messages import Alert, Finding, Flag, Recovered
+from cells.watch.sentinel.cell import Sentinel
+from cells.watch.sentinel.exits import Exits
+from cells.watch.sentinel.files import Recording, Step, in_order_of_time
+from cells.watch.settings import Params, cell_of
+from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
+from colony.llm import Footprint
+
+
+class Delivery(Struct, frozen=True):
+    alert: Alert
+    source: str
+    line: int
+    """The last line read by then."""
+
+
+class Loaded(Struct, frozen=True):
+    footprints: list[Footprint]
+    failure: str | None
+
+
+class Ended(Struct, frozen=True):
+    lines: int
+    first: float
+    last: float
+    caveats: list[str]
+    incidents: list[Incident]
+
+
+Event = Loaded | Flag | Finding | Delivery | Ended
+
+
+class Heard(State):
+    findings: list[Finding] = []
+    alerts: list[Alert] = []
+
+
+class Collect(Message):
+    pass
+
+
+class Stage(Cell):
+    """Stands where the sentinel and the sinks would."""
+
+    emits = (Flag, Recovered)
+
+    @handler
+    async def flag(self, flag: Flag, ctx: Context[Heard]) -> None:
+        ctx.emit(flag)
+
+    @handler
+    async def recovery(self, recovery: Recovered, ctx: Context[Heard]) -> None:
+        ctx.emit(recovery)
+
+    @handler
+    async def finding(self, finding: Finding, ctx: Context[Heard]) -> None:
+        ctx.state.findings.append(finding)
+
+    @handler
+    async def alert(self, alert: Alert, ctx: Context[Heard]) -> None:
+        ctx.state.alerts.append(alert)
+
+    @handler
+    async def collect(self, _: Collect, ctx: Context[Heard]) -> Heard:
+        heard = Heard(ctx.state.findings, ctx.state.alerts)
+        ctx.state.findings, ctx.state.alerts = [], []
+        return heard
+
+
+def _root(params: Params) -> dict[str, Any]:
+    cells = {name: {"type": name, "params": params.get(name, {})} for name in ("council", "gate")}
+    pairs = ("stage", "council"), ("stage", "gate"), ("council", "gate"), ("council", "stage"), ("gate", "stage")
+    return {"cells": {"stage": {"type": "Stage"}, **cells}, "edges": [{"from": a, "to": b} for a, b in pairs]}
+
+
+class Player:
+    def __init__(self, files: list[str], params: Params, tell: Callable[[Event], None]) -> None:
+        sentinel, exits = cell_of(Sentinel, "sentinel", params), Exits()
+        self._recordings = [Recording(x, exits, sentinel.rules, sentinel.learn_lines) for x in dict.fromkeys(files)]
+        self._params, self._tell = params, tell
+        self._now = 0.0
+        self._read = Step("", 0, 0.0, ())
+
+    async def play(self) -> None:
+        settle, first = seconds(cell_of(Gate, "gate", self._params).settle), None
+        async with open_colony(root=_root(self._params), cells=[Stage], clock=lambda: self._now) as colony:
+            loaded = await colony.ref("/council", Council).ask(Council.load, Load())
+            self._tell(Loaded([], loaded) if isinstance(loaded, str) else Loaded(loaded, None))
+            for step in in_order_of_time(self._recordings):
+                first = step.at if first is None else first
+                await self._advance(colony, step.at)
+                self._read = step
+                for message in step.said:
+                    if isinstance(message, Flag):
+                        self._tell(message)
+                    await colony.tell("/stage", message)
+                if step.said:
+                    await self._listen(colony)
+            last = self._now
+            # Long enough for the last lines to be judged and sent; no longer, for what came after is unknown.
+            await self._advance(colony, last + GATHER + settle)
+            await colony.flush()
+            incidents = await colony.ledger.scan("/gate", INCIDENTS, limit=MAX_INCIDENTS)
+        caveats = [each.caveat for each in self._recordings if each.caveat]
+        self._tell(Ended(sum(each.lines for each in self._recordings), first or last, last, caveats, incidents))
+
+    async def _advance(self, colony: Colony, until: float) -> None:
+        while (due := colony.next_due) is not None and due <= until:
+            self._now = max(self._now, due)
+            await self._listen(colony)
+        self._now = max(self._now, until)
+
+    async def _listen(self, colony: Colony) -> None:
+        await colony.wait_idle()
+        heard = await colony.ref("/stage", Stage).ask(Stage.collect, Collect())
+        for finding in heard.findings:
+            self._tell(finding)
+        for alert in heard.alerts:
+            self._tell(Delivery(alert, self._read.source, self._read.line))

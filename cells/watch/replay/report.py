@@ -1,0 +1,116 @@
+"""What a replay prints: a running account and a summary, or JSON."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import tzinfo
+from typing import Any, get_args
+
+import typer
+
+from cells.watch.gate.incidents import Incident
+from cells.watch.gate.wording import finding_lines, standing, where
+from cells.watch.messages import Finding, Flag, Outcome, weight
+from cells.watch.replay.player import Delivery, Ended, Event, Loaded
+from cells.watch.sinks.sender import headline
+from cells.watch.words import counted, moment, printable, size
+
+_ROWS = 15
+_COLOURS = {"critical": "red", "warning": "yellow", "recovered": "green"}
+
+
+class Report:
+    def __init__(self, zone: tzinfo | None, *, narrate: bool, votes: bool) -> None:
+        self._zone, self._narrate, self._votes = zone, narrate, votes
+        self._flags = 0
+        self._outcomes = Counter[str]()
+        self._tokens, self._seconds = 0, 0.0
+        self._deliveries: list[Delivery] = []
+        self._loaded = Loaded([], None)
+        self._end = Ended(0, 0, 0, [], [])
+
+    def note(self, event: Event) -> None:
+        match event:
+            case Loaded():
+                self._loaded = event
+                if event.failure:
+                    typer.echo(f"every sitting will be inconclusive: {printable(event.failure)}", err=True)
+            case Flag():
+                self._flags += 1
+            case Finding():
+                self._outcomes[event.outcome] += 1
+                self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
+            case Delivery():
+                self._deliveries.append(event)
+            case Ended():
+                self._end = event
+                for caveat in event.caveats:
+                    typer.echo(printable(caveat), err=True)
+        for line in self._account(event) if self._narrate else ():
+            typer.echo(line)
+
+    def _account(self, event: Event) -> Iterator[str]:
+        match event:
+            case Loaded(footprints):
+                for each in footprints:
+                    yield (
+                        f"KV cache, as llama.cpp allocated it: {each.kv_bytes_per_slot:,} bytes per slot "
+                        f"({size(each.kv_bytes_per_slot)}), {each.slots} slots of {each.tokens_per_slot:,} tokens\n"
+                    )
+            case Flag():
+                stamp = moment(event.at, self._zone)
+                yield f"{stamp}  flag, line {event.line}, {event.severity}: {printable(event.summary, 140)}"
+            case Finding() if event.votes:
+                head, *votes = finding_lines(event)
+                yield f"{'':18}{head}, on line {event.flag.line}"
+                yield from (f"{'':18}{vote}" for vote in votes if self._votes)
+            case Delivery(alert):
+                colour = _COLOURS.get(alert.severity, "cyan")
+                yield typer.style(f"\n{moment(alert.at, self._zone)}  {headline(alert)}", colour, bold=True)
+                yield from (f"    {line}" for line in alert.text.split("\n"))
+                yield ""
+            case Ended():
+                yield from self._summary()
+
+    def _summary(self) -> Iterator[str]:
+        end, outcomes = self._end, self._outcomes
+        times = f", {moment(end.first, self._zone)} to {moment(end.last, self._zone)}" * (not end.caveats)
+        yield typer.style(f"\n{counted(end.lines, 'line')}{times}", bold=True)
+        yield f"Sentinel  {counted(self._flags, 'flag')} in {counted(len(end.incidents), 'incident')}"
+        verdicts = ", ".join(f"{outcomes[each]} {each.replace('_', ' ')}" for each in get_args(Outcome))
+        cost = f"{self._tokens:,} tokens, {self._seconds:.0f} s" if self._loaded.footprints else "no model"
+        yield f"Council   {verdicts} ({cost})"
+        sent = Counter(each.alert.severity for each in self._deliveries)
+        kinds = ", ".join(f"{count} {severity}" for severity, count in sent.most_common())
+        yield f"Gate      would have sent {kinds or 'nothing'}"
+        yield from _table("Worth a look", [x for x in end.incidents if _is_trouble(x)])
+        yield from _table("Not settled", [x for x in end.incidents if not _is_trouble(x) and x.flags > x.cleared])
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "lines": self._end.lines,
+            "flags": self._flags,
+            "councils": {each: self._outcomes[each] for each in get_args(Outcome)},
+            "deliveries": [
+                {"line": x.line, "source": x.source}
+                | {key: getattr(x.alert, key) for key in ("severity", "teaser", "text", "at", "number")}
+                for x in self._deliveries
+            ],
+            "waiting_for_digest": [x.flag.summary for x in self._end.incidents if x.owes_digest],
+            "kv_bytes_per_slot": [each.kv_bytes_per_slot for each in self._loaded.footprints],
+            "model_error": self._loaded.failure,
+            "notes": self._end.caveats,
+        }
+
+
+def _is_trouble(incident: Incident) -> bool:
+    return incident.flag.floor != "none" or incident.told is not None or standing(incident) == "candidate"
+
+
+def _table(title: str, incidents: list[Incident]) -> Iterator[str]:
+    if incidents:
+        yield typer.style(f"\n{title}", bold=True)
+    for each in sorted(incidents, key=lambda x: (weight(x.flag), x.flags), reverse=True)[:_ROWS]:
+        place = where(each.flag).rpartition("/")[2]
+        yield f"  {place}  {standing(each)}, {counted(each.flags, 'flag')}: {printable(each.flag.summary, 140)}"
+    if len(incidents) > _ROWS:
+        yield f"  and {len(incidents) - _ROWS:,} more; `colony scan` lists every flag"

@@ -1,0 +1,41 @@
+"""The owner's colony.toml, for the commands that need its params and run no colony on it."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from colony import Cell, ColonyError
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+CellT = TypeVar("CellT", bound=Cell)
+Params = dict[str, dict[str, Any]]
+
+
+class NoWatch(ColonyError):
+    """The file or the colony is sound, and has no watch in it."""
+
+
+def read_params(config: Path | None) -> Params:
+    """Return the params of the file's watch, by cell. It is the root, or one of the root's cells."""
+    if config is None:
+        return {}
+    file = config / "colony.toml" if config.is_dir() else config
+    try:
+        root = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        inner = msgspec.convert(root.get("cells", {}), Params)
+        for node in root, *inner.values():
+            if str(node.get("template")).partition("@")[0] == "watch":
+                return msgspec.convert(node.get("params", {}), Params)
+    except (OSError, ValueError, msgspec.ValidationError) as error:
+        raise ColonyError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
+    raise NoWatch(f'{file} has no watch; `colony init` writes a file that begins with template = "watch"')
+
+
+def cell_of(cls: type[CellT], name: str, params: Params) -> CellT:
+    try:
+        return msgspec.convert(params.get(name, {}), cls)
+    except msgspec.ValidationError as error:
+        raise ColonyError(f"params.{name}: {error}") from None
