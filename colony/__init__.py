@@ -5,10 +5,10 @@ from colony.colony import Colony
 from colony.durations import seconds
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
 from colony.ledger.queries import Ledger, open_ledger
-from colony.remote import Remote, connect
 from colony.messages import Envelope, Message, Started, State, Tune
 from colony.opening import open_colony
 from colony.receipts import MutationRejected, Proposal, Receipt
+from colony.remote import Remote, connect
 from colony.runtime.context import Context
 from colony.runtime.refs import Ref
 from colony.supervision import Supervision

@@ -27,6 +27,8 @@ def from_plain(wanted: Any, value: Any) -> Any:
 encode = msgspec.msgpack.Encoder(enc_hook=to_plain).encode
 
 
-@cache
-def decoder(wanted: Any) -> Callable[[bytes], Any]:
+def _decoder(wanted: Any) -> Callable[[bytes], Any]:
     return msgspec.msgpack.Decoder(wanted, dec_hook=from_plain).decode
+
+
+decoder: Callable[[Any], Callable[[bytes], Any]] = cache(_decoder)

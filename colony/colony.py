@@ -44,7 +44,9 @@ class Colony:
         path, graph = paths.join(paths.ROOT, path), self._runtime.graph
         node, kind = graph.node(path), self._door.standing.shelf.types.learn(cls)
         if node is None:
-            raise ColonyError(f"there is no cell at {path}{did_you_mean(path, graph.children(paths.parent(path)))}")
+            raise ColonyError(
+                f"there is no cell at {path}{did_you_mean(path, graph.children(paths.parent(path)))}"
+            )
         if node.type != kind:
             raise ColonyError(f"{path} is a {node.type}, not a {kind}")
         self._door.residents.start_type(kind)

@@ -33,5 +33,17 @@ def compile_condition(source: str) -> Condition:
 
 def _is_local(name: str, source: str) -> bool:
     """Whether `name` is CEL's own, or is bound by a macro as `x` is in `body.items.exists(x, x > 1)`."""
-    types = ("bool", "bytes", "double", "int", "list", "map", "null_type", "optional", "string", "type", "uint")
+    types = (
+        "bool",
+        "bytes",
+        "double",
+        "int",
+        "list",
+        "map",
+        "null_type",
+        "optional",
+        "string",
+        "type",
+        "uint",
+    )
     return name.startswith("@") or name in types or f"({name}," in "".join(source.split())

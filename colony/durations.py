@@ -9,5 +9,7 @@ _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|[smhdw]) ?"
 def seconds(duration: str) -> float:
     """Return the seconds in a duration such as `250ms`, `5m` or `1h30m`, or raise `ValueError`."""
     if not re.fullmatch(f"(?:{_PART}){{1,6}}", duration.strip()):
-        raise ValueError(f"{duration!r} is no duration; write a number and a unit, as in 30s, 5m, 1h30m or 2d")
+        raise ValueError(
+            f"{duration!r} is no duration; write a number and a unit, as in 30s, 5m, 1h30m or 2d"
+        )
     return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PART, duration))

@@ -100,7 +100,7 @@ def subtree(shape: Shape, path: str) -> Iterator[Node]:
 
 
 class Graph:
-    """Every operation costs the same however large the graph is. The dicts with no values are ordered sets."""
+    """Every operation costs the same however large the graph is. Dicts with no values are ordered sets."""
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}

@@ -83,8 +83,7 @@ def handler_of(function: Method) -> Handler:
     return Handler(function, message, decoder(message), takes_context, state, hints.get("return", Any))
 
 
-@cache
-def kind_of(cls: type[Cell]) -> Kind:
+def _kind_of(cls: type[Cell]) -> Kind:
     """Read a cell class, or raise `TypeError`."""
     if not _is_subclass(cls, Cell):
         raise TypeError(f"{cls!r} is no subclass of colony.Cell")
@@ -109,6 +108,9 @@ def kind_of(cls: type[Cell]) -> Kind:
         _state_of(cls, {found.state for found in handlers.values() if found.state}),
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),
     )
+
+
+kind_of = typing.cast("Callable[[type[Cell]], Kind]", cache(_kind_of))
 
 
 def _state_of(cls: type[Cell], states: set[type[State]]) -> type[State] | None:

@@ -116,6 +116,11 @@ def reply_of(receipt: Receipt, *, dry_run: bool = False) -> dict[str, Any]:
         "details": list(receipt.details) or None,
         "failed_at": receipt.failed_at,
     }
-    reply = {"id": receipt.id, "outcome": receipt.outcome, "revision": receipt.revision, "digest": receipt.digest}
+    reply: dict[str, Any] = {
+        "id": receipt.id,
+        "outcome": receipt.outcome,
+        "revision": receipt.revision,
+        "digest": receipt.digest,
+    }
     reply |= {key: value for key, value in optional.items() if value is not None}
     return {"manifest" if receipt.manifest else "mutation": reply}

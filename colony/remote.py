@@ -31,7 +31,7 @@ _PATIENCE = 10.0
 
 
 class Remote:
-    """What `connect` gives. Every call returns once its effect is on disk; cancelling does not take it back."""
+    """What `connect` gives. A call returns once its effect is on disk; cancelling does not undo it."""
 
     def __init__(self, exchange: Callable[[wire.Request], Awaitable[wire.Response]]) -> None:
         self._exchange = exchange
@@ -121,4 +121,6 @@ async def _over_socket(file: Path, request: wire.Request) -> wire.Response:
             await wire.write_frame(stream, request)
             return cast("wire.Response", decoder(wire.Response)(await wire.read_frame(stream)))
     except (OSError, anyio.IncompleteRead, anyio.BrokenResourceError):
-        raise ColonyClosed(f"the colony on {file} stopped before it replied; its ledger says what was done") from None
+        raise ColonyClosed(
+            f"the colony on {file} stopped before it replied; its ledger says what was done"
+        ) from None

@@ -60,7 +60,9 @@ def _checked(key: Any) -> Key:
         return key
     if isinstance(key, int) and key.bit_length() < 64:
         return key
-    raise ValueError(f"a key is a 64-bit int or a str of at most {MAX_KEY_CHARACTERS} characters: {key!r:.80}")
+    raise ValueError(
+        f"a key is a 64-bit int or a str of at most {MAX_KEY_CHARACTERS} characters: {key!r:.80}"
+    )
 
 
 class Span(msgspec.Struct, frozen=True):

@@ -27,7 +27,7 @@ EPOCH = 1_767_225_600.0
 
 
 class Crash(BaseException):
-    """Raise it in a `simulate` block or in a handler, and the colony ends as if killed: it commits no more."""
+    """Raise it in a `simulate` block or a handler, and the colony ends as if killed: it commits no more."""
 
 
 class ScriptedModel:
@@ -38,7 +38,9 @@ class ScriptedModel:
     options to log-probabilities. Each call takes `seconds`. A word counts as a token.
     """
 
-    def __init__(self, script: Iterable[object] | Callable[[Request], object], *, seconds: float = 0.0) -> None:
+    def __init__(
+        self, script: Iterable[object] | Callable[[Request], object], *, seconds: float = 0.0
+    ) -> None:
         self.requests: list[Request] = []
         """Every call so far, each with its `messages`, `lane`, `options` and `json_schema`."""
         self.loads = 0

@@ -48,7 +48,9 @@ class Timer(Cell):
             try:
                 self._after(0, 0)
             except CronSimError as error:
-                raise ValueError(f"{self.cron!r} is no cron schedule ({error}); try '30 7 * * mon-fri'") from None
+                raise ValueError(
+                    f"{self.cron!r} is no cron schedule ({error}); try '30 7 * * mon-fri'"
+                ) from None
             except (LookupError, OSError, ValueError):
                 raise ValueError(f"{self.timezone!r} is no time zone; write one like Europe/Berlin") from None
 

@@ -27,7 +27,9 @@ _OWN = {
 
 @cache
 def _commands() -> dict[str, EntryPoint]:
-    found = {name: EntryPoint(name, f"colony.cli.{of}:{name.replace('-', '_')}", "") for name, of in _OWN.items()}
+    found = {
+        name: EntryPoint(name, f"colony.cli.{of}:{name.replace('-', '_')}", "") for name, of in _OWN.items()
+    }
     for point in sorted(entry_points(group="colony.commands"), key=lambda point: point.name):
         found.setdefault(point.name, point)
     return found
@@ -52,7 +54,11 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Commands, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
 )
 
 
@@ -64,7 +70,9 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _colony(
-    _: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")] = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")
+    ] = False,
 ) -> None:
     """Run a colony of cells, change it through its door, and read its record."""
 

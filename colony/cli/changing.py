@@ -28,7 +28,9 @@ def apply(
     nothing_to_open = dry_run and not db.exists()
 
     async def submit() -> Receipt:
-        async with offline(None, cells) if nothing_to_open else connect(db, cells=cells, create=True) as colony:
+        async with (
+            offline(None, cells) if nothing_to_open else connect(db, cells=cells, create=True) as colony
+        ):
             return await colony.apply(source, dry_run=dry_run, toml=file.suffix.lower() == ".toml")
 
     _report(submit, dry_run, as_json)

@@ -22,8 +22,12 @@ from colony.runtime.doorkeeper import DOOR_NODE
 
 
 def check(
-    target: Annotated[str, typer.Argument(metavar="FILE", help="A colony.toml, or a template or its folder.")],
-    ctx: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A value for ${ctx.KEY}.")] = None,
+    target: Annotated[
+        str, typer.Argument(metavar="FILE", help="A colony.toml, or a template or its folder.")
+    ],
+    ctx: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A value for ${ctx.KEY}.")
+    ] = None,
     imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,7 +44,9 @@ def check(
         # A template's own drains are for whoever uses it to supply.
         its_own = f"{mount_of(root.template)} needs"
         faults = tuple(
-            x for x in faults if not (x["code"] == Code.REQUIRED_DRAIN_MISSING and x["message"].startswith(its_own))
+            x
+            for x in faults
+            if not (x["code"] == Code.REQUIRED_DRAIN_MISSING and x["message"].startswith(its_own))
         )
     changes = plan.changes()
     if as_json:

@@ -37,7 +37,8 @@ def graph(db: Db = DEFAULT_DB, as_json: AsJson = False) -> None:
     if shape.nodes:
         say()
         params = (
-            (brief(node.params) if node.params else "") + (f" tuned to {brief(node.tuned)}" if node.tuned else "")
+            (brief(node.params) if node.params else "")
+            + (f" tuned to {brief(node.tuned)}" if node.tuned else "")
             for node in shape.nodes
         )
         rows = ((node.path, node.type, text.strip()) for node, text in zip(shape.nodes, params, strict=True))
@@ -51,7 +52,9 @@ def graph(db: Db = DEFAULT_DB, as_json: AsJson = False) -> None:
 
 
 def trace(
-    trace: Annotated[int | None, typer.Argument(metavar="[ID]", help="Leave it out to list the latest.")] = None,
+    trace: Annotated[
+        int | None, typer.Argument(metavar="[ID]", help="Leave it out to list the latest.")
+    ] = None,
     db: Db = DEFAULT_DB,
     limit: Limit = 20,
     as_json: AsJson = False,
@@ -82,7 +85,11 @@ def trace(
 
 def _told(hop: Hop) -> str:
     envelope = hop.envelope
-    fate = {"handled": f"{(hop.seconds or 0) * 1000:.1f} ms", "dead": f"dead letter: {hop.code}", "waiting": "waiting"}
+    fate = {
+        "handled": f"{(hop.seconds or 0) * 1000:.1f} ms",
+        "dead": f"dead letter: {hop.code}",
+        "waiting": "waiting",
+    }
     way = f"{envelope.sender or 'outside'} -> {envelope.target or 'nowhere'}"
     return f"{way}  {envelope.hop['route']} {brief(hop.body)}  ({fate[hop.outcome]})"
 
@@ -91,7 +98,8 @@ def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False)
     """Show every submission to the door, refused ones too."""
     log = _read(db, lambda ledger: ledger.mutations(limit=limit))
     rows = [
-        (x.id, when(x.at), x.requester, x.digest[:12], x.revision, f"{x.outcome} {x.error_code or ''}") for x in log
+        (x.id, when(x.at), x.requester, x.digest[:12], x.revision, f"{x.outcome} {x.error_code or ''}")
+        for x in log
     ]
     head = "ID", "TIME", "REQUESTER", "DIGEST", "REVISION", "OUTCOME"
     _show(log, as_json, head, rows, "Nothing has been submitted yet.")
@@ -101,13 +109,24 @@ def dead_letters(db: Db = DEFAULT_DB, limit: Limit = 100, as_json: AsJson = Fals
     """Show the messages that were not handled, and why. --json has the tracebacks."""
     dead = _read(db, lambda ledger: ledger.dead_letters(limit=limit))
     rows = [
-        (when(x.at), x.envelope.trace, x.envelope.hop["route"], x.envelope.target, x.code, x.detail.rpartition("\n")[2])
+        (
+            when(x.at),
+            x.envelope.trace,
+            x.envelope.hop["route"],
+            x.envelope.target,
+            x.code,
+            x.detail.rpartition("\n")[2],
+        )
         for x in dead
     ]
-    _show(dead, as_json, ("TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, "There are no dead letters.")
+    _show(
+        dead, as_json, ("TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, "There are no dead letters."
+    )
 
 
-def _show(records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], none: str) -> None:
+def _show(
+    records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], none: str
+) -> None:
     if as_json:
         for record in records:
             say_json(record)

@@ -45,7 +45,10 @@ def run(
                     api.serve(colony)
                 shape = await colony.ledger.graph()
                 count = sum(node.type != "hive" for node in shape.nodes)
-                say(f"Running {count:,} cell{'s' * (count != 1)} on {db}, at revision {shape.revision}.", err=True)
+                say(
+                    f"Running {count:,} cell{'s' * (count != 1)} on {db}, at revision {shape.revision}.",
+                    err=True,
+                )
                 if address:
                     say(f"The API is at {api.url}, and its token in {api.token_source}.", err=True)
                 with anyio.move_on_after(limit):

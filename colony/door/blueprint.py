@@ -71,7 +71,9 @@ class Blueprint:
                 raise refuse(Code.NAMING_COLLISION, place, f"{path} is claimed twice")
             if node.template is not None:
                 where = at(place, "template")
-                self.expand(self._shelf.resolve(scope.text(node.template, where), where), path, scope, where, within)
+                self.expand(
+                    self._shelf.resolve(scope.text(node.template, where), where), path, scope, where, within
+                )
             elif node.type is not None:
                 self.nodes[path] = Sketch(path, scope.text(node.type, at(place, "type")), place)
             else:
@@ -86,10 +88,14 @@ class Blueprint:
         lacking = [f"ctx.{key}" for key in node.requires.ctx if key not in scope.ctx]
         lacking += [f"the variable {name}" for name in node.requires.env if name not in scope.environ]
         if lacking:
-            raise refuse(Code.REQUIREMENT_MISSING, at(place, "requires"), f"this needs {' and '.join(lacking)}")
+            raise refuse(
+                Code.REQUIREMENT_MISSING, at(place, "requires"), f"this needs {' and '.join(lacking)}"
+            )
 
     def _hive(self, node: NodeDoc, scope: Scope, place: str, within: tuple[Template, ...]) -> None:
-        ports = node.ports and [paths.relative(scope.node(x, at(place, "ports")), scope.hive) for x in node.ports]
+        ports = node.ports and [
+            paths.relative(scope.node(x, at(place, "ports")), scope.hive) for x in node.ports
+        ]
         promises = tuple(node.accepts), tuple(node.emits), tuple(node.required_drains)
         contract = Contract(None if ports is None else tuple(ports), *promises)
         self.nodes[scope.hive] = Sketch(scope.hive, HIVE, place, contract=contract)
@@ -116,6 +122,8 @@ class Blueprint:
                 self.override(target, inner, scope, at(place, name))
             elif not self.is_doubtful(target):
                 cells = [paths.relative(each, path) for each in self.nodes if paths.is_inside(each, path)]
-                hint = did_you_mean(name, set(cells) - {name}) or f"; it has {', '.join(cells[:20]) or 'none'}"
+                hint = (
+                    did_you_mean(name, set(cells) - {name}) or f"; it has {', '.join(cells[:20]) or 'none'}"
+                )
                 why = f"{path} is a hive, whose params are objects keyed by the names of its cells{hint}"
                 self._faults.add(fault(Code.INVALID_PARAMS, at(place, name), why))

@@ -48,7 +48,11 @@ def _of_template(standing: Standing, template: Template) -> Offer:
     with suppress(Refusal, Enough):
         if Scales(shelf, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
             blueprint.expand(template, "/t", scope, "")
-    cells = {path.removeprefix("/t").lstrip("/") or ".": x.type for path, x in blueprint.nodes.items() if x.type != HIVE}
+    cells = {
+        path.removeprefix("/t").lstrip("/") or ".": x.type
+        for path, x in blueprint.nodes.items()
+        if x.type != HIVE
+    }
     classes = []
     for name in set(cells.values()):
         with suppress(Refusal):
@@ -58,7 +62,9 @@ def _of_template(standing: Standing, template: Template) -> Offer:
     if "." in cells and classes:
         alone = _of_type(cells["."], classes[0])
         handles, emits, params = alone.handles, alone.emits, alone.params
-    return Offer(template.name, template.version, node.description, params, handles, emits, guarded, on_host, cells)
+    return Offer(
+        template.name, template.version, node.description, params, handles, emits, guarded, on_host, cells
+    )
 
 
 def _schema(struct: type) -> dict[str, Any]:

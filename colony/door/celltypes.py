@@ -56,13 +56,17 @@ class CellTypes:
 
     def get(self, name: str, place: str) -> type[Cell]:
         if name not in self:
-            hint = did_you_mean(name, self.names()) or "; pass its class to open_colony(cells=) or use --import"
+            hint = (
+                did_you_mean(name, self.names()) or "; pass its class to open_colony(cells=) or use --import"
+            )
             raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
         if name not in self._classes:
             try:
                 kind_of(cls := _installed()[name].load())
             except Exception as error:  # Another package's import may raise anything.
-                raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"the type {name!r} does not load: {error}") from None
+                raise refuse(
+                    Code.UNKNOWN_CELL_TYPE, place, f"the type {name!r} does not load: {error}"
+                ) from None
             self._classes[name] = cls
         return self._classes[name]
 
@@ -80,7 +84,9 @@ def build(
     filled, read = with_environment(params, environ, place)
     lax = bool(read)  # The environment has only text, also for numbers.
     if found := list(complaints(filled, cls, place, "param", lax=lax)):
-        raise Refusal(*(fault(Code.INVALID_PARAMS, where, f"{path}: {scrub(why, read)}") for where, why in found))
+        raise Refusal(
+            *(fault(Code.INVALID_PARAMS, where, f"{path}: {scrub(why, read)}") for where, why in found)
+        )
     return convert(filled, cls, lax=lax), read
 
 

@@ -21,7 +21,9 @@ def check(plan: Plan) -> None:
 def too_large(nodes: int, edges: int) -> Iterator[Fault]:
     for count, limit, noun in ((nodes, MAX_NODES, "nodes"), (edges, MAX_EDGES, "edges")):
         if count > limit:
-            yield fault(Code.LIMIT_EXCEEDED, "", f"a colony may have {limit:,} {noun}, and this makes {count:,}")
+            yield fault(
+                Code.LIMIT_EXCEEDED, "", f"a colony may have {limit:,} {noun}, and this makes {count:,}"
+            )
 
 
 def _faults(plan: Plan) -> Iterator[Fault]:
@@ -87,7 +89,9 @@ def _hives_affected(plan: Plan) -> dict[str, str]:
         touched.setdefault(edge.target, plan.places.get(edge, ""))
     # What a node handles matters upstream too: to its senders, and through rims to theirs.
     todo = [(after.path, after.path) for before, after in changes.nodes if before and after]
-    todo += [(edge.source, edge.source) for edge in changes.cut if (x := draft.node(edge.source)) and x.is_hive]
+    todo += [
+        (edge.source, edge.source) for edge in changes.cut if (x := draft.node(edge.source)) and x.is_hive
+    ]
     todo += [(node.path, node.path) for node in draft.retired.values() if draft.node(node.path)]
     seen: set[str] = set()
     while todo:
@@ -111,7 +115,9 @@ def _contract(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Itera
     for promised, kept_by, verb in promises:
         for route in promised:
             if not includes(kept := kept_by(path), route):
-                why = f"{path} promises {route}, and no cell on its rim {verb} that{did_you_mean(route, kept)}"
+                why = (
+                    f"{path} promises {route}, and no cell on its rim {verb} that{did_you_mean(route, kept)}"
+                )
                 yield fault(Code.HIVE_CONTRACT, place, why)
     for port in contract.ports or ():
         if not draft.node(paths.join(path, port)):
@@ -128,7 +134,9 @@ def _drains(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterato
             for edge in draft.edges_from(node.path)
             if not paths.is_within(edge.target, hive.path)
         )
-        if not any(includes(carriage.offered(x), route) and includes(carriage.delivered(x), route) for x in ways_out):
+        if not any(
+            includes(carriage.offered(x), route) and includes(carriage.delivered(x), route) for x in ways_out
+        ):
             why = f"{hive.path} needs an edge that carries its {route} away to a cell that handles it"
             yield fault(Code.REQUIRED_DRAIN_MISSING, place, why)
 

@@ -21,12 +21,16 @@ def touched_actors(runtime: Runtime, plan: Plan, changes: Changes) -> list[Actor
     """Return the cells that must be between turns for the commit."""
     leaving = (old.id for old, new in changes.nodes if old and (not new or new.path != old.path))
     restarting = (number for number in plan.cells if _restarts(runtime, plan, number))
-    return [runtime.actors[number] for number in {*leaving, *restarting, *plan.rows} if number in runtime.actors]
+    return [
+        runtime.actors[number] for number in {*leaving, *restarting, *plan.rows} if number in runtime.actors
+    ]
 
 
 def _restarts(runtime: Runtime, plan: Plan, number: int) -> bool:
     actor = runtime.actors.get(number)
-    return not actor or actor.declared != plan.cells[number] or _untouched(plan, actor) != (actor.overlay or {})
+    return (
+        not actor or actor.declared != plan.cells[number] or _untouched(plan, actor) != (actor.overlay or {})
+    )
 
 
 def _untouched(plan: Plan, actor: Actor) -> dict[str, Any]:
@@ -34,7 +38,9 @@ def _untouched(plan: Plan, actor: Actor) -> dict[str, Any]:
     old, new = plan.draft.base.by_id.get(actor.id), plan.draft.after(actor.id)
     if not (actor.overlay and old and new):
         return actor.overlay or {}
-    return {name: x for name, x in actor.overlay.items() if old.params.get(name, ...) == new.params.get(name, ...)}
+    return {
+        name: x for name, x in actor.overlay.items() if old.params.get(name, ...) == new.params.get(name, ...)
+    }
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:

@@ -97,17 +97,30 @@ class Door:
 
     async def spawn(self, path: str, cell: Cell) -> Actor:
         runtime, name = self._runtime, escaped(path.removeprefix("/"))
-        path, kind, params = paths.join(paths.ROOT, path), self.standing.shelf.types.learn(type(cell)), params_of(cell)
+        path, kind, params = (
+            paths.join(paths.ROOT, path),
+            self.standing.shelf.types.learn(type(cell)),
+            params_of(cell),
+        )
         async with self._turn:
             node = runtime.graph.node(path)
             if node and node.type == kind:
                 entry = {"match": {"name": name}, "with": {"template": kind, "params": params}}
                 source = _json({"diff": {"replace_nodes": [entry]}})
             else:
-                source = _json({"diff": {"add_nodes": [{"name": name, "template": kind, "override_params": params}]}})
+                source = _json(
+                    {"diff": {"add_nodes": [{"name": name, "template": kind, "override_params": params}]}}
+                )
             receipt = None
-            if runtime.stopping or not node or (node.type, node.params) != (kind, params) or not self._picks_up(node):
-                receipt = await self._decide(source, OPERATOR, self._plan(partial(_plan_source, source, False)))
+            if (
+                runtime.stopping
+                or not node
+                or (node.type, node.params) != (kind, params)
+                or not self._picks_up(node)
+            ):
+                receipt = await self._decide(
+                    source, OPERATOR, self._plan(partial(_plan_source, source, False))
+                )
             self.residents.start_type(kind, but=path)
             node = runtime.graph.node(path)
         if receipt:
@@ -120,7 +133,7 @@ class Door:
         return self._runtime.actors[node.id].cell is not None or not self.residents.start(node)
 
     async def propose(self, proposal: Proposal, sender: str) -> Receipt:
-        """Nothing is awaited after the commit, which is thus recorded together with the turn that called this."""
+        """Nothing is awaited after the commit, which is thus recorded with the turn that called this."""
 
         def fill(plan: Plan) -> None:
             if proposal.refusal:
@@ -138,14 +151,18 @@ class Door:
         async with self._turn:
             plan = self._plan(partial(_plan_source, source, False), guarded=True)
             receipt = await self._decide(source, "", plan, dry_run=True)
-        edges = [end for edge in plan.places if not isinstance(edge, str) for end in (edge.source, edge.target)]
+        edges = [
+            end for edge in plan.places if not isinstance(edge, str) for end in (edge.source, edge.target)
+        ]
         touches = sorted({*(path for path in plan.places if isinstance(path, str)), *edges})
         return Preview(receipt, tuple(touches), tuple(plan.authors))
 
     def catalog(self) -> Catalog:
         return catalog_of(self.standing)
 
-    async def _submit(self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool) -> Receipt:
+    async def _submit(
+        self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool
+    ) -> Receipt:
         async with self._turn:
             receipt = await self._decide(source, requester, self._plan(fill), dry_run=dry_run)
         await self._flush(receipt)
@@ -156,7 +173,9 @@ class Door:
             await self._runtime.journal.flush()
 
     def _plan(self, fill: Callable[[Plan], None], *, guarded: bool = False) -> Plan:
-        return make_plan(self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded)
+        return make_plan(
+            self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
+        )
 
     async def _decide(self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False) -> Receipt:
         runtime, faults = self._runtime, plan.faults.ranked() or await self._over_budget(plan)
@@ -195,7 +214,11 @@ class Door:
         running = {number: cell for number, actor in runtime.actors.items() if (cell := actor.cell)}
         if asked <= _specs(running.values()):
             return ()
-        staying = (x for number, x in running.items() if number not in plan.draft.retired and number not in plan.cells)
+        staying = (
+            x
+            for number, x in running.items()
+            if number not in plan.draft.retired and number not in plan.cells
+        )
         why = await runtime.settings.why_over_budget(asked | _specs(staying))
         return (fault(Code.KV_BUDGET_EXCEEDED, "", why),) if why else ()
 

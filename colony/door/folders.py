@@ -18,12 +18,16 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise refuse(Code.TEMPLATE_MISSING, str(path), f"cannot read it: {error.strerror}") from None
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise refuse(Code.LIMIT_EXCEEDED, str(path), f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
+        raise refuse(
+            Code.LIMIT_EXCEEDED, str(path), f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes"
+        )
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise refuse(Code.SCHEMA, str(path), f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+        raise refuse(
+            Code.SCHEMA, str(path), f"line {line} is not UTF-8 text; save the file as UTF-8"
+        ) from None
 
 
 def is_template(folder: Path) -> bool:
@@ -32,7 +36,9 @@ def is_template(folder: Path) -> bool:
 
 def load_template(folder: Path) -> Template:
     found = [path for pattern in (*DOCUMENTS, *_SEEDS) for path in sorted(folder.glob(pattern))]
-    return read_template({path.relative_to(folder).as_posix(): read_text(path) for path in found}, str(folder))
+    return read_template(
+        {path.relative_to(folder).as_posix(): read_text(path) for path in found}, str(folder)
+    )
 
 
 @cache

@@ -50,7 +50,9 @@ def make_room(plan: Plan, path: str, place: str) -> None:
         return
     if node := plan.draft.node(hive):
         if not node.is_hive:
-            raise refuse(Code.NAMING_COLLISION, place, f"{hive} is a {node.type}, so {path} cannot lie inside it")
+            raise refuse(
+                Code.NAMING_COLLISION, place, f"{hive} is a {node.type}, so {path} cannot lie inside it"
+            )
         return
     make_room(plan, hive, place)
     plan.places.setdefault(hive, place)
@@ -104,7 +106,9 @@ def seed_table(
     """Check rows, each given with its place, and add them to the plan."""
     tables = cell.seedable() if cell else None
     if tables is None:
-        raise refuse(Code.SEED_TARGET_NOT_A_STORE, place, f"{node.path} is a {node.type}, which takes no rows")
+        raise refuse(
+            Code.SEED_TARGET_NOT_A_STORE, place, f"{node.path} is a {node.type}, which takes no rows"
+        )
     names = [table.name for table in tables]
     if name not in names:
         hint = did_you_mean(name, names) or f"; it has {', '.join(names) or 'none'}"

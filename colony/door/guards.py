@@ -61,9 +61,15 @@ class _Reach:
             if not node.is_hive and not (ANY in node.handles and ANY in node.emits):
                 continue
             if downstream:
-                onward = (x for x in self._shape.edges_from(node.path) if not node.is_hive or x.enters != edge.leaves)
+                onward = (
+                    x
+                    for x in self._shape.edges_from(node.path)
+                    if not node.is_hive or x.enters != edge.leaves
+                )
             else:
-                onward = (x for x in self._shape.edges_to(node.path) if not node.is_hive or x.leaves != edge.enters)
+                onward = (
+                    x for x in self._shape.edges_to(node.path) if not node.is_hive or x.leaves != edge.enters
+                )
             fresh = set(onward) - seen
             seen |= fresh
             todo += fresh

@@ -66,7 +66,8 @@ def _check_leftovers(plan: Plan, number: int, changes: Changes) -> None:
     draft = plan.draft
     for before, after in changes.nodes:
         if before and (hive := paths.parent(before.path)) != paths.ROOT:
-            if not (around := draft.node(hive)) or not around.is_hive:
+            around = draft.node(hive)
+            if not around or not around.is_hive:
                 raise _overtaken(number, f"the hive {hive} is gone")
         if not after:
             continue

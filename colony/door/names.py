@@ -45,7 +45,9 @@ class Scope(Struct, frozen=True):
     def node(self, name: str, place: str) -> str:
         path = self.endpoint(name, place)
         if path == self.hive:
-            raise refuse(Code.SCOPE_OUT_OF_BOUNDS, place, f"{name!r} is the scope itself; name a node inside it")
+            raise refuse(
+                Code.SCOPE_OUT_OF_BOUNDS, place, f"{name!r} is the scope itself; name a node inside it"
+            )
         return path
 
     def new_node(self, name: str, place: str) -> str:
@@ -88,7 +90,9 @@ class Scope(Struct, frozen=True):
             tuple(sorted(set(written.delete_context))),
         )
         if len(encode(modifier)) > MAX_HEADER_BYTES:
-            raise refuse(Code.LIMIT_EXCEEDED, place, f"a modifier may take at most {MAX_HEADER_BYTES:,} bytes")
+            raise refuse(
+                Code.LIMIT_EXCEEDED, place, f"a modifier may take at most {MAX_HEADER_BYTES:,} bytes"
+            )
         return None if modifier == Modifier() else modifier
 
     def _headers(self, headers: Headers, place: str) -> tuple[tuple[str, HeaderValue], ...]:
@@ -108,4 +112,6 @@ def check_path(path: str, place: str) -> None:
         raise refuse(Code.LIMIT_EXCEEDED, place, limit)
     for name in names:
         if not _NAME.fullmatch(name):
-            raise refuse(Code.SCHEMA, place, f"{name!r} is no name; use letters, digits and _, then also . - + : @")
+            raise refuse(
+                Code.SCHEMA, place, f"{name!r} is no name; use letters, digits and _, then also . - + : @"
+            )

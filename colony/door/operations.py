@@ -41,12 +41,16 @@ class Operations:
         self._each("remove_nodes", removals, self._remove_node)
         self._each("move_nodes", enumerate(changes.move_nodes), self._move)
         self._each("replace_nodes", enumerate(changes.replace_nodes), self._replace)
-        self._each("add_nodes", sorted(enumerate(changes.add_nodes), key=lambda x: _depth(x[1].name)), self._add)
+        self._each(
+            "add_nodes", sorted(enumerate(changes.add_nodes), key=lambda x: _depth(x[1].name)), self._add
+        )
         self._each("swap_nodes", enumerate(changes.swap_nodes), self._swap)
         self._each("add_edges", enumerate(changes.add_edges), self._add_edge)
         self._each("seed_rows", enumerate(changes.seed_rows), self._seed)
 
-    def _each(self, name: str, entries: Iterable[tuple[int, EntryT]], do: Callable[[EntryT, str], None]) -> None:
+    def _each(
+        self, name: str, entries: Iterable[tuple[int, EntryT]], do: Callable[[EntryT, str], None]
+    ) -> None:
         for index, entry in entries:
             with self._plan.faults.gathering():
                 do(entry, at(at(self._place, name), index))
@@ -58,10 +62,14 @@ class Operations:
             plan.authors[f"registers the template {entry.name}"] = None
             template = read_template(entry.files, place, entry.name)
             if entry.name in (HIVE, *(each.name for each in shipped())) or entry.name in plan.shelf.types:
-                raise refuse(Code.TEMPLATE_NAME_TAKEN, place, f"{entry.name!r} is installed; choose another name")
+                raise refuse(
+                    Code.TEMPLATE_NAME_TAKEN, place, f"{entry.name!r} is installed; choose another name"
+                )
             known = plan.shelf.versions(template.name).get(template.version)
             if known and known.files != template.files:
-                raise refuse(Code.TEMPLATE_NAME_TAKEN, place, f"{template} holds other text; raise the version")
+                raise refuse(
+                    Code.TEMPLATE_NAME_TAKEN, place, f"{template} holds other text; raise the version"
+                )
             if not known:
                 template = replace(template, place="")  # Later faults belong to whatever uses it.
                 plan.shelf.put(template)
@@ -136,7 +144,9 @@ class Operations:
         for path in renamed.values():
             check_path(path, where)
         make_room(plan, to, where)
-        self._repoint(dict.fromkeys(edge for path in renamed for edge in draft.edges_at(path)), renamed, place)
+        self._repoint(
+            dict.fromkeys(edge for path in renamed for edge in draft.edges_at(path)), renamed, place
+        )
         for node in nodes:
             draft.lift(node)
             draft.put(replace(node, path=renamed[node.path]))
@@ -146,7 +156,14 @@ class Operations:
 
     def _repoint(self, edges: Iterable[Edge], renamed: dict[str, str], place: str) -> None:
         pairs = [
-            (edge, replace(edge, source=renamed.get(edge.source, edge.source), target=renamed.get(edge.target, edge.target)))
+            (
+                edge,
+                replace(
+                    edge,
+                    source=renamed.get(edge.source, edge.source),
+                    target=renamed.get(edge.target, edge.target),
+                ),
+            )
             for edge in edges
         ]
         for old, new in pairs:
@@ -162,7 +179,9 @@ class Operations:
         plan, draft = self._plan, self._draft
         old = self._match(entry.match, place)
         self._claim(old.path, place)
-        blueprint = self._expand(old.path, entry.with_.template, entry.with_.params, at(place, "with"), "params")
+        blueprint = self._expand(
+            old.path, entry.with_.template, entry.with_.params, at(place, "with"), "params"
+        )
         before = list(subtree(draft, old.path))
         outer = []
         for edge in dict.fromkeys(edge for node in before for edge in draft.edges_at(node.path)):
@@ -181,7 +200,7 @@ class Operations:
             if gone := next((end for end in (edge.source, edge.target) if not draft.node(end)), None):
                 plan.cut(edge, place)
                 if not plan.is_doubtful(gone):
-                    why = f"{entry.with_.template} has no {gone}, which the edge {edge} needs; remove that first"
+                    why = f"{entry.with_.template} has no {gone}, which the edge {edge} needs; cut it first"
                     plan.faults.add(*refuse(Code.EDGE_SCHEMA, place, why).faults)
             else:
                 plan.recheck(edge, place)
@@ -200,14 +219,20 @@ class Operations:
         path = self._scope.new_node(other.name, at(where, "name"))
         old = self._match(entry.match, place)
         if paths.is_within(path, old.path) or paths.is_inside(old.path, path):
-            raise refuse(Code.NAMING_COLLISION, where, f"{old.path} cannot be swapped with itself, its hive or a part")
+            raise refuse(
+                Code.NAMING_COLLISION, where, f"{old.path} cannot be swapped with itself, its hive or a part"
+            )
         if other.template is not None:
             self._claim(path, where)
             if draft.node(path):
-                raise refuse(Code.NAMING_COLLISION, where, f"{path} is taken; to swap with it, name no template")
+                raise refuse(
+                    Code.NAMING_COLLISION, where, f"{path} is taken; to swap with it, name no template"
+                )
             plant(plan, self._expand(path, other.template, other.params, where, "params"))
         elif other.params:
-            raise refuse(Code.SCHEMA, at(where, "params"), "params go with a template; to change a node, replace it")
+            raise refuse(
+                Code.SCHEMA, at(where, "params"), "params go with a template; to change a node, replace it"
+            )
         new = plan.find(path, at(where, "name"))
         outer = [edge for edge in draft.edges_from(old.path) if not edge.enters]
         outer += [edge for edge in draft.edges_to(old.path) if not edge.leaves and edge.source != old.path]
@@ -226,7 +251,9 @@ class Operations:
         node = plan.find(self._scope.node(entry.target, where), where, Code.SEED_TARGET_NOT_A_STORE)
         cell = None
         if not node.is_hive:
-            cell = plan.cells.get(node.id) or cell_of(Plan(plan.standing), Sketch(node.path, node.type, where, node.params))
+            cell = plan.cells.get(node.id) or cell_of(
+                Plan(plan.standing), Sketch(node.path, node.type, where, node.params)
+            )
         rows = ((at(at(place, "rows"), index), row) for index, row in enumerate(entry.rows))
         seed_table(plan, node, cell, entry.table, rows, place)
         plan.seeded.append((node.path, entry.table, len(entry.rows)))

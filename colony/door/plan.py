@@ -62,7 +62,9 @@ class Plan:
 
     def changes(self) -> Changes:
         changes, known = self.draft.changes(), self.standing.last_node
-        resumed = [after.path for before, after in changes.nodes if after and not before and after.id <= known]
+        resumed = [
+            after.path for before, after in changes.nodes if after and not before and after.id <= known
+        ]
         return replace(changes, resumed=resumed, templates=list(map(str, self.templates)), seeded=self.seeded)
 
     def is_doubtful(self, path: str) -> bool:
@@ -85,7 +87,9 @@ class Plan:
     def draw(self, wire: Wire) -> None:
         edge, found = wire.edge, len(self.faults.found)
         if paths.ROOT in (edge.source, edge.target):
-            raise refuse(Code.EDGE_SCHEMA, wire.place, "the root hive has no rim; name a node in place of '.'")
+            raise refuse(
+                Code.EDGE_SCHEMA, wire.place, "the root hive has no rim; name a node in place of '.'"
+            )
         for key, path in (("from", edge.source), ("to", edge.target)):
             with self.faults.gathering():
                 self.find(path, at(wire.place, key), Code.EDGE_SCHEMA)

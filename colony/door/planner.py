@@ -37,7 +37,9 @@ def plan_document(plan: Plan, document: object) -> None:
 
 def check_base(plan: Plan, base: int, place: str) -> None:
     if base != (revision := plan.standing.revision):
-        raise refuse(Code.STALE_REVISION, place, f"this was written for revision {base}; the colony is at {revision}")
+        raise refuse(
+            Code.STALE_REVISION, place, f"this was written for revision {base}; the colony is at {revision}"
+        )
 
 
 def _bodies(document: Any) -> list[tuple[Mutation, str]]:
@@ -77,7 +79,8 @@ def _weigh(plan: Plan, bodies: Sequence[Mutation]) -> None:
             with suppress(Refusal):
                 added += scales.of_reference(reference, "")
         added += Size(edges=len(changes.add_edges))
-        freed |= {paths.join(body.scope, x.match.name) for x in (*changes.remove_nodes, *changes.replace_nodes)}
+        matches = [x.match for x in changes.remove_nodes] + [x.match for x in changes.replace_nodes]
+        freed |= {paths.join(body.scope, match.name) for match in matches}
     graph = plan.standing.graph
     leaving = {node.id for path in freed for node in subtree(graph, path)}
     check_size(plan, added, plan.draft.node_count - len(leaving))

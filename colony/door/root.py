@@ -45,7 +45,7 @@ class _Applied(Struct, frozen=True):
 
 
 def read_root(target: RootTarget) -> Root:
-    """Read a node, a file, a template's folder or a shipped template. Raises `ColonyError` if there is none."""
+    """Read a node, a file, a template's folder or a shipped template, or raise `ColonyError`."""
     if isinstance(target, Mapping):
         return _read_document(json.dumps(target, default=os.fspath), "", None)
     path = Path(target)
@@ -76,7 +76,11 @@ def _read_document(text: str, place: str, file: Path | None) -> Root:
         node = read_document(parse(text, place, toml=file is not None and file.suffix != ".json"), place)
         if file is None:
             return Root(text, Template("", "", node, place))
-        found = (seed for cell in _cells(node, Path()) for seed in sorted((file.parent / cell).glob("seed/*.jsonl")))
+        found = (
+            seed
+            for cell in _cells(node, Path())
+            for seed in sorted((file.parent / cell).glob("seed/*.jsonl"))
+        )
         files = {seed.relative_to(file.parent).as_posix(): read_text(seed) for seed in found}
         template = Template("", "", node, place, files, read_seeds(files, str(file.parent)))
         return Root(text, template, _neighbours(template, file.parent / "templates"))
@@ -160,7 +164,12 @@ def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: He
 
 def _grow(plan: Plan, sketch: Sketch) -> None:
     live = plan.draft.node(sketch.path)
-    if live and live.is_hive and sketch.type != HIVE and (inner := next(plan.draft.children(live.path), None)):
+    if (
+        live
+        and live.is_hive
+        and sketch.type != HIVE
+        and (inner := next(plan.draft.children(live.path), None))
+    ):
         why = f"{live.path} cannot become a {sketch.type} while it holds {inner}; remove or move that first"
         plan.faults.add(*refuse(Code.NAMING_COLLISION, sketch.place, why).faults)
         return

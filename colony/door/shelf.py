@@ -44,7 +44,9 @@ class Shelf:
                 return max(versions.values(), key=lambda template: template.rank)
             if version in versions:
                 return versions[version]
-            raise refuse(Code.TEMPLATE_MISSING, place, f"{name} has no version {version}, only {', '.join(versions)}")
+            raise refuse(
+                Code.TEMPLATE_MISSING, place, f"{name} has no version {version}, only {', '.join(versions)}"
+            )
         if name == HIVE or name in self.types:
             if pinned:
                 raise refuse(Code.TEMPLATE_MISSING, place, f"{name} is a type, and has no versions")

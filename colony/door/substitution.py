@@ -102,7 +102,9 @@ def _ctx_key(found: re.Match[str], place: str) -> str | None:
 
 def _look_up(key: str, ctx: Headers, place: str) -> Any:
     if key not in ctx:
-        raise refuse(Code.CTX_KEY_MISSING, place, f"the mutation's ctx has no {key!r}{did_you_mean(key, ctx)}")
+        raise refuse(
+            Code.CTX_KEY_MISSING, place, f"the mutation's ctx has no {key!r}{did_you_mean(key, ctx)}"
+        )
     return ctx[key]
 
 
@@ -112,7 +114,9 @@ def _variable(found: re.Match[str], environ: Mapping[str, str], place: str) -> t
         raise _unsupported(found, place)
     name, fallback = variable.groups()
     if name not in environ and fallback is None:
-        raise refuse(Code.ENV_VAR_MISSING, place, f"{name} is not set; set it, or write ${{{name}:-fallback}}")
+        raise refuse(
+            Code.ENV_VAR_MISSING, place, f"{name} is not set; set it, or write ${{{name}:-fallback}}"
+        )
     return name, fallback
 
 

@@ -90,9 +90,13 @@ def _mixed_kinds(node: NodeDoc, place: str) -> Iterator[Fault]:
     elif node.type is not None or node.template is not None:
         for key in _OF_A_HIVE:
             if getattr(node, key) != getattr(NodeDoc(), key):
-                yield fault(Code.SCHEMA, at(place, key), f"only a hive has {key}, and a hive has no type or template")
+                yield fault(
+                    Code.SCHEMA, at(place, key), f"only a hive has {key}, and a hive has no type or template"
+                )
     elif node.params:
-        yield fault(Code.SCHEMA, at(place, "params"), "a hive has no params; is its type or template missing?")
+        yield fault(
+            Code.SCHEMA, at(place, "params"), "a hive has no params; is its type or template missing?"
+        )
     for name, inner in node.cells.items():
         yield from _mixed_kinds(inner, at(at(place, "cells"), name))
 
@@ -128,7 +132,10 @@ def read_seeds(files: Mapping[str, str], place: str) -> tuple[Seed, ...]:
     seeds = []
     for path, text in files.items():
         if found := _SEED.fullmatch(PurePosixPath(path).as_posix()):
-            lines = ((f"{place}/{path}:{number}", line) for number, line in enumerate(re.split("\r\n?|\n", text), 1))
+            lines = (
+                (f"{place}/{path}:{number}", line)
+                for number, line in enumerate(re.split("\r\n?|\n", text), 1)
+            )
             rows = [(where, parse(line, where)) for where, line in lines if line.strip("\ufeff \t")]
             seeds.append(Seed(found[1] or ".", found[2], rows))
     return tuple(seeds)

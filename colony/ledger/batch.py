@@ -19,6 +19,7 @@ _trace = attrgetter("trace")
 _APPENDED = {
     "dead_letters": "at, cell, trace, code, detail, letter",
     "failures": "at, cell, letter, error",
+    "scores": "at, cell, letter, name, value",
     "model_calls": "at, cell, letter, model, seconds, prompt_tokens, reused_tokens, output_tokens, "
     "first_token_seconds, evictions",
 }
@@ -55,7 +56,9 @@ class Batch:
         self.weight += sum(OVERHEAD + len(row or b"") for row in changes.values())
 
     def bury(self, letter: Letter, at: float, code: Dead, detail: str) -> None:
-        self.append("dead_letters", at, letter.cell, letter.trace, code.value, storable(detail), encode(letter))
+        self.append(
+            "dead_letters", at, letter.cell, letter.trace, code.value, storable(detail), encode(letter)
+        )
 
     def finish_with(self, statements: Sequence[Statement]) -> None:
         """Add statements that run after all the rest."""
@@ -67,7 +70,10 @@ class Batch:
             segment = at, last_id, min(traces), pack_traces(*traces), encode(self.turns), encode(self.letters)
             yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
         if self.consumed:
-            yield "DELETE FROM mail WHERE id IN (SELECT value FROM json_each(?))", [to_json(self.consumed).decode()]
+            yield (
+                "DELETE FROM mail WHERE id IN (SELECT value FROM json_each(?))",
+                [to_json(self.consumed).decode()],
+            )
         mail = [(x.id, x.cell, x.trace, OVERHEAD + len(x.body), encode(x)) for x in self.waiting.values()]
         yield from insert("mail", mail)
         yield from insert("states", list(self.states.items()))

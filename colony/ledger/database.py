@@ -92,7 +92,9 @@ async def _is_new(database: Database, name: str) -> bool:
     if application != schema.APPLICATION_ID:
         raise LedgerError(f"{name} is an SQLite file, but not a colony.db")
     if version > schema.VERSION:
-        raise LedgerError(f"{name} has schema {version}, and this colony reads {schema.VERSION}; upgrade colony")
+        raise LedgerError(
+            f"{name} has schema {version}, and this colony reads {schema.VERSION}; upgrade colony"
+        )
     return False
 
 
@@ -123,7 +125,10 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
         await database.read("PRAGMA synchronous = FULL")
         await database.read(f"PRAGMA journal_size_limit = {64 << 20}")
         if new:
-            stamps = f"PRAGMA application_id = {schema.APPLICATION_ID}", f"PRAGMA user_version = {schema.VERSION}"
+            stamps = (
+                f"PRAGMA application_id = {schema.APPLICATION_ID}",
+                f"PRAGMA user_version = {schema.VERSION}",
+            )
             await database.write([(sql, ()) for sql in (*schema.TABLES, *stamps)])
         yield database
 

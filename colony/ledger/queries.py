@@ -2,7 +2,6 @@
 
 import math
 import os
-from array import array
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +17,7 @@ from colony.ledger.cellreads import decode_letter, read_rows
 from colony.ledger.database import Database, read_database
 from colony.ledger.records import Letter, Turn
 from colony.ledger.snapshot import decode_edge, decode_node
+from colony.ledger.stats import read_peak, read_stats
 from colony.ledger.views import DeadLetter, EdgeView, GraphView, Hop, MutationRecord, NodeView, Stats
 from colony.messages import Envelope
 from colony.tables import Key, RowReader, RowT, Table
@@ -72,7 +72,9 @@ class Ledger:
             for turn in _decode_turns(turns):
                 if hop := hops.get(turn.letter):
                     hop.outcome, hop.seconds = "handled", turn.seconds
-        for code, data in await self._database.read("SELECT code, letter FROM dead_letters WHERE trace = ?", trace):
+        for code, data in await self._database.read(
+            "SELECT code, letter FROM dead_letters WHERE trace = ?", trace
+        ):
             if hop := hops.get(decode_letter(data).id):
                 hop.outcome, hop.code = "dead", code
         return list(hops.values())
@@ -105,12 +107,20 @@ class Ledger:
             limit,
         )
         return [
-            MutationRecord(number, at, who, digest, outcome, revision, code, msgspec.json.decode(details), body)
+            MutationRecord(
+                number, at, who, digest, outcome, revision, code, msgspec.json.decode(details), body
+            )
             for number, at, who, digest, outcome, revision, code, details, body in reversed(rows)
         ]
 
     async def scan(
-        self, path: str, table: Table[RowT], *, after: Key | None = None, limit: int = 1000, reverse: bool = False
+        self,
+        path: str,
+        table: Table[RowT],
+        *,
+        after: Key | None = None,
+        limit: int = 1000,
+        reverse: bool = False,
     ) -> list[RowT]:
         """Return up to `limit` rows of a cell's table in key order, following the key `after`."""
         cell = await self._cell(path)
@@ -119,31 +129,11 @@ class Ledger:
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up the work of one cell that ended at `since` or later, and before `until`."""
-        cell = await self._cell(path)
-        seconds = array("d")
-        # A segment is stamped after its turns, so the window's segments run from the first stamped in it.
-        [(first, last)] = await self._database.read(
-            """SELECT (SELECT id FROM segments WHERE at >= ?1 ORDER BY at, id LIMIT 1),
-                      coalesce((SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1), max(id))
-               FROM segments""",
-            since,
-            until,
-        )
-        for start in range(first, last + 1, _SEGMENTS_A_READ) if first else ():
-            sql = "SELECT turns FROM segments WHERE id >= ? AND id < ?"
-            for (data,) in await self._database.read(sql, start, start + _SEGMENTS_A_READ):
-                seconds.extend(t.seconds for t in _decode_turns(data) if t.cell == cell and since <= t.at < until)
-        window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
-        [(failures, dead, calls, prompt, output)] = await self._database.read(
-            f"""SELECT (SELECT count(*) FROM failures {window}), (SELECT count(*) FROM dead_letters {window}),
-                       count(*), total(prompt_tokens), total(output_tokens) FROM model_calls {window}""",
-            cell,
-            since,
-            until,
-        )
-        ranked = sorted(seconds)
-        p50, p95, p99 = (ranked[math.ceil(q * len(ranked)) - 1] if ranked else None for q in (0.5, 0.95, 0.99))
-        return Stats(len(ranked), failures, dead, p50, p95, p99, calls, int(prompt), int(output))
+        return await read_stats(self._database, await self._cell(path), since, until)
+
+    async def peak_turns(self, path: str, seconds: float) -> int:
+        """Return the most turns that a cell has ever taken within so many seconds."""
+        return await read_peak(self._database, await self._cell(path), seconds)
 
     async def _cell(self, path: str) -> int:
         path = paths.join(paths.ROOT, path)

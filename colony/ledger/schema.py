@@ -59,4 +59,8 @@ TABLES = (
         seconds REAL NOT NULL, prompt_tokens INTEGER NOT NULL, reused_tokens INTEGER NOT NULL,
         output_tokens INTEGER NOT NULL, first_token_seconds REAL, evictions INTEGER)""",
     "CREATE INDEX model_calls_by_cell ON model_calls (cell, at)",
+    """CREATE TABLE scores (
+        at REAL NOT NULL, cell INTEGER NOT NULL, letter INTEGER NOT NULL, name TEXT NOT NULL,
+        value REAL NOT NULL)""",
+    "CREATE INDEX scores_by_cell ON scores (cell, at)",
 )

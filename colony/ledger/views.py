@@ -65,18 +65,27 @@ class DeadLetter(Struct, frozen=True):
     body: Any
 
 
+class Score(Struct, frozen=True):
+    count: int
+    mean: float
+
+
 class Stats(Struct, frozen=True):
-    """One cell's work in a window of time. The percentiles are of its turns' seconds."""
+    """One cell's work in a window of time. The mean and the percentiles are of its turns' seconds."""
 
     turns: int
     failures: int
     dead_letters: int
+    mean: float | None
     p50: float | None
     p95: float | None
     p99: float | None
     model_calls: int
+    model_seconds: float
     prompt_tokens: int
     output_tokens: int
+    scores: dict[str, Score]
+    """What the cell reported with `ctx.score`, by name."""
 
 
 class MutationRecord(Struct, frozen=True):

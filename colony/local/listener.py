@@ -33,7 +33,9 @@ async def listen(database: Path, runtime: Runtime, door: Door, *, task_status: T
         with wire.address_of(database) as address:
             listener = await anyio.create_unix_listener(address, mode=0o600)
     except OSError as error:
-        logger.warning("commands cannot change %s while it runs: no socket can be made there (%s)", database, error)
+        logger.warning(
+            "commands cannot change %s while it runs: no socket can be made there (%s)", database, error
+        )
         task_status.started()
         return
     try:

@@ -57,7 +57,9 @@ def encode_reply(handler: Handler, reply: object) -> bytes:
         raise ValueError(f"{name} replied with {len(data):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}")
     read_back = decoder(handler.reply)(data)
     if handler.reply is Any and read_back != reply:
-        raise TypeError(f"{name} needs a return annotation, or its {type(reply).__name__} cannot be read back")
+        raise TypeError(
+            f"{name} needs a return annotation, or its {type(reply).__name__} cannot be read back"
+        )
     return data
 
 

@@ -12,19 +12,19 @@ from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder
 from colony.errors import ColonyError, Undeliverable
-from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.graph import ANY
 from colony.kinds import handler_of
 from colony.ledger.cellreads import read_rows
 from colony.ledger.records import Dead, Letter
 from colony.ledger.views import GraphView, Stats
-from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.llm import Model, ModelSpec
 from colony.messages import Envelope, Headers, Message, State, Tune
+from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.actor import Actor
 from colony.runtime.models import RecordedBackend
 from colony.runtime.post import Emission, body_of, checked_headers
 from colony.runtime.timers import MAX_TIMER_BYTES, MAX_TIMERS_A_CELL, Timer
+from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.tables import Changes, Rows, RowT, Table
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ MessageT = TypeVar("MessageT", bound=Message)
 ReplyT = TypeVar("ReplyT")
 
 MAX_EMISSIONS_A_TURN = 100_000
+MAX_SCORES = 64
 
 
 @dataclass(slots=True)
@@ -47,6 +48,7 @@ class Effects:
     told: list[tuple[Actor, Emission]] = field(default_factory=list)
     rows: Changes = field(default_factory=dict)
     asked: Counter[str] = field(default_factory=Counter)
+    scores: dict[str, float] = field(default_factory=dict)
     called_model: bool = False
     overlay: dict[str, Any] | None = None
 
@@ -156,7 +158,7 @@ class Context(Generic[StateT]):
         return paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
 
     async def propose(self, proposal: Proposal) -> Receipt:
-        """Ask the door for a change. Raises `Undeliverable` unless the root document wired this cell to it."""
+        """Ask the door for a change. Raises `Undeliverable` unless the root document wired the cell to it."""
         emission = Proposal.__name__, body_of(proposal), self._letter.context, None
         return cast("Receipt", await self._ask(paths.DOOR, emission, Receipt))
 
@@ -176,9 +178,9 @@ class Context(Generic[StateT]):
     def schedule(
         self, message: Message, *, after: float | None = None, at: float | None = None, key: str | None = None
     ) -> None:
-        """Send this cell a message in `after` seconds or at the time `at`, as a new trace. It survives restarts.
+        """Send this cell a message in `after` seconds or at the time `at`, as a new trace.
 
-        It replaces the cell's earlier timer with the same `key`, if that has not fired.
+        It survives restarts, and replaces the cell's timer with the same `key` if that has not fired.
         """
         if (after is None) == (at is None):
             raise TypeError("schedule takes either after= or at=")
@@ -214,16 +216,28 @@ class Context(Generic[StateT]):
             lambda: self._open().rows,
         )
 
+    def score(self, name: str, value: float) -> None:
+        """Report a number about this turn, such as whether the answer was right. `stats` has their means."""
+        scores = self._open().scores
+        if (
+            not (name.isidentifier() and len(name) <= 64 and math.isfinite(value))
+            or len(scores) >= MAX_SCORES
+        ):
+            raise ValueError(f"a turn has up to {MAX_SCORES} scores, each an identifier and a finite number")
+        scores[name] = float(value)
+
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up a cell's work from the ledger, up to this moment."""
         await self._runtime.journal.flush()
-        return await self._runtime.ledger.stats(path, since=since, until=until)
+        return await self._runtime.ledger.stats(self._address(path), since=since, until=until)
 
     def model(self, spec: ModelSpec) -> Model:
         """Return the colony's model for `spec`. The first call loads it, or raises `ModelError`."""
         runtime, cell, letter = self._runtime, self._actor.id, self._letter.id
         return Model(
-            RecordedBackend(spec, cell, letter, runtime.models, runtime.journal, runtime.clock, self._record_attempt)
+            RecordedBackend(
+                spec, cell, letter, runtime.models, runtime.journal, runtime.clock, self._record_attempt
+            )
         )
 
     async def _record_attempt(self) -> None:
@@ -238,7 +252,9 @@ class Context(Generic[StateT]):
     def _to_self(self, message: Message) -> tuple[str, bytes]:
         route, body = type(message).__name__, body_of(message)
         if not self._actor.kind.handler_for(route):
-            raise TypeError(f"{type(self._actor.cell).__name__} sends itself a {route} but has no handler for it")
+            raise TypeError(
+                f"{type(self._actor.cell).__name__} sends itself a {route} but has no handler for it"
+            )
         return route, body
 
     def _open(self) -> Effects:
@@ -250,7 +266,8 @@ class Context(Generic[StateT]):
 
 
 HandlerOf: TypeAlias = (
-    Callable[[CellT, MessageT], Awaitable[ReplyT]] | Callable[[CellT, MessageT, Context[Any]], Awaitable[ReplyT]]
+    Callable[[CellT, MessageT], Awaitable[ReplyT]]
+    | Callable[[CellT, MessageT, Context[Any]], Awaitable[ReplyT]]
 )
 
 

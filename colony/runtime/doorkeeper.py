@@ -1,4 +1,4 @@
-"""The address `/colony/mutations`. It is a cell so that a proposal is a turn: it takes effect exactly once."""
+"""The address `/colony/mutations`. It is a cell, so a proposal is a turn and takes effect exactly once."""
 
 from colony import paths
 from colony.cell import Cell, handler

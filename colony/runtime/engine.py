@@ -15,9 +15,9 @@ from colony.ledger.queries import Ledger
 from colony.ledger.snapshot import Snapshot
 from colony.llm import ModelSpec
 from colony.receipts import Catalog, Preview, Proposal, Receipt
-from colony.runtime.doorkeeper import DOOR_NODE, Doorkeeper
 from colony.runtime.actor import Actor
 from colony.runtime.asks import Asks
+from colony.runtime.doorkeeper import DOOR_NODE, Doorkeeper
 from colony.runtime.intake import Intake
 from colony.runtime.lives import Lives
 from colony.runtime.models import Models, OpenBackend
@@ -34,7 +34,7 @@ class Settings(Struct, frozen=True):
     why_unusable: Callable[[ModelSpec], str | None]
     why_over_budget: Callable[[Collection[ModelSpec]], Awaitable[str | None]]
     runs_cells: bool = True
-    """False opens the colony for one command: no timer fires, and a cell takes turns only while it is asked."""
+    """False opens the colony for one command: no timer fires, and a cell takes turns only while asked."""
     listens: bool = True
     """Whether commands can reach the colony through a socket beside its file."""
 

@@ -77,7 +77,9 @@ class Intake:
         await self._runtime.journal.flush()
         return reply
 
-    def ask_in_turn(self, caller: Actor, cause: Letter, path: str, emission: Emission, asked: Counter[str]) -> Ask:
+    def ask_in_turn(
+        self, caller: Actor, cause: Letter, path: str, emission: Emission, asked: Counter[str]
+    ) -> Ask:
         to = self._resolve(cause, caller.path, path, emission)
         # Counting for each callee keeps the keys the same when concurrent asks start in another order.
         stem = f"{to.id}:{emission[0]}"
@@ -106,7 +108,9 @@ class Intake:
         """Return the cell that would take a letter, or raise `Undeliverable`."""
         graph = self._runtime.graph
         if path == paths.DOOR and not any(edge.source == sender for edge in graph.edges_to(path)):
-            raise Undeliverable(Dead.NO_ROUTE.value, f"only a cell that the root document wired may reach {path}")
+            raise Undeliverable(
+                Dead.NO_ROUTE.value, f"only a cell that the root document wired may reach {path}"
+            )
         node = graph.node(path)
         if node is None or node.is_hive:
             raise Undeliverable(Dead.NO_SUCH_CELL.value, f"there is no cell at {path}{self._nearby(path)}")

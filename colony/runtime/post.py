@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from colony.codec import encode
 from colony.graph import Graph
-from colony.kinds import route_of
 from colony.ledger.journal import Journal
 from colony.ledger.records import NOBODY, OVERHEAD, Dead, Letter
 from colony.messages import MAX_HEADER_BYTES, MAX_MESSAGE_BYTES, Headers, Message
@@ -25,8 +24,8 @@ def body_of(message: Message) -> bytes:
     body = encode(message)
     if len(body) > MAX_MESSAGE_BYTES:
         raise ValueError(
-            f"this {route_of(type(message))} takes {len(body):,} bytes and the limit is {MAX_MESSAGE_BYTES:,}; "
-            "keep large data in a table or a file"
+            f"this {type(message).__name__} takes {len(body):,} bytes and the limit is "
+            f"{MAX_MESSAGE_BYTES:,}; keep large data in a table or a file"
         )
     return body
 
@@ -64,7 +63,12 @@ class Post:
         self._routes = {}
 
     def letter(
-        self, cause: Letter | None, sender: str | None, to: Actor | str, emission: Emission, at: float | None = None
+        self,
+        cause: Letter | None,
+        sender: str | None,
+        to: Actor | str,
+        emission: Emission,
+        at: float | None = None,
     ) -> Letter:
         """Put a new letter on record. With no cause it begins a trace. The caller delivers or buries it."""
         journal = self._journal
@@ -122,10 +126,14 @@ class Post:
                 self.bury(self.letter(cause, sender, "", emission, at), Dead.CONDITION_FAILED, outcome.detail)
             else:
                 actor = self._actors[outcome.cell]
-                self.deliver(self.letter(cause, sender, actor, (route, body, outcome.context, outcome.hop), at), actor)
+                self.deliver(
+                    self.letter(cause, sender, actor, (route, body, outcome.context, outcome.hop), at), actor
+                )
         if not found:
             why = f"let this {route} through" if steps else f"leads to a cell that handles {route}"
-            self.bury(self.letter(cause, sender, "", emission, at), Dead.NO_ROUTE, f"no edge from {key[0]} {why}")
+            self.bury(
+                self.letter(cause, sender, "", emission, at), Dead.NO_ROUTE, f"no edge from {key[0]} {why}"
+            )
 
     def reach(self, sender: str, route: str, emission: Emission | None = None) -> list[Actor]:
         """Return the cells that this emission would get to, or with none that any of its type could."""

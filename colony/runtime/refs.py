@@ -35,7 +35,11 @@ class Ref(Generic[CellT]):
         return self._actor.path
 
     async def tell(
-        self, handler: HandlerOf[CellT, MessageT, object], message: MessageT, *, context: Headers | None = None
+        self,
+        handler: HandlerOf[CellT, MessageT, object],
+        message: MessageT,
+        *,
+        context: Headers | None = None,
     ) -> int:
         """Queue a message, and return its trace's id. It is safe from a crash after `colony.flush()`.
 
@@ -44,12 +48,16 @@ class Ref(Generic[CellT]):
         return await self._intake.tell(self._actor, self._emission(handler, message, context), self._sender)
 
     async def ask(
-        self, handler: HandlerOf[CellT, MessageT, ReplyT], message: MessageT, *, context: Headers | None = None
+        self,
+        handler: HandlerOf[CellT, MessageT, ReplyT],
+        message: MessageT,
+        *,
+        context: Headers | None = None,
     ) -> ReplyT:
         """Send a message, and return the handler's reply once its turn is on disk.
 
-        Raises `Undeliverable` if the message becomes a dead letter. Cancelling gives up on the reply, but does
-        not take the message back.
+        Raises `Undeliverable` if the message becomes a dead letter. Cancelling gives up on the reply, but
+        does not take the message back.
         """
         emission = self._emission(handler, message, context)
         return cast("ReplyT", await self._intake.ask(self._actor, emission, self._sender))
@@ -61,5 +69,7 @@ class Ref(Generic[CellT]):
     def _emission(self, handler: Method, message: Message, context: Headers | None) -> Emission:
         wanted, actor = handler_of(handler), self._actor
         if actor.cell is not None and wanted.route not in actor.kind.handlers:
-            raise TypeError(f"{self.path} is a {type(actor.cell).__name__}, and has no {handler.__qualname__}")
+            raise TypeError(
+                f"{self.path} is a {type(actor.cell).__name__}, and has no {handler.__qualname__}"
+            )
         return wanted.route_for(message), body_of(message), checked_headers(context), None

@@ -140,10 +140,16 @@ class Walk:
         try:
             if self._fields is None:
                 self._fields = decoder(Any)(self._body)
-            seen = {"hop": {**(hop or {}), "route": self._route}, "context": context or {}, "body": self._fields}
+            seen = {
+                "hop": {**(hop or {}), "route": self._route},
+                "context": context or {},
+                "body": self._fields,
+            }
             result = compile_condition(condition)(seen)
         except KeyError as error:
-            raise ValueError(f"`{condition}` reads {error}, which is not there; test it with has()") from error
+            raise ValueError(
+                f"`{condition}` reads {error}, which is not there; test it with has()"
+            ) from error
         except Exception as error:  # CEL raises whichever built-in error fits.
             raise ValueError(f"`{condition}` failed: {error}") from error
         if not isinstance(result, bool):
@@ -154,7 +160,9 @@ class Walk:
 def _modified(change: Modifier | None, context: HeaderDict, hop: HeaderDict) -> tuple[HeaderDict, HeaderDict]:
     if change is None:
         return context, hop
-    return _edit(context, change.delete_context, change.set_context), _edit(hop, change.delete_hop, change.set_hop)
+    return _edit(context, change.delete_context, change.set_context), _edit(
+        hop, change.delete_hop, change.set_hop
+    )
 
 
 def _edit(headers: HeaderDict, drop: tuple[str, ...], put: Iterable[tuple[str, HeaderValue]]) -> HeaderDict:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import anyio
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from colony.ledger.drivers import Row
 from colony.ledger.journal import Journal
@@ -28,7 +29,12 @@ class Timer(Struct, frozen=True):
 
 class Timers:
     def __init__(
-        self, journal: Journal, post: Post, actors: dict[int, Actor], clock: Callable[[], float], stored: Iterable[Row]
+        self,
+        journal: Journal,
+        post: Post,
+        actors: dict[int, Actor],
+        clock: Callable[[], float],
+        stored: Iterable[Row],
     ) -> None:
         self._journal = journal
         self._post = post
@@ -50,7 +56,7 @@ class Timers:
         """Replace the cell's timer with this key, or with None cancel it."""
         if self._set.get(cell, {}).pop(key, None):
             self._count -= 1
-        self._journal.edit().set("timers", (cell, key), timer and (timer.due, timer.route, timer.body))
+        self._journal.edit().set("timers", (cell, key), astuple(timer) if timer else None)
         if timer:
             self._remember(cell, key, timer)
             if self._heap[0][-1] is timer:
@@ -89,4 +95,6 @@ class Timers:
             self.fire_due()
             wait = self.next_due - self._clock()
             with anyio.CancelScope() as self._sleep:
-                await anyio.sleep(wait if wait == math.inf else min(max(wait, _SHORTEST_SLEEP), _LONGEST_SLEEP))
+                await anyio.sleep(
+                    wait if wait == math.inf else min(max(wait, _SHORTEST_SLEEP), _LONGEST_SLEEP)
+                )

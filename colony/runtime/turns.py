@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from colony.cell import Cell, handler
-from colony.kinds import Handler, handler_of
-from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
 from colony.codec import decoder, encode
+from colony.kinds import Handler, handler_of
 from colony.ledger.batch import storable
 from colony.ledger.cellreads import read_mail
 from colony.ledger.records import OVERHEAD, Dead, Letter, Turn
@@ -20,6 +19,7 @@ from colony.messages import MAX_STATE_BYTES, Tune
 from colony.runtime.actor import MAILBOX_WEIGHT, Actor
 from colony.runtime.asks import encode_reply
 from colony.runtime.context import Context, Effects
+from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
 from colony.supervision import rule
 
 if TYPE_CHECKING:
@@ -52,7 +52,9 @@ class Turns:
         try:
             message = handler.decode(letter.body)
         except Exception as error:  # A message's own `__post_init__` may raise anything.
-            return self._set_aside(actor, Dead.UNDECODABLE, f"{actor.path} cannot read this {letter.route}: {error}")
+            return self._set_aside(
+                actor, Dead.UNDECODABLE, f"{actor.path} cannot read this {letter.route}: {error}"
+            )
 
         ctx: Context[Any] = Context(self._runtime, actor, letter)
         try:
@@ -85,7 +87,7 @@ class Turns:
         for emission in emitted:
             self._post.route(letter, actor.path, emission, now)
         if effects:
-            self._apply(actor, letter, effects)
+            self._apply(actor, letter, effects, now)
         if ask:
             self._asks.answer(ask, reply)
         return now
@@ -107,7 +109,9 @@ class Turns:
         if data == actor.stored_state:
             return
         if len(data) > MAX_STATE_BYTES:
-            raise ValueError(f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table")
+            raise ValueError(
+                f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table"
+            )
         # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
         actor.state = decoder(actor.kind.state)(data)
         actor.stored_state = data
@@ -139,7 +143,9 @@ class Turns:
         actor.unclean_exits = count
         self._journal.edit().set("attempts", (actor.id,), (count,) if count else None)
 
-    def _apply(self, actor: Actor, cause: Letter, effects: Effects) -> None:
+    def _apply(self, actor: Actor, cause: Letter, effects: Effects, now: float) -> None:
+        for name, value in effects.scores.items():
+            self._journal.batch.append("scores", now, actor.id, cause.id, name, value)
         if effects.rows:
             self._journal.batch.change_rows(actor.id, effects.rows)
         for key, timer in effects.timers.items():
@@ -170,12 +176,19 @@ class Turns:
         assert actor.cell is not None
         actor.attempts += 1
         actor.failures_in_a_row += 1
-        ruling = rule(actor.cell.supervision, attempts=actor.attempts, failures_in_a_row=actor.failures_in_a_row)
+        ruling = rule(
+            actor.cell.supervision, attempts=actor.attempts, failures_in_a_row=actor.failures_in_a_row
+        )
         report = self.record_failure(actor, actor.mailbox[0].id, error)
         if ruling.give_up:
             self._set_aside(actor, Dead.HANDLER_FAILED, report)
         if ruling.rest:
-            logger.error("%s failed %d times in a row, and rests for %g s", actor.path, actor.failures_in_a_row, ruling.wait)
+            logger.error(
+                "%s failed %d times in a row, and rests for %g s",
+                actor.path,
+                actor.failures_in_a_row,
+                ruling.wait,
+            )
             self._runtime.lives.rest(actor, ruling.wait)
         elif ruling.wait:
             await anyio.sleep(ruling.wait)
@@ -198,12 +211,19 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
 
 
 def _other_handler(actor: Actor, route: str) -> Handler | None:
-    return handler_of(_tune) if route == TUNE and actor.cell and actor.cell.tunable else actor.kind.handler_for(route)
+    return (
+        handler_of(_tune)
+        if route == TUNE and actor.cell and actor.cell.tunable
+        else actor.kind.handler_for(route)
+    )
 
 
 def is_failure(error: BaseException) -> bool:
     """Whether a cell's own code went wrong, as opposed to being cancelled or the process told to exit."""
-    if isinstance(error, asyncio.CancelledError) and anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+    if (
+        isinstance(error, asyncio.CancelledError)
+        and anyio.get_cancelled_exc_class() is asyncio.CancelledError
+    ):
         # Awaiting a future that someone else cancelled raises this too. Let through, it would end the colony.
         task = asyncio.current_task()
         return task is not None and not task.cancelling()

@@ -124,7 +124,7 @@ class Workers:
             await self._progress.wait()
 
     async def end_turns(self, actors: Collection[Actor]) -> list[Actor]:
-        """Let paused cells finish their turns, then cancel those. Return the cells that are in one even so."""
+        """Let paused cells finish their turns, then cancel those. Return the cells still in one."""
         for seconds in (GRACE, _CANCEL_GRACE):
             with anyio.move_on_after(seconds):
                 await self.wait_for(lambda: not any(actor.turn for actor in actors))

@@ -1,0 +1,64 @@
+"""Aggregates of one cell's work."""
+
+import math
+from array import array
+from collections import deque
+from collections.abc import AsyncIterator
+
+from colony.codec import decoder
+from colony.ledger.database import Database
+from colony.ledger.records import Turn
+from colony.ledger.views import Score, Stats
+
+_decode_turns = decoder(list[Turn])
+_SEGMENTS_A_READ = 32
+
+
+async def _turns(database: Database, cell: int, since: float, until: float) -> AsyncIterator[list[Turn]]:
+    # A segment is stamped after its turns, so the window's segments run from the first stamped in it.
+    [(first, last)] = await database.read(
+        """SELECT (SELECT id FROM segments WHERE at >= ?1 ORDER BY at, id LIMIT 1),
+                  coalesce((SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1),
+                           (SELECT max(id) FROM segments))""",
+        since,
+        until,
+    )
+    # The turns of the segment after the last may have ended while that one was being written.
+    for start in range(first, last + 2, _SEGMENTS_A_READ) if first else ():
+        sql = "SELECT turns FROM segments WHERE id >= ? AND id < ? ORDER BY id"
+        rows = await database.read(sql, start, min(start + _SEGMENTS_A_READ, last + 2))
+        yield [x for (data,) in rows for x in _decode_turns(data) if x.cell == cell and since <= x.at < until]
+
+
+async def read_stats(database: Database, cell: int, since: float, until: float) -> Stats:
+    seconds = array("d")
+    async for turns in _turns(database, cell, since, until):
+        seconds.extend(turn.seconds for turn in turns)
+    window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
+    [(failures, dead, calls, model_seconds, prompt, output)] = await database.read(
+        f"""SELECT (SELECT count(*) FROM failures {window}), (SELECT count(*) FROM dead_letters {window}),
+                   count(*), total(seconds), total(prompt_tokens), total(output_tokens)
+            FROM model_calls {window}""",
+        cell,
+        since,
+        until,
+    )
+    sql = f"SELECT name, count(*), avg(value) FROM scores {window} GROUP BY name"
+    scores = {name: Score(count, mean) for name, count, mean in await database.read(sql, cell, since, until)}
+    ranked = sorted(seconds)
+    p50, p95, p99 = (ranked[math.ceil(q * len(ranked)) - 1] if ranked else None for q in (0.5, 0.95, 0.99))
+    mean = math.fsum(ranked) / len(ranked) if ranked else None
+    tokens = int(prompt), int(output)
+    return Stats(len(ranked), failures, dead, mean, p50, p95, p99, calls, model_seconds, *tokens, scores)
+
+
+async def read_peak(database: Database, cell: int, seconds: float) -> int:
+    within: deque[float] = deque()
+    peak = 0
+    async for turns in _turns(database, cell, -math.inf, math.inf):
+        for turn in turns:
+            within.append(turn.at)
+            while within and within[0] <= turn.at - seconds:
+                within.popleft()
+            peak = max(peak, len(within))
+    return peak
