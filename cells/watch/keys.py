@@ -2,6 +2,9 @@
 
 import socket
 
+DRILL = "colony-drill-"
+"""Begins the name of a drill's process."""
+
 
 def this_host() -> str:
     return socket.gethostname()

@@ -97,6 +97,8 @@ class Recovered(Message):
     key: str
     at: float
     summary: str
+    probed: bool = False
+    """A check passed. That ends what a check began, but not a crash loop that a log tells of."""
 
 
 class Vote(Struct, frozen=True):

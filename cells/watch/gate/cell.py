@@ -92,7 +92,7 @@ class Gate(Cell):
     async def recovered(self, recovery: Recovered, ctx: Context[Books]) -> None:
         desk = Desk(self.policy(), ctx)
         incident = await desk.current(recovery.key)
-        if incident is None or incident.recovered:
+        if incident is None or incident.recovered or recovery.probed == bool(incident.flag.line):
             return
         incident.recovered = recovery
         incident.note(desk.now, f"over: {recovery.summary}")

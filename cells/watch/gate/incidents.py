@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
+from cells.watch.keys import DRILL
 from cells.watch.messages import RANK, Finding, Flag, Recovered, Severity, weight
 
-DRILL = "colony-drill-"
 _MAX_TRAIL = 30
 # An incident that has been still for this long is past, and its next flag begins another.
 _STILL: dict[Severity, float] = {"critical": 86400.0, "warning": 7 * 86400.0, "notice": 7 * 86400.0}

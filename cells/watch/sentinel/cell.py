@@ -120,7 +120,7 @@ class Sentinel(Cell):
         if sense := await ctx.table(SENSES).get(source):
             for state in sense.failing.values():
                 if state.flagged:
-                    ctx.emit(Recovered(state.key, ctx.now(), f"{source} is no longer watched"))
+                    ctx.emit(Recovered(state.key, ctx.now(), f"{source} is no longer watched", True))
             for name in sense.series:
                 await _forget_series(source, name, ctx)
         for number in range(PAGES):

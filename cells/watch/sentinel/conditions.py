@@ -37,7 +37,7 @@ def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Itera
     for name, check in checks.items():
         if not check.failing:
             if (past := sense.failing.pop(name, None)) and past.flagged:
-                yield Recovered(past.key, now, check.summary)
+                yield Recovered(past.key, now, check.summary, True)
             continue
         state = sense.failing.setdefault(name, Failing(_key(source, check, host)))
         state.looks, state.summary = state.looks + 1, check.summary
@@ -49,7 +49,7 @@ def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Itera
     if reading.blind is None:
         for name in [name for name in sense.failing if name not in checks]:
             if (past := sense.failing.pop(name)).flagged:
-                yield Recovered(past.key, now, f"{name.partition(' ')[2]} is no longer watched")
+                yield Recovered(past.key, now, f"{name.partition(' ')[2]} is no longer watched", True)
 
 
 def _key(source: str, check: Check, host: str) -> str:

@@ -17,11 +17,13 @@ class Print(Message):
 class Console(Sender):
     enabled: bool = True
 
-    @handler
-    async def accept(self, alert: Alert, ctx: Context[None]) -> None:
-        self.check_origin(ctx)
+    def send(self, alert: Alert, ctx: Context[None]) -> None:
         if self.enabled:
             ctx.after_commit(Print(alert))
+
+    @handler
+    async def accept(self, alert: Alert, ctx: Context[None]) -> None:
+        self.send_for_the_gate(alert, ctx)
 
     @handler
     async def _print(self, job: Print) -> None:

@@ -1,23 +1,78 @@
-"""What all sinks share: they listen to the gate alone."""
+"""What all sinks share: they send for the gate, or in answer to a person whom the owner allows."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
 
 from cells.watch.messages import Alert
-from colony import Cell, Context
+from cells.watch.words import printable
+from colony import Cell, Context, Message, Supervision, Table, handler
+
+MAX_REPLIES = 3
+_MAX_OPEN = 100
+
+
+class Question(Message):
+    """From a person, by way of something outside the colony that knows who they are."""
+
+    person: str
+    text: str
+
+
+class Answer(Message):
+    """Any cell may send this to a sink, in the trace that a question began."""
+
+    text: str
+
+
+class Asked(Struct):
+    trace: int
+    replies: int = 0
+
+
+_ASKED = Table("asked", Asked, key="trace")
 
 
 class Sender(Cell):
     gate: str = "gate"
     """The gate's path. With no leading `/` it names a cell of this hive."""
+    people: Annotated[list[str], Meta(max_length=100)] = field(default_factory=list)
 
+    emits = (Question,)
     guarded = True
+    # A refusal will not come out otherwise next time, and a cell that keeps knocking must not make the sink rest.
+    supervision = Supervision(attempts=1, restarts=1 << 62)
 
-    def check_origin(self, ctx: Context[Any]) -> None:
+    def send(self, alert: Alert, ctx: Context[Any]) -> None:
+        raise NotImplementedError
+
+    def send_for_the_gate(self, alert: Alert, ctx: Context[Any]) -> None:
         """Raise unless the gate sent the envelope, which makes it a dead letter, on record."""
         gate = self.gate if self.gate.startswith("/") else f"{ctx.path.rpartition('/')[0]}/{self.gate}"
         if ctx.sender != gate:
             raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+        self.send(alert, ctx)
+
+    @handler
+    async def question(self, question: Question, ctx: Context[None]) -> None:
+        """Note the trace, whose id no cell can forge, and pass the question along this sink's edges."""
+        if ctx.sender is not None or question.person not in self.people:
+            raise PermissionError(f"{ctx.sender or repr(question.person[:80])} is not among the people of {ctx.path}")
+        asked = ctx.table(_ASKED)
+        for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
+            asked.delete(old.trace)
+        asked.put(Asked(ctx.envelope.trace))
+        ctx.emit(question)
+
+    @handler
+    async def answer(self, answer: Answer, ctx: Context[None]) -> None:
+        asked = await ctx.table(_ASKED).get(ctx.envelope.trace)
+        if asked is None or asked.replies >= MAX_REPLIES:
+            raise PermissionError(f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's question")
+        ctx.table(_ASKED).put(Asked(asked.trace, asked.replies + 1))
+        lines = [printable(line, 2000) for line in answer.text.splitlines()[:50]] or [""]
+        self.send(Alert(0, ctx.now(), "reply", printable(lines[0], 200), "\n".join(lines)), ctx)
 
 
 def headline(alert: Alert) -> str:
-    return f"[{alert.severity.upper()} {alert.number}] {alert.teaser}"
+    return f"[{alert.severity.upper()}{f' {alert.number}' * bool(alert.number)}] {alert.teaser}"

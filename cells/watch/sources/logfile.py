@@ -13,7 +13,7 @@ from cells.watch.messages import Lines, Reading, Readings
 from cells.watch.reading.secrets import redact
 from cells.watch.sinks.console import MARK
 from cells.watch.sources import tail
-from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, in_thread, period
+from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, Name, in_thread, period
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
@@ -45,7 +45,7 @@ _FOLLOWED = Table("followed", Followed, key="pattern")
 
 
 class LogFile(Cell):
-    paths: Annotated[list[Annotated[str, Meta(min_length=1, max_length=500)]], Meta(max_length=100)] | None = None
+    paths: Annotated[list[Name], Meta(max_length=100)] | None = None
     """None is the system's log."""
     every: str = "2s"
 

@@ -1,9 +1,10 @@
 """What the sources share that look at something every so often."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar, TypeVarTuple
+from typing import Annotated, TypeVar, TypeVarTuple
 
 import anyio
+from msgspec import Meta
 from msgspec.structs import replace
 
 from cells.watch.messages import Reading, Readings
@@ -13,6 +14,7 @@ from colony import Cell, Context, Message, Started, State, handler, seconds
 TIMEOUT = 30.0
 HEARTBEAT = 60.0
 
+Name = Annotated[str, Meta(min_length=1, max_length=500)]
 ResultT = TypeVar("ResultT")
 Arguments = TypeVarTuple("Arguments")
 
@@ -21,6 +23,8 @@ class Notes(State):
     """Numbers that a probe keeps from one look to the next, by source."""
 
     kept: dict[str, dict[str, float]] = {}
+    guests: dict[str, float] = {}
+    """Sources that no param names, each with the time until which it is watched."""
 
 
 class Look(Message):
@@ -47,6 +51,10 @@ async def in_thread(function: Callable[[*Arguments], ResultT], *arguments: *Argu
     return None
 
 
+def threaded(look: Callable[[str, dict[str, float], float], Reading]) -> Sensor:
+    return lambda source, kept, now: in_thread(look, source, kept, now)
+
+
 class Probe(Cell):
     """Each sensor looks in a task of its own, and whatever goes wrong in one makes that one blind."""
 
@@ -61,17 +69,25 @@ class Probe(Cell):
     def sensors(self) -> Mapping[str, Sensor]:
         raise NotImplementedError
 
+    def guest(self, source: str) -> Sensor:
+        raise NotImplementedError
+
     @handler
     async def _started(self, _: Started, ctx: Context[Notes]) -> None:
         ctx.schedule(Look(), after=0, key="look")
 
     @handler
     async def _look(self, _: Look, ctx: Context[Notes]) -> None:
-        sensors, now = self.sensors(), ctx.now()
+        await self.look(ctx)
+
+    async def look(self, ctx: Context[Notes]) -> None:
+        now = ctx.now()
+        guests = ctx.state.guests = {source: until for source, until in ctx.state.guests.items() if until > now}
+        sensors = {**self.sensors(), **{source: self.guest(source) for source in guests}}
         kept = ctx.state.kept = {source: ctx.state.kept.get(source, {}) for source in sensors}
         readings = {source: Reading(source, f"no answer within {TIMEOUT:g} seconds") for source in sensors}
 
-        async def look(source: str) -> None:
+        async def sense(source: str) -> None:
             try:
                 reading = await sensors[source](source, kept[source], now)
             except Exception as error:
@@ -83,7 +99,7 @@ class Probe(Cell):
         with anyio.move_on_after(TIMEOUT):
             async with anyio.create_task_group() as tasks:
                 for source in sensors:
-                    tasks.start_soon(look, source)
+                    tasks.start_soon(sense, source)
         ctx.emit(Readings(list(readings.values())))
         if sensors:
             ctx.schedule(Look(), at=max(now + period(self.every), ctx.now()), key="look")

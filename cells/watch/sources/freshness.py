@@ -1,0 +1,38 @@
+"""Files that must keep changing, such as backups."""
+
+import glob
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from cells.watch.messages import Check, Reading
+from cells.watch.sources.probe import Name, Probe, Sensor, threaded
+from cells.watch.words import span
+from colony import seconds
+
+
+class Freshness(Probe):
+    files: Annotated[dict[Name, str], Meta(max_length=100)] = field(default_factory=dict)
+    """Each path or glob, with how often it must change. Of a glob the newest file counts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.sensors()
+
+    def sensors(self) -> Mapping[str, Sensor]:
+        return {f"fresh:{path}": threaded(partial(_look, path, seconds(age))) for path, age in self.files.items()}
+
+
+def _look(pattern: str, limit: float, source: str, kept: dict[str, float], now: float) -> Reading:
+    path = Path(pattern).expanduser()
+    paths = [path] if path.exists() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    changed = max((each.stat().st_mtime for each in paths if each.exists()), default=None)
+    if changed is None:
+        return Reading(source, "there is no such file")
+    if changed > now + 3600:
+        return Reading(source, f"its time of change lies {span(changed - now)} in the future")
+    said = f"{pattern} last changed {span(max(now - changed, 0))} ago, and must change every {span(limit)}"
+    return Reading(source, None, [Check("stale", pattern, now - changed > limit, said)])

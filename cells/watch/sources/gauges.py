@@ -1,0 +1,127 @@
+"""One look at one part of the machine. Each blocks, and raises if it cannot see."""
+
+import os
+from contextlib import suppress
+from pathlib import Path, PurePath
+
+import psutil
+
+from cells.watch.keys import service_name
+from cells.watch.messages import Check, Reading, Severity
+from cells.watch.sentinel.exits import WINDOW
+from cells.watch.words import size
+
+MAX_DISKS = 50
+RESTARTS = 3
+"""So many in an hour are a loop. One more than in a log, for from here a crash and a planned restart look alike."""
+_LOW_MEMORY = 5.0
+_HOT = 90
+# A level that hovers at its limit must not fail and recover over and over.
+_SLACK = 2.0
+_ALWAYS_FULL = frozenset(("squashfs", "iso9660", "udf", "erofs"))
+
+Kept = dict[str, float]
+
+
+def _over(kept: Kept, name: str, level: float, limit: float) -> bool:
+    over = level >= limit - _SLACK * kept.get(name, 0)
+    kept[name] = float(over)
+    return over
+
+
+def memory(source: str, kept: Kept, now: float) -> Reading:
+    found = psutil.virtual_memory()
+    used = 100 - 100 * found.available / found.total
+    said = f"{size(found.available)} of {size(found.total)} of memory is available"
+    check = Check("low_memory", "memory", _over(kept, "low", used, 100 - _LOW_MEMORY), said, patience=3)
+    return Reading(source, None, [check], {"memory used, in percent,": used})
+
+
+def local_disks() -> list[str]:
+    mounts: dict[str, str] = {}
+    for each in sorted(psutil.disk_partitions(), key=lambda each: len(each.mountpoint)):
+        if each.fstype not in _ALWAYS_FULL and Path(each.mountpoint).is_dir():
+            mounts.setdefault(each.device, each.mountpoint)
+    return list(dict.fromkeys(["/", *mounts.values()]))[:MAX_DISKS]
+
+
+def disk(path: str, warning: float, critical: float, source: str, kept: Kept, now: float) -> Reading:
+    found = os.statvfs(Path(path).expanduser())
+    taken = found.f_blocks - found.f_bfree
+    if not taken + found.f_bavail:
+        return Reading(source, "the filesystem reports no size")
+    space = 100 * taken / (taken + found.f_bavail)
+    inodes = 100 - 100 * found.f_favail / found.f_files if found.f_files else 0.0
+    level = max(space, inodes)
+    said = f"{path} is {space:.0f}% full, with {size(found.f_bavail * found.f_frsize)} left"
+    said += f", and has used {inodes:.0f}% of its inodes" * (inodes > space)
+    severity: Severity = "critical" if level >= critical else "warning"
+    writable = not found.f_flag & os.ST_RDONLY
+    kept["was writable"] = max(kept.get("was writable", 0.0), float(writable))
+    lost = bool(kept["was writable"]) and not writable
+    checks = [
+        Check("disk_full", path, _over(kept, "full", level, warning), said, severity),
+        Check("read_only", path, lost, f"{path} {'has become read-only' if lost else 'is writable'}", "critical"),
+    ]
+    return Reading(source, None, checks, {f"{path} used, in percent,": space})
+
+
+def process(name: str, source: str, kept: Kept, now: float) -> Reading:
+    """The oldest process of that name is the service. Its workers may come and go."""
+    running = [each.info for each in psutil.process_iter(("pid", "name", "cmdline", "status", "create_time"))]
+    matching = [
+        (each["create_time"] or 0, each["pid"])
+        for each in running
+        if each["status"] != psutil.STATUS_ZOMBIE and name in _names(each["name"], each["cmdline"] or [])
+    ]
+    pid = min(matching)[1] if matching else 0
+    if kept.get("pid") and kept["pid"] != pid:
+        kept[f"ended {now} {kept['pid']}"] = now
+    kept["pid"] = float(pid)
+    ends = sorted((at, key) for key, at in kept.items() if key.startswith("ended"))
+    for at, key in ends:
+        if abs(now - at) > WINDOW or (at, key) not in ends[-RESTARTS:]:
+            del kept[key]
+    count = sum(key.startswith("ended") for key in kept)
+    # A loop is over only after a whole hour with no exit.
+    kept["looping"] = float(count >= RESTARTS or (bool(kept.get("looping")) and count > 0))
+    if kept["looping"]:
+        said = f"{name} has ended {RESTARTS} times or more within an hour"
+        return Reading(source, None, [Check("process", service_name(name), True, said, "critical", service=True)])
+    said = f"{name} is {'running' if pid else 'not running'}"
+    return Reading(source, None, [Check("process", service_name(name), not pid, said, patience=2, service=True)])
+
+
+def _names(name: str | None, arguments: list[str]) -> list[str]:
+    """A script goes by its own name too, and not only by its interpreter's."""
+    interpreted = (name or "").rstrip("0123456789.") in ("python", "node", "ruby", "perl", "bash", "sh")
+    return [name or "", *(PurePath(each).name for each in arguments[: 1 + interpreted])]
+
+
+def gpu(source: str, kept: Kept, now: float) -> Reading:
+    try:
+        import pynvml
+    except ImportError:
+        return Reading(source, "nvidia-ml-py is not installed: pip install 'colony-cells[gpu]', or set gpu = false")
+    checks, samples, seen, why = [], {}, 0, ""
+    try:
+        pynvml.nvmlInit()
+        for number in range(pynvml.nvmlDeviceGetCount()):
+            card, name = pynvml.nvmlDeviceGetHandleByIndex(number), f"GPU {number}"
+            with suppress(pynvml.NVMLError_NotSupported):
+                found = pynvml.nvmlDeviceGetMemoryInfo(card)
+                samples[f"{name} memory used, in percent,"] = 100 * found.used / found.total
+            with suppress(pynvml.NVMLError_NotSupported):
+                heat = samples[f"{name} temperature"] = pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU)
+                checks.append(Check("gpu_hot", name, _over(kept, name, heat, _HOT), f"{name} is at {heat} °C", patience=3))
+            seen += 1
+    except pynvml.NVMLError as error:
+        why = f": {error}"
+    finally:
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+    known = kept["cards"] = max(kept.get("cards", 0.0), float(seen))
+    if not known:
+        return Reading(source, f"the driver shows no GPU{why}")
+    said = f"{'a GPU is lost, and ' * (seen < known)}{seen} of {known:.0f} answer{why}"
+    return Reading(source, None, [*checks, Check("gpu_lost", "gpu", seen < known, said, "critical")], samples)

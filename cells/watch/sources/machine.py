@@ -1,0 +1,59 @@
+"""This machine's memory, disks, GPUs and processes."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from cells.watch.keys import DRILL
+from cells.watch.sources import gauges
+from cells.watch.sources.probe import Name, Notes, Probe, Sensor, threaded
+from colony import Context, Message, handler
+
+_DRILL_LASTS = 600.0
+Percent = Annotated[float, Meta(gt=0, le=100)]
+
+
+class Drill(Message):
+    """Watch a drill's process too, and look now."""
+
+    name: str
+    over: bool = False
+
+
+class Machine(Probe):
+    memory: bool = True
+    disks: Annotated[list[Name], Meta(max_length=gauges.MAX_DISKS)] | None = None
+    """None is every local filesystem."""
+    disk_warning: Percent = 90
+    disk_critical: Percent = 98
+    gpu: bool | None = None
+    """None is yes where NVIDIA's driver is loaded."""
+    processes: Annotated[list[Name], Meta(max_length=100)] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disk_warning > self.disk_critical:
+            raise ValueError(f"disk_warning is {self.disk_warning:g}, above disk_critical at {self.disk_critical:g}")
+
+    def sensors(self) -> Mapping[str, Sensor]:
+        sensors = {"memory": threaded(gauges.memory)} if self.memory else {}
+        for path in gauges.local_disks() if self.disks is None else self.disks:
+            sensors[f"disk:{path}"] = threaded(partial(gauges.disk, path, self.disk_warning, self.disk_critical))
+        if self.gpu or (self.gpu is None and Path("/proc/driver/nvidia/gpus").exists()):
+            sensors["gpu"] = threaded(gauges.gpu)
+        return sensors | {f"process:{name}": self.guest(name) for name in self.processes}
+
+    def guest(self, source: str) -> Sensor:
+        return threaded(partial(gauges.process, source.removeprefix("process:")))
+
+    @handler
+    async def drill(self, order: Drill, ctx: Context[Notes]) -> bool:
+        """Return whether the order was taken. Only the operator's is, and one drill at a time."""
+        if ctx.sender is not None or not order.name.startswith(DRILL) or len(order.name) > 100:
+            return False
+        ctx.state.guests = {} if order.over else {f"process:{order.name}": ctx.now() + _DRILL_LASTS}
+        await self.look(ctx)
+        return True
