@@ -2,8 +2,9 @@
 
 import logging
 import math
+import os
 import signal
-from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Annotated
 
 import anyio
@@ -11,6 +12,7 @@ import typer
 
 from colony.cli.options import DEFAULT_DB, Db, Imports, imported_cells
 from colony.cli.printing import say, say_faults
+from colony.colony import Colony
 from colony.durations import seconds
 from colony.opening import open_colony
 from colony.receipts import MutationRejected
@@ -35,22 +37,13 @@ def run(
     async def main() -> None:
         # From before the boot until after the last commit, so that a signal never cuts either short.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with AsyncExitStack() as stack:
+            async with open_colony(db, root=target, cells=cells) as colony:
                 if address:
-                    from colony.server import open_api
-
-                    api = await stack.enter_async_context(open_api(*address, db))
-                colony = await stack.enter_async_context(open_colony(db, root=target, cells=cells))
-                if address:
-                    api.serve(colony)
+                    await _serve(colony, address, db)
                 shape = await colony.ledger.graph()
                 count = sum(node.type != "hive" for node in shape.nodes)
-                say(
-                    f"Running {count:,} cell{'s' * (count != 1)} on {db}, at revision {shape.revision}.",
-                    err=True,
-                )
-                if address:
-                    say(f"The API is at {api.url}, and its token in {api.token_source}.", err=True)
+                noun = "cell" if count == 1 else "cells"
+                say(f"Running {count:,} {noun} on {db}, at revision {shape.revision}.", err=True)
                 with anyio.move_on_after(limit):
                     await anext(signals)
 
@@ -59,6 +52,15 @@ def run(
     except MutationRejected as rejection:
         say_faults(rejection.details)
         raise
+
+
+async def _serve(colony: Colony, address: tuple[str, int], db: Path) -> None:
+    from colony.server import serve
+    from colony.server.access import token_file
+
+    url = await serve(colony, *address)
+    where = "COLONY_TOKEN" if os.environ.get("COLONY_TOKEN", "").strip() else token_file(db)
+    say(f"The API is at {url} and its token in {where}", err=True)
 
 
 def _address(listen: str) -> tuple[str, int]:

@@ -23,9 +23,10 @@ class DiskFull(LedgerError):
 
 
 class Database:
-    def __init__(self, driver: Driver, name: str) -> None:
+    def __init__(self, driver: Driver, path: Path | None) -> None:
+        self.path = path
         self._driver = driver
-        self._name = name
+        self._name = _name_of(path)
         self._turn = anyio.Lock()  # Readers share the connection, and must never see half a transaction.
 
     async def read(self, sql: str, *values: Any) -> list[Row]:
@@ -43,6 +44,10 @@ class Database:
                     with suppress(sqlite3.Error):  # Some errors have rolled back already.
                         await self._driver.run([("ROLLBACK", ())])
                     raise
+
+
+def _name_of(path: Path | None) -> str:
+    return str(path or "the colony in memory")
 
 
 @contextmanager
@@ -99,11 +104,11 @@ async def _is_new(database: Database, name: str) -> bool:
 
 
 @asynccontextmanager
-async def _connected(uri: str, name: str, connect: Connect) -> AsyncIterator[Database]:
-    with anyio.CancelScope(shield=True), _explained(name):
+async def _connected(uri: str, path: Path | None, connect: Connect) -> AsyncIterator[Database]:
+    with anyio.CancelScope(shield=True), _explained(_name_of(path)):
         driver = await connect(uri)
     try:
-        yield Database(driver, name)
+        yield Database(driver, path)
     finally:
         with anyio.CancelScope(shield=True):
             await driver.close()
@@ -112,13 +117,12 @@ async def _connected(uri: str, name: str, connect: Connect) -> AsyncIterator[Dat
 @asynccontextmanager
 async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Database]:
     """Open a colony.db as its one writer, creating it if need be. With no path it lives in memory."""
-    name = str(path or "the colony in memory")
     async with AsyncExitStack() as stack:
         if path:
             stack.enter_context(_owned(path))
         uri = _uri(path) if path else ":memory:"
-        database = await stack.enter_async_context(_connected(uri, name, connect))
-        new = await _is_new(database, name)
+        database = await stack.enter_async_context(_connected(uri, path, connect))
+        new = await _is_new(database, _name_of(path))
         if new:
             await database.read("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
         await database.read("PRAGMA journal_mode = WAL")
@@ -138,7 +142,7 @@ async def read_database(path: Path) -> AsyncIterator[Database]:
     """Open a colony.db to read, whether or not a colony is running on it."""
     if not await anyio.Path(path).is_file():
         raise LedgerError(f"{path} does not exist; `colony run` or `colony apply` creates it")
-    async with _connected(_uri(path) + "?mode=ro", str(path), drivers.connect) as database:
+    async with _connected(_uri(path) + "?mode=ro", path, drivers.connect) as database:
         if await _is_new(database, str(path)):
             raise LedgerError(f"{path} holds no colony yet")
         yield database

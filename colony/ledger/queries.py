@@ -18,7 +18,7 @@ from colony.ledger.database import Database, read_database
 from colony.ledger.records import Letter, Turn
 from colony.ledger.snapshot import decode_edge, decode_node
 from colony.ledger.stats import read_peak, read_stats
-from colony.ledger.views import DeadLetter, EdgeView, GraphView, Hop, MutationRecord, NodeView, Stats
+from colony.ledger.views import DeadLetter, EdgeView, GraphView, Hop, MutationRecord, NodeView, Stats, Totals
 from colony.messages import Envelope
 from colony.tables import Key, RowReader, RowT, Table
 
@@ -50,6 +50,15 @@ class Ledger:
             [NodeView(node.path, node.type, node.params, tuned.get(node.id, {})) for node in nodes],
             [EdgeView.of(decode_edge(value)) for part, value, _ in rows if part == 2],
         )
+
+    async def totals(self) -> Totals:
+        [row] = await self._database.read(
+            """SELECT (SELECT value FROM meta WHERE key = 'revision'), (SELECT max(last_id) FROM segments),
+                      (SELECT count(*) FROM mail), (SELECT max(id) FROM dead_letters),
+                      (SELECT max(id) FROM mutation_log), page_count * page_size
+               FROM pragma_page_count, pragma_page_size"""
+        )
+        return Totals(*(value or 0 for value in row))
 
     async def trace(self, trace: int, *, limit: int = 10_000) -> list[Hop]:
         """Return the first `limit` envelopes of a trace, oldest first; none if there is no such trace."""

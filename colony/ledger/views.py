@@ -88,6 +88,17 @@ class Stats(Struct, frozen=True):
     """What the cell reported with `ctx.score`, by name."""
 
 
+class Totals(Struct, frozen=True):
+    revision: int
+    envelopes: int
+    """How many have ever been sent."""
+    waiting: int
+    dead_letters: int
+    mutations: int
+    bytes: int
+    """The size of the database, without its write-ahead log."""
+
+
 class MutationRecord(Struct, frozen=True):
     """One submission to the door."""
 

@@ -1,6 +1,7 @@
 """The colony's end of the socket."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,9 +42,19 @@ async def listen(database: Path, runtime: Runtime, door: Door, *, task_status: T
     try:
         async with listener:
             task_status.started()
-            await listener.serve(serve)
+            await persevere("the socket for commands", lambda: listener.serve(serve))
     finally:
         beside(database, ".sock").unlink(missing_ok=True)
+
+
+async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
+    """A front end that fails, as when descriptors run out, must not take the cells with it."""
+    while True:
+        try:
+            await attempt()
+        except Exception:
+            logger.exception("%s failed, and starts again in a second", what)
+        await anyio.sleep(1)
 
 
 async def respond(runtime: Runtime, door: Door, request: wire.Request) -> wire.Response:

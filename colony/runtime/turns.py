@@ -37,6 +37,8 @@ class Turns:
         self._post = runtime.post
         self._asks = runtime.asks
         self._clock = runtime.clock
+        self.last_at: float | None = None
+        """When a turn was last completed."""
 
     async def take(self, actor: Actor, began: float) -> float:
         if not actor.mailbox or actor.mailbox[0].after_commit:
@@ -80,7 +82,7 @@ class Turns:
             return self._clock()
 
         # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
-        now = self._clock()
+        now = self.last_at = self._clock()
         self._consume(actor)
         self._journal.batch.turns.append(Turn(letter.id, letter.trace, actor.id, now, now - began))
         actor.failures_in_a_row = 0

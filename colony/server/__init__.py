@@ -1,0 +1,5 @@
+"""The HTTP API, the page and /metrics."""
+
+from colony.server.serving import serve
+
+__all__ = ["serve"]

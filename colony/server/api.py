@@ -1,0 +1,140 @@
+"""The JSON endpoints."""
+
+import math
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, field
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from colony import paths
+from colony.codec import encode
+from colony.colony import Colony, parts_of
+from colony.diff import Strict
+from colony.door.codes import MAX_DOCUMENT_BYTES, Code, Refusal, fault, refuse
+from colony.door.conform import complaints, conform, convert
+from colony.door.parsing import parse
+from colony.errors import ColonyError, LedgerError
+from colony.messages import MAX_MESSAGE_BYTES, HeaderValue, Message
+from colony.receipts import reply_of
+from colony.runtime.post import checked_headers
+from colony.server.replies import reply
+
+QueryT = TypeVar("QueryT")
+
+
+class _Posted(Strict, frozen=True):
+    target: str
+    route: Annotated[str, Meta(pattern=r"\A\w{1,128}\Z")] = field(name="type")
+    body: dict[str, Any] = {}
+    context: dict[str, HeaderValue] = {}
+    hop: dict[str, HeaderValue] = {}
+
+
+class _Submitting(Strict, frozen=True):
+    dry_run: bool = False
+
+
+class _Latest(Strict, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+
+
+class _Trace(_Latest, frozen=True):
+    id: int | None = None
+
+
+class _Window(Strict, frozen=True):
+    path: str | None = None
+    since: float = 0.0
+    until: float = math.inf
+
+
+class Api:
+    def __init__(self, colony: Colony) -> None:
+        self._runtime, self._door = parts_of(colony)
+        self._ledger = colony.ledger
+
+    async def health(self, _: Request) -> Response:
+        return reply({"last_turn": self._runtime.turns.last_at, "now": self._runtime.clock()})
+
+    async def post_mutation(self, request: Request) -> Response:
+        dry_run = _query(request, _Submitting).dry_run
+        receipt = await self._door.apply(await _body(request), dry_run=dry_run)
+        return reply(reply_of(receipt, dry_run=dry_run), 422 if receipt.details else 200)
+
+    async def post_message(self, request: Request) -> Response:
+        posted = conform(parse(await _body(request), ""), _Posted, "")
+        path = paths.join(paths.ROOT, posted.target)
+        try:
+            headers = checked_headers(posted.context), checked_headers(posted.hop)
+        except ValueError as error:
+            raise refuse(Code.LIMIT_EXCEEDED, "", str(error)) from None
+        body = encode(self._typed(path, posted))
+        if len(body) > MAX_MESSAGE_BYTES:
+            raise refuse(
+                Code.LIMIT_EXCEEDED, "body", f"a message may take at most {MAX_MESSAGE_BYTES:,} bytes"
+            )
+        trace = await self._runtime.intake.tell_path(path, (posted.route, body, *headers))
+        await self._runtime.journal.flush()
+        return reply({"trace": trace}, 202)
+
+    def _typed(self, path: str, posted: _Posted) -> object:
+        """Check the body now where its class is known, so that its sender learns of a fault."""
+        node = self._runtime.graph.node(path)
+        actor = self._runtime.actors.get(node.id) if node else None
+        handler = actor.kind.handlers.get(posted.route) if actor else None
+        if handler is None or handler.private or handler.message is Message:
+            return posted.body
+        if found := next(complaints(posted.body, handler.message, "body", "field"), None):
+            raise Refusal(fault(Code.SCHEMA, *found))
+        return convert(posted.body, handler.message)
+
+    async def graph(self, _: Request) -> Response:
+        return reply(await self._ledger.graph())
+
+    async def mutations(self, request: Request) -> Response:
+        return reply({"mutations": await self._ledger.mutations(limit=_query(request, _Latest).limit)})
+
+    async def dead_letters(self, request: Request) -> Response:
+        await self._runtime.journal.flush()
+        return reply({"dead_letters": await self._ledger.dead_letters(limit=_query(request, _Latest).limit)})
+
+    async def trace(self, request: Request) -> Response:
+        query = _query(request, _Trace)
+        await self._runtime.journal.flush()
+        if query.id is None:
+            return reply({"traces": await self._ledger.recent_traces(limit=query.limit)})
+        if not (hops := await self._ledger.trace(query.id)):
+            raise HTTPException(404, f"there is no trace {query.id}")
+        return reply({"trace": query.id, "hops": hops})
+
+    async def ledger(self, request: Request) -> Response:
+        query = _query(request, _Window)
+        await self._runtime.journal.flush()
+        if query.path is None:
+            return reply(await self._ledger.totals())
+        try:
+            return reply(await self._ledger.stats(query.path, since=query.since, until=query.until))
+        except LedgerError:
+            raise
+        except ColonyError as error:
+            raise HTTPException(404, str(error)) from None
+
+
+def _query(request: Request, wanted: type[QueryT]) -> QueryT:
+    try:
+        return msgspec.convert(dict(request.query_params), wanted, strict=False)
+    except msgspec.ValidationError as error:
+        raise HTTPException(400, f"in the query: {error}") from None
+
+
+async def _body(request: Request) -> bytes:
+    """Read no more than it takes to see that a document is too large."""
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MAX_DOCUMENT_BYTES:
+            break
+    return bytes(data)

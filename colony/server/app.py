@@ -1,0 +1,55 @@
+"""The routes, and what each kind of error becomes."""
+
+from http import HTTPStatus
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from colony.colony import Colony
+from colony.door.codes import Code, Refusal
+from colony.errors import ColonyClosed, LedgerError, Undeliverable
+from colony.server.access import RequireToken
+from colony.server.api import Api
+from colony.server.replies import failure
+
+
+def make_app(colony: Colony, token: str) -> Starlette:
+    api = Api(colony)
+    routes = [
+        Route("/health", api.health),
+        Route("/messages", api.post_message, methods=["POST"]),
+        Route("/colony/mutations", api.post_mutation, methods=["POST"]),
+        Route("/colony/mutations", api.mutations),
+        Route("/colony/graph", api.graph),
+        Route("/colony/trace", api.trace),
+        Route("/colony/dead_letters", api.dead_letters),
+        Route("/colony/ledger", api.ledger),
+    ]
+    errors = HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(RequireToken, token)],
+        exception_handlers=dict.fromkeys(errors, _explain),
+    )
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            response = failure(error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail)
+            response.headers.update(error.headers or {})
+            return response
+        case Refusal(faults=[first, *_]):
+            cause = ": ".join(filter(None, (first["place"], first["message"])))
+            return failure(413 if first["code"] == Code.LIMIT_EXCEEDED else 422, first["code"], cause)
+        case Undeliverable():
+            return failure(404 if error.code == "no_such_cell" else 422, error.code, error.detail)
+        case ColonyClosed():
+            return failure(503, Code.SHUTDOWN_DRAINING, str(error))
+        case LedgerError():
+            return failure(500, "ledger_error", str(error))
+    return failure(400, "bad_request", "the request was cut short")

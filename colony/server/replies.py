@@ -1,0 +1,14 @@
+"""The API's two kinds of response."""
+
+import msgspec
+from starlette.responses import Response
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def reply(content: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(content), status, _HEADERS, "application/json")
+
+
+def failure(status: int, code: str, message: str) -> Response:
+    return reply({"error_code": code, "message": message.encode(errors="backslashreplace").decode()}, status)

@@ -1,0 +1,62 @@
+"""Binding the port, and running the server among the colony's own tasks."""
+
+import ipaddress
+import logging
+import socket
+from typing import Any
+
+import anycorn
+import anyio
+from starlette.types import ASGIApp
+
+from colony.colony import Colony, parts_of
+from colony.errors import ColonyClosed, ColonyError
+from colony.local.listener import persevere
+from colony.server.access import token_for
+from colony.server.app import make_app
+
+logger = logging.getLogger("colony")
+
+_SECONDS_TO_SEND = 60
+
+
+async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> str:
+    """Serve the API until the colony closes, and return its URL. Port 0 takes any free one.
+
+    The token is `COLONY_TOKEN`, or else the one in the file `<colony.db>.token`, which is made if need be.
+    """
+    runtime, _ = parts_of(colony)
+    if runtime.stopping:
+        raise ColonyClosed("the colony is stopping, or has stopped")
+    token = token_for(runtime.database.path)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise ColonyError(f"cannot listen on {host}:{port}: {cause.partition(' (while')[0]}") from None
+    address, port = listener.getsockname()[:2]
+    if not ipaddress.ip_address(address).is_loopback:
+        logger.warning("%s is not loopback, and the API is plain HTTP: put a TLS proxy in front of it", host)
+    runtime.tasks.start_soon(_keep_serving, listener, make_app(colony, token), name="colony server")
+    return f"http://[{address}]:{port}" if family == socket.AF_INET6 else f"http://{address}:{port}"
+
+
+async def _keep_serving(listener: socket.socket, app: ASGIApp) -> None:
+    async def without_lifespan(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "lifespan":
+            return await app(scope, receive, send)
+        while True:  # Starlette's own loop reports being cancelled as a failure.
+            await send({"type": f"{(await receive())['type']}.complete"})
+
+    async def attempt() -> None:
+        config = anycorn.Config()
+        config.bind = [f"fd://{listener.dup().detach()}"]
+        config.errorlog = logging.getLogger("colony.server")
+        config.include_server_header = False
+        config.read_timeout = _SECONDS_TO_SEND
+        # With no trigger of its own the server would take over the process's signals.
+        await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
+
+    with listener:
+        await persevere("the HTTP server", attempt)
