@@ -58,6 +58,8 @@ _CASES = Table("cases", Case, key="key")
 
 
 class Council(Cell):
+    """Has models judge flags, within a budget."""
+
     model: str | ModelSpec | None = None
     seats: Annotated[list[Seat], Meta(min_length=1, max_length=16)] = field(
         default_factory=lambda: [Seat(role) for role in ROLES]

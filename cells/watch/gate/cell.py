@@ -36,6 +36,8 @@ class Tell(Message):
 
 
 class Gate(Cell):
+    """Decides what reaches the operator, and when."""
+
     daily_cap: Cap = 5
     critical_cap: Cap = 3
     quiet_hours: str | None = None

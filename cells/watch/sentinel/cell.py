@@ -51,6 +51,8 @@ class Watchful(State):
 
 
 class Sentinel(Cell):
+    """Flags what is wrong or new in lines and readings."""
+
     rules: Annotated[list[Rule], Meta(max_length=200)] = field(default_factory=list)
     learn_lines: Annotated[int, Meta(ge=0)] = LEARN_LINES
 

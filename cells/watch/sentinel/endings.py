@@ -10,8 +10,8 @@ Event = Literal["exit", "clean_exit", "gave_up", "stopping", "started"]
 OOM = "out of memory"
 SIGNAL = "a fatal signal"
 
-_KERNEL = frozenset(("", "kernel", "vmunix"))
-_INIT = _KERNEL | {"systemd", "init"}
+KERNEL = frozenset(("", "kernel", "vmunix"))
+_INIT = KERNEL | {"systemd", "init"}
 _UNIT = r"(?:systemd\[\d+\]: )?(?P<unit>[\w@.:\\-]+)\.service"
 _PID = r"(?P<pid>\d+)"
 
@@ -36,13 +36,13 @@ class _Form(NamedTuple):
 
 _FORMS = (
     _Form(
-        _KERNEL,
+        KERNEL,
         r"oom-kill:.*?(?:task_memcg=\S*?(?:/(?!user@)(?P<unit>[^/,]+)\.service[^,@]*)?,)?task=(?P<name>[^,]+),pid=" + _PID,
         OOM,
     ),
-    _Form(_KERNEL, rf"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: Kill process {_PID} \((?P<name>.+?)\)", OOM),
-    _Form(_KERNEL, rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)", OOM),
-    _Form(_KERNEL, rf"(?:traps: )?(?P<name>[^\[]{{1,32}})\[{_PID}\]:? (?:segfault at|trap |general protection)", SIGNAL),
+    _Form(KERNEL, rf"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: Kill process {_PID} \((?P<name>.+?)\)", OOM),
+    _Form(KERNEL, rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)", OOM),
+    _Form(KERNEL, rf"(?:traps: )?(?P<name>[^\[]{{1,32}})\[{_PID}\]:? (?:segfault at|trap |general protection)", SIGNAL),
     _Form(_INIT, rf"{_UNIT}: A process of this unit has been killed by the OOM killer", OOM),
     _Form(_INIT, rf"{_UNIT}: systemd-oomd killed", OOM),
     # 143 is how Java and shells end when they are asked to stop.

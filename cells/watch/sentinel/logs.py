@@ -14,7 +14,7 @@ from cells.watch.reading.records import Place, Record, read_records
 from cells.watch.reading.secrets import redact
 from cells.watch.reading.shapes import Level, Shape, shape_of, sounds_troubled
 from cells.watch.sentinel import templates
-from cells.watch.sentinel.endings import ending_in
+from cells.watch.sentinel.endings import KERNEL, ending_in
 from cells.watch.sentinel.exits import WINDOW, Exits
 from cells.watch.sentinel.rules import CUES, Rule, hard_rule
 from cells.watch.sentinel.templates import RATE_WINDOW, Template
@@ -32,6 +32,7 @@ _CALM_HALF_LIFE_LINES = 200
 
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
 _REQUEST = re.compile(r'"[A-Z]{3,7} \S+ HTTP/[\d.]+" (\d)\d\d ')
+_UNIT = re.compile(r"(?<!\S)([\w@.:\\-]{1,100})\.service\b")
 _SERVED = Shape(("HTTP", "request"), Level.INFO)
 _SERVER_ERROR = Shape(("HTTP", "request", "answered", "with", "a", "server", "error"), Level.ERROR)
 # These speak of everything, so their name says nothing about which incident a line belongs to.
@@ -48,6 +49,8 @@ class Memory(Struct):
     said: dict[str, float] = {}
     file: str = ""
     before: list[Quote] = []
+    report: float = 0.0
+    """When the kernel last began to write up a kill or a fault. The pages that follow are no news."""
 
 
 class _Gist(NamedTuple):
@@ -119,6 +122,8 @@ class LogJudge:
                 yield from exits.recoveries(self._source, record.at)
             found = self._by_rule(record, gist) if gist.cued or self._rules else None
             if found is None:
+                if record.program == "kernel" and 0 <= record.at - memory.report <= _ONE_LOOK:
+                    continue
                 if (flag := self._by_template(record, gist)) is None:
                     continue
                 found = [flag]
@@ -163,10 +168,15 @@ class LogJudge:
                 return [self._flag(record, "rule", own.name, own.severity, key, summary, floor)]
         if not gist.cued:
             return None
+        if record.program in KERNEL and " invoked oom-killer" in record.message[:60]:
+            self._memory.report = record.at
+            return []
         if ending := ending_in(record):
             return list(self._exits.note(self._source, record, ending))
         if tripped := hard_rule(record):
             rule, subject = tripped
+            if not rule.anyone:
+                self._memory.report = record.at
             # A panic, an oops and a lockup come together, and are one incident.
             key = service_key(record.host, f"({subject if subject == 'kernel' else f'{rule.kind} {subject}'})")
             summary = rule.summary.format(subject)
@@ -234,6 +244,8 @@ class LogJudge:
 
     def _key(self, record: Record, otherwise: str) -> str:
         name = service_name(record.program)
+        if name == "systemd" and (unit := _UNIT.search(record.message)):
+            name = unit[1]
         return source_key(self._source, otherwise) if name in _NO_SERVICE else service_key(record.host, name)
 
     def _flag(

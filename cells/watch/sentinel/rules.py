@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from cells.watch.messages import Floor, Severity
 from cells.watch.reading.records import Record
-
-_SYSTEM = frozenset(("", "kernel", "vmunix"))
+from cells.watch.sentinel.endings import KERNEL
 
 CUES = (
     *("ill", "xited", "ailed", "Start", "Stop", "restart", "egfault", "trap", "dumped", "terminated", " die "),
@@ -96,7 +95,7 @@ _COMPILED = [(rule, re.compile(rule.pattern).match) for rule in _HARD_RULES]
 
 def hard_rule(record: Record) -> tuple[HardRule, str] | None:
     """Return the first rule that the line trips, and its subject."""
-    trusted = record.program in _SYSTEM
+    trusted = record.program in KERNEL
     for rule, match in _COMPILED:
         if (trusted or rule.anyone) and (found := match(record.message)):
             return rule, found[found.lastindex] if found.lastindex else rule.subject

@@ -15,6 +15,8 @@ class Print(Message):
 
 
 class Console(Sender):
+    """Prints the gate's alerts."""
+
     enabled: bool = True
 
     def send(self, alert: Alert, ctx: Context[None]) -> None:

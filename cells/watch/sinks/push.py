@@ -44,6 +44,8 @@ OUTBOX = Table("outbox", Parcel, key="serial")
 
 
 class Push(Sender):
+    """Sends the gate's alerts through Apprise."""
+
     urls: Annotated[list[Annotated[str, Meta(max_length=2000)]], Meta(max_length=10)] = field(default_factory=list)
     full_text: bool = False
     """Send the log's lines with every teaser, and not only on request."""

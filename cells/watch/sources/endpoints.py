@@ -53,6 +53,8 @@ class Scrape(Address, frozen=True):
 
 
 class Endpoints(Probe):
+    """Checks web pages and reads Prometheus endpoints."""
+
     http: Annotated[list[Name | Page], Meta(max_length=100)] = field(default_factory=list)
     prometheus: Annotated[list[Scrape], Meta(max_length=20)] = field(default_factory=list)
 

@@ -15,6 +15,8 @@ from colony import seconds
 
 
 class Freshness(Probe):
+    """Checks that files keep changing."""
+
     files: Annotated[dict[Name, str], Meta(max_length=100)] = field(default_factory=dict)
     """Each path or glob, with how often it must change. Of a glob the newest file counts."""
 

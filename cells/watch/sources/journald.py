@@ -42,6 +42,8 @@ class Resume(Message):
 
 
 class Journal(Cell):
+    """Follows systemd's journal."""
+
     enabled: bool | None = None
     """None is yes where the system keeps no log file."""
     directory: Name | None = None

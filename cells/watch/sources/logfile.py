@@ -45,6 +45,8 @@ _FOLLOWED = Table("followed", Followed, key="pattern")
 
 
 class LogFile(Cell):
+    """Follows log files through rotation."""
+
     paths: Annotated[list[Name], Meta(max_length=100)] | None = None
     """None is the system's log."""
     every: str = "2s"

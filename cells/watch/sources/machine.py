@@ -24,6 +24,8 @@ class Drill(Message):
 
 
 class Machine(Probe):
+    """Looks at memory, disks, GPUs and processes."""
+
     memory: bool = True
     disks: Annotated[list[Name], Meta(max_length=gauges.MAX_DISKS)] | None = None
     """None is every local filesystem."""
