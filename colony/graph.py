@@ -39,6 +39,8 @@ class Node(Struct, frozen=True, omit_defaults=True):
     # A copy of what the class declares, so that a process without the class can still route and plan.
     handles: frozenset[str] = frozenset()
     emits: frozenset[str] = frozenset()
+    private: frozenset[str] = frozenset()
+    """What a cell that handles every type takes from itself alone."""
     guarded: bool = False
     contract: Contract = Contract()
     heir: Heir | None = None
@@ -48,7 +50,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return self.type == HIVE
 
     def takes(self, route: str) -> bool:
-        return route in self.handles or ANY in self.handles
+        return route in self.handles or (ANY in self.handles and route not in self.private)
 
 
 class Modifier(Struct, frozen=True, omit_defaults=True):

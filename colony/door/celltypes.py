@@ -10,6 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.codec import decoder, to_plain
@@ -17,7 +18,7 @@ from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.conform import complaints, convert
 from colony.door.substitution import escaped, with_environment
 from colony.errors import did_you_mean
-from colony.graph import HIVE, Node
+from colony.graph import ANY, HIVE, Node
 from colony.kinds import kind_of
 
 
@@ -92,7 +93,8 @@ def build(
 
 def with_interface(node: Node, cls: type[Cell]) -> Node:
     kind = kind_of(cls)
-    return msgspec.structs.replace(node, handles=kind.handles, emits=kind.emits, guarded=cls.guarded)
+    private = frozenset(kind.handlers.keys() - kind.handles if ANY in kind.handles else ())
+    return replace(node, handles=kind.handles, emits=kind.emits, private=private, guarded=cls.guarded)
 
 
 def why_unreadable(cls: type[Cell], stored: bytes | None) -> str | None:

@@ -58,7 +58,7 @@ def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
         node = with_interface(node, type(cell))
     elif after:
         now = plan.draft.base.by_id[node.id]
-        node = replace(node, handles=now.handles, emits=now.emits, guarded=now.guarded)
+        node = replace(node, handles=now.handles, emits=now.emits, private=now.private, guarded=now.guarded)
     plan.draft.put(node)
 
 

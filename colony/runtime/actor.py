@@ -15,6 +15,7 @@ from colony.ledger.records import Letter
 
 if TYPE_CHECKING:
     from colony.runtime.asks import Ask
+    from colony.runtime.resources import Held
 
 MAILBOX_WEIGHT = 1 << 20
 """The mail that one cell keeps in memory. The rest waits in the ledger."""
@@ -54,6 +55,7 @@ class Actor:
     resting: bool = False
     turn: anyio.CancelScope | None = None
     tasks: tuple[anyio.CancelScope, ...] = ()
+    resources: dict[object, Held] | None = None
 
     # About the letter at the head of the mailbox.
     attempts: int = 0

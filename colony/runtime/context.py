@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections import ChainMap, Counter
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, TypeVarTuple, cast
 
 from colony import paths
 from colony.cell import Cell
@@ -22,7 +23,8 @@ from colony.messages import Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.actor import Actor
 from colony.runtime.models import RecordedBackend
-from colony.runtime.post import Emission, body_of, checked_headers
+from colony.runtime.post import Emission, body_of, checked_headers, plain_body
+from colony.runtime.resources import borrow
 from colony.runtime.timers import MAX_TIMER_BYTES, MAX_TIMERS_A_CELL, Timer
 from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.tables import Changes, Rows, RowT, Table
@@ -34,6 +36,8 @@ StateT = TypeVar("StateT", bound=State | None)
 CellT = TypeVar("CellT", bound=Cell)
 MessageT = TypeVar("MessageT", bound=Message)
 ReplyT = TypeVar("ReplyT")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 MAX_EMISSIONS_A_TURN = 100_000
 MAX_SCORES = 64
@@ -95,6 +99,21 @@ class Context(Generic[StateT]):
     def forward(self, *, hop: Headers | None = None, context: Headers | None = None) -> None:
         """Emit the message being handled, unchanged, whatever its type."""
         self._emit(self._letter.route, self._letter.body, hop, context)
+
+    def plain(self) -> dict[str, Any]:
+        """Return the fields of the message being handled as plain data. Its type is `envelope.hop["route"]`."""
+        return cast("dict[str, Any]", decoder(Any)(self._letter.body))
+
+    def emit_plain(
+        self,
+        route: str,
+        fields: dict[str, Any],
+        *,
+        hop: Headers | None = None,
+        context: Headers | None = None,
+    ) -> None:
+        """Emit a message of the type named `route` without having its class."""
+        self._emit(route, plain_body(route, fields), hop, context)
 
     def _emit(self, route: str, body: bytes, hop: Headers | None, context: Headers | None) -> None:
         emitted, emits = self._emitted, self._actor.kind.emits
@@ -230,6 +249,15 @@ class Context(Generic[StateT]):
         """Sum up a cell's work from the ledger, up to this moment."""
         await self._runtime.journal.flush()
         return await self._runtime.ledger.stats(self._address(path), since=since, until=until)
+
+    async def resource(self, opener: Callable[[*Ts], AbstractAsyncContextManager[T]], *arguments: *Ts) -> T:
+        """Enter `opener(*arguments)` at the first call, and keep it open for the cell's later turns.
+
+        It is cancelled when one of those fails or is cancelled, when the cell stops or gets new params, and
+        at shutdown.
+        """
+        self._open()
+        return cast("T", await borrow(self._runtime.tasks, self._actor, opener, arguments))
 
     def model(self, spec: ModelSpec) -> Model:
         """Return the colony's model for `spec`. The first call loads it, or raises `ModelError`."""

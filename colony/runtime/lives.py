@@ -17,6 +17,7 @@ from colony.ledger.records import Dead
 from colony.messages import Started
 from colony.runtime.actor import Actor
 from colony.runtime.refs import Ref
+from colony.runtime.resources import release
 from colony.runtime.tuning import overlaid
 from colony.runtime.turns import is_failure
 from colony.supervision import backoff
@@ -53,6 +54,7 @@ class Lives:
 
     def stop(self, actor: Actor) -> None:
         self.cancel_tasks(actor)
+        release(actor)
         self._end_rest(actor)
         actor.declared = None
         actor.become(None)

@@ -4,6 +4,7 @@ Nothing here awaits, so whatever one call does lands in one commit.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from colony.codec import encode
 from colony.graph import Graph
@@ -23,11 +24,24 @@ def body_of(message: Message) -> bytes:
         raise TypeError(f"a message is an instance of a subclass of colony.Message, not {message!r:.80}")
     body = encode(message)
     if len(body) > MAX_MESSAGE_BYTES:
-        raise ValueError(
-            f"this {type(message).__name__} takes {len(body):,} bytes and the limit is "
-            f"{MAX_MESSAGE_BYTES:,}; keep large data in a table or a file"
-        )
+        raise _too_large(type(message).__name__, body)
     return body
+
+
+def plain_body(route: str, fields: dict[str, Any]) -> bytes:
+    if not (isinstance(route, str) and route.isidentifier() and len(route) <= 128):
+        raise ValueError(f"a message's type is a name such as Tick, not {route!r:.80}")
+    if not isinstance(fields, dict):
+        raise TypeError(f"the fields of a {route} are a dict, not {fields!r:.80}")
+    body = encode(fields)
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise _too_large(route, body)
+    return body
+
+
+def _too_large(route: str, body: bytes) -> ValueError:
+    limit = f"the limit is {MAX_MESSAGE_BYTES:,}; keep large data in a table or a file"
+    return ValueError(f"this {route} takes {len(body):,} bytes and {limit}")
 
 
 def checked_headers(headers: Headers | None) -> HeaderDict:

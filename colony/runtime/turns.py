@@ -19,6 +19,7 @@ from colony.messages import MAX_STATE_BYTES, Tune
 from colony.runtime.actor import MAILBOX_WEIGHT, Actor
 from colony.runtime.asks import encode_reply
 from colony.runtime.context import Context, Effects
+from colony.runtime.resources import release
 from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
 from colony.supervision import rule
 
@@ -76,6 +77,7 @@ class Turns:
                 self._keep_state(actor, ctx.state)
         except BaseException as error:
             actor.roll_back()
+            release(actor)
             if not is_failure(error):
                 raise
             await self._supervise(actor, error)

@@ -1,0 +1,71 @@
+import ast
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+import anyio
+from msgspec import Meta
+
+from cells.basic.script.child import Child, ScriptFailed, open_child
+from cells.basic.script.sandbox import command, why_unavailable
+from colony import Cell, Context, Message, State, handler, seconds
+
+MAX_CODE_CHARACTERS = 256 << 10
+MAX_SECONDS = 24 * 3600
+_SECONDS_TO_START = 30
+
+
+class _Kept(State):
+    values: dict[str, Any] = {}
+
+
+class Script(Cell):
+    """Runs `handle(message, ctx)` from its `code` for each message, in a sandbox."""
+
+    code: str
+    timeout: str = "10s"
+    memory_mib: Annotated[int, Meta(ge=32, le=1 << 20)] = 256
+    network: bool = False
+    env: dict[str, str] = {}
+    """All the environment that the script gets."""
+
+    emits = (Message,)
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        if not 0 < seconds(self.timeout) <= MAX_SECONDS:
+            raise ValueError("timeout must be above zero, and a day at most")
+        if len(self.code) > MAX_CODE_CHARACTERS:
+            raise ValueError(f"code may have at most {MAX_CODE_CHARACTERS:,} characters")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                statements = ast.parse(self.code).body
+        except SyntaxError as error:
+            raise ValueError(f"line {error.lineno} of the code: {error.msg}") from None
+        except (RecursionError, MemoryError):
+            raise ValueError("the code is nested too deeply") from None
+        if not any(isinstance(each, ast.FunctionDef) and each.name == "handle" for each in statements):
+            raise ValueError("the code needs a `def handle(message, ctx):`")
+        if why := why_unavailable():
+            raise ValueError(why)
+
+    @asynccontextmanager
+    async def _child(self) -> AsyncIterator[Child]:
+        async with open_child(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
+            limits = {"memory": self.memory_mib << 20, "seconds": seconds(self.timeout)}
+            with anyio.fail_after(_SECONDS_TO_START):
+                await child.exchange({"code": self.code, "env": self.env, **limits})
+            yield child
+
+    @handler
+    async def run(self, _: Message, ctx: Context[_Kept]) -> Any:
+        child, envelope = await ctx.resource(self._child), ctx.envelope
+        about = {"type": envelope.hop["route"], "sender": envelope.sender, "context": envelope.context}
+        with anyio.move_on_after(seconds(self.timeout)):
+            done = await child.exchange({"message": ctx.plain(), "state": ctx.state.values, **about})
+            ctx.state.values = done.state
+            for route, fields in done.emitted:
+                ctx.emit_plain(route, fields)
+            return done.reply
+        raise ScriptFailed(f"the script took longer than its timeout of {self.timeout}")
