@@ -46,6 +46,9 @@ class Batch:
         self._appended.setdefault(table, []).append(row)
         self.weight += _weigh(row)
 
+    def appended(self, table: str) -> Sequence[Row]:
+        return self._appended.get(table, ())
+
     def set(self, table: str, key: Row, values: Row | None) -> None:
         """Replace the row with this key, or with None delete it."""
         self._keyed.setdefault(table, {})[key] = values

@@ -33,6 +33,8 @@ class Journal:
         """Whoever changes the batch while this is true must call `nudge`."""
         self.closing = False
         """From then on, what is added to the batch may never be written."""
+        self.observers: list[Callable[[Batch], None]] = []
+        """Each is shown every batch once it is on disk, and must not raise."""
         self._database = database
         self._clock = clock
         self._writing: Batch | None = None
@@ -95,6 +97,8 @@ class Journal:
             self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
             self._announce()
         await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
+        for observe in self.observers:
+            observe(self._writing)
         self._writing, self.committed_id = None, self._writing_id
         self._commits += 1
         self._announce()

@@ -151,7 +151,7 @@ class Engine:
                 evictions=job.evictions,
                 first_token_seconds=call.first_token_seconds,
             )
-            _settle(self._remove(job), replace(done, usage=usage))
+            _settle(self._remove(job), replace(done, usage=usage, slots=self._scheduler.occupancy()))
         except ModelError as error:
             _settle(self._remove(job), error)
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from colony.llm.model import Backend, Completion, Footprint, ModelError, OnText, Request
+from colony.llm.model import Backend, Completion, Footprint, ModelError, OnText, Request, Slot
 
 _REGISTRY = CollectorRegistry()
 
@@ -22,8 +22,16 @@ _FIRST_TOKEN = Histogram(
 )
 
 
+_LOADED: list["Metered"] = []
+
+
 def registry() -> CollectorRegistry:
     return _REGISTRY
+
+
+def loaded() -> list["Metered"]:
+    """Return the models that hold a KV cache for this process."""
+    return [model for model in _LOADED if model.size.kv_bytes]
 
 
 @contextmanager
@@ -31,16 +39,21 @@ def metered(name: str, backend: Backend, footprint: Footprint) -> Iterator[Backe
     parts = {"weights": footprint.weights_bytes, "kv": footprint.kv_bytes, "compute": footprint.compute_bytes}
     for part, size in parts.items():
         _BYTES.labels(name, part).inc(size)
+    _LOADED.append(model := Metered(name, backend, footprint))
     try:
-        yield _Metered(name, backend)
+        yield model
     finally:
+        _LOADED.remove(model)
         for part, size in parts.items():
             _BYTES.labels(name, part).dec(size)
 
 
-class _Metered:
-    def __init__(self, name: str, backend: Backend) -> None:
-        self._name = name
+class Metered:
+    def __init__(self, name: str, backend: Backend, size: Footprint) -> None:
+        self.name = name
+        self.size = size
+        self.slots = (Slot(None, 0),) * size.slots
+        """As they were when a call last ended."""
         self._backend = backend
 
     async def footprint(self) -> Footprint:
@@ -55,9 +68,10 @@ class _Metered:
             outcome = "failed"
             raise
         finally:
-            _CALLS.labels(self._name, outcome).inc()
+            _CALLS.labels(self.name, outcome).inc()
+        self.slots = done.slots or self.slots
         for kind in "prompt", "reused", "restored", "output":
-            _TOKENS.labels(self._name, kind).inc(getattr(done.usage, f"{kind}_tokens"))
-        _EVICTIONS.labels(self._name).inc(done.usage.evictions)
-        _FIRST_TOKEN.labels(self._name).observe(done.usage.first_token_seconds)
+            _TOKENS.labels(self.name, kind).inc(getattr(done.usage, f"{kind}_tokens"))
+        _EVICTIONS.labels(self.name).inc(done.usage.evictions)
+        _FIRST_TOKEN.labels(self.name).observe(done.usage.first_token_seconds)
         return done

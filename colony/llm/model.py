@@ -183,6 +183,13 @@ class Request(Struct, frozen=True):
             raise InvalidValue("a request has options or a schema, not both")
 
 
+class Slot(Struct, frozen=True):
+    """What one slot of the KV cache holds."""
+
+    lane: str | None
+    tokens: int
+
+
 class Completion(Struct, frozen=True):
     text: str = ""
     log_probabilities: tuple[float, ...] = ()
@@ -190,6 +197,8 @@ class Completion(Struct, frozen=True):
     truncated: bool = False
     """The reply was cut off at `max_tokens`."""
     usage: Usage = Usage()
+    slots: tuple[Slot, ...] = ()
+    """The model's whole cache as the call ended."""
 
 
 class Backend(Protocol):

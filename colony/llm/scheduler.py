@@ -16,7 +16,7 @@ from itertools import compress, count
 from operator import ne
 from typing import NamedTuple, Protocol, get_args
 
-from colony.llm.model import Priority
+from colony.llm.model import Priority, Slot
 
 # Waiting for another lane costs at least a step, which a few tokens of chat template do not repay.
 WORTH_WAITING_FOR = 16
@@ -123,6 +123,9 @@ class Scheduler:
         self._waiting: list[Job] = []
         self._running: dict[Job, _Lane] = {}  # In order of admission.
         self._clock = count(1)
+
+    def occupancy(self) -> tuple[Slot, ...]:
+        return tuple(Slot(lane.name, len(lane.tokens)) for lane in self._lanes)
 
     def submit(self, job: Job) -> None:
         insort(self._waiting, job, key=_most_urgent_first)
