@@ -1,0 +1,83 @@
+"""Commands and file reads that are bounded in time and size."""
+
+import os
+import signal
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar, TypeVarTuple
+
+import anyio
+
+from cells.agent.text import cause, one_line
+from cells.watch.sources.probe import TIMEOUT, in_thread
+
+ResultT = TypeVar("ResultT")
+Arguments = TypeVarTuple("Arguments")
+
+_COMPLAINT_BYTES = 2000
+
+
+class HostError(Exception):
+    """A command or a read failed. The message says how."""
+
+
+async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments) -> ResultT:
+    """Call a function that reads files, in a thread. If cancelled, the thread is left to finish."""
+    try:
+        done = await in_thread(lambda: [function(*arguments)])
+    except (OSError, ValueError) as error:
+        raise HostError(cause(error)) from None
+    if done is None:
+        raise HostError(f"the disk did not answer within {TIMEOUT:g} seconds")
+    return done[0]
+
+
+async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = "") -> tuple[bytes, int]:
+    """Return the first `keep` bytes that the command prints, and how many it printed in all.
+
+    If it runs out of time, or the call is cancelled, the command and its children are killed.
+    """
+    output, complaints, printed = bytearray(), bytearray(), 0
+
+    async def collect_output() -> None:
+        nonlocal printed
+        assert process.stdout
+        async for chunk in process.stdout:
+            output.extend(chunk[: keep - len(output)])
+            printed += len(chunk)
+
+    async def collect_complaints() -> None:
+        assert process.stderr
+        async for chunk in process.stderr:
+            complaints[:] = (complaints + chunk)[-_COMPLAINT_BYTES:]
+
+    try:
+        # From a file, so that a command that never reads its input blocks nothing.
+        with tempfile.TemporaryFile() as given:
+            given.write(stdin.encode(errors="replace"))
+            given.seek(0)
+            process = await anyio.open_process(command, stdin=given, start_new_session=True)
+    except (OSError, ValueError) as error:
+        raise HostError(f"cannot run {command[0]}: {getattr(error, 'strerror', None) or error}") from None
+    async with process:
+        try:
+            with anyio.move_on_after(seconds):
+                async with anyio.create_task_group() as readers:
+                    readers.start_soon(collect_output)
+                    readers.start_soon(collect_complaints)
+                    while process.returncode is None:  # asyncio's wait() would wait for the pipes too.
+                        with anyio.move_on_after(0.5):
+                            await process.wait()
+                    # What it has started, such as the agent itself, may hold the pipes for days.
+                    readers.cancel_scope.deadline = anyio.current_time() + 1
+        finally:
+            if (status := process.returncode) is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if status is None:
+        raise HostError(f"{command[0]} did not finish within {seconds:g} seconds")
+    if status:
+        said = one_line(complaints.decode(errors="replace").strip().rpartition("\n")[2], 200)
+        raise HostError(f"{command[0]} exited with status {status}{': ' * bool(said)}{said}")
+    return bytes(output), printed

@@ -1,0 +1,20 @@
+"""Params that several of these cells have."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from colony import seconds
+
+Command = Annotated[list[str], Meta(max_length=100)]
+"""A program and its arguments. No shell reads them."""
+
+
+def duration(name: str, value: str, shortest: str = "1s", longest: str = "366d") -> float:
+    try:
+        length = seconds(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    if not seconds(shortest) <= length <= seconds(longest):
+        raise ValueError(f"{name} is {value}; it must be from {shortest} to {longest}")
+    return length

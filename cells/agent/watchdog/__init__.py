@@ -1,0 +1,1 @@
+"""Waking an agent that has stopped, and knowing when to give up."""

@@ -1,0 +1,68 @@
+"""The text of a wake. Each part has its share of the cap, and says how old it is and what it lacks. No I/O."""
+
+from cells.agent.text import ago, clip, one_line, weigh
+from cells.agent.watchdog.commitments import Commitments
+from cells.agent.watchdog.logs import Tail
+from cells.agent.watchdog.rules import MAX_UNANSWERED, Vigil, last_words
+from cells.watch.reading.secrets import redact
+from cells.watch.words import counted, moment
+
+_WIDTHS = 200, 120, 80, 50
+_LOG_LINES = 8
+
+
+def opening(vigil: Vigil, now: float) -> str:
+    still = f"Your last sign of life was {ago(vigil.alive_at or now, now)}"
+    missed = vigil.next_wake and vigil.next_wake > (vigil.alive_at or 0)
+    why = "you missed the wake that you had scheduled" if missed else "you have scheduled no wake"
+    last = " Without an answer, this wake is the last." if vigil.unanswered >= MAX_UNANSWERED else ""
+    return f"Wake {vigil.wakes}, {moment(now)}. {still}, and {why}. Go on, or schedule your next wake.{last}"
+
+
+def of_log(tail: Tail, now: float, room: int) -> str:
+    head = f"The end of your log, which was last written {ago(tail.changed, now)}:"
+    # Earlier wakes are in the log too, and would nest.
+    text = tail.text.strip()
+    while (end := text.rfind("[end of wake ")) >= 0 and (start := text.rfind("Wake ", 0, end)) >= 0:
+        text = text[:start] + text[end:].partition("\n")[2]
+    lines = [f"> {one_line(redact(line[:2000]), 200)}" for line in text.strip().splitlines()[-_LOG_LINES:]]
+    while lines and weigh("\n".join([head, *lines])) > room:
+        del lines[0]
+    return "\n".join([head, *lines])
+
+
+def of_build(output: bytes, printed: int, room: int) -> str:
+    text = "\n".join(map(redact, output.decode("utf-8-sig", "replace").strip().splitlines()))
+    if printed == len(output) and weigh(text) <= room:
+        return text
+    note = f"\n(Left out: the rest of its {printed:,} bytes.)"
+    return clip(text, room - len(note)) + note
+
+
+def of_commitments(found: Commitments, place: str, now: float, room: int) -> str:
+    """Lines are shortened before any is dropped."""
+    total = found.lines.count
+    head = f"You have {counted(total, 'commitment')}, last changed {ago(found.changed, now)}."
+
+    def foot(shown: int) -> str:
+        missing = f"{counted(total - shown, 'commitment')}, and " if shown < total else ""
+        whole = f"All {found.size:,} bytes are in {one_line(place, 200)}"
+        return f"(Left out: {missing}all but the start of each first line. {whole})"
+
+    room -= weigh(head) + weigh(foot(0)) + 1
+    firsts = [redact(line) for line in found.lines.kept]
+    for width in _WIDTHS:
+        lines, used = [], 0
+        for first in firsts:
+            line = f"- {one_line(first, width)}"
+            if (used := used + weigh(line) + 1) > room:
+                break
+            lines.append(line)
+        if len(lines) == total:
+            break
+    return "\n".join([head, *lines, foot(len(lines))]) if total else head
+
+
+def whole(parts: list[str], number: int, cap: int) -> str:
+    end = f"\n{last_words(number)}\n"
+    return clip("\n\n".join(filter(None, parts)), cap - len(end)) + end

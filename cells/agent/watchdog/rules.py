@@ -1,0 +1,58 @@
+"""When an agent is woken, and when it is given up. No I/O."""
+
+import re
+from enum import Enum, auto
+
+from msgspec import Struct
+
+MAX_UNANSWERED = 2
+
+
+class Timing(Struct, frozen=True):
+    after: float
+    echo: float
+    longest_sleep: float
+
+
+class Step(Enum):
+    WAIT = auto()
+    WAKE = auto()
+    GIVE_UP = auto()
+
+
+class Vigil(Struct):
+    alive_at: float | None = None
+    """The last sign of life, or else when the watch began."""
+    next_wake: float | None = None
+    wakes: int = 0
+    unanswered: int = 0
+    sent_at: float = 0.0
+    stopped: bool = False
+
+    def live(self, now: float) -> None:
+        self.alive_at, self.unanswered, self.stopped = now, 0, False
+
+    def promise(self, timing: Timing, next_wake: float | None, now: float) -> None:
+        # One wrong date must not switch the watchdog off.
+        self.next_wake = None if next_wake is None else min(now + timing.longest_sleep, next_wake)
+
+    def due(self, timing: Timing) -> float:
+        """A wake that the agent scheduled and then missed is no better than none."""
+        since = self.sent_at if self.unanswered else max(self.alive_at or 0.0, self.next_wake or 0.0)
+        return since + timing.after
+
+    def step(self, timing: Timing, now: float) -> Step:
+        if self.stopped or now < self.due(timing):
+            return Step.WAIT
+        return Step.WAKE if self.unanswered < MAX_UNANSWERED else Step.GIVE_UP
+
+
+def last_words(number: int) -> str:
+    return f"[end of wake {number}]"
+
+
+def shows_life(output: str, wake: int, pattern: str) -> bool:
+    """Whether output is the agent's own. However late the echo of a wake comes, it is no answer."""
+    _, echoed, rest = output.rpartition(last_words(wake))
+    own = rest.partition("\n")[2] if echoed else output
+    return bool(re.search(pattern, own, re.MULTILINE) if pattern else own.strip())
