@@ -101,7 +101,7 @@ class Context(Generic[StateT]):
         self._emit(self._letter.route, self._letter.body, hop, context)
 
     def plain(self) -> dict[str, Any]:
-        """Return the fields of the message being handled as plain data. Its type is `envelope.hop["route"]`."""
+        """Return the fields of the message being handled as plain data. `envelope.hop` has its route."""
         return cast("dict[str, Any]", decoder(Any)(self._letter.body))
 
     def emit_plain(
