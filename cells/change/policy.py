@@ -51,7 +51,9 @@ def _rank(row: Row) -> tuple[int, int, int]:
     return len(_names(row.scope)), len(_names(row.requester)), _STRICTNESS[row.verdict]
 
 
-def decide(policy: Sequence[Row], requester: str, capability: Capability, paths: Sequence[str]) -> tuple[Verdict, str]:
+def decide(
+    policy: Sequence[Row], requester: str, capability: Capability, paths: Sequence[str]
+) -> tuple[Verdict, str]:
     """Return the verdict and the path that decided it. With no paths: may the requester do this anywhere?"""
     rows = [row for row in policy if row.capability == capability and _covers(row.requester, requester)]
     rows.sort(key=_rank, reverse=True)

@@ -50,25 +50,35 @@ class Submit(Cell):
     async def submit(self, submission: Submission, ctx: Context[None]) -> Submitted:
         manifest, requester = submission.manifest, ctx.sender or OUTSIDE
         if len(manifest.encode()) > MAX_MANIFEST_BYTES:
-            limit = _fault("limit_exceeded", f"a submitted manifest may take at most {MAX_MANIFEST_BYTES:,} bytes")
-            return await _propose(ctx, requester, manifest[: MAX_MANIFEST_BYTES // 4], submission.digest, limit)
+            limit = _fault(
+                "limit_exceeded", f"a submitted manifest may take at most {MAX_MANIFEST_BYTES:,} bytes"
+            )
+            return await _propose(
+                ctx, requester, manifest[: MAX_MANIFEST_BYTES // 4], submission.digest, limit
+            )
         if (digest := digest_of(manifest)) != submission.digest.lower():
             why = f"the manifest's SHA-256 is {digest}, and the digest given is {submission.digest!r:.80}"
-            return await _propose(ctx, requester, manifest, submission.digest, _fault("manifest_digest_mismatch", why))
+            return await _propose(
+                ctx, requester, manifest, submission.digest, _fault("manifest_digest_mismatch", why)
+            )
         preview = await ctx.preview(manifest)
         ruling = await self._ask_broker(requester, preview, ctx)
         # The broker speaks first: one who may change nothing learns nothing from the door.
         refusal = (ruling.refusal,) if ruling.refusal else preview.receipt.details
         if ruling.verdict == "ask" and not refusal:
             changes, authors = preview.receipt.changes, preview.authors[:_MAX_AUTHORS_LISTED]
-            entry = Parked(ctx.envelope.id, ctx.now(), requester, digest, ruling.revision, manifest, changes, authors)
+            entry = Parked(
+                ctx.envelope.id, ctx.now(), requester, digest, ruling.revision, manifest, changes, authors
+            )
             return await _park(ctx, entry)
         return await _propose(ctx, requester, manifest, digest, *refusal, base=ruling.revision)
 
     async def _ask_broker(self, requester: str, preview: Preview, ctx: Context[None]) -> Ruling:
         # What is valid and touches no path, such as a new template, concerns the whole colony.
         touches = preview.touches or (() if preview.receipt.details else ("/",))
-        question = MayChange(requester, touches, preview.authors[:_MAX_AUTHORS_LISTED], preview.receipt.revision)
+        question = MayChange(
+            requester, touches, preview.authors[:_MAX_AUTHORS_LISTED], preview.receipt.revision
+        )
         if sum(len(path.encode()) for path in touches) > MAX_PATH_BYTES:
             why = f"the paths that a submission touches may take {MAX_PATH_BYTES:,} bytes in all"
             return denial(question, "limit_exceeded", why)
@@ -86,7 +96,9 @@ class Submit(Cell):
             if entry.digest == word.digest:
                 ctx.table(PARKED).delete(entry.ticket)
                 no = () if word.approve else (_fault("requester_not_permitted", "the operator denied this"),)
-                return await _propose(ctx, entry.requester, entry.manifest, entry.digest, *no, base=entry.revision)
+                return await _propose(
+                    ctx, entry.requester, entry.manifest, entry.digest, *no, base=entry.revision
+                )
         return None
 
 
@@ -96,21 +108,31 @@ async def _park(ctx: Context[None], entry: Parked) -> Submitted:
         if (earlier.requester, earlier.digest) == (entry.requester, entry.digest):
             # Never renewed in place: the operator may be about to approve what it did at its own revision.
             why = f"this waits for the operator already, as of revision {earlier.revision}"
-            return await _propose(ctx, entry.requester, entry.manifest, entry.digest, _fault("naming_collision", why))
+            return await _propose(
+                ctx, entry.requester, entry.manifest, entry.digest, _fault("naming_collision", why)
+            )
         others += earlier.requester == entry.requester
     if others >= MAX_PARKED_A_REQUESTER:
         why = f"{entry.requester} has {others} submissions waiting for the operator, which is the limit"
-        return await _propose(ctx, entry.requester, entry.manifest, entry.digest, _fault("limit_exceeded", why))
+        return await _propose(
+            ctx, entry.requester, entry.manifest, entry.digest, _fault("limit_exceeded", why)
+        )
     table.put(entry)
-    logger.warning("%s asks for a change; `colony approve` shows it as %s", entry.requester, entry.digest[:16])
-    return _told(ctx, entry.requester, Submitted(entry.digest, "parked", entry.revision, changes=entry.changes))
+    logger.warning(
+        "%s asks for a change; `colony approve` shows it as %s", entry.requester, entry.digest[:16]
+    )
+    return _told(
+        ctx, entry.requester, Submitted(entry.digest, "parked", entry.revision, changes=entry.changes)
+    )
 
 
 async def _propose(
     ctx: Context[None], requester: str, manifest: str, digest: str, *refusal: Fault, base: int | None = None
 ) -> Submitted:
     got = await ctx.propose(Proposal(manifest, requester, base, refusal))
-    receipt = Submitted(digest[:64], got.outcome, got.revision, got.id, got.error_code, got.details, got.changes)
+    receipt = Submitted(
+        digest[:64], got.outcome, got.revision, got.id, got.error_code, got.details, got.changes
+    )
     return _told(ctx, requester, receipt)
 
 

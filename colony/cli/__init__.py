@@ -81,7 +81,7 @@ def main() -> None:
     try:
         app(prog_name="colony")
     except ColonyError as error:
-        from colony.cli.printing import printable
+        from colony.terminal import printable
 
         typer.echo(f"colony: {printable(' '.join(str(error).splitlines()))}", err=True)
         sys.exit(1)

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from colony.cli.options import AsJson, Imports, imported_cells
-from colony.cli.printing import brief, say, say_json, say_table
+from colony.cli.options import Imports, imported_cells
 from colony.errors import ColonyError, did_you_mean
 from colony.graph import ANY
 from colony.receipts import Catalog, Offer
 from colony.remote import connect, offline
+from colony.terminal import AsJson, brief, say, say_json, say_table
 
 
 def catalog(

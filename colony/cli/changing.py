@@ -8,12 +8,13 @@ from typing import Annotated
 import anyio
 import typer
 
-from colony.cli.options import DEFAULT_DB, AsJson, Db, DryRun, Imports, imported_cells
-from colony.cli.printing import say, say_faults, say_json
+from colony.cli.faults import say_faults
+from colony.cli.options import DryRun, Imports, imported_cells
 from colony.door.codes import MAX_DOCUMENT_BYTES
 from colony.errors import ColonyError
 from colony.receipts import MutationRejected, Receipt, accepted, reply_of
 from colony.remote import connect, offline
+from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json
 
 
 def apply(

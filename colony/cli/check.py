@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from colony.cli.options import AsJson, Imports, imported_cells
-from colony.cli.printing import say, say_faults, say_json
+from colony.cli.faults import say_faults
+from colony.cli.options import Imports, imported_cells
 from colony.door.celltypes import CellTypes
 from colony.door.codes import Code
 from colony.door.entrance import make_plan
@@ -19,6 +19,7 @@ from colony.graph import Graph
 from colony.llm.files import why_unusable
 from colony.receipts import Receipt, accepted
 from colony.runtime.doorkeeper import DOOR_NODE
+from colony.terminal import AsJson, say, say_json
 
 
 def check(

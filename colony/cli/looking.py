@@ -7,11 +7,11 @@ from typing import Annotated, TypeVar
 import anyio
 import typer
 
-from colony.cli.options import DEFAULT_DB, AsJson, Db, Limit
-from colony.cli.printing import brief, say, say_json, say_table, when
+from colony.cli.options import Limit
 from colony.errors import ColonyError
 from colony.ledger.queries import Ledger, open_ledger
 from colony.ledger.views import Hop
+from colony.terminal import DEFAULT_DB, AsJson, Db, brief, say, say_json, say_table, when
 
 T = TypeVar("T")
 Row = Sequence[object]

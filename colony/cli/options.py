@@ -12,10 +12,6 @@ from colony.cell import Cell
 from colony.door.celltypes import CellTypes
 from colony.errors import ColonyError
 
-DEFAULT_DB = Path("colony.db")
-
-Db = Annotated[Path, typer.Option("--db", help="The colony's file.", readable=False)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of the latest to show.")]
 Imports = Annotated[

@@ -10,12 +10,13 @@ from typing import Annotated
 import anyio
 import typer
 
-from colony.cli.options import DEFAULT_DB, Db, Imports, imported_cells
-from colony.cli.printing import say, say_faults
+from colony.cli.faults import say_faults
+from colony.cli.options import Imports, imported_cells
 from colony.colony import Colony
 from colony.durations import seconds
 from colony.opening import open_colony
 from colony.receipts import MutationRejected
+from colony.terminal import DEFAULT_DB, Db, say
 
 
 def run(
