@@ -21,6 +21,7 @@ from cells.watch.reading.secrets import redact
 from colony import Cell, Context, Message, Started, handler
 
 _LOOK_EVERY = 60.0
+_BUILD_SECONDS = 300.0
 
 
 class Watching(Alarmed):
@@ -63,7 +64,8 @@ class Watchdog(Cell):
     commitments: str = ""
     build: Command = field(default_factory=list)
     """What it prints goes into each wake."""
-    timeout: str = "10m"
+    timeout: str = "1h"
+    """For `command`."""
     max_bytes: Annotated[int, Meta(ge=2000, le=100_000)] = 7500
 
     emits = (Wake, *ALARMS)
@@ -142,7 +144,7 @@ class Watchdog(Cell):
         share = self.max_bytes // 4
         if self.build:
             try:
-                built = readout.of_build(*await host.run(self.build, self._timeout, share), share)
+                built = readout.of_build(*await host.run(self.build, _BUILD_SECONDS, share), share)
             except host.HostError as error:
                 built = f"The rest of this wake could not be built: {redact(str(error))}"
         if self.log:

@@ -1,0 +1,57 @@
+"""A thread's life: live until its time runs out, then fading, then archived. No I/O."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from cells.agent.memory.terms import scores, terms
+from cells.agent.text import ago
+
+MAX_TOPIC_BYTES = 100
+MAX_TEXT_BYTES = 600
+
+Kind = Literal["interest", "note", "episode", "summary"]
+"""An interest is the owner's, and never fades. An episode is what the agent did, and is later summed up."""
+Stage = Literal["live", "fading", "archived"]
+
+
+class Thread(Struct, frozen=True):
+    number: int
+    topic: str
+    text: str
+    kind: Kind
+    written: float
+    renewed: float
+    stage: Stage = "live"
+
+    @property
+    def terms(self) -> frozenset[str]:
+        return terms(f"{self.topic} {self.text}")
+
+    def line(self, now: float) -> str:
+        if self.kind == "interest":
+            return f"- (standing interest) {self.topic}"
+        stage = "" if self.stage == "live" else f", {self.stage}"
+        return f"- ({ago(self.written, now)}{stage}) {self.topic}: {self.text}"
+
+
+def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> Stage:
+    if thread.kind == "interest" or now < thread.renewed + ttl:
+        return "live"
+    return "fading" if now < thread.renewed + ttl + fade else "archived"
+
+
+def crowded_out(threads: Sequence[Thread], limit: int) -> list[Thread]:
+    """Episodes give way before notes and summaries, and the least lately renewed first."""
+    mortal = [thread for thread in threads if thread.kind != "interest"]
+    mortal.sort(key=lambda x: (x.stage == "live", x.kind != "episode", x.renewed, x.number))
+    newest = max(mortal, key=lambda thread: (thread.renewed, thread.number), default=None)
+    return [thread for thread in mortal if thread is not newest][: max(len(mortal) - limit, 0)]
+
+
+def best(query: str, threads: Sequence[Thread], limit: int) -> list[Thread]:
+    """Return the threads that share most with the query, and of equal ones the latest."""
+    scored = zip(scores(terms(query), [thread.terms for thread in threads]), threads, strict=True)
+    ranked = sorted(scored, key=lambda pair: (-pair[0], -pair[1].written, -pair[1].number))
+    return [thread for score, thread in ranked[:limit] if score]

@@ -1,0 +1,136 @@
+"""The rot sentinel: an agent that goes on working while its memory stands still."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from cells.agent import host
+from cells.agent.alarms import ALARMS, Alarmed, report
+from cells.agent.git import git, head_of
+from cells.agent.messages import Remembered, TurnEnded
+from cells.agent.params import duration
+from cells.agent.rot.evidence import date_file, digest_of, files_under
+from cells.agent.text import ago
+from cells.watch.messages import Check
+from cells.watch.words import counted
+from colony import Cell, Context, Message, Started, handler
+
+MAX_FILES = 500
+
+Count = Annotated[int, Meta(ge=1, le=10_000)]
+
+
+class Pace(Alarmed):
+    updated: float | None = None
+    """When the memory last changed."""
+    files: list[str] = []
+    """The `memory` that `digest` is of."""
+    digest: str = ""
+    beats: int = 0
+    beaten: int | None = None
+    """The mtime of the heartbeat file, in nanoseconds."""
+    commits: int = 0
+    blind: str | None = None
+
+
+class Look(Message):
+    pass
+
+
+class Rot(Cell):
+    """Flags an agent whose heartbeats or commits outrun the updates of its memory."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=100)] = "the agent"
+    memory: Annotated[list[str], Meta(max_length=100)] = field(default_factory=list)
+    """Files and folders. Only a change of content is an update, as is each `Remembered`."""
+    heartbeat: str = ""
+    """A file that the agent touches. Each look that finds it touched is a beat, as is each `TurnEnded`."""
+    repo: str = ""
+    max_heartbeats: Count = 50
+    max_commits: Count = 20
+    grace: str = "6h"
+    """A memory younger than this is never rotten."""
+    every: str = "5m"
+
+    emits = ALARMS
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        duration("grace", self.grace, "0s")
+        duration("every", self.every, longest="1d")
+
+    @handler
+    async def beat(self, turn: TurnEnded, ctx: Context[Pace]) -> None:
+        ctx.state.beats += not turn.idle
+        self._judge(ctx)
+
+    @handler
+    async def remembered(self, _: Remembered, ctx: Context[Pace]) -> None:
+        _renew(ctx.state, ctx.now())
+        self._judge(ctx)
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Pace]) -> None:
+        if ctx.state.updated is None:
+            ctx.state.updated = ctx.now()
+        ctx.schedule(Look(), after=0, key="look")
+
+    @handler
+    async def _look(self, _: Look, ctx: Context[Pace]) -> None:
+        ctx.state.blind = None
+        for look in self._look_at_heartbeat, self._look_at_memory, self._look_at_repo:
+            try:
+                await look(ctx.state, ctx.now())
+            except host.HostError as error:
+                ctx.state.blind = str(error)
+        self._judge(ctx)
+        if self.memory or self.heartbeat or self.repo:
+            ctx.schedule(Look(), after=duration("every", self.every), key="look")
+
+    async def _look_at_heartbeat(self, pace: Pace, now: float) -> None:
+        if self.heartbeat:
+            touched = (await host.read(Path(self.heartbeat).expanduser().stat)).st_mtime_ns
+            pace.beats += pace.beaten not in (None, touched)
+            pace.beaten = touched
+
+    async def _look_at_memory(self, pace: Pace, now: float) -> None:
+        if not self.memory:
+            return
+        files = await host.read(files_under, self.memory, MAX_FILES)
+        digest = await host.read(_digest_of_all, files)
+        if pace.files != self.memory:  # It may have been rotting since before we came.
+            dated = [(await host.read(date_file, file, now))[0].changed for file in files]
+            pace.updated = min(max(dated, default=now), now)
+        elif digest != pace.digest:
+            _renew(pace, now)
+        pace.files, pace.digest = self.memory, digest
+
+    async def _look_at_repo(self, pace: Pace, now: float) -> None:
+        pace.commits = await host.read(_commits_after, self.repo, pace.updated or now) if self.repo else 0
+
+    def _judge(self, ctx: Context[Pace]) -> None:
+        pace, now = ctx.state, ctx.now()
+        updated = now if pace.updated is None else pace.updated
+        paces = (pace.beats, self.max_heartbeats, "heartbeat"), (pace.commits, self.max_commits, "commit")
+        ahead = " and ".join(counted(count, noun) for count, limit, noun in paces if count >= limit)
+        rotten = bool(ahead) and now >= updated + duration("grace", self.grace, "0s")
+        said = f"the memory of {self.name} last changed {ago(updated, now)}"
+        report(ctx, Check("rot", self.name, rotten, f"{said}, {ahead} back" if rotten else said), blind=pace.blind)
+
+
+def _renew(pace: Pace, now: float) -> None:
+    pace.updated, pace.beats, pace.commits = now, 0, 0
+
+
+def _digest_of_all(files: list[str]) -> str:
+    """Names are left out, so that renaming a file updates nothing."""
+    return hashlib.sha256("".join(sorted(map(digest_of, files))).encode()).hexdigest()
+
+
+def _commits_after(repo: str, moment: float) -> int:
+    folder = Path(repo).expanduser()
+    if head_of(folder) is None:
+        return 0
+    return int(git(folder, "rev-list", "--count", f"--max-age={int(moment) + 1}", "HEAD", "--"))

@@ -1,0 +1,72 @@
+"""When a file's content last changed, by the best evidence there is. No I/O.
+
+A touch, a copy or a checkout moves mtime and leaves the content alone, so mtime comes last.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+Evidence = Literal["git", "hash", "mtime"]
+
+
+class Dating(Struct, frozen=True):
+    changed: float
+    evidence: Evidence
+    detail: str
+
+
+class Change(Struct, frozen=True):
+    """A commit that gave a file other content."""
+
+    commit: str
+    at: float
+    blob: str
+
+
+class History(Struct, frozen=True):
+    blob: str
+    """Of the file as it is now."""
+    changes: Sequence[Change]
+    """Newest first."""
+    shallow: bool = False
+    """The content is that of a shallow clone's first commit, and may be older by any amount."""
+
+
+class Sighting(Struct, frozen=True, array_like=True):
+    """What an earlier look found."""
+
+    digest: str
+    changed: float
+    looked: float
+
+
+def date_content(
+    mtime: float, digest: str, history: History | None, earlier: Sighting | None, since: float | None = None
+) -> Dating:
+    if history and (dating := _by_commits(history, since)):
+        if earlier and earlier.digest == digest and earlier.changed < dating.changed:
+            return Dating(earlier.changed, "hash", "it had this hash at a check before it was committed")
+        return dating
+    if earlier and earlier.digest == digest:
+        found = Dating(min(earlier.changed, mtime), "hash", "its hash is the same as at an earlier check")
+    elif earlier:
+        found = Dating(max(earlier.looked, mtime), "hash", "its hash has changed since an earlier check")
+    elif history and history.changes:
+        found = Dating(mtime, "mtime", "its content is in no commit, and it was not checked before")
+    else:
+        found = Dating(mtime, "mtime", "git has no history of it, and it was not checked before")
+    if history and history.changes and found.changed < (last := history.changes[0]).at and not earlier:
+        return Dating(last.at, "git", f"it was edited after commit {last.commit[:10]}")
+    return found
+
+
+def _by_commits(history: History, since: float | None) -> Dating | None:
+    same = [change for change in history.changes if change.blob == history.blob]
+    if not same:
+        return None
+    at_relaunch = next((x for x in history.changes if since is not None and x.at < since), None)
+    change = at_relaunch if at_relaunch and at_relaunch.blob == history.blob else same[0]
+    doubt = "; the clone is shallow, so the content may be older" if history.shallow else ""
+    return Dating(change.at, "git", f"its content hash is that of commit {change.commit[:10]}{doubt}")
