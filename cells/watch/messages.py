@@ -59,6 +59,12 @@ class Readings(Message):
     """A look at every source that the sender has. One that it no longer lists is forgotten."""
 
     readings: list[Reading]
+    every: float = 60.0
+    """When the next is to be expected."""
+
+
+class Ping(Message):
+    """The reply shows that the cell takes turns."""
 
 
 class Quote(Struct, frozen=True):

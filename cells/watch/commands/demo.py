@@ -6,9 +6,10 @@ import shutil
 import sys
 from datetime import UTC
 from pathlib import Path
-from typing import Annotated
 
 import typer
+
+from cells.watch.commands.options import Model
 
 _LOG = Path(__file__).parents[1] / "replay" / "synthetic-crash-loop.log"
 _NEXT = {
@@ -20,7 +21,7 @@ _NEXT = {
 }
 
 
-def demo(model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")] = None) -> None:
+def demo(model: Model = None) -> None:
     """Replay a synthetic crash loop with a small model in this process."""
     import anyio
 
@@ -30,7 +31,9 @@ def demo(model: Annotated[str | None, typer.Option(help="A GGUF file or a Huggin
     from colony import ColonyError
 
     model = model or DEMO_MODEL
-    typer.echo("Replaying six hours of synthetic syslog, in which a model server runs out of memory three times.")
+    typer.echo(
+        "Replaying six hours of synthetic syslog, in which a model server runs out of memory three times."
+    )
     typer.echo(f"The council has three seats on {model}, which is downloaded once.\n")
     # The log's own zone, so that the story reads the same everywhere.
     params: Params = {"council": {"model": model}, "gate": {"time_zone": "UTC"}}

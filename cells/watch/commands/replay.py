@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import AsJson, Config, Files
+from cells.watch.commands.options import AsJson, Config, Files, Model, NoModel, check_model_choice
 
 
 def replay(
     files: Files,
-    model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")] = None,
-    no_model: Annotated[bool, typer.Option("--no-model", help="Use the rules alone.")] = False,
+    model: Model = None,
+    no_model: NoModel = False,
     votes: Annotated[bool, typer.Option("--votes", help="Show each seat's vote.")] = False,
     config: Config = None,
     as_json: AsJson = False,
@@ -24,8 +24,7 @@ def replay(
     from cells.watch.replay.report import Report
     from cells.watch.settings import DEMO_MODEL, cell_of, read_params
 
-    if model is not None and no_model:
-        raise typer.BadParameter("give --model or --no-model, not both")
+    check_model_choice(model, no_model)
     params = read_params(config)
     if no_model:
         params["council"] = {}

@@ -76,7 +76,9 @@ class Council(Cell):
         if not 0 < seconds(self.time) <= 3600 or not seconds(self.daily_time):
             raise ValueError("time must be above 0 and at most 1h, and daily_time above 0")
         if len(self._seating()) not in (0, len(self.seats)):
-            raise ValueError("some seats have a model and some have none; give the council a model for the rest")
+            raise ValueError(
+                "some seats have a model and some have none; give the council a model for the rest"
+            )
 
     def models(self) -> list[ModelSpec]:
         return list(dict.fromkeys(spec for _, spec in self._seating()))
@@ -150,7 +152,11 @@ class Council(Cell):
 
         roles = [seat.role for seat in self.seats]
         members = [
-            Member(f"{seat.role} {place}" if roles.count(seat.role) > 1 else seat.role, ROLES[seat.role], ctx.model(spec))
+            Member(
+                f"{seat.role} {place}" if roles.count(seat.role) > 1 else seat.role,
+                ROLES[seat.role],
+                ctx.model(spec),
+            )
             for place, (seat, spec) in enumerate(self._seating(), 1)
         ]
         earlier = state.earlier.pop(case.key, [])

@@ -59,7 +59,9 @@ def briefing(role: Role, lines: Sequence[Quote]) -> list[ChatMessage]:
     return [*messages, _question(role, [each.text for each in lines])]
 
 
-def second_look(role: Role, lines: Sequence[Quote], tool: Evidence | None, others: Sequence[Vote]) -> list[ChatMessage]:
+def second_look(
+    role: Role, lines: Sequence[Quote], tool: Evidence | None, others: Sequence[Vote]
+) -> list[ChatMessage]:
     *examples, question = briefing(role, lines)
     words = {"trouble": role.yes, "harmless": role.no}
     said = ", ".join(words.get(vote.verdict, "unsure") for vote in others)
@@ -68,10 +70,14 @@ def second_look(role: Role, lines: Sequence[Quote], tool: Evidence | None, other
     return [*examples, ChatMessage("user", "\n".join([*parts, question.content]))]
 
 
-def tool_request(role: Role, lines: Sequence[Quote], tools: dict[str, Evidence]) -> tuple[list[ChatMessage], type[BaseModel]]:
+def tool_request(
+    role: Role, lines: Sequence[Quote], tools: dict[str, Evidence]
+) -> tuple[list[ChatMessage], type[BaseModel]]:
     offer = ", ".join(f"{name} ({tool.title.lower()})" for name, tool in tools.items())
     ask = ChatMessage("user", f"You may read one more thing: {offer}. Which?")
-    return [*briefing(role, lines), ChatMessage("assistant", "unsure"), ask], _choice("tool", tuple(tools), False)
+    return [*briefing(role, lines), ChatMessage("assistant", "unsure"), ask], _choice(
+        "tool", tuple(tools), False
+    )
 
 
 def testimony(
@@ -79,7 +85,9 @@ def testimony(
 ) -> tuple[list[ChatMessage], type[BaseModel]]:
     """Ask for the line behind a vote. The schema admits only lines that the seat was shown."""
     listed = "\n".join(f"{each.line}: {_quoted(each.text[:60])}" for each in lines)
-    ask = f"{listed}\nGive the number of the line that decided it{', and the reason in a few words' * explain}."
+    ask = (
+        f"{listed}\nGive the number of the line that decided it{', and the reason in a few words' * explain}."
+    )
     messages = [*asked, ChatMessage("assistant", word), ChatMessage("user", ask)]
     return messages, _choice("line", tuple(dict.fromkeys(each.line for each in lines)), explain)
 

@@ -34,7 +34,9 @@ class Budget(NamedTuple):
 
 
 class Sitting:
-    def __init__(self, case: Case, earlier: Sequence[str], budget: Budget, leanings: dict[str, float]) -> None:
+    def __init__(
+        self, case: Case, earlier: Sequence[str], budget: Budget, leanings: dict[str, float]
+    ) -> None:
         """`leanings` holds how far each seat leans to trouble on no evidence. It is filled in as needed."""
         self._case, self._budget, self._leanings = case, budget, leanings
         self._tools = prompts.tools_for(case.flags[0], earlier)
@@ -66,7 +68,9 @@ class Sitting:
             try:
                 self._votes.append(await self._vote(member, number, before))
             except ModelError as error:
-                self._votes.append(Vote(member.name, number, "failed", remark=redact(str(error))[:200] or "no answer"))
+                self._votes.append(
+                    Vote(member.name, number, "failed", remark=redact(str(error))[:200] or "no answer")
+                )
 
         async with anyio.create_task_group() as tasks:
             for member in members:
@@ -89,7 +93,9 @@ class Sitting:
         if len(shown) == 1 and verdict == "harmless":
             return Vote(member.name, number, verdict, belief, shown[0].line, tool=name)
         word = role.yes if verdict == "trouble" else role.no
-        said = await self._answer(member, *prompts.testimony(asked, word, shown, explain=verdict == "trouble"))
+        said = await self._answer(
+            member, *prompts.testimony(asked, word, shown, explain=verdict == "trouble")
+        )
         return Vote(member.name, number, verdict, belief, said["line"], redact(said.get("reason", "")), name)
 
     async def _use_tool(self, member: Member) -> tuple[str | None, Evidence | None]:
@@ -97,21 +103,29 @@ class Sitting:
         tools = {name: tool for name, tool in self._tools.items() if name not in used}
         name = next(iter(tools), None)
         if len(tools) > 1:
-            name = (await self._answer(member, *prompts.tool_request(member.role, self._case.lines, tools)))["tool"]
+            name = (await self._answer(member, *prompts.tool_request(member.role, self._case.lines, tools)))[
+                "tool"
+            ]
         return name, tools[name] if name else None
 
     async def _log_odds(self, member: Member, messages: list[ChatMessage]) -> float:
         self._check_tokens()
         role = member.role
-        reply = await member.model.score(messages, [role.yes, role.no], lane=member.name, priority="background")
+        reply = await member.model.score(
+            messages, [role.yes, role.no], lane=member.name, priority="background"
+        )
         self._charge(reply.usage)
         if not math.isfinite(odds := reply.value[role.yes] - reply.value[role.no]):
             raise ModelError("the model gave no usable answer")
         return odds
 
-    async def _answer(self, member: Member, messages: list[ChatMessage], schema: type[BaseModel]) -> dict[str, Any]:
+    async def _answer(
+        self, member: Member, messages: list[ChatMessage], schema: type[BaseModel]
+    ) -> dict[str, Any]:
         self._check_tokens()
-        reply = await member.model.answer(messages, schema, lane=member.name, priority="background", max_tokens=120)
+        reply = await member.model.answer(
+            messages, schema, lane=member.name, priority="background", max_tokens=120
+        )
         self._charge(reply.usage)
         return reply.value.model_dump()
 

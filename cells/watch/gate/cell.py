@@ -8,7 +8,7 @@ from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
 from cells.watch.gate.desk import Books, Desk, Review
 from cells.watch.gate.policy import Policy
 from cells.watch.gate.wording import full_text
-from cells.watch.messages import Alert, Finding, Flag, Recovered
+from cells.watch.messages import Alert, Finding, Flag, Ping, Recovered
 from cells.watch.words import printable
 from colony import Cell, Context, Message, Started, handler, seconds
 
@@ -121,7 +121,11 @@ class Gate(Cell):
 
     @handler
     async def mute(self, order: Mute, ctx: Context[Books]) -> str | None:
-        desk, history, pattern = Desk(self.policy(), ctx), ctx.state.history, order.pattern.lower()
+        desk, history, pattern = (
+            Desk(self.policy(), ctx),
+            ctx.state.history,
+            order.pattern.lower().removesuffix(".service"),
+        )
         history.forget(desk.now)
         if ctx.sender is not None:
             return _refusal(ctx, 0)
@@ -132,6 +136,7 @@ class Gate(Cell):
         if pattern not in history.mutes and len(history.mutes) >= MAX_MUTES:
             return f"there may be at most {MAX_MUTES} mutes; lift one with --off"
         history.mutes[pattern] = desk.now + order.seconds
+        await desk.publish_mutes()
         await desk.review(everything=True)
         return None
 
@@ -145,6 +150,10 @@ class Gate(Cell):
         teaser, text = printable(incident.flag.summary), full_text(incident, policy.zone)
         desk.send(Alert(incident.number, desk.now, "reply", teaser, text))
         return None
+
+    @handler
+    async def ping(self, _: Ping) -> None:
+        pass
 
     @handler
     async def _started(self, _: Started, ctx: Context[Books]) -> None:

@@ -24,6 +24,12 @@ class Sent(Struct):
     alert: Alert
 
 
+class Muted(Struct):
+    pattern: str
+    until: float
+
+
+MUTES = Table("mutes", Muted, key="pattern")
 INCIDENTS = Table("incidents", Incident, key="number")
 CURRENT = Table("current", Current, key="key")
 SENT = Table("sent", Sent, key="serial")
@@ -77,6 +83,14 @@ class Desk:
             books.digest.append(incident.number)
         elif not listed and incident.number in books.digest:
             books.digest.remove(incident.number)
+
+    async def publish_mutes(self) -> None:
+        """Copy them to a table, where `colony status` can read them."""
+        table = self._ctx.table(MUTES)
+        for row in await table.scan():
+            table.delete(row.pattern)
+        for pattern, until in self._books.history.mutes.items():
+            table.put(Muted(pattern, until))
 
     def send(self, alert: Alert) -> None:
         self._books.serials += 1

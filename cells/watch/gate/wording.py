@@ -44,7 +44,9 @@ def full_text(incident: Incident, zone: tzinfo | None) -> str:
     if incident.finding and incident.finding.votes:
         lines += finding_lines(incident.finding)
     if incident.recovered:
-        lines.append(f"Over at {moment(incident.recovered.at, zone)}: {printable(incident.recovered.summary)}")
+        lines.append(
+            f"Over at {moment(incident.recovered.at, zone)}: {printable(incident.recovered.summary)}"
+        )
     return "\n".join(lines)
 
 

@@ -62,7 +62,9 @@ def read_records(place: Place, lines: Lines) -> list[Record]:
             priority, minute, seconds, tail, host, program, pid = found.groups("")
             if minute != minute_now or tail != tail_now or not minute:
                 previous = at if place.stamped and not lines.live else None
-                start = _start(place, style, minute, seconds, tail, latest_plausible(previous, lines.at), lines)
+                start = _start(
+                    place, style, minute, seconds, tail, latest_plausible(previous, lines.at), lines
+                )
                 minute_now, tail_now = minute, tail
         if found is None or start is None:
             if at is None or not place.stamped:

@@ -4,7 +4,9 @@ import re
 
 HIDDEN = "[redacted]"
 
-_NAME = r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[_-]?key|credentials?|signature)"
+_NAME = (
+    r"(?:pass(?:word|wd|phrase)|secret|token|(?:api|access|private|secret)[_-]?key|credentials?|signature)"
+)
 _VALUE = r"""(?:\\?"[^"\n]*"|'[^'\n]*'|[^\s"'&;,]+)"""
 # Each with the words, in lower case, without which it cannot match. The first group is what stays.
 _PATTERNS = [

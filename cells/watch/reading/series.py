@@ -73,7 +73,9 @@ def read_samples(path: Path, header: Header, lines: Iterable[str]) -> Iterator[S
             if falling >= 3:
                 raise ValueError("the rows run backwards in time; sort them oldest first")
             if columns is None:
-                columns = [i for i, cell in enumerate(cells) if names[i] and i != header.time and _is_number(cell)]
+                columns = [
+                    i for i, cell in enumerate(cells) if names[i] and i != header.time and _is_number(cell)
+                ]
                 if not columns:
                     raise ValueError("it has no column of numbers")
             values = [(header.names[place], _number(cells[place], header.delimiter)) for place in columns]
@@ -84,7 +86,9 @@ def read_samples(path: Path, header: Header, lines: Iterable[str]) -> Iterator[S
 
 def _cells(text: str, delimiter: str) -> list[str]:
     try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])]
+        return [
+            cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        ]
     except csv.Error:
         return [text]
 

@@ -26,7 +26,9 @@ class Shape(Struct, frozen=True, cache_hash=True):
 
 
 _LEVELS = {
-    **dict.fromkeys(("emerg", "emergency", "alert", "crit", "critical", "fatal", "panic", "ftl"), Level.ERROR),
+    **dict.fromkeys(
+        ("emerg", "emergency", "alert", "crit", "critical", "fatal", "panic", "ftl"), Level.ERROR
+    ),
     **dict.fromkeys(("severe", "error", "err", "failure", "e", "f"), Level.ERROR),
     **dict.fromkeys(("warn", "warning", "wrn", "w"), Level.WARNING),
     **dict.fromkeys(("notice", "info", "inf", "debug", "dbg", "trace", "i"), Level.INFO),
@@ -41,7 +43,9 @@ TROUBLE = re.compile(
     r"|can't|could not|couldn't|timed out|unreachable|abort(?:ed|ing)?|crash(?:ed)?|traceback|\w*exception|degraded"
     r"|deadlock|out of memory|expired|unhealthy|[a-z]+(?-i:Error))\b"
 )
-_DENIED = re.compile(r"(?i)\b(?:0|no|without|zero) (?:\w+ )?(?:errors?|fail\w+)|\b(?:errors?|fail\w+)[=:] ?(?:0|none|null|false)\b")
+_DENIED = re.compile(
+    r"(?i)\b(?:0|no|without|zero) (?:\w+ )?(?:errors?|fail\w+)|\b(?:errors?|fail\w+)[=:] ?(?:0|none|null|false)\b"
+)
 _DATE_WORDS = frozenset(
     "Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 )
@@ -57,7 +61,9 @@ def sounds_troubled(message: str) -> bool:
 def _masked(text: str) -> tuple[str, ...]:
     words: list[str] = []
     last = ""
-    for word in (text.translate(_JSON) if text[:1] == "{" else text).split(None, 2 * MAX_WORDS)[: 2 * MAX_WORDS]:
+    for word in (text.translate(_JSON) if text[:1] == "{" else text).split(None, 2 * MAX_WORDS)[
+        : 2 * MAX_WORDS
+    ]:
         if "=" in word and (name := word.partition("=")[0]).isidentifier() and "0" not in name:
             # Structured logs put their whole message in a value.
             if name not in ("msg", "level", "message", "err", "error") or "0" in word:

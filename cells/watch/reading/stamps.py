@@ -64,14 +64,24 @@ STYLES = (
     Style(rf"{_PRIORITY}\[?{_DAY}{_ISO}\]?(?: [A-Z]{{1,3}}[SD]?T(?= \S+ \S+:))?", _numeric, syslog=True),
     Style(rf"{_PRIORITY}\[?{_DAY}{_SYSLOG}( \d{{4}}(?=\]))\]", _month_first),
     # Collectors put a few fields of their own before a syslog line.
-    Style(rf"{_PRIORITY}(?:(?:\S*\d\S*|-) (?:\S+ ){{0,3}}?)??{_DAY}{_SYSLOG}( 20\d\d(?= )|)", _month_first, syslog=True),
+    Style(
+        rf"{_PRIORITY}(?:(?:\S*\d\S*|-) (?:\S+ ){{0,3}}?)??{_DAY}{_SYSLOG}( 20\d\d(?= )|)",
+        _month_first,
+        syslog=True,
+    ),
     Style(rf"{_PRIORITY}\[ *()(\d{{1,9}}\.\d{{3,9}})()\]", None, "uptime"),
     Style(rf"{_PRIORITY}(?:- )?()(1\d{{9}}(?:\.\d{{1,9}})?)()(?= )", None),
     Style(rf"{_PRIORITY}(\d{{6}} \d{{4}})(\d\d)()(?= )", _compact),
-    Style(rf"{_PRIORITY}(?:\S+ ){{1,4}}\[?(\d\d[/ ]{_MONTH}[/ ]\d{{4}}[: ]\d\d:\d\d):{_SECONDS}{_ZONE}\]?", _day_first),
+    Style(
+        rf"{_PRIORITY}(?:\S+ ){{1,4}}\[?(\d\d[/ ]{_MONTH}[/ ]\d{{4}}[: ]\d\d:\d\d):{_SECONDS}{_ZONE}\]?",
+        _day_first,
+    ),
     # These two only look ahead, for the level comes before the time or with it.
     Style(rf"{_PRIORITY}(?=[IWEF](\d{{4}} \d\d:\d\d):{_SECONDS}())", _klog),
-    Style(rf"""{_PRIORITY}(?=(?:\S{{1,20}} +\[?|.{{0,200}}?\b(?:time|ts|t|timestamp)"?[=:] ?"?){_ISO})""", _numeric),
+    Style(
+        rf"""{_PRIORITY}(?=(?:\S{{1,20}} +\[?|.{{0,200}}?\b(?:time|ts|t|timestamp)"?[=:] ?"?){_ISO})""",
+        _numeric,
+    ),
 )
 
 
@@ -80,7 +90,9 @@ def _start_of(style: int, minute: str, tail: str, year: int) -> tuple[float, boo
     read = STYLES[style].fields
     assert read is not None
     stated, month, day, hour, minutes = read(minute, tail)
-    if not (1 <= month <= 12 and 1 <= day <= 31 and hour < 24 and minutes < 60 and 1970 <= (stated or year) < 9000):
+    if not (
+        1 <= month <= 12 and 1 <= day <= 31 and hour < 24 and minutes < 60 and 1970 <= (stated or year) < 9000
+    ):
         return None
     parts = (stated or year, month, day, hour, minutes, 0, 0, 0, -1)
     zone = tail.strip().replace(":", "")

@@ -80,14 +80,22 @@ class Stage(Cell):
 
 def _root(params: Params) -> dict[str, Any]:
     cells = {name: {"type": name, "params": params.get(name, {})} for name in ("council", "gate")}
-    pairs = ("stage", "council"), ("stage", "gate"), ("council", "gate"), ("council", "stage"), ("gate", "stage")
+    pairs = (
+        ("stage", "council"),
+        ("stage", "gate"),
+        ("council", "gate"),
+        ("council", "stage"),
+        ("gate", "stage"),
+    )
     return {"cells": {"stage": {"type": "Stage"}, **cells}, "edges": [{"from": a, "to": b} for a, b in pairs]}
 
 
 class Player:
     def __init__(self, files: list[str], params: Params, tell: Callable[[Event], None]) -> None:
         sentinel, exits = cell_of(Sentinel, "sentinel", params), Exits()
-        self._recordings = [Recording(x, exits, sentinel.rules, sentinel.learn_lines) for x in dict.fromkeys(files)]
+        self._recordings = [
+            Recording(x, exits, sentinel.rules, sentinel.learn_lines) for x in dict.fromkeys(files)
+        ]
         self._params, self._tell = params, tell
         self._now = 0.0
         self._read = Step("", 0, 0.0, ())
@@ -113,7 +121,9 @@ class Player:
             await colony.flush()
             incidents = await colony.ledger.scan("/gate", INCIDENTS, limit=MAX_INCIDENTS)
         caveats = [each.caveat for each in self._recordings if each.caveat]
-        self._tell(Ended(sum(each.lines for each in self._recordings), first or last, last, caveats, incidents))
+        self._tell(
+            Ended(sum(each.lines for each in self._recordings), first or last, last, caveats, incidents)
+        )
 
     async def _advance(self, colony: Colony, until: float) -> None:
         while (due := colony.next_due) is not None and due <= until:

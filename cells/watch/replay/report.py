@@ -83,7 +83,9 @@ class Report:
         kinds = ", ".join(f"{count} {severity}" for severity, count in sent.most_common())
         yield f"Gate      would have sent {kinds or 'nothing'}"
         yield from _table("Worth a look", [x for x in end.incidents if _is_trouble(x)])
-        yield from _table("Not settled", [x for x in end.incidents if not _is_trouble(x) and x.flags > x.cleared])
+        yield from _table(
+            "Not settled", [x for x in end.incidents if not _is_trouble(x) and x.flags > x.cleared]
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from cells.watch.keys import this_host
-from cells.watch.messages import Flag, Lines, Reading, Readings, Recovered
+from cells.watch.messages import Flag, Lines, Ping, Reading, Readings, Recovered
 from cells.watch.sentinel.conditions import Sense, take_reading
 from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.logs import LEARN_LINES, LogJudge, Memory
@@ -74,6 +74,7 @@ class Sentinel(Cell):
             pages.put(Page(f"{number} {source}", templates))
         log.read_at = sense.looked = ctx.now()
         sense.lines, sense.stamped = log.memory.lines, bool(log.memory.place.stamped)
+        sense.learning = log.memory.lines < self.learn_lines
         ctx.table(_LOGS).put(log)
         ctx.table(SENSES).put(sense)
 
@@ -85,20 +86,31 @@ class Sentinel(Cell):
                 await self._forget(source, ctx)
         for reading in look.readings:
             sense = await self._sense(reading.source, ctx)
+            sense.every = look.every
             _emit(ctx, take_reading(sense, reading, this_host(), now))
             if reading.samples and abs(now - ctx.state.sampled.get(reading.source, 0)) >= SAMPLE_PERIOD - 5:
                 ctx.state.sampled[reading.source] = now
                 await self._sample(sense, reading, ctx)
             # A log that can be read and has nothing to say still shows that a crash loop has ended.
-            if ctx.state.exits.troubles and not reading.blind and (log := await ctx.table(_LOGS).get(sense.source)):
+            if (
+                ctx.state.exits.troubles
+                and not reading.blind
+                and (log := await ctx.table(_LOGS).get(sense.source))
+            ):
                 in_the_log = (log.memory.place.at or now) + now - log.read_at
                 _emit(ctx, ctx.state.exits.recoveries(sense.source, in_the_log))
             ctx.table(SENSES).put(sense)
 
+    @handler
+    async def ping(self, _: Ping) -> None:
+        pass
+
     async def _sense(self, source: str, ctx: Context[Watchful]) -> Sense:
         sources = ctx.state.sources
         if len(source) > 1000 or (source not in sources and len(sources) >= MAX_SOURCES):
-            raise ValueError(f"a sentinel takes {MAX_SOURCES:,} sources, with names of up to 1,000 characters")
+            raise ValueError(
+                f"a sentinel takes {MAX_SOURCES:,} sources, with names of up to 1,000 characters"
+            )
         sources[source] = ctx.sender or ""
         return await ctx.table(SENSES).get(source) or Sense(source, ctx.sender or "")
 

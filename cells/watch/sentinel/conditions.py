@@ -21,10 +21,12 @@ class Sense(Struct):
     source: str
     cell: str
     looked: float = 0.0
+    every: float = 60.0
     blind: str | None = None
     failing: dict[str, Failing] = {}
     lines: int = 0
     stamped: bool = True
+    learning: bool = False
     series: list[str] = []
 
 
@@ -55,4 +57,8 @@ def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Itera
 def _key(source: str, check: Check, host: str) -> str:
     if check.kind == "blind":
         return blind_key(source)
-    return service_key(host, check.subject) if check.service else source_key(source, f"{check.kind} {check.subject}")
+    return (
+        service_key(host, check.subject)
+        if check.service
+        else source_key(source, f"{check.kind} {check.subject}")
+    )

@@ -37,12 +37,21 @@ class _Form(NamedTuple):
 _FORMS = (
     _Form(
         KERNEL,
-        r"oom-kill:.*?(?:task_memcg=\S*?(?:/(?!user@)(?P<unit>[^/,]+)\.service[^,@]*)?,)?task=(?P<name>[^,]+),pid=" + _PID,
+        r"oom-kill:.*?(?:task_memcg=\S*?(?:/(?!user@)(?P<unit>[^/,]+)\.service[^,@]*)?,)?task=(?P<name>[^,]+),pid="
+        + _PID,
         OOM,
     ),
     _Form(KERNEL, rf"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: Kill process {_PID} \((?P<name>.+?)\)", OOM),
-    _Form(KERNEL, rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)", OOM),
-    _Form(KERNEL, rf"(?:traps: )?(?P<name>[^\[]{{1,32}})\[{_PID}\]:? (?:segfault at|trap |general protection)", SIGNAL),
+    _Form(
+        KERNEL,
+        rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)",
+        OOM,
+    ),
+    _Form(
+        KERNEL,
+        rf"(?:traps: )?(?P<name>[^\[]{{1,32}})\[{_PID}\]:? (?:segfault at|trap |general protection)",
+        SIGNAL,
+    ),
     _Form(_INIT, rf"{_UNIT}: A process of this unit has been killed by the OOM killer", OOM),
     _Form(_INIT, rf"{_UNIT}: systemd-oomd killed", OOM),
     # 143 is how Java and shells end when they are asked to stop.
@@ -55,9 +64,16 @@ _FORMS = (
     _Form(_INIT, rf"{_UNIT}: (?:Scheduled restart job|Service .* scheduling restart)", event="started"),
     _Form(_INIT, rf"(?:systemd\[\d+\]: )?Started {_UNIT}", event="started"),
     _Form(_INIT, rf"(?:systemd\[\d+\]: )?Stopping {_UNIT}", event="stopping"),
-    _Form(frozenset(("systemd-coredump",)), rf"Process {_PID} \((?P<name>.+?)\) of user \d+ (?:dumped core|terminated)", SIGNAL),
+    _Form(
+        frozenset(("systemd-coredump",)),
+        rf"Process {_PID} \((?P<name>.+?)\) of user \d+ (?:dumped core|terminated)",
+        SIGNAL,
+    ),
     _Form(frozenset(("earlyoom",)), rf'sending SIG\w+ to process {_PID} uid \d+ "(?P<name>.+?)"', OOM),
-    _Form(_INIT, rf"(?:init: )?(?P<unit>\S+) main process \({_PID}\) (?:terminated with|killed by(?! TERM)) (?P<cause>.+)"),
+    _Form(
+        _INIT,
+        rf"(?:init: )?(?P<unit>\S+) main process \({_PID}\) (?:terminated with|killed by(?! TERM)) (?P<cause>.+)",
+    ),
     _Form(_INIT | {"supervisord"}, r"(?:[A-Z]{4} )?exited: (?P<unit>\S+) \((?P<cause>[^;]+); not expected\)"),
     _Form(_INIT, r"container die \w+ \(.*?(?P<cause>exitCode=(?!0|143)\d+).*?[ (]name=(?P<unit>[\w.-]+)"),
 )

@@ -89,7 +89,9 @@ class Exits(Struct):
     def _exit(self, source: str, record: Record, ending: Ending) -> Iterator[Flag | Recovered]:
         key = service_key(record.host, ending.name)
         known = self._same_exit(source, record, ending)
-        asked = abs(record.at - self.stopping.get(key, -_STOP_TIMEOUT)) < _STOP_TIMEOUT and ending.cause != OOM
+        asked = (
+            abs(record.at - self.stopping.get(key, -_STOP_TIMEOUT)) < _STOP_TIMEOUT and ending.cause != OOM
+        )
         abnormal = ending.event == "exit" and not asked
         this = known or Exit(record.host, ending.name, ending.managed, record.at, ending.cause, abnormal)
         this.forms = [*this.forms[-15:], (source, ending.form)]
@@ -146,7 +148,9 @@ class Exits(Struct):
             times = f"{len(run)}{' or more' if len(run) == _MAX_EXITS_A_SERVICE else ''} times in {took}"
             causes = ", ".join(list(dict.fromkeys(each.cause for each in run))[:3])
             quotes = [quote for each in run[-3:] for quote in each.quotes]
-            return _flag(source, record, "crash_loop", this.name, f"{this.name} died {times} ({causes})", quotes)
+            return _flag(
+                source, record, "crash_loop", this.name, f"{this.name} died {times} ({causes})", quotes
+            )
         kind = "oom_kill" if this.cause == OOM else "exit"
         return _flag(source, record, kind, this.name, f"{this.name} died ({this.cause})", list(this.quotes))
 
@@ -155,7 +159,11 @@ def _may_be_its_process(process: Exit, unit: Ending, at: float) -> bool:
     if len(process.name) == _COMM_LENGTH and unit.name.startswith(process.name):
         return True
     killed = unit.cause in (OOM, "signal 9/KILL")
-    alike = killed if process.cause == OOM else process.cause == SIGNAL and unit.cause.startswith("signal") and not killed
+    alike = (
+        killed
+        if process.cause == OOM
+        else process.cause == SIGNAL and unit.cause.startswith("signal") and not killed
+    )
     return alike and abs(at - process.at) <= _SAME_INSTANT
 
 

@@ -53,7 +53,9 @@ class Recording:
         if self._header:
             said = (each for step in self._rows(self._header) for each in step.said)
         else:
-            said = (each for lines in self._lines() for each in self._judge.judge(self._judge.read(lines), lines))
+            said = (
+                each for lines in self._lines() for each in self._judge.judge(self._judge.read(lines), lines)
+            )
         return (each for each in said if isinstance(each, Flag))
 
     def steps(self) -> Iterator[Step | float]:

@@ -178,7 +178,9 @@ class LogJudge:
             if not rule.anyone:
                 self._memory.report = record.at
             # A panic, an oops and a lockup come together, and are one incident.
-            key = service_key(record.host, f"({subject if subject == 'kernel' else f'{rule.kind} {subject}'})")
+            key = service_key(
+                record.host, f"({subject if subject == 'kernel' else f'{rule.kind} {subject}'})"
+            )
             summary = rule.summary.format(subject)
             if rule.anyone and record.program:
                 summary += f", says {service_name(record.program)}"
@@ -196,7 +198,11 @@ class LogJudge:
         if (window := int(at // RATE_WINDOW)) > template.window:
             template.begin_window(window)
         template.count += window == template.window
-        if not template.flagged and (level >= Level.SUSPECT or record.priority <= 3) and _is_error(record, level):
+        if (
+            not template.flagged
+            and (level >= Level.SUSPECT or record.priority <= 3)
+            and _is_error(record, level)
+        ):
             template.flagged = True
             return self._template_flag(record, template, "new_error", "warning", "")
         if fresh and self._is_calm() and self._learned and gist.shape.words:
@@ -204,7 +210,9 @@ class LogJudge:
         if template.count == template.flood and self._learned and window == template.window:
             if template.flagged or level == Level.WARNING or at - template.born > WINDOW:
                 said = f"{template.count} lines in {span(RATE_WINDOW)} like: "
-                return self._template_flag(record, template, "rate_shift", "warning" if template.flagged else "notice", said)
+                return self._template_flag(
+                    record, template, "rate_shift", "warning" if template.flagged else "notice", said
+                )
         return None
 
     @property
@@ -229,17 +237,25 @@ class LogJudge:
         self._known[gist] = template
         return template, known is None
 
-    def _template_flag(self, record: Record, template: Template, kind: str, severity: Severity, said: str) -> Flag:
+    def _template_flag(
+        self, record: Record, template: Template, kind: str, severity: Severity, said: str
+    ) -> Flag:
         record.host = record.host or self._host
         name = service_name(record.program)
         message = redact(record.message)
         # Leave out a header that the template leaves out.
-        message = message[max(message.find(template.words[0]), 0) :] if template.words and template.words[0].isupper() else message
+        message = (
+            message[max(message.find(template.words[0]), 0) :]
+            if template.words and template.words[0].isupper()
+            else message
+        )
         summary = f"{name}{': ' if name else ''}{said}{message[:160].strip()}"
         subject = redact(template.text)[:120] if name in _NO_SERVICE else name
         flag = self._flag(record, kind, subject, severity, self._key(record, f"{template.name:08x}"), summary)
         if kind != "rate_shift":
-            return replace(flag, history=f"No such line came in the {self._memory.lines - 1:,} lines before it.")
+            return replace(
+                flag, history=f"No such line came in the {self._memory.lines - 1:,} lines before it."
+            )
         return replace(flag, history=f"Until now at most {round(template.peak)} came in {span(RATE_WINDOW)}.")
 
     def _key(self, record: Record, otherwise: str) -> str:
@@ -249,10 +265,28 @@ class LogJudge:
         return source_key(self._source, otherwise) if name in _NO_SERVICE else service_key(record.host, name)
 
     def _flag(
-        self, record: Record, kind: str, subject: str, severity: Severity, key: str, summary: str, floor: Floor = "none"
+        self,
+        record: Record,
+        kind: str,
+        subject: str,
+        severity: Severity,
+        key: str,
+        summary: str,
+        floor: Floor = "none",
     ) -> Flag:
         summary = f"{record.host}: {summary}" if record.host else summary
-        return Flag(self._source, record.line, record.at, kind, subject, severity, key, summary, [_quote(record)], floor)
+        return Flag(
+            self._source,
+            record.line,
+            record.at,
+            kind,
+            subject,
+            severity,
+            key,
+            summary,
+            [_quote(record)],
+            floor,
+        )
 
 
 def _is_error(record: Record, level: Level) -> bool:

@@ -44,7 +44,9 @@ class SeriesJudge:
     def __init__(self, source: str, name: str, pages: Iterable[bytes] = ()) -> None:
         self._source, self._name = source, name
         self._history = np.zeros((_ROWS, HISTORY))
-        columns = sorted((np.frombuffer(page).reshape(_ROWS, -1) for page in pages), key=lambda x: x[_NUMBER, 0])
+        columns = sorted(
+            (np.frombuffer(page).reshape(_ROWS, -1) for page in pages), key=lambda x: x[_NUMBER, 0]
+        )
         self._size = sum(each.shape[1] for each in columns)
         if columns:
             self._history[:, : self._size] = np.hstack(columns)
@@ -108,7 +110,9 @@ def _distances(past: Floats) -> list[float]:
     levels = [_least(gaps[row, : -2 * length - 1]) for row, length in enumerate(_SPANS)]
     shapes = [_shape_distance(means[row], _SPANS[row]) for row in (0, 1)]
     apart = np.abs(past[_HOUR] - past[_HOUR, -1])
-    alike = np.flatnonzero(((apart <= 3600) | (apart >= _DAY - 3600)) & (past[_TIME] < past[_TIME, -1] - _DAY / 2))
+    alike = np.flatnonzero(
+        ((apart <= 3600) | (apart >= _DAY - 3600)) & (past[_TIME] < past[_TIME, -1] - _DAY / 2)
+    )
     return [*levels, *shapes, _least(gaps[1, alike]), _least(gaps[2, alike])]
 
 

@@ -14,7 +14,19 @@ from cells.watch.reading.records import Record
 from cells.watch.sentinel.endings import KERNEL
 
 CUES = (
-    *("ill", "xited", "ailed", "Start", "Stop", "restart", "egfault", "trap", "dumped", "terminated", " die "),
+    *(
+        "ill",
+        "xited",
+        "ailed",
+        "Start",
+        "Stop",
+        "restart",
+        "egfault",
+        "trap",
+        "dumped",
+        "terminated",
+        " die ",
+    ),
     *("space left", "quota", "ead-only", "eadonly", "hutting down", "anic", "BUG", "Oops", "protection"),
     *("NVRM", "GPU", "lockup", "LOCKUP", "blocked for", "error", "Error", "failure", "SIG", "is full"),
 )
@@ -68,9 +80,22 @@ _HARD_RULES = (
         "gpu",
         r"NVRM: .{0,200}(?:fallen off the bus|Xid \(\S+\): (?:79|48|95|119),)|(?:amdgpu|\[drm).{0,200}GPU (?:reset|[Rr]ecovery).{0,9} [Ff]ailed",
     ),
-    HardRule("gpu_lost", "critical", "the GPU is lost", "gpu", r"Unable to determine the device handle.*GPU is lost", True),
+    HardRule(
+        "gpu_lost",
+        "critical",
+        "the GPU is lost",
+        "gpu",
+        r"Unable to determine the device handle.*GPU is lost",
+        True,
+    ),
     HardRule("gpu_fault", "warning", "the GPU driver reported a fault", "gpu", r"NVRM: Xid "),
-    HardRule("raid_failure", "critical", "a disk of {} has failed", "an array", r"md/raid\d*:(\w+): Disk failure on"),
+    HardRule(
+        "raid_failure",
+        "critical",
+        "a disk of {} has failed",
+        "an array",
+        r"md/raid\d*:(\w+): Disk failure on",
+    ),
     HardRule(
         "disk_error",
         "warning",
@@ -78,7 +103,13 @@ _HARD_RULES = (
         "a disk",
         r"(?:\w+: )?(?:I/O|critical medium) error, dev (?!fd|sr|loop)(\w+)|EXT\d-fs error \(device (\S+)\)",
     ),
-    HardRule("hung_task", "warning", "{} is hung in the kernel", "a task", r"INFO: task (.{1,32}):\d+ blocked for more than"),
+    HardRule(
+        "hung_task",
+        "warning",
+        "{} is hung in the kernel",
+        "a task",
+        r"INFO: task (.{1,32}):\d+ blocked for more than",
+    ),
     HardRule(
         "disk_full",
         "critical",

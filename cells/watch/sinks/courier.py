@@ -37,7 +37,9 @@ def attempt(job: Job) -> Result:
     answers: list[requests.Response] = []
     send = requests.Session.send
 
-    def observed(session: requests.Session, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+    def observed(
+        session: requests.Session, request: requests.PreparedRequest, **options: Any
+    ) -> requests.Response:
         request.headers.setdefault("Idempotency-Key", job.key)
         answers.append(send(session, request, **options))
         return answers[-1]
@@ -50,8 +52,12 @@ def attempt(job: Job) -> Result:
         return Result("retry", "the service cannot be reached")
     status, wait = failed[-1].status_code, failed[-1].headers.get("Retry-After", "")
     passing = status in (408, 429) or status >= 500
-    return Result("retry" if passing else "refused", f"status {status}", int(wait[:6]) if wait.isdecimal() else 0)
+    return Result(
+        "retry" if passing else "refused", f"status {status}", int(wait[:6]) if wait.isdecimal() else 0
+    )
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=Job))))
+    sys.stdout.buffer.write(
+        msgspec.json.encode(attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=Job)))
+    )

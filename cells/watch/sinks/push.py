@@ -46,7 +46,9 @@ OUTBOX = Table("outbox", Parcel, key="serial")
 class Push(Sender):
     """Sends the gate's alerts through Apprise."""
 
-    urls: Annotated[list[Annotated[str, Meta(max_length=2000)]], Meta(max_length=10)] = field(default_factory=list)
+    urls: Annotated[list[Annotated[str, Meta(max_length=2000)]], Meta(max_length=10)] = field(
+        default_factory=list
+    )
     full_text: bool = False
     """Send the log's lines with every teaser, and not only on request."""
 
@@ -96,7 +98,12 @@ class Push(Sender):
         target, state, outbox = order.target, ctx.state, ctx.table(OUTBOX)
         queue, url = state.waiting.get(target, []), self.targets().get(target)
         queue[:] = [serial for serial in queue if serial > state.serials - MAX_PARCELS]
-        if not queue or url is None or state.due.get(target, 0) > ctx.now() or not (parcel := await outbox.get(queue[0])):
+        if (
+            not queue
+            or url is None
+            or state.due.get(target, 0) > ctx.now()
+            or not (parcel := await outbox.get(queue[0]))
+        ):
             return
         result = await carry(self._job(url, parcel))
         parcel.attempts, parcel.detail = parcel.attempts + 1, result.detail

@@ -57,7 +57,9 @@ class Sender(Cell):
     async def question(self, question: Question, ctx: Context[None]) -> None:
         """Note the trace, whose id no cell can forge, and pass the question along this sink's edges."""
         if ctx.sender is not None or question.person not in self.people:
-            raise PermissionError(f"{ctx.sender or repr(question.person[:80])} is not among the people of {ctx.path}")
+            raise PermissionError(
+                f"{ctx.sender or repr(question.person[:80])} is not among the people of {ctx.path}"
+            )
         asked = ctx.table(_ASKED)
         for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
             asked.delete(old.trace)
@@ -68,7 +70,9 @@ class Sender(Cell):
     async def answer(self, answer: Answer, ctx: Context[None]) -> None:
         asked = await ctx.table(_ASKED).get(ctx.envelope.trace)
         if asked is None or asked.replies >= MAX_REPLIES:
-            raise PermissionError(f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's question")
+            raise PermissionError(
+                f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's question"
+            )
         ctx.table(_ASKED).put(Asked(asked.trace, asked.replies + 1))
         lines = [printable(line, 2000) for line in answer.text.splitlines()[:50]] or [""]
         self.send(Alert(0, ctx.now(), "reply", printable(lines[0], 200), "\n".join(lines)), ctx)

@@ -86,7 +86,10 @@ async def _get(url: str) -> tuple[int, str]:
     body = bytearray()
     try:
         with anyio.fail_after(_PATIENCE):
-            async with httpx.AsyncClient(verify=_trust(), timeout=None) as client, client.stream("GET", url) as reply:
+            async with (
+                httpx.AsyncClient(verify=_trust(), timeout=None) as client,
+                client.stream("GET", url) as reply,
+            ):
                 async for chunk in reply.aiter_bytes():
                     body += chunk
                     if len(body) > MAX_BODY_BYTES:
@@ -129,7 +132,12 @@ def _read_metrics(scrape: Scrape, text: str, source: str, kept: dict[str, float]
         families = list(text_string_to_metric_families("\n".join(lines)))
     except (ValueError, IndexError):
         return Reading(source, "its answer is not in Prometheus' text format")
-    found = [(x, sample) for x in families for sample in x.samples if any(fnmatchcase(sample.name, w) for w in wanted)]
+    found = [
+        (x, sample)
+        for x in families
+        for sample in x.samples
+        if any(fnmatchcase(sample.name, w) for w in wanted)
+    ]
     if absent := sorted(w for w in wanted if not any(fnmatchcase(sample.name, w) for _, sample in found)):
         blind: str | None = f"it has no metric {', '.join(absent)}"
     else:

@@ -25,7 +25,9 @@ class Freshness(Probe):
         self.sensors()
 
     def sensors(self) -> Mapping[str, Sensor]:
-        return {f"fresh:{path}": threaded(partial(_look, path, seconds(age))) for path, age in self.files.items()}
+        return {
+            f"fresh:{path}": threaded(partial(_look, path, seconds(age))) for path, age in self.files.items()
+        }
 
 
 def _look(pattern: str, limit: float, source: str, kept: dict[str, float], now: float) -> Reading:

@@ -61,7 +61,9 @@ def disk(path: str, warning: float, critical: float, source: str, kept: Kept, no
     lost = bool(kept["was writable"]) and not writable
     checks = [
         Check("disk_full", path, _over(kept, "full", level, warning), said, severity),
-        Check("read_only", path, lost, f"{path} {'has become read-only' if lost else 'is writable'}", "critical"),
+        Check(
+            "read_only", path, lost, f"{path} {'has become read-only' if lost else 'is writable'}", "critical"
+        ),
     ]
     return Reading(source, None, checks, {f"{path} used, in percent,": space})
 
@@ -87,9 +89,13 @@ def process(name: str, source: str, kept: Kept, now: float) -> Reading:
     kept["looping"] = float(count >= RESTARTS or (bool(kept.get("looping")) and count > 0))
     if kept["looping"]:
         said = f"{name} has ended {RESTARTS} times or more within an hour"
-        return Reading(source, None, [Check("process", service_name(name), True, said, "critical", service=True)])
+        return Reading(
+            source, None, [Check("process", service_name(name), True, said, "critical", service=True)]
+        )
     said = f"{name} is {'running' if pid else 'not running'}"
-    return Reading(source, None, [Check("process", service_name(name), not pid, said, patience=2, service=True)])
+    return Reading(
+        source, None, [Check("process", service_name(name), not pid, said, patience=2, service=True)]
+    )
 
 
 def _names(name: str | None, arguments: list[str]) -> list[str]:
@@ -102,7 +108,9 @@ def gpu(source: str, kept: Kept, now: float) -> Reading:
     try:
         import pynvml
     except ImportError:
-        return Reading(source, "nvidia-ml-py is not installed: pip install 'colony-cells[gpu]', or set gpu = false")
+        return Reading(
+            source, "nvidia-ml-py is not installed: pip install 'colony-cells[gpu]', or set gpu = false"
+        )
     checks, samples, seen, why = [], {}, 0, ""
     try:
         pynvml.nvmlInit()
@@ -112,8 +120,14 @@ def gpu(source: str, kept: Kept, now: float) -> Reading:
                 found = pynvml.nvmlDeviceGetMemoryInfo(card)
                 samples[f"{name} memory used, in percent,"] = 100 * found.used / found.total
             with suppress(pynvml.NVMLError_NotSupported):
-                heat = samples[f"{name} temperature"] = pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU)
-                checks.append(Check("gpu_hot", name, _over(kept, name, heat, _HOT), f"{name} is at {heat} °C", patience=3))
+                heat = samples[f"{name} temperature"] = pynvml.nvmlDeviceGetTemperature(
+                    card, pynvml.NVML_TEMPERATURE_GPU
+                )
+                checks.append(
+                    Check(
+                        "gpu_hot", name, _over(kept, name, heat, _HOT), f"{name} is at {heat} °C", patience=3
+                    )
+                )
             seen += 1
     except pynvml.NVMLError as error:
         why = f": {error}"

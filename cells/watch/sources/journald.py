@@ -83,12 +83,12 @@ class Journal(Cell):
         async def report() -> None:
             await anyio.sleep(_PAUSE)
             while True:
-                # It carries on with a hint when it may read only part of the journal, or finds none.
-                grave = next((x for x in complaints if "not seeing" in x or "No journal files" in x), None)
-                await me.ask(Journal._report, Report(grave))
+                await me.ask(Journal._report, Report(impairment(complaints)))
                 await anyio.sleep(HEARTBEAT)
 
-        async with await anyio.open_process(self.command("--follow", *start), stdin=subprocess.DEVNULL) as child:
+        async with await anyio.open_process(
+            self.command("--follow", *start), stdin=subprocess.DEVNULL
+        ) as child:
             assert child.stdout and child.stderr
             async with anyio.create_task_group() as reporting:
                 reporting.start_soon(report)
@@ -118,6 +118,11 @@ class Journal(Cell):
         if report.blind and "seek to cursor" in report.blind:
             ctx.state.cursor = None
         ctx.emit(Readings([Reading(SOURCE, report.blind and redact(report.blind)[:300])]))
+
+
+def impairment(complaints: list[str]) -> str | None:
+    """journalctl carries on with a mere hint when it may read only part of the journal, or finds none."""
+    return next((each for each in complaints if "not seeing" in each or "No journal files" in each), None)
 
 
 async def _pass_on(stream: ByteReceiveStream, me: Ref[Journal], *, backlog: bool) -> None:

@@ -105,7 +105,12 @@ class LogFile(Cell):
         blind = done.blind if done else f"reading it takes more than {TIMEOUT:g} seconds"
         if state.blind.get(pattern, "") != blind or abs(now - state.reported) >= HEARTBEAT:
             state.blind[pattern], state.reported = blind, now
-            ctx.emit(Readings([Reading(name, why) for name, why in state.blind.items()]))
+            ctx.emit(
+                Readings(
+                    [Reading(name, why) for name, why in state.blind.items()],
+                    max(HEARTBEAT, period(self.every)),
+                )
+            )
         return (done.more, [x.path for x in done.cursors if x.rotated]) if done else (False, [])
 
 

@@ -1,5 +1,6 @@
 """This machine's memory, disks, GPUs and processes."""
 
+import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -38,12 +39,16 @@ class Machine(Probe):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.disk_warning > self.disk_critical:
-            raise ValueError(f"disk_warning is {self.disk_warning:g}, above disk_critical at {self.disk_critical:g}")
+            raise ValueError(
+                f"disk_warning is {self.disk_warning:g}, above disk_critical at {self.disk_critical:g}"
+            )
 
     def sensors(self) -> Mapping[str, Sensor]:
         sensors = {"memory": threaded(gauges.memory)} if self.memory else {}
         for path in gauges.local_disks() if self.disks is None else self.disks:
-            sensors[f"disk:{path}"] = threaded(partial(gauges.disk, path, self.disk_warning, self.disk_critical))
+            sensors[f"disk:{path}"] = threaded(
+                partial(gauges.disk, path, self.disk_warning, self.disk_critical)
+            )
         if self.gpu or (self.gpu is None and Path("/proc/driver/nvidia/gpus").exists()):
             sensors["gpu"] = threaded(gauges.gpu)
         return sensors | {f"process:{name}": self.guest(name) for name in self.processes}
@@ -52,10 +57,10 @@ class Machine(Probe):
         return threaded(partial(gauges.process, source.removeprefix("process:")))
 
     @handler
-    async def drill(self, order: Drill, ctx: Context[Notes]) -> bool:
-        """Return whether the order was taken. Only the operator's is, and one drill at a time."""
+    async def drill(self, order: Drill, ctx: Context[Notes]) -> int:
+        """Return the id of the process that looked. There is one drill at a time."""
         if ctx.sender is not None or not order.name.startswith(DRILL) or len(order.name) > 100:
-            return False
+            raise PermissionError("only `colony drill` begins a drill")
         ctx.state.guests = {} if order.over else {f"process:{order.name}": ctx.now() + _DRILL_LASTS}
         await self.look(ctx)
-        return True
+        return os.getpid()

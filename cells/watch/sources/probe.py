@@ -55,9 +55,31 @@ def threaded(look: Callable[[str, dict[str, float], float], Reading]) -> Sensor:
     return lambda source, kept, now: in_thread(look, source, kept, now)
 
 
-class Probe(Cell):
+async def take_readings(
+    sensors: Mapping[str, Sensor], kept: dict[str, dict[str, float]], now: float
+) -> list[Reading]:
     """Each sensor looks in a task of its own, and whatever goes wrong in one makes that one blind."""
+    readings = {source: Reading(source, f"no answer within {TIMEOUT:g} seconds") for source in sensors}
 
+    async def sense(source: str) -> None:
+        try:
+            reading = await sensors[source](source, kept[source], now)
+        except Exception as error:
+            reading = Reading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
+        if reading:
+            checks = [replace(check, summary=redact(check.summary)[:300]) for check in reading.checks]
+            readings[source] = replace(
+                reading, blind=reading.blind and redact(reading.blind)[:300], checks=checks
+            )
+
+    with anyio.move_on_after(TIMEOUT):
+        async with anyio.create_task_group() as tasks:
+            for source in sensors:
+                tasks.start_soon(sense, source)
+    return list(readings.values())
+
+
+class Probe(Cell):
     every: str = "1m"
 
     emits = (Readings,)
@@ -82,24 +104,11 @@ class Probe(Cell):
 
     async def look(self, ctx: Context[Notes]) -> None:
         now = ctx.now()
-        guests = ctx.state.guests = {source: until for source, until in ctx.state.guests.items() if until > now}
+        guests = ctx.state.guests = {
+            source: until for source, until in ctx.state.guests.items() if until > now
+        }
         sensors = {**self.sensors(), **{source: self.guest(source) for source in guests}}
         kept = ctx.state.kept = {source: ctx.state.kept.get(source, {}) for source in sensors}
-        readings = {source: Reading(source, f"no answer within {TIMEOUT:g} seconds") for source in sensors}
-
-        async def sense(source: str) -> None:
-            try:
-                reading = await sensors[source](source, kept[source], now)
-            except Exception as error:
-                reading = Reading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
-            if reading:
-                checks = [replace(check, summary=redact(check.summary)[:300]) for check in reading.checks]
-                readings[source] = replace(reading, blind=reading.blind and redact(reading.blind)[:300], checks=checks)
-
-        with anyio.move_on_after(TIMEOUT):
-            async with anyio.create_task_group() as tasks:
-                for source in sensors:
-                    tasks.start_soon(sense, source)
-        ctx.emit(Readings(list(readings.values())))
+        ctx.emit(Readings(await take_readings(sensors, kept, now), period(self.every)))
         if sensors:
             ctx.schedule(Look(), at=max(now + period(self.every), ctx.now()), key="look")

@@ -95,7 +95,10 @@ def _continues(path: str, cursor: Cursor) -> bool:
 def _rotations(path: str) -> list[str]:
     """Return the files that `path` may have been rotated to, newest first."""
     here = Path(path)
-    names = {*here.parent.glob(f"{glob.escape(here.name)}[._]*"), *here.parent.glob(f"{glob.escape(here.name)}-*")}
+    names = {
+        *here.parent.glob(f"{glob.escape(here.name)}[._]*"),
+        *here.parent.glob(f"{glob.escape(here.name)}-*"),
+    }
     dated = set(here.parent.glob(f"{glob.escape(here.stem)}[.-][0-9]*")) - {here}
     return sorted(map(str, names | dated), key=lambda each: (-_modified(each), each))[:_ROTATIONS]
 
@@ -123,7 +126,12 @@ def _relocated(cursors: list[Cursor], paths: list[str], now: float) -> Iterator[
         older = [each for each in _rotations(cursor.path) if each not in taken]
         candidates = sorted({*older, *paths} - taken, key=lambda each: (_inode(each) != cursor.inode, each))
         found = next(
-            (x for x in candidates if (_continues(x, cursor) if cursor.offset else _inode(x) == cursor.inode)), None
+            (
+                x
+                for x in candidates
+                if (_continues(x, cursor) if cursor.offset else _inode(x) == cursor.inode)
+            ),
+            None,
         )
         if found:
             taken.add(found)
@@ -167,9 +175,15 @@ def _read(cursor: Cursor, *, finished: bool) -> tuple[Cursor, Piece, bool]:
             texts, skipping = texts[1:], skipping or not newline
         offset = cursor.offset + used
         head, last = _checksums(file, offset)
-    moved = replace(cursor, offset=offset, line=cursor.line + len(texts), head=head, last=last, skipping=skipping)
+    moved = replace(
+        cursor, offset=offset, line=cursor.line + len(texts), head=head, last=last, skipping=skipping
+    )
     moved = replace(moved, inode=_inode(cursor.path), modified=_modified(cursor.path))
-    return moved, Piece(cursor.path, cursor.line + 1, texts, backlog), full or (finished and offset < cursor.offset + len(data))
+    return (
+        moved,
+        Piece(cursor.path, cursor.line + 1, texts, backlog),
+        full or (finished and offset < cursor.offset + len(data)),
+    )
 
 
 def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:

@@ -1,0 +1,113 @@
+"""The watch's part of `colony doctor`: each source takes a real look. Nothing is sent."""
+
+import os
+import re
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from cells.watch.council.cell import Council
+from cells.watch.settings import NoWatch, Params, cell_of, read_params
+from cells.watch.sinks.courier import Job
+from cells.watch.sinks.push import Push, carry
+from cells.watch.sources import tail
+from cells.watch.sources.endpoints import Endpoints
+from cells.watch.sources.freshness import Freshness
+from cells.watch.sources.journald import Journal, impairment
+from cells.watch.sources.logfile import LogFile
+from cells.watch.sources.machine import Machine
+from cells.watch.sources.probe import TIMEOUT, in_thread, take_readings
+from colony import ColonyError
+
+Row = tuple[str, str, str]
+
+
+async def watch(config: Path | None) -> list[Row]:
+    if config is None:
+        return [("watch", "warn", "no colony.toml was given, so no source was tried")]
+    try:
+        params: Params = _with_environment(read_params(config))
+        return [row for check in (_logs, _probes, _voice) async for row in check(params)]
+    except NoWatch:
+        return [("watch", "warn", f"{config} has no watch, so no source was tried")]
+    except ColonyError as error:
+        return [("watch", "fail", str(error))]
+
+
+def _with_environment(value: Any) -> Any:
+    def resolve(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]) and found[2] is None:
+            raise ColonyError(f"the variable {found[1]} is not set")
+        return os.environ.get(found[1]) or found[2]
+
+    if isinstance(value, dict):
+        return {key: _with_environment(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_environment, value))
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", resolve, value) if isinstance(value, str) else value
+
+
+def _sight(source: str, blind: str | None) -> Row:
+    if blind:
+        return "source", "fail", f"{source} is BLIND: {blind}; mend that, or take it out of the file"
+    return "source", "ok", f"{source} can be read"
+
+
+async def _logs(params: Params) -> AsyncIterator[Row]:
+    patterns, journal = cell_of(LogFile, "logs", params).patterns(), cell_of(Journal, "journal", params)
+    for pattern in patterns:
+        done = await in_thread(tail.advance, pattern, None, time.time())
+        yield _sight(pattern, done.blind if done else "reading it hangs")
+    if journal.is_on():
+        try:
+            with anyio.fail_after(TIMEOUT):
+                ran = await anyio.run_process(journal.command("--lines=1"), check=False)
+        except OSError as error:
+            yield _sight("journal", f"journalctl does not run: {error.strerror or 'it hangs'}")
+        else:
+            said = ran.stderr.decode(errors="replace").splitlines()
+            yield _sight(
+                "journal", " ".join(said) or "journalctl failed" if ran.returncode else impairment(said)
+            )
+    elif not patterns:
+        yield (
+            "source",
+            "warn",
+            "no log is watched, so a crash loop would go unseen; set paths under [params.logs]",
+        )
+
+
+async def _probes(params: Params) -> AsyncIterator[Row]:
+    probes = (
+        cell_of(Machine, "machine", params),
+        cell_of(Endpoints, "endpoints", params),
+        cell_of(Freshness, "fresh", params),
+    )
+    sensors = {source: sensor for probe in probes for source, sensor in probe.sensors().items()}
+    for reading in await take_readings(sensors, {source: {} for source in sensors}, time.time()):
+        failing = "; ".join(check.summary for check in reading.checks if check.failing)
+        yield (
+            ("source", "warn", failing)
+            if failing and not reading.blind
+            else _sight(reading.source, reading.blind)
+        )
+
+
+async def _voice(params: Params) -> AsyncIterator[Row]:
+    if not cell_of(Council, "council", params).models():
+        yield (
+            "council",
+            "warn",
+            "it has no model: hard facts are sent, and the rest waits for the daily digest",
+        )
+    targets = cell_of(Push, "push", params).targets()
+    if not targets:
+        yield "push", "warn", "alerts go to the console alone; set urls under [params.push]"
+    for target, url in targets.items():
+        if (result := await carry(Job(url))).outcome == "sent":
+            yield "push", "ok", f"Apprise accepts the URL {target}; `colony drill` sends to it"
+        else:
+            yield "push", "fail", f"{target}: {result.detail}; see Apprise's list of services"

@@ -1,0 +1,23 @@
+"""`colony drill`."""
+
+from typing import Annotated
+
+import typer
+
+from cells.watch.commands.options import DEFAULT_DB, AsJson, Db
+
+
+def drill(
+    db: Db = DEFAULT_DB,
+    wait: Annotated[int, typer.Option(min=1, max=300, help="Seconds to wait for the alert.")] = 60,
+    as_json: AsJson = False,
+) -> None:
+    """Crash a harmless process until the running watch alerts. Exits 1 if the alert does not get out."""
+    import anyio
+    import msgspec
+
+    from cells.watch.drill import run_drill
+
+    alert = anyio.run(run_drill, db, wait, lambda line: typer.echo(line, err=as_json))
+    if as_json:
+        typer.echo(msgspec.json.encode(alert))

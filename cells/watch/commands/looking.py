@@ -1,0 +1,73 @@
+"""`colony status`, `show` and `why`."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from cells.watch.commands.options import DEFAULT_DB, AsJson, Db
+
+
+def _print(as_json: bool, data: object, lines: Iterable[str]) -> None:
+    import msgspec
+
+    typer.echo(msgspec.json.encode(data) if as_json else "\n".join(lines))
+
+
+def status(
+    db: Db = DEFAULT_DB,
+    everything: Annotated[bool, typer.Option("--all", help="List past incidents too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what the watch sees, what is open, and what could not be delivered."""
+    import anyio
+    import msgspec
+
+    from cells.watch import accounts
+    from cells.watch.records import read_records
+
+    records, now = anyio.run(read_records, db), time.time()
+    data = {
+        "sources": [{"status": accounts.sight(x, now), **msgspec.structs.asdict(x)} for x in records.senses],
+        "incidents": records.incidents if everything else accounts.open_incidents(records, now),
+        "undelivered": [parcel for parcel in records.parcels if parcel.status != "sent"],
+        "mutes": {pattern: until for pattern, until in records.mutes.items() if until > now},
+    }
+    _print(as_json, data, accounts.status(records, now, everything))
+
+
+def show(
+    number: Annotated[int, typer.Argument(help="The number in the teaser.")],
+    db: Db = DEFAULT_DB,
+    send: Annotated[bool, typer.Option("--send", help="Send an incident's text to the sinks too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the full text of an incident or a digest."""
+    import anyio
+
+    from cells.watch import accounts
+    from cells.watch.commands.orders import give
+    from cells.watch.gate.cell import Gate, Tell
+    from cells.watch.records import read_records
+
+    title, text = accounts.full_account(anyio.run(read_records, db), number)
+    if send:
+        give(db, Gate.tell, Tell(number))
+    _print(as_json, {"number": number, "title": title, "text": text}, (title, text))
+
+
+def why(
+    what: Annotated[str, typer.Argument(help="A service, some words of a line, or an incident's number.")],
+    db: Db = DEFAULT_DB,
+    as_json: AsJson = False,
+) -> None:
+    """Explain why an alert came, or did not."""
+    import anyio
+
+    from cells.watch import accounts
+    from cells.watch.records import read_records
+
+    records = anyio.run(read_records, db)
+    lines = list(accounts.why(records, what, time.time()))
+    _print(as_json, {"incidents": accounts.matching(records, what), "explanation": lines}, lines)

@@ -1,0 +1,76 @@
+"""Killing a harmless process until the running watch alerts: its senses, sentinel, gate and sinks, all real."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+
+from cells.watch.accounts import parcel_line, why
+from cells.watch.keys import DRILL
+from cells.watch.messages import Alert
+from cells.watch.records import path_of, read_records
+from cells.watch.sinks.sender import headline
+from cells.watch.sources.gauges import RESTARTS
+from cells.watch.sources.machine import Drill, Machine
+from colony import ColonyError, Remote, connect
+
+# It ends by itself when the drill does.
+_VICTIM = "import sys; print(flush=True); sys.stdin.read()"
+
+
+async def run_drill(db: Path, patience: float, say: Callable[[str], None]) -> Alert:
+    machine, name = await path_of(db, "machine"), f"{DRILL}{secrets.token_hex(2)}"
+    async with connect(db) as colony:
+        if await colony.ask(machine, Machine.drill, Drill(name, over=True)) == os.getpid():
+            raise ColonyError(
+                f"no watch is running on {db}, so nothing would alert; start it with `colony run`"
+            )
+        try:
+            await _crash(colony, machine, name, say)
+            return await _await_alert(db, name, patience, say)
+        finally:
+            with anyio.move_on_after(5, shield=True):
+                await colony.ask(machine, Machine.drill, Drill(name, over=True))
+
+
+async def _crash(colony: Remote, machine: str, name: str, say: Callable[[str], None]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        script = anyio.Path(folder, name)
+        await script.write_text(_VICTIM)
+        for _ in range(RESTARTS):
+            async with await anyio.open_process([sys.executable, str(script)]) as victim:
+                assert victim.stdout
+                await victim.stdout.receive()
+                await colony.ask(machine, Machine.drill, Drill(name))
+                victim.kill()
+            say(f"Killed {name}, process {victim.pid}")
+        await colony.ask(machine, Machine.drill, Drill(name))
+
+
+async def _await_alert(db: Path, name: str, patience: float, say: Callable[[str], None]) -> Alert:
+    deadline = anyio.current_time() + patience
+    while True:
+        records, late = await read_records(db), anyio.current_time() > deadline
+        alert = next((each for each in records.alerts if name in each.teaser), None)
+        if alert:
+            # The sinks take the alert a commit later than the gate sends it.
+            await anyio.sleep(0.5)
+            parcels = [each for each in (await read_records(db)).parcels if each.alert == alert]
+            if late or all(each.status != "waiting" for each in parcels):
+                break
+        elif late:
+            story = " ".join(" ".join(why(records, name, 0)).split())
+            raise ColonyError(f"no alert came within {patience:g} seconds. {story:.600}")
+        await anyio.sleep(0.2)
+    say(f"The gate sent {headline(alert)}")
+    for line in (
+        map(parcel_line, parcels) if parcels else ["No push URL is set, so it went to the console alone."]
+    ):
+        say(line)
+    if failed := [each for each in parcels if each.status != "sent"]:
+        raise ColonyError(f"the alert did not arrive: {parcel_line(failed[0])}")
+    return alert

@@ -1,0 +1,49 @@
+"""What a watch has on record, read from its colony.db whether or not it is running."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from cells.watch.gate.desk import INCIDENTS, MAX_ALERTS, MAX_INCIDENTS, MUTES, SENT
+from cells.watch.gate.incidents import Incident
+from cells.watch.messages import Alert
+from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
+from cells.watch.sentinel.conditions import Sense
+from cells.watch.settings import NoWatch
+from cells.watch.sinks.push import MAX_PARCELS, OUTBOX, Parcel
+from colony import ColonyError, open_ledger
+
+
+class Records(Struct):
+    senses: list[Sense] = []
+    incidents: list[Incident] = []
+    alerts: list[Alert] = []
+    parcels: list[Parcel] = []
+    mutes: dict[str, float] = {}
+
+
+async def path_of(db: Path, kind: str) -> str:
+    """Return the path of the colony's one cell of this type."""
+    async with open_ledger(db) as ledger:
+        paths = [node.path for node in (await ledger.graph()).nodes if node.type == kind]
+    if not paths:
+        raise NoWatch(f"{db} has no {kind}; `colony run watch --db {db}` starts a watch")
+    if len(paths) > 1:
+        raise ColonyError(
+            f"{db} has a {kind} at {' and '.join(paths)}; give each watch a colony.db of its own"
+        )
+    return paths[0]
+
+
+async def read_records(db: Path) -> Records:
+    gate, found = await path_of(db, "gate"), Records()
+    async with open_ledger(db) as ledger:
+        for node in (await ledger.graph()).nodes:
+            if node.type == "sentinel":
+                found.senses += await ledger.scan(node.path, SENSES, limit=MAX_SOURCES)
+            elif node.type == "push":
+                found.parcels += await ledger.scan(node.path, OUTBOX, limit=MAX_PARCELS)
+        found.incidents = await ledger.scan(gate, INCIDENTS, limit=MAX_INCIDENTS)
+        found.alerts = [sent.alert for sent in await ledger.scan(gate, SENT, limit=MAX_ALERTS)]
+        found.mutes = {row.pattern: row.until for row in await ledger.scan(gate, MUTES)}
+    return found

@@ -1,0 +1,86 @@
+"""Looking at this machine, to write its first colony.toml."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from cells.watch.sources import gauges
+from cells.watch.sources.logfile import journal_is_the_log, system_log
+from cells.watch.words import size
+
+_SERVERS = frozenset(
+    "caddy dockerd haproxy jellyfin llama-server mariadbd mosquitto mysqld nginx ollama postgres redis-server "  # noqa: SIM905
+    "smbd sshd syncthing tailscaled".split()
+)
+_GIB = 2**30
+
+
+class Choice(NamedTuple):
+    model: str
+    memory: float
+    """Roughly, with three seats."""
+    cores: int
+    """So many keep a sitting within its time."""
+
+
+# Best first: openly licensed, following instructions, and answering with no thinking aloud first.
+MODELS = (
+    Choice("unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M", 4 * _GIB, 8),
+    Choice("Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_K_M", 2 * _GIB, 4),
+    Choice("HuggingFaceTB/SmolLM2-360M-Instruct", 1 * _GIB, 2),
+)
+
+
+def pick_model(available: float, cores: int) -> str | None:
+    """Return the best that leaves half of the free memory to what is being watched."""
+    return next((each.model for each in MODELS if 2 * each.memory <= available and each.cores <= cores), None)
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def first_config(model: str | None, *, pick: bool) -> str:
+    available, cores = psutil.virtual_memory().available, os.cpu_count() or 1
+    chosen = model or (pick_model(available, cores) if pick else None)
+    log = system_log()
+    if log is None and not journal_is_the_log():
+        logs = 'paths = []  # No system log was found. Name some, as in ["/var/log/app/*.log"]'
+    else:
+        logs = f"paths = {_toml([log] if log else [])}  # Globs work too"
+    running = {each.info["name"] for each in psutil.process_iter(("name",))}
+    zone = str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2]
+    return f"""\
+template = "watch"
+
+[params.logs]
+{logs}
+
+[params.journal]
+enabled = {_toml(journal_is_the_log())}
+
+[params.machine]
+disks = {_toml(gauges.local_disks())}
+processes = {_toml(sorted(running & _SERVERS))}  # These must keep running
+
+[params.endpoints]
+# http = ["http://localhost:8080/health"]
+
+[params.fresh]
+# files = {{ "/srv/backup/*.tar" = "26h" }}
+
+[params.council]
+# This machine had {cores} CPUs and {size(available)} free. With no model, the rules alone decide.
+{"" if chosen else "# "}model = {_toml(chosen or MODELS[-1].model)}
+
+[params.gate]
+quiet_hours = "22:00-07:00"  # Critical alerts still come
+{"" if zone else "# "}time_zone = {_toml(zone or "Europe/Berlin")}
+daily_cap = 5
+
+[params.push]
+# urls = ["${{NOTIFY_URL}}"]  # An Apprise URL such as ntfy://my-topic, taken from the environment
+"""
