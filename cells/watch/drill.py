@@ -1,4 +1,6 @@
-"""Killing a harmless process until the running watch alerts: its senses, sentinel, gate and sinks, all real."""
+"""Killing a harmless process until the running watch alerts: its senses, sentinel, gate and sinks, all
+real.
+"""
 
 import os
 import secrets

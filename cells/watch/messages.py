@@ -1,8 +1,8 @@
 """What the watch's cells tell each other. Times are seconds since the epoch."""
 
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from colony import Message
 
@@ -12,6 +12,13 @@ RANK: dict[Severity | None, int] = {None: 0, "notice": 1, "warning": 2, "critica
 Floor = Literal["none", "digest", "alert"]
 Verdict = Literal["trouble", "harmless", "unsure", "failed"]
 Outcome = Literal["nothing_wrong", "candidate", "inconclusive"]
+
+
+MessageT = TypeVar("MessageT", bound=Message)
+
+
+def changed(message: MessageT, **fields: object) -> MessageT:
+    return cast("MessageT", structs.replace(cast("Any", message), **fields))
 
 
 class Lines(Message):

@@ -28,5 +28,6 @@ def init(
         raise ColonyError(f"cannot write {file}: {error.strerror}") from None
     name = shlex.quote(str(file))
     typer.echo(
-        f"{text}\nWrote {file}. Set urls under [params.push], then:\n  colony doctor {name}\n  colony run {name}"
+        f"{text}\nWrote {file}. Set urls under [params.push], then:\n  colony doctor {name}\n  "
+        f"colony run {name}"
     )

@@ -45,7 +45,10 @@ def is_settled(votes: Sequence[Vote]) -> bool:
 
 
 def outcome_of(votes: Sequence[Vote]) -> tuple[Outcome, str]:
-    """Count each seat's last vote. To clear a flag takes a majority, every seat's answer, and no objection."""
+    """Count each seat's last vote.
+
+    To clear a flag takes a majority, every seat's answer, and no objection.
+    """
     tally = Counter(vote.verdict for vote in votes)
     count = ", ".join(f"{number} {verdict}" for verdict, number in tally.most_common())
     if 2 * tally["trouble"] > len(votes):

@@ -3,12 +3,11 @@
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
 
 from cells.watch.council.cases import Case
 from cells.watch.council.roles import ROLES
 from cells.watch.keys import blind_key
-from cells.watch.messages import Finding, Flag, Recovered, weight
+from cells.watch.messages import Finding, Flag, Recovered, changed, weight
 from cells.watch.words import span
 from colony import Cell, Context, Message, Started, State, Table, handler, seconds
 from colony.llm import Footprint, ModelError, ModelSpec
@@ -37,7 +36,7 @@ class Minutes(State):
     """The weight of each case, oldest first."""
     spent: dict[int, tuple[int, float]] = {}
     """Tokens and seconds, by the hour."""
-    leanings: dict[str, float] = {}
+    yardsticks: dict[str, list[float]] = {}
     earlier: dict[str, list[tuple[float, str]]] = {}
     blind: list[str] = []
 
@@ -124,13 +123,15 @@ class Council(Cell):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Minutes]) -> None:
-        ctx.state.leanings = {}
+        ctx.state.yardsticks = {}
         if ctx.state.waiting:
             ctx.schedule(Sit(), after=0, key="sit")
 
     @handler
     async def _sit(self, _: Sit, ctx: Context[Minutes]) -> None:
-        """Take the next case off the queue in a turn of its own: one that kills the model is not heard again."""
+        """Take the next case off the queue in a turn of its own: one that kills the model is not heard
+        again.
+        """
         if waiting := ctx.state.waiting:
             ctx.after_commit(Hear(await _take(max(waiting, key=waiting.__getitem__), ctx)))
             # The hearing brings this forward, unless it dies.
@@ -162,9 +163,9 @@ class Council(Cell):
         earlier = state.earlier.pop(case.key, [])
         budget = Budget(self.rounds, min(self.tokens, tokens), min(seconds(self.time), time))
         told = [f"{span(now - at)} ago, {what}" for at, what in earlier]
-        finding = await Sitting(case, told, budget, state.leanings).hold(members)
+        finding = await Sitting(case, told, budget, state.yardsticks).hold(members)
         if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
-            finding = replace(finding, outcome="inconclusive", reason="the source is blind")
+            finding = changed(finding, outcome="inconclusive", reason="the source is blind")
         before = state.spent.get(hour, (0, 0.0))
         state.spent[hour] = before[0] + finding.tokens, before[1] + finding.seconds
         state.earlier = dict(list(state.earlier.items())[1 - _MAX_REMEMBERED :])

@@ -48,7 +48,7 @@ def tools_for(flag: Flag, earlier: Sequence[str]) -> dict[str, Evidence]:
 
 
 def _question(role: Role, texts: Sequence[str]) -> ChatMessage:
-    return ChatMessage("user", "".join(f"Log line: {_quoted(text)}\n" for text in texts) + role.question)
+    return ChatMessage("user", "\n".join(role.label + _quoted(text) for text in texts))
 
 
 def briefing(role: Role, lines: Sequence[Quote]) -> list[ChatMessage]:

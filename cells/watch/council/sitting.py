@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import anyio
@@ -10,14 +11,14 @@ from pydantic import BaseModel
 from cells.watch.council import prompts
 from cells.watch.council.cases import Case, is_settled, outcome_of
 from cells.watch.council.prompts import Evidence
-from cells.watch.council.roles import Role
+from cells.watch.council.roles import YARDSTICKS, Role
 from cells.watch.messages import Finding, Outcome, Quote, Verdict, Vote
 from cells.watch.reading.secrets import redact
 from colony.llm import ChatMessage, Model, ModelError, Usage
 
-_UNSURE = 0.1
+_UNSURE = 0.15
 """A belief this near to one half is no opinion."""
-_BLANK = [Quote(0, "N/A")]
+_LEAST_GAP = 0.1
 
 
 class Member(NamedTuple):
@@ -35,10 +36,10 @@ class Budget(NamedTuple):
 
 class Sitting:
     def __init__(
-        self, case: Case, earlier: Sequence[str], budget: Budget, leanings: dict[str, float]
+        self, case: Case, earlier: Sequence[str], budget: Budget, yardsticks: dict[str, list[float]]
     ) -> None:
-        """`leanings` holds how far each seat leans to trouble on no evidence. It is filled in as needed."""
-        self._case, self._budget, self._leanings = case, budget, leanings
+        """`yardsticks` holds each seat's scores of those lines. It is filled in as needed."""
+        self._case, self._budget, self._yardsticks = case, budget, yardsticks
         self._tools = prompts.tools_for(case.flags[0], earlier)
         self._votes: list[Vote] = []
         self._tokens = 0
@@ -79,13 +80,11 @@ class Sitting:
 
     async def _vote(self, member: Member, number: int, before: list[Vote]) -> Vote:
         role, lines = member.role, self._case.lines
-        if member.name not in self._leanings:
-            self._leanings[member.name] = await self._log_odds(member, prompts.briefing(role, _BLANK))
+        middle, reach = await self._scale(member)
         name, tool = await self._use_tool(member) if before else (None, None)
         others = [vote for vote in before if vote.seat != member.name]
         asked = prompts.second_look(role, lines, tool, others) if before else prompts.briefing(role, lines)
-        odds = await self._log_odds(member, asked) - self._leanings[member.name]
-        belief = (1 + math.tanh(odds / 2)) / 2
+        belief = (1 + math.tanh((await self._log_odds(member, asked) - middle) / reach)) / 2
         if abs(belief - 0.5) < _UNSURE:
             return Vote(member.name, number, "unsure", belief, tool=name)
         verdict: Verdict = "trouble" if belief > 0.5 else "harmless"
@@ -97,6 +96,17 @@ class Sitting:
             member, *prompts.testimony(asked, word, shown, explain=verdict == "trouble")
         )
         return Vote(member.name, number, verdict, belief, said["line"], redact(said.get("reason", "")), name)
+
+    async def _scale(self, member: Member) -> tuple[float, float]:
+        """Return the score halfway between known trouble and known noise, and how far each lies from it."""
+        scores = self._yardsticks.setdefault(member.name, [])
+        for text, _ in YARDSTICKS[len(scores) :]:
+            scores.append(await self._log_odds(member, prompts.briefing(member.role, [Quote(0, text)])))
+        labelled = list(zip(scores, YARDSTICKS, strict=True))
+        high, low = (fmean(x for x, (_, trouble) in labelled if trouble == side) for side in (True, False))
+        if high - low < _LEAST_GAP:
+            raise ModelError("the model cannot tell known trouble from known noise")
+        return (high + low) / 2, (high - low) / 2
 
     async def _use_tool(self, member: Member) -> tuple[str | None, Evidence | None]:
         used = {vote.tool for vote in self._votes if vote.seat == member.name}

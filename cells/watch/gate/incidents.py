@@ -1,5 +1,7 @@
 """An incident's life: which flags belong to it, and when it has something new to say. No I/O."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from cells.watch.keys import DRILL
@@ -32,7 +34,7 @@ class Incident(Struct):
     trail: list[tuple[float, str]] = []
 
     @property
-    def severity(self) -> Severity:
+    def severity(self) -> Literal["warning", "critical"]:
         """A notice that comes as far as an alert is a warning. No verdict makes anything critical."""
         return "critical" if self.flag.severity == "critical" else "warning"
 

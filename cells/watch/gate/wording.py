@@ -63,7 +63,8 @@ def digest_of(number: int, incidents: Sequence[Incident], lost: int, now: float)
     ranked = sorted(incidents, key=lambda x: (-RANK[x.flag.severity], -x.asked_at, -x.flags, x.number))
     total = len(ranked) + lost
     rows = [
-        f"{each.number:>5}  {standing(each)}, {counted(each.flags, 'flag')}: {printable(each.flag.summary, _TEASER)}"
+        f"{each.number:>5}  {standing(each)}, {counted(each.flags, 'flag')}: "
+        f"{printable(each.flag.summary, _TEASER)}"
         for each in ranked[:_DIGEST_ROWS]
     ]
     if total > len(rows):

@@ -55,7 +55,9 @@ def find_header(path: Path, first: list[str]) -> Header | None:
 
 
 def read_samples(path: Path, header: Header, lines: Iterable[str]) -> Iterator[Sample]:
-    """With a column called `value` only that is read; otherwise every column whose first entry is a number."""
+    """With a column called `value` only that is read; otherwise every column whose first entry is a
+    number.
+    """
     names = [name.lower() for name in header.names]
     columns = [names.index("value")] if "value" in names else None
     last, falling = -math.inf, 0

@@ -36,15 +36,19 @@ _LEVELS = {
 LEVEL_WORDS = "|".join(word for word in _LEVELS if len(word) > 1)
 _UPPER = frozenset(word.upper() for word in _LEVELS if len(word) > 1)
 _MARKED = re.compile(
-    rf"""(?i:(?:\[(?:\w+:)?|<|(?:level|lvl|severity)"?[=:] ?"?)({LEVEL_WORDS})\b|^({LEVEL_WORDS}):)|^([IWEF])0000 """
+    rf"""(?i:(?:\[(?:\w+:)?|<|(?:level|lvl|severity)"?[=:] ?"?)({LEVEL_WORDS})\b|^({LEVEL_WORDS}):)"""
+    rf"""|^([IWEF])0000 """
 )
 TROUBLE = re.compile(
-    r"(?i)\b(?:errors?|fail(?:s|ed|ures?|ing)?|fatal|panic|critical|corrupt(?:ed|ion)?|denied|refused|unable|cannot"
-    r"|can't|could not|couldn't|timed out|unreachable|abort(?:ed|ing)?|crash(?:ed)?|traceback|\w*exception|degraded"
+    r"(?i)\b(?:errors?|fail(?:s|ed|ures?|ing)?|fatal|panic|critical|corrupt(?:ed|ion)?|denied|refused"
+    r"|unable|cannot"
+    r"|can't|could not|couldn't|timed out|unreachable|abort(?:ed|ing)?|crash(?:ed)?|traceback"
+    r"|\w*exception|degraded"
     r"|deadlock|out of memory|expired|unhealthy|[a-z]+(?-i:Error))\b"
 )
 _DENIED = re.compile(
-    r"(?i)\b(?:0|no|without|zero) (?:\w+ )?(?:errors?|fail\w+)|\b(?:errors?|fail\w+)[=:] ?(?:0|none|null|false)\b"
+    r"(?i)\b(?:0|no|without|zero) (?:\w+ )?(?:errors?|fail\w+)|\b(?:errors?|fail\w+)[=:] ?(?:0|none"
+    r"|null|false)\b"
 )
 _DATE_WORDS = frozenset(
     "Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905

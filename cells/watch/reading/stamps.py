@@ -113,5 +113,8 @@ def start_of_minute(style: int, minute: str, tail: str, latest: float) -> float 
 
 
 def latest_plausible(previous: float | None, written: float) -> float:
-    """The next stamp lies within half a year of the last. The first is no later than the file, zones aside."""
+    """The next stamp lies within half a year of the last.
+
+    The first is no later than the file, zones aside.
+    """
     return written + 86400 if previous is None else previous + _YEAR / 2

@@ -54,7 +54,8 @@ class Report:
                 for each in footprints:
                     yield (
                         f"KV cache, as llama.cpp allocated it: {each.kv_bytes_per_slot:,} bytes per slot "
-                        f"({size(each.kv_bytes_per_slot)}), {each.slots} slots of {each.tokens_per_slot:,} tokens\n"
+                        f"({size(each.kv_bytes_per_slot)}), {each.slots} slots of "
+                        f"{each.tokens_per_slot:,} tokens\n"
                     )
             case Flag():
                 stamp = moment(event.at, self._zone)

@@ -1,4 +1,6 @@
-"""From a source's readings to flags: a check that begins to fail is flagged, and one that ends has recovered."""
+"""From a source's readings to flags: a check that begins to fail is flagged, and one that ends has
+recovered.
+"""
 
 from collections.abc import Iterator
 

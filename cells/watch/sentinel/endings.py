@@ -44,7 +44,8 @@ _FORMS = (
     _Form(KERNEL, rf"(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: Kill process {_PID} \((?P<name>.+?)\)", OOM),
     _Form(
         KERNEL,
-        rf"(?:(?:Memory cgroup o|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)",
+        rf"(?:(?:Memory cgroup o"
+        rf"|O)ut of [Mm]emory[^:]*: )?Killed process {_PID}(?:, UID \d+,)? \((?P<name>.+?)\)",
         OOM,
     ),
     _Form(
@@ -72,7 +73,8 @@ _FORMS = (
     _Form(frozenset(("earlyoom",)), rf'sending SIG\w+ to process {_PID} uid \d+ "(?P<name>.+?)"', OOM),
     _Form(
         _INIT,
-        rf"(?:init: )?(?P<unit>\S+) main process \({_PID}\) (?:terminated with|killed by(?! TERM)) (?P<cause>.+)",
+        rf"(?:init: )?(?P<unit>\S+) main process \({_PID}\) (?:terminated with"
+        rf"|killed by(?! TERM)) (?P<cause>.+)",
     ),
     _Form(_INIT | {"supervisord"}, r"(?:[A-Z]{4} )?exited: (?P<unit>\S+) \((?P<cause>[^;]+); not expected\)"),
     _Form(_INIT, r"container die \w+ \(.*?(?P<cause>exitCode=(?!0|143)\d+).*?[ (]name=(?P<unit>[\w.-]+)"),

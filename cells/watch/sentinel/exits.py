@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cells.watch.keys import service_key
-from cells.watch.messages import Flag, Quote, Recovered, Severity
+from cells.watch.messages import Flag, Floor, Quote, Recovered, Severity
 from cells.watch.reading.records import Record
 from cells.watch.reading.secrets import redact
 from cells.watch.sentinel.endings import OOM, SIGNAL, Ending
@@ -175,5 +175,5 @@ def _flag(source: str, record: Record, kind: str, name: str, summary: str, quote
     severity: Severity = "critical" if kind == "crash_loop" else "warning"
     where = f"{record.host}: " if record.host else ""
     key = service_key(record.host, name)
-    floor = "alert" if severity == "critical" else "digest"
+    floor: Floor = "alert" if severity == "critical" else "digest"
     return Flag(source, record.line, record.at, kind, name, severity, key, where + summary, quotes, floor)

@@ -59,7 +59,9 @@ class Recording:
         return (each for each in said if isinstance(each, Flag))
 
     def steps(self) -> Iterator[Step | float]:
-        """Yield a line's time before the line is judged, so that several files can be judged in order of time."""
+        """Yield a line's time before the line is judged, so that several files can be judged in order
+        of time.
+        """
         if self._header:
             for step in self._rows(self._header):
                 yield from (step.at, step)
@@ -90,7 +92,10 @@ class Recording:
 
 
 def in_order_of_time(recordings: Sequence[Recording]) -> Iterator[Step]:
-    """Interleave the files. Each keeps its own order, and of two lines with one time the earlier file's is first."""
+    """Interleave the files.
+
+    Each keeps its own order, and of two lines with one time the earlier file's is first.
+    """
     readers = [recording.steps() for recording in recordings]
     waiting = sorted((at, place) for place, reader in enumerate(readers) for at in islice(reader, 1))
     while waiting:

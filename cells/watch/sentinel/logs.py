@@ -6,10 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from cells.watch.keys import service_key, service_name, source_key
-from cells.watch.messages import Flag, Floor, Lines, Quote, Recovered, Severity
+from cells.watch.messages import Flag, Floor, Lines, Quote, Recovered, Severity, changed
 from cells.watch.reading.records import Place, Record, read_records
 from cells.watch.reading.secrets import redact
 from cells.watch.reading.shapes import Level, Shape, shape_of, sounds_troubled
@@ -131,7 +130,7 @@ class LogJudge:
                 if isinstance(each, Recovered):
                     yield each
                 elif not (lines.backlog and _is_old(each, lines, memory)) and self._is_news(each):
-                    yield replace(each, around=self._around(batch, index), file=lines.file, host=record.host)
+                    yield changed(each, around=self._around(batch, index), file=lines.file, host=record.host)
         if stop is None or stop == len(batch):
             memory.before = [*memory.before, *(_quote(x) for x, _ in batch[-CONTEXT_LINES:])][-CONTEXT_LINES:]
 
@@ -253,10 +252,10 @@ class LogJudge:
         subject = redact(template.text)[:120] if name in _NO_SERVICE else name
         flag = self._flag(record, kind, subject, severity, self._key(record, f"{template.name:08x}"), summary)
         if kind != "rate_shift":
-            return replace(
+            return changed(
                 flag, history=f"No such line came in the {self._memory.lines - 1:,} lines before it."
             )
-        return replace(flag, history=f"Until now at most {round(template.peak)} came in {span(RATE_WINDOW)}.")
+        return changed(flag, history=f"Until now at most {round(template.peak)} came in {span(RATE_WINDOW)}.")
 
     def _key(self, record: Record, otherwise: str) -> str:
         name = service_name(record.program)

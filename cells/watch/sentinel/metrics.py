@@ -52,7 +52,10 @@ class SeriesJudge:
             self._history[:, : self._size] = np.hstack(columns)
 
     def last_page(self) -> tuple[int, bytes]:
-        """Return the page that the latest sample changed, with its place among the `PAGES`. No other changed."""
+        """Return the page that the latest sample changed, with its place among the `PAGES`.
+
+        No other changed.
+        """
         page = self._history[:, (self._size - 1) // PAGE * PAGE : self._size]
         return int(page[_NUMBER, 0]) // PAGE % PAGES, page.tobytes()
 

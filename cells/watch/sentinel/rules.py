@@ -69,8 +69,10 @@ _HARD_RULES = (
         "critical",
         "{} is no longer writable: the kernel stopped it after errors",
         "a filesystem",
-        r"(?:EXT\d-fs|F2FS-fs|FAT-fs) \((\S+)\): (?:error: )?(?:[Rr]emounting filesystem|Filesystem has been set) read-only"
-        r"|BTRFS\b.{0,12}\(device ([\w-]+).{0,200}forced readonly|XFS \((\S+)\): .{0,200}Shutting down filesystem"
+        r"(?:EXT\d-fs|F2FS-fs|FAT-fs) \((\S+)\): (?:error: )?(?:[Rr]emounting filesystem"
+        r"|Filesystem has been set) read-only"
+        r"|BTRFS\b.{0,12}\(device ([\w-]+).{0,200}forced readonly"
+        r"|XFS \((\S+)\): .{0,200}Shutting down filesystem"
         r"|Remounting filesystem read-only",
     ),
     HardRule(
@@ -78,7 +80,8 @@ _HARD_RULES = (
         "critical",
         "the GPU is lost",
         "gpu",
-        r"NVRM: .{0,200}(?:fallen off the bus|Xid \(\S+\): (?:79|48|95|119),)|(?:amdgpu|\[drm).{0,200}GPU (?:reset|[Rr]ecovery).{0,9} [Ff]ailed",
+        r"NVRM: .{0,200}(?:fallen off the bus|Xid \(\S+\): (?:79|48|95|119),)|(?:amdgpu"
+        r"|\[drm).{0,200}GPU (?:reset|[Rr]ecovery).{0,9} [Ff]ailed",
     ),
     HardRule(
         "gpu_lost",

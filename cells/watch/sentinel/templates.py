@@ -50,7 +50,10 @@ def page_of(program: str, shape: Shape) -> int:
 
 
 def find(page: list[Template], program: str, shape: Shape) -> Template | None:
-    """Return the closest template, widened to cover the shape. One word in five may differ, but no grave one."""
+    """Return the closest template, widened to cover the shape.
+
+    One word in five may differ, but no grave one.
+    """
     words = shape.words
     best, best_gaps = None, list(range(len(words) // 5 + 1))
     for template in page:

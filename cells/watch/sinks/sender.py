@@ -40,7 +40,8 @@ class Sender(Cell):
 
     emits = (Question,)
     guarded = True
-    # A refusal will not come out otherwise next time, and a cell that keeps knocking must not make the sink rest.
+    # A refusal will not come out otherwise next time, and a cell that keeps knocking must not make
+    # the sink rest.
     supervision = Supervision(attempts=1, restarts=1 << 62)
 
     def send(self, alert: Alert, ctx: Context[Any]) -> None:

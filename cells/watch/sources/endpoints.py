@@ -1,4 +1,7 @@
-"""HTTP checks and Prometheus endpoints. httpx is imported at the first look, so an idle watch does without it."""
+"""HTTP checks and Prometheus endpoints.
+
+httpx is imported at the first look, so an idle watch does without it.
+"""
 
 import math
 from collections.abc import Mapping

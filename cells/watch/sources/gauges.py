@@ -13,7 +13,10 @@ from cells.watch.words import size
 
 MAX_DISKS = 50
 RESTARTS = 3
-"""So many in an hour are a loop. One more than in a log, for from here a crash and a planned restart look alike."""
+"""So many in an hour are a loop.
+
+One more than in a log, for from here a crash and a planned restart look alike.
+"""
 _LOW_MEMORY = 5.0
 _HOT = 90
 # A level that hovers at its limit must not fail and recover over and over.
@@ -106,7 +109,7 @@ def _names(name: str | None, arguments: list[str]) -> list[str]:
 
 def gpu(source: str, kept: Kept, now: float) -> Reading:
     try:
-        import pynvml
+        import pynvml  # type: ignore[import-untyped]
     except ImportError:
         return Reading(
             source, "nvidia-ml-py is not installed: pip install 'colony-cells[gpu]', or set gpu = false"

@@ -133,5 +133,5 @@ async def _pass_on(stream: ByteReceiveStream, me: Ref[Journal], *, backlog: bool
         if newline:
             last = read_entry(whole.rpartition(b"\n")[2].decode(errors="replace"))
             texts = [fit_to_keep(line) for line in decode(whole)]
-            await me.ask(Journal._take, Entries(texts, last and last.cursor, backlog))
+            await me.ask(Journal._take, Entries(texts, last.cursor if last else None, backlog))
         await anyio.sleep(_PAUSE if len(data) < 4096 else 0)

@@ -1,0 +1,1 @@
+"""Benchmarks of the watch. docs/watch-benchmarks.md has their commands and figures."""
