@@ -5,7 +5,7 @@ from colony.colony import Colony
 from colony.durations import seconds
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
 from colony.ledger.queries import Ledger, open_ledger
-from colony.messages import Envelope, Message, Started, State, Tune
+from colony.messages import DiskAlarm, Envelope, Message, Started, State, Tune
 from colony.opening import open_colony
 from colony.receipts import MutationRejected, Proposal, Receipt
 from colony.remote import Remote, connect
@@ -20,6 +20,7 @@ __all__ = [
     "ColonyClosed",
     "ColonyError",
     "Context",
+    "DiskAlarm",
     "Envelope",
     "Ledger",
     "LedgerError",

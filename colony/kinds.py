@@ -11,7 +11,7 @@ from msgspec import Struct
 from colony.cell import ROLE, Cell
 from colony.codec import decoder, encode
 from colony.graph import ANY
-from colony.messages import Message, Started, State, Tune
+from colony.messages import DiskAlarm, Message, Started, State, Tune
 
 Method = Callable[..., Awaitable[Any]]
 
@@ -24,6 +24,8 @@ class Handler(Struct, frozen=True):
     state: type[State] | None
     reply: Any
     """The return annotation, by which a recorded reply is decoded."""
+    upkeep: bool
+    """Its turns are the substrate's doing, and no part of the cell's work."""
 
     @property
     def route(self) -> str:
@@ -37,7 +39,7 @@ class Handler(Struct, frozen=True):
 
     @property
     def private(self) -> bool:
-        return self.function.__name__.startswith("_") or self.message is Started
+        return self.function.__name__.startswith("_") or self.message in (Started, DiskAlarm)
 
 
 class Kind(Struct, frozen=True):
@@ -80,7 +82,10 @@ def handler_of(function: Method) -> Handler:
     if state is not None and not _is_subclass(state, State):
         raise TypeError(f"{name}: the S of Context[S] must be None or a subclass of colony.State")
     message = typing.cast("type[Message]", message)
-    return Handler(function, message, decoder(message), takes_context, state, hints.get("return", Any))
+    upkeep = message in (Started, Tune, DiskAlarm)
+    return Handler(
+        function, message, decoder(message), takes_context, state, hints.get("return", Any), upkeep
+    )
 
 
 def _kind_of(cls: type[Cell]) -> Kind:

@@ -35,6 +35,13 @@ class Started(Message):
     """Sent to a cell that handles it whenever the cell starts: at birth, at boot, and with new params."""
 
 
+class DiskAlarm(Message):
+    """Sent to a cell that handles it when the colony's disk fills, and again when there is room."""
+
+    full: bool
+    path: str
+
+
 class Tune(Message):
     """An update of tunable params. A cell that has any handles it, and one that calls `ctx.tune` emits it."""
 

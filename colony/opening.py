@@ -15,6 +15,7 @@ from colony.door.entrance import Door
 from colony.door.root import RootTarget, read_root
 from colony.ledger import drivers
 from colony.ledger.database import own_database
+from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
 from colony.ledger.snapshot import read_snapshot
 from colony.llm.budget import why_over_budget
 from colony.llm.files import why_unusable
@@ -33,27 +34,35 @@ async def open_colony(
     root: RootTarget | None = None,
     cells: Iterable[type[Cell]] = (),
     ttl: int = DEFAULT_TTL,
+    quota: int = DEFAULT_QUOTA,
     clock: Callable[[], float] = time.time,
 ) -> AsyncIterator[Colony]:
     """Run the colony in the file `path` for the length of the block. With no path it lives in memory.
 
     `root` is a root document: a colony.toml, a template's folder, a shipped template's name or a dict. What
     has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
-    name. `ttl` is the hops that a trace may make.
+    name. `ttl` is the hops that a trace may make. `quota` is the bytes that the file and its
+    write-ahead log may take; the oldest of the record gives way.
 
     Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
     the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
     """
-    async with boot(path, root, cells, real_settings(clock, ttl)) as colony:
+    async with boot(path, root, cells, real_settings(clock, ttl, quota)) as colony:
         yield colony
 
 
 def real_settings(
-    clock: Callable[[], float] = time.time, ttl: int = DEFAULT_TTL, *, runs_cells: bool = True
+    clock: Callable[[], float] = time.time,
+    ttl: int = DEFAULT_TTL,
+    quota: int | None = None,
+    *,
+    runs_cells: bool = True,
 ) -> Settings:
     if not isinstance(ttl, int) or not 0 < ttl <= _MAX_TTL:
         raise ValueError(f"ttl is a whole number of hops from 1 to 2**62, not {ttl!r}")
-    return Settings(clock, ttl, open_backend, why_unusable, why_over_budget, runs_cells)
+    if quota is not None and (not isinstance(quota, int) or quota < MIN_QUOTA):
+        raise ValueError(f"quota is a whole number of bytes, at least {MIN_QUOTA:,}; not {quota!r}")
+    return Settings(clock, ttl, quota, open_backend, why_unusable, why_over_budget, runs_cells)
 
 
 @asynccontextmanager

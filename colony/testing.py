@@ -12,13 +12,17 @@ import msgspec
 from colony.cell import Cell
 from colony.codec import to_plain
 from colony.colony import Colony
-from colony.door.root import RootTarget
+from colony.door.offline import plan_alone
+from colony.door.root import RootTarget, read_root
+from colony.ledger.views import EdgeView
+from colony.ledger.retention import DEFAULT_QUOTA
+from colony.receipts import MutationRejected, Receipt
 from colony.ledger.drivers import Driver, InlineDriver, Row, Statement
 from colony.llm import Footprint, ModelError, ModelSpec, Usage
 from colony.llm.model import Backend, Completion, OnText, Request
 from colony.opening import DEFAULT_TTL, boot, real_settings
 
-__all__ = ["EPOCH", "Crash", "ScriptedModel", "run", "simulate"]
+__all__ = ["EPOCH", "Crash", "ScriptedModel", "expand", "run", "simulate"]
 
 T = TypeVar("T")
 
@@ -79,7 +83,20 @@ class _CrashingDriver(InlineDriver):
         super().__init__(uri)
         self._commits = commits
 
-    async def run(self, statements: Sequence[Statement]) -> list[Row]:
+    async def expand(root: RootTarget, *, cells: Iterable[type[Cell]] = ()) -> tuple[dict[str, Cell], list[EdgeView]]:
+    """Return the cells, by path, and the edges that a root document stands for. Nothing is started.
+
+    Raises `MutationRejected` as the door would.
+    """
+    plan = plan_alone(read_root(root), cells, {}, lambda _: None)
+    if faults := plan.faults.ranked():
+        raise MutationRejected(Receipt(None, "rejected", 0, "", faults))
+    changes = plan.changes()
+    built = {node.path: plan.cells[node.id] for _, node in changes.nodes if node and not node.is_hive}
+    return built, [EdgeView.of(edge) for edge in changes.drawn]
+
+
+def run(self, statements: Sequence[Statement]) -> list[Row]:
         if self._commits is not None and statements[-1][0] == "COMMIT":
             if self._commits <= 0:
                 raise Crash
@@ -94,6 +111,7 @@ async def simulate(
     root: RootTarget | None = None,
     cells: Iterable[type[Cell]] = (),
     ttl: int = DEFAULT_TTL,
+    quota: int = DEFAULT_QUOTA,
     model: ScriptedModel | None = None,
     crash_after: int | None = None,
 ) -> AsyncIterator[Colony]:
@@ -117,7 +135,7 @@ async def simulate(
         return None
 
     settings = msgspec.structs.replace(
-        real_settings(lambda: EPOCH + anyio.current_time(), ttl),
+        real_settings(lambda: EPOCH + anyio.current_time(), ttl, quota),
         open_backend=open_backend,
         why_unusable=lambda _: None,
         why_over_budget=fits,

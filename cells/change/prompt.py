@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from colony.llm import ChatMessage
 from colony.views import NodeView, Offer
 
-_TASK = """You change a graph of cells. Answer each wish with JSON steps, and do only what it asks. A step is one of:
-add (a new cell from a template), change (a cell's params), remove, connect, disconnect.
+_TASK = """You change a graph of cells. Answer each wish with JSON steps, and do only what it asks.
+A step is one of: add (a new cell from a template), change (a cell's params), remove, connect, disconnect.
 Durations are written like 30s, 5m, 2h. Templates, with their params:"""
 
 _EXAMPLES = (
     (
-        "Cells: inbox (relay)\nWish: add a timer called nightly that fires every 24 hours and send it to inbox",
+        "Cells: inbox (relay)\nWish: add a timer called nightly that fires every 24 hours into inbox",
         [
             {"do": "add", "template": "timer", "name": "nightly", "params": {"every": "24h"}},
             {"do": "connect", "from": "nightly", "to": "inbox"},

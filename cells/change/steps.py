@@ -40,7 +40,7 @@ def _step(do: str, **fields: Schema) -> Schema:
 def _params(offer: Offer, offers: Mapping[str, Offer]) -> Schema:
     if offer.params:
         return _held(offer.params, offer.params.get("$defs", {}), 0)
-    inner = {
+    inner: dict[str, Schema] = {
         path: _params(offers[kind], {}) | {"required": []}
         for path, kind in offer.cells.items()
         if kind in offers

@@ -20,6 +20,7 @@ _OWN = {
     "trace": "looking",
     "mutations": "looking",
     "dead-letters": "looking",
+    "backup": "backup",
     "kv": "kv",
     "doctor": "doctor",
 }

@@ -1,24 +1,16 @@
 """`colony check`."""
 
-import os
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from colony.cli.faults import say_faults
 from colony.cli.options import Imports, imported_cells
-from colony.door.celltypes import CellTypes
 from colony.door.codes import Code
-from colony.door.entrance import make_plan
-from colony.door.folders import shipped
-from colony.door.plan import Standing
-from colony.door.root import mount_of, plan_root, read_root
-from colony.door.shelf import Shelf
-from colony.graph import Graph
+from colony.door.offline import plan_alone
+from colony.door.root import mount_of, read_root
 from colony.llm.files import why_unusable
 from colony.receipts import Receipt, accepted
-from colony.runtime.doorkeeper import DOOR_NODE
 from colony.terminal import AsJson, say, say_json
 
 
@@ -35,11 +27,8 @@ def check(
     """Validate a document as the door would for a new colony. Nothing is opened or started."""
     if any("=" not in pair for pair in ctx or ()):
         raise typer.BadParameter("write KEY=VALUE", param_hint="--ctx")
-    root, types, graph = read_root(target), CellTypes(imported_cells(imports)), Graph()
-    graph.put(DOOR_NODE)
-    given = dict(pair.split("=", 1) for pair in ctx or ())
-    standing = Standing(graph, {}, Shelf(types, shipped()), 0, 0, os.environ, lambda _: None, why_unusable)
-    plan = make_plan(standing, partial(plan_root, root=root, last=None, ctx=given))
+    root, given = read_root(target), dict(pair.split("=", 1) for pair in ctx or ())
+    plan = plan_alone(root, imported_cells(imports), given, why_unusable)
     faults = plan.faults.ranked()
     if root.template and root.template.name:
         # A template's own drains are for whoever uses it to supply.

@@ -76,7 +76,8 @@ def trace(
     caused: dict[int | None, list[Hop]] = {}
     for hop in hops:
         caused.setdefault(hop.envelope.parent, []).append(hop)
-    todo = [(hops[0], 0)]
+    kept = {hop.envelope.id for hop in hops}  # Its beginning may have given way to the quota.
+    todo = [(hop, 0) for hop in reversed(hops) if hop.envelope.parent not in kept]
     while todo:
         hop, depth = todo.pop()
         say(f"{hop.at - hops[0].at:+9.3f}s  {'  ' * min(depth, _DEEPEST_INDENT)}{_told(hop)}")

@@ -14,6 +14,8 @@ from colony.cli.faults import say_faults
 from colony.cli.options import Imports, imported_cells
 from colony.colony import Colony
 from colony.durations import seconds
+from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
+from colony.llm.sizes import parse_size
 from colony.opening import open_colony
 from colony.receipts import MutationRejected
 from colony.terminal import DEFAULT_DB, Db, say
@@ -24,6 +26,9 @@ def run(
     db: Db = DEFAULT_DB,
     duration: Annotated[str | None, typer.Option("--for", help="Stop after this long, as in 5s.")] = None,
     listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve the HTTP API.")] = None,
+    quota: Annotated[
+        str, typer.Option(help="The disk that the ledger may take.")
+    ] = f"{DEFAULT_QUOTA >> 30}GiB",
     imports: Imports = None,
 ) -> None:
     """Apply what has changed in TARGET, and run the colony until SIGTERM or Ctrl-C."""
@@ -31,6 +36,7 @@ def run(
         limit = math.inf if duration is None else seconds(duration)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
+    room = _quota(quota)
     address = None if listen is None else _address(listen)
     cells = imported_cells(imports)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
@@ -38,7 +44,7 @@ def run(
     async def main() -> None:
         # From before the boot until after the last commit, so that a signal never cuts either short.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with open_colony(db, root=target, cells=cells) as colony:
+            async with open_colony(db, root=target, cells=cells, quota=room) as colony:
                 if address:
                     await _serve(colony, address, db)
                 shape = await colony.ledger.graph()
@@ -62,6 +68,16 @@ async def _serve(colony: Colony, address: tuple[str, int], db: Path) -> None:
     url = await serve(colony, *address)
     where = "COLONY_TOKEN" if os.environ.get("COLONY_TOKEN", "").strip() else token_file(db)
     say(f"The API is at {url} and its token in {where}", err=True)
+
+
+def _quota(text: str) -> int:
+    try:
+        room = parse_size(text, "it")
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--quota") from None
+    if room < MIN_QUOTA:
+        raise typer.BadParameter(f"it must be {MIN_QUOTA >> 20}MiB or more", param_hint="--quota")
+    return room
 
 
 def _address(listen: str) -> tuple[str, int]:

@@ -163,6 +163,7 @@ class Door:
     async def _submit(
         self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool
     ) -> Receipt:
+        self._runtime.disk.refuse_if_full()
         async with self._turn:
             receipt = await self._decide(source, requester, self._plan(fill), dry_run=dry_run)
         await self._flush(receipt)

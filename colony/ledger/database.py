@@ -13,6 +13,8 @@ from colony.errors import LedgerError
 from colony.ledger import drivers, schema
 from colony.ledger.drivers import Connect, Driver, Row, Statement
 
+_LARGEST_CHECKED = 64 << 20
+
 
 class InUse(LedgerError):
     """Another colony owns the file."""
@@ -26,17 +28,16 @@ class Database:
     def __init__(self, driver: Driver, path: Path | None) -> None:
         self.path = path
         self._driver = driver
-        self._name = _name_of(path)
         self._turn = anyio.Lock()  # Readers share the connection, and must never see half a transaction.
 
     async def read(self, sql: str, *values: Any) -> list[Row]:
         async with self._turn:
-            with _explained(self._name):
+            with _explained(self.path):
                 return await self._driver.run([(sql, values)])
 
     async def write(self, statements: Sequence[Statement]) -> None:
         """Run one transaction. Cancellation waits for it to end."""
-        with anyio.CancelScope(shield=True), _explained(self._name):
+        with anyio.CancelScope(shield=True), _explained(self.path):
             async with self._turn:
                 try:
                     await self._driver.run([("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])
@@ -51,17 +52,18 @@ def _name_of(path: Path | None) -> str:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explained(path: Path | None) -> Iterator[None]:
+    name = _name_of(path)
     try:
         yield
     except sqlite3.Error as error:
         match getattr(error, "sqlite_errorname", None):
-            case "SQLITE_FULL":
+            case "SQLITE_FULL" | "SQLITE_IOERR_SHMSIZE":
                 raise DiskFull(f"{name}: the disk is full") from error
             case "SQLITE_NOTADB":
                 raise LedgerError(f"{name} is not a colony.db") from error
             case "SQLITE_CORRUPT":
-                raise LedgerError(f"{name} is damaged; restore it from a backup") from error
+                raise damaged(path) from error
         raise LedgerError(f"{name}: {error}") from error
 
 
@@ -88,24 +90,37 @@ def _owned(path: Path) -> Iterator[None]:
         yield
 
 
-async def _is_new(database: Database, name: str) -> bool:
+async def _version(database: Database) -> int:
+    """Return the version of the schema, or 0 for an empty file."""
     [(application, version, tables)] = await database.read(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     )
+    name = _name_of(database.path)
     if not tables:
-        return True
-    if application != schema.APPLICATION_ID:
+        return 0
+    if application != schema.APPLICATION_ID or version < 1:
         raise LedgerError(f"{name} is an SQLite file, but not a colony.db")
     if version > schema.VERSION:
         raise LedgerError(
-            f"{name} has schema {version}, and this colony reads {schema.VERSION}; upgrade colony"
+            f"{name} has the newer schema {version}, and this colony reads {schema.VERSION}; upgrade it"
         )
-    return False
+    return int(version)
+
+
+async def _check_pages(database: Database) -> None:
+    """Damage in a file too large to check at every boot is reported when it is read."""
+    [(size,)] = await database.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    if size <= _LARGEST_CHECKED and await database.read("PRAGMA quick_check(1)") != [("ok",)]:
+        raise damaged(database.path)
+
+
+def damaged(path: Path | None) -> LedgerError:
+    return LedgerError(f"{_name_of(path)} is damaged; restore it from a backup")
 
 
 @asynccontextmanager
 async def _connected(uri: str, path: Path | None, connect: Connect) -> AsyncIterator[Database]:
-    with anyio.CancelScope(shield=True), _explained(_name_of(path)):
+    with anyio.CancelScope(shield=True), _explained(path):
         driver = await connect(uri)
     try:
         yield Database(driver, path)
@@ -122,18 +137,14 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
             stack.enter_context(_owned(path))
         uri = _uri(path) if path else ":memory:"
         database = await stack.enter_async_context(_connected(uri, path, connect))
-        new = await _is_new(database, _name_of(path))
-        if new:
+        if version := await _version(database):
+            await _check_pages(database)
+        else:
             await database.read("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
         await database.read("PRAGMA journal_mode = WAL")
         await database.read("PRAGMA synchronous = FULL")
-        await database.read(f"PRAGMA journal_size_limit = {64 << 20}")
-        if new:
-            stamps = (
-                f"PRAGMA application_id = {schema.APPLICATION_ID}",
-                f"PRAGMA user_version = {schema.VERSION}",
-            )
-            await database.write([(sql, ()) for sql in (*schema.TABLES, *stamps)])
+        if version < schema.VERSION:
+            await database.write([(sql, ()) for sql in schema.upgrade(version)])
         yield database
 
 
@@ -143,8 +154,10 @@ async def read_database(path: Path) -> AsyncIterator[Database]:
     if not await anyio.Path(path).is_file():
         raise LedgerError(f"{path} does not exist; `colony run` or `colony apply` creates it")
     async with _connected(_uri(path) + "?mode=ro", path, drivers.connect) as database:
-        if await _is_new(database, str(path)):
+        if not (version := await _version(database)):
             raise LedgerError(f"{path} holds no colony yet")
+        if version < schema.VERSION:
+            raise LedgerError(f"{path} has the older schema {version}; running a colony on it upgrades it")
         yield database
 
 

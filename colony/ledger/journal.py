@@ -4,7 +4,6 @@ Turns change the open batch without ever awaiting, and the writer swaps it witho
 holds whole turns, in order, and a crash leaves the colony at one consistent moment of its past.
 """
 
-import logging
 from collections.abc import Callable
 
 import anyio
@@ -13,18 +12,20 @@ import anyio.lowlevel
 from colony.errors import ColonyClosed
 from colony.ledger.batch import Batch
 from colony.ledger.database import Database, DiskFull
+from colony.ledger.retention import Retention
 from colony.tables import Changes
 
-logger = logging.getLogger("colony")
-
-MAX_BATCH_WEIGHT = 2 << 20
-"""At this weight no turn starts. A larger batch is a little faster, and makes every outside ask wait."""
-
-_FULL_DISK_RETRY = 5.0
+_MAX_BATCH_WEIGHT = 2 << 20
+_FULL_DISK_RETRY = 1.0
 
 
 class Journal:
-    def __init__(self, database: Database, clock: Callable[[], float], last_id: int) -> None:
+    def __init__(
+        self, database: Database, clock: Callable[[], float], last_id: int, quota: int | None
+    ) -> None:
+        self._retention = None if quota is None else Retention(database, quota)
+        self.cap = min(_MAX_BATCH_WEIGHT, self._retention.step if self._retention else _MAX_BATCH_WEIGHT)
+        """At this weight no turn starts. A larger batch is a little faster, and makes outside asks wait."""
         self.batch = Batch()
         self.last_id = last_id
         """The id of the newest letter."""
@@ -66,7 +67,7 @@ class Journal:
             await self._advance()
 
     async def wait_for_room(self) -> None:
-        while self.batch.weight >= MAX_BATCH_WEIGHT:
+        while self.batch.weight >= self.cap:
             await self._advance()
 
     async def _advance(self) -> None:
@@ -78,7 +79,9 @@ class Journal:
         self._progress.set()
         self._progress = anyio.Event()
 
-    async def run(self) -> None:
+    async def run(self, on_full_disk: Callable[[], None]) -> None:
+        if self._retention:
+            await self._retention.configure()
         while True:
             if not self.batch.weight and not self._writing:
                 self.asleep, self._work = True, anyio.Event()
@@ -86,8 +89,10 @@ class Journal:
             await anyio.lowlevel.checkpoint_if_cancelled()
             try:
                 await self._commit()
-            except DiskFull as error:
-                logger.error("%s; the colony is paused until there is room", error)
+                while self._retention and self._retention.due:
+                    await self._retention.work()
+            except DiskFull:
+                on_full_disk()
                 await anyio.sleep(_FULL_DISK_RETRY)
 
     async def _commit(self) -> None:
@@ -99,6 +104,8 @@ class Journal:
         await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
         for observe in self.observers:
             observe(self._writing)
+        if self._retention:
+            self._retention.note(self._writing.weight)
         self._writing, self.committed_id = None, self._writing_id
         self._commits += 1
         self._announce()

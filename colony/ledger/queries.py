@@ -72,9 +72,10 @@ class Ledger:
         )
         hops: dict[int, Hop] = {}
         for (segment,) in segments:
-            [(letters, turns)] = await self._database.read(
-                "SELECT letters, turns FROM segments WHERE id = ?", segment
-            )
+            sql = "SELECT letters, turns FROM segments WHERE id = ?"
+            if not (rows := await self._database.read(sql, segment)):
+                continue  # It has just given way to the quota.
+            [(letters, turns)] = rows
             for letter in _decode_letters(letters):
                 if letter.trace == trace and len(hops) < limit:
                     hops[letter.id] = _hop(letter)

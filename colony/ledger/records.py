@@ -44,6 +44,7 @@ class Turn(Struct, array_like=True, gc=False):
     cell: int
     at: float
     seconds: float
+    upkeep: bool = False
 
 
 class Dead(StrEnum):

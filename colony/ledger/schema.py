@@ -64,3 +64,12 @@ TABLES = (
         value REAL NOT NULL)""",
     "CREATE INDEX scores_by_cell ON scores (cell, at)",
 )
+
+MIGRATIONS: dict[int, tuple[str, ...]] = {}
+"""For each older version, the statements that take a file to the next. `TABLES` is always the latest."""
+
+
+def upgrade(version: int) -> tuple[str, ...]:
+    """Return the one transaction that brings a file up to date. Version 0 is an empty file."""
+    steps = (sql for older in range(version, VERSION) for sql in MIGRATIONS[older]) if version else TABLES
+    return *steps, f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"

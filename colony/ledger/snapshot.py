@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from colony.codec import decoder
 from colony.graph import Edge, Graph, Node
-from colony.ledger.database import Database
+from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
 
 decode_node = decoder(Node)
@@ -31,6 +31,13 @@ class Snapshot(Struct):
 
 
 async def read_snapshot(database: Database) -> Snapshot:
+    try:
+        return await _read(database)
+    except msgspec.DecodeError as error:
+        raise damaged(database.path) from error
+
+
+async def _read(database: Database) -> Snapshot:
     graph, removed = Graph(), []
     for removed_in, data in await database.read("SELECT removed_in, node FROM nodes ORDER BY removed_in, id"):
         node = decode_node(data)

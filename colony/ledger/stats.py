@@ -27,7 +27,8 @@ async def _turns(database: Database, cell: int, since: float, until: float) -> A
     for start in range(first, last + 2, _SEGMENTS_A_READ) if first else ():
         sql = "SELECT turns FROM segments WHERE id >= ? AND id < ? ORDER BY id"
         rows = await database.read(sql, start, min(start + _SEGMENTS_A_READ, last + 2))
-        yield [x for (data,) in rows for x in _decode_turns(data) if x.cell == cell and since <= x.at < until]
+        turns = (x for (data,) in rows for x in _decode_turns(data) if x.cell == cell)
+        yield [x for x in turns if since <= x.at < until and not x.upkeep]
 
 
 async def read_stats(database: Database, cell: int, since: float, until: float) -> Stats:
@@ -45,11 +46,14 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
     )
     sql = f"SELECT name, count(*), avg(value) FROM scores {window} GROUP BY name"
     scores = {name: Score(count, mean) for name, count, mean in await database.read(sql, cell, since, until)}
+    pruned = bool(await database.read("SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?", since))
     ranked = sorted(seconds)
     p50, p95, p99 = (ranked[math.ceil(q * len(ranked)) - 1] if ranked else None for q in (0.5, 0.95, 0.99))
     mean = math.fsum(ranked) / len(ranked) if ranked else None
     tokens = int(prompt), int(output)
-    return Stats(len(ranked), failures, dead, mean, p50, p95, p99, calls, model_seconds, *tokens, scores)
+    return Stats(
+        len(ranked), failures, dead, mean, p50, p95, p99, calls, model_seconds, *tokens, scores, pruned
+    )
 
 
 async def read_peak(database: Database, cell: int, seconds: float) -> int:

@@ -86,6 +86,8 @@ class Stats(Struct, frozen=True):
     output_tokens: int
     scores: dict[str, Score]
     """What the cell reported with `ctx.score`, by name."""
+    pruned: bool = False
+    """Part of the window has given way to the quota."""
 
 
 class Totals(Struct, frozen=True):

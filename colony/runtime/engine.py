@@ -18,6 +18,7 @@ from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.actor import Actor
 from colony.runtime.asks import Asks
 from colony.runtime.doorkeeper import DOOR_NODE, Doorkeeper
+from colony.runtime.fulldisk import Disk
 from colony.runtime.intake import Intake
 from colony.runtime.lives import Lives
 from colony.runtime.models import Models, OpenBackend
@@ -30,6 +31,8 @@ from colony.runtime.workers import GRACE, Workers
 class Settings(Struct, frozen=True):
     clock: Callable[[], float]
     ttl: int
+    quota: int | None
+    """None drops nothing."""
     open_backend: OpenBackend
     why_unusable: Callable[[ModelSpec], str | None]
     why_over_budget: Callable[[Collection[ModelSpec]], Awaitable[str | None]]
@@ -62,7 +65,7 @@ class Runtime:
         self.actors = _actors(stored)
         self.actors[DOOR_NODE.id].become(Doorkeeper())
         self.ledger = Ledger(database)
-        self.journal = Journal(database, self.clock, stored.last_letter)
+        self.journal = Journal(database, self.clock, stored.last_letter, settings.quota)
         self.workers = Workers(tasks, self.journal, self.clock)
         self.post = Post(self.journal, self.graph, self.actors, self.workers.wake, self.clock, settings.ttl)
         self.asks = Asks(self.journal, self.actors, stored.asks)
@@ -72,9 +75,10 @@ class Runtime:
         self.turns = Turns(self)
         self.lives = Lives(self)
         self.workers.take_turn = self.turns.take
-        self.workers.admits = None if self.runs_cells else self.asks.awaited
+        self.disk = Disk(self)
+        self.restrict()
         self._ticking = anyio.CancelScope()
-        tasks.start_soon(self.journal.run, name="colony journal")
+        tasks.start_soon(self.journal.run, self.disk.note_full, name="colony journal")
 
     def start(self) -> None:
         async def tick() -> None:
@@ -83,12 +87,26 @@ class Runtime:
 
         self.workers.wake(self.actors[DOOR_NODE.id])
         if self.runs_cells:
+            self.disk.reserve()
             self.tasks.start_soon(tick, name="colony timers")
+
+    def restrict(self) -> None:
+        """Settle which cells may start a turn."""
+        if self.stopping:
+            self.workers.admits = self.asks.awaited_by_a_turn
+        elif not self.runs_cells:
+            self.workers.admits = self.asks.awaited
+        else:
+            self.workers.admits = self._is_urgent if self.disk.full else None
+
+    def _is_urgent(self, actor: Actor) -> bool:
+        return bool(actor.cell and actor.cell.guarded) or self.asks.awaited_by_a_turn(actor)
 
     async def wait_idle(self) -> None:
         while True:
             if self.stopping:
                 raise ColonyClosed("the colony is stopping, or has stopped")
+            self.disk.refuse_if_full()
             if self.runs_cells:
                 self.timers.fire_due()
             if self.workers.idle:
@@ -98,7 +116,7 @@ class Runtime:
     def refuse_new_work(self) -> None:
         """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
         self.stopping = True
-        self.workers.admits = self.asks.awaited_by_a_turn
+        self.restrict()
         self._ticking.cancel()
         for actor in self.actors.values():
             self.lives.cancel_tasks(actor)
@@ -111,6 +129,7 @@ class Runtime:
 
     async def close(self, *, commit: bool) -> None:
         """Call once every task has ended."""
+        self.disk.release()
         try:
             await self.journal.close(commit=commit)
         finally:

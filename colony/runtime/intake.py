@@ -34,10 +34,12 @@ class Intake:
             self._room.set()
             self._room = None
 
-    async def _admit(self, to: Actor | str) -> None:
+    async def _admit(self, to: Actor | str, sender: str | None) -> None:
         runtime = self._runtime
         await anyio.lowlevel.checkpoint()
         while not runtime.stopping:
+            if sender is None:
+                runtime.disk.refuse_if_full()
             await runtime.journal.wait_for_room()
             if not self._congested(to if isinstance(to, str) else to.path):
                 break
@@ -48,15 +50,17 @@ class Intake:
 
     def _congested(self, path: str) -> bool:
         graph, actors = self._runtime.graph, self._runtime.actors
+        if self._runtime.disk.full and not ((node := graph.node(path)) and node.guarded):
+            return True
         nodes = (graph.node(each) for each in (path, *(edge.target for edge in graph.edges_from(path))))
         return any(node and not node.is_hive and actors[node.id].overflow >= MAX_BACKLOG for node in nodes)
 
     async def tell(self, to: Actor, emission: Emission, sender: str | None) -> int:
-        await self._admit(to)
+        await self._admit(to, sender)
         return self._send(None, sender, to, emission).id
 
     async def tell_path(self, path: str, emission: Emission) -> int:
-        await self._admit(path)
+        await self._admit(path, None)
         node = self._runtime.graph.node(path)
         if node is None or not node.is_hive:
             return self._send(None, None, self._resolve(None, None, path, emission), emission).id
@@ -67,7 +71,7 @@ class Intake:
         return letter.id
 
     async def ask(self, to: Actor, emission: Emission, sender: str | None) -> Any:
-        await self._admit(to)
+        await self._admit(to, sender)
         ask = self._runtime.asks.begin(Ask(to, self._send(None, sender, to, emission, asking=True).id))
         try:
             reply = await ask.wait()

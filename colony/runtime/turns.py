@@ -86,7 +86,9 @@ class Turns:
         # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
         now = self.last_at = self._clock()
         self._consume(actor)
-        self._journal.batch.turns.append(Turn(letter.id, letter.trace, actor.id, now, now - began))
+        self._journal.batch.turns.append(
+            Turn(letter.id, letter.trace, actor.id, now, now - began, handler.upkeep)
+        )
         actor.failures_in_a_row = 0
         for emission in emitted:
             self._post.route(letter, actor.path, emission, now)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import anyio
 from anyio.abc import TaskGroup
 
-from colony.ledger.journal import MAX_BATCH_WEIGHT, Journal
+from colony.ledger.journal import Journal
 from colony.runtime.actor import Actor
 from colony.runtime.asks import waits_for
 
@@ -77,7 +77,7 @@ class Workers:
         now = self._clock()
         deadline = now + _SLICE_SECONDS
         for _ in range(_SLICE_TURNS):
-            if not ready or now > deadline or journal.batch.weight >= MAX_BATCH_WEIGHT:
+            if not ready or now > deadline or journal.batch.weight >= journal.cap:
                 return
             actor = ready.popleft()
             if ready and not self._summoned:
