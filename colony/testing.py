@@ -14,13 +14,13 @@ from colony.codec import to_plain
 from colony.colony import Colony
 from colony.door.offline import plan_alone
 from colony.door.root import RootTarget, read_root
-from colony.ledger.views import EdgeView
-from colony.ledger.retention import DEFAULT_QUOTA
-from colony.receipts import MutationRejected, Receipt
 from colony.ledger.drivers import Driver, InlineDriver, Row, Statement
+from colony.ledger.retention import DEFAULT_QUOTA
+from colony.ledger.views import EdgeView
 from colony.llm import Footprint, ModelError, ModelSpec, Usage
 from colony.llm.model import Backend, Completion, OnText, Request
 from colony.opening import DEFAULT_TTL, boot, real_settings
+from colony.receipts import MutationRejected, Receipt
 
 __all__ = ["EPOCH", "Crash", "ScriptedModel", "expand", "run", "simulate"]
 
@@ -83,20 +83,7 @@ class _CrashingDriver(InlineDriver):
         super().__init__(uri)
         self._commits = commits
 
-    async def expand(root: RootTarget, *, cells: Iterable[type[Cell]] = ()) -> tuple[dict[str, Cell], list[EdgeView]]:
-    """Return the cells, by path, and the edges that a root document stands for. Nothing is started.
-
-    Raises `MutationRejected` as the door would.
-    """
-    plan = plan_alone(read_root(root), cells, {}, lambda _: None)
-    if faults := plan.faults.ranked():
-        raise MutationRejected(Receipt(None, "rejected", 0, "", faults))
-    changes = plan.changes()
-    built = {node.path: plan.cells[node.id] for _, node in changes.nodes if node and not node.is_hive}
-    return built, [EdgeView.of(edge) for edge in changes.drawn]
-
-
-def run(self, statements: Sequence[Statement]) -> list[Row]:
+    async def run(self, statements: Sequence[Statement]) -> list[Row]:
         if self._commits is not None and statements[-1][0] == "COMMIT":
             if self._commits <= 0:
                 raise Crash
@@ -143,6 +130,19 @@ async def simulate(
     )
     async with boot(path, root, cells, settings, connect) as colony:
         yield colony
+
+
+def expand(root: RootTarget, *, cells: Iterable[type[Cell]] = ()) -> tuple[dict[str, Cell], list[EdgeView]]:
+    """Return the cells, by path, and the edges that a root document stands for. Nothing is started.
+
+    Raises `MutationRejected` as the door would.
+    """
+    plan = plan_alone(read_root(root), cells, {}, lambda _: None)
+    if faults := plan.faults.ranked():
+        raise MutationRejected(Receipt(None, "rejected", 0, "", faults))
+    changes = plan.changes()
+    built = {node.path: plan.cells[node.id] for _, node in changes.nodes if node and not node.is_hive}
+    return built, [EdgeView.of(edge) for edge in changes.drawn]
 
 
 def run(main: Callable[..., Awaitable[T]], *arguments: Any) -> T:

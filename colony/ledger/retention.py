@@ -19,7 +19,7 @@ _TIMED = "failures", "model_calls", "scores"
 
 
 class Retention:
-    """Works in steps. The quota keeps ten spare: for growth between two looks, for a batch, and for the log."""
+    """Works in steps. Ten are kept spare: for growth between two looks, for a batch, and for the log."""
 
     def __init__(self, database: Database, quota: int) -> None:
         self.step = min(quota // 24, _LARGEST_STEP)
@@ -51,14 +51,16 @@ class Retention:
         if used > self._limit:
             statements = await self._oldest_segments() or await self._oldest_dead_letters()
             if statements:
-                return await self._database.write(statements)
+                await self._database.write(statements)
+                return
             if size > self._quota and not self._warned:
                 self._warned = True
                 why = "mail, state and tables are never dropped, and no other record is being kept"
                 logger.warning("the ledger is over its quota of %s bytes: %s", f"{self._quota:,}", why)
         elif size > self._limit + 3 * self.step:
             # Python's sqlite3 takes one step of this pragma, which frees one page.
-            return await self._database.write([("PRAGMA incremental_vacuum(1)", ())] * min(free, 256))
+            await self._database.write([("PRAGMA incremental_vacuum(1)", ())] * min(free, 256))
+            return
         self._unseen = 0
 
     async def _oldest_segments(self) -> list[Statement]:
