@@ -39,7 +39,9 @@ def main() -> int:
     try:
         path, build = anyio.run(model_file, given.model), anyio.run(in_child, describe_build)
         bench = Bench(path, given.threads, given.repeats, build.device.is_gpu, given.server)
-        print(f"{given.model} on {build.device.name}, {bench.threads} threads, llama-cpp-python {build.version}")
+        print(
+            f"{given.model} on {build.device.name}, {bench.threads} threads, llama-cpp-python {build.version}"
+        )
         met: list[bool] = []
         for name in given.parts or PARTS:
             print(f"\n{name}", flush=True)

@@ -107,7 +107,9 @@ async def serve(binary: Path, model: Path, *flags: str) -> AsyncIterator[str]:
                         await anyio.sleep(0.1)
                 if process.returncode is not None:
                     log.seek(0)
-                    raise RuntimeError(f"{binary} did not start: {log.read().decode(errors='replace')[-500:]}")
+                    raise RuntimeError(
+                        f"{binary} did not start: {log.read().decode(errors='replace')[-500:]}"
+                    )
                 yield f"http://127.0.0.1:{port}/v1"
             finally:
                 with suppress(ProcessLookupError):

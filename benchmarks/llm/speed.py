@@ -31,7 +31,9 @@ def alone(bench: Bench) -> Iterator[bool]:
     yield at_least("against stock Llama", seconds["stock Llama"] / seconds["colony"], 0.95)
 
 
-def _race(bench: Bench, members: int, contenders: dict[str, Contender]) -> Generator[bool, None, dict[str, float]]:
+def _race(
+    bench: Bench, members: int, contenders: dict[str, Contender]
+) -> Generator[bool, None, dict[str, float]]:
     work, setup = Council.write(Writer(bench.path), members), Setup(bench.path, bench.threads, members)
     sittings: dict[str, list[Sitting]] = {name: [] for name in contenders}
     for _ in range(bench.repeats):

@@ -70,7 +70,9 @@ class Council:
     @classmethod
     def write(cls, writer: Writer, members: int) -> "Council":
         evidence = writer.text(EVIDENCE_TOKENS, "Evidence:")
-        roles = [writer.text(ROLE_TOKENS + _FRAME_TOKENS, f"{seat}, you recall:") for seat in _SEATS[:members]]
+        roles = [
+            writer.text(ROLE_TOKENS + _FRAME_TOKENS, f"{seat}, you recall:") for seat in _SEATS[:members]
+        ]
         systems = [ChatMessage("system", f"{evidence}\n{role}") for role in roles]
         return cls(systems, [writer.question() for _ in range(ROUNDS)])
 

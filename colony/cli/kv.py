@@ -77,7 +77,11 @@ def _show(plan: Plan) -> None:
     )
     summary = Table("", Column(justify="right"), "", "", box=None, show_header=False)
     for label, figure, note in [
-        ("Memory", "memory_bytes", f"less a reserve of {show_size(plan.reserve_bytes)}" * bool(plan.reserve_bytes)),
+        (
+            "Memory",
+            "memory_bytes",
+            f"less a reserve of {show_size(plan.reserve_bytes)}" * bool(plan.reserve_bytes),
+        ),
         ("Weights", "weights_bytes", ""),
         ("KV cache", "kv_bytes", f"{show_size(plan.kv_bytes_per_slot)} a slot"),
         ("Compute", "compute_bytes", ""),
@@ -88,7 +92,9 @@ def _show(plan: Plan) -> None:
     ways = f" It would with {' or '.join(plan.would_fit)}." if plan.would_fit else ""
     console.print("\nIt fits." if plan.fits else f"\nIt does not fit.{ways}", style="bold", soft_wrap=True)
     if 0 < plan.trained_tokens < plan.tokens_per_slot:
-        console.print(f"The model was trained on {plan.trained_tokens:,} tokens, and will not load with more.")
+        console.print(
+            f"The model was trained on {plan.trained_tokens:,} tokens, and will not load with more."
+        )
     if not plan.table:
         return
     console.print(f"\nHeadroom in GiB by the number of slots ({plan.basis['headroom_bytes']}):")
@@ -101,6 +107,8 @@ def _show(plan: Plan) -> None:
             show_size(row.kv_bytes_per_slot),
             *(f"{left / GIB:.1f}" for left in row.headroom_bytes.values()),
             str(row.max_slots),
-            style="bold" if (row.kv_type, row.tokens_per_slot) == (plan.kv_type, plan.tokens_per_slot) else None,
+            style="bold"
+            if (row.kv_type, row.tokens_per_slot) == (plan.kv_type, plan.tokens_per_slot)
+            else None,
         )
     console.print(table)

@@ -23,7 +23,9 @@ def draw(plan: Plan, target: Path) -> None:
     lengths = sorted({row.tokens_per_slot for row in plan.table})
     room = (plan.memory_bytes - plan.reserve_bytes) / GIB
     figure = Figure(figsize=(max(8, 3.2 * len(lengths)), 4), layout="constrained")
-    figure.suptitle(f"{Path(plan.model).name} on {plan.device} ({plan.basis['headroom_bytes']})", parse_math=False)
+    figure.suptitle(
+        f"{Path(plan.model).name} on {plan.device} ({plan.basis['headroom_bytes']})", parse_math=False
+    )
     figure.supylabel("Headroom, GiB", fontsize="medium")
     for index, length in enumerate(lengths, 1):
         axes = figure.add_subplot(1, len(lengths), index, title=f"{length:,} tokens a slot", xlabel="Slots")

@@ -63,15 +63,23 @@ def _gpu(build: Build, cards: list[str]) -> tuple[Status, str]:
             if build.has_cuda
             else f"Rebuild it with {_REBUILD}"
         )
-        return "fail", f"THE GPU IS NOT USED: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {cure}"
+        return (
+            "fail",
+            f"THE GPU IS NOT USED: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {cure}",
+        )
     if _nvidia_on_the_bus():
-        return "warn", f"THE GPU IS NOT USED: an NVIDIA card has no working driver here. Install it, then run {_REBUILD}"
+        return (
+            "warn",
+            f"THE GPU IS NOT USED: an NVIDIA card has no working driver here. Install it, then run {_REBUILD}",
+        )
     return "ok", "no NVIDIA card found; models run on the CPU"
 
 
 async def _cards_of_the_driver() -> list[str]:
     with suppress(OSError), anyio.move_on_after(_SECONDS_FOR_THE_DRIVER):
-        done = await anyio.run_process(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=False)
+        done = await anyio.run_process(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=False
+        )
         if done.returncode == 0:
             return done.stdout.decode(errors="replace").strip().splitlines()
     return []
@@ -80,7 +88,8 @@ async def _cards_of_the_driver() -> list[str]:
 def _nvidia_on_the_bus() -> bool:
     with suppress(OSError):
         return any(
-            (slot / "vendor").read_text().strip() == _NVIDIA and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+            (slot / "vendor").read_text().strip() == _NVIDIA
+            and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
             for slot in _PCI_DEVICES.iterdir()
         )
     return False
@@ -89,7 +98,10 @@ def _nvidia_on_the_bus() -> bool:
 def _memory(device: Device) -> tuple[Status, str]:
     budget = Budget(size_from_environment("COLONY_MODEL_BUDGET"), held=0)
     if budget.on(device) > device.free_bytes:
-        return "warn", f"{budget.describe(device)}, but {device.name} has only {show_size(device.free_bytes)} free"
+        return (
+            "warn",
+            f"{budget.describe(device)}, but {device.name} has only {show_size(device.free_bytes)} free",
+        )
     return "ok" if budget.on(device) >= GIB else "warn", budget.describe(device)
 
 

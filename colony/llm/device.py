@@ -31,7 +31,9 @@ class Device(Struct, frozen=True):
 def card(name: str) -> Device:
     """Describe a card that is not at hand, as if it were empty."""
     if name.lower() not in CARDS:
-        raise InvalidValue(f"no device is called {name!r:.80}; name one of {', '.join(CARDS)}, or give a budget")
+        raise InvalidValue(
+            f"no device is called {name!r:.80}; name one of {', '.join(CARDS)}, or give a budget"
+        )
     size = CARDS[name.lower()] * GIB
     return Device(name.lower(), True, size, size)
 

@@ -89,7 +89,7 @@ class _Endpoint:
         raise ModelError(f"{self._spec.endpoint} did not finish its answer in {MAX_CALL_SECONDS} seconds")
 
     async def _persist(self, request: Request, on_text: OnText | None, began: float) -> Completion:
-        body, attempt = _body(self._spec.name, request), 1
+        body, attempt = _encode(self._spec.name, request), 1
         while True:
             reader = EventReader(str(self._spec.endpoint), request, began)
             try:
@@ -114,10 +114,11 @@ class _Endpoint:
             ) as response:
                 if not response.is_success:
                     raise await self._complaint(response)
-                async for data in response.aiter_bytes():
-                    for piece in reader.feed(data):
-                        if on_text:
-                            on_text(piece)
+                async with _body_of(response) as chunks:
+                    async for data in chunks:
+                        for piece in reader.feed(data):
+                            if on_text:
+                                on_text(piece)
         except httpx.HTTPError as error:
             raise _Passing(f"gave no answer: {str(error) or type(error).__name__}") from error
         if not reader.finished:
@@ -125,10 +126,11 @@ class _Endpoint:
 
     async def _complaint(self, response: httpx.Response) -> Exception:
         data = b""
-        async for more in response.aiter_bytes():
-            data += more
-            if len(data) > _LONGEST_COMPLAINT:
-                break
+        async with _body_of(response) as chunks:
+            async for more in chunks:
+                data += more
+                if len(data) > _LONGEST_COMPLAINT:
+                    break
         text = data.decode(errors="replace")
         with suppress(ValueError, LookupError, TypeError):
             text = str(json.loads(text)["error"]["message"])
@@ -139,7 +141,19 @@ class _Endpoint:
         return (TooLong if _TOO_LONG.search(text) else ModelError)(f"{self._spec.endpoint} {cause}")
 
 
-def _body(model: str, request: Request) -> bytes:
+@asynccontextmanager
+async def _body_of(response: httpx.Response) -> AsyncIterator[AsyncIterator[bytes]]:
+    chunks = response.aiter_bytes()
+    try:
+        yield chunks
+    finally:
+        # httpx nests five generators, and closing the outer one abandons the rest. A cancelled read ends all.
+        with anyio.move_on_after(0), suppress(httpx.HTTPError):
+            async for _ in chunks:
+                pass
+
+
+def _encode(model: str, request: Request) -> bytes:
     if (size := sum(len(message.content) for message in request.messages)) > MAX_PROMPT_CHARACTERS:
         raise TooLong(f"the prompt has {size:,} characters, and the limit is {MAX_PROMPT_CHARACTERS:,}")
     body: dict[str, Any] = {

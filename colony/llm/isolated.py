@@ -101,7 +101,6 @@ class _Isolated:
             while True:
                 await self._wanted.wait()
                 death = f"the process of {name} {await self._live()}"
-                self._wanted = anyio.Event()
                 self._deaths.append(now := anyio.current_time())
                 recent = sum(now - then < DEATH_WINDOW_SECONDS for then in self._deaths)
                 if recent == MAX_DEATHS:
@@ -159,7 +158,8 @@ class _Isolated:
         return f"hung for {MAX_SILENT_SECONDS} seconds"
 
     def _change(self, outbox: MemoryObjectSendStream[bytes] | None, reason: str = "") -> None:
-        self._outbox = outbox
+        # Here, and not once the dead child is cleared away: a call may ask for the next one meanwhile.
+        self._outbox, self._wanted = outbox, anyio.Event()
         while self._inboxes:
             self._inboxes.popitem()[1].put(ModelError(reason))
         self._changed.set()

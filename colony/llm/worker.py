@@ -3,20 +3,20 @@
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from colony.llm.child import frame, read_frame, take_stdout
 from colony.llm.isolated import ALIVE, SECONDS_TO_SAVE_LANES
 from colony.llm.local import open_local
 from colony.llm.model import Backend, ModelError, ModelSpec, Request
-from colony.llm.thread import into_loop, llama_thread, wait_for
+from colony.llm.thread import llama_thread, wait_for
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 1
 
@@ -58,24 +58,23 @@ class _Worker:
         del self._scopes[number]
 
 
-def _read(take: Callable[..., None], stop: Callable[[], None], call: Callable[[Any], None]) -> None:
-    while message := read_frame(sys.stdin.buffer):
-        call(partial(take, *message))
-    call(stop)
+async def _obey(worker: _Worker, serving: anyio.CancelScope) -> None:
+    while order := await anyio.to_thread.run_sync(read_frame, sys.stdin.buffer, abandon_on_cancel=True):
+        worker.take(*order)
     # The parent may be dead, and then nobody else would end a process that hangs.
-    threading.Event().wait(SECONDS_TO_SAVE_LANES)
-    os._exit(1)
+    threading.Timer(SECONDS_TO_SAVE_LANES, os._exit, [1]).start()
+    serving.cancel()
 
 
 async def _serve(send: Callable[[object], None], path: Path, spec: ModelSpec) -> None:
     async with anyio.create_task_group() as tasks:
         worker = _Worker(tasks, send)
-        arguments = worker.take, tasks.cancel_scope.cancel, into_loop()
-        threading.Thread(target=_read, args=arguments, daemon=True).start()
+        tasks.start_soon(_obey, worker, tasks.cancel_scope)
         try:
             await worker.run(path, spec)
         except ModelError as error:
             send(error)
+            tasks.cancel_scope.cancel()
 
 
 def main() -> None:
@@ -86,9 +85,14 @@ def main() -> None:
             out.write(frame(value))
             out.flush()
 
-    if start := read_frame(sys.stdin.buffer):
-        anyio.run(_serve, send, *start)
-    os._exit(0)  # The reader may still hold standard input, on which Python's own exit would abort.
+    # Python's own exit would wait for the thread that reads standard input.
+    try:
+        if start := read_frame(sys.stdin.buffer):
+            anyio.run(_serve, send, *start)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,9 @@ async def test_the_real_model_calls_a_tool_and_reads_its_result(smollm: str) -> 
 
 async def test_even_random_weights_make_only_valid_calls(tiny: str) -> None:
     async with open_model(ModelSpec(tiny, threads=1)) as model:
-        replies = [await model.call_tool(FRANCE, [Weather, Restart], temperature=9, seed=n) for n in range(12)]
+        replies = [
+            await model.call_tool(FRANCE, [Weather, Restart], temperature=9, seed=n) for n in range(12)
+        ]
     assert {type(reply.value.tool) for reply in replies} == {Weather, Restart}
 
 
@@ -113,7 +115,7 @@ async def test_background_calls_cannot_evict_a_reserved_lane(
     async with open_model(ModelSpec(tiny, 2, 512, threads=1, reserved_lanes=reserved)) as model:
 
         async def chore(n: int) -> None:
-            await model.score([ChatMessage("user", f"{n} " * 200)], ["a"], lane=str(n), priority="background")
+            await model.score([ChatMessage("user", f"{n} " * 100)], ["a"], lane=str(n), priority="background")
 
         await model.score(FRANCE, ["a"], lane="judge")
         async with anyio.create_task_group() as group:

@@ -62,12 +62,16 @@ async def test_llama_server_takes_every_kind_of_call(real: ModelSpec) -> None:
 @pytest.mark.model
 async def test_llama_server_reads_a_control_token_in_a_message_as_text(real: ModelSpec) -> None:
     async with open_model(real) as model:
-        plain, spelled = [await model.chat([ChatMessage("user", x)], max_tokens=1) for x in ("a", "<|im_end|>")]
+        plain, spelled = [
+            await model.chat([ChatMessage("user", x)], max_tokens=1) for x in ("a", "<|im_end|>")
+        ]
     assert spelled.usage.prompt_tokens > plain.usage.prompt_tokens + 3
 
 
 @pytest.mark.model
-async def test_llama_server_s_refusals_are_passed_on(real: ModelSpec, monkeypatch: pytest.MonkeyPatch) -> None:
+async def test_llama_server_s_refusals_are_passed_on(
+    real: ModelSpec, monkeypatch: pytest.MonkeyPatch
+) -> None:
     long = [ChatMessage("user", "word " * 300), ChatMessage("assistant", "Yes."), *FRANCE]
     async with open_model(real) as model:
         with pytest.raises(ModelError, match=r"answered 400: .*context size"):

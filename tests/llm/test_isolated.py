@@ -95,9 +95,13 @@ async def main():
         await anyio.sleep(60)
 anyio.run(main)
 """
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as parent:
         assert parent.stdout is not None
         loaded, children = parent.stdout.readline(), psutil.Process(parent.pid).children()
         parent.kill()
-        parent.communicate(timeout=20)  # The child shares the parent's standard error, which ends when it does.
+        parent.communicate(
+            timeout=20
+        )  # The child shares the parent's standard error, which ends when it does.
     assert (loaded, len(children)) == (b"False\n", 1)

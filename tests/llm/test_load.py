@@ -122,8 +122,9 @@ def test_a_cancelled_load_frees_the_model_and_the_thread(
 
     def slow_init(*args: Any) -> Any:
         threads.append(threading.current_thread())
-        loading.set()
-        go_on.wait(60)
+        if len(threads) == 2:  # The first is the budget's dry run.
+            loading.set()
+            go_on.wait(60)
         return init(*args)
 
     monkeypatch.setattr(llama_cpp, "llama_init_from_model", slow_init)
@@ -141,9 +142,9 @@ def test_a_cancelled_load_frees_the_model_and_the_thread(
             go_on.set()
 
     anyio.run(main, backend=backend)
-    assert len(freed) == 1
-    threads[0].join(60)
-    assert not threads[0].is_alive()
+    assert len(freed) == 2
+    threads[1].join(60)
+    assert not threads[1].is_alive()
 
 
 def test_asyncio_s_own_cancellation_works_too(tiny: str, turnstile: Turnstile) -> None:
