@@ -1,0 +1,1 @@
+"""argus: a control loop that proves a change of params helped, or takes it back."""

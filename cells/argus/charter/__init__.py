@@ -1,0 +1,1 @@
+"""What the operator wants improved, and within which limits."""

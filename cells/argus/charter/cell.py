@@ -1,0 +1,131 @@
+"""The charter cell: it holds the charter, takes the operator's acts, and opens each tick."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from cells.argus.charter.model import Budget, Charter, Goal, Rule
+from cells.argus.messages import Act, Agenda, Amended, Cycle, Entry, Finding, Opened
+from cells.argus.words import counted, hint
+from cells.basic.timer import Tick
+from colony import Cell, ColonyError, Context, Message, State, Table, handler
+
+GOALS = Table("goals", Goal, key="id")
+RULES = Table("rules", Rule)
+BUDGET = Table("budget", Budget)
+ACTS = Table("acts", Act, key="number")
+
+ACTS_A_RECEIPT = 20
+MAX_NAME = 200
+
+
+class Load(Message):
+    """Replace the whole charter. Only an operator may send it."""
+
+    charter: Charter
+    source: str = ""
+    by: str = ""
+
+
+class Enable(Message):
+    """Turn a goal on or off. Only an operator may send it."""
+
+    goal: str
+    enabled: bool = True
+    by: str = ""
+
+
+class Show(Message):
+    """Ask for the charter in force."""
+
+
+class Done(Message):
+    summary: str
+    refused: bool = False
+
+
+class _Held(State):
+    charter: Charter | None = None
+    """None until the operator's first act, and the seeds stand until then."""
+    ticks: int = 0
+    acts: int = 0
+    acts_receipted: int = 0
+
+
+class CharterCell(Cell):
+    """Holds the goals and rules of argus, which only the operator may change."""
+
+    emits = (Agenda, Amended, Entry, Opened)
+    guarded = True
+
+    def seedable(self) -> list[Table[Any]]:
+        return [GOALS, RULES, BUDGET]
+
+    @handler
+    async def tick(self, _: Tick, ctx: Context[_Held]) -> None:
+        held = ctx.state
+        acts = await ctx.table(ACTS).scan(after=held.acts_receipted, limit=ACTS_A_RECEIPT)
+        held.ticks += 1
+        held.acts_receipted += len(acts)
+        cycle = Cycle(held.ticks, acts)
+        try:
+            charter = await _in_force(ctx)
+        except ValueError as error:
+            ctx.emit(Entry("skipped", Finding("bad_charter", str(error)), cycle))
+            return
+        if any(goal.enabled for goal in charter.goals):
+            ctx.emit(Opened(cycle))
+            ctx.emit(Agenda(cycle, charter))
+        else:
+            ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
+
+    @handler
+    async def show(self, _: Show, ctx: Context[_Held]) -> Charter:
+        return await _in_force(ctx)
+
+    @handler
+    async def load(self, load: Load, ctx: Context[_Held]) -> Done:
+        goals = load.charter.goals
+        on = [goal.id for goal in goals if goal.enabled]
+        named = ", ".join(on[:8]) + (f" and {len(on) - 8} more" if on[8:] else "")
+        did = f"loaded {load.source[-MAX_NAME:] or 'a charter'}: {counted(len(goals), 'goal')}, "
+        return _amend(ctx, load.charter, load.by, did + f"{named or 'none'} enabled")
+
+    @handler
+    async def enable(self, enable: Enable, ctx: Context[_Held]) -> Done:
+        state = "enabled" if enable.enabled else "disabled"
+        try:
+            charter = await _in_force(ctx)
+        except ValueError as error:
+            return Done(str(error), refused=True)
+        if (goal := charter.goal(enable.goal)) is None:
+            known = (each.id for each in charter.goals)
+            return Done(f"there is no goal {enable.goal!r:.80}; {hint(enable.goal, known)}", refused=True)
+        if goal.enabled == enable.enabled:
+            return Done(f"{goal.id} is {state} already")
+        turned = goal.model_copy(update={"enabled": enable.enabled})
+        amended = charter.model_copy(update={"goals": [turned if x is goal else x for x in charter.goals]})
+        return _amend(ctx, amended, enable.by, f"{state} {goal.id}")
+
+
+async def _in_force(ctx: Context[_Held]) -> Charter:
+    if ctx.state.charter is not None:
+        return ctx.state.charter
+    budgets = await ctx.table(BUDGET).scan(limit=2)
+    if budgets[1:]:
+        raise ValueError("the charter is seeded with several budgets; load another")
+    goals, rules = await ctx.table(GOALS).scan(), await ctx.table(RULES).scan()
+    try:
+        return Charter(goals=goals, rules=rules, budget=budgets[0] if budgets else Budget())
+    except ValidationError as error:
+        raise ValueError(f"the seeds do not fit together: {error.errors()[0]['msg']}; load another") from None
+
+
+def _amend(ctx: Context[_Held], charter: Charter, by: str, did: str) -> Done:
+    if ctx.sender is not None:
+        raise ColonyError(f"only the operator may change the charter, and {ctx.sender} is a cell")
+    ctx.state.charter = charter
+    ctx.state.acts += 1
+    ctx.table(ACTS).put(Act(ctx.state.acts, ctx.now(), by[:MAX_NAME] or "the operator", did))
+    ctx.emit(Amended())
+    return Done(did)

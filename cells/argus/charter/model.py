@@ -1,0 +1,194 @@
+"""What a charter may say. No I/O."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from cells.argus.charter.gates import Gate, parse_gates
+from cells.argus.metrics import METRICS, metric_named
+
+MAX_GOALS = 64
+MAX_RULES = 256
+MAX_WINDOW_MINUTES = 31 * 24 * 60
+DEFAULT_STEP_PCT = 50.0
+WINDOWS_A_TRIAL = 4
+
+Value = bool | int | float | str
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("this takes a number, not true or false")
+    return value
+
+
+def _a_path(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/"):
+        raise ValueError(f"{path!r:.80} is no cell's path; write it in full, as in '/worker'")
+    return path.rstrip("/")
+
+
+Number = Annotated[float, BeforeValidator(_no_boolean)]
+Count = Annotated[int, BeforeValidator(_no_boolean)]
+CellPath = Annotated[str, Field(max_length=1024), AfterValidator(_a_path)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        str_strip_whitespace=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Goal(_Part):
+    """One number to improve or to watch."""
+
+    id: str = Field(min_length=1, max_length=64)
+    """The goal's name in commands and receipts."""
+    metric: str = Field(examples=[*METRICS, "score.correct"])
+    """What is measured."""
+    direction: Literal["lower", "higher", "observe"]
+    """Which way is better. With observe, the number is recorded and nothing changes."""
+    cell: CellPath | None = None
+    """The cell to measure. Without it: every cell that argus has an edge to, or for observe every cell."""
+    window_minutes: Number = Field(default=60, ge=0.01, le=MAX_WINDOW_MINUTES)
+    """How far back a reading looks, and the least that a trial lasts."""
+    min_samples: Count = Field(default=30, ge=1, le=10**9)
+    """The fewest samples that a window, and a trial, must hold."""
+    min_delta_pct: Number = Field(default=5, ge=0, le=10**6)
+    """The least improvement worth keeping, in percent."""
+    quality_gate: str = Field(default="", max_length=2000, examples=["error_rate <= 1%"])
+    """What must hold under a new value. Join conditions with `and`."""
+    enabled: bool = Field(default=False, json_schema_extra={"type": ["boolean", "integer"]})
+    """Whether argus pursues the goal."""
+    note: str = Field(default="", max_length=1000)
+    """For the people who read the charter, and for the judge."""
+
+    @field_validator("id")
+    @classmethod
+    def _printable(cls, name: str) -> str:
+        if not name.isprintable():
+            raise ValueError(f"{name!r} has a control character; remove it")
+        return name
+
+    @field_validator("metric")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        metric_named(name)
+        return name
+
+    @field_validator("min_delta_pct")
+    @classmethod
+    def _reachable(cls, percent: float, info: ValidationInfo) -> float:
+        name = info.data.get("metric")
+        if percent > 100 and info.data.get("direction") == "lower" and name in METRICS:
+            raise ValueError(f"{name} can never fall by {percent:g}%; ask for 100 or less")
+        return percent
+
+    @field_validator("quality_gate", "note", mode="before")
+    @classmethod
+    def _null_is_empty(cls, text: Any) -> Any:
+        return "" if text is None else text
+
+    @field_validator("quality_gate")
+    @classmethod
+    def _parses(cls, text: str) -> str:
+        parse_gates(text)
+        return text
+
+    @property
+    def gates(self) -> list[Gate]:
+        return parse_gates(self.quality_gate)
+
+    @property
+    def window(self) -> float:
+        return self.window_minutes * 60
+
+
+class Rule(_Part):
+    """A param that may move, and how far."""
+
+    param: str = Field(min_length=1, max_length=128)
+    """The name of a tunable param."""
+    cell: CellPath | None = None
+    """The cell that the rule is for. Without it: every cell that has no rule of its own for the param."""
+    min: Number | None = None
+    """The lowest value."""
+    max: Number | None = None
+    """The highest value."""
+    max_step: Number | None = Field(default=None, gt=0)
+    """The largest step."""
+    max_step_pct: Number | None = Field(default=None, gt=0, le=10**6)
+    """The largest step, in percent of the present value. It is 50 if neither step is given."""
+    choices: list[Value] = Field(default=[], max_length=16)
+    """The only values allowed, in place of bounds and steps. A param that is no number needs them."""
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError(f"{self.param} can never move: min must be below max")
+        if self.choices and {self.min, self.max, self.max_step, self.max_step_pct} != {None}:
+            raise ValueError("give choices, or bounds and steps, not both")
+        return self
+
+
+class Budget(_Part):
+    """The most that one cycle may spend."""
+
+    judge_tokens: Count = Field(default=200, ge=64, le=4096)
+    """The tokens that the judge may write."""
+    judge_seconds: Number = Field(default=300, ge=1, le=1500)
+    """The time that the judge may take, with loading its model."""
+    trial_minutes: Number | None = Field(default=None, gt=0, le=WINDOWS_A_TRIAL * MAX_WINDOW_MINUTES)
+    """When an unfinished trial is reverted. It is four windows if not given."""
+
+
+class Charter(_Part):
+    """What argus may pursue, and within which limits."""
+
+    goals: list[Goal] = Field(max_length=MAX_GOALS)
+    rules: list[Rule] = Field(default=[], max_length=MAX_RULES)
+    """With none, any tunable number may move. With any, only the params that they name."""
+    budget: Budget = Budget()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, count in Counter(goal.id for goal in self.goals).items():
+            if count > 1:
+                raise ValueError(f"{count} goals have the id {name!r}; give each its own")
+        for (param, _), count in Counter((rule.param, rule.cell) for rule in self.rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules are for {param!r} of the same cells; merge them")
+        for goal in self.goals:
+            if goal.direction != "observe" and self.trial_seconds(goal) <= goal.window:
+                raise ValueError(
+                    f"a trial of {goal.id!r} can never finish: it lasts a whole window, so set "
+                    f"budget.trial_minutes above {goal.window_minutes:g}"
+                )
+        return self
+
+    def goal(self, name: str) -> Goal | None:
+        return next((goal for goal in self.goals if goal.id == name), None)
+
+    def trial_seconds(self, goal: Goal) -> float:
+        return 60 * (self.budget.trial_minutes or WINDOWS_A_TRIAL * goal.window_minutes)
+
+    def rule(self, cell: str, param: str) -> Rule | None:
+        """Return the rule under which a param may move, or None if it may not."""
+        if not self.rules:
+            return Rule(param=param)
+        found = {rule.cell: rule for rule in self.rules if rule.param == param}
+        return found.get(cell) or found.get(None)

@@ -1,0 +1,1 @@
+"""The model that chooses the next step."""

@@ -1,0 +1,149 @@
+"""What the cells of argus say to each other, and what a receipt holds.
+
+clock -Tick-> charter -Agenda-> meter -Case-> judge -Decision-> mutator -Trial-> probe -Verdict-> mutator
+
+Whichever cell ends a tick sends its `Entry` to receipts.
+"""
+
+import posixpath
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from cells.argus.charter.model import Charter, Goal, Value
+from cells.argus.metrics import Prices
+from colony import ColonyError, Context, Message
+
+Outcome = Literal[
+    "idle", "skipped", "observed", "no_action", "proposed", "refused", "applied", "kept", "reverted"
+]
+
+
+class Act(Struct, frozen=True):
+    """Something that the operator did to the charter."""
+
+    number: int
+    at: float
+    by: str
+    did: str
+
+
+class Reading(Struct, frozen=True):
+    goal: str
+    cell: str
+    metric: str
+    value: float | None
+    samples: int
+
+
+class Cycle(Struct, frozen=True):
+    """What a tick has gathered for its receipt."""
+
+    tick: int
+    acts: list[Act] = []
+    readings: list[Reading] = []
+
+
+class Change(Struct, frozen=True):
+    cell: str
+    param: str
+    old: Value | None
+    """The revert plan: the value to go back to."""
+    new: Value
+
+
+class Effect(Struct, frozen=True):
+    """How the metric under the new value differs from that under the old, in percent of the old."""
+
+    metric: str
+    old: float
+    new: float
+    pct: float
+    low_pct: float
+    high_pct: float
+    confidence: float
+    samples: int
+
+
+class Finding(Struct, frozen=True):
+    reason: str
+    """A stable code."""
+    detail: str
+
+
+class Entry(Message):
+    """A receipt, before it has its place in the chain. The end of a trial belongs to no tick."""
+
+    outcome: Outcome
+    finding: Finding
+    cycle: Cycle | None
+    goal: str | None = None
+    change: Change | None = None
+    trial: int | None = None
+    """The tick that began the trial."""
+    effect: Effect | None = None
+
+
+class Agenda(Message):
+    cycle: Cycle
+    charter: Charter
+
+
+class Opened(Message):
+    """A tick is under way, and its `Entry` is owed."""
+
+    cycle: Cycle
+
+
+class Amended(Message):
+    """The operator has changed the charter."""
+
+
+class Baseline(Struct, frozen=True):
+    """How a cell did in the window before a trial."""
+
+    reading: Reading
+    fault_rate: float
+    """Failures and dead letters, as a share of those and the turns."""
+    prices: Prices
+
+
+class Case(Message):
+    cycle: Cycle
+    at: float
+    charter: Charter
+    goal: Goal
+    baseline: Baseline
+    params: dict[str, Any]
+    """The present values of the cell's tunable params."""
+
+
+class Decision(Message):
+    case: Case
+    change: Change
+    why: str
+
+
+class Trial(Message):
+    number: int
+    goal: Goal
+    change: Change
+    baseline: Baseline
+    deadline: float
+
+
+class Verdict(Message):
+    trial: int
+    keep: bool
+    finding: Finding
+    effect: Effect | None = None
+
+
+def hive_of(path: str) -> str:
+    return posixpath.dirname(path)
+
+
+def only_from(ctx: Context[Any], *names: str) -> None:
+    """Any cell can address any other, so each cell of argus checks that it hears from the right sibling."""
+    if ctx.sender not in [posixpath.join(hive_of(ctx.path), name) for name in names]:
+        raise ColonyError(f"{ctx.path} takes this message from its {' or '.join(names)} alone")

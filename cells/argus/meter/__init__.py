@@ -1,0 +1,1 @@
+"""Numbers from the ledger, with no model."""

@@ -1,0 +1,1 @@
+"""The one cell that changes anything."""

@@ -1,0 +1,72 @@
+"""What a charter lets a change be. No I/O."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeGuard
+
+from cells.argus.charter.model import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
+from cells.argus.messages import Change, Finding
+from cells.argus.words import hint, literal
+
+
+def is_number(value: object) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def same(one: object, other: object) -> bool:
+    """As `==`, except that true is not 1."""
+    return one == other and isinstance(one, bool) == isinstance(other, bool)
+
+
+def largest_step(rule: Rule, present: float) -> float:
+    if rule.max_step is not None and rule.max_step_pct is None:
+        return rule.max_step
+    return min(rule.max_step or math.inf, abs(present) * (rule.max_step_pct or DEFAULT_STEP_PCT) / 100)
+
+
+def why_outside(rule: Rule, present: Value | None, new: Value) -> Finding | None:
+    if rule.choices:
+        if any(same(new, choice) for choice in rule.choices):
+            return None
+        return Finding("out_of_bounds", f"{rule.param} may only be one of {literal(rule.choices)}")
+    if not (is_number(present) and is_number(new)):
+        return Finding("out_of_bounds", f"{rule.param} can move to a value that is no number only by choices")
+    if rule.min is not None and new < rule.min:
+        return Finding("out_of_bounds", f"{rule.param} may not go below {rule.min:g}")
+    if rule.max is not None and new > rule.max:
+        return Finding("out_of_bounds", f"{rule.param} may not go above {rule.max:g}")
+    step, most = abs(new - present), largest_step(rule, present)
+    if step > most and not math.isclose(step, most):
+        return Finding("step_too_large", f"{rule.param} may move by {most:g} at most, not {step:g}")
+    return None
+
+
+def why_refused(
+    charter: Charter, goal: Goal, change: Change, params: Mapping[str, Mapping[str, Any]]
+) -> Finding | None:
+    """`params` has the present values of all that the mutator's edges lead to."""
+    cell, param = change.cell, change.param
+    if change.old is None:
+        return Finding("no_revert_plan", "the decision does not say which value to go back to")
+    if cell not in params:
+        return Finding("no_edge", f"no edge leads from argus to {literal(cell)}, or it has no tunable params")
+    if param not in params[cell]:
+        return Finding("not_tunable", f"{literal(param)} is no tunable param; {hint(param, params[cell])}")
+    if not same(change.old, present := params[cell][param]):
+        why = f"the plan goes back to {literal(change.old)}, and {param} is {literal(present)}"
+        return Finding("revert_plan_mismatch", why)
+    if same(change.new, present):
+        return Finding("no_change", f"{param} is {literal(present)} already")
+    return why_withdrawn(charter, goal, change)
+
+
+def why_withdrawn(charter: Charter, goal: Goal, change: Change) -> Finding | None:
+    """Say why the charter in force does not cover a change that was made for `goal`."""
+    now = charter.goal(goal.id)
+    if now is None or not now.enabled:
+        return Finding("goal_disabled", f"the operator has {'disabled' if now else 'removed'} {goal.id}")
+    if now.model_dump(exclude={"note"}) != goal.model_dump(exclude={"note"}):
+        return Finding("goal_changed", f"the operator has changed {goal.id}")
+    if (rule := charter.rule(change.cell, change.param)) is None:
+        return Finding("out_of_bounds", f"no rule lets {change.param} of {change.cell} move")
+    return why_outside(rule, change.old, change.new)

@@ -1,0 +1,1 @@
+"""Trials: old and new values in randomised blocks."""

@@ -1,0 +1,85 @@
+"""The receipts cell: the one writer of the chain, and the judge's memory."""
+
+from msgspec import Struct
+
+from cells.argus.messages import Cycle, Entry, Finding, Opened, only_from
+from cells.argus.receipts.chain import HEAD, RECEIPTS, Head, Link, link
+from colony import Cell, Context, Message, State, Table, handler
+
+TRIALS_REMEMBERED = 64
+OTHERS_REMEMBERED = 2
+HALF_PATIENCE = 3600.0
+
+
+class Recall(Message):
+    """Ask for the latest receipts that decided something about a goal, oldest first."""
+
+    goal: str
+
+
+class _Overdue(Message):
+    cycle: Cycle
+    last_chance: bool
+
+
+class _Memory(Struct, frozen=True):
+    goal: str
+    trials: list[int] = []
+    others: list[int] = []
+
+
+class _Chain(State):
+    head: Head = Head()
+
+
+_MEMORY = Table("memory", _Memory, key="goal")
+
+
+class Receipts(Cell):
+    """Keeps one hash-chained receipt for every tick of argus."""
+
+    guarded = True
+
+    @handler
+    async def record(self, entry: Entry, ctx: Context[_Chain]) -> None:
+        only_from(ctx, "charter", "meter", "judge", "mutator")
+        if entry.cycle:
+            ctx.unschedule(str(entry.cycle.tick))
+        seq = _append(ctx, entry)
+        if entry.goal is None or entry.outcome in ("skipped", "applied"):
+            return
+        known = await ctx.table(_MEMORY).get(entry.goal) or _Memory(entry.goal)
+        trials, others = known.trials, known.others
+        if entry.outcome in ("kept", "reverted"):
+            trials = [*trials, seq][-TRIALS_REMEMBERED:]
+        else:
+            others = [*others, seq][-OTHERS_REMEMBERED:]
+        ctx.table(_MEMORY).put(_Memory(entry.goal, trials, others))
+
+    @handler
+    async def recall(self, recall: Recall, ctx: Context[_Chain]) -> list[Link]:
+        known = await ctx.table(_MEMORY).get(recall.goal) or _Memory(recall.goal)
+        found = [await ctx.table(RECEIPTS).get(seq) for seq in sorted(known.trials + known.others)]
+        return [receipt for receipt in found if receipt]
+
+    @handler
+    async def opened(self, opened: Opened, ctx: Context[_Chain]) -> None:
+        only_from(ctx, "charter")
+        ctx.schedule(_Overdue(opened.cycle, False), after=HALF_PATIENCE, key=str(opened.cycle.tick))
+
+    @handler
+    async def _overdue(self, overdue: _Overdue, ctx: Context[_Chain]) -> None:
+        # In two halves, since the first may have passed while the colony was down.
+        if not overdue.last_chance:
+            ctx.schedule(_Overdue(overdue.cycle, True), after=HALF_PATIENCE, key=str(overdue.cycle.tick))
+            return
+        finding = Finding("lost", "no cell finished this tick; see `colony dead-letters`")
+        _append(ctx, Entry("skipped", finding, overdue.cycle))
+
+
+def _append(ctx: Context[_Chain], entry: Entry) -> int:
+    receipt = link(ctx.state.head, ctx.now(), entry)
+    ctx.state.head = Head(receipt.seq, receipt.hash)
+    ctx.table(RECEIPTS).put(receipt)
+    ctx.table(HEAD).put(ctx.state.head)
+    return receipt.seq

@@ -1,0 +1,99 @@
+"""The hash chain. A receipt is hashed as plain data, so that a later release can verify it. No I/O."""
+
+import hashlib
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from cells.argus.messages import Act, Change, Effect, Entry, Outcome, Reading
+from colony import Table
+
+GENESIS = "0" * 64
+
+
+class Head(Struct, frozen=True):
+    """The end of the chain. Kept apart from it, since a chain that has lost its last rows is still whole."""
+
+    seq: int = 0
+    hash: str = GENESIS
+    name: str = "head"
+
+
+class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One receipt."""
+
+    seq: int
+    at: float
+    tick: int | None
+    outcome: Outcome
+    reason: str
+    detail: str
+    goal: str | None = None
+    trial: int | None = None
+    change: Change | None = None
+    effect: Effect | None = None
+    readings: list[Reading] = []
+    acts: list[Act] = []
+    prev: str
+    hash: str
+
+
+RECEIPTS = Table("receipts", Link, key="seq")
+PLAIN_RECEIPTS = Table(RECEIPTS.name, dict[str, Any])
+HEAD = Table("head", Head, key="name")
+
+
+def digest(row: dict[str, Any]) -> str:
+    rest = {key: value for key, value in row.items() if key != "hash"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def link(head: Head, at: float, entry: Entry) -> Link:
+    cycle = entry.cycle
+    unsealed = Link(
+        seq=head.seq + 1,
+        at=float(at),
+        tick=cycle.tick if cycle else None,
+        outcome=entry.outcome,
+        reason=entry.finding.reason,
+        detail=entry.finding.detail,
+        goal=entry.goal,
+        trial=entry.trial,
+        change=entry.change,
+        effect=entry.effect,
+        readings=cycle.readings if cycle else [],
+        acts=cycle.acts if cycle else [],
+        prev=head.hash,
+        hash="",
+    )
+    return msgspec.structs.replace(unsealed, hash=digest(msgspec.to_builtins(unsealed)))
+
+
+class Broken(ValueError):
+    """The chain is not as it was written."""
+
+
+def follow(head: Head, row: dict[str, Any]) -> Head:
+    """Return the head after the next row, or raise `Broken`."""
+    seq = head.seq + 1
+    try:
+        sealed = row.get("hash") == digest(row)
+    except TypeError:
+        sealed = False
+    if not sealed:
+        raise Broken(f"receipt {seq} was edited: it does not match its hash")
+    if row.get("seq") != seq:
+        raise Broken(f"receipt {seq} is missing")
+    if row.get("prev") != head.hash:
+        raise Broken(f"receipt {max(head.seq, 1)} was replaced: the next one follows another")
+    return Head(seq, row["hash"])
+
+
+def arrive(reached: Head, recorded: Head) -> None:
+    """Raise `Broken` unless the rows have led to the recorded head."""
+    if reached.seq < recorded.seq:
+        raise Broken(f"receipt {reached.seq + 1} is missing, and the chain should end at {recorded.seq}")
+    if reached != recorded:
+        raise Broken(f"receipt {reached.seq} was replaced: the chain should end in another hash")

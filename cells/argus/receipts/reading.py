@@ -1,0 +1,62 @@
+"""Reading and verifying the chain from outside the colony."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from cells.argus.receipts.chain import HEAD, PLAIN_RECEIPTS, Broken, Head, arrive, follow
+from colony import ColonyError, Ledger
+
+_PAGE = 1000
+
+
+async def find_argus(ledger: Ledger, at: str | None) -> str:
+    """Return the path of the argus at `at`, or of the only one."""
+    found = [x.path.rpartition("/")[0] for x in (await ledger.graph()).nodes if x.type == "argus-charter"]
+    if at is not None and (wanted := f"/{at.strip('/')}".rstrip("/")) in found:
+        return wanted
+    if at is None and len(found) == 1:
+        return found[0]
+    if not found:
+        raise ColonyError("this colony has no argus; add the template argus to it")
+    raise ColonyError(f"say which argus with --at: {', '.join(found)}")
+
+
+async def read_chain(ledger: Ledger, argus: str, after: int = 0) -> AsyncIterator[dict[str, Any]]:
+    """Yield the receipts that follow the number `after`, or raise `Broken` at one that cannot be read."""
+    limit = _PAGE
+    while True:
+        try:
+            rows = await ledger.scan(f"{argus}/receipts", PLAIN_RECEIPTS, after=after, limit=limit)
+        except (TypeError, ValueError):
+            if limit == 1:
+                raise Broken(f"receipt {after + 1} was edited: it cannot be read") from None
+            limit = 1  # To find the row.
+            continue
+        for row in rows:
+            yield row
+        if len(rows) < limit:
+            return
+        if not isinstance(last := rows[-1].get("seq"), int) or last <= after:
+            raise Broken(f"receipt {after + limit} was edited: it has another number")
+        after = last
+
+
+async def recorded_head(ledger: Ledger, argus: str) -> Head:
+    try:
+        return next(iter(await ledger.scan(f"{argus}/receipts", HEAD)), Head())
+    except (TypeError, ValueError):
+        raise Broken("the record of the chain's end was edited: it cannot be read") from None
+
+
+async def verify(ledger: Ledger, argus: str) -> Head:
+    """Return the end of the chain, or raise `Broken` for its first fault."""
+    recorded, reached = await recorded_head(ledger, argus), Head()
+    async for row in read_chain(ledger, argus):
+        if reached.seq == recorded.seq:
+            # A running colony commits a row together with its head, and what it adds now can wait.
+            if (await recorded_head(ledger, argus)).seq > recorded.seq:
+                break
+            raise Broken(f"receipt {recorded.seq + 1} lies past the recorded end of the chain")
+        reached = follow(reached, row)
+    arrive(reached, recorded)
+    return reached
