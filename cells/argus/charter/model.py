@@ -1,6 +1,5 @@
 """What a charter may say. No I/O."""
 
-from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,6 +12,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from cells.argus.charter.gates import Gate, parse_gates
 from cells.argus.metrics import METRICS, metric_named
@@ -36,6 +36,10 @@ def _a_path(path: str) -> str:
     if not path.startswith("/") or not path.strip("/"):
         raise ValueError(f"{path!r:.80} is no cell's path; write it in full, as in '/worker'")
     return path.rstrip("/")
+
+
+def _clash(place: tuple[int | str, ...], why: str) -> PydanticCustomError:
+    return PydanticCustomError("clash", "{why}", {"place": place, "why": why})
 
 
 Number = Annotated[float, BeforeValidator(_no_boolean)]
@@ -166,17 +170,19 @@ class Charter(_Part):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for name, count in Counter(goal.id for goal in self.goals).items():
-            if count > 1:
-                raise ValueError(f"{count} goals have the id {name!r}; give each its own")
-        for (param, _), count in Counter((rule.param, rule.cell) for rule in self.rules).items():
-            if count > 1:
-                raise ValueError(f"{count} rules are for {param!r} of the same cells; merge them")
-        for goal in self.goals:
+        names, params = [goal.id for goal in self.goals], [(rule.param, rule.cell) for rule in self.rules]
+        for index, goal in enumerate(self.goals):
+            if goal.id in names[:index]:
+                raise _clash(
+                    ("goals", index, "id"), f"an earlier goal has the id {goal.id!r}; choose another"
+                )
             if goal.direction != "observe" and self.trial_seconds(goal) <= goal.window:
-                raise ValueError(
-                    f"a trial of {goal.id!r} can never finish: it lasts a whole window, so set "
-                    f"budget.trial_minutes above {goal.window_minutes:g}"
+                why = f"a trial of {goal.id!r} lasts a whole window, so it can never finish"
+                raise _clash(("budget", "trial_minutes"), f"{why}; allow more than {goal.window_minutes:g}")
+        for index, rule in enumerate(self.rules):
+            if (rule.param, rule.cell) in params[:index]:
+                raise _clash(
+                    ("rules", index, "param"), f"an earlier rule is for {rule.param!r}; merge the two"
                 )
         return self
 

@@ -1,0 +1,158 @@
+"""Reading a charter from TOML or JSON Lines, and naming the place and the fix of every fault."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from cells.argus.charter.model import Budget, Charter, Goal, Rule
+from cells.argus.words import hint, literal
+from colony import ColonyError
+
+MAX_BYTES = 1 << 20
+
+Place = tuple[int | str, ...]
+LineOf = Callable[[Place], int | None]
+
+_PARTS: dict[int | str, type[BaseModel]] = {"goals": Goal, "rules": Rule, "budget": Budget}
+_EXAMPLE = '{"id": "cheaper", "metric": "cost", "direction": "lower"}'
+
+
+class BadCharter(ColonyError):
+    """Its message is the first fault."""
+
+    def __init__(self, *faults: str) -> None:
+        super().__init__(faults[0] + (f" (and {len(faults) - 1:,} more)" if faults[1:] else ""))
+        self.faults = faults
+
+
+def read_charter(path: Path) -> Charter:
+    """Raise `BadCharter` with every fault found."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadCharter(f"{path}: a charter may take at most {MAX_BYTES:,} bytes")
+        text = data.decode("utf-8-sig")
+    except OSError as error:
+        raise BadCharter(f"{path}: cannot read it: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadCharter(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    lines = re.split(r"\r\n?|\n", text)
+    is_json = path.suffix.lower() in (".jsonl", ".ndjson") or text.lstrip().startswith("{")
+    document, line_of = (_from_json_lines if is_json else _from_toml)(path, lines)
+    if not document:
+        raise BadCharter(
+            f"{path}: there is no goal in it; `colony charter new` writes a charter to start from"
+        )
+    try:
+        return Charter.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and its own fault has the fix.
+        errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise BadCharter(*dict.fromkeys(_fault(path, line_of, each) for each in errors)) from None
+
+
+def _from_toml(path: Path, lines: list[str]) -> tuple[dict[str, Any], LineOf]:
+    try:
+        return tomllib.loads("\n".join(lines)), lambda place: _toml_line(lines, place)
+    except RecursionError:
+        raise BadCharter(f"{path}: it is nested too deeply") from None
+    except ValueError as error:
+        found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error), re.DOTALL)
+        where, what = (f":{found[2]}:{found[3]}", found[1]) if found else ("", str(error))
+        fix = 'write each key once, as key = "text", key = 5 or key = true, under a line [[goals]]'
+        raise BadCharter(f"{path}{where}: this is not TOML ({what}); {fix}") from None
+
+
+def _toml_line(lines: list[str], place: Place) -> int | None:
+    """tomllib keeps no positions, so look for the table's header and then for the key."""
+    if not place:
+        return None
+    top, index = re.escape(str(place[0])), place[1] if place[1:] and isinstance(place[1], int) else 0
+    headers = [n for n, line in enumerate(lines) if re.match(rf"\s*(\[+\s*{top}\s*]|{top}\s*=)", line)]
+    if not headers:
+        return None
+    start = headers[min(index, len(headers) - 1)]
+    key = next((part for part in place[1:] if isinstance(part, str)), None)
+    for number, line in enumerate(lines[start + 1 :] if key and index < len(headers) else (), start + 1):
+        if line.lstrip().startswith("["):
+            break
+        if re.match(rf"""\s*["']?{re.escape(key or "")}["']?\s*=""", line):
+            return number + 1
+    return start + 1
+
+
+def _from_json_lines(path: Path, lines: list[str]) -> tuple[dict[str, Any], LineOf]:
+    """A line is a goal, or else `{"rule": {...}}` or `{"budget": {...}}`."""
+    document: dict[str, Any] = {}
+    numbers: dict[Place, int] = {}
+    for number, line in enumerate(lines, 1):
+        if not (line := line.strip().lstrip("\ufeff")):
+            continue
+        try:
+            row = json.loads(line, object_pairs_hook=_each_key_once)
+        except (ValueError, RecursionError) as error:
+            what = (
+                f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+            )
+            raise BadCharter(
+                f"{path}:{number}: {what}; write one JSON object a line, as in {_EXAMPLE}"
+            ) from None
+        keys = list(row) if isinstance(row, dict) else None
+        if keys == ["budget"]:
+            if "budget" in document:
+                raise BadCharter(
+                    f"{path}:{number}: there is a budget on line {numbers['budget',]}; merge them"
+                )
+            document["budget"], numbers["budget",] = row["budget"], number
+        else:
+            part, row = ("rules", row["rule"]) if keys == ["rule"] else ("goals", row)
+            numbers[part, len(document.setdefault(part, []))] = number
+            document[part].append(row)
+    return document, lambda place: numbers.get(place[:2]) or numbers.get(place[:1])
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r:.80} is there twice")
+        found[key] = value
+    return found
+
+
+def _fault(path: Path, line_of: LineOf, error: ErrorDetails) -> str:
+    place = error["loc"][:4]
+    if error["type"] == "clash":
+        place = error["ctx"]["place"]
+    line = line_of(place)
+    named = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in place)[1:]
+    return f"{path}{f':{line}' if line else ''}: {f'{named}: ' if named else ''}{_cause(error)}"
+
+
+def _cause(error: ErrorDetails) -> str:
+    place, given = error["loc"], literal(error["input"])
+    match error["type"]:
+        case "extra_forbidden":
+            owner = _PARTS[place[0]] if place[1:] else Charter
+            return f"unknown key; {hint(str(place[-1]), owner.model_fields)}"
+        case "missing" if place == ("goals",):
+            return "there is no goal; add one under a line [[goals]], or as a JSON object on a line"
+        case "missing":
+            return f"it is missing; add {place[-1]}"
+        case "list_type" if len(place) == 1:
+            return f"this must be a list; begin each one with [[{place[0]}]], in double brackets"
+        case "model_type":
+            return f"{given} is no table of keys and values"
+        case "bool_parsing" | "bool_type" if place[-1] == "enabled":
+            return f"{given} is neither on nor off; write true, false, 1 or 0"
+        case "value_error" | "clash":
+            return error["msg"].removeprefix("Value error, ")
+    return f"{given} will not do: {error['msg'].replace('Input should', 'it must')}"

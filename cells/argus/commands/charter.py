@@ -1,0 +1,196 @@
+"""`colony charter`."""
+
+from __future__ import annotations
+
+import getpass
+import json
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import anyio
+import typer
+
+import colony
+from cells.argus.commands.options import DEFAULT_DB, AsJson, At, Db, say, when
+from cells.argus.words import counted, hint
+from colony import ColonyError, Remote, connect, open_ledger
+
+if TYPE_CHECKING:
+    from cells.argus.charter.cell import Done
+    from cells.argus.charter.model import Charter
+
+SCHEMA_FILE = "charter.schema.json"
+ACTS_SHOWN = 20
+
+charter = typer.Typer(
+    help="Write, check and load the goals of argus, and turn them on and off.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+File = Annotated[Path, typer.Argument(help="A charter, in TOML or JSON Lines.", readable=False)]
+GoalId = Annotated[str, typer.Argument(metavar="GOAL", help="A goal's id.")]
+
+
+@charter.command()
+def new(
+    file: Annotated[Path, typer.Argument(help="The TOML file to write.")] = Path("charter.toml"),
+    like: Annotated[str, typer.Option(help="The shipped charter to start from.")] = "thrift",
+) -> None:
+    """Write a charter to start from, with its JSON Schema beside it for editors."""
+    package = Path(colony.__file__).parent
+    folder = next(x for x in (package / "shipped" / "charters", package.parent / "charters") if x.is_dir())
+    shipped = {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    if like not in shipped:
+        raise ColonyError(f"no shipped charter is called {like!r}; {hint(like, shipped)}")
+    if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        raise ColonyError(f"{file}: a new charter is TOML; name it {file.with_suffix('.toml').name}")
+    try:
+        with file.open("x", encoding="utf-8") as out:
+            out.write(f"#:schema ./{SCHEMA_FILE}\n{shipped[like].read_text('utf-8')}")
+        with suppress(FileExistsError), file.with_name(SCHEMA_FILE).open("x", encoding="utf-8") as out:
+            out.write(f"{_schema()}\n")
+    except OSError as error:
+        raise ColonyError(f"cannot write {error.filename or file}: {error.strerror}") from None
+    say(f"Wrote {file}, with every goal disabled. Edit it, then check and load it.")
+
+
+@charter.command()
+def schema() -> None:
+    """Print the JSON Schema of a charter."""
+    typer.echo(_schema())
+
+
+@charter.command()
+def check(
+    file: File,
+    db: Annotated[Path | None, typer.Option(help="Also hold it against this colony's traffic.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a charter, and name the place and the fix of each fault."""
+    read = _read(file)
+    warnings = anyio.run(_warnings, read, db) if db else []
+    _list_goals(read, as_json, warnings=warnings)
+    _warn(file, warnings)
+
+
+@charter.command()
+def load(file: File, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """Replace the charter in force with this file's."""
+    from cells.argus.charter.cell import CharterCell, Load
+
+    read = _read(file)
+    message = Load(read, ascii(file.name)[1:-1] if not file.name.isprintable() else file.name, _operator())
+    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.load, message))
+    _warn(file, anyio.run(_warnings, read, db))
+
+
+@charter.command()
+def enable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """Let argus pursue a goal, from its next tick."""
+    _turn(goal, True, db, at, as_json)
+
+
+@charter.command()
+def disable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """Stop pursuing a goal. Its trial, if one is running, is reverted; what was kept stays."""
+    _turn(goal, False, db, at, as_json)
+
+
+@charter.command()
+def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """List the goals in force, and the operator's latest acts."""
+    import msgspec
+
+    from cells.argus.charter.cell import ACTS, CharterCell, Show
+
+    async def main() -> None:
+        path = await _charter_cell(db, at)
+        async with connect(db) as remote:
+            held = await remote.ask(path, CharterCell.show, Show())
+        async with open_ledger(db) as ledger:
+            acts = (await ledger.scan(path, ACTS, limit=ACTS_SHOWN, reverse=True))[::-1]
+        _list_goals(held, as_json, acts=msgspec.to_builtins(acts))
+        for act in () if as_json else acts:
+            say(f"{when(act.at)}  {act.by} {act.did}")
+
+    anyio.run(main)
+
+
+def _schema() -> str:
+    from cells.argus.charter.model import Charter
+
+    return json.dumps(Charter.model_json_schema(), indent=2)
+
+
+def _read(file: Path) -> Charter:
+    from cells.argus.charter.files import BadCharter, read_charter
+
+    try:
+        return read_charter(file)
+    except BadCharter as bad:
+        for fault in bad.faults[:100] if bad.faults[1:] else ():
+            say(f"  {fault}", err=True)
+        raise
+
+
+def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
+    if as_json:
+        typer.echo(json.dumps(listed.model_dump(mode="json") | more))
+        return
+    width = max((len(goal.id) for goal in listed.goals), default=0)
+    for goal in listed.goals:
+        aim = f"{goal.direction} {goal.metric}{f' of {goal.cell}' if goal.cell else ''}"
+        gate = f", while {goal.quality_gate}" if goal.quality_gate else ""
+        say(f"{goal.id:<{width}}  {'enabled ' if goal.enabled else 'disabled'}  {aim}{gate}")
+    say(f"{counted(len(listed.goals), 'goal')}, {counted(len(listed.rules), 'rule')}.")
+
+
+async def _warnings(read: Charter, db: Path) -> list[str]:
+    from cells.argus.charter.advice import warnings_for
+
+    async with open_ledger(db) as ledger:
+        return [warning async for warning in warnings_for(read, ledger)]
+
+
+def _warn(file: Path, warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {file}: {warning}", err=True)
+
+
+def _turn(goal: str, enabled: bool, db: Path, at: str | None, as_json: bool) -> None:
+    from cells.argus.charter.cell import CharterCell, Enable
+
+    if not goal.isprintable():
+        raise ColonyError(f"there is no goal {goal!a}")
+    message = Enable(goal, enabled, _operator())
+    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.enable, message))
+
+
+def _act(db: Path, at: str | None, as_json: bool, ask: Callable[[Remote, str], Awaitable[Done]]) -> None:
+    async def main() -> Done:
+        path = await _charter_cell(db, at)
+        async with connect(db) as remote:
+            return await ask(remote, path)
+
+    done = anyio.run(main)
+    if done.refused:
+        raise ColonyError(done.summary)
+    typer.echo(json.dumps({"summary": done.summary})) if as_json else say(done.summary)
+
+
+async def _charter_cell(db: Path, at: str | None) -> str:
+    from cells.argus.receipts.reading import find_argus
+
+    async with open_ledger(db) as ledger:
+        return f"{await find_argus(ledger, at)}/charter"
+
+
+def _operator() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return ""
