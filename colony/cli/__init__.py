@@ -21,6 +21,7 @@ _OWN = {
     "mutations": "looking",
     "dead-letters": "looking",
     "backup": "backup",
+    "open": "open",
     "kv": "kv",
     "doctor": "doctor",
 }

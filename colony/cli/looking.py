@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 import anyio
 import typer
 
+from colony.cli.mermaid import flowchart
 from colony.cli.options import Limit
 from colony.errors import ColonyError
 from colony.ledger.queries import Ledger, open_ledger
@@ -27,9 +28,19 @@ def _read(db: Path, query: Callable[[Ledger], Awaitable[T]]) -> T:
     return anyio.run(read)
 
 
-def graph(db: Db = DEFAULT_DB, as_json: AsJson = False) -> None:
+def graph(
+    db: Db = DEFAULT_DB,
+    as_json: AsJson = False,
+    as_mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
+) -> None:
     """Show a colony's nodes and edges."""
+    if as_json and as_mermaid:
+        raise typer.BadParameter("give --json or --mermaid, not both")
     shape = _read(db, Ledger.graph)
+    if as_mermaid:
+        for line in flowchart(shape):
+            say(line)
+        return
     if as_json:
         say_json(shape)
         return

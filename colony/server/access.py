@@ -1,18 +1,20 @@
-"""Who may use the API: whoever has its token."""
+"""Who may use the API: whoever has its token. A browser's cookie is good for GET alone."""
 
 import hmac
 import os
 import secrets
 from pathlib import Path
 
-from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from colony.errors import ColonyError
 from colony.ledger.database import beside
 from colony.server.replies import failure
+from colony.server.tickets import MINT, REDEEM, Tickets
 
 _OPEN_TO_ALL = "/health"
+_HOW = "send the header `Authorization: Bearer TOKEN`; for a browser, `colony open` prints a link"
 
 
 def token_file(database: Path) -> Path:
@@ -41,22 +43,29 @@ def token_for(database: Path | None) -> str:
 
 
 class RequireToken:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, token: str, tickets: Tickets) -> None:
         self._app = app
+        self._tickets = tickets
         self._token = os.fsencode(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == _OPEN_TO_ALL or self._admits(scope):
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            refusal = failure(401, "unauthorized", "send the header `Authorization: Bearer TOKEN`")
+            refusal = failure(401, "unauthorized", _HOW)
             refusal.headers["WWW-Authenticate"] = "Bearer"
             await refusal(scope, receive, send)
         else:
             await send({"type": "websocket.close"})
 
     def _admits(self, scope: Scope) -> bool:
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(
-            given.strip().encode("latin-1"), self._token
+        connection, asked = HTTPConnection(scope), (scope.get("method"), scope["path"])
+        if asked == ("GET", REDEEM):
+            return self._tickets.is_good(connection)
+        if asked[0] == "GET" and self._tickets.has_session(connection):
+            return True
+        scheme, _, given = connection.headers.get("authorization", "").partition(" ")
+        keys = [self._token, self._tickets.key.encode()] if asked == ("POST", MINT) else [self._token]
+        return scheme.lower() == "bearer" and any(
+            hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys
         )

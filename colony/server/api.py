@@ -60,7 +60,7 @@ class Api:
         return reply({"last_turn": self._runtime.turns.last_at, "now": self._runtime.clock()})
 
     async def post_mutation(self, request: Request) -> Response:
-        dry_run = _query(request, _Submitting).dry_run
+        dry_run = query_of(request, _Submitting).dry_run
         receipt = await self._door.apply(await _body(request), dry_run=dry_run)
         return reply(reply_of(receipt, dry_run=dry_run), 422 if receipt.details else 200)
 
@@ -95,14 +95,16 @@ class Api:
         return reply(await self._ledger.graph())
 
     async def mutations(self, request: Request) -> Response:
-        return reply({"mutations": await self._ledger.mutations(limit=_query(request, _Latest).limit)})
+        return reply({"mutations": await self._ledger.mutations(limit=query_of(request, _Latest).limit)})
 
     async def dead_letters(self, request: Request) -> Response:
         await self._runtime.journal.flush()
-        return reply({"dead_letters": await self._ledger.dead_letters(limit=_query(request, _Latest).limit)})
+        return reply(
+            {"dead_letters": await self._ledger.dead_letters(limit=query_of(request, _Latest).limit)}
+        )
 
     async def trace(self, request: Request) -> Response:
-        query = _query(request, _Trace)
+        query = query_of(request, _Trace)
         await self._runtime.journal.flush()
         if query.id is None:
             return reply({"traces": await self._ledger.recent_traces(limit=query.limit)})
@@ -111,7 +113,7 @@ class Api:
         return reply({"trace": query.id, "hops": hops})
 
     async def ledger(self, request: Request) -> Response:
-        query = _query(request, _Window)
+        query = query_of(request, _Window)
         await self._runtime.journal.flush()
         if query.path is None:
             return reply(await self._ledger.totals())
@@ -123,7 +125,7 @@ class Api:
             raise HTTPException(404, str(error)) from None
 
 
-def _query(request: Request, wanted: type[QueryT]) -> QueryT:
+def query_of(request: Request, wanted: type[QueryT]) -> QueryT:
     try:
         return msgspec.convert(dict(request.query_params), wanted, strict=False)
     except msgspec.ValidationError as error:

@@ -1,6 +1,8 @@
 """The routes, and what each kind of error becomes."""
 
+import logging
 from http import HTTPStatus
+from importlib.metadata import entry_points
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -9,17 +11,31 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from colony.colony import Colony
+from colony.colony import Colony, parts_of
 from colony.door.codes import Code, Refusal
 from colony.errors import ColonyClosed, LedgerError, Undeliverable
+from colony.page import Extension
 from colony.server.access import RequireToken
 from colony.server.api import Api
+from colony.server.metrics import Metrics
+from colony.server.page import Page
 from colony.server.replies import failure
+from colony.server.tickets import MINT, REDEEM, Tickets
+
+logger = logging.getLogger("colony")
 
 
-def make_app(colony: Colony, token: str) -> Starlette:
-    api = Api(colony)
+async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
+    (runtime, _), extensions = parts_of(colony), _extensions()
+    api, metrics = Api(colony), Metrics(runtime, extensions)
+    page = Page(runtime, metrics, extensions)
+    await metrics.start()
     routes = [
+        Route("/", page.show),
+        Route("/assets/{name}", page.asset),
+        Route("/metrics", metrics.scrape),
+        Route(MINT, tickets.mint, methods=["POST"]),
+        Route(REDEEM, tickets.redeem),
         Route("/health", api.health),
         Route("/messages", api.post_message, methods=["POST"]),
         Route("/colony/mutations", api.post_mutation, methods=["POST"]),
@@ -32,9 +48,21 @@ def make_app(colony: Colony, token: str) -> Starlette:
     errors = HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
     return Starlette(
         routes=routes,
-        middleware=[Middleware(RequireToken, token)],
+        middleware=[Middleware(RequireToken, token, tickets)],
         exception_handlers=dict.fromkeys(errors, _explain),
     )
+
+
+def _extensions() -> list[Extension]:
+    found = []
+    for point in sorted(entry_points(group="colony.pages"), key=lambda point: point.name):
+        try:
+            if not isinstance(extension := point.load(), Extension):
+                raise TypeError(f"{point.value} is no colony.page.Extension")
+            found.append(extension)
+        except Exception as error:  # Another package's import may raise anything.
+            logger.error("the page and /metrics go without %s, which does not load: %s", point.name, error)
+    return found
 
 
 async def _explain(_: Request, error: Exception) -> Response:

@@ -3,11 +3,11 @@
 import msgspec
 from starlette.responses import Response
 
-_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def reply(content: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(content), status, _HEADERS, "application/json")
+    return Response(msgspec.json.encode(content), status, HEADERS, "application/json")
 
 
 def failure(status: int, code: str, message: str) -> Response:

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+from contextlib import ExitStack
 from typing import Any
 
 import anycorn
@@ -12,8 +13,10 @@ from starlette.types import ASGIApp
 from colony.colony import Colony, parts_of
 from colony.errors import ColonyClosed, ColonyError
 from colony.local.listener import persevere
+from colony.local.signpost import Signpost, signposted
 from colony.server.access import token_for
 from colony.server.app import make_app
+from colony.server.tickets import Tickets
 
 logger = logging.getLogger("colony")
 
@@ -38,11 +41,23 @@ async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> st
     address, port = listener.getsockname()[:2]
     if not ipaddress.ip_address(address).is_loopback:
         logger.warning("%s is not loopback, and the API is plain HTTP: put a TLS proxy in front of it", host)
-    runtime.tasks.start_soon(_keep_serving, listener, make_app(colony, token), name="colony server")
-    return f"http://[{address}]:{port}" if family == socket.AF_INET6 else f"http://{address}:{port}"
+    with ExitStack() as held:
+        held.enter_context(listener)
+        tickets = Tickets(token, port)
+        app = await make_app(colony, token, tickets)
+        if database := runtime.database.path:
+            # A server that listens on every address is reached from this machine at the loopback one.
+            near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+            held.enter_context(signposted(database, Signpost(_url(near, port), tickets.key)))
+        runtime.tasks.start_soon(_keep_serving, listener, app, held.pop_all(), name="colony server")
+    return _url(address, port)
 
 
-async def _keep_serving(listener: socket.socket, app: ASGIApp) -> None:
+def _url(address: str, port: int) -> str:
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) -> None:
     async def without_lifespan(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
             return await app(scope, receive, send)
@@ -58,5 +73,5 @@ async def _keep_serving(listener: socket.socket, app: ASGIApp) -> None:
         # With no trigger of its own the server would take over the process's signals.
         await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
 
-    with listener:
+    with held:
         await persevere("the HTTP server", attempt)

@@ -1,0 +1,41 @@
+"""`colony open`."""
+
+from typing import Annotated
+
+import typer
+
+from colony.errors import ColonyError
+from colony.local.signpost import read_signpost
+from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json
+
+
+def open(
+    db: Db = DEFAULT_DB,
+    at: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where the browser reaches it, as through a tunnel.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a link to a running colony's page. It works once."""
+    import httpx
+
+    if at is not None and not at.startswith(("http://", "https://")):
+        raise typer.BadParameter(f"{at!r} is no URL, such as http://localhost:7777", param_hint="--at")
+    absent = f"no colony on {db} serves a page; start it with `colony run --listen 127.0.0.1:7777`"
+    if (signpost := read_signpost(db)) is None:
+        raise ColonyError(absent)
+    try:
+        headers = {"Authorization": f"Bearer {signpost.key}"}
+        ticket = (
+            httpx.post(f"{signpost.url}/tickets", headers=headers, trust_env=False).raise_for_status().json()
+        )
+        url, minutes = (at or signpost.url).rstrip("/") + ticket["path"], ticket["seconds"] // 60
+    except httpx.TimeoutException:
+        raise ColonyError(f"the colony at {signpost.url} does not answer") from None
+    except (httpx.HTTPError, ValueError, LookupError, TypeError):
+        raise ColonyError(absent) from None
+    if as_json:
+        say_json({"url": url})
+    else:
+        say(url)
+        say(f"The link works once, within {minutes} minutes.", err=True)

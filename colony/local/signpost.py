@@ -1,0 +1,42 @@
+"""The file beside a colony.db from which `colony open` learns where its server is."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from colony.errors import ColonyError
+from colony.ledger.database import beside
+
+
+class Signpost(msgspec.Struct, frozen=True):
+    url: str
+    key: str
+    """Not the token: after `kill -9` the file stays, and another program may have taken the port."""
+
+
+@contextmanager
+def signposted(database: Path, signpost: Signpost) -> Iterator[None]:
+    file = beside(database, ".page")
+    try:
+        file.unlink(missing_ok=True)
+        with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
+            stream.write(msgspec.json.encode(signpost))
+    except OSError as error:
+        raise ColonyError(f"cannot write {file}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        file.unlink(missing_ok=True)
+
+
+def read_signpost(database: Path) -> Signpost | None:
+    file = beside(database, ".page")
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Signpost)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+    except OSError as error:
+        raise ColonyError(f"cannot read {file}: {error.strerror}") from None

@@ -1,0 +1,120 @@
+"""The page's own panels: KV slots, traces, dead letters and the mutation log."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from colony.graph import Graph
+from colony.ledger.views import Hop
+from colony.llm import metrics as models
+from colony.messages import Envelope
+from colony.page import Badge, Bar, Block, Entry, Link, Record, Value, Verbatim
+
+LATEST = 12
+MAX_HOPS = 200
+
+
+def kv_slots(graph: Graph) -> Iterator[Entry]:
+    for number, model in enumerate(models.loaded()):
+        size = model.size
+        rows = [
+            (index, _holder(slot.lane, graph), Bar(slot.tokens, size.tokens_per_slot, f"{slot.tokens:,}"))
+            for index, slot in enumerate(model.slots)
+        ]
+        share = sum(slot.tokens for slot in model.slots) / (size.slots * size.tokens_per_slot)
+        mebibytes = size.kv_bytes_per_slot / 2**20
+        note = f"{size.slots} slots of {size.tokens_per_slot:,} tokens, {mebibytes:,.1f} MiB each"
+        block = Block("", ("Slot", "Lane", "Tokens held"), rows)
+        name = model.name.rpartition("/")[2]
+        yield Entry(str(number), Badge(f"{share:.0%} used"), name, note, blocks=[block], opened=True)
+
+
+def _holder(lane: str | None, graph: Graph) -> str:
+    cell, _, name = (lane or "").partition("/")
+    node = graph.by_id.get(int(cell)) if cell.isdecimal() else None
+    return f"{node.path} · {name}" if node else lane or "none"
+
+
+async def trace(record: Record, number: int | None) -> list[Entry]:
+    """Show the trace that was asked for, or else the newest in which one cell wrote to another."""
+    firsts = await record.ledger.recent_traces(limit=LATEST)
+    hops: list[Hop] = []
+    for candidate in [first.trace for first in firsts] if number is None else [number]:
+        found = await record.ledger.trace(candidate, limit=MAX_HOPS + 1)
+        hops = max(hops, found, key=len)
+        if len({hop.envelope.target for hop in hops}) > 1:
+            break
+    return list(_trace_entries(number, hops, firsts))
+
+
+def _trace_entries(number: int | None, hops: Sequence[Hop], firsts: Sequence[Envelope]) -> Iterator[Entry]:
+    if hops:
+        first, more = hops[0], f"; the first {MAX_HOPS} hops" * (len(hops) > MAX_HOPS)
+        told = [_row(hop, first.at) for hop in hops[:MAX_HOPS]]
+        block = Block("", ("After", "Message", "From → to", "Turn", "Body"), told)
+        title, note = f"Trace {first.envelope.trace}", f"began with {first.envelope.hop['route']}{more}"
+        yield Entry("shown", Badge(f"{len(told)} hops"), title, note, first.at, [block], opened=True)
+    elif number is not None:
+        yield Entry("shown", Badge("missing", "warn"), f"There is no trace {number}")
+    if firsts:
+        rows = [(_link(x.trace), str(x.hop["route"]), _way(x)) for x in firsts]
+        yield Entry(
+            "latest",
+            Badge("list"),
+            "The latest traces",
+            blocks=[Block("", ("Trace", "Message", "From → to"), rows)],
+        )
+
+
+def _row(hop: Hop, began: float) -> Sequence[Value]:
+    fate: dict[str, Value] = {
+        "handled": f"{(hop.seconds or 0) * 1000:,.1f} ms",
+        "dead": Badge(hop.code or "dead", "bad"),
+        "waiting": Badge("waiting", "warn"),
+    }
+    after, route = f"{hop.at - began:.3f} s", str(hop.envelope.hop["route"])
+    return after, route, _way(hop.envelope), fate[hop.outcome], _json(hop.body, 160)
+
+
+async def dead_letters(record: Record) -> list[Entry]:
+    entries = []
+    for x in reversed(await record.ledger.dead_letters(limit=LATEST)):
+        facts: list[Sequence[Value]] = [
+            ("Trace", _link(x.envelope.trace)),
+            ("Cause", Verbatim(x.detail[-3000:])),
+            ("Body", _json(x.body, 1000)),
+        ]
+        title = f"{x.envelope.hop['route']}: {_way(x.envelope)}"
+        entries.append(Entry(str(x.id), Badge(x.code, "bad"), title, "", x.at, [Block("", (), facts)]))
+    return entries
+
+
+async def mutations(record: Record) -> list[Entry]:
+    entries = []
+    for x in reversed(await record.ledger.mutations(limit=LATEST)):
+        faults = [(each["code"], each["place"], each["message"]) for each in x.details[:10]]
+        blocks = [Block("Faults", ("Code", "Place", "Cause"), faults)] if faults else []
+        blocks.append(Block("", (), [("Digest", Verbatim(x.digest)), ("Body", Verbatim(x.body))]))
+        badge = Badge(x.error_code, "bad") if x.error_code else Badge("committed", "good")
+        entries.append(
+            Entry(
+                str(x.id), badge, f"Mutation {x.id} by {x.requester}", f"revision {x.revision}", x.at, blocks
+            )
+        )
+    return entries
+
+
+def _way(envelope: Envelope) -> str:
+    return f"{envelope.sender or 'outside'} → {envelope.target or 'nowhere'}"
+
+
+def _link(number: int) -> Link:
+    return Link(str(number), {"trace": number})
+
+
+def _json(body: object, width: int) -> Verbatim:
+    try:
+        text = msgspec.json.encode(body).decode()
+    except TypeError:  # MessagePack has keys and types that JSON lacks.
+        text = repr(body)
+    return Verbatim(text if len(text) <= width else f"{text[:width]}…")
