@@ -34,7 +34,9 @@ def write_log(cases: dict[str, tuple[bool, list[str]]], path: Path) -> None:
                 print(at.isoformat(), host, text, file=log)
 
 
-def measure(name: str, params: Params, cases: dict[str, tuple[bool, list[str]]], log: Path, show: bool) -> None:
+def measure(
+    name: str, params: Params, cases: dict[str, tuple[bool, list[str]]], log: Path, show: bool
+) -> None:
     events: list[Event] = []
     anyio.run(Player([str(log)], params, events.append).play)
     findings = [each for each in events if isinstance(each, Finding)]
@@ -50,7 +52,13 @@ def measure(name: str, params: Params, cases: dict[str, tuple[bool, list[str]]],
         tally["inconclusive"] += outcome == "inconclusive" and host not in alerted
         if show:
             beliefs = " ".join(f"{vote.belief or 0:.2f}" for vote in last[host].votes) if host in last else ""
-            print("+" if trouble else "-", "alert" if host in alerted else "     ", outcome, beliefs, lines[0][:60])
+            print(
+                "+" if trouble else "-",
+                "alert" if host in alerted else "     ",
+                outcome,
+                beliefs,
+                lines[0][:60],
+            )
     counts = " | ".join(str(tally[key]) for key in ("missed", "silent", "false", "inconclusive"))
     print(f"| {name} | {counts} | {sum(each.seconds for each in findings):.0f} |", flush=True)
 
@@ -70,7 +78,10 @@ def main() -> None:
     }
     incidents = sum(trouble for trouble, _ in cases.values())
     print(f"{incidents} incidents and {len(cases) - incidents} look-alikes, with {options.model}\n")
-    print("| | Missed | Of those, in no digest either | False | Inconclusive | Seconds |\n|---|---|---|---|---|---|")
+    print(
+        "| | Missed | Of those, in no digest either | False | Inconclusive | Seconds "
+        "|\n|---|---|---|---|---|---|"
+    )
     with tempfile.TemporaryDirectory() as folder:
         write_log(cases, log := Path(folder, "cases.log"))
         for name, params in arms.items():

@@ -108,7 +108,7 @@ def why(records: Records, what: str, now: float) -> Iterator[str]:
         yield printable(
             f"The sentinel has flagged nothing that mentions {what!r}. Either no source below saw it,"
         )
-        yield "or it tripped no rule and was no new kind of line. `colony scan FILE` shows what a log would raise."
+        yield "or it tripped no rule and was no new kind of line. Try `colony scan` on the log."
         yield from sources(records, now)
 
 

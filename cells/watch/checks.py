@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-import anyio
-
 from cells.watch.council.cell import Council
 from cells.watch.settings import NoWatch, Params, cell_of, read_params
 from cells.watch.sinks.courier import Job
@@ -16,10 +14,10 @@ from cells.watch.sinks.push import Push, carry
 from cells.watch.sources import tail
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
-from cells.watch.sources.journald import Journal, impairment
+from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile
 from cells.watch.sources.machine import Machine
-from cells.watch.sources.probe import TIMEOUT, in_thread, take_readings
+from cells.watch.sources.probe import in_thread, take_readings
 from colony import ColonyError
 
 Row = tuple[str, str, str]
@@ -62,16 +60,7 @@ async def _logs(params: Params) -> AsyncIterator[Row]:
         done = await in_thread(tail.advance, pattern, None, time.time())
         yield _sight(pattern, done.blind if done else "reading it hangs")
     if journal.is_on():
-        try:
-            with anyio.fail_after(TIMEOUT):
-                ran = await anyio.run_process(journal.command("--lines=1"), check=False)
-        except OSError as error:
-            yield _sight("journal", f"journalctl does not run: {error.strerror or 'it hangs'}")
-        else:
-            said = ran.stderr.decode(errors="replace").splitlines()
-            yield _sight(
-                "journal", " ".join(said) or "journalctl failed" if ran.returncode else impairment(said)
-            )
+        yield _sight("journal", await journal.why_blind())
     elif not patterns:
         yield (
             "source",

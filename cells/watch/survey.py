@@ -11,10 +11,10 @@ from cells.watch.sources import gauges
 from cells.watch.sources.logfile import journal_is_the_log, system_log
 from cells.watch.words import size
 
-_SERVERS = frozenset(
-    "caddy dockerd haproxy jellyfin llama-server mariadbd mosquitto mysqld nginx ollama postgres redis-server "  # noqa: SIM905
-    "smbd sshd syncthing tailscaled".split()
-)
+_SERVERS = {
+    *("caddy", "dockerd", "haproxy", "jellyfin", "llama-server", "mariadbd", "mosquitto", "mysqld"),
+    *("nginx", "ollama", "postgres", "redis-server", "smbd", "sshd", "syncthing", "tailscaled"),
+}
 _GIB = 2**30
 
 

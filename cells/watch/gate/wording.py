@@ -58,15 +58,17 @@ def standing(incident: Incident) -> str:
     return incident.finding.outcome if incident.finding else "not judged"
 
 
+def in_brief(incident: Incident, limit: int) -> str:
+    return (
+        f"{standing(incident)}, {counted(incident.flags, 'flag')}: {printable(incident.flag.summary, limit)}"
+    )
+
+
 def digest_of(number: int, incidents: Sequence[Incident], lost: int, now: float) -> Alert:
     """`lost` counts those that were crowded out of the gate's records before the digest was due."""
     ranked = sorted(incidents, key=lambda x: (-RANK[x.flag.severity], -x.asked_at, -x.flags, x.number))
     total = len(ranked) + lost
-    rows = [
-        f"{each.number:>5}  {standing(each)}, {counted(each.flags, 'flag')}: "
-        f"{printable(each.flag.summary, _TEASER)}"
-        for each in ranked[:_DIGEST_ROWS]
-    ]
+    rows = [f"{each.number:>5}  {in_brief(each, _TEASER)}" for each in ranked[:_DIGEST_ROWS]]
     if total > len(rows):
         rows.append(f"and {total - len(rows):,} more; `colony status --all` lists them")
     first = f"{', first' if total > 1 else ''}: {ranked[0].flag.summary}" if ranked else ""

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import typer
 
 from cells.watch.gate.incidents import Incident
-from cells.watch.gate.wording import finding_lines, standing, where
+from cells.watch.gate.wording import finding_lines, in_brief, standing, where
 from cells.watch.messages import Finding, Flag, Outcome, weight
 from cells.watch.replay.player import Delivery, Ended, Event, Loaded
 from cells.watch.sinks.sender import headline
@@ -59,7 +59,7 @@ class Report:
                     )
             case Flag():
                 stamp = moment(event.at, self._zone)
-                yield f"{stamp}  flag, line {event.line}, {event.severity}: {printable(event.summary, 140)}"
+                yield f"{stamp}  flag, line {event.line}, {event.kind.replace('_', ' ')}: {printable(event.summary, 140)}"
             case Finding() if event.votes:
                 head, *votes = finding_lines(event)
                 yield f"{'':18}{head}, on line {event.flag.line}"
@@ -114,6 +114,6 @@ def _table(title: str, incidents: list[Incident]) -> Iterator[str]:
         yield typer.style(f"\n{title}", bold=True)
     for each in sorted(incidents, key=lambda x: (weight(x.flag), x.flags), reverse=True)[:_ROWS]:
         place = where(each.flag).rpartition("/")[2]
-        yield f"  {place}  {standing(each)}, {counted(each.flags, 'flag')}: {printable(each.flag.summary, 140)}"
+        yield f"  {place}  {in_brief(each, 140)}"
     if len(incidents) > _ROWS:
         yield f"  and {len(incidents) - _ROWS:,} more; `colony scan` lists every flag"

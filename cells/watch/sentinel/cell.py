@@ -11,7 +11,8 @@ from cells.watch.keys import this_host
 from cells.watch.messages import Flag, Lines, Ping, Reading, Readings, Recovered
 from cells.watch.sentinel.conditions import Sense, take_reading
 from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.logs import LEARN_LINES, LogJudge, Memory
+from cells.watch.sentinel.logs import LogJudge, Memory
+from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
 from cells.watch.sentinel.templates import PAGES, Template
 from colony import Cell, Context, Message, State, Table, handler
@@ -73,8 +74,8 @@ class Sentinel(Cell):
         for number, templates in judge.pages.items():
             pages.put(Page(f"{number} {source}", templates))
         log.read_at = sense.looked = ctx.now()
-        sense.lines, sense.stamped = log.memory.lines, bool(log.memory.place.stamped)
-        sense.learning = log.memory.lines < self.learn_lines
+        sense.lines, sense.stamped = log.memory.schooling.lines, bool(log.memory.place.stamped)
+        sense.learning = log.memory.schooling.lines < self.learn_lines
         ctx.table(_LOGS).put(log)
         ctx.table(SENSES).put(sense)
 

@@ -1,8 +1,8 @@
 """Counting abnormal exits. Two of one service within an hour are a crash loop.
 
-One exit writes several lines, perhaps into several logs and under two names: the kernel knows the process, and
-systemd the unit. A line joins an exit that has its process id, or else a recent exit of its service that still
-lacks that kind of line from that log. Otherwise it is a new exit.
+One exit writes several lines, perhaps into several logs and under two names: the kernel knows the process,
+and systemd the unit. A line joins an exit that has its process id, or else a recent exit of its service
+that still lacks that kind of line from that log. Otherwise it is a new exit.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cells.watch.keys import service_key
-from cells.watch.messages import Flag, Floor, Quote, Recovered, Severity
+from cells.watch.messages import Flag, Quote, Recovered
 from cells.watch.reading.records import Record
-from cells.watch.reading.secrets import redact
 from cells.watch.sentinel.endings import OOM, SIGNAL, Ending
+from cells.watch.sentinel.flags import Claim, flag_of, quote
 from cells.watch.words import span
 
 WINDOW = 3600.0
@@ -72,7 +72,7 @@ class Exits(Struct):
             case "gave_up":
                 self._trouble(key, Trouble(ending.name, source, record.at, looping=True))
                 summary = f"{ending.name} kept failing, and systemd has given up on it"
-                yield _flag(source, record, "crash_loop", ending.name, summary, [_quote(record)])
+                yield _flag(source, record, "crash_loop", ending.name, summary, [quote(record)])
             case _:
                 yield from self._exit(source, record, ending)
 
@@ -99,7 +99,7 @@ class Exits(Struct):
         if ending.pid and ending.pid not in this.pids:
             this.pids = [*this.pids[-15:], ending.pid]
         if len(this.quotes) < 3:
-            this.quotes.append(_quote(record))
+            this.quotes.append(quote(record))
         if known is None:
             self._remember(this)
         elif ending.managed and not this.managed and this.key != key:
@@ -147,7 +147,7 @@ class Exits(Struct):
             took = span(max(each.at for each in run) - min(each.at for each in run))
             times = f"{len(run)}{' or more' if len(run) == _MAX_EXITS_A_SERVICE else ''} times in {took}"
             causes = ", ".join(list(dict.fromkeys(each.cause for each in run))[:3])
-            quotes = [quote for each in run[-3:] for quote in each.quotes]
+            quotes = [line for each in run[-3:] for line in each.quotes]
             return _flag(
                 source, record, "crash_loop", this.name, f"{this.name} died {times} ({causes})", quotes
             )
@@ -167,13 +167,9 @@ def _may_be_its_process(process: Exit, unit: Ending, at: float) -> bool:
     return alike and abs(at - process.at) <= _SAME_INSTANT
 
 
-def _quote(record: Record) -> Quote:
-    return Quote(record.line, redact(record.text)[:400])
-
-
 def _flag(source: str, record: Record, kind: str, name: str, summary: str, quotes: list[Quote]) -> Flag:
-    severity: Severity = "critical" if kind == "crash_loop" else "warning"
-    where = f"{record.host}: " if record.host else ""
-    key = service_key(record.host, name)
-    floor: Floor = "alert" if severity == "critical" else "digest"
-    return Flag(source, record.line, record.at, kind, name, severity, key, where + summary, quotes, floor)
+    if kind == "crash_loop":
+        claim = Claim(kind, name, "critical", summary, "alert")
+    else:
+        claim = Claim(kind, name, "warning", summary, "digest")
+    return flag_of(source, record, service_key(record.host, name), claim, quotes)

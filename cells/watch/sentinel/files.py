@@ -11,7 +11,8 @@ from cells.watch.messages import Flag, Lines, Recovered
 from cells.watch.reading.lines import read_file
 from cells.watch.reading.series import Header, find_header, read_samples
 from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.logs import LEARN_LINES, LogJudge, Memory
+from cells.watch.sentinel.logs import LogJudge, Memory
+from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
 
 

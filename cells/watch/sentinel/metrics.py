@@ -1,9 +1,9 @@
 """The detector for metrics. It looks only backwards, and does no I/O.
 
-Each sample is seen in seven views: the level over 1, 4 and 16 samples, the shape of the last 6 and 24, and the
-level over 4 and 16 at this time of day. In each view its strangeness is the distance to the most similar moment
-of the past. A sample is flagged when it is far stranger than 99 in 100 before it, so a noisy or spiky series
-sets its own bar, and what has happened before is no news.
+Each sample is seen in seven views: the level over 1, 4 and 16 samples, the shape of the last 6 and 24, and
+the level over 4 and 16 at this time of day. In each view its strangeness is the distance to the most
+similar moment of the past. A sample is flagged when it is far stranger than 99 in 100 before it, so a noisy
+or spiky series sets its own bar, and what has happened before is no news.
 """
 
 import math

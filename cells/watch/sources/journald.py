@@ -1,5 +1,6 @@
 """systemd's journal, through `journalctl --follow`."""
 
+import re
 import subprocess
 from typing import Annotated
 
@@ -12,13 +13,14 @@ from cells.watch.reading.journal import read_entry
 from cells.watch.reading.lines import MAX_LINE_BYTES, decode
 from cells.watch.reading.secrets import redact
 from cells.watch.sources.logfile import fit_to_keep, journal_is_the_log
-from cells.watch.sources.probe import HEARTBEAT, Name
+from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, Name
 from colony import Cell, Context, Message, Ref, Started, State, background, handler
 
 SOURCE = "journal"
 _BACKLOG = 2000
 _PAUSE = 1.0
 """Entries are taken this often at most, so that a busy journal costs few commits."""
+_HINTS = re.compile("not seeing messages|No journal files")
 _FIELDS = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,_HOSTNAME,_COMM,_SYSTEMD_UNIT,_TRANSPORT,_PID"
 
 
@@ -56,10 +58,21 @@ class Journal(Cell):
         chosen = bool(self.directory or self.units) or journal_is_the_log()
         return chosen if self.enabled is None else self.enabled
 
-    def command(self, *arguments: str) -> list[str]:
+    def _command(self, *arguments: str) -> list[str]:
         where = [f"--directory={self.directory}"] if self.directory else []
-        units = (f"--unit={unit}" for unit in self.units)
-        return ["journalctl", "--output=json", f"--output-fields={_FIELDS}", *where, *units, *arguments]
+        return ["journalctl", *where, *(f"--unit={unit}" for unit in self.units), *arguments]
+
+    async def why_blind(self) -> str | None:
+        """When it finds no journal, or may read only part, journalctl gives a mere hint, and none with
+        JSON.
+        """
+        try:
+            with anyio.fail_after(TIMEOUT):
+                ran = await anyio.run_process(self._command("--lines=1"), check=False)
+        except OSError as error:
+            return f"journalctl does not run: {error.strerror or 'it hangs'}"
+        said = " ".join(ran.stderr.decode(errors="replace").split())
+        return (said or "journalctl failed") if ran.returncode or _HINTS.search(said) else None
 
     @background
     async def follow(self, me: Ref["Journal"]) -> None:
@@ -67,7 +80,7 @@ class Journal(Cell):
             try:
                 why = await self._follow_once(me, await me.ask(Journal._resume, Resume()))
             except OSError as error:
-                why = f"journalctl does not start: {error.strerror}"
+                why = f"journalctl does not run: {error.strerror}"
             await me.ask(Journal._report, Report(why))
             await anyio.sleep(HEARTBEAT)
 
@@ -81,14 +94,15 @@ class Journal(Cell):
                 complaints[:] = [*complaints, *data.decode(errors="replace").splitlines()][:3]
 
         async def report() -> None:
-            await anyio.sleep(_PAUSE)
+            blind = await self.why_blind()
+            await anyio.sleep(0 if blind else _PAUSE)  # One that ends at once has not looked.
             while True:
-                await me.ask(Journal._report, Report(impairment(complaints)))
+                await me.ask(Journal._report, Report(blind))
                 await anyio.sleep(HEARTBEAT)
+                blind = blind and await self.why_blind()
 
-        async with await anyio.open_process(
-            self.command("--follow", *start), stdin=subprocess.DEVNULL
-        ) as child:
+        command = self._command("--output=json", f"--output-fields={_FIELDS}", "--follow", *start)
+        async with await anyio.open_process(command, stdin=subprocess.DEVNULL) as child:
             assert child.stdout and child.stderr
             async with anyio.create_task_group() as reporting:
                 reporting.start_soon(report)
@@ -118,11 +132,6 @@ class Journal(Cell):
         if report.blind and "seek to cursor" in report.blind:
             ctx.state.cursor = None
         ctx.emit(Readings([Reading(SOURCE, report.blind and redact(report.blind)[:300])]))
-
-
-def impairment(complaints: list[str]) -> str | None:
-    """journalctl carries on with a mere hint when it may read only part of the journal, or finds none."""
-    return next((each for each in complaints if "not seeing" in each or "No journal files" in each), None)
 
 
 async def _pass_on(stream: ByteReceiveStream, me: Ref[Journal], *, backlog: bool) -> None:

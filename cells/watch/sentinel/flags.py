@@ -1,0 +1,40 @@
+"""Making a flag of a line."""
+
+import re
+from typing import NamedTuple
+
+from cells.watch.keys import service_key, service_name, source_key
+from cells.watch.messages import Flag, Floor, Quote, Severity
+from cells.watch.reading.records import Record
+from cells.watch.reading.secrets import redact
+
+# These speak of everything, so their name says nothing about which incident a line belongs to.
+NO_SERVICE = frozenset(("", "kernel", "systemd", "vmunix", "unknown"))
+_UNIT = re.compile(r"(?<!\S)([\w@.:\\-]{1,100})\.service\b")
+
+
+class Claim(NamedTuple):
+    kind: str
+    subject: str
+    severity: Severity
+    summary: str
+    floor: Floor = "none"
+    history: str = ""
+
+
+def quote(record: Record) -> Quote:
+    return Quote(record.line, redact(record.text)[:400])
+
+
+def key_of(source: str, record: Record, otherwise: str) -> str:
+    name = service_name(record.program)
+    if name == "systemd" and (unit := _UNIT.search(record.message)):
+        name = unit[1]
+    return source_key(source, otherwise) if name in NO_SERVICE else service_key(record.host, name)
+
+
+def flag_of(source: str, record: Record, key: str, claim: Claim, quotes: list[Quote] | None = None) -> Flag:
+    kind, subject, severity, summary, floor, history = claim
+    summary = f"{record.host}: {summary}" if record.host else summary
+    facts = kind, subject, severity, key, summary, quotes or [quote(record)], floor
+    return Flag(source, record.line, record.at, *facts, history=history, host=record.host)
