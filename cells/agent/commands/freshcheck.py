@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import AsJson
+from colony.terminal import AsJson
 
 MAX_FILES = 10_000
 

@@ -1,0 +1,84 @@
+"""The layer of a mind that works in the background, and sums up what the ego has done."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from cells.agent.memory.cell import Memory, Recall, Remember
+from cells.agent.memory.terms import terms
+from cells.agent.memory.threads import Thread, best
+from cells.agent.mind.prompts import user
+from cells.agent.mind.schemas import record, text
+from cells.agent.mind.thinker import Unable, think
+from cells.agent.params import duration
+from cells.agent.rounds import Round, resume
+from colony import Cell, Context, Started, State, handler
+from colony.llm import ChatMessage
+
+_GROUPS_A_PASS = 3
+_LARGEST_GROUP = 5
+_BRIEF = 'Sum up these notes in one. Keep names and numbers. Answer as JSON: {"topic": ..., "summary": ...}'
+_FORM = record(topic=text(60), summary=text(400))
+
+
+class Summary(Struct, frozen=True):
+    topic: str
+    summary: str
+
+
+class Passes(State):
+    last: float | None = None
+
+
+def groups_of(threads: Sequence[Thread], before: float) -> list[list[Thread]]:
+    """Gather the older episodes that are about the same things, oldest first."""
+    left = sorted((x for x in threads if x.kind == "episode" and x.renewed <= before), key=lambda x: x.number)
+    groups: list[list[Thread]] = []
+    while left and len(groups) < _GROUPS_A_PASS:
+        first = left.pop(0)
+        near = [thread for thread in left if len(terms(thread.topic) & terms(first.topic)) >= 2]
+        if kin := best(f"{first.topic} {first.text}", near, _LARGEST_GROUP - 1):
+            groups.append([first, *kin])
+            left = [thread for thread in left if thread not in kin]
+    return groups
+
+
+def is_grounded(summary: str, group: Sequence[Thread]) -> bool:
+    """A summary may bring no number of its own, and at least half of its words must be the notes'."""
+    said, known = terms(summary), frozenset[str]().union(*(thread.terms for thread in group))
+    invented = said - known
+    return bool(said) and 2 * len(invented) <= len(said) and not any(word.isdigit() for word in invented)
+
+
+class Consolidator(Cell):
+    """Sums up an agent's older episodes, which then go to the archive whole."""
+
+    every: str = "6h"
+    thinker: str = "thinker"
+    memory: str = "memory"
+
+    def __post_init__(self) -> None:
+        duration("every", self.every)
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Passes]) -> None:
+        ctx.state.last = ctx.state.last or ctx.now()
+        resume(ctx, ctx.state.last, duration("every", self.every))
+
+    @handler
+    async def _consolidate(self, _: Round, ctx: Context[Passes]) -> None:
+        ctx.state.last, period = ctx.now(), duration("every", self.every)
+        resume(ctx, ctx.state.last, period)
+        found = await ctx.ask(self.memory, Memory.recall, Recall(limit=1000))
+        for group in groups_of(found.threads, found.now - period):
+            notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)
+            try:
+                said = await think(ctx, self.thinker, [ChatMessage("system", _BRIEF), user(notes)], 500, _FORM)
+                whole = msgspec.json.decode(said, type=Summary)
+            except (Unable, msgspec.DecodeError):  # The episodes stay, and the next pass tries again.
+                return
+            ctx.score("grounded", grounded := is_grounded(whole.summary, group))
+            if grounded:
+                replaced = [thread.number for thread in group]
+                await ctx.ask(self.memory, Memory.remember, Remember(whole.topic, whole.summary, "summary", replaced))

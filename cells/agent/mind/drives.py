@@ -1,0 +1,70 @@
+"""The layer of a mind that proposes. It has no tools, and its words reach only the ego."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from cells.agent.memory.cell import Memory, Recall
+from cells.agent.memory.terms import likeness, terms
+from cells.agent.messages import Percept
+from cells.agent.mind.prompts import remembered, user
+from cells.agent.mind.thinker import Unable, think
+from cells.agent.params import duration
+from cells.agent.rounds import Round, resume
+from cells.agent.text import one_line
+from colony import Cell, Context, Started, State, handler
+from colony.llm import ChatMessage
+
+_KEPT = 12
+_ALIKE = 0.8
+_BRIEF = "You are one drive of an agent. Propose, in one sentence, the next small thing that it should do."
+
+Name = Annotated[str, Meta(min_length=1, max_length=40)]
+Want = Annotated[str, Meta(min_length=1, max_length=500)]
+
+
+class Urges(State):
+    last: float | None = None
+    rounds: int = 0
+    proposed: list[str] = []
+
+
+class Drives(Cell):
+    """Proposes what the ego might do, one drive at a time."""
+
+    wants: Annotated[dict[Name, Want], Meta(max_length=16)] = field(default_factory=dict)
+    every: str = "4h"
+    thinker: str = "thinker"
+    memory: str = "memory"
+
+    emits = (Percept,)
+
+    def __post_init__(self) -> None:
+        duration("every", self.every)
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Urges]) -> None:
+        ctx.state.last = ctx.state.last or ctx.now()
+        resume(ctx, ctx.state.last, duration("every", self.every))
+
+    @handler
+    async def _propose(self, _: Round, ctx: Context[Urges]) -> None:
+        if not self.wants:
+            return
+        urges = ctx.state
+        urges.last, urges.rounds = ctx.now(), urges.rounds + 1
+        resume(ctx, urges.last, duration("every", self.every))
+        name, want = list(self.wants.items())[(urges.rounds - 1) % len(self.wants)]
+        found = await ctx.ask(self.memory, Memory.recall, Recall(limit=6))
+        known = remembered(found.threads, found.now) or "- nothing yet"
+        before = "".join(f"\n- {proposal}" for proposal in urges.proposed[-3:])
+        already = f"\nAlready proposed:{before}" if before else ""
+        asked = f"The agent remembers:\n{known}{already}\nYou want: {want}"
+        try:
+            said = await think(ctx, self.thinker, [ChatMessage("system", _BRIEF), user(asked)], 60)
+        except Unable:  # The thinker tells the operator, and the next round tries again.
+            return
+        proposal = one_line(said, 300)
+        if proposal and all(likeness(terms(proposal), terms(other)) < _ALIKE for other in urges.proposed):
+            ctx.emit(Percept(f"Your {name} proposes", proposal))
+        urges.proposed = [*urges.proposed[1 - _KEPT :], proposal]

@@ -1,0 +1,152 @@
+"""The layer of a mind that acts."""
+
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from cells.agent.alarms import ALARMS, report
+from cells.agent.messages import Percept, TurnEnded, Wake
+from cells.agent.mind import prompts
+from cells.agent.mind.episode import Episode, Self, Setting
+from cells.agent.mind.schemas import loosen
+from cells.agent.mind.thinker import Unable
+from cells.agent.params import duration
+from cells.agent.text import one_line, weigh
+from cells.agent.tools import Toolbox
+from cells.agent.tools.messages import ListTools, ToolSpec
+from cells.watch.messages import Check
+from cells.watch.sinks.sender import Answer, Question
+from colony import Cell, Context, Message, Started, Undeliverable, handler
+
+MAX_RUTS = 3
+_MAX_PERSONA_BYTES = 2000
+
+
+class Rouse(Message):
+    pass
+
+
+class Ego(Cell):
+    """Answers people, and acts on what its drives and senses bring it."""
+
+    persona: str = "You are a careful assistant."
+    tools: Annotated[list[str], Meta(max_length=16)] = field(default_factory=list)
+    """The paths of cells that have tools."""
+    tools_on_news: bool = False
+    """Whether a turn that began with strangers' text may use them."""
+    steps: Annotated[int, Meta(ge=1, le=12)] = 4
+    context: Annotated[int, Meta(ge=9000, le=400_000)] = 12_000
+    """The most bytes in a prompt."""
+    shortest_sleep: str = "1h"
+    longest_sleep: str = "1d"
+    tool_timeout: str = "2m"
+    thinker: str = "thinker"
+    memory: str = "memory"
+
+    emits = (TurnEnded, *ALARMS)
+    touches_host = True  # Its params choose which tools are run.
+
+    def __post_init__(self) -> None:
+        duration("shortest_sleep", self.shortest_sleep, longest=self.longest_sleep)
+        duration("longest_sleep", self.longest_sleep, longest="7d")
+        duration("tool_timeout", self.tool_timeout, longest="1h")
+        if weigh(self.persona) > _MAX_PERSONA_BYTES:
+            raise ValueError(f"persona takes {weigh(self.persona):,} bytes; the limit is {_MAX_PERSONA_BYTES:,}")
+
+    @handler
+    async def question(self, question: Question, ctx: Context[Self]) -> str:
+        setting, checks = await self._setting(ctx)
+        episode = Episode(setting, ctx, for_a_person=True)
+        try:
+            await episode.perceive("Message", question.text)
+            answer = (await episode.act()).text() or "(The model said nothing.)"
+            await episode.remember(question.text, f"{_the_rest(question)}I answered: {answer}")
+            ctx.emit(TurnEnded(ctx.state.next_wake))
+        except Unable as unable:
+            answer = f"I cannot answer now: {unable}."
+            self._give_in(unable, ctx)
+        self._report(checks, ctx)
+        if ctx.sender is not None:
+            ctx.tell(ctx.sender, Answer(answer))
+        return answer
+
+    @handler
+    async def perceive(self, percept: Percept, ctx: Context[Self]) -> None:
+        setting, checks = await self._setting(ctx)
+        if percept.foreign and not self.tools_on_news:
+            setting = setting._replace(tools={})
+        episode, me = Episode(setting, ctx, for_a_person=False), ctx.state
+        try:
+            await episode.perceive(one_line(percept.source, 100), percept.text)
+            await episode.reflect()
+            minutes = (await episode.act()).arguments.get("minutes")
+        except Unable as unable:
+            me.unread += 1
+            self._give_in(unable, ctx)
+        else:
+            me.ruts = me.ruts + 1 if episode.repeated else 0
+            if me.ruts >= MAX_RUTS:
+                me.history.clear()  # A model copies what it sees itself to have done.
+            wanted = 60 * minutes if isinstance(minutes, int) else 0
+            shortest = duration("shortest_sleep", self.shortest_sleep) * 2 ** min(me.ruts, 20)
+            _sleep(ctx.now() + min(max(wanted, shortest), duration("longest_sleep", self.longest_sleep)), ctx)
+            ctx.emit(TurnEnded(me.next_wake))
+        self._report(checks, ctx)
+
+    @handler
+    async def wake(self, wake: Wake, ctx: Context[Self]) -> None:
+        await self.perceive(Percept("Your watchdog", wake.text), ctx)
+
+    @handler
+    async def _rouse(self, _: Rouse, ctx: Context[Self]) -> None:
+        ctx.state.next_wake = None
+        await self.perceive(Percept("Your alarm clock", "You have slept for as long as you meant to."), ctx)
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Self]) -> None:
+        ctx.state.launched = ctx.now()
+
+    def _give_in(self, unable: Unable, ctx: Context[Self]) -> None:
+        """To rest until the budget returns is to be alive. With a dead model it gives the watchdog no sign."""
+        if (until := unable.refusal.until) is not None:
+            _sleep(until, ctx)
+            ctx.emit(TurnEnded(until, idle=True))
+
+    async def _setting(self, ctx: Context[Self]) -> tuple[Setting, list[Check]]:
+        tools: dict[str, tuple[str, ToolSpec]] = {}
+        checks, patience = [], duration("tool_timeout", self.tool_timeout)
+        for cell in self.tools:
+            specs, trouble = list[ToolSpec](), f"no answer within {self.tool_timeout}"
+            try:
+                with anyio.move_on_after(patience):
+                    specs, trouble = await ctx.ask(cell, Toolbox.list_tools, ListTools()), ""
+            except Undeliverable as error:
+                trouble = one_line(error.detail.rpartition("\n")[2], 200)
+            checks.append(Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}"))
+            for spec in specs:
+                taken = spec.name in tools or any(spec.name == own.name for own in prompts.OWN)
+                name = f"{cell.rpartition('/')[2]}_{spec.name}" if taken else spec.name
+                tools[name] = cell, replace(spec, schema=loosen(spec.schema))
+        kept, lines = prompts.fitting([replace(spec, name=name) for name, (_, spec) in tools.items()])
+        said = f"{ctx.path} has room for {len(kept)} of its {len(tools)} tools"
+        checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))
+        tools = {spec.name: tools[spec.name] for spec in kept}
+        preamble = prompts.preamble(self.persona, lines)
+        return Setting(self.thinker, self.memory, preamble, tools, self.context, self.steps, patience), checks
+
+    def _report(self, checks: list[Check], ctx: Context[Self]) -> None:
+        stuck = ctx.state.ruts >= MAX_RUTS
+        said = f"has repeated itself in {ctx.state.ruts} turns in a row" if stuck else "does other things again"
+        report(ctx, *checks, Check("repeating", ctx.path, stuck, f"{ctx.path} {said}"))
+
+
+def _sleep(until: float, ctx: Context[Self]) -> None:
+    ctx.state.next_wake = until
+    ctx.schedule(Rouse(), at=until, key="rouse")
+
+
+def _the_rest(question: Question) -> str:
+    """A topic is short, so a long message stands in the thread's text too."""
+    return f"I was told: {one_line(question.text, 400)} " if weigh(question.text) > 100 else ""

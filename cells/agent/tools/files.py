@@ -1,0 +1,74 @@
+"""Reading the files of one folder. Whatever is read says how old it is."""
+
+import heapq
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from cells.agent import host
+from cells.agent.rot.evidence import date_file
+from cells.agent.tools.messages import ListTools, Outcome, ToolSpec
+from cells.agent.tools.toolbox import Toolbox, tool
+from cells.watch.reading.secrets import redact
+from colony import Context, handler
+
+_MAX_FILE_BYTES = 16 << 20
+_PAGE_CHARACTERS = 1000
+_LISTED = 40
+
+
+class Files(Toolbox):
+    """Lets an agent read the files of one folder."""
+
+    folder: str = ""
+    """With none, the cell offers no tools."""
+
+    touches_host = True
+
+    @handler
+    async def list_tools(self, order: ListTools) -> list[ToolSpec]:
+        return await super().list_tools(order) if self.folder else []
+
+    @tool
+    async def list_files(self, folder: str = ".") -> str:
+        """List the files."""
+        return await host.read(self._list, folder)
+
+    @tool
+    async def read_file(self, path: str, ctx: Context[None], page: Annotated[int, Meta(ge=1)] = 1) -> Outcome:
+        """Read a file."""
+        return await host.read(self._read, path, page, ctx.now())
+
+    def _inside(self, name: str) -> Path:
+        root = Path(self.folder).expanduser().resolve()
+        path = (root / name).resolve()
+        if not self.folder or not path.is_relative_to(root):
+            raise ValueError(f"{name} lies outside your folder")
+        if any(part.startswith(".") for part in path.relative_to(root).parts) or not path.exists():
+            raise ValueError(f"there is no {name}")
+        return path
+
+    def _list(self, folder: str) -> str:
+        shown = (path for path in self._inside(folder).iterdir() if not path.name.startswith("."))
+        first = heapq.nsmallest(_LISTED + 1, shown)
+        names = [path.name + "/" * path.is_dir() for path in first[:_LISTED]]
+        return "\n".join([*names, *["(and more)"] * (len(first) > _LISTED)]) or "There are no files."
+
+    def _read(self, name: str, page: int, now: float) -> Outcome:
+        path = self._inside(name)
+        if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+            raise ValueError(f"{name} is no regular file of at most {_MAX_FILE_BYTES >> 20} MiB")
+        try:
+            text = path.read_text("utf-8-sig")
+        except UnicodeDecodeError:
+            raise ValueError(f"{name} is not text in UTF-8") from None
+        pages = max(-(-len(text) // _PAGE_CHARACTERS), 1)
+        if page > pages:
+            raise ValueError(f"the last page of {name} is {pages}")
+        # Whole lines are redacted before the page is cut, or a cut could hide a secret's label.
+        start, end = (page - 1) * _PAGE_CHARACTERS, page * _PAGE_CHARACTERS
+        first = max(text.rfind("\n", 0, start) + 1, start - 200)
+        body = "\n".join(map(redact, text[first:end].splitlines()))
+        place = f"(page {page} of {pages})\n" if pages > 1 else ""
+        return Outcome(place + body, written=date_file(path, now)[0].changed)

@@ -1,0 +1,162 @@
+"""The tools of MCP servers, through the official SDK. Each server stays connected, and fails alone."""
+
+import importlib.util
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+
+import anyio
+import msgspec
+from msgspec import Meta, Struct, field
+
+from cells.agent.alarms import ALARMS, Alarmed, report
+from cells.agent.params import Command, duration
+from cells.agent.text import cause, clip
+from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
+from cells.watch.messages import Check
+from cells.watch.reading.secrets import redact
+from colony import Cell, Context, handler
+
+if TYPE_CHECKING:
+    from mcp import Client
+
+MAX_TOOLS_A_SERVER = 200
+_LISTING_SECONDS = 30.0
+_MAX_SPEC_BYTES = 16_000
+
+ResultT = TypeVar("ResultT")
+
+
+class Server(Struct, frozen=True, forbid_unknown_fields=True):
+    command: Command = []
+    env: dict[str, str] = {}
+    url: str = ""
+    allow: list[str] | None = None
+    """The tools that the agent gets. The default is all."""
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url) or not (self.command or self.url.startswith(("http://", "https://"))):
+            raise ValueError("a server has either a command, or a url that begins with http:// or https://")
+
+
+class Links(Alarmed):
+    dropped: dict[str, int] = {}
+    """How many connections to each server have been given up."""
+    owners: dict[str, tuple[str, str]] = {}
+    """For each tool, its server and its name there."""
+
+
+class Link(NamedTuple):
+    client: "Client"
+    life: anyio.CancelScope
+
+
+class Unreachable(Exception):
+    pass
+
+
+class Mcp(Cell):
+    """Gives an agent the tools of MCP servers."""
+
+    servers: Annotated[dict[str, Server], Meta(max_length=16)] = field(default_factory=dict)
+    timeout: str = "1m"
+
+    emits = ALARMS
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        duration("timeout", self.timeout, longest="1h")
+        if self.servers and importlib.util.find_spec("mcp") is None:
+            raise ValueError("MCP servers need the SDK: pip install 'colony-cells[mcp]'")
+
+    @handler
+    async def list_tools(self, _: ListTools, ctx: Context[Links]) -> list[ToolSpec]:
+        offers: dict[str, list[ToolSpec]] = {name: [] for name in self.servers}
+        troubles: dict[str, str] = {}
+
+        async def ask(name: str) -> None:
+            for _ in range(2):  # The first may only find out that the server has gone since the last turn.
+                try:
+                    offers[name] = await self._use(name, _tools_of, _LISTING_SECONDS / 2, ctx)
+                    troubles.pop(name, None)
+                    return
+                except Unreachable as error:
+                    troubles[name] = str(error)
+
+        async with anyio.create_task_group() as tasks:
+            for name in self.servers:
+                tasks.start_soon(ask, name)
+        tools, ctx.state.owners = [], {}
+        for name, specs in offers.items():
+            allowed = self.servers[name].allow
+            if missing := sorted(set(allowed or ()) - {spec.name for spec in specs}):
+                troubles.setdefault(name, f"it has no tool {missing[0]!r}")
+            for spec in specs:
+                if allowed is None or spec.name in allowed:
+                    known_as = f"{name}_{spec.name}" if spec.name in ctx.state.owners else spec.name
+                    ctx.state.owners[known_as] = name, spec.name
+                    tools.append(msgspec.structs.replace(spec, name=known_as))
+        said = {name: f"the MCP server {name}: {troubles.get(name, 'it works again')}" for name in self.servers}
+        report(ctx, *(Check("mcp", name, name in troubles, said[name]) for name in self.servers))
+        return tools
+
+    @handler
+    async def call_tool(self, call: CallTool, ctx: Context[Links]) -> Outcome:
+        server, name = ctx.state.owners.get(call.name, ("", ""))
+        if server not in self.servers:
+            return Outcome(f"there is no tool {call.name!r:.80}", failed=True)
+
+        async def run(client: "Client") -> Outcome:
+            result = await client.call_tool(name, call.arguments)
+            parts = [part.text if part.type == "text" else f"({part.type}, not shown)" for part in result.content]
+            text = "\n".join(parts) or msgspec.json.encode(result.structured_content).decode()
+            return Outcome(clip(text, MAX_RESULT_BYTES), result.is_error)
+
+        try:
+            return await self._use(server, run, duration("timeout", self.timeout), ctx)
+        except Unreachable as error:
+            return Outcome(str(error), failed=True)
+
+    async def _use(
+        self, name: str, work: Callable[["Client"], Awaitable[ResultT]], seconds: float, ctx: Context[Links]
+    ) -> ResultT:
+        link, why = None, f"no answer within {seconds:g} seconds"
+        try:
+            link = await ctx.resource(self._connect, name, ctx.state.dropped.get(name, 0))
+            with anyio.move_on_after(seconds):
+                return await work(link.client)
+        except Exception as error:
+            why = redact(cause(error))
+        if link:
+            link.life.cancel()
+        ctx.state.dropped[name] = ctx.state.dropped.get(name, 0) + 1
+        raise Unreachable(why)
+
+    @asynccontextmanager
+    async def _connect(self, name: str, generation: int) -> AsyncIterator[Link]:
+        await anyio.to_thread.run_sync(importlib.import_module, "mcp")  # It takes a second.
+        from mcp import Client, StdioServerParameters, stdio_client
+
+        server, opened = self.servers[name], False
+        with anyio.move_on_after(_LISTING_SECONDS) as life:
+            program, *arguments = server.command or [""]
+            child = StdioServerParameters(command=program, args=arguments, env=server.env)
+            async with Client(server.url or stdio_client(child, sys.__stderr__ or sys.stderr)) as client:
+                life.deadline, opened = float("inf"), True
+                yield Link(client, life)
+        if not opened:
+            raise TimeoutError(f"it did not start within {_LISTING_SECONDS:g} seconds")
+
+
+async def _tools_of(client: "Client") -> list[ToolSpec]:
+    specs: list[ToolSpec] = []
+    cursor = None
+    while True:
+        page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+        for found in page.tools:
+            small = len(msgspec.json.encode(found.input_schema)) <= _MAX_SPEC_BYTES
+            schema = found.input_schema if small else {"type": "object"}
+            specs.append(ToolSpec(found.name[:100], clip(found.description or "", 1000), schema))
+        if not (cursor := page.next_cursor) or len(specs) >= MAX_TOOLS_A_SERVER:
+            return specs[:MAX_TOOLS_A_SERVER]

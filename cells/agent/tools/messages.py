@@ -1,0 +1,32 @@
+"""What an ego asks of a cell that has tools."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from colony import Message
+
+MAX_RESULT_BYTES = 16_000
+
+
+class ListTools(Message):
+    pass
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    """Of the arguments, which are an object."""
+
+
+class CallTool(Message):
+    name: str
+    arguments: dict[str, Any]
+
+
+class Outcome(Struct, frozen=True):
+    text: str
+    failed: bool = False
+    written: float | None = None
+    """When what it quotes last changed. The agent is told its age."""

@@ -1,0 +1,83 @@
+"""Tools written in Python. The signature is the schema, and the docstring is the description."""
+
+import inspect
+import typing
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from cells.agent.text import cause, clip
+from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
+from colony import Cell, Context, handler
+
+Method = Callable[..., Awaitable[Any]]
+MethodT = TypeVar("MethodT", bound=Method)
+
+_MARK = "__colony_tool__"
+
+
+def tool(method: MethodT) -> MethodT:
+    """Mark an `async def` of a `Toolbox` as a tool. A parameter named `ctx` gets the turn's `Context`."""
+    if not inspect.iscoroutinefunction(method):
+        raise TypeError(f"the tool {method.__qualname__} must be `async def`")
+    setattr(method, _MARK, True)
+    return method
+
+
+class Toolbox(Cell):
+    """The base of a cell whose `@tool` methods an ego may call.
+
+    A tool returns text, an `Outcome`, or anything that encodes as JSON. If it raises, the model is told why.
+    """
+
+    def __post_init__(self) -> None:
+        for method in self._methods().values():
+            _spec_of(method)
+
+    def _methods(self) -> dict[str, Method]:
+        return dict(inspect.getmembers(type(self), lambda member: hasattr(member, _MARK)))
+
+    @handler
+    async def list_tools(self, _: ListTools) -> list[ToolSpec]:
+        return [_spec_of(method) for method in self._methods().values()]
+
+    @handler
+    async def call_tool(self, call: CallTool, ctx: Context[Any]) -> Outcome:
+        if (method := self._methods().get(call.name)) is None:
+            return Outcome(f"there is no tool {call.name!r:.80}", failed=True)
+        try:
+            given = msgspec.structs.asdict(msgspec.convert(call.arguments, _arguments_of(method), strict=False))
+            if "ctx" in inspect.signature(method).parameters:
+                given["ctx"] = ctx
+            value = await method(self, **given)
+            if isinstance(value, Outcome):
+                return msgspec.structs.replace(value, text=clip(value.text, MAX_RESULT_BYTES))
+            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        except Exception as error:  # To try the turn again would be to act again.
+            return Outcome(cause(error), failed=True)
+        return Outcome(clip(text, MAX_RESULT_BYTES))
+
+
+@cache
+def _arguments_of(method: Method) -> type[Struct]:
+    hints, fields = typing.get_type_hints(method, include_extras=True), list[Any]()
+    for name, parameter in list(inspect.signature(method).parameters.items())[1:]:
+        if name == "ctx":
+            continue
+        if name not in hints or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise ValueError(f"the tool {method.__qualname__}: {parameter} must be one value, with a type")
+        default = () if parameter.default is parameter.empty else (parameter.default,)
+        fields.append((name, hints[name], *default))
+    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+
+
+@cache
+def _spec_of(method: Method) -> ToolSpec:
+    try:
+        schema = msgspec.json.schema(_arguments_of(method))
+    except TypeError as error:
+        raise ValueError(f"the tool {method.__qualname__} has no schema: {error}") from None
+    return ToolSpec(method.__name__, inspect.getdoc(method) or "", schema["$defs"].pop("Arguments") | {"$defs": schema["$defs"]})
