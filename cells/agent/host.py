@@ -33,7 +33,7 @@ async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments
     return done[0]
 
 
-async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = "") -> tuple[bytes, int]:
+async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = "", *, stop_when_full: bool = False) -> tuple[bytes, int]:
     """Return the first `keep` bytes that the command prints, and how many it printed in all.
 
     If it runs out of time, or the call is cancelled, the command and its children are killed.
@@ -46,6 +46,8 @@ async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = ""
         async for chunk in process.stdout:
             output.extend(chunk[: keep - len(output)])
             printed += len(chunk)
+            if stop_when_full and printed > keep:
+                readers.cancel_scope.cancel()
 
     async def collect_complaints() -> None:
         assert process.stderr
@@ -75,6 +77,8 @@ async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = ""
             if (status := process.returncode) is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
+    if stop_when_full and printed > keep:
+        raise HostError(f"it is over the limit of {keep:,} bytes")
     if status is None:
         raise HostError(f"{command[0]} did not finish within {seconds:g} seconds")
     if status:

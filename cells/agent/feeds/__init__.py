@@ -1,0 +1,1 @@
+"""News from outside, and the filter that keeps it from flooding a mind."""

@@ -1,0 +1,172 @@
+"""Feeds, read side by side so that each fails alone."""
+
+import hashlib
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
+
+import anyio
+from msgspec import Meta, Struct, field
+
+from cells.agent import host
+from cells.agent.alarms import ALARMS, Alarmed, report
+from cells.agent.feeds.formats import MAX_ITEMS, parse
+from cells.agent.feeds.messages import Item, News
+from cells.agent.params import Command, duration
+from cells.agent.rounds import Round, resume
+from cells.agent.text import cause
+from cells.watch.messages import Check
+from cells.watch.reading.secrets import redact
+from colony import Cell, Context, Started, Table, handler
+
+if TYPE_CHECKING:
+    import httpx
+
+PATIENCE = 3
+"""How many rounds in a row a feed may fail before the operator hears of it."""
+_LONGEST_WAIT = 86400.0
+
+
+class Feed(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str = ""
+    command: Command = []
+    items: str = ""
+    """Where a JSON document has its list, as in `data.posts`."""
+    headers: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        address = urlsplit(self.url.strip())
+        if bool(self.command) == bool(self.url) or (self.url and not (address.scheme in ("http", "https") and address.hostname)):
+            raise ValueError("a feed has either a command, or a url that begins with http:// or https://")
+        if not all((name + value).isascii() and (name + value).isprintable() for name, value in self.headers.items()):
+            raise ValueError("a header is one line of ASCII")
+
+
+class Standing(Struct):
+    """What is known of one feed."""
+
+    name: str
+    origin: str = ""
+    """A hash of the feed's params, which may hold a secret."""
+    etag: str = ""
+    modified: str = ""
+    seen: list[str] = []
+    read_at: float | None = None
+    trouble: str = ""
+    not_before: float = 0.0
+
+
+FEEDS = Table("feeds", Standing, key="name")
+
+
+class Rounds(Alarmed):
+    last: float | None = None
+
+
+class Feeds(Cell):
+    """Reads RSS, Atom and JSON feeds and commands, and emits what is new."""
+
+    sources: Annotated[dict[Annotated[str, Meta(min_length=1, max_length=60)], str | Feed], Meta(max_length=64)] = field(default_factory=dict)
+    every: str = "1h"
+    timeout: str = "30s"
+    max_bytes: Annotated[int, Meta(ge=1000, le=8 << 20)] = 2 << 20
+    max_items: Annotated[int, Meta(ge=1, le=50)] = 30
+    """The most that one feed brings in one round."""
+
+    emits = (News, *ALARMS)
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        duration("every", self.every, longest="30d")
+        duration("timeout", self.timeout, "100ms", "10m")
+        self.feeds()
+
+    def feeds(self) -> dict[str, Feed]:
+        feeds = {}
+        for name, source in self.sources.items():
+            try:
+                feeds[name] = Feed(source) if isinstance(source, str) else source
+            except ValueError as error:
+                raise ValueError(f"sources.{name}: {error}") from None
+        return feeds
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Rounds]) -> None:
+        known = {row.name: row.origin async for row in ctx.table(FEEDS)}
+        for name in known.keys() - self.sources.keys():
+            ctx.table(FEEDS).delete(name)
+        changed = known != {name: _origin(feed) for name, feed in self.feeds().items()}
+        if changed or ctx.state.last is None:
+            ctx.schedule(Round(), after=0, key="round")
+        else:
+            resume(ctx, ctx.state.last, duration("every", self.every))
+
+    @handler
+    async def _round(self, _: Round, ctx: Context[Rounds]) -> None:
+        now = ctx.state.last = ctx.now()
+        feeds, table = self.feeds(), ctx.table(FEEDS)
+        rows = {name: await table.get(name) or Standing(name) for name in feeds}
+        found: dict[str, list[Item]] = {name: [] for name in feeds}
+
+        async def read(name: str) -> None:
+            feed, row = feeds[name], rows[name]
+            if row.origin != _origin(feed):
+                row.origin, row.etag, row.modified, row.not_before = _origin(feed), "", "", 0.0
+            if now < row.not_before:
+                return
+            try:
+                found[name], row.trouble, row.read_at = await self._read(feed, row, client), "", now
+            except Exception as error:  # A parser can fail in any way on what a stranger sends.
+                row.trouble = redact(cause(error))
+                row.not_before = now + min(getattr(error, "wait", 0.0), _LONGEST_WAIT)
+
+        async with AsyncExitStack() as stack:
+            client = None
+            if any(feed.url for feed in feeds.values()):
+                import httpx
+
+                client = await stack.enter_async_context(await anyio.to_thread.run_sync(partial(httpx.AsyncClient, timeout=None)))
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            for name in feeds:
+                tasks.start_soon(read, name)
+        for row in rows.values():
+            table.put(row)
+        newest = [sorted(new, key=lambda item: -(item.published or 0))[: self.max_items] for new in found.values()]
+        if items := [item for new in newest for item in new]:
+            unread = {name: row.trouble for name, row in rows.items() if row.trouble}
+            ctx.emit(News(items, unread, sum(map(len, found.values())) - len(items)))
+        report(ctx, *map(_check, rows.values()))
+        if feeds:
+            resume(ctx, now, duration("every", self.every))
+
+    async def _read(self, feed: Feed, row: Standing, client: "httpx.AsyncClient | None") -> list[Item]:
+        from cells.agent.feeds.fetch import Fetched, fetch
+
+        seconds = duration("timeout", self.timeout, "100ms")
+        if feed.command:
+            data, _ = await host.run(feed.command, seconds, self.max_bytes, stop_when_full=True)
+            got = Fetched(data)
+        else:
+            assert client
+            with anyio.move_on_after(seconds) as clock:
+                got = await fetch(client, feed.url.strip(), feed.headers, row.etag, row.modified, self.max_bytes)
+            if clock.cancelled_caught:
+                raise TimeoutError(f"no whole answer within {self.timeout}")
+        if got.data is None:
+            return []
+        items = await anyio.to_thread.run_sync(partial(parse, row.name, got.data, got.content_type, feed.items, lines=bool(feed.command)))
+        # Only now, or a broken document would count as read and come back as "not modified".
+        row.etag, row.modified = got.etag, got.modified
+        seen = set(row.seen)
+        row.seen = list(dict.fromkeys([*(item.id for item in items), *row.seen]))[: max(len(items) + 200, MAX_ITEMS // 4)]
+        return [item for item in items if item.id not in seen]
+
+
+def _origin(feed: Feed) -> str:
+    return hashlib.sha256(repr(feed).encode()).hexdigest()[:12]
+
+
+def _check(row: Standing) -> Check:
+    said = f"BLIND: the feed {row.name}: {row.trouble}" if row.trouble else f"the feed {row.name} can be read again"
+    return Check("feed", row.name, bool(row.trouble), said, patience=PATIENCE)

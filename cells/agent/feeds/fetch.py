@@ -1,0 +1,65 @@
+"""One conditional GET, bounded in bytes before and after decompression."""
+
+import zlib
+from typing import NamedTuple
+
+import httpx
+
+_MAX_REDIRECTS = 5
+_ACCEPT = "application/rss+xml, application/atom+xml, application/feed+json, application/json, */*;q=0.5"
+
+
+class Fetched(NamedTuple):
+    data: bytes | None
+    """None if it has not changed."""
+    content_type: str = ""
+    etag: str = ""
+    modified: str = ""
+
+
+class Refused(ValueError):
+    def __init__(self, why: str, wait: float = 0.0) -> None:
+        super().__init__(why)
+        self.wait = wait
+
+
+async def fetch(client: httpx.AsyncClient, url: str, headers: dict[str, str], etag: str, modified: str, limit: int) -> Fetched:
+    asked = httpx.Headers({"User-Agent": "colony-feeds", "Accept": _ACCEPT, "Accept-Encoding": "gzip"})
+    asked.update(headers)
+    conditions = {"If-None-Match": etag, "If-Modified-Since": modified}
+    asked.update({name: value for name, value in conditions.items() if value})
+    request = client.build_request("GET", url, headers=asked)
+    # By hand, since httpx would read the body of each redirect whole.
+    for _ in range(_MAX_REDIRECTS + 1):
+        response = await client.send(request, stream=True)
+        try:
+            if (onward := response.next_request) is None:
+                return await _read(response, limit, bool(etag or modified))
+        finally:
+            await response.aclose()
+        if (onward.url.scheme, onward.url.netloc) != (request.url.scheme, request.url.netloc):
+            for name in headers:  # They may hold a key, which is for that server alone.
+                onward.headers.pop(name, None)
+        request = onward
+    raise Refused(f"it redirects more than {_MAX_REDIRECTS} times")
+
+
+async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetched:
+    said = response.headers
+    if response.status_code == 304 and conditional:
+        return Fetched(None)
+    if response.status_code != 200:
+        wait = said.get("Retry-After", "")
+        raise Refused(f"status {response.status_code}", int(wait[:6]) if wait.isdecimal() else 0)
+    coding = said.get("Content-Encoding", "identity").lower()
+    if coding not in ("identity", "gzip", "deflate"):
+        raise Refused(f"it is compressed with {coding:.20}, which was not asked for")
+    unpacker = None if coding == "identity" else zlib.decompressobj(wbits=47)
+    data, received = bytearray(), 0
+    async for chunk in response.aiter_raw():
+        received += len(chunk)
+        data += unpacker.decompress(chunk, limit + 1 - len(data)) if unpacker else chunk
+        if max(received, len(data)) > limit:
+            raise Refused(f"it is over the limit of {limit:,} bytes")
+    etag, modified = (x if len(x) <= 500 and x.isascii() else "" for x in (said.get("ETag", ""), said.get("Last-Modified", "")))
+    return Fetched(bytes(data), said.get("Content-Type", ""), etag, modified)

@@ -1,0 +1,23 @@
+"""What feeds bring."""
+
+from msgspec import Struct
+
+from colony import Message
+
+
+class Item(Struct, frozen=True):
+    feed: str
+    id: str
+    title: str
+    summary: str = ""
+    link: str = ""
+    published: float | None = None
+
+
+class News(Message):
+    """The items that one round of all feeds found for the first time."""
+
+    items: list[Item]
+    unread: dict[str, str] = {}
+    """The feeds that could not be read, each with the cause."""
+    left_out: int = 0

@@ -1,0 +1,59 @@
+"""Which items a mind gets to see. No I/O."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+from cells.agent.feeds.messages import Item, News
+from cells.agent.memory.terms import terms
+from cells.agent.memory.threads import Thread
+from cells.agent.text import ago, clip, one_line, weigh
+
+_READOUT_BYTES = 2200
+_WORDS_OF_THE_TEXT = 3
+
+
+class Pick(NamedTuple):
+    item: Item
+    topic: str | None
+    """Of the thread that it matches. A random pick has none."""
+
+
+def sift(items: Sequence[Item], threads: Sequence[Thread], most: int, strays: int, chance: Random) -> tuple[list[Pick], int]:
+    """Return the best matches and then the random picks, and how many matches there was no room for.
+
+    Without the random ones a mind would only ever hear of what it thinks about already.
+    """
+    live = [(thread, terms(thread.topic), thread.terms) for thread in threads if thread.stage == "live"]
+    matches, others = [], []
+    for item in items:
+        words = terms(f"{item.title} {item.summary}")
+        fits = [
+            (thread.kind == "interest", len(words & whole), thread.topic)
+            for thread, topic, whole in live
+            if len(words & topic) >= min(2, len(topic) or 1) or len(words & whole) >= _WORDS_OF_THE_TEXT
+        ]
+        if fits:
+            matches.append((max(fits), item))
+        else:
+            others.append(item)
+    matches.sort(key=lambda match: match[0][:2], reverse=True)
+    picks = [Pick(item, fit[2]) for fit, item in matches[:most]]
+    picks += [Pick(item, None) for item in chance.sample(others, min(strays, len(others)))]
+    return picks, max(len(matches) - most, 0)
+
+
+def readout(news: News, picks: Sequence[Pick], crowded_out: int, now: float) -> str:
+    lines = [f"{len(picks)} of {len(news.items) + news.left_out} new items."]
+    if crowded_out:
+        lines[0] += f" {crowded_out} more matched, and were left out."
+    if news.unread:
+        lines.append(one_line(f"These feeds could not be read: {', '.join(news.unread)}", 200))
+    share = (_READOUT_BYTES - weigh("\n".join(lines))) // max(len(picks), 1) - 1
+    for item, topic in picks:
+        age = "undated" if item.published is None else ago(item.published, now)
+        why = "at random" if topic is None else f"on {clip(topic, 25)}"
+        line = f"- ({clip(item.feed, 20)}, {age}, {why}) {item.title}"
+        link = f" <{item.link}>" if item.link and weigh(line + item.link) + 3 <= share else ""
+        lines.append(clip(f"{line}: {item.summary}" if item.summary else line, share - weigh(link)) + link)
+    return "\n".join(lines)

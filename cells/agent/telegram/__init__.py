@@ -1,0 +1,1 @@
+"""A bridge to Telegram, on the Bot API."""

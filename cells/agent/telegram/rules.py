@@ -1,0 +1,78 @@
+"""Who is heard, what they mean, and how a long text is cut. No I/O."""
+
+import re
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from cells.agent.telegram.api import Post
+from cells.watch.gate.cell import Ack, Mute
+from colony import seconds
+
+MAX_LENGTH = 4096
+"""In UTF-16 code units, as Telegram counts."""
+MAX_PARTS = 10
+
+HELP = """/show 12: the full text of incident 12
+/ack 12: I know of it
+/mute PATTERN 2h: hold what matches (for a day if you give no time)
+/unmute PATTERN"""
+_DAY = 86400.0
+
+
+class Show(Struct, frozen=True):
+    number: int
+
+
+class Usage(Struct, frozen=True):
+    text: str
+
+
+def addressed(post: Post, username: str) -> str | None:
+    """Return what a post says to the bot, or None if it is not for the bot."""
+    if post.author is None or post.author.is_bot:
+        return None
+    # Not the start of a longer name, nor part of a mail address or a URL.
+    name = rf"(?a:@(?i:{re.escape(username)}))(?!\w)"
+    text, mentions = re.subn(rf"^(/[A-Za-z]+){name}|(?<![\w@/]){name}[,:]? ?", r"\1", post.text or post.caption)
+    return text.strip() if mentions or post.chat.type == "private" else None
+
+
+def may_order(post: Post, chats: Collection[int]) -> bool:
+    """A person's own chat has the person's id. Anyone can be added to a group, or be quoted in a forward."""
+    return post.author is not None and post.author.id in chats and post.forward_origin is None
+
+
+def order_in(text: str) -> Show | Ack | Mute | Usage | None:
+    """Without the slash only `show 12`, `ack 12` and a mute with a time are orders, and the rest is talk."""
+    slash, (verb, *rest) = text.startswith("/"), text.removeprefix("/").split() or [""]
+    match verb.lower(), rest:
+        case "show" | "ack" as word, [number] if re.fullmatch("#?[0-9]{1,15}", number):
+            return (Show if word == "show" else Ack)(int(number.lstrip("#")))
+        case "mute", [_, *_, last] if (length := _length(last)) is not None:
+            return Mute(" ".join(rest[:-1]), length)
+        case "mute", [_, *_] if slash:
+            return Mute(" ".join(rest), _DAY)
+        case "unmute", [_, *_] if slash:
+            return Mute(" ".join(rest), 0)
+    return Usage(HELP) if slash and re.fullmatch(r"\w+", verb) else None
+
+
+def _length(text: str) -> float | None:
+    try:
+        return seconds(text.lower())
+    except ValueError:
+        return None
+
+
+def split(text: str) -> list[str]:
+    """Cut at a line's end where there is one in the second half, or else at a space."""
+    parts: list[str] = []
+    while text.strip() and len(parts) < MAX_PARTS:
+        head = text[:MAX_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_LENGTH].decode("utf-16-le", "ignore")
+        if len(head) < len(text):
+            cuts = (head.rfind(mark, len(head) // 2) + 1 for mark in "\n ")
+            head = head[: next(filter(None, cuts), len(head))]
+        parts += [head] if head.strip() else []
+        text = text[len(head) :]
+    return [*parts, f"({len(text):,} more characters were not sent.)"] if text.strip() else parts
