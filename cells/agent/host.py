@@ -33,7 +33,9 @@ async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments
     return done[0]
 
 
-async def run(command: Sequence[str], seconds: float, keep: int, stdin: str = "", *, stop_when_full: bool = False) -> tuple[bytes, int]:
+async def run(
+    command: Sequence[str], seconds: float, keep: int, stdin: str = "", *, stop_when_full: bool = False
+) -> tuple[bytes, int]:
     """Return the first `keep` bytes that the command prints, and how many it printed in all.
 
     If it runs out of time, or the call is cancelled, the command and its children are killed.

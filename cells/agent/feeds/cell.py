@@ -37,9 +37,13 @@ class Feed(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         address = urlsplit(self.url.strip())
-        if bool(self.command) == bool(self.url) or (self.url and not (address.scheme in ("http", "https") and address.hostname)):
+        if bool(self.command) == bool(self.url) or (
+            self.url and not (address.scheme in ("http", "https") and address.hostname)
+        ):
             raise ValueError("a feed has either a command, or a url that begins with http:// or https://")
-        if not all((name + value).isascii() and (name + value).isprintable() for name, value in self.headers.items()):
+        if not all(
+            (name + value).isascii() and (name + value).isprintable() for name, value in self.headers.items()
+        ):
             raise ValueError("a header is one line of ASCII")
 
 
@@ -67,7 +71,9 @@ class Rounds(Alarmed):
 class Feeds(Cell):
     """Reads RSS, Atom and JSON feeds and commands, and emits what is new."""
 
-    sources: Annotated[dict[Annotated[str, Meta(min_length=1, max_length=60)], str | Feed], Meta(max_length=64)] = field(default_factory=dict)
+    sources: Annotated[
+        dict[Annotated[str, Meta(min_length=1, max_length=60)], str | Feed], Meta(max_length=64)
+    ] = field(default_factory=dict)
     every: str = "1h"
     timeout: str = "30s"
     max_bytes: Annotated[int, Meta(ge=1000, le=8 << 20)] = 2 << 20
@@ -126,13 +132,17 @@ class Feeds(Cell):
             if any(feed.url for feed in feeds.values()):
                 import httpx
 
-                client = await stack.enter_async_context(await anyio.to_thread.run_sync(partial(httpx.AsyncClient, timeout=None)))
+                client = await stack.enter_async_context(
+                    await anyio.to_thread.run_sync(partial(httpx.AsyncClient, timeout=None))
+                )
             tasks = await stack.enter_async_context(anyio.create_task_group())
             for name in feeds:
                 tasks.start_soon(read, name)
         for row in rows.values():
             table.put(row)
-        newest = [sorted(new, key=lambda item: -(item.published or 0))[: self.max_items] for new in found.values()]
+        newest = [
+            sorted(new, key=lambda item: -(item.published or 0))[: self.max_items] for new in found.values()
+        ]
         if items := [item for new in newest for item in new]:
             unread = {name: row.trouble for name, row in rows.items() if row.trouble}
             ctx.emit(News(items, unread, sum(map(len, found.values())) - len(items)))
@@ -150,16 +160,22 @@ class Feeds(Cell):
         else:
             assert client
             with anyio.move_on_after(seconds) as clock:
-                got = await fetch(client, feed.url.strip(), feed.headers, row.etag, row.modified, self.max_bytes)
+                got = await fetch(
+                    client, feed.url.strip(), feed.headers, row.etag, row.modified, self.max_bytes
+                )
             if clock.cancelled_caught:
                 raise TimeoutError(f"no whole answer within {self.timeout}")
         if got.data is None:
             return []
-        items = await anyio.to_thread.run_sync(partial(parse, row.name, got.data, got.content_type, feed.items, lines=bool(feed.command)))
+        items = await anyio.to_thread.run_sync(
+            partial(parse, row.name, got.data, got.content_type, feed.items, lines=bool(feed.command))
+        )
         # Only now, or a broken document would count as read and come back as "not modified".
         row.etag, row.modified = got.etag, got.modified
         seen = set(row.seen)
-        row.seen = list(dict.fromkeys([*(item.id for item in items), *row.seen]))[: max(len(items) + 200, MAX_ITEMS // 4)]
+        row.seen = list(dict.fromkeys([*(item.id for item in items), *row.seen]))[
+            : max(len(items) + 200, MAX_ITEMS // 4)
+        ]
         return [item for item in items if item.id not in seen]
 
 
@@ -168,5 +184,9 @@ def _origin(feed: Feed) -> str:
 
 
 def _check(row: Standing) -> Check:
-    said = f"BLIND: the feed {row.name}: {row.trouble}" if row.trouble else f"the feed {row.name} can be read again"
+    said = (
+        f"BLIND: the feed {row.name}: {row.trouble}"
+        if row.trouble
+        else f"the feed {row.name} can be read again"
+    )
     return Check("feed", row.name, bool(row.trouble), said, patience=PATIENCE)

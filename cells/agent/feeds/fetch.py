@@ -23,7 +23,9 @@ class Refused(ValueError):
         self.wait = wait
 
 
-async def fetch(client: httpx.AsyncClient, url: str, headers: dict[str, str], etag: str, modified: str, limit: int) -> Fetched:
+async def fetch(
+    client: httpx.AsyncClient, url: str, headers: dict[str, str], etag: str, modified: str, limit: int
+) -> Fetched:
     asked = httpx.Headers({"User-Agent": "colony-feeds", "Accept": _ACCEPT, "Accept-Encoding": "gzip"})
     asked.update(headers)
     conditions = {"If-None-Match": etag, "If-Modified-Since": modified}
@@ -61,5 +63,8 @@ async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetc
         data += unpacker.decompress(chunk, limit + 1 - len(data)) if unpacker else chunk
         if max(received, len(data)) > limit:
             raise Refused(f"it is over the limit of {limit:,} bytes")
-    etag, modified = (x if len(x) <= 500 and x.isascii() else "" for x in (said.get("ETag", ""), said.get("Last-Modified", "")))
+    etag, modified = (
+        x if len(x) <= 500 and x.isascii() else ""
+        for x in (said.get("ETag", ""), said.get("Last-Modified", ""))
+    )
     return Fetched(bytes(data), said.get("Content-Type", ""), etag, modified)

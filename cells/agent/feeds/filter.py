@@ -24,6 +24,8 @@ class NewsFilter(Cell):
     @handler
     async def news(self, news: News, ctx: Context[None]) -> None:
         found = await ctx.ask(self.memory, Memory.recall, Recall(limit=1000))
-        picks, crowded_out = sift(news.items, found.threads, self.max_matches, self.random, Random(ctx.envelope.id))
+        picks, crowded_out = sift(
+            news.items, found.threads, self.max_matches, self.random, Random(ctx.envelope.id)
+        )
         if picks:
             ctx.emit(Percept("News", readout(news, picks, crowded_out, found.now), foreign=True))

@@ -51,7 +51,9 @@ def _of_xml(data: bytes, content_type: str) -> Iterator[dict[str, Any]]:
 
     # As a stream, or feedparser would take the bytes for the name of a file.
     headers = {"content-type": content_type} if content_type else {}
-    parsed = feedparser.parse(io.BytesIO(data.lstrip()), response_headers=headers, resolve_relative_uris=False)
+    parsed = feedparser.parse(
+        io.BytesIO(data.lstrip()), response_headers=headers, resolve_relative_uris=False
+    )
     if not parsed.get("version"):
         raise ValueError("it is not RSS, Atom or JSON" if data.strip() else "it is empty")
     if not parsed.entries and hasattr(fault := parsed.get("bozo_exception"), "getLineNumber"):
@@ -89,7 +91,9 @@ def _of_json(text: str, place: str) -> Iterator[dict[str, Any]]:
 
 
 def _first(entry: dict[str, Any], field: str) -> str:
-    return next((str(entry[key]) for key in _FIELDS[field] if isinstance(entry.get(key), str | int | float)), "")
+    return next(
+        (str(entry[key]) for key in _FIELDS[field] if isinstance(entry.get(key), str | int | float)), ""
+    )
 
 
 def _item(feed: str, entry: dict[str, Any]) -> Item:
@@ -101,4 +105,6 @@ def _item(feed: str, entry: dict[str, Any]) -> Item:
     summary = html.unescape(_TAG.sub(" ", summary[:8000]))
     title, summary = (one_line(redact(part[:2000]), 300) for part in (html.unescape(title[:2000]), summary))
     digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
-    return Item(feed, digest, title or summary, summary if title else "", one_line(redact(link[:500]), 500), published)
+    return Item(
+        feed, digest, title or summary, summary if title else "", one_line(redact(link[:500]), 500), published
+    )

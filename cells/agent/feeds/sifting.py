@@ -19,7 +19,9 @@ class Pick(NamedTuple):
     """Of the thread that it matches. A random pick has none."""
 
 
-def sift(items: Sequence[Item], threads: Sequence[Thread], most: int, strays: int, chance: Random) -> tuple[list[Pick], int]:
+def sift(
+    items: Sequence[Item], threads: Sequence[Thread], most: int, strays: int, chance: Random
+) -> tuple[list[Pick], int]:
     """Return the best matches and then the random picks, and how many matches there was no room for.
 
     Without the random ones a mind would only ever hear of what it thinks about already.

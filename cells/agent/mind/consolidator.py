@@ -74,11 +74,15 @@ class Consolidator(Cell):
         for group in groups_of(found.threads, found.now - period):
             notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)
             try:
-                said = await think(ctx, self.thinker, [ChatMessage("system", _BRIEF), user(notes)], 500, _FORM)
+                said = await think(
+                    ctx, self.thinker, [ChatMessage("system", _BRIEF), user(notes)], 500, _FORM
+                )
                 whole = msgspec.json.decode(said, type=Summary)
             except (Unable, msgspec.DecodeError):  # The episodes stay, and the next pass tries again.
                 return
             ctx.score("grounded", grounded := is_grounded(whole.summary, group))
             if grounded:
                 replaced = [thread.number for thread in group]
-                await ctx.ask(self.memory, Memory.remember, Remember(whole.topic, whole.summary, "summary", replaced))
+                await ctx.ask(
+                    self.memory, Memory.remember, Remember(whole.topic, whole.summary, "summary", replaced)
+                )

@@ -21,6 +21,7 @@ from cells.watch.sinks.sender import Answer, Question
 from colony import Cell, Context, Message, Started, Undeliverable, handler
 
 MAX_RUTS = 3
+UNABLE = "I cannot answer now: "
 _MAX_PERSONA_BYTES = 2000
 
 
@@ -53,7 +54,9 @@ class Ego(Cell):
         duration("longest_sleep", self.longest_sleep, longest="7d")
         duration("tool_timeout", self.tool_timeout, longest="1h")
         if weigh(self.persona) > _MAX_PERSONA_BYTES:
-            raise ValueError(f"persona takes {weigh(self.persona):,} bytes; the limit is {_MAX_PERSONA_BYTES:,}")
+            raise ValueError(
+                f"persona takes {weigh(self.persona):,} bytes; the limit is {_MAX_PERSONA_BYTES:,}"
+            )
 
     @handler
     async def question(self, question: Question, ctx: Context[Self]) -> str:
@@ -65,7 +68,7 @@ class Ego(Cell):
             await episode.remember(question.text, f"{_the_rest(question)}I answered: {answer}")
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:
-            answer = f"I cannot answer now: {unable}."
+            answer = f"{UNABLE}{unable}"
             self._give_in(unable, ctx)
         self._report(checks, ctx)
         if ctx.sender is not None:
@@ -124,7 +127,9 @@ class Ego(Cell):
                     specs, trouble = await ctx.ask(cell, Toolbox.list_tools, ListTools()), ""
             except Undeliverable as error:
                 trouble = one_line(error.detail.rpartition("\n")[2], 200)
-            checks.append(Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}"))
+            checks.append(
+                Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}")
+            )
             for spec in specs:
                 taken = spec.name in tools or any(spec.name == own.name for own in prompts.OWN)
                 name = f"{cell.rpartition('/')[2]}_{spec.name}" if taken else spec.name
@@ -138,7 +143,9 @@ class Ego(Cell):
 
     def _report(self, checks: list[Check], ctx: Context[Self]) -> None:
         stuck = ctx.state.ruts >= MAX_RUTS
-        said = f"has repeated itself in {ctx.state.ruts} turns in a row" if stuck else "does other things again"
+        said = (
+            f"has repeated itself in {ctx.state.ruts} turns in a row" if stuck else "does other things again"
+        )
         report(ctx, *checks, Check("repeating", ctx.path, stuck, f"{ctx.path} {said}"))
 
 

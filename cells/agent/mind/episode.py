@@ -82,7 +82,9 @@ class Episode:
         now = self._now = found.now  # Recorded, unlike the clock.
         lines = [] if asked else [f"It is {moment(now)}."]
         if me.thought_at is not None and me.thought_at < me.launched:
-            lines.append(f"You were relaunched {ago(me.launched, now)}. All above is from {ago(me.thought_at, now)} or earlier.")
+            lines.append(
+                f"You were relaunched {ago(me.launched, now)}. All above is from {ago(me.thought_at, now)} or earlier."
+            )
         elif me.thought_at is not None and now - me.thought_at >= 3600:
             lines.append(f"All above is from {ago(me.thought_at, now)} or earlier.")
         if me.unread:
@@ -152,9 +154,13 @@ class Episode:
         match action.tool:
             case NOTIFY.name:
                 stale = times_done(deed_of(self._now, action.tool, asked, ""), deeds) > 0
-                outcome = Outcome("You have said that already. It was not sent." if stale else self._notify(action))
+                outcome = Outcome(
+                    "You have said that already. It was not sent." if stale else self._notify(action)
+                )
             case NOTE.name:
-                await self._ctx.ask(self._setting.memory, Memory.remember, Remember(action.text("topic"), action.text()))
+                await self._ctx.ask(
+                    self._setting.memory, Memory.remember, Remember(action.text("topic"), action.text())
+                )
                 outcome = Outcome("Kept.")
             case SEARCH.name:
                 wish = Recall(action.text("query"), 4, archive=True, renew=True)

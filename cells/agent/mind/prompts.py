@@ -18,7 +18,9 @@ REPLY = ToolSpec("reply", "Answer the person's message.", record(text=text(600))
 SEARCH = ToolSpec("search_memory", "Search your archive.", record(query=text(80)))
 NOTE = ToolSpec("keep_note", "Keep a fact, or renew it.", record(topic=text(60), text=text(300)))
 NOTIFY = ToolSpec("notify_owner", "Disturb your owner. Only for urgent news.", record(text=text(300)))
-SLEEP = ToolSpec("sleep", "End your turn.", record(minutes={"type": "integer", "minimum": 1, "maximum": 10_080}))
+SLEEP = ToolSpec(
+    "sleep", "End your turn.", record(minutes={"type": "integer", "minimum": 1, "maximum": 10_080})
+)
 OWN = REPLY, SEARCH, NOTE, NOTIFY, SLEEP
 
 REFLECT = "Think before you act. You have no tools now. In one or two plain sentences: what matters here?"

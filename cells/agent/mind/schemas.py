@@ -48,7 +48,11 @@ def loosen(document: Schema) -> Schema:
             case {"type": "integer" | "number" | "boolean" | "null" as kind}:
                 return {"type": kind}
             case {"type": "array"}:
-                return {"type": "array", "items": walk(schema.get("items"), depth + 1), "maxItems": _MAX_ITEMS}
+                return {
+                    "type": "array",
+                    "items": walk(schema.get("items"), depth + 1),
+                    "maxItems": _MAX_ITEMS,
+                }
             case {"properties": dict(properties)}:
                 needed = schema["required"] if isinstance(schema.get("required"), list) else []
                 names = sorted(properties, key=lambda name: name not in needed)[:_MAX_WIDTH]
@@ -73,5 +77,7 @@ def signature(schema: Schema) -> str:
     described = []
     for name, part in schema.get("properties", {}).items():
         kind = "|".join(map(str, part["enum"][:8])) if "enum" in part else part.get("type", "string")
-        described.append(f"{name}{'?' * (name not in schema['required'])}{'' if kind == 'string' else f': {kind}'}")
+        described.append(
+            f"{name}{'?' * (name not in schema['required'])}{'' if kind == 'string' else f': {kind}'}"
+        )
     return ", ".join(described)

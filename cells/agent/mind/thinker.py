@@ -105,7 +105,20 @@ class Thinker(Cell):
         if not purse.stopped:
             purse.stopped = True
             told, key = f"{ctx.path}: {said}", f"{ctx.path}#budget"
-            ctx.emit(Flag(ctx.path, 0, ctx.now(), "budget", ctx.path, "warning", key, told, [Quote(0, told)], "alert"))
+            ctx.emit(
+                Flag(
+                    ctx.path,
+                    0,
+                    ctx.now(),
+                    "budget",
+                    ctx.path,
+                    "warning",
+                    key,
+                    told,
+                    [Quote(0, told)],
+                    "alert",
+                )
+            )
         return Reservation(None, Refusal("budget", said, purse.tomorrow(zone_named(self.time_zone))))
 
     @handler
@@ -179,7 +192,9 @@ async def think(
 ) -> str:
     """Have the thinker answer in the calling cell's own lane, or raise `Unable`."""
     for _ in range(2):
-        paid = await ctx.ask(thinker, Thinker.reserve, Reserve(most_tokens(messages, max_tokens), for_a_person))
+        paid = await ctx.ask(
+            thinker, Thinker.reserve, Reserve(most_tokens(messages, max_tokens), for_a_person)
+        )
         refusal = paid.refusal
         if paid.ticket:
             thought = await ctx.ask(thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema))

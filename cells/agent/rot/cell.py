@@ -117,7 +117,11 @@ class Rot(Cell):
         ahead = " and ".join(counted(count, noun) for count, limit, noun in paces if count >= limit)
         rotten = bool(ahead) and now >= updated + duration("grace", self.grace, "0s")
         said = f"the memory of {self.name} last changed {ago(updated, now)}"
-        report(ctx, Check("rot", self.name, rotten, f"{said}, {ahead} back" if rotten else said), blind=pace.blind)
+        report(
+            ctx,
+            Check("rot", self.name, rotten, f"{said}, {ahead} back" if rotten else said),
+            blind=pace.blind,
+        )
 
 
 def _renew(pace: Pace, now: float) -> None:

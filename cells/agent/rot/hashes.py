@@ -27,7 +27,9 @@ def load(file: Path) -> dict[str, Sighting]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, msgspec.DecodeError) as error:
-        raise ColonyError(f"cannot read the hashes in {file} ({cause(error)}); name another --hashes") from None
+        raise ColonyError(
+            f"cannot read the hashes in {file} ({cause(error)}); name another --hashes"
+        ) from None
 
 
 def save(file: Path, seen: dict[str, Sighting]) -> None:

@@ -85,7 +85,11 @@ class Bot:
 
     async def updates(self, offset: int | None) -> list[Update]:
         """An offset confirms every update before it, and the service then forgets those."""
-        asked = {"timeout": POLL_SECONDS, "allowed_updates": ["message"], **({"offset": offset} if offset else {})}
+        asked = {
+            "timeout": POLL_SECONDS,
+            "allowed_updates": ["message"],
+            **({"offset": offset} if offset else {}),
+        }
         return await self._call("getUpdates", asked, list[Update], POLL_SECONDS + _SECONDS)
 
     async def send(self, chat: int, text: str, reply_to: int | None, topic: int | None) -> None:
@@ -97,7 +101,9 @@ class Bot:
             asked["message_thread_id"] = topic
         await self._call("sendMessage", asked, object)
 
-    async def _call(self, method: str, asked: dict[str, Any], result: type[ResultT], seconds: float = _SECONDS) -> ResultT:
+    async def _call(
+        self, method: str, asked: dict[str, Any], result: type[ResultT], seconds: float = _SECONDS
+    ) -> ResultT:
         import httpx
 
         data, status = bytearray(), 0

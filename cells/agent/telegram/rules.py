@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from cells.agent.telegram.api import Post
-from cells.watch.gate.cell import Ack, Mute
+from cells.watch.gate.cell import Ack, Mute, Show
 from colony import seconds
 
 MAX_LENGTH = 4096
@@ -20,10 +20,6 @@ HELP = """/show 12: the full text of incident 12
 _DAY = 86400.0
 
 
-class Show(Struct, frozen=True):
-    number: int
-
-
 class Usage(Struct, frozen=True):
     text: str
 
@@ -34,7 +30,9 @@ def addressed(post: Post, username: str) -> str | None:
         return None
     # Not the start of a longer name, nor part of a mail address or a URL.
     name = rf"(?a:@(?i:{re.escape(username)}))(?!\w)"
-    text, mentions = re.subn(rf"^(/[A-Za-z]+){name}|(?<![\w@/]){name}[,:]? ?", r"\1", post.text or post.caption)
+    text, mentions = re.subn(
+        rf"^(/[A-Za-z]+){name}|(?<![\w@/]){name}[,:]? ?", r"\1", post.text or post.caption
+    )
     return text.strip() if mentions or post.chat.type == "private" else None
 
 
@@ -69,7 +67,9 @@ def split(text: str) -> list[str]:
     """Cut at a line's end where there is one in the second half, or else at a space."""
     parts: list[str] = []
     while text.strip() and len(parts) < MAX_PARTS:
-        head = text[:MAX_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_LENGTH].decode("utf-16-le", "ignore")
+        head = (
+            text[:MAX_LENGTH].encode("utf-16-le", "replace")[: 2 * MAX_LENGTH].decode("utf-16-le", "ignore")
+        )
         if len(head) < len(text):
             cuts = (head.rfind(mark, len(head) // 2) + 1 for mark in "\n ")
             head = head[: next(filter(None, cuts), len(head))]

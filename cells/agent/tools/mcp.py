@@ -36,7 +36,9 @@ class Server(Struct, frozen=True, forbid_unknown_fields=True):
     """The tools that the agent gets. The default is all."""
 
     def __post_init__(self) -> None:
-        if bool(self.command) == bool(self.url) or not (self.command or self.url.startswith(("http://", "https://"))):
+        if bool(self.command) == bool(self.url) or not (
+            self.command or self.url.startswith(("http://", "https://"))
+        ):
             raise ValueError("a server has either a command, or a url that begins with http:// or https://")
 
 
@@ -97,7 +99,9 @@ class Mcp(Cell):
                     known_as = f"{name}_{spec.name}" if spec.name in ctx.state.owners else spec.name
                     ctx.state.owners[known_as] = name, spec.name
                     tools.append(msgspec.structs.replace(spec, name=known_as))
-        said = {name: f"the MCP server {name}: {troubles.get(name, 'it works again')}" for name in self.servers}
+        said = {
+            name: f"the MCP server {name}: {troubles.get(name, 'it works again')}" for name in self.servers
+        }
         report(ctx, *(Check("mcp", name, name in troubles, said[name]) for name in self.servers))
         return tools
 
@@ -109,7 +113,9 @@ class Mcp(Cell):
 
         async def run(client: "Client") -> Outcome:
             result = await client.call_tool(name, call.arguments)
-            parts = [part.text if part.type == "text" else f"({part.type}, not shown)" for part in result.content]
+            parts = [
+                part.text if part.type == "text" else f"({part.type}, not shown)" for part in result.content
+            ]
             text = "\n".join(parts) or msgspec.json.encode(result.structured_content).decode()
             return Outcome(clip(text, MAX_RESULT_BYTES), result.is_error)
 

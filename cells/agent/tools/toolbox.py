@@ -49,7 +49,9 @@ class Toolbox(Cell):
         if (method := self._methods().get(call.name)) is None:
             return Outcome(f"there is no tool {call.name!r:.80}", failed=True)
         try:
-            given = msgspec.structs.asdict(msgspec.convert(call.arguments, _arguments_of(method), strict=False))
+            given = msgspec.structs.asdict(
+                msgspec.convert(call.arguments, _arguments_of(method), strict=False)
+            )
             if "ctx" in inspect.signature(method).parameters:
                 given["ctx"] = ctx
             value = await method(self, **given)
@@ -80,4 +82,8 @@ def _spec_of(method: Method) -> ToolSpec:
         schema = msgspec.json.schema(_arguments_of(method))
     except TypeError as error:
         raise ValueError(f"the tool {method.__qualname__} has no schema: {error}") from None
-    return ToolSpec(method.__name__, inspect.getdoc(method) or "", schema["$defs"].pop("Arguments") | {"$defs": schema["$defs"]})
+    return ToolSpec(
+        method.__name__,
+        inspect.getdoc(method) or "",
+        schema["$defs"].pop("Arguments") | {"$defs": schema["$defs"]},
+    )

@@ -74,7 +74,9 @@ class Watchdog(Cell):
     def __post_init__(self) -> None:
         duration("timeout", self.timeout, longest="1d")
         if (timing := self.timing).echo >= timing.after and self.log:
-            raise ValueError(f"echo must be shorter than after, which is {self.after}, or nothing could answer")
+            raise ValueError(
+                f"echo must be shorter than after, which is {self.after}, or nothing could answer"
+            )
         try:
             re.compile(self.answer)
         except re.error as error:

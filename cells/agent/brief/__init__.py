@@ -1,0 +1,1 @@
+"""Four readers of a git repository, their disagreements, and what none of them read."""

@@ -1,0 +1,105 @@
+"""From the seats' remarks to the brief. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from cells.agent.brief.tree import Tree
+from cells.watch.words import counted, printable
+
+Verdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
+"""Where another seat would say `sound`, the critic has only `nothing_found`."""
+
+_UNREAD_SHOWN = 15
+
+
+class Remark(Struct, frozen=True):
+    seat: str
+    path: str
+    first: int
+    last: int
+    verdict: Verdict
+    line: int | None = None
+    quote: str = ""
+    """That line, from the file and not from the model."""
+    reason: str = ""
+    belief: float | None = None
+    """How likely the seat holds a problem to be."""
+
+
+class Disagreement(Struct, frozen=True):
+    path: str
+    line: int
+    remarks: list[Remark]
+
+
+class Unread(Struct, frozen=True):
+    path: str
+    ranges: list[tuple[int, int]]
+    lines: int
+    reason: str = ""
+
+
+class Brief(Struct, frozen=True):
+    commit: str
+    seats: list[str]
+    lines: int
+    lines_read: int
+    disagreements: list[Disagreement]
+    problems: list[Remark]
+    """Those that no seat disputes."""
+    unread: list[Unread]
+    remarks: list[Remark]
+
+
+def brief_of(tree: Tree, seats: list[str], remarks: Sequence[Remark]) -> Brief:
+    remarks = sorted(remarks, key=lambda x: (x.path, x.first, seats.index(x.seat)))
+    by_excerpt: dict[tuple[str, int], list[Remark]] = {}
+    for remark in remarks:
+        if remark.verdict != "failed":  # A seat that failed has not looked.
+            by_excerpt.setdefault((remark.path, remark.first), []).append(remark)
+    disagreements, problems = [], []
+    for (path, first), said in by_excerpt.items():
+        against, praise = ([x for x in said if x.verdict == verdict] for verdict in ("problem", "sound"))
+        if against and praise:
+            disagreements.append(Disagreement(path, against[0].line or first, against + praise))
+        else:
+            problems += against
+    gaps: dict[str, list[tuple[int, int]]] = {}
+    for excerpt in tree.excerpts:
+        if (excerpt.path, excerpt.first) not in by_excerpt:
+            ranges = gaps.setdefault(excerpt.path, [])
+            joined = ranges.pop()[0] if ranges and ranges[-1][1] + 1 == excerpt.first else excerpt.first
+            ranges.append((joined, excerpt.last))
+    unread = [Unread(path, ranges, sum(b - a + 1 for a, b in ranges)) for path, ranges in gaps.items()]
+    unread.sort(key=lambda gap: (-gap.lines, gap.path))
+    unread += [Unread(path, [], 0, why) for path, why in tree.skipped.items()]
+    lines = sum(len(excerpt.lines) for excerpt in tree.excerpts)
+    read = lines - sum(gap.lines for gap in unread)
+    return Brief(tree.commit, seats, lines, read, disagreements, problems, unread, remarks)
+
+
+def as_text(brief: Brief) -> Iterator[str]:
+    yield f"Commit {brief.commit[:10]}: {', '.join(brief.seats)} read {brief.lines_read:,} of {counted(brief.lines, 'line')}."
+    if failed := [remark for remark in brief.remarks if remark.verdict == "failed"]:
+        yield f"{counted(len(failed), 'reading')} failed: {printable(failed[0].reason)}"
+    yield from ("", f"Disagreements: {len(brief.disagreements)}")
+    for dispute in brief.disagreements:
+        yield f"  {printable(dispute.path)}:{dispute.line}"
+        for remark in dispute.remarks:
+            yield f"    {remark.seat}, {remark.verdict}, line {remark.line}: {printable(remark.reason)}"
+            yield f"      | {printable(remark.quote)}"
+    yield from ("", f"Problems that nobody disputes: {len(brief.problems)}")
+    for remark in brief.problems:
+        yield f"  {printable(remark.path)}:{remark.line}  {remark.seat}: {printable(remark.reason)}"
+        yield f"      | {printable(remark.quote)}"
+    yield from (
+        "",
+        f"Nobody looked at: {counted(brief.lines - brief.lines_read, 'line')}, {counted(len(brief.unread), 'file')} in whole or part",
+    )
+    for gap in brief.unread[:_UNREAD_SHOWN]:
+        ranges = ",".join(f"{first}-{last}" for first, last in gap.ranges)
+        yield f"  {printable(gap.path)}{f':{ranges}' if ranges else f' ({gap.reason})'}"
+    if len(brief.unread) > _UNREAD_SHOWN:
+        yield f"  and {counted(len(brief.unread) - _UNREAD_SHOWN, 'more file')}; --json lists them"

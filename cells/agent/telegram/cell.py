@@ -1,0 +1,217 @@
+"""The bridge. It sends for the gate, or in the trace of a message from an allowed chat, and for nobody else."""
+
+import logging
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import anyio
+from msgspec import Meta, Struct, field
+
+from cells.agent.alarms import ALARMS, report
+from cells.agent.telegram import outbox
+from cells.agent.telegram.api import ApiError, Post, open_bot
+from cells.agent.telegram.outbox import Address, Attempt, Bridge, wait_after
+from cells.agent.telegram.rules import HELP, Usage, addressed, may_order, order_in
+from cells.watch.gate.cell import Ack, Gate, Mute, Show
+from cells.watch.messages import Alert, Check
+from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question, headline
+from cells.watch.words import span
+from colony import (
+    Cell,
+    Context,
+    Message,
+    Ref,
+    Started,
+    Supervision,
+    Table,
+    Undeliverable,
+    background,
+    handler,
+)
+
+logger = logging.getLogger("colony")
+
+_MAX_OPEN = 1000
+_MAX_HEARD = 200
+_FAILURES_BEFORE_A_FLAG = 5
+
+
+class Heard(Message):
+    post: Post
+    username: str
+
+
+class Reception(Message):
+    trouble: str
+
+
+class Asked(Struct):
+    trace: int
+    by: Address
+    replies: int = 0
+
+
+_ASKED = Table("asked", Asked, key="trace")
+
+
+class Telegram(Cell):
+    """Carries alerts to Telegram, and messages and orders back."""
+
+    token: str = ""
+    """With none the bridge is off."""
+    chats: Annotated[list[int], Meta(max_length=20)] = field(default_factory=list)
+    alerts_to: list[int] | None = None
+    """The default is the first of `chats`."""
+    full_text: bool = False
+    agent: str = ""
+    """The cell that gets each `Question`. With none, the bridge takes only orders."""
+    gate: str = "gate"
+    api: str = "https://api.telegram.org"
+
+    emits = ALARMS
+    guarded = True
+    touches_host = True
+    # A cell that keeps knocking must not make the bridge rest.
+    supervision = Supervision(attempts=1, restarts=1 << 62)
+
+    def __post_init__(self) -> None:
+        if self.token and not re.fullmatch(r"[0-9]+:[\w-]+", self.token.strip(), re.ASCII):
+            raise ValueError(
+                "token is not in the form that BotFather gives: digits, a colon, then the secret"
+            )
+        if self.chats and not self.token:
+            raise ValueError("chats needs a token")
+        if outside := set(self.alerts_to or ()) - set(self.chats):
+            raise ValueError(f"alerts_to has {min(outside)}, which is not in chats")
+        if (address := urlsplit(self.api)).scheme not in ("http", "https") or not address.hostname:
+            raise ValueError("api is a URL that begins with http:// or https://")
+
+    def audience(self) -> list[int]:
+        return list(dict.fromkeys(self.chats[:1] if self.alerts_to is None else self.alerts_to))
+
+    @handler
+    async def accept(self, alert: Alert, ctx: Context[Bridge]) -> None:
+        gate = self.gate if self.gate.startswith("/") else f"{ctx.path.rpartition('/')[0]}/{self.gate}"
+        if ctx.sender != gate:
+            raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+        whole = self.full_text or alert.severity in ("digest", "reply")
+        for chat in self.audience():
+            rest = alert.text if whole else f"For the full text: /show {alert.number}"
+            outbox.post(ctx, Address(chat), f"{headline(alert)}\n{rest}")
+
+    @handler
+    async def answer(self, answer: Answer, ctx: Context[Bridge]) -> None:
+        asked = await ctx.table(_ASKED).get(ctx.envelope.trace)
+        if asked is None or asked.replies >= MAX_REPLIES:
+            raise PermissionError(
+                f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's message"
+            )
+        ctx.table(_ASKED).put(Asked(asked.trace, asked.by, asked.replies + 1))
+        outbox.post(ctx, asked.by, answer.text)
+
+    @background
+    async def listen(self, me: Ref["Telegram"]) -> None:
+        if not self.token:
+            return
+        username, offset, failures, flagged = "", None, 0, True
+        async with open_bot(self.api, self.token.strip()) as bot:
+            while True:
+                began = anyio.current_time()
+                try:
+                    username = username or (await bot.me()).username
+                    updates = await bot.updates(offset)
+                except ApiError as error:
+                    if (failures := failures + 1) == 1:
+                        logger.warning("%s: %s", me.path, error)
+                    elif failures == _FAILURES_BEFORE_A_FLAG:
+                        flagged = await me.ask(Telegram._reception, Reception(str(error)))
+                    await anyio.sleep(error.retry_after or min(wait_after(failures), 60))
+                    continue
+                if flagged:
+                    flagged = await me.ask(Telegram._reception, Reception(""))
+                for update in updates:
+                    if post := update.post:
+                        try:  # The reply comes once the post is on disk, and only then is it confirmed.
+                            await me.ask(Telegram._heard, Heard(post, username))
+                        except Undeliverable as error:
+                            logger.warning("%s: a message is a dead letter: %s", me.path, error.code)
+                # After a still week the service numbers afresh, so an old offset must not be kept.
+                failures, offset = 0, updates[-1].update_id + 1 if updates else None
+                if not updates:
+                    await anyio.sleep_until(began + 1)
+
+    @handler
+    async def _heard(self, heard: Heard, ctx: Context[Bridge]) -> None:
+        post, state = heard.post, ctx.state
+        if post.chat.id not in self.chats:
+            if post.chat.id not in state.strangers:
+                state.strangers = [*state.strangers[-19:], post.chat.id]
+                logger.warning("%s ignores chat %d, which is not in its chats", ctx.path, post.chat.id)
+            return
+        if (text := addressed(post, heard.username)) is None or (
+            post.chat.id,
+            post.message_id,
+        ) in state.heard:
+            return
+        state.heard = [*state.heard[1 - _MAX_HEARD :], (post.chat.id, post.message_id)]
+        sender = Address(
+            post.chat.id, post.message_id, post.message_thread_id if post.is_topic_message else None
+        )
+        try:
+            if (order := order_in(text)) is not None:
+                allowed = may_order(post, self.chats) or isinstance(order, Usage)
+                said = (
+                    await self._obey(order, ctx)
+                    if allowed
+                    else "Only my owners give orders, in their own words."
+                )
+                outbox.post(ctx, sender, said)
+            elif not (text and self.agent):
+                outbox.post(ctx, sender, "I read only text." if self.agent else HELP)
+            else:
+                ctx.tell(self.agent, Question(f"telegram:{post.author.id if post.author else ''}", text))
+                asked = ctx.table(_ASKED)
+                for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
+                    asked.delete(old.trace)
+                asked.put(Asked(ctx.envelope.trace, sender))
+        except Undeliverable as error:
+            outbox.post(ctx, sender, f"That did not arrive: {error.detail.splitlines()[-1]}")
+
+    async def _obey(self, order: Show | Ack | Mute | Usage, ctx: Context[Bridge]) -> str:
+        match order:
+            case Usage(text):
+                return text
+            case Show():
+                return await ctx.ask(self.gate, Gate.show, order)
+            case Ack(number):
+                return await ctx.ask(self.gate, Gate.ack, order) or f"Incident {number} is acknowledged."
+            case Mute(pattern, length):
+                done = f"{pattern} is {f'muted for {span(length)}' if length else 'no longer muted'}."
+                return await ctx.ask(self.gate, Gate.mute, order) or done
+
+    @handler
+    async def _reception(self, reception: Reception, ctx: Context[Bridge]) -> bool:
+        ctx.state.troubles["receiving"] = reception.trouble
+        self._report(ctx)
+        return bool(reception.trouble)
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Bridge]) -> None:
+        kept = {"sending", "outbox", *(f"chat {chat}" for chat in self.chats)} if self.token else ()
+        ctx.state.troubles = {part: why for part, why in ctx.state.troubles.items() if part in kept}
+        if ctx.state.done < ctx.state.serials:
+            ctx.after_commit(Attempt())
+
+    @handler
+    async def _attempt(self, _: Attempt, ctx: Context[Bridge]) -> None:
+        if self.token:
+            await outbox.attempt(ctx, await ctx.resource(open_bot, self.api, self.token.strip()), self.chats)
+            self._report(ctx)
+
+    def _report(self, ctx: Context[Bridge]) -> None:
+        checks = []
+        for part in "receiving", "sending", "outbox", *(f"chat {chat}" for chat in self.chats):
+            why = ctx.state.troubles.get(part, "")
+            checks.append(Check("telegram", part, bool(why), f"Telegram, {part}: {why or 'it works again'}"))
+        report(ctx, *checks)
