@@ -42,6 +42,16 @@ class DiskAlarm(Message):
     path: str
 
 
+class Answered(Message):
+    """Sent to a cell, as from itself, when an ask that it made with `Proxy.tell` has ended."""
+
+    ask: str
+    reply: bytes | None
+    """As MessagePack."""
+    failure: tuple[str, str] | None
+    """The dead letter's code and detail."""
+
+
 class Tune(Message):
     """An update of tunable params. A cell that has any handles it, and one that calls `ctx.tune` emits it."""
 

@@ -61,3 +61,4 @@ class Dead(StrEnum):
     CELL_REMOVED = "cell_removed"
     CELL_RESTING = "cell_resting"
     ASK_CYCLE = "ask_cycle"
+    NOT_CARRIED = "not_carried"

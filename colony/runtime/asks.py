@@ -4,7 +4,7 @@ A cell's asks are kept, with their replies, until its own turn is recorded. A tu
 an error or a crash, finds them there and does not ask twice.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +17,11 @@ from colony.ledger.batch import storable
 from colony.ledger.drivers import Row
 from colony.ledger.journal import Journal
 from colony.ledger.records import Dead
-from colony.messages import MAX_MESSAGE_BYTES
+from colony.messages import MAX_MESSAGE_BYTES, Answered
 from colony.runtime.actor import Actor
+
+DETACHED = ">"
+"""Begins the key of an ask that no turn waits for. Its end comes to the caller as a message."""
 
 
 @dataclass(slots=True, eq=False)
@@ -75,13 +78,22 @@ def waits_for(actor: Actor, other: Actor) -> bool:
 
 
 class Asks:
-    def __init__(self, journal: Journal, actors: dict[int, Actor], stored: Iterable[Row]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        actors: dict[int, Actor],
+        stored: Iterable[Row],
+        send_self: Callable[[Actor, str, bytes], None],
+    ) -> None:
         self._journal = journal
+        self._actors = actors
+        self._send_self = send_self
         self.open: dict[int, Ask] = {}
         """The unanswered asks, by letter."""
         for caller, key, callee, letter, reply, code, detail in stored:
             ask = Ask(actors[callee], letter, (caller, key), reply, (code, detail) if code else None)
-            actors[caller].asks = {**(actors[caller].asks or {}), key: ask}
+            if not key.startswith(DETACHED):
+                actors[caller].asks = {**(actors[caller].asks or {}), key: ask}
             if reply is None and code is None:
                 self.open[letter] = ask
             else:
@@ -103,7 +115,13 @@ class Asks:
 
     def _end(self, ask: Ask) -> None:
         del self.open[ask.letter]
-        self._record(ask)
+        if ask.row and ask.row[1].startswith(DETACHED):
+            self._journal.edit().set("asks", ask.row, None)
+            if not (caller := self._actors[ask.row[0]]).removed:
+                answered = Answered(ask.row[1].removeprefix(DETACHED), ask.reply, ask.failure)
+                self._send_self(caller, Answered.__name__, encode(answered))
+        else:
+            self._record(ask)
         ask.done.set()
 
     def _record(self, ask: Ask) -> None:

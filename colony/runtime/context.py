@@ -54,6 +54,9 @@ class Effects:
     asked: Counter[str] = field(default_factory=Counter)
     scores: dict[str, float] = field(default_factory=dict)
     called_model: bool = False
+    deferred: bool = False
+    at_end: list[Callable[[], None]] = field(default_factory=list)
+    """What a `Proxy` does once the turn can no longer fail."""
     overlay: dict[str, Any] | None = None
 
 

@@ -68,7 +68,7 @@ class Runtime:
         self.journal = Journal(database, self.clock, stored.last_letter, settings.quota)
         self.workers = Workers(tasks, self.journal, self.clock)
         self.post = Post(self.journal, self.graph, self.actors, self.workers.wake, self.clock, settings.ttl)
-        self.asks = Asks(self.journal, self.actors, stored.asks)
+        self.asks = Asks(self.journal, self.actors, stored.asks, self.post.send_self)
         self.timers = Timers(self.journal, self.post, self.actors, self.clock, stored.timers)
         self.models = Models(tasks, settings.open_backend)
         self.intake = Intake(self)

@@ -41,14 +41,14 @@ class Intake:
             if sender is None:
                 runtime.disk.refuse_if_full()
             await runtime.journal.wait_for_room()
-            if not self._congested(to if isinstance(to, str) else to.path):
+            if not self.congested(to if isinstance(to, str) else to.path):
                 break
             self._room = self._room or anyio.Event()
             await self._room.wait()
         if runtime.stopping:
             raise ColonyClosed("the colony is stopping, or has stopped")
 
-    def _congested(self, path: str) -> bool:
+    def congested(self, path: str) -> bool:
         graph, actors = self._runtime.graph, self._runtime.actors
         if self._runtime.disk.full and not ((node := graph.node(path)) and node.guarded):
             return True

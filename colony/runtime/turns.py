@@ -70,7 +70,7 @@ class Turns:
                 emitted, effects, ctx._emitted = ctx._emitted or (), ctx._effects, None
                 if effects and effects.called_model:
                     self._note_exits(actor, actor.unclean_exits)
-            ask = self._asks.open.get(letter.id)
+            ask = None if effects and effects.deferred else self._asks.open.get(letter.id)
             if ask and ask.row:
                 reply = encode_reply(handler, reply)
             if handler.takes_context and actor.state is not None:
@@ -162,6 +162,8 @@ class Turns:
                 self._post.bury(letter, Dead.CELL_REMOVED, f"{to.path} was removed")
             else:
                 self._post.deliver(letter, to)
+        for action in effects.at_end:
+            action()
         for route, body in effects.after_commit:
             letter = self._post.letter(cause, actor.path, actor, (route, body, cause.context, None))
             letter.after_commit = True
