@@ -81,7 +81,9 @@ def brief_of(tree: Tree, seats: list[str], remarks: Sequence[Remark]) -> Brief:
 
 
 def as_text(brief: Brief) -> Iterator[str]:
-    yield f"Commit {brief.commit[:10]}: {', '.join(brief.seats)} read {brief.lines_read:,} of {counted(brief.lines, 'line')}."
+    missed = brief.lines - brief.lines_read
+    share = f"{brief.lines_read:,} of {counted(brief.lines, 'line')}"
+    yield f"Commit {brief.commit[:10]}: {', '.join(brief.seats)} read {share}."
     if failed := [remark for remark in brief.remarks if remark.verdict == "failed"]:
         yield f"{counted(len(failed), 'reading')} failed: {printable(failed[0].reason)}"
     yield from ("", f"Disagreements: {len(brief.disagreements)}")
@@ -94,10 +96,7 @@ def as_text(brief: Brief) -> Iterator[str]:
     for remark in brief.problems:
         yield f"  {printable(remark.path)}:{remark.line}  {remark.seat}: {printable(remark.reason)}"
         yield f"      | {printable(remark.quote)}"
-    yield from (
-        "",
-        f"Nobody looked at: {counted(brief.lines - brief.lines_read, 'line')}, {counted(len(brief.unread), 'file')} in whole or part",
-    )
+    yield from ("", f"Nobody looked at {counted(missed, 'line')}, in {counted(len(brief.unread), 'file')}")
     for gap in brief.unread[:_UNREAD_SHOWN]:
         ranges = ",".join(f"{first}-{last}" for first, last in gap.ranges)
         yield f"  {printable(gap.path)}{f':{ranges}' if ranges else f' ({gap.reason})'}"

@@ -37,7 +37,7 @@ def read_tree(folder: Path) -> Tree:
     """Read what lies at or under a folder. Raises `GitError`."""
     if (commit := head_of(folder)) is None:
         raise GitError(f"{folder} has no commit yet, and a brief reads what is committed")
-    tree, wanted, total = Tree(commit), [], 0
+    tree, wanted, total = Tree(commit), list[tuple[str, bytes, int]](), 0
     for entry in git(folder, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]:
         facts, _, name = entry.partition(b"\t")
         (mode, kind, blob, size), path = facts.split(), _text(name)

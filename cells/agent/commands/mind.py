@@ -82,9 +82,7 @@ def memory(
         return
     for thread in found.threads:
         terminal.say(thread.line(found.now))
-    terminal.say(
-        f"{len(found.threads):,} shown; the archive holds {found.archived:,} and has dropped {found.forgotten:,}."
-    )
+    terminal.say(f"{len(found.threads):,} shown; {found.archived:,} archived, {found.forgotten:,} dropped.")
 
 
 @mind.command()
@@ -97,5 +95,5 @@ def budget(db: Db = DEFAULT_DB, hive: Hive = None, as_json: AsJson = False) -> N
         terminal.say_json(spent)
     else:
         terminal.say(
-            f"{spent.tokens:,} of {spent.daily_tokens:,} tokens are spent, until {terminal.when(spent.until)}."
+            f"{spent.tokens:,} of {spent.daily_tokens:,} tokens spent, until {terminal.when(spent.until)}."
         )

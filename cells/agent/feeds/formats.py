@@ -47,7 +47,7 @@ def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool)
 
 
 def _of_xml(data: bytes, content_type: str) -> Iterator[dict[str, Any]]:
-    import feedparser
+    import feedparser  # type: ignore[import-untyped]
 
     # As a stream, or feedparser would take the bytes for the name of a file.
     headers = {"content-type": content_type} if content_type else {}

@@ -6,11 +6,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-_COMMON_WORDS = """a about after again all also am an and any are as at be because been before being but by can
-    could did do does for from get had has have he her here him his how i if in into is it its just me more most
-    my new no not now of on one only or other our out over please said say she should so some tell than that
-    the their them then there these they this those to too up us very was we were what when where which while
-    who why will with would you your"""
+_COMMON_WORDS = """
+    a about after again all also am an and any are as at be because been before being but by can could
+    did do does for from get had has have he her here him his how i if in into is it its just me more
+    most my new no not now of on one only or other our out over please said say she should so some tell
+    than that the their them then there these they this those to too up us very was we were what when
+    where which while who why will with would you your
+"""
 _COMMON = frozenset(_COMMON_WORDS.split())
 _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]{2,}")
 

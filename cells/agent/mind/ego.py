@@ -112,7 +112,7 @@ class Ego(Cell):
         ctx.state.launched = ctx.now()
 
     def _give_in(self, unable: Unable, ctx: Context[Self]) -> None:
-        """To rest until the budget returns is to be alive. With a dead model it gives the watchdog no sign."""
+        """To rest until the budget returns is to be alive. With a dead model the watchdog gets no sign."""
         if (until := unable.refusal.until) is not None:
             _sleep(until, ctx)
             ctx.emit(TurnEnded(until, idle=True))

@@ -82,10 +82,8 @@ class Episode:
         now = self._now = found.now  # Recorded, unlike the clock.
         lines = [] if asked else [f"It is {moment(now)}."]
         if me.thought_at is not None and me.thought_at < me.launched:
-            lines.append(
-                f"You were relaunched {ago(me.launched, now)}. All above is from {ago(me.thought_at, now)} or earlier."
-            )
-        elif me.thought_at is not None and now - me.thought_at >= 3600:
+            lines.append(f"You were relaunched {ago(me.launched, now)}.")
+        if me.thought_at is not None and (me.thought_at < me.launched or now - me.thought_at >= 3600):
             lines.append(f"All above is from {ago(me.thought_at, now)} or earlier.")
         if me.unread:
             lines.append(f"While you could not think, {me.unread} things went unread.")

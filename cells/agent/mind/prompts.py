@@ -1,4 +1,4 @@
-"""What the ego's model reads. The start never changes and the rest only grows, so the lane stays warm. No I/O."""
+"""What the ego's model reads. Its start is fixed and the rest only grows, so the lane stays warm. No I/O."""
 
 import json
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ SLEEP = ToolSpec(
 OWN = REPLY, SEARCH, NOTE, NOTIFY, SLEEP
 
 REFLECT = "Think before you act. You have no tools now. In one or two plain sentences: what matters here?"
-RUT = "You are repeating yourself. You have no tools now. In one or two plain sentences: what else could you do?"
+RUT = "You are repeating yourself. You have no tools now. In a plain sentence: what else could you do?"
 ACT = "Now call one tool."
 
 Episode = list[ChatMessage]

@@ -94,7 +94,7 @@ class Thinker(Cell):
 
     @handler
     async def reserve(self, wish: Reserve, ctx: Context[Accounts]) -> Reservation:
-        """This is a turn of its own, so that it is on disk before the model runs and a crash refunds nothing."""
+        """A turn of its own, so that it is on disk before the model runs and a crash refunds nothing."""
         purse = self._purse(ctx)
         limit = self.daily_tokens if wish.for_a_person else int(self.daily_tokens * _SHARE_OF_THE_UNASKED)
         if purse.set_aside(wish.tokens, limit):

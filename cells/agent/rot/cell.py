@@ -91,7 +91,7 @@ class Rot(Cell):
 
     async def _look_at_heartbeat(self, pace: Pace, now: float) -> None:
         if self.heartbeat:
-            touched = (await host.read(Path(self.heartbeat).expanduser().stat)).st_mtime_ns
+            touched = await host.read(_touched, self.heartbeat)
             pace.beats += pace.beaten not in (None, touched)
             pace.beaten = touched
 
@@ -126,6 +126,10 @@ class Rot(Cell):
 
 def _renew(pace: Pace, now: float) -> None:
     pace.updated, pace.beats, pace.commits = now, 0, 0
+
+
+def _touched(file: str) -> int:
+    return Path(file).expanduser().stat().st_mtime_ns
 
 
 def _digest_of_all(files: list[str]) -> str:

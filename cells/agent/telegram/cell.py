@@ -1,4 +1,4 @@
-"""The bridge. It sends for the gate, or in the trace of a message from an allowed chat, and for nobody else."""
+"""The bridge. It sends only for the gate, or in the trace of a message from an allowed chat."""
 
 import logging
 import re

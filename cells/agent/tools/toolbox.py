@@ -21,7 +21,7 @@ _MARK = "__colony_tool__"
 
 def tool(method: MethodT) -> MethodT:
     """Mark an `async def` of a `Toolbox` as a tool. A parameter named `ctx` gets the turn's `Context`."""
-    if not inspect.iscoroutinefunction(method):
+    if not bool(inspect.iscoroutinefunction(method)):
         raise TypeError(f"the tool {method.__qualname__} must be `async def`")
     setattr(method, _MARK, True)
     return method

@@ -58,7 +58,7 @@ def read_commitments(place: str) -> Commitments:
 
 
 def of_text(lines: Iterable[str]) -> FirstLines:
-    """Commitments are the headings and list items; with none, the paragraphs; with one of those, the lines."""
+    """Take the headings and list items; with none, the paragraphs; in a single paragraph, the lines."""
     marked, paragraphs, plain = FirstLines(), FirstLines(), FirstLines()
     after_gap, titled, titles, ticked = True, False, 0, False
     for line in lines:

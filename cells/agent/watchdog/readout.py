@@ -1,4 +1,4 @@
-"""The text of a wake. Each part has its share of the cap, and says how old it is and what it lacks. No I/O."""
+"""The text of a wake. Each part has its share of the cap, and says its age and what it lacks. No I/O."""
 
 from cells.agent.text import ago, clip, one_line, weigh
 from cells.agent.watchdog.commitments import Commitments

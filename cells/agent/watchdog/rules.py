@@ -55,4 +55,4 @@ def shows_life(output: str, wake: int, pattern: str) -> bool:
     """Whether output is the agent's own. However late the echo of a wake comes, it is no answer."""
     _, echoed, rest = output.rpartition(last_words(wake))
     own = rest.partition("\n")[2] if echoed else output
-    return bool(re.search(pattern, own, re.MULTILINE) if pattern else own.strip())
+    return bool(own.strip() and re.search(pattern, own, re.MULTILINE))

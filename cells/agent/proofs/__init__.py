@@ -1,0 +1,1 @@
+"""The part of `colony doctor` that makes each monitor trip."""
