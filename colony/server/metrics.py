@@ -21,7 +21,7 @@ from colony.server.tally import BUCKETS, MAX_CELLS, Tally
 
 logger = logging.getLogger("colony")
 
-MAX_SERIES_A_GAUGE = 500
+MAX_SERIES_A_GAUGE = 1000
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 

@@ -1,0 +1,1 @@
+"""Several machines: the bridge between them, and how each learns that another has stopped working."""

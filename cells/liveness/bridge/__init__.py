@@ -1,0 +1,1 @@
+"""Messages between colonies, over NATS JetStream."""

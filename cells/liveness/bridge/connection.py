@@ -1,0 +1,183 @@
+"""The one file that talks to NATS. Each node has a stream, fed by the subjects `colony.FLEET.TO.FROM`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING
+
+import anyio
+import nats.errors
+from nats.aio.client import Client
+from nats.js import JetStreamContext, api
+from nats.js import errors as js_errors
+
+from cells.liveness.bridge.messages import _Arrived, _Collect, _Connection, _Heard
+from cells.liveness.bridge.wire import read_frame
+from colony import ColonyClosed, Ref
+
+if TYPE_CHECKING:
+    from cells.liveness.bridge.cell import Bridge
+
+logger = logging.getLogger("colony")
+
+STREAM_BYTES = 64 << 20
+STREAM_SECONDS = 86400
+_FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
+_CONSUMER = "bridge"
+_MAX_COMPLAINTS = 100
+
+
+async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
+    """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
+    wait, told = _FIRST_WAIT, ""
+    while True:
+        session, began = _Session(bridge, me), anyio.current_time()
+        trouble = await session.run()
+        if trouble != told or session.connected:
+            logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
+            await me.tell(type(bridge)._connection, _Connection(told := trouble))
+        wait = _FIRST_WAIT if anyio.current_time() - began > 60 else min(2 * wait, _LONGEST_WAIT)
+        await anyio.sleep(wait)
+
+
+class _Session:
+    def __init__(self, bridge: Bridge, me: Ref[Bridge]) -> None:
+        self.connected = False
+        self._bridge, self._me = bridge, me
+        self._stream = f"colony_{bridge.fleet}_{bridge.node}"
+        self._scope = anyio.CancelScope()
+        self._cause: str | None = None
+        """What the client last reported. It is more telling than what it then raises."""
+        self._complaints: set[str] = set()
+
+    async def run(self) -> str:
+        """Return why it ended."""
+
+        async def until_it_fails(work: Callable[[], Awaitable[None]]) -> None:
+            try:
+                await work()
+            except ColonyClosed:
+                await anyio.sleep_forever()  # The bridge's task is about to be cancelled.
+            except Exception as error:
+                self._cause = self._cause or _explained(error)
+            self._scope.cancel()
+
+        async def connected() -> None:
+            async with self._client() as client, anyio.create_task_group() as tasks:
+                try:
+                    inbox = await self._inbox(stream := client.jetstream())
+                except Exception as error:
+                    self._cause = self._cause or _explained(error)
+                    return
+                await self._me.tell(type(self._bridge)._connection, _Connection(None))
+                self.connected = True
+                tasks.start_soon(until_it_fails, lambda: self._publish(stream))
+                tasks.start_soon(until_it_fails, lambda: self._receive(inbox))
+
+        with self._scope:
+            await until_it_fails(connected)
+        return self._cause or "the server closed the connection"
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        async def failed(error: Exception) -> None:
+            self._cause = _explained(error)
+
+        async def closed() -> None:
+            self._scope.cancel()
+
+        bridge, client = self._bridge, Client()
+        try:
+            await client.connect(
+                **await anyio.to_thread.run_sync(bridge.nats.options),
+                name=f"colony {bridge.node}",
+                inbox_prefix=f"_INBOX.{bridge.fleet}.{bridge.node}",
+                error_cb=failed,
+                closed_cb=closed,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                connect_timeout=5,
+                ping_interval=10,
+            )
+            self._cause = None
+            yield client
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(Exception):
+                await client.close()
+
+    async def _inbox(self, jetstream: JetStreamContext) -> JetStreamContext.PullSubscription:
+        # The sender keeps what the stream drops. A stream that is there stays as its operator made it.
+        try:
+            await jetstream.stream_info(self._stream)
+        except js_errors.NotFoundError:
+            await jetstream.add_stream(
+                name=self._stream,
+                subjects=[self._subject(self._bridge.node, "*")],
+                retention=api.RetentionPolicy.WORK_QUEUE,
+                discard=api.DiscardPolicy.OLD,
+                max_bytes=STREAM_BYTES,
+                max_age=STREAM_SECONDS,
+            )
+        consumer = api.ConsumerConfig(durable_name=_CONSUMER, ack_policy=api.AckPolicy.EXPLICIT)
+        await jetstream.add_consumer(self._stream, consumer)
+        return await jetstream.pull_subscribe_bind(_CONSUMER, self._stream)
+
+    def _subject(self, to: str, sender: str) -> str:
+        return f"colony.{self._bridge.fleet}.{to}.{sender}"
+
+    async def _publish(self, jetstream: JetStreamContext) -> None:
+        async def publish(peer: str, frame: bytes) -> None:
+            try:
+                await jetstream.publish(self._subject(peer, self._bridge.node), frame)
+                troubles[peer] = None
+            except js_errors.NoStreamResponseError:
+                troubles[peer] = f"{peer} has not connected to this server yet"
+            except (nats.errors.Error, TimeoutError) as error:
+                troubles[peer] = trouble = self._cause or _explained(error)
+                self._complain(f"cannot publish to {peer}: {trouble}")
+
+        troubles: dict[str, str | None] = {}
+        while True:
+            frames = await self._me.ask(type(self._bridge)._collect, _Collect(troubles))
+            troubles, self._cause = {}, None
+            async with anyio.create_task_group() as tasks:
+                for peer, frame in frames.items():
+                    tasks.start_soon(publish, peer, frame)
+
+    async def _receive(self, inbox: JetStreamContext.PullSubscription) -> None:
+        while True:
+            try:
+                [message] = await inbox.fetch(1, timeout=10)
+            except TimeoutError:
+                continue
+            await self._unpack(message.subject.rpartition(".")[2], message.data)
+            await message.ack()
+
+    async def _unpack(self, peer: str, data: bytes) -> None:
+        """A frame that is dropped here gets no receipt, so what it holds stays with its sender."""
+        if peer not in self._bridge.peers:
+            self._complain(f"drops the frames of {peer!r:.40}, which is not among its peers")
+            return
+        try:
+            frame = read_frame(data)
+        except ValueError as error:
+            self._complain(f"cannot read a frame from {peer}: {error!s:.200}")
+            return
+        me, cell, head = self._me, type(self._bridge), frame.head
+        for item in frame.items:
+            await me.tell(cell._arrived, _Arrived(peer, head.epoch, head.confirmed, item))
+        await (me.ask if frame.items else me.tell)(cell._heard, _Heard(peer, head))
+
+    def _complain(self, what: str) -> None:
+        if what not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
+            self._complaints.add(what)
+            logger.warning("%s %s", self._me.path, what)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, js_errors.ServiceUnavailableError) and not error.description:
+        return "the server has no JetStream; start it with --jetstream"
+    return str(error)[:300] or type(error).__name__

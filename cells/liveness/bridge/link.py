@@ -1,0 +1,100 @@
+"""The rules of the line to one peer: every item once, and in order. No I/O.
+
+The sender keeps an item until the *peer* confirms that it is on the peer's disk. So the server may lose or
+repeat any frame, and its store only spares the two from being up at the same time. Items are taken in order,
+which makes one number, the last id, enough to know every duplicate for ever.
+"""
+
+from msgspec import Struct
+
+from cells.liveness.bridge.wire import MAX_FRAME_BYTES, Head, Item
+
+MAX_STAGED = 100_000
+MAX_STAGED_BYTES = 256 << 20
+FIRST_WAIT, LONGEST_WAIT = 2.0, 60.0
+_ITEMS_A_FRAME = 512
+_FRAMES_IN_FLIGHT = 4
+_ITEM_OVERHEAD = 32
+_EPOCHS = 4
+
+
+class Link(Struct):
+    # Outward, confirmed <= sent <= last.
+    confirmed: int = 0
+    sent: int = 0
+    last: int = 0
+    staged: int = 0
+    staged_bytes: int = 0
+    largest: int = 0
+    """Of the cargoes staged since there were none."""
+    flying: int = 0
+    """Items sent and not confirmed."""
+    retries: int = 0
+    """Since the last receipt."""
+    trouble: str | None = None
+    # Inward.
+    taken: dict[str, int] = {}
+    """The last id, by the peer's epoch."""
+    heard_at: float | None = None
+    owes_frame: bool = False
+    missed: bool = False
+
+    def has_room(self, cargo: bytes) -> bool:
+        return self.staged < MAX_STAGED and self.staged_bytes + len(cargo) <= MAX_STAGED_BYTES
+
+    def stage(self, cargo: bytes, now: float) -> Item:
+        # Ids follow the clock, so that a colony restored from a backup does not use any a second time.
+        item = Item(max(self.last + 1, int(now * 1e6)), self.last, cargo)
+        self.last = item.id
+        self.staged += 1
+        self.staged_bytes += len(cargo)
+        self.largest = max(self.largest, len(cargo))
+        return item
+
+    @property
+    def items_a_frame(self) -> int:
+        return max(1, min(_ITEMS_A_FRAME, MAX_FRAME_BYTES // (self.largest + _ITEM_OVERHEAD)))
+
+    @property
+    def may_send(self) -> bool:
+        """A peer that does not answer gets one frame a retry, and no more."""
+        window = 1 if self.retries else _FRAMES_IN_FLIGHT * self.items_a_frame
+        return self.sent < self.last and self.flying < window
+
+    @property
+    def patience(self) -> float:
+        return min(FIRST_WAIT * 2.0 ** min(self.retries, 16), LONGEST_WAIT)
+
+    def launch(self, epoch: str, items: list[Item]) -> Head:
+        if items:
+            self.sent = items[-1].id
+            self.flying += len(items)
+        head = Head(1, epoch, self.confirmed, dict(self.taken), self.missed)
+        self.owes_frame = self.missed = False
+        return head
+
+    def confirm(self, item: Item) -> None:
+        """Let go of the oldest item."""
+        self.flying -= item.id <= self.sent
+        self.confirmed, self.sent = item.id, max(self.sent, item.id)
+        self.staged -= 1
+        self.staged_bytes -= len(item.cargo)
+        self.retries = 0
+        if not self.staged:
+            self.largest = 0
+
+    def rewind(self, *, retry: bool) -> None:
+        self.sent, self.flying = self.confirmed, 0
+        self.retries = self.retries + 1 if retry else 0
+
+    def is_next(self, epoch: str, confirmed: int, item: Item) -> bool:
+        """Whether the item is neither a duplicate nor behind a gap. The peer gets a receipt either way."""
+        self.owes_frame = True
+        # A colony that has lost its own record goes on from what the peer still has.
+        return item.after <= max(self.taken.get(epoch, 0), confirmed) < item.id
+
+    def take(self, epoch: str, item: Item) -> None:
+        self.taken.pop(epoch, None)
+        self.taken[epoch] = item.id
+        if len(self.taken) > _EPOCHS:
+            del self.taken[next(iter(self.taken))]

@@ -1,0 +1,79 @@
+"""What the bridge, its connection and the `remote` cells tell each other.
+
+Those cells take messages of every type, so their own have names that no message of a user's may cross with.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from cells.liveness.bridge.wire import Emitted, Head, Item, Reply, Send, Ticket
+from colony import Message
+
+
+class LateReply(Message):
+    """The reply to an ask that had timed out."""
+
+    route: str
+    """The type of the message that was asked."""
+    trace: int
+    """The trace in which it was asked."""
+    value: Any
+
+
+class PeerStatus(Struct, frozen=True):
+    peer: str
+    connected_since: float | None
+    """Of this bridge to its server."""
+    heard_at: float | None
+    """When a frame last came. A frame is made in a turn, and leaves once that is on disk."""
+    staged: int
+    retries: int
+    trouble: str | None
+
+
+class AskPeers(Message):
+    """The bridge replies with a `PeerStatus` for each peer."""
+
+
+class _Stage(Message):
+    peer: str
+    send: Send
+
+
+class _Back(Message):
+    cargo: Reply | Emitted
+
+
+class _Overdue(Message):
+    ticket: Ticket
+
+
+class _Collect(Message):
+    troubles: dict[str, str | None]
+    """Why each of the last frames could not be published, by peer."""
+
+
+class _Arrived(Message):
+    peer: str
+    epoch: str
+    confirmed: int
+    item: Item
+
+
+class _Heard(Message):
+    peer: str
+    head: Head
+
+
+class _Connection(Message):
+    trouble: str | None
+
+
+class _Retry(Message):
+    peer: str
+    confirmed: int
+
+
+class _Beat(Message):
+    pass

@@ -1,0 +1,106 @@
+"""What passes between two bridges, as MessagePack. A frame holds numbered items, and each item one cargo."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+MAX_BODY_BYTES = 900 << 10
+"""With its headers a message must fit a NATS server's default `max_payload` of 1 MiB."""
+MAX_FRAME_BYTES = 1000 << 10
+MAX_CROSSINGS = 64
+NONE = msgspec.msgpack.encode(None)
+
+Name = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9-]{0,31}\Z")]
+"""It becomes part of a NATS subject, where dots, spaces and wildcards would have a meaning."""
+Path = Annotated[str, Meta(pattern=r"\A[^\n]{1,4200}\Z")]
+Route = Annotated[str, Meta(max_length=128)]
+Headers = dict[str, str | int | float | bool]
+Number = Annotated[int, Meta(ge=0, le=1 << 62)]
+Epoch = Annotated[str, Meta(max_length=32)]
+
+
+class Ticket(Struct, frozen=True, array_like=True):
+    """Which message of the sender's this is about."""
+
+    origin: Path
+    """The `remote` cell that it went through."""
+    envelope: Number
+    trace: Number
+    route: Route
+    deadline: float | None
+    """Until when its sender waits for a reply, by the sender's clock. None if it was told."""
+
+
+class Send(Struct, frozen=True, array_like=True, tag=1):
+    export: Name
+    ticket: Ticket
+    body: bytes
+    context: Headers
+
+
+class Reply(Struct, frozen=True, array_like=True, tag=2):
+    ticket: Ticket
+    epoch: Epoch
+    """Of the bridge that sent the question."""
+    value: bytes | None
+    failure: tuple[str, str] | None = None
+
+
+class Emitted(Struct, frozen=True, array_like=True, tag=3):
+    """What an exported cell emitted, on its way back."""
+
+    origin: Path
+    route: Route
+    body: bytes
+    context: Headers
+
+
+Cargo = Send | Reply | Emitted
+
+
+class Item(Struct, frozen=True, array_like=True):
+    id: Number
+    after: Number
+    """The id of the item before it."""
+    cargo: bytes
+
+
+class Head(Struct, frozen=True):
+    version: Literal[1]
+    epoch: Epoch
+    """Drawn when the sending bridge was born, so that a new colony.db under an old name starts afresh."""
+    confirmed: Number
+    """The sender keeps no item up to this id."""
+    receipts: Annotated[dict[Epoch, Number], Meta(max_length=16)]
+    """The last of the receiver's own items that the sender has on disk."""
+    again: bool = False
+    """The sender has just connected, and may have missed frames."""
+
+
+class Frame(Struct, frozen=True):
+    head: Head
+    items: Annotated[list[Item], Meta(max_length=4096)] = []
+
+
+encode = msgspec.msgpack.Encoder().encode
+_decode_frame = msgspec.msgpack.Decoder(Frame).decode
+_decode_cargo = msgspec.msgpack.Decoder[Cargo](Cargo).decode
+
+
+def read_frame(data: bytes) -> Frame:
+    """Raises `ValueError`."""
+    try:
+        return _decode_frame(data)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def read_cargo(data: bytes) -> Cargo:
+    """Raises `ValueError`, also over a body that no reader of the ledger could decode."""
+    try:
+        cargo = _decode_cargo(data)
+        msgspec.msgpack.decode((cargo.value or NONE) if isinstance(cargo, Reply) else cargo.body)
+    except (RecursionError, TypeError) as error:
+        raise ValueError(str(error)) from None
+    return cargo

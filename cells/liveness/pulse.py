@@ -1,0 +1,148 @@
+"""A sign of life for watchers outside: a dead-man URL, systemd's watchdog, a file."""
+
+import logging
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, Struct, field
+
+from cells.liveness.web import check_url, why_failed
+from colony import Cell, ColonyError, Context, Message, Started, State, Table, handler, seconds
+
+logger = logging.getLogger("colony")
+
+PATIENCE = 10.0
+
+
+class Outlet(Struct, frozen=True):
+    name: str
+    at: float
+    trouble: str | None
+
+
+OUTLETS = Table("outlets", Outlet, key="name")
+
+
+class Rhythm(State):
+    checked: float = 0.0
+    worked: dict[str, float] = {}
+    """When each cell of `of` was last found to have completed a turn."""
+    sent: float = 0.0
+
+
+class Due(Message):
+    pass
+
+
+class Beat(Message):
+    pass
+
+
+class Pulse(Cell):
+    """Tells a dead-man URL, systemd or a file that the colony completes turns."""
+
+    every: str = "1m"
+    url: str | None = None
+    file: Annotated[str, Meta(pattern=r"\A[^\x00]{1,4000}\Z")] | None = None
+    systemd: bool = True
+    """Where the unit has a watchdog, feed it twice in each of its periods."""
+    of: Annotated[list[str], Meta(max_length=32)] = field(default_factory=list)
+    """Cells that must each have completed a turn `within`, or there is no beat."""
+    within: str = "20m"
+
+    guarded = True
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        check_url("url", self.url)
+        if not 0.1 <= seconds(self.every) <= min(seconds(self.within), 86400):
+            raise ValueError("every must be from 100ms to 1d, and no longer than within")
+
+    @property
+    def _period(self) -> float:
+        limit = os.environ.get("WATCHDOG_USEC", "") if self.systemd else ""
+        return (
+            min(seconds(self.every), max(int(limit) / 2e6, 0.1)) if limit.isdecimal() else seconds(self.every)
+        )
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Rhythm]) -> None:
+        ctx.state = Rhythm(ctx.now(), dict.fromkeys(self.of, ctx.now()))
+        for name in "work", "systemd", "file", "url":
+            ctx.table(OUTLETS).delete(name)
+        ctx.schedule(Due(), after=0, key="due")
+
+    @handler
+    async def _due(self, _: Due, ctx: Context[Rhythm]) -> None:
+        state, now = ctx.state, ctx.now()
+        for path in self.of:
+            with suppress(ColonyError):  # A cell that is not there does no work.
+                if (await ctx.stats(path, since=state.checked)).turns:
+                    state.worked[path] = now
+        state.checked = now
+        idle = [path for path in self.of if now - state.worked.get(path, 0) > seconds(self.within)]
+        why = f"no beat is sent: {', '.join(idle)} completed no turn within {self.within}" if idle else None
+        await _note("work", why, ctx)
+        if not idle:
+            ctx.after_commit(Beat())  # So a colony that cannot write falls silent too.
+        ctx.schedule(Due(), after=self._period, key="due")
+
+    @handler
+    async def _beat(self, _: Beat, ctx: Context[Rhythm]) -> None:
+        if self.systemd and (address := os.environ.get("NOTIFY_SOCKET")):
+            await _note("systemd", _notify(address), ctx)
+        if abs(ctx.now() - ctx.state.sent) < seconds(self.every) - self._period / 2:
+            return
+        ctx.state.sent = ctx.now()
+        for name, where, send in ("file", self.file, _touch), ("url", self.url, _ping):
+            if where:
+                # A slow host must not make systemd's beat late.
+                trouble: str | None = (
+                    f"no answer within {(patience := min(PATIENCE, self._period / 2)):g} seconds"
+                )
+                with anyio.move_on_after(patience):
+                    trouble = await send(where)
+                await _note(name, trouble, ctx)
+
+
+async def _note(name: str, trouble: str | None, ctx: Context[Rhythm]) -> None:
+    outlets = ctx.table(OUTLETS)
+    if trouble and trouble != getattr(await outlets.get(name), "trouble", None):
+        logger.warning("%s, %s: %s", ctx.path, name, trouble)
+    outlets.put(Outlet(name, ctx.now(), trouble))
+
+
+def _notify(address: str) -> str | None:
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as connection:
+            connection.sendto(b"READY=1\nWATCHDOG=1", f"\0{address[1:]}" if address[0] == "@" else address)
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
+async def _touch(path: str) -> str | None:
+    try:
+        await anyio.to_thread.run_sync(
+            lambda: Path(path).expanduser().touch(), abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+        )
+    except OSError as error:
+        return error.strerror
+    return None
+
+
+async def _ping(url: str) -> str | None:
+    import httpx
+
+    try:
+        async with (
+            httpx.AsyncClient(follow_redirects=True, timeout=None) as client,
+            client.stream("GET", url) as response,
+        ):
+            return None if response.is_success else f"status {response.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        return why_failed(error)[0]

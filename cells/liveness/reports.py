@@ -1,0 +1,67 @@
+"""What is known of each sibling, and the flags that tell of it. No I/O."""
+
+from msgspec import Struct
+
+from cells.liveness.verdicts import Sign, Standing, last_work
+from cells.watch.messages import Flag, Quote, Recovered, Severity
+from cells.watch.words import span
+
+
+class Dossier(Struct):
+    node: str
+    since: float
+    """From when it has been watched without a break."""
+    looked: float = 0.0
+    standing: Standing = "unknown"
+    signs: dict[str, Sign] = {}
+    reported: Standing | None = None
+    relaunches: list[float] = []
+    gave_up: bool = False
+
+    def report(self, watcher: str) -> Flag | None:
+        """Return a flag if the standing is worse than what has been reported."""
+        if self.reported in (self.standing, "silent"):
+            return None
+        self.reported = self.standing
+        if self.standing == "unknown":
+            return self._flag(
+                "node_unknown", "warning", f"{self.node} is unknown: {watcher} can read no sign of it"
+            )
+        last = last_work(self.signs)
+        how_long = f"for {span(self.looked - last)}" if last else "since it started"
+        return self._flag(
+            "node_silent", "critical", f"{self.node} has done no work {how_long}, says {watcher}"
+        )
+
+    def recoveries(self) -> list[Recovered]:
+        keys = [self._key] * bool(self.reported) + [f"{self._key}#relaunch"] * self.gave_up
+        self.reported, self.gave_up = None, False
+        return [Recovered(key, self.looked, f"{self.node} is working again", True) for key in keys]
+
+    def relaunched(self, watcher: str, how: str, now: float) -> Flag:
+        said = f"{watcher} relaunched {self.node}: {how}"
+        return Flag(self._key, 0, now, "relaunch", self.node, "notice", self._key, said, [Quote(0, said)])
+
+    def give_up(self, watcher: str) -> Flag:
+        self.gave_up = True
+        said = (
+            f"{watcher} has used its {len(self.relaunches)} relaunches a day, and {self.node} is still silent"
+        )
+        return self._flag("relaunch_cap", "warning", said, "#relaunch")
+
+    def evidence(self) -> dict[str, str]:
+        def told(sign: Sign) -> str:
+            age = f"last work {span(self.looked - sign.at)} ago" if sign.at else "no work seen"
+            return f"{age}; {'' if sign.readable else 'unreadable: '}{sign.note}" if sign.note else age
+
+        return {name: told(sign) for name, sign in self.signs.items()}
+
+    @property
+    def _key(self) -> str:
+        return f"node:{self.node}"
+
+    def _flag(self, kind: str, severity: Severity, said: str, suffix: str = "") -> Flag:
+        quotes = [Quote(0, f"{name}: {text}") for name, text in self.evidence().items()]
+        return Flag(
+            self._key, 0, self.looked, kind, self.node, severity, self._key + suffix, said, quotes, "alert"
+        )

@@ -1,0 +1,30 @@
+"""Who reports a node, who may relaunch it, and when. No I/O, no lock and no election: the order is fixed."""
+
+from collections.abc import Collection, Sequence
+
+DAY = 86400.0
+
+
+def successor(ring: Sequence[str], node: str) -> str:
+    return ring[(ring.index(node) + 1) % len(ring)]
+
+
+def must_report(ring: Sequence[str], node: str, other: str, alive: Collection[str]) -> bool:
+    """In a ring the nearest living predecessor speaks, so that the operator hears of a death once."""
+    if other not in ring:
+        return True
+    while (node := successor(ring, node)) != other:
+        if node in alive:
+            return False
+    return True
+
+
+def recent(relaunches: Sequence[float], now: float) -> list[float]:
+    """Those of the last day count, also if the node came back in between: one that keeps dying is capped too."""
+    return [min(at, now) for at in relaunches if now - at < DAY]
+
+
+def may_relaunch(relaunches: Sequence[float], backoff: float, cap: int, now: float) -> bool:
+    if len(relaunches) >= cap:
+        return False
+    return not relaunches or now - relaunches[-1] >= backoff * 2.0 ** (len(relaunches) - 1)

@@ -1,0 +1,194 @@
+"""The cell that watches other nodes, and may relaunch one."""
+
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Annotated
+
+import anyio
+from msgspec import Meta, Struct, field
+
+from cells.liveness import relaunch, ring, signs
+from cells.liveness.bridge.cell import MAX_PEERS, Bridge
+from cells.liveness.bridge.messages import AskPeers
+from cells.liveness.bridge.wire import Name
+from cells.liveness.reports import Dossier
+from cells.liveness.verdicts import Seen, Unreadable, follow, standing_of
+from cells.liveness.web import check_url
+from cells.watch.messages import Flag, Recovered
+from cells.watch.reading.secrets import redact
+from colony import Cell, Context, Message, Started, Table, Undeliverable, handler, seconds
+
+logger = logging.getLogger("colony")
+
+PATIENCE = 10.0
+DOSSIERS = Table("siblings", Dossier, key="node")
+
+Text = Annotated[str, Meta(pattern=r"\A[^\x00]{1,4000}\Z")]
+Reader = Callable[[], Awaitable[Seen | Unreadable]]
+
+
+class Sibling(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where to look for a node's signs of life."""
+
+    health: str | None = None
+    file: Text | None = None
+    git: Text | None = None
+    """A repository on this machine that the node commits or pushes to."""
+    git_ref: Text = "HEAD"
+
+    def __post_init__(self) -> None:
+        check_url("health", self.health)
+        if not (self.health or self.file or self.git):
+            raise ValueError("give health, file or git: liveness may not rest on the NATS server alone")
+
+
+class Look(Message):
+    pass
+
+
+class Relaunch(Message):
+    node: str
+    at: float
+
+
+class Siblings(Cell):
+    """Flags other nodes that have stopped doing work."""
+
+    node: Name
+    siblings: Annotated[dict[Name, Sibling], Meta(min_length=1, max_length=MAX_PEERS)]
+    bridge: str | None = None
+    """With its path, heartbeats are one more sign."""
+    silence: str = "20m"
+    every: str = "1m"
+    ring: Annotated[list[Name], Meta(max_length=10_000)] = field(default_factory=list)
+    """Every node, in the same order on each."""
+    relaunch: Annotated[list[Text], Meta(max_length=100)] = field(default_factory=list)
+    """The command that relaunches this node's successor in the ring. No shell reads it."""
+    relaunch_backoff: str = "5m"
+    relaunch_cap: Annotated[int, Meta(ge=1, le=100)] = 3
+
+    emits = (Flag, Recovered)
+    guarded = True
+    touches_host = True
+
+    def __post_init__(self) -> None:
+        if not 0.1 <= seconds(self.every) <= seconds(self.silence) / 2 or not seconds(self.relaunch_backoff):
+            raise ValueError("every must be from 100ms to half of silence, and relaunch_backoff above 0")
+        if self.node in self.siblings:
+            raise ValueError(f"{self.node} is this node, and cannot watch its own scheduler")
+        if self.relaunch and not self.ring:
+            raise ValueError("relaunch needs a ring, which settles the one node that it is for")
+        if self.ring and (self.node not in self.ring or len(set(self.ring)) < len(self.ring)):
+            raise ValueError(f"ring names every node once, {self.node} too")
+        if self.ring and (after := ring.successor(self.ring, self.node)) not in self.siblings:
+            raise ValueError(f"{after} follows {self.node} in the ring, and must be among siblings")
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[None]) -> None:
+        async for dossier in ctx.table(DOSSIERS):
+            if dossier.node not in self.siblings:
+                ctx.table(DOSSIERS).delete(dossier.node)
+        ctx.schedule(Look(), after=0, key="look")
+
+    @handler
+    async def _look(self, _: Look, ctx: Context[None]) -> None:
+        dossiers, now, silence = await self._gather(ctx), ctx.now(), seconds(self.silence)
+        # Nobody is reported before it has been watched for a whole silence, as after a power cut to all.
+        spared = {x.node for x in dossiers if x.standing == "alive" or now - x.since < silence}
+        for dossier in dossiers:
+            for recovery in dossier.recoveries() if dossier.standing == "alive" else ():
+                ctx.emit(recovery)
+            if dossier.node not in spared and ring.must_report(self.ring, self.node, dossier.node, spared):
+                _raise(dossier.report(self.node), ctx)
+                self._consider_relaunch(dossier, ctx)
+            ctx.table(DOSSIERS).put(dossier)
+        ctx.schedule(Look(), after=seconds(self.every), key="look")
+
+    def _consider_relaunch(self, dossier: Dossier, ctx: Context[None]) -> None:
+        if (
+            not self.relaunch
+            or dossier.standing != "silent"
+            or dossier.node != ring.successor(self.ring, self.node)
+        ):
+            return
+        now, backoff = ctx.now(), seconds(self.relaunch_backoff)
+        earlier = dossier.relaunches = ring.recent(dossier.relaunches, now)
+        if ring.may_relaunch(earlier, backoff, self.relaunch_cap, now):
+            earlier.append(now)
+            ctx.after_commit(Relaunch(dossier.node, now))
+        elif len(earlier) >= self.relaunch_cap and now - earlier[-1] >= backoff and not dossier.gave_up:
+            _raise(dossier.give_up(self.node), ctx)
+
+    @handler
+    async def _relaunch(self, order: Relaunch, ctx: Context[None]) -> None:
+        # An order that has outlived a restart may rest on old signs, or on another ring.
+        is_current = self.relaunch and order.node == ring.successor(self.ring, self.node)
+        if is_current and ctx.now() - order.at < relaunch.PATIENCE:
+            how = redact(await relaunch.run(self.relaunch))
+            _raise(Dossier(order.node, order.at).relaunched(self.node, how, ctx.now()), ctx)
+
+    async def _gather(self, ctx: Context[None]) -> list[Dossier]:
+        now, silence = ctx.now(), seconds(self.silence)
+        patience = min(PATIENCE, silence / 2)
+        readers = {name: _readers(sibling, now) for name, sibling in self.siblings.items()}
+        readings: dict[tuple[str, str], Seen | Unreadable] = {}
+
+        async def read(name: str, sign: str, reader: Reader) -> None:
+            try:
+                readings[name, sign] = await reader()
+            except Exception as error:  # One sign's fault must not blind the others.
+                readings[name, sign] = Unreadable(type(error).__name__)
+
+        async def listen(bridge: str) -> None:
+            try:
+                peers = await ctx.ask(bridge, Bridge.status, AskPeers())
+                readings.update({(x, "heartbeat"): signs.heartbeat(x, peers, silence, now) for x in readers})
+            except Undeliverable as error:
+                readings.update({(x, "heartbeat"): Unreadable(error.detail[-200:]) for x in readers})
+
+        with anyio.move_on_after(patience):
+            async with anyio.create_task_group() as tasks:
+                if self.bridge:
+                    tasks.start_soon(listen, self.bridge)
+                for name, own in readers.items():
+                    for sign, (_, reader) in own.items():
+                        tasks.start_soon(read, name, sign, reader)
+
+        dossiers, late = [], Unreadable(f"no answer within {patience:g} seconds")
+        for name, own in readers.items():
+            dossier = await ctx.table(DOSSIERS).get(name) or Dossier(name, now)
+            if not 0 <= now - dossier.looked <= max(silence, 2 * relaunch.PATIENCE):
+                dossier.since = now
+            settings = {"heartbeat": ""} if self.bridge else {}
+            settings |= {
+                sign: hashlib.sha256(where.encode()).hexdigest()[:16] for sign, (where, _) in own.items()
+            }
+            dossier.signs = {
+                sign: follow(dossier.signs.get(sign), setting, readings.get((name, sign), late), now)
+                for sign, setting in settings.items()
+            }
+            dossier.looked, dossier.standing = now, standing_of(dossier.signs, silence, now)
+            dossiers.append(dossier)
+        return dossiers
+
+
+def _readers(sibling: Sibling, now: float) -> dict[str, tuple[str, Reader]]:
+    readers: dict[str, tuple[str, Reader]] = {}
+    if sibling.health:
+        readers["health"] = sibling.health, partial(signs.health, sibling.health, now)
+    if sibling.file:
+        readers["file"] = sibling.file, partial(signs.file, sibling.file)
+    if sibling.git:
+        readers["git"] = (
+            f"{sibling.git} {sibling.git_ref}",
+            partial(signs.commit, sibling.git, sibling.git_ref),
+        )
+    return readers
+
+
+def _raise(flag: Flag | None, ctx: Context[None]) -> None:
+    if flag:
+        logger.warning("%s", flag.summary)
+        ctx.emit(flag)
