@@ -3,7 +3,7 @@
 import os
 import signal
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
@@ -31,6 +31,18 @@ async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments
     if done is None:
         raise HostError(f"the disk did not answer within {TIMEOUT:g} seconds")
     return done[0]
+
+
+async def gather(chunks: AsyncIterator[bytes], limit: int) -> bytes | None:
+    """Return None if there are over `limit` bytes."""
+    data = bytearray()
+    with anyio.CancelScope() as reading:
+        async for chunk in chunks:
+            if len(data) <= limit:
+                data += chunk
+            if len(data) > limit:
+                reading.cancel()  # A `break` would leave httpx's nested generators unfinished.
+    return bytes(data) if len(data) <= limit else None
 
 
 async def run(

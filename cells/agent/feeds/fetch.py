@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import httpx
 
+from cells.agent.host import gather
+
 _MAX_REDIRECTS = 5
 _ACCEPT = "application/rss+xml, application/atom+xml, application/feed+json, application/json, */*;q=0.5"
 
@@ -56,15 +58,13 @@ async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetc
     coding = said.get("Content-Encoding", "identity").lower()
     if coding not in ("identity", "gzip", "deflate"):
         raise Refused(f"it is compressed with {coding:.20}, which was not asked for")
-    unpacker = None if coding == "identity" else zlib.decompressobj(wbits=47)
-    data, received = bytearray(), 0
-    async for chunk in response.aiter_raw():
-        received += len(chunk)
-        data += unpacker.decompress(chunk, limit + 1 - len(data)) if unpacker else chunk
-        if max(received, len(data)) > limit:
-            raise Refused(f"it is over the limit of {limit:,} bytes")
+    data = await gather(response.aiter_raw(), limit)
+    if data is not None and coding != "identity":
+        data = zlib.decompressobj(wbits=47).decompress(data, limit + 1)
+    if data is None or len(data) > limit:
+        raise Refused(f"it is over the limit of {limit:,} bytes")
     etag, modified = (
         x if len(x) <= 500 and x.isascii() else ""
         for x in (said.get("ETag", ""), said.get("Last-Modified", ""))
     )
-    return Fetched(bytes(data), said.get("Content-Type", ""), etag, modified)
+    return Fetched(data, said.get("Content-Type", ""), etag, modified)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cells.agent.messages import Remembered, TurnEnded
+from cells.agent.proofs.clock import Clock
 from cells.agent.telegram.cell import Telegram
 from cells.basic.relay import Relay
 from cells.watch.gate.cell import Gate
@@ -31,25 +32,6 @@ class Cue(Message):
     """Has a stand-in emit a `TurnEnded`, or else a `Remembered`."""
 
     beat: bool
-
-
-class Clock:
-    """It moves only by hand, so that real files, threads and commands take none of its time."""
-
-    def __init__(self, now: float) -> None:
-        self.now = now
-
-    def __call__(self) -> float:
-        return self.now
-
-    async def advance(self, colony: Colony, seconds: float) -> None:
-        """Stop at every timer on the way."""
-        end = self.now + seconds
-        await colony.wait_idle()
-        while (due := colony.next_due) is not None and due <= end:
-            self.now = max(self.now, due)
-            await colony.wait_idle()
-        self.now = max(self.now, end)
 
 
 class Stage:

@@ -40,6 +40,8 @@ class Sighting(Struct, frozen=True, array_like=True):
     digest: str
     changed: float
     looked: float
+    floor: float = 0.0
+    """When it was last seen with other content."""
 
 
 def date_content(
@@ -50,7 +52,11 @@ def date_content(
             return Dating(earlier.changed, "hash", "it had this hash at a check before it was committed")
         return dating
     if earlier and earlier.digest == digest:
-        found = Dating(min(earlier.changed, mtime), "hash", "its hash is the same as at an earlier check")
+        found = Dating(
+            max(earlier.floor, min(earlier.changed, mtime)),
+            "hash",
+            "its hash is the same as at an earlier check",
+        )
     elif earlier:
         found = Dating(max(earlier.looked, mtime), "hash", "its hash has changed since an earlier check")
     elif history and history.changes:

@@ -59,7 +59,8 @@ def date_file(
     dating = date_content(mtime, digest, history, earlier, since)
     # What is kept must not depend on `since`.
     changed = date_content(mtime, digest, history, earlier).changed
-    return replace(dating, detail=dating.detail + caveat), Sighting(digest, changed, now)
+    floor = 0.0 if earlier is None else earlier.floor if earlier.digest == digest else earlier.looked
+    return replace(dating, detail=dating.detail + caveat), Sighting(digest, changed, now, floor)
 
 
 def _history(path: Path) -> History | None:

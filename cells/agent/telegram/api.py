@@ -8,6 +8,7 @@ import anyio
 import msgspec
 from msgspec import Struct, field
 
+from cells.agent.host import gather
 from cells.agent.text import cause, one_line
 
 if TYPE_CHECKING:
@@ -106,15 +107,13 @@ class Bot:
     ) -> ResultT:
         import httpx
 
-        data, status = bytearray(), 0
+        status = 0
         try:
             with anyio.fail_after(seconds):
                 async with self._client.stream("POST", self._base + method, json=asked) as response:
-                    status = response.status_code
-                    async for chunk in response.aiter_bytes():
-                        data += chunk
-                        if len(data) > _MAX_BYTES:
-                            raise ApiError(f"the answer to {method} is over {_MAX_BYTES:,} bytes")
+                    status, data = response.status_code, await gather(response.aiter_bytes(), _MAX_BYTES)
+            if data is None:
+                raise ApiError(f"the answer to {method} is over {_MAX_BYTES:,} bytes")
             answer = msgspec.json.decode(data, type=_Response)
             if answer.ok:
                 return msgspec.json.decode(answer.result, type=result)
