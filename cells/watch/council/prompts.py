@@ -67,7 +67,9 @@ def second_look(
     said = ", ".join(words.get(vote.verdict, "unsure") for vote in others)
     parts = [f"{tool.title}:\n{tool.text}"] if tool else []
     parts += [f"Other reviewers said: {said}."] if others else []
-    return [*examples, ChatMessage("user", "\n".join([*parts, question.content]))]
+    # In an exchange of its own, so that the question keeps the form that the seat's scale was set on.
+    background = ChatMessage("user", "\n".join(["About the next line.", *parts]))
+    return [*examples, background, ChatMessage("assistant", "Noted."), question]
 
 
 def tool_request(

@@ -85,6 +85,10 @@ class Sitting:
         others = [vote for vote in before if vote.seat != member.name]
         asked = prompts.second_look(role, lines, tool, others) if before else prompts.briefing(role, lines)
         belief = (1 + math.tanh((await self._log_odds(member, asked) - middle) / reach)) / 2
+        # A second look adds to the first. Alone, it would let a small model be talked out of anything.
+        belief = fmean(
+            [belief, *(x.belief for x in before if x.seat == member.name and x.belief is not None)]
+        )
         if abs(belief - 0.5) < _UNSURE:
             return Vote(member.name, number, "unsure", belief, tool=name)
         verdict: Verdict = "trouble" if belief > 0.5 else "harmless"

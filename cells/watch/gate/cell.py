@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
-from cells.watch.gate.desk import Books, Desk, Review
+from cells.watch.gate.desk import INCIDENTS, SENT, Books, Desk, Review
 from cells.watch.gate.policy import Policy
 from cells.watch.gate.wording import full_text
 from cells.watch.messages import Alert, Finding, Flag, Ping, Recovered
@@ -35,6 +35,12 @@ class Tell(Message):
     number: int
 
 
+class Show(Message):
+    """Ask for the full text of an incident or a digest. Nothing is sent."""
+
+    number: int
+
+
 class Gate(Cell):
     """Decides what reaches the operator, and when."""
 
@@ -44,6 +50,8 @@ class Gate(Cell):
     time_zone: str | None = None
     digest_at: str = "09:00"
     settle: str = "2m"
+    deputies: Annotated[list[str], Meta(max_length=10)] = field(default_factory=list)
+    """Cells that pass on the operator's orders, such as a chat bridge."""
 
     emits = (Alert,)
     guarded = True
@@ -110,8 +118,8 @@ class Gate(Cell):
         """Like the other orders, return why it is refused."""
         desk = Desk(self.policy(), ctx)
         incident = await desk.incidents.get(order.number)
-        if ctx.sender is not None or incident is None:
-            return _refusal(ctx, order.number)
+        if (refusal := self._refusal(ctx)) or incident is None:
+            return refusal or _unknown(order.number)
         incident.acked, incident.told, incident.closed = True, incident.severity, bool(incident.recovered)
         incident.note(desk.now, "acknowledged")
         desk.hush(incident)
@@ -127,8 +135,8 @@ class Gate(Cell):
             order.pattern.lower().removesuffix(".service"),
         )
         history.forget(desk.now)
-        if ctx.sender is not None:
-            return _refusal(ctx, 0)
+        if refusal := self._refusal(ctx):
+            return refusal
         if not 0 < len(pattern) <= 200 or not 0 <= order.seconds <= 366 * 86400:
             return "a mute has a pattern of 1 to 200 characters, and lasts at most 366 days"
         if not order.seconds and pattern not in history.mutes:
@@ -145,11 +153,22 @@ class Gate(Cell):
         policy = self.policy()
         desk = Desk(policy, ctx)
         incident = await desk.incidents.get(order.number)
-        if ctx.sender is not None or incident is None:
-            return _refusal(ctx, order.number)
+        if (refusal := self._refusal(ctx)) or incident is None:
+            return refusal or _unknown(order.number)
         teaser, text = printable(incident.flag.summary), full_text(incident, policy.zone)
         desk.send(Alert(incident.number, desk.now, "reply", teaser, text))
         return None
+
+    @handler
+    async def show(self, order: Show, ctx: Context[Books]) -> str:
+        if refusal := self._refusal(ctx):
+            return refusal
+        if incident := await ctx.table(INCIDENTS).get(order.number):
+            return f"{printable(incident.flag.summary)}\n{full_text(incident, self.policy().zone)}"
+        async for sent in ctx.table(SENT):
+            if sent.alert.number == order.number:
+                return f"{sent.alert.teaser}\n{sent.alert.text}"
+        return _unknown(order.number)
 
     @handler
     async def ping(self, _: Ping) -> None:
@@ -163,8 +182,12 @@ class Gate(Cell):
     async def _review(self, _: Review, ctx: Context[Books]) -> None:
         await Desk(self.policy(), ctx).review()
 
-
-def _refusal(ctx: Context[Books], number: int) -> str:
-    if ctx.sender is not None:
+    def _refusal(self, ctx: Context[Books]) -> str | None:
+        hive = ctx.path.rpartition("/")[0]
+        if ctx.sender in (None, *(x if x.startswith("/") else f"{hive}/{x}" for x in self.deputies)):
+            return None
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
+
+
+def _unknown(number: int) -> str:
     return f"there is no incident {number}; `colony status --all` lists them"

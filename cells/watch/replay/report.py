@@ -58,8 +58,8 @@ class Report:
                         f"{each.tokens_per_slot:,} tokens\n"
                     )
             case Flag():
-                stamp = moment(event.at, self._zone)
-                yield f"{stamp}  flag, line {event.line}, {event.kind.replace('_', ' ')}: {printable(event.summary, 140)}"
+                stamp, kind = moment(event.at, self._zone), event.kind.replace("_", " ")
+                yield f"{stamp}  flag, line {event.line}, {kind}: {printable(event.summary, 140)}"
             case Finding() if event.votes:
                 head, *votes = finding_lines(event)
                 yield f"{'':18}{head}, on line {event.flag.line}"

@@ -24,6 +24,7 @@ _MARGIN = 2.25
 _FLOOR = 0.01
 """Of the series' range. A smaller distance is never strange."""
 _LARGEST = 1e100
+_UNKNOWN = -1.0
 _DAY = 86400
 
 _SPANS = 1, 4, 16
@@ -70,7 +71,7 @@ class SeriesJudge:
             settled = past[_DISTANCES:_BARS, max(number // 4 - int(past[_NUMBER, 0]), 0) : -9]
             low, high = values.min(), values.max()
             floor = _FLOOR * max(high - low, 0.05 * abs(high), 1 / _LARGEST)
-            now[_BARS:] = np.quantile(settled, 0.99, axis=1) + floor
+            now[_BARS:] = [_bar(row) + floor for row in settled]
         if number < LEARN_SAMPLES or number - now[_FLAGGED] <= _REST:
             return None
         strangeness = now[_DISTANCES:_BARS] / now[_BARS:]
@@ -121,12 +122,18 @@ def _distances(past: Floats) -> list[float]:
 
 def _shape_distance(means: Floats, step: int) -> float:
     if (count := len(means) - 11 * step - 1) <= 0:
-        return 0.0
+        return _UNKNOWN
     total = np.zeros(count)
     for back in range(0, 6 * step, step):
         total += np.abs(means[5 * step - back :][:count] - means[-1 - back])
     return _least(total) / 6
 
 
+def _bar(distances: Floats) -> float:
+    """A view has no say until it has had something to compare with for a while."""
+    known = distances[distances >= 0]
+    return float(np.quantile(known, 0.99)) if len(known) >= 32 else math.inf
+
+
 def _least(distances: Floats) -> float:
-    return float(distances.min()) if len(distances) else 0.0
+    return float(distances.min()) if len(distances) else _UNKNOWN

@@ -119,7 +119,7 @@ _HARD_RULES = (
         "a disk is full",
         "disk",
         # Linux gives the same error when it runs out of inotify watches.
-        r"(?i)(?!.*(?:inotify|watch|invalid user|command=|/dev/full))(?:.*[:\](,-] ?[\"']?)?"
+        r"(?i)(?!.*(?:inotify|watch|invalid user|command=|/dev/full| HTTP/\d))(?:.*[:\](,-] ?[\"']?)?"
         r"(?:no space left on device|database or disk is full)",
         True,
     ),

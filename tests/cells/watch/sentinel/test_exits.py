@@ -1,0 +1,70 @@
+import pytest
+
+from cells.watch.messages import Recovered
+from tests.cells.watch.rig import flags, judged, stamped
+
+OOM = [
+    "kernel: nginx invoked oom-killer: gfp_mask=0x140cca, order=0",
+    "kernel: CPU: 1 PID: 77 Comm: nginx, failed allocation",
+    "kernel: oom-kill:nodemask=(null),task_memcg=/system.slice/llm.service,task=python3,pid={pid},uid=9",
+    "kernel: Out of memory: Killed process {pid} (python3) total-vm:98121440kB",
+    "systemd[1]: llm.service: Main process exited, code=killed, status=9/KILL",
+    "systemd[1]: llm.service: Failed with result 'oom-kill'.",
+]
+FAILED = [
+    "systemd[1]: llm.service: Main process exited, code=exited, status=1/FAILURE",
+    "systemd[1]: llm.service: Failed with result 'exit-code'.",
+]
+SEGFAULT = ["kernel: llm[{pid}]: segfault at 0 ip 00007f sp 00007ffc error 4"]
+BARE_KILL = ["kernel: Out of memory: Killed process {pid} (llm) total-vm:1kB"]
+
+
+def exit_at(offset, lines, host="box"):
+    return [stamped(offset + n / 100, text.format(pid=1000 + offset), host) for n, text in enumerate(lines)]
+
+
+def test_one_kill_counts_once_and_the_invoker_is_not_the_victim():
+    assert [(x.kind, x.subject, x.severity) for x in flags(exit_at(0, OOM))] == [
+        ("oom_kill", "llm", "warning")
+    ]
+
+
+@pytest.mark.parametrize("first", [OOM, FAILED, SEGFAULT, BARE_KILL])
+@pytest.mark.parametrize("second", [OOM, FAILED, SEGFAULT, BARE_KILL])
+@pytest.mark.parametrize("gap", [90, 3500])
+def test_two_exits_of_any_cause_within_an_hour_are_critical(first, second, gap):
+    one, two = flags(exit_at(0, first) + exit_at(gap, second))
+    assert (one.severity, two.severity, two.key, two.line > len(first)) == (
+        "warning",
+        "critical",
+        one.key,
+        True,
+    )
+    assert "llm" in two.summary
+
+
+@pytest.mark.parametrize("lines", [OOM, FAILED, SEGFAULT, BARE_KILL])
+def test_a_loop_of_seconds_is_still_a_loop(lines):
+    assert [x.severity for x in flags(exit_at(0, lines) + exit_at(3, lines))] == ["warning", "critical"]
+
+
+@pytest.mark.parametrize(("gap", "host"), [(3700, "box"), (60, "other")])
+def test_exits_far_apart_or_on_two_hosts_are_no_loop(gap, host):
+    assert {x.severity for x in flags(exit_at(0, OOM) + exit_at(gap, OOM, host))} == {"warning"}
+
+
+def test_an_exit_that_was_asked_for_is_not_abnormal():
+    stop = ["systemd[1]: Stopping llm.service - model...", *FAILED]
+    assert flags(exit_at(0, stop) + exit_at(600, stop)) == []
+
+
+def test_a_stranger_cannot_forge_an_exit():
+    forged = ["sshd[9]: Out of memory: Killed process {pid} (llm) total-vm:1kB"]
+    assert all(x.severity != "critical" for x in flags(exit_at(0, forged) + exit_at(600, forged)))
+
+
+def test_a_loop_recovers_after_an_hour_of_running_and_not_by_silence():
+    loop, later = exit_at(0, FAILED) + exit_at(60, FAILED), stamped(4000, "cron[1]: tick")
+    assert not isinstance(judged([*loop, later])[-1], Recovered)
+    started = stamped(70, "systemd[1]: Started llm.service - model.")
+    assert judged([*loop, started, later])[-1].summary == "llm has not crashed for an hour"

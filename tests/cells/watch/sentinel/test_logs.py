@@ -1,0 +1,99 @@
+import random
+import string
+
+import pytest
+
+from cells.watch.messages import Lines
+from cells.watch.sentinel.exits import Exits
+from cells.watch.sentinel.logs import LogJudge, Memory
+from cells.watch.sentinel.rules import Rule
+from cells.watch.sentinel.templates import PAGES, TEMPLATES_A_PAGE
+from tests.cells.watch.rig import flags, stamped
+
+ROUTINE = [stamped(60 * n, f"web[{n}]: served page {n} in {n % 7} ms") for n in range(600)]
+LATER = 60 * 600
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "severity"),
+    [
+        ("kernel: Kernel panic - not syncing: Fatal exception", "kernel_panic", "critical"),
+        ("kernel: [ 12.5] BUG: kernel NULL pointer dereference, address: 0", "kernel_oops", "critical"),
+        ("kernel: watchdog: BUG: soft lockup - CPU#1 stuck for 22s!", "kernel_lockup", "critical"),
+        ("kernel: EXT4-fs (sda1): Remounting filesystem read-only", "read_only", "critical"),
+        ("kernel: BTRFS info (device sdb): forced readonly", "read_only", "critical"),
+        ("kernel: XFS (dm-0): Log I/O Error Detected. Shutting down filesystem", "read_only", "critical"),
+        ("kernel: NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus.", "gpu_lost", "critical"),
+        ("smi[3]: Unable to determine the device handle for GPU 0: GPU is lost.", "gpu_lost", "critical"),
+        ("kernel: NVRM: Xid (PCI:0000:01:00): 31, pid=7", "gpu_fault", "warning"),
+        ("kernel: md/raid1:md0: Disk failure on sdb1, disabling device.", "raid_failure", "critical"),
+        ("kernel: I/O error, dev sda, sector 8", "disk_error", "warning"),
+        ("kernel: INFO: task docker:20744 blocked for more than 120 seconds.", "hung_task", "warning"),
+        ("db[4]: could not write: No space left on device", "disk_full", "critical"),
+        ("systemd[1]: db.service: Start request repeated too quickly.", "crash_loop", "critical"),
+    ],
+)
+def test_every_hard_rule_trips(text, kind, severity):
+    assert [(x.kind, x.severity) for x in flags([stamped(0, text)])] == [(kind, severity)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sshd[5]: Invalid user Kernel panic from 192.0.2.1",
+        "sshd[5]: Invalid user x: No space left on device from 192.0.2.1",
+        'nginx[5]: 192.0.2.1 "GET /: No space left on device HTTP/1.1" 404 12',
+        "systemd[1]: Failed to add a watch for /run: No space left on device",
+        "kernel: I/O error, dev sr0, sector 0",
+        "kernel: OOM killer enabled.",
+    ],
+)
+def test_look_alikes_are_no_hard_facts(text):
+    assert [x for x in flags([stamped(0, text)]) if x.floor != "none"] == []
+
+
+def test_it_learns_before_it_flags_novelty_but_flags_a_new_error_at_once():
+    new, error = "app[1]: rebuilt the index", "app[1]: ERROR index {} is gone"
+    early = flags([stamped(0, new), stamped(1, error.format(1)), stamped(2, error.format(22))])
+    assert [(x.line, x.kind) for x in early] == [(2, "new_error")]
+    assert [(x.line, x.kind) for x in flags([*ROUTINE, stamped(LATER, new)])] == [(601, "new_template")]
+
+
+def test_no_errors_is_no_error():
+    assert flags([stamped(0, "backup[1]: finished with 0 errors, 0 failed")]) == []
+
+
+def test_a_flood_of_a_known_line_is_one_rate_shift():
+    flood = [stamped(LATER + n / 10, "web[1]: served page 1 in 1 ms") for n in range(500)]
+    assert [x.kind for x in flags(ROUTINE + flood)] == ["rate_shift"]
+
+
+def test_own_rules_come_first_and_flag_once_in_ten_minutes():
+    rules = [Rule("test rig", "Kernel panic", "ignore"), Rule("door", r"door \w+ open", "critical")]
+    lines = [
+        stamped(0, "kernel: Kernel panic - test"),
+        *(stamped(n, "home[1]: door A open") for n in (1, 2, 700)),
+    ]
+    assert [(x.line, x.severity) for x in flags(lines, rules=rules)] == [(2, "critical"), (4, "critical")]
+
+
+def test_a_bad_rule_names_itself():
+    with pytest.raises(ValueError, match="'door' has no valid regular expression"):
+        Rule("door", "(")
+
+
+def test_no_flag_carries_a_secret():
+    [found] = flags([stamped(0, "app[1]: token=s3cr3t"), stamped(0, "app[1]: ERROR login password=hunter2")])
+    assert found.around
+    assert "hunter2" not in repr(found)
+    assert "s3cr3t" not in repr(found)
+
+
+def test_endless_new_templates_leave_memory_bounded():
+    dice, judge = random.Random(1), LogJudge("log", Memory(), Exits())
+    texts = [
+        " ".join("".join(dice.choices(string.ascii_lowercase, k=6)) for _ in range(4)) for _ in range(8000)
+    ]
+    lines = Lines("log", 1, texts, 0.0, live=False)
+    assert len(list(judge.judge(judge.read(lines), lines))) < 10
+    assert sum(map(len, judge.pages.values())) == PAGES * TEMPLATES_A_PAGE
