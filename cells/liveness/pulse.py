@@ -48,8 +48,8 @@ class Pulse(Cell):
     every: str = "1m"
     url: str | None = None
     file: Annotated[str, Meta(pattern=r"\A[^\x00]{1,4000}\Z")] | None = None
-    systemd: bool = True
-    """Where the unit has a watchdog, feed it twice in each of its periods."""
+    systemd: bool = False
+    """Feed the watchdog of the unit, twice in each of its periods."""
     of: Annotated[list[str], Meta(max_length=32)] = field(default_factory=list)
     """Cells that must each have completed a turn `within`, or there is no beat."""
     within: str = "20m"

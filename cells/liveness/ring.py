@@ -20,7 +20,7 @@ def must_report(ring: Sequence[str], node: str, other: str, alive: Collection[st
 
 
 def recent(relaunches: Sequence[float], now: float) -> list[float]:
-    """Those of the last day count, also if the node came back in between: one that keeps dying is capped too."""
+    """They count for a day, also if the node came back in between: one that keeps dying is capped too."""
     return [min(at, now) for at in relaunches if now - at < DAY]
 
 

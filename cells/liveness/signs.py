@@ -1,6 +1,5 @@
 """Reading each sign of life. Whatever goes wrong makes the one sign unreadable."""
 
-import os
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,7 +59,7 @@ async def file(path: str) -> Seen | Unreadable:
     try:
         # A limiter of its own: threads that hang on a dead mount must not use up those of the process.
         status = await anyio.to_thread.run_sync(
-            Path(path).expanduser().stat, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            _expanded(path).stat, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
         )
     except OSError as error:
         return Unreadable(error.strerror or "it cannot be read")
@@ -68,19 +67,8 @@ async def file(path: str) -> Seen | Unreadable:
 
 
 async def commit(repository: str, ref: str) -> Seen | Unreadable:
-    folder = os.path.expanduser(repository)  # noqa: PTH111, ASYNC240
-    command = (
-        "git",
-        "-C",
-        folder,
-        "log",
-        "-1",
-        "--no-show-signature",
-        "--format=%ct %H",
-        "--end-of-options",
-        ref,
-        "--",
-    )
+    latest = "log", "-1", "--no-show-signature", "--format=%ct %H", "--end-of-options", ref, "--"
+    command = "git", "-C", _expanded(repository), *latest
     try:
         done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)
     except OSError as error:
@@ -91,3 +79,7 @@ async def commit(repository: str, ref: str) -> Seen | Unreadable:
             done.stderr.decode(errors="replace").partition("\n")[0][:200] or "there is no commit"
         )
     return Seen(float(time), name)
+
+
+def _expanded(path: str) -> Path:
+    return Path(path).expanduser()

@@ -24,7 +24,7 @@ from cells.liveness.bridge.messages import (
 )
 from cells.liveness.bridge.wire import Name, Path
 from colony import Cell, Context, Message, Ref, Started, background, handler, seconds
-from colony.proxy import Answered, Proxy
+from colony.proxy import Answered
 
 MAX_PEERS = 256
 
@@ -92,7 +92,7 @@ class Bridge(Cell):
         await self._harbour(ctx).send_back()
 
     @handler
-    async def _stage(self, order: _Stage, ctx: Context[Lines]) -> None:
+    async def stage(self, order: _Stage, ctx: Context[Lines]) -> None:
         await self._harbour(ctx).send(order.peer, order.send)
 
     @handler
@@ -108,24 +108,20 @@ class Bridge(Cell):
 
     @handler
     async def _beat(self, _: _Beat, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            ctx.schedule(_Beat(), after=seconds(self.heartbeat), key="heartbeat")
-            await self._harbour(ctx).beat()
+        ctx.schedule(_Beat(), after=seconds(self.heartbeat), key="heartbeat")
+        await self._harbour(ctx).beat()
 
     @handler
     async def _answered(self, answered: Answered, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            await self._harbour(ctx).answered(answered)
+        await self._harbour(ctx).answered(answered)
 
     @handler
     async def _retry(self, retry: _Retry, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            await self._harbour(ctx).retry(retry)
+        await self._harbour(ctx).retry(retry)
 
     @handler
     async def _connection(self, news: _Connection, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            self._harbour(ctx).connection(news.trouble)
+        self._harbour(ctx).connection(news.trouble)
 
     @handler
     async def _collect(self, order: _Collect, ctx: Context[Lines]) -> dict[str, bytes]:
@@ -133,26 +129,16 @@ class Bridge(Cell):
 
         The asker is outside any turn, so it gets the reply only once all that the frames tell of is on disk.
         """
-        if _is_own(ctx):
-            await self._harbour(ctx).collect(order.troubles)
+        await self._harbour(ctx).collect(order.troubles)
         return {}
 
     @handler
     async def _arrived(self, arrival: _Arrived, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            self._harbour(ctx).arrived(arrival)
+        self._harbour(ctx).arrived(arrival)
 
     @handler
     async def _heard(self, heard: _Heard, ctx: Context[Lines]) -> None:
-        if _is_own(ctx):
-            await self._harbour(ctx).heard(heard.peer, heard.head)
-
-
-def _is_own(ctx: Context[Lines]) -> bool:
-    """A cell that takes every type can be sent its private ones too."""
-    if ctx.sender != ctx.path:
-        Proxy(ctx).refuse(f"only {ctx.path} itself sends it a {ctx.envelope.hop['route']}")
-    return ctx.sender == ctx.path
+        await self._harbour(ctx).heard(heard.peer, heard.head)
 
 
 def _is_trio() -> bool:

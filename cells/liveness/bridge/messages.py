@@ -1,6 +1,6 @@
 """What the bridge, its connection and the `remote` cells tell each other.
 
-Those cells take messages of every type, so their own have names that no message of a user's may cross with.
+Those cells take every type. Their own begin with an underscore, and no such type crosses a bridge.
 """
 
 from typing import Any

@@ -53,7 +53,7 @@ class RemoteCell(Cell):
         Proxy(ctx).reply(overdue.ticket.envelope, Undeliverable("no_reply", why))
 
     @handler
-    async def _back(self, back: _Back, ctx: Context[None]) -> None:
+    async def back(self, back: _Back, ctx: Context[None]) -> None:
         proxy, cargo = Proxy(ctx), back.cargo
         if ctx.sender != posixpath.normpath(posixpath.join(posixpath.dirname(ctx.path), self.bridge)):
             proxy.refuse(f"only {self.bridge} brings {ctx.path} word from {self.peer}")
