@@ -1,18 +1,13 @@
 """The metrics that a charter may name, each worked out from the ledger's aggregates. No I/O."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from cells.argus.words import hint
-
-if TYPE_CHECKING:
-    from colony.ledger.views import Stats
+from colony.views import Stats
 
 SCORE = "score."
 

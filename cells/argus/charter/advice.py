@@ -11,12 +11,11 @@ from colony import Ledger
 MAX_CELLS_READ = 256
 
 
-async def warnings_for(charter: Charter, ledger: Ledger) -> AsyncIterator[str]:
+async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIterator[str]:
     graph = await ledger.graph()
-    hives = {hive_of(node.path) for node in graph.nodes if node.type == "argus-charter"}
-    cells = [node.path for node in graph.nodes if node.type != "hive" and hive_of(node.path) not in hives]
-    wired = {edge.target for edge in graph.edges if edge.source in hives} & set(cells)
-    for goal in charter.goals:
+    cells = [node.path for node in graph.nodes if node.type != "hive" and hive_of(node.path) != argus]
+    wired = {edge.target for edge in graph.edges if edge.source == argus} & set(cells)
+    for goal in charter.beside(argus).goals:
         for path in goal.cell, *(gate.cell for gate in goal.gates):
             if path and path not in cells:
                 yield f"{goal.id}: there is no cell at {path} outside argus; {hint(path, cells[:20])}"

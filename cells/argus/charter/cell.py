@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
-from cells.argus.messages import Act, Agenda, Amended, Cycle, Entry, Finding, Opened
+from cells.argus.messages import Act, Agenda, Amended, Cycle, Entry, Finding, Opened, hive_of
 from cells.argus.words import counted, hint
 from cells.basic.timer import Tick
 from colony import Cell, ColonyError, Context, Message, State, Table, handler
@@ -75,13 +75,13 @@ class CharterCell(Cell):
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter))
+            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path))))
         else:
             ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
 
     @handler
     async def show(self, _: Show, ctx: Context[_Held]) -> Charter:
-        return await _in_force(ctx)
+        return (await _in_force(ctx)).beside(hive_of(ctx.path))
 
     @handler
     async def load(self, load: Load, ctx: Context[_Held]) -> Done:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import posixpath
 import re
 from itertools import combinations
 
@@ -13,7 +14,7 @@ MAX_GATES = 8
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _GATE = re.compile(
-    r"(?P<metric>[^\s<>=]+)(?:\s+of\s+(?P<cell>/[^\s<>=]+))?\s*(?P<sign>[<>]=?)\s*"
+    r"(?P<metric>[^\s<>=]+)(?:\s+of\s+(?P<cell>[^\s<>=]+))?\s*(?P<sign>[<>]=?)\s*"
     r"(?P<limit>[-+]?(?:[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)\s*(?P<percent>%?)"
 )
 
@@ -45,6 +46,15 @@ def parse_gates(text: str) -> list[Gate]:
     return gates
 
 
+def resolve(path: str, scope: str) -> str:
+    return "/" + posixpath.normpath(posixpath.join(scope, path)).lstrip("/")
+
+
+def resolve_gates(text: str, scope: str) -> str:
+    """Return a `quality_gate` with its cells' paths in full."""
+    return re.sub(r"(\sof\s+)([^\s<>=]+)", lambda found: found[1] + resolve(found[2], scope), text)
+
+
 def _about(limit: float) -> list[float]:
     return [math.nextafter(limit, -math.inf), limit, math.nextafter(limit, math.inf)]
 
@@ -56,7 +66,7 @@ def _parse(text: str) -> Gate:
             "as in 'error_rate <= 1%' or 'score.correct of /grader >= 0.8'"
         )
     limit = float(found["limit"]) / (100 if found["percent"] else 1)
-    gate = Gate(found["metric"], found["cell"] and found["cell"].rstrip("/"), found["sign"], limit)
+    gate = Gate(found["metric"], found["cell"], found["sign"], limit)
     metric = metric_named(gate.metric)
     if gate.holds(metric.lowest) == gate.holds(metric.highest):
         fate = "fail" if gate.holds(metric.lowest) else "hold"

@@ -1,6 +1,6 @@
 """What a charter may say. No I/O."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from cells.argus.charter.gates import Gate, parse_gates
+from cells.argus.charter.gates import Gate, parse_gates, resolve, resolve_gates
 from cells.argus.metrics import METRICS, metric_named
 
 MAX_GOALS = 64
@@ -33,9 +33,9 @@ def _no_boolean(value: Any) -> Any:
 
 
 def _a_path(path: str) -> str:
-    if not path.startswith("/") or not path.strip("/"):
-        raise ValueError(f"{path!r:.80} is no cell's path; write it in full, as in '/worker'")
-    return path.rstrip("/")
+    if not path.strip("/") or not path.isprintable():
+        raise ValueError(f"{path!r:.80} is no cell's path; write one such as 'worker', or leave the key out")
+    return path
 
 
 def _clash(place: tuple[int | str, ...], why: str) -> PydanticCustomError:
@@ -160,6 +160,9 @@ class Budget(_Part):
     """When an unfinished trial is reverted. It is four windows if not given."""
 
 
+PartT = TypeVar("PartT", Goal, Rule)
+
+
 class Charter(_Part):
     """What argus may pursue, and within which limits."""
 
@@ -185,6 +188,16 @@ class Charter(_Part):
                     ("rules", index, "param"), f"an earlier rule is for {rule.param!r}; merge the two"
                 )
         return self
+
+    def beside(self, argus: str) -> Self:
+        """Return the charter with its paths in full. One with no leading `/` is a neighbour of argus."""
+        scope = resolve("..", argus)
+
+        def placed(part: PartT, **more: str) -> PartT:
+            return part.model_copy(update={"cell": part.cell and resolve(part.cell, scope), **more})
+
+        goals = [placed(goal, quality_gate=resolve_gates(goal.quality_gate, scope)) for goal in self.goals]
+        return self.model_copy(update={"goals": goals, "rules": [placed(rule) for rule in self.rules]})
 
     def goal(self, name: str) -> Goal | None:
         return next((goal for goal in self.goals if goal.id == name), None)

@@ -13,9 +13,10 @@ import anyio
 import typer
 
 import colony
-from cells.argus.commands.options import DEFAULT_DB, AsJson, At, Db, say, when
+from cells.argus.commands.options import At
 from cells.argus.words import counted, hint
 from colony import ColonyError, Remote, connect, open_ledger
+from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json, when
 
 if TYPE_CHECKING:
     from cells.argus.charter.cell import Done
@@ -68,11 +69,12 @@ def schema() -> None:
 def check(
     file: File,
     db: Annotated[Path | None, typer.Option(help="Also hold it against this colony's traffic.")] = None,
+    at: At = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a charter, and name the place and the fix of each fault."""
     read = _read(file)
-    warnings = anyio.run(_warnings, read, db) if db else []
+    warnings = anyio.run(_warnings, read, db, at) if db else []
     _list_goals(read, as_json, warnings=warnings)
     _warn(file, warnings)
 
@@ -83,9 +85,9 @@ def load(file: File, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False
     from cells.argus.charter.cell import CharterCell, Load
 
     read = _read(file)
-    message = Load(read, ascii(file.name)[1:-1] if not file.name.isprintable() else file.name, _operator())
+    message = Load(read, printable(file.name), _operator())
     _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.load, message))
-    _warn(file, anyio.run(_warnings, read, db))
+    _warn(file, anyio.run(_warnings, read, db, at))
 
 
 @charter.command()
@@ -103,8 +105,6 @@ def disable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = 
 @charter.command()
 def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
     """List the goals in force, and the operator's latest acts."""
-    import msgspec
-
     from cells.argus.charter.cell import ACTS, CharterCell, Show
 
     async def main() -> None:
@@ -113,7 +113,7 @@ def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
             held = await remote.ask(path, CharterCell.show, Show())
         async with open_ledger(db) as ledger:
             acts = (await ledger.scan(path, ACTS, limit=ACTS_SHOWN, reverse=True))[::-1]
-        _list_goals(held, as_json, acts=msgspec.to_builtins(acts))
+        _list_goals(held, as_json, acts=acts)
         for act in () if as_json else acts:
             say(f"{when(act.at)}  {act.by} {act.did}")
 
@@ -139,7 +139,7 @@ def _read(file: Path) -> Charter:
 
 def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
     if as_json:
-        typer.echo(json.dumps(listed.model_dump(mode="json") | more))
+        say_json(listed.model_dump(mode="json") | more)
         return
     width = max((len(goal.id) for goal in listed.goals), default=0)
     for goal in listed.goals:
@@ -149,11 +149,13 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
     say(f"{counted(len(listed.goals), 'goal')}, {counted(len(listed.rules), 'rule')}.")
 
 
-async def _warnings(read: Charter, db: Path) -> list[str]:
+async def _warnings(read: Charter, db: Path, at: str | None) -> list[str]:
     from cells.argus.charter.advice import warnings_for
+    from cells.argus.receipts.reading import find_argus
 
     async with open_ledger(db) as ledger:
-        return [warning async for warning in warnings_for(read, ledger)]
+        argus = await find_argus(ledger, at, or_else="/argus")
+        return [warning async for warning in warnings_for(read, ledger, argus)]
 
 
 def _warn(file: Path, warnings: list[str]) -> None:
@@ -179,7 +181,7 @@ def _act(db: Path, at: str | None, as_json: bool, ask: Callable[[Remote, str], A
     done = anyio.run(main)
     if done.refused:
         raise ColonyError(done.summary)
-    typer.echo(json.dumps({"summary": done.summary})) if as_json else say(done.summary)
+    say_json({"summary": done.summary}) if as_json else say(done.summary)
 
 
 async def _charter_cell(db: Path, at: str | None) -> str:

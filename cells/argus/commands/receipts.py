@@ -3,9 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import anyio
+import msgspec
 import typer
 
-from cells.argus.commands.options import DEFAULT_DB, AsJson, At, Db, say, when
+from cells.argus.commands.options import At
+from cells.argus.words import counted, literal
+from colony import ColonyError, open_ledger
+from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 
 
 def receipts(
@@ -16,18 +21,12 @@ def receipts(
     as_json: AsJson = False,
 ) -> None:
     """List what argus did at each tick, and why."""
-    import anyio
-
     anyio.run(_run, db, at, last, verify, as_json)
 
 
 async def _run(db: Path, at: str | None, last: int | None, verifying: bool, as_json: bool) -> None:
-    import msgspec
-
     from cells.argus.receipts.chain import Broken
     from cells.argus.receipts.reading import find_argus, read_chain, recorded_head, verify
-    from cells.argus.words import counted
-    from colony import ColonyError, open_ledger
 
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at)
@@ -36,12 +35,12 @@ async def _run(db: Path, at: str | None, last: int | None, verifying: bool, as_j
                 head = await verify(ledger, argus)
                 whole = {"verified": head.seq, "hash": head.hash}
                 told = f"The chain is whole: {counted(head.seq, 'receipt')}, ending in {head.hash}."
-                typer.echo(msgspec.json.encode(whole) if as_json else told)
+                say_json(whole) if as_json else say(told)
                 return
             after, count = max((await recorded_head(ledger, argus)).seq - last, 0) if last else 0, 0
             async for row in read_chain(ledger, argus, after):
                 count += 1
-                typer.echo(msgspec.json.encode(row)) if as_json else _show(row)
+                say_json(row) if as_json else _show(row)
         except Broken as broken:
             raise ColonyError(str(broken)) from None
     if not count:
@@ -49,10 +48,7 @@ async def _run(db: Path, at: str | None, last: int | None, verifying: bool, as_j
 
 
 def _show(row: dict[str, Any]) -> None:
-    import msgspec
-
     from cells.argus.receipts.chain import Broken, Link
-    from cells.argus.words import literal
 
     try:
         receipt = msgspec.convert(row, Link)

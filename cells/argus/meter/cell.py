@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cells.argus.charter.model import Goal
 from cells.argus.messages import Agenda, Baseline, Case, Entry, Finding, Reading, hive_of, only_from
 from cells.argus.meter.readiness import described, listed, subjects, why_too_few, why_unfit
-from cells.argus.meter.window import Window
+from cells.argus.meter.window import Pruned, Window
 from cells.argus.metrics import Prices
 from cells.argus.mutator.cell import Mutator, Reach, Survey
 from colony import Cell, ColonyError, Context, State, handler
@@ -65,26 +65,31 @@ class Meter(Cell):
         found, windows = _Round(), dict[float, Window]()
         for goal in (goal for goal in agenda.charter.goals if goal.enabled):
             observes = goal.direction == "observe"
+            missed = found.gaps if observes else found.obstacles
             cells = subjects(goal, measurable, reach.params)
             if isinstance(cells, Finding):
-                (found.gaps if observes else found.obstacles).append(cells)
+                missed.append(cells)
                 continue
             for cell in cells:
                 # What came before the last trial ended was measured under other values.
                 since = max(now - goal.window, 0 if observes else reach.settled.get(cell, 0))
                 window = windows.setdefault(since, Window(ctx, self.prices, since))
-                sample = await window.sample(goal.metric, cell)
-                found.readings.append(
-                    reading := Reading(goal.id, cell, goal.metric, sample.value, sample.count)
-                )
-                if observes:
-                    if gap := why_too_few(goal, reading):
-                        found.gaps.append(gap)
-                    else:
-                        found.observed.append(reading)
-                elif obstacle := why_unfit(goal, reading, await window.gates(goal, cell), reach.params):
-                    found.obstacles.append(obstacle)
-                else:
-                    faults = await window.faults(cell)
-                    found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices)))
+                try:
+                    await self._read_one(goal, cell, window, reach, found)
+                except Pruned as pruned:
+                    missed.append(Finding("window_pruned", f"{goal.id}: {pruned}"))
         return found
+
+    async def _read_one(self, goal: Goal, cell: str, window: Window, reach: Reach, found: _Round) -> None:
+        sample = await window.sample(goal.metric, cell)
+        found.readings.append(reading := Reading(goal.id, cell, goal.metric, sample.value, sample.count))
+        if goal.direction == "observe":
+            if gap := why_too_few(goal, reading):
+                found.gaps.append(gap)
+            else:
+                found.observed.append(reading)
+        elif obstacle := why_unfit(goal, reading, await window.gates(goal, cell), reach.params):
+            found.obstacles.append(obstacle)
+        else:
+            faults = await window.faults(cell)
+            found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices)))

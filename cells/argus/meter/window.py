@@ -1,16 +1,16 @@
 """Reading metrics from the ledger, for the meter and the probe alike."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cells.argus.charter.gates import Gate
 from cells.argus.charter.model import Goal
 from cells.argus.metrics import Prices, Sample, fault_rate, metric_named
-from colony import Context
+from colony import ColonyError, Context
+from colony.views import Stats
 
-if TYPE_CHECKING:
-    from colony.ledger.views import Stats
+
+class Pruned(ColonyError):
+    """Part of the window is no longer on record, so its sums would be too low."""
 
 
 class Window:
@@ -34,4 +34,6 @@ class Window:
     async def _stats(self, cell: str) -> Stats:
         if cell not in self._known:
             self._known[cell] = await self._ctx.stats(cell, since=self._since)
+        if self._known[cell].pruned:
+            raise Pruned("the ledger's quota has dropped part of the window; narrow it, or raise the quota")
         return self._known[cell]

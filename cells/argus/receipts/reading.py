@@ -9,13 +9,15 @@ from colony import ColonyError, Ledger
 _PAGE = 1000
 
 
-async def find_argus(ledger: Ledger, at: str | None) -> str:
-    """Return the path of the argus at `at`, or of the only one."""
+async def find_argus(ledger: Ledger, at: str | None, *, or_else: str | None = None) -> str:
+    """Return the path of the argus at `at`, or of the only one. `or_else` is for a colony with none."""
     found = [x.path.rpartition("/")[0] for x in (await ledger.graph()).nodes if x.type == "argus-charter"]
     if at is not None and (wanted := f"/{at.strip('/')}".rstrip("/")) in found:
         return wanted
     if at is None and len(found) == 1:
         return found[0]
+    if not found and or_else:
+        return or_else
     if not found:
         raise ColonyError("this colony has no argus; add the template argus to it")
     raise ColonyError(f"say which argus with --at: {', '.join(found)}")
