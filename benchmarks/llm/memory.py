@@ -28,9 +28,8 @@ def shapes(_: Bench) -> Iterator[bool]:
                 planned = apart(_plan, ModelSpec(str(header), 4, 4096, kv_type=kv_type))
                 real, growth, _ = apart(_occupy, ModelSpec(str(whole), 4, 4096, kv_type=kv_type), [])
                 yield within(f"KV of {name} in {kv_type}", real.kv_bytes, planned.kv_bytes, 0.01)
-                print(
-                    f"         the load took {growth / (planned.kv_bytes + planned.weights_bytes):.1%} of the planned KV and weights"
-                )
+                share = growth / (planned.kv_bytes + planned.weights_bytes)
+                print(f"         memory in use grew by {share:.1%} of the planned KV and weights")
 
 
 def headroom(bench: Bench) -> Iterator[bool]:

@@ -33,16 +33,18 @@ def warmth(bench: Bench) -> Iterator[bool]:
             _leave_the_page_cache(Path(folder))
             for name, run in zip(runs, (cold, warm, apart(_restored, spec, folder, turn)), strict=True):
                 runs[name].append(run)
+    seconds = {name: median(one.seconds for one in turns) for name, turns in runs.items()}
+    first = {name: median(one.usage.first_token_seconds for one in turns) for name, turns in runs.items()}
     for name, turns in runs.items():
         used = turns[0].usage
         print(
             f"  {name}: {' '.join(f'{one.seconds:.2f}' for one in turns)} s, first token after "
-            f"{median(one.usage.first_token_seconds for one in turns):.2f} s; {used.prompt_tokens:,} prompt tokens, "
-            f"{used.reused_tokens:,} reused, {used.restored_tokens:,} from disk, {used.output_tokens} generated"
+            f"{first[name]:.2f} s; {used.prompt_tokens:,} prompt tokens, {used.reused_tokens:,} reused, "
+            f"{used.restored_tokens:,} from disk, {used.output_tokens} generated"
         )
-    seconds = {name: median(one.seconds for one in turns) for name, turns in runs.items()}
-    yield at_least("a warm turn against a cold one", seconds["cold"] / seconds["warm"], 10)
-    yield at_least("a restored turn against a cold one", seconds["cold"] / seconds["restored"], 8)
+    for name, least in ("warm", 10), ("restored", 8):
+        yield at_least(f"{name} against cold, to the first token", first["cold"] / first[name], least)
+        yield at_least(f"{name} against cold, to the last token", seconds["cold"] / seconds[name], least)
 
 
 async def _cold_then_warm(

@@ -1,14 +1,16 @@
 """The conversations that every contender is given, sized in the model's own tokens."""
 
-import itertools
 import random
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
+import llama_cpp
 
-from colony.llm import ChatMessage
+from colony.llm import ChatMessage, ModelError
+from colony.llm.native import initialize
+from colony.llm.vocabulary import Vocabulary
 
 MEMBERS, ROUNDS = 8, 3
 EVIDENCE_TOKENS, ROLE_TOKENS, ROUND_TOKENS, REPLY_TOKENS = 600, 60, 80, 32
@@ -39,9 +41,13 @@ class Writer:
     """Makes up log-like text of an exact length."""
 
     def __init__(self, path: Path) -> None:
-        from llama_cpp import Llama
-
-        self._vocabulary = Llama(str(path), vocab_only=True, verbose=False)
+        initialize()
+        params = llama_cpp.llama_model_default_params()
+        params.vocab_only = True
+        model = llama_cpp.llama_model_load_from_file(bytes(path), params)
+        if not model:
+            raise ModelError(f"llama.cpp cannot load {path}")
+        self._vocabulary = Vocabulary(model)
         self._random = random.Random(0)
 
     def text(self, tokens: int, start: str = "", end: str = "") -> str:
@@ -54,12 +60,13 @@ class Writer:
         return ChatMessage("user", self.text(tokens - _FRAME_TOKENS, "News:", _QUESTION))
 
     def _count(self, text: str) -> int:
-        return len(self._vocabulary.tokenize(text.encode(), add_bos=False))
+        return len(self._vocabulary.tokenize(text, controls=False))
 
     def _words(self) -> Iterator[str]:
         choose = self._random.choice
-        for _ in itertools.count():
-            yield from f"The {choose(_SERVICES)} service {choose(_EVENTS)} on node {choose(range(9))}.".split()
+        while True:
+            sentence = f"The {choose(_SERVICES)} service {choose(_EVENTS)} on node {choose(range(9))}."
+            yield from sentence.split()
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,12 @@ _get_logits = holding_gil(llama_cpp.llama_get_logits_ith)
 _first_position = holding_gil(llama_cpp.llama_memory_seq_pos_min)
 _last_position = holding_gil(llama_cpp.llama_memory_seq_pos_max)
 
-# Tokens a step, and how many of them may be prompts while a lane decodes. On a CPU a step takes time
-# in proportion to its tokens, and cancellation and every decoding lane wait for it.
-_GPU_STEP = 512, 512
-_CPU_STEP = 128, 32
-
+# Tokens a step. On a CPU a step takes time in proportion to them, and every decoding lane waits for it.
+_GPU_STEP = 512
+_CPU_STEP = 128
+# ggml's fast attention on a CPU takes this many tokens at a time, and runs each of them over the cells of
+# every lane in the pass. So a run that is long enough for it is cheapest in a pass of its own.
+_CPU_TILE = 64
 
 _KV_TYPES = {
     "f16": llama_cpp.GGML_TYPE_F16,
@@ -73,7 +74,7 @@ def open_cache(
     model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, *, on_gpu: bool
 ) -> Iterator[tuple[llama_cpp.llama_context_p, Log]]:
     """Make a context. A plan and a real load both come this way, so they cannot differ in a setting."""
-    params = _context_params(model, spec, (_GPU_STEP if on_gpu else _CPU_STEP)[0], stop)
+    params = _context_params(model, spec, _GPU_STEP if on_gpu else _CPU_STEP, stop)
     with capture_log() as log:
         context = llama_cpp.llama_init_from_model(model, params)
     if not context:
@@ -100,7 +101,6 @@ class Context:
                 f"{spec.name} was trained on {trained} tokens; "
                 f"lower tokens_per_lane from {spec.tokens_per_lane}"
             )
-        _, self.prefill_beside_decoding = _GPU_STEP if on_gpu else _CPU_STEP
         context, log = resources.enter_context(open_cache(model, spec, stop, on_gpu=on_gpu))
         memory = llama_cpp.llama_get_memory(context)
         assert memory
@@ -110,6 +110,7 @@ class Context:
         resources.callback(llama_cpp.llama_batch_ext_free, buffer)
 
         self._context, self._memory, self._buffer = context, memory, buffer
+        self._on_gpu = on_gpu
         self._recurrent = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         self._window = llama_cpp.llama_model_n_swa(model)
         vocab = llama_cpp.llama_model_get_vocab(model)
@@ -153,8 +154,16 @@ class Context:
         return bool(taken == data.size and _last_position(self._memory, lane) == length - 1)
 
     def evaluate(self, chunks: Sequence[Chunk]) -> list[Logits]:
-        """Return logits for each chunk that wants them. They are views, valid until the next step."""
-        buffer, position, rows = self._buffer, (llama_cpp.llama_pos * 1)(), []
+        """Return logits for each chunk that wants them."""
+        passes: dict[int | None, list[Chunk]] = {}
+        for chunk in chunks:
+            alone = len(chunk.tokens) >= _CPU_TILE and not self._on_gpu
+            passes.setdefault(chunk.lane if alone else None, []).append(chunk)
+        logits = {lane: row for together in passes.values() for lane, row in self._pass(together).items()}
+        return [logits[chunk.lane] for chunk in chunks if chunk.wants_logits]
+
+    def _pass(self, chunks: Sequence[Chunk]) -> dict[int, Logits]:
+        buffer, position, rows = self._buffer, (llama_cpp.llama_pos * 1)(), {}
         _clear_batch(buffer)
         for chunk in chunks:
             for position[0], token in enumerate(chunk.tokens, chunk.position):
@@ -163,16 +172,17 @@ class Context:
                     raise ModelError(f"llama.cpp refused token {token} for lane {chunk.lane} (status {row})")
             if chunk.wants_logits:
                 _want_logits(buffer, row, True)
-                rows.append(row)
+                rows[chunk.lane] = row
         with capture_log() as log:
             status = llama_cpp.llama_process(self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, buffer)
         if status != 0:
             raise ModelError(f"llama.cpp failed to decode (status {status}): {log.cause()}")
         # A GPU is still at work here. Wait for it without the GIL, which reading the logits holds.
         llama_cpp.llama_synchronize(self._context)
-        return [
-            np.ctypeslib.as_array(_get_logits(self._context, row), (self._vocabulary_size,)) for row in rows
-        ]
+        return {
+            lane: np.ctypeslib.as_array(_get_logits(self._context, row), (self._vocabulary_size,)).copy()
+            for lane, row in rows.items()
+        }
 
 
 def _bytes_at(array: NDArray[np.uint8]) -> "ctypes.Array[ctypes.c_uint8]":

@@ -71,12 +71,7 @@ class Engine:
         self.broken: str | None = None
         self._calls: dict[Job, _Call] = {}
         self._scheduler = Scheduler(
-            context,
-            shelf,
-            lanes=spec.lanes,
-            reserved=spec.reserved_lanes,
-            batch=context.batch,
-            prefill_beside_decoding=context.prefill_beside_decoding,
+            context, shelf, lanes=spec.lanes, reserved=spec.reserved_lanes, batch=context.batch
         )
 
     @property

@@ -87,11 +87,11 @@ class Sampler:
         self._random = np.random.default_rng(seed)
         self._grammar = grammar
 
-    def sample(self, logits: Logits) -> int:
-        scores = logits.copy()
+    def sample(self, scores: Logits) -> int:
+        """Choose by a row of logits, which is overwritten."""
         scores[self._suppressed] = -np.inf
         if self._temperature:
             # With Gumbel noise added, the best of any set of tokens is a fair draw from that set. So
             # a draw is the same whether the grammar is applied before it or after.
-            scores += self._temperature * self._random.gumbel(size=logits.size).astype(np.float32)
+            scores += self._temperature * self._random.gumbel(size=scores.size).astype(np.float32)
         return self._grammar.take_best(scores) if self._grammar else int(scores.argmax())

@@ -100,26 +100,16 @@ class Scheduler:
     """Continuous batching over a fixed number of lanes.
 
     A step has at most `batch` tokens, which must be no fewer than `lanes`, and wants logits at most once
-    for each lane. While a lane decodes, a step takes at most `prefill_beside_decoding` tokens of prompts
-    that are no more urgent than it. Background jobs hold, and run in, at most `lanes - reserved` lanes.
+    for each lane. Every decoding lane is in every step, and prompts share the rest, the most urgent first.
+    Background jobs hold, and run in, at most `lanes - reserved` lanes.
     """
 
-    def __init__(
-        self,
-        cache: Cache,
-        shelf: Shelf,
-        *,
-        lanes: int,
-        reserved: int,
-        batch: int,
-        prefill_beside_decoding: int,
-    ) -> None:
+    def __init__(self, cache: Cache, shelf: Shelf, *, lanes: int, reserved: int, batch: int) -> None:
         self._shelf = shelf
         self._background_lanes = lanes - reserved
         self._cache = cache
         self._lanes = [_Lane(index) for index in range(lanes)]
         self._batch = batch
-        self._prefill_beside_decoding = prefill_beside_decoding
         self._waiting: list[Job] = []
         self._running: dict[Job, _Lane] = {}  # In order of admission.
         self._clock = count(1)
@@ -152,18 +142,17 @@ class Scheduler:
             if not lane.aligned and not self._must_wait(lane):
                 self._align(job, lane)
         ready = [(job, lane) for job, lane in running if lane.aligned]
-        decoding = [(job, lane) for job, lane in ready if len(job.tokens) - len(lane.tokens) == 1]
-        chunks = [_chunk(job, lane, 1) for job, lane in decoding]
-        guarded = _RANK[decoding[0][0].priority] if decoding else -1
-        room, beside = self._batch - len(chunks), self._prefill_beside_decoding
+        chunks = [_chunk(job, lane, 1) for job, lane in ready if len(job.tokens) - len(lane.tokens) == 1]
+        room = for_prompts = self._batch - len(chunks)
         for job, lane in ready:
-            most = room if _RANK[job.priority] > guarded else min(room, beside)
-            if most > 0 and len(job.tokens) - len(lane.tokens) > 1:
+            if len(job.tokens) - len(lane.tokens) > 1:
                 # Stop where a follower branches off: not every model can be rewound to there later.
                 forks = [other.shared for other in self._running.values() if other.leader is job]
-                size = min(most, min([len(job.tokens), *forks]) - len(lane.tokens))
-                chunks.append(_chunk(job, lane, size))
-                room, beside = room - size, beside - size
+                size = min([len(job.tokens), *forks]) - len(lane.tokens)
+                # A scrap of a prompt costs more a token than a long run, so it waits for the next step.
+                if size <= room or 2 * room > for_prompts:
+                    chunks.append(_chunk(job, lane, min(size, room)))
+                    room -= min(size, room)
         # A cache with a ring for each lane takes them in one pass only if they come in order.
         return sorted(chunks, key=lambda chunk: chunk.lane)
 

@@ -66,9 +66,7 @@ class Rig:
     ) -> None:
         self.cache = FakeCache(lanes, kind)
         self.shelf = FakeShelf(self.cache, damaged)
-        self.scheduler = Scheduler(
-            self.cache, self.shelf, lanes=lanes, reserved=reserved, batch=batch, prefill_beside_decoding=8
-        )
+        self.scheduler = Scheduler(self.cache, self.shelf, lanes=lanes, reserved=reserved, batch=batch)
         self.chunks: list[Chunk] = []
         self.evaluated = 0
 
@@ -134,7 +132,15 @@ def test_a_long_prompt_does_not_stall_decoding() -> None:
     for _ in range(10):
         rig.scheduler.advance(talker, [*talker.tokens, 2])
         assert rig.step() == [talker]
-        assert [len(chunk.tokens) for chunk in rig.chunks] == [1, 8]
+        assert [len(chunk.tokens) for chunk in rig.chunks] == [1, 31]
+
+
+def test_a_prompt_is_not_cut_to_fill_the_last_of_a_step() -> None:
+    rig = Rig(3)
+    for start, length in (0, 20), (100, 20), (200, 5):
+        rig.scheduler.submit(Job(text(start, length)))
+    rig.step()
+    assert [(chunk.lane, len(chunk.tokens)) for chunk in rig.chunks] == [(0, 20), (2, 5)]
 
 
 def test_the_least_recently_used_lane_is_evicted() -> None:
@@ -220,7 +226,7 @@ def test_a_free_lane_goes_to_the_most_urgent_job_and_then_to_the_earliest() -> N
         rig.scheduler.remove(jobs[index])
 
 
-def test_an_urgent_prompt_overtakes_one_under_way_and_is_not_slowed_for_lesser_decoding() -> None:
+def test_an_urgent_prompt_overtakes_one_under_way() -> None:
     rig = Rig(3)
     talker, urgent = Job([1]), Job(text(1000, 31), None, "urgent")
     rig.scheduler.submit(talker)
