@@ -1,0 +1,115 @@
+import json
+import os
+import socket
+import subprocess
+import time
+import tomllib
+from contextlib import contextmanager
+
+import pytest
+
+from cells.watch.accounts import sight
+from cells.watch.sentinel.conditions import Sense
+from cells.watch.survey import MODELS, pick_model
+from tests.cells.watch.rig import cli, command, stamped
+
+CONFIG = """template = "watch"
+[params]
+logs = { paths = ["app.log", "gone.log"] }
+journal = { enabled = false }
+machine = { memory = false, disks = [], gpu = false }
+push = { urls = ["${HOOK}"] }
+"""
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch, server):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOOK", f"json://{server.address}/s3cr3t")
+    (tmp_path / "colony.toml").write_text(CONFIG)
+    texts = "kernel: Kernel panic - not syncing", "backup[3]: ERROR target is gone"
+    (tmp_path / "app.log").write_text("".join(f"{stamped(0, text, start=time.time())}\n" for text in texts))
+    return tmp_path
+
+
+@contextmanager
+def running(**environment):
+    arguments = command("run", "colony.toml", "--for", "5m")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(arguments, env=os.environ | environment, **pipes) as child:
+        try:
+            assert any("[CRITICAL" in line for line in child.stdout)
+            yield child
+        finally:
+            child.terminate()
+
+
+def test_the_operators_commands_work_on_a_running_watch_and_on_a_stopped_one(home):
+    with running():
+        status = json.loads(cli("status", "--json").stdout)
+        assert {x["source"]: x["status"] for x in status["sources"]} == {"app.log": "ok", "gone.log": "BLIND"}
+        [panic] = [x["number"] for x in status["incidents"] if x["told"]]
+        assert cli("mute", "backup", "--for", "2h").returncode == 0
+    assert "1: " in (shown := cli("show", panic).stdout) and "Kernel panic - not syncing" in shown
+    assert "waits for the daily digest" in cli("why", "BACKUP").stdout
+    assert "gone.log" in (unseen := cli("why", "postgres").stdout) and "flagged nothing" in unseen
+    assert cli("ack", panic).returncode == 0
+    after = cli("status").stdout
+    assert ("panicked" in after, "Muted until" in after) == (False, True)
+    for refused in cli("ack", 99), cli("show", 99), cli("drill"), cli("status", "--db", "none.db"):
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert b"s3cr3t" not in (home / "colony.db").read_bytes()
+
+
+def test_a_drill_goes_all_the_way_and_fails_if_the_push_does(home, server):
+    with running():
+        done = cli("drill")
+        assert (done.returncode, done.stdout.count("Killed colony-drill-")) == (0, 3), done.stderr
+        assert sum("colony-drill-" in body for _, body in server.requests) == 1
+        server.answers = [(403, "")]
+        done = cli("drill")
+        assert (done.returncode, "status 403" in done.stderr) == (1, True)
+        status = cli("status").stdout
+        assert ("NOT DELIVERED" in status, "colony-drill-" in status) == (True, False)
+
+
+def test_systemd_hears_ready_and_then_the_watchdog(home):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("notify")
+        systemd.settimeout(60)
+        with running(NOTIFY_SOCKET="notify", WATCHDOG_USEC="300000"):
+            assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+
+
+def test_the_unit_keeps_an_odd_path_whole(home):
+    unit = cli("service", "--db", 'my 50% "x".db').stdout
+    assert f'--db "{home}/my 50%% \\"x\\".db"' in unit
+    assert {"Type=notify", "WatchdogSec=180"} <= set(unit.splitlines())
+
+
+def test_doctor_tries_every_source_and_url(home, server, monkeypatch):
+    def failures():
+        checks = json.loads(cli("doctor", "colony.toml", "--json").stdout)["checks"]
+        return [x["detail"] for x in checks if x["status"] == "fail" and x["check"] in ("source", "push")]
+
+    assert [each.partition(":")[0] for each in failures()] == ["gone.log is BLIND"]
+    monkeypatch.setenv("HOOK", "nosuchservice://x")
+    assert "Apprise does not know this URL" in failures()[1]
+    assert server.requests == []
+
+
+def test_init_writes_a_file_that_runs_and_overwrites_none(tmp_path):
+    assert cli("init", "--no-model", cwd=tmp_path).returncode == 0
+    assert "model" not in tomllib.loads((tmp_path / "colony.toml").read_text())["params"]["council"]
+    assert cli("check", "colony.toml", cwd=tmp_path).returncode == 0
+    assert "File exists" in cli("init", cwd=tmp_path).stderr
+
+
+def test_the_model_fits_the_memory_and_the_cores():
+    best, middle, least = (each.model for each in MODELS)
+    machines = (64, 16), (6, 16), (64, 2), (1, 16)
+    assert [pick_model(gib * 2**30, cores) for gib, cores in machines] == [best, middle, least, None]
+
+
+def test_a_source_that_has_stopped_looking_is_not_ok():
+    assert [sight(Sense("log", "", looked=0), now) for now in (100, 200)] == ["ok", "NOT LOOKING"]
