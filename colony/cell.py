@@ -17,7 +17,7 @@ ROLE = "__colony_role__"
 if TYPE_CHECKING:
 
     @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-    class _Params: ...
+    class _Params(Struct, frozen=True): ...
 
 else:
 

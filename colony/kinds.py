@@ -94,7 +94,7 @@ def _kind_of(cls: type[Cell]) -> Kind:
         raise TypeError(f"{cls!r} is no subclass of colony.Cell")
     if not isinstance(cls.emits, tuple) or not all(_is_subclass(each, Message) for each in cls.emits):
         raise TypeError(f"{cls.__name__}.emits must be a tuple of Message classes, as in `emits = (Job,)`")
-    if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):  # type: ignore[attr-defined]
+    if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):
         raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names")
     members = [member for _, member in inspect.getmembers(cls, inspect.isfunction)]
     handlers: dict[str, Handler] = {}

@@ -15,7 +15,7 @@ Headers = Mapping[str, HeaderValue]
 if TYPE_CHECKING:
     # Type checkers do not see that subclasses of a frozen Struct are frozen too.
     @dataclass_transform(frozen_default=True, field_specifiers=(field,))
-    class Frozen: ...
+    class Frozen(Struct, frozen=True): ...
 
 else:
 

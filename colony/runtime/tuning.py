@@ -27,7 +27,7 @@ def overlaid(declared: Cell, overlay: Mapping[str, Any]) -> Cell:
     """Return the cell with the overlay's values, or raise `ValueError`."""
     if not overlay:
         return declared
-    fields = {field.name: field for field in msgspec.structs.fields(type(declared))}  # type: ignore[arg-type]
+    fields = {field.name: field for field in msgspec.structs.fields(type(declared))}
     values = {name: getattr(declared, name) for name in fields}
     for name, value in overlay.items():
         if name not in declared.tunable:

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from colony.ledger.journal import Journal
@@ -60,6 +61,7 @@ class Workers:
 
     async def _work(self) -> None:
         try:
+            await anyio.lowlevel.checkpoint_if_cancelled()  # A handler need never reach a checkpoint.
             await self._journal.wait_for_room()
             self._summoned = False
             with anyio.CancelScope() as scope:

@@ -1,0 +1,85 @@
+import pytest
+
+from colony import Cell, ColonyError, Context, Message, Tune, handler
+from colony.testing import simulate
+from tests.specimens import Read, dead, edges
+
+
+class Dial(Cell):
+    level: int = 1
+    label: str = ""
+
+    tunable = ("level",)
+
+    def __post_init__(self):
+        if self.level > 10:
+            raise ValueError("level goes up to 10")
+
+    @handler
+    async def read(self, _: Read) -> int:
+        return self.level
+
+
+class Turn(Message):
+    path: str
+    update: Tune
+
+
+class Hand(Cell):
+    emits = (Tune,)
+
+    @handler
+    async def turn(self, turn: Turn, ctx: Context[None]) -> str:
+        try:
+            return f"was {await ctx.tune(turn.path, turn.update)}, now {ctx.tunables()}"
+        except ColonyError as error:
+            return str(error)
+
+
+def panel(path=None, **params):
+    cells = {"dial": {"type": "Dial", "params": params}, "other": {"type": "Dial"}, "hand": {"type": "Hand"}}
+    return simulate(path, root={"cells": cells, "edges": edges(("hand", "dial"))}, cells=[Dial, Hand])
+
+
+async def turn(colony, values, path="dial", **expect):
+    return await colony.ref("/hand", Hand).ask(Hand.turn, Turn(path, Tune(values, expect)))
+
+
+async def level(colony):
+    return await colony.ref("/dial", Dial).ask(Dial.read, Read())
+
+
+async def test_an_overlay_is_no_mutation_and_lasts_until_the_operator_edits_that_param(
+    tmp_path, autojump_clock
+):
+    async with panel(tmp_path / "c.db") as colony:
+        assert await turn(colony, {"level": 5}) == "was {'level': 1}, now {'/dial': {'level': 5}}"
+        graph = await colony.ledger.graph()
+        assert (graph.revision, graph.nodes[0].params, graph.nodes[0].tuned) == (1, {}, {"level": 5})
+        assert (await colony.ledger.stats("/dial")).turns == 0
+    for params, expected in [({}, 5), ({"label": "x"}, 5), ({"level": 1}, 1), ({}, 1)]:
+        async with panel(tmp_path / "c.db", **params) as colony:
+            assert await level(colony) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "how", "cause"),
+    [
+        ({"label": "x"}, {}, "'label' is no tunable param"),
+        ({"level": "high"}, {}, "Expected `int`"),
+        ({"level": 11}, {}, "level goes up to 10"),
+        ({"level": 3}, {"level": 2}, "level is 1, not the expected 2"),
+        ({"level": 3}, {"path": "other"}, "no edge carries a Tune"),
+    ],
+)
+async def test_a_refused_update_changes_nothing(values, how, cause, autojump_clock):
+    async with panel() as colony:
+        assert cause in await turn(colony, values, **how)
+        assert await level(colony) == 1
+        assert not any(node.tuned for node in (await colony.ledger.graph()).nodes)
+
+
+async def test_a_refused_update_that_nobody_waits_for_is_a_dead_letter(autojump_clock):
+    async with panel() as colony:
+        await colony.tell("/dial", Tune({"level": 11}))
+        assert await dead(colony) == ["handler_failed"]
