@@ -1,0 +1,217 @@
+import itertools
+
+import anyio
+import pytest
+
+from cells.basic.timer import Tick
+from colony import Tune
+from colony.llm import ModelError
+from colony.testing import EPOCH, Crash
+from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, WIRE, change, ending, rig
+
+TRIAL = WINDOW + 2 * MINUTE
+INTERRUPTED = "reverted", "interrupted"
+
+
+async def test_a_true_gain_is_kept_with_its_effect_and_no_mutation(autojump_clock):
+    async with rig() as argus:
+        applied = await argus.begin()
+        kept = await argus.after(TRIAL)
+        assert ending(applied) == ("applied", "trial_started")
+        assert ending(kept) == ("kept", "improved")
+        assert (kept.trial, kept.change.old, kept.change.new) == (applied.tick, 100, 50)
+        effect = kept.effect
+        assert (effect.low_pct, effect.pct, effect.high_pct) == pytest.approx((-50, -50, -50), abs=0.01)
+        assert await argus.effort() == 50
+        assert (await argus.colony.ledger.graph()).revision == 1
+        assert await argus.colony.ledger.dead_letters() == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "goal", "reason"),
+    [
+        (change(5, param="colour", revert_to=10), {}, "no_effect"),
+        (change(150), {}, "worse"),
+        (change(95), {"min_delta_pct": 10}, "gain_too_small"),
+        (change(50), {"direction": "higher"}, "worse"),
+    ],
+)
+async def test_a_change_that_is_not_proven_is_reverted(autojump_clock, answer, goal, reason):
+    async with rig([answer]) as argus:
+        await argus.begin(GOAL | goal)
+        reverted = await argus.after(TRIAL)
+        assert ending(reverted) == ("reverted", reason)
+        assert reverted.effect.samples >= 70
+        assert not any(node.tuned for node in (await argus.colony.ledger.graph()).nodes)
+
+
+async def test_a_blown_gate_reverts_before_the_trial_is_over(autojump_clock):
+    async with rig(needs=60) as argus:
+        await argus.begin()
+        assert ending(await argus.after(WINDOW * 2 / 3)) == ("reverted", "quality_gate")
+        assert await argus.effort() == 100
+
+
+async def test_a_target_that_crashes_under_the_new_value_gets_the_old_one_back(autojump_clock):
+    async with rig(floor=60) as argus:
+        await argus.begin()
+        assert ending(await argus.after(2 * MINUTE)) == ("reverted", "target_failed")
+        assert await argus.effort() == 100
+
+
+async def test_a_trial_whose_traffic_dries_up_is_reverted_within_its_budget(autojump_clock):
+    async with rig() as argus:
+        await argus.begin(budget={"trial_minutes": 30})
+        await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "load"}}]}})
+        assert (await argus.after(29 * MINUTE)).outcome == "applied"
+        assert ending(await argus.after(2 * MINUTE)) == ("reverted", "out_of_time")
+        assert await argus.effort() == 100
+
+
+async def test_one_trial_runs_at_a_time_and_the_next_waits_for_fresh_samples(autojump_clock):
+    async with rig([change(), change(25, revert_to=50)]) as argus:
+        await argus.begin()
+        assert ending(await argus.tick()) == ("skipped", "trial_running")
+        await argus.after(TRIAL)
+        assert ending(await argus.tick()) == ("skipped", "too_few_samples")
+        await argus.after(WINDOW / 2)
+        second = await argus.tick()
+        assert (second.outcome, second.readings[0].value) == ("applied", pytest.approx(0.5, abs=1e-4))
+        assert "kept: effort 100 to 50 (improved, -50%)" in argus.model.requests[1].messages[-1].content
+        assert [receipt.tick for receipt in await argus.receipts()] == [1, 2, None, 3, 4]
+
+
+async def test_disabling_the_goal_reverts_at_once(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        await argus.enable("faster", False)
+        assert ending(await argus.after(1)) == ("reverted", "goal_disabled")
+        assert await argus.effort() == 100
+
+
+@pytest.mark.parametrize(
+    ("goal", "rules", "reason"),
+    [
+        (GOAL | {"id": "another"}, [], "goal_disabled"),
+        (GOAL | {"min_delta_pct": 7}, [], "goal_changed"),
+        (GOAL, [{"param": "effort", "min": 60}], "out_of_bounds"),
+    ],
+)
+async def test_a_charter_that_no_longer_covers_the_trial_reverts_it(autojump_clock, goal, rules, reason):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.load(goal, rules=rules)
+        assert ending(await argus.after(2)) == ("reverted", reason)
+
+
+@pytest.mark.parametrize(("showing", "wanted"), [(50, 80), (100, 80), (50, 50), (100, 50), (50, 100)])
+async def test_an_operators_edit_in_mid_trial_wins(autojump_clock, showing, wanted):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(showing)
+        await argus.edit(effort=wanted)
+        reverted = await argus.after(TRIAL)
+        assert ending(reverted) == ("reverted", "operator_edit")
+        assert "the operator's value of effort stands" in reverted.detail
+        assert await argus.effort() == wanted
+
+
+@pytest.mark.parametrize(("showing", "wanted"), [(50, 80), (100, 80), (100, 50)])
+async def test_an_operators_own_update_in_mid_trial_wins(autojump_clock, showing, wanted):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(showing)
+        await argus.colony.tell("/worker", Tune({"effort": wanted}))
+        assert ending(await argus.after(TRIAL)) == ("reverted", "operator_edit")
+        assert await argus.effort() == wanted
+
+
+async def test_an_edit_of_another_param_spoils_the_trial_and_the_old_value_returns(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        await argus.edit(name="renamed")
+        assert ending(await argus.after(MINUTE)) == ("reverted", "operator_edit")
+        assert await argus.effort() == 100
+
+
+async def test_a_target_that_is_moved_in_mid_trial_gets_its_old_value_back(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        await argus.colony.apply({"diff": {"move_nodes": [{"match": {"name": "worker"}, "to": "moved"}]}})
+        assert (await argus.after(MINUTE)).outcome == "reverted"
+        assert await argus.effort("/moved") == 100
+
+
+async def test_a_revert_that_cannot_be_delivered_is_owed_and_not_claimed(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        await argus.colony.apply({"diff": {"remove_edges": [{"match": WIRE}]}})
+        await argus.after(5 * MINUTE)
+        assert ending(await argus.tick()) == ("skipped", "revert_pending")
+        await argus.colony.apply({"diff": {"add_edges": [WIRE]}})
+        assert ending(await argus.after(10 * MINUTE)) == ("reverted", "no_acknowledgement")
+        assert await argus.effort() == 100
+
+
+async def test_an_update_that_waits_behind_a_long_turn_is_taken_back_behind_it(autojump_clock):
+    async with rig([change(3000, revert_to=4000)], effort=4000) as argus:  # Its mail piles up.
+        await argus.load(GOAL | {"min_samples": 24})
+        await anyio.sleep(WINDOW)
+        await argus.colony.tell("/argus", Tick())
+        assert ending(await argus.after(2 * MINUTE)) == ("refused", "no_acknowledgement")
+        await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "load"}}]}})
+        assert ending(await argus.after(4 * WINDOW)) == ("reverted", "no_acknowledgement")
+        assert await argus.effort() == 4000
+
+
+async def test_the_probe_fails_closed_when_it_cannot_look(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        mute = {"match": {"name": "argus/charter"}, "with": {"template": "relay"}}
+        await argus.colony.apply({"diff": {"replace_nodes": [mute]}})
+        assert ending(await argus.after(MINUTE)) == ("reverted", "probe_failed")
+        assert await argus.effort() == 100
+
+
+async def test_a_trial_ends_even_if_the_probe_is_gone(autojump_clock):
+    async with rig() as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+        await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "argus/probe"}}]}})
+        assert ending(await argus.after(5 * WINDOW)) == ("reverted", "probe_failed")
+        assert await argus.effort() == 100
+
+
+async def test_a_crash_at_any_commit_leaves_the_old_value_or_a_kept_receipt(autojump_clock, tmp_path):
+    async with rig(db=tmp_path / "before.db") as argus:
+        await argus.load()
+        await anyio.sleep(WINDOW)
+    interrupted = 0
+    for commits in itertools.chain(range(1, 30), itertools.count(30, 67)):
+        db = tmp_path / f"{commits}.db"
+        db.write_bytes((tmp_path / "before.db").read_bytes())
+        try:
+            async with rig(db=db, crash_after=commits) as argus:
+                await argus.colony.tell("/argus", Tick())
+                await anyio.sleep(TRIAL)
+        except Crash:
+            crashed = EPOCH + anyio.current_time()
+        else:
+            break
+        await anyio.sleep(1)
+        async with rig([ModelError("gone")], db=db) as argus:
+            await anyio.sleep(10)
+            receipts = await argus.receipts()
+            if any(receipt.outcome == "applied" and receipt.at <= crashed for receipt in receipts):
+                assert [ending(x) for x in receipts[1:]] in ([INTERRUPTED], [("kept", "improved")])
+                interrupted += ending(receipts[1]) == INTERRUPTED
+            await argus.enable("faster", False)  # Ends a trial that began after the crash.
+            await anyio.sleep(10)
+            outcomes = [receipt.outcome for receipt in await argus.receipts()]
+            assert await argus.effort() == (50 if "kept" in outcomes else 100)
+    assert interrupted > 10
