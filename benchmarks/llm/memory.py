@@ -15,7 +15,7 @@ from colony.llm import ChatMessage, Footprint, ModelSpec, open_model
 from colony.llm.model import KvType
 from colony.llm.survey import Plan, plan
 
-SLOTS, TOKENS_PER_SLOT = 8, 1024
+SLOTS, TOKENS_PER_SLOT = 16, 2048
 
 
 def shapes(_: Bench) -> Iterator[bool]:

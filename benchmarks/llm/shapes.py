@@ -85,7 +85,8 @@ def write_hollow(shape: Shape, path: Path, *, header_only: bool = False) -> Path
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-    os.truncate(path, path.stat().st_size + (gguf.GGUF_DEFAULT_ALIGNMENT if header_only else weights))
+    if not header_only:
+        os.truncate(path, path.stat().st_size + weights)
     return path
 
 

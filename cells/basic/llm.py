@@ -38,6 +38,7 @@ class Llm(Cell):
     temperature: float = 0.0
 
     emits = (Answer,)
+    tunable = ("max_tokens", "temperature", "remember")
     touches_host = True
 
     def __post_init__(self) -> None:

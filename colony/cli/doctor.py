@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
-
     from colony.llm.checkup import Finding
 
 SECONDS_FOR_A_CHECK = 120
@@ -41,8 +40,6 @@ def doctor(
 
 
 async def _examine(config: Path | None) -> list[Finding]:
-    from importlib.metadata import entry_points
-
     from colony.llm.checkup import examine
 
     findings = await examine()

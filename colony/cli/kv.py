@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,8 @@ import typer
 
 if TYPE_CHECKING:
     from colony.llm.survey import Plan
+
+_OPTIONS = {"lanes": "--slots", "tokens_per_lane": "--tokens-per-slot", "kv_type": "--kv-type"}
 
 
 class KvType(StrEnum):
@@ -50,8 +53,7 @@ def kv(
         if plot:
             check_drawable(plot)
     except InvalidValue as error:
-        cause = str(error).replace("tokens_per_lane", "--tokens-per-slot").replace("lanes is", "--slots is")
-        raise typer.BadParameter(cause) from None
+        raise typer.BadParameter(_as_options(str(error))) from None
     if absent is None and stated is None:
         stated = size_from_environment("COLONY_MODEL_BUDGET")
 
@@ -64,17 +66,20 @@ def kv(
         _show(made)
 
 
+def _as_options(text: str) -> str:
+    """The engine names a spec's fields, and this command has options for them."""
+    return re.sub(r"^(\w+)(?: =)?", lambda field: _OPTIONS.get(field[1], field[0]), text)
+
+
 def _show(plan: Plan) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from colony.llm.sizes import GIB, show_size
+    from colony.llm.sizes import GIB, MIB, show_size
 
     console = Console(markup=False, highlight=False)
-    console.print(
-        f"{plan.model}: {plan.slots} slots of {plan.tokens_per_slot:,} tokens, {plan.kv_type}, on {plan.device}\n",
-        soft_wrap=True,
-    )
+    asked = f"{plan.slots} slots of {plan.tokens_per_slot:,} tokens, {plan.kv_type}"
+    console.print(f"{plan.model}: {asked}, on {plan.device}\n", soft_wrap=True)
     summary = Table("", Column(justify="right"), "", "", box=None, show_header=False)
     for label, figure, note in [
         (
@@ -89,7 +94,7 @@ def _show(plan: Plan) -> None:
     ]:
         summary.add_row(label, show_size(getattr(plan, figure)), plan.basis[figure], note)
     console.print(summary)
-    ways = f" It would with {' or '.join(plan.would_fit)}." if plan.would_fit else ""
+    ways = f" It would with {' or '.join(map(_as_options, plan.would_fit))}." if plan.would_fit else ""
     console.print("\nIt fits." if plan.fits else f"\nIt does not fit.{ways}", style="bold", soft_wrap=True)
     if 0 < plan.trained_tokens < plan.tokens_per_slot:
         console.print(
@@ -97,7 +102,8 @@ def _show(plan: Plan) -> None:
         )
     if not plan.table:
         return
-    console.print(f"\nHeadroom in GiB by the number of slots ({plan.basis['headroom_bytes']}):")
+    unit, size, places = ("GiB", GIB, 1) if plan.memory_bytes >= 4 * GIB else ("MiB", MIB, 0)
+    console.print(f"\nHeadroom in {unit} by the number of slots ({plan.basis['headroom_bytes']}):")
     headings = "Tokens", "KV a slot", *map(str, plan.table[0].headroom_bytes), "Most"
     table = Table("KV", *(Column(heading, justify="right") for heading in headings), box=None)
     for row in plan.table:
@@ -105,7 +111,7 @@ def _show(plan: Plan) -> None:
             row.kv_type,
             f"{row.tokens_per_slot:,}",
             show_size(row.kv_bytes_per_slot),
-            *(f"{left / GIB:.1f}" for left in row.headroom_bytes.values()),
+            *(f"{left / size:,.{places}f}" for left in row.headroom_bytes.values()),
             str(row.max_slots),
             style="bold"
             if (row.kv_type, row.tokens_per_slot) == (plan.kv_type, plan.tokens_per_slot)

@@ -23,6 +23,7 @@ Status = Literal["ok", "warn", "fail"]
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 _SECONDS_FOR_THE_DRIVER = 10
+_UNUSED = "THE GPU IS NOT USED"
 _REBUILD = "`make install CUDA=1`"
 
 
@@ -63,15 +64,9 @@ def _gpu(build: Build, cards: list[str]) -> tuple[Status, str]:
             if build.has_cuda
             else f"Rebuild it with {_REBUILD}"
         )
-        return (
-            "fail",
-            f"THE GPU IS NOT USED: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {cure}",
-        )
+        return "fail", f"{_UNUSED}: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {cure}"
     if _nvidia_on_the_bus():
-        return (
-            "warn",
-            f"THE GPU IS NOT USED: an NVIDIA card has no working driver here. Install it, then run {_REBUILD}",
-        )
+        return "warn", f"{_UNUSED}: an NVIDIA card has no working driver. Install it, then run {_REBUILD}"
     return "ok", "no NVIDIA card found; models run on the CPU"
 
 

@@ -12,8 +12,11 @@ from colony.llm.context import open_cache, open_weights
 from colony.llm.ggml import Layout, read_layout
 from colony.llm.model import Footprint, ModelError, ModelSpec
 from colony.llm.native import capture_log
+from colony.llm.sizes import MIB
 from colony.llm.thread import StopFlag
 
+MAX_HEADER_BYTES = 256 * MIB
+_WIDEST_PADDING = 31  # At GGUF's default alignment.
 _FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 
 
@@ -55,14 +58,18 @@ def open_dry(path: Path, *, on_gpu: bool) -> Iterator[DryModel]:
 def _parts(path: Path) -> list[Path]:
     if not (split := _FIRST_PART.fullmatch(path.name)):
         return [path]
-    return [path.with_name(f"{split[1]}-{n:05}-of-{split[2]}.gguf") for n in range(1, int(split[2]) + 1)] or [
-        path
-    ]
+    later = range(2, int(split[2]) + 1)
+    return [path, *(path.with_name(f"{split[1]}-{n:05}-of-{split[2]}.gguf") for n in later)]
 
 
 def _layout(path: Path) -> Layout:
     with capture_log() as log:
         layout = read_layout(path)
+    if layout is None and path.stat().st_size <= MAX_HEADER_BYTES:
+        # A header that was written alone lacks the padding that would come before the weights.
+        with tempfile.NamedTemporaryFile(prefix="colony-header-", buffering=0) as padded:
+            padded.write(path.read_bytes() + bytes(_WIDEST_PADDING))
+            layout = read_layout(Path(padded.name))
     if layout is None:
         raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a GGUF file?")
     return layout

@@ -7,13 +7,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from colony.llm.convert import write_header
+from colony.llm.dryrun import MAX_HEADER_BYTES
 from colony.llm.fetch import Repo, choose_gguf, read_source
 from colony.llm.files import cache_entry
 from colony.llm.ggml import read_layout
 from colony.llm.model import ModelError
 from colony.llm.sizes import MIB
-
-MAX_HEADER_BYTES = 256 * MIB
 
 
 def fetch_header(name: str) -> Path:

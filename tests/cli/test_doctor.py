@@ -1,0 +1,106 @@
+import json
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import Any
+
+import anyio
+import pytest
+from typer.testing import CliRunner
+
+from colony.cli import app, doctor
+from colony.llm import checkup
+
+
+@pytest.fixture(autouse=True)
+def machine(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """No card, empty caches, and no other package's checks."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("COLONY_MODEL_BUDGET", raising=False)
+    monkeypatch.setattr(checkup, "_PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(doctor, "entry_points", lambda group: [])
+
+
+def examine(*arguments: str) -> dict[str, tuple[str, str]]:
+    done = CliRunner().invoke(app, ["doctor", "--json", *arguments], catch_exceptions=False)
+    report = json.loads(done.stdout)
+    found = {row["check"]: (row["status"], row["detail"]) for row in report["checks"]}
+    assert done.exit_code == (not report["ok"]) == any(status == "fail" for status, _ in found.values())
+    return found
+
+
+def test_a_machine_with_no_card_is_well() -> None:
+    found = examine()
+    assert list(found) == ["llama.cpp", "gpu", "memory", "models", "lanes"]
+    assert found["gpu"] == ("ok", "no NVIDIA card found; models run on the CPU")
+    assert found["llama.cpp"][1].startswith("llama-cpp-python 0.3.38")
+
+
+def test_a_card_that_the_build_cannot_use_gets_a_loud_word(tmp_path: Path) -> None:
+    (driver := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA GeForce RTX 4090\n")
+    driver.chmod(0o755)
+    done = CliRunner().invoke(app, ["doctor"])
+    assert done.exit_code == 1
+    assert "FAIL  gpu        THE GPU IS NOT USED: llama.cpp cannot use NVIDIA GeForce RTX 4090" in done.stdout
+
+
+def test_a_card_with_no_driver_and_too_large_a_budget_are_warnings(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    (slot := tmp_path / "pci" / "0000:01:00.0").mkdir(parents=True)
+    (slot / "vendor").write_text("0x10de\n")
+    (slot / "class").write_text("0x030000\n")
+    monkeypatch.setenv("COLONY_MODEL_BUDGET", "999TiB")
+    monkeypatch.setenv("COLONY_LANE_QUOTA", "1GiB")
+    monkeypatch.setattr(checkup, "LEAVE_FREE", 2**62)
+    found = examine()
+    assert [found[check][0] for check in ("gpu", "memory", "lanes")] == ["warn"] * 3
+    assert "no working driver" in found["gpu"][1]
+
+
+def test_bad_settings_and_a_broken_build_fail(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    (tmp_path / "colony").write_text("a file where the cache should be")
+    monkeypatch.setenv("COLONY_LANE_QUOTA", "plenty")
+    monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(tmp_path))
+    found = examine()
+    assert {status for status, _ in found.values()} == {"fail"}
+    assert "reinstall llama-cpp-python" in found["llama.cpp"][1]
+    assert "no writable folder" in found["models"][1]
+    assert "COLONY_LANE_QUOTA is 'plenty'" in found["lanes"][1]
+
+
+async def echoes(config: Path) -> Any:
+    return [("monitors", "warn", config.name)]
+
+
+async def raises(_: Path) -> Any:
+    raise KeyError("oops")
+
+
+async def hangs(_: Path) -> Any:
+    await anyio.sleep_forever()
+
+
+async def is_silent(_: Path) -> Any:
+    return []
+
+
+async def babbles(_: Path) -> Any:
+    return [("monitors", "splendid", "")]
+
+
+def test_other_packages_checks_run_and_none_fails_in_silence(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    broken = ["raises", "hangs", "is_silent", "babbles", "is_missing"]
+    entries = [EntryPoint(name, f"{__name__}:{name}", "colony.checks") for name in ["echoes", *broken]]
+    monkeypatch.setattr(doctor, "entry_points", lambda group: [e for e in entries if e.group == group])
+    monkeypatch.setattr(doctor, "SECONDS_FOR_A_CHECK", 0.05)
+    (config := tmp_path / "colony.toml").touch()
+    found = examine(str(config))
+    assert found["monitors"] == ("warn", "colony.toml")
+    for name, cause in zip(
+        broken, ["oops", "not finish", "nothing", "splendid", "AttributeError"], strict=True
+    ):
+        assert (found[name][0], cause in found[name][1]) == ("fail", True)
