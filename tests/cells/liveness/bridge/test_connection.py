@@ -1,0 +1,192 @@
+import base64
+import binascii
+import json
+import subprocess
+from contextlib import asynccontextmanager
+
+import nats as nats_py
+import nkeys
+import pytest
+
+from cells.liveness.bridge import wire
+from cells.liveness.bridge.cell import Bridge
+from cells.liveness.bridge.messages import AskPeers
+from cells.liveness.bridge.wire import Emitted, Frame, Head, Item, Send, Ticket
+from colony import open_colony
+from tests.cells.liveness.rig import CELLS, Job, bridge, got, numbers, remote
+from tests.server.rig import need, on_asyncio, until
+
+
+def node(nats, name, other, access=None):
+    cells = {
+        "bridge": bridge(nats, name, [other], access, exports={"seen": "seen"}),
+        "far": remote(other, "seen"),
+        "seen": {"type": "Recorder"},
+    }
+    return open_colony(root={"cells": cells}, cells=CELLS)
+
+
+async def status(colony):
+    return (await colony.ref("/bridge", Bridge).ask(Bridge.status, AskPeers()))[0]
+
+
+async def cause(nats, access=None):
+    async def trouble():
+        return (said := (await status(a)).trouble) != "connecting" and said
+
+    async with node(nats, "a", "b", access) as a:
+        return await until(trouble)
+
+
+async def carries(nats, access_of_a, access_of_b=None):
+    async with node(nats, "a", "b", access_of_a) as a, node(nats, "b", "a", access_of_b or access_of_a) as b:
+        await a.tell("/far", Job(7))
+        return await until(lambda: numbers(b.ledger, "/seen")) == [7]
+
+
+@on_asyncio
+async def test_a_server_without_jetstream_is_named_as_the_cause(nats):
+    assert "no JetStream" in await cause(nats.start(jetstream=False))
+
+
+@on_asyncio
+async def test_a_token_lets_in_and_a_wrong_one_says_so(nats):
+    nats.start("authorization { token: open-sesame }")
+    assert "Authorization Violation" in await cause(nats, {"token": "wrong"})
+    assert await carries(nats, {"token": "open-sesame"})
+
+
+def seed(prefix: int, number: int) -> nkeys.KeyPair:
+    raw = bytes([nkeys.PREFIX_BYTE_SEED | prefix >> 5, (prefix & 31) << 3, *[number] * 32])
+    return nkeys.from_seed(
+        base64.b32encode(raw + binascii.crc_hqx(raw, 0).to_bytes(2, "little")).rstrip(b"=")
+    )
+
+
+@on_asyncio
+async def test_an_nkey_lets_in(nats, tmp_path):
+    user = seed(nkeys.PREFIX_BYTE_USER, 1)
+    (tmp_path / "user.nk").write_bytes(user.seed + b"\n")
+    nats.start(f"authorization {{ users: [{{ nkey: {user.public_key.decode()} }}] }}")
+    assert "missing.nk" in await cause(nats, {"nkey": str(tmp_path / "missing.nk")})
+    assert await carries(nats, {"nkey": str(tmp_path / "user.nk")})
+
+
+def jwt(issuer: nkeys.KeyPair, subject: nkeys.KeyPair, kind: str, **claims) -> str:
+    def part(data: bytes) -> bytes:
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    body = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "iat": 1}
+    body["nats"] = {"type": kind, "version": 2, **claims}
+    signed = b".".join(part(json.dumps(x).encode()) for x in ({"typ": "JWT", "alg": "ed25519-nkey"}, body))
+    return (signed + b"." + part(issuer.sign(signed))).decode()
+
+
+@on_asyncio
+async def test_a_credentials_file_lets_in(nats, tmp_path):
+    operator, user = seed(nkeys.PREFIX_BYTE_OPERATOR, 1), seed(nkeys.PREFIX_BYTE_USER, 2)
+    system, account = seed(nkeys.PREFIX_BYTE_ACCOUNT, 3), seed(nkeys.PREFIX_BYTE_ACCOUNT, 4)
+    free = dict.fromkeys(("subs", "data", "payload"), -1)
+    limits = free | dict.fromkeys(("conn", "disk_storage", "streams", "consumer"), -1)
+    nats.start(f"""
+        operator: {jwt(operator, operator, "operator")}
+        system_account: {system.public_key.decode()}
+        resolver: MEMORY
+        resolver_preload {{
+            {system.public_key.decode()}: {jwt(operator, system, "account")}
+            {account.public_key.decode()}: {jwt(operator, account, "account", limits=limits)}
+        }}""")
+    blocks = {"NATS USER JWT": jwt(account, user, "user", **free), "USER NKEY SEED": user.seed.decode()}
+    text = "".join(f"-----BEGIN {name}-----\n{x}\n------END {name}------\n\n" for name, x in blocks.items())
+    (tmp_path / "user.creds").write_text(text)
+    assert "Authorization Violation" in await cause(nats)
+    assert await carries(nats, {"credentials": str(tmp_path / "user.creds")})
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    files = {"certificate": str(tmp_path / "cert.pem"), "key": str(tmp_path / "key.pem")}
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
+    names = "-addext", "subjectAltName=IP:127.0.0.1", "-out", files["certificate"], "-keyout", files["key"]
+    subprocess.run([need("openssl"), *request.split(), *names], check=True, capture_output=True)
+    return files
+
+
+@on_asyncio
+async def test_tls_checks_both_ends(nats, certificate):
+    pem, servers = certificate["certificate"], [f"tls://127.0.0.1:{nats.port}"]
+    nats.start(
+        f'tls {{ cert_file: "{pem}", key_file: "{certificate["key"]}", ca_file: "{pem}", verify: true }}'
+    )
+    assert "certificate verify failed" in await cause(nats, {"servers": servers, **certificate})
+    assert await cause(nats, {"servers": servers, "ca": pem})
+    assert await carries(nats, {"servers": servers, "ca": pem, **certificate})
+
+
+@on_asyncio
+async def test_tls_never_falls_back_to_plain_text(nats):
+    assert "secure connection" in await cause(nats.start(), {"servers": [f"tls://127.0.0.1:{nats.port}"]})
+
+
+def user(name: str) -> str:
+    """As in docs/fleet.md."""
+    stream = f"colony_default_{name}"
+    publish = [f"colony.default.*.{name}", f"$JS.API.*.*.{stream}", f"$JS.API.*.*.{stream}.>"]
+    publish += [f"$JS.API.CONSUMER.*.*.{stream}.>", f"$JS.ACK.{stream}.>"]
+    rights = f'publish: {json.dumps(publish)}, subscribe: "_INBOX.default.{name}.>"'
+    return f"{{ user: {name}, password: secret-{name}, permissions: {{ {rights} }} }}"
+
+
+@on_asyncio
+async def test_permissions_tie_a_nodes_name_to_its_user(nats):
+    nats.start(f"authorization {{ users: [{user('a')}, {user('b')}, {user('c')}] }}")
+    login = {name: {"user": name, "password": f"secret-{name}"} for name in "abc"}
+    assert await carries(nats, login["a"], login["b"])
+    assert "permissions violation" in await cause(nats, login["c"])
+
+
+@asynccontextmanager
+async def posing(nats):
+    """Give a colony `b`, and a function that publishes to it as a faulty peer might."""
+    async with node(nats.start(), "b", "a") as b, await nats_py.connect(nats.url) as client:
+
+        async def is_connected():
+            return (await status(b)).connected_since
+
+        async def publish(sender, *cargoes, raw=None):
+            items = [
+                Item(n + 1, n, x if isinstance(x, bytes) else wire.encode(x)) for n, x in enumerate(cargoes)
+            ]
+            frame = wire.encode(Frame(Head(1, "e", 0, {}), items))
+            await client.jetstream().publish(f"colony.default.b.{sender}", raw or frame)
+
+        await until(is_connected)
+        yield b, publish
+
+
+def send(route="Job", body=None, context=None):
+    return Send("seen", Ticket("/far", 1, 1, route, None), body or wire.encode(Job(1)), context or {})
+
+
+@on_asyncio
+async def test_a_faulty_peer_gets_nothing_in_and_stops_nothing(nats, caplog):
+    async with posing(nats) as (b, publish):
+        await publish("stranger", send())
+        await publish("a", raw=b"no frame")
+        bad = [
+            b"no cargo",
+            send(body=b"\xc1"),
+            send("Proposal"),
+            send("Started"),
+            send(context={"x": "x" * 20_000}),
+            Emitted("/seen", "Job", wire.encode(Job(1)), {}),
+        ]
+        for _ in range(2):
+            await publish("a", *bad, send(body=wire.encode(Job(2))))
+        await until(lambda: got(b.ledger, "/seen"))
+        await b.wait_idle()
+        await b.flush()
+        assert await numbers(b.ledger, "/seen") == [2]
+        assert [x.code for x in await b.ledger.dead_letters()] == ["not_carried"] * len(bad)
+    assert "'stranger', which is not among its peers" in caplog.text
+    assert "cannot read a frame from a" in caplog.text
