@@ -1,6 +1,7 @@
 """Cutting bytes into physical lines, in bounded memory."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from colony import ColonyError
 CHUNK_BYTES = 128 << 10
 MAX_LINE_BYTES = 128 << 10
 MAX_LINE_CHARACTERS = 2000
+_JSON_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{\s*"|\{\r?\n\s*")')
 
 
 def decode(data: bytes) -> list[str]:
@@ -49,6 +51,10 @@ def refusal(head: bytes) -> str | None:
         return "it is a binary journal; export it with journalctl --file FILE -o json"
     if head.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9", b"PK\x03\x04")):
         return "it is compressed; unpack it (scan and replay read gzip, under a name that ends in .gz)"
+    if b"\r" in head.rstrip(b"\r") and b"\n" not in head:
+        return "its lines end in a bare CR; save it with LF or CRLF"
+    if _JSON_DOCUMENT.match(head):
+        return "it is one JSON document; export an entry to a line, as journalctl -o json does"
     return None
 
 

@@ -35,6 +35,7 @@ class Recording:
         self.lines = 0
         self._path = Path(source)
         self._memory = Memory()
+        self._series: set[str] = set()
         self._judge = LogJudge(source, self._memory, exits, rules, learn_lines)
         batches = read_file(self._path)
         first = next(batches, [])
@@ -46,6 +47,8 @@ class Recording:
         """What a reader of the results should know. Ask once it has been read."""
         if not self.lines:
             return f"{self.source} is empty, so nothing was looked at"
+        if self._header and not self._series:
+            return f"{self.source} has no values, so nothing was looked at"
         if self._header or self._memory.place.stamped:
             return None
         return f"{self.source} has no timestamps that colony knows: read in order, a second to a line"
@@ -87,6 +90,7 @@ class Recording:
         texts = chain.from_iterable(lines.texts for lines in self._lines())
         for line, at, name, value in read_samples(self._path, header, texts):
             if name not in judges:
+                self._series.add(name)
                 judges[name] = SeriesJudge(self.source, self._path.stem if name.lower() == "value" else name)
             flag = judges[name].judge(line, at, value)
             yield Step(self.source, line, at, [flag] if flag else [])

@@ -34,7 +34,7 @@ _VIEWS = (
     *("its level for this time of day",) * 2,
 )
 # The rows of the history. A sample is a column, and holds all that is needed to go on from it.
-_NUMBER, _TIME, _HOUR, _FLAGGED, _MEANS, _DISTANCES = 0, 1, 2, 3, 4, 7
+_NUMBER, _TIME, _HOUR, _FLAGGED, _STRANGEST, _MEANS, _DISTANCES = 0, 1, 2, 3, 4, 5, 8
 _BARS = _DISTANCES + len(_VIEWS)
 _ROWS = _BARS + len(_VIEWS)
 
@@ -72,12 +72,15 @@ class SeriesJudge:
             low, high = values.min(), values.max()
             floor = _FLOOR * max(high - low, 0.05 * abs(high), 1 / _LARGEST)
             now[_BARS:] = [_bar(row) + floor for row in settled]
-        if number < LEARN_SAMPLES or number - now[_FLAGGED] <= _REST:
+        if number < LEARN_SAMPLES:
             return None
         strangeness = now[_DISTANCES:_BARS] / now[_BARS:]
-        if strangeness.max() <= _MARGIN:
+        # After a flag it rests, though not so deeply that a small surprise hides a great one.
+        bar = _MARGIN * (now[_STRANGEST] if number - now[_FLAGGED] <= _REST else 1)
+        if (most := strangeness.max()) <= bar:
+            now[_STRANGEST] = max(now[_STRANGEST], most)
             return None
-        now[_FLAGGED] = number
+        now[_FLAGGED], now[_STRANGEST] = number, most
         return self._flag(line, at, values, _VIEWS[int(strangeness.argmax())])
 
     def _append(self, at: float, value: float) -> Floats:

@@ -99,7 +99,10 @@ def test_any_prefix_gives_exactly_that_prefixs_flags(tmp_path, lines):
 def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
     rows = [row.replace(",", ";").replace(".", ",").replace("\n", ";\r\n") for row in table()]
     (tmp_path / "load.csv").write_text("".join(["\ufeffExport\r\n", "Timestamp;Value;\r\n", *rows, ";;\r\n"]))
-    assert [x["line"] for x in scan(tmp_path / "load.csv")] == [403, 703]
+    (tmp_path / "clean.csv").write_text("".join(["timestamp,value\n", *table()]))
+    saved, clean = ([x["line"] for x in scan(tmp_path / name)] for name in ("load.csv", "clean.csv"))
+    assert saved == [line + 1 for line in clean]
+    assert {402, 702} <= set(clean)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +110,8 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
     [
         ("missing.log", None, "No such file"),
         ("cut.gz", gzip.compress(b"a\n" * 99)[:20], "ended before"),
+        ("mac.log", b"one\rtwo\r", "bare CR"),
+        ("pretty.json", b'[\n  {"MESSAGE": "x"}\n]', "one JSON document"),
         ("wide.log", "text".encode("utf-16"), "UTF-16"),
         (
             "dates.csv",
