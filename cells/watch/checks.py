@@ -1,11 +1,8 @@
 """The watch's part of `colony doctor`: each source takes a real look. Nothing is sent."""
 
-import os
-import re
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 from cells.watch.council.cell import Council
 from cells.watch.settings import NoWatch, Params, cell_of, read_params
@@ -27,25 +24,12 @@ async def watch(config: Path | None) -> list[Row]:
     if config is None:
         return [("watch", "warn", "no colony.toml was given, so no source was tried")]
     try:
-        params: Params = _with_environment(read_params(config))
+        params: Params = read_params(config)
         return [row for check in (_logs, _probes, _voice) async for row in check(params)]
     except NoWatch:
         return [("watch", "warn", f"{config} has no watch, so no source was tried")]
     except ColonyError as error:
         return [("watch", "fail", str(error))]
-
-
-def _with_environment(value: Any) -> Any:
-    def resolve(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]) and found[2] is None:
-            raise ColonyError(f"the variable {found[1]} is not set")
-        return os.environ.get(found[1]) or found[2]
-
-    if isinstance(value, dict):
-        return {key: _with_environment(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_environment, value))
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", resolve, value) if isinstance(value, str) else value
 
 
 def _sight(source: str, blind: str | None) -> Row:
@@ -86,7 +70,7 @@ async def _probes(params: Params) -> AsyncIterator[Row]:
 
 
 async def _voice(params: Params) -> AsyncIterator[Row]:
-    if not cell_of(Council, "council", params).models():
+    if not cell_of(Council, "council", params).can_sit():
         yield (
             "council",
             "warn",

@@ -1,5 +1,7 @@
 """The owner's colony.toml, for the commands that need its params and run no colony on it."""
 
+import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,6 +38,21 @@ def read_params(config: Path | None) -> Params:
 
 def cell_of(cls: type[CellT], name: str, params: Params) -> CellT:
     try:
-        return msgspec.convert(params.get(name, {}), cls)
+        return msgspec.convert(_with_environment(params.get(name, {})), cls, strict=False)
     except msgspec.ValidationError as error:
         raise ColonyError(f"params.{name}: {error}") from None
+
+
+def _with_environment(value: Any) -> Any:
+    def resolve(found: re.Match[str]) -> str:
+        if not found[1]:
+            return "${"
+        if not os.environ.get(found[1]) and found[2] is None:
+            raise ColonyError(f"the variable {found[1]} is not set")
+        return os.environ.get(found[1]) or found[2]
+
+    if isinstance(value, dict):
+        return {key: _with_environment(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_environment, value))
+    return re.sub(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}", resolve, value) if isinstance(value, str) else value

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import DEFAULT_DB, AsJson, Db
+from colony.terminal import DEFAULT_DB, AsJson, Db, say_json
 
 
 def drill(
@@ -14,10 +14,9 @@ def drill(
 ) -> None:
     """Crash a harmless process until the running watch alerts. Exits 1 if the alert does not get out."""
     import anyio
-    import msgspec
 
     from cells.watch.drill import run_drill
 
     alert = anyio.run(run_drill, db, wait, lambda line: typer.echo(line, err=as_json))
     if as_json:
-        typer.echo(msgspec.json.encode(alert))
+        say_json(alert)

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import DEFAULT_DB, AsJson, Db
+from colony.terminal import DEFAULT_DB, AsJson, Db, say_json
 
 
 def _print(as_json: bool, data: object, lines: Iterable[str]) -> None:
-    import msgspec
 
-    typer.echo(msgspec.json.encode(data) if as_json else "\n".join(lines))
+    say_json(data) if as_json else "\n".join(lines)
 
 
 def status(

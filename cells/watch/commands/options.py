@@ -5,15 +5,11 @@ from typing import Annotated
 
 import typer
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
-Db = Annotated[Path, typer.Option(help="The colony's database.")]
 Files = Annotated[list[str], typer.Argument(help="Logs, which may be .gz, or timestamp,value tables.")]
 Config = Annotated[Path | None, typer.Option(help="Take the rules and limits from this colony.toml.")]
 
 Model = Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")]
 NoModel = Annotated[bool, typer.Option("--no-model", help="Use the rules alone.")]
-
-DEFAULT_DB = Path("colony.db")
 
 
 def check_model_choice(model: str | None, no_model: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cells.watch.commands.options import DEFAULT_DB, AsJson, Db
+from colony.terminal import DEFAULT_DB, AsJson, Db
 
 
 def give(db: Path, handler: Any, order: Any) -> None:

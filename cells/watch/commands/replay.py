@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import AsJson, Config, Files, Model, NoModel, check_model_choice
+from cells.watch.commands.options import Config, Files, Model, NoModel, check_model_choice
+from colony.terminal import AsJson, say_json
 
 
 def replay(
@@ -17,7 +18,6 @@ def replay(
 ) -> None:
     """Run the whole watch on recorded files, in their own time. Nothing is sent."""
     import anyio
-    import msgspec
 
     from cells.watch.gate.cell import Gate
     from cells.watch.replay.player import Player
@@ -33,4 +33,4 @@ def replay(
     report = Report(cell_of(Gate, "gate", params).policy().zone, narrate=not as_json, votes=votes)
     anyio.run(Player(files, params, report.note).play)
     if as_json:
-        typer.echo(msgspec.json.encode(report.as_json()))
+        say_json(report.as_json())

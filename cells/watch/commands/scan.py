@@ -2,12 +2,12 @@
 
 import typer
 
-from cells.watch.commands.options import AsJson, Config, Files
+from cells.watch.commands.options import Config, Files
+from colony.terminal import AsJson, say_json
 
 
 def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
     """List what the sentinel flags in logs or metric tables. Each file is read afresh, with no model."""
-    import msgspec
 
     from cells.watch.gate.wording import where
     from cells.watch.sentinel.cell import Sentinel
@@ -23,7 +23,7 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
             flags += 1
             if as_json:
                 keys = "source", "line", "kind", "subject", "severity", "summary", "at", "key"
-                typer.echo(msgspec.json.encode({key: getattr(flag, key) for key in keys}))
+                say_json({key: getattr(flag, key) for key in keys})
             else:
                 typer.echo(f"{where(flag)}: {flag.severity}, {flag.kind}: {printable(flag.summary)}")
         if recording.caveat:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.options import DEFAULT_DB, Db
+from colony.terminal import DEFAULT_DB, Db
 
 _UNIT = """\
 # Save this as /etc/systemd/system/colony.service, then: systemctl enable --now colony

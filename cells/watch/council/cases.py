@@ -51,10 +51,10 @@ def outcome_of(votes: Sequence[Vote]) -> tuple[Outcome, str]:
     """
     tally = Counter(vote.verdict for vote in votes)
     count = ", ".join(f"{number} {verdict}" for verdict, number in tally.most_common())
+    if failed := [vote for vote in votes if vote.verdict == "failed"]:
+        count += f"; {', '.join(vote.seat for vote in failed)}: {failed[0].remark}"
     if 2 * tally["trouble"] > len(votes):
         return "candidate", count
-    if failure := next((vote.remark for vote in votes if vote.verdict == "failed"), None):
-        return "inconclusive", failure
-    if 2 * tally["harmless"] > len(votes) and not tally["trouble"] and not tally["failed"]:
+    if 2 * tally["harmless"] > len(votes) and not tally["trouble"] and not failed:
         return "nothing_wrong", count
     return "inconclusive", count

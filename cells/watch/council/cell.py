@@ -1,11 +1,14 @@
 """The council: a queue of cases, and a day's budget for hearing them."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
 from cells.watch.council.cases import Case
 from cells.watch.council.roles import ROLES
+from cells.watch.council.seat import SeatCell, cast_with, spec_for
+from cells.watch.council.sitting import Budget, Member, Sitting
 from cells.watch.keys import blind_key
 from cells.watch.messages import Finding, Flag, Recovered, changed, weight
 from cells.watch.words import span
@@ -16,7 +19,6 @@ MAX_WAITING = 200
 GATHER = 2.0
 """How long a flag waits for others of its incident."""
 _MAX_REMEMBERED = 256
-_TOKENS_A_SEAT = 2048
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -25,8 +27,12 @@ class Seat(Struct, frozen=True, forbid_unknown_fields=True):
     role: str
     model: str | ModelSpec | None = None
     """None is the council's."""
+    cell: str | None = None
+    """The path of a `seat` cell that votes in place of a model here."""
 
     def __post_init__(self) -> None:
+        if self.model and self.cell:
+            raise ValueError("a seat has a model or a cell, not both")
         if self.role not in ROLES:
             raise ValueError(f"there is no role {self.role!r}; there are {', '.join(ROLES)}")
 
@@ -74,21 +80,32 @@ class Council(Cell):
     def __post_init__(self) -> None:
         if not 0 < seconds(self.time) <= 3600 or not seconds(self.daily_time):
             raise ValueError("time must be above 0 and at most 1h, and daily_time above 0")
-        if len(self._seating()) not in (0, len(self.seats)):
+        cells = [seat.cell for seat in self.seats if seat.cell]
+        if len(set(cells)) < len(cells):
+            raise ValueError("two seats name the same cell")
+        if 0 < sum(bool(seat.cell or seat.model or self.model) for seat in self.seats) < len(self.seats):
             raise ValueError(
                 "some seats have a model and some have none; give the council a model for the rest"
             )
 
     def models(self) -> list[ModelSpec]:
-        return list(dict.fromkeys(spec for _, spec in self._seating()))
+        return list(dict.fromkeys(spec for seat in self.seats if (spec := self._spec(seat))))
 
-    def _seating(self) -> list[tuple[Seat, ModelSpec]]:
-        wanted = [seat.model or self.model for seat in self.seats]
-        return [
-            (seat, ModelSpec(model, wanted.count(model), _TOKENS_A_SEAT) if isinstance(model, str) else model)
-            for seat, model in zip(self.seats, wanted, strict=True)
-            if model
-        ]
+    def can_sit(self) -> bool:
+        return bool(self.model or self.seats[0].model or self.seats[0].cell)
+
+    def _spec(self, seat: Seat) -> ModelSpec | None:
+        model = None if seat.cell else seat.model or self.model
+        sharing = sum(not each.cell and (each.model or self.model) == model for each in self.seats)
+        return spec_for(model, sharing) if model else None
+
+    def _member(self, place: int, seat: Seat, ctx: Context[Minutes]) -> Member:
+        twice = sum(each.role == seat.role for each in self.seats) > 1
+        name = f"{seat.role} {place}" if twice else seat.role
+        if spec := self._spec(seat):
+            scores = ctx.state.yardsticks.setdefault(name, [])
+            return Member(name, seat.role, partial(cast_with, ctx.model(spec), scores))
+        return Member(name, seat.role, lambda ballot: ctx.ask(str(seat.cell), SeatCell.vote, ballot))
 
     @handler
     async def flagged(self, flag: Flag, ctx: Context[Minutes]) -> None:
@@ -96,7 +113,7 @@ class Council(Cell):
         if flag.kind == "blind":
             state.blind = [*state.blind[-999:], flag.key]
             ctx.emit(Finding(flag, "inconclusive", "the source is blind"))
-        elif not self.models():
+        elif not self.can_sit():
             ctx.emit(Finding(flag, "inconclusive", "there is no model"))
         else:
             if not state.waiting:
@@ -129,9 +146,7 @@ class Council(Cell):
 
     @handler
     async def _sit(self, _: Sit, ctx: Context[Minutes]) -> None:
-        """Take the next case off the queue in a turn of its own: one that kills the model is not heard
-        again.
-        """
+        """Take a case off the queue in a turn of its own: one that kills the model is not heard again."""
         if waiting := ctx.state.waiting:
             ctx.after_commit(Hear(await _take(max(waiting, key=waiting.__getitem__), ctx)))
             # The hearing brings this forward, unless it dies.
@@ -145,25 +160,15 @@ class Council(Cell):
         state.spent = {then: spent for then, spent in state.spent.items() if abs(hour - then) <= 24}
         tokens = self.daily_tokens - sum(spent for spent, _ in state.spent.values())
         time = seconds(self.daily_time) - sum(spent for _, spent in state.spent.values())
-        if tokens <= 0 or time <= 0 or not self.models():
-            why = "the day's budget is spent" if self.models() else "there is no model"
+        if tokens <= 0 or time <= 0 or not self.can_sit():
+            why = "the day's budget is spent" if self.can_sit() else "there is no model"
             ctx.emit(Finding(case.flags[0], "inconclusive", why, case.count))
             return
-        from cells.watch.council.sitting import Budget, Member, Sitting  # It brings pydantic.
-
-        roles = [seat.role for seat in self.seats]
-        members = [
-            Member(
-                f"{seat.role} {place}" if roles.count(seat.role) > 1 else seat.role,
-                ROLES[seat.role],
-                ctx.model(spec),
-            )
-            for place, (seat, spec) in enumerate(self._seating(), 1)
-        ]
+        members = [self._member(place, seat, ctx) for place, seat in enumerate(self.seats, 1)]
         earlier = state.earlier.pop(case.key, [])
         budget = Budget(self.rounds, min(self.tokens, tokens), min(seconds(self.time), time))
         told = [f"{span(now - at)} ago, {what}" for at, what in earlier]
-        finding = await Sitting(case, told, budget, state.yardsticks).hold(members)
+        finding = await Sitting(case, told, members, budget).hold()
         if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
             finding = changed(finding, outcome="inconclusive", reason="the source is blind")
         before = state.spent.get(hour, (0, 0.0))

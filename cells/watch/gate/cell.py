@@ -8,9 +8,10 @@ from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
 from cells.watch.gate.desk import INCIDENTS, SENT, Books, Desk, Review
 from cells.watch.gate.policy import Policy
 from cells.watch.gate.wording import full_text
+from cells.watch.keys import source_key
 from cells.watch.messages import Alert, Finding, Flag, Ping, Recovered
 from cells.watch.words import printable
-from colony import Cell, Context, Message, Started, handler, seconds
+from colony import Cell, Context, DiskAlarm, Message, Started, handler, seconds
 
 MAX_MUTES = 100
 Cap = Annotated[int, Meta(ge=1, le=1000)]
@@ -112,6 +113,16 @@ class Gate(Cell):
             desk.speak(incident)
         desk.incidents.put(incident)
         await desk.review()
+
+    @handler
+    async def _disk(self, alarm: DiskAlarm, ctx: Context[Books]) -> None:
+        key, now = source_key(alarm.path, "own disk"), ctx.now()
+        if alarm.full:
+            said = f"the disk of {alarm.path} is full, and the watch is paused until there is room"
+            flag = Flag(alarm.path, 0, now, "disk_full", "colony", "critical", key, said, floor="alert")
+            await self.flagged(flag, ctx)
+        else:
+            await self.recovered(Recovered(key, now, "there is room again, and the watch goes on", True), ctx)
 
     @handler
     async def ack(self, order: Ack, ctx: Context[Books]) -> str | None:

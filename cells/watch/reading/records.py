@@ -9,7 +9,8 @@ from cells.watch.reading.shapes import LEVEL_WORDS
 from cells.watch.reading.stamps import STYLES, latest_plausible, start_of_minute
 
 # Host, program and process id. The kernel repeats its uptime after them.
-_HEADER = r"(?:\s+(?:([\w.@/\xa1-\uffff-]{1,100})\s+)?([\w./@()-]{1,100})(?:\[(\d{1,9})\])?:(?!\S)(?: \[ *\d+\.\d+\])?)?\s*"
+_HOST = r"([\w.@/\xa1-\uffff-]{1,100})"
+_HEADER = rf"(?:\s+(?:{_HOST}\s+)?" + r"([\w./@()-]{1,100})(?:\[(\d{1,9})\])?:(?!\S)(?: \[ *\d+\.\d+\])?)?\s*"
 _MATCHERS = [re.compile(style.pattern + _HEADER, re.ASCII).match for style in STYLES]
 _STAMP_ONLY = [re.compile(style.pattern + r"\s*", re.ASCII).match for style in STYLES]
 _UNSTAMPED = re.compile(r"(?:(?:([\w.-]{1,100}) )?(kernel|systemd(?=\[))(?:\[(\d{1,9})\])?: )?\s*").match

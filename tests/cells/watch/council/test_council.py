@@ -4,14 +4,18 @@ import math
 import anyio
 import pytest
 
+from cells.watch.council.ballots import Cast
+from cells.watch.council.cases import Case
 from cells.watch.council.cell import MAX_WAITING
 from cells.watch.council.roles import YARDSTICKS
+from cells.watch.council.seat import SeatCell
+from cells.watch.council.sitting import Budget, Member, Sitting
 from cells.watch.keys import blind_key
-from cells.watch.messages import Quote, changed
+from cells.watch.messages import Quote, Vote, changed
 from colony import MutationRejected
 from colony.llm import ModelError
-from colony.testing import ScriptedModel
-from tests.cells.watch.rig import flag, incidents, raise_flag, sent, watch
+from colony.testing import ScriptedModel, simulate
+from tests.cells.watch.rig import flag, incidents, raise_flag, root, sent, watch
 
 SEATS = "operator", "skeptic", "steward"
 
@@ -89,7 +93,7 @@ async def test_a_model_that_says_the_same_of_everything_clears_nothing(autojump_
 
 
 @pytest.mark.parametrize(
-    ("budget", "reason"), [({"time": "3s"}, "3 seconds ran out"), ({"tokens": 50}, "50 tokens")]
+    ("budget", "reason"), [({"time": "3s"}, "3 seconds ran out"), ({"tokens": 50}, "tokens is spent")]
 )
 async def test_a_spent_budget_is_inconclusive(budget, reason, autojump_clock):
     [finding], _ = await hear(seats(-1, -1, -1, seconds=1), **budget)
@@ -141,3 +145,24 @@ async def test_seats_may_have_models_of_their_own(autojump_clock):
     assert model.loads == 2
     with pytest.raises(MutationRejected, match="no role 'oracle'"):
         await hear(model, seats=[{"role": "oracle"}])
+
+
+async def test_a_seat_may_be_a_cell_and_a_missing_one_is_named(autojump_clock):
+    remote = [{"role": role, "cell": f"/{role}"} for role in SEATS]
+    async with simulate(root=root(council={"seats": remote}), model=seats(1, 1, 1)) as colony:
+        for role in SEATS[:2]:
+            await colony.spawn(f"/{role}", SeatCell("scripted"))
+        await raise_flag(colony, flag(floor="none"))
+        await anyio.sleep(60)
+        [incident] = await incidents(colony)
+    assert incident.finding.outcome == "candidate"
+    assert incident.finding.reason.startswith("2 trouble, 1 failed; steward: ")
+
+
+@pytest.mark.parametrize("vote", [Vote("a", 1, "harmless", cites=99), Vote("b", 1, "harmless", cites=7)])
+async def test_a_foreign_vote_is_checked(vote):
+    async def cast(_):
+        return Cast(vote)
+
+    finding = await Sitting(Case("key", [flag()]), [], [Member("a", "skeptic", cast)], Budget(1, 9, 9)).hold()
+    assert (finding.outcome, finding.votes[0].verdict) == ("inconclusive", "failed")

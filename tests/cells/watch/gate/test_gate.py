@@ -7,7 +7,7 @@ import pytest
 from cells.watch.gate.cell import Ack, Gate, Mute, Tell
 from cells.watch.gate.clock import end_of_quiet
 from cells.watch.messages import Recovered
-from colony import MutationRejected
+from colony import DiskAlarm, MutationRejected
 from colony.testing import EPOCH
 from tests.cells.watch.rig import flag, incidents, now, raise_flag, sent, watch
 
@@ -150,3 +150,11 @@ async def test_a_bad_param_is_named(params, autojump_clock):
     with pytest.raises(MutationRejected, match=next(iter(params.values()))):
         async with watch(gate=params):
             pass
+
+
+async def test_the_colonys_own_full_disk_is_critical_and_recovers(autojump_clock):
+    async with watch() as colony:
+        for full in True, False:
+            await colony.ref("/watch/gate", Gate).ask(Gate._disk, DiskAlarm(full, "/srv/colony.db"))
+            await anyio.sleep(600)
+        assert await story(colony) == [(0, "critical"), (720, "recovered")]
