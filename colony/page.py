@@ -109,11 +109,11 @@ class Panel(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Count(Generic[MessageT]):
-    """A counter of the messages of one type that cells of one type emit, by one label."""
+    """A counter of the messages of one type that cells of these types emit, by one label."""
 
     name: str
     help: str
-    cell_type: str
+    cell_types: tuple[str, ...]
     message: type[MessageT]
     label: str
     values: Sequence[str]

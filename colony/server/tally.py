@@ -83,7 +83,7 @@ class Tally:
     def _count(self, letter: Letter) -> None:
         sender = self._graph.node(letter.sender or "")
         for count in self._counts[letter.route]:
-            if sender and sender.type == count.cell_type:
+            if sender and sender.type in count.cell_types:
                 try:
                     value = count.of(decoder(count.message)(letter.body))
                 except Exception:  # An extension's fault must not stop the commits.
