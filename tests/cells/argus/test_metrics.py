@@ -1,0 +1,42 @@
+import pytest
+
+from cells.argus.metrics import Prices, Sample, metric_named
+from colony.views import Score, Stats
+
+BUSY = Stats(
+    turns=8,
+    failures=2,
+    dead_letters=8,
+    mean=0.2,
+    p50=0.1,
+    p95=0.5,
+    p99=0.9,
+    model_calls=16,
+    model_seconds=7200,
+    prompt_tokens=8_000_000,
+    output_tokens=800_000,
+    scores={"ok": Score(4, 0.75)},
+)
+QUIET = Stats(0, 0, 0, None, None, None, None, 0, 0, 0, 0, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "count"),
+    [
+        ("latency_mean", 0.2, 8),
+        ("latency_p50", 0.1, 8),
+        ("latency_p95", 0.5, 8),
+        ("latency_p99", 0.9, 8),
+        ("error_rate", 0.2, 10),
+        ("dead_letter_rate", 0.5, 16),
+        ("tokens", 1_100_000, 8),
+        ("prompt_tokens", 1_000_000, 8),
+        ("output_tokens", 100_000, 8),
+        ("cost", (8 * 2 + 0.8 * 10 + 2 * 4) / 8, 8),
+        ("score.ok", 0.75, 4),
+    ],
+)
+def test_a_metric_is_read_from_the_aggregates_and_silence_is_no_zero(name, value, count):
+    metric, prices = metric_named(name), Prices(2, 10, 4)
+    assert metric.read(BUSY, prices) == Sample(pytest.approx(value), count)
+    assert metric.read(QUIET, prices) == Sample(None, 0)
