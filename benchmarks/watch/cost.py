@@ -31,12 +31,13 @@ def copies(sample: Path) -> Iterator[str]:
     Numbers after the stamp change, so that no cache of whole lines helps.
     """
     dice, lines = random.Random(0), sample.read_text(errors="replace").splitlines()
-    number = re.compile(r"\d{3,}")
+    parts = [(line[:32], re.split(r"(\d{3,})", line[32:])) for line in lines]
     while True:
         digits = str.maketrans("0123456789", "".join(dice.sample("0123456789", 10)))
         yield "".join(
-            f"{x[:32]}{number.sub(lambda m, to=digits: m[0].translate(to), x[32:])}\n" for x in lines
-        )  # type: ignore[misc]
+            head + "".join(x.translate(digits) if place % 2 else x for place, x in enumerate(rest)) + "\n"
+            for head, rest in parts
+        )
 
 
 def _seconds(*command: object) -> float:

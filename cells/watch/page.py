@@ -123,7 +123,9 @@ extension = Extension(
     ],
     counts=[
         Count("colony_council_exits", "Sittings", ("council",), Finding, "exit", get_args(Outcome), _outcome),
-        Count("colony_deliveries", "Alerts let through", ("gate",), Alert, "severity", _SEVERITIES, _severity),
+        Count(
+            "colony_deliveries", "Alerts let through", ("gate",), Alert, "severity", _SEVERITIES, _severity
+        ),
     ],
     gauges=[
         Gauge("colony_sources", "Sources of the watch", "sentinel", ["state"], _sight),

@@ -7,7 +7,11 @@ import socket
 from cells.watch.gate.cell import Gate
 from cells.watch.messages import Ping
 from cells.watch.sentinel.cell import Sentinel
-from colony import Cell, Context, Message, Started, handler
+from colony import Cell, Context, DiskAlarm, Message, Started, State, handler
+
+
+class Pulse(State):
+    paused: bool = False
 
 
 class Beat(Message):
@@ -21,17 +25,26 @@ class Notify(Message):
 class Watchdog(Cell):
     """Feeds systemd's watchdog while the sentinel and the gate answer and the ledger commits."""
 
+    guarded = True
+
     @handler
-    async def _started(self, _: Started, ctx: Context[None]) -> None:
+    async def _disk(self, alarm: DiskAlarm, ctx: Context[Pulse]) -> None:
+        """On a full disk the sentinel rests by design, and a restart would not help."""
+        ctx.state.paused = alarm.full
+
+    @handler
+    async def _started(self, _: Started, ctx: Context[Pulse]) -> None:
+        ctx.state.paused = False
         if os.environ.get("NOTIFY_SOCKET"):
             ctx.after_commit(Notify("READY=1"))
             ctx.schedule(Beat(), after=0, key="beat")
 
     @handler
-    async def _beat(self, _: Beat, ctx: Context[None]) -> None:
+    async def _beat(self, _: Beat, ctx: Context[Pulse]) -> None:
         limit = os.environ.get("WATCHDOG_USEC", "")
         if limit.isdecimal() and int(limit):
-            await ctx.ask("sentinel", Sentinel.ping, Ping())
+            if not ctx.state.paused:
+                await ctx.ask("sentinel", Sentinel.ping, Ping())
             await ctx.ask("gate", Gate.ping, Ping())
             ctx.after_commit(Notify("WATCHDOG=1"))
             ctx.schedule(Beat(), after=max(int(limit) / 3e6, 0.1), key="beat")
