@@ -1,0 +1,72 @@
+import json
+import sys
+import time
+
+import anyio
+import httpx
+import pytest
+
+from colony.server import tickets
+from tests.server.rig import served
+
+
+async def colony_open(db, *options):
+    return await anyio.run_process(
+        [sys.executable, "-m", "colony.cli", "open", "--db", db, *options], check=False
+    )
+
+
+@pytest.fixture
+async def browser():
+    async with httpx.AsyncClient(trust_env=False) as client:
+        yield client
+
+
+async def link(client):
+    return client.base_url.join((await client.post("/tickets")).json()["path"])
+
+
+async def test_the_link_works_once_and_its_cookie_for_get_alone(tmp_path, browser):
+    async with served(tmp_path / "colony.db") as (_, client):
+        at = client.base_url.join
+        for path in "/", "/metrics", "/assets/page.js", "/open", "/open?ticket=guess":
+            assert (await browser.get(at(path))).status_code == 401
+        url = (await colony_open(tmp_path / "colony.db")).stdout.decode().strip()
+        assert (await browser.head(url)).status_code == 401
+        cookie = (await browser.get(url)).headers["set-cookie"]
+        assert {"HttpOnly", "SameSite=Strict"} <= set(cookie.split("; "))
+        for path in "/", "/metrics", "/colony/graph":
+            assert (await browser.get(at(path))).status_code == 200
+        for path in "/colony/mutations", "/messages", "/tickets":
+            assert (await browser.post(at(path), json={})).status_code == 401
+        assert (await browser.get(url)).status_code == 401
+
+
+async def test_links_and_cookies_expire_and_a_cookie_cannot_be_prolonged(browser, monkeypatch):
+    async with served() as (_, client):
+        unused = await link(client)
+        await browser.get(await link(client))
+        [(name, value)] = browser.cookies.items()
+        now = time.time()
+        monkeypatch.setattr(tickets.time, "time", lambda: now + tickets.TICKET_SECONDS + 1)
+        assert (await browser.get(unused)).status_code == 401
+        assert (await browser.get(client.base_url)).status_code == 200
+        monkeypatch.setattr(tickets.time, "time", lambda: now + tickets.SESSION_SECONDS + 1)
+        assert (await browser.get(client.base_url)).status_code == 401
+        for forged in f"9{value}", "", "x.y", "\xe9":
+            headers = {b"Cookie": f"{name}={forged}".encode("latin-1")}
+            assert (await browser.get(client.base_url, headers=headers)).status_code == 401
+
+
+async def test_the_file_that_open_reads_is_private_and_buys_only_tickets(tmp_path, browser):
+    file = tmp_path / "colony.db.page"
+    async with served(tmp_path / "colony.db") as (_, client):
+        assert file.stat().st_mode & 0o777 == 0o600
+        left_by_a_kill = file.read_text()
+        headers = {"Authorization": f"Bearer {json.loads(left_by_a_kill)['key']}"}
+        assert (await browser.post(client.base_url.join("/messages"), headers=headers)).status_code == 401
+    assert not file.exists()
+    file.write_text(left_by_a_kill)
+    done = await colony_open(tmp_path / "colony.db")
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert b"--listen" in done.stderr
