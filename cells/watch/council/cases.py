@@ -39,9 +39,8 @@ class Case(Struct):
 
 
 def is_settled(votes: Sequence[Vote]) -> bool:
-    """Whether another round could add nothing."""
-    verdicts = {vote.verdict for vote in votes}
-    return len(verdicts) == 1 and verdicts != {"unsure"}
+    """Whether the votes lead to an exit, or there is nobody to deliberate."""
+    return outcome_of(votes)[0] != "inconclusive" or all(vote.verdict == "failed" for vote in votes)
 
 
 def outcome_of(votes: Sequence[Vote]) -> tuple[Outcome, str]:

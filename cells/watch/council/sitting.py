@@ -1,4 +1,4 @@
-"""One sitting: a blind round, then further rounds while the seats disagree and the budget lasts."""
+"""One sitting: a blind round, then further rounds while the matter is open and the budget lasts."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple

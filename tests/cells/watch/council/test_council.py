@@ -46,7 +46,7 @@ async def hear(model, *flags, **params):
     ("leanings", "outcome", "rounds"),
     [
         ((1, 1, 1), "candidate", 1),
-        ((1, -1, 1), "candidate", 2),
+        ((1, -1, 1), "candidate", 1),
         ((-1, -1, -1), "nothing_wrong", 1),
         ((-1, 1, -1), "inconclusive", 2),
         ((0, 0, 0), "inconclusive", 2),
@@ -68,7 +68,7 @@ async def test_no_council_can_veto_or_delay_a_critical(model, autojump_clock):
 
 
 async def test_seats_judge_blind_and_then_see_each_other_and_a_tool(autojump_clock):
-    model = seats(1, -1, 1)
+    model = seats(-1, 1, -1)
     disputed = flag(floor="none", history="It never came before.", around=[Quote(6, "a neighbour")])
     [finding], _ = await hear(model, disputed)
     asked = [repr(x.messages) for x in model.requests if x.options and "web is" in x.messages[-1].content]
