@@ -33,12 +33,27 @@ class Toolbox(Cell):
     A tool returns text, an `Outcome`, or anything that encodes as JSON. If it raises, the model is told why.
     """
 
+    def __init_subclass__(cls) -> None:
+        """Colony reads a cell's state off its handlers, so a state that only tools name gets one."""
+        hints = (typing.get_type_hints(method).get("ctx") for method in cls._methods().values())
+        if stateful := {hint for hint in hints if set(typing.get_args(hint)) - {None, type(None), Any}}:
+            if len(stateful) > 1:
+                raise TypeError(f"{cls.__name__} has one state, but its tools name several")
+
+            async def call_tool(self: Toolbox, call: CallTool, ctx: Context[Any]) -> Outcome:
+                return await Toolbox.call_tool(self, call, ctx)
+
+            call_tool.__annotations__["ctx"] = stateful.pop()
+            cls.call_tool = handler(call_tool)  # type: ignore[method-assign]
+
     def __post_init__(self) -> None:
         for method in self._methods().values():
             _spec_of(method)
 
-    def _methods(self) -> dict[str, Method]:
-        return dict(inspect.getmembers(type(self), lambda member: hasattr(member, _MARK)))
+    @classmethod
+    def _methods(cls) -> dict[str, Method]:
+        members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+        return {name: member for name, member in members.items() if hasattr(member, _MARK)}
 
     @handler
     async def list_tools(self, _: ListTools) -> list[ToolSpec]:
