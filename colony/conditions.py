@@ -1,5 +1,6 @@
 """Edge conditions: CEL over `hop`, `context` and `body`."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -7,9 +8,15 @@ from typing import Any
 from colony.errors import did_you_mean
 
 MAX_CONDITION_CHARACTERS = 1024
+MAX_MACROS = 2
+"""Macros nest, and each multiplies the time that one message holds up the event loop."""
 VARIABLES = ("hop", "context", "body")
 
 Condition = Callable[[dict[str, Any]], object]
+
+
+def count_macros(source: str) -> int:
+    return len(re.findall(r"\b(?:all|exists|exists_one|existsOne|map|filter)(?:\s|//[^\n]*+)*+\(", source))
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from colony import diff, paths
 from colony.codec import encode
-from colony.conditions import MAX_CONDITION_CHARACTERS, compile_condition
+from colony.conditions import MAX_CONDITION_CHARACTERS, MAX_MACROS, compile_condition, count_macros
 from colony.door.codes import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH, Code, at, refuse
 from colony.door.substitution import resolved
 from colony.graph import Edge, Modifier
@@ -68,9 +68,9 @@ class Scope(Struct, frozen=True):
         if written is None:
             return None
         condition = self.text(written, place)
-        if len(condition) > MAX_CONDITION_CHARACTERS:
+        if len(condition) > MAX_CONDITION_CHARACTERS or count_macros(condition) > MAX_MACROS:
             limit = f"a condition may have at most {MAX_CONDITION_CHARACTERS:,} characters"
-            raise refuse(Code.LIMIT_EXCEEDED, place, limit)
+            raise refuse(Code.LIMIT_EXCEEDED, place, f"{limit}, and {MAX_MACROS} macros such as exists")
         try:
             compile_condition(condition)
         except ValueError as error:

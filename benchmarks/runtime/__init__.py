@@ -1,0 +1,1 @@
+"""The runtime beside its peers, and its costs as a colony grows."""
