@@ -11,7 +11,10 @@ from colony.terminal import DEFAULT_DB, AsJson, Db, say_json
 
 def _print(as_json: bool, data: object, lines: Iterable[str]) -> None:
 
-    say_json(data) if as_json else "\n".join(lines)
+    if as_json:
+        say_json(data)
+    else:
+        typer.echo("\n".join(lines))
 
 
 def status(
