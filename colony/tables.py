@@ -20,6 +20,7 @@ Unwritten = Mapping[tuple[str, Key], bytes | None]
 MAX_ROW_BYTES = 4 << 20
 MAX_KEY_CHARACTERS = 1024
 MAX_SCAN_ROWS = 10_000
+_ROWS_A_PAGE = 256
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,9 @@ class RowReader(Generic[RowT]):
             raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
         return [decode_row(self._table, data) for _, data in await self._page(after, limit, reverse)]
 
-    async def __aiter__(self) -> AsyncIterator[RowT]:
-        """Yield every row in key order, reading a page at a time."""
-        after: Key | None = None
-        while page := await self._page(after, 1000, reverse=False):
-            after = page[-1][0]
-            for _, data in page:
-                yield decode_row(self._table, data)
+    def __aiter__(self) -> AsyncIterator[RowT]:
+        """Go through every row in key order, reading a page at a time."""
+        return _Cursor(self)
 
     async def _page(self, after: Key | None, limit: int, reverse: bool) -> list[tuple[Key, bytes]]:
         def follows(key: Key) -> bool:
@@ -124,6 +121,23 @@ class RowReader(Generic[RowT]):
         stored = await self._read(Span(name, limit + len(changes), after=after, reverse=reverse))
         rows = {key: data for key, data in {**stored, **changes}.items() if data is not None}
         return [(key, rows[key]) for key in sorted(rows, key=_order, reverse=reverse)[:limit]]
+
+
+class _Cursor(AsyncIterator[RowT]):
+    """No generator, which would need closing after a `break`."""
+
+    def __init__(self, rows: RowReader[RowT]) -> None:
+        self._rows = rows
+        self._ahead: list[tuple[Key, bytes]] = []
+        self._last: Key | None = None
+
+    async def __anext__(self) -> RowT:
+        if not self._ahead:
+            self._ahead = (await self._rows._page(self._last, _ROWS_A_PAGE, reverse=False))[::-1]
+        if not self._ahead:
+            raise StopAsyncIteration
+        self._last, data = self._ahead.pop()
+        return decode_row(self._rows._table, data)
 
 
 class Rows(RowReader[RowT]):

@@ -29,6 +29,8 @@ def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
         node = draft.node(path) if isinstance(path, str) else None
         if node and node.guarded and node.id in plan.rows:
             yield place, node, "seed"
+        elif node and node.guarded and place.endswith("match.name"):  # The operation had a fault too.
+            yield place, node, "change"
     # A node of another type on a path has the edges of the one before it.
     retyped = [edge for node in draft.retired.values() for edge in draft.base.edges_from(node.path)]
     retyped += [edge for node in draft.retired.values() for edge in draft.base.edges_to(node.path)]
