@@ -15,7 +15,7 @@ RULES = Table("rules", Rule)
 BUDGET = Table("budget", Budget)
 ACTS = Table("acts", Act, key="number")
 
-ACTS_A_RECEIPT = 20
+ACTS_A_RECEIPT = 16
 MAX_NAME = 200
 
 

@@ -99,9 +99,9 @@ def _from_json_lines(path: Path, lines: list[str]) -> tuple[dict[str, Any], Line
         try:
             row = json.loads(line, object_pairs_hook=_each_key_once)
         except (ValueError, RecursionError) as error:
-            what = (
-                f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            )
+            what = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                what = f"this is not JSON ({error.msg}, column {error.colno})"
             raise BadCharter(
                 f"{path}:{number}: {what}; write one JSON object a line, as in {_EXAMPLE}"
             ) from None

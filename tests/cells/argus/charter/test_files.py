@@ -97,7 +97,7 @@ def test_a_fault_names_the_file_the_place_and_the_fix(tmp_path, more, expected):
     ("content", "expected"),
     [
         ("\n\n" + json.dumps(ROW | {"nte": ""}), ":3: goals[0].nte: unknown key; did you mean 'note'?"),
-        ('{"id": "a",}', ":1: Expecting property name"),
+        ('{"id": "a",}', ":1: this is not JSON (Expecting property name"),
         ('{"enabled": 0, "enabled": 1}', ":1: the key 'enabled' is there twice"),
         ("[1]", ":1: goals[0]: [1] is no table"),
         ("[" * 100_000, ":1: maximum recursion depth"),
