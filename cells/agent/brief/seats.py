@@ -11,14 +11,15 @@ from cells.agent.brief.tree import Excerpt, Tree
 class Seat(NamedTuple):
     name: str
     brief: str
-    question: str
+    words: tuple[str, str]
+    """Its answer for a problem, and for none."""
     files: str
     """A pattern of the paths that it turns to first."""
     signs: str
     """A pattern of what draws its eye."""
-    bad: str
-    good: str
-    """An example of each kind. The seat's leaning is measured on them."""
+    bad: tuple[str, ...]
+    good: tuple[str, ...]
+    """Lines of each kind. The first three teach the seat, and its leaning is measured on the rest."""
     may_praise: bool = True
 
 
@@ -32,38 +33,94 @@ SEATS = (
     Seat(
         "architect",
         "You are a software architect. You care for clear structure, small parts and little shared state.",
-        "Is this well structured?",
+        ("messy", "clean"),
         _CODE,
         r"^\s*(class|struct|interface|trait|impl|type|global|export|pub)\b",
-        "global a, b, c\nif a:\n  if b:\n    if c: a = b = do_all(a, b, c, 1, 0)",
-        "def area(width: float, height: float) -> float:\n    return width * height",
+        (
+            "global counter, cache, mode",
+            "if a: x = y = run(a, b, c, d, 1, 0, True, None)",
+            "app.db.pool._conns[0]._state.dirty = 1",
+            "from everything import *",
+            "def do_all(a, b, c, d, e, f, g, h, flag2):",
+            "setattr(sys.modules[m], n, globals()[n])",
+        ),
+        (
+            "def area(width: float, height: float) -> float:",
+            "return self.names.get(key)",
+            "for (const item of items) {",
+            "class Invoice(Document):",
+            "if not entries:",
+            "total = sum(line.price for line in lines)",
+        ),
     ),
     Seat(
         "operator",
         "You run this software in production. You care for errors, limits, time-outs and safe settings.",
-        "Is this safe to run unattended?",
+        ("fragile", "robust"),
         rf"{_CODE}|\.(toml|ya?ml|ini|conf|service)$|Dockerfile|Makefile",
         r"\b(except|catch|retry|timeout|sleep|open|connect|request|socket|exec|spawn|while)\b",
-        "while True:\n    try: data += fetch(url)\n    except: pass",
-        "reply = fetch(url, timeout=10)\nif not reply.ok:\n    log.error('fetch failed: %s', reply.status)",
+        (
+            "except: pass",
+            "while True: data += fetch(url)",
+            "chmod -R 777 /srv",
+            "sock.settimeout(None)",
+            "catch (e) {}",
+            "debug = true  # in production",
+        ),
+        (
+            "reply = fetch(url, timeout=10)",
+            "raise ValueError('n must be positive')",
+            "for (const item of items) {",
+            "with open(path) as file:",
+            "if not entries:",
+            "log.error('save failed: %s', error)",
+        ),
     ),
     Seat(
         "newcomer",
         "You are new to this project. You care for plain names, true documents and an easy start.",
-        "Is this easy to understand?",
+        ("confusing", "clear"),
         r"(?i)readme|contributing|\.(md|rst)$|(^|/)(main|cli|app|index)\.",
         r"(?i)\b(install|usage|example|main|run|start)\b",
-        "x=f(q,z2,0,0,1)  # ???\nTODO: explain. See the other thing.",
-        "To start the server, run `make serve`. It listens on port 8000.",
+        (
+            "x=f(q,z2,0,0,1)  # ???",
+            "TODO: explain. See the other thing.",
+            "t = [a[i^1] for i in r if i&m>>k]",
+            "do the usual with the stuff, as before",
+            "tmp2 = g(tmp1)[3][7] * 86.4",
+            "# XXX no idea why this works",
+        ),
+        (
+            "To start the server, run `make serve`.",
+            "total = sum(prices)",
+            "for (const item of items) {",
+            "The settings are in config.toml.",
+            "if not entries:",
+            "def send_invoice(customer):",
+        ),
     ),
     Seat(
         "critic",
         "You are a critic. You look only for bugs and security holes, and you never praise.",
-        "Is this free of bugs and security holes?",
+        ("risky", "safe"),
         _CODE,
         r"(?i)\b(todo|fixme|hack|eval|exec|system|shell|password|secret|pickle|unsafe|unwrap|select|md5)\b",
-        "db.execute('SELECT * FROM users WHERE name=' + name)\nos.system('rm -rf ' + path)",
-        "db.execute('SELECT * FROM users WHERE name=?', [name])",
+        (
+            "db.execute('SELECT * FROM t WHERE n=' + name)",
+            "os.system('rm -rf ' + path)",
+            "strcpy(buffer, input);",
+            "page.innerHTML = location.hash;",
+            "exec(untrusted_code)",
+            "admin = cookies['is_admin']",
+        ),
+        (
+            "total = sum(prices)",
+            "raise ValueError('n must be positive')",
+            "for (const item of items) {",
+            "return self.names.get(key)",
+            "if not entries:",
+            "def send_invoice(customer):",
+        ),
         may_praise=False,
     ),
 )

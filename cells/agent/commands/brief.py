@@ -7,13 +7,13 @@ import typer
 
 from colony.terminal import AsJson, say, say_json
 
-_TOKENS_A_SEAT = 2560
+_TOKENS_A_SEAT = 2048
 
 
 def brief(
     repo: Annotated[Path, typer.Argument(help="A git repository, or a folder in one.")],
     model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")] = None,
-    excerpts: Annotated[int, typer.Option(min=1, max=1000, help="How many each seat chooses.")] = 3,
+    excerpts: Annotated[int, typer.Option(min=1, max=1000, help="How many each seat chooses.")] = 2,
     limit: Annotated[str, typer.Option("--for", help="Report on what was read by then.")] = "10m",
     as_json: AsJson = False,
 ) -> None:
@@ -47,7 +47,7 @@ def brief(
             say(f"{remark.seat} has read {remark.path}:{remark.first}-{remark.last}", err=True)
 
     async def sit() -> Brief:
-        async with open_model(ModelSpec(model or DEMO_MODEL, len(SEATS), _TOKENS_A_SEAT)) as loaded:
+        async with open_model(ModelSpec(model or DEMO_MODEL, 2 * len(SEATS), _TOKENS_A_SEAT)) as loaded:
             return await Sitting(loaded, progress).hold(tree, excerpts, time)
 
     found = anyio.run(sit)

@@ -1,4 +1,4 @@
-"""A copy of a colony on a virtual clock: its own wiring and gates, and stand-ins for whatever acts."""
+"""A copy of a colony on a virtual clock: its own wiring, sentinels and gates, and stand-ins for whatever acts."""
 
 import inspect
 import time
@@ -15,6 +15,7 @@ from cells.agent.telegram.cell import Telegram
 from cells.basic.relay import Relay
 from cells.watch.gate.cell import Gate
 from cells.watch.messages import Alert
+from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sinks.console import Console
 from cells.watch.sinks.push import Push
 from colony import Cell, Colony, Context, Message, Tune, handler, open_colony
@@ -29,9 +30,10 @@ class Design(NamedTuple):
 
 
 class Cue(Message):
-    """Has a stand-in emit a `TurnEnded`, or else a `Remembered`."""
+    """Has a stand-in emit a message."""
 
-    beat: bool
+    route: str
+    fields: dict[str, Any]
 
 
 class Stage:
@@ -46,7 +48,10 @@ class Stage:
     async def cue(self, kind: type[TurnEnded | Remembered]) -> None:
         for path, cell in self._design.cells.items():
             if kind in cell.emits:
-                await self.colony.tell(path, Cue(kind is TurnEnded))
+                await self.emit(path, kind())
+
+    async def emit(self, path: str, message: Message) -> None:
+        await self.colony.tell(path, Cue(type(message).__name__, msgspec.to_builtins(message)))
 
     async def until_told(
         self, words: str, failure: Callable[[], Awaitable[object]] | None = None
@@ -90,7 +95,7 @@ async def staged(design: Design, players: dict[str, Cell]) -> AsyncIterator[Stag
     clock = Clock(time.time())
     async with open_colony(clock=clock) as colony:
         for path, cell in design.cells.items():
-            real = isinstance(cell, Gate | Relay)
+            real = isinstance(cell, Gate | Relay | Sentinel)
             await colony.spawn(path, players.get(path) or (cell if real else stand_ins[type(cell)]()))
         wires = [
             msgspec.to_builtins(edge) | {"from": edge.source[1:], "to": edge.target[1:]}
@@ -114,7 +119,7 @@ def _stand_in(kind: type[Cell], place: int, heard: list[tuple[str, str, Message]
 
     @handler
     async def cue(self: Cell, order: Cue, ctx: Context[None]) -> None:
-        ctx.emit(TurnEnded() if order.beat else Remembered())
+        ctx.emit_plain(order.route, order.fields)
 
     members = {f"hear_{message.__name__}": listener(message) for message in _handled_by(kind)}
     return type(f"StandIn{place}", (Cell,), members | {"cue": cue, "emits": kind.emits})
