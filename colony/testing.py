@@ -128,8 +128,13 @@ async def simulate(
         why_over_budget=fits,
         listens=False,
     )
-    async with boot(path, root, cells, settings, connect) as colony:
-        yield colony
+    try:
+        async with boot(path, root, cells, settings, connect) as colony:
+            yield colony
+    except BaseExceptionGroup as group:
+        if group.split(Crash)[1]:
+            raise
+        raise Crash from None  # Several tasks crashed at once.
 
 
 def expand(root: RootTarget, *, cells: Iterable[type[Cell]] = ()) -> tuple[dict[str, Cell], list[EdgeView]]:

@@ -1,6 +1,7 @@
 """The JSON endpoints."""
 
 import math
+from contextlib import aclosing
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -135,8 +136,9 @@ def query_of(request: Request, wanted: type[QueryT]) -> QueryT:
 async def _body(request: Request) -> bytes:
     """Read no more than it takes to see that a document is too large."""
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_DOCUMENT_BYTES:
-            break
+    async with aclosing(request.stream()) as chunks:
+        async for chunk in chunks:
+            data += chunk
+            if len(data) > MAX_DOCUMENT_BYTES:
+                break
     return bytes(data)
