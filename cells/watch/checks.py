@@ -8,11 +8,10 @@ from cells.watch.council.cell import Council
 from cells.watch.settings import NoWatch, Params, cell_of, read_params
 from cells.watch.sinks.courier import Job
 from cells.watch.sinks.push import Push, carry
-from cells.watch.sources import tail
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.journald import Journal
-from cells.watch.sources.logfile import LogFile
+from cells.watch.sources.logfile import LogFile, read_on
 from cells.watch.sources.machine import Machine
 from cells.watch.sources.probe import in_thread, take_readings
 from colony import ColonyError
@@ -41,7 +40,7 @@ def _sight(source: str, blind: str | None) -> Row:
 async def _logs(params: Params) -> AsyncIterator[Row]:
     patterns, journal = cell_of(LogFile, "logs", params).patterns(), cell_of(Journal, "journal", params)
     for pattern in patterns:
-        done = await in_thread(tail.advance, pattern, None, time.time())
+        done = await in_thread(read_on, pattern, None, time.time())
         yield _sight(pattern, done.blind if done else "reading it hangs")
     if journal.is_on():
         yield _sight("journal", await journal.why_blind())

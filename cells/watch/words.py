@@ -13,6 +13,11 @@ def printable(text: str, limit: int = 400) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], cut)
 
 
+def is_text(name: str) -> bool:
+    """A file's name may be bytes that are no UTF-8, which no message can carry."""
+    return name.encode(errors="replace").decode() == name
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

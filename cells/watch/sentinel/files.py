@@ -14,6 +14,8 @@ from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.logs import LogJudge, Memory
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
+from cells.watch.words import is_text
+from colony import ColonyError
 
 
 class Step(NamedTuple):
@@ -31,6 +33,8 @@ class Recording:
     def __init__(
         self, source: str, exits: Exits, rules: Sequence[Rule] = (), learn_lines: int = LEARN_LINES
     ) -> None:
+        if not is_text(source):
+            raise ColonyError(f"the name {source!a} is not UTF-8; rename the file")
         self.source = source
         self.lines = 0
         self._path = Path(source)

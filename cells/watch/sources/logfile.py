@@ -17,6 +17,8 @@ from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, Name, in_thread, perio
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
+# Such as a folder that may not be listed, or the home of a user who does not exist.
+_TROUBLES = OSError, RuntimeError, ValueError
 
 
 def system_log() -> str | None:
@@ -97,7 +99,7 @@ class LogFile(Cell):
         if pattern not in self.patterns():
             return False, []
         row = await ctx.table(_FOLLOWED).get(pattern)
-        done = await in_thread(_advance, pattern, row.cursors if row else None, now)
+        done = await in_thread(read_on, pattern, row.cursors if row else None, now)
         if done:
             ctx.table(_FOLLOWED).put(Followed(pattern, done.cursors))
             for piece in done.pieces:
@@ -116,15 +118,19 @@ class LogFile(Cell):
 
 def _glance(pattern: str, rotated: list[str]) -> list[tuple[int, ...]]:
     marks: list[tuple[int, ...]] = []
-    for path in (*tail.matches(pattern), *rotated):
-        with suppress(OSError):
-            found = Path(path).stat()
-            marks.append((found.st_ino, found.st_size, found.st_ctime_ns))
+    with suppress(*_TROUBLES):
+        for path in (*tail.matches(pattern), *rotated):
+            with suppress(OSError):
+                found = Path(path).stat()
+                marks.append((found.st_ino, found.st_size, found.st_ctime_ns))
     return marks
 
 
-def _advance(pattern: str, cursors: list[tail.Cursor] | None, now: float) -> tail.Progress:
-    done = tail.advance(pattern, cursors, now)
+def read_on(pattern: str, cursors: list[tail.Cursor] | None, now: float) -> tail.Progress:
+    try:
+        done = tail.advance(pattern, cursors, now)
+    except _TROUBLES as error:
+        return tail.Progress(cursors or [], [], str(error), False)
     for piece in done.pieces:
         piece.texts[:] = map(fit_to_keep, piece.texts)
     return done

@@ -19,6 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.watch.reading.lines import CHUNK_BYTES, decode, refusal
+from cells.watch.words import is_text
 
 MAX_FILES = 200
 BACKLOG_BYTES = 1 << 20
@@ -63,11 +64,11 @@ def matches(pattern: str) -> list[str]:
     path = str(Path(pattern).expanduser())
     if os.path.lexists(path):
         return [path]
-    return sorted(each for each in glob.glob(path, recursive=True) if _is_text(each))  # noqa: PTH207
+    return sorted(each for each in glob.glob(path, recursive=True) if _is_plain(each))  # noqa: PTH207
 
 
-def _is_text(path: str) -> bool:
-    return not path.endswith((".gz", ".xz", ".zst", ".bz2")) and not Path(path).is_dir()
+def _is_plain(path: str) -> bool:
+    return not path.endswith((".gz", ".xz", ".zst", ".bz2")) and not os.path.isdir(path)  # noqa: PTH112
 
 
 def _open(path: str) -> BinaryIO:
@@ -100,7 +101,9 @@ def _rotations(path: str) -> list[str]:
         *here.parent.glob(f"{glob.escape(here.name)}-*"),
     }
     dated = set(here.parent.glob(f"{glob.escape(here.stem)}[.-][0-9]*")) - {here}
-    return sorted(map(str, names | dated), key=lambda each: (-_modified(each), each))[:_ROTATIONS]
+    return sorted(filter(is_text, map(str, names | dated)), key=lambda each: (-_modified(each), each))[
+        :_ROTATIONS
+    ]
 
 
 def _modified(path: str) -> float:
@@ -190,6 +193,8 @@ def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
     """Read some of what is new. No cursors means that the pattern has never been read."""
     paths = matches(pattern)
     blind = None if paths else "there is no such file"
+    if odd := next((path for path in paths if not is_text(path)), None):
+        blind, paths = f"the name {odd!a} is not UTF-8", list(filter(is_text, paths))
     if len(paths) > MAX_FILES:
         blind = f"it matches {len(paths):,} files, and only the {MAX_FILES} newest are read"
         paths = sorted(paths, key=_modified)[-MAX_FILES:]

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from cells.watch.reading.lines import CHUNK_BYTES
+from cells.watch.sources.logfile import read_on
 from cells.watch.sources.tail import advance
 
 
@@ -107,3 +108,9 @@ def test_what_cannot_be_read_is_blind_and_spoils_nothing_else(log):
     assert (missing.read(), missing.blind) == ([], "there is no such file")
     append(log.with_name("later.txt"), b"here\n")
     assert (missing.read(), missing.blind) == (["here"], None)
+
+
+def test_a_name_that_is_no_text_and_a_home_that_is_not_there_are_blind(log):
+    append(log.with_name("\udcff.log"), b"unread\n")
+    assert "is not UTF-8" in following(log.with_name("*.log")).blind
+    assert "home directory" in read_on("~nobody-here/app.log", None, 0).blind
