@@ -9,32 +9,43 @@ from cells.agent.feeds.cell import Feeds
 from cells.agent.host import HostError
 from cells.agent.mind.ego import Ego
 from cells.agent.mind.thinker import Thinker
-from cells.agent.proofs import trials
+from cells.agent.proofs import agents, logs, probes
 from cells.agent.proofs.stage import Design
+from cells.agent.proofs.verdicts import Verdicts
 from cells.agent.rot.cell import Rot
 from cells.agent.tools.mcp import Mcp
 from cells.agent.watchdog.cell import Watchdog
+from cells.watch.sources.endpoints import Endpoints
+from cells.watch.sources.freshness import Freshness
+from cells.watch.sources.journald import Journal
+from cells.watch.sources.logfile import LogFile
+from cells.watch.sources.machine import Machine
 from colony import Cell, ColonyError
 from colony.testing import expand
 
-_TRIALS: dict[type[Cell], Callable[[Design, str, Any, Path], trials.Verdicts]] = {
-    Watchdog: trials.watchdog,
-    Rot: trials.rot,
-    Feeds: trials.feeds,
-    Mcp: trials.mcp,
-    Thinker: trials.budget,
-    Ego: trials.repetition,
+_TRIALS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
+    Watchdog: agents.watchdog,
+    Rot: agents.rot,
+    Feeds: agents.feeds,
+    Mcp: agents.mcp,
+    Thinker: agents.budget,
+    Ego: agents.repetition,
+    LogFile: logs.log,
+    Journal: logs.log,
+    Machine: probes.machine,
+    Endpoints: probes.endpoints,
+    Freshness: probes.freshness,
 }
 
 
 async def monitors(config: Path | None) -> list[tuple[str, str, str]]:
+    if config is None:
+        return [("monitor", "warn", "no colony.toml was given, so no monitor was tried")]
     try:
-        design = Design(*expand(config or {"template": "mind"}))
+        design = Design(*expand(config))
     except ColonyError as error:
         return [("monitor", "fail", f"no monitor could be tried: {error}")]
-    rows = (
-        [] if config else [("monitor", "warn", "no colony.toml was given, so these are the shipped mind's")]
-    )
+    rows = []
     for path, cell in design.cells.items():
         if trial := _TRIALS.get(type(cell)):
             with tempfile.TemporaryDirectory() as scratch:
@@ -43,4 +54,4 @@ async def monitors(config: Path | None) -> list[tuple[str, str, str]]:
                         rows.append(("monitor", status, f"{path}: {detail}"))
                 except HostError as error:
                     rows.append(("monitor", "fail", f"{path}: BLIND: {error}; mend that, or its params"))
-    return rows or [("monitor", "ok", f"{config} has no agent, and so none of an agent's monitors to try")]
+    return rows or [("monitor", "warn", f"{config} has no monitor that doctor knows, so none was tried")]

@@ -1,14 +1,11 @@
-"""For each kind of monitor, the failure that it exists for. Its thresholds are the configured ones."""
+"""For each monitor of an agent, the failure that it exists for. Its thresholds are the configured ones."""
 
 import itertools
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
-
-import msgspec
 
 from cells.agent import host
 from cells.agent.feeds.cell import Feed, Feeds
@@ -17,7 +14,8 @@ from cells.agent.memory.cell import Memory
 from cells.agent.messages import Percept, Remembered, TurnEnded, Wake
 from cells.agent.mind.ego import Ego
 from cells.agent.mind.thinker import Accounts, Reserve, Think, Thinker, Thought
-from cells.agent.proofs.stage import HORIZON, Design, Stage, beside, staged
+from cells.agent.proofs.stage import Design, beside, staged
+from cells.agent.proofs.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
 from cells.agent.rot.cell import MAX_FILES, Rot
 from cells.agent.rot.evidence import files_under
 from cells.agent.tools.mcp import Mcp, Server
@@ -26,25 +24,8 @@ from cells.agent.watchdog.cell import Watchdog
 from cells.agent.watchdog.commitments import read_commitments
 from cells.agent.watchdog.logs import read_tail
 from cells.agent.watchdog.rules import MAX_UNANSWERED, last_words
-from cells.watch.words import span
-from colony import Cell, Context, handler, seconds
+from colony import Context, handler, seconds
 from colony.llm import ModelSpec
-
-Verdict = tuple[str, str]
-Verdicts = AsyncIterator[Verdict]
-CellT = TypeVar("CellT", bound=Cell)
-
-_WIRING = "it needs an edge to a gate, and the gate one to a sink that is on"
-
-
-def _twin(cell: CellT, **changes: Any) -> CellT:
-    return cast("CellT", msgspec.structs.replace(cast("Any", cell), **changes))
-
-
-def _verdict(stage: Stage, sink: str | None, failure: str, cure: str = _WIRING) -> Verdict:
-    if sink is None:
-        return "fail", f"cannot trip: {failure} raised no alert in {span(HORIZON)}; {cure}"
-    return "ok", f"{failure} reached {sink} after {span(stage.clock.now - stage.began)}"
 
 
 def _require_programs(*commands: Sequence[str]) -> None:
@@ -69,7 +50,7 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
     log = scratch / "log"
     log.touch()
     # The dead agent echoes each wake, as a terminal does.
-    twin = _twin(
+    twin = twin_of(
         cell,
         command=cell.command and ["tee", "-a", str(log)],
         log=cell.log and str(log),
@@ -86,7 +67,7 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
         elif sink and wakes != MAX_UNANSWERED:
             yield "fail", f"a dead agent got {wakes} wakes, not {MAX_UNANSWERED}"
         else:
-            yield _verdict(stage, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
+            yield verdict(stage, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
     if wakes and not (cell.command or cell.log or cell.next_wake or await _reaches(design, path, TurnEnded)):
         yield "fail", "no answer can reach it; draw an edge that carries TurnEnded from the agent"
 
@@ -121,7 +102,7 @@ async def _outrun(design: Design, path: str, cell: Rot, pace: str, folder: Path)
     beat.touch()
     if pace == "commits":
         await host.read(_commit, folder, cell.max_commits)
-    twin = _twin(
+    twin = twin_of(
         cell,
         memory=cell.memory and [str(memory)],
         heartbeat=str(beat) if pace == "heartbeats" else "",
@@ -140,8 +121,8 @@ async def _outrun(design: Design, path: str, cell: Rot, pace: str, folder: Path)
                     await stage.clock.advance(stage.colony, seconds(cell.every))
 
         sink = await stage.until_told("the memory of", go_on)
-        cure = f"{work} lies inside its memory, which so never stands still" if inside else _WIRING
-        return _verdict(stage, sink, f"{pace} with no update of the memory", cure)
+        cure = f"{work} lies inside its memory, which so never stands still" if inside else WIRING
+        return verdict(stage, sink, f"{pace} with no update of the memory", cure)
 
 
 def _resolved(place: str) -> Path:
@@ -158,18 +139,18 @@ def _commit(folder: Path, count: int) -> None:
 async def feeds(design: Design, path: str, cell: Feeds, scratch: Path) -> Verdicts:
     if cell.sources:
         _require_programs(*(feed.command for feed in cell.feeds().values()))
-        async with staged(design, {path: _twin(cell, sources={"trial": Feed(command=["false"])})}) as stage:
-            yield _verdict(stage, await stage.until_told("BLIND"), "a feed that cannot be read")
+        async with staged(design, {path: twin_of(cell, sources={"trial": Feed(command=["false"])})}) as stage:
+            yield verdict(stage, await stage.until_told("BLIND"), "a feed that cannot be read")
 
 
 async def mcp(design: Design, path: str, cell: Mcp, scratch: Path) -> Verdicts:
     if cell.servers:
         _require_programs(*(server.command for server in cell.servers.values()))
         async with staged(
-            design, {path: _twin(cell, servers={"trial": Server([str(scratch / "gone")])})}
+            design, {path: twin_of(cell, servers={"trial": Server([str(scratch / "gone")])})}
         ) as stage:
             await stage.colony.tell(path, ListTools())
-            yield _verdict(stage, await stage.until_told("MCP server"), "a server that does not start")
+            yield verdict(stage, await stage.until_told("MCP server"), "a server that does not start")
 
 
 class Parrot(Thinker):
@@ -202,7 +183,7 @@ async def budget(design: Design, path: str, cell: Thinker, scratch: Path) -> Ver
             granted += ticket.tokens if ticket else 0
         if granted > cell.daily_tokens:
             yield "fail", f"it granted {granted:,} tokens of a budget of {cell.daily_tokens:,}"
-        yield _verdict(stage, await stage.until_told("budget"), "a day's budget spent and refused")
+        yield verdict(stage, await stage.until_told("budget"), "a day's budget spent and refused")
 
 
 async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Verdicts:
@@ -214,9 +195,9 @@ async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Ver
     if missing := [name for name in cell.tools if beside(path, name) not in design.cells]:
         yield "fail", f"its tools name {missing[0]}, where there is no cell"
     async with staged(
-        design, {path: _twin(cell, tools=[]), thinking: _parrot(thinker), keeping: memory}
+        design, {path: twin_of(cell, tools=[]), thinking: _parrot(thinker), keeping: memory}
     ) as stage:
         sink = await stage.until_told(
             "repeated itself", lambda: stage.colony.tell(path, Percept("Trial", "Go on."))
         )
-        yield _verdict(stage, sink, "an agent that repeats itself")
+        yield verdict(stage, sink, "an agent that repeats itself")

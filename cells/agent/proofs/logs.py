@@ -1,0 +1,81 @@
+"""For each log that a watch reads, the lines that it exists for. They go through the owner's own rules."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from random import Random
+
+from rstr import Rstr
+
+from cells.agent.proofs.stage import Design, staged
+from cells.agent.proofs.verdicts import WIRING, Verdict, Verdicts, verdict
+from cells.watch.messages import Lines, Reading, Readings
+from cells.watch.sentinel.cell import Sentinel
+from cells.watch.sources.journald import Journal
+from cells.watch.sources.logfile import LogFile, fit_to_keep
+
+_CURE = f"an ignore rule hides it, or else {WIRING}"
+_GUESSES = 200
+# Each with the words that its alert must have, and its lines.
+_FAULTS = {
+    "a crash loop": (
+        "trial",
+        ["systemd[1]: trial.service: Main process exited, code=exited, status=1/FAILURE"] * 2,
+    ),
+    "a second OOM kill": (
+        "trial",
+        [f"kernel: Out of memory: Killed process {pid} (trial) total-vm:9000000kB" for pid in (41, 42)],
+    ),
+    "a full disk": ("disk is full", ["trial[7]: write failed: No space left on device"]),
+    "a read-only filesystem": ("writable", ["kernel: EXT4-fs (sda1): Remounting filesystem read-only"]),
+    "a kernel oops": ("oops", ["kernel: BUG: kernel NULL pointer dereference, address: 0000000000000008"]),
+    "a lost GPU": ("GPU is lost", ["kernel: NVRM: Xid (PCI:0000:01:00): 79, GPU has fallen off the bus."]),
+}
+
+
+async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path) -> Verdicts:
+    if not (cell.patterns() if isinstance(cell, LogFile) else cell.is_on()):
+        return
+    for fault, (words, lines) in _FAULTS.items():
+        yield await _feed(design, path, fault, words, [f"{{}} host {line}" for line in lines])
+    async with staged(design, {}) as stage:
+        await stage.emit(path, Readings([Reading("trial", "there is no such file")]))
+        yield verdict(stage, await stage.until_told("no such file"), "a log that cannot be read")
+    for sentinel in design.cells.values():
+        for rule in sentinel.rules if isinstance(sentinel, Sentinel) else ():
+            if rule.severity == "ignore":
+                continue
+            if (line := line_for(rule.match)) is None:
+                why = "a line has no line break, and its secrets are redacted first"
+                yield "warn", f"not tried: no line was found that the rule {rule.name!r} matches; {why}"
+            else:
+                yield await _feed(
+                    design, path, f"a line for the rule {rule.name!r}", rule.name, [line], False
+                )
+
+
+async def _feed(
+    design: Design, path: str, fault: str, words: str, lines: Sequence[str], stamped: bool = True
+) -> Verdict:
+    async with staged(design, {}) as stage:
+        for number, line in enumerate(lines, 1):
+            stage.clock.now += 300 * (number > 1)
+            stamp = datetime.fromtimestamp(stage.clock.now, UTC).isoformat()
+            text = line.format(stamp) if stamped else line
+            await stage.emit(path, Lines("log", number, [text], stage.clock.now))
+            await stage.colony.wait_idle()
+        return verdict(stage, await stage.until_told(words), fault, _CURE)
+
+
+def line_for(pattern: str) -> str | None:
+    """Make up a line that the pattern matches, as the sentinel would get it."""
+    maker = Rstr(Random(0))
+    for _ in range(_GUESSES):
+        try:
+            line = fit_to_keep(re.sub(r"[\t\v\f]", " ", maker.xeger(pattern)))
+        except (KeyError, IndexError, ValueError):  # It does not know all of Python's syntax.
+            continue
+        if line.strip() and line.isprintable() and len(line) <= 1000 and re.search(pattern, line):
+            return line
+    return None

@@ -1,0 +1,25 @@
+"""What every trial has: a monitor's twin, which looks at something broken, and a verdict."""
+
+from collections.abc import AsyncIterator
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from cells.agent.proofs.stage import HORIZON, Stage
+from cells.watch.words import span
+
+Verdict = tuple[str, str]
+Verdicts = AsyncIterator[Verdict]
+T = TypeVar("T")
+
+WIRING = "it needs an edge to a gate, and the gate one to a sink that is on"
+
+
+def twin_of(cell: T, **changes: Any) -> T:
+    return cast("T", msgspec.structs.replace(cast("Any", cell), **changes))
+
+
+def verdict(stage: Stage, sink: str | None, failure: str, cure: str = WIRING) -> Verdict:
+    if sink is None:
+        return "fail", f"cannot trip: {failure} raised no alert in {span(HORIZON)}; {cure}"
+    return "ok", f"{failure} reached {sink} after {span(stage.clock.now - stage.began)}"

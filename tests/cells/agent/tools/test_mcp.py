@@ -1,0 +1,56 @@
+import sys
+import time
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+
+from cells.agent.proofs.clock import Clock
+from cells.agent.tools.mcp import Mcp
+from cells.agent.tools.messages import CallTool, ListTools, Outcome
+from tests.cells.agent.rig import alone, received
+
+PARCELS = [sys.executable, str(Path(__file__).with_name("parcels.py"))]
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_real_server_stays_connected_comes_back_after_a_failure_and_ends_with_the_colony(
+    backend: str,
+) -> None:
+    servers = {
+        "gone": {"command": ["no-such-server"]},
+        "mute": {"command": ["true"]},
+        "post": {"command": PARCELS, "env": {"PARCEL_CITY": "Riga"}},
+    }
+
+    async def main() -> None:
+        async with alone("mcp", {"servers": servers, "timeout": "2s"}, Clock(time.time())) as colony:
+            mcp = colony.ref("/it", Mcp)
+
+            async def call(name: str, **arguments: object) -> Outcome:
+                return await mcp.ask(Mcp.call_tool, CallTool(name, arguments))
+
+            status, *_ = await mcp.ask(Mcp.list_tools, ListTools())
+            assert (status.description, status.schema["required"]) == (
+                "Look up where a parcel is.",
+                ["number"],
+            )
+            assert [flag["subject"] for flag in await received(colony, "Flag")] == ["gone", "mute"]
+            assert await call("parcel_status", number=5) == Outcome("Parcel 5 is in Riga.")
+            assert (await call("parcel_status", number="five")).failed
+            assert await call("count_calls") == Outcome("1")
+            assert (await call("break_down", hang=backend == "trio")).failed
+            assert await call("count_calls") == Outcome("0")
+
+    anyio.run(main, backend=backend)
+    assert [child for child in psutil.Process().children() if PARCELS[1] in child.cmdline()] == []
+
+
+async def test_only_allowed_tools_are_offered_or_run() -> None:
+    servers = {"post": {"command": PARCELS, "allow": ["count_calls", "parcel_state"]}}
+    async with alone("mcp", {"servers": servers}, Clock(time.time())) as colony:
+        mcp = colony.ref("/it", Mcp)
+        assert [spec.name for spec in await mcp.ask(Mcp.list_tools, ListTools())] == ["count_calls"]
+        assert (await mcp.ask(Mcp.call_tool, CallTool("parcel_status", {"number": 1}))).failed
+        assert "no tool 'parcel_state'" in (await received(colony, "Flag"))[0]["summary"]
