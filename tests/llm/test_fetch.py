@@ -5,6 +5,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,15 @@ import anyio
 import anyio.to_thread
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from benchmarks.llm.shapes import Shape, write_random
 from colony.llm import ChatMessage, ModelError, ModelSpec, open_model
+from colony.llm.child import in_child
 from colony.llm.convert import describe, write_gguf
 from colony.llm.fetch import choose_gguf
 from colony.llm.files import cache_entry
+from colony.llm.survey import Plan, plan
 
 COMMIT = "c0" * 20
 
@@ -54,7 +59,8 @@ class HubHandler(BaseHTTPRequestHandler):
             hub.stalled.set()
             hub.finished.wait(60)
         elif self.command == "GET" and body:
-            self.wfile.write(body)
+            with suppress(ConnectionError):  # A reader of headers hangs up.
+                self.wfile.write(body)
 
     do_HEAD = do_GET
 
@@ -162,6 +168,27 @@ async def test_hugging_face_s_own_cache_serves_offline(
     await use("owner/repo")
     with pytest.raises(ModelError, match="cannot get owner/other: it is not cached"):
         await use("owner/other")
+
+
+async def test_a_plan_reads_only_the_header_of_a_gguf(hub: Hub, tmp_path: Path) -> None:
+    whole = write_random(Shape("llama", inner=8192), tmp_path / "m.gguf")
+    hub.files = {"m-Q4_K_M.gguf": whole.read_bytes()}
+    remote, local = [await plan_for(name) for name in ("owner/repo", str(whole))]
+    assert replace(remote, model="") == replace(local, model="")
+    kept = sum(file.stat().st_size for file in cache_entry("owner/repo").parent.rglob("*"))
+    assert kept < whole.stat().st_size / 100
+
+
+async def test_a_plan_for_safetensors_is_that_of_their_conversion(hub: Hub, llama: dict[str, Any]) -> None:
+    hub.files = as_bytes(llama)
+    before = await plan_for("owner/repo")
+    assert not any("safetensors" in request for request in hub.requests)
+    await use("owner/repo")
+    assert await plan_for("owner/repo") == before
+
+
+async def plan_for(name: str) -> Plan:
+    return await in_child(plan, ModelSpec(name), None, 2**24, with_table=False)
 
 
 async def test_an_unknown_name_is_an_error(hub: Hub) -> None:

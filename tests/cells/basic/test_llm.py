@@ -1,0 +1,95 @@
+from typing import Any
+
+import pytest
+
+from cells.basic.llm import Answer, Llm, Prompt
+from colony import Cell, Context, Message, MutationRejected, State, handler, open_colony
+from colony.testing import ScriptedModel, simulate
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Heard(State):
+    texts: tuple[str, ...] = ()
+
+
+class Report(Message):
+    pass
+
+
+class Listener(Cell):
+    @handler
+    async def hear(self, answer: Answer, ctx: Context[Heard]) -> None:
+        ctx.state.texts += (answer.text,)
+
+    @handler
+    async def report(self, _: Report, ctx: Context[Heard]) -> tuple[str, ...]:
+        return ctx.state.texts
+
+
+def node(**params: Any) -> dict[str, Any]:
+    return {"diff": {"add_nodes": [{"name": "llm", "template": "llm", "override_params": params}]}}
+
+
+@pytest.mark.model
+async def test_a_document_makes_a_cell_that_answers_along_its_edges() -> None:
+    async with open_colony() as colony:
+        listener = await colony.spawn("/listener", Listener())
+        await colony.apply(node(model={"name": SMOLLM, "lanes": 1, "tokens_per_lane": 256}, max_tokens=10))
+        await colony.apply({"diff": {"add_edges": [{"from": "llm", "to": "listener"}]}})
+        answer = await colony.ref("/llm", Llm).ask(Llm.prompt, Prompt("What is the capital of France?"))
+        await colony.wait_idle()
+        assert await listener.ask(Listener.report, Report()) == (answer.text,)
+    assert "Paris" in answer.text
+
+
+async def test_choices_give_the_likeliest_after_the_examples(autojump_clock: object) -> None:
+    model = ScriptedModel([{"spam": -3.0, "ham": -1.0}])
+    async with simulate(model=model) as colony:
+        cell = await colony.spawn("/llm", Llm("a/b", "Sort.", (("Buy!", "spam"),), ("spam", "ham")))
+        assert (await cell.ask(Llm.prompt, Prompt("Lunch?"))).text == "ham"
+    assert [message.content for message in model.requests[0].messages] == ["Sort.", "Buy!", "spam", "Lunch?"]
+
+
+@pytest.mark.parametrize(("remember", "seen"), [(0, [0] * 7), (1, [0] + [1] * 6), (4, [0, 1, 2, 3, 4, 2, 3])])
+async def test_it_remembers_no_more_than_it_is_told_to(
+    autojump_clock: object, remember: int, seen: list[int]
+) -> None:
+    model = ScriptedModel(lambda request: f"re {request.messages[-1].content}")
+    async with simulate(model=model) as colony:
+        cell = await colony.spawn("/llm", Llm("a/b", remember=remember))
+        for turn in range(7):
+            await cell.ask(Llm.prompt, Prompt(str(turn)))
+    assert [len(request.messages) // 2 for request in model.requests] == seen
+    assert [m.content for m in model.requests[-1].messages[-3:]] == (
+        ["5", "re 5", "6"] if remember else ["6"]
+    )
+
+
+@pytest.mark.model
+async def test_a_conversation_goes_on_past_the_end_of_its_lane() -> None:
+    async with open_colony() as colony:
+        await colony.apply(node(model={"name": SMOLLM, "tokens_per_lane": 96}, remember=99, max_tokens=2))
+        cell = colony.ref("/llm", Llm)
+        sizes = [(await cell.ask(Llm.prompt, Prompt(f"Count to {n}."))).prompt_tokens for n in range(9)]
+    assert sizes[0] < sizes[1] < sizes[2] <= max(sizes) <= 94
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        ({"model": "gone.gguf"}, "no model file"),
+        ({"model": {"name": "a/b", "lanes": 0}}, "lanes is 0"),
+        ({"model": {"name": "a/b", "lane": 2}}, "lane"),
+        ({"model": "a/b", "max_tokens": 2048}, "below the lane's 2048"),
+        ({"model": "a/b", "temperature": -1}, "temperature is -1"),
+        ({"model": "a/b", "remember": 999}, "remember is 999"),
+        ({"model": "a/b", "choices": [""]}, "none may be empty"),
+        ({"model": "a/b", "remember": 1, "examples": [["a", "b"]]}, "put them in system"),
+    ],
+)
+async def test_the_door_refuses_bad_params(params: dict[str, Any], cause: str) -> None:
+    async with open_colony() as colony:
+        with pytest.raises(MutationRejected, match=cause) as refusal:
+            await colony.apply(node(**params))
+    assert refusal.value.code == "invalid_params"
