@@ -1,0 +1,1 @@
+"""What crossing to another node costs, beside bare JetStream, and what /metrics costs a turn."""
