@@ -9,7 +9,12 @@ from colony.llm.grammar import to_grammar
 from colony.testing import ScriptedModel, simulate
 from tests.specimens import dead, edges
 
-ROOT = {"cells": {"inbox": {"type": "relay"}, "poll": {"type": "timer", "params": {"at_start": False}}}}
+ROOT = {
+    "cells": {
+        "inbox": {"type": "relay"},
+        "poll": {"type": "timer", "params": {"at_start": False, "every": "1d"}},
+    }
+}
 
 
 def steps(*written):

@@ -1,0 +1,130 @@
+"""`python -m benchmarks.runtime [SECTION...]`. Exits 1 if a target is missed.
+
+Every measurement has a fresh process. Contenders take turns, and each figure is the median of the rounds.
+"""
+
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks.runtime import flow, growth, limits, peers
+
+T = TypeVar("T")
+
+ROUNDS = 5
+HOPS = 300_000
+missed: list[str] = []
+
+
+def alone(measure: Callable[[], T]) -> T:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(measure)
+
+
+def in_turns(unit: str, contenders: dict[str, Callable[[], float]], scale: float = 1) -> list[float]:
+    rounds = [[alone(measure) * scale for measure in contenders.values()] for _ in range(ROUNDS)]
+    columns = list(zip(*rounds, strict=True))
+    for name, figures in zip(contenders, columns, strict=True):
+        low, middle, high = (
+            f"{x:,.0f}" if x > 100 else f"{x:.2f}"
+            for x in (min(figures), statistics.median(figures), max(figures))
+        )
+        print(f"  {name:42} {middle:>10} {unit}  ({low} to {high})", flush=True)
+    return [statistics.median(figures) for figures in columns]
+
+
+def target(what: str, value: float, *, least: float = 0, most: float | None = None) -> None:
+    met = value >= least and (most is None or value <= most)
+    bound = f"at least {least:g}" if most is None else f"at most {most:g}"
+    print(f"  {what:42} {value:10.2f}  target {bound}: {'met' if met else 'MISSED'}", flush=True)
+    if not met:
+        missed.append(what)
+
+
+def ring() -> None:
+    bare, ours, _, pykka, autogen, langgraph = in_turns(
+        "hops/s",
+        {
+            "bare asyncio.Queue": partial(peers.queue_ring, 5 * HOPS),
+            "colony on asyncio": partial(flow.ring, HOPS),
+            "colony on trio": partial(flow.ring, HOPS, "trio"),
+            "Pykka": partial(peers.pykka, HOPS),
+            "autogen-core": partial(peers.autogen_ring, 10_000),
+            "LangGraph with SQLite": partial(peers.langgraph_ring, 2000),
+        },
+    )
+    target("colony / bare asyncio.Queue", ours / bare, least=0.15)
+    target("colony / Pykka", ours / pykka, least=0.5)
+    target("colony / autogen-core", ours / autogen, least=15)
+    target("colony / LangGraph", ours / langgraph, least=200)
+
+
+def fan_out() -> None:
+    in_turns(
+        "deliveries/s", {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(peers.pykka, HOPS, True)}
+    )
+
+
+def asks() -> None:
+    for name, measure in {
+        "one fsync": partial(peers.fsync_latency, 1000),
+        "an ask of an idle colony": partial(flow.ask_latency, 1000, False),
+        "an ask beside the ring at full speed": partial(flow.ask_latency, 300, True),
+    }.items():
+        p50, p99 = alone(measure)
+        print(f"  {name:42} p50 {p50 * 1000:.2f} ms, p99 {p99 * 1000:.2f} ms", flush=True)
+
+
+def volume() -> None:
+    tenth = HOPS // 2
+    few, many, late = in_turns(
+        "hops/s",
+        {
+            f"{tenth:,} hops after as many": partial(flow.ring, tenth, earlier=tenth),
+            "ten times the hops": partial(flow.ring, 10 * tenth, earlier=tenth),
+            "ten times the ledger": partial(flow.ring, tenth, earlier=10 * tenth),
+        },
+    )
+    # Rounds of one measurement differ by more than this on a shared machine.
+    target("cost of a hop, ten times the hops", few / many, most=1.1)
+    target("cost of a hop, ten times the ledger", few / late, most=1.1)
+    small, large = (alone(partial(growth.backlog, count)) / 2**20 for count in (100_000, 1_000_000))
+    print(f"  {'peak memory, backlog of 100,000':42} {small:10.1f} MiB")
+    target("the same for 1,000,000, as a ratio", large / small, most=1.2)
+
+
+def cells() -> None:
+    with flow.scratch() as folder:
+        for count in 100, 10_100:
+            alone(partial(growth.write_ring, Path(folder, f"{count}.db"), count))
+        (_, few), (seconds, many) = (
+            alone(partial(growth.boot, Path(folder, f"{n}.db"))) for n in (100, 10_100)
+        )
+    target("KB for an idle cell and its edge", (many - few) / 10_000 / 1000, most=5)
+    target("seconds to boot 10,000", seconds, most=2)
+    sizes = {f"one mutation among {n:,} cells": partial(growth.mutation, n) for n in (1000, 10_000)}
+    small, large = in_turns("ms", dict(sizes), scale=1000)
+    target("10,000 / 1,000", large / small, most=3)
+
+
+def start_up() -> None:
+    for name, arguments in {"bare Python": ("-c", "pass"), "import colony": ("-c", "import colony")}.items():
+        print(f"  {name:42} {growth.start_up(*arguments):10.2f} s")
+    target("seconds for colony --help", growth.start_up("-m", "colony.cli", "--help"), most=0.3)
+    for what, seconds in alone(limits.refusals).items():
+        target(f"seconds to refuse: {what}", seconds, most=1)
+
+
+SECTIONS = {each.__name__.replace("_", "-"): each for each in (ring, fan_out, asks, volume, cells, start_up)}
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= SECTIONS.keys():
+        sys.exit(f"the sections are {', '.join(SECTIONS)}")
+    for section in sys.argv[1:] or SECTIONS:
+        print(section, flush=True)
+        SECTIONS[section]()
+    sys.exit(f"missed: {'; '.join(missed)}" if missed else 0)
