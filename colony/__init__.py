@@ -1,18 +1,22 @@
 """A durable actor framework for LLM agents that run unattended."""
 
-from colony.cell import Cell, background, handler
-from colony.colony import Colony
-from colony.durations import seconds
-from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
-from colony.ledger.queries import Ledger, open_ledger
-from colony.messages import DiskAlarm, Envelope, Message, Started, State, Tune
-from colony.opening import open_colony
-from colony.receipts import MutationRejected, Proposal, Receipt
-from colony.remote import Remote, connect
-from colony.runtime.context import Context
-from colony.runtime.refs import Ref
-from colony.supervision import Supervision
-from colony.tables import Table
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from colony.cell import Cell, background, handler
+    from colony.colony import Colony
+    from colony.durations import seconds
+    from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
+    from colony.ledger.queries import Ledger, open_ledger
+    from colony.messages import DiskAlarm, Envelope, Message, Started, State, Tune
+    from colony.opening import open_colony
+    from colony.receipts import MutationRejected, Proposal, Receipt
+    from colony.remote import Remote, connect
+    from colony.runtime.context import Context
+    from colony.runtime.refs import Ref
+    from colony.supervision import Supervision
+    from colony.tables import Table
 
 __all__ = [
     "Cell",
@@ -43,3 +47,32 @@ __all__ = [
     "open_ledger",
     "seconds",
 ]
+
+# Each name is imported when it is first used, so that a command or a child process loads only what it needs.
+_HOMES = {
+    "cell": "Cell background handler",
+    "colony": "Colony",
+    "durations": "seconds",
+    "errors": "ColonyClosed ColonyError LedgerError Undeliverable",
+    "ledger.queries": "Ledger open_ledger",
+    "messages": "DiskAlarm Envelope Message Started State Tune",
+    "opening": "open_colony",
+    "receipts": "MutationRejected Proposal Receipt",
+    "remote": "Remote connect",
+    "runtime.context": "Context",
+    "runtime.refs": "Ref",
+    "supervision": "Supervision",
+    "tables": "Table",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = found = getattr(_import(f"colony.{home}"), name)
+                return found
+        raise AttributeError(f"module 'colony' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

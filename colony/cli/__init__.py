@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from colony.cli.summaries import summary_of
 from colony.errors import ColonyError
 
 _OWN = {
@@ -40,6 +41,17 @@ def _commands() -> dict[str, EntryPoint]:
 class _Commands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_commands())
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for name, point in sorted(
+            _commands().items(), key=lambda each: "" if each[0] in _OWN else each[1].module
+        ):
+            package = "" if name in _OWN else point.module.removeprefix("cells.").partition(".")[0]
+            sections.setdefault(package, []).append((name.ljust(12), summary_of(point)))
+        for package, rows in sections.items():
+            with formatter.section(f"Commands of {package}" if package else "Commands"):
+                formatter.write_dl(rows)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _commands():
