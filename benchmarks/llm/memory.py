@@ -18,7 +18,7 @@ from colony.llm.survey import Plan, plan
 SLOTS, TOKENS_PER_SLOT = 16, 2048
 
 
-def shapes(_: Bench) -> Iterator[bool]:
+def shapes(_bench: Bench) -> Iterator[bool]:
     """Plan from a header alone, then load a file of full size."""
     with tempfile.TemporaryDirectory() as folder:
         for name, shape in KNOWN.items():
