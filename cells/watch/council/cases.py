@@ -8,6 +8,7 @@ from msgspec import Struct
 from cells.watch.messages import Flag, Outcome, Quote, Vote, weight
 
 MAX_READ = 4
+_SURE = 0.9
 
 
 class Case(Struct):
@@ -31,6 +32,17 @@ class Case(Struct):
     def lines(self) -> list[Quote]:
         """What every seat is shown."""
         return [Quote(flag.line, flag.summary.removeprefix(f"{flag.host}: ")) for flag in self.flags]
+
+    def doubt(self, outcome: Outcome, votes: Sequence[Vote]) -> str | None:
+        """Return why the votes are not enough for their outcome in this case."""
+        if outcome == "nothing_wrong" and self.unread:
+            return f"{self.unread} of {self.count} flags went unread"
+        # Nearly all that is merely new is harmless, so a small share of wrong votes would make most
+        # alerts false.
+        sure = all((vote.belief or 0) >= _SURE for vote in votes)
+        if outcome == "candidate" and self.flags[0].severity == "notice" and not sure:
+            return "it is only new, and not every seat is sure"
+        return None
 
     def lead(self, votes: Sequence[Vote]) -> Flag:
         """Return the gravest flag; among equals, the one most often cited as trouble."""

@@ -45,8 +45,8 @@ class Sitting:
         else:
             outcome, reason = outcome_of(votes)
         case, took = self._case, anyio.current_time() - began
-        if outcome == "nothing_wrong" and case.unread:
-            outcome, reason = "inconclusive", f"{case.unread} of {case.count} flags went unread"
+        if doubt := case.doubt(outcome, votes):
+            outcome, reason = "inconclusive", doubt
         return Finding(case.lead(votes), outcome, reason, case.count, self._votes, self._tokens, took)
 
     async def _round(self, number: int, before: list[Vote]) -> list[Vote]:

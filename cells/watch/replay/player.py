@@ -13,6 +13,7 @@ from cells.watch.messages import Alert, Finding, Flag, Recovered
 from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.files import Recording, Step, in_order_of_time
+from cells.watch.sentinel.templates import Template
 from cells.watch.settings import Params, cell_of
 from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
 from colony.llm import Footprint
@@ -36,6 +37,7 @@ class Ended(Struct, frozen=True):
     last: float
     caveats: list[str]
     incidents: list[Incident]
+    errors: list[Template] = []
 
 
 Event = Loaded | Flag | Finding | Delivery | Ended
@@ -120,9 +122,12 @@ class Player:
             await self._advance(colony, last + GATHER + settle)
             await colony.flush()
             incidents = await colony.ledger.scan("/gate", INCIDENTS, limit=MAX_INCIDENTS)
+        errors = [error for each in self._recordings for error in each.errors()]
         caveats = [each.caveat for each in self._recordings if each.caveat]
         self._tell(
-            Ended(sum(each.lines for each in self._recordings), first or last, last, caveats, incidents)
+            Ended(
+                sum(each.lines for each in self._recordings), first or last, last, caveats, incidents, errors
+            )
         )
 
     async def _advance(self, colony: Colony, until: float) -> None:

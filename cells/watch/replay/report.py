@@ -10,6 +10,7 @@ import typer
 from cells.watch.gate.incidents import Incident
 from cells.watch.gate.wording import finding_lines, in_brief, standing, where
 from cells.watch.messages import Finding, Flag, Outcome, weight
+from cells.watch.reading.secrets import redact
 from cells.watch.replay.player import Delivery, Ended, Event, Loaded
 from cells.watch.sinks.sender import headline
 from cells.watch.words import counted, moment, printable, size
@@ -87,6 +88,13 @@ class Report:
         yield from _table(
             "Not settled", [x for x in end.incidents if not _is_trouble(x) and x.flags > x.cleared]
         )
+
+        if repeated := sorted((x for x in end.errors if x.total > 2), key=lambda x: -x.total)[:_ROWS]:
+            yield typer.style("\nErrors that keep coming, whatever the verdict", bold=True)
+        for each in repeated:
+            days = f"{moment(each.born, self._zone)[5:10]} to {moment(each.last, self._zone)[5:10]}"
+            text = redact(f"{each.program}{': ' * bool(each.program)}{each.text}")
+            yield f"  {each.total:>7,} times, {days}: {printable(text, 120)}"
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,7 @@ from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.logs import LogJudge, Memory
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
+from cells.watch.sentinel.templates import Template
 from cells.watch.words import is_text
 from colony import ColonyError
 
@@ -56,6 +57,10 @@ class Recording:
         if self._header or self._memory.place.stamped:
             return None
         return f"{self.source} has no timestamps that colony knows: read in order, a second to a line"
+
+    def errors(self) -> list[Template]:
+        """Return the kinds of error that it has had so far."""
+        return [each for page in self._judge.pages.values() for each in page if each.flagged]
 
     def flags(self) -> Iterator[Flag]:
         if self._header:

@@ -82,6 +82,7 @@ class Novelty:
         if at - template.last > _FORGET_AFTER:
             template.flagged = False
         template.last = at
+        template.total += 1
         if (window := int(at // RATE_WINDOW)) > template.window:
             template.begin_window(window)
         template.count += window == template.window

@@ -35,6 +35,8 @@ class Template(Struct, array_like=True):
     flood: int = _FLOOD_LINES
     """The count that would be a shift of rate."""
 
+    total: int = 0
+
     def begin_window(self, window: int) -> None:
         self.peak = max(self.peak, self.count) * 0.5 ** (max(window - self.window, 0) / _PEAK_HALF_LIFE)
         self.window, self.count = window, 0

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 
 import pytest
 
@@ -127,3 +128,12 @@ def test_a_bad_file_is_refused_in_one_line(tmp_path, command, name, content, cau
         (tmp_path / name).write_bytes(content)
     done = cli(*command, tmp_path / name)
     assert (done.returncode, cause in done.stderr, done.stderr.count("\n")) == (1, True, 1)
+
+
+def test_the_summary_counts_the_errors_that_keep_coming(tmp_path):
+    (tmp_path / "a.log").write_text(
+        "".join(stamped(n * 86400, f"job[{n}]: run {n} failed\n") for n in range(9))
+    )
+    assert re.search(
+        r"9 times, .*: job: run \* failed", cli("replay", "--no-model", tmp_path / "a.log").stdout
+    )

@@ -166,3 +166,9 @@ async def test_a_foreign_vote_is_checked(vote):
 
     finding = await Sitting(Case("key", [flag()]), [], [Member("a", "skeptic", cast)], Budget(1, 9, 9)).hold()
     assert (finding.outcome, finding.votes[0].verdict) == ("inconclusive", "failed")
+
+
+@pytest.mark.parametrize(("least", "outcome"), [(0.6, "inconclusive"), (2, "candidate")])
+async def test_what_is_merely_new_needs_every_seat_to_be_sure(least, outcome, autojump_clock):
+    [finding], _ = await hear(seats(2, 2, least), flag(severity="notice", floor="none"))
+    assert finding.outcome == outcome
