@@ -35,7 +35,7 @@ class Proxy:
     def tell(
         self, path: str, route: str, body: bytes, context: Headers | None = None, *, ask: str | None = None
     ) -> None:
-        """As `ctx.tell`, with these headers in place of the trace's.
+        """As `ctx.tell`, but the message begins a trace of its own, with these headers.
 
         With `ask`, a name that no open ask of this cell has, the cell later gets an `Answered` of that name.
         """
@@ -46,14 +46,12 @@ class Proxy:
         emission = route, _checked(body), checked_headers(context), None
 
         def send() -> None:
-            letter = runtime.post.letter(ctx._letter, ctx.path, to, emission)
+            letter = runtime.post.letter(None, ctx.path, to, emission)
             if ask is not None:
                 runtime.asks.begin(Ask(to, letter.id, (ctx._actor.id, DETACHED + ask)))
-            if to.removed or letter.ttl <= 0:
-                code = Dead.CELL_REMOVED if to.removed else Dead.TTL_EXPIRED
-                why = f"{to.path} was removed" if to.removed else runtime.post.ttl_detail
-                runtime.post.bury(letter, code, why)
-                runtime.asks.fail(letter.id, code, why)
+            if to.removed:
+                runtime.post.bury(letter, Dead.CELL_REMOVED, why := f"{to.path} was removed")
+                runtime.asks.fail(letter.id, Dead.CELL_REMOVED, why)
             else:
                 runtime.post.deliver(letter, to)
 
@@ -80,10 +78,17 @@ class Proxy:
         self._ctx._open().at_end.append(answer)
         return True
 
-    def refuse(self, detail: str) -> None:
-        """Keep the message being handled as a `not_carried` dead letter, without failing the turn."""
-        letter = self._ctx._letter
-        self._ctx._open().at_end.append(lambda: self._runtime.post.bury(letter, Dead.NOT_CARRIED, detail))
+    def refuse(self, detail: str, route: str | None = None, body: bytes = b"\x80") -> None:
+        """Make a `not_carried` dead letter of the message being handled, or of the one given."""
+        ctx, post = self._ctx, self._runtime.post
+
+        def bury() -> None:
+            letter = (
+                ctx._letter if route is None else post.letter(None, ctx.path, "", (route, body, None, None))
+            )
+            post.bury(letter, Dead.NOT_CARRIED, detail)
+
+        ctx._open().at_end.append(bury)
 
 
 def _checked(data: bytes) -> bytes:

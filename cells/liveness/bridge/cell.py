@@ -10,7 +10,8 @@ import anyio
 from msgspec import Meta, Struct, field
 
 from cells.liveness.bridge.access import Access
-from cells.liveness.bridge.harbour import Harbour, Lines
+from cells.liveness.bridge.harbour import Harbour
+from cells.liveness.bridge.link import Lines
 from cells.liveness.bridge.messages import (
     AskPeers,
     PeerStatus,
@@ -18,7 +19,7 @@ from cells.liveness.bridge.messages import (
     _Beat,
     _Collect,
     _Connection,
-    _Heard,
+    _ReceiptDue,
     _Retry,
     _Stage,
 )
@@ -109,7 +110,8 @@ class Bridge(Cell):
     @handler
     async def _beat(self, _: _Beat, ctx: Context[Lines]) -> None:
         ctx.schedule(_Beat(), after=seconds(self.heartbeat), key="heartbeat")
-        await self._harbour(ctx).beat()
+        await self._harbour(ctx).greet(self.peers)
+        self._harbour(ctx).post_statuses()
 
     @handler
     async def _answered(self, answered: Answered, ctx: Context[Lines]) -> None:
@@ -134,11 +136,11 @@ class Bridge(Cell):
 
     @handler
     async def _arrived(self, arrival: _Arrived, ctx: Context[Lines]) -> None:
-        self._harbour(ctx).arrived(arrival)
+        await self._harbour(ctx).arrived(arrival.peer, arrival.frame)
 
     @handler
-    async def _heard(self, heard: _Heard, ctx: Context[Lines]) -> None:
-        await self._harbour(ctx).heard(heard.peer, heard.head)
+    async def _receipt_due(self, due: _ReceiptDue, ctx: Context[Lines]) -> None:
+        await self._harbour(ctx).greet([due.peer])
 
 
 def _is_trio() -> bool:

@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from nats.js import JetStreamContext, api
 from nats.js import errors as js_errors
 
-from cells.liveness.bridge.messages import _Arrived, _Collect, _Connection, _Heard
+from cells.liveness.bridge.messages import _Arrived, _Collect, _Connection
 from cells.liveness.bridge.wire import read_frame
 from colony import ColonyClosed, Ref
 
@@ -166,10 +166,8 @@ class _Session:
         except ValueError as error:
             self._complain(f"cannot read a frame from {peer}: {error!s:.200}")
             return
-        me, cell, head = self._me, type(self._bridge), frame.head
-        for item in frame.items:
-            await me.tell(cell._arrived, _Arrived(peer, head.epoch, head.confirmed, item))
-        await (me.ask if frame.items else me.tell)(cell._heard, _Heard(peer, head))
+        send = self._me.ask if frame.items else self._me.tell  # An ask returns once the turn is on disk.
+        await send(type(self._bridge)._arrived, _Arrived(peer, frame))
 
     def _complain(self, what: str) -> None:
         if what not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
@@ -180,4 +178,7 @@ class _Session:
 def _explained(error: Exception) -> str:
     if isinstance(error, js_errors.ServiceUnavailableError) and not error.description:
         return "the server has no JetStream; start it with --jetstream"
+    # A server that refuses a login hangs up at once, which may cut off its own explanation.
+    if isinstance(error, ConnectionResetError) or "Authorization Violation" in str(error):
+        return f"{error}; if the server is up, check the credentials"
     return str(error)[:300] or type(error).__name__

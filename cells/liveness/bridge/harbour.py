@@ -1,33 +1,18 @@
 """The bridge's books for the length of one turn: what is staged for each peer, and what comes in."""
 
 from collections.abc import Callable, Sequence
-
-import msgspec
-from msgspec.structs import replace
+from contextlib import suppress
 
 from cells.liveness.bridge import customs, wire
-from cells.liveness.bridge.link import Link
-from cells.liveness.bridge.messages import PeerStatus, _Arrived, _Back, _Retry
-from cells.liveness.bridge.wire import Cargo, Emitted, Frame, Head, Item, Reply, Send, Ticket
-from colony import Context, State, Table, Undeliverable
+from cells.liveness.bridge.landing import Landing, read_ask
+from cells.liveness.bridge.link import RECEIPT_WAIT, Lines, Link
+from cells.liveness.bridge.messages import PeerStatus, _Back, _ReceiptDue, _Retry
+from cells.liveness.bridge.wire import Cargo, Emitted, Frame, Head, Item, Reply, Send
+from colony import Context, Table, Undeliverable
 from colony.proxy import Answered, Proxy
 from colony.views import Rows
 
 STATUSES = Table("peers", PeerStatus, key="peer")
-
-_decode_ask = msgspec.json.Decoder(tuple[str, str, int, Ticket]).decode
-
-
-class Lines(State):
-    epoch: str = ""
-    links: dict[str, Link] = {}
-    """A peer that is taken off the list keeps its link, and its items wait for its return."""
-    origins: dict[str, str] = {}
-    """The `remote` cells that have sent, each with its peer. That peer alone may write back to it."""
-    collector: int | None = None
-    """The open ask of the connection for frames."""
-    connected_since: float | None = None
-    trouble: str | None = None
 
 
 class Harbour:
@@ -74,7 +59,8 @@ class Harbour:
             self._proxy.refuse(f"{self._ctx.sender} cannot send as {ticket.origin}")
         elif why := self._stage(peer, send):
             if ticket.deadline is not None:
-                self._bring_back(ticket.origin, Reply(ticket, "", None, ("not_carried", why)))
+                with suppress(Undeliverable):  # It has been removed since.
+                    self._ctx.tell(ticket.origin, _Back(Reply(ticket, "", None, ("not_carried", why))))
         else:
             self._state.origins[ticket.origin] = peer
             await self._hand_over()
@@ -91,7 +77,7 @@ class Harbour:
             await self._hand_over()
 
     async def answered(self, answered: Answered) -> None:
-        peer, epoch, _, ticket = _decode_ask(answered.ask)
+        peer, epoch, _, ticket = read_ask(answered.ask)
         value, failure = answered.reply, answered.failure
         if failure:  # The traceback stays on this machine.
             failure = failure[0], failure[1].rpartition("\n")[2][:1000]
@@ -117,11 +103,10 @@ class Harbour:
         self._proxy.refuse(why)
         return why
 
-    async def beat(self) -> None:
-        for peer in self._peers:
+    async def greet(self, peers: Sequence[str]) -> None:
+        for peer in peers:
             self._link(peer).owes_frame = True
         await self._hand_over()
-        self.post_statuses()
 
     async def retry(self, retry: _Retry) -> None:
         if (link := self._link(retry.peer)).flying and link.confirmed == retry.confirmed:
@@ -152,6 +137,8 @@ class Harbour:
         )
         if items and not link.flying:
             self._await_receipt(peer, link)
+        if link.owes_receipt:
+            self._ctx.unschedule(f"receipt {peer}")
         return wire.encode(Frame(link.launch(self._state.epoch, items), items))
 
     def _await_receipt(self, peer: str, link: Link) -> None:
@@ -159,9 +146,24 @@ class Harbour:
 
     # Inward.
 
-    async def heard(self, peer: str, head: Head) -> None:
-        link, outbox = self._link(peer), self._outbox(peer)
-        link.heard_at, before = self._ctx.now(), link.confirmed
+    async def arrived(self, peer: str, frame: Frame) -> None:
+        link, head = self._link(peer), frame.head
+        link.heard_at = self._ctx.now()
+        await self._take_receipt(peer, link, head)
+        landing = Landing(self._ctx, peer, head.epoch, self._exported)
+        for item in frame.items:
+            if link.is_next(head.epoch, head.confirmed, item) and landing.land(item):
+                link.take(head.epoch, item)
+        for refusal in landing.refusals:
+            self._stage(peer, refusal)
+        if frame.items and not link.owes_receipt:  # Also for duplicates, whose receipt may have been lost.
+            link.owes_receipt = True
+            self._ctx.schedule(_ReceiptDue(peer), after=RECEIPT_WAIT, key=f"receipt {peer}")
+        self._ctx.table(STATUSES).put(self.status(peer))
+        await self._hand_over()
+
+    async def _take_receipt(self, peer: str, link: Link, head: Head) -> None:
+        outbox, before = self._outbox(peer), link.confirmed
         through = head.receipts.get(self._state.epoch, 0)
         while link.confirmed < min(through, link.last):
             oldest = await outbox.scan(after=link.confirmed, limit=link.items_a_frame)
@@ -177,65 +179,3 @@ class Harbour:
             self._ctx.unschedule(f"retry {peer}")
         elif link.confirmed > before:
             self._await_receipt(peer, link)
-        self._ctx.table(STATUSES).put(self.status(peer))
-        await self._hand_over()
-
-    def arrived(self, arrival: _Arrived) -> None:
-        """The frame's head follows its items, and with that the receipt goes out."""
-        peer, link = arrival.peer, self._link(arrival.peer)
-        if not link.is_next(arrival.epoch, arrival.confirmed, arrival.item):
-            return
-        try:
-            cargo = wire.read_cargo(arrival.item.cargo)
-        except ValueError as error:
-            self._proxy.refuse(f"{peer} sent what this bridge cannot read: {error}")
-        else:
-            if not isinstance(cargo, Send):
-                self._returned(peer, cargo)
-            elif (path := self._exported(cargo.export, peer)) and self._proxy.is_behind(path):
-                return  # It stays on the peer's disk, and comes again.
-            else:
-                self._deliver(arrival, cargo, path)
-        link.take(arrival.epoch, arrival.item)
-
-    def _deliver(self, arrival: _Arrived, send: Send, path: str | None) -> None:
-        peer, ticket = arrival.peer, send.ticket
-        name = peer, arrival.epoch, arrival.item.id, ticket
-        ask = None if ticket.deadline is None else msgspec.json.encode(name).decode()
-        try:
-            if path is None:
-                raise Undeliverable("not_exported", f"nothing is exported to {peer} as {send.export}")
-            if why := customs.why_stopped(ticket.route, send.body, send.context):
-                raise ValueError(why)
-            context = customs.stamped(send.context, peer, ticket.origin)
-            self._proxy.tell(path, ticket.route, send.body, context, ask=ask)
-        except (Undeliverable, ValueError) as error:
-            failure = (
-                (error.code, error.detail)
-                if isinstance(error, Undeliverable)
-                else ("not_carried", str(error))
-            )
-            self._proxy.refuse(f"a {ticket.route} from {peer}: {failure[1]}")
-            self._stage(peer, Reply(ticket, arrival.epoch, None, failure))
-
-    def _returned(self, peer: str, cargo: Reply | Emitted) -> None:
-        origin = cargo.origin if isinstance(cargo, Emitted) else cargo.ticket.origin
-        if self._state.origins.get(origin) != peer:
-            self._proxy.refuse(f"{peer} writes to {origin}, which has sent it nothing")
-        elif isinstance(cargo, Reply):
-            if (
-                cargo.epoch != self._state.epoch
-            ):  # An earlier colony.db asked, whose numbers mean nothing here.
-                cargo = replace(cargo, ticket=replace(cargo.ticket, deadline=None))
-            self._bring_back(origin, cargo)
-        elif why := customs.why_stopped(cargo.route, cargo.body, cargo.context):
-            self._proxy.refuse(f"from {peer}: {why}")
-        else:
-            self._bring_back(origin, replace(cargo, context=customs.stamped(cargo.context, peer)))
-
-    def _bring_back(self, origin: str, cargo: Reply | Emitted) -> None:
-        try:
-            self._ctx.tell(origin, _Back(cargo))
-        except Undeliverable as error:
-            self._state.origins.pop(origin, None)
-            self._proxy.refuse(error.detail)

@@ -8,10 +8,13 @@ which makes one number, the last id, enough to know every duplicate for ever.
 from msgspec import Struct
 
 from cells.liveness.bridge.wire import MAX_FRAME_BYTES, Head, Item
+from colony import State
 
 MAX_STAGED = 100_000
 MAX_STAGED_BYTES = 256 << 20
 FIRST_WAIT, LONGEST_WAIT = 2.0, 60.0
+RECEIPT_WAIT = 0.05
+"""How long a receipt waits for a reply to travel with."""
 _ITEMS_A_FRAME = 512
 _FRAMES_IN_FLIGHT = 4
 _ITEM_OVERHEAD = 32
@@ -36,7 +39,9 @@ class Link(Struct):
     taken: dict[str, int] = {}
     """The last id, by the peer's epoch."""
     heard_at: float | None = None
+    owes_receipt: bool = False
     owes_frame: bool = False
+    """Even with no item to send."""
     missed: bool = False
 
     def has_room(self, cargo: bytes) -> bool:
@@ -70,7 +75,7 @@ class Link(Struct):
             self.sent = items[-1].id
             self.flying += len(items)
         head = Head(1, epoch, self.confirmed, dict(self.taken), self.missed)
-        self.owes_frame = self.missed = False
+        self.owes_receipt = self.owes_frame = self.missed = False
         return head
 
     def confirm(self, item: Item) -> None:
@@ -88,8 +93,7 @@ class Link(Struct):
         self.retries = self.retries + 1 if retry else 0
 
     def is_next(self, epoch: str, confirmed: int, item: Item) -> bool:
-        """Whether the item is neither a duplicate nor behind a gap. The peer gets a receipt either way."""
-        self.owes_frame = True
+        """Whether the item is neither a duplicate nor behind a gap."""
         # A colony that has lost its own record goes on from what the peer still has.
         return item.after <= max(self.taken.get(epoch, 0), confirmed) < item.id
 
@@ -98,3 +102,15 @@ class Link(Struct):
         self.taken[epoch] = item.id
         if len(self.taken) > _EPOCHS:
             del self.taken[next(iter(self.taken))]
+
+
+class Lines(State):
+    epoch: str = ""
+    links: dict[str, Link] = {}
+    """A peer that is taken off the list keeps its link, and its items wait for its return."""
+    origins: dict[str, str] = {}
+    """The `remote` cells that have sent, each with its peer. That peer alone may write back to it."""
+    collector: int | None = None
+    """The open ask of the connection for frames."""
+    connected_since: float | None = None
+    trouble: str | None = None

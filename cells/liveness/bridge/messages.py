@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cells.liveness.bridge.wire import Emitted, Head, Item, Reply, Send, Ticket
+from cells.liveness.bridge.wire import Emitted, Frame, Reply, Send, Ticket
 from colony import Message
 
 
@@ -56,14 +56,11 @@ class _Collect(Message):
 
 class _Arrived(Message):
     peer: str
-    epoch: str
-    confirmed: int
-    item: Item
+    frame: Frame
 
 
-class _Heard(Message):
+class _ReceiptDue(Message):
     peer: str
-    head: Head
 
 
 class _Connection(Message):

@@ -102,7 +102,7 @@ async def test_an_ask_survives_a_restart_of_both_ends(nats, tmp_path):
 
 
 async def has_arrived(colony):
-    return any(first.hop["route"] == "_Arrived" for first in await colony.ledger.recent_traces())
+    return any(first.hop["route"] == "Job" for first in await colony.ledger.recent_traces())
 
 
 @on_asyncio
@@ -189,7 +189,7 @@ async def test_a_cell_that_is_behind_leaves_the_rest_with_the_sender(nats, monke
     monkeypatch.setattr(intake, "MAX_BACKLOG", 1 << 16)
     async with pair(nats, delay=0.05) as (a, b):
         for number in range(20):
-            await a.tell("/far", Job(number, "x" * 30_000))
+            await a.tell("/far", Job(number, "x" * 300_000))
         await until(lambda: numbers(b.ledger, "/worker"))
         assert (await status(a)).staged > 5
         assert await until(lambda: numbers(b.ledger, "/worker", at_least=20)) == list(range(20))

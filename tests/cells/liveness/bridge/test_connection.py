@@ -52,7 +52,7 @@ async def test_a_server_without_jetstream_is_named_as_the_cause(nats):
 @on_asyncio
 async def test_a_token_lets_in_and_a_wrong_one_says_so(nats):
     nats.start("authorization { token: open-sesame }")
-    assert "Authorization Violation" in await cause(nats, {"token": "wrong"})
+    assert "check the credentials" in await cause(nats, {"token": "wrong"})
     assert await carries(nats, {"token": "open-sesame"})
 
 
@@ -99,7 +99,7 @@ async def test_a_credentials_file_lets_in(nats, tmp_path):
     blocks = {"NATS USER JWT": jwt(account, user, "user", **free), "USER NKEY SEED": user.seed.decode()}
     text = "".join(f"-----BEGIN {name}-----\n{x}\n------END {name}------\n\n" for name, x in blocks.items())
     (tmp_path / "user.creds").write_text(text)
-    assert "Authorization Violation" in await cause(nats)
+    assert "check the credentials" in await cause(nats)
     assert await carries(nats, {"credentials": str(tmp_path / "user.creds")})
 
 
