@@ -53,7 +53,7 @@ def speed(samples: list[Path], drain: Path | None, log: Path) -> None:
         with log.open("w") as file:
             for text in copies(sample):
                 file.write(text)
-                if (lines := lines + text.count("\n")) >= 400_000:
+                if (lines := lines + text.count("\n")) >= 200_000:
                     break
         runs = [
             (_seconds(*COLONY, "scan", log), _seconds(drain, "-c", _DRAIN, log) if drain else 0)

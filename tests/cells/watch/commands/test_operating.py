@@ -5,13 +5,16 @@ import subprocess
 import time
 import tomllib
 from contextlib import contextmanager
+from functools import partial
 
+import anyio
 import pytest
 
 from cells.watch.accounts import sight
+from cells.watch.records import read_records
 from cells.watch.sentinel.conditions import Sense
 from cells.watch.survey import MODELS, pick_model
-from tests.cells.watch.rig import cli, command, stamped
+from tests.cells.watch.rig import cli, command, stamped, until
 
 CONFIG = """template = "watch"
 [params]
@@ -113,3 +116,28 @@ def test_the_model_fits_the_memory_and_the_cores():
 
 def test_a_source_that_has_stopped_looking_is_not_ok():
     assert [sight(Sense("log", "", looked=0), now) for now in (100, 200)] == ["ok", "NOT LOOKING"]
+
+
+def test_every_line_is_read_once_across_kill_9_and_a_rotation(home):
+    def append(count):
+        with (home / "app.log").open("a") as log:
+            log.writelines(
+                f"{stamped(0, f'web[1]: served page {n}', start=time.time())}\n" for n in range(count)
+            )
+
+    async def read_beyond(count):
+        senses = (await read_records(home / "colony.db")).senses
+        return sum(each.lines for each in senses if each.lines > count)
+
+    with running() as child:
+        append(60_000)
+        anyio.run(until, partial(read_beyond, 2))
+        child.kill()
+    (home / "app.log").rename("app.log.1")
+    append(1000)
+    with subprocess.Popen(command("run", "colony.toml", "--for", "2m"), stdout=subprocess.DEVNULL) as child:
+        try:
+            anyio.run(until, partial(read_beyond, 61_001))
+        finally:
+            child.terminate()
+    assert anyio.run(read_beyond, 0) == 61_002
