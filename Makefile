@@ -38,7 +38,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.runtime
 
 soak: .venv/installed
-	COLONY_SOAK=1 $(BIN)/pytest -q tests/faults
+	COLONY_SOAK=1 $(BIN)/pytest -q -o faulthandler_timeout=0 tests/faults tests/door/test_machine.py
 
 lock:
 	uv pip compile -q --universal --python-version 3.11 --extra dev --no-header --no-annotate pyproject.toml -o requirements.lock

@@ -36,8 +36,13 @@ def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
     retyped += [edge for node in draft.retired.values() for edge in draft.base.edges_to(node.path)]
     # A new edge takes messages away from the default edges beside it.
     outranked = [(x, edge) for edge in changes.drawn for x in draft.edges_from(edge.source) if x.default]
-    suspects = [(old, edge, edge) for edge in (*changes.cut, *retyped)]
+    suspects: list[tuple[_Reach, Edge, Edge | str]] = [(old, x, x) for x in (*changes.cut, *retyped)]
     suspects += [(new, edge, edge) for edge in changes.drawn] + [(new, *pair) for pair in outranked]
+    # A node that is swapped out sends along the edges of the one that took its place.
+    for before, after in changes.nodes:
+        if after and after.heir and (not before or before.heir != after.heir):
+            heir = draft.after(after.heir.node)
+            suspects += [(new, edge, after.path) for edge in (draft.edges_from(heir.path) if heir else ())]
     for reach, edge, cause in suspects:
         if guarded := reach.guarded_along(edge):
             yield plan.places.get(cause, ""), guarded, "change the edges of"

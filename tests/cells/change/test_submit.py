@@ -160,6 +160,14 @@ DETOURS = {
     "an edge to the sink": {"add_nodes": [add("r", "relay")], "add_edges": edges(("r", "console"))},
     "an edge to it by a relay": {"add_nodes": [add("r", "relay")], "add_edges": edges(("r", "pass"))},
     "a sink of its own": {"add_nodes": [add("mine", "console")]},
+    "inherit the door": {
+        "add_nodes": [add("r", "relay")],
+        "swap_nodes": matching("r", **{"with": {"name": "change/submit"}}),
+    },
+    "inherit the sink": {
+        "add_nodes": [add("r", "relay")],
+        "swap_nodes": matching("r", **{"with": {"name": "pass"}}),
+    },
     "cut the gate off": {"remove_nodes": matching("pass")},
 }
 
