@@ -49,14 +49,14 @@ class Sitting:
         async def read_share(seat: Seat) -> None:
             for excerpt in shares[seat]:
                 if (seat.name, excerpt) not in self._remarks:
-                    self._remarks[seat.name, excerpt] = remark = await self._read(seat, excerpt)
+                    self._remarks[seat.name, excerpt] = remark = await self.read(seat, excerpt)
                     self._on_remark(remark)
 
         async with anyio.create_task_group() as tasks:
             for seat in shares:
                 tasks.start_soon(read_share, seat)
 
-    async def _read(self, seat: Seat, excerpt: Excerpt) -> Remark:
+    async def read(self, seat: Seat, excerpt: Excerpt) -> Remark:
         """A small model sees a fault only in a line by itself, and a large one also between lines."""
         blank = Remark(seat.name, excerpt.path, excerpt.first, excerpt.last, "failed")
         lines = {at: redact(line) for at, line in enumerate(excerpt.lines, excerpt.first) if line.strip()}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from random import Random
 
-from rstr import Rstr
+from rstr.xeger import Xeger
 
 from cells.agent.proofs.stage import Design, staged
 from cells.agent.proofs.verdicts import WIRING, Verdict, Verdicts, verdict
@@ -15,7 +15,7 @@ from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile, fit_to_keep
 
-_CURE = f"an ignore rule hides it, or else {WIRING}"
+_CURE = f"an earlier rule of the sentinel takes the line, or else {WIRING}"
 _GUESSES = 200
 # Each with the words that its alert must have, and its lines.
 _FAULTS = {
@@ -51,7 +51,7 @@ async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path)
                 yield "warn", f"not tried: no line was found that the rule {rule.name!r} matches; {why}"
             else:
                 yield await _feed(
-                    design, path, f"a line for the rule {rule.name!r}", rule.name, [line], False
+                    design, path, f"a line for the rule {rule.name!r}", f"{rule.name}: ", [line], False
                 )
 
 
@@ -70,7 +70,7 @@ async def _feed(
 
 def line_for(pattern: str) -> str | None:
     """Make up a line that the pattern matches, as the sentinel would get it."""
-    maker = Rstr(Random(0))
+    maker = Xeger(Random(0))
     for _ in range(_GUESSES):
         try:
             line = fit_to_keep(re.sub(r"[\t\v\f]", " ", maker.xeger(pattern)))

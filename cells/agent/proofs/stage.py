@@ -1,4 +1,4 @@
-"""A copy of a colony on a virtual clock: its own wiring, sentinels and gates, and stand-ins for whatever acts."""
+"""A colony's copy on a virtual clock: its own wiring, sentinels and gates, and stand-ins for the rest."""
 
 import inspect
 import time

@@ -14,7 +14,9 @@ from tests.cells.agent.server import Response, serving
 
 ATOM = """<?xml version="1.0" encoding="ISO-8859-1"?><feed xmlns="http://www.w3.org/2005/Atom"><title>t</title>
 <entry><id>1</id><title>Caf\xe9 &amp; tea</title><updated>2026-01-01T01:00:00+01:00</updated>
-<summary type="html">&lt;p&gt;Open &lt;b&gt;late&lt;/b&gt;&lt;script&gt;x()&lt;/script&gt;&lt;/p&gt;</summary></entry></feed>"""
+<summary type="html">
+&lt;p&gt;Open &lt;b&gt;late&lt;/b&gt;&lt;script&gt;x()&lt;/script&gt;&lt;/p&gt;
+</summary></entry></feed>"""
 
 
 def rss(*titles: str) -> bytes:

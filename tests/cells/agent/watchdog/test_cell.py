@@ -29,6 +29,11 @@ def append(file: Path, text: str) -> None:
         opened.write(text)
 
 
+def rotate(log: Path) -> None:
+    log.rename(log.with_suffix(".1"))
+    log.touch()
+
+
 @pytest.fixture
 def clock() -> Clock:
     return Clock(time.time())
@@ -131,8 +136,7 @@ async def test_rotating_the_log_is_no_sign_of_life_but_writing_to_the_new_one_is
 ) -> None:
     async with alone("stop-gap", terminal(log), clock) as colony:
         await clock.advance(colony, 40 * MINUTE)
-        log.rename(log.with_suffix(".1"))
-        log.touch()
+        rotate(log)
         await clock.advance(colony, 10 * MINUTE)
         assert (len(await received(colony, "Flag")), await received(colony, "Recovered")) == (1, [])
         append(log, "back\n")

@@ -1,0 +1,1 @@
+"""Benchmarks of the cells for agents. Each module runs by itself."""
