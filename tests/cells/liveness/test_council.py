@@ -1,0 +1,77 @@
+"""One council in three processes, each with the real model."""
+
+import time
+
+import anyio
+import pytest
+
+from cells.watch.messages import Flag, Quote
+from colony import connect
+from colony.llm import open_model
+from colony.llm.files import find
+from tests.cells.liveness.rig import bridge, edges, remote
+from tests.server.rig import until
+
+NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = {"name": NAME, "lanes": 1, "threads": 1}
+LINE = "postgres: PANIC: could not write to file pg_wal/xlogtemp: Input/output error"
+
+
+@pytest.mark.model
+def test_three_processes_hold_one_council_and_a_missing_seat_is_named(nats, nodes):
+    anyio.run(hold_council, nats.start(), *nodes)
+
+
+async def hold_council(nats, a, b, c):
+    async def flag(number):
+        async with connect(a.db) as colony:
+            facts = "error", "postgres", "warning", f"box/{number}", LINE, [Quote(number, LINE)]
+            await colony.tell("/council", Flag("log", number, time.time(), *facts))
+
+    async def finding(number):
+        found = (await until(lambda: a.got("/findings", at_least=number), 240))[-1]
+        return found, [vote["seat"] for vote in found["votes"] if vote["verdict"] == "failed"]
+
+    async def is_voting(node):
+        return "colony_model_calls_total{" in (await node.http("/metrics")).text
+
+    if find(NAME) is None:
+        async with open_model(NAME):
+            pass
+    seats = [
+        {"role": "operator", "model": MODEL},
+        {"role": "skeptic", "cell": "b"},
+        {"role": "steward", "cell": "c"},
+    ]
+    cells = {
+        "bridge": bridge(nats, "a", ["b", "c"]),
+        "council": {"type": "council", "params": {"seats": seats, "rounds": 1, "time": "4m"}},
+        **{name: remote(name, "seat", timeout="4m") for name in "bc"},
+        **{name: {"type": "Recorder"} for name in ("findings", "late")},
+    }
+    a.start(cells=cells, edges=edges("council>findings", "b>late", "c>late"))
+    for node in b, c:
+        seat = {"type": "seat", "params": {"model": MODEL}}
+        node.start(cells={"bridge": bridge(nats, node.name, ["a"], exports={"seat": "seat"}), "seat": seat})
+    for node in a, b, c:
+        await node.is_up()
+
+    await flag(1)
+    await until(lambda: is_voting(b), 240)
+    for victim in b, nats:  # In the middle of the sitting.
+        victim.kill()
+        victim.start()
+    whole, missing = await finding(1)
+    assert ([vote["seat"] for vote in whole["votes"]], missing) == (["operator", "skeptic", "steward"], [])
+    assert "colony_kv_slot_tokens{" in (await c.http("/metrics")).text
+
+    c.kill()
+    hasty = {"template": "remote", "params": {"peer": "c", "export": "seat", "timeout": "1s"}}
+    await a.http("/colony/mutations", {"diff": {"replace_nodes": [{"match": {"name": "c"}, "with": hasty}]}})
+    await flag(2)
+    partial, missing = await finding(2)
+    assert missing == ["steward"]
+    assert partial["outcome"] != "nothing_wrong"
+    assert "steward" in partial["reason"] and "c/seat gave no reply" in partial["reason"]
+    assert (len(await a.got("/findings")), await a.got("/late")) == (2, [])
+    print(whole["outcome"], whole["reason"], partial["outcome"], partial["reason"], sep="\n")
