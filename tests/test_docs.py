@@ -53,7 +53,7 @@ def test_mypy_passes_the_tutorial_and_catches_a_wrong_cell_message_or_reply(tmp_
     wrong = [
         "await worker.tell(Meter.charge, Job(1))  # type: ignore[arg-type]",
         "await meter.tell(Meter.charge, Spent())  # type: ignore",
-        "text: str = await meter.ask(Meter.charge, Job(1))  # type: ignore[assignment]",
+        "text: str = await meter.ask(Meter.charge, Job(1))  # type: ignore[arg-type]",
         "Job(1).cost = 2  # type: ignore[misc]",
         "Worker(markup='1')  # type: ignore[arg-type]",
     ]
