@@ -1,6 +1,14 @@
 """Text that has to fit somewhere."""
 
+import re
+
 from cells.watch.words import printable, span
+
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def uncoloured(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text)
 
 
 def weigh(text: str) -> int:
@@ -16,7 +24,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    return clip(printable(" ".join(text[: 8 * limit].split()), 8 * limit), limit)
+    return clip(printable(" ".join(uncoloured(text[: 8 * limit]).split()), 8 * limit), limit)
 
 
 def ago(then: float, now: float) -> str:

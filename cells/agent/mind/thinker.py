@@ -101,6 +101,9 @@ class Thinker(Cell):
             ticket = Ticket(secrets.token_hex(8), purse.day, wish.tokens)
             (await ctx.resource(_unused_tickets)).add(ticket)
             return Reservation(ticket)
+        if wish.tokens > limit:
+            why = f"one call could cost {wish.tokens:,} tokens; raise daily_tokens, or lower the context"
+            return Reservation(None, Refusal("budget", why))
         said = f"today's budget of {self.daily_tokens:,} tokens is spent"
         if not purse.stopped:
             purse.stopped = True

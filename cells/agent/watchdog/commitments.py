@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cells.agent.text import uncoloured
+
 MAX_BYTES = 64 << 20
 MAX_KEPT = 1000
 _MAX_LINE = 1 << 20
@@ -61,7 +63,7 @@ def of_text(lines: Iterable[str]) -> FirstLines:
     """Take the headings and list items; with none, the paragraphs; in a single paragraph, the lines."""
     marked, paragraphs, plain = FirstLines(), FirstLines(), FirstLines()
     after_gap, titled, titles, ticked = True, False, 0, False
-    for line in lines:
+    for line in map(uncoloured, lines):
         if item := _ITEM.match(line):
             if item[1] in ("x", "X"):
                 ticked = True

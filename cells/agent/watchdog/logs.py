@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from cells.agent.text import uncoloured
+
 TAIL_BYTES = 64 << 10
 
 
@@ -31,4 +33,5 @@ def read_tail(log: str, after: Mark | None = None) -> Tail:
         mark = Mark(status.st_ino, status.st_size)
         start = after.size if after and after.inode == mark.inode and after.size <= mark.size else 0
         start = file.seek(max(start, mark.size - TAIL_BYTES))
-        return Tail(file.read(mark.size - start).decode("utf-8-sig", "replace"), mark, status.st_mtime)
+        text = file.read(mark.size - start).decode("utf-8-sig", "replace")
+    return Tail(uncoloured(text), mark, status.st_mtime)

@@ -23,6 +23,6 @@ def test_the_real_model_answers_and_the_exchange_is_there_for_the_next_process(t
 def test_a_mind_that_cannot_answer_fails_with_the_cause(tmp_path: Path) -> None:
     db = start(tmp_path, thinker={"daily_tokens": 20_000}, ego={"context": 100_000})
     done = colony_command("mind", "say", "word " * 5000, "--db", db)
-    assert (done.returncode, done.stderr) == (1, "colony: today's budget of 20,000 tokens is spent\n")
+    assert done.returncode == 1 and done.stderr.startswith("colony: one call could cost")
     done = colony_command("mind", "budget", "--db", db, "--mind", "/other")
     assert done.returncode == 1 and "has no thinker under /other/" in done.stderr

@@ -1,6 +1,7 @@
 """An MCP server on the official SDK, for the tests and the benchmark."""
 
 import os
+import sys
 import time
 
 from mcp.server.mcpserver import MCPServer
@@ -31,4 +32,7 @@ def break_down(hang: bool) -> str:
 
 
 if __name__ == "__main__":
-    server.run()
+    if sys.argv[1:]:
+        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+    else:
+        server.run()

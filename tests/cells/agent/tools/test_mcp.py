@@ -1,3 +1,4 @@
+import socket
 import sys
 import time
 from pathlib import Path
@@ -54,3 +55,20 @@ async def test_only_allowed_tools_are_offered_or_run() -> None:
         assert [spec.name for spec in await mcp.ask(Mcp.list_tools, ListTools())] == ["count_calls"]
         assert (await mcp.ask(Mcp.call_tool, CallTool("parcel_status", {"number": 1}))).failed
         assert "no tool 'parcel_state'" in (await received(colony, "Flag"))[0]["summary"]
+
+
+async def test_a_server_is_reached_over_http_once_it_is_up() -> None:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    servers = {"post": {"url": f"http://127.0.0.1:{port}/mcp"}}
+    async with await anyio.open_process([*PARCELS, str(port)]) as server:
+        try:
+            async with alone("mcp", {"servers": servers}, Clock(time.time())) as colony:
+                mcp = colony.ref("/it", Mcp)
+                with anyio.fail_after(60):
+                    while not await mcp.ask(Mcp.list_tools, ListTools()):  # noqa: ASYNC110
+                        await anyio.sleep(0.2)
+                outcome = await mcp.ask(Mcp.call_tool, CallTool("parcel_status", {"number": 5}))
+        finally:
+            server.kill()
+    assert outcome == Outcome("Parcel 5 is in Oslo.")

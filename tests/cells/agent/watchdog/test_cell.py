@@ -115,7 +115,7 @@ async def test_the_count_survives_restarts_and_downtime_is_not_held_against_the_
 @pytest.mark.parametrize(
     ("delay", "output", "alive"),
     [
-        (30, "assistant: on it\n", True),
+        (30, "\x1b[1massistant\x1b[0m: on it\r\n", True),
         (10, "assistant: on it\n", False),
         (30, "error: credit exhausted\n", False),
         (300, "assistant: ...\n[end of wake 2]\n", False),

@@ -15,6 +15,7 @@ from cells.agent.watchdog.commitments import read_commitments
         ("windows.md", "\ufeff1. Call Ana \r\n   about the roof\r\n2) Pay rent"),
         ("headings.md", "# Call Ana\nabout the roof\n\nsoon\n\n# Pay rent\n"),
         ("paragraphs.txt", "\nCall Ana\nabout the roof\n\n\nPay rent\nby Friday\n"),
+        ("coloured.md", "\x1b[32m- Call Ana\x1b[0m\n- Pay rent\n"),
         ("lines.txt", "Call Ana\nPay rent\n\n"),
         ("rows.jsonl", '{"id": 1, "text": "Call Ana\\nabout the roof"}\n\n"Pay rent"\n'),
         ("list.json", '\ufeff[\n{"title": "Call Ana"},\n"Pay rent\\nby Friday"]'),
