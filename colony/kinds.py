@@ -48,7 +48,10 @@ class Kind(Struct, frozen=True):
     handles: frozenset[str]
     """The routes that others may send."""
     emits: frozenset[str]
+    emitted: frozenset[type[Message]]
+    """The classes that `emits` names."""
     state: type[State] | None
+    decode_state: Callable[[bytes], Any]
     tasks: tuple[Method, ...]
 
     def handler_for(self, route: str) -> Handler | None:
@@ -106,11 +109,14 @@ def _kind_of(cls: type[Cell]) -> Kind:
         if Tune.__name__ in handlers:
             raise TypeError(f"{cls.__name__} has tunable params, so colony handles Tune for it")
         handles.add(Tune.__name__)
+    state = _state_of(cls, {found.state for found in handlers.values() if found.state})
     return Kind(
         handlers,
         frozenset(handles),
         frozenset(map(route_of, cls.emits)),
-        _state_of(cls, {found.state for found in handlers.values() if found.state}),
+        frozenset(cls.emits) - {Message},
+        state,
+        decoder(state),
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),
     )
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAILBOX_WEIGHT = 1 << 20
 """The mail that one cell keeps in memory. The rest waits in the ledger."""
 
-_ABSENT = Kind({}, frozenset(), frozenset(), None, ())
+_ABSENT = Kind({}, frozenset(), frozenset(), frozenset(), None, decoder(None), ())
 
 
 @dataclass(slots=True, eq=False)
@@ -76,4 +76,4 @@ class Actor:
         self.roll_back()
 
     def roll_back(self) -> None:
-        self.state = decoder(self.kind.state)(self.stored_state or b"") if self.kind.state else None
+        self.state = self.kind.decode_state(self.stored_state or b"") if self.kind.state else None

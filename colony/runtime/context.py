@@ -9,9 +9,11 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, TypeVarTuple, cast
 
+from msgspec import Struct
+
 from colony import paths
 from colony.cell import Cell
-from colony.codec import decoder
+from colony.codec import decoder, encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
 from colony.kinds import handler_of
@@ -19,7 +21,7 @@ from colony.ledger.cellreads import read_rows
 from colony.ledger.records import Dead, Letter
 from colony.ledger.views import GraphView, Stats
 from colony.llm import Model, ModelSpec
-from colony.messages import Envelope, Headers, Message, State, Tune
+from colony.messages import MAX_MESSAGE_BYTES, Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.actor import Actor
 from colony.runtime.models import RecordedBackend
@@ -60,22 +62,23 @@ class Effects:
     overlay: dict[str, Any] | None = None
 
 
-class Context(Generic[StateT]):
+class Context(Struct, Generic[StateT], eq=False):
     """A handler's view of its turn.
 
     State, emissions, timers and rows take effect together when the handler returns, and not at all if it
     raises or is cancelled.
     """
 
-    __slots__ = ("_actor", "_effects", "_emitted", "_letter", "_runtime", "state")
+    state: StateT
+    _runtime: Runtime
+    _actor: Actor
+    _letter: Letter
+    _emitted: list[Emission] | None
+    """None once the turn is over."""
+    _effects: Effects | None = None
 
-    def __init__(self, runtime: Runtime, actor: Actor, letter: Letter) -> None:
-        self.state: StateT = actor.state
-        self._runtime = runtime
-        self._actor = actor
-        self._letter = letter
-        self._emitted: list[Emission] | None = []
-        self._effects: Effects | None = None
+    def __repr__(self) -> str:
+        return f"<Context of {self.path}>"
 
     @property
     def path(self) -> str:
@@ -97,7 +100,14 @@ class Context(Generic[StateT]):
 
     def emit(self, message: Message, *, hop: Headers | None = None, context: Headers | None = None) -> None:
         """Send a message along this cell's edges. `context` adds to the headers kept along the trace."""
-        self._emit(type(message).__name__, body_of(message), hop, context)
+        kind, emitted = type(message), self._emitted
+        # The first emission of a declared type, with no headers, needs none of the other checks.
+        if hop is None and context is None and emitted == [] and kind in self._actor.kind.emitted:
+            body = encode(message)
+            if len(body) <= MAX_MESSAGE_BYTES:
+                emitted.append((kind.__name__, body, self._letter.context, None))
+                return
+        self._emit(kind.__name__, body_of(message), hop, context)
 
     def forward(self, *, hop: Headers | None = None, context: Headers | None = None) -> None:
         """Emit the message being handled, unchanged, whatever its type."""

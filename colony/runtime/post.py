@@ -15,6 +15,8 @@ from colony.runtime import routing
 from colony.runtime.actor import MAILBOX_WEIGHT, Actor
 from colony.runtime.routing import BadCondition, HeaderDict, Step
 
+_MAX_ROUTES_KEPT = 250_000
+
 Emission = tuple[str, bytes, HeaderDict, HeaderDict]
 """A route, a body, and the `context` and `hop` headers."""
 
@@ -71,10 +73,12 @@ class Post:
         self._wake = wake
         self._clock = clock
         self._ttl = ttl
-        self._routes: dict[tuple[str, str, bool], tuple[list[Actor] | None, tuple[Step, ...]]] = {}
+        self._routes: dict[tuple[str, str, bool], tuple[Step, ...]] = {}
+        self._direct: dict[tuple[str, str], list[Actor]] = {}
+        """The routes on which nothing depends on the message."""
 
     def forget_routes(self) -> None:
-        self._routes = {}
+        self._routes, self._direct = {}, {}
 
     def letter(
         self,
@@ -124,14 +128,36 @@ class Post:
         """Begin a trace with a letter from a cell to itself."""
         self.deliver(self.letter(None, actor.path, actor, (route, body, None, None)), actor)
 
+    def emit(self, cause: Letter, sender: str, emitted: list[Emission], at: float) -> None:
+        """Send a turn's emissions along its cell's edges. The turn has woken the journal already."""
+        journal = self._journal
+        batch = journal.batch
+        for route, body, context, hop in emitted:
+            direct = self._direct.get((sender, route))
+            if direct is None or cause.ttl <= 1:
+                self.route(cause, sender, (route, body, context, hop), at)
+                continue
+            # `letter` and `deliver` in one. Most hops come this way, and the calls cost a tenth of one.
+            weight, ttl = OVERHEAD + len(body), cause.ttl - 1
+            for to in direct:
+                journal.last_id = number = journal.last_id + 1
+                batch.waiting[number] = letter = Letter(
+                    number, cause.trace, cause.id, at, sender, to.path, to.id, ttl, route, body, context, hop
+                )
+                batch.letters.append(letter)
+                batch.weight += weight
+                if to.overflow or to.mailbox_weight >= MAILBOX_WEIGHT:
+                    to.overflow += weight
+                else:
+                    to.mailbox.append(letter)
+                    to.mailbox_weight += weight
+                if not to.busy:
+                    self._wake(to)
+
     def route(self, cause: Letter, sender: str | None, emission: Emission, at: float, hive: str = "") -> None:
         """Send an emission along its sender's edges, or along the edges that lead into `hive`."""
         key = hive or sender or "", emission[0], bool(hive)
-        direct, steps = self._routes.get(key) or self._plan(key)
-        if direct:
-            for actor in direct:
-                self.deliver(self.letter(cause, sender, actor, emission, at), actor)
-            return
+        steps = self._steps(*key)
         route, body, context, hop = emission
         found = False
         for outcome in routing.Walk(cause.trace, route, body).follow(steps, context, hop):
@@ -151,18 +177,19 @@ class Post:
 
     def reach(self, sender: str, route: str, emission: Emission | None = None) -> list[Actor]:
         """Return the cells that this emission would get to, or with none that any of its type could."""
-        key = sender, route, False
-        _, steps = self._routes.get(key) or self._plan(key)
+        steps = self._steps(sender, route, False)
         if emission is None:
             return [self._actors[cell] for cell in routing.ends(steps)]
         outcomes = routing.Walk(self._journal.last_id, route, emission[1]).follow(steps, *emission[2:])
         return [self._actors[each.cell] for each in outcomes if not isinstance(each, BadCondition)]
 
-    def _plan(self, key: tuple[str, str, bool]) -> tuple[list[Actor] | None, tuple[Step, ...]]:
-        path, route, inward = key
+    def _steps(self, path: str, route: str, inward: bool) -> tuple[Step, ...]:
+        if steps := self._routes.get((path, route, inward)):
+            return steps
         steps = routing.plan(self._graph, path, route, inward=inward)
-        cells = routing.unconditional(steps)
-        planned = [self._actors[cell] for cell in cells] if cells else None, steps
-        if steps:  # Outside senders choose their routes freely, and must not be able to grow this.
-            self._routes[key] = planned
-        return planned
+        if len(self._routes) >= _MAX_ROUTES_KEPT:  # Senders choose their messages' types freely.
+            self.forget_routes()
+        self._routes[path, route, inward] = steps
+        if not inward and (cells := routing.unconditional(steps)):
+            self._direct[path, route] = [self._actors[cell] for cell in cells]
+        return steps

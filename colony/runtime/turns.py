@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from colony.cell import Cell, handler
-from colony.codec import decoder, encode
+from colony.codec import encode
 from colony.kinds import Handler, handler_of
 from colony.ledger.batch import storable
 from colony.ledger.cellreads import read_mail
@@ -42,10 +42,9 @@ class Turns:
         """When a turn was last completed."""
 
     async def take(self, actor: Actor, began: float) -> float:
-        if not actor.mailbox or actor.mailbox[0].after_commit:
+        if not actor.mailbox or (letter := actor.mailbox[0]).after_commit:
             await self._fetch(actor)
-            began = self._clock()
-        letter = actor.mailbox[0]
+            letter, began = actor.mailbox[0], self._clock()
         handler = actor.kind.handlers.get(letter.route) or _other_handler(actor, letter.route)
         if handler is None:
             return self._set_aside(actor, Dead.NO_HANDLER, f"{actor.path} has no handler for {letter.route}")
@@ -59,7 +58,7 @@ class Turns:
                 actor, Dead.UNDECODABLE, f"{actor.path} cannot read this {letter.route}: {error}"
             )
 
-        ctx: Context[Any] = Context(self._runtime, actor, letter)
+        ctx: Context[Any] = Context(actor.state, self._runtime, actor, letter, [])
         try:
             try:
                 if handler.takes_context:
@@ -67,7 +66,7 @@ class Turns:
                 else:
                     reply = await handler.function(actor.cell, message)
             finally:
-                emitted, effects, ctx._emitted = ctx._emitted or (), ctx._effects, None
+                emitted, effects, ctx._emitted = ctx._emitted, ctx._effects, None
                 if effects and effects.called_model:
                     self._note_exits(actor, actor.unclean_exits)
             ask = None if effects and effects.deferred else self._asks.open.get(letter.id)
@@ -90,8 +89,8 @@ class Turns:
             Turn(letter.id, letter.trace, actor.id, now, now - began, handler.upkeep)
         )
         actor.failures_in_a_row = 0
-        for emission in emitted:
-            self._post.route(letter, actor.path, emission, now)
+        if emitted:
+            self._post.emit(letter, actor.path, emitted, now)
         if effects:
             self._apply(actor, letter, effects, now)
         if ask:
@@ -119,7 +118,7 @@ class Turns:
                 f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table"
             )
         # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
-        actor.state = decoder(actor.kind.state)(data)
+        actor.state = actor.kind.decode_state(data)
         actor.stored_state = data
         batch = self._journal.batch
         if actor.id not in batch.states:

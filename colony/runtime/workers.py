@@ -38,6 +38,8 @@ class Workers:
         self._ready: deque[Actor] = deque()
         self._summoned = False
         self._running = 0
+        self._has_cancelled = False
+        """Spares most colonies a look at the cancel scope after every turn."""
         self._finishing: list[Actor] = []
         self._progress: anyio.Event | None = None
         self.admits: Callable[[Actor], bool] | None = None
@@ -84,8 +86,11 @@ class Workers:
             actor = ready.popleft()
             if ready and not self._summoned:
                 self._summon()
-            restricted = (actor.paused or self.admits) and not self._may_start(actor)
-            if restricted or actor.holds or not (actor.mailbox or actor.overflow):
+            if (
+                ((actor.paused or self.admits) and not self._may_start(actor))
+                or actor.holds
+                or not (actor.mailbox or actor.overflow)
+            ):
                 actor.busy = False
                 continue
             actor.turn = scope
@@ -97,7 +102,7 @@ class Workers:
                 if actor.mailbox or actor.overflow:
                     self.wake(actor)
             # The door waits for this worker's end, and may have cancelled a turn that ended all the same.
-            if actor.paused or scope.cancel_called:
+            if actor.paused or (self._has_cancelled and scope.cancel_called):
                 return
 
     def _may_start(self, actor: Actor) -> bool:
@@ -133,4 +138,5 @@ class Workers:
             for actor in actors:
                 if actor.turn:
                     actor.turn.cancel()
+                    self._has_cancelled = True
         return [actor for actor in actors if actor.turn]
