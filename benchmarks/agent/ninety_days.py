@@ -117,5 +117,6 @@ async def main(db: Path) -> bool:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    # In memory where that can be had: the size is measured, and 200,000 waits for the disk are not.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
         raise SystemExit(0 if run(main, Path(folder, "colony.db")) else 1)

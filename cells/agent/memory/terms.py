@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 _COMMON_WORDS = """
     a about after again all also am an and any are as at be because been before being but by can could
@@ -19,13 +20,24 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]{2,}")
 
 def terms(text: str) -> frozenset[str]:
     """Return the words that tell a text apart. Scripts that have no spaces give pairs of characters."""
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = _folded(text)
     pairs = [run[at : at + 2] for run in _UNSPACED.findall(text) for at in range(len(run) - 1)]
     words = re.findall(r"[^\W_]+", _UNSPACED.sub(" ", text))
     kept = (word for word in words if word not in _COMMON and (len(word) > 1 or word.isdigit()))
     return frozenset([*pairs, *map(_singular, kept)])
 
 
+def shared_terms(query: frozenset[str], text: str) -> frozenset[str]:
+    """A term is the start of its word, so most texts are ruled out before they are split."""
+    folded = _folded(text)
+    return query & terms(text) if any(term in folded for term in query) else frozenset()
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+@lru_cache(maxsize=4096)
 def _singular(word: str) -> str:
     if len(word) <= 3:
         return word
@@ -37,8 +49,8 @@ def likeness(one: frozenset[str], other: frozenset[str]) -> float:
     return len(one & other) / len(one | other) if one or other else 1.0
 
 
-def scores(query: frozenset[str], texts: Sequence[frozenset[str]]) -> list[float]:
+def scores(query: frozenset[str], texts: Sequence[str]) -> list[float]:
     """Score each text by the words that it shares with the query. Rare words count for more."""
-    shared = [query & text for text in texts]
+    shared = [shared_terms(query, text) for text in texts]
     seen = Counter(word for words in shared for word in words)
     return [math.fsum(math.log(1 + len(texts) / seen[word]) for word in words) for words in shared]

@@ -52,6 +52,6 @@ def crowded_out(threads: Sequence[Thread], limit: int) -> list[Thread]:
 
 def best(query: str, threads: Sequence[Thread], limit: int) -> list[Thread]:
     """Return the threads that share most with the query, and of equal ones the latest."""
-    scored = zip(scores(terms(query), [thread.terms for thread in threads]), threads, strict=True)
+    scored = zip(scores(terms(query), [f"{x.topic} {x.text}" for x in threads]), threads, strict=True)
     ranked = sorted(scored, key=lambda pair: (-pair[0], -pair[1].written, -pair[1].number))
     return [thread for score, thread in ranked[:limit] if score]

@@ -28,7 +28,7 @@ def of_log(tail: Tail, now: float, room: int) -> str:
     lines = [f"> {one_line(redact(line[:2000]), 200)}" for line in text.strip().splitlines()[-_LOG_LINES:]]
     while lines and weigh("\n".join([head, *lines])) > room:
         del lines[0]
-    return "\n".join([head, *lines])
+    return "\n".join([head, *(lines or ["(nothing but wakes)"])])
 
 
 def of_build(output: bytes, printed: int, room: int) -> str:
