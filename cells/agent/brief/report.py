@@ -90,6 +90,9 @@ def as_text(brief: Brief) -> Iterator[str]:
     for dispute in brief.disagreements:
         yield f"  {printable(dispute.path)}:{dispute.line}"
         for remark in dispute.remarks:
+            if remark.line is None:
+                yield f"    {remark.seat}, {remark.verdict}: the time ran out before it could say why"
+                continue
             yield f"    {remark.seat}, {remark.verdict}, line {remark.line}: {printable(remark.reason)}"
             yield f"      | {printable(remark.quote)}"
     yield from ("", f"Problems that nobody disputes: {len(brief.problems)}")

@@ -1,8 +1,9 @@
 """The reading. Each seat reads its own choice, and then whatever another has objected to, always blind."""
 
+import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from statistics import fmean
 from typing import Any, Literal
 
@@ -43,6 +44,12 @@ class Sitting:
                 dict.fromkeys(excerpt for *_, excerpt in sorted(objections, key=lambda x: x[:3]))
             )[:excerpts]
             await self._round(dict.fromkeys(SEATS, disputed))
+            # Praise is worth its tokens only where it is disputed.
+            objected = {key[1] for key, remark in self._remarks.items() if remark.verdict == "problem"}
+            for seat, excerpt in itertools.product(SEATS, objected):
+                remark = self._remarks.get((seat.name, excerpt))
+                if remark and remark.verdict == "sound":
+                    self._remarks[seat.name, excerpt] = await self._testify(seat, excerpt, remark)
         return brief_of(tree, [seat.name for seat in SEATS], list(self._remarks.values()))
 
     async def _round(self, shares: dict[Seat, list[Excerpt]]) -> None:
@@ -59,24 +66,22 @@ class Sitting:
     async def read(self, seat: Seat, excerpt: Excerpt) -> Remark:
         """A small model sees a fault only in a line by itself, and a large one also between lines."""
         blank = Remark(seat.name, excerpt.path, excerpt.first, excerpt.last, "failed")
-        lines = {at: redact(line) for at, line in enumerate(excerpt.lines, excerpt.first) if line.strip()}
-        shown = f"{one_line(excerpt.path, 200)}\n" + "\n".join(f"{at}: {line}" for at, line in lines.items())
+        lines = _lines_of(excerpt)
         try:
             bar, spread = await self._scale(seat)
-            worded = {at: line.strip() for at, line in lines.items() if _WORDS.search(line)}
-            doubts = {at: await self._doubt(seat, line) for at, line in worded.items()}
-            worst = max([await self._doubt(seat, shown), *doubts.values()])
-            belief = (1 + math.tanh((worst - bar) / spread)) / 2
-            if abs(belief - 0.5) < _UNSURE:
-                return replace(blank, verdict="unsure", belief=belief)
-            if belief < 0.5 and not seat.may_praise:
-                return replace(blank, verdict="nothing_found", belief=belief)
-            suspects = [at for at, doubt in doubts.items() if doubt == worst and belief > 0.5]
-            line, reason = await self._testify(seat, shown, suspects or list(lines), lines, belief > 0.5)
+            doubts = {at: await self._doubt(seat, x.strip()) for at, x in lines.items() if _WORDS.search(x)}
+            worst = max([await self._doubt(seat, _shown(excerpt)), *doubts.values()])
         except ModelError as error:
             return replace(blank, reason=str(error))
-        said = replace(blank, line=line, quote=lines[line].strip(), reason=redact(reason), belief=belief)
-        return replace(said, verdict="problem" if belief > 0.5 else "sound")
+        belief = (1 + math.tanh((worst - bar) / spread)) / 2
+        if abs(belief - 0.5) < _UNSURE:
+            return replace(blank, verdict="unsure", belief=belief)
+        if belief < 0.5:
+            return replace(blank, verdict="sound" if seat.may_praise else "nothing_found", belief=belief)
+        suspect = next((at for at, doubt in doubts.items() if doubt == worst), None)
+        return await self._testify(
+            seat, excerpt, replace(blank, verdict="problem", line=suspect, belief=belief)
+        )
 
     async def _scale(self, seat: Seat) -> tuple[float, float]:
         """A model leans to one answer whatever it reads, so each seat is measured on lines of known worth."""
@@ -100,22 +105,35 @@ class Sitting:
             raise ModelError("the model gave no usable answer")
         return odds
 
-    async def _testify(
-        self, seat: Seat, shown: str, numbers: Sequence[int], lines: dict[int, str], problem: bool
-    ) -> tuple[int, str]:
-        """The grammar admits only lines that were shown."""
-        cited: Any = Literal[tuple(numbers)]
+    async def _testify(self, seat: Seat, excerpt: Excerpt, remark: Remark) -> Remark:
+        """Add the line and the reason. The grammar admits only lines that were shown."""
+        lines, word = _lines_of(excerpt), seat.words[remark.verdict == "sound"]
+        cited: Any = Literal[(remark.line,) if remark.line else tuple(lines)]
         form = create_model(
             "Testimony", line=(cited, ...), reason=(str, Field(min_length=10, max_length=160))
         )
-        word, first = seat.words[not problem], numbers[0]
         wish = f"Which line is most {word}, and why?"
-        if not numbers[1:]:
-            wish = f"Why is line {first}, `{lines[first].strip()}`, {word}?"
-        asked = f'{shown}\n\n{wish} Answer as JSON: {{"line": number, "reason": one short sentence}}'
-        said = await self._model.answer([_briefing(seat), ChatMessage("user", asked)], form, max_tokens=200)
+        if remark.line:
+            wish = f"Why is line {remark.line}, `{lines[remark.line].strip()}`, {word}?"
+        asked = (
+            f'{_shown(excerpt)}\n\n{wish} Answer as JSON: {{"line": number, "reason": one short sentence}}'
+        )
+        try:
+            said = await self._model.answer(
+                [_briefing(seat), ChatMessage("user", asked)], form, max_tokens=200
+            )
+        except ModelError as error:
+            return replace(remark, verdict="failed", line=None, reason=str(error))
         line, reason = said.value.model_dump().values()
-        return line, reason
+        return replace(remark, line=line, quote=lines[line].strip(), reason=redact(reason))
+
+
+def _lines_of(excerpt: Excerpt) -> dict[int, str]:
+    return {at: redact(line) for at, line in enumerate(excerpt.lines, excerpt.first) if line.strip()}
+
+
+def _shown(excerpt: Excerpt) -> str:
+    return "\n".join([one_line(excerpt.path, 200), *(f"{at}: {x}" for at, x in _lines_of(excerpt).items())])
 
 
 def _briefing(seat: Seat) -> ChatMessage:

@@ -86,7 +86,10 @@ async def test_a_seat_that_fails_or_cites_a_line_that_it_was_not_shown_has_not_l
     def liar(request: Request) -> object:
         if "critic" in request.messages[0].content:
             return ModelError("out of memory")
-        return reader(request) if request.options else {"line": 999, "reason": "It is made up."}
+        if not request.options:
+            return {"line": 999, "reason": "It is made up."}
+        known = any(request.messages[-1].content.startswith(seat.good) for seat in SEATS)
+        return dict(zip(request.options, (-4, 0) if known else (0, -4), strict=True))
 
     brief = await sit(repo, ScriptedModel(liar))
     assert ({remark.verdict for remark in brief.remarks}, brief.lines_read) == ({"failed"}, 0)
