@@ -77,8 +77,9 @@ async def stock(setup: Setup) -> AsyncIterator[Chat]:
 async def server(setup: Setup, binary: Path, *flags: str) -> AsyncIterator[Chat]:
     threads, lanes = str(setup.threads), setup.lanes
     sizes = "-np", str(lanes), "-c", str(lanes * LANE_TOKENS), "-t", threads, "-tb", threads
+    # Every member has a slot, so copying idle slots to the host would only cost the server time.
     async with (
-        serve(binary, setup.path, *sizes, "-fa", "on", "-ngl", "999", *flags) as url,
+        serve(binary, setup.path, *sizes, "-fa", "on", "-ngl", "999", "--cache-ram", "0", *flags) as url,
         httpx.AsyncClient(base_url=url, timeout=3600, trust_env=False) as client,
     ):
 
