@@ -210,13 +210,14 @@ class Mutator(Cell):
         try:
             if open_.shows_new and not edited:
                 await self._show(open_, ctx, new=False)
-        except _Refused:
-            edited = not same(_present(ctx, change), change.old)
-        except _Unanswered as silence:
-            open_.obstacle, open_.retries = str(silence), open_.retries + 1
-            wait = min(seconds(self.patience) * 2 ** min(open_.retries - 1, 20), LONGEST_RETRY)
-            ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
-            return
+        except (_Refused, _Unanswered) as failure:
+            present = _present(ctx, change)
+            if isinstance(failure, _Unanswered) or same(present, change.new):
+                open_.obstacle, open_.retries = str(failure), open_.retries + 1
+                wait = min(seconds(self.patience) * 2 ** min(open_.retries - 1, 20), LONGEST_RETRY)
+                ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
+                return
+            edited = not same(present, change.old)
         ending = open_.ending
         if edited and declared is not None:
             detail = f"{ending.finding.detail}; the operator's value of {change.param} stands"
@@ -261,7 +262,8 @@ def _why_busy(desk: _Desk) -> Finding | None:
     change = desk.open.trial.change
     what = f"{change.param} of {change.cell}"
     if desk.open.ending:
-        return Finding("revert_pending", f"{what} is not back at {literal(change.old)}: {desk.open.obstacle}")
+        why = f"{what} is not back at {literal(change.old)}: {desk.open.obstacle}"
+        return Finding("revert_pending", f"{why}; mend that, or set {change.param} yourself")
     return Finding("trial_running", f"{what} is on trial")
 
 

@@ -36,12 +36,13 @@ class Worker(Cell):
     needs: int = 0
     floor: int = 0
     name: str = "worker"
+    ceiling: int = 10_000
 
     tunable = ("effort", "colour")
 
     def __post_init__(self) -> None:
-        if self.effort == 66:
-            raise ValueError("effort may not be 66")
+        if self.effort == 66 or self.effort > self.ceiling:
+            raise ValueError(f"effort may not be {self.effort}")
 
     @handler
     async def work(self, _: Tick, ctx: Context[None]) -> None:

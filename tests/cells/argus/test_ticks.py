@@ -161,3 +161,27 @@ async def test_argus_works_wherever_it_is_mounted(autojump_clock):
         await argus.begin(GOAL | {"cell": "worker", "quality_gate": "score.correct of worker > 0.5"})
         assert (await argus.after(2 * WINDOW)).outcome == "kept"
         assert await argus.effort("/team/worker") == 50
+
+
+async def test_a_goal_that_fits_too_many_cells_asks_for_one(autojump_clock):
+    document = root()
+    document["cells"] |= {f"r{n}": {"type": "relay"} for n in range(31)}
+    async with rig(document=document) as argus:
+        await argus.load(WATCH | {"cell": None})
+        assert ending(await argus.tick()) == ("skipped", "too_many_cells")
+
+
+async def test_a_meter_that_cannot_ask_the_mutator_says_so(autojump_clock):
+    async with rig() as argus:
+        moved = {"match": {"name": "argus/mutator"}, "to": "argus/other"}
+        await argus.colony.apply({"diff": {"move_nodes": [moved]}})
+        assert ending(await argus.begin()) == ("skipped", "meter_failed")
+
+
+async def test_seeds_that_do_not_fit_together_are_named_until_a_charter_is_loaded(autojump_clock):
+    async with rig() as argus:
+        seeds = {"target": "argus/charter", "table": "budget", "rows": [{"trial_minutes": 1}]}
+        await argus.colony.apply({"diff": {"seed_rows": [seeds]}})
+        skipped = await argus.tick()
+        assert (skipped.reason, "can never finish" in skipped.detail) == ("bad_charter", True)
+        assert (await argus.begin()).outcome == "applied"

@@ -157,6 +157,19 @@ async def test_a_revert_that_cannot_be_delivered_is_owed_and_not_claimed(autojum
         assert await argus.effort() == 100
 
 
+async def test_a_revert_that_the_target_refuses_is_owed_until_the_operator_sets_the_param(autojump_clock):
+    async with rig([change(60, revert_to=80)], effort=40, ceiling=90) as argus:
+        await argus.colony.tell("/worker", Tune({"effort": 80}))
+        await argus.begin()
+        await argus.until_effort(60)
+        await argus.edit(effort=40, ceiling=70)
+        await argus.after(5 * MINUTE)
+        assert ending(await argus.tick()) == ("skipped", "revert_pending")
+        await argus.edit(effort=45, ceiling=70)
+        assert ending(await argus.after(10 * MINUTE)) == ("reverted", "operator_edit")
+        assert await argus.effort() == 45
+
+
 async def test_an_update_that_waits_behind_a_long_turn_is_taken_back_behind_it(autojump_clock):
     async with rig([change(3000, revert_to=4000)], effort=4000) as argus:  # Its mail piles up.
         await argus.load(GOAL | {"min_samples": 24})
