@@ -28,7 +28,7 @@ async def siblings(record: Record) -> list[Entry]:
             x.node,
             Badge(x.standing, _TONES[x.standing]),
             x.node,
-            f"relaunched {len(x.relaunches)} times" if x.relaunches else "",
+            f"recent relaunches: {len(x.relaunches)}" if x.relaunches else "",
             x.looked,
             [Block("", (), list(x.evidence().items()))],
         )

@@ -8,7 +8,7 @@ from statistics import fmean
 
 BOX_WIDTH, BOX_HEIGHT = 148, 46
 _COLUMN, _GAP, _LANE, _MARGIN = BOX_WIDTH + 44, 12, 6, 16
-_PAGE_WIDTH = 1160
+_PAGE_WIDTH = 6 * _COLUMN
 
 Pair = tuple[str, str]
 Point = tuple[float, float]
@@ -26,22 +26,30 @@ class Layout:
     """SVG paths."""
 
 
+@dataclass
+class _Row:
+    top: float
+    height: float
+    filled: float = 0
+
+
 def lay_out(nodes: Sequence[str], edges: Collection[Pair]) -> Layout:
-    """Lay out each connected part by itself, and fill rows with the parts, the largest first."""
-    layout, x, y = Layout(), 0.0, 0.0
+    """Lay out each connected part by itself, the largest first, in the first row that has room."""
+    layout, rows = Layout(), list[_Row]()
     for part in sorted(_parts(nodes, edges), key=len, reverse=True):
-        own = [edge for edge in edges if edge[0] in part]
-        columns, chains = _columns(part, own)
-        width, height = len(columns) * _COLUMN - (_COLUMN - BOX_WIDTH), max(map(_height, columns))
-        if x and x + width > _PAGE_WIDTH:
-            x, y = 0, layout.height + _MARGIN
-        middles = dict(_middles(columns, x + _MARGIN, y + _MARGIN, height))
+        columns, chains = _columns(part, [edge for edge in edges if edge[0] in part])
+        width, height = len(columns) * _COLUMN, max(map(_height, columns))
+        room = max(_PAGE_WIDTH, layout.width)
+        row = next((row for row in rows if row.filled + width <= room and height <= row.height), None)
+        if row is None:
+            rows.append(row := _Row(layout.height + _MARGIN, height))
+            layout.height = row.top + height
+        middles = dict(_middles(columns, row.filled + _MARGIN, row.top, row.height))
         layout.boxes |= {node: (middles[node][0], middles[node][1] - BOX_HEIGHT / 2) for node in part}
         layout.arrows |= {edge: _path([middles[stop] for stop in chain]) for edge, chain in chains.items()}
-        layout.width, layout.height = max(layout.width, x + width), max(layout.height, y + height + _GAP)
-        x += width + _COLUMN - BOX_WIDTH
-    layout.width += 2 * _MARGIN
-    layout.height += 2 * _MARGIN - _GAP
+        row.filled += width
+        layout.width = max(layout.width, row.filled)
+    layout.height += _MARGIN
     return layout
 
 

@@ -23,7 +23,7 @@ def kv_slots(graph: Graph) -> Iterator[Entry]:
         ]
         share = sum(slot.tokens for slot in model.slots) / (size.slots * size.tokens_per_slot)
         mebibytes = size.kv_bytes_per_slot / 2**20
-        note = f"{size.slots} slots of {size.tokens_per_slot:,} tokens, {mebibytes:,.1f} MiB each"
+        note = f"{size.tokens_per_slot:,} tokens and {mebibytes:,.1f} MiB a slot"
         block = Block("", ("Slot", "Lane", "Tokens held"), rows)
         name = model.name.rpartition("/")[2]
         yield Entry(str(number), Badge(f"{share:.0%} used"), name, note, blocks=[block], opened=True)
@@ -73,7 +73,7 @@ def _row(hop: Hop, began: float) -> Sequence[Value]:
         "waiting": Badge("waiting", "warn"),
     }
     after, route = f"{hop.at - began:.3f} s", str(hop.envelope.hop["route"])
-    return after, route, _way(hop.envelope), fate[hop.outcome], _json(hop.body, 160)
+    return after, route, _way(hop.envelope), fate[hop.outcome], _json(hop.body, 200)
 
 
 async def dead_letters(record: Record) -> list[Entry]:

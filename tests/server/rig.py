@@ -49,12 +49,13 @@ def on_asyncio(test):
 
 async def until(condition: Callable[[], object], seconds: float = 30):
     """Return the first true value of a function, plain or async."""
+    pause = 0.01
     with anyio.fail_after(seconds):
         while True:
             value = condition()
             if value := await value if hasattr(value, "__await__") else value:
                 return value
-            await anyio.sleep(0.02)
+            await anyio.sleep(pause := min(1.5 * pause, 0.25))
 
 
 def listens(port: int) -> bool:

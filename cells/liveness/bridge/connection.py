@@ -38,7 +38,8 @@ async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
         if trouble != told or session.connected:
             logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
             await me.tell(type(bridge)._connection, _Connection(told := trouble))
-        wait = _FIRST_WAIT if anyio.current_time() - began > 60 else min(2 * wait, _LONGEST_WAIT)
+        was_sound = session.connected and anyio.current_time() - began > 1
+        wait = _FIRST_WAIT if was_sound else min(2 * wait, _LONGEST_WAIT)
         await anyio.sleep(wait)
 
 

@@ -12,11 +12,13 @@ from pathlib import Path
 import anyio
 import httpx
 
+from cells.watch.council.ballots import Ballot, Cast
+from cells.watch.messages import Vote
 from colony import Cell, Context, Message, Started, handler, open_ledger
 from tests.cells.liveness.rig import Doubler, Job, Recorder, Serials, got
 from tests.server.rig import TOKEN, free_port, listens, until
 
-__all__ = ["Doubler", "Feeder", "Freezer", "Node", "Recorder"]
+__all__ = ["Doubler", "Feeder", "Freezer", "Node", "Recorder", "ScriptedSeat"]
 
 
 class Freeze(Message):
@@ -41,6 +43,13 @@ class Feeder(Cell):
             ctx.emit(Job(ctx.state.last))
             ctx.state.last += 1
         ctx.schedule(Started(), after=0.05, key="feed")
+
+
+class ScriptedSeat(Cell):
+    @handler
+    async def vote(self, ballot: Ballot) -> Cast:
+        await anyio.sleep(1.5)
+        return Cast(Vote(ballot.seat, ballot.round, "trouble", 0.9, ballot.lines[0].line))
 
 
 def _toml(value: object) -> str:

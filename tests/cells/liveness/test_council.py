@@ -1,4 +1,4 @@
-"""One council in three processes, each with the real model."""
+"""One council in three processes."""
 
 import time
 
@@ -17,12 +17,20 @@ MODEL = {"name": NAME, "lanes": 1, "threads": 1}
 LINE = "postgres: PANIC: could not write to file pg_wal/xlogtemp: Input/output error"
 
 
-@pytest.mark.model
-def test_three_processes_hold_one_council_and_a_missing_seat_is_named(nats, nodes):
-    anyio.run(hold_council, nats.start(), *nodes)
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.model)])
+def test_three_processes_hold_one_council_and_a_missing_seat_is_named(nats, nodes, real):
+    if real and find(NAME) is None:
+        anyio.run(fetch)
+    seat = {"type": "seat", "params": {"model": MODEL}} if real else {"type": "ScriptedSeat"}
+    anyio.run(hold_council, seat, nats.start(), *nodes)
 
 
-async def hold_council(nats, a, b, c):
+async def fetch():
+    async with open_model(NAME):
+        pass
+
+
+async def hold_council(seat, nats, a, b, c):
     async def flag(number):
         async with connect(a.db) as colony:
             facts = "error", "postgres", "warning", f"box/{number}", LINE, [Quote(number, LINE)]
@@ -33,25 +41,20 @@ async def hold_council(nats, a, b, c):
         return found, [vote["seat"] for vote in found["votes"] if vote["verdict"] == "failed"]
 
     async def is_voting(node):
-        return "colony_model_calls_total{" in (await node.http("/metrics")).text
+        return 'colony_mailbox_depth{cell="/seat"} 1' in (await node.http("/metrics")).text
 
-    if find(NAME) is None:
-        async with open_model(NAME):
-            pass
     seats = [
-        {"role": "operator", "model": MODEL},
-        {"role": "skeptic", "cell": "b"},
-        {"role": "steward", "cell": "c"},
+        {"role": role, "cell": x} for role, x in {"operator": "seat", "skeptic": "b", "steward": "c"}.items()
     ]
     cells = {
         "bridge": bridge(nats, "a", ["b", "c"]),
+        "seat": seat,
         "council": {"type": "council", "params": {"seats": seats, "rounds": 1, "time": "4m"}},
         **{name: remote(name, "seat", timeout="4m") for name in "bc"},
         **{name: {"type": "Recorder"} for name in ("findings", "late")},
     }
     a.start(cells=cells, edges=edges("council>findings", "b>late", "c>late"))
     for node in b, c:
-        seat = {"type": "seat", "params": {"model": MODEL}}
         node.start(cells={"bridge": bridge(nats, node.name, ["a"], exports={"seat": "seat"}), "seat": seat})
     for node in a, b, c:
         await node.is_up()
@@ -63,7 +66,7 @@ async def hold_council(nats, a, b, c):
         victim.start()
     whole, missing = await finding(1)
     assert ([vote["seat"] for vote in whole["votes"]], missing) == (["operator", "skeptic", "steward"], [])
-    assert "colony_kv_slot_tokens{" in (await c.http("/metrics")).text
+    assert ("colony_kv_slot_tokens{" in (await c.http("/metrics")).text) == (seat["type"] == "seat")
 
     c.kill()
     hasty = {"template": "remote", "params": {"peer": "c", "export": "seat", "timeout": "1s"}}
@@ -74,4 +77,4 @@ async def hold_council(nats, a, b, c):
     assert partial["outcome"] != "nothing_wrong"
     assert "steward" in partial["reason"] and "c/seat gave no reply" in partial["reason"]
     assert (len(await a.got("/findings")), await a.got("/late")) == (2, [])
-    print(whole["outcome"], whole["reason"], partial["outcome"], partial["reason"], sep="\n")
+    print(*(f"{x['outcome']}: {x['reason']}" for x in (whole, partial)), sep="\n")
