@@ -44,6 +44,10 @@ class Sibling(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("give health, file or git: liveness may not rest on the NATS server alone")
 
 
+class Due(Message):
+    pass
+
+
 class Look(Message):
     pass
 
@@ -90,7 +94,13 @@ class Siblings(Cell):
         async for dossier in ctx.table(DOSSIERS):
             if dossier.node not in self.siblings:
                 ctx.table(DOSSIERS).delete(dossier.node)
-        ctx.schedule(Look(), after=0, key="look")
+        ctx.schedule(Due(), after=0, key="look")
+
+    @handler
+    async def _due(self, _: Due, ctx: Context[None]) -> None:
+        ctx.after_commit(Look())
+        # The look brings this forward. Were it to set the only timer, one that failed would be the last.
+        ctx.schedule(Due(), after=seconds(self.every) + 2 * PATIENCE, key="look")
 
     @handler
     async def _look(self, _: Look, ctx: Context[None]) -> None:
@@ -104,7 +114,7 @@ class Siblings(Cell):
                 _raise(dossier.report(self.node), ctx)
                 self._consider_relaunch(dossier, ctx)
             ctx.table(DOSSIERS).put(dossier)
-        ctx.schedule(Look(), after=seconds(self.every), key="look")
+        ctx.schedule(Due(), after=seconds(self.every), key="look")
 
     def _consider_relaunch(self, dossier: Dossier, ctx: Context[None]) -> None:
         if (

@@ -36,10 +36,10 @@ async def health(url: str, now: float) -> Seen | Unreadable:
     """The sign is the last turn's age by the node's own clock. That it answers at all is none."""
     import httpx
 
-    data = b""
+    data, secure = b"", url.lower().startswith("https:")
     try:
         async with (
-            httpx.AsyncClient(verify=url.startswith("https:"), timeout=None) as client,
+            httpx.AsyncClient(verify=secure, trust_env=secure, timeout=None) as client,
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:

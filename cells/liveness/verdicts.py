@@ -41,7 +41,7 @@ def follow(before: Sign | None, setting: str, reading: Seen | Unreadable, now: f
         return Sign(setting, at, mark, reading.gone and known is not None, reading.why)
     # A time in the future counts as now, and then ages like any other.
     at = min(reading.at, now) if known is None else known.at if known.mark == reading.mark else now
-    return Sign(setting, min(at or 0, now), reading.mark, True)
+    return Sign(setting, min(max(at or 0, 0), now), reading.mark, True)
 
 
 def last_work(signs: Mapping[str, Sign]) -> float | None:

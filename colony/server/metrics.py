@@ -13,8 +13,10 @@ from starlette.responses import Response
 
 from colony.door.codes import Code
 from colony.ledger.records import Dead
+from colony.ledger.views import GraphView
 from colony.llm import metrics as models
 from colony.page import Extension, Record
+from colony.paths import DOOR
 from colony.runtime.engine import Runtime
 from colony.server.replies import HEADERS
 from colony.server.tally import BUCKETS, MAX_CELLS, Tally
@@ -58,6 +60,7 @@ class Metrics:
         self._mutations = _Log("mutation_log", "coalesce(error_code, 'committed')", ("committed", *Code))
         self._dead = _Log("dead_letters", "code", Dead)
         self._process = ProcessCollector(registry=None)
+        self._graph: GraphView | None = None
         self.tally = Tally(runtime.graph, self._counts)
 
     async def start(self) -> None:
@@ -70,6 +73,13 @@ class Metrics:
             for cell in cells:
                 self.tally.label(cell)
         runtime.journal.observers.append(self.tally.observe)
+
+    async def record(self) -> Record:
+        """The graph of a large colony takes long to read, so it is read once a revision."""
+        ledger = self._runtime.ledger
+        if self._graph is None or self._graph.revision != (await ledger.totals()).revision:
+            self._graph = await ledger.graph()
+        return Record(ledger, self._graph, self._runtime.clock())
 
     async def waiting(self) -> dict[int, int]:
         """Return how many envelopes each cell has yet to handle."""
@@ -89,7 +99,7 @@ class Metrics:
         states.update(
             "dormant" if x.cell is None else "resting" if x.resting else "running"
             for x in actors
-            if not x.removed
+            if not x.removed and x.path != DOOR
         )
         last_turn = runtime.turns.last_at or 0
         families = [
@@ -123,14 +133,11 @@ class Metrics:
         yield latency
 
     async def _read_gauges(self) -> list[Metric]:
-        runtime = self._runtime
-        types = {node.type for node in runtime.graph.by_id.values()}
-        if not (gauges := [gauge for gauge in self._gauges if gauge.cell_type in types]):
-            return []
-        record = Record(runtime.ledger, await runtime.ledger.graph(), runtime.clock())
+        record = await self.record()
+        types = {node.type for node in record.graph.nodes}
         families: list[Metric] = []
         unread = {}
-        for gauge in gauges:
+        for gauge in (gauge for gauge in self._gauges if gauge.cell_type in types):
             family = GaugeMetricFamily(gauge.name, gauge.help, labels=gauge.labels)
             unread[gauge.name] = 0
             try:

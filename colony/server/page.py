@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response
 
 from colony import paths
 from colony.graph import HIVE
-from colony.page import Entry, Extension, Record
+from colony.page import Entry, Extension
 from colony.runtime.engine import Runtime
 from colony.server import layout, panels
 from colony.server.api import query_of
@@ -84,7 +84,7 @@ class Page:
 
     async def show(self, request: Request) -> Response:
         runtime, wanted = self._runtime, query_of(request, _Wanted)
-        record = Record(runtime.ledger, await runtime.ledger.graph(), runtime.clock())
+        record = await self._metrics.record()
         types = {node.path: node.type for node in record.graph.nodes}
         if wanted.scope != paths.ROOT and types.get(wanted.scope) != HIVE:
             raise HTTPException(404, f"there is no hive at {wanted.scope}")

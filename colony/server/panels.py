@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import anyio
 import msgspec
 
 from colony.graph import Graph
@@ -12,6 +13,7 @@ from colony.page import Badge, Bar, Block, Entry, Link, Record, Value, Verbatim
 
 LATEST = 12
 MAX_HOPS = 200
+_PATIENCE = 0.5
 
 
 def kv_slots(graph: Graph) -> Iterator[Entry]:
@@ -37,13 +39,18 @@ def _holder(lane: str | None, graph: Graph) -> str:
 
 async def trace(record: Record, number: int | None) -> list[Entry]:
     """Show the trace that was asked for, or else the newest in which one cell wrote to another."""
-    firsts = await record.ledger.recent_traces(limit=LATEST)
-    hops: list[Hop] = []
-    for candidate in [first.trace for first in firsts] if number is None else [number]:
-        found = await record.ledger.trace(candidate, limit=MAX_HOPS + 1)
-        hops = max(hops, found, key=len)
-        if len({hop.envelope.target for hop in hops}) > 1:
-            break
+    firsts, hops = list[Envelope](), list[Hop]()
+    # One trace may run through the whole ledger, and the page asks again every two seconds.
+    with anyio.move_on_after(_PATIENCE if number is None else 10 * _PATIENCE) as search:
+        if number is not None:
+            hops = await record.ledger.trace(number, limit=MAX_HOPS + 1)
+        firsts = await record.ledger.recent_traces(limit=LATEST)
+        for first in firsts if number is None else ():
+            hops = max(hops, await record.ledger.trace(first.trace, limit=MAX_HOPS + 1), key=len)
+            if len({hop.envelope.target for hop in hops}) > 1:
+                break
+    if search.cancelled_caught and not hops:
+        return [Entry("slow", Badge("not read", "warn"), "It takes too long to find; use `colony trace`")]
     return list(_trace_entries(number, hops, firsts))
 
 

@@ -7,7 +7,7 @@ from cells.argus.page import receipts
 from cells.watch.messages import Finding, Flag, Vote
 from colony import MutationRejected, Undeliverable
 from colony.page import Extension, Gauge, Panel, Record
-from colony.server import app
+from colony.server import app, panels
 from tests.cells.argus.rig import MINUTE, rig
 from tests.cells.liveness.rig import Job
 from tests.server.rig import busy_colony, need, on_asyncio, served
@@ -94,6 +94,12 @@ async def test_what_cannot_be_read_says_so_and_spares_the_rest(monkeypatch):
         html = (await client.get("/")).text
         assert "OSError: the table is gone" in html and "All is well." not in html and "committed" in html
         assert 'colony_metric_unreadable{metric="mine"} 1.0' in (await client.get("/metrics")).text
+
+
+async def test_a_trace_that_takes_too_long_to_find_is_given_up(monkeypatch):
+    monkeypatch.setattr(panels, "_PATIENCE", 0)
+    async with served() as (_, client):
+        assert "It takes too long to find" in (await client.get("/")).text
 
 
 async def test_an_empty_colony_and_bad_queries_get_clear_answers():

@@ -40,4 +40,4 @@ def way_back(context: Headers) -> tuple[str, str, Headers]:
 
 def _crossings(context: Headers) -> int:
     count = context.get(CROSSINGS, 0)
-    return max(count, 0) if isinstance(count, int) else 0
+    return min(max(count, 0), MAX_CROSSINGS) if isinstance(count, int) else 0

@@ -90,6 +90,8 @@ _decode_cargo = msgspec.msgpack.Decoder[Cargo](Cargo).decode
 
 def read_frame(data: bytes) -> Frame:
     """Raises `ValueError`."""
+    if len(data) > 2 * MAX_FRAME_BYTES:
+        raise ValueError(f"it takes {len(data):,} bytes, more than any bridge sends")
     try:
         return _decode_frame(data)
     except RecursionError:

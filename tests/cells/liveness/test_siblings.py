@@ -1,3 +1,4 @@
+import math
 import os
 
 import anyio
@@ -98,6 +99,16 @@ async def test_a_watcher_that_was_down_waits_a_whole_silence(autojump_clock, fil
     async with watcher(tmp_path / "a.db") as colony:
         await anyio.sleep(19 * MINUTE)
         assert await flags(colony) == []
+
+
+async def test_a_look_that_fails_is_not_the_last(autojump_clock, files):
+    files["b"] = "no reading"
+    async with watcher() as colony:
+        await anyio.sleep(MINUTE)
+        assert await colony.ledger.dead_letters()
+        files["b"] = Seen(-math.inf, "stuck")
+        await anyio.sleep(25 * MINUTE)
+        assert await flags(colony) == [("node_silent", "node:b")]
 
 
 async def test_relaunches_back_off_up_to_a_cap_and_only_ever_hit_the_successor(

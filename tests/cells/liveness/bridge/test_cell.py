@@ -75,7 +75,7 @@ async def test_a_timeout_against_a_cold_start_ends_with_one_handling_and_a_late_
     async with far(nats.start(), delay=45 * scale) as b, near(nats, timeout=f"{10 * scale:g}s") as a:
         assert (await ask(a, Job(4))).startswith(f"no_reply: b/work gave no reply within {10 * scale:g}s")
         assert await numbers(b.ledger, "/worker") == []
-        [late] = await until(lambda: got(a.ledger, "/seen"))
+        [late] = await until(lambda: got(a.ledger, "/seen"), 60)
         assert (late.route, late.fields["route"], late.fields["value"]) == ("LateReply", "Job", {"number": 8})
         assert (await a.ledger.trace(late.fields["trace"]))[0].envelope.target == "/asker"
         await until(lambda: is_confirmed(a))
