@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from itertools import combinations
 
 from hypothesis import given, settings
@@ -52,3 +54,16 @@ def test_mermaid_has_hives_rims_and_the_door_and_keeps_text_as_text():
         '  n0 -->|"body.x == #34;#60;b#62;#124;#96;#37;#37;#34; #38;#38; true"| n1',
         "  n1 -.-> door",
     ]
+
+
+def test_the_command_prints_mermaid(tmp_path):
+    def colony(*arguments):
+        command = [sys.executable, "-m", "colony.cli", *arguments, "--db", tmp_path / "colony.db"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    (file := tmp_path / "diff.json").write_text(
+        '{"diff": {"add_nodes": [{"name": "r", "template": "relay"}]}}'
+    )
+    colony("apply", file)
+    assert colony("graph", "--mermaid").stdout == 'flowchart LR\n  n0["r<br>relay"]\n'
+    assert colony("graph", "--mermaid", "--json").returncode == 2
