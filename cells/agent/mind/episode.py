@@ -173,7 +173,8 @@ class Episode:
             deeds[:] = [*deeds[1 - MAX_DEEDS :], deed]
         age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
         head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
-        self._messages.append(user(f"{head}:\n{clip(outcome.text, _RESULT_BYTES)}"))
+        nudge = prompts.ENOUGH.format((REPLY if self._for_a_person else SLEEP).name)
+        self._messages.append(user(f"{head}:\n{clip(outcome.text, _RESULT_BYTES)}\n{nudge}"))
         return not stale
 
     async def _call(self, action: Action) -> Outcome:

@@ -31,14 +31,14 @@ class Files(Toolbox):
         return await super().list_tools(order) if self.folder else []
 
     @tool
-    async def list_files(self, folder: str = ".") -> str:
-        """List the files."""
-        return await host.read(self._list, folder)
-
-    @tool
     async def read_file(self, path: str, ctx: Context[None], page: Annotated[int, Meta(ge=1)] = 1) -> Outcome:
         """Read a file."""
         return await host.read(self._read, path, page, ctx.now())
+
+    @tool
+    async def list_files(self) -> str:
+        """List the files."""
+        return await host.read(self._list, ".")
 
     def _inside(self, name: str) -> Path:
         root = Path(self.folder).expanduser().resolve()
@@ -57,6 +57,8 @@ class Files(Toolbox):
 
     def _read(self, name: str, page: int, now: float) -> Outcome:
         path = self._inside(name)
+        if path.is_dir():
+            return Outcome(self._list(name))
         if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"{name} is no regular file of at most {_MAX_FILE_BYTES >> 20} MiB")
         try:

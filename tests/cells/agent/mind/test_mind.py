@@ -36,7 +36,7 @@ async def test_a_tools_result_is_remembered_across_a_restart_with_its_age(
     tmp_path: Path, autojump_clock: Clock
 ) -> None:
     async with mind(habit(lambda _: call("read_meter")), tmp_path / "db") as colony:
-        assert await ask(colony, "Go and look.") == "Result of read_meter:\nreading 1"
+        assert "Result of read_meter:\nreading 1" in await ask(colony, "Go and look.")
     await anyio.sleep(3 * DAY)
     async with mind(model := habit(), tmp_path / "db") as colony:
         await ask(colony, "What did the meter say?")
