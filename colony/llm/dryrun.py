@@ -9,7 +9,7 @@ from pathlib import Path
 import llama_cpp
 
 from colony.llm.context import open_cache, open_weights
-from colony.llm.ggml import Layout, read_layout
+from colony.llm.ggml import Layout, Tensor, cpu_repacks, read_layout
 from colony.llm.model import Footprint, ModelError, ModelSpec
 from colony.llm.native import capture_log
 from colony.llm.sizes import MIB
@@ -21,17 +21,12 @@ _FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 
 
 class DryModel:
-    def __init__(self, model: llama_cpp.llama_model_p, tensor_bytes: dict[str, int], *, on_gpu: bool) -> None:
+    def __init__(self, model: llama_cpp.llama_model_p, tensors: dict[str, Tensor], *, on_gpu: bool) -> None:
         self.trained_tokens: int = llama_cpp.llama_model_n_ctx_train(model)
         self._model = model
         self._on_gpu = on_gpu
-        self._weights_bytes: int = llama_cpp.llama_model_size(model)
+        self._weights_bytes = _weights_bytes(model, tensors, on_gpu=on_gpu)
         self._measured: dict[ModelSpec, Footprint] = {}
-        if on_gpu:
-            # Input embeddings stay on the host. A model with no output matrix has a copy of them on the GPU.
-            self._weights_bytes -= tensor_bytes.get("per_layer_token_embd.weight", 0)
-            if "output.weight" in tensor_bytes:
-                self._weights_bytes -= tensor_bytes.get("token_embd.weight", 0)
 
     def footprint(self, spec: ModelSpec) -> Footprint:
         if spec not in self._measured:
@@ -50,9 +45,23 @@ class DryModel:
 def open_dry(path: Path, *, on_gpu: bool) -> Iterator[DryModel]:
     """`path` is a model, or no more of one than its header."""
     layouts = {part: _layout(part) for part in _parts(path)}
-    tensor_bytes = {name: size for layout in layouts.values() for name, size in layout.tensor_bytes.items()}
+    tensors = {name: tensor for layout in layouts.values() for name, tensor in layout.tensors.items()}
     with _at_full_length(layouts) as whole, open_weights(whole, StopFlag(), dry=True) as weights:
-        yield DryModel(weights.model, tensor_bytes, on_gpu=on_gpu)
+        yield DryModel(weights.model, tensors, on_gpu=on_gpu)
+
+
+def _weights_bytes(model: llama_cpp.llama_model_p, tensors: dict[str, Tensor], *, on_gpu: bool) -> int:
+    """llama.cpp counts each tensor once, though embeddings that double as the output may be held twice."""
+    total: int = llama_cpp.llama_model_size(model)
+    tied, embeddings = "output.weight" not in tensors, tensors.get("token_embd.weight")
+    if on_gpu:
+        # Input embeddings stay on the host, and the GPU has a copy if they are the output too.
+        on_host = tensors.get("per_layer_token_embd.weight"), None if tied else embeddings
+        return total - sum(tensor.size for tensor in on_host if tensor)
+    rows = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
+    if tied and embeddings and cpu_repacks(embeddings.kind, rows, llama_cpp.llama_model_n_embd(model)):
+        return total + embeddings.size
+    return total
 
 
 def _parts(path: Path) -> list[Path]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.llm.shapes import KNOWN, write_hollow
+from benchmarks.llm.shapes import KNOWN, Shape, write_hollow
 from colony.llm import ModelSpec, device, open_model
 from colony.llm.budget import why_over_budget
 from colony.llm.model import OverBudget
@@ -30,6 +30,19 @@ async def test_the_plan_is_what_a_load_allocates(
     assert real.kv_bytes > 5 * MIB
     assert planned.kv_bytes == pytest.approx(real.kv_bytes, rel=0.01)
     assert planned.compute_bytes == pytest.approx(real.compute_bytes, rel=0.01)
+
+
+@pytest.mark.parametrize(("tied", "vocabulary"), [(True, 40_000), (True, 40_001), (False, 40_000)])
+async def test_the_planned_weights_include_embeddings_that_are_held_twice(
+    tmp_path: Path, tied: bool, vocabulary: int
+) -> None:
+    shape = Shape("llama", width=256, vocabulary=vocabulary, tied=tied)
+    spec = ModelSpec(str(write_hollow(shape, tmp_path / "q4_0.gguf")))
+    async with open_model(spec) as model:
+        real = await model.footprint()
+    assert plan(spec, None, None, with_table=False).weights_bytes == pytest.approx(
+        real.weights_bytes, rel=0.01
+    )
 
 
 async def test_each_change_that_a_refusal_offers_fits_and_is_the_largest_that_does(
