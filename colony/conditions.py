@@ -12,6 +12,14 @@ MAX_MACROS = 2
 """Macros nest, and each multiplies the time that one message holds up the event loop."""
 VARIABLES = ("hop", "context", "body")
 
+_FUNCTIONS = (
+    *("size", "contains", "startsWith", "endsWith", "matches"),
+    *("int", "uint", "double", "string", "bytes", "type", "dyn", "timestamp", "duration"),
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+    *("of", "ofNonZeroValue", "none", "hasValue", "value", "or", "orValue"),
+)
+
 Condition = Callable[[dict[str, Any]], object]
 
 
@@ -28,7 +36,13 @@ def compile_condition(source: str) -> Condition:
         program = cel.compile(source)
     except ValueError as error:
         cause = str(error).partition("ERROR: <input>:")[2].partition(" expecting ")[0].partition("\n")[0]
+        cause = "it is nested too deeply" if "Recursion limit" in cause else cause
         raise ValueError(f"the condition is no valid CEL: {cause[:200]}") from error
+    for name in program.functions():
+        if name[0].isalpha() and name not in _FUNCTIONS:
+            raise ValueError(f"CEL has no function {name!r}{did_you_mean(name, _FUNCTIONS)}")
+    if not program.variables():
+        _check_constant(program.execute)
     for name in program.variables():
         if name not in VARIABLES and not _is_local(name, source):
             raise ValueError(
@@ -36,6 +50,15 @@ def compile_condition(source: str) -> Condition:
                 + (did_you_mean(name, VARIABLES) or "; put text in quotes")
             )
     return program.execute
+
+
+def _check_constant(condition: Condition) -> None:
+    try:
+        result = condition({})
+    except Exception as error:  # CEL raises whichever built-in error fits.
+        raise ValueError(f"the condition always fails: {error}") from error
+    if not isinstance(result, bool):
+        raise ValueError(f"the condition gives {result!r:.80}, not true or false")
 
 
 def _is_local(name: str, source: str) -> bool:

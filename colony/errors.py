@@ -30,7 +30,8 @@ class Undeliverable(ColonyError):
 
 def closest(name: str, known: Iterable[str]) -> str | None:
     """Return the known name that `name` most likely misspells."""
-    return next(iter(difflib.get_close_matches(name, list(known), n=1)), None)
+    folded = {each.casefold(): each for each in known}
+    return next((folded[x] for x in difflib.get_close_matches(name.casefold(), folded, n=1)), None)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

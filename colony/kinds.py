@@ -96,7 +96,10 @@ def _kind_of(cls: type[Cell]) -> Kind:
     if not _is_subclass(cls, Cell):
         raise TypeError(f"{cls!r} is no subclass of colony.Cell")
     if not isinstance(cls.emits, tuple) or not all(_is_subclass(each, Message) for each in cls.emits):
-        raise TypeError(f"{cls.__name__}.emits must be a tuple of Message classes, as in `emits = (Job,)`")
+        raise TypeError(
+            f"{cls.__name__}.emits must be a tuple of Message classes, as in `emits = (Job,)`; "
+            "annotate it only as a ClassVar"
+        )
     if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):
         raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names")
     members = [member for _, member in inspect.getmembers(cls, inspect.isfunction)]

@@ -1,5 +1,6 @@
 """Paths of nodes: `/` is the root hive, and `/watch/gate` is the cell `gate` in the hive `watch`."""
 
+import unicodedata
 from collections.abc import Iterator
 
 ROOT = "/"
@@ -9,7 +10,8 @@ DOOR = "/colony/mutations"
 
 def join(scope: str, name: str) -> str:
     """Resolve `name` against a hive. `.` is the hive itself."""
-    return "/" + "/".join(part for part in f"{scope}/{name}".split("/") if part not in ("", "."))
+    whole = unicodedata.normalize("NFC", f"{scope}/{name}")  # So that é is one name however it was typed.
+    return "/" + "/".join(part for part in whole.split("/") if part not in ("", "."))
 
 
 def parent(path: str) -> str:

@@ -98,7 +98,9 @@ class MutationRejected(ColonyError):
 
 
 def explain(fault: Fault) -> str:
-    return ": ".join(part for part in (fault["code"], fault["place"], fault["message"]) if part)
+    return ": ".join(
+        part for part in (fault["code"], fault["place"].removesuffix(":"), fault["message"]) if part
+    )
 
 
 def accepted(receipt: Receipt) -> Receipt:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import anyio
+import msgspec
 
 from colony import paths
 from colony.cell import Cell
@@ -65,7 +66,10 @@ class Remote:
     async def _call(self, request: wire.Request, reply: Any) -> Any:
         response = await self._exchange(request)
         if response.error is None:
-            return decoder(reply)(response.value)
+            try:
+                return decoder(reply)(response.value)
+            except msgspec.ValidationError as error:
+                raise ColonyError(f"the reply is not what its handler's annotation says: {error}") from None
         raise Undeliverable(response.code, response.error) if response.code else ColonyError(response.error)
 
 

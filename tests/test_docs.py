@@ -74,7 +74,7 @@ def test_the_example_colony_toml_counts_its_ticks(tmp_path, bwrap):
     assert anyio.run(main) == [{"ticks": 1}]
 
 
-def test_the_examples_of_changes_are_valid(tmp_path):
+def test_the_examples_of_changes_are_valid(tmp_path, bwrap):
     for document in blocks("docs/changes.md", "toml"):
         (tmp_path / "colony.toml").write_text(document)
         assert expand(tmp_path / "colony.toml")[0]

@@ -93,3 +93,20 @@ async def test_state_that_a_changed_class_cannot_read_is_kept_for_one_that_can(t
 )
 def test_durations(text, value):
     assert seconds(text) == value
+
+
+async def test_a_field_that_a_class_drops_is_kept_for_a_version_that_has_it(tmp_path):
+    class Renamed(State):
+        sum: int = 0
+
+    class Changed(Cell):
+        @handler
+        async def add(self, add: Add, ctx: Context[Renamed]) -> int:
+            ctx.state.sum += add.amount
+            return ctx.state.sum
+
+    Changed.__name__, totals = "Counter", []
+    for cls, amount in (Counter, 15), (Changed, 1), (Counter, 2), (Changed, 3):
+        async with simulate(tmp_path / "c.db") as colony:
+            totals.append(await (await colony.spawn("/n", cls())).ask(cls.add, Add(amount)))
+    assert totals == [15, 1, 17, 4]

@@ -42,9 +42,10 @@ class Broker(Cell):
         if verdict == "deny":
             return denial(question, "requester_not_permitted", f"the policy does not let {who} change {path}")
         if question.authors:
-            second, path = decide(self.policy, who, "code.author", question.touches)
+            # What touches no path, such as a new template, concerns the whole colony.
+            second, path = decide(self.policy, who, "code.author", question.touches or ("/",))
             if second == "deny":
-                why = f"the policy gives {who} no code.author for {path}, and in this manifest"
+                why = f"the policy gives {who} no code.author for {path}, which this needs"
                 return denial(question, "code_author_denied", f"{why}: {'; '.join(question.authors[:5])}")
             verdict = second if second == "ask" else verdict
         return Ruling(verdict, question.revision)

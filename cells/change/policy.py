@@ -58,7 +58,7 @@ def decide(
     rows = [row for row in policy if row.capability == capability and _covers(row.requester, requester)]
     rows.sort(key=_rank, reverse=True)
     if not paths:
-        return ("allow" if any(row.verdict != "deny" for row in rows) else "deny"), "any path"
+        return min((row.verdict for row in rows), key=_STRICTNESS.__getitem__, default="deny"), "any path"
 
     def verdict_at(path: str) -> Verdict:
         return next((row.verdict for row in rows if _covers(row.scope, path)), "deny")

@@ -74,8 +74,7 @@ class Submit(Cell):
         return await _propose(ctx, requester, manifest, digest, *refusal, base=ruling.revision)
 
     async def _ask_broker(self, requester: str, preview: Preview, ctx: Context[None]) -> Ruling:
-        # What is valid and touches no path, such as a new template, concerns the whole colony.
-        touches = preview.touches or (() if preview.receipt.details else ("/",))
+        touches = preview.touches
         question = MayChange(
             requester, touches, preview.authors[:_MAX_AUTHORS_LISTED], preview.receipt.revision
         )

@@ -53,6 +53,10 @@ def _show(offer: Offer) -> None:
     if offer.params.get("properties"):
         say()
         say_table(("PARAM", "TYPE", "DEFAULT"), _fields(offer.params))
+        for name, part in offer.params.get("$defs", {}).items():
+            if part.get("properties"):
+                say()
+                say_table((name, "TYPE", "DEFAULT"), _fields(part))
     elif offer.cells:
         say()
         say_table(("CELL", "TYPE"), offer.cells.items())

@@ -28,6 +28,9 @@ def apply(
     source, cells = _read(file), imported_cells(imports)
     nothing_to_open = dry_run and not db.exists()
 
+    if nothing_to_open and not as_json:
+        say(f"{db} does not exist, so this is planned for an empty colony.")
+
     async def submit() -> Receipt:
         async with (
             offline(None, cells) if nothing_to_open else connect(db, cells=cells, create=True) as colony

@@ -45,5 +45,5 @@ def check(
     elif faults:
         say_faults(faults)
     else:
-        say(f"{target} is valid: {len(changes.nodes):,} nodes, {len(changes.drawn):,} edges.")
+        say(f"{target} is valid: nodes {len(changes.nodes):,}, edges {len(changes.drawn):,}.")
     accepted(Receipt(None, "rejected" if faults else "committed", 0, "", faults))

@@ -110,7 +110,7 @@ def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False)
     """Show every submission to the door, refused ones too."""
     log = _read(db, lambda ledger: ledger.mutations(limit=limit))
     rows = [
-        (x.id, when(x.at), x.requester, x.digest[:12], x.revision, f"{x.outcome} {x.error_code or ''}")
+        (x.id, when(x.at), x.requester, x.digest[:16], x.revision, f"{x.outcome} {x.error_code or ''}")
         for x in log
     ]
     head = "ID", "TIME", "REQUESTER", "DIGEST", "REVISION", "OUTCOME"

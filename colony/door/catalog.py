@@ -15,6 +15,7 @@ from colony.door.shelf import Scales
 from colony.door.templates import Template
 from colony.graph import ANY, HIVE
 from colony.kinds import kind_of, route_of
+from colony.messages import Message
 from colony.receipts import Catalog, Offer
 
 _MAX_CELLS_LISTED = 1000
@@ -27,9 +28,11 @@ def catalog_of(standing: Standing) -> Catalog:
             cls = shelf.types.get(name, "")
             offers.append(_of_type(name, cls))
             kind = kind_of(cls)
-            for message in (*cls.emits, *(x.message for x in kind.handlers.values() if not x.private)):
+            public = [x for x in kind.handlers.values() if not x.private]
+            replies = [x.reply for x in public if isinstance(x.reply, type) and issubclass(x.reply, Message)]
+            for message in (*cls.emits, *(x.message for x in public), *replies):
                 messages[route_of(message)] = _schema(message)
-    messages.pop(ANY, None)
+    messages = {name: schema for name, schema in messages.items() if name != ANY and name[0] != "_"}
     for name in sorted(shelf.names()):
         offers.append(_of_template(standing, shelf.resolve(name, "")))
     return Catalog(tuple(offers), dict(sorted(messages.items())))

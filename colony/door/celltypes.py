@@ -58,7 +58,7 @@ class CellTypes:
     def get(self, name: str, place: str) -> type[Cell]:
         if name not in self:
             hint = (
-                did_you_mean(name, self.names()) or "; pass its class to open_colony(cells=) or use --import"
+                f" (one of your own needs --import or open_colony(cells=)){did_you_mean(name, self.names())}"
             )
             raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
         if name not in self._classes:

@@ -43,7 +43,11 @@ def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = 
         try:
             convert(data, wanted, lax=lax)
         except Exception as error:  # A `__post_init__` may raise anything.
-            yield place, _plainly(error)
+            choices = typing.get_args(wanted) if typing.get_origin(wanted) is typing.Literal else ()
+            yield (
+                place,
+                f"{data!r:.80} is none of {', '.join(map(repr, choices))}" if choices else _plainly(error),
+            )
 
 
 def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:

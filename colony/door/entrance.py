@@ -1,6 +1,7 @@
 """The door at work: one submission at a time, each planned, then committed or refused, and put on record."""
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder, encode
 from colony.door.catalog import catalog_of
-from colony.door.celltypes import CellTypes, params_of
+from colony.door.celltypes import CellTypes, params_of, scrub
 from colony.door.checks import check
 from colony.door.codes import Code, Enough, Refusal, fault, refuse
 from colony.door.commit import commit, touched_actors
@@ -29,7 +30,7 @@ from colony.door.planner import check_base, is_manifest, plan_document
 from colony.door.residents import Residents
 from colony.door.root import Root, plan_root
 from colony.door.shelf import Shelf
-from colony.door.substitution import escaped
+from colony.door.substitution import escaped, variables_in
 from colony.door.templates import read_template
 from colony.graph import Node
 from colony.ledger.batch import insert
@@ -39,7 +40,10 @@ from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
 from colony.runtime.actor import Actor
 from colony.runtime.engine import Runtime
 
+edits = logging.getLogger("colony.edits")
+
 OPERATOR = "operator"
+_SHORTEST_SECRET = 8
 _MAX_LOGGED_BYTES = 64 << 10
 
 
@@ -91,7 +95,10 @@ class Door:
             plan = self._plan(partial(plan_root, root=root, last=self._last_root, ctx={}))
             if not plan.faults.found and plan.root == self._last_root:
                 return None
+            is_edit = self._last_root is not None
             receipt = await self._decide(root.text.encode(), "root document", plan)
+        for change in receipt.changes if is_edit else ():
+            edits.info("the root document was edited: %s", change)
         await self._runtime.journal.flush()
         return accepted(receipt)
 
@@ -159,6 +166,12 @@ class Door:
 
     def catalog(self) -> Catalog:
         return catalog_of(self.standing)
+
+    def scrubbed(self, cell: int, text: str) -> str:
+        """Take the values of the variables in a cell's params out of a traceback, but for short ones."""
+        node, environ = self._runtime.graph.by_id.get(cell), self.standing.environ
+        values = {name: environ.get(name, "") for name in variables_in(node.params if node else {})}
+        return scrub(text, {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET})
 
     async def _submit(
         self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool

@@ -6,9 +6,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from colony.door.codes import MAX_DOCUMENT_BYTES, Code, refuse
-from colony.door.templates import DOCUMENTS, Template, read_template
+from colony.door.templates import DOCUMENTS, Template, is_data, read_template
 
-_SEEDS = "seed/*.jsonl", "*/seed/*.jsonl", "*/*/seed/*.jsonl", "*/*/*/seed/*.jsonl"
+_SEED_DEPTH = 8
 
 
 def read_text(path: Path) -> str:
@@ -35,7 +35,11 @@ def is_template(folder: Path) -> bool:
 
 
 def load_template(folder: Path) -> Template:
-    found = [path for pattern in (*DOCUMENTS, *_SEEDS) for path in sorted(folder.glob(pattern))]
+    near_seeds = (x for depth in range(_SEED_DEPTH) for x in sorted(folder.glob("*/" * depth + "seed*/*")))
+    found = [
+        *(x for name in DOCUMENTS for x in folder.glob(name)),
+        *(x for x in near_seeds if is_data(x.name)),
+    ]
     return read_template(
         {path.relative_to(folder).as_posix(): read_text(path) for path in found}, str(folder)
     )

@@ -88,15 +88,18 @@ def _grow(plan: Plan, sketch: Sketch, upgrading: bool) -> None:
 def cell_of(plan: Plan, sketch: Sketch) -> Cell:
     path, place, environ = sketch.path, sketch.params_place or sketch.place, plan.standing.environ
     plan.authors |= {f"reads the variable {name}": None for name in variables_in(sketch.params)}
+    if sketch.type not in plan.shelf.types and plan.shelf.versions(sketch.type):
+        why = f"{sketch.type!r} is a template and no cell type; write `template` in place of `type`"
+        raise refuse(Code.UNKNOWN_CELL_TYPE, sketch.place, why)
     cls = plan.shelf.types.get(sketch.type, sketch.place)
     if cls.touches_host:
-        plan.authors[f"{path} is a {sketch.type}"] = None
+        plan.authors[f"{path} has the type {sketch.type}"] = None
     cell, read = build(cls, sketch.params, environ, path, place)
     for spec in cell.models():
         if spec.endpoint or spec.api_key_env:
             plan.authors[f"{path} sends its prompts to a server"] = None
-        if why := plan.standing.why_unusable(spec):
-            raise refuse(Code.INVALID_PARAMS, place, f"{path}: {scrub(why, read)}")
+        if cause := plan.standing.why_unusable(spec):
+            raise refuse(Code.INVALID_PARAMS, place, f"{path}: {scrub(cause, read)}")
     return cell
 
 
@@ -107,7 +110,7 @@ def seed_table(
     tables = cell.seedable() if cell else None
     if tables is None:
         raise refuse(
-            Code.SEED_TARGET_NOT_A_STORE, place, f"{node.path} is a {node.type}, which takes no rows"
+            Code.SEED_TARGET_NOT_A_STORE, place, f"{node.path}, of the type {node.type}, takes no rows"
         )
     names = [table.name for table in tables]
     if name not in names:

@@ -13,7 +13,7 @@ from colony.graph import ANY, Edge, Node, Shape
 
 def guard(plan: Plan) -> None:
     for place, node, deed in _trespasses(plan):
-        why = f"only the operator may {deed} {node.path}, which is a {node.type}"
+        why = f"only the operator may {deed} {node.path}: the type {node.type} is guarded"
         plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, place, why))
 
 

@@ -19,7 +19,7 @@ from colony.door.parsing import parse
 from colony.door.plan import Plan
 from colony.door.planner import check_size
 from colony.door.shelf import Scales, Shelf
-from colony.door.templates import DOCUMENTS, NodeDoc, Template, read_document, read_seeds
+from colony.door.templates import DOCUMENTS, NodeDoc, Template, is_data, read_document, read_seeds
 from colony.errors import ColonyError, did_you_mean
 from colony.graph import HIVE, Contract, Edge
 from colony.messages import Headers
@@ -73,15 +73,15 @@ def read_root(target: RootTarget) -> Root:
 
 def _read_document(text: str, place: str, file: Path | None) -> Root:
     try:
-        node = read_document(parse(text, place, toml=file is not None and file.suffix != ".json"), place)
+        node = read_document(
+            parse(text, place, toml=file is not None and file.suffix.lower() != ".json"), place
+        )
         if file is None:
             return Root(text, Template("", "", node, place))
         found = (
-            seed
-            for cell in _cells(node, Path())
-            for seed in sorted((file.parent / cell).glob("seed/*.jsonl"))
+            seed for cell in _cells(node, Path()) for seed in sorted((file.parent / cell).glob("seed*/*"))
         )
-        files = {seed.relative_to(file.parent).as_posix(): read_text(seed) for seed in found}
+        files = {x.relative_to(file.parent).as_posix(): read_text(x) for x in found if is_data(x.name)}
         template = Template("", "", node, place, files, read_seeds(files, str(file.parent)))
         return Root(text, template, _neighbours(template, file.parent / "templates"))
     except Refusal as refusal:
@@ -133,7 +133,11 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
                 plan.remove(path, place)
     grown = {path for path in nodes if old.nodes.get(path) != nodes[path]}
     for path, sketch in blueprint.nodes.items():
-        if path in grown:
+        if path in grown and path in old.nodes and _was_moved(plan, path):
+            why = f"a mutation has moved {path}; give it its new path here too, or move it back"
+            plan.doubtful.add(path)
+            plan.faults.add(*refuse(Code.MATCH_NO_HIT, sketch.place, why).faults)
+        elif path in grown:
             _grow(plan, sketch)
         elif sketch.type != HIVE and (live := plan.draft.node(path)) and live.params == sketch.params:
             with plan.faults.gathering():  # The environment, or the class, may have changed.
@@ -144,6 +148,10 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
         if wire.edge not in kept or (not grown.isdisjoint(ends) and all(map(plan.draft.node, ends))):
             with plan.faults.gathering():
                 plan.draw(wire)
+
+
+def _was_moved(plan: Plan, path: str) -> bool:
+    return not plan.draft.node(path) and not plan.draft.removed_at(path)
 
 
 def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers) -> Blueprint:

@@ -45,13 +45,16 @@ class Shelf:
             if version in versions:
                 return versions[version]
             raise refuse(
-                Code.TEMPLATE_MISSING, place, f"{name} has no version {version}, only {', '.join(versions)}"
+                Code.TEMPLATE_MISSING, place, f"{name} has no version {version!r}, only {', '.join(versions)}"
             )
         if name == HIVE or name in self.types:
             if pinned:
                 raise refuse(Code.TEMPLATE_MISSING, place, f"{name} is a type, and has no versions")
             return _EMPTY_HIVE if name == HIVE else Template(name, "", NodeDoc(type=name), "")
-        hint = did_you_mean(name, (*self.names(), *self.types.names())) or "; `colony catalog` lists them"
+        hint = (
+            did_you_mean(name, (*self.names(), *self.types.names()))
+            or "; see `colony catalog`, or use --import"
+        )
         raise refuse(Code.TEMPLATE_MISSING, place, f"there is no template or cell type {name!r}{hint}")
 
 

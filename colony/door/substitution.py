@@ -115,7 +115,9 @@ def _variable(found: re.Match[str], environ: Mapping[str, str], place: str) -> t
     name, fallback = variable.groups()
     if name not in environ and fallback is None:
         raise refuse(
-            Code.ENV_VAR_MISSING, place, f"{name} is not set; set it, or write ${{{name}:-fallback}}"
+            Code.ENV_VAR_MISSING,
+            place,
+            f"{name} is not set; set it, add :-fallback, or write $${{ for a literal ${{",
         )
     return name, fallback
 

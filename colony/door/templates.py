@@ -128,6 +128,11 @@ def _check_name(name: str, place: str) -> None:
         raise refuse(Code.INVALID_TEMPLATE_NAME, place, why)
 
 
+def is_data(name: str) -> bool:
+    """Whether a file looks meant for a seed, if perhaps misnamed."""
+    return not name.startswith(".") and bool(re.search(r"(?i)\.(jsonl?|ndjson|csv)(\.txt)?$", name))
+
+
 def read_seeds(files: Mapping[str, str], place: str) -> tuple[Seed, ...]:
     seeds = []
     for path, text in files.items():
@@ -138,4 +143,7 @@ def read_seeds(files: Mapping[str, str], place: str) -> tuple[Seed, ...]:
             )
             rows = [(where, parse(line, where)) for where, line in lines if line.strip("\ufeff \t")]
             seeds.append(Seed(found[1] or ".", found[2], rows))
+        elif path not in DOCUMENTS and is_data(PurePosixPath(path).name):
+            why = "nothing would read this file; a seed is <cell>/seed/<table>.jsonl"
+            raise refuse(Code.SCHEMA, f"{place}/{path}", why)
     return tuple(seeds)

@@ -40,6 +40,9 @@ class Actor:
     stored_state: bytes | None = None
     """The state after the last whole turn."""
 
+    unread: dict[str, Any] | None = None
+    """Stored fields that the state's class does not have. They are kept for a version that does."""
+
     mailbox: deque[Letter] = field(default_factory=deque)
     """A letter stays at the head until its turn is recorded."""
     mailbox_weight: int = 0
@@ -74,6 +77,10 @@ class Actor:
         if self.kind.state and self.stored_state is None:
             self.stored_state = encode(self.kind.state())
         self.roll_back()
+        self.unread = None
+        if self.kind.state and isinstance(stored := decoder(Any)(self.stored_state or b""), dict):
+            known = self.kind.state.__struct_encode_fields__
+            self.unread = {name: value for name, value in stored.items() if name not in known} or None
 
     def roll_back(self) -> None:
         self.state = self.kind.decode_state(self.stored_state or b"") if self.kind.state else None

@@ -49,6 +49,8 @@ class DoorForCells(Protocol):
 
     def catalog(self) -> Catalog: ...
 
+    def scrubbed(self, cell: int, text: str) -> str: ...
+
 
 class Runtime:
     door: DoorForCells

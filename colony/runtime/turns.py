@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from colony.cell import Cell, handler
-from colony.codec import encode
+from colony.codec import decoder, encode
 from colony.kinds import Handler, handler_of
 from colony.ledger.batch import storable
 from colony.ledger.cellreads import read_mail
@@ -111,6 +111,8 @@ class Turns:
 
     def _keep_state(self, actor: Actor, state: object) -> None:
         data = encode(state)
+        if actor.unread:
+            data = encode(decoder(Any)(data) | actor.unread)
         if data == actor.stored_state:
             return
         if len(data) > MAX_STATE_BYTES:
@@ -201,7 +203,8 @@ class Turns:
             await anyio.sleep(ruling.wait)
 
     def record_failure(self, actor: Actor, letter: int | None, error: BaseException) -> str:
-        report = storable("".join(traceback.format_exception(error)).rstrip())
+        report = "".join(traceback.format_exception(error)).rstrip()
+        report = storable(self._runtime.door.scrubbed(actor.id, report))
         self._journal.edit().append("failures", self._clock(), actor.id, letter, report)
         return report
 
@@ -226,7 +229,7 @@ def _other_handler(actor: Actor, route: str) -> Handler | None:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whether a cell's own code went wrong, as opposed to being cancelled or the process told to exit."""
+    """Whether a cell's own code went wrong, as opposed to being cancelled or interrupted."""
     if (
         isinstance(error, asyncio.CancelledError)
         and anyio.get_cancelled_exc_class() is asyncio.CancelledError
@@ -234,4 +237,5 @@ def is_failure(error: BaseException) -> bool:
         # Awaiting a future that someone else cancelled raises this too. Let through, it would end the colony.
         task = asyncio.current_task()
         return task is not None and not task.cancelling()
-    return isinstance(error, Exception)
+    # Libraries such as argparse exit on bad input. The same message would end the colony at every boot.
+    return isinstance(error, Exception | SystemExit)

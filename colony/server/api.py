@@ -28,7 +28,7 @@ QueryT = TypeVar("QueryT")
 
 class _Posted(Strict, frozen=True):
     target: str
-    route: Annotated[str, Meta(pattern=r"\A\w{1,128}\Z")] = field(name="type")
+    route: str = field(name="type")
     body: dict[str, Any] = {}
     context: dict[str, HeaderValue] = {}
     hop: dict[str, HeaderValue] = {}
@@ -68,6 +68,8 @@ class Api:
     async def post_message(self, request: Request) -> Response:
         posted = conform(parse(await _body(request), ""), _Posted, "")
         path = paths.join(paths.ROOT, posted.target)
+        if not posted.route.isidentifier() or len(posted.route) > 128:
+            raise refuse(Code.SCHEMA, "type", f"a message's type is a name such as Tick, not {posted.route!r}")
         try:
             headers = checked_headers(posted.context), checked_headers(posted.hop)
         except ValueError as error:

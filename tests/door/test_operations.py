@@ -3,7 +3,7 @@ import pytest
 
 from cells.basic.store import Select, Store
 from colony import MutationRejected, diff
-from colony.testing import simulate
+from colony.testing import expand, simulate
 from tests.specimens import CELLS, Add, Counter, Echo, Note, add, dead, edges, template, texts
 
 
@@ -170,3 +170,51 @@ async def test_an_edited_root_applies_just_the_difference_and_a_bad_one_nothing(
             pass
     async with simulate(db) as colony:
         assert await colony.ledger.graph() == graph
+
+
+async def test_editing_a_node_that_was_moved_is_refused_until_the_file_follows(tmp_path, caplog):
+    def root(name, every):
+        return {
+            "cells": {name: {"type": "timer", "params": {"every": every}}, "b": {"type": "relay"}},
+            "edges": edges((name, "b")),
+        }
+
+    async with simulate(tmp_path / "c.db", root=root("a", "1h")) as colony:
+        await colony.apply({"diff": {"move_nodes": [match("a") | {"to": "z"}]}})
+    with pytest.raises(MutationRejected, match="has moved /a"):
+        async with simulate(tmp_path / "c.db", root=root("a", "2h")):
+            pass
+    caplog.set_level("INFO")
+    async with simulate(tmp_path / "c.db", root=root("z", "2h")) as colony:
+        assert [len(part) for part in await shape(colony)] == [2, 1]
+    assert caplog.messages == ['the root document was edited: change every of /z from "1h" to "2h"']
+
+
+@pytest.mark.parametrize("name", ["s/seeds/t.jsonl", "s/seed/t.json", "s/seed/t.jsonl.txt", "s/seed/T.JSONL"])
+async def test_a_misplaced_seed_is_refused(tmp_path, name):
+    mine = template("mine", cells={"s": {"type": "store", "params": {"tables": {"t": {"k": "text"}}}}})
+    mine["files"][name] = '{"k": "a"}'
+    for path, text in mine["files"].items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    with pytest.raises(MutationRejected, match="nothing would read this file"):
+        expand(tmp_path)
+    async with simulate() as colony:
+        with pytest.raises(MutationRejected, match="nothing would read this file"):
+            await colony.apply({"diff": {"add_templates": [mine]}})
+
+
+@pytest.mark.parametrize(
+    ("condition", "cause"),
+    [
+        ("sise(body) > 0", "did you mean 'size'"),
+        ("1 + 1", "not true or false"),
+        ("bdy.x", "did you mean 'body'"),
+    ],
+)
+async def test_a_condition_that_can_never_work_is_refused(condition, cause):
+    edge = {"from": "cafe\u0301", "to": "caf\xe9", "condition": condition}
+    async with simulate() as colony:
+        await colony.apply({"diff": {"add_nodes": [add("cafe\u0301", "relay")]}})
+        with pytest.raises(MutationRejected, match=f"edge_schema.*{cause}"):
+            await colony.apply({"diff": {"add_edges": [edge]}})

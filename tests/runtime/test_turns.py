@@ -262,3 +262,25 @@ def test_awaiting_a_cancelled_future_fails_the_turn_and_not_the_colony():
             return await dead(colony)
 
     assert anyio.run(main) == ["handler_failed"]
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_handler_that_exits_fails_its_turn_and_its_secret_stays_off_the_record(backend, monkeypatch):
+    class Quitter(Cell):
+        password: str
+        supervision = Supervision(attempts=1)
+
+        @handler
+        async def note(self, _: Note) -> None:
+            await anyio.lowlevel.checkpoint()
+            raise SystemExit(f"cannot log in with {self.password}")
+
+    async def main():
+        async with open_colony(
+            root={"type": "Quitter", "params": {"password": "${WORD}"}}, cells=[Quitter]
+        ) as colony:
+            await colony.ref("/Quitter", Quitter).ask(Quitter.note, Note())
+
+    monkeypatch.setenv("WORD", "open sesame")
+    with pytest.raises(Undeliverable, match=r"SystemExit: cannot log in with \$\{WORD\}$"):
+        anyio.run(main, backend=backend)

@@ -21,6 +21,8 @@ def _turn(namespace: dict[str, Any], code: str, request: dict[str, Any]) -> str:
     emitted: list[object] = []
 
     def emit(kind: str, fields: dict[str, Any] | None = None) -> None:
+        if not isinstance(kind, str):
+            raise TypeError("emit takes the name of a type first, as in ctx.emit('Tick', {})")
         emitted.append(json.loads(json.dumps([kind, {} if fields is None else fields], allow_nan=False)))
 
     message, ctx = request.pop("message"), SimpleNamespace(**request, emit=emit)

@@ -91,6 +91,7 @@ EVERYTHING = row("/"), row("/", capability="code.author")
             "requester_not_permitted",
         ),
         (wanting(add_nodes=[add("box/a", "relya")]), "template_missing"),
+        (wanting(add_templates=[template("mine", type="relay")]), "code_author_denied"),
         (Submission.of("not JSON"), "schema"),
         (Submission.of('{"requester": "operator", "diff": {}}'), "schema"),
         (Submission(relay_at("box/a").manifest + " ", relay_at("box/a").digest), "manifest_digest_mismatch"),
