@@ -49,7 +49,9 @@ def _rules_out(receipt: Link, step: Change) -> bool:
         return same(step.old, tried.new) and undoes
     if receipt.reason in _HARMFUL:  # Further the same way is no safer.
         way = _way(tried.old, tried.new)
-        further = _way(tried.new, step.new) * way > 0 and _way(step.old, step.new) * way > 0
+        # A gate may well hold at half the step, but the metric is unlikely to turn round.
+        limit = tried.old if receipt.reason == "worse" else tried.new
+        further = _way(limit, step.new) * way > 0 and _way(step.old, step.new) * way > 0
         return same(step.new, tried.new) or further
     return receipt.reason in _FRUITLESS and same(tried.old, step.old) and same(tried.new, step.new)
 

@@ -1,10 +1,11 @@
 import anyio
 import pytest
 
+from cells.basic.llm import Prompt
 from cells.basic.timer import Tick
 from colony.llm import ModelError
 from colony.testing import ScriptedModel, simulate
-from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, Rig, change, ending, rig, root
+from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, Rig, Worker, change, ending, rig, root
 
 WATCH = {"id": "watch", "metric": "latency_p50", "direction": "observe", "cell": "worker", "enabled": 1}
 
@@ -185,3 +186,16 @@ async def test_seeds_that_do_not_fit_together_are_named_until_a_charter_is_loade
         skipped = await argus.tick()
         assert (skipped.reason, "can never finish" in skipped.detail) == ("bad_charter", True)
         assert (await argus.begin()).outcome == "applied"
+
+
+async def test_a_window_that_the_quota_has_cut_into_is_not_read_as_whole(autojump_clock, tmp_path):
+    model = ScriptedModel([])
+    async with simulate(tmp_path / "c.db", root=root(), cells=[Worker], quota=2 << 20) as colony:
+        argus = Rig(colony, model)
+        await argus.load(WATCH | {"min_samples": 1})
+        await anyio.sleep(MINUTE)
+        assert (await argus.tick()).outcome == "observed"
+        for _ in range(150):
+            await colony.tell("/argus", Prompt("x" * 20_000))
+            await anyio.sleep(1)
+        assert ending(await argus.tick()) == ("skipped", "window_pruned")

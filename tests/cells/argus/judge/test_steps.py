@@ -50,6 +50,8 @@ def test_every_step_offered_is_one_that_the_mutator_would_take(present, rule, va
     [
         (ended("kept", "improved", 64, 32), [16, 24]),
         (ended("reverted", "quality_gate", 32, 24), [40, 48]),
+        (ended("reverted", "quality_gate", 32, 16), [24, 40, 48]),
+        (ended("reverted", "worse", 32, 48), [16, 24]),
         (ended("reverted", "no_effect", 32, 24), [16, 40, 48]),
         (ended("reverted", "interrupted", 32, 24), [16, 24, 40, 48]),
     ],
