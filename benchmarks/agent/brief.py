@@ -78,7 +78,7 @@ async def main(name: str) -> None:
                 await sitting.read(critic, Excerpt("code", 1, tuple(code.format(line).split("\n"))))
                 for line in (sound, faulty)
             ]
-            found += planted.verdict == "problem" and planted.quote == faulty
+            found += planted.verdict == "problem" and planted.line == code.partition("{}")[0].count("\n") + 1
             false += clean.verdict == "problem"
             print(f"{faulty:45} {planted.verdict} {planted.quote!r:.40}; sound: {clean.verdict}", flush=True)
     print(

@@ -64,7 +64,7 @@ class Ego(Cell):
         episode = Episode(setting, ctx, for_a_person=True)
         try:
             await episode.perceive("Message", question.text)
-            answer = (await episode.act()).text() or "(The model said nothing.)"
+            answer = (await episode.act()).text("answer") or "(The model said nothing.)"
             await episode.remember(question.text, f"{_the_rest(question)}I answered: {answer}")
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:

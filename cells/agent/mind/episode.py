@@ -174,7 +174,7 @@ class Episode:
         age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
         head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
         nudge = prompts.ENOUGH.format((REPLY if self._for_a_person else SLEEP).name)
-        self._messages.append(user(f"{head}:\n{clip(outcome.text, _RESULT_BYTES)}\n{nudge}"))
+        self._messages.append(user(f"{head}. {nudge}\n{clip(outcome.text, _RESULT_BYTES)}"))
         return not stale
 
     async def _call(self, action: Action) -> Outcome:

@@ -53,7 +53,7 @@ def habit(
             return thought
         if action and not last.startswith("Result") and (wanted := action(request))["tool"] in tools:
             return wanted
-        return call("reply", text=last[-200:]) if "reply" in tools else call("sleep", minutes=600)
+        return call("reply", answer=last[-200:]) if "reply" in tools else call("sleep", minutes=600)
 
     return ScriptedModel(script, seconds=1)
 

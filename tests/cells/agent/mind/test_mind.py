@@ -36,7 +36,7 @@ async def test_a_tools_result_is_remembered_across_a_restart_with_its_age(
     tmp_path: Path, autojump_clock: Clock
 ) -> None:
     async with mind(habit(lambda _: call("read_meter")), tmp_path / "db") as colony:
-        assert "Result of read_meter:\nreading 1" in await ask(colony, "Go and look.")
+        assert "reading 1" in await ask(colony, "Go and look.")
     await anyio.sleep(3 * DAY)
     async with mind(model := habit(), tmp_path / "db") as colony:
         await ask(colony, "What did the meter say?")
@@ -159,7 +159,7 @@ async def test_the_same_call_is_a_rut_only_if_it_brings_no_news(
 
 async def test_a_call_that_is_made_again_in_one_turn_is_not_run(autojump_clock: Clock) -> None:
     def script(request: Request) -> object:
-        return call("read_meter") if "read_meter" in offered(request) else call("reply", text="Done.")
+        return call("read_meter") if "read_meter" in offered(request) else call("reply", answer="Done.")
 
     async with mind(ScriptedModel(script)) as colony:
         assert (await ask(colony, "Look."), await readings(colony)) == ("Done.", 1)
@@ -189,7 +189,7 @@ async def test_old_episodes_are_summed_up_unless_the_summary_makes_things_up(
     def script(request: Request) -> object:
         if "summary" in (request.json_schema or {}).get("properties", {}):
             return {"topic": "boiler", "summary": summary}
-        return call("reply", text="low") if "reply" in offered(request) else call("sleep", minutes=600)
+        return call("reply", answer="low") if "reply" in offered(request) else call("sleep", minutes=600)
 
     async with mind(ScriptedModel(script)) as colony:
         for question in "Boiler pressure?", "And the boiler pressure today?", "Any mail?":
