@@ -14,22 +14,25 @@ from statistics import median
 import psutil
 
 COLONY = [sys.executable, "-m", "colony.cli"]
-# With its defaults, on whole lines. It pins old libraries, so it runs in an environment of its own.
+# On whole lines, with its defaults or with masks for numbers, as is usual. It pins old libraries,
+# so it runs in an environment of its own.
 _DRAIN = """
 import sys
 from drain3 import TemplateMiner
 from drain3.template_miner_config import TemplateMinerConfig
-miner = TemplateMiner(config=TemplateMinerConfig())
+from drain3.masking import MaskingInstruction
+config = TemplateMinerConfig()
+if sys.argv[2] == "masks":
+    masks = {"IP": r"\\b\\d{1,3}(\\.\\d{1,3}){3}\\b", "HEX": r"\\b0x[0-9a-fA-F]+\\b", "NUM": r"\\b\\d+\\b"}
+    config.masking_instructions = [MaskingInstruction(pattern, name) for name, pattern in masks.items()]
+miner = TemplateMiner(config=config)
 for line in open(sys.argv[1], errors="replace"):
     miner.add_log_message(line)
 """
 
 
 def copies(sample: Path) -> Iterator[str]:
-    """Yield the sample again and again.
-
-    Numbers after the stamp change, so that no cache of whole lines helps.
-    """
+    """Yield the sample again and again, with other digits in its numbers. Its kinds of line stay the same."""
     dice, lines = random.Random(0), sample.read_text(errors="replace").splitlines()
     parts = [(line[:32], re.split(r"(\d{3,})", line[32:])) for line in lines]
     while True:
@@ -47,7 +50,7 @@ def _seconds(*command: object) -> float:
 
 
 def speed(samples: list[Path], drain: Path | None, log: Path) -> None:
-    print("| Log | Lines a second | drain3 | Ratio |\n|---|---|---|---|")
+    print("| Log | scan, lines a second | drain3 (our lead) | drain3 with masks |\n|---|---|---|---|")
     for sample in samples:
         lines = 0
         with log.open("w") as file:
@@ -55,13 +58,11 @@ def speed(samples: list[Path], drain: Path | None, log: Path) -> None:
                 file.write(text)
                 if (lines := lines + text.count("\n")) >= 200_000:
                     break
-        runs = [
-            (_seconds(*COLONY, "scan", log), _seconds(drain, "-c", _DRAIN, log) if drain else 0)
-            for _ in range(3)
-        ]
-        ours, theirs = map(median, zip(*runs, strict=True))
-        peer = f"{lines / theirs:,.0f} | {theirs / ours:.1f}" if drain else "not run | "
-        print(f"| {sample.stem} | {lines / ours:,.0f} | {peer} |", flush=True)
+        peers = [(drain, "-c", _DRAIN, log, how) for how in ("defaults", "masks")] if drain else []
+        runs = [[_seconds(*command) for command in ((*COLONY, "scan", log), *peers)] for _ in range(3)]
+        ours, *theirs = map(median, zip(*runs, strict=True))
+        others = "".join(f" {lines / each:,.0f} ({each / ours:.1f}x) |" for each in theirs)
+        print(f"| {sample.stem} | {lines / ours:,.0f} |{others}", flush=True)
 
 
 def memory(samples: list[Path], log: Path, size: float) -> None:

@@ -47,7 +47,7 @@ def measure(
     for host, (trouble, lines) in cases.items():
         outcome = last[host].outcome if host in last else "not flagged"
         tally["missed"] += trouble and host not in alerted
-        tally["silent"] += trouble and host not in alerted and outcome in ("nothing_wrong", "not flagged")
+        tally["cleared"] += trouble and host not in alerted and outcome in ("nothing_wrong", "not flagged")
         tally["false"] += not trouble and host in alerted
         tally["inconclusive"] += outcome == "inconclusive" and host not in alerted
         if show:
@@ -59,7 +59,7 @@ def measure(
                 beliefs,
                 lines[0][:60],
             )
-    counts = " | ".join(str(tally[key]) for key in ("missed", "silent", "false", "inconclusive"))
+    counts = " | ".join(str(tally[key]) for key in ("missed", "cleared", "false", "inconclusive"))
     print(f"| {name} | {counts} | {sum(each.seconds for each in findings):.0f} |", flush=True)
 
 
@@ -78,10 +78,7 @@ def main() -> None:
     }
     incidents = sum(trouble for trouble, _ in cases.values())
     print(f"{incidents} incidents and {len(cases) - incidents} look-alikes, with {options.model}\n")
-    print(
-        "| | Missed | Of those, in no digest either | False | Inconclusive | Seconds "
-        "|\n|---|---|---|---|---|---|"
-    )
+    print("| | Missed | Of those, cleared | False | Inconclusive | Seconds |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         write_log(cases, log := Path(folder, "cases.log"))
         for name, params in arms.items():

@@ -15,6 +15,7 @@ _MATCHERS = [re.compile(style.pattern + _HEADER, re.ASCII).match for style in ST
 _STAMP_ONLY = [re.compile(style.pattern + r"\s*", re.ASCII).match for style in STYLES]
 _UNSTAMPED = re.compile(r"(?:(?:([\w.-]{1,100}) )?(kernel|systemd(?=\[))(?:\[(\d{1,9})\])?: )?\s*").match
 _RFC_5424 = re.compile(r"(\S+) (\S+) (?:(\d{1,9})|\S+) \S+ (?:-|(?:\[[^\]]*\])+) ?\ufeff?").match
+_UPTIME = [style.clock for style in STYLES].index("uptime")
 _NO_NAME = frozenset(f"{LEVEL_WORDS}|failed|exception|refused|denied|log".split("|"))
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[0-9;]*m")
 
@@ -59,7 +60,7 @@ def read_records(place: Place, lines: Lines) -> list[Record]:
             minute_now = None
         if found is not None:
             priority, minute, seconds, tail, host, program, pid = found.groups("")
-            if minute != minute_now or tail != tail_now or not minute:
+            if minute != minute_now or tail != tail_now or style == _UPTIME:
                 previous = at if place.stamped and not lines.live else None
                 start = _start(
                     place, style, minute, seconds, tail, latest_plausible(previous, lines.at), lines
@@ -74,7 +75,7 @@ def read_records(place: Place, lines: Lines) -> list[Record]:
         else:
             at = place.at = start + float(seconds.replace(",", "."))
             place.stamped += 1
-            if not pid and program != "kernel":
+            if not pid and program != "kernel" and (program or priority or style == _UPTIME):
                 found, host, program, pid = _doubtful_header(style, text, found, host, program)
         level = int(priority) & 7 if priority else 6
         records.append(Record(number, at, host, program, pid, level, text[found.end() :], text))

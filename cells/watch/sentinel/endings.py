@@ -82,7 +82,12 @@ _FORMS = (
 _COMPILED = [(form, re.compile(form.pattern).match) for form in _FORMS]
 
 
+_ANY_FORM = re.compile("|".join(re.sub(r"\?P<\w+>", "?:", form.pattern) for form in _FORMS)).match
+
+
 def ending_in(record: Record) -> Ending | None:
+    if not _ANY_FORM(record.message):
+        return None
     for number, (form, match) in enumerate(_COMPILED):
         if record.program in form.speakers and (found := match(record.message)):
             parts = found.groupdict("")

@@ -24,6 +24,7 @@ _FORGET_AFTER = 30 * 86400
 _CALM = 3.0
 _CALM_HALF_LIFE_LINES = 200
 _CACHED = 8192
+_SUSPECT = int(Level.SUSPECT)  # Looking up an enum's member is slow, and this is done for every line.
 
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
 _REQUEST = re.compile(r'"[A-Z]{3,7} \S+ HTTP/[\d.]+" (\d)\d\d ')
@@ -86,7 +87,7 @@ class Novelty:
         if (window := int(at // RATE_WINDOW)) > template.window:
             template.begin_window(window)
         template.count += window == template.window
-        grave = level >= Level.SUSPECT or record.priority <= 3
+        grave = level >= _SUSPECT or record.priority <= 3
         if grave and not template.flagged and _is_error(record, level):
             template.flagged = True
             return template, self._claim(record, template, "new_error", "warning", "")

@@ -41,6 +41,8 @@ class HardRule(NamedTuple):
     subject: str
     pattern: str
     anyone: bool = False
+    cues: tuple[str, ...] = ("",)
+    """Spares a slow pattern the lines that lack these, in lower case."""
 
     @property
     def floor(self) -> Floor:
@@ -122,16 +124,19 @@ _HARD_RULES = (
         r"(?i)(?!.*(?:inotify|watch|invalid user|command=|/dev/full| HTTP/\d))(?:.*[:\](,-] ?[\"']?)?"
         r"(?:no space left on device|database or disk is full)",
         True,
+        ("no space left", "disk is full"),
     ),
 )
 _COMPILED = [(rule, re.compile(rule.pattern).match) for rule in _HARD_RULES]
+_ANY_ANCHORED = re.compile("|".join(rule.pattern for rule in _HARD_RULES if not rule.anyone)).match
+_FROM_ANYONE = [(rule, match) for rule, match in _COMPILED if rule.anyone]
 
 
 def hard_rule(record: Record) -> tuple[HardRule, str] | None:
     """Return the first rule that the line trips, and its subject."""
-    trusted = record.program in KERNEL
-    for rule, match in _COMPILED:
-        if (trusted or rule.anyone) and (found := match(record.message)):
+    message = record.message
+    for rule, match in _COMPILED if record.program in KERNEL and _ANY_ANCHORED(message) else _FROM_ANYONE:
+        if any(map(message.lower().__contains__, rule.cues)) and (found := match(message)):
             return rule, found[found.lastindex] if found.lastindex else rule.subject
     return None
 
