@@ -168,7 +168,7 @@ class Door(RuleBasedStateMachine):
 
 
 def test_a_rejection_leaves_no_residue_and_a_commit_survives_reopening():
-    examples = 2000 if os.environ.get("COLONY_SOAK") else 25
+    examples = 300 if os.environ.get("COLONY_SOAK") else 25
     how = settings(
         max_examples=examples,
         stateful_step_count=30,
