@@ -20,13 +20,14 @@ def main() -> int:
     )
     parser.add_argument("--gain", type=int, nargs="+", default=[0, 20], choices=[0, 20], help="in percent")
     parser.add_argument("--drift", type=int, nargs="+", default=[-30, 30], help="in percent")
+    parser.add_argument("--processes", type=int, help="by default one for each CPU")
     options = parser.parse_args()
     print(
         "| True gain | Drift | argus keeps | With min_delta_pct 0 | Interval holds the truth "
         "| Samples a trial | Before-and-after keeps | With a z-test |\n" + "|---" * 8 + "|"
     )
     missed = False
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.processes) as pool:
         for gain, drift in itertools.product(options.gain, options.drift):
             worlds = [World(seed, gain / 100, drift / 100) for seed in range(options.seeds)]
             kept, effects = zip(*pool.map(by_argus, worlds, itertools.repeat(options.metric)), strict=True)
