@@ -60,7 +60,7 @@ async def tally(model: Model, cases: Sequence[Labelled]) -> Counter[tuple[str, s
 
 
 async def main(name: str) -> None:
-    async with open_model(ModelSpec(name, lanes=1)) as model:
+    async with open_model(ModelSpec(name, lanes=1, threads=1)) as model:
         counts = await tally(model, CASES)
     print(f"{name}: {counts['up', 'up'] + counts['down', 'down']} of {len(CASES)} the sensible way")
     for (right, went), count in sorted(counts.items()):

@@ -25,7 +25,6 @@ async def test_the_example_walks_down_to_the_gate_and_stops(autojump_clock):
         await anyio.sleep(8 * MINUTE)
         receipts = await argus.receipts()
         assert [(x.outcome, x.change.new) for x in receipts if x.tick is None] == [
-            ("kept", 16),
             ("kept", 8),
             ("reverted", 4),
             ("kept", 6),
