@@ -54,7 +54,7 @@ class Busy:
         arguments: dict[str, dict[str, object]] = {
             "sleep": {"minutes": chance.randint(1, 600)},
             "keep_note": {"topic": words(2), "text": words(40)},
-            "reply": {"answer": words(30)},
+            "reply": {},
             "look_up": {"query": words(2)},
             "search_memory": {"query": words(3)},
         }

@@ -64,7 +64,8 @@ class Ego(Cell):
         episode = Episode(setting, ctx, for_a_person=True)
         try:
             await episode.perceive("Message", question.text)
-            answer = (await episode.act()).text("answer") or "(The model said nothing.)"
+            await episode.act()
+            answer = await episode.speak(self.persona, question.text) or "(The model said nothing.)"
             await episode.remember(question.text, f"{_the_rest(question)}I answered: {answer}")
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:

@@ -28,11 +28,13 @@ from colony import Context, Undeliverable
 from colony.llm import ChatMessage
 
 _RESULT_BYTES = 1400
-_ACTION_TOKENS, _THOUGHT_TOKENS = 700, 80
+_ACTION_TOKENS, _THOUGHT_TOKENS, _ANSWER_TOKENS = 700, 80, 400
 
 
 class Self(Alarmed):
     history: list[prompts.Episode] = []
+    talk: list[prompts.Episode] = []
+    """The exchanges with people, in plain words."""
     deeds: list[Deed] = []
     ruts: int = 0
     """How many unprompted turns in a row have repeated themselves."""
@@ -72,6 +74,7 @@ class Episode:
         self._for_a_person = for_a_person
         self._messages: list[ChatMessage] = []
         self._done: list[Action] = []
+        self._notes: list[str] = []
         self._now = 0.0
 
     async def perceive(self, label: str, text: str) -> None:
@@ -89,6 +92,7 @@ class Episode:
             lines.append(f"While you could not think, {me.unread} things went unread.")
         if found.threads:
             lines += ["You remember:", prompts.remembered(found.threads, now)]
+        self._notes += lines
         self._messages.append(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
@@ -121,6 +125,20 @@ class Episode:
         self._self.thought_at, self._self.unread = self._now, 0
         prompts.fit(self._self.history, [], self._room)
         return action
+
+    async def speak(self, persona: str, question: str) -> str:
+        """Word the reply in a conversation that has no JSON in it, where a small model writes far better."""
+        system, context = ChatMessage("system", f"{persona} {prompts.SPEAK}"), self._setting.context
+        notes = clip("\n".join(self._notes), context // 2 - prompts.size_of([system]))
+        exchange = [user(f"{notes}\n\n{clip(question, context // 4)}".strip())]
+        room = context - prompts.size_of([system])
+        messages = [system, *prompts.fit(self._self.talk, exchange, room)]
+        said = await think(
+            self._ctx, self._setting.thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk"
+        )
+        self._self.talk.append([*exchange, ChatMessage("assistant", said)])
+        self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
+        return said
 
     async def remember(self, topic: str, text: str) -> None:
         await self._ctx.ask(self._setting.memory, Memory.remember, Remember(topic, text, "episode"))
@@ -173,6 +191,7 @@ class Episode:
             deeds[:] = [*deeds[1 - MAX_DEEDS :], deed]
         age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
         head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
+        self._notes.append(f"{head}:\n{clip(outcome.text, _RESULT_BYTES)}")
         nudge = prompts.ENOUGH.format((REPLY if self._for_a_person else SLEEP).name)
         self._messages.append(user(f"{head}. {nudge}\n{clip(outcome.text, _RESULT_BYTES)}"))
         return not stale

@@ -20,7 +20,7 @@ from cells.watch.settings import DEMO_MODEL
 from colony import Cell, Context, Message, handler
 from colony.llm import ChatMessage, Model, ModelError, ModelSpec, Usage
 
-_LANES, _TOKENS_A_LANE = 3, 4096
+_LANES, _TOKENS_A_LANE = 4, 4096
 _SHARE_OF_THE_UNASKED = 0.9
 
 
@@ -51,6 +51,8 @@ class Think(Message):
     messages: list[ChatMessage]
     max_tokens: int
     schema: dict[str, Any] | None = None
+    lane: str = ""
+    """Tells one cell's conversations apart."""
 
 
 class Thought(Struct, frozen=True):
@@ -139,7 +141,7 @@ class Thinker(Cell):
             await model.footprint()  # A model that does not load costs nothing.
             cost, trouble = ticket.tokens, f"no answer within {self.timeout}"
             with anyio.move_on_after(duration("timeout", self.timeout)):
-                text, usage = await self._call(model, wish, ctx.sender or "")
+                text, usage = await self._call(model, wish, f"{ctx.sender}#{wish.lane[:40]}")
                 cost, trouble = usage.prompt_tokens + usage.output_tokens, None
         except ModelError as error:
             trouble = one_line(redact(str(error)), 300)
@@ -192,6 +194,7 @@ async def think(
     schema: dict[str, Any] | None = None,
     *,
     for_a_person: bool = False,
+    lane: str = "",
 ) -> str:
     """Have the thinker answer in the calling cell's own lane, or raise `Unable`."""
     for _ in range(2):
@@ -200,7 +203,7 @@ async def think(
         )
         refusal = paid.refusal
         if paid.ticket:
-            thought = await ctx.ask(thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema))
+            thought = await ctx.ask(thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema, lane))
             if (refusal := thought.refusal) is None:
                 return thought.text.strip()
         assert refusal

@@ -50,10 +50,10 @@ def habit(
     def script(request: Request) -> object:
         tools, last = offered(request), request.messages[-1].content
         if not tools:
-            return thought
+            return last[-200:] if request.lane.endswith("#talk") else thought
         if action and not last.startswith("Result") and (wanted := action(request))["tool"] in tools:
             return wanted
-        return call("reply", answer=last[-200:]) if "reply" in tools else call("sleep", minutes=600)
+        return call("reply") if "reply" in tools else call("sleep", minutes=600)
 
     return ScriptedModel(script, seconds=1)
 

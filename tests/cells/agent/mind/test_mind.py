@@ -76,9 +76,10 @@ async def test_the_lane_stays_warm_and_the_prompt_bounded(autojump_clock: Clock)
     async with mind(model := habit(lambda _: call("read_sign"))) as colony:
         for count in range(12):
             await ask(colony, f"Question {count}")
-        warm = [b.messages[: len(a.messages)] == a.messages for a, b in itertools.pairwise(model.requests)]
+        acts = [request for request in model.requests if offered(request)]
+        warm = [b.messages[: len(a.messages)] == a.messages for a, b in itertools.pairwise(acts)]
         await ask(colony, "\u8a9e" * 100_000)
-    assert 0.75 < sum(warm) / len(warm) < 1 and len({request.lane for request in model.requests}) == 1
+    assert 0.75 < sum(warm) / len(warm) < 1 and len({request.lane for request in acts}) == 1
     assert max(size_of(request.messages) for request in model.requests) <= 12_000
 
 
@@ -159,7 +160,7 @@ async def test_the_same_call_is_a_rut_only_if_it_brings_no_news(
 
 async def test_a_call_that_is_made_again_in_one_turn_is_not_run(autojump_clock: Clock) -> None:
     def script(request: Request) -> object:
-        return call("read_meter") if "read_meter" in offered(request) else call("reply", answer="Done.")
+        return call(offered(request)[0]) if offered(request) else "Done."
 
     async with mind(ScriptedModel(script)) as colony:
         assert (await ask(colony, "Look."), await readings(colony)) == ("Done.", 1)
@@ -189,7 +190,9 @@ async def test_old_episodes_are_summed_up_unless_the_summary_makes_things_up(
     def script(request: Request) -> object:
         if "summary" in (request.json_schema or {}).get("properties", {}):
             return {"topic": "boiler", "summary": summary}
-        return call("reply", answer="low") if "reply" in offered(request) else call("sleep", minutes=600)
+        if not offered(request):
+            return "low"
+        return call("reply") if "reply" in offered(request) else call("sleep", minutes=600)
 
     async with mind(ScriptedModel(script)) as colony:
         for question in "Boiler pressure?", "And the boiler pressure today?", "Any mail?":
@@ -203,7 +206,7 @@ async def test_old_episodes_are_summed_up_unless_the_summary_makes_things_up(
 async def test_a_missing_tool_cell_is_flagged_and_the_agent_goes_on(autojump_clock: Clock) -> None:
     root = {"template": "mind", "params": {"ego": {"tools": ["gone"]}}}
     async with simulate(root=root, model=habit()) as colony:
-        assert await colony.ref("/mind/ego", Ego).ask(Ego.question, Question("test", "Hi")) == "Message: Hi"
+        assert await colony.ref("/mind/ego", Ego).ask(Ego.question, Question("test", "Hi")) == "Hi"
         await anyio.sleep(600)
         [sent] = await colony.ledger.scan("/mind/gate", SENT)
     assert "there is no cell at /mind/gone" in sent.alert.teaser
