@@ -4,6 +4,7 @@ The revert plan is on disk before the first update. Every update names the value
 so none overwrites an operator's.
 """
 
+import math
 from typing import Any
 
 import anyio
@@ -272,4 +273,5 @@ def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]
     ctx.emit(Entry(outcome, verdict.finding, None, trial.goal.id, trial.change, trial.number, verdict.effect))
     ctx.unschedule("expire")
     settled = {cell: at for cell, at in ctx.state.settled.items() if cell in wired}
-    ctx.state = _Desk(None, settled | {trial.change.cell: ctx.now()})
+    # A turn that ended at this very instant may have had the other value.
+    ctx.state = _Desk(None, settled | {trial.change.cell: math.nextafter(ctx.now(), math.inf)})

@@ -57,9 +57,10 @@ def change(value: object = 50, **more: object) -> dict[str, object]:
 
 
 def root(*, wired: bool = True, **params: object) -> dict[str, Any]:
+    clock = {"every": "52w", "at_start": False}
     return {
         "cells": {
-            "argus": {"template": "argus", "params": {"clock": {"every": "52w", "at_start": False}}},
+            "argus": {"template": "argus", "params": {"clock": clock, "probe": {"seed": 1}}},
             "load": {"type": "timer", "params": {"every": "20s"}},
             "worker": {"type": "Worker", "params": params},
         },
