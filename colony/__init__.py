@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from colony.messages import DiskAlarm, Envelope, Message, Started, State, Tune
     from colony.opening import open_colony
     from colony.receipts import MutationRejected, Proposal, Receipt
-    from colony.remote import Remote, connect
+    from colony.remote import Remote, connect, is_running
     from colony.runtime.context import Context
     from colony.runtime.refs import Ref
     from colony.supervision import Supervision
@@ -43,6 +43,7 @@ __all__ = [
     "background",
     "connect",
     "handler",
+    "is_running",
     "open_colony",
     "open_ledger",
     "seconds",
@@ -58,7 +59,7 @@ _HOMES = {
     "messages": "DiskAlarm Envelope Message Started State Tune",
     "opening": "open_colony",
     "receipts": "MutationRejected Proposal Receipt",
-    "remote": "Remote connect",
+    "remote": "Remote connect is_running",
     "runtime.context": "Context",
     "runtime.refs": "Ref",
     "supervision": "Supervision",

@@ -87,7 +87,7 @@ async def connect(
         raise LedgerError(f"{file} does not exist; `colony run` or `colony apply` creates it")
     deadline = anyio.current_time() + _PATIENCE
     async with AsyncExitStack() as stack:
-        while not await _is_listening(file):
+        while not await is_running(file):
             try:
                 remote = await stack.enter_async_context(offline(file, cells))
                 break
@@ -106,7 +106,9 @@ async def offline(file: Path | None, cells: Iterable[type[Cell]]) -> AsyncIterat
         yield Remote(partial(respond, *parts_of(colony)))
 
 
-async def _is_listening(file: Path) -> bool:
+async def is_running(path: str | os.PathLike[str]) -> bool:
+    """Whether a colony runs on the file `path`."""
+    file = Path(path)
     try:
         with wire.address_of(file) as address:
             await (await anyio.connect_unix(address)).aclose()

@@ -2,7 +2,7 @@
 
 import re
 
-from cells.watch.words import printable, span
+from cells.words import printable, span
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from cells.argus.words import hint
+from cells.words import hint
 from colony.views import Stats
 
 SCORE = "score."

@@ -5,7 +5,7 @@ from typing import get_args
 
 from cells.argus import messages
 from cells.argus.receipts.chain import RECEIPTS, Link
-from cells.argus.words import figure, literal
+from cells.words import figure, literal
 from colony.page import Badge, Block, Count, Entry, Extension, Gauge, Panel, Record, Tone
 
 _READ, _SHOWN = 500, 8

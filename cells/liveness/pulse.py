@@ -1,8 +1,6 @@
 """A sign of life for watchers outside: a dead-man URL, systemd's watchdog, a file."""
 
 import logging
-import os
-import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +9,7 @@ import anyio
 from msgspec import Meta, Struct, field
 
 from cells.liveness.web import check_url, why_failed
+from cells.systemd import is_listening, notify, watchdog_seconds
 from colony import Cell, ColonyError, Context, Message, Started, State, Table, handler, seconds
 
 logger = logging.getLogger("colony")
@@ -64,10 +63,8 @@ class Pulse(Cell):
 
     @property
     def _period(self) -> float:
-        limit = os.environ.get("WATCHDOG_USEC", "") if self.systemd else ""
-        return (
-            min(seconds(self.every), max(int(limit) / 2e6, 0.1)) if limit.isdecimal() else seconds(self.every)
-        )
+        every, limit = seconds(self.every), self.systemd and watchdog_seconds()
+        return min(every, max(limit / 2, 0.1)) if limit else every
 
     @handler
     async def _started(self, _: Started, ctx: Context[Rhythm]) -> None:
@@ -93,8 +90,8 @@ class Pulse(Cell):
 
     @handler
     async def _beat(self, _: Beat, ctx: Context[Rhythm]) -> None:
-        if self.systemd and (address := os.environ.get("NOTIFY_SOCKET")):
-            await _note("systemd", _notify(address), ctx)
+        if self.systemd and is_listening():
+            await _note("systemd", notify("READY=1\nWATCHDOG=1"), ctx)
         if abs(ctx.now() - ctx.state.sent) < seconds(self.every) - self._period / 2:
             return
         ctx.state.sent = ctx.now()
@@ -114,15 +111,6 @@ async def _note(name: str, trouble: str | None, ctx: Context[Rhythm]) -> None:
     if trouble and trouble != getattr(await outlets.get(name), "trouble", None):
         logger.warning("%s, %s: %s", ctx.path, name, trouble)
     outlets.put(Outlet(name, ctx.now(), trouble))
-
-
-def _notify(address: str) -> str | None:
-    try:
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as connection:
-            connection.sendto(b"READY=1\nWATCHDOG=1", f"\0{address[1:]}" if address[0] == "@" else address)
-    except OSError as error:
-        return error.strerror or str(error)
-    return None
 
 
 async def _touch(path: str) -> str | None:

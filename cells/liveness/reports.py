@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from cells.liveness.verdicts import Sign, Standing, last_work
 from cells.watch.messages import Flag, Quote, Recovered, Severity
-from cells.watch.words import span
+from cells.words import span
 
 
 class Dossier(Struct):

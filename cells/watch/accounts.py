@@ -9,7 +9,7 @@ from cells.watch.records import Records
 from cells.watch.sentinel.conditions import Sense
 from cells.watch.sinks.push import Parcel
 from cells.watch.sinks.sender import headline
-from cells.watch.words import counted, moment, printable, span
+from cells.words import counted, moment, printable, span
 from colony import ColonyError
 
 _ROWS = 20
@@ -43,12 +43,19 @@ def sources(records: Records, now: float) -> Iterator[str]:
             yield printable(f"Muted until {moment(until)}: {pattern}")
 
 
-def status(records: Records, now: float, everything: bool) -> Iterator[str]:
+def status(records: Records, now: float, everything: bool, running: bool) -> Iterator[str]:
+    if not running:
+        yield "THE WATCH IS NOT RUNNING. This is what it last knew."
     yield from sources(records, now)
     incidents = records.incidents if everything else open_incidents(records, now)
     yield "Incidents" if incidents else f"No {'' if everything else 'open '}incidents"
+    stuck = {x.alert.number for x in records.parcels} - {
+        x.alert.number for x in records.parcels if x.status == "sent"
+    }
     for each in incidents if everything else incidents[-_ROWS:]:
         sent = "sent" if each.told else "in a digest" if each.digested else "not sent"
+        if each.number in stuck:
+            sent = "not delivered"
         yield printable(
             f"  {each.number:>5}  {moment(each.last)}  {standing(each)}, {sent}: {each.flag.summary}", 200
         )

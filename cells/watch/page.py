@@ -9,7 +9,7 @@ from cells.watch.messages import Alert, Finding, Outcome, Vote
 from cells.watch.sentinel.cell import SENSES
 from cells.watch.sentinel.conditions import Sense
 from cells.watch.sinks.push import MAX_PARCELS, OUTBOX
-from cells.watch.words import counted
+from cells.words import counted
 from colony.page import (
     Badge,
     Block,

@@ -9,7 +9,7 @@ import psutil
 
 from cells.watch.sources import gauges
 from cells.watch.sources.logfile import journal_is_the_log, system_log
-from cells.watch.words import size
+from cells.words import size
 
 _SERVERS = {
     *("caddy", "dockerd", "haproxy", "jellyfin", "llama-server", "mariadbd", "mosquitto", "mysqld"),

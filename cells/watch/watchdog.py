@@ -1,9 +1,8 @@
 """Telling systemd that the watch is alive, for as long as that is true."""
 
 import logging
-import os
-import socket
 
+from cells import systemd
 from cells.watch.gate.cell import Gate
 from cells.watch.messages import Ping
 from cells.watch.sentinel.cell import Sentinel
@@ -35,26 +34,20 @@ class Watchdog(Cell):
     @handler
     async def _started(self, _: Started, ctx: Context[Pulse]) -> None:
         ctx.state.paused = False
-        if os.environ.get("NOTIFY_SOCKET"):
+        if systemd.is_listening():
             ctx.after_commit(Notify("READY=1"))
             ctx.schedule(Beat(), after=0, key="beat")
 
     @handler
     async def _beat(self, _: Beat, ctx: Context[Pulse]) -> None:
-        limit = os.environ.get("WATCHDOG_USEC", "")
-        if limit.isdecimal() and int(limit):
+        if limit := systemd.watchdog_seconds():
             if not ctx.state.paused:
                 await ctx.ask("sentinel", Sentinel.ping, Ping())
             await ctx.ask("gate", Gate.ping, Ping())
             ctx.after_commit(Notify("WATCHDOG=1"))
-            ctx.schedule(Beat(), after=max(int(limit) / 3e6, 0.1), key="beat")
+            ctx.schedule(Beat(), after=max(limit / 3, 0.1), key="beat")
 
     @handler
     async def _notify(self, order: Notify) -> None:
-        if address := os.environ.get("NOTIFY_SOCKET"):
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-                line.setblocking(False)
-                try:
-                    line.sendto(order.state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)
-                except OSError as error:
-                    logging.getLogger(__name__).warning("cannot reach systemd at %s: %s", address, error)
+        if trouble := systemd.notify(order.state):
+            logging.getLogger("colony").warning("%s", trouble)

@@ -95,11 +95,12 @@ def _show(plan: Plan) -> None:
         summary.add_row(label, show_size(getattr(plan, figure)), plan.basis[figure], note)
     console.print(summary)
     ways = f" It would with {' or '.join(map(_as_options, plan.would_fit))}." if plan.would_fit else ""
-    console.print("\nIt fits." if plan.fits else f"\nIt does not fit.{ways}", style="bold", soft_wrap=True)
+    verdict = "It fits." if plan.fits else f"It does not fit.{ways}"
     if 0 < plan.trained_tokens < plan.tokens_per_slot:
-        console.print(
-            f"The model was trained on {plan.trained_tokens:,} tokens, and will not load with more."
+        verdict = f"It will not load: the model was trained on {plan.trained_tokens:,} tokens. " + (
+            "There would be memory enough." if plan.fits else verdict
         )
+    console.print(f"\n{verdict}", style="bold", soft_wrap=True)
     if not plan.table:
         return
     unit, size, places = ("GiB", GIB, 1) if plan.memory_bytes >= 4 * GIB else ("MiB", MIB, 0)

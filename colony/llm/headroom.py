@@ -37,17 +37,17 @@ def most_lanes(measure: Measure, spec: ModelSpec, room: int) -> int:
     return _how_many_fit(range(1, limit + 1), lambda n: measure(_with_lanes(spec, n)).total_bytes <= room)
 
 
-def what_would_fit(measure: Measure, spec: ModelSpec, room: int) -> list[str]:
+def what_would_fit(measure: Measure, spec: ModelSpec, room: int, trained_tokens: int) -> list[str]:
     """Return changes to `spec`, any one of which makes it fit."""
-    ways = []
-    if lanes := most_lanes(measure, spec, room):
+    ways, too_long = [], 0 < trained_tokens < spec.tokens_per_lane
+    if not too_long and (lanes := most_lanes(measure, spec, room)):
         ways.append(f"lanes = {lanes}")
-    lengths = range(256, spec.tokens_per_lane, 256)
+    lengths = range(256, trained_tokens + 1 if too_long else spec.tokens_per_lane, 256)
     if count := _how_many_fit(
         lengths, lambda n: measure(replace(spec, tokens_per_lane=n)).total_bytes <= room
     ):
         ways.append(f"tokens_per_lane = {lengths[count - 1]}")
-    for kv_type in get_args(KvType):
+    for kv_type in () if too_long else get_args(KvType):
         with suppress(ModelError):  # Not every model takes a quantized cache.
             if measure(replace(spec, kv_type=kv_type)).total_bytes <= room:
                 return [*ways, f'kv_type = "{kv_type}"']

@@ -14,6 +14,8 @@ def parse_size(text: str, what: str) -> int:
     if not (found := _SIZE.fullmatch(text.strip())):
         raise InvalidValue(f"{what} is {text!r:.80}; write a size such as 24GiB, 500MB or 0")
     number, prefix, binary = found.groups()
+    if not prefix and text.strip()[-1].isdigit() and 0 < float(number) < 1024:
+        raise InvalidValue(f"{what} is {number}, which has no unit; did you mean {number}GiB?")
     power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
     return int(float(number) * (1024 if binary else 1000) ** power)
 

@@ -149,7 +149,9 @@ def plan(spec: ModelSpec, card: Device | None, budget: int | None, *, with_table
             headroom_bytes=headroom,
             max_slots=most_lanes(model.footprint, spec, room),
             fits=headroom >= 0,
-            would_fit=what_would_fit(model.footprint, spec, room) if headroom < 0 else [],
+            would_fit=what_would_fit(model.footprint, spec, room, model.trained_tokens)
+            if headroom < 0
+            else [],
             basis={
                 figure: "planned" if figure in guessed else "measured"
                 for figure in (*figures, "headroom_bytes", "max_slots")
@@ -164,7 +166,7 @@ def _judge(
     footprint, room = model.footprint(spec), budget.on(device) - taken
     if footprint.total_bytes <= room:
         return footprint.total_bytes, None
-    ways = what_would_fit(model.footprint, spec, room)
+    ways = what_would_fit(model.footprint, spec, room, model.trained_tokens)
     return footprint.total_bytes, (
         f"{spec.name} with {spec.lanes} lanes of {spec.tokens_per_lane} tokens needs "
         f"{show_size(footprint.total_bytes)} (weights {show_size(footprint.weights_bytes)}, "

@@ -69,7 +69,9 @@ class Api:
         posted = conform(parse(await _body(request), ""), _Posted, "")
         path = paths.join(paths.ROOT, posted.target)
         if not posted.route.isidentifier() or len(posted.route) > 128:
-            raise refuse(Code.SCHEMA, "type", f"a message's type is a name such as Tick, not {posted.route!r}")
+            raise refuse(
+                Code.SCHEMA, "type", f"a message's type is a name such as Tick, not {posted.route!r}"
+            )
         try:
             headers = checked_headers(posted.context), checked_headers(posted.hop)
         except ValueError as error:

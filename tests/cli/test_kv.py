@@ -59,12 +59,19 @@ def test_a_plan_that_does_not_fit_says_what_would_and_draws_its_table(toy: Path,
     assert "q4_0: at most" in (tmp_path / "plot.svg").read_text()
 
 
+def test_no_advice_goes_past_the_length_that_the_model_was_trained_on(toy: Path) -> None:
+    said = kv(toy, "--slots", "16", "--tokens-per-slot", "65536", "--budget", "200MiB").stdout
+    assert "It will not load: the model was trained on 4,096 tokens." in said
+    assert "It would with --tokens-per-slot 4096." in said
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["--slots", "0"], "--slots is 0"),
         (["--tokens-per-slot", "1"], "--tokens-per-slot is 1"),
         (["--budget", "lots"], "write a size such as 24GiB"),
+        (["--budget", "24"], "did you mean 24GiB?"),
         (["--device", "abacus"], "name one of rtx3060"),
         (["--device", "rtx4090", "--budget", "1GiB"], "not both"),
         (["--plot", "plot.txt"], "name a .png"),

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cells.agent.brief.tree import Tree
-from cells.watch.words import counted, printable
+from cells.words import counted, printable
 
 Verdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
 """Where another seat would say `sound`, the critic has only `nothing_found`."""

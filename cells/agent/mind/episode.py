@@ -23,7 +23,7 @@ from cells.agent.tools import Toolbox
 from cells.agent.tools.messages import CallTool, Outcome, ToolSpec
 from cells.watch.messages import Flag, Quote
 from cells.watch.reading.secrets import redact
-from cells.watch.words import moment
+from cells.words import moment
 from colony import Context, Undeliverable
 from colony.llm import ChatMessage
 

@@ -203,7 +203,9 @@ async def think(
         )
         refusal = paid.refusal
         if paid.ticket:
-            thought = await ctx.ask(thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema, lane))
+            thought = await ctx.ask(
+                thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema, lane)
+            )
             if (refusal := thought.refusal) is None:
                 return thought.text.strip()
         assert refusal

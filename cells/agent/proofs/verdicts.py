@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from cells.agent.proofs.stage import HORIZON, Stage
-from cells.watch.words import span
+from cells.words import span
 
 Verdict = tuple[str, str]
 Verdicts = AsyncIterator[Verdict]

@@ -14,7 +14,7 @@ from cells.agent.params import duration
 from cells.agent.rot.evidence import date_file, digest_of, files_under
 from cells.agent.text import ago
 from cells.watch.messages import Check
-from cells.watch.words import counted
+from cells.words import counted
 from colony import Cell, Context, Message, Started, handler
 
 MAX_FILES = 500

@@ -16,7 +16,7 @@ from cells.agent.telegram.rules import HELP, Usage, addressed, may_order, order_
 from cells.watch.gate.cell import Ack, Gate, Mute, Show
 from cells.watch.messages import Alert, Check
 from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question, headline
-from cells.watch.words import span
+from cells.words import span
 from colony import (
     Cell,
     Context,

@@ -5,7 +5,7 @@ from cells.agent.watchdog.commitments import Commitments
 from cells.agent.watchdog.logs import Tail
 from cells.agent.watchdog.rules import MAX_UNANSWERED, Vigil, last_words
 from cells.watch.reading.secrets import redact
-from cells.watch.words import counted, moment
+from cells.words import counted, moment
 
 _WIDTHS = 200, 120, 80, 50
 _LOG_LINES = 8

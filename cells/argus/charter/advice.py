@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from cells.argus.charter.model import Charter, Goal
 from cells.argus.messages import hive_of
 from cells.argus.probe.trial import samples_needed
-from cells.argus.words import hint
+from cells.words import hint
 from colony import Ledger
 
 MAX_CELLS_READ = 256

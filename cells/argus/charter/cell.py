@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
 from cells.argus.messages import Act, Agenda, Amended, Cycle, Entry, Finding, Opened, hive_of
-from cells.argus.words import counted, hint
 from cells.basic.timer import Tick
+from cells.words import counted, hint
 from colony import Cell, ColonyError, Context, Message, State, Table, handler
 
 GOALS = Table("goals", Goal, key="id")

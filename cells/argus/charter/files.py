@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
-from cells.argus.words import hint, literal
+from cells.words import hint, literal
 from colony import ColonyError
 
 MAX_BYTES = 1 << 20

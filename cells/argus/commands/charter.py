@@ -14,7 +14,7 @@ import typer
 
 import colony
 from cells.argus.commands.options import At
-from cells.argus.words import counted, hint
+from cells.words import counted, hint
 from colony import ColonyError, Remote, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json, when
 

@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from cells.argus.commands.options import At
-from cells.argus.words import counted, literal
+from cells.words import counted, literal
 from colony import ColonyError, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from cells.argus.charter.model import Value
 from cells.argus.messages import Case, Change
 from cells.argus.receipts.chain import Link
-from cells.argus.words import figure, literal
+from cells.words import figure, literal
 from colony.llm import ChatMessage
 
 RECEIPTS_SHOWN = 5

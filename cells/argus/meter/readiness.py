@@ -7,7 +7,7 @@ from cells.argus.charter.model import Goal
 from cells.argus.messages import Finding, Reading
 from cells.argus.metrics import Sample
 from cells.argus.probe.trial import samples_needed
-from cells.argus.words import counted, figure
+from cells.words import counted, figure
 
 MAX_CELLS_A_GOAL = 32
 

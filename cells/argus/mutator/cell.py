@@ -15,7 +15,7 @@ from cells.argus.charter.cell import CharterCell, Show
 from cells.argus.charter.model import Value
 from cells.argus.messages import Change, Decision, Entry, Finding, Outcome, Trial, Verdict, only_from
 from cells.argus.mutator.vetting import same, why_refused
-from cells.argus.words import literal
+from cells.words import literal
 from colony import Cell, ColonyError, Context, Message, Started, State, Tune, Undeliverable, handler, seconds
 
 LONGEST_RETRY = 3600.0

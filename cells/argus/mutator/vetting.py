@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from cells.argus.charter.model import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
 from cells.argus.messages import Change, Finding
-from cells.argus.words import hint, literal
+from cells.words import hint, literal
 
 
 def is_number(value: object) -> TypeGuard[int | float]:

@@ -10,7 +10,7 @@ from cells.argus.charter.model import Goal
 from cells.argus.messages import Effect, Finding, Trial, Verdict
 from cells.argus.metrics import Sample, metric_named
 from cells.argus.probe.effect import effect_of
-from cells.argus.words import counted, figure
+from cells.words import counted, figure
 
 PAIRS = 12
 BLOCKS = 2 * PAIRS

@@ -10,7 +10,6 @@ from colony.terminal import DEFAULT_DB, AsJson, Db, say_json
 
 
 def _print(as_json: bool, data: object, lines: Iterable[str]) -> None:
-
     if as_json:
         say_json(data)
     else:
@@ -28,15 +27,17 @@ def status(
 
     from cells.watch import accounts
     from cells.watch.records import read_records
+    from colony import is_running
 
-    records, now = anyio.run(read_records, db), time.time()
+    records, running, now = anyio.run(read_records, db), anyio.run(is_running, db), time.time()
     data = {
+        "running": running,
         "sources": [{"status": accounts.sight(x, now), **msgspec.structs.asdict(x)} for x in records.senses],
         "incidents": records.incidents if everything else accounts.open_incidents(records, now),
         "undelivered": [parcel for parcel in records.parcels if parcel.status != "sent"],
         "mutes": {pattern: until for pattern, until in records.mutes.items() if until > now},
     }
-    _print(as_json, data, accounts.status(records, now, everything))
+    _print(as_json, data, accounts.status(records, now, everything, running))
 
 
 def show(
@@ -56,6 +57,7 @@ def show(
     title, text = accounts.full_account(anyio.run(read_records, db), number)
     if send:
         give(db, Gate.tell, Tell(number))
+        typer.echo("It is queued for the sinks; `colony status` lists what they cannot deliver.", err=True)
     _print(as_json, {"number": number, "title": title, "text": text}, (title, text))
 
 

@@ -47,8 +47,12 @@ def mute(
     """Hold the alerts that match, critical ones too. What still matters goes out when the mute ends."""
     import json
 
+    import anyio
+
     from cells.watch.gate.cell import Gate, Mute
-    from cells.watch.words import printable, span
+    from cells.watch.gate.policy import is_muted_by
+    from cells.watch.records import read_records
+    from cells.words import printable, span
     from colony import seconds
 
     try:
@@ -57,4 +61,6 @@ def mute(
         raise typer.BadParameter(str(error), param_hint="--for") from None
     give(db, Gate.mute, Mute(pattern, length))
     said = f"{printable(pattern)} is {f'muted for {span(length)}' if length else 'no longer muted'}."
+    if length and not any(is_muted_by(pattern, each) for each in anyio.run(read_records, db).incidents):
+        said += " No incident so far matches it; `colony status --all` lists them."
     typer.echo(json.dumps({"pattern": pattern, "seconds": length}) if as_json else said)

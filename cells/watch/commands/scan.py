@@ -14,7 +14,7 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
     from cells.watch.sentinel.exits import Exits
     from cells.watch.sentinel.files import Recording
     from cells.watch.settings import cell_of, read_params
-    from cells.watch.words import counted, printable
+    from cells.words import counted, printable
 
     sentinel = cell_of(Sentinel, "sentinel", read_params(config))
     for source in files:

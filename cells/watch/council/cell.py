@@ -11,7 +11,7 @@ from cells.watch.council.seat import SeatCell, cast_with, spec_for
 from cells.watch.council.sitting import Budget, Member, Sitting
 from cells.watch.keys import blind_key
 from cells.watch.messages import Finding, Flag, Recovered, changed, weight
-from cells.watch.words import span
+from cells.words import span
 from colony import Cell, Context, Message, Started, State, Table, handler, seconds
 from colony.llm import Footprint, ModelError, ModelSpec
 

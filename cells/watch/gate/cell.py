@@ -10,7 +10,7 @@ from cells.watch.gate.policy import Policy
 from cells.watch.gate.wording import full_text
 from cells.watch.keys import source_key
 from cells.watch.messages import Alert, Finding, Flag, Ping, Recovered
-from cells.watch.words import printable
+from cells.words import printable
 from colony import Cell, Context, DiskAlarm, Message, Started, handler, seconds
 
 MAX_MUTES = 100

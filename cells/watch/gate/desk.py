@@ -7,7 +7,7 @@ from cells.watch.gate.incidents import Incident
 from cells.watch.gate.policy import Defer, Deliver, History, Hold, Policy, decide, digest_time, muted_until
 from cells.watch.gate.wording import alert_for, digest_of
 from cells.watch.messages import Alert, Flag
-from cells.watch.words import moment
+from cells.words import moment
 from colony import Context, Message, State, Table
 
 MAX_INCIDENTS = 2000

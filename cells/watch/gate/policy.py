@@ -72,15 +72,14 @@ def digest_time(policy: Policy, history: History, due: float) -> float:
     return _end_of_quiet(policy, max(due, _room(history.ordinary, policy.daily_cap)))
 
 
-def muted_until(history: History, incident: Incident) -> float:
-    flag = incident.flag
+def is_muted_by(pattern: str, incident: Incident) -> bool:
+    flag, pattern = incident.flag, pattern.lower().removesuffix(".service")
     names = str(incident.number), flag.subject.lower(), flag.key.lower(), flag.source.lower()
-    matching = (
-        until
-        for pattern, until in history.mutes.items()
-        if any(name == pattern or fnmatchcase(name, pattern) for name in names)
-    )
-    return max(matching, default=0.0)
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def muted_until(history: History, incident: Incident) -> float:
+    return max((at for pattern, at in history.mutes.items() if is_muted_by(pattern, incident)), default=0.0)
 
 
 def _room(sent: list[float], cap: int) -> float:

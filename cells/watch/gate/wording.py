@@ -5,7 +5,7 @@ from datetime import tzinfo
 
 from cells.watch.gate.incidents import Incident
 from cells.watch.messages import RANK, Alert, Finding, Flag, Vote
-from cells.watch.words import counted, moment, printable
+from cells.words import counted, moment, printable
 
 _TEASER = 200
 _DIGEST_ROWS = 50

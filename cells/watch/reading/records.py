@@ -13,7 +13,11 @@ _HOST = r"([\w.@/\xa1-\uffff-]{1,100})"
 _HEADER = rf"(?:\s+(?:{_HOST}\s+)?" + r"([\w./@()-]{1,100})(?:\[(\d{1,9})\])?:(?!\S)(?: \[ *\d+\.\d+\])?)?\s*"
 _MATCHERS = [re.compile(style.pattern + _HEADER, re.ASCII).match for style in STYLES]
 _STAMP_ONLY = [re.compile(style.pattern + r"\s*", re.ASCII).match for style in STYLES]
-_UNSTAMPED = re.compile(r"(?:(?:([\w.-]{1,100}) )?(kernel|systemd(?=\[))(?:\[(\d{1,9})\])?: )?\s*").match
+# The kernel and systemd are known by name, also after a time that cannot be read.
+_STRANGE_STAMP = r"(?:(?:[^\s:]{1,12} {1,2}){0,4}\d\d?:\d\d:\d\d\S{0,16}(?: [AP]M)? )?"
+_UNSTAMPED = re.compile(
+    rf"(?:{_STRANGE_STAMP}(?:([\w.-]{{1,100}}) )?(kernel|systemd(?=\[))(?:\[(\d{{1,9}})\])?: )?\s*"
+).match
 _RFC_5424 = re.compile(r"(\S+) (\S+) (?:(\d{1,9})|\S+) \S+ (?:-|(?:\[[^\]]*\])+) ?\ufeff?").match
 _UPTIME = [style.clock for style in STYLES].index("uptime")
 _NO_NAME = frozenset(f"{LEVEL_WORDS}|failed|exception|refused|denied|log".split("|"))

@@ -12,11 +12,16 @@ from colony import ColonyError
 
 MAX_COLUMNS = 100
 HEADER_LINES = 20
-_TIME_NAMES = frozenset(("timestamp", "time", "date", "datetime", "date time", "ts", "time stamp"))
-_NO_VALUE = frozenset(("", "nan", "null", "none", "na", "n/a", "#n/a", "-"))
-_CLOCK = r"(?:,? +(\d\d?):(\d\d)(?::(\d\d))?)?"
+_TIME_NAMES = frozenset(
+    ("timestamp", "time", "date", "datetime", "date time", "ts", "time stamp", "last_changed")
+)
+_NO_VALUE = frozenset(
+    ("", "nan", "null", "none", "na", "n/a", "#n/a", "[n/a]", "-", "unavailable", "unknown")
+)
+_CLOCK = r"(?:,? +(\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)?)?"
 _YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.](\d\d?)[-/.](\d\d?){_CLOCK}")
 _DAY_FIRST = re.compile(rf"(\d\d?)\.(\d\d?)\.(\d{{4}}){_CLOCK}")
+_MEASURE = re.compile(r"([+\u2212-]?[\d.,' \u00a0\u202f]*\d(?:[eE][+-]?\d+)?)\s?([^\s\d.,][^\s\d]{0,7})?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 
 
@@ -56,10 +61,12 @@ def find_header(path: Path, first: list[str]) -> Header | None:
 
 def read_samples(path: Path, header: Header, lines: Iterable[str]) -> Iterator[Sample]:
     """With a column called `value` only that is read; otherwise every column whose first entry is a
-    number.
+    number. An `entity_id` column, as Home Assistant writes it, names each row's series.
     """
     names = [name.lower() for name in header.names]
     columns = [names.index("value")] if "value" in names else None
+    entity = names.index("entity_id") if "entity_id" in names else None
+    units: dict[str, str] = {}
     last, falling = -math.inf, 0
     for number, text in enumerate(lines, 1):
         cells = _cells(text, header.delimiter) if number > header.line and text[:1] != "#" else []
@@ -74,16 +81,36 @@ def read_samples(path: Path, header: Header, lines: Iterable[str]) -> Iterator[S
             last, falling = at, falling + 1 if at < last else 0
             if falling >= 3:
                 raise ValueError("the rows run backwards in time; sort them oldest first")
+            if entity is not None and "state" in names:
+                state = cells[names.index("state")]
+                found = [(cells[entity], state)] if _is_number(state) else []
+                yield from _samples(number, at, found, header.delimiter, units)
+                continue
             if columns is None:
                 columns = [
                     i for i, cell in enumerate(cells) if names[i] and i != header.time and _is_number(cell)
                 ]
                 if not columns:
                     raise ValueError("it has no column of numbers")
-            values = [(header.names[place], _number(cells[place], header.delimiter)) for place in columns]
+            found = [(header.names[place], cells[place]) for place in columns]
+            yield from _samples(number, at, found, header.delimiter, units)
         except ValueError as error:
             raise ColonyError(f"{path}, line {number}: {error}") from None
-        yield from (Sample(number, at, name, value) for name, value in values if math.isfinite(value))
+
+
+def _samples(
+    line: int, at: float, cells: list[tuple[str, str]], delimiter: str, units: dict[str, str]
+) -> Iterator[Sample]:
+    """`units` has each series' unit so far. A switch from MiB to GiB would read as a fall."""
+    for name, text in cells:
+        digits, unit = measure.groups("") if (measure := _MEASURE.fullmatch(text)) else (text, "")
+        if math.isfinite(value := _number(digits, delimiter)):
+            if units.setdefault(name, unit) != unit:
+                was = units[name] or "no unit"
+                raise ValueError(f"{name:.60} changes from {was} to {text!r:.60}; export unformatted numbers")
+            if len(units) > MAX_COLUMNS:
+                raise ValueError(f"the limit is {MAX_COLUMNS} series")
+            yield Sample(line, at, name, value)
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -96,7 +123,7 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 def _is_number(text: str) -> bool:
-    return text.lower() in _NO_VALUE or bool(re.fullmatch(r"[+\u2212-]?[\d.,]*\d(?:[eE][+-]?\d+)? ?%?", text))
+    return text.lower() in _NO_VALUE or bool(_MEASURE.fullmatch(text))
 
 
 def _is_row(cells: list[str]) -> bool:
@@ -105,7 +132,7 @@ def _is_row(cells: list[str]) -> bool:
     except ValueError:
         return False
     # A log's stamp may have a comma too, as in 17:41:44,747.
-    return bool(cells[1]) and _is_number(cells[1])
+    return bool(re.search(r"[\d%]$", cells[1])) and _is_number(cells[1])
 
 
 def _time(text: str) -> float:
@@ -124,7 +151,7 @@ def _time(text: str) -> float:
 def _number(text: str, delimiter: str) -> float:
     if text.lower() in _NO_VALUE:
         return math.nan
-    plain = re.sub("[ \u00a0\u202f']", "", text.replace("\u2212", "-").removesuffix("%"))
+    plain = re.sub("[ \u00a0\u202f']", "", text.replace("\u2212", "-"))
     # Semicolons separate fields where the comma is the decimal mark.
     if "," in plain and delimiter != ";" and _GROUPED.fullmatch(plain):
         if "." not in plain and plain.count(",") == 1:

@@ -13,6 +13,11 @@ from typing import Literal, NamedTuple
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})"
+# journalctl names months in the user's language.
+_FOREIGN_MONTHS = (
+    *("jan|ene|gen", "f[eé][bv]", "m[aä]r|mrt|mrz", "a[bpv]r", "ma[gijy]|mei", "jun|juin|giu"),
+    *("jul|juil|lug", "aug|aoû|ago", "se[pt]", "o[cktu]t", "nov", "d[eé][csz]|dic"),
+)
 _DAY = "(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun) )?"
 _PRIORITY = r"\s{0,8}(?:<(\d{1,3})>(?:1 )?)?"
 _SECONDS = r"(\d\d(?:[.,]\d{1,9})?)"
@@ -35,6 +40,11 @@ def _numeric(minute: str, _: str) -> Fields:
 
 def _month_first(minute: str, year: str) -> Fields:
     return int(year or 0), _MONTHS.index(minute[:3]) + 1, *_numbers(minute)
+
+
+def _foreign(minute: str, _: str) -> Fields:
+    month = next(n for n, name in enumerate(_FOREIGN_MONTHS, 1) if re.match(name, minute, re.IGNORECASE))
+    return 0, month, *_numbers(minute)
 
 
 def _day_first(minute: str, _: str) -> Fields:
@@ -81,6 +91,11 @@ STYLES = (
     Style(
         rf"""{_PRIORITY}(?=(?:\S{{1,20}} +\[?|.{{0,200}}?\b(?:time|ts|t|timestamp)"?[=:] ?"?){_ISO})""",
         _numeric,
+    ),
+    Style(
+        rf"{_PRIORITY}((?i:{'|'.join(_FOREIGN_MONTHS)})[a-z]?\.? {{1,2}}\d\d? \d\d:\d\d):{_SECONDS}()",
+        _foreign,
+        syslog=True,
     ),
 )
 

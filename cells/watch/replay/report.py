@@ -13,7 +13,7 @@ from cells.watch.messages import Finding, Flag, Outcome, weight
 from cells.watch.reading.secrets import redact
 from cells.watch.replay.player import Delivery, Ended, Event, Loaded
 from cells.watch.sinks.sender import headline
-from cells.watch.words import counted, moment, printable, size
+from cells.words import counted, moment, printable, size
 
 _ROWS = 15
 _COLOURS = {"critical": "red", "warning": "yellow", "recovered": "green"}

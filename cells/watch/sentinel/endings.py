@@ -1,6 +1,7 @@
 """The lines with which the kernel and service managers say that a process ended, or began again."""
 
 import re
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from cells.watch.keys import service_name
@@ -32,6 +33,8 @@ class _Form(NamedTuple):
     pattern: str
     cause: str = ""
     event: Event = "exit"
+    variant: bool = False
+    """An exit writes this line or the one above, and never both."""
 
 
 _FORMS = (
@@ -57,10 +60,14 @@ _FORMS = (
     _Form(_INIT, rf"{_UNIT}: systemd-oomd killed", OOM),
     # 143 is how Java and shells end when they are asked to stop.
     _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, status=(?:0|143)\b", event="clean_exit"),
-    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, (?P<cause>status=\S+)"),
-    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=(?:killed|dumped), status=(?P<signal>\S+)"),
+    _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, (?P<cause>status=\S+)", variant=True),
+    _Form(
+        _INIT,
+        rf"{_UNIT}: [Mm]ain process exited, code=(?:killed|dumped), status=(?P<signal>\S+)",
+        variant=True,
+    ),
     _Form(_INIT, rf"{_UNIT}: Failed with result 'oom-kill'", OOM),
-    _Form(_INIT, rf"{_UNIT}: Failed with result '(?P<cause>[\w-]+)'"),
+    _Form(_INIT, rf"{_UNIT}: Failed with result '(?P<cause>[\w-]+)'", variant=True),
     _Form(_INIT, rf"{_UNIT}: Start request repeated too quickly", event="gave_up"),
     _Form(_INIT, rf"{_UNIT}: (?:Scheduled restart job|Service .* scheduling restart)", event="started"),
     _Form(_INIT, rf"(?:systemd\[\d+\]: )?Started {_UNIT}", event="started"),
@@ -78,21 +85,25 @@ _FORMS = (
     ),
     _Form(_INIT | {"supervisord"}, r"(?:[A-Z]{4} )?exited: (?P<unit>\S+) \((?P<cause>[^;]+); not expected\)"),
     _Form(_INIT, r"container die \w+ \(.*?(?P<cause>exitCode=(?!0|143)\d+).*?[ (]name=(?P<unit>[\w.-]+)"),
+    # Docker Compose numbers its containers, unless they are named by hand.
+    _Form(
+        frozenset(("",)),
+        r"(?=\S+[-_]\d+ |.*\(restarting\)$)(?P<unit>[\w.-]+) exited with (?P<cause>code (?!0|143)\d+)",
+    ),
 )
-_COMPILED = [(form, re.compile(form.pattern).match) for form in _FORMS]
-
-
+_KINDS = accumulate(int(not form.variant) for form in _FORMS)
+_COMPILED = [(kind, form, re.compile(form.pattern).match) for kind, form in zip(_KINDS, _FORMS, strict=True)]
 _ANY_FORM = re.compile("|".join(re.sub(r"\?P<\w+>", "?:", form.pattern) for form in _FORMS)).match
 
 
 def ending_in(record: Record) -> Ending | None:
     if not _ANY_FORM(record.message):
         return None
-    for number, (form, match) in enumerate(_COMPILED):
+    for kind, form, match in _COMPILED:
         if record.program in form.speakers and (found := match(record.message)):
             parts = found.groupdict("")
             name = service_name(parts.get("unit") or parts["name"])
             signal = parts.get("signal") and f"signal {parts['signal']}"
             cause = form.cause or signal or parts.get("cause", "").replace("=", " ")
-            return Ending(form.event, name, bool(parts.get("unit")), parts.get("pid", ""), cause[:60], number)
+            return Ending(form.event, name, bool(parts.get("unit")), parts.get("pid", ""), cause[:60], kind)
     return None

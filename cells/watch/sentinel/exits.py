@@ -14,7 +14,7 @@ from cells.watch.messages import Flag, Quote, Recovered
 from cells.watch.reading.records import Record
 from cells.watch.sentinel.endings import OOM, SIGNAL, Ending
 from cells.watch.sentinel.flags import Claim, flag_of, quote
-from cells.watch.words import span
+from cells.words import span
 
 WINDOW = 3600.0
 _ONE_EXIT = 60.0

@@ -15,7 +15,7 @@ from cells.watch.sentinel.logs import LogJudge, Memory
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
 from cells.watch.sentinel.templates import Template
-from cells.watch.words import is_text
+from cells.words import is_text
 from colony import ColonyError
 
 

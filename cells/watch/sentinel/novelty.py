@@ -16,7 +16,7 @@ from cells.watch.sentinel.exits import WINDOW
 from cells.watch.sentinel.flags import NO_SERVICE, Claim
 from cells.watch.sentinel.rules import CUES
 from cells.watch.sentinel.templates import RATE_WINDOW, Template
-from cells.watch.words import span
+from cells.words import counted, span
 
 LEARN_LINES = 500
 _FORGET_AFTER = 30 * 86400
@@ -122,7 +122,8 @@ class Novelty:
         name, message = service_name(record.program), redact(record.message)
         if template.words and template.words[0].isupper():  # Leave out a header that the template leaves out.
             message = message[max(message.find(template.words[0]), 0) :]
-        history = f"No such line came in the {self._schooling.lines - 1:,} lines before it."
+        before = self._schooling.lines - 1
+        history = f"No such line came in the {counted(before, 'line')} before it." if before else ""
         if kind == "rate_shift":
             history = f"Until now at most {round(template.peak)} came in {span(RATE_WINDOW)}."
         subject = redact(template.text)[:120] if name in NO_SERVICE else name

@@ -33,7 +33,8 @@ def attempt(job: Job) -> Result:
 
     service = apprise.Apprise()
     if not service.add(job.url):
-        return Result("refused", "Apprise does not know this URL")
+        webhook = "; for a plain webhook write json:// or jsons://" * job.url.startswith("http")
+        return Result("refused", f"Apprise does not know this URL{webhook}")
     answers: list[requests.Response] = []
     send = requests.Session.send
 

@@ -1,6 +1,7 @@
 """Alerts through Apprise, from a durable outbox. Each URL has a queue of its own, in order."""
 
 import hashlib
+import logging
 import subprocess
 import sys
 from typing import Annotated, Literal
@@ -12,7 +13,9 @@ from msgspec import Meta, Struct, field
 from cells.watch.messages import Alert
 from cells.watch.sinks.courier import Job, Result
 from cells.watch.sinks.sender import Sender, headline
-from colony import Context, Message, Started, State, Table, handler
+from colony import Context, Message, Ref, Started, State, Table, background, handler
+
+logger = logging.getLogger("colony")
 
 MAX_PARCELS = 1000
 _PATIENCE = 60.0
@@ -70,6 +73,13 @@ class Push(Sender):
             state.waiting.setdefault(target, []).append(state.serials)
             ctx.after_commit(Attempt(target))
 
+    @background
+    async def vet(self, me: Ref["Push"]) -> None:
+        """A wrong URL is told of now, and not with the first alert."""
+        for target, url in self.targets().items():
+            if (result := await carry(Job(url))).outcome == "refused":
+                logger.warning("%s cannot send to %s: %s", me.path, target, result.detail)
+
     @handler
     async def accept(self, alert: Alert, ctx: Context[Queues]) -> None:
         self.send_for_the_gate(alert, ctx)
@@ -107,6 +117,8 @@ class Push(Sender):
             return
         result = await carry(self._job(url, parcel))
         parcel.attempts, parcel.detail = parcel.attempts + 1, result.detail
+        if result.outcome == "refused" or (result.outcome == "retry" and parcel.attempts == 1):
+            logger.warning("%s cannot send to %s: %s", ctx.path, target, result.detail)
         if result.outcome == "retry":
             wait = max(_FIRST_WAIT * 2 ** min(parcel.attempts - 1, 20), result.wait)
             state.due[target] = ctx.now() + min(wait, _LONGEST_WAIT)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from cells.watch.messages import Alert
-from cells.watch.words import printable
+from cells.words import printable
 from colony import Cell, Context, Message, Supervision, Table, handler
 
 MAX_REPLIES = 3

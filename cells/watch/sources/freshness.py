@@ -10,7 +10,7 @@ from msgspec import Meta, field
 
 from cells.watch.messages import Check, Reading
 from cells.watch.sources.probe import Name, Probe, Sensor, threaded
-from cells.watch.words import span
+from cells.words import span
 from colony import seconds
 
 

@@ -9,7 +9,7 @@ import psutil
 from cells.watch.keys import service_name
 from cells.watch.messages import Check, Reading, Severity
 from cells.watch.sentinel.exits import WINDOW
-from cells.watch.words import size
+from cells.words import size
 
 MAX_DISKS = 50
 RESTARTS = 3

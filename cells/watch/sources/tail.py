@@ -19,7 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.watch.reading.lines import CHUNK_BYTES, decode, refusal
-from cells.watch.words import is_text
+from cells.words import is_text
 
 MAX_FILES = 200
 BACKLOG_BYTES = 1 << 20

@@ -52,13 +52,15 @@ def test_the_operators_commands_work_on_a_running_watch_and_on_a_stopped_one(hom
         status = json.loads(cli("status", "--json").stdout)
         assert {x["source"]: x["status"] for x in status["sources"]} == {"app.log": "ok", "gone.log": "BLIND"}
         [panic] = [x["number"] for x in status["incidents"] if x["told"]]
-        assert cli("mute", "backup", "--for", "2h").returncode == 0
+        assert status["running"]
+        assert cli("mute", "backup", "--for", "2h").stdout == "backup is muted for 2 hours.\n"
+    assert "No incident so far matches" in cli("mute", "bakup").stdout
     assert "1: " in (shown := cli("show", panic).stdout) and "Kernel panic - not syncing" in shown
     assert "waits for the daily digest" in cli("why", "BACKUP").stdout
     assert "gone.log" in (unseen := cli("why", "postgres").stdout) and "flagged nothing" in unseen
     assert cli("ack", panic).returncode == 0
     after = cli("status").stdout
-    assert ("panicked" in after, "Muted until" in after) == (False, True)
+    assert ("panicked" in after, "Muted until" in after, "NOT RUNNING" in after) == (False, True, True)
     for refused in cli("ack", 99), cli("show", 99), cli("drill"), cli("status", "--db", "none.db"):
         assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert b"s3cr3t" not in (home / "colony.db").read_bytes()
@@ -74,6 +76,16 @@ def test_a_drill_goes_all_the_way_and_fails_if_the_push_does(home, server):
         assert (done.returncode, "status 403" in done.stderr) == (1, True)
         status = cli("status").stdout
         assert ("NOT DELIVERED" in status, "colony-drill-" in status) == (True, False)
+
+
+def test_a_url_that_cannot_work_is_told_of_at_the_start(home, server, monkeypatch):
+    monkeypatch.setenv("HOOK", f"http://{server.address}/s3cr3t")
+    (home / "app.log").write_text("")
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command("run", "colony.toml", "--for", "1m"), **pipes) as child:
+        said = next((line for line in child.stderr if "cannot send" in line), "")
+        child.terminate()
+    assert ("json://" in said, "s3cr3t" in said) == (True, False)
 
 
 def test_systemd_hears_ready_and_then_the_watchdog(home):

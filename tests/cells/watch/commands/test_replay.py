@@ -107,6 +107,22 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("entity_id,state,last_changed", "sensor.load,{value},{day}T{time}.000Z"),
+        ('"Time","load"', "{day} {time},{value} \u00b0C"),
+        ("timestamp, name, power.draw [W]", "{slashed} {time}.123, NVIDIA GeForce RTX 4090, {value} W"),
+    ],
+    ids=["Home Assistant", "Grafana", "nvidia-smi"],
+)
+def test_a_table_as_a_monitor_exports_it_reads_the_same(tmp_path, header, row):
+    parts = (each.replace(",", " ").split() for each in table())
+    rows = [row.format(day=d, slashed=d.replace("-", "/"), time=t, value=x) for d, t, x in parts]
+    (tmp_path / "export.csv").write_text("\n".join([header, *rows]))
+    assert {402, 702} <= {x["line"] for x in scan(tmp_path / "export.csv")}
+
+
+@pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("missing.log", None, "No such file"),
@@ -118,6 +134,11 @@ def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
             "dates.csv",
             b"timestamp,value\n01/02/2026 10:00,1\n",
             "line 2: cannot read the time '01/02/2026 10:00'",
+        ),
+        (
+            "units.csv",
+            b"time,free\n2026-01-01,990 MiB\n2026-01-02,1.1 GiB\n",
+            "changes from MiB to '1.1 GiB'",
         ),
         ("words.csv", b"timestamp,value\n2026-01-01,many\n", "line 2: cannot read the number 'many'"),
     ],

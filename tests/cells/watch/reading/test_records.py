@@ -22,6 +22,8 @@ def read(*texts):
         ("2026-01-01T13:00:00.000+01:00 box app[7]: hello", NOON, "box", "app"),
         ("2026-01-01T12:00:00+0000 box app[7]: hello", NOON, "box", "app"),
         ("Jan  1 12:00:00 box app: hello", LOCAL_NOON, "box", "app"),
+        ("janv. 01 12:00:00 box app: hello", LOCAL_NOON, "box", "app"),
+        ("Dez 31 12:00:00 box app[7]: hello", LOCAL_NOON - 86400, "box", "app"),
         ("<14>1 2026-01-01T12:00:00Z box app 7 - - hello", NOON, "box", "app"),
         ("[Thu Jan 01 12:00:00 2026] hello", LOCAL_NOON, "", ""),
         ("2026-01-01 12:00:00,000 hello", LOCAL_NOON, "", ""),

@@ -15,6 +15,10 @@ FAILED = [
     "systemd[1]: llm.service: Main process exited, code=exited, status=1/FAILURE",
     "systemd[1]: llm.service: Failed with result 'exit-code'.",
 ]
+SIGNALLED = [
+    "systemd[1]: llm.service: Main process exited, code=dumped, status=6/ABRT",
+    "systemd[1]: llm.service: Failed with result 'core-dump'.",
+]
 SEGFAULT = ["kernel: llm[{pid}]: segfault at 0 ip 00007f sp 00007ffc error 4"]
 BARE_KILL = ["kernel: Out of memory: Killed process {pid} (llm) total-vm:1kB"]
 
@@ -46,6 +50,33 @@ def test_two_exits_of_any_cause_within_an_hour_are_critical(first, second, gap):
 @pytest.mark.parametrize("lines", [OOM, FAILED, SEGFAULT, BARE_KILL])
 def test_a_loop_of_seconds_is_still_a_loop(lines):
     assert [x.severity for x in flags(exit_at(0, lines) + exit_at(3, lines))] == ["warning", "critical"]
+
+
+@pytest.mark.parametrize("first", [OOM, FAILED, SIGNALLED, SIGNALLED[:1]])
+@pytest.mark.parametrize("second", [OOM, FAILED, SIGNALLED, FAILED[:1]])
+def test_two_exits_of_one_unit_within_a_minute_are_two_whatever_their_causes(first, second):
+    assert flags(exit_at(0, first) + exit_at(20, second))[-1].kind == "crash_loop"
+
+
+@pytest.mark.parametrize(
+    ("line", "loops"),
+    [
+        ("shop-web-1 exited with code 137", ["shop-web-1"]),
+        ("jellyfin exited with code 1 (restarting)", ["jellyfin"]),
+        ("shop-web-1 exited with code 0", []),
+        ("Process exited with code 1", []),
+    ],
+)
+def test_docker_compose_tells_of_exits(line, loops):
+    assert [x.subject for x in flags([line, "web-1  | listening", line]) if x.kind == "crash_loop"] == loops
+
+
+@pytest.mark.parametrize(
+    "stamp", ["Dez 25 10:0{}:00", "\u0434\u0435\u043a 25 10:0{}:00", "12/25/2026 1:0{}:00 PM"]
+)
+def test_hard_rules_hold_whatever_the_time_looks_like(stamp):
+    lines = [f"{stamp.format(minute)} box {text}" for minute in (1, 5) for text in FAILED]
+    assert [x.kind for x in flags(lines)] == ["exit", "crash_loop"]
 
 
 @pytest.mark.parametrize(("gap", "host"), [(3700, "box"), (60, "other")])

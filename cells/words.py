@@ -1,6 +1,9 @@
 """Values as an operator reads them."""
 
+import difflib
+import json
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 
 # Control characters, and the marks that reorder or break a line.
@@ -35,3 +38,21 @@ def moment(at: float, zone: tzinfo | None = None) -> str:
 
 def size(count: float) -> str:
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """Return the way out of an unknown name: the likeliest spelling, or else all the names."""
+    known = list(known)
+    if close := difflib.get_close_matches(name.lower(), known, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"use one of {', '.join(known)}" if known else "there is none yet"
+
+
+def figure(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
+
+
+def literal(value: object) -> str:
+    """Return a param's value as it is written in a document, cut short if it is long."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= 80 else f"{text[:77]}..."
