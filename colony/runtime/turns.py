@@ -31,6 +31,10 @@ logger = logging.getLogger("colony")
 MAX_UNCLEAN_EXITS = 2
 
 
+class _TuneRefused(Exception):
+    pass
+
+
 class Turns:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -79,6 +83,8 @@ class Turns:
             release(actor)
             if not is_failure(error):
                 raise
+            if isinstance(error, _TuneRefused):  # No fault of the cell's, and a retry would fare the same.
+                return self._set_aside(actor, Dead.HANDLER_FAILED, str(error))
             await self._supervise(actor, error)
             return self._clock()
 
@@ -215,7 +221,7 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
         ctx._open().overlay = retuned(ctx._actor.declared or cell, ctx._actor.overlay or {}, tune)
     except ValueError as error:
         if ctx._letter.id not in ctx._runtime.asks.open:  # With nobody to tell, a dead letter says it.
-            raise
+            raise _TuneRefused(error) from None
         return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
 

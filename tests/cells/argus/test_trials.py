@@ -175,10 +175,12 @@ async def test_an_update_that_waits_behind_a_long_turn_is_taken_back_behind_it(a
         await argus.load(GOAL | {"min_samples": 24})
         await anyio.sleep(WINDOW)
         await argus.colony.tell("/argus", Tick())
-        assert ending(await argus.after(2 * MINUTE)) == ("refused", "no_acknowledgement")
+        # A minute's patience with the update, and another with its revert.
+        assert ending(await argus.after(2 * MINUTE + 1)) == ("refused", "no_acknowledgement")
         await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "load"}}]}})
         assert ending(await argus.after(4 * WINDOW)) == ("reverted", "no_acknowledgement")
         assert await argus.effort() == 4000
+        assert (await argus.colony.ledger.stats("/worker")).failures == 0  # Stale reverts are not its fault.
 
 
 async def test_the_probe_fails_closed_when_it_cannot_look(autojump_clock):
