@@ -59,6 +59,14 @@ async def test_in_a_browser_the_page_is_live_keeps_text_as_text_and_says_when_it
             await expect(page.locator('.node[data-path="/newcomer"]')).to_be_visible()
             await expect(page.locator("#mutation-log details[open]")).to_contain_text("onerror")
 
+            fill_at_a_turn = """node => {
+                node.classList.add("active");
+                const box = node.querySelector("rect");
+                box.getAnimations()[0].currentTime = 0;
+                return getComputedStyle(box).fill;
+            }"""
+            assert await page.locator(".node").first.evaluate(fill_at_a_turn) == "rgb(232, 211, 166)"
+
             await page.get_by_text("The latest traces").click()
             await page.locator("#trace").get_by_role("link", name=str(trace), exact=True).click()
             await expect(page.locator("#trace-shown")).to_contain_text("Findingoutside → /watch/gate")
