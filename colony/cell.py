@@ -54,6 +54,10 @@ class Cell(_Params):
         """Return the models that the cell will ask `ctx.model` for, so that the door can check them."""
         return ()
 
+    def addressees(self) -> Sequence[str]:
+        """Return the paths of cells that its params name, so that a misspelt one gets a warning."""
+        return ()
+
 
 def handler(method: MethodT) -> MethodT:
     """Mark `async def name(self, message: SomeMessage[, ctx: Context[SomeState]])` as that type's handler.

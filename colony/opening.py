@@ -1,5 +1,6 @@
 """Booting a colony, and shutting it down."""
 
+import logging
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -13,6 +14,7 @@ from colony.colony import Colony
 from colony.door.celltypes import CellTypes
 from colony.door.entrance import Door
 from colony.door.root import RootTarget, read_root
+from colony.door.strays import strays
 from colony.ledger import drivers
 from colony.ledger.database import own_database
 from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
@@ -22,6 +24,8 @@ from colony.llm.files import why_unusable
 from colony.llm.load import open_backend
 from colony.local.listener import listen
 from colony.runtime.engine import Runtime, Settings
+
+logger = logging.getLogger("colony")
 
 DEFAULT_TTL = 64
 _MAX_TTL = 1 << 62
@@ -88,6 +92,10 @@ async def boot(
                     if document:
                         await door.apply_root(document)
                     door.residents.start_all()
+                    if document:
+                        living = ((x.path, x.cell) for x in runtime.actors.values() if x.cell)
+                        for stray in strays(living, runtime.graph.nodes):
+                            logger.warning("%s", stray)
                     runtime.start()
                     if file and settings.runs_cells and settings.listens:
                         await tasks.start(listen, file, runtime, door)

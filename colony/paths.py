@@ -18,6 +18,11 @@ def parent(path: str) -> str:
     return path.rpartition("/")[0] or ROOT
 
 
+def seen_from(cell: str, path: str) -> str:
+    """A cell names another by its whole path, or from its own hive."""
+    return join(ROOT if path.startswith("/") else parent(cell), path)
+
+
 def ancestors(path: str) -> Iterator[str]:
     """Yield the hives around `path`, from the nearest to the root."""
     while path != ROOT:

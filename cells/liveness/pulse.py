@@ -59,7 +59,10 @@ class Pulse(Cell):
     def __post_init__(self) -> None:
         check_url("url", self.url)
         if not 0.1 <= seconds(self.every) <= min(seconds(self.within), 86400):
-            raise ValueError("every must be from 100ms to 1d, and no longer than within")
+            raise ValueError(f"every is {self.every}; it must be from 100ms to within ({self.within}) or 1d")
+
+    def addressees(self) -> list[str]:
+        return self.of
 
     @property
     def _period(self) -> float:
@@ -119,7 +122,7 @@ async def _touch(path: str) -> str | None:
             lambda: Path(path).expanduser().touch(), abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
         )
     except OSError as error:
-        return error.strerror
+        return f"{path}: {error.strerror}"
     return None
 
 

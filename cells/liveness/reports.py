@@ -39,7 +39,7 @@ class Dossier(Struct):
         return [Recovered(key, self.looked, f"{self.node} is working again", True) for key in keys]
 
     def relaunched(self, watcher: str, how: str, now: float) -> Flag:
-        said = f"{watcher} relaunched {self.node}: {how}"
+        said = f"{watcher} ran its command to relaunch {self.node}: {how}"
         return Flag(self._key, 0, now, "relaunch", self.node, "notice", self._key, said, [Quote(0, said)])
 
     def give_up(self, watcher: str) -> Flag:

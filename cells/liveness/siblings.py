@@ -78,8 +78,10 @@ class Siblings(Cell):
     touches_host = True
 
     def __post_init__(self) -> None:
-        if not 0.1 <= seconds(self.every) <= seconds(self.silence) / 2 or not seconds(self.relaunch_backoff):
-            raise ValueError("every must be from 100ms to half of silence, and relaunch_backoff above 0")
+        if not 0.1 <= seconds(self.every) <= seconds(self.silence) / 2:
+            raise ValueError(f"every is {self.every}; set it from 100ms to half of silence ({self.silence})")
+        if not seconds(self.relaunch_backoff):
+            raise ValueError("relaunch_backoff must be above 0")
         if self.node in self.siblings:
             raise ValueError(f"{self.node} is this node, and cannot watch its own scheduler")
         if self.relaunch and not self.ring:
@@ -88,6 +90,9 @@ class Siblings(Cell):
             raise ValueError(f"ring names every node once, {self.node} too")
         if self.ring and (after := ring.successor(self.ring, self.node)) not in self.siblings:
             raise ValueError(f"{after} follows {self.node} in the ring, and must be among siblings")
+
+    def addressees(self) -> list[str]:
+        return [self.bridge] if self.bridge else []
 
     @handler
     async def _started(self, _: Started, ctx: Context[None]) -> None:
@@ -109,6 +114,7 @@ class Siblings(Cell):
         spared = {x.node for x in dossiers if x.standing == "alive" or now - x.since < silence}
         for dossier in dossiers:
             for recovery in dossier.recoveries() if dossier.standing == "alive" else ():
+                logger.warning("%s is working again", dossier.node)
                 ctx.emit(recovery)
             if dossier.node not in spared and ring.must_report(self.ring, self.node, dossier.node, spared):
                 _raise(dossier.report(self.node), ctx)

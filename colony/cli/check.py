@@ -9,6 +9,7 @@ from colony.cli.options import Imports, imported_cells
 from colony.door.codes import Code
 from colony.door.offline import plan_alone
 from colony.door.root import mount_of, read_root
+from colony.door.strays import strays
 from colony.llm.files import why_unusable
 from colony.receipts import Receipt, accepted
 from colony.terminal import AsJson, say, say_json
@@ -39,11 +40,15 @@ def check(
             if not (x["code"] == Code.REQUIRED_DRAIN_MISSING and x["message"].startswith(its_own))
         )
     changes = plan.changes()
+    nodes = {node.path: plan.cells.get(node.id) for _, node in changes.nodes if node}
+    warnings = [] if faults else list(strays(((x, cell) for x, cell in nodes.items() if cell), nodes))
     if as_json:
         verdict = {"error_code": faults[0]["code"], "details": faults} if faults else {}
-        say_json({"valid": not faults, **verdict})
+        say_json({"valid": not faults, **verdict, **({"warnings": warnings} if warnings else {})})
     elif faults:
         say_faults(faults)
     else:
+        for warning in warnings:
+            say(f"Warning: {warning}", err=True)
         say(f"{target} is valid: nodes {len(changes.nodes):,}, edges {len(changes.drawn):,}.")
     accepted(Receipt(None, "rejected" if faults else "committed", 0, "", faults))

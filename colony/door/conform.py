@@ -43,11 +43,7 @@ def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = 
         try:
             convert(data, wanted, lax=lax)
         except Exception as error:  # A `__post_init__` may raise anything.
-            choices = typing.get_args(wanted) if typing.get_origin(wanted) is typing.Literal else ()
-            yield (
-                place,
-                f"{data!r:.80} is none of {', '.join(map(repr, choices))}" if choices else _plainly(error),
-            )
+            yield place, _why_not(data, wanted, error)
 
 
 def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:
@@ -65,7 +61,8 @@ def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> It
             elif field.required:
                 yield place, f"the {noun} {key!r} is missing"
     elif isinstance(data, dict) and origin in (dict, Mapping):
-        parts = [(key, value, arguments[1]) for key, value in data.items()]
+        parts = [(key, key, arguments[0]) for key in data if _form(arguments[0])]
+        parts += [(key, value, arguments[1]) for key, value in data.items()]
     elif isinstance(data, list) and (origin in (list, Sequence) or (origin is tuple and ... in arguments)):
         parts = [(index, value, arguments[0]) for index, value in enumerate(data)]
     for name, value, kind in parts:
@@ -97,6 +94,16 @@ def _fields(struct: type[msgspec.Struct]) -> dict[str, FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(struct)}
 
 
-def _plainly(error: Exception) -> str:
+def _form(wanted: Any) -> str | None:
+    """Return the description that goes with a pattern."""
+    marks = (x for x in getattr(wanted, "__metadata__", ()) if isinstance(x, msgspec.Meta))
+    return next((x.description for x in marks if x.pattern), None)
+
+
+def _why_not(data: object, wanted: Any, error: Exception) -> str:
+    if typing.get_origin(wanted) is typing.Literal:
+        return f"{data!r:.80} is none of {', '.join(map(repr, typing.get_args(wanted)))}"
+    if form := _form(wanted):
+        return f"{data!r:.80} is not {form}"
     text = str(error) or repr(error)
     return text.replace("`", "").replace("Expected", "expected", 1) if text.startswith("Expected `") else text

@@ -187,7 +187,7 @@ class Context(Struct, Generic[StateT], eq=False):
         return decoder(reply)(await ask.wait())
 
     def _address(self, path: str) -> str:
-        return paths.join(paths.ROOT if path.startswith("/") else paths.parent(self.path), path)
+        return paths.seen_from(self.path, path)
 
     async def propose(self, proposal: Proposal) -> Receipt:
         """Ask the door for a change. Raises `Undeliverable` unless the root document wired the cell to it."""

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from colony.errors import ColonyError
 from colony.ledger.database import beside
 from colony.server.replies import failure
-from colony.server.tickets import MINT, REDEEM, Tickets
+from colony.server.tickets import MINT, REDEEM, SPENT, Tickets
 
 _OPEN_TO_ALL = "/health"
 _HOW = "send the header `Authorization: Bearer TOKEN`; for a browser, `colony open` prints a link"
@@ -52,7 +52,7 @@ class RequireToken:
         if scope["path"] == _OPEN_TO_ALL or self._admits(scope):
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            refusal = failure(401, "unauthorized", _HOW)
+            refusal = failure(401, "unauthorized", SPENT if scope["path"] == REDEEM else _HOW)
             refusal.headers["WWW-Authenticate"] = "Bearer"
             await refusal(scope, receive, send)
         else:

@@ -14,6 +14,7 @@ from colony.server.replies import HEADERS, reply
 MINT, REDEEM = "/tickets", "/open"
 TICKET_SECONDS = 300
 SESSION_SECONDS = 7 * 86400
+SPENT = "this link has been used or has expired; run `colony open` again"
 _MAX_TICKETS = 100
 
 
@@ -36,7 +37,7 @@ class Tickets:
 
     async def redeem(self, request: Request) -> Response:
         if not self.is_good(request):
-            raise HTTPException(401, "this link has been used or has expired; run `colony open` again")
+            raise HTTPException(401, SPENT)
         del self._unused[request.query_params["ticket"]]
         response = RedirectResponse("./", 303, HEADERS)
         session = self._session(str(int(time.time()) + SESSION_SECONDS))

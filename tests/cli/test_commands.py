@@ -116,6 +116,24 @@ def test_check_reads_a_file_as_it_is_saved_and_opens_nothing(colony, tmp_path, e
     assert not list(tmp_path.glob("*.db*"))
 
 
+def test_a_param_that_names_no_cell_gets_a_warning(colony, tmp_path, caplog):
+    document = 'cells.seen = {type = "relay"}\ncells.pulse = {type = "pulse", params = {of = ["/sene"]}}'
+    (tmp_path / "colony.toml").write_text(document)
+    warning = "/pulse names '/sene', and there is no cell at /sene; did you mean '/seen'?"
+    assert colony("check colony.toml --json") == [{"valid": True, "warnings": [warning]}]
+    colony("run colony.toml --for 1ms")
+    assert warning in caplog.text
+    (tmp_path / "colony.toml").write_text(document.replace("/sene", "seen"))
+    assert colony("check colony.toml --json") == [{"valid": True}]
+
+
+def test_a_pattern_is_refused_in_words(colony, tmp_path):
+    params = '{node = "Big_1", siblings = {"a b" = {file = "x"}}}'
+    (tmp_path / "colony.toml").write_text(f'cells.s = {{type = "siblings", params = {params}}}')
+    said = " ".join(colony("check colony.toml", 1).split())
+    assert "'Big_1' is not a name of up to 32" in said and "'a b' is not a name of up to 32" in said
+
+
 def test_import_makes_a_modules_classes_known(colony, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "my_cells.py").write_text(

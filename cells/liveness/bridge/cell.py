@@ -68,6 +68,9 @@ class Bridge(Cell):
             if not isinstance(export, str) and (strangers := set(export.peers) - set(self.peers)):
                 raise ValueError(f"the export {name} names {min(strangers)}, which is not among peers")
 
+    def addressees(self) -> list[str]:
+        return [x.cell if isinstance(x, Export) else x for x in self.exports.values()]
+
     def exported(self, name: str, peer: str) -> str | None:
         export = self.exports.get(name)
         if isinstance(export, Export):

@@ -33,7 +33,7 @@ async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
     """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
     wait, told = _FIRST_WAIT, ""
     while True:
-        session, began = _Session(bridge, me), anyio.current_time()
+        session, began = _Session(bridge, me, was_cut_off=bool(told)), anyio.current_time()
         trouble = await session.run()
         if trouble != told or session.connected:
             logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
@@ -44,9 +44,9 @@ async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
 
 
 class _Session:
-    def __init__(self, bridge: Bridge, me: Ref[Bridge]) -> None:
+    def __init__(self, bridge: Bridge, me: Ref[Bridge], *, was_cut_off: bool) -> None:
         self.connected = False
-        self._bridge, self._me = bridge, me
+        self._bridge, self._me, self._was_cut_off = bridge, me, was_cut_off
         self._stream = f"colony_{bridge.fleet}_{bridge.node}"
         self._scope = anyio.CancelScope()
         self._cause: str | None = None
@@ -74,6 +74,8 @@ class _Session:
                     return
                 await self._me.tell(type(self._bridge)._connection, _Connection(None))
                 self.connected = True
+                if self._was_cut_off:
+                    logger.warning("%s is connected to NATS now", self._me.path)
                 tasks.start_soon(until_it_fails, lambda: self._publish(stream))
                 tasks.start_soon(until_it_fails, lambda: self._receive(inbox))
 
@@ -124,6 +126,9 @@ class _Session:
             )
         consumer = api.ConsumerConfig(durable_name=_CONSUMER, ack_policy=api.AckPolicy.EXPLICIT)
         await jetstream.add_consumer(self._stream, consumer)
+        # Two readers would each get part of the mail. The server forgets a pull whose client has gone.
+        if (await jetstream.consumer_info(self._stream, _CONSUMER)).num_waiting:
+            raise ValueError(f"another colony is connected as {self._bridge.node}; give each its own `node`")
         return await jetstream.pull_subscribe_bind(_CONSUMER, self._stream)
 
     def _subject(self, to: str, sender: str) -> str:
@@ -135,7 +140,8 @@ class _Session:
                 await jetstream.publish(self._subject(peer, self._bridge.node), frame)
                 troubles[peer] = None
             except js_errors.NoStreamResponseError:
-                troubles[peer] = f"{peer} has not connected to this server yet"
+                troubles[peer] = trouble = f"{peer} has not connected to this server yet"
+                self._complain(f"keeps what is for {peer}: {trouble}")
             except (nats.errors.Error, TimeoutError) as error:
                 troubles[peer] = trouble = self._cause or _explained(error)
                 self._complain(f"cannot publish to {peer}: {trouble}")

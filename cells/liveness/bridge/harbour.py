@@ -89,7 +89,7 @@ class Harbour:
         await self._hand_over()
 
     def _stage(self, peer: str, cargo: Cargo) -> str | None:
-        """If it cannot be staged, make a dead letter of the message being handled, and say why."""
+        """If it cannot be staged, make a dead letter, and say why."""
         data = wire.encode(cargo)
         if peer not in self._peers:
             why = f"{peer} is not among the peers of {self._ctx.path}"
@@ -100,7 +100,10 @@ class Harbour:
         else:
             self._outbox(peer).put(link.stage(data, self._ctx.now()))
             return None
-        self._proxy.refuse(why)
+        if isinstance(cargo, Send):
+            self._proxy.refuse(why, cargo.ticket.route, cargo.body)
+        else:
+            self._proxy.refuse(why)
         return why
 
     async def greet(self, peers: Sequence[str]) -> None:

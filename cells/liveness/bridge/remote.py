@@ -30,6 +30,9 @@ class RemoteCell(Cell):
         if not 0 < seconds(self.timeout) <= 86400:
             raise ValueError(f"timeout is {self.timeout}; it must be above 0 and at most 1d")
 
+    def addressees(self) -> list[str]:
+        return [self.bridge]
+
     @handler
     async def carry(self, _: Message, ctx: Context[None]) -> None:
         proxy, envelope = Proxy(ctx), ctx.envelope

@@ -11,7 +11,9 @@ MAX_FRAME_BYTES = 1000 << 10
 MAX_CROSSINGS = 64
 NONE = msgspec.msgpack.encode(None)
 
-Name = Annotated[str, Meta(pattern=r"\A[a-z0-9][a-z0-9-]{0,31}\Z")]
+Name = Annotated[
+    str, Meta(pattern=r"\A[a-z0-9][a-z0-9-]{0,31}\Z", description="a name of up to 32 of a-z, 0-9 and -")
+]
 """It becomes part of a NATS subject, where dots, spaces and wildcards would have a meaning."""
 Path = Annotated[str, Meta(pattern=r"\A[^\n]{1,4200}\Z")]
 Route = Annotated[str, Meta(max_length=128)]

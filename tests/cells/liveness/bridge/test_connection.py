@@ -30,11 +30,11 @@ async def status(colony):
     return (await colony.ref("/bridge", Bridge).ask(Bridge.status, AskPeers()))[0]
 
 
-async def cause(nats, access=None):
+async def cause(nats, access=None, name="a", other="b"):
     async def trouble():
         return (said := (await status(a)).trouble) != "connecting" and said
 
-    async with node(nats, "a", "b", access) as a:
+    async with node(nats, name, other, access) as a:
         return await until(trouble)
 
 
@@ -190,3 +190,36 @@ async def test_a_faulty_peer_gets_nothing_in_and_stops_nothing(nats, caplog):
         assert [x.code for x in await b.ledger.dead_letters()] == ["not_carried"] * len(bad)
     assert "'stranger', which is not among its peers" in caplog.text
     assert "cannot read a frame from a" in caplog.text
+
+
+@on_asyncio
+async def test_a_second_colony_under_one_name_stays_out(nats):
+    async with node(nats.start(), "a", "b") as a, node(nats, "b", "a") as b:
+        await a.tell("/far", Job(0))
+        await until(lambda: numbers(b.ledger, "/seen"))
+        async with await nats_py.connect(nats.url) as client:
+
+            async def is_pulling():
+                return (await client.jetstream().consumer_info("colony_default_b", "bridge")).num_waiting
+
+            async def is_confirmed():
+                return not (await status(a)).staged
+
+            await until(is_confirmed)
+            await until(is_pulling)
+        assert "another colony is connected as b" in await cause(nats, name="b", other="a")
+
+
+@on_asyncio
+async def test_the_log_tells_of_a_peer_that_never_came_and_of_a_server_that_is_back(nats, caplog):
+    async def logged(words):
+        async def is_there():
+            return words in caplog.text
+
+        return await until(is_there)
+
+    async with node(nats, "a", "bgi"):
+        assert await logged("is not connected to NATS")
+        nats.start()
+        assert await logged("is connected to NATS now")
+        assert await logged("bgi has not connected to this server yet")
