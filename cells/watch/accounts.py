@@ -30,7 +30,7 @@ def open_incidents(records: Records, now: float) -> list[Incident]:
 
 
 def sources(records: Records, now: float) -> Iterator[str]:
-    yield "Sources" if records.senses else "No source has reported yet, so nothing is known."
+    yield "Sources" if records.senses else "No log or gauge has reported yet."
     for sense in records.senses:
         facts = [f"looked {span(max(now - sense.looked, 0))} ago"]
         facts += [counted(sense.lines, "line")] * bool(sense.lines)

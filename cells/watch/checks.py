@@ -1,7 +1,7 @@
 """The watch's part of `colony doctor`: each source takes a real look. Nothing is sent."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from cells.watch.council.cell import Council
@@ -14,12 +14,12 @@ from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile, read_on
 from cells.watch.sources.machine import Machine
 from cells.watch.sources.probe import in_thread, take_readings
-from colony import ColonyError
+from colony import Cell, ColonyError
 
 Row = tuple[str, str, str]
 
 
-async def watch(config: Path | None) -> list[Row]:
+async def watch(config: Path | None, _: Sequence[type[Cell]]) -> list[Row]:
     if config is None:
         return [("watch", "warn", "no colony.toml was given, so no source was tried")]
     try:

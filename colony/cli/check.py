@@ -6,10 +6,8 @@ import typer
 
 from colony.cli.faults import say_faults
 from colony.cli.options import Imports, imported_cells
-from colony.door.codes import Code
-from colony.door.offline import plan_alone
-from colony.door.root import mount_of, read_root
-from colony.door.strays import strays
+from colony.door.offline import plan_alone, review
+from colony.door.root import read_root
 from colony.llm.files import why_unusable
 from colony.receipts import Receipt, accepted
 from colony.terminal import AsJson, say, say_json
@@ -30,18 +28,8 @@ def check(
         raise typer.BadParameter("write KEY=VALUE", param_hint="--ctx")
     root, given = read_root(target), dict(pair.split("=", 1) for pair in ctx or ())
     plan = plan_alone(root, imported_cells(imports), given, why_unusable)
-    faults = plan.faults.ranked()
-    if root.template and root.template.name:
-        # A template's own drains are for whoever uses it to supply.
-        its_own = f"{mount_of(root.template)} needs"
-        faults = tuple(
-            x
-            for x in faults
-            if not (x["code"] == Code.REQUIRED_DRAIN_MISSING and x["message"].startswith(its_own))
-        )
+    faults, warnings = review(root, plan)
     changes = plan.changes()
-    nodes = {node.path: plan.cells.get(node.id) for _, node in changes.nodes if node}
-    warnings = [] if faults else list(strays(((x, cell) for x, cell in nodes.items() if cell), nodes))
     if as_json:
         verdict = {"error_code": faults[0]["code"], "details": faults} if faults else {}
         say_json({"valid": not faults, **verdict, **({"warnings": warnings} if warnings else {})})

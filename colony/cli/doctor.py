@@ -1,4 +1,4 @@
-"""`colony doctor`: the checks on models, then those that other packages add to the group `colony.checks`."""
+"""`colony doctor`: the checks on models and the document, then those of the group `colony.checks`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from colony.cli.options import Imports, imported_cells
+
 if TYPE_CHECKING:
+    from colony.cell import Cell
     from colony.llm.checkup import Finding
 
 SECONDS_FOR_A_CHECK = 120
@@ -20,13 +23,14 @@ def doctor(
     config: Annotated[
         Path | None, typer.Argument(exists=True, help="A colony.toml or a template's folder to check too.")
     ] = None,
+    imports: Imports = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
-    """Check llama.cpp, the GPU, the memory for models and the caches. Exits 1 if a check fails."""
+    """Check llama.cpp, the GPU, and a document's sources and monitors. Exits 1 if a check fails."""
     import anyio
     import msgspec
 
-    findings = anyio.run(_examine, config)
+    findings = anyio.run(_examine, config, imported_cells(imports))
     failed = any(finding.status == "fail" for finding in findings)
     if as_json:
         typer.echo(msgspec.json.encode({"ok": not failed, "checks": [one._asdict() for one in findings]}))
@@ -39,16 +43,33 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def _examine(config: Path | None) -> list[Finding]:
+async def _examine(config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
     from colony.llm.checkup import examine
 
-    findings = await examine()
+    findings = await examine() + (_review(config, cells) if config else [])
     for entry in sorted(entry_points(group="colony.checks"), key=lambda entry: entry.name):
-        findings += await _run(entry, config)
+        findings += await _run(entry, config, cells)
     return findings
 
 
-async def _run(entry: EntryPoint, config: Path | None) -> list[Finding]:
+def _review(config: Path, cells: list[type[Cell]]) -> list[Finding]:
+    from colony.door.offline import plan_alone, review
+    from colony.door.root import read_root
+    from colony.errors import ColonyError
+    from colony.llm.checkup import Finding
+    from colony.llm.files import why_unusable
+
+    try:
+        root = read_root(config)
+        faults, warnings = review(root, plan_alone(root, cells, {}, why_unusable))
+    except ColonyError as error:
+        return [Finding("document", "fail", str(error))]
+    found = [Finding("document", "fail", f"{x['place']}: {x['message']}") for x in faults]
+    found += [Finding("document", "warn", warning) for warning in warnings]
+    return found or [Finding("document", "ok", f"{config} is valid")]
+
+
+async def _run(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
     """A check that breaks, hangs or says nothing has failed: silence is never health."""
     import anyio
     import msgspec
@@ -58,7 +79,7 @@ async def _run(entry: EntryPoint, config: Path | None) -> list[Finding]:
     cause = f"it did not finish in {SECONDS_FOR_A_CHECK} seconds"
     with anyio.move_on_after(SECONDS_FOR_A_CHECK):
         try:
-            if findings := msgspec.convert(await entry.load()(config), list[Finding]):
+            if findings := msgspec.convert(await entry.load()(config, cells), list[Finding]):
                 return findings
             cause = "it reported nothing"
         except Exception as error:

@@ -6,14 +6,17 @@ from functools import partial
 
 from colony.cell import Cell
 from colony.door.celltypes import CellTypes
+from colony.door.codes import Code
 from colony.door.entrance import make_plan
 from colony.door.folders import shipped
 from colony.door.plan import Plan, Standing
-from colony.door.root import Root, plan_root
+from colony.door.root import Root, mount_of, plan_root
 from colony.door.shelf import Shelf
+from colony.door.strays import strays
 from colony.graph import Graph
 from colony.llm import ModelSpec
 from colony.messages import Headers
+from colony.receipts import Fault
 from colony.runtime.doorkeeper import DOOR_NODE
 
 
@@ -24,3 +27,20 @@ def plan_alone(
     graph.put(DOOR_NODE)
     standing = Standing(graph, {}, shelf, 0, 0, os.environ, lambda _: None, why_unusable)
     return make_plan(standing, partial(plan_root, root=root, last=None, ctx=ctx))
+
+
+def review(root: Root, plan: Plan) -> tuple[tuple[Fault, ...], list[str]]:
+    """Return the document's faults or, if it has none, its warnings."""
+    faults = plan.faults.ranked()
+    if root.template and root.template.name:
+        # A template's own drains are for whoever uses it to supply.
+        its_own = f"{mount_of(root.template)} needs"
+        faults = tuple(
+            x
+            for x in faults
+            if not (x["code"] == Code.REQUIRED_DRAIN_MISSING and x["message"].startswith(its_own))
+        )
+    if faults:
+        return faults, []
+    nodes = {node.path: plan.cells.get(node.id) for _, node in plan.changes().nodes if node}
+    return (), list(strays(((path, cell) for path, cell in nodes.items() if cell), nodes))

@@ -70,23 +70,23 @@ def test_bad_settings_and_a_broken_build_fail(tmp_path: Path, monkeypatch: pytes
     assert "COLONY_LANE_QUOTA is 'plenty'" in found["lanes"][1]
 
 
-async def echoes(config: Path) -> Any:
+async def echoes(config: Path, _: Any) -> Any:
     return [("monitors", "warn", config.name)]
 
 
-async def raises(_: Path) -> Any:
+async def raises(*_: Any) -> Any:
     raise KeyError("oops")
 
 
-async def hangs(_: Path) -> Any:
+async def hangs(*_: Any) -> Any:
     await anyio.sleep_forever()
 
 
-async def is_silent(_: Path) -> Any:
+async def is_silent(*_: Any) -> Any:
     return []
 
 
-async def babbles(_: Path) -> Any:
+async def babbles(*_: Any) -> Any:
     return [("monitors", "splendid", "")]
 
 
@@ -104,3 +104,9 @@ def test_other_packages_checks_run_and_none_fails_in_silence(
         broken, ["oops", "not finish", "nothing", "splendid", "AttributeError"], strict=True
     ):
         assert (found[name][0], cause in found[name][1]) == ("fail", True)
+
+
+def test_a_document_that_run_would_refuse_fails(tmp_path: Path) -> None:
+    (config := tmp_path / "colony.toml").write_text('cells.a = {type = "llm", params.model = "nope.gguf"}')
+    status, detail = examine(str(config))["document"]
+    assert status == "fail" and "no model file 'nope.gguf'" in detail

@@ -18,6 +18,7 @@ from cells.agent.text import one_line
 from cells.watch.reading.secrets import redact
 from colony.llm import ChatMessage, Model, ModelError
 
+_LONGEST_REASON = 160
 _UNSURE = 0.1
 """A belief this near to one half is no opinion."""
 _TAUGHT = 3
@@ -110,7 +111,7 @@ class Sitting:
         lines, word = _lines_of(excerpt), seat.words[remark.verdict == "sound"]
         cited: Any = Literal[(remark.line,) if remark.line else tuple(lines)]
         form = create_model(
-            "Testimony", line=(cited, ...), reason=(str, Field(min_length=10, max_length=160))
+            "Testimony", line=(cited, ...), reason=(str, Field(min_length=10, max_length=_LONGEST_REASON))
         )
         wish = f"Which line is most {word}, and why?"
         if remark.line:
@@ -125,6 +126,7 @@ class Sitting:
         except ModelError as error:
             return replace(remark, verdict="failed", line=None, reason=str(error))
         line, reason = said.value.model_dump().values()
+        reason += "…" * (len(reason) == _LONGEST_REASON)
         return replace(remark, line=line, quote=lines[line].strip(), reason=redact(reason))
 
 

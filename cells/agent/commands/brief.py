@@ -18,8 +18,6 @@ def brief(
     as_json: AsJson = False,
 ) -> None:
     """Have four perspectives read a repository, and report their disagreements and what none looked at."""
-    import sys
-
     import anyio
 
     from cells.agent.brief.report import Brief, Remark, as_text
@@ -43,7 +41,7 @@ def brief(
         raise ColonyError(f"no text is committed under {repo}")
 
     def progress(remark: Remark) -> None:
-        if sys.stderr.isatty():
+        if not as_json:
             say(f"{remark.seat} has read {remark.path}:{remark.first}-{remark.last}", err=True)
 
     async def sit() -> Brief:
@@ -52,9 +50,8 @@ def brief(
 
     found = anyio.run(sit)
     if not found.lines_read:
-        raise ColonyError(
-            f"nothing was read: {found.remarks[0].reason if found.remarks else f'{limit} ran out'}"
-        )
+        why = found.remarks[0].reason if found.remarks else f"{limit} ran out; allow more with --for"
+        raise ColonyError(f"nothing was read: {why}")
     if as_json:
         say_json(found)
     else:

@@ -9,6 +9,8 @@ from colony.terminal import AsJson
 
 MAX_FILES = 10_000
 
+_CLOCK_SKEW = 300
+
 
 def freshcheck(
     paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
@@ -74,6 +76,9 @@ def _moment(since: str, now: float) -> float:
     except ValueError:
         pass
     try:
-        return parse_time(since)
+        moment = parse_time(since)
     except ValueError as error:
         raise typer.BadParameter(f"{error}, or an age like 2h", param_hint="--since") from None
+    if moment > now + _CLOCK_SKEW:
+        raise typer.BadParameter(f"{since} is in the future, so all would be FOSSIL", param_hint="--since")
+    return moment

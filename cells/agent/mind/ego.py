@@ -58,6 +58,9 @@ class Ego(Cell):
                 f"persona takes {weigh(self.persona):,} bytes; the limit is {_MAX_PERSONA_BYTES:,}"
             )
 
+    def addressees(self) -> list[str]:
+        return [self.thinker, self.memory, *self.tools]
+
     @handler
     async def question(self, question: Question, ctx: Context[Self]) -> str:
         setting, checks = await self._setting(ctx)

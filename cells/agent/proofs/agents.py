@@ -18,6 +18,7 @@ from cells.agent.proofs.stage import Design, beside, staged
 from cells.agent.proofs.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
 from cells.agent.rot.cell import MAX_FILES, Rot
 from cells.agent.rot.evidence import files_under
+from cells.agent.tools.files import Files
 from cells.agent.tools.mcp import Mcp, Server
 from cells.agent.tools.messages import ListTools
 from cells.agent.watchdog.cell import Watchdog
@@ -70,6 +71,12 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
             yield verdict(stage, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
     if wakes and not (cell.command or cell.log or cell.next_wake or await _reaches(design, path, TurnEnded)):
         yield "fail", "no answer can reach it; draw an edge that carries TurnEnded from the agent"
+
+
+async def files(design: Design, path: str, cell: Files, scratch: Path) -> Verdicts:
+    if cell.folder:
+        await cell.list_files()
+        yield "ok", f"{cell.folder} can be read"
 
 
 async def rot(design: Design, path: str, cell: Rot, scratch: Path) -> Verdicts:

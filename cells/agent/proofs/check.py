@@ -1,7 +1,7 @@
 """The entry point in `colony.checks`. Nothing is sent, and no configured command or model is run."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from cells.agent.proofs import agents, logs, probes
 from cells.agent.proofs.stage import Design
 from cells.agent.proofs.verdicts import Verdicts
 from cells.agent.rot.cell import Rot
+from cells.agent.tools.files import Files
 from cells.agent.tools.mcp import Mcp
 from cells.agent.watchdog.cell import Watchdog
 from cells.watch.sources.endpoints import Endpoints
@@ -28,6 +29,7 @@ _TRIALS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
     Rot: agents.rot,
     Feeds: agents.feeds,
     Mcp: agents.mcp,
+    Files: agents.files,
     Thinker: agents.budget,
     Ego: agents.repetition,
     LogFile: logs.log,
@@ -38,11 +40,11 @@ _TRIALS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
 }
 
 
-async def monitors(config: Path | None) -> list[tuple[str, str, str]]:
+async def monitors(config: Path | None, cells: Sequence[type[Cell]]) -> list[tuple[str, str, str]]:
     if config is None:
         return [("monitor", "warn", "no colony.toml was given, so no monitor was tried")]
     try:
-        design = Design(*expand(config))
+        design = Design(*expand(config, cells=cells))
     except ColonyError as error:
         return [("monitor", "fail", f"no monitor could be tried: {error}")]
     rows = []

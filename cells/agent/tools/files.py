@@ -43,6 +43,8 @@ class Files(Toolbox):
     def _inside(self, name: str) -> Path:
         root = Path(self.folder).expanduser().resolve()
         path = (root / name).resolve()
+        if not root.is_dir():
+            raise ValueError(f"there is no folder {self.folder}")
         if not self.folder or not path.is_relative_to(root):
             raise ValueError(f"{name} lies outside your folder")
         if any(part.startswith(".") for part in path.relative_to(root).parts) or not path.exists():

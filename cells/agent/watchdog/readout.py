@@ -45,9 +45,9 @@ def of_commitments(found: Commitments, place: str, now: float, room: int) -> str
     head = f"You have {counted(total, 'commitment')}, last changed {ago(found.changed, now)}."
 
     def foot(shown: int) -> str:
-        missing = f"{counted(total - shown, 'commitment')}, and " if shown < total else ""
+        missing = f"Left out: {counted(total - shown, 'commitment')}. " if shown < total else ""
         whole = f"All {found.size:,} bytes are in {one_line(place, 200)}"
-        return f"(Left out: {missing}all but the start of each first line. {whole})"
+        return f"({missing}These are only their first lines. {whole})"
 
     room -= weigh(head) + weigh(foot(0)) + 1
     firsts = [redact(line) for line in found.lines.kept]

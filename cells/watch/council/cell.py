@@ -91,6 +91,9 @@ class Council(Cell):
     def models(self) -> list[ModelSpec]:
         return list(dict.fromkeys(spec for seat in self.seats if (spec := self._spec(seat))))
 
+    def addressees(self) -> list[str]:
+        return [seat.cell for seat in self.seats if seat.cell]
+
     def can_sit(self) -> bool:
         return bool(self.model or self.seats[0].model or self.seats[0].cell)
 

@@ -40,7 +40,7 @@ def write(text: str) -> Path:
 
 async def tried(text: str) -> tuple[int, str]:
     """How many proofs held, and all that was said of the rest."""
-    rows = await monitors(write(text))
+    rows = await monitors(write(text), [])
     return sum(row[1] == "ok" for row in rows), "\n".join(f"{x[1]} {x[2]}" for x in rows if x[1] != "ok")
 
 
@@ -48,6 +48,18 @@ async def test_every_monitor_of_a_mind_trips() -> None:
     more = 'feeds.sources.a = "http://unused.invalid/"\nmcp.servers.a.command = ["true"]\n'
     more += 'gate.quiet_hours = "00:01-23:59"'
     assert await tried(f'template = "mind"\n[params]\n{more}') == (6, "")
+
+
+async def test_a_misspelt_folder_fails() -> None:
+    _, said = await tried('template = "mind"\nparams.files.folder = "dsek"')
+    assert said.startswith("fail /mind/files") and "there is no folder dsek" in said
+
+
+def test_monitors_are_tried_beside_an_imported_cell() -> None:
+    Path("pantry.py").write_text("from cells.agent.tools import Toolbox\nclass Pantry(Toolbox): ...")
+    write('cells.pantry.type = "Pantry"\ncells.mind.template = "mind"')
+    done = colony_command("doctor", "colony.toml", "--import", "pantry", "--json")
+    assert {x["status"] for x in json.loads(done.stdout)["checks"] if x["check"] == "monitor"} == {"ok"}
 
 
 async def test_a_keepers_monitors_trip_and_its_command_is_not_run(tmp_path: Path) -> None:

@@ -110,3 +110,8 @@ def test_a_time_may_be_written_in_several_ways(text: str) -> None:
 def test_a_time_that_would_be_a_guess_is_refused(text: str) -> None:
     with pytest.raises(ValueError, match=r"no time|milliseconds"):
         parse_time(text)
+
+
+def test_a_relaunch_in_the_future_is_refused(tmp_path: Path) -> None:
+    done = colony_command("freshcheck", tmp_path, "--since", "2999-01-01")
+    assert done.returncode == 2 and "in the future" in done.stderr
