@@ -23,6 +23,19 @@ class Driver(Protocol):
 Connect = Callable[[str], Awaitable[Driver]]
 
 
+class _Connection(sqlite3.Connection):
+    """Takes a whole transaction as the parameters of one `execute`.
+
+    aiosqlite crosses to its thread once a call, and each way back waits for a busy event loop.
+    """
+
+    def execute(self, _sql: str, statements: Any = (), /) -> sqlite3.Cursor:
+        *others, last = statements
+        for statement in others:
+            super().execute(*statement).fetchall()
+        return super().execute(*last)
+
+
 class InlineDriver:
     """Blocks the loop. For simulations, whose virtual clock would not wait for a thread."""
 
@@ -61,9 +74,7 @@ class _AiosqliteDriver:
         self._connection = connection
 
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
-        rows: list[Row] = []
-        for sql, values in statements:
-            rows = await self._connection.execute_fetchall(sql, values)
+        rows: list[Row] = await self._connection.execute_fetchall("", statements)
         return rows
 
     async def close(self) -> None:
@@ -75,4 +86,4 @@ async def connect(uri: str) -> Driver:
         return _ThreadDriver(uri)
     import aiosqlite
 
-    return _AiosqliteDriver(await aiosqlite.connect(uri, uri=True, isolation_level=None))
+    return _AiosqliteDriver(await aiosqlite.connect(uri, uri=True, isolation_level=None, factory=_Connection))

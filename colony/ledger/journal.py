@@ -4,6 +4,7 @@ Turns change the open batch without ever awaiting, and the writer swaps it witho
 holds whole turns, in order, and a crash leaves the colony at one consistent moment of its past.
 """
 
+import time
 from collections.abc import Callable
 
 import anyio
@@ -57,6 +58,15 @@ class Journal:
     def unwritten_rows(self, cell: int) -> list[Changes]:
         """Return the cell's changes to its tables that are not on disk yet, the newest first."""
         return [batch.rows[cell] for batch in (self.batch, self._writing) if batch and cell in batch.rows]
+
+    def let_writer_run(self) -> None:
+        """Give up the GIL for the shortest sleep there is, about 50 microseconds, if a commit is under way.
+
+        SQLite's thread needs the GIL several times a statement. A busy event loop takes it back after each
+        poll before that thread has woken, so the commit would last until the next batch is full.
+        """
+        if self._writing is not None:
+            time.sleep(1e-6)
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is on disk."""

@@ -20,7 +20,7 @@ from colony.runtime.asks import waits_for
 
 # A slice ends after this many turns or seconds, so that the rest of the program gets the event loop.
 _SLICE_TURNS = 512
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS = 0.001
 
 GRACE = 5.0
 """The seconds that the door and shutdown give a turn to end before they cancel it."""
@@ -68,8 +68,10 @@ class Workers:
             self._summoned = False
             with anyio.CancelScope() as scope:
                 await self._slice(scope)
-            if self._ready and not self._summoned:
-                self._summon()
+            if self._ready:
+                self._journal.let_writer_run()
+                if not self._summoned:
+                    self._summon()
         finally:
             self._running -= 1
             if self._progress:
