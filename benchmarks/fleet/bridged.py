@@ -1,5 +1,6 @@
 """Two colonies on disk, each in a process of its own."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ class Caller(Cell):
 
 
 def _bridge(url: str, node: str, peer: str, absent: int, **more: object) -> dict[str, Any]:
+    logging.disable(logging.WARNING)  # Or each absent peer is reported.
     peers = [peer, *(f"absent-{number}" for number in range(absent))]
     return {"type": "bridge", "params": {"node": node, "peers": peers, "nats": {"servers": [url]}, **more}}
 

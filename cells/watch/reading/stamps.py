@@ -25,13 +25,14 @@ _ZONE = r"(Z| ?[+-]\d\d:?\d\d|[+-]\d\d| UTC| GMT|)"
 _ISO = rf"(\d{{4}}[-/]\d\d[-/]\d\d(?:[T ]| - )\d\d:\d\d):{_SECONDS}{_ZONE}"
 _SYSLOG = rf"({_MONTH} {{1,2}}\d\d? \d\d:\d\d):{_SECONDS}"
 _YEAR = 365.25 * 86400
+_DIGITS = re.compile(r"\d+").findall
 
 Fields = tuple[int, ...]
 """Year, month, day, hour and minute. The year is 0 where the log leaves it out."""
 
 
 def _numbers(text: str) -> Fields:
-    return tuple(map(int, re.findall(r"\d+", text)))
+    return tuple(map(int, _DIGITS(text)))
 
 
 def _numeric(minute: str, _: str) -> Fields:
@@ -101,29 +102,37 @@ STYLES = (
 
 
 @lru_cache(maxsize=256)
-def _start_of(style: int, minute: str, tail: str, year: int) -> tuple[float, bool] | None:
+def _fields(style: int, minute: str, tail: str) -> Fields | None:
     read = STYLES[style].fields
     assert read is not None
-    stated, month, day, hour, minutes = read(minute, tail)
-    if not (
-        1 <= month <= 12 and 1 <= day <= 31 and hour < 24 and minutes < 60 and 1970 <= (stated or year) < 9000
-    ):
-        return None
-    parts = (stated or year, month, day, hour, minutes, 0, 0, 0, -1)
+    year, month, day, hour, minutes = fields = read(minute, tail)
+    possible = 1 <= month <= 12 and 1 <= day <= 31 and hour < 24 and minutes < 60
+    return fields if possible and (not year or 1970 <= year < 9000) else None
+
+
+@lru_cache(maxsize=256)
+def _epoch(year: int, rest: Fields, tail: str) -> float:
+    month, day, hour, minutes = rest
+    parts = (year, month, day, hour, minutes, 0, 0, 0, -1)
     zone = tail.strip().replace(":", "")
     if not zone or zone.isdigit():
-        return time.mktime(parts), bool(stated)
+        return time.mktime(parts)
     offset = int(zone[1:3]) * 3600 + int(zone[3:] or 0) * 60 if zone[0] in "+-" else 0
-    return calendar.timegm(parts) + (offset if zone[0] == "-" else -offset), bool(stated)
+    return calendar.timegm(parts) + (offset if zone[0] == "-" else -offset)
 
 
 def start_of_minute(style: int, minute: str, tail: str, latest: float) -> float | None:
     """Return None for an impossible date. A missing year is the last that puts it no later than `latest`."""
-    year = time.gmtime(latest).tm_year
-    for guess in year + 1, year, year - 1:
-        found = _start_of(style, minute, tail, guess)
-        if found and (found[1] or found[0] <= latest):
-            return found[0]
+    if (fields := _fields(style, minute, tail)) is None:
+        return None
+    stated, rest = fields[0], fields[1:]
+    if stated:
+        return _epoch(stated, rest, tail)
+    bound = time.gmtime(latest + 86400)  # No zone is a day ahead.
+    newest = bound.tm_year - (rest[:2] > (bound.tm_mon, bound.tm_mday))
+    for year in newest, newest - 1:
+        if 1970 <= year < 9000 and (start := _epoch(year, rest, tail)) <= latest:
+            return start
     return None
 
 
