@@ -14,7 +14,7 @@ from cells.agent.memory.cell import Memory
 from cells.agent.messages import Percept, Remembered, TurnEnded, Wake
 from cells.agent.mind.ego import Ego
 from cells.agent.mind.thinker import Accounts, Reserve, Think, Thinker, Thought
-from cells.agent.proofs.stage import Design, beside, staged
+from cells.agent.proofs.stage import Design, staged
 from cells.agent.proofs.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
 from cells.agent.rot.cell import MAX_FILES, Rot
 from cells.agent.rot.evidence import files_under
@@ -25,6 +25,7 @@ from cells.agent.watchdog.cell import Watchdog
 from cells.agent.watchdog.commitments import read_commitments
 from cells.agent.watchdog.logs import read_tail
 from cells.agent.watchdog.rules import MAX_UNANSWERED, last_words
+from cells.paths import beside
 from colony import Context, handler, seconds
 from colony.llm import ModelSpec
 

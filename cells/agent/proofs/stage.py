@@ -13,6 +13,7 @@ from cells.agent.messages import Remembered, TurnEnded
 from cells.agent.proofs.clock import Clock
 from cells.agent.telegram.cell import Telegram
 from cells.basic.relay import Relay
+from cells.paths import beside
 from cells.watch.gate.cell import Gate
 from cells.watch.messages import Alert
 from cells.watch.sentinel.cell import Sentinel
@@ -69,10 +70,6 @@ class Stage:
             # Ever longer strides, or two months of looks would take as many minutes.
             self.clock.now = max(soonest, self.clock.now + 1 + elapsed / 25 * (elapsed > 3600))
         return None
-
-
-def beside(path: str, name: str) -> str:
-    return name if name.startswith("/") else f"{path.rpartition('/')[0]}/{name}"
 
 
 def _delivers(path: str, sink: Cell, sender: str) -> bool:

@@ -15,7 +15,7 @@ from cells.agent.telegram.outbox import Address, Attempt, Bridge, wait_after
 from cells.agent.telegram.rules import HELP, Usage, addressed, may_order, order_in
 from cells.watch.gate.cell import Ack, Gate, Mute, Show
 from cells.watch.messages import Alert, Check
-from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question, headline
+from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question, headline, require_gate
 from cells.words import span
 from colony import (
     Cell,
@@ -92,9 +92,7 @@ class Telegram(Cell):
 
     @handler
     async def accept(self, alert: Alert, ctx: Context[Bridge]) -> None:
-        gate = self.gate if self.gate.startswith("/") else f"{ctx.path.rpartition('/')[0]}/{self.gate}"
-        if ctx.sender != gate:
-            raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+        require_gate(self.gate, ctx)
         whole = self.full_text or alert.severity in ("digest", "reply")
         for chat in self.audience():
             rest = alert.text if whole else f"For the full text: /show {alert.number}"

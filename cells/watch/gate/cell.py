@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
+from cells.paths import beside
 from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
 from cells.watch.gate.desk import INCIDENTS, SENT, Books, Desk, Review
 from cells.watch.gate.policy import Policy
@@ -194,8 +195,7 @@ class Gate(Cell):
         await Desk(self.policy(), ctx).review()
 
     def _refusal(self, ctx: Context[Books]) -> str | None:
-        hive = ctx.path.rpartition("/")[0]
-        if ctx.sender in (None, *(x if x.startswith("/") else f"{hive}/{x}" for x in self.deputies)):
+        if ctx.sender in (None, *(beside(ctx.path, x) for x in self.deputies)):
             return None
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
 

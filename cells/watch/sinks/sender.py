@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from cells.paths import beside
 from cells.watch.messages import Alert
 from cells.words import printable
 from colony import Cell, Context, Message, Supervision, Table, handler
@@ -33,6 +34,13 @@ class Asked(Struct):
 _ASKED = Table("asked", Asked, key="trace")
 
 
+def require_gate(name: str, ctx: Context[Any]) -> None:
+    """Raise unless the gate sent the envelope, which makes it a dead letter, on record."""
+    gate = beside(ctx.path, name)
+    if ctx.sender != gate:
+        raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+
+
 class Sender(Cell):
     gate: str = "gate"
     """The gate's path. With no leading `/` it names a cell of this hive."""
@@ -48,10 +56,7 @@ class Sender(Cell):
         raise NotImplementedError
 
     def send_for_the_gate(self, alert: Alert, ctx: Context[Any]) -> None:
-        """Raise unless the gate sent the envelope, which makes it a dead letter, on record."""
-        gate = self.gate if self.gate.startswith("/") else f"{ctx.path.rpartition('/')[0]}/{self.gate}"
-        if ctx.sender != gate:
-            raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+        require_gate(self.gate, ctx)
         self.send(alert, ctx)
 
     @handler
