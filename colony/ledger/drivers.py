@@ -36,16 +36,17 @@ class _Connection(sqlite3.Connection):
         return super().execute(*last)
 
 
+_OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "factory": _Connection}
+
+
 class InlineDriver:
     """Blocks the loop. For simulations, whose virtual clock would not wait for a thread."""
 
     def __init__(self, uri: str) -> None:
-        self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
+        self._connection = sqlite3.connect(uri, check_same_thread=False, **_OPTIONS)
 
     def _run(self, statements: Sequence[Statement]) -> list[Row]:
-        rows: list[Row] = []
-        for sql, values in statements:
-            rows = self._connection.execute(sql, values).fetchall()
+        rows: list[Row] = self._connection.execute("", statements).fetchall()
         return rows
 
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
@@ -86,4 +87,4 @@ async def connect(uri: str) -> Driver:
         return _ThreadDriver(uri)
     import aiosqlite
 
-    return _AiosqliteDriver(await aiosqlite.connect(uri, uri=True, isolation_level=None, factory=_Connection))
+    return _AiosqliteDriver(await aiosqlite.connect(uri, **_OPTIONS))
