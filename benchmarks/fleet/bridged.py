@@ -9,6 +9,8 @@ import anyio
 
 from colony import Cell, Context, Message, State, handler, open_colony
 
+logging.getLogger("colony").setLevel(logging.ERROR)  # Or each absent peer is reported.
+
 
 class Job(Message):
     payload: bytes
@@ -46,7 +48,6 @@ class Caller(Cell):
 
 
 def _bridge(url: str, node: str, peer: str, absent: int, **more: object) -> dict[str, Any]:
-    logging.disable(logging.WARNING)  # Or each absent peer is reported.
     peers = [peer, *(f"absent-{number}" for number in range(absent))]
     return {"type": "bridge", "params": {"node": node, "peers": peers, "nats": {"servers": [url]}, **more}}
 
