@@ -3,7 +3,7 @@
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import anyio
 
 from colony.errors import LedgerError
 from colony.ledger import drivers, schema
-from colony.ledger.drivers import Connect, Driver, Row, Statement
+from colony.ledger.drivers import Connect, Driver, InlineDriver, Row, Statement
 
 _LARGEST_CHECKED = 64 << 20
 
@@ -25,26 +25,47 @@ class DiskFull(LedgerError):
 
 
 class Database:
+    """The writer has a connection of its own, so that no read waits for a commit."""
+
     def __init__(self, driver: Driver, path: Path | None) -> None:
         self.path = path
-        self._driver = driver
-        self._turn = anyio.Lock()  # Readers share the connection, and must never see half a transaction.
+        self._writer = self._reader = driver
+        self._lookups = driver if isinstance(driver, InlineDriver) else None
 
     async def read(self, sql: str, *values: Any) -> list[Row]:
-        async with self._turn:
+        with _explained(self.path):
+            return await self._reader.run([(sql, values)])
+
+    def read_now(self, sql: str, *values: Any) -> list[Row]:
+        """Look up a few rows by key without leaving the event loop, which costs far less than a thread."""
+        assert self._lookups is not None
+        try:
+            return self._lookups.read_now(sql, values)
+        except sqlite3.Error:
             with _explained(self.path):
-                return await self._driver.run([(sql, values)])
+                raise
+
+    async def configure(self, pragma: str) -> None:
+        """Change a setting of the writer's connection."""
+        with _explained(self.path):
+            await self._writer.run([(pragma, ())])
 
     async def write(self, statements: Sequence[Statement]) -> None:
         """Run one transaction. Cancellation waits for it to end."""
         with anyio.CancelScope(shield=True), _explained(self.path):
-            async with self._turn:
-                try:
-                    await self._driver.run([("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])
-                except sqlite3.Error:
-                    with suppress(sqlite3.Error):  # Some errors have rolled back already.
-                        await self._driver.run([("ROLLBACK", ())])
-                    raise
+            await self._writer.run([("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])
+
+    @asynccontextmanager
+    async def _with_readers(self, uri: str, connect: Connect) -> AsyncIterator[None]:
+        if self._lookups is not None:  # An inline writer is never in a transaction when a read comes.
+            yield
+            return
+        async with _connected(uri, self.path, connect) as other:
+            self._reader, self._lookups = other._reader, InlineDriver(uri)
+            try:
+                yield
+            finally:
+                await self._lookups.close()
 
 
 def _name_of(path: Path | None) -> str:
@@ -140,11 +161,12 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
         if version := await _version(database):
             await _check_pages(database)
         else:
-            await database.read("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
-        await database.read("PRAGMA journal_mode = WAL")
-        await database.read("PRAGMA synchronous = FULL")
+            await database.configure("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
+        await database.configure("PRAGMA journal_mode = WAL")
+        await database.configure("PRAGMA synchronous = FULL")
         if version < schema.VERSION:
             await database.write([(sql, ()) for sql in schema.upgrade(version)])
+        await stack.enter_async_context(database._with_readers(uri, connect))
         yield database
 
 

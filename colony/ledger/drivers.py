@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import anyio
@@ -31,12 +32,21 @@ class _Connection(sqlite3.Connection):
 
     def execute(self, _sql: str, statements: Any = (), /) -> sqlite3.Cursor:
         *others, last = statements
-        for statement in others:
-            super().execute(*statement).fetchall()
-        return super().execute(*last)
+        try:
+            for statement in others:
+                super().execute(*statement).fetchall()
+            return super().execute(*last)
+        except Exception:
+            with suppress(sqlite3.Error):  # Some errors have rolled back already.
+                self.rollback()
+            raise
 
 
 _OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "factory": _Connection}
+
+
+def _run(connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Row]:
+    return connection.execute("", statements).fetchall()
 
 
 class InlineDriver:
@@ -45,26 +55,25 @@ class InlineDriver:
     def __init__(self, uri: str) -> None:
         self._connection = sqlite3.connect(uri, check_same_thread=False, **_OPTIONS)
 
-    def _run(self, statements: Sequence[Statement]) -> list[Row]:
-        rows: list[Row] = self._connection.execute("", statements).fetchall()
-        return rows
+    def read_now(self, sql: str, values: Sequence[Any]) -> list[Row]:
+        return sqlite3.Connection.execute(self._connection, sql, values).fetchall()
 
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
         await anyio.lowlevel.checkpoint()
-        return self._run(statements)
+        return _run(self._connection, statements)
 
     async def close(self) -> None:
         self._connection.close()
 
 
-class _ThreadDriver(InlineDriver):
+class _ThreadDriver:
     def __init__(self, uri: str) -> None:
-        super().__init__(uri)
+        self._connection = sqlite3.connect(uri, check_same_thread=False, **_OPTIONS)
         # Its own limiter, or cells that fill the default one would stop the commits.
         self._limiter = anyio.CapacityLimiter(1)
 
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
-        return await anyio.to_thread.run_sync(self._run, statements, limiter=self._limiter)
+        return await anyio.to_thread.run_sync(_run, self._connection, statements, limiter=self._limiter)
 
     async def close(self) -> None:
         await anyio.to_thread.run_sync(self._connection.close, limiter=self._limiter)
@@ -83,6 +92,8 @@ class _AiosqliteDriver:
 
 
 async def connect(uri: str) -> Driver:
+    if uri == ":memory:":  # There is no disk to wait for, and a second connection could not see it.
+        return InlineDriver(uri)
     if anyio.get_cancelled_exc_class() is not asyncio.CancelledError:
         return _ThreadDriver(uri)
     import aiosqlite

@@ -33,9 +33,9 @@ class Retention:
         self._warned = False
 
     async def configure(self) -> None:
-        await self._database.read(f"PRAGMA wal_autocheckpoint = {2 * self.step // _PAGE_BYTES}")
-        await self._database.read(f"PRAGMA journal_size_limit = {4 * self.step}")
-        await self._database.read("PRAGMA secure_delete = FAST")  # Or a drop writes as much as it frees.
+        await self._database.configure(f"PRAGMA wal_autocheckpoint = {2 * self.step // _PAGE_BYTES}")
+        await self._database.configure(f"PRAGMA journal_size_limit = {4 * self.step}")
+        await self._database.configure("PRAGMA secure_delete = FAST")  # Or a drop writes as much as it frees.
 
     def note(self, weight: int) -> None:
         self._unseen += weight
