@@ -1,7 +1,15 @@
-"""A colony.db of each released schema opens whole. Running this module stores one of the present."""
+"""A colony.db of each released schema opens whole. Running this module stores one of the present.
+
+`schema-1-busy.db.gz` was written by commit b5e25a0, which was then killed with SIGKILL. To make it again,
+delete it and run, from the repository's root:
+
+    mkdir old && git archive b5e25a0 | tar -x -C old
+    PYTHONPATH=old python tests/ledger/busy.py
+"""
 
 import gzip
 import tempfile
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
@@ -9,10 +17,20 @@ import pytest
 
 from cells.argus.receipts.reading import verify
 from cells.basic.store import Select, Store
+from cells.basic.timer import Tick
+from cells.change.messages import Settle
+from cells.change.submit import PARKED, Submit
+from cells.watch.gate.cell import Gate, Show
+from cells.watch.gate.desk import INCIDENTS
 from colony import Cell, Context, Tune, handler
 from colony.ledger import schema
-from colony.testing import run, simulate
+from colony.testing import ScriptedModel, run, simulate
+from tests.cells.agent.server import serving
+from tests.ledger import busy
 from tests.specimens import CELLS, Add, Counter, Note, add, edges, heard, template
+
+# httpx leaves a generator open when Telegram's long poll is cut off, and trio warns of it.
+pytestmark = pytest.mark.filterwarnings("ignore:Async generator 'http:ResourceWarning")
 
 HERE = Path(__file__).parent
 ROOT = {
@@ -79,6 +97,159 @@ async def test_a_stored_colony_opens_whole(tmp_path, version, autojump_clock):
         assert (lost.body, tick.envelope.hop["route"]) == ({"text": "lost"}, "Tick")
         assert [hop.outcome for hop in await colony.ledger.trace(lost.envelope.trace)] == ["handled", "dead"]
         assert (await verify(colony.ledger, "/argus")).seq > 1
+
+
+@pytest.fixture
+def services(monkeypatch):
+    with serving(mock := busy.Services()) as url:
+        for name, value in busy.environment(url).items():
+            monkeypatch.setenv(name, value)
+        yield mock
+
+
+@pytest.fixture
+def busy_file(tmp_path, services, mock_clock):
+    """A test must name `mock_clock` too, or pytest-trio does not use it."""
+    # The outboxes use real sockets and processes, which a clock that jumps by itself would not wait for.
+    mock_clock.jump(busy.STORED_AT)
+    mock_clock.rate = 1
+    (file := tmp_path / "c.db").write_bytes(gzip.decompress((HERE / "schema-1-busy.db.gz").read_bytes()))
+    return file
+
+
+@asynccontextmanager
+async def resumed(file):
+    async with simulate(file, cells=busy.CELLS, model=ScriptedModel(["because"])) as colony:
+        await colony.wait_idle()
+        await colony.flush()
+        yield colony
+
+
+async def lines(colony, path, cls):
+    await colony.wait_idle()
+    return await colony.ref(path, cls).ask(cls.look, busy.Look())
+
+
+async def each_ask_takes_effect_once(colony):
+    assert await lines(colony, "/buyer", busy.Buyer) == [
+        "tea 105 handler_failed 30",
+        "milk 110 handler_failed 120",
+    ]
+    assert await lines(colony, "/bank", busy.Account) == ["100", "5", "5"]
+    assert await lines(colony, "/slow", busy.Account) == ["10", "20", "30", "40", "20"]
+    assert await lines(colony, "/standin", busy.StandIn) == ["far 60"]
+
+
+async def waiting_mail_arrives_once_and_in_order(colony):
+    assert await lines(colony, "/backlog", busy.Reader) == list(map(busy.summary, busy.BACKLOG))
+    for reader in busy.READERS:
+        sent = "before", busy.BROADCAST, "after"
+        assert await lines(colony, reader, busy.Reader) == list(map(busy.summary, sent))
+    assert await lines(colony, "/thinker", busy.Thinker) == ["because"]
+
+
+async def an_effect_keeps_its_idempotency_key(colony):
+    [began] = [x for x in await colony.ledger.recent_traces(limit=1000) if x.target == "/mailer"]
+    _, effect = await colony.ledger.trace(began.trace)
+    assert effect.outcome == "handled"
+    assert await lines(colony, "/mailer", busy.Mailer) == [f"bill {effect.envelope.id}"]
+
+
+async def dead_letters_read_back(colony):
+    letters = (await colony.ledger.dead_letters())[:5]
+    assert [(x.code, x.envelope.sender, x.envelope.hop["route"], x.body) for x in letters] == [
+        ("cell_removed", None, "Pay", {"amount": 1}),
+        ("no_route", "/nowhere", "Text", {"text": "lost"}),
+        ("condition_failed", "/picky", "Pay", {"amount": 2}),
+        ("handler_failed", "/broken", "Due", {"what": "a letter"}),
+        ("handler_failed", "/buyer", "Pay", {"amount": 1}),
+    ]
+    assert "cannot send a letter" in letters[3].detail
+    assert [hop.outcome for hop in await colony.ledger.trace(letters[3].envelope.trace)] == [
+        "handled",
+        "dead",
+    ]
+
+
+async def incidents_stay_open(colony):
+    await colony.tell("/watch/gate", busy.crash_of("web"))
+    assert "db died" in await colony.ref("/watch/gate", Gate).ask(Gate.show, Show(2))
+    incidents = await colony.ledger.scan("/watch/gate", INCIDENTS)
+    assert [(x.number, x.flag.summary, x.flags, x.told, x.closed) for x in incidents] == [
+        (1, "web died", 2, "critical", False),
+        (2, "db died", 1, "critical", False),
+    ]
+
+
+async def the_chain_of_receipts_verifies_and_grows(colony):
+    assert (await verify(colony.ledger, "/argus")).seq == 3
+    await colony.tell("/argus", Tick())
+    await colony.wait_idle()
+    await colony.flush()
+    assert (await verify(colony.ledger, "/argus")).seq == 4
+
+
+async def a_parked_submission_can_be_approved(colony):
+    [parked] = await colony.ledger.scan("/change/submit", PARKED)
+    assert (parked.digest, parked.changes) == (busy.PARKED_SUBMISSION.digest, ("add /new (relay)",))
+    receipt = await colony.ref("/change/submit", Submit).ask(Submit.settle, Settle(parked.digest, True))
+    assert (receipt.outcome, receipt.changes) == ("committed", parked.changes)
+
+
+async def rows_overlays_and_removed_cells_are_kept(colony):
+    rows = await colony.ledger.scan("/reminders", busy.REMINDERS)
+    assert [row.what for row in rows] == ["cancelled", "first", "moved", "second", "third"]
+    assert {x.path: x.tuned for x in (await colony.ledger.graph()).nodes if x.tuned} == {
+        "/buyer": {"amount": 5}
+    }
+    await colony.revert(2)
+    assert await lines(colony, "/gone", busy.Account) == ["9"]
+
+
+# In an order in which they can share one colony.
+PROMISES = (
+    an_effect_keeps_its_idempotency_key,
+    each_ask_takes_effect_once,
+    waiting_mail_arrives_once_and_in_order,
+    dead_letters_read_back,
+    incidents_stay_open,
+    the_chain_of_receipts_verifies_and_grows,
+    a_parked_submission_can_be_approved,
+    rows_overlays_and_removed_cells_are_kept,
+)
+
+
+@pytest.mark.parametrize("promise", PROMISES)
+async def test_a_killed_colony_goes_on(busy_file, promise, mock_clock):
+    async with resumed(busy_file) as colony:
+        await promise(colony)
+
+
+async def test_a_killed_colonys_work_is_not_done_again_at_the_second_boot(busy_file, mock_clock):
+    for _ in range(2):
+        async with resumed(busy_file) as colony:
+            await each_ask_takes_effect_once(colony)
+            await waiting_mail_arrives_once_and_in_order(colony)
+
+
+async def test_a_killed_colonys_timers_fire_on_time_and_its_outboxes_empty(busy_file, services, mock_clock):
+    async with resumed(busy_file) as colony:
+        for remind in busy.Remind("moved", 2400), busy.Remind("cancelled", None):
+            await colony.ref("/reminders", busy.Reminders).ask(busy.Reminders.remind, remind)
+        assert (services.pushed, services.sent) == ([], [])  # Both services had asked for a pause.
+        due = []
+        for until, what in (
+            (900, []),
+            (1900, ["first"]),
+            (2400, ["second"]),
+            (2900, ["moved"]),
+            (3200, ["third"]),
+        ):
+            mock_clock.jump(until - anyio.current_time())
+            assert await lines(colony, "/reminders", busy.Reminders) == (due := due + what)
+    titles = ["[CRITICAL 1] web died", "[CRITICAL 2] db died"]
+    assert [message["text"].splitlines()[0] for message in services.sent] == titles
+    assert services.pushed == titles
 
 
 if __name__ == "__main__":
