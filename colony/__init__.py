@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from colony.cell import Cell, background, handler
     from colony.colony import Colony
+    from colony.door.toml import parse_toml
     from colony.durations import seconds
     from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
     from colony.ledger.queries import Ledger, open_ledger
@@ -46,6 +47,7 @@ __all__ = [
     "is_running",
     "open_colony",
     "open_ledger",
+    "parse_toml",
     "seconds",
 ]
 
@@ -53,6 +55,7 @@ __all__ = [
 _HOMES = {
     "cell": "Cell background handler",
     "colony": "Colony",
+    "door.toml": "parse_toml",
     "durations": "seconds",
     "errors": "ColonyClosed ColonyError LedgerError Undeliverable",
     "ledger.queries": "Ledger open_ledger",

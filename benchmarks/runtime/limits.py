@@ -19,6 +19,10 @@ def _with_params(params: str) -> str:
     )
 
 
+def _with_toml(text: str) -> dict[str, Any]:
+    return {"diff": {"add_templates": [{"name": "deep", "files": {"template.toml": text}}]}}
+
+
 def _bomb() -> dict[str, Any]:
     """Ten templates that grow into a billion nodes."""
     templates = []
@@ -34,6 +38,9 @@ TOO_MUCH: dict[str, Callable[[], Any]] = {
     "values": lambda: _with_params(f"[{'0,' * 3_000_000}0]"),
     "nesting": lambda: _with_params("[" * 100 + "]" * 100),
     "nesting past the stack": lambda: _with_params("[" * 1_000_000 + "]" * 1_000_000),
+    "a dotted TOML key": lambda: _with_toml("a." * 20_000 + "a = 1"),
+    "a dotted TOML header": lambda: _with_toml("[" + "a." * 1_000_000 + "a]"),
+    "many deep TOML keys": lambda: _with_toml("".join(f"k{n}{'.a' * 60} = 1\n" for n in range(50_000))),
     "nodes, listed": lambda: json.dumps(
         {"diff": {"add_nodes": [{"name": f"n{n}", "template": "relay"} for n in range(100_001)]}}
     ),

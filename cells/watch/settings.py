@@ -2,13 +2,12 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from colony import Cell, ColonyError
+from colony import Cell, ColonyError, parse_toml
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -26,12 +25,12 @@ def read_params(config: Path | None) -> Params:
         return {}
     file = config / "colony.toml" if config.is_dir() else config
     try:
-        root = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        root = parse_toml(file.read_text(encoding="utf-8-sig"))
         inner = msgspec.convert(root.get("cells", {}), Params)
         for node in root, *inner.values():
             if str(node.get("template")).partition("@")[0] == "watch":
                 return msgspec.convert(node.get("params", {}), Params)
-    except (OSError, ValueError, msgspec.ValidationError) as error:
+    except (OSError, ValueError, ColonyError, msgspec.ValidationError) as error:
         raise ColonyError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}") from None
     raise NoWatch(f'{file} has no watch; `colony init` writes a file that begins with template = "watch"')
 

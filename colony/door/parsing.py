@@ -1,7 +1,6 @@
 """From text to plain data that is within the limits, and that the ledger can store."""
 
 import json
-import tomllib
 from collections import Counter
 from typing import Any
 
@@ -13,6 +12,7 @@ from colony.door.codes import (
     Refusal,
     refuse,
 )
+from colony.door.toml import PastLimit, parse_toml
 
 
 def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
@@ -21,10 +21,12 @@ def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
         raise refuse(Code.LIMIT_EXCEEDED, place, f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
     try:
         text = source.decode("utf-8-sig") if isinstance(source, bytes) else source.removeprefix("\ufeff")
-        data = tomllib.loads(text) if toml else json.loads(text, object_pairs_hook=_without_repeats)
+        data = parse_toml(text) if toml else json.loads(text, object_pairs_hook=_without_repeats)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise refuse(Code.SCHEMA, place, f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    except PastLimit as error:
+        raise refuse(Code.LIMIT_EXCEEDED, place, str(error)) from None
     except RecursionError:
         raise too_deep(place) from None
     except ValueError as error:

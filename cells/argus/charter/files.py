@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
 from cells.words import hint, literal
-from colony import ColonyError
+from colony import ColonyError, parse_toml
 
 MAX_BYTES = 1 << 20
 
@@ -61,9 +60,9 @@ def read_charter(path: Path) -> Charter:
 
 def _from_toml(path: Path, lines: list[str]) -> tuple[dict[str, Any], LineOf]:
     try:
-        return tomllib.loads("\n".join(lines)), lambda place: _toml_line(lines, place)
-    except RecursionError:
-        raise BadCharter(f"{path}: it is nested too deeply") from None
+        return parse_toml("\n".join(lines)), lambda place: _toml_line(lines, place)
+    except ColonyError as error:
+        raise BadCharter(f"{path}: {error}") from None
     except ValueError as error:
         found = re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error), re.DOTALL)
         where, what = (f":{found[2]}:{found[3]}", found[1]) if found else ("", str(error))
