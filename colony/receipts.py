@@ -46,6 +46,10 @@ class Preview(Struct, frozen=True):
     """The paths that it names or changes."""
     authors: tuple[str, ...]
     """The ways in which it gives the host new behaviour or reads its environment."""
+    effect: str = ""
+    """A digest of what it would do, and of the present params, types and edges of what it touches."""
+    guarded: str = ""
+    """A digest of the guarded cells' params, the broker's policy among them."""
 
 
 class Offer(Struct, frozen=True):
@@ -81,6 +85,10 @@ class Proposal(Message):
     base: int | None = None
     refusal: tuple[Fault, ...] = ()
     """When given, the door plans nothing, and only puts this refusal on record."""
+    effect: str | None = None
+    """Refuse with `stale_revision` unless a `Preview` would still give this `effect`."""
+    guarded: str | None = None
+    """The same for its `guarded`."""
 
 
 class MutationRejected(ColonyError):

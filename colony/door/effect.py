@@ -1,0 +1,78 @@
+"""Digests that tell whether a plan is still the one that someone saw and allowed. No I/O."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from colony.door.codes import Code, fault
+from colony.door.plan import Plan
+from colony.graph import Graph, Node
+from colony.receipts import Proposal
+
+
+def touched_paths(plan: Plan) -> tuple[str, ...]:
+    """Return the paths that a plan names or changes, with both ends of each edge."""
+    ends = ((x,) if isinstance(x, str) else (x.source, x.target) for x in plan.places)
+    return tuple(sorted({path for each in ends for path in each}))
+
+
+def effect_of(plan: Plan) -> str:
+    """Digest all that a plan does, and the nodes that it touches as they are now. A refused plan has none.
+
+    Parked submissions keep this digest, so a change to what goes into it makes them all stale.
+    """
+    return "" if plan.faults.found else _digest(_facts(plan))
+
+
+def guarded_of(graph: Graph) -> str:
+    """Digest the guarded cells, whose params say who may change what."""
+    return _digest((x.id, x.path, x.type, x.params) for x in graph.nodes.values() if x.guarded)
+
+
+def refuse_if_stale(plan: Plan, proposal: Proposal) -> None:
+    """Put `stale_revision` first among the plan's faults, unless it is what the proposal's preview showed."""
+    if proposal.refusal or any(each["code"] == Code.SHUTDOWN_DRAINING for each in plan.faults.found):
+        return
+    if proposal.effect is not None and (plan.faults.found or proposal.effect != effect_of(plan)):
+        what = "what this touches"
+    elif proposal.guarded is not None and proposal.guarded != guarded_of(plan.standing.graph):
+        what = "a guarded cell, such as the broker,"
+    else:
+        return
+    why = f"{what} has changed since it was previewed; submit it again"
+    plan.faults.found.insert(0, fault(Code.STALE_REVISION, "", why))
+
+
+def _facts(plan: Plan) -> Iterator[object]:
+    graph, changes = plan.standing.graph, plan.changes()
+
+    def identity(number: int) -> int | str | None:
+        # An old id stands for that cell's state. A new one depends on what else was added meanwhile.
+        if number <= plan.standing.last_node:
+            return number
+        return node.path if (node := plan.draft.after(number)) else None
+
+    def described(node: Node | None) -> object:
+        if node is None:
+            return None
+        heir = node.heir and (identity(node.heir.node), node.heir.last_trace)
+        return identity(node.id), node.path, node.type, node.params, node.contract, heir
+
+    for path in touched_paths(plan):
+        yield "touch", path, described(graph.node(path))
+        yield from (("edge", edge) for edge in (*graph.edges_from(path), *graph.edges_to(path)))
+    yield from (("node", described(old), described(new)) for old, new in changes.nodes)
+    yield from (("cut", edge) for edge in changes.cut)
+    yield from (("draw", edge) for edge in changes.drawn)
+    yield from (("template", x.name, x.version, dict(x.files)) for x in plan.templates)
+    for number, rows in plan.rows.items():
+        yield from (("row", identity(number), key, row) for key, row in rows.items())
+    yield from (("author", how) for how in plan.authors)
+
+
+def _digest(facts: Iterable[object]) -> str:
+    # Sorted, since the order of nodes, edges and params depends on the colony's history.
+    texts = (json.dumps(msgspec.to_builtins(fact), sort_keys=True) for fact in facts)
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(x.encode()).digest() for x in texts))).hexdigest()
