@@ -21,6 +21,7 @@ from colony.door.codes import Code, Enough, Refusal, fault, refuse
 from colony.door.commit import commit, touched_actors
 from colony.door.describe import describe
 from colony.door.draft import Changes
+from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
 from colony.door.folders import shipped
 from colony.door.guards import guard
 from colony.door.inverse import plan_inverse
@@ -151,18 +152,17 @@ class Door:
 
         source = proposal.manifest.encode()
         async with self._turn:
-            return await self._decide(source, proposal.requester or sender, self._plan(fill, guarded=True))
+            plan = self._plan(fill, guarded=True)
+            refuse_if_stale(plan, proposal)
+            return await self._decide(source, proposal.requester or sender, plan)
 
     async def preview(self, manifest: str) -> Preview:
         source = manifest.encode(errors="surrogatepass")
         async with self._turn:
             plan = self._plan(partial(_plan_source, source, False), guarded=True)
             receipt = await self._decide(source, "", plan, dry_run=True)
-        edges = [
-            end for edge in plan.places if not isinstance(edge, str) for end in (edge.source, edge.target)
-        ]
-        touches = sorted({*(path for path in plan.places if isinstance(path, str)), *edges})
-        return Preview(receipt, tuple(touches), tuple(plan.authors))
+            digests = effect_of(plan), guarded_of(self.standing.graph)
+        return Preview(receipt, touched_paths(plan), tuple(plan.authors), *digests)
 
     def catalog(self) -> Catalog:
         return catalog_of(self.standing)
