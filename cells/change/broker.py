@@ -20,7 +20,7 @@ class MayChange(Message):
 class Ruling(Struct, frozen=True):
     verdict: Verdict
     revision: int
-    """The ruling holds for the manifest's effect at this revision alone."""
+    """That of the preview that was ruled on."""
     refusal: Fault | None = None
 
 

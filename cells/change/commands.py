@@ -8,7 +8,7 @@ import anyio
 import msgspec
 import typer
 
-from cells.change.messages import Draft, Settle, Submitted, Wish
+from cells.change.messages import Draft, IsStale, Settle, Submitted, Wish
 from cells.change.submit import PARKED, Parked, Submit
 from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
@@ -26,12 +26,12 @@ def approve(
     if digest is not None:
         _report(anyio.run(_settle, db, digest, True), as_json, wanted="committed")
         return
-    revision, waiting = anyio.run(_waiting, db)
-    for _, entry in waiting:
+    waiting = anyio.run(_with_staleness, db)
+    for entry, stale in waiting:
         if as_json:
-            say_json(msgspec.structs.asdict(entry) | {"stale": entry.revision != revision})
+            say_json(msgspec.structs.asdict(entry) | {"stale": stale})
         else:
-            _show(entry, revision)
+            _show(entry, stale)
     if not waiting and not as_json:
         say("No submission is waiting.")
 
@@ -41,10 +41,10 @@ def deny(digest: Annotated[str, _Digest], db: Db = DEFAULT_DB, as_json: AsJson =
     _report(anyio.run(_settle, db, digest, False), as_json, wanted="rejected")
 
 
-def _show(entry: Parked, revision: int) -> None:
+def _show(entry: Parked, stale: bool) -> None:
     say(f"{entry.digest[:_SHOWN]}  from {entry.requester}, {when(entry.at)}, for revision {entry.revision}")
-    if entry.revision != revision:
-        say(f"  STALE: the colony is at revision {revision}, so this can only be denied")
+    if stale:
+        say("  STALE: what this touches has changed, so it can only be denied")
     for line in entry.changes:
         say(f"  {line}")
     if entry.authors:  # The plan shortens long values, and code must be read whole.
@@ -60,6 +60,17 @@ async def _waiting(db: Path) -> tuple[int, list[tuple[str, Parked]]]:
         paths = [node.path for node in graph.nodes if node.type == "submit"]
         return graph.revision, [
             (path, x) for path in paths for x in await ledger.scan(path, PARKED, limit=10_000)
+        ]
+
+
+async def _with_staleness(db: Path) -> list[tuple[Parked, bool]]:
+    revision, waiting = await _waiting(db)
+    if all(entry.revision == revision for _, entry in waiting):
+        return [(entry, False) for _, entry in waiting]
+    async with connect(db) as colony:
+        return [
+            (x, x.revision != revision and await colony.ask(path, Submit.is_stale, IsStale(x.ticket)))
+            for path, x in waiting
         ]
 
 

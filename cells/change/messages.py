@@ -44,6 +44,12 @@ class Settle(Message):
     approve: bool
 
 
+class IsStale(Message):
+    """The operator asks whether what a parked submission touches has changed."""
+
+    ticket: int
+
+
 class Wish(Message):
     """Ask the builder for a manifest."""
 

@@ -2,15 +2,21 @@
 
 A turn here asks the broker at most once and the door at most once. Both replies are on record, so a turn
 that is tried again after a crash gets the receipt of the change that it made, and makes no second one.
+
+The broker rules on a preview, and the operator approves one. The door commits only if its own plan has that
+preview's digest, so other changes may come in between.
 """
 
 import logging
+from bisect import bisect_right
 from contextlib import suppress
+from itertools import accumulate
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cells.change.broker import Broker, MayChange, Ruling, denial
-from cells.change.messages import Settle, Submission, Submitted, digest_of
+from cells.change.messages import IsStale, Settle, Submission, Submitted, digest_of
 from cells.change.policy import OUTSIDE
 from colony import Cell, Context, Proposal, Table, Undeliverable, handler
 from colony.views import Fault, Preview
@@ -32,6 +38,11 @@ class Parked(Struct, frozen=True):
     manifest: str
     changes: tuple[str, ...]
     authors: tuple[str, ...]
+    effect: str | None = None
+    """The preview's digest. A row from before there were any holds for its revision alone."""
+
+    def is_stale(self, now: Preview) -> bool:
+        return now.receipt.revision != self.revision if self.effect is None else now.effect != self.effect
 
 
 PARKED = Table("parked", Parked, key="ticket")
@@ -61,44 +72,78 @@ class Submit(Cell):
             return await _propose(
                 ctx, requester, manifest, submission.digest, _fault("manifest_digest_mismatch", why)
             )
-        preview = await ctx.preview(manifest)
+        preview = await _preview(ctx, manifest)
         ruling = await self._ask_broker(requester, preview, ctx)
         # The broker speaks first: one who may change nothing learns nothing from the door.
         refusal = (ruling.refusal,) if ruling.refusal else preview.receipt.details
         if ruling.verdict == "ask" and not refusal:
-            changes, authors = preview.receipt.changes, preview.authors[:_MAX_AUTHORS_LISTED]
-            entry = Parked(
-                ctx.envelope.id, ctx.now(), requester, digest, ruling.revision, manifest, changes, authors
-            )
+            shown = preview.receipt.changes, preview.authors, preview.effect
+            entry = Parked(ctx.envelope.id, ctx.now(), requester, digest, ruling.revision, manifest, *shown)
             return await _park(ctx, entry)
-        return await _propose(ctx, requester, manifest, digest, *refusal, base=ruling.revision)
+        return await _propose(ctx, requester, manifest, digest, *refusal, ruled_on=preview)
 
     async def _ask_broker(self, requester: str, preview: Preview, ctx: Context[None]) -> Ruling:
         touches = preview.touches
-        question = MayChange(
-            requester, touches, preview.authors[:_MAX_AUTHORS_LISTED], preview.receipt.revision
-        )
+        question = MayChange(requester, touches, preview.authors, preview.receipt.revision)
         if sum(len(path.encode()) for path in touches) > MAX_PATH_BYTES:
             why = f"the paths that a submission touches may take {MAX_PATH_BYTES:,} bytes in all"
             return denial(question, "limit_exceeded", why)
         try:
-            return await ctx.ask(self.broker, Broker.rule, question)
+            ruling = await ctx.ask(self.broker, Broker.rule, question)
         except Undeliverable as error:
             return denial(question, "requester_not_permitted", f"no broker answered: {error.detail[-400:]}")
+        if ruling.revision != question.revision:  # A recorded reply, to a question about another preview.
+            return denial(question, "stale_revision", "the colony has changed since the broker ruled on this")
+        return ruling
 
     @handler
     async def settle(self, word: Settle, ctx: Context[None]) -> Submitted | None:
         """Return None if no such submission is parked."""
-        if ctx.sender is not None:
-            raise PermissionError(f"only the operator may approve or deny, and this came from {ctx.sender}")
+        _require_operator(ctx)
         async for entry in ctx.table(PARKED):
             if entry.digest == word.digest:
                 ctx.table(PARKED).delete(entry.ticket)
-                no = () if word.approve else (_fault("requester_not_permitted", "the operator denied this"),)
-                return await _propose(
-                    ctx, entry.requester, entry.manifest, entry.digest, *no, base=entry.revision
-                )
+                if word.approve:
+                    return await self._approve(entry, ctx)
+                denied = _fault("requester_not_permitted", "the operator denied this")
+                return await _propose(ctx, entry.requester, entry.manifest, entry.digest, denied)
         return None
+
+    async def _approve(self, entry: Parked, ctx: Context[None]) -> Submitted:
+        preview = await _preview(ctx, entry.manifest)
+        refusal = preview.receipt.details
+        # At the same revision the cause of a refusal is elsewhere, such as a variable that is not set.
+        if entry.is_stale(preview) and not (refusal and preview.receipt.revision == entry.revision):
+            why = f"what this touches has changed since revision {entry.revision}; submit it again"
+            refusal = _fault("stale_revision", why), *refusal
+        # The policy may have been edited while this waited.
+        if not refusal and (denied := (await self._ask_broker(entry.requester, preview, ctx)).refusal):
+            refusal = (denied,)
+        return await _propose(ctx, entry.requester, entry.manifest, entry.digest, *refusal, ruled_on=preview)
+
+    @handler
+    async def is_stale(self, question: IsStale, ctx: Context[None]) -> bool:
+        """One that is no longer parked is stale too."""
+        _require_operator(ctx)
+        entry = await ctx.table(PARKED).get(question.ticket)
+        return entry is None or entry.is_stale(await _preview(ctx, entry.manifest))
+
+
+def _require_operator(ctx: Context[None]) -> None:
+    if ctx.sender is not None:
+        raise ValueError(f"only the operator deals with parked submissions, and this came from {ctx.sender}")
+
+
+async def _preview(ctx: Context[None], manifest: str) -> Preview:
+    async def bounded(manifest: str) -> Preview:
+        """Keep only as many paths as it takes to see that there are too many."""
+        whole = await ctx.preview(manifest)
+        fitting = bisect_right(list(accumulate(len(path.encode()) for path in whole.touches)), MAX_PATH_BYTES)
+        return replace(
+            whole, touches=whole.touches[: fitting + 1], authors=whole.authors[:_MAX_AUTHORS_LISTED]
+        )
+
+    return await bounded(manifest)
 
 
 async def _park(ctx: Context[None], entry: Parked) -> Submitted:
@@ -126,9 +171,15 @@ async def _park(ctx: Context[None], entry: Parked) -> Submitted:
 
 
 async def _propose(
-    ctx: Context[None], requester: str, manifest: str, digest: str, *refusal: Fault, base: int | None = None
+    ctx: Context[None],
+    requester: str,
+    manifest: str,
+    digest: str,
+    *refusal: Fault,
+    ruled_on: Preview | None = None,
 ) -> Submitted:
-    got = await ctx.propose(Proposal(manifest, requester, base, refusal))
+    effect, guarded = (ruled_on.effect, ruled_on.guarded) if ruled_on else (None, None)
+    got = await ctx.propose(Proposal(manifest, requester, refusal=refusal, effect=effect, guarded=guarded))
     receipt = Submitted(
         digest[:64], got.outcome, got.revision, got.id, got.error_code, got.details, got.changes
     )

@@ -173,6 +173,9 @@ def test_approve_shows_what_waits_and_commits_it(colony, tmp_path):
     assert anyio.run(submit) == ["parked", "parked"]
     assert f"{first.digest[:16]}  from outside" in colony("approve")
     assert "add /a (relay)" in colony(f"approve {first.digest[:16]}")
+    assert [x["stale"] for x in colony("approve --json")] == [False]
+    (tmp_path / "same.json").write_text(second.manifest)
+    colony("apply same.json")
     assert "STALE" in colony("approve")
     assert "Denied" in colony(f"deny {second.digest}")
     assert "is waiting" in colony(f"approve {second.digest}", 1)

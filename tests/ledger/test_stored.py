@@ -232,6 +232,14 @@ async def test_a_killed_colonys_work_is_not_done_again_at_the_second_boot(busy_f
             await waiting_mail_arrives_once_and_in_order(colony)
 
 
+async def test_a_submission_parked_with_no_digest_of_its_effect_holds_for_one_revision(busy_file, mock_clock):
+    async with resumed(busy_file) as colony:
+        await colony.apply({"diff": {"add_nodes": [add("far", "relay")]}})
+        approval = Settle(busy.PARKED_SUBMISSION.digest, True)
+        receipt = await colony.ref("/change/submit", Submit).ask(Submit.settle, approval)
+        assert receipt.error_code == "stale_revision"
+
+
 async def test_a_killed_colonys_timers_fire_on_time_and_its_outboxes_empty(busy_file, services, mock_clock):
     async with resumed(busy_file) as colony:
         for remind in busy.Remind("moved", 2400), busy.Remind("cancelled", None):

@@ -3,7 +3,8 @@ import json
 import anyio
 import pytest
 
-from cells.change.messages import Settle, Submission, Submitted
+from cells.change.broker import Broker, MayChange, Ruling
+from cells.change.messages import IsStale, Settle, Submission, Submitted
 from cells.change.submit import PARKED, Submit
 from colony import Cell, Context, MutationRejected, State, handler
 from colony.door.folders import shipped
@@ -199,7 +200,7 @@ async def test_concurrent_submissions_each_get_their_own_receipt(autojump_clock)
             assert got == {(x.digest, "committed") for x in submissions}
 
 
-async def test_approval_binds_the_digest_and_the_revision_and_is_the_operators_alone(autojump_clock):
+async def test_approval_binds_the_digest_and_is_the_operators_alone(autojump_clock):
     async with governed(row("/", "ask")) as colony:
         a, b, c = map(relay_at, "abc")
         assert [await submit(colony, x) for x in (a, b, c, a)] == ["parked"] * 3 + ["naming_collision"]
@@ -210,8 +211,144 @@ async def test_approval_binds_the_digest_and_the_revision_and_is_the_operators_a
         for submission, approve in (c, False), (a, True), (b, True):
             await desk.ask(Submit.settle, Settle(submission.digest, approve))
         told = [x.error_code or x.outcome for x in await receipts(colony)][4:]
-        assert told == ["requester_not_permitted", "committed", "stale_revision"]
+        assert told == ["requester_not_permitted", "committed", "committed"]
         assert await colony.ledger.scan("/change/submit", PARKED) == []
+
+
+def replacing(name, kind, **params):
+    return {"replace_nodes": matching(name, **{"with": {"template": kind, "params": params}})}
+
+
+def adding(name, kind="relay", **params):
+    return {"add_nodes": [add(name, kind, **params)]}
+
+
+def removing(name):
+    return {"remove_nodes": matching(name)}
+
+
+def linking(source, target):
+    return {"add_edges": edges((source, target))}
+
+
+def registering(version, seed, **params):
+    entry = template("mine", version=version, type="store", params={"tables": {"t": {"k": "text"}}, **params})
+    entry["files"]["seed/t.jsonl"] = json.dumps({"k": seed})
+    return {"add_templates": [entry]}
+
+
+def policy_of(*rows):
+    return replacing("change/broker", "broker", policy=list(rows))
+
+
+BEFORE = {
+    "add_nodes": [add("clock", "timer", every="1h"), add("r", "relay"), add("box/a", "relay")],
+    **registering("1.0.0", "old"),
+}
+RETIMED = replacing("clock", "timer", every="2h")
+SWAP = {"swap_nodes": matching("r", **{"with": {"name": "new", "template": "relay"}})}
+STALE = "stale_revision"
+MEANWHILE = {
+    "a node elsewhere takes the next id": (adding("new"), [adding("far")], "committed"),
+    "a swap's new node gets another id": (SWAP, [adding("far")], "committed"),
+    "a seeded node gets another id": (adding("new", "mine"), [adding("far")], "committed"),
+    "its hive gains a neighbour": (adding("box/b"), [adding("box/c")], "committed"),
+    "params change and change back": (
+        linking("clock", "r"),
+        [RETIMED, replacing("clock", "timer", every="1h")],
+        "committed",
+    ),
+    "an end is removed and resumed": (linking("clock", "r"), [removing("r"), adding("r")], "committed"),
+    "a pinned template has a newer version": (
+        adding("new", "mine@1.0.0"),
+        [registering("1.1.0", "new")],
+        "committed",
+    ),
+    "an end's params change": (linking("clock", "r"), [RETIMED], STALE),
+    "an end's type changes": (linking("clock", "r"), [replacing("r", "Agent")], STALE),
+    "an end gains an edge": (linking("clock", "r"), [linking("r", "box/a")], STALE),
+    "an end is removed": (linking("clock", "r"), [removing("r")], STALE),
+    "what it replaces is edited": (replacing("clock", "timer", every="3h"), [RETIMED], STALE),
+    "what it removes gains an edge": (removing("r"), [linking("clock", "r")], STALE),
+    "the hive that it removes gains a cell": (removing("box"), [adding("box/b")], STALE),
+    "a twin takes the place of what it removes": (
+        removing("r"),
+        [{"move_nodes": matching("r", to="far")}, adding("r")],
+        STALE,
+    ),
+    "a newer template seeds other rows": (adding("new", "mine"), [registering("1.1.0", "new")], STALE),
+    "it would resume a removed cell": (adding("new"), [adding("new"), removing("new")], STALE),
+    "its name is taken": (adding("new"), [adding("new")], STALE),
+}
+
+
+@pytest.mark.parametrize("case", MEANWHILE)
+async def test_a_parked_manifest_goes_stale_only_if_what_it_touches_has_changed(
+    tmp_path, case, autojump_clock
+):
+    wanted, meanwhile, outcome = MEANWHILE[case]
+    async with governed(row("/", "ask"), path=tmp_path / "c.db") as colony:
+        await colony.apply({"diff": BEFORE})
+        assert await submit(colony, wanting(**wanted)) == "parked"
+        for diff in meanwhile:
+            revision = (await colony.apply({"diff": diff})).revision
+    async with simulate(tmp_path / "c.db", cells=[Agent]) as colony:
+        [shown], cell = (
+            await colony.ledger.scan("/change/submit", PARKED),
+            colony.ref("/change/submit", Submit),
+        )
+        assert await cell.ask(Submit.is_stale, IsStale(shown.ticket)) == (outcome == STALE)
+        receipt = await cell.ask(Submit.settle, Settle(shown.digest, True))
+        assert (receipt.error_code or receipt.outcome) == outcome
+        assert (receipt.revision, receipt.changes) == (
+            (revision, ()) if outcome == STALE else (revision + 1, shown.changes)
+        )
+
+
+@pytest.mark.parametrize(("scope", "outcome"), [("/far", "committed"), ("/new", "requester_not_permitted")])
+async def test_approval_obeys_the_present_policy(scope, outcome, autojump_clock):
+    async with governed(row("/", "ask")) as colony:
+        await submit(colony, submission := relay_at("new"))
+        await colony.apply({"diff": policy_of(row("/", "ask"), row(scope, "deny"))})
+        receipt = await colony.ref("/change/submit", Submit).ask(
+            Submit.settle, Settle(submission.digest, True)
+        )
+        assert (receipt.error_code or receipt.outcome) == outcome
+
+
+class SlowBroker(Broker):
+    @handler
+    async def rule(self, question: MayChange) -> Ruling:
+        await anyio.sleep(2)
+        return await Broker.rule(self, question)
+
+
+@pytest.mark.parametrize("case", [*MEANWHILE, "the policy is edited"])
+async def test_a_change_while_the_broker_rules_matters_only_if_it_is_to_what_was_ruled_on(
+    case, autojump_clock
+):
+    wanted, meanwhile, outcome = MEANWHILE.get(
+        case, (adding("new"), [replacing("broker", "SlowBroker")], STALE)
+    )
+    cells = {"submit": {"type": "submit"}, "broker": {"type": "SlowBroker", "params": {"policy": [row("/")]}}}
+    wires = edges(("agent", "submit"), ("submit", "/colony/mutations"))
+    root = {"cells": {**cells, "agent": {"type": "Agent"}}, "edges": wires}
+    async with simulate(root=root, cells=[Agent, SlowBroker]) as colony:
+        await colony.apply({"diff": BEFORE})
+        await colony.tell("/agent", wanting(**wanted))
+        await anyio.sleep(1)
+        for diff in meanwhile:
+            await colony.apply({"diff": diff})
+        assert [x.error_code or x.outcome for x in await receipts(colony)] == [outcome]
+
+
+async def test_a_manifest_may_touch_only_so_many_paths(autojump_clock):
+    many = [add(f"n{n}", "relay") for n in range(1000)]
+    hive = "/".join(["h" * 128] * 9)
+    async with governed(row("/")) as colony:
+        await colony.apply({"diff": adding(f"{hive}/a")})
+        manifest = json.dumps({"scope": hive, "diff": {"add_nodes": many}})
+        assert await submit(colony, Submission.of(manifest)) == "limit_exceeded"
 
 
 async def test_a_requester_can_park_only_so_much(autojump_clock):
