@@ -1,23 +1,47 @@
 """Opening a colony.db, and transactions on it."""
 
-import fcntl
+import logging
+import os
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import anyio
 
 from colony.errors import LedgerError
-from colony.ledger import drivers, schema
+from colony.forks import never_freed_in_forks
+from colony.ledger import drivers, schema, stale_log
 from colony.ledger.drivers import Connect, Driver, InlineDriver, Row, Statement
+from colony.ledger.files import beside, make_private
+from colony.ledger.ownership import InUse, OpenFile, file_locked, name_locked, opened, renew_lock
+
+__all__ = [
+    "Damaged",
+    "Database",
+    "DiskFull",
+    "InUse",
+    "beside",
+    "connected",
+    "damaged",
+    "own_database",
+    "read_database",
+    "uri_of",
+]
+
+logger = logging.getLogger("colony")
 
 _LARGEST_CHECKED = 64 << 20
+_SECONDS_BETWEEN_TRIES = 0.05
+_SECONDS_BETWEEN_STAMPS = 10.0
+_TRIES_TO_MOVE_LOG = 20
+_APPLICATION_ID = slice(68, 72)  # In the file's header.
 
 
-class InUse(LedgerError):
-    """Another colony owns the file."""
+class Damaged(LedgerError):
+    """The file has lost or changed some of its bytes."""
 
 
 class DiskFull(LedgerError):
@@ -25,90 +49,108 @@ class DiskFull(LedgerError):
 
 
 class Database:
-    """The writer has a connection of its own, so that no read waits for a commit."""
+    """The writer has a connection of its own, so that no read waits for a commit.
+
+    All but `read_now` wait for as long as another process has the file locked. That wait can be cancelled.
+    """
 
     def __init__(self, driver: Driver, path: Path | None) -> None:
         self.path = path
         self._writer = self._reader = driver
         self._lookups = driver if isinstance(driver, InlineDriver) else None
+        self._process = os.getpid()
+        self._unstamped_lock: int | None = None
+        self._next_stamp = 0.0
 
     async def read(self, sql: str, *values: Any) -> list[Row]:
-        with _explained(self.path):
-            return await self._reader.run([(sql, values)])
+        return await self._run(self._reader, [(sql, values)], shield=False)
 
     def read_now(self, sql: str, *values: Any) -> list[Row]:
         """Look up a few rows by key without leaving the event loop, which costs far less than a thread."""
-        assert self._lookups is not None
+        assert self._lookups is not None, "only a database's owner has a connection for this"
         try:
             return self._lookups.read_now(sql, values)
-        except sqlite3.Error:
-            with _explained(self.path):
-                raise
+        except sqlite3.Error as error:
+            raise _explain(self.path, error) from error
 
     async def configure(self, pragma: str) -> None:
         """Change a setting of the writer's connection."""
-        with _explained(self.path):
-            await self._writer.run([(pragma, ())])
+        await self._run_alone((pragma, ()))
 
     async def write(self, statements: Sequence[Statement]) -> None:
-        """Run one transaction. Cancellation waits for it to end."""
-        with anyio.CancelScope(shield=True), _explained(self.path):
-            await self._writer.run([("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())])
+        """Run one transaction. Cancellation waits for it to end; if it is raised, nothing was written."""
+        await self._stamp_if_due()
+        await self._run(self._writer, [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())], shield=True)
+
+    async def _run_alone(self, statement: Statement) -> list[Row]:
+        return await self._run(self._writer, [statement], shield=True)
+
+    async def _run(self, driver: Driver, statements: Sequence[Statement], *, shield: bool) -> list[Row]:
+        name, waiting_since = _name_of(self.path), None
+        if os.getpid() != self._process:
+            raise LedgerError(f"{name} belongs to the process from which this one was forked")
+        while True:
+            try:
+                with anyio.CancelScope(shield=shield):
+                    rows = await driver.run(statements)
+                break
+            except sqlite3.Error as error:
+                if not _code_of(error).startswith("SQLITE_BUSY"):
+                    raise _explain(self.path, error) from error
+            if waiting_since is None:
+                waiting_since = time.monotonic()
+                logger.warning("%s is locked by another process; waiting for it", name)
+            await anyio.sleep(_SECONDS_BETWEEN_TRIES)
+        if waiting_since is not None:
+            logger.warning("%s is no longer locked, after %.1f s", name, time.monotonic() - waiting_since)
+        return rows
+
+    async def _stamp_if_due(self) -> None:
+        """This waits for the first write, so that a boot that is refused leaves the file as it was."""
+        if self._unstamped_lock is None or self.path is None or time.monotonic() < self._next_stamp:
+            return
+        self._next_stamp = time.monotonic() + _SECONDS_BETWEEN_STAMPS
+        with suppress(DiskFull):  # The write itself may still fit.
+            if await stale_log.stamp_file(self.path, self._unstamped_lock, self._run_alone):
+                self._unstamped_lock = None
 
     @asynccontextmanager
     async def _with_readers(self, uri: str, connect: Connect) -> AsyncIterator[None]:
+        async def inline(uri: str) -> InlineDriver:
+            return InlineDriver(uri)
+
         if self._lookups is not None:  # An inline writer is never in a transaction when a read comes.
             yield
             return
-        async with _connected(uri, self.path, connect) as other:
-            self._reader, self._lookups = other._reader, InlineDriver(uri)
-            try:
-                yield
-            finally:
-                await self._lookups.close()
+        async with connected(uri, self.path, connect) as reads, connected(uri, self.path, inline) as lookups:
+            # After its first read a connection keeps a shared lock, and no process can lock it out.
+            await lookups.read("SELECT count(*) FROM sqlite_master")
+            self._reader, self._lookups = reads._reader, lookups._lookups
+            yield
 
 
 def _name_of(path: Path | None) -> str:
     return str(path or "the colony in memory")
 
 
-@contextmanager
-def _explained(path: Path | None) -> Iterator[None]:
+def _code_of(error: sqlite3.Error) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
+def _explain(path: Path | None, error: sqlite3.Error) -> LedgerError:
     name = _name_of(path)
-    try:
-        yield
-    except sqlite3.Error as error:
-        match getattr(error, "sqlite_errorname", None):
-            case "SQLITE_FULL" | "SQLITE_IOERR_SHMSIZE":
-                raise DiskFull(f"{name}: the disk is full") from error
-            case "SQLITE_NOTADB":
-                raise LedgerError(f"{name} is not a colony.db") from error
-            case "SQLITE_CORRUPT":
-                raise damaged(path) from error
-        raise LedgerError(f"{name}: {error}") from error
+    match _code_of(error):
+        case "SQLITE_FULL" | "SQLITE_IOERR_SHMSIZE":
+            return DiskFull(f"{name}: the disk is full")
+        case "SQLITE_NOTADB":
+            return LedgerError(f"{name} is not a colony.db")
+        case "SQLITE_CORRUPT":
+            return damaged(path)
+    return LedgerError(f"{name}: {error}")
 
 
-def beside(path: Path, suffix: str) -> Path:
-    """Name a file that goes with a colony.db, however that is reached."""
-    real = path.resolve()
-    return real.with_name(real.name + suffix)
-
-
-@contextmanager
-def _owned(path: Path) -> Iterator[None]:
-    # A file of its own: closing any descriptor of the database would drop SQLite's locks on it.
-    try:
-        if path.is_dir():
-            raise LedgerError(f"{path} is a folder; name a file, such as {path / 'colony.db'}")
-        lock = beside(path, ".lock").open("a")
-    except OSError as error:
-        raise LedgerError(f"cannot create {path}: {error.strerror}") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InUse(f"{path} is in use: another colony is running on it") from None
-        yield
+def damaged(path: Path | None) -> Damaged:
+    return Damaged(f"{_name_of(path)} is damaged; restore it from a backup")
 
 
 async def _version(database: Database) -> int:
@@ -135,53 +177,105 @@ async def _check_pages(database: Database) -> None:
         raise damaged(database.path)
 
 
-def damaged(path: Path | None) -> LedgerError:
-    return LedgerError(f"{_name_of(path)} is damaged; restore it from a backup")
-
-
 @asynccontextmanager
-async def _connected(uri: str, path: Path | None, connect: Connect) -> AsyncIterator[Database]:
-    with anyio.CancelScope(shield=True), _explained(path):
-        driver = await connect(uri)
+async def connected(uri: str, path: Path | None, connect: Connect) -> AsyncIterator[Database]:
+    """One connection, with no check of what the file holds."""
     try:
-        yield Database(driver, path)
-    finally:
         with anyio.CancelScope(shield=True):
-            await driver.close()
+            driver = await connect(uri)
+    except sqlite3.Error as error:
+        raise _explain(path, error) from error
+    process = os.getpid()
+    # A child that closed its copy could delete a log that it knows nothing of.
+    with never_freed_in_forks(driver):
+        try:
+            yield Database(driver, path)
+        finally:
+            if os.getpid() == process:
+                with anyio.CancelScope(shield=True):
+                    await driver.close()
 
 
 @asynccontextmanager
 async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Database]:
     """Open a colony.db as its one writer, creating it if need be. With no path it lives in memory."""
-    async with AsyncExitStack() as stack:
-        if path:
-            stack.enter_context(_owned(path))
-        uri = _uri(path) if path else ":memory:"
-        database = await stack.enter_async_context(_connected(uri, path, connect))
-        if version := await _version(database):
-            await _check_pages(database)
-        else:
-            await database.configure("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
-        await database.configure("PRAGMA journal_mode = WAL")
-        await database.configure("PRAGMA synchronous = FULL")
-        if version < schema.VERSION:
-            await database.write([(sql, ()) for sql in schema.upgrade(version)])
-        await stack.enter_async_context(database._with_readers(uri, connect))
-        yield database
+    if path is None:
+        async with connected(":memory:", None, connect) as database:
+            await _upgrade(database, await _version(database))
+            yield database
+        return
+    with name_locked(path) as lock, file_locked(path) as file:
+        stale_log.set_aside_if_stale(path, file)
+        # Before SQLite makes a log with the file's mode, but not for a file that was named by mistake.
+        if (header := file.header()) == b"" or header[_APPLICATION_ID] == schema.APPLICATION_ID.to_bytes(4):
+            _make_all_private(path)
+        # The writer closes last: that checkpoints the log and deletes it.
+        async with connected(uri_of(path), path, connect) as database:
+            version = await _version(database)
+            _make_all_private(path)
+            upgraded = await _upgrade(database, version)
+            database._unstamped_lock = lock
+            if upgraded:
+                await database._stamp_if_due()
+            async with database._with_readers(uri_of(path, "mode=ro"), connect):
+                renew_lock(path, file)
+                yield database
+
+
+def _make_all_private(path: Path) -> None:
+    for suffix in "", "-wal", "-shm", "-journal":
+        make_private(beside(path, suffix))
+
+
+async def _upgrade(database: Database, version: int) -> bool:
+    """Make a file ready for writing, and say whether its schema had to change."""
+    if version:
+        await _check_pages(database)
+    else:
+        await database.configure("PRAGMA auto_vacuum = INCREMENTAL")  # It cannot be turned on later.
+    await database.configure("PRAGMA journal_mode = WAL")
+    await database.configure("PRAGMA synchronous = FULL")
+    if version < schema.VERSION:
+        await database.write([(sql, ()) for sql in schema.upgrade(version)])
+    return version < schema.VERSION
 
 
 @asynccontextmanager
-async def read_database(path: Path) -> AsyncIterator[Database]:
-    """Open a colony.db to read, whether or not a colony is running on it."""
+async def read_database(
+    path: Path, *, older: bool = False, immutable: bool = False
+) -> AsyncIterator[Database]:
+    """Open a colony.db to read, whether or not a colony is running on it.
+
+    `older` admits an older schema. `immutable` is for a file that has no log and that nothing will write.
+    """
     if not await anyio.Path(path).is_file():
         raise LedgerError(f"{path} does not exist; `colony run` or `colony apply` creates it")
-    async with _connected(_uri(path) + "?mode=ro", path, drivers.connect) as database:
+    async with AsyncExitStack() as stack:
+        try:
+            file = stack.enter_context(opened(path))
+        except OSError as error:
+            raise LedgerError(f"cannot read {path}: {error.strerror}") from error
+        await _clear_stale_log(path, file)
+        uri = uri_of(path, "immutable=1" if immutable else "mode=ro")
+        database = await stack.enter_async_context(connected(uri, path, drivers.connect))
         if not (version := await _version(database)):
             raise LedgerError(f"{path} holds no colony yet")
-        if version < schema.VERSION:
+        if version < schema.VERSION and not older:
             raise LedgerError(f"{path} has the older schema {version}; running a colony on it upgrades it")
         yield database
 
 
-def _uri(path: Path) -> str:
-    return path.resolve().as_uri()
+async def _clear_stale_log(path: Path, file: OpenFile) -> None:
+    """A reader owns the file for a moment to do this. Whoever owns it now may be about to do the same."""
+    for _ in range(_TRIES_TO_MOVE_LOG):
+        if not stale_log.is_stale(path, file):
+            return
+        with suppress(InUse), name_locked(path), file_locked(path) as locked:
+            stale_log.set_aside_if_stale(path, locked)
+            return
+        await anyio.sleep(_SECONDS_BETWEEN_TRIES)
+    raise InUse(f"{path} was replaced while a colony runs on it; stop that colony, and use `colony restore`")
+
+
+def uri_of(path: Path, query: str = "") -> str:
+    return path.resolve().as_uri() + (query and f"?{query}")

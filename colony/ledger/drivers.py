@@ -16,7 +16,10 @@ Row = tuple[Any, ...]
 
 class Driver(Protocol):
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
-        """Run the statements in order, and return the rows of the last."""
+        """Run the statements in order, with no other task's between them, and return the rows of the last.
+
+        If one fails, the transaction that they began is rolled back.
+        """
 
     async def close(self) -> None: ...
 
@@ -36,13 +39,14 @@ class _Connection(sqlite3.Connection):
             for statement in others:
                 super().execute(*statement).fetchall()
             return super().execute(*last)
-        except Exception:
+        except BaseException:
             with suppress(sqlite3.Error):  # Some errors have rolled back already.
                 self.rollback()
             raise
 
 
-_OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "factory": _Connection}
+# SQLite's own wait for a lock cannot be cancelled, so it is short, and `Database` tries again.
+_OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "factory": _Connection, "timeout": 0.1}
 
 
 def _run(connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Row]:

@@ -126,6 +126,7 @@ class _DiskShelf:
             descriptor, partial = tempfile.mkstemp(".lane-partial", dir=self._folder)
             try:
                 with os.fdopen(descriptor, "wb") as file:
+                    os.fchmod(descriptor, 0o600)  # The umask may have taken the owner's own rights.
                     file.write(_HEADER.pack(_MAGIC, key, len(tokens), _checksum(tokens, state)))
                     file.write(tokens)
                     file.write(state)
