@@ -22,6 +22,7 @@ _OWN = {
     "mutations": "looking",
     "dead-letters": "looking",
     "backup": "backup",
+    "restore": "backup",
     "open": "open",
     "kv": "kv",
     "doctor": "doctor",

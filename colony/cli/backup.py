@@ -1,4 +1,4 @@
-"""`colony backup`."""
+"""`colony backup` and `colony restore`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import anyio
 import typer
 
-from colony.ledger.backup import back_up
+from colony.ledger.backup import back_up, restore_from
 from colony.terminal import DEFAULT_DB, Db, say
 
 
@@ -16,3 +16,11 @@ def backup(
     """Copy a colony as it is at this moment, whether or not it is running."""
     anyio.run(back_up, db, destination)
     say(f"Wrote {destination.stat().st_size:,} bytes to {destination}. It is a colony.db like any other.")
+
+
+def restore(
+    backup: Annotated[Path, typer.Argument(help="A file that `colony backup` wrote.")], db: Db = DEFAULT_DB
+) -> None:
+    """Put a backup in the place of a stopped colony's file, and keep that file."""
+    kept = anyio.run(restore_from, backup, db)
+    say(f"Restored {db} from {backup}." + (f" The file that it replaced is now {kept}" if kept else ""))

@@ -1,45 +1,124 @@
-"""Copying a colony.db. The copy appears whole or not at all."""
+"""Copying a colony.db, and putting a copy back. Either happens wholly or not at all."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import anyio
+
 from colony.errors import LedgerError
-from colony.ledger.database import read_database
+from colony.ledger import drivers, stale_log
+from colony.ledger.database import Damaged, Database, connected, damaged, read_database, uri_of
+from colony.ledger.files import beside, create_private, make_private, sync, unused_name
+from colony.ledger.ownership import file_locked, name_locked
 
 
 async def back_up(source: Path, destination: Path) -> None:
-    async with read_database(source) as database:
-        with _staged(source, destination) as copy:
-            try:
-                await database.read("VACUUM INTO ?", copy.as_uri())
-            except LedgerError as error:
-                raise LedgerError(f"cannot copy to {destination}: {error.__cause__}") from error
+    async with read_database(source, older=True) as database:
+        _check_free(destination)
+        try:
+            with tempfile.TemporaryDirectory(dir=destination.parent.resolve(), prefix=".backup-") as folder:
+                await _copy(database, copy := Path(folder, "colony.db"), destination)
+                _move(copy, destination)
+        except OSError as error:
+            raise LedgerError(f"cannot write {destination}: {error.strerror}") from error
 
 
-@contextmanager
-def _staged(source: Path, destination: Path) -> Iterator[Path]:
-    # A log left beside the destination would be replayed into the copy.
+async def restore_from(backup: Path, path: Path) -> Path | None:
+    """Replace the colony.db at `path`. Return the new name of the replaced file, if there was one."""
+    _check_names(backup, path)
+    with name_locked(path), ExitStack() as stack:
+        real, copy = beside(path, ""), beside(path, ".restoring")
+        file = stack.enter_context(file_locked(path)) if real.exists() else None
+        try:
+            _remove(copy)  # A restore that was killed leaves it.
+            stack.callback(_remove, copy)
+            await _copy_if_whole(backup, copy, path)
+            if file:
+                stale_log.set_aside_if_stale(path, file)
+                await _checkpoint(path)
+            kept = _keep(real)
+            beside(path, "-journal").unlink(missing_ok=True)
+            _move(copy, real)
+            # The copy is not in WAL mode, so if a kill leaves the old log here, it is known to be stale.
+            for suffix in "-shm", "-wal":
+                beside(path, suffix).unlink(missing_ok=True)
+            sync(real.parent)
+        except OSError as error:
+            raise LedgerError(f"cannot restore {path}: {error.strerror}") from error
+    return kept if file else None
+
+
+def _check_free(destination: Path) -> None:
+    # SQLite would replay a log that lies beside the destination into the copy.
     for taken in destination, Path(f"{destination}-wal"):
         if os.path.lexists(taken):
             raise LedgerError(f"{taken} exists, and a backup overwrites nothing; choose another name")
-    try:
-        with tempfile.TemporaryDirectory(dir=destination.parent.resolve(), prefix=".backup-") as folder:
-            yield (copy := Path(folder, "colony.db"))
-            shutil.copymode(source, copy)
-            _sync(copy)
-            copy.rename(destination)
-        _sync(destination.parent)
-    except OSError as error:
-        raise LedgerError(f"cannot write {destination}: {error.strerror}") from error
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _check_names(backup: Path, path: Path) -> None:
+    if not backup.is_file():
+        raise LedgerError(f"{backup} is not a file; name one that `colony backup` wrote")
+    if any(own.exists() and backup.samefile(own) for own in (path, beside(path, ".restoring"))):
+        raise LedgerError(f"{backup} is the colony's own file; name a backup")
+
+
+async def _copy_if_whole(backup: Path, copy: Path, destination: Path) -> None:
+    has_log = beside(backup, "-wal").exists()  # Without one, nothing need be written in its folder.
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        async with read_database(backup, older=True, immutable=not has_log) as database:
+            [(page_size,)] = await database.read("PRAGMA page_size")
+            # SQLite reads the missing end of a last page as zeros.
+            cut_short = (await anyio.Path(backup).stat()).st_size % page_size
+            if cut_short or await database.read("PRAGMA integrity_check(1)") != [("ok",)]:
+                raise damaged(backup)
+            await _copy(database, copy, destination)
+    except Damaged as error:
+        raise Damaged(f"{backup} is damaged, and nothing was restored; use another backup") from error
+
+
+async def _copy(database: Database, copy: Path, destination: Path) -> None:
+    create_private(copy)
+    try:
+        await database.read("VACUUM INTO ?", copy.as_uri())
+    except LedgerError as error:
+        raise LedgerError(f"cannot copy to {destination}: {error.__cause__}") from error
+    sync(copy)
+
+
+def _move(copy: Path, destination: Path) -> None:
+    copy.replace(destination)
+    sync(destination.parent)
+
+
+def _remove(copy: Path) -> None:
+    for name in copy, Path(f"{copy}-journal"):
+        name.unlink(missing_ok=True)
+
+
+async def _checkpoint(path: Path) -> None:
+    """Fold the log into the file. A damaged file keeps its log, as does one that is being read."""
+    make_private(beside(path, ""))
+    with suppress(LedgerError):
+        async with connected(uri_of(path), path, drivers.connect) as database:
+            await database.configure("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _keep(path: Path) -> Path:
+    """Give the file and its log second names, so that the first ones are never missing."""
+    kept = unused_name(path, "replaced")
+    for suffix in "-wal", "-journal", "":
+        old, new = beside(path, suffix), beside(kept, suffix)
+        if not old.exists() or (suffix and not old.stat().st_size):
+            continue
+        make_private(old)
+        try:
+            os.link(old, new)
+        except OSError:  # Some file systems have no hard links.
+            create_private(new)
+            shutil.copyfile(old, new)
+            sync(new)
+    sync(path.parent)
+    return kept
