@@ -1,17 +1,19 @@
 """The colony's end of the socket."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 import msgspec
-from anyio.abc import SocketStream, TaskStatus
+from anyio.abc import SocketAttribute, SocketStream, TaskStatus
 
 from colony.codec import decoder, encode
 from colony.door.entrance import Door
 from colony.errors import ColonyError, Undeliverable
+from colony.forks import closed_in_forks
 from colony.ledger.database import beside
 from colony.local import wire
 from colony.runtime.engine import Runtime
@@ -39,12 +41,15 @@ async def listen(database: Path, runtime: Runtime, door: Door, *, task_status: T
         )
         task_status.started()
         return
+    process = os.getpid()
     try:
         async with listener:
-            task_status.started()
-            await persevere("the socket for commands", lambda: listener.serve(serve))
+            with closed_in_forks(listener.extra(SocketAttribute.raw_socket).fileno()):
+                task_status.started()
+                await persevere("the socket for commands", lambda: listener.serve(serve))
     finally:
-        beside(database, ".sock").unlink(missing_ok=True)
+        if os.getpid() == process:  # A forked child that exits leaves it to its parent.
+            beside(database, ".sock").unlink(missing_ok=True)
 
 
 async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:

@@ -26,10 +26,12 @@ def signposted(database: Path, signpost: Signpost) -> Iterator[None]:
             stream.write(msgspec.json.encode(signpost))
     except OSError as error:
         raise ColonyError(f"cannot write {file}: {error.strerror}") from None
+    process = os.getpid()
     try:
         yield
     finally:
-        file.unlink(missing_ok=True)
+        if os.getpid() == process:  # A forked child that exits leaves it to its parent.
+            file.unlink(missing_ok=True)
 
 
 def read_signpost(database: Path) -> Signpost | None:

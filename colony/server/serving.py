@@ -8,10 +8,12 @@ from typing import Any
 
 import anycorn
 import anyio
+from anycorn.config import Sockets
 from starlette.types import ASGIApp
 
 from colony.colony import Colony, parts_of
 from colony.errors import ColonyClosed, ColonyError
+from colony.forks import closed_in_forks
 from colony.local.listener import persevere
 from colony.local.signpost import Signpost, signposted
 from colony.server.access import token_for
@@ -43,6 +45,7 @@ async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> st
         logger.warning("%s is not loopback, and the API is plain HTTP: put a TLS proxy in front of it", host)
     with ExitStack() as held:
         held.enter_context(listener)
+        held.enter_context(closed_in_forks(listener.fileno()))
         tickets = Tickets(token, port)
         app = await make_app(colony, token, tickets)
         if database := runtime.database.path:
@@ -57,6 +60,14 @@ def _url(address: str, port: int) -> str:
     return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
 
 
+class _Config(anycorn.Config):
+    def create_sockets(self) -> Sockets:
+        sockets = super().create_sockets()
+        for each in sockets.insecure_sockets:
+            each.set_inheritable(False)  # anycorn would pass the port on to a program that `os.system` runs.
+        return sockets
+
+
 async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) -> None:
     async def without_lifespan(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
@@ -65,13 +76,14 @@ async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) 
             await send({"type": f"{(await receive())['type']}.complete"})
 
     async def attempt() -> None:
-        config = anycorn.Config()
-        config.bind = [f"fd://{listener.dup().detach()}"]
+        config, copy = _Config(), listener.dup().detach()
+        config.bind = [f"fd://{copy}"]
         config.errorlog = logging.getLogger("colony.server")
         config.include_server_header = False
         config.read_timeout = _SECONDS_TO_SEND
-        # With no trigger of its own the server would take over the process's signals.
-        await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
+        with closed_in_forks(copy):
+            # With no trigger of its own the server would take over the process's signals.
+            await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
 
     with held:
         await persevere("the HTTP server", attempt)
