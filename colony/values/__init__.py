@@ -1,0 +1,8 @@
+"""Stored values: what one turn writes, the next turn and the next boot read back."""
+
+from colony.values.checked import Codec, codec_of
+from colony.values.hashing import fingerprint
+from colony.values.unknown import unknown_fields
+from colony.values.untyped import displayable, plain
+
+__all__ = ["Codec", "codec_of", "displayable", "fingerprint", "plain", "unknown_fields"]

@@ -1,0 +1,43 @@
+"""Take MessagePack arrays and maps apart, and put them together, without decoding what they hold."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+_ARRAY_32, _MAP_16, _MAP_32 = 0xDD, 0xDE, 0xDF
+
+_decode_items = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
+
+
+def is_array(data: bytes) -> bool:
+    return data[0] >> 4 == 0x9 or data[0] in (0xDC, _ARRAY_32)
+
+
+def is_map(data: bytes) -> bool:
+    return data[0] >> 4 == 0x8 or data[0] in (_MAP_16, _MAP_32)
+
+
+def split_array(data: bytes) -> list[bytes]:
+    return [bytes(item) for item in _decode_items(data)]
+
+
+def split_map(data: bytes) -> list[tuple[bytes, bytes]]:
+    # Read as an array of twice the length, since a key need not be hashable.
+    start = {_MAP_16: 3, _MAP_32: 5}.get(data[0], 1)
+    length = int.from_bytes(data[1:start]) if start > 1 else data[0] & 0xF
+    items = split_array(_header(0x90, 0xDC, 2 * length) + data[start:])
+    return list(zip(items[::2], items[1::2], strict=True))
+
+
+def join_array(items: Sequence[bytes]) -> bytes:
+    return _header(0x90, 0xDC, len(items)) + b"".join(items)
+
+
+def join_map(pairs: Sequence[tuple[bytes, bytes]]) -> bytes:
+    return _header(0x80, _MAP_16, len(pairs)) + b"".join(key + value for key, value in pairs)
+
+
+def _header(short: int, long: int, length: int) -> bytes:
+    if length < 16:
+        return bytes([short | length])
+    return bytes([long]) + length.to_bytes(2) if length < 1 << 16 else bytes([long + 1]) + length.to_bytes(4)
