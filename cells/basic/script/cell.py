@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 import anyio
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 
 from cells.basic.script.child import Child, ScriptFailed, open_child
+from cells.basic.script.runner import pack
 from cells.basic.script.sandbox import command, why_unavailable
 from colony import Cell, Context, Message, State, handler, seconds
 
@@ -17,7 +18,8 @@ _SECONDS_TO_START = 30
 
 
 class _Kept(State):
-    values: dict[str, Any] = {}
+    values: Any = {}
+    """A dict, of whatever kind and keys the script made it."""
 
 
 class Script(Cell):
@@ -55,17 +57,27 @@ class Script(Cell):
         async with open_child(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
             limits = {"memory": self.memory_mib << 20, "seconds": seconds(self.timeout)}
             with anyio.fail_after(_SECONDS_TO_START):
-                await child.exchange({"code": self.code, "env": self.env, **limits})
+                await child.exchange(
+                    pack({"code": self.code, "env": self.env, **limits}, "params", exact=False)
+                )
             yield child
 
     @handler
     async def run(self, _: Message, ctx: Context[_Kept]) -> Any:
         child, envelope = await ctx.resource(self._child), ctx.envelope
-        about = {"type": envelope.hop["route"], "sender": envelope.sender, "context": envelope.context}
+        route = str(envelope.hop["route"])
+        request = {
+            "type": route,
+            "sender": envelope.sender,
+            "context": pack(dict(envelope.context), "context", exact=False),
+            # A datetime reaches the script as text, as a date or a UUID does.
+            "message": pack(ctx.plain(), route, exact=False, other=to_builtins),
+            "state": pack(ctx.state.values, "ctx.state", exact=True),
+        }
         with anyio.move_on_after(seconds(self.timeout)):
-            done = await child.exchange({"message": ctx.plain(), "state": ctx.state.values, **about})
+            done = await child.exchange(request)
             ctx.state.values = done.state
-            for route, fields in done.emitted:
-                ctx.emit_plain(route, fields)
+            for kind, fields in done.emitted:
+                ctx.emit_plain(kind, fields)
             return done.reply
         raise ScriptFailed(f"the script took longer than its timeout of {self.timeout}")

@@ -11,6 +11,7 @@ import msgspec
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from cells.basic.script.runner import unpack
 from colony import ColonyError
 
 MAX_OUTPUT_BYTES = 16 << 20
@@ -18,13 +19,18 @@ _PRINTED_BYTES_KEPT = 2000
 
 
 class ScriptFailed(ColonyError):
-    pass
+    """The script has a bug, or broke one of its limits."""
+
+
+class ScriptOSError(OSError):
+    """The script raised an `OSError`. That is the world's fault, so the turn is worth trying again later."""
 
 
 class Done(msgspec.Struct):
     error: str | None = None
+    os_error: bool = False
     reply: Any = None
-    state: dict[str, Any] = {}
+    state: Any = {}
     emitted: list[tuple[str, dict[str, Any]]] = []
 
 
@@ -43,20 +49,26 @@ class Child:
     async def exchange(self, request: dict[str, Any]) -> Done:
         try:
             await self._input.send(msgspec.json.encode(request) + b"\n")
-            done = msgspec.json.decode(await self._output.receive_until(b"\n", MAX_OUTPUT_BYTES), type=Done)
+            line = await self._output.receive_until(b"\n", MAX_OUTPUT_BYTES)
         except (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError):
             raise self._failure(f"its process ended with status {await self._process.wait()}") from None
         except anyio.DelimiterNotFound:
             raise self._failure(f"one turn may put out at most {MAX_OUTPUT_BYTES:,} bytes") from None
-        except msgspec.DecodeError as error:
-            raise self._failure(f"its state, or a message that it emitted, is no dict: {error}") from None
+        try:
+            done = msgspec.convert(unpack(line), Done)
+        except msgspec.ValidationError as error:
+            raise self._failure(f"a message that it emitted is no dict with str keys: {error}") from None
+        except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise self._failure(f"its process wrote what is no answer: {error!r:.200}") from None
         if done.error is not None:
-            raise self._failure(done.error)
+            raise self._failure(done.error, ScriptOSError if done.os_error else ScriptFailed)
+        if not isinstance(done.state, dict):
+            raise self._failure("its state is no dict")
         return done
 
-    def _failure(self, cause: str) -> ScriptFailed:
+    def _failure(self, cause: str, kind: type[Exception] = ScriptFailed) -> Exception:
         printed = self._printed.decode(errors="replace").strip()
-        return ScriptFailed(f"the script printed:\n{printed}\nand failed: {cause}" if printed else cause)
+        return kind(f"the script printed:\n{printed}\nand failed: {cause}" if printed else cause)
 
 
 @asynccontextmanager

@@ -1,12 +1,16 @@
 import socket
 import textwrap
+from datetime import UTC, datetime
 
 import anyio
 import psutil
 import pytest
+from msgspec import Struct
 
 from cells.basic.script import Script
-from colony import MutationRejected, Undeliverable, open_colony
+from cells.basic.script.child import ScriptFailed, open_child
+from cells.basic.script.sandbox import command
+from colony import Message, MutationRejected, Undeliverable, open_colony
 from tests.specimens import Note, Sink, add, edges, texts
 
 pytestmark = pytest.mark.usefixtures("bwrap")
@@ -71,7 +75,12 @@ async def test_a_script_has_no_network_unless_it_is_given_one():
         ("os._exit(3)", "ended with status 3"),
         ("ctx.emit('no such name')", "a name such as Tick"),
         ("ctx.state = 3", "is no dict"),
-        ("return {1, 2}", "not JSON serializable"),
+        ("return {'a': [{1, 2}]}", r"reply\['a'\]\[0\] cannot be stored.*set"),
+        ("ctx.state['n'] = 1 << 64", r"ctx.state\['n'\] cannot be stored.*64 bits"),
+        ("ctx.state['me'] = ctx.state", r"ctx.state\['me'\].*contains itself"),
+        ("ctx.state['s'] = socket.AF_INET", r"ctx.state\['s'\] cannot be stored.*AddressFamily"),
+        ("ctx.emit('Note', {'text': chr(0xD800)})", r"Note\['text'\] cannot be stored.*UTF-8"),
+        ("ctx.emit('Note', {1: 2})", "no dict with str keys"),
     ],
 )
 async def test_a_failing_script_names_the_cause_and_the_next_message_gets_a_fresh_one(body, cause):
@@ -102,3 +111,78 @@ async def test_without_bubblewrap_a_script_is_refused_unless_the_operator_opts_o
         script("pass")
     monkeypatch.setenv("COLONY_SANDBOX", "off")
     assert await reply(f"return [os.path.exists({str(tmp_path)!r}), dict(os.environ)]") == [True, {}]
+
+
+class Tally(Message):
+    by_port: dict[int, float] = {}
+    by_pair: dict[tuple[str, int], bytes] = {}
+    at: datetime | None = None
+
+
+class Host(Struct, frozen=True):
+    name: str
+
+
+class Hits(Message):
+    by_host: dict[Host, int]
+
+
+async def test_a_message_and_a_reply_keep_their_keys_bytes_and_infinities():
+    sent = Tally({80: float("inf")}, {("a", 1): b"\xff"}, datetime(2026, 7, 1, tzinfo=UTC))
+    async with open_colony() as colony:
+        cell = await colony.spawn("/s", script("return message, {chr(0): ['tuple', []]}"))
+        assert await cell.ask(Script.run, sent) == [
+            {"by_port": sent.by_port, "by_pair": sent.by_pair, "at": "2026-07-01T00:00:00Z"},
+            {"\0": ["tuple", []]},
+        ]
+
+
+async def test_an_emission_keeps_its_keys():
+    async with open_colony() as colony:
+        first = await colony.spawn("/a", script("ctx.emit('Tally', {'by_pair': {('a', 1): b'x', 2: 3}})"))
+        second = await colony.spawn("/b", script("return ctx.state.setdefault('first', repr(message))"))
+        await colony.apply({"diff": {"add_edges": edges(("a", "b"))}})
+        await first.ask(Script.run, Note())
+        assert await second.ask(Script.run, Note()) == "{'by_pair': {('a', 1): b'x', 2: 3}}"
+
+
+async def test_a_message_that_a_script_cannot_hold_fails_by_the_fields_name():
+    async with open_colony() as colony:
+        cell = await colony.spawn("/s", script("pass"))
+        with pytest.raises(Undeliverable, match=r"Hits\['by_host'\] cannot be stored"):
+            await cell.ask(Script.run, Hits({Host("a"): 1}))
+
+
+async def test_the_next_boot_reads_the_state_that_a_script_stored(tmp_path):
+    body = """
+from collections import Counter, OrderedDict, defaultdict
+if not ctx.state:
+    ctx.state.update({1: "int", "1": "str", (1, "a"): [(2, b"x")], None: float("nan")})
+    ctx.state["kinds"] = Counter("aab"), OrderedDict(b=1, a=2), defaultdict(list, {3: [4]})
+return repr(ctx.state)
+"""
+    seen = []
+    for _ in range(2):
+        async with open_colony(tmp_path / "c.db") as colony:
+            cell = await colony.spawn("/s", script(body))
+            seen += [await cell.ask(Script.run, Note()) for _ in range(2)]
+    assert seen == seen[:1] * 4
+
+
+@pytest.mark.parametrize(
+    ("raised", "kind"),
+    [
+        ("ConnectionRefusedError('down')", OSError),
+        ("TimeoutError('down')", OSError),
+        ("__import__('urllib.error').error.URLError('down')", OSError),
+        ("RuntimeError('down')", ScriptFailed),
+    ],
+)
+async def test_only_an_oserror_in_a_script_is_the_worlds_fault(raised, kind):
+    async with open_child(command(network=False, scratch_bytes=1 << 20)) as child:
+        await child.exchange(
+            {"code": script(f"raise {raised}").code, "env": {}, "memory": 1 << 28, "seconds": 9}
+        )
+        with pytest.raises(kind, match=r"(?s)line 3, in handle.*down") as caught:
+            await child.exchange({"message": {}, "state": {}})
+    assert isinstance(caught.value, OSError) != isinstance(caught.value, ScriptFailed)
