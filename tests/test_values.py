@@ -49,6 +49,10 @@ class Link(Struct):
     next: "Link | None" = None
 
 
+class Tree(Struct):
+    branches: "dict[str, list[Tree] | None] | None" = None
+
+
 class Grows(Struct):
     n: int
 
@@ -175,7 +179,7 @@ UNTYPED = [
         (dict[Animal, float], {Animal("rex"): NAN}),
         (dict[float, set[float]], {NAN: {NAN}}),
         (Decimal, Decimal("NaN")),
-        (Link, chain(150, Link)),
+        (Link, chain(195, Link)),
         (Aliased, Aliased(out=1, Both=2, a=[3], url="https://example.org/a")),
         (list[User], [User(extra={1: (date(2026, 7, 1),)})]),
     ],
@@ -233,6 +237,7 @@ def test_local_time_and_utc_keep_their_offsets(at):
         (list[int], cycle(), "[0]", "contains itself"),
         (Any, cycle(), "[0][0]", "contains itself"),
         (Any, chain(300, lambda x: [x]), "[0][0]", "200 deep"),
+        (Tree, chain(90, lambda x: Tree({"a": x and [x]})), ".branches", "200 deep"),
         (Link, chain(300, Link), ".next.next", "200 deep"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

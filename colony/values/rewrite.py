@@ -8,7 +8,7 @@ import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, time
+from datetime import UTC, datetime, time
 from enum import Enum
 from itertools import repeat
 from operator import is_
@@ -28,6 +28,8 @@ Rewrite = Callable[[Any, int], Any]
 """Takes a value and its depth."""
 
 _ARRAYS = list, tuple, set, frozenset
+_WITH_ZONE = datetime, time
+_all_scalars = SCALARS.issuperset
 
 
 def _unchanged(value: Any, depth: int) -> Any:
@@ -35,7 +37,7 @@ def _unchanged(value: Any, depth: int) -> Any:
 
 
 def _zoned(value: Any, depth: int) -> Any:
-    if isinstance(value, datetime | time) and value.tzinfo is not None:
+    if isinstance(value, _WITH_ZONE) and value.tzinfo is not UTC and value.tzinfo is not None:
         check_zone(value)
         if type(value) is datetime and value.utcoffset():
             return value.isoformat()  # MessagePack's timestamp has no offset.
@@ -76,10 +78,9 @@ class Rewriter:
             return self._model
         if isinstance(node, inspect.DateTimeType | inspect.TimeType):
             return _zoned
-        # Filled after the node is known, since it may be among its own children.
-        inner: list[Rewrite] = []
-        done[id(node)] = self._container(node, inner)
-        inner += [self._compile(each, done) for each in children(node)]
+        # A recursive type meets itself among its children, before its own function exists.
+        done[id(node)] = lambda value, depth: done[id(node)](value, depth)
+        done[id(node)] = self._container(node, [self._compile(each, done) for each in children(node)])
         return done[id(node)]
 
     def _container(self, node: inspect.Type, inner: list[Rewrite]) -> Rewrite:
@@ -108,6 +109,8 @@ class Rewriter:
     def _array(self, value: Any, rewrites: Iterable[Rewrite], depth: int) -> Any:
         if depth >= MAX_DEPTH:
             raise too_deep()
+        if _all_scalars(map(type, value)):
+            return value
         items: list[Any] = []
         try:
             for each, rewrite in zip(value, rewrites, strict=False):
@@ -121,6 +124,8 @@ class Rewriter:
     def _dict(self, value: dict[Any, Any], of_key: Rewrite, of_value: Rewrite, depth: int) -> Any:
         if depth >= MAX_DEPTH:
             raise too_deep()
+        if type(value) is dict and _all_scalars(map(type, value.values())) and _all_scalars(map(type, value)):
+            return value
         keys, items = [], []
         for key, each in value.items():
             try:
@@ -203,6 +208,7 @@ class _ModelRewriter(Rewriter):
 
 def _record(cls: type, names: Sequence[str], inner: list[Rewrite]) -> Rewrite:
     assign: Callable[[Any, str, Any], None] = force_setattr if issubclass(cls, Struct) else object.__setattr__
+    visited = [(name, each) for name, each in zip(names, inner, strict=True) if each is not _unchanged]
 
     def rewrite(value: Any, depth: int) -> Any:
         if type(value) is not cls:
@@ -210,9 +216,8 @@ def _record(cls: type, names: Sequence[str], inner: list[Rewrite]) -> Rewrite:
         if depth >= MAX_DEPTH:
             raise too_deep()
         result = value
-        for name, of_field in zip(names, inner, strict=True):
-            if of_field is _unchanged or type(field := getattr(value, name, None)) in SCALARS:
-                continue
+        for name, of_field in visited:
+            field = getattr(value, name, UNSET)
             try:
                 stand_in = field if field is UNSET else of_field(field, depth + 1)
             except Unstorable as fault:
