@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from colony.durations import seconds
     from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
     from colony.ledger.queries import Ledger, open_ledger
-    from colony.messages import DiskAlarm, Envelope, Message, Started, State, Tune
+    from colony.messages import DiskAlarm, Envelope, Message, Started, State, StuckAlarm, Tune
     from colony.opening import open_colony
     from colony.receipts import MutationRejected, Proposal, Receipt
     from colony.remote import Remote, connect, is_running
+    from colony.retry import Retry, Supervision, backoff
     from colony.runtime.context import Context
     from colony.runtime.refs import Ref
-    from colony.supervision import Supervision
+    from colony.runtime.run_step import step_key
     from colony.tables import Table
 
 __all__ = [
@@ -35,13 +36,16 @@ __all__ = [
     "Receipt",
     "Ref",
     "Remote",
+    "Retry",
     "Started",
     "State",
+    "StuckAlarm",
     "Supervision",
     "Table",
     "Tune",
     "Undeliverable",
     "background",
+    "backoff",
     "connect",
     "handler",
     "is_running",
@@ -49,6 +53,7 @@ __all__ = [
     "open_ledger",
     "parse_toml",
     "seconds",
+    "step_key",
 ]
 
 # Each name is imported when it is first used, so that a command or a child process loads only what it needs.
@@ -59,13 +64,14 @@ _HOMES = {
     "durations": "seconds",
     "errors": "ColonyClosed ColonyError LedgerError Undeliverable",
     "ledger.queries": "Ledger open_ledger",
-    "messages": "DiskAlarm Envelope Message Started State Tune",
+    "messages": "DiskAlarm Envelope Message Started State StuckAlarm Tune",
     "opening": "open_colony",
     "receipts": "MutationRejected Proposal Receipt",
     "remote": "Remote connect is_running",
+    "retry": "Retry Supervision backoff",
     "runtime.context": "Context",
     "runtime.refs": "Ref",
-    "supervision": "Supervision",
+    "runtime.run_step": "step_key",
     "tables": "Table",
 }
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from colony.llm import ModelSpec
 from colony.messages import Message
-from colony.supervision import Supervision
+from colony.retry import Supervision
 from colony.tables import Table
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Awaitable[Any]])

@@ -5,17 +5,19 @@ import signal
 import anyio
 
 from colony import paths
+from colony.admin import Admin, Which
 from colony.cell import Cell
-from colony.door.entrance import Door
+from colony.door.door import Door
 from colony.door.submissions import Submission, source_of
 from colony.errors import ColonyError, did_you_mean
 from colony.ledger.queries import Ledger
+from colony.ledger.views import DeadLetterFilter, Retried
 from colony.messages import Headers, Message
 from colony.receipts import Receipt, accepted
 from colony.runtime.context import CellT
-from colony.runtime.engine import Runtime
-from colony.runtime.post import body_of, checked_headers
+from colony.runtime.outgoing import checked_headers, outgoing
 from colony.runtime.refs import Ref
+from colony.runtime.runtime import Runtime
 
 
 class Colony:
@@ -24,6 +26,7 @@ class Colony:
     def __init__(self, runtime: Runtime, door: Door) -> None:
         self._runtime = runtime
         self._door = door
+        self._admin = Admin(runtime, door)
 
     @property
     def ledger(self) -> Ledger:
@@ -37,20 +40,23 @@ class Colony:
         """
         if not isinstance(cell, Cell):
             raise TypeError(f"spawn takes an instance of a subclass of colony.Cell, not {cell!r:.80}")
-        return Ref(self._runtime.intake, await self._door.spawn(path, cell))
+        return Ref(self._runtime.sender, await self._door.spawn(path, cell))
 
     def ref(self, path: str, cls: type[CellT]) -> Ref[CellT]:
         """Return the address of a cell that is there already, or raise `ColonyError`."""
         path, graph = paths.join(paths.ROOT, path), self._runtime.graph
-        node, kind = graph.node(path), self._door.standing.shelf.types.learn(cls)
+        node, kind = graph.node(path), self._door.standing.registry.types.learn(cls)
         if node is None:
             raise ColonyError(
                 f"there is no cell at {path}{did_you_mean(path, graph.children(paths.parent(path)))}"
             )
         if node.type != kind:
             raise ColonyError(f"{path} is a {node.type}, not a {kind}")
-        self._door.residents.start_type(kind)
-        return Ref(self._runtime.intake, self._runtime.actors[node.id])
+        self._door.loader.start_type(kind)
+        instance = self._runtime.directory.instances[node.id]
+        if instance.cell is None and (why := self._door.loader.misfit(node)):
+            raise ColonyError(f"{path}: {why}")
+        return Ref(self._runtime.sender, instance)
 
     async def apply(self, mutation: Submission, *, dry_run: bool = False) -> Receipt:
         """Submit a mutation or a manifest, as a dict, as JSON or in the typed form of `colony.diff`.
@@ -69,16 +75,56 @@ class Colony:
 
         Raises `Undeliverable` if nothing is there to take it. If cancelled, nothing was sent.
         """
-        emission = type(message).__name__, body_of(message), checked_headers(context), None
-        return await self._runtime.intake.tell_path(paths.join(paths.ROOT, path), emission)
+        what = outgoing(message, checked_headers(context))
+        return await self._runtime.sender.tell_path(paths.join(paths.ROOT, path), what)
+
+    async def retry(
+        self,
+        envelope: Which,
+        *,
+        cell: str | None = None,
+        code: str | None = None,
+        type: str | None = None,
+        since: float | None = None,
+        fresh: bool = False,
+    ) -> Retried:
+        """Run a dead letter again, by its envelope's id, or `"all"` that match as for `Ledger.dead_letters`.
+
+        It keeps its id and its recorded steps; with `fresh` those are forgotten, and all run again. The id
+        of a message that holds up its cell has that tried now. This returns once the retry is on disk, and
+        raises `ColonyError` if the one id cannot be retried. If cancelled, each is retried or still dead.
+        """
+        only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
+        return await self._admin.retry(envelope, only, fresh=fresh)
+
+    async def drop(
+        self,
+        envelope: Which,
+        *,
+        cell: str | None = None,
+        code: str | None = None,
+        type: str | None = None,
+        since: float | None = None,
+    ) -> int:
+        """Delete dead letters for good, chosen as for `retry`, and return how many."""
+        return await self._admin.drop(
+            envelope, DeadLetterFilter(cell=cell, code=code, type=type, since=since)
+        )
+
+    async def give_up(self, envelope: int) -> None:
+        """Make the dead letter `given_up` of a message that is in a turn, or waits for a retry."""
+        await self._admin.give_up(envelope)
 
     async def wait_idle(self) -> None:
-        """Wait until all that is due has been handled, but for the mail of dormant and resting cells."""
+        """Wait until all that is due has been handled, with its quick retries.
+
+        That leaves out the mail of cells that are dormant, rest, or wait for an outage to end.
+        """
         await self._runtime.wait_idle()
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is on disk. It then survives `kill -9` and a power cut."""
-        await self._runtime.journal.flush()
+        await self._runtime.committer.flush()
 
     @property
     def next_due(self) -> float | None:
@@ -87,11 +133,15 @@ class Colony:
         return None if due == float("inf") else due
 
     async def wait_for_signal(self) -> None:
-        """Wait for SIGTERM or SIGINT, so that leaving the `async with` then shuts down cleanly."""
+        """Wait for SIGTERM or SIGINT, so that leaving the `async with` then shuts down cleanly.
+
+        If a task has not ended 7 seconds into that, as in a thread, the colony commits and the process exits.
+        """
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             await anext(signals)
+        self._admin.note_signal()
 
 
-def parts_of(colony: Colony) -> tuple[Runtime, Door]:
-    """For colony's own front ends, which pass on bytes that a program would pass as objects."""
-    return colony._runtime, colony._door
+def admin_of(colony: Colony) -> Admin:
+    """For colony's own front ends."""
+    return colony._admin

@@ -17,6 +17,7 @@ __all__ = [
     "MoveNode",
     "Mutation",
     "NodeMatch",
+    "PurgeNode",
     "RemoveEdge",
     "RemoveNode",
     "ReplaceNode",
@@ -42,6 +43,10 @@ class AddNode(Strict, frozen=True):
 
 
 class RemoveNode(Strict, frozen=True):
+    match: NodeMatch
+
+
+class PurgeNode(Strict, frozen=True):
     match: NodeMatch
 
 
@@ -118,6 +123,7 @@ class Diff(Strict, frozen=True):
     add_templates: list[AddTemplate] = []
     remove_edges: list[RemoveEdge] = []
     remove_nodes: list[RemoveNode] = []
+    purge_nodes: list[PurgeNode] = []
     move_nodes: list[MoveNode] = []
     replace_nodes: list[ReplaceNode] = []
     add_nodes: list[AddNode] = []

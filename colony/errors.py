@@ -2,35 +2,58 @@
 
 import difflib
 from collections.abc import Iterable
+from itertools import islice
+
+# Each comparison takes tens of microseconds, on the event loop.
+_MOST_TO_COMPARE = 256
+_LONGEST_NAME = 256
 
 
 class ColonyError(Exception):
     """A refusal or failure whose message names the cause. The `colony` command prints it as one line."""
 
+    transient = False
+    """Whether waiting may cure it. A handler that lets it through is then retried for long."""
+
 
 class LedgerError(ColonyError):
     """The colony.db cannot be opened, read or written."""
+
+    transient = True
 
 
 class ColonyClosed(ColonyError):
     """The colony has stopped, or is stopping."""
 
+    transient = True
+
 
 class Undeliverable(ColonyError):
     """A message did not get its turn or its reply. `code` is the dead letter's code."""
 
-    def __init__(self, code: str, detail: str) -> None:
+    def __init__(
+        self, code: str, detail: str, *, transient: bool = False, retry_after: float | None = None
+    ) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail
+        self.transient = transient
+        self.retry_after = retry_after
+        """The seconds that the callee's `Retry` named."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
 
 
+class Crash(BaseException):
+    """Raise it in a `simulate` block or a handler, and the colony ends as if killed: it commits no more."""
+
+
 def closest(name: str, known: Iterable[str]) -> str | None:
-    """Return the known name that `name` most likely misspells."""
-    folded = {each.casefold(): each for each in known}
+    """Return the known name that `name` most likely misspells. Among very many there is no guess."""
+    folded = {each.casefold(): each for each in islice(known, _MOST_TO_COMPARE + 1)}
+    if len(folded) > _MOST_TO_COMPARE or len(name) > _LONGEST_NAME:
+        return None
     return next((folded[x] for x in difflib.get_close_matches(name.casefold(), folded, n=1)), None)
 
 

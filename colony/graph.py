@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from colony import paths
 from colony.messages import HeaderValue
@@ -22,7 +22,7 @@ class Contract(Struct, frozen=True, omit_defaults=True):
     required_drains: tuple[str, ...] = ()
 
 
-class Heir(Struct, frozen=True):
+class Successor(Struct, frozen=True):
     """The node that took a swapped node's edges. Work begun before the swap still leaves through them."""
 
     node: int
@@ -43,7 +43,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
     """What a cell that handles every type takes from itself alone."""
     guarded: bool = False
     contract: Contract = Contract()
-    heir: Heir | None = None
+    successor: Successor | None = field(default=None, name="heir")
 
     @property
     def is_hive(self) -> bool:

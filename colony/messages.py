@@ -42,6 +42,16 @@ class DiskAlarm(Message):
     path: str
 
 
+class StuckAlarm(Message):
+    """Sent to a cell that handles it when any cell is stuck on a message, and again when it has moved on."""
+
+    stuck: bool
+    path: str
+    envelope: int
+    """The id of the message, for `Colony.retry` and `Colony.give_up`."""
+    cause: str
+
+
 class Answered(Message):
     """Sent to a cell, as from itself, when an ask that it made with `Proxy.tell` has ended."""
 

@@ -8,26 +8,29 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
 
 from colony.cell import Cell
-from colony.colony import Colony
+from colony.colony import Colony, admin_of
 from colony.door.celltypes import CellTypes
-from colony.door.entrance import Door
-from colony.door.root import RootTarget, read_root
-from colony.door.strays import strays
+from colony.door.dangling_refs import dangling_refs
+from colony.door.door import Door
+from colony.door.root import Root, RootTarget, read_root
 from colony.ledger import drivers
-from colony.ledger.database import own_database
+from colony.ledger.database import Database, own_database
 from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
 from colony.ledger.snapshot import read_snapshot
 from colony.llm.budget import why_over_budget
 from colony.llm.files import why_unusable
 from colony.llm.load import open_backend
 from colony.local.listener import listen
-from colony.runtime.engine import Runtime, Settings
+from colony.runtime.runtime import Runtime, Settings
+from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
+from colony.shutdown import Shutdown
 
 logger = logging.getLogger("colony")
 
-DEFAULT_TTL = 64
+DEFAULT_TTL = 10_000
 _MAX_TTL = 1 << 62
 
 
@@ -38,6 +41,7 @@ async def open_colony(
     root: RootTarget | None = None,
     cells: Iterable[type[Cell]] = (),
     ttl: int = DEFAULT_TTL,
+    trace_budget: int = DEFAULT_TRACE_BUDGET,
     quota: int = DEFAULT_QUOTA,
     clock: Callable[[], float] = time.time,
 ) -> AsyncIterator[Colony]:
@@ -45,13 +49,14 @@ async def open_colony(
 
     `root` is a root document: a colony.toml, a template's folder, a shipped template's name or a dict. What
     has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
-    name. `ttl` is the hops that a trace may make. `quota` is the bytes that the file and its
-    write-ahead log may take; the oldest of the record gives way.
+    name. `ttl` is the hops that a trace may make, and `trace_budget` the messages that it may add by
+    branching in a loop. `quota` is the bytes that the file and its write-ahead log may take; the oldest of
+    the record gives way.
 
     Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
     the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
     """
-    async with boot(path, root, cells, real_settings(clock, ttl, quota)) as colony:
+    async with boot(path, root, cells, real_settings(clock, ttl, quota, trace_budget)) as colony:
         yield colony
 
 
@@ -59,14 +64,17 @@ def real_settings(
     clock: Callable[[], float] = time.time,
     ttl: int = DEFAULT_TTL,
     quota: int | None = None,
+    trace_budget: int = DEFAULT_TRACE_BUDGET,
     *,
     runs_cells: bool = True,
 ) -> Settings:
     if not isinstance(ttl, int) or not 0 < ttl <= _MAX_TTL:
         raise ValueError(f"ttl is a whole number of hops from 1 to 2**62, not {ttl!r}")
+    if not isinstance(trace_budget, int) or not 0 < trace_budget <= _MAX_TTL:
+        raise ValueError(f"trace_budget is a whole number of messages from 1 to 2**62, not {trace_budget!r}")
     if quota is not None and (not isinstance(quota, int) or quota < MIN_QUOTA):
         raise ValueError(f"quota is a whole number of bytes, at least {MIN_QUOTA:,}; not {quota!r}")
-    return Settings(clock, ttl, quota, open_backend, why_unusable, why_over_budget, runs_cells)
+    return Settings(clock, ttl, trace_budget, quota, open_backend, why_unusable, why_over_budget, runs_cells)
 
 
 @asynccontextmanager
@@ -80,40 +88,63 @@ async def boot(
     file = None if path is None else Path(path)
     types, document = CellTypes(cells), None if root is None else read_root(root)
     async with own_database(file, connect) as database:
-        stored = await read_snapshot(database)
+        shutdown, consistent = Shutdown(), True
         raised: Exception | None = None
-        runtime: Runtime | None = None
-        consistent = True
         try:
-            async with anyio.create_task_group() as tasks:
-                runtime = Runtime(tasks, database, stored, settings)
-                runtime.door = door = Door(runtime, stored, types)
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(shutdown.watch, name="colony shutdown")
                 try:
-                    if document:
-                        await door.apply_root(document)
-                    door.residents.start_all()
-                    if document:
-                        living = ((x.path, x.cell) for x in runtime.actors.values() if x.cell)
-                        for stray in strays(living, runtime.graph.nodes):
-                            logger.warning("%s", stray)
-                    runtime.start()
-                    if file and settings.runs_cells and settings.listens:
-                        await tasks.start(listen, file, runtime, door)
-                    yield Colony(runtime, door)
-                except Exception as error:  # The caller's own, which must not come back inside a group.
-                    raised = error
+                    async with anyio.create_task_group() as tasks:
+                        try:
+                            runtime, door = await _assemble(tasks, database, settings, types, shutdown)
+                            yield await _start(runtime, door, document)
+                        except (
+                            Exception
+                        ) as error:  # The caller's own, which must not come back inside a group.
+                            raised = error
+                        finally:
+                            shutdown.began = anyio.current_time()
+                            if shutdown.runtime:
+                                shutdown.runtime.refuse_new_work()
+                        if shutdown.runtime:
+                            await shutdown.runtime.drain()
+                        watching.cancel_scope.cancel()
                 finally:
-                    runtime.refuse_new_work()
-                await runtime.drain()
-                tasks.cancel_scope.cancel()
+                    shutdown.tasks_ended.set()
         except BaseExceptionGroup as group:
             # An interrupt may have come halfway through a turn's bookkeeping: treat it as a crash.
             consistent = False
-            raised_alone = group.exceptions[0] if len(group.exceptions) == 1 else group
-            raise raised_alone from raised_alone.__cause__
+            alone: BaseException = group
+            while isinstance(alone, BaseExceptionGroup) and len(alone.exceptions) == 1:
+                alone = alone.exceptions[0]
+            raise alone from alone.__cause__
         finally:
-            if runtime:
+            if shutdown.runtime:
                 with anyio.CancelScope(shield=True):
-                    await runtime.close(commit=consistent)
+                    await shutdown.runtime.close(commit=consistent)
         if raised:
             raise raised
+
+
+async def _assemble(
+    tasks: TaskGroup, database: Database, settings: Settings, types: CellTypes, shutdown: Shutdown
+) -> tuple[Runtime, Door]:
+    stored = await read_snapshot(database)
+    shutdown.runtime = runtime = Runtime(tasks, database, stored, settings, lambda: door)
+    door: Door = Door(runtime, stored, types)
+    return runtime, door
+
+
+async def _start(runtime: Runtime, door: Door, document: Root | None) -> Colony:
+    if document:
+        await door.apply_root(document)
+    door.loader.start_all()
+    if document:
+        running = ((x.path, x.cell) for x in runtime.directory.instances.values() if x.cell)
+        for warning in dangling_refs(running, runtime.graph.nodes):
+            logger.warning("%s", warning)
+    await runtime.start()
+    colony, file = Colony(runtime, door), runtime.database.path
+    if file and runtime.runs_cells and not runtime.settings.simulated:
+        await runtime.tasks.start(listen, file, admin_of(colony))
+    return colony

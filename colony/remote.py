@@ -11,21 +11,23 @@ import anyio
 import msgspec
 
 from colony import paths
+from colony.admin import Which
 from colony.cell import Cell
+from colony.cellspec import handler_of
 from colony.codec import decoder
-from colony.colony import parts_of
+from colony.colony import admin_of
 from colony.door.codes import MAX_DOCUMENT_BYTES, Refusal
 from colony.door.submissions import Submission, source_of
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
-from colony.kinds import handler_of
-from colony.ledger.database import InUse
+from colony.ledger.ownership import InUse
+from colony.ledger.views import DeadLetterFilter, Retried
 from colony.local import wire
 from colony.local.listener import respond
 from colony.messages import Message
 from colony.opening import boot, real_settings
 from colony.receipts import Catalog, Receipt, accepted
 from colony.runtime.context import CellT, HandlerOf, MessageT, ReplyT
-from colony.runtime.post import body_of
+from colony.runtime.outgoing import outgoing
 
 _PATIENCE = 10.0
 """The seconds to wait for a colony that is just starting or stopping, or for another command."""
@@ -54,14 +56,54 @@ class Remote:
 
     async def tell(self, path: str, message: Message) -> int:
         """As `Colony.tell`. With no colony running, the message waits for one."""
-        request = wire.Send(paths.join(paths.ROOT, path), type(message).__name__, body_of(message), False)
+        route, type_id, body, *_ = outgoing(message)
+        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id)
         return cast("int", await self._call(request, int))
 
-    async def ask(self, path: str, handler: HandlerOf[CellT, MessageT, ReplyT], message: MessageT) -> ReplyT:
+    async def ask(
+        self,
+        path: str,
+        handler: HandlerOf[CellT, MessageT, ReplyT],
+        message: MessageT,
+        *,
+        timeout: float | None = None,
+    ) -> ReplyT:
         """As `Ref.ask`. With no colony running, the cell handles its earlier mail and then this, here."""
         wanted = handler_of(handler)
-        request = wire.Send(paths.join(paths.ROOT, path), wanted.route_for(message), body_of(message), True)
+        route, type_id, body, *_ = outgoing(message, None, wanted.type_for(message))
+        request = wire.Send(paths.join(paths.ROOT, path), route, body, True, type_id, timeout)
         return cast("ReplyT", await self._call(request, wanted.reply))
+
+    async def retry(
+        self,
+        envelope: Which,
+        *,
+        cell: str | None = None,
+        code: str | None = None,
+        type: str | None = None,
+        since: float | None = None,
+        fresh: bool = False,
+    ) -> Retried:
+        """As `Colony.retry`. With no colony running, the messages wait for one."""
+        only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
+        return cast("Retried", await self._call(wire.RetryMessages(envelope, only, fresh), Retried))
+
+    async def drop(
+        self,
+        envelope: Which,
+        *,
+        cell: str | None = None,
+        code: str | None = None,
+        type: str | None = None,
+        since: float | None = None,
+    ) -> int:
+        """As `Colony.drop`."""
+        only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
+        return cast("int", await self._call(wire.DropMessages(envelope, only), int))
+
+    async def give_up(self, envelope: int) -> None:
+        """As `Colony.give_up`."""
+        await self._call(wire.GiveUp(envelope), None)
 
     async def _call(self, request: wire.Request, reply: Any) -> Any:
         response = await self._exchange(request)
@@ -70,7 +112,9 @@ class Remote:
                 return decoder(reply)(response.value)
             except msgspec.ValidationError as error:
                 raise ColonyError(f"the reply is not what its handler's annotation says: {error}") from None
-        raise Undeliverable(response.code, response.error) if response.code else ColonyError(response.error)
+        if response.code:
+            raise Undeliverable(response.code, response.error, transient=response.transient)
+        raise (TimeoutError if response.timed_out else ColonyError)(response.error)
 
 
 @asynccontextmanager
@@ -103,7 +147,7 @@ async def connect(
 @asynccontextmanager
 async def offline(file: Path | None, cells: Iterable[type[Cell]]) -> AsyncIterator[Remote]:
     async with boot(file, None, cells, real_settings(runs_cells=False)) as colony:
-        yield Remote(partial(respond, *parts_of(colony)))
+        yield Remote(partial(respond, admin_of(colony)))
 
 
 async def is_running(path: str | os.PathLike[str]) -> bool:

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+import anyio.lowlevel
 import msgspec
 
-from colony.codec import decoder, from_plain, to_plain
+from colony.codec import from_plain
+from colony.values import codec_of
 
 RowT = TypeVar("RowT")
 Key = int | str
 Changes = dict[tuple[str, Key], bytes | None]
 """Rows by table and key, encoded. None is a deletion."""
-Unwritten = Mapping[tuple[str, Key], bytes | None]
 
 MAX_ROW_BYTES = 4 << 20
 MAX_KEY_CHARACTERS = 1024
 MAX_SCAN_ROWS = 10_000
 _ROWS_A_PAGE = 256
+_GETS_BETWEEN_CHECKPOINTS = 256
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Table(Generic[RowT]):
     row: type[RowT]
     key: str | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and _is_unicode(self.name)):
+            raise ValueError(f"a table's name is Unicode text, not {self.name!r:.80}")
+
 
 def parse_row(table: Table[RowT], fields: object) -> RowT:
     """Check plain data against the table's row type, or raise `ValueError`."""
@@ -42,121 +49,187 @@ def parse_row(table: Table[RowT], fields: object) -> RowT:
 
 
 def encode_row(table: Table[RowT], row: RowT) -> tuple[Key, bytes]:
-    data = msgspec.msgpack.encode(row, enc_hook=to_plain, order="deterministic")
+    codec = codec_of(table.row)
+    data = codec.store_sorted(row) if table.key is None else codec.store(row)
     if len(data) > MAX_ROW_BYTES:
         raise ValueError(f"a row of {table.name!r} takes {len(data):,} bytes; the limit is {MAX_ROW_BYTES:,}")
-    decode_row(table, data)  # Refuse now what could never be read back.
     if table.key is None:
         return hashlib.sha256(data).hexdigest(), data
     return _checked(getattr(row, table.key)), data
 
 
 def decode_row(table: Table[RowT], data: bytes) -> RowT:
-    row: RowT = decoder(table.row)(data)
+    row: RowT = codec_of(table.row).decode(data)
     return row
 
 
+def _is_unicode(text: str) -> bool:
+    """A file name that is not UTF-8 comes as a str with lone surrogates, which SQLite cannot store."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
 def _checked(key: Any) -> Key:
-    if isinstance(key, str) and len(key) <= MAX_KEY_CHARACTERS:
-        return key
     if isinstance(key, int) and key.bit_length() < 64:
         return key
+    if isinstance(key, str) and len(key) <= MAX_KEY_CHARACTERS and _is_unicode(key):
+        return key
     raise ValueError(
-        f"a key is a 64-bit int or a str of at most {MAX_KEY_CHARACTERS} characters: {key!r:.80}"
+        f"a key is a 64-bit int or Unicode text of at most {MAX_KEY_CHARACTERS} characters: {key!r:.80}"
     )
-
-
-class Span(msgspec.Struct, frozen=True):
-    """Which rows to read: one key, or a page that follows one."""
-
-    table: str
-    limit: int
-    only: Key | None = None
-    after: Key | None = None
-    reverse: bool = False
 
 
 def _order(key: Key) -> tuple[bool, Key]:
     return isinstance(key, str), key  # As SQLite sorts: numbers before text.
 
 
-class RowReader(Generic[RowT]):
-    """Reads a table: what is stored, with the changes that are not yet written on top."""
+class Span(msgspec.Struct, frozen=True):
+    """A page of rows: up to `limit` that follow the key `after`."""
 
-    def __init__(
-        self,
-        table: Table[RowT],
-        unwritten: Callable[[], Unwritten],
-        read: Callable[[Span], Awaitable[dict[Key, bytes]]],
-    ) -> None:
+    table: str
+    limit: int
+    after: Key | None = None
+    reverse: bool = False
+
+    def includes(self, key: Key) -> bool:
+        if self.after is None:
+            return True
+        return _order(key) < _order(self.after) if self.reverse else _order(key) > _order(self.after)
+
+
+def scan_span(table: Table[Any], after: Key | None, limit: int, reverse: bool) -> Span:
+    if not 0 < limit <= MAX_SCAN_ROWS:
+        raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
+    return Span(table.name, limit, None if after is None else _checked(after), reverse)
+
+
+def in_order(rows: Mapping[Key, bytes | None], span: Span) -> list[tuple[Key, bytes]]:
+    """Return the first of these rows, without the deleted ones."""
+    keys = sorted(rows, key=_order, reverse=span.reverse)
+    return [(key, data) for key in keys if (data := rows[key]) is not None][: span.limit]
+
+
+class RowSource(Protocol):
+    """The rows of all cells, as their finished turns left them."""
+
+    def row(self, node: int, table: str, key: Key) -> bytes | None: ...
+
+    async def rows(self, node: int, span: Span) -> list[tuple[Key, bytes]]: ...
+
+
+class TurnRows:
+    """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
+
+    __slots__ = "_gets", "_hidden", "_node", "_put", "_source", "changes", "is_open"
+
+    def __init__(self, source: RowSource, node: int) -> None:
+        self.changes: Changes = {}
+        self.is_open = True
+        self._source = source
+        self._node = node
+        self._gets = 0
+        self._put: dict[str, list[Key]] = {}
+        """For each table that has been scanned, the keys of the turn's own rows in order."""
+        self._hidden: dict[tuple[str, Key | None, bool], Key] = {}
+        """For the start of a scan, a key up to which the changes hide every stored row."""
+
+    def _check_open(self) -> None:
+        if not self.is_open:
+            raise turn_is_over()
+
+    def set(self, table: str, key: Key, data: bytes | None) -> None:
+        self._check_open()
+        if (put := self._put.get(table)) is not None:
+            was_put = self.changes.get((table, key)) is not None
+            if data is not None and not was_put:
+                insort(put, key, key=_order)
+            elif data is None and was_put:
+                del put[bisect_left(put, _order(key), key=_order)]
+        self.changes[table, key] = data
+
+    async def get(self, table: str, key: Key) -> bytes | None:
+        self._gets += 1
+        if not self._gets % _GETS_BETWEEN_CHECKPOINTS:
+            await anyio.lowlevel.checkpoint()
+        self._check_open()
+        if (table, key) in self.changes:
+            return self.changes[table, key]
+        return self._source.row(self._node, table, key)
+
+    async def page(self, span: Span) -> list[tuple[Key, bytes]]:
+        self._check_open()
+        start, rows = (span.table, span.after, span.reverse), dict[Key, bytes | None]()
+        after, limit = self._hidden.get(start, span.after), span.limit
+        while True:
+            stored = await self._source.rows(self._node, Span(span.table, limit, after, span.reverse))
+            for after, data in stored:
+                if (span.table, after) not in self.changes:
+                    rows[after] = data
+                elif not rows:
+                    self._hidden[start] = after
+            if len(stored) < limit or len(rows) >= span.limit:
+                break
+            limit = min(2 * limit, MAX_SCAN_ROWS)
+        return in_order(rows | {key: self.changes[span.table, key] for key in self._own_keys(span)}, span)
+
+    def _own_keys(self, span: Span) -> list[Key]:
+        if (put := self._put.get(span.table)) is None:
+            keys = (key for (of, key), data in self.changes.items() if of == span.table and data is not None)
+            put = self._put[span.table] = sorted(keys, key=_order)
+        if span.reverse:
+            end = len(put) if span.after is None else bisect_left(put, _order(span.after), key=_order)
+            return put[max(end - span.limit, 0) : end]
+        first = 0 if span.after is None else bisect_right(put, _order(span.after), key=_order)
+        return put[first : first + span.limit]
+
+
+def turn_is_over() -> RuntimeError:
+    return RuntimeError("this Context's turn is over; use it only until its handler returns")
+
+
+class Rows(Generic[RowT]):
+    """One table as a turn sees it. Reads see the turn's own writes, which commit with it or not at all."""
+
+    __slots__ = "_rows", "_table"
+
+    def __init__(self, table: Table[RowT], rows: TurnRows) -> None:
         self._table = table
-        self._unwritten = unwritten
-        self._read = read
+        self._rows = rows
 
     async def get(self, key: Key) -> RowT | None:
-        name, changes = self._table.name, self._unwritten()
-        if (name, _checked(key)) in changes:
-            data = changes[name, key]
-        else:
-            data = (await self._read(Span(name, 1, only=key))).get(key)
+        data = await self._rows.get(self._table.name, _checked(key))
         return None if data is None else decode_row(self._table, data)
 
     async def scan(self, *, after: Key | None = None, limit: int = 1000, reverse: bool = False) -> list[RowT]:
         """Return up to `limit` rows in key order. Pass the last key as `after` for the next page."""
-        if not 0 < limit <= MAX_SCAN_ROWS:
-            raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
-        return [decode_row(self._table, data) for _, data in await self._page(after, limit, reverse)]
+        page = await self._rows.page(scan_span(self._table, after, limit, reverse))
+        return [decode_row(self._table, data) for _, data in page]
 
     def __aiter__(self) -> AsyncIterator[RowT]:
         """Go through every row in key order, reading a page at a time."""
-        return _Cursor(self)
+        return _Cursor(self._table, self._rows)
 
-    async def _page(self, after: Key | None, limit: int, reverse: bool) -> list[tuple[Key, bytes]]:
-        def follows(key: Key) -> bool:
-            return after is None or (_order(key) < _order(after) if reverse else _order(key) > _order(after))
+    def put(self, row: RowT) -> None:
+        """Insert the row, or replace the one with its key."""
+        key, data = encode_row(self._table, row)
+        self._rows.set(self._table.name, key, data)
 
-        name = self._table.name
-        changes = {key: data for (of, key), data in self._unwritten().items() if of == name and follows(key)}
-        # Each change may hide one stored row.
-        stored = await self._read(Span(name, limit + len(changes), after=after, reverse=reverse))
-        rows = {key: data for key, data in {**stored, **changes}.items() if data is not None}
-        return [(key, rows[key]) for key in sorted(rows, key=_order, reverse=reverse)[:limit]]
+    def delete(self, key: Key) -> None:
+        self._rows.set(self._table.name, _checked(key), None)
 
 
 class _Cursor(AsyncIterator[RowT]):
     """No generator, which would need closing after a `break`."""
 
-    def __init__(self, rows: RowReader[RowT]) -> None:
+    def __init__(self, table: Table[RowT], rows: TurnRows) -> None:
+        self._table = table
         self._rows = rows
         self._ahead: list[tuple[Key, bytes]] = []
         self._last: Key | None = None
 
     async def __anext__(self) -> RowT:
         if not self._ahead:
-            self._ahead = (await self._rows._page(self._last, _ROWS_A_PAGE, reverse=False))[::-1]
+            self._ahead = (await self._rows.page(Span(self._table.name, _ROWS_A_PAGE, self._last)))[::-1]
         if not self._ahead:
             raise StopAsyncIteration
         self._last, data = self._ahead.pop()
-        return decode_row(self._rows._table, data)
-
-
-class Rows(RowReader[RowT]):
-    """One table as a turn sees it. Reads see the turn's own writes, which commit with it or not at all."""
-
-    def __init__(
-        self,
-        table: Table[RowT],
-        unwritten: Callable[[], Unwritten],
-        read: Callable[[Span], Awaitable[dict[Key, bytes]]],
-        own: Callable[[], Changes],
-    ) -> None:
-        super().__init__(table, unwritten, read)
-        self._own = own
-
-    def put(self, row: RowT) -> None:
-        """Insert the row, or replace the one with its key."""
-        key, data = encode_row(self._table, row)
-        self._own()[self._table.name, key] = data
-
-    def delete(self, key: Key) -> None:
-        self._own()[self._table.name, _checked(key)] = None
+        return decode_row(self._table, data)

@@ -14,6 +14,7 @@ from colony.codec import to_plain
 from colony.colony import Colony
 from colony.door.offline import plan_alone
 from colony.door.root import RootTarget, read_root
+from colony.errors import Crash
 from colony.ledger.drivers import Driver, InlineDriver, Row, Statement
 from colony.ledger.retention import DEFAULT_QUOTA
 from colony.ledger.views import EdgeView
@@ -21,6 +22,7 @@ from colony.llm import Footprint, ModelError, ModelSpec, Usage
 from colony.llm.model import Backend, Completion, OnText, Request
 from colony.opening import DEFAULT_TTL, boot, real_settings
 from colony.receipts import MutationRejected, Receipt
+from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 
 __all__ = ["EPOCH", "Crash", "ScriptedModel", "expand", "run", "simulate"]
 
@@ -28,10 +30,6 @@ T = TypeVar("T")
 
 EPOCH = 1_767_225_600.0
 """Where a virtual clock begins: 2026-01-01, 00:00 UTC."""
-
-
-class Crash(BaseException):
-    """Raise it in a `simulate` block or a handler, and the colony ends as if killed: it commits no more."""
 
 
 class ScriptedModel:
@@ -98,6 +96,7 @@ async def simulate(
     root: RootTarget | None = None,
     cells: Iterable[type[Cell]] = (),
     ttl: int = DEFAULT_TTL,
+    trace_budget: int = DEFAULT_TRACE_BUDGET,
     quota: int = DEFAULT_QUOTA,
     model: ScriptedModel | None = None,
     crash_after: int | None = None,
@@ -122,11 +121,11 @@ async def simulate(
         return None
 
     settings = msgspec.structs.replace(
-        real_settings(lambda: EPOCH + anyio.current_time(), ttl, quota),
+        real_settings(lambda: EPOCH + anyio.current_time(), ttl, quota, trace_budget),
         open_backend=open_backend,
         why_unusable=lambda _: None,
         why_over_budget=fits,
-        listens=False,
+        simulated=True,
     )
     try:
         async with boot(path, root, cells, settings, connect) as colony:

@@ -11,7 +11,7 @@ import pytest
 
 import colony
 from cells.basic.store import Select, Store
-from colony.ledger.records import Dead
+from colony.ledger.records import DeadLetterCode
 from colony.testing import expand
 
 ROOT = Path(__file__).parents[1]
@@ -98,7 +98,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_reference_lists_every_public_name():
     words = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text()))
-    names = {*colony.__all__, *Dead}
+    names = {*colony.__all__, *DeadLetterCode}
     for module in "testing", "terminal", "server":
         names |= set(importlib.import_module(f"colony.{module}").__all__)
     for cls in colony.Colony, colony.Context, colony.Ref, colony.Remote, colony.Ledger:

@@ -143,7 +143,7 @@ async def _preview(ctx: Context[None], manifest: str) -> Preview:
             whole, touches=whole.touches[: fitting + 1], authors=whole.authors[:_MAX_AUTHORS_LISTED]
         )
 
-    return await bounded(manifest)
+    return await ctx.step("preview", bounded, manifest)
 
 
 async def _park(ctx: Context[None], entry: Parked) -> Submitted:

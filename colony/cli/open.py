@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from colony.errors import ColonyError
-from colony.local.signpost import read_signpost
+from colony.local.server_address import read_server_address
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json
 
 
@@ -22,16 +22,16 @@ def open(
     if at is not None and not at.startswith(("http://", "https://")):
         raise typer.BadParameter(f"{at!r} is no URL, such as http://localhost:7777", param_hint="--at")
     absent = f"no colony on {db} serves a page; start it with `colony run --listen 127.0.0.1:7777`"
-    if (signpost := read_signpost(db)) is None:
+    if (server := read_server_address(db)) is None:
         raise ColonyError(absent)
     try:
-        headers = {"Authorization": f"Bearer {signpost.key}"}
+        headers = {"Authorization": f"Bearer {server.key}"}
         ticket = (
-            httpx.post(f"{signpost.url}/tickets", headers=headers, trust_env=False).raise_for_status().json()
+            httpx.post(f"{server.url}/tickets", headers=headers, trust_env=False).raise_for_status().json()
         )
-        url, minutes = (at or signpost.url).rstrip("/") + ticket["path"], ticket["seconds"] // 60
+        url, minutes = (at or server.url).rstrip("/") + ticket["path"], ticket["seconds"] // 60
     except httpx.TimeoutException:
-        raise ColonyError(f"the colony at {signpost.url} does not answer") from None
+        raise ColonyError(f"the colony at {server.url} does not answer") from None
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         raise ColonyError(absent) from None
     if as_json:

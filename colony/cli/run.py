@@ -12,12 +12,14 @@ import typer
 
 from colony.cli.faults import say_faults
 from colony.cli.options import Imports, imported_cells
-from colony.colony import Colony
+from colony.colony import Colony, admin_of
 from colony.durations import seconds
 from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
 from colony.llm.sizes import parse_size
-from colony.opening import open_colony
+from colony.opening import DEFAULT_TTL, open_colony
 from colony.receipts import MutationRejected
+from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
+from colony.shutdown import ExitDeadline
 from colony.terminal import DEFAULT_DB, Db, say
 
 
@@ -29,6 +31,13 @@ def run(
     quota: Annotated[
         str, typer.Option(help="The disk that the ledger may take.")
     ] = f"{DEFAULT_QUOTA >> 30}GiB",
+    ttl: Annotated[
+        int, typer.Option(min=1, max=1 << 62, help="The hops that a trace may make.")
+    ] = DEFAULT_TTL,
+    trace_budget: Annotated[
+        int,
+        typer.Option(min=1, max=1 << 62, help="The messages that a trace may add by branching in a loop."),
+    ] = DEFAULT_TRACE_BUDGET,
     imports: Imports = None,
 ) -> None:
     """Apply what has changed in TARGET, and run the colony until SIGTERM or Ctrl-C."""
@@ -45,7 +54,12 @@ def run(
     async def main() -> None:
         # From before the boot until after the last commit, so that a signal never cuts either short.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async with open_colony(db, root=target, cells=cells, quota=room) as colony:
+            deadline.start_at_a_signal()
+            opening = open_colony(
+                db, root=target, cells=cells, ttl=ttl, trace_budget=trace_budget, quota=room
+            )
+            async with opening as colony:
+                admin_of(colony).note_signal()
                 if address:
                     await _serve(colony, address, db)
                 shape = await colony.ledger.graph()
@@ -54,9 +68,11 @@ def run(
                 say(f"Running {count:,} {noun} on {db}, at revision {shape.revision}.", err=True)
                 with anyio.move_on_after(limit):
                     await anext(signals)
+        deadline.note_committed()
 
     try:
-        anyio.run(main)
+        with ExitDeadline() as deadline:
+            anyio.run(main)
     except MutationRejected as rejection:
         say_faults(rejection.details)
         raise

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from colony import paths
 from colony.door.codes import Code, Faults, Refusal, at, fault, refuse
 from colony.door.names import Scope
-from colony.door.shelf import Shelf, check_chain
 from colony.door.substitution import with_ctx
+from colony.door.template_registry import TemplateRegistry, check_chain
 from colony.door.templates import NodeDoc, Seed, Template
 from colony.errors import did_you_mean
 from colony.graph import HIVE, Contract, Edge
 
 
-class Sketch(Struct):
+class PlannedNode(Struct):
     """A node to be."""
 
     path: str
@@ -27,7 +27,7 @@ class Sketch(Struct):
     seeds: list[Seed] = []
 
 
-class Wire(Struct, frozen=True):
+class PlannedEdge(Struct, frozen=True):
     """An edge to be, with the hive that declares it."""
 
     edge: Edge
@@ -38,14 +38,14 @@ class Wire(Struct, frozen=True):
 class Blueprint:
     """Grows by `expand`. Each hive comes before what is in it."""
 
-    def __init__(self, shelf: Shelf, faults: Faults) -> None:
-        self.nodes: dict[str, Sketch] = {}
-        self.wires: list[Wire] = []
+    def __init__(self, registry: TemplateRegistry, faults: Faults) -> None:
+        self.nodes: dict[str, PlannedNode] = {}
+        self.wires: list[PlannedEdge] = []
         self.variables: set[str] = set()
         """Those that `requires` names."""
         self.failed: set[str] = set()
         """The paths of nodes that could not be expanded. Their faults are reported."""
-        self._shelf = shelf
+        self._shelf = registry
         self._faults = faults
 
     def expand(
@@ -75,7 +75,7 @@ class Blueprint:
                     self._shelf.resolve(scope.text(node.template, where), where), path, scope, where, within
                 )
             elif node.type is not None:
-                self.nodes[path] = Sketch(path, scope.text(node.type, at(place, "type")), place)
+                self.nodes[path] = PlannedNode(path, scope.text(node.type, at(place, "type")), place)
             else:
                 self._hive(node, replace(scope, hive=path), place, within)
             self.override(path, node.params, scope, at(place, "params"))
@@ -98,7 +98,7 @@ class Blueprint:
         ]
         promises = tuple(node.accepts), tuple(node.emits), tuple(node.required_drains)
         contract = Contract(None if ports is None else tuple(ports), *promises)
-        self.nodes[scope.hive] = Sketch(scope.hive, HIVE, place, contract=contract)
+        self.nodes[scope.hive] = PlannedNode(scope.hive, HIVE, place, contract=contract)
         for name, inner in sorted(node.cells.items(), key=lambda cell: cell[0].count("/")):
             where = at(at(place, "cells"), name)
             with self._faults.gathering():
@@ -106,15 +106,15 @@ class Blueprint:
         for index, edge in enumerate(node.edges):
             where = at(at(place, "edges"), index)
             with self._faults.gathering():
-                self.wires.append(Wire(scope.edge(edge, where), scope.hive, where))
+                self.wires.append(PlannedEdge(scope.edge(edge, where), scope.hive, where))
 
     def override(self, path: str, params: dict[str, Any], scope: Scope, place: str) -> None:
         """Set a cell's params, or for a hive those of the cells that the keys name."""
         if not params or self.is_doubtful(path):
             return
-        sketch = self.nodes[path]
-        if sketch.type != HIVE:
-            sketch.params, sketch.params_place = sketch.params | with_ctx(params, scope.ctx, place), place
+        planned = self.nodes[path]
+        if planned.type != HIVE:
+            planned.params, planned.params_place = planned.params | with_ctx(params, scope.ctx, place), place
             return
         for name, inner in params.items():
             target = paths.join(path, name)

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from colony.cell import Cell
+from colony.cellspec import route_of, spec_of
 from colony.door.blueprint import Blueprint
-from colony.door.codes import Enough, Faults, Refusal
+from colony.door.codes import Faults, Refusal, TooManyFaults
 from colony.door.names import Scope
 from colony.door.plan import Standing
-from colony.door.shelf import Scales
+from colony.door.template_registry import SizeEstimator
 from colony.door.templates import Template
 from colony.graph import ANY, HIVE
-from colony.kinds import kind_of, route_of
 from colony.messages import Message
 from colony.receipts import Catalog, Offer
 
@@ -22,34 +22,34 @@ _MAX_CELLS_LISTED = 1000
 
 
 def catalog_of(standing: Standing) -> Catalog:
-    shelf, offers, messages = standing.shelf, [], {}
-    for name in shelf.types.names():
+    registry, offers, messages = standing.registry, [], {}
+    for name in registry.types.names():
         with suppress(Refusal):  # A type that does not load is not on offer.
-            cls = shelf.types.get(name, "")
+            cls = registry.types.get(name, "")
             offers.append(_of_type(name, cls))
-            kind = kind_of(cls)
+            kind = spec_of(cls)
             public = [x for x in kind.handlers.values() if not x.private]
             replies = [x.reply for x in public if isinstance(x.reply, type) and issubclass(x.reply, Message)]
             for message in (*cls.emits, *(x.message for x in public), *replies):
                 messages[route_of(message)] = _schema(message)
     messages = {name: schema for name, schema in messages.items() if name != ANY and name[0] != "_"}
-    for name in sorted(shelf.names()):
-        offers.append(_of_template(standing, shelf.resolve(name, "")))
+    for name in sorted(registry.names()):
+        offers.append(_of_template(standing, registry.resolve(name, "")))
     return Catalog(tuple(offers), dict(sorted(messages.items())))
 
 
 def _of_type(name: str, cls: type[Cell]) -> Offer:
-    kind, summary = kind_of(cls), inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
+    kind, summary = spec_of(cls), inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
     handles, emits = tuple(sorted(kind.handles)), tuple(sorted(kind.emits))
     return Offer(name, None, summary, _schema(cls), handles, emits, cls.guarded, cls.touches_host)
 
 
 def _of_template(standing: Standing, template: Template) -> Offer:
-    node, shelf = template.node, standing.shelf
+    node, registry = template.node, standing.registry
     scope = Scope("/", dict.fromkeys(node.requires.ctx, "x"), standing.environ, is_root_document=True)
-    blueprint = Blueprint(shelf, Faults())
-    with suppress(Refusal, Enough):
-        if Scales(shelf, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
+    blueprint = Blueprint(registry, Faults())
+    with suppress(Refusal, TooManyFaults):
+        if SizeEstimator(registry, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
             blueprint.expand(template, "/t", scope, "")
     cells = {
         path.removeprefix("/t").lstrip("/") or ".": x.type
@@ -59,7 +59,7 @@ def _of_template(standing: Standing, template: Template) -> Offer:
     classes = []
     for name in set(cells.values()):
         with suppress(Refusal):
-            classes.append(shelf.types.get(name, ""))
+            classes.append(registry.types.get(name, ""))
     guarded, on_host = any(cls.guarded for cls in classes), any(cls.touches_host for cls in classes)
     handles, emits, params = tuple(node.accepts), tuple(node.emits), {}
     if "." in cells and classes:

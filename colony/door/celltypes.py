@@ -13,13 +13,14 @@ import msgspec
 from msgspec.structs import replace
 
 from colony.cell import Cell
-from colony.codec import decoder, to_plain
+from colony.cellspec import spec_of
+from colony.codec import to_plain
 from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.conform import complaints, convert
+from colony.door.conform import complaints, convert, field_complaints
 from colony.door.substitution import escaped, with_environment
 from colony.errors import did_you_mean
 from colony.graph import ANY, HIVE, Node
-from colony.kinds import kind_of
+from colony.values import codec_of
 
 
 @cache
@@ -39,7 +40,7 @@ class CellTypes:
 
     def learn(self, cls: type[Cell]) -> str:
         """Return the class's type name. Raises `TypeError` if it is no sound cell, or the name is taken."""
-        kind_of(cls)
+        spec_of(cls)
         installed = _installed()
         name = next((name for name, point in installed.items() if point.value == _origin(cls)), None)
         if name is None and (cls.__name__ in installed or cls.__name__ == HIVE):
@@ -63,7 +64,7 @@ class CellTypes:
             raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
         if name not in self._classes:
             try:
-                kind_of(cls := _installed()[name].load())
+                spec_of(cls := _installed()[name].load())
             except Exception as error:  # Another package's import may raise anything.
                 raise refuse(
                     Code.UNKNOWN_CELL_TYPE, place, f"the type {name!r} does not load: {error}"
@@ -91,17 +92,28 @@ def build(
     return convert(filled, cls, lax=lax), read
 
 
+def why_params_do_not_fit(cls: type[Cell], params: dict[str, Any], environ: Mapping[str, str]) -> str | None:
+    """Name a param that is unknown, missing or ill-typed. What the class's own checks say is left out."""
+    try:
+        filled, read = with_environment(params, environ, "")
+    except Refusal:
+        return None
+    for place, why in field_complaints(filled, cls, lax=bool(read)):
+        return scrub(why if not place or place in why else f"{place}: {why}", read)
+    return None
+
+
 def with_interface(node: Node, cls: type[Cell]) -> Node:
-    kind = kind_of(cls)
+    kind = spec_of(cls)
     private = frozenset(kind.handlers.keys() - kind.handles if ANY in kind.handles else ())
     return replace(node, handles=kind.handles, emits=kind.emits, private=private, guarded=cls.guarded)
 
 
 def why_unreadable(cls: type[Cell], stored: bytes | None) -> str | None:
     """Say why the class cannot take up this state."""
-    if stored is not None and (state := kind_of(cls).state):
+    if stored is not None and (state := spec_of(cls).state):
         try:
-            decoder(state)(stored)
+            codec_of(state).decode(stored)
         except Exception as error:  # A `__post_init__` may raise anything.
             return f"its stored state is no {state.__name__} as that is now declared: {error}"
     return None

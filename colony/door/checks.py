@@ -1,15 +1,18 @@
 """What must hold of the final graph. Only what the plan touches is looked at."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from colony import paths
-from colony.door.blueprint import Wire
-from colony.door.carriage import Carriage, includes
-from colony.door.codes import MAX_EDGES, MAX_NODES, Code, fault
+from colony.cellspec import spec_of
+from colony.door.blueprint import PlannedEdge
+from colony.door.codes import MAX_EDGES, MAX_NODES, Code, Refusal, fault
 from colony.door.draft import Draft
+from colony.door.edge_types import EdgeTypes, includes
 from colony.door.plan import Plan
 from colony.errors import did_you_mean
 from colony.graph import ANY, Node, subtree
+from colony.message_types import full_name
 from colony.receipts import Fault
 
 
@@ -27,7 +30,7 @@ def too_large(nodes: int, edges: int) -> Iterator[Fault]:
 
 
 def _faults(plan: Plan) -> Iterator[Fault]:
-    draft, carriage = plan.draft, Carriage(plan.draft)
+    draft, types = plan.draft, EdgeTypes(plan.draft)
     yield from too_large(draft.node_count, draft.edge_count)
     yield from _door_edges(plan)
     # A hive with a faulty part lacks that part's edges, and would seem to break every promise.
@@ -37,12 +40,13 @@ def _faults(plan: Plan) -> Iterator[Fault]:
             if crossings := list(_ports(draft, wire)):
                 yield from crossings
             elif unsure.isdisjoint((wire.edge.source, wire.edge.target)):
-                yield from _types(carriage, wire)
+                yield from _types(types, wire)
+                yield from _namesakes(plan, wire)
     for hive, place in _hives_affected(plan).items():
         if hive not in unsure and (node := draft.node(hive)):
-            yield from _contract(draft, carriage, node, place)
+            yield from _contract(draft, types, node, place)
             if not plan.faults.found:
-                yield from _drains(draft, carriage, node, place)
+                yield from _drains(draft, types, node, place)
 
 
 def _door_edges(plan: Plan) -> Iterator[Fault]:
@@ -57,7 +61,7 @@ def _door_edges(plan: Plan) -> Iterator[Fault]:
             yield fault(Code.EDGE_SCHEMA, place, f"{node.path} is a hive; wire a cell to {paths.DOOR}")
 
 
-def _ports(draft: Draft, wire: Wire) -> Iterator[Fault]:
+def _ports(draft: Draft, wire: PlannedEdge) -> Iterator[Fault]:
     for end in dict.fromkeys((wire.edge.source, wire.edge.target)):
         for path in paths.ancestors(end):
             hive = draft.node(path)
@@ -69,11 +73,31 @@ def _ports(draft: Draft, wire: Wire) -> Iterator[Fault]:
                 break
 
 
-def _types(carriage: Carriage, wire: Wire) -> Iterator[Fault]:
-    if not carriage.can_carry(edge := wire.edge):
-        offered, taken = _listed(carriage.offered(edge)), _listed(carriage.taken(edge))
+def _types(types: EdgeTypes, wire: PlannedEdge) -> Iterator[Fault]:
+    if not types.can_carry(edge := wire.edge):
+        offered, taken = _listed(types.offered(edge)), _listed(types.taken(edge))
         why = f"{edge} could never carry a message: the first emits {offered}, and the second handles {taken}"
         yield fault(Code.EDGE_TYPE_MISMATCH, wire.place, why)
+
+
+def _namesakes(plan: Plan, wire: PlannedEdge) -> Iterator[Fault]:
+    """Refuse an edge between two cells whose only messages in common are unrelated classes of one name."""
+    source, target = (plan.draft.node(end) for end in (wire.edge.source, wire.edge.target))
+    known = plan.registry.types
+    if not (source and target and source.type in known and target.type in known) or ANY in source.emits:
+        return
+    with suppress(Refusal):  # A type that does not load is reported elsewhere.
+        emitter, handler = (spec_of(known.get(node.type, "")) for node in (source, target))
+        shared = [cls for cls in emitter.emitted if target.takes(cls.__name__)]
+        if shared and all(
+            x.__name__ in handler.handlers and not handler.handler_for(x.__name__, x) for x in shared
+        ):
+            sent, handled = shared[0], handler.handlers[shared[0].__name__].message
+            why = (
+                f"{wire.edge} could never carry a message: the first emits {full_name(sent)}, and the second "
+                f"handles the unrelated {full_name(handled)}; have both import one class"
+            )
+            yield fault(Code.EDGE_TYPE_MISMATCH, wire.place, why)
 
 
 def _listed(types: Iterable[str]) -> str:
@@ -109,9 +133,9 @@ def _hives_affected(plan: Plan) -> dict[str, str]:
     return hives
 
 
-def _contract(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterator[Fault]:
+def _contract(draft: Draft, types: EdgeTypes, hive: Node, place: str) -> Iterator[Fault]:
     path, contract = hive.path, hive.contract
-    promises = (contract.accepts, carriage.handles, "handles"), (contract.emits, carriage.emits, "emits")
+    promises = (contract.accepts, types.handles, "handles"), (contract.emits, types.emits, "emits")
     for promised, kept_by, verb in promises:
         for route in promised:
             if not includes(kept := kept_by(path), route):
@@ -124,9 +148,11 @@ def _contract(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Itera
             yield fault(Code.HIVE_CONTRACT, place, f"{path} has the port {port!r}, and no such node")
 
 
-def _drains(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterator[Fault]:
-    if not hive.contract.required_drains or any(x and x.heir for x in map(draft.node, _outward(hive.path))):
-        return  # A swapped hive's edges have gone to its heir.
+def _drains(draft: Draft, types: EdgeTypes, hive: Node, place: str) -> Iterator[Fault]:
+    if not hive.contract.required_drains or any(
+        x and x.successor for x in map(draft.node, _outward(hive.path))
+    ):
+        return  # A swapped hive's edges have gone to its successor.
     for route in hive.contract.required_drains:
         ways_out = (
             edge
@@ -135,7 +161,7 @@ def _drains(draft: Draft, carriage: Carriage, hive: Node, place: str) -> Iterato
             if not paths.is_within(edge.target, hive.path)
         )
         if not any(
-            includes(carriage.offered(x), route) and includes(carriage.delivered(x), route) for x in ways_out
+            includes(types.offered(x), route) and includes(types.delivered(x), route) for x in ways_out
         ):
             why = f"{hive.path} needs an edge that carries its {route} away to a cell that handles it"
             yield fault(Code.REQUIRED_DRAIN_MISSING, place, why)

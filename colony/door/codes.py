@@ -78,7 +78,7 @@ def refuse(code: Code, place: str, message: str) -> Refusal:
     return Refusal(fault(code, place, message))
 
 
-class Enough(Exception):
+class TooManyFaults(Exception):
     """Ends the work on the whole document."""
 
 
@@ -93,7 +93,7 @@ class Faults:
             if each not in self.found:
                 self.found.append(each)
             if len(self.found) >= MAX_FAULTS or each["code"] == Code.LIMIT_EXCEEDED:
-                raise Enough
+                raise TooManyFaults
 
     @contextmanager
     def gathering(self) -> Iterator[None]:

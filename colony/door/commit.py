@@ -1,114 +1,101 @@
 """Making a plan real. Nothing here awaits or fails, so the whole of it lands in one transaction."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from colony.codec import encode
 from colony.door.draft import Changes
 from colony.door.operations import UNTIL_THE_COMMIT
 from colony.door.plan import Plan
-from colony.graph import Edge, Heir, Node
-from colony.ledger.batch import delete, insert
-from colony.ledger.drivers import Row, Statement
-from colony.runtime.actor import Actor
-from colony.runtime.engine import Runtime
+from colony.graph import Node, Successor
+from colony.ledger.batch import Batch
+from colony.runtime.directory import Instance
+from colony.runtime.runtime import Runtime
 
 
-def touched_actors(runtime: Runtime, plan: Plan, changes: Changes) -> list[Actor]:
+def touched_instances(runtime: Runtime, plan: Plan, changes: Changes) -> list[Instance]:
     """Return the cells that must be between turns for the commit."""
+    instances = runtime.directory.instances
     leaving = (old.id for old, new in changes.nodes if old and (not new or new.path != old.path))
-    restarting = (number for number in plan.cells if _restarts(runtime, plan, number))
-    return [
-        runtime.actors[number] for number in {*leaving, *restarting, *plan.rows} if number in runtime.actors
-    ]
+    restarting = (number for number in plan.cells if _restarts(instances.get(number), plan, number))
+    return [instances[number] for number in {*leaving, *restarting, *plan.rows} if number in instances]
 
 
-def _restarts(runtime: Runtime, plan: Plan, number: int) -> bool:
-    actor = runtime.actors.get(number)
-    return (
-        not actor or actor.declared != plan.cells[number] or _untouched(plan, actor) != (actor.overlay or {})
-    )
+def _restarts(instance: Instance | None, plan: Plan, number: int) -> bool:
+    if instance is None or instance.declared != plan.cells[number]:
+        return True
+    return _untouched(plan, instance) != (instance.overlay or {})
 
 
-def _untouched(plan: Plan, actor: Actor) -> dict[str, Any]:
+def _untouched(plan: Plan, instance: Instance) -> dict[str, Any]:
     """Return the part of an overlay whose params the plan does not edit."""
-    old, new = plan.draft.base.by_id.get(actor.id), plan.draft.after(actor.id)
-    if not (actor.overlay and old and new):
-        return actor.overlay or {}
-    return {
-        name: x for name, x in actor.overlay.items() if old.params.get(name, ...) == new.params.get(name, ...)
-    }
+    old, new = plan.draft.base.by_id.get(instance.id), plan.draft.after(instance.id)
+    if not (instance.overlay and old and new):
+        return instance.overlay or {}
+    overlay = instance.overlay.items()
+    return {name: x for name, x in overlay if old.params.get(name, ...) == new.params.get(name, ...)}
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
-    standing, graph, last_trace = plan.standing, runtime.graph, runtime.journal.last_id
+    standing, graph, directory = plan.standing, runtime.graph, runtime.directory
+    instances, known_nodes = directory.instances, standing.last_node
     standing.revision += 1
     standing.last_node = plan.last_node
-    live = [_sealed(new, last_trace) for _, new in changes.nodes if new]
-    starting = [number for number in plan.cells if _restarts(runtime, plan, number)]
-    for actor in filter(None, map(runtime.actors.get, starting)):
-        runtime.lives.set_overlay(actor, _untouched(plan, actor))
-    retired = list(plan.draft.retired.values())
-    batch = runtime.journal.edit()
-    batch.finish_with(list(_statements(plan, changes, live, retired)))
-    for number, rows in plan.rows.items():
-        batch.change_rows(number, rows)
+    live = [_sealed(new, runtime.committer.last_id) for _, new in changes.nodes if new]
+    starting = [number for number in plan.cells if _restarts(instances.get(number), plan, number)]
+    for instance in filter(None, map(instances.get, starting)):
+        runtime.lifecycle.set_overlay(instance, _untouched(plan, instance))
+    _record(runtime.committer.edit(), plan, changes, live)
     for template in plan.templates:
-        standing.shelf.put(template)
+        standing.registry.put(template)
 
     for edge in changes.cut:
         graph.unlink(edge)
     for old, _ in changes.nodes:
         if old:
             graph.drop(old.path)
-    for node in (*live, *retired):
-        if not node.is_hive:
-            actor = runtime.actors.setdefault(node.id, Actor(node.id, node.path))
-            _forget_removal(plan, actor.path, node)
-            actor.path = node.path
+    born: dict[str, Instance] = {}
     for node in live:
-        _forget_removal(plan, node.path, node)
         graph.put(node)
+        if node.id in instances:
+            instances[node.id].path = node.path
+        elif not node.is_hive:
+            born[node.path] = directory.add(
+                node, standing.state_of(node.id) if node.id <= known_nodes else None
+            )
     for edge in changes.drawn:
         graph.link(edge)
-    runtime.post.forget_routes()
+    runtime.delivery.forget_routes()
 
-    for node in retired:
-        standing.removed.setdefault(node.path, {})[node.type] = node
-        if not node.is_hive:
-            runtime.lives.evict(runtime.actors[node.id])
+    for node in plan.draft.retired.values():
+        if leaving := instances.get(node.id):
+            leaving.path = node.path
+            is_replaced = node.id in plan.replaced and node.id not in plan.draft.purged
+            runtime.lifecycle.remove(leaving, born.pop(node.path, None) if is_replaced else None)
     for number in starting:
-        runtime.lives.start(runtime.actors[number], plan.cells[number])
-
-
-def _forget_removal(plan: Plan, path: str, node: Node) -> None:
-    removed = plan.standing.removed.get(path, {})
-    if node.type in removed and removed[node.type].id == node.id:
-        del removed[node.type]
+        runtime.lifecycle.start(instances[number], plan.cells[number])
 
 
 def _sealed(node: Node, last_trace: int) -> Node:
-    if node.heir and node.heir.last_trace == UNTIL_THE_COMMIT:
-        return replace(node, heir=Heir(node.heir.node, last_trace))
+    if node.successor and node.successor.last_trace == UNTIL_THE_COMMIT:
+        return replace(node, successor=Successor(node.successor.node, last_trace))
     return node
 
 
-def node_row(node: Node, removed_in: int | None = None) -> Row:
-    return node.id, node.path, node.type, removed_in, encode(node)
-
-
-def _statements(plan: Plan, changes: Changes, live: list[Node], retired: list[Node]) -> Iterator[Statement]:
+def _record(batch: Batch, plan: Plan, changes: Changes, live: list[Node]) -> None:
     revision = plan.standing.revision
-    yield from insert("meta", [("revision", revision), *([("root", plan.root)] if plan.root else [])])
-    yield from insert("nodes", [*map(node_row, live), *(node_row(node, revision) for node in retired)])
-    yield from delete("edges", "edge", [_edge_row(edge) for edge in changes.cut])
-    yield from insert("edges", [_edge_row(edge) for edge in changes.drawn])
-    files = [(x.name, x.version, msgspec.json.encode(x.files).decode()) for x in plan.templates]
-    yield from insert("templates", files)
-
-
-def _edge_row(edge: Edge) -> Row:
-    return (msgspec.json.encode(edge).decode(),)
+    batch.set_meta("revision", revision)
+    if plan.root:
+        batch.set_meta("root", plan.root)
+    for node in live:
+        batch.put_node(node)
+    for node in plan.draft.retired.values():
+        batch.put_node(node, revision)
+    for number in plan.draft.purged:
+        batch.purge_node(number)
+        batch.set_meta("last_node", plan.last_node)
+    batch.change_edges(changes.cut, changes.drawn)
+    for template in plan.templates:
+        batch.put_template(template.name, template.version, dict(template.files))
+    for number, rows in plan.rows.items():
+        batch.change_rows(number, rows)

@@ -46,6 +46,11 @@ def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = 
             yield place, _why_not(data, wanted, error)
 
 
+def field_complaints(data: object, struct: type, *, lax: bool) -> Iterator[Complaint]:
+    """As `complaints` of params, without building the Struct itself, whose `__post_init__` may look about."""
+    return _in_parts(data, struct, "", "param", lax)
+
+
 def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:
     origin, arguments = typing.get_origin(wanted), typing.get_args(wanted)
     parts: list[tuple[str | int, object, Any]] = []

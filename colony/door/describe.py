@@ -26,6 +26,7 @@ def _lines(changes: Changes) -> Iterator[str]:
     yield from (f"register the template {name}" for name in changes.templates)
     yield from (f"disconnect {_edge(edge)}" for edge in changes.cut)
     yield from (f"remove {old.path} ({old.type})" for old, new in changes.nodes if old and not new)
+    yield from (f"purge the state and tables of {path}" for path in changes.purged)
     for old, new in changes.nodes:
         if old and new:
             yield from _differences(old, new)
@@ -46,7 +47,7 @@ def _differences(old: Node, new: Node) -> Iterator[str]:
             yield f"change {name} of {new.path} from {was} to {now}"
     if old.contract != new.contract:
         yield f"change the ports and promises of {new.path}"
-    if new.heir and new.heir != old.heir:
+    if new.successor and new.successor != old.successor:
         yield f"swap out {new.path}"
 
 

@@ -1,14 +1,17 @@
 """The next graph, as a thin layer over the present one, so that a plan costs only what it touches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from typing import Protocol
 
 from msgspec import Struct
 
 from colony import paths
 from colony.graph import Edge, Graph, Node
 
-Removed = Mapping[str, Mapping[str, Node]]
-"""The nodes that can be resumed, by path and type."""
+
+class Removed(Protocol):
+    def __call__(self, path: str, *, inside: bool = False) -> list[Node]:
+        """Return the nodes that were removed from a path, or from inside it too, in the order of removal."""
 
 
 class Changes(Struct, frozen=True):
@@ -22,6 +25,7 @@ class Changes(Struct, frozen=True):
     templates: list[str] = []
     seeded: list[tuple[str, str, int]] = []
     """The path, the table and the number of rows, for each store that was not born with them."""
+    purged: list[str] = []
 
 
 class Draft:
@@ -29,6 +33,7 @@ class Draft:
         self.base = graph
         self.retired: dict[int, Node] = {}
         """The nodes that the draft removes, as they last were."""
+        self.purged: dict[int, Node] = {}
         self._removed = removed
         self._retired_at: dict[str, dict[str, Node]] = {}
         self._top = Graph()
@@ -63,8 +68,17 @@ class Draft:
 
     def removed_at(self, path: str) -> dict[str, Node]:
         """Return the nodes that were removed from this path and are not live again, by type."""
-        known = {**self._removed.get(path, {}), **self._retired_at.get(path, {})}
-        return {kind: node for kind, node in known.items() if self._after.get(node.id) is None}
+        known = (*self._removed(path), *self._retired_at.get(path, {}).values())
+        return {node.type: node for node in known if self._is_removed(node)}
+
+    def removed_within(self, path: str) -> list[Node]:
+        retired = (node for node in self.retired.values() if paths.is_within(node.path, path))
+        return list(
+            {x.id: x for x in (*self._removed(path, inside=True), *retired) if self._is_removed(x)}.values()
+        )
+
+    def _is_removed(self, node: Node) -> bool:
+        return self._after.get(node.id) is None and node.id not in self.purged
 
     @property
     def node_count(self) -> int:

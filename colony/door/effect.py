@@ -57,8 +57,8 @@ def _facts(plan: Plan) -> Iterator[object]:
     def described(node: Node | None) -> object:
         if node is None:
             return None
-        heir = node.heir and (identity(node.heir.node), node.heir.last_trace)
-        return identity(node.id), node.path, node.type, node.params, node.contract, heir
+        successor = node.successor and (identity(node.successor.node), node.successor.last_trace)
+        return identity(node.id), node.path, node.type, node.params, node.contract, successor
 
     for path in touched_paths(plan):
         yield "touch", path, described(graph.node(path))

@@ -12,6 +12,9 @@ from colony.graph import ANY, Edge, Node, Shape
 
 
 def guard(plan: Plan) -> None:
+    for node in plan.draft.purged.values():
+        why = f"only the operator may purge {node.path}: that cannot be reverted"
+        plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, plan.places.get(node.path, ""), why))
     for place, node, deed in _trespasses(plan):
         why = f"only the operator may {deed} {node.path}: the type {node.type} is guarded"
         plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, place, why))
@@ -40,9 +43,11 @@ def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
     suspects += [(new, edge, edge) for edge in changes.drawn] + [(new, *pair) for pair in outranked]
     # A node that is swapped out sends along the edges of the one that took its place.
     for before, after in changes.nodes:
-        if after and after.heir and (not before or before.heir != after.heir):
-            heir = draft.after(after.heir.node)
-            suspects += [(new, edge, after.path) for edge in (draft.edges_from(heir.path) if heir else ())]
+        if after and after.successor and (not before or before.successor != after.successor):
+            successor = draft.after(after.successor.node)
+            suspects += [
+                (new, edge, after.path) for edge in (draft.edges_from(successor.path) if successor else ())
+            ]
     for reach, edge, cause in suspects:
         if guarded := reach.guarded_along(edge):
             yield plan.places.get(cause, ""), guarded, "change the edges of"

@@ -3,20 +3,20 @@
 from msgspec.structs import replace
 
 from colony import paths
-from colony.door.blueprint import Sketch, Wire
+from colony.door.blueprint import PlannedEdge, PlannedNode
 from colony.door.celltypes import why_unreadable, with_interface
 from colony.door.codes import Code, Refusal, refuse
 from colony.door.draft import Changes
-from colony.door.growth import cell_of
+from colony.door.instantiate import cell_of
 from colony.door.operations import UNTIL_THE_COMMIT
 from colony.door.plan import Plan, common_scope
-from colony.graph import Edge, Heir, Node
+from colony.graph import Edge, Node, Successor
 
 
 def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
     draft = plan.draft
     if not (changes.nodes or changes.cut or changes.drawn):
-        did = "changed no node and no edge; rows and templates are never taken back"
+        did = "changed no node and no edge; rows, templates and purges are never taken back"
         raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} has no inverse: it {did}")
     for edge in changes.drawn:
         if not draft.has(edge):
@@ -31,19 +31,26 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
             draft.lift(now)
         elif now:
             plan.retire(now, "")
+            plan.replaced.add(now.id)
     # Mail that is on its way to a node that was swapped in must still get out.
-    heirs = {after.heir.node: after.id for before, after in changes.nodes if after and after.heir}
+    successors = {
+        after.successor.node: after.id for before, after in changes.nodes if after and after.successor
+    }
     for before, after in changes.nodes:
         if before:
             _restore(plan, number, before, after)
-    for heir, swapped in heirs.items():
-        if (node := draft.base.by_id.get(heir)) and (node := draft.node(node.path)) and node.id == heir:
-            draft.put(replace(node, heir=Heir(swapped, UNTIL_THE_COMMIT)))
+    for successor, swapped in successors.items():
+        if (
+            (node := draft.base.by_id.get(successor))
+            and (node := draft.node(node.path))
+            and node.id == successor
+        ):
+            draft.put(replace(node, successor=Successor(swapped, UNTIL_THE_COMMIT)))
     _check_leftovers(plan, number, changes)
     for edge in changes.cut:
         if gone := _missing_end(plan, edge):
             raise _overtaken(number, f"{gone} is gone")
-        plan.draw(Wire(edge, common_scope(edge), ""))
+        plan.draw(PlannedEdge(edge, common_scope(edge), ""))
     plan.notes += [f"keep the template {name}" for name in changes.templates]
     plan.notes += [f"keep the rows seeded into {table} of {path}" for path, table, _ in changes.seeded]
 
@@ -51,8 +58,10 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
 def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
     if plan.draft.node(node.path):
         raise _overtaken(number, f"{node.path} has been taken")
+    if not (after or node.is_hive or any(x.id == node.id for x in plan.standing.removed(node.path))):
+        raise _overtaken(number, f"{node.path} has been purged")
     if not node.is_hive and (after is None or after.params != node.params):
-        cell = plan.cells[node.id] = cell_of(plan, Sketch(node.path, node.type, "", node.params))
+        cell = plan.cells[node.id] = cell_of(plan, PlannedNode(node.path, node.type, "", node.params))
         if why := why_unreadable(type(cell), plan.standing.state_of(node.id)):
             raise refuse(Code.RESUME_TYPE_MISMATCH, "", f"{node.path}: {why}")
         node = with_interface(node, type(cell))

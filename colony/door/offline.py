@@ -7,26 +7,30 @@ from functools import partial
 from colony.cell import Cell
 from colony.door.celltypes import CellTypes
 from colony.door.codes import Code
-from colony.door.entrance import make_plan
+from colony.door.dangling_refs import dangling_refs
 from colony.door.folders import shipped
 from colony.door.plan import Plan, Standing
+from colony.door.planner import make_plan
 from colony.door.root import Root, mount_of, plan_root
-from colony.door.shelf import Shelf
-from colony.door.strays import strays
-from colony.graph import Graph
+from colony.door.template_registry import TemplateRegistry
+from colony.graph import Graph, Node
 from colony.llm import ModelSpec
 from colony.messages import Headers
 from colony.receipts import Fault
-from colony.runtime.doorkeeper import DOOR_NODE
+from colony.runtime.mutation_cell import DOOR_NODE
 
 
 def plan_alone(
     root: Root, cells: Iterable[type[Cell]], ctx: Headers, why_unusable: Callable[[ModelSpec], str | None]
 ) -> Plan:
-    graph, shelf = Graph(), Shelf(CellTypes(cells), shipped())
+    graph, registry = Graph(), TemplateRegistry(CellTypes(cells), shipped())
     graph.put(DOOR_NODE)
-    standing = Standing(graph, {}, shelf, 0, 0, os.environ, lambda _: None, why_unusable)
+    standing = Standing(graph, _nothing_removed, registry, 0, 0, os.environ, lambda _: None, why_unusable)
     return make_plan(standing, partial(plan_root, root=root, last=None, ctx=ctx))
+
+
+def _nothing_removed(path: str, *, inside: bool = False) -> list[Node]:
+    return []
 
 
 def review(root: Root, plan: Plan) -> tuple[tuple[Fault, ...], list[str]]:
@@ -43,4 +47,4 @@ def review(root: Root, plan: Plan) -> tuple[tuple[Fault, ...], list[str]]:
     if faults:
         return faults, []
     nodes = {node.path: plan.cells.get(node.id) for _, node in plan.changes().nodes if node}
-    return (), list(strays(((path, cell) for path, cell in nodes.items() if cell), nodes))
+    return (), list(dangling_refs(((path, cell) for path, cell in nodes.items() if cell), nodes))

@@ -1,4 +1,4 @@
-"""The nine operations of a diff."""
+"""The operations of a diff."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -7,20 +7,20 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from colony import diff, paths
-from colony.door.blueprint import Blueprint, Sketch, Wire
+from colony.door.blueprint import Blueprint, PlannedEdge, PlannedNode
 from colony.door.codes import Code, Refusal, at, refuse
 from colony.door.folders import shipped
-from colony.door.growth import cell_of, make_room, plant, seed_table
+from colony.door.instantiate import cell_of, make_room, plant, seed_table
 from colony.door.names import Scope, check_path
 from colony.door.plan import Plan
-from colony.door.shelf import Scales
+from colony.door.template_registry import SizeEstimator
 from colony.door.templates import Template, read_template
-from colony.graph import HIVE, Edge, Heir, Node, subtree
+from colony.graph import HIVE, Edge, Node, Successor, subtree
 
 EntryT = TypeVar("EntryT")
 
 UNTIL_THE_COMMIT = -1
-"""Stands for a heir's last trace, which is known only then."""
+"""Stands for a successor's last trace, which is known only then."""
 
 
 class Operations:
@@ -39,6 +39,7 @@ class Operations:
         # Inner nodes go before their hive and come after it, in whatever order they are written.
         removals = sorted(enumerate(changes.remove_nodes), key=lambda each: -_depth(each[1].match.name))
         self._each("remove_nodes", removals, self._remove_node)
+        self._each("purge_nodes", enumerate(changes.purge_nodes), self._purge)
         self._each("move_nodes", enumerate(changes.move_nodes), self._move)
         self._each("replace_nodes", enumerate(changes.replace_nodes), self._replace)
         self._each(
@@ -61,26 +62,26 @@ class Operations:
         def register(entry: diff.AddTemplate, place: str) -> None:
             plan.authors[f"registers the template {entry.name}"] = None
             template = read_template(entry.files, place, entry.name)
-            if entry.name in (HIVE, *(each.name for each in shipped())) or entry.name in plan.shelf.types:
+            if entry.name in (HIVE, *(each.name for each in shipped())) or entry.name in plan.registry.types:
                 raise refuse(
                     Code.TEMPLATE_NAME_TAKEN, place, f"{entry.name!r} is installed; choose another name"
                 )
-            known = plan.shelf.versions(template.name).get(template.version)
+            known = plan.registry.versions(template.name).get(template.version)
             if known and known.files != template.files:
                 raise refuse(
                     Code.TEMPLATE_NAME_TAKEN, place, f"{template} holds other text; raise the version"
                 )
             if not known:
                 template = replace(template, place="")  # Later faults belong to whatever uses it.
-                plan.shelf.put(template)
+                plan.registry.put(template)
                 plan.templates.append(template)
                 added.append((template, place))
 
         self._each("add_templates", enumerate(entries), register)
-        scales = Scales(plan.shelf, self._scope)
+        sizes = SizeEstimator(plan.registry, self._scope)
         for template, place in added:
             with plan.faults.gathering():
-                scales.of_template(template, place)
+                sizes.of_template(template, place)
 
     def _match(self, match: diff.NodeMatch, place: str) -> Node:
         place = at(place, "match.name")
@@ -93,9 +94,9 @@ class Operations:
         self._claims.add(path)
 
     def _expand(self, path: str, reference: str, params: dict[str, Any], place: str, key: str) -> Blueprint:
-        blueprint, where = Blueprint(self._plan.shelf, self._plan.faults), at(place, "template")
+        blueprint, where = Blueprint(self._plan.registry, self._plan.faults), at(place, "template")
         try:
-            template = self._plan.shelf.resolve(self._scope.text(reference, where), where)
+            template = self._plan.registry.resolve(self._scope.text(reference, where), where)
             blueprint.expand(template, path, self._scope, place)
             blueprint.override(path, params, self._scope, at(place, key))
         except Refusal:
@@ -128,6 +129,16 @@ class Operations:
 
     def _remove_node(self, entry: diff.RemoveNode, place: str) -> None:
         self._plan.remove(self._match(entry.match, place).path, place)
+
+    def _purge(self, entry: diff.PurgeNode, place: str) -> None:
+        place = at(place, "match.name")
+        path = self._scope.endpoint(entry.match.name, place)
+        if not (removed := self._draft.removed_within(path)):
+            why = f"nothing has been removed from {path}{'; remove it first' * bool(self._draft.node(path))}"
+            raise refuse(Code.MATCH_NO_HIT, place, why)
+        for node in removed:
+            self._draft.purged[node.id] = node
+            self._plan.places[node.path] = place
 
     def _move(self, entry: diff.MoveNode, place: str) -> None:
         plan, draft, where = self._plan, self._draft, at(place, "to")
@@ -240,11 +251,11 @@ class Operations:
             if path in (edge.source, edge.target):
                 plan.cut(edge, place)
         self._repoint(filter(draft.has, outer), {old.path: path}, place)
-        draft.put(replace(old, heir=Heir(new.id, UNTIL_THE_COMMIT)))
-        draft.put(replace(new, heir=None))
+        draft.put(replace(old, successor=Successor(new.id, UNTIL_THE_COMMIT)))
+        draft.put(replace(new, successor=None))
 
     def _add_edge(self, entry: diff.AddEdge, place: str) -> None:
-        self._plan.draw(Wire(self._scope.edge(entry, place), self._scope.hive, place))
+        self._plan.draw(PlannedEdge(self._scope.edge(entry, place), self._scope.hive, place))
 
     def _seed(self, entry: diff.SeedRows, place: str) -> None:
         plan, where = self._plan, at(place, "target")
@@ -252,7 +263,7 @@ class Operations:
         cell = None
         if not node.is_hive:
             cell = plan.cells.get(node.id) or cell_of(
-                Plan(plan.standing), Sketch(node.path, node.type, where, node.params)
+                Plan(plan.standing), PlannedNode(node.path, node.type, where, node.params)
             )
         rows = ((at(at(place, "rows"), index), row) for index, row in enumerate(entry.rows))
         seed_table(plan, node, cell, entry.table, rows, place)

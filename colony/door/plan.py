@@ -7,17 +7,15 @@ from msgspec.structs import replace
 
 from colony import paths
 from colony.cell import Cell
-from colony.door.blueprint import Wire
+from colony.door.blueprint import PlannedEdge
 from colony.door.codes import Code, Faults, Refusal, at, refuse
-from colony.door.draft import Changes, Draft
-from colony.door.shelf import Shelf
+from colony.door.draft import Changes, Draft, Removed
+from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import Template
 from colony.errors import did_you_mean
 from colony.graph import Edge, Graph, Node, subtree
 from colony.llm import ModelSpec
 from colony.tables import Changes as RowChanges
-
-_MAX_SUGGESTIONS = 256
 
 
 @dataclass
@@ -25,9 +23,8 @@ class Standing:
     """All that the planner knows of a colony."""
 
     graph: Graph
-    removed: dict[str, dict[str, Node]]
-    """The nodes that can be resumed, by path and type."""
-    shelf: Shelf
+    removed: Removed
+    registry: TemplateRegistry
     revision: int
     last_node: int
     environ: Mapping[str, str]
@@ -39,10 +36,12 @@ class Plan:
     def __init__(self, standing: Standing) -> None:
         self.standing = standing
         self.draft = Draft(standing.graph, standing.removed)
-        self.shelf = Shelf(standing.shelf.types, (), standing.shelf)
+        self.registry = TemplateRegistry(standing.registry.types, (), standing.registry)
         self.faults = Faults()
         self.last_node = standing.last_node
         self.cells: dict[int, Cell] = {}
+        self.replaced: set[int] = set()
+        """The cells that give way to another type at their path, which takes over their mail."""
         self.rows: dict[int, RowChanges] = {}
         self.templates: list[Template] = []
         self.seeded: list[tuple[str, str, int]] = []
@@ -52,7 +51,7 @@ class Plan:
         self.is_manifest = False
         self.failed_at: int | None = None
 
-        self.wires: dict[Edge, Wire] = {}
+        self.wires: dict[Edge, PlannedEdge] = {}
         """The edges to check against the final graph."""
         self.places: dict[str | Edge, str] = {}
         """Where the document touches each path and edge."""
@@ -65,7 +64,8 @@ class Plan:
         resumed = [
             after.path for before, after in changes.nodes if after and not before and after.id <= known
         ]
-        return replace(changes, resumed=resumed, templates=list(map(str, self.templates)), seeded=self.seeded)
+        templates, purged = list(map(str, self.templates)), [x.path for x in self.draft.purged.values()]
+        return replace(changes, resumed=resumed, templates=templates, seeded=self.seeded, purged=purged)
 
     def is_doubtful(self, path: str) -> bool:
         return bool(self.doubtful) and not self.doubtful.isdisjoint((path, *paths.ancestors(path)))
@@ -79,12 +79,11 @@ class Plan:
         if self.draft.removed_at(path):
             raise refuse(code, place, f"{path} is removed")
         hive = next(each for each in paths.ancestors(path) if each == paths.ROOT or self.draft.node(each))
-        near = zip(self.draft.children(hive), range(_MAX_SUGGESTIONS), strict=False)
         name = paths.relative(path, hive).partition("/")[0]
-        hint = did_you_mean(name, (paths.relative(child, hive) for child, _ in near))
+        hint = did_you_mean(name, (paths.relative(child, hive) for child in self.draft.children(hive)))
         raise refuse(code, place, f"there is no node at {path}{hint}")
 
-    def draw(self, wire: Wire) -> None:
+    def draw(self, wire: PlannedEdge) -> None:
         edge, found = wire.edge, len(self.faults.found)
         if paths.ROOT in (edge.source, edge.target):
             raise refuse(
@@ -101,7 +100,7 @@ class Plan:
 
     def recheck(self, edge: Edge, place: str) -> None:
         """Have an edge checked that the document did not write, in the nearest hive that could have."""
-        self.wires.setdefault(edge, Wire(edge, common_scope(edge), place))
+        self.wires.setdefault(edge, PlannedEdge(edge, common_scope(edge), place))
         self.places.setdefault(edge, place)
 
     def cut(self, edge: Edge, place: str) -> None:
@@ -118,7 +117,7 @@ class Plan:
     def retire(self, node: Node, place: str) -> None:
         self.places[node.path] = place
         self.cells.pop(node.id, None)
-        self.draft.retire(replace(node, heir=None))
+        self.draft.retire(replace(node, successor=None))
 
 
 def common_scope(edge: Edge) -> str:

@@ -1,24 +1,36 @@
 """From a submitted document to a plan, or to all that is wrong with it. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from colony import paths
 from colony.diff import Manifest, Mutation
-from colony.door.checks import too_large
-from colony.door.codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, Refusal, at, refuse
+from colony.door.checks import check, too_large
+from colony.door.codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, Refusal, TooManyFaults, at, refuse
 from colony.door.conform import conform
+from colony.door.guards import guard
 from colony.door.names import Scope
 from colony.door.operations import Operations
-from colony.door.plan import Plan
-from colony.door.shelf import Scales, Shelf, Size
+from colony.door.plan import Plan, Standing
+from colony.door.template_registry import Size, SizeEstimator, TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import subtree
 
 
 def is_manifest(document: object) -> bool:
     return isinstance(document, dict) and "manifest" in document
+
+
+def make_plan(standing: Standing, fill: Callable[[Plan], None], guarded: bool = False) -> Plan:
+    plan = Plan(standing)
+    with suppress(TooManyFaults), plan.faults.gathering():
+        fill(plan)
+        if not plan.faults.found or not plan.is_manifest:  # Half a manifest has no final graph.
+            check(plan)
+        if guarded:
+            guard(plan)
+    return plan
 
 
 def plan_document(plan: Plan, document: object) -> None:
@@ -68,16 +80,16 @@ def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
 
 def _weigh(plan: Plan, bodies: Sequence[Mutation]) -> None:
     """Refuse what would grow too large before any of it is grown. Other faults are found later."""
-    shelf, added, freed = Shelf(plan.shelf.types, (), plan.shelf), Size(), set[str]()
+    registry, added, freed = TemplateRegistry(plan.registry.types, (), plan.registry), Size(), set[str]()
     for body in bodies:
         changes = body.diff
         for entry in changes.add_templates:
             with suppress(Refusal):
-                shelf.put(read_template(entry.files, "", entry.name))
-        scales = Scales(shelf, Scope(paths.ROOT, body.ctx, plan.standing.environ))
+                registry.put(read_template(entry.files, "", entry.name))
+        sizes = SizeEstimator(registry, Scope(paths.ROOT, body.ctx, plan.standing.environ))
         for reference in _references(body):
             with suppress(Refusal):
-                added += scales.of_reference(reference, "")
+                added += sizes.of_reference(reference, "")
         added += Size(edges=len(changes.add_edges))
         matches = [x.match for x in changes.remove_nodes] + [x.match for x in changes.replace_nodes]
         freed |= {paths.join(body.scope, match.name) for match in matches}
@@ -88,8 +100,8 @@ def _weigh(plan: Plan, bodies: Sequence[Mutation]) -> None:
 
 def check_size(plan: Plan, added: Size, staying: int) -> None:
     plan.faults.add(*too_large(staying + added.nodes, added.edges))
-    if added.weight > MAX_EXPANDED_BYTES:
-        why = f"params and seeds may grow to {MAX_EXPANDED_BYTES:,} bytes, and these make {added.weight:,}"
+    if added.bytes > MAX_EXPANDED_BYTES:
+        why = f"params and seeds may grow to {MAX_EXPANDED_BYTES:,} bytes, and these make {added.bytes:,}"
         raise refuse(Code.LIMIT_EXCEEDED, "", why)
 
 

@@ -10,15 +10,15 @@ from msgspec import Struct
 
 from colony import paths
 from colony.codec import decoder, encode
-from colony.door.blueprint import Blueprint, Sketch
+from colony.door.blueprint import Blueprint, PlannedNode
 from colony.door.codes import Code, Refusal, refuse
 from colony.door.folders import is_template, load_template, read_text, shipped
-from colony.door.growth import cell_of, grow, note_blueprint
+from colony.door.instantiate import cell_of, grow, note_blueprint
 from colony.door.names import Scope, check_path
 from colony.door.parsing import parse
 from colony.door.plan import Plan
 from colony.door.planner import check_size
-from colony.door.shelf import Scales, Shelf
+from colony.door.template_registry import SizeEstimator, TemplateRegistry
 from colony.door.templates import DOCUMENTS, NodeDoc, Template, is_data, read_document, read_seeds
 from colony.errors import ColonyError, did_you_mean
 from colony.graph import HIVE, Contract, Edge
@@ -128,20 +128,20 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
         # What was added to a hive by other means stays, and so the hive does.
         if plan.draft.node(path) and not plan.is_doubtful(path):
             if any(plan.draft.children(path)):
-                grow(plan, Sketch(path, HIVE, place), upgrading=True)
+                grow(plan, PlannedNode(path, HIVE, place), upgrading=True)
             else:
                 plan.remove(path, place)
     grown = {path for path in nodes if old.nodes.get(path) != nodes[path]}
-    for path, sketch in blueprint.nodes.items():
+    for path, planned in blueprint.nodes.items():
         if path in grown and path in old.nodes and _was_moved(plan, path):
             why = f"a mutation has moved {path}; give it its new path here too, or move it back"
             plan.doubtful.add(path)
-            plan.faults.add(*refuse(Code.MATCH_NO_HIT, sketch.place, why).faults)
+            plan.faults.add(*refuse(Code.MATCH_NO_HIT, planned.place, why).faults)
         elif path in grown:
-            _grow(plan, sketch)
-        elif sketch.type != HIVE and (live := plan.draft.node(path)) and live.params == sketch.params:
+            _grow(plan, planned)
+        elif planned.type != HIVE and (live := plan.draft.node(path)) and live.params == planned.params:
             with plan.faults.gathering():  # The environment, or the class, may have changed.
-                cell_of(plan, sketch)
+                cell_of(plan, planned)
     kept = set(old.edges)
     for wire in blueprint.wires:
         ends = wire.edge.source, wire.edge.target
@@ -156,10 +156,10 @@ def _was_moved(plan: Plan, path: str) -> bool:
 
 def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers) -> Blueprint:
     # Never the registered templates: a root document may wire the door, and a diff may register anything.
-    shelf = Shelf(plan.shelf.types, local, Shelf(plan.shelf.types, shipped()))
+    registry = TemplateRegistry(plan.registry.types, local, TemplateRegistry(plan.registry.types, shipped()))
     scope = Scope(paths.ROOT, ctx, plan.standing.environ, is_root_document=True)
-    check_size(plan, Scales(shelf, scope).of_template(template, template.place), 0)
-    blueprint, mount = Blueprint(shelf, plan.faults), mount_of(template)
+    check_size(plan, SizeEstimator(registry, scope).of_template(template, template.place), 0)
+    blueprint, mount = Blueprint(registry, plan.faults), mount_of(template)
     if mount != paths.ROOT:
         check_path(scope.node(mount[1:], template.place), template.place)
     blueprint.expand(template, mount, scope, template.place)
@@ -170,18 +170,18 @@ def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: He
     return blueprint
 
 
-def _grow(plan: Plan, sketch: Sketch) -> None:
-    live = plan.draft.node(sketch.path)
+def _grow(plan: Plan, planned: PlannedNode) -> None:
+    live = plan.draft.node(planned.path)
     if (
         live
         and live.is_hive
-        and sketch.type != HIVE
+        and planned.type != HIVE
         and (inner := next(plan.draft.children(live.path), None))
     ):
-        why = f"{live.path} cannot become a {sketch.type} while it holds {inner}; remove or move that first"
-        plan.faults.add(*refuse(Code.NAMING_COLLISION, sketch.place, why).faults)
+        why = f"{live.path} cannot become a {planned.type} while it holds {inner}; remove or move that first"
+        plan.faults.add(*refuse(Code.NAMING_COLLISION, planned.place, why).faults)
         return
-    grow(plan, sketch, upgrading=True)
-    if live and live.type != sketch.type:
+    grow(plan, planned, upgrading=True)
+    if live and live.type != planned.type:
         for edge in plan.draft.edges_at(live.path):
-            plan.recheck(edge, sketch.place)
+            plan.recheck(edge, planned.place)

@@ -1,96 +1,272 @@
 """Everything that happened since the last commit, and the statements that record it. No I/O."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
-from msgspec.json import encode as to_json
+import msgspec
+from msgspec.structs import astuple
 
 from colony.codec import encode
+from colony.graph import Edge, Node
+from colony.ledger import sql
+from colony.ledger.bodies import Bodies, encode_segments
 from colony.ledger.drivers import Row, Statement
-from colony.ledger.records import OVERHEAD, Dead, Letter, Turn
+from colony.ledger.records import (
+    OVERHEAD,
+    Attempts,
+    DeadLetterCode,
+    DeadLetterRecord,
+    Step,
+    StoredMessage,
+    Timer,
+    TurnRecord,
+)
+from colony.ledger.views import MutationRecord
+from colony.llm import Usage
 from colony.tables import Changes
 
-_ROWS_A_STATEMENT = 1000
+MAX_REFUSED_MUTATIONS = 1000
 _MAX_DETAIL_CHARACTERS = 16_000
 _trace = attrgetter("trace")
 
-_APPENDED = {
-    "dead_letters": "at, cell, trace, code, detail, letter",
-    "failures": "at, cell, letter, error",
-    "scores": "at, cell, letter, name, value",
-    "model_calls": "at, cell, letter, model, seconds, prompt_tokens, reused_tokens, output_tokens, "
-    "first_token_seconds, evictions",
+_KEY_COLUMNS = {
+    "meta": "key",
+    "edges": "edge",
+    "templates": "name, version",
+    "overlays": "cell",
+    "timers": "node, key, name",
 }
-_KEYED = {"timers": "cell, key", "asks": "cell, key", "attempts": "cell", "overlays": "cell"}
 
 
 class Batch:
+    """The public collections are for the hot path, and for readers that must see what is not on disk yet."""
+
     def __init__(self) -> None:
-        self.weight = 0
-        """About the bytes that it holds. Zero means that there is nothing to commit."""
-        self.letters: list[Letter] = []
-        self.turns: list[Turn] = []
-        self.waiting: dict[int, Letter] = {}
-        """The batch's own letters that no turn has consumed yet."""
-        self.consumed: list[int] = []
-        """Letters of earlier batches, whose rows of `mail` can go."""
+        self.bytes = 0
+        """About what it holds. Zero means that there is nothing to commit."""
+        self.messages: list[StoredMessage] = []
+        self.turns: list[TurnRecord] = []
+        self.waiting: dict[int, StoredMessage] = {}
+        """The messages that were put in a mailbox during this batch, and are still there."""
+        self.consumed: set[int] = set()
+        """Mail of earlier batches that was handled. Its steps go with it."""
+        self.unqueued: set[int] = set()
+        """Mail of earlier batches that became dead letters. Its steps stay."""
+        self.dead_letters: dict[int, DeadLetterRecord] = {}
+        self.no_longer_dead: set[int] = set()
+        self.steps: dict[int, dict[int, Step | None]] = {}
+        """By message and number. None is a deletion."""
+        self.without_steps: set[int] = set()
+        """The messages whose steps of earlier batches go."""
         self.states: dict[int, bytes] = {}
         self.rows: dict[int, Changes] = {}
+        self.nodes: dict[int, tuple[Node, int | None] | None] = {}
+        """Each with the revision of its removal. None is a node that was purged."""
+        self.failures: list[tuple[float, int, int | None, str]] = []
+        self._refused = False
+        self._attempts: dict[int, Row] = {}
+        self._moved_to: dict[int, int] = {}
+        self._whole_mailboxes: list[Statement] = []
         self._appended: dict[str, list[Row]] = {}
         self._keyed: dict[str, dict[Row, Row | None]] = {}
-        self._last: list[Statement] = []
 
-    def append(self, table: str, *row: object) -> None:
+    # Mail
+
+    def set_attempts(self, message: int, attempts: Attempts) -> None:
+        self._attempts[message] = astuple(attempts)
+        self.bytes += OVERHEAD
+
+    def forget_attempts(self, message: int) -> None:
+        """For a message that has been handled after all."""
+        self._attempts.pop(message, None)
+        self.delete_steps(message)
+
+    def unqueue(self, message: int) -> None:
+        if self.waiting.pop(message, None) is None:
+            self.unqueued.add(message)
+        self._attempts.pop(message, None)
+        self._moved_to.pop(message, None)
+        self.bytes += OVERHEAD
+
+    def add_dead_letter(self, message: StoredMessage, node: int, at: float, code: str, detail: str) -> None:
+        record = self.dead_letters[message.id] = DeadLetterRecord(message, node, at, code, storable(detail))
+        self.bytes += message.size + len(record.detail)
+
+    def remove_dead_letter(self, message: int) -> None:
+        self.dead_letters.pop(message, None)
+        self.no_longer_dead.add(message)
+        self.bytes += OVERHEAD
+
+    def move_mail(self, node: int, to: int) -> None:
+        self._moved_to |= {message.id: to for message in self._waiting_at(node)}
+        self._whole_mailboxes.append(("UPDATE mail SET node = ? WHERE node = ?", (to, node)))
+        self.bytes += OVERHEAD
+
+    def dead_letter_mail(self, node: int, path: str, at: float, detail: str) -> None:
+        """Make dead letters of all the mail of a removed cell."""
+        code = DeadLetterCode.CELL_REMOVED.value
+        for message in self._waiting_at(node):
+            self.unqueue(message.id)
+            self.add_dead_letter(message, node, at, code, detail)
+        copy = """INSERT INTO dead_letters
+                      (id, at, node, key, path, trace, route, code, body, detail, message)
+                  SELECT id, ?, node, key, ?, trace, route, ?, body, ?, message
+                  FROM mail WHERE node = ? ORDER BY id"""
+        self._whole_mailboxes.append((copy, (at, path, code, detail, node)))
+        self._whole_mailboxes.append(("DELETE FROM mail WHERE node = ?", (node,)))
+        self.bytes += OVERHEAD
+
+    def _waiting_at(self, node: int) -> list[StoredMessage]:
+        return [x for x in self.waiting.values() if self._moved_to.get(x.id, x.cell) == node]
+
+    # Steps
+
+    def set_step(self, step: Step) -> None:
+        self.steps.setdefault(step.message, {})[step.number] = step
+        self.bytes += OVERHEAD + len(step.input or b"") + len(step.result or b"")
+
+    def delete_step(self, step: Step) -> None:
+        self.steps.setdefault(step.message, {})[step.number] = None
+        self.bytes += OVERHEAD
+
+    def delete_steps(self, message: int) -> None:
+        self.steps.pop(message, None)
+        self.without_steps.add(message)
+        self.bytes += OVERHEAD
+
+    # What a cell has
+
+    def change_rows(self, node: int, changes: Changes) -> None:
+        self.rows.setdefault(node, {}).update(changes)
+        for row in changes.values():
+            self.bytes += OVERHEAD + len(row or b"")
+
+    def set_timer(self, node: int, name: str, timer: Timer | None) -> None:
+        self._set("timers", (node, "", name), astuple(timer) if timer else None)
+
+    def set_overlay(self, node: int, overlay: dict[str, object]) -> None:
+        self._set("overlays", (node,), (encode(overlay),) if overlay else None)
+
+    # The record of its work
+
+    def add_failure(self, at: float, node: int, message: int | None, report: str) -> None:
+        self.failures.append((at, node, message, report))
+        self.bytes += OVERHEAD + len(report)
+
+    def add_score(self, at: float, node: int, message: int, name: str, value: float) -> None:
+        self._append("scores", at, node, message, name, value)
+
+    def add_model_call(
+        self, at: float, node: int, message: int, model: str, seconds: float, used: Usage
+    ) -> None:
+        tokens = used.prompt_tokens, used.reused_tokens, used.output_tokens
+        call = at, node, message, storable(model), seconds
+        self._append("model_calls", *call, *tokens, used.first_token_seconds, used.evictions)
+
+    # The colony's shape
+
+    def set_meta(self, name: str, value: int | bytes | None) -> None:
+        self._set("meta", (name,), None if value is None else (value,))
+
+    def put_node(self, node: Node, removed_in: int | None = None) -> None:
+        self.nodes[node.id] = node, removed_in
+        self.bytes += OVERHEAD
+
+    def purge_node(self, node: int) -> None:
+        """Delete a removed node with its state and rows."""
+        self.nodes[node] = None
+        self.bytes += OVERHEAD
+
+    def change_edges(self, cut: Iterable[Edge], drawn: Iterable[Edge]) -> None:
+        for values, edges in ((None, cut), ((), drawn)):
+            for edge in edges:
+                key = (msgspec.json.encode(edge).decode(),)
+                self._keyed.get("edges", {}).pop(key, None)  # Edges are stored in the order of their drawing.
+                self._set("edges", key, values)
+
+    def put_template(self, name: str, version: str, files: dict[str, str]) -> None:
+        self._set("templates", (name, version), (msgspec.json.encode(files).decode(),))
+
+    def log_mutation(self, x: MutationRecord, changes: bytes | None) -> None:
+        head = x.id, x.at, x.requester, x.digest, x.outcome, x.revision, x.error_code
+        self._append("mutation_log", *head, msgspec.json.encode(x.details).decode(), x.body, changes)
+        self._refused |= x.outcome == "rejected"
+
+    def _append(self, table: str, *row: object) -> None:
         self._appended.setdefault(table, []).append(row)
-        self.weight += _weigh(row)
+        self.bytes += _size_of(row)
 
-    def appended(self, table: str) -> Sequence[Row]:
-        return self._appended.get(table, ())
-
-    def set(self, table: str, key: Row, values: Row | None) -> None:
-        """Replace the row with this key, or with None delete it."""
+    def _set(self, table: str, key: Row, values: Row | None) -> None:
         self._keyed.setdefault(table, {})[key] = values
-        self.weight += _weigh(values or ())
-
-    def change_rows(self, cell: int, changes: Changes) -> None:
-        self.rows.setdefault(cell, {}).update(changes)
-        self.weight += sum(OVERHEAD + len(row or b"") for row in changes.values())
-
-    def bury(self, letter: Letter, at: float, code: Dead, detail: str) -> None:
-        self.append(
-            "dead_letters", at, letter.cell, letter.trace, code.value, storable(detail), encode(letter)
-        )
-
-    def finish_with(self, statements: Sequence[Statement]) -> None:
-        """Add statements that run after all the rest."""
-        self._last += statements
-        self.weight += sum(_weigh(values) for _, values in statements)
+        self.bytes += _size_of(values or ())
 
     def statements(self, at: float, last_id: int) -> Iterator[Statement]:
-        if traces := {*map(_trace, self.letters), *map(_trace, self.turns)}:
-            segment = at, last_id, min(traces), pack_traces(*traces), encode(self.turns), encode(self.letters)
-            yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
-        if self.consumed:
-            yield (
-                "DELETE FROM mail WHERE id IN (SELECT value FROM json_each(?))",
-                [to_json(self.consumed).decode()],
-            )
-        mail = [(x.id, x.cell, x.trace, OVERHEAD + len(x.body), encode(x)) for x in self.waiting.values()]
-        yield from insert("mail", mail)
-        yield from insert("states", list(self.states.items()))
-        rows = {
-            (cell, *key): None if row is None else (row,)
-            for cell, changes in self.rows.items()
+        yield from self._segments(at, last_id)
+        yield from self._mail()
+        yield from sql.delete_ids("steps", "message", self.consumed | self.without_steps)
+        steps: dict[Row, Row | None] = {
+            (message, number): None if step is None else astuple(step)[2:]
+            for message, numbered in self.steps.items()
+            for number, step in numbered.items()
+        }
+        yield from sql.replace("steps", "message, number", steps)
+        yield from sql.insert("instances (node, state)", list(self.states.items()))
+        rows: dict[Row, Row | None] = {
+            (node, "", *key): None if row is None else (row,)
+            for node, changes in self.rows.items()
             for key, row in changes.items()
         }
-        yield from _replace("cell_rows", "cell, name, key", rows)
+        yield from sql.replace("cell_rows", "node, key, name, row_key", rows)
         for table, changed in self._keyed.items():
-            yield from _replace(table, _KEYED[table], changed)
-        for table, appended in self._appended.items():
-            yield from insert(f"{table} ({_APPENDED[table]})", appended)
-        yield from self._last
+            yield from sql.replace(table, _KEY_COLUMNS[table], changed)
+        for table, appended in (*self._appended.items(), ("failures", self.failures)):
+            yield from sql.insert(table, appended)
+        if self._refused:
+            refused = "FROM mutation_log WHERE outcome = 'rejected'"
+            newest_to_go = f"SELECT id {refused} ORDER BY id DESC LIMIT 1 OFFSET {MAX_REFUSED_MUTATIONS}"
+            yield f"DELETE {refused} AND id <= ({newest_to_go})", ()
+        yield from self._nodes()
+
+    def _segments(self, at: float, last_id: int) -> Iterator[Statement]:
+        parts = list(encode_segments(self.messages))
+        for messages, data in parts:
+            turns = self.turns if messages is parts[-1][0] else []  # A turn comes after its message.
+            if traces := {*map(_trace, messages), *map(_trace, turns)}:
+                segment = at, last_id, min(traces), pack_traces(*traces), encode(turns), data
+                yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
+
+    def _mail(self) -> Iterator[Statement]:
+        # What leaves goes first: a message that is retried comes back under the same id.
+        yield from sql.delete_ids("mail", "id", self.consumed | self.unqueued)
+        yield from self._whole_mailboxes
+        yield from sql.delete_ids("dead_letters", "id", self.no_longer_dead)
+        bodies, moved = Bodies(), self._moved_to
+        mail = [
+            (x.id, moved.get(x.id, x.cell), x.trace, x.route, x.size, *bodies.split(x))
+            for x in self.waiting.values()
+        ]
+        dead = [
+            (x.id, it.at, it.node, x.target or x.sender or "", x.trace, x.route, it.code, it.detail, *split)
+            for it in self.dead_letters.values()
+            for x, split in [(it.message, bodies.split(it.message))]
+        ]
+        yield from sql.insert("bodies", [(digest, body) for body, digest in bodies.hashes.items()], "IGNORE")
+        yield from sql.insert("mail (id, node, trace, route, bytes, body, message)", mail)
+        yield from sql.insert(
+            "dead_letters (id, at, node, path, trace, route, code, detail, body, message)", dead
+        )
+        attempts = [(message, *values) for message, values in self._attempts.items()]
+        yield from sql.update("mail", Attempts.__struct_fields__, attempts)
+
+    def _nodes(self) -> Iterator[Statement]:
+        kept = [entry for entry in self.nodes.values() if entry]
+        yield from sql.insert(
+            "nodes", [(x.id, x.path, x.type, removed_in, encode(x)) for x, removed_in in kept]
+        )
+        purged = [node for node, entry in self.nodes.items() if entry is None]
+        for table, column in (("nodes", "id"), ("instances", "node"), ("cell_rows", "node")):
+            yield from sql.delete_ids(table, column, purged)
 
 
 def storable(text: str) -> str:
@@ -102,31 +278,5 @@ def pack_traces(*traces: int) -> bytes:
     return struct.pack(f"<{len(traces)}q", *traces)
 
 
-def insert(table: str, rows: Sequence[Row]) -> Iterator[Statement]:
-    for values, flat in _many(rows):
-        yield f"INSERT OR REPLACE INTO {table} VALUES {values}", flat
-
-
-def delete(table: str, columns: str, keys: Sequence[Row]) -> Iterator[Statement]:
-    # A join, because SQLite answers `(a, b) IN (VALUES ...)` with a scan, at best of the rows that share `a`.
-    same = " AND ".join(f"t.{name} = v.column{n}" for n, name in enumerate(columns.split(", "), 1))
-    for values, flat in _many(keys):
-        found = f"SELECT t.rowid FROM (VALUES {values}) AS v CROSS JOIN {table} AS t ON {same}"
-        yield f"DELETE FROM {table} WHERE rowid IN ({found})", flat
-
-
-def _replace(table: str, columns: str, changed: Mapping[Row, Row | None]) -> Iterator[Statement]:
-    yield from delete(table, columns, [key for key, values in changed.items() if values is None])
-    yield from insert(table, [key + values for key, values in changed.items() if values is not None])
-
-
-def _many(rows: Sequence[Row]) -> Iterator[Statement]:
-    # Many rows in one statement: `executemany` fights the busy event loop for the GIL once a row.
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        chunk = rows[start : start + _ROWS_A_STATEMENT]
-        one = f"({','.join('?' * len(chunk[0]))})"
-        yield ",".join([one] * len(chunk)), list(chain.from_iterable(chunk))
-
-
-def _weigh(values: Sequence[object]) -> int:
+def _size_of(values: Sequence[object]) -> int:
     return OVERHEAD + sum(len(value) for value in values if isinstance(value, str | bytes))

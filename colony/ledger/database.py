@@ -13,23 +13,10 @@ import anyio
 
 from colony.errors import LedgerError
 from colony.forks import never_freed_in_forks
-from colony.ledger import drivers, schema, stale_log
+from colony.ledger import drivers, migrations, schema, stale_log
 from colony.ledger.drivers import Connect, Driver, InlineDriver, Row, Statement
 from colony.ledger.files import beside, make_private
 from colony.ledger.ownership import InUse, OpenFile, file_locked, name_locked, opened, renew_lock
-
-__all__ = [
-    "Damaged",
-    "Database",
-    "DiskFull",
-    "InUse",
-    "beside",
-    "connected",
-    "damaged",
-    "own_database",
-    "read_database",
-    "uri_of",
-]
 
 logger = logging.getLogger("colony")
 
@@ -236,7 +223,7 @@ async def _upgrade(database: Database, version: int) -> bool:
     await database.configure("PRAGMA journal_mode = WAL")
     await database.configure("PRAGMA synchronous = FULL")
     if version < schema.VERSION:
-        await database.write([(sql, ()) for sql in schema.upgrade(version)])
+        await database.write(await migrations.upgrade(version, database.read))
     return version < schema.VERSION
 
 

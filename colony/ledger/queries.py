@@ -5,26 +5,37 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from colony import paths
 from colony.codec import decoder
 from colony.errors import ColonyError, did_you_mean
-from colony.ledger.batch import pack_traces
-from colony.ledger.cellreads import decode_letter, read_rows
+from colony.ledger.batch import pack_traces, storable
+from colony.ledger.bodies import decode_segment, joined
 from colony.ledger.database import Database, read_database
-from colony.ledger.records import Letter, Turn
-from colony.ledger.snapshot import decode_edge, decode_node
+from colony.ledger.reader import decode_node, read_rows
+from colony.ledger.records import DeadLetterCode, StoredMessage, TurnRecord
+from colony.ledger.snapshot import TROUBLED, decode_edge
 from colony.ledger.stats import read_peak, read_stats
-from colony.ledger.views import DeadLetter, EdgeView, GraphView, Hop, MutationRecord, NodeView, Stats, Totals
+from colony.ledger.views import (
+    DeadLetter,
+    DeadLetterFilter,
+    EdgeView,
+    GraphView,
+    HeldMessage,
+    Hop,
+    MutationRecord,
+    NodeView,
+    Stats,
+    Totals,
+)
 from colony.messages import Envelope
-from colony.tables import Key, RowReader, RowT, Table
+from colony.tables import Key, RowT, Table, decode_row, scan_span
+from colony.values import displayable, plain
 
-_decode_letters = decoder(list[Letter])
-_decode_turns = decoder(list[Turn])
-_decode_plain = decoder(Any)
+_decode_turns = decoder(list[TurnRecord])
 _SEGMENTS_A_READ = 32
 _LARGEST = (1 << 63) - 1
 
@@ -44,7 +55,7 @@ class Ledger:
                UNION ALL SELECT 3, overlay, cell FROM overlays ORDER BY 1, 3"""
         )
         nodes = [decode_node(value) for part, value, _ in rows if part == 1]
-        tuned = {cell: _decode_plain(value) for part, value, cell in rows if part == 3}
+        tuned = {cell: plain(value) for part, value, cell in rows if part == 3}
         return GraphView(
             next((value for part, value, _ in rows if part == 0), 0),
             [NodeView(node.path, node.type, node.params, tuned.get(node.id, {})) for node in nodes],
@@ -54,8 +65,9 @@ class Ledger:
     async def totals(self) -> Totals:
         [row] = await self._database.read(
             """SELECT (SELECT value FROM meta WHERE key = 'revision'), (SELECT max(last_id) FROM segments),
-                      (SELECT count(*) FROM mail), (SELECT max(id) FROM dead_letters),
-                      (SELECT max(id) FROM mutation_log), page_count * page_size
+                      (SELECT count(*) FROM mail), (SELECT count(*) FROM dead_letters),
+                      (SELECT max(id) FROM mutation_log), page_count * page_size,
+                      (SELECT value FROM meta WHERE key = 'dead_letters_lost')
                FROM pragma_page_count, pragma_page_size"""
         )
         return Totals(*(value or 0 for value in row))
@@ -75,17 +87,19 @@ class Ledger:
             sql = "SELECT letters, turns FROM segments WHERE id = ?"
             if not (rows := await self._database.read(sql, segment)):
                 continue  # It has just given way to the quota.
-            [(letters, turns)] = rows
-            for letter in _decode_letters(letters):
-                if letter.trace == trace and len(hops) < limit:
-                    hops[letter.id] = _hop(letter)
+            [(messages, turns)] = rows
+            for message in decode_segment(messages):
+                if message.trace == trace and (len(hops) < limit or message.id in hops):
+                    hops[message.id] = _hop(message)
             for turn in _decode_turns(turns):
-                if hop := hops.get(turn.letter):
+                if (hop := hops.get(turn.message)) and turn.dropped:
+                    hop.outcome = "dropped"
+                elif hop:
                     hop.outcome, hop.seconds = "handled", turn.seconds
-        for code, data in await self._database.read(
-            "SELECT code, letter FROM dead_letters WHERE trace = ?", trace
+        for number, code in await self._database.read(
+            "SELECT id, code FROM dead_letters WHERE trace = ?", trace
         ):
-            if hop := hops.get(decode_letter(data).id):
+            if hop := hops.get(number):
                 hop.outcome, hop.code = "dead", code
         return list(hops.values())
 
@@ -96,18 +110,45 @@ class Ledger:
         sql = "SELECT id, letters FROM segments WHERE id < ? ORDER BY id DESC LIMIT ?"
         while len(first) < limit and (rows := await self._database.read(sql, before, _SEGMENTS_A_READ)):
             before = rows[-1][0]
-            for _, letters in rows:
-                first += (x.envelope() for x in reversed(_decode_letters(letters)) if x.parent is None)
+            for _, messages in rows:
+                first += (x.envelope() for x in reversed(decode_segment(messages)) if x.parent is None)
         return first[:limit]
 
-    async def dead_letters(self, *, limit: int = 1000) -> list[DeadLetter]:
-        """Return the latest dead letters, oldest first."""
-        sql = "SELECT id, at, code, detail, letter FROM dead_letters ORDER BY id DESC LIMIT ?"
-        found = []
-        for number, at, code, detail, data in reversed(await self._database.read(sql, limit)):
-            hop = _hop(decode_letter(data))
-            found.append(DeadLetter(number, at, code, detail, hop.envelope, hop.body))
+    async def dead_letters(
+        self,
+        *,
+        limit: int = 1000,
+        cell: str | None = None,
+        code: str | None = None,
+        type: str | None = None,
+        since: float | None = None,
+    ) -> list[DeadLetter]:
+        """Return the latest dead letters, oldest first. `cell` may be a hive, and `type` is a name."""
+        where, values = _matching(DeadLetterFilter(cell=cell, code=code, type=type, since=since))
+        sql = f"""SELECT at, code, detail, message, body FROM dead_letters WHERE {where}
+                  ORDER BY position DESC LIMIT ?"""
+        found, bodies = [], dict[bytes, Any]()
+        for at, its_code, detail, data, digest in reversed(await self._database.read(sql, *values, limit)):
+            message = joined(data, None)
+            if digest and digest not in bodies:
+                if not (rows := await self._database.read("SELECT body FROM bodies WHERE hash = ?", digest)):
+                    continue  # It has just been retried or dropped.
+                bodies[digest] = displayable(rows[0][0])
+            body = bodies[digest] if digest else displayable(message.body)
+            found.append(DeadLetter(message.id, at, its_code, detail, message.envelope(), body))
         return found
+
+    async def held(self, *, limit: int = 1000) -> list[HeldMessage]:
+        """Return the messages that wait for a retry, or that a cell is stuck on, oldest first."""
+        rows = await self._database.read(
+            f"""SELECT mail.id, path, route, attempts, cause, nullif(not_before, 0), nullif(stuck_since, 0),
+                       mail.node
+                FROM mail JOIN nodes ON nodes.id = mail.node
+                WHERE {TROUBLED} AND (attempts OR stuck_since) ORDER BY mail.id LIMIT ?""",
+            limit,
+        )
+        waiting = await count_mail(self._database) if rows else {}
+        return [HeldMessage(*row[:-1], waiting=waiting.get(row[-1], 0)) for row in rows]  # type: ignore[misc]
 
     async def mutations(self, *, limit: int = 1000) -> list[MutationRecord]:
         """Return the latest submissions to the door, oldest first."""
@@ -133,9 +174,9 @@ class Ledger:
         reverse: bool = False,
     ) -> list[RowT]:
         """Return up to `limit` rows of a cell's table in key order, following the key `after`."""
-        cell = await self._cell(path)
-        rows = RowReader(table, dict, lambda span: read_rows(self._database, cell, span))
-        return await rows.scan(after=after, limit=limit, reverse=reverse)
+        span = scan_span(table, after, limit, reverse)
+        rows = await read_rows(self._database, await self._cell(path), span)
+        return [decode_row(table, data) for _, data in rows]
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up the work of one cell that ended at `since` or later, and before `until`."""
@@ -151,13 +192,57 @@ class Ledger:
             "SELECT id FROM nodes WHERE path = ? ORDER BY removed_in IS NULL DESC, removed_in DESC", path
         )
         if not rows:
-            known = [node.path for node in (await self.graph()).nodes]
+            near = await self._database.read("SELECT path FROM nodes WHERE removed_in IS NULL LIMIT 1000")
+            known = [each for (each,) in near]
             raise ColonyError(f"there is no cell at {path}{did_you_mean(path, known)}")
         return int(rows[0][0])
 
 
-def _hop(letter: Letter) -> Hop:
-    return Hop(letter.envelope(), letter.at, _decode_plain(letter.body))
+def _hop(message: StoredMessage) -> Hop:
+    return Hop(message.envelope(), message.at, displayable(message.body))
+
+
+def _matching(wanted: DeadLetterFilter) -> tuple[str, list[object]]:
+    if wanted.code is not None and wanted.code not in (codes := list(DeadLetterCode)):
+        hint = did_you_mean(wanted.code, map(str, codes))
+        raise ColonyError(f"there is no dead letter code {wanted.code!r}{hint}")
+    given = {
+        "code = ?": wanted.code,
+        "route = ?": wanted.type and storable(wanted.type),
+        "at >= ?": wanted.since,
+    }
+    tests: dict[str, object] = {test: value for test, value in given.items() if value is not None}
+    if wanted.cell is not None:
+        tests["instr(path || '/', ?) = 1"] = f"{storable(paths.join(paths.ROOT, wanted.cell)).rstrip('/')}/"
+    return " AND ".join(tests) or "1", list(tests.values())
+
+
+async def dead_letter_ids(database: Database, wanted: DeadLetterFilter) -> list[int]:
+    """Return them in the order in which they were sent."""
+    where, values = _matching(wanted)
+    rows = await database.read(f"SELECT DISTINCT id FROM dead_letters WHERE {where} ORDER BY id", *values)
+    return [number for (number,) in rows]
+
+
+async def count_mail(database: Database) -> dict[int, int]:
+    """Return how many messages each node has yet to handle."""
+    return dict(await database.read("SELECT node, count(*) FROM mail GROUP BY node"))
+
+
+async def count_codes(
+    database: Database, log: Literal["mutations", "dead_letters"], after: int | None
+) -> tuple[dict[str, int], int]:
+    """Count a log's rows by code after a position, and return its last. With None, count nothing."""
+    table, position, code = {
+        "mutations": ("mutation_log", "id", "coalesce(error_code, 'committed')"),
+        "dead_letters": ("dead_letters", "position", "code"),
+    }[log]
+    if after is None:
+        [(last,)] = await database.read(f"SELECT max({position}) FROM {table}")
+        return {}, last or 0
+    sql = f"SELECT {code}, count(*), max({position}) FROM {table} WHERE {position} > ? GROUP BY 1"
+    rows = await database.read(sql, after)
+    return {code: count for code, count, _ in rows}, max((last for *_, last in rows), default=after)
 
 
 @asynccontextmanager

@@ -1,19 +1,19 @@
-"""What a segment holds. The order of these fields is part of the file format: only ever append to it."""
+"""What the ledger stores. The order of an array-like Struct's fields is file format: only ever append."""
 
-from enum import StrEnum
+from enum import StrEnum, auto
 
 from msgspec import Struct
 
 from colony.messages import Envelope, HeaderValue
 
 NOBODY = 0
-"""The `cell` of a letter that had nowhere to go."""
+"""The `cell` of a message that had nowhere to go."""
 
 OVERHEAD = 256
-"""About what a letter or a turn takes in memory besides a body, in bytes."""
+"""About what a message or a turn takes in memory besides a body, in bytes."""
 
 
-class Letter(Struct, array_like=True, gc=False):
+class StoredMessage(Struct, array_like=True, gc=False):
     """An envelope with its encoded body."""
 
     id: int
@@ -23,42 +23,130 @@ class Letter(Struct, array_like=True, gc=False):
     sender: str | None
     target: str
     cell: int
+    """The node that it was sent to. Mail that passes to a replacement keeps it."""
     ttl: int
     route: str
     body: bytes
     context: dict[str, HeaderValue] | None = None
     hop: dict[str, HeaderValue] | None = None
     after_commit: bool = False
-    """Its turn may not start before the letter itself is on disk."""
+    """Its turn may not start before the message itself is on disk."""
+    type_id: int = 0
+
+    @property
+    def size(self) -> int:
+        return OVERHEAD + len(self.body)
 
     def envelope(self) -> Envelope:
         context, hop = dict(self.context or {}), {**(self.hop or {}), "route": self.route}
         return Envelope(self.id, self.trace, self.parent, self.sender, self.target, self.ttl, context, hop)
 
 
-class Turn(Struct, array_like=True, gc=False):
-    """A letter handled."""
+class TurnRecord(Struct, array_like=True, gc=False):
+    """A message handled."""
 
-    letter: int
+    message: int
     trace: int
     cell: int
     at: float
     seconds: float
     upkeep: bool = False
+    """It is no part of the cell's work."""
+    dropped: bool = False
+    """No handler ran: the operator dropped the dead letter."""
 
 
-class Dead(StrEnum):
-    """Why a letter was not handled. The list only ever grows."""
+class Attempts(Struct):
+    """What has become of a waiting message so far. The fields are columns of `mail`."""
 
-    NO_ROUTE = "no_route"
-    NO_SUCH_CELL = "no_such_cell"
-    NO_HANDLER = "no_handler"
-    TTL_EXPIRED = "ttl_expired"
-    CONDITION_FAILED = "condition_failed"
-    UNDECODABLE = "undecodable"
-    HANDLER_FAILED = "handler_failed"
-    PROCESS_DIED = "process_died"
-    CELL_REMOVED = "cell_removed"
-    CELL_RESTING = "cell_resting"
-    ASK_CYCLE = "ask_cycle"
-    NOT_CARRIED = "not_carried"
+    attempts: int = 0
+    bugs: int = 0
+    """The attempts that failed on a bug."""
+    seconds: float = 0.0
+    """The time spent on failed attempts, and on the waits between them that are over."""
+    not_before: float = 0.0
+    wait: float = 0.0
+    """The length of the wait that ends at `not_before`, which bounds it if the clock was wrong."""
+    cause: str = ""
+    stuck_since: float = 0.0
+    """Zero until it is reported as stuck."""
+    boots: int = 0
+    """The unclean boots at which it was next in its mailbox."""
+    deaths: int = 0
+    """The times that the process died while its turn ran alone."""
+
+
+class StepKind(StrEnum):
+    STEP = auto()
+    MODEL = auto()
+    ASK = auto()
+    DETACHED_ASK = auto()
+    """No turn waits for it, so its `message` is 0. Its end comes to the caller as an `Answered`."""
+
+
+class StepStatus(StrEnum):
+    STARTED = auto()
+    """It may or may not have taken effect."""
+    FAILED = auto()
+    DONE = auto()
+
+
+class Step(Struct, frozen=True):
+    """Something that a message's turn did, kept for its next attempt. The fields are columns of `steps`."""
+
+    message: int
+    number: int
+    node: int
+    kind: str
+    name: str
+    """A step's name, a model's name, or the type of an ask's message."""
+    input: bytes | None
+    """A hash of the request. An ask has its whole `StoredMessage`, or None if that is no longer known."""
+    status: str = StepStatus.STARTED
+    result: bytes | None = None
+    callee: int | None = None
+    awaits: int | None = None
+    """The id of an ask's message."""
+
+
+class Timer(Struct, frozen=True):
+    """A message that a cell scheduled for itself. The fields are columns of `timers`."""
+
+    due: float
+    route: str
+    type_id: int
+    body: bytes
+    after: float | None = None
+    """The wait that it was set for, if not for a time of day. It never has longer to go."""
+    every: float | None = None
+    last_sent: int = 0
+    """The id of a series' latest message."""
+
+
+class DeadLetterCode(StrEnum):
+    """Why a message was not handled. The list only ever grows."""
+
+    NO_ROUTE = auto()
+    NO_SUCH_CELL = auto()
+    NO_HANDLER = auto()
+    TTL_EXPIRED = auto()
+    CONDITION_FAILED = auto()
+    UNDECODABLE = auto()
+    HANDLER_FAILED = auto()
+    PROCESS_DIED = auto()
+    CELL_REMOVED = auto()
+    CELL_RESTING = auto()
+    ASK_CYCLE = auto()
+    NOT_CARRIED = auto()
+    STEP_MISMATCH = auto()
+    HANDLER_TIMED_OUT = auto()
+    TRACE_BUDGET_SPENT = auto()
+    GIVEN_UP = auto()
+
+
+class DeadLetterRecord(Struct, frozen=True):
+    message: StoredMessage
+    node: int
+    at: float
+    code: str
+    detail: str

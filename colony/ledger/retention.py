@@ -1,12 +1,15 @@
 """Keeping a colony.db and its write-ahead log under a quota, by dropping the oldest of the record.
 
-Mail, state, tables, timers, the topology and the mutation log are never dropped.
+Mail, state, tables, timers, the topology and committed mutations are never dropped. Dead letters go only
+when they alone take most of the room, and never in silence.
 """
 
 import logging
 
+from colony.ledger.batch import Batch
 from colony.ledger.database import Database
 from colony.ledger.drivers import Statement
+from colony.ledger.sql import delete_ids
 
 logger = logging.getLogger("colony")
 
@@ -15,7 +18,10 @@ MIN_QUOTA = 2 << 20
 
 _PAGE_BYTES = 4096
 _LARGEST_STEP = 2 << 20
+_DEAD_LETTERS_SHARE = 0.6
 _TIMED = "failures", "model_calls", "scores"
+_DEAD_LETTER_BYTES = "128 + length(detail) + length(message)"
+_BODY_BYTES = "coalesce((SELECT length(body) FROM bodies WHERE hash = dead_letters.body), 0)"
 
 
 class Retention:
@@ -23,22 +29,28 @@ class Retention:
 
     def __init__(self, database: Database, quota: int) -> None:
         self.step = min(quota // 24, _LARGEST_STEP)
-        """The most that one batch should weigh."""
+        """The most bytes that one batch should have."""
         self._database = database
         self._quota = quota
         self._limit = quota - 10 * self.step
-        # A rare dead letter outlives the traffic around it.
-        self._dead_letters_spared = min(10_000, quota >> 16)
         self._unseen = self.step
         self._warned = False
+        self._dead_bytes = quota
+        """At least what the dead letters take. They are measured only when this is too much."""
+        self._excess: tuple[str, str, int] | None = None
+        """The path and code of the dead letters to drop, and the bytes still to go."""
 
     async def configure(self) -> None:
         await self._database.configure(f"PRAGMA wal_autocheckpoint = {2 * self.step // _PAGE_BYTES}")
         await self._database.configure(f"PRAGMA journal_size_limit = {4 * self.step}")
         await self._database.configure("PRAGMA secure_delete = FAST")  # Or a drop writes as much as it frees.
 
-    def note(self, weight: int) -> None:
-        self._unseen += weight
+    def note(self, batch: Batch) -> None:
+        self._unseen += batch.bytes
+        if batch.dead_letters:
+            self._dead_bytes += batch.bytes
+        if batch.nodes:  # A removed cell's mail became dead letters without passing through the batch.
+            self._dead_bytes = self._quota
 
     @property
     def due(self) -> bool:
@@ -49,8 +61,9 @@ class Retention:
         [(pages, free)] = await self._database.read("SELECT * FROM pragma_page_count, pragma_freelist_count")
         size, used = pages * _PAGE_BYTES, (pages - free) * _PAGE_BYTES
         if used > self._limit:
-            statements = await self._oldest_segments() or await self._oldest_dead_letters()
-            if statements:
+            if await self._drop_dead_letters():
+                return
+            if statements := await self._oldest_refusals() or await self._oldest_segments():
                 await self._database.write(statements)
                 return
             if size > self._quota and not self._warned:
@@ -62,6 +75,18 @@ class Retention:
             await self._database.write([("PRAGMA incremental_vacuum(1)", ())] * min(free, 256))
             return
         self._unseen = 0
+
+    async def _oldest_refusals(self) -> list[Statement]:
+        """Refused mutations may take a tenth of what there is room for."""
+        rows = await self._database.read(
+            """SELECT id FROM (
+                   SELECT id, sum(bytes) OVER (ORDER BY id DESC) - bytes AS newer FROM (
+                       SELECT id, 256 + length(CAST(body AS BLOB)) + length(details) AS bytes
+                       FROM mutation_log WHERE outcome = 'rejected'))
+               WHERE newer > ? ORDER BY id LIMIT 32""",
+            self._limit // 10,
+        )
+        return list(delete_ids("mutation_log", "id", [number for (number,) in rows]))
 
     async def _oldest_segments(self) -> list[Statement]:
         # The newest stays: the next boot numbers its envelopes from there.
@@ -79,17 +104,60 @@ class Retention:
             ("DELETE FROM segments WHERE id <= ?", [last]),
             ("INSERT OR REPLACE INTO meta VALUES ('horizon', ?)", [horizon]),
         ]
-        spared = f"AND rowid <= (SELECT max(id) FROM dead_letters) - {self._dead_letters_spared}"
-        for table, also in (*((table, "") for table in _TIMED), ("dead_letters", spared)):
+        for table in _TIMED:
             # Rows are in the order of time, so this stops at the first that is new enough.
             first_kept = f"(SELECT rowid FROM {table} NOT INDEXED WHERE at > ? ORDER BY rowid LIMIT 1)"
-            statements.append(
-                (f"DELETE FROM {table} WHERE rowid < coalesce({first_kept}, 9e18) {also}", [horizon])
-            )
+            statements.append((f"DELETE FROM {table} WHERE rowid < coalesce({first_kept}, 9e18)", [horizon]))
         return statements
 
-    async def _oldest_dead_letters(self) -> list[Statement]:
-        [(first, last)] = await self._database.read(
-            "SELECT (SELECT min(id) FROM dead_letters), (SELECT max(id) FROM dead_letters)"
+    async def _drop_dead_letters(self) -> bool:
+        """Drop the oldest of the kind that takes the most room, so that a flood spares the rare ones."""
+        if self._excess is None and self._dead_bytes > self._limit * _DEAD_LETTERS_SHARE:
+            await self._measure_dead_letters()
+        if self._excess is None:
+            return False
+        path, code, excess = self._excess
+        rows = await self._database.read(
+            f"""SELECT id, bytes FROM (
+                    SELECT id, bytes, sum(bytes) OVER (ORDER BY position) - bytes AS before FROM (
+                        SELECT position, id, {_DEAD_LETTER_BYTES} + {_BODY_BYTES} AS bytes FROM dead_letters
+                        WHERE path = ? AND code = ? ORDER BY position LIMIT 8192))
+                WHERE before < ?""",
+            path,
+            code,
+            min(excess, 2 * self.step),
         )
-        return [("DELETE FROM dead_letters WHERE id < ?", [min(first + 32, last)])] if first != last else []
+        ids = [number for number, _ in rows]
+        excess -= sum(size for _, size in rows)
+        self._excess = (path, code, excess) if ids and excess > 0 else None
+        if ids:
+            count = """INSERT INTO meta VALUES ('dead_letters_lost', ?1)
+                       ON CONFLICT (key) DO UPDATE SET value = value + ?1"""
+            await self._database.write(
+                [
+                    *delete_ids("dead_letters", "id", ids),
+                    *delete_ids("steps", "message", ids),
+                    (count, [len(ids)]),
+                ]
+            )
+            logger.error(
+                "the quota pushed out %d old %s dead letters of %s; retry or drop the rest, or raise it",
+                *(len(ids), code, path),
+            )
+        return bool(ids)
+
+    async def _measure_dead_letters(self) -> None:
+        groups = await self._database.read(
+            f"""SELECT path, code, sum(bytes) FROM (
+                    SELECT path, code, sum({_DEAD_LETTER_BYTES}) + {_BODY_BYTES} AS bytes
+                    FROM dead_letters GROUP BY path, code, body)
+                GROUP BY path, code ORDER BY 3 DESC"""
+        )
+        self._dead_bytes = sum(size for *_, size in groups)
+        if self._dead_bytes > self._limit * _DEAD_LETTERS_SHARE:
+            # Well below the mark, since measuring reads them all.
+            self._excess = (
+                groups[0][0],
+                groups[0][1],
+                self._dead_bytes - int(self._limit * (_DEAD_LETTERS_SHARE - 0.1)),
+            )

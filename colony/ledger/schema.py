@@ -5,15 +5,16 @@ one row of `segments`, and only the envelopes still waiting at the commit get a 
 """
 
 APPLICATION_ID = int.from_bytes(b"CLNY")
-VERSION = 1
+VERSION = 2
 
 TABLES = (
-    # The shape. `meta` holds the revision and the last root document applied.
+    # The shape. `meta` holds the revision, the last root document applied, and other single values.
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL)",
     """CREATE TABLE nodes (
         id INTEGER PRIMARY KEY, path TEXT NOT NULL, type TEXT NOT NULL,
         removed_in INTEGER,  -- the revision, or NULL while the node is live
         node BLOB NOT NULL)""",
+    "CREATE INDEX nodes_by_path ON nodes (path)",
     "CREATE TABLE edges (edge TEXT PRIMARY KEY)",
     """CREATE TABLE templates (
         name TEXT, version TEXT, files TEXT NOT NULL, PRIMARY KEY (name, version))""",
@@ -21,22 +22,57 @@ TABLES = (
         id INTEGER PRIMARY KEY, at REAL NOT NULL, requester TEXT NOT NULL, digest TEXT NOT NULL,
         outcome TEXT NOT NULL, revision INTEGER NOT NULL, error_code TEXT, details TEXT NOT NULL,
         body TEXT NOT NULL, changes BLOB)""",
-    # What each cell has. `cell` is always a node's id.
-    "CREATE TABLE states (cell INTEGER PRIMARY KEY, state BLOB NOT NULL)",
+    "CREATE INDEX refused_mutations ON mutation_log (id) WHERE outcome = 'rejected'",
+    # What each cell has. `node` and `cell` are a node's id. `key` tells the instances of one node apart, and
+    # is empty where there is only one. `version` is that of the class that wrote the state.
+    """CREATE TABLE instances (
+        node INTEGER, key TEXT DEFAULT '', state BLOB NOT NULL, version INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (node, key))""",
     "CREATE TABLE overlays (cell INTEGER PRIMARY KEY, overlay BLOB NOT NULL)",
-    "CREATE TABLE cell_rows (cell INTEGER, name TEXT, key, row BLOB NOT NULL, PRIMARY KEY (cell, name, key))",
-    """CREATE TABLE mail (
-        id INTEGER PRIMARY KEY, cell INTEGER NOT NULL, trace INTEGER NOT NULL, weight INTEGER NOT NULL,
-        letter BLOB NOT NULL)""",
-    "CREATE INDEX mail_by_cell ON mail (cell, id, weight)",
+    """CREATE TABLE cell_rows (
+        node INTEGER, key TEXT DEFAULT '', name TEXT, row_key, row BLOB NOT NULL,
+        PRIMARY KEY (node, key, name, row_key))""",
     """CREATE TABLE timers (
-        cell INTEGER, key TEXT, due REAL NOT NULL, route TEXT NOT NULL, body BLOB NOT NULL,
-        PRIMARY KEY (cell, key))""",
-    # What a cell's unfinished turn has done so far: its asks, and the times it began to call a model.
-    """CREATE TABLE asks (
-        cell INTEGER, key TEXT, callee INTEGER NOT NULL, letter INTEGER NOT NULL, reply BLOB, code TEXT,
-        detail TEXT, PRIMARY KEY (cell, key))""",
-    "CREATE TABLE attempts (cell INTEGER PRIMARY KEY, count INTEGER NOT NULL)",
+        node INTEGER, key TEXT DEFAULT '', name TEXT, due REAL NOT NULL, route TEXT NOT NULL,
+        type_id INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL, after REAL, every REAL,
+        last_sent INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (node, key, name))""",
+    # A message that waits, with its attempts so far. If `body` is set, the message's own is in `bodies`.
+    """CREATE TABLE mail (
+        id INTEGER PRIMARY KEY, node INTEGER NOT NULL, key TEXT NOT NULL DEFAULT '', trace INTEGER NOT NULL,
+        route TEXT NOT NULL, bytes INTEGER NOT NULL, body BLOB,
+        attempts INTEGER NOT NULL DEFAULT 0, bugs INTEGER NOT NULL DEFAULT 0, seconds REAL NOT NULL DEFAULT 0,
+        not_before REAL NOT NULL DEFAULT 0, wait REAL NOT NULL DEFAULT 0, cause TEXT NOT NULL DEFAULT '',
+        stuck_since REAL NOT NULL DEFAULT 0, boots INTEGER NOT NULL DEFAULT 0,
+        deaths INTEGER NOT NULL DEFAULT 0, message BLOB NOT NULL)""",
+    "CREATE INDEX mail_by_instance ON mail (node, key, id, bytes)",
+    "CREATE INDEX waiting_tunes ON mail (node) WHERE route = 'Tune'",
+    "CREATE INDEX mail_by_body ON mail (body) WHERE body IS NOT NULL",
+    "CREATE INDEX troubled_mail ON mail (id) WHERE attempts OR stuck_since OR boots OR deaths",
+    # What a message's turn has done so far. The rows go with the message, and stay with its dead letter.
+    """CREATE TABLE steps (
+        message INTEGER, number INTEGER, node INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+        input BLOB, status TEXT NOT NULL, result BLOB, callee INTEGER, awaits INTEGER,
+        PRIMARY KEY (message, number))""",
+    "CREATE INDEX steps_by_awaited ON steps (awaits) WHERE awaits IS NOT NULL",
+    # `path` is the target's, or the sender's if there was no target.
+    """CREATE TABLE dead_letters (
+        position INTEGER PRIMARY KEY AUTOINCREMENT, id INTEGER NOT NULL, at REAL NOT NULL,
+        node INTEGER NOT NULL, key TEXT NOT NULL DEFAULT '', path TEXT NOT NULL, trace INTEGER NOT NULL,
+        route TEXT NOT NULL, code TEXT NOT NULL, body BLOB, detail TEXT NOT NULL, message BLOB NOT NULL)""",
+    "CREATE INDEX dead_letters_by_id ON dead_letters (id)",
+    "CREATE INDEX dead_letters_by_trace ON dead_letters (trace)",
+    "CREATE INDEX dead_letters_by_node ON dead_letters (node, at)",
+    "CREATE INDEX dead_letters_by_body ON dead_letters (body) WHERE body IS NOT NULL",
+    # A large body is stored once under its hash, however many cells it waits for.
+    "CREATE TABLE bodies (hash BLOB PRIMARY KEY, body BLOB NOT NULL)",
+    *(
+        f"""CREATE TRIGGER unused_body_of_{table} AFTER DELETE ON {table} WHEN old.body IS NOT NULL BEGIN
+            DELETE FROM bodies WHERE hash = old.body
+                AND NOT EXISTS (SELECT 1 FROM mail WHERE body = old.body)
+                AND NOT EXISTS (SELECT 1 FROM dead_letters WHERE body = old.body);
+        END"""
+        for table in ("mail", "dead_letters")
+    ),
     # The record. A trace's id is its first envelope's, so `last_id` and `oldest_trace` bracket the segments
     # that may hold it, and `traces` (packed 64-bit ids) settles the matter without decoding one.
     """CREATE TABLE segments (
@@ -44,11 +80,6 @@ TABLES = (
         traces BLOB NOT NULL, turns BLOB NOT NULL, letters BLOB NOT NULL)""",
     "CREATE INDEX segments_by_trace ON segments (last_id, oldest_trace)",
     "CREATE INDEX segments_by_time ON segments (at)",
-    """CREATE TABLE dead_letters (
-        id INTEGER PRIMARY KEY, at REAL NOT NULL, cell INTEGER NOT NULL, trace INTEGER NOT NULL,
-        code TEXT NOT NULL, detail TEXT NOT NULL, letter BLOB NOT NULL)""",
-    "CREATE INDEX dead_letters_by_trace ON dead_letters (trace)",
-    "CREATE INDEX dead_letters_by_cell ON dead_letters (cell, at)",
     """CREATE TABLE failures (
         at REAL NOT NULL, cell INTEGER NOT NULL,
         letter INTEGER,  -- NULL for a background task
@@ -64,12 +95,3 @@ TABLES = (
         value REAL NOT NULL)""",
     "CREATE INDEX scores_by_cell ON scores (cell, at)",
 )
-
-MIGRATIONS: dict[int, tuple[str, ...]] = {}
-"""For each older version, the statements that take a file to the next. `TABLES` is always the latest."""
-
-
-def upgrade(version: int) -> tuple[str, ...]:
-    """Return the one transaction that brings a file up to date. Version 0 is an empty file."""
-    steps = (sql for older in range(version, VERSION) for sql in MIGRATIONS[older]) if version else TABLES
-    return *steps, f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {VERSION}"

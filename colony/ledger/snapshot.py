@@ -1,33 +1,39 @@
-"""What a colony reads from its file when it boots. Mail stays on disk until a cell wants it."""
+"""What a colony reads from its file when it boots. Mail, steps and removed cells stay on disk."""
+
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from colony.codec import decoder
-from colony.graph import Edge, Graph, Node
+from colony.graph import Edge, Graph
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
+from colony.ledger.reader import decode_node
+from colony.ledger.records import Step, Timer
+from colony.values import plain
 
-decode_node = decoder(Node)
 decode_edge = msgspec.json.Decoder(Edge).decode
+
+TROUBLED = "(attempts OR stuck_since OR boots OR deaths)"
+"""Lets SQLite use the index `troubled_mail`."""
 
 
 class Snapshot(Struct):
     graph: Graph
-    removed: list[Node]
-    """In the order of their removal."""
     meta: dict[str, bytes | int]
     templates: list[Row]
     last_node: int
-    last_letter: int
+    last_message: int
     last_mutation: int
     states: dict[int, bytes]
-    overlays: dict[int, bytes]
+    overlays: dict[int, dict[str, Any]]
     backlog: dict[int, int]
-    """The weight of each cell's mail."""
-    attempts: dict[int, int]
-    timers: list[Row]
-    asks: list[Row]
+    """The bytes of each cell's mail."""
+    timers: list[tuple[int, str, Timer]]
+    open_asks: list[tuple[Step, int]]
+    """Each with the node that is to answer it."""
+    stuck: list[tuple[int, int]]
+    """The node and id of each message that has been reported as stuck."""
 
 
 async def read_snapshot(database: Database) -> Snapshot:
@@ -38,31 +44,40 @@ async def read_snapshot(database: Database) -> Snapshot:
 
 
 async def _read(database: Database) -> Snapshot:
-    graph, removed = Graph(), []
-    for removed_in, data in await database.read("SELECT removed_in, node FROM nodes ORDER BY removed_in, id"):
-        node = decode_node(data)
-        if removed_in is None:
-            graph.put(node)
-        else:
-            removed.append(node)
+    graph = Graph()
+    for (data,) in await database.read("SELECT node FROM nodes WHERE removed_in IS NULL ORDER BY id"):
+        graph.put(decode_node(data))
     for (edge,) in await database.read("SELECT edge FROM edges ORDER BY rowid"):
         graph.link(decode_edge(edge))
-    [(last_node, last_letter, last_mutation)] = await database.read(
+    meta: dict[str, Any] = dict(await database.read("SELECT key, value FROM meta"))
+    [(last_node, last_message, last_mutation)] = await database.read(
         """SELECT (SELECT max(id) FROM nodes), (SELECT max(last_id) FROM segments),
                   (SELECT max(id) FROM mutation_log)"""
     )
+    states = await database.read(
+        """SELECT id, state FROM nodes CROSS JOIN instances ON instances.node = id AND key = ''
+           WHERE removed_in IS NULL"""
+    )
+    timers = await database.read(
+        f"SELECT node, name, {', '.join(Timer.__struct_fields__)} FROM timers ORDER BY rowid"
+    )
+    asks = await database.read(
+        """SELECT coalesce(mail.node, callee), steps.* FROM steps LEFT JOIN mail ON mail.id = awaits
+           WHERE awaits IS NOT NULL AND status = 'started'
+               AND (steps.message = 0 OR steps.message IN (SELECT id FROM mail)
+                    OR steps.message IN (SELECT id FROM dead_letters))"""
+    )
     return Snapshot(
         graph,
-        removed,
-        meta=dict(await database.read("SELECT key, value FROM meta")),
+        meta,
         templates=await database.read("SELECT name, version, files FROM templates"),
-        last_node=last_node or 0,
-        last_letter=last_letter or 0,
+        last_node=max(last_node or 0, meta.get("last_node", 0)),  # A purged node's id is not used again.
+        last_message=last_message or 0,
         last_mutation=last_mutation or 0,
-        states=dict(await database.read("SELECT cell, state FROM states")),
-        overlays=dict(await database.read("SELECT cell, overlay FROM overlays")),
-        backlog=dict(await database.read("SELECT cell, sum(weight) FROM mail GROUP BY cell")),
-        attempts=dict(await database.read("SELECT cell, count FROM attempts")),
-        timers=await database.read("SELECT cell, key, due, route, body FROM timers ORDER BY rowid"),
-        asks=await database.read("SELECT cell, key, callee, letter, reply, code, detail FROM asks"),
+        states=dict(states),
+        overlays={node: plain(data) for node, data in await database.read("SELECT * FROM overlays")},
+        backlog=dict(await database.read("SELECT node, sum(bytes) FROM mail GROUP BY node")),
+        timers=[(node, name, Timer(*timer)) for node, name, *timer in timers],
+        open_asks=[(Step(*step), callee) for callee, *step in asks],
+        stuck=await database.read(f"SELECT node, id FROM mail WHERE {TROUBLED} AND stuck_since"),
     )

@@ -7,14 +7,16 @@ from collections.abc import AsyncIterator
 
 from colony.codec import decoder
 from colony.ledger.database import Database
-from colony.ledger.records import Turn
+from colony.ledger.records import TurnRecord
 from colony.ledger.views import Score, Stats
 
-_decode_turns = decoder(list[Turn])
+_decode_turns = decoder(list[TurnRecord])
 _SEGMENTS_A_READ = 32
 
 
-async def _turns(database: Database, cell: int, since: float, until: float) -> AsyncIterator[list[Turn]]:
+async def _turns(
+    database: Database, cell: int, since: float, until: float
+) -> AsyncIterator[list[TurnRecord]]:
     # A segment is stamped after its turns, so the window's segments run from the first stamped in it.
     [(first, last)] = await database.read(
         """SELECT (SELECT id FROM segments WHERE at >= ?1 ORDER BY at, id LIMIT 1),
@@ -37,7 +39,8 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
         seconds.extend(turn.seconds for turn in turns)
     window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
     [(failures, dead, calls, model_seconds, prompt, output)] = await database.read(
-        f"""SELECT (SELECT count(*) FROM failures {window}), (SELECT count(*) FROM dead_letters {window}),
+        f"""SELECT (SELECT count(*) FROM failures {window}),
+                   (SELECT count(*) FROM dead_letters WHERE node = ?1 AND at >= ?2 AND at < ?3),
                    count(*), total(seconds), total(prompt_tokens), total(output_tokens)
             FROM model_calls {window}""",
         cell,

@@ -49,7 +49,7 @@ class Hop(Struct):
     envelope: Envelope
     at: float
     body: Any
-    outcome: Literal["waiting", "handled", "dead"] = "waiting"
+    outcome: Literal["waiting", "handled", "dead", "dropped"] = "waiting"
     seconds: float | None = None
     """How long its turn took."""
     code: str | None = None
@@ -58,11 +58,48 @@ class Hop(Struct):
 
 class DeadLetter(Struct, frozen=True):
     id: int
+    """Its envelope's id."""
     at: float
     code: str
     detail: str
     envelope: Envelope
     body: Any
+
+
+class DeadLetterFilter(Struct, frozen=True, kw_only=True):
+    """Which dead letters are meant. What is left out matches all."""
+
+    cell: str | None = None
+    """A cell's path, or that of a hive around it. A message with no target goes by its sender."""
+    code: str | None = None
+    type: str | None = None
+    """The message's type name."""
+    since: float | None = None
+
+
+class Retried(Struct, frozen=True):
+    """What came of retrying dead letters."""
+
+    count: int
+    """How many are in a mailbox again."""
+    left: int = 0
+    """How many still have nowhere to go, and stay dead letters."""
+    causes: tuple[str, ...] = ()
+    """Why, for the first few."""
+
+
+class HeldMessage(Struct, frozen=True):
+    """A message that waits for a retry, or that its cell is stuck on."""
+
+    id: int
+    path: str
+    type: str
+    attempts: int
+    cause: str
+    next_attempt: float | None
+    stuck_since: float | None
+    waiting: int
+    """The cell's mail, this message included."""
 
 
 class Score(Struct, frozen=True):
@@ -96,9 +133,12 @@ class Totals(Struct, frozen=True):
     """How many have ever been sent."""
     waiting: int
     dead_letters: int
+    """How many there are now."""
     mutations: int
     bytes: int
     """The size of the database, without its write-ahead log."""
+    dead_letters_lost: int = 0
+    """How many the quota has ever pushed out."""
 
 
 class MutationRecord(Struct, frozen=True):

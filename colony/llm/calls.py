@@ -13,10 +13,13 @@ from msgspec.structs import replace
 from colony.llm.beside import beside
 from colony.llm.model import (
     Backend,
+    BadAnswer,
     ChatMessage,
+    Completion,
     Footprint,
     InvalidValue,
     ModelError,
+    OnText,
     Priority,
     Reply,
     Request,
@@ -60,15 +63,14 @@ class Model:
 
     async def chat(self, messages: Sequence[ChatMessage], **how: Unpack[Writing]) -> Reply[str]:
         """Continue the conversation in free text, for at most `max_tokens`."""
-        done = await self._backend.complete(Request(tuple(messages), **how))
-        return Reply(done.text, done.usage)
+        return await self._call(Request(tuple(messages), **how), _text)
 
     @asynccontextmanager
     async def stream(
         self, messages: Sequence[ChatMessage], **how: Unpack[Writing]
     ) -> AsyncIterator[TextStream]:
         """Like `chat`, but give the text as it is written. Leaving the block cancels what is left."""
-        stream = TextStream(self._backend, Request(tuple(messages), **how))
+        stream = TextStream(self, Request(tuple(messages), **how))
         with stream._send, stream._receive:
             async with beside(stream._fill):
                 yield stream
@@ -100,26 +102,39 @@ class Model:
             raise InvalidValue(f"options is the one str {options!r:.80}; pass a list of them")
         if not options:
             raise InvalidValue("there are no options to score")
-        done = await self._backend.complete(Request(tuple(messages), options=tuple(options), **how))
-        return Reply(dict(zip(options, done.log_probabilities, strict=True)), done.usage)
+        request = Request(tuple(messages), options=tuple(options), **how)
+        return await self._call(request, lambda done: dict(zip(options, done.log_probabilities, strict=True)))
 
     async def _document(self, request: Request, what: str, read: Callable[[str], T]) -> Reply[T]:
-        done = await self._backend.complete(request)
-        if done.truncated:
-            raise ModelError(f"the {what} was cut off at {request.max_tokens} tokens; raise max_tokens")
-        try:
-            return Reply(read(done.text), done.usage)
-        except ValueError as error:
-            raise ModelError(f"the answer is no valid {what}: {error}") from error
+        def checked(done: Completion) -> T:
+            if done.truncated:
+                raise BadAnswer(f"the {what} was cut off at {request.max_tokens} tokens; raise max_tokens")
+            try:
+                return read(done.text)
+            except ValueError as error:
+                raise BadAnswer(f"the answer is no valid {what}: {error}") from error
+
+        return await self._call(request, checked)
+
+    async def _call(
+        self, request: Request, read: Callable[[Completion], T], on_text: OnText | None = None
+    ) -> Reply[T]:
+        """Every call comes this way. It has failed if `read` raises."""
+        done = await self._backend.complete(request, on_text)
+        return Reply(read(done), done.usage)
+
+
+def _text(done: Completion) -> str:
+    return done.text
 
 
 class TextStream:
     """The pieces of a reply, for `async for`. A slow reader holds up no lane: the pieces wait for it."""
 
-    def __init__(self, backend: Backend, request: Request) -> None:
+    def __init__(self, model: Model, request: Request) -> None:
         self.usage: Usage | None = None
         """Set once the reply is whole."""
-        self._backend = backend
+        self._model = model
         self._request = request
         self._failure: ModelError | None = None
         # The request's max_tokens bounds the buffer.
@@ -138,6 +153,6 @@ class TextStream:
     async def _fill(self) -> None:
         with self._send:
             try:
-                self.usage = (await self._backend.complete(self._request, self._send.send_nowait)).usage
+                self.usage = (await self._model._call(self._request, _text, self._send.send_nowait)).usage
             except ModelError as error:
                 self._failure = error

@@ -30,9 +30,15 @@ _ENDPOINT = re.compile(r"https?://[^\s/?#@]+(/[^\s?#]*)?")
 class ModelError(ColonyError):
     """A model could not be found or loaded, or could not answer."""
 
+    transient = True
+
 
 class InvalidValue(ModelError, ValueError):
     """A spec or a request is out of range. msgspec and the door take a ValueError for a bad param."""
+
+
+class BadAnswer(ModelError, ValueError):
+    """The answer was cut off, or does not fit its schema. Waiting would not help."""
 
 
 class OverBudget(ModelError):

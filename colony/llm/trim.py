@@ -8,7 +8,7 @@ _MOST_CHARACTERS_A_TOKEN = 16
 _CHARACTERS_A_TURN = 16
 
 
-class TooLong(ModelError):
+class TooLong(ModelError, ValueError):
     """A prompt and its reply do not fit a lane."""
 
 

@@ -10,27 +10,26 @@ import anyio
 import msgspec
 from anyio.abc import SocketAttribute, SocketStream, TaskStatus
 
+from colony.admin import Admin
 from colony.codec import decoder, encode
-from colony.door.entrance import Door
 from colony.errors import ColonyError, Undeliverable
 from colony.forks import closed_in_forks
-from colony.ledger.database import beside
+from colony.ledger.files import beside
 from colony.local import wire
-from colony.runtime.engine import Runtime
 
 logger = logging.getLogger("colony")
 
 _SECONDS_TO_ASK = 30
 
 
-async def listen(database: Path, runtime: Runtime, door: Door, *, task_status: TaskStatus[None]) -> None:
+async def listen(database: Path, admin: Admin, *, task_status: TaskStatus[None]) -> None:
     async def serve(stream: SocketStream) -> None:
         hung_up = anyio.IncompleteRead, anyio.BrokenResourceError, TimeoutError
         async with stream:
             with suppress(*hung_up, ColonyError, msgspec.DecodeError):
                 with anyio.fail_after(_SECONDS_TO_ASK):
                     request = decoder(wire.Request)(await wire.read_frame(stream))
-                await wire.write_frame(stream, await respond(runtime, door, request))
+                await wire.write_frame(stream, await respond(admin, request))
 
     try:
         with wire.address_of(database) as address:
@@ -62,29 +61,33 @@ async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
         await anyio.sleep(1)
 
 
-async def respond(runtime: Runtime, door: Door, request: wire.Request) -> wire.Response:
+async def respond(admin: Admin, request: wire.Request) -> wire.Response:
     try:
-        return wire.Response(encode(await _carry_out(runtime, door, request)))
+        return wire.Response(encode(await _carry_out(admin, request)))
     except Undeliverable as error:
-        return wire.Response(error=error.detail, code=error.code)
-    except (ColonyError, TypeError) as error:  # The second is a reply that cannot be encoded.
+        return wire.Response(error=error.detail, code=error.code, transient=error.transient)
+    except TimeoutError as error:
+        return wire.Response(error=str(error), timed_out=True)
+    except (ColonyError, TypeError, ValueError) as error:  # The others are a reply that cannot be encoded.
         return wire.Response(error=str(error))
 
 
-async def _carry_out(runtime: Runtime, door: Door, request: wire.Request) -> object:
+async def _carry_out(admin: Admin, request: wire.Request) -> object:
     match request:
         case wire.Apply(source, toml, dry_run):
-            return await door.apply(source, toml=toml, dry_run=dry_run)
+            return await admin.door.apply(source, toml=toml, dry_run=dry_run)
         case wire.Revert(mutation, dry_run):
-            return await door.revert(mutation, dry_run=dry_run)
+            return await admin.door.revert(mutation, dry_run=dry_run)
         case wire.ListCatalog():
-            return door.catalog()
-        case wire.Send(path, route, body, wants_reply=False):
-            trace = await runtime.intake.tell_path(path, (route, body, None, None))
-            await runtime.journal.flush()
-            return trace
-        case wire.Send(path, route, body):
-            actor = runtime.intake.find(None, path, route)
-            if actor.cell is None:  # It would keep the mail, and the command would wait for ever.
-                raise ColonyError(f"{path} cannot reply: {actor.why_dormant}")
-            return await runtime.intake.ask(actor, (route, body, None, None), None)
+            return admin.door.catalog()
+        case wire.Send(path, route, body, False, type_id):
+            return await admin.tell(path, (route, type_id, body, None, None))
+        case wire.Send(path, route, body, _, type_id, timeout):
+            return await admin.ask(path, (route, type_id, body, None, None), timeout)
+        case wire.RetryMessages(which, only, fresh):
+            return await admin.retry(which, only, fresh=fresh)
+        case wire.DropMessages(which, only):
+            return await admin.drop(which, only)
+        case wire.GiveUp(message):
+            await admin.give_up(message)
+            return None

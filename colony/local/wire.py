@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteReceiveStream
@@ -11,7 +12,8 @@ from msgspec import Struct
 
 from colony.codec import encode
 from colony.errors import ColonyError
-from colony.ledger.database import beside
+from colony.ledger.files import beside
+from colony.ledger.views import DeadLetterFilter
 
 MAX_FRAME_BYTES = 32 << 20
 _MAX_ADDRESS_BYTES = 100
@@ -33,13 +35,30 @@ class Send(Struct, frozen=True, tag=True):
     route: str
     body: bytes
     wants_reply: bool
+    type_id: int = 0
+    timeout: float | None = None
+
+
+class RetryMessages(Struct, frozen=True, tag=True):
+    which: int | Literal["all"]
+    only: DeadLetterFilter
+    fresh: bool
+
+
+class DropMessages(Struct, frozen=True, tag=True):
+    which: int | Literal["all"]
+    only: DeadLetterFilter
+
+
+class GiveUp(Struct, frozen=True, tag=True):
+    message: int
 
 
 class ListCatalog(Struct, frozen=True, tag=True):
     pass
 
 
-Request = Apply | Revert | Send | ListCatalog
+Request = Apply | Revert | Send | ListCatalog | RetryMessages | DropMessages | GiveUp
 
 
 class Response(Struct, frozen=True):
@@ -47,6 +66,8 @@ class Response(Struct, frozen=True):
     error: str | None = None
     code: str | None = None
     """With an error, the dead letter's code if it is one."""
+    transient: bool = False
+    timed_out: bool = False
 
 
 async def write_frame(stream: ByteStream, content: Request | Response) -> None:

@@ -1,148 +1,219 @@
-"""Letters that want a reply.
+"""Messages that want a reply, from the moment they are sent until they are answered or dead letters."""
 
-A cell's asks are kept, with their replies, until its own turn is recorded. A turn that is tried again, after
-an error or a crash, finds them there and does not ask twice.
-"""
-
-from collections.abc import Callable, Iterable
+import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
-from colony.codec import decoder, encode
-from colony.errors import ColonyClosed, Undeliverable
-from colony.kinds import Handler
+from colony.cellspec import Handler
+from colony.errors import ColonyClosed, ColonyError, Undeliverable
 from colony.ledger.batch import storable
-from colony.ledger.drivers import Row
-from colony.ledger.journal import Journal
-from colony.ledger.records import Dead
-from colony.messages import MAX_MESSAGE_BYTES, Answered
-from colony.runtime.actor import Actor
+from colony.ledger.committer import Committer
+from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.messages import Answered
+from colony.runtime.delivery import Delivery
+from colony.runtime.directory import Directory, Instance
+from colony.runtime.outgoing import checked_body, outgoing
+from colony.runtime.ready import ReadyQueue
+from colony.values import codec_of
 
-DETACHED = ">"
-"""Begins the key of an ask that no turn waits for. Its end comes to the caller as a message."""
+_SECONDS_TO_START = 5.0
+"""A program may open its colony first, and then spawn its cells one by one."""
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 
 @dataclass(slots=True, eq=False)
 class Ask:
-    callee: Actor
-    letter: int
-    row: tuple[int, str] | None = None
-    """The asking cell and its key for this ask. An ask from outside has none, and dies with the process."""
+    message: int
+    callee: Instance
+    step: Step | None = None
+    """Where a cell's ask is recorded. An ask from outside has no record, and ends with the process."""
+    encoded: bool = True
+    """Whether the asker takes the reply as bytes."""
+    waiters: int = 0
     reply: Any = None
-    """Encoded, for a cell's ask."""
-    failure: tuple[str, str] | None = None
-    waited_for: bool = False
+    error: ColonyError | None = None
     done: anyio.Event = field(default_factory=anyio.Event)
 
-    async def wait(self) -> Any:
-        self.waited_for = True
+    def value_of(self, handler: Handler, reply: object) -> object:
+        """Return a reply that shares nothing with the callee, or raise in the callee's turn."""
+        if not self.encoded:
+            return reply if type(reply) in _IMMUTABLE else copy.deepcopy(reply)
+        name = handler.function.__qualname__
         try:
-            await self.done.wait()
-        finally:
-            self.waited_for = False
-        if self.failure:
-            raise Undeliverable(*self.failure)
-        if self.reply is _CLOSED:
-            raise ColonyClosed(f"the colony stopped before {self.callee.path} replied; the message is kept")
-        return self.reply
-
-
-_CLOSED = object()
-
-
-def encode_reply(handler: Handler, reply: object) -> bytes:
-    """Raise, in the callee's turn, if the caller could not read the reply back."""
-    data = encode(reply)
-    name = handler.function.__qualname__
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise ValueError(f"{name} replied with {len(data):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}")
-    read_back = decoder(handler.reply)(data)
-    if handler.reply is Any and read_back != reply:
-        raise TypeError(
-            f"{name} needs a return annotation, or its {type(reply).__name__} cannot be read back"
-        )
-    return data
-
-
-def waits_for(actor: Actor, other: Actor) -> bool:
-    """Whether `actor` is `other`, or cannot finish its turn until `other` has replied."""
-    seen, todo = {actor}, [actor]
-    while todo:
-        for ask in (todo.pop().asks or {}).values():
-            if ask.waited_for and not ask.done.is_set() and ask.callee not in seen:
-                seen.add(ask.callee)
-                todo.append(ask.callee)
-    return other in seen
+            return checked_body(f"reply of {name}", codec_of(handler.reply).store(reply))
+        except (TypeError, ValueError) as error:
+            if handler.reply is Any:
+                error.add_note(f"{name} may need a return annotation")
+            raise
 
 
 class Asks:
     def __init__(
         self,
-        journal: Journal,
-        actors: dict[int, Actor],
-        stored: Iterable[Row],
-        send_self: Callable[[Actor, str, bytes], None],
+        committer: Committer,
+        directory: Directory,
+        ready: ReadyQueue,
+        delivery: Delivery,
+        stored: Iterable[tuple[Step, int]],
     ) -> None:
-        self._journal = journal
-        self._actors = actors
-        self._send_self = send_self
         self.open: dict[int, Ask] = {}
-        """The unanswered asks, by letter."""
-        for caller, key, callee, letter, reply, code, detail in stored:
-            ask = Ask(actors[callee], letter, (caller, key), reply, (code, detail) if code else None)
-            if not key.startswith(DETACHED):
-                actors[caller].asks = {**(actors[caller].asks or {}), key: ask}
-            if reply is None and code is None:
-                self.open[letter] = ask
-            else:
-                ask.done.set()
+        """The unanswered asks, by message."""
+        self.by_caller: dict[int, set[Ask]] = {}
+        """Those of them that a turn made, by that turn's message."""
+        self._committer = committer
+        self._directory = directory
+        self._ready = ready
+        self._delivery = delivery
+        self._waits: dict[Instance, list[Ask]] = {}
+        """What each cell's turn is waiting for now."""
+        for step, node in stored:
+            if step.awaits and (callee := directory.instances.get(node)):
+                self.begin(Ask(step.awaits, callee, step), record=False)
 
-    def begin(self, ask: Ask) -> Ask:
-        self.open[ask.letter] = ask
-        self._record(ask)
+    def begin(self, ask: Ask, *, record: bool = True) -> Ask:
+        self.open[ask.message] = ask
+        if ask.step and ask.step.message:
+            self.by_caller.setdefault(ask.step.message, set()).add(ask)
+        if ask.step and record:
+            self._committer.edit().set_step(ask.step)
         return ask
+
+    def why_refused(
+        self, message: StoredMessage, to: Instance, caller: Instance | None
+    ) -> Undeliverable | None:
+        """Say why an ask cannot be put in the mailbox."""
+        if why_not := self._delivery.why_undeliverable(message, to):
+            return Undeliverable(why_not[0].value, why_not[1])
+        if caller and self.waits_for(to, caller):
+            detail = f"{caller.path} asks {to.path}, which is waiting for {caller.path}"
+            return Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
+        if self._delivery.budget.is_spent(message.trace):
+            return Undeliverable(DeadLetterCode.TRACE_BUDGET_SPENT.value, self._delivery.budget.detail)
+        if to.rest:
+            detail = f"{to.path} failed {to.failures_in_a_row} times in a row and is resting"
+            return Undeliverable(DeadLetterCode.CELL_RESTING.value, detail, transient=True)
+        return None
+
+    async def require_running(self, to: Instance) -> None:
+        """Raise `Undeliverable` if the cell is dormant, and does not start within a few seconds."""
+        with anyio.move_on_after(_SECONDS_TO_START):
+            await self._ready.wait_for(lambda: to.cell is not None or to.removed)
+        if to.cell is None and not to.removed:
+            raise dormant(to)
+
+    @contextmanager
+    def waiting(self, ask: Ask, caller: Instance | None) -> Iterator[None]:
+        ask.waiters += 1
+        if caller:
+            self._waits.setdefault(caller, []).append(ask)
+        self._ready.wake(ask.callee)  # While only awaited cells may run, it has been passed over.
+        try:
+            yield
+        finally:
+            ask.waiters -= 1
+            if caller:
+                self._waits[caller].remove(ask)
+                if not self._waits[caller]:
+                    del self._waits[caller]
+
+    async def reply_to(self, ask: Ask, caller: Instance | None = None) -> Any:
+        with self.waiting(ask, caller):
+            await ask.done.wait()
+        if ask.error:
+            raise ask.error
+        return ask.reply
 
     def answer(self, ask: Ask, reply: object) -> None:
         ask.reply = reply
-        self._end(ask)
+        self._end(ask, None)
 
-    def fail(self, letter: int, code: Dead, detail: str) -> None:
-        if ask := self.open.get(letter):
-            ask.failure = code.value, storable(detail)
-            self._end(ask)
+    def fail(self, message: int, error: Undeliverable) -> None:
+        if ask := self.open.get(message):
+            ask.error = error
+            self._end(ask, (error.code, storable(error.detail)))
 
-    def _end(self, ask: Ask) -> None:
-        del self.open[ask.letter]
-        if ask.row and ask.row[1].startswith(DETACHED):
-            self._journal.edit().set("asks", ask.row, None)
-            if not (caller := self._actors[ask.row[0]]).removed:
-                answered = Answered(ask.row[1].removeprefix(DETACHED), ask.reply, ask.failure)
-                self._send_self(caller, Answered.__name__, encode(answered))
-        else:
-            self._record(ask)
+    def interrupt(self, ask: Ask, error: ColonyError) -> None:
+        """End the wait, though the message may yet be handled. A turn that is tried again waits anew."""
+        if ask.step and ask.step.kind == StepKind.DETACHED_ASK and isinstance(error, Undeliverable):
+            self.fail(ask.message, error)
+            return
+        self._close(ask)
+        if ask.step:
+            self.begin(Ask(ask.message, ask.callee, ask.step), record=False)
+        ask.error = error
         ask.done.set()
 
-    def _record(self, ask: Ask) -> None:
-        if ask.row:
-            values = ask.callee.id, ask.letter, ask.reply, *(ask.failure or (None, None))
-            self._journal.edit().set("asks", ask.row, values)
+    def _end(self, ask: Ask, failure: tuple[str, str] | None) -> None:
+        self._close(ask)
+        if (step := ask.step) and step.kind == StepKind.DETACHED_ASK:
+            self._committer.edit().delete_step(step)
+            if caller := self._directory.instances.get(step.node):
+                self._delivery.send_self(caller, outgoing(Answered(step.name, ask.reply, failure)))
+        elif step:
+            status = StepStatus.FAILED if failure else StepStatus.DONE
+            self._committer.edit().set_step(replace(step, status=status, result=ask.reply))
+        ask.done.set()
 
-    def forget(self, caller: Actor) -> None:
-        for key, ask in (caller.asks or {}).items():
-            self.open.pop(ask.letter, None)
-            self._journal.edit().set("asks", (caller.id, key), None)
-        caller.asks = None
+    def _close(self, ask: Ask) -> None:
+        del self.open[ask.message]
+        if ask.step and (asks := self.by_caller.get(ask.step.message)):
+            asks.discard(ask)
+            if not asks:
+                del self.by_caller[ask.step.message]
 
-    def awaited(self, actor: Actor) -> bool:
-        """Whether anyone is waiting for this cell."""
-        return any(ask.callee is actor and ask.waited_for for ask in self.open.values())
+    def forget_caller(self, message: int) -> None:
+        """The message whose turn made these asks is gone. Their messages are handled all the same."""
+        for ask in self.by_caller.pop(message, ()):
+            del self.open[ask.message]
 
-    def awaited_by_a_turn(self, actor: Actor) -> bool:
-        return any(ask.callee is actor and ask.row and ask.waited_for for ask in self.open.values())
+    def of_callee(self, callee: Instance) -> list[Ask]:
+        return [ask for ask in self.open.values() if ask.callee is callee]
+
+    def is_awaited(self, message: int) -> bool:
+        ask = self.open.get(message)
+        return ask is not None and (ask.waiters > 0 or (ask.step is not None and not ask.step.message))
+
+    def waits_for(self, instance: Instance, other: Instance) -> bool:
+        """Whether `instance` is `other`, or cannot finish its turn until `other` has replied."""
+        seen, todo = {instance}, [instance]
+        while todo:
+            for ask in self._waits.get(todo.pop(), ()):
+                if not ask.done.is_set() and ask.callee not in seen:
+                    seen.add(ask.callee)
+                    todo.append(ask.callee)
+        return other in seen
+
+    def anyone_awaits(self, callee: Instance) -> bool:
+        return any(ask.waiters for ask in self.of_callee(callee))
+
+    def a_turn_awaits(self, callee: Instance) -> bool:
+        return any(ask.waiters and ask.step for ask in self.of_callee(callee))
 
     def close(self) -> None:
         for ask in self.open.values():
-            ask.reply = _CLOSED
+            ask.error = ColonyClosed(
+                f"the colony stopped before {ask.callee.path} replied; the message is kept"
+            )
             ask.done.set()
+
+
+def dormant(instance: Instance) -> Undeliverable:
+    return Undeliverable(
+        "cell_dormant", f"{instance.path} cannot reply: {instance.why_dormant}", transient=True
+    )
+
+
+@contextmanager
+def reply_within(timeout: float | None, path: str) -> Iterator[None]:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout is 0 or more seconds, not {timeout!r}")
+    with anyio.move_on_after(timeout) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise TimeoutError(f"{path} gave no reply within {timeout:g} s; it may still handle the message")

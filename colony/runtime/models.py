@@ -1,28 +1,16 @@
-"""The models that cells share. Each loads at its first call and unloads when idle; calls are on record."""
+"""The models that cells share. Each loads at its first call and unloads when idle."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
 import anyio
-import msgspec
 from anyio.abc import TaskGroup
 
-from colony.ledger.journal import Journal
-from colony.llm.model import (
-    Backend,
-    Completion,
-    Footprint,
-    ModelBroken,
-    ModelError,
-    ModelSpec,
-    OnText,
-    OverBudget,
-    Request,
-)
+from colony.llm.model import Backend, ModelBroken, ModelError, ModelSpec, OverBudget
 
 OpenBackend = Callable[[ModelSpec], AbstractAsyncContextManager[Backend]]
 
@@ -110,34 +98,3 @@ def _start_idling(spec: ModelSpec, shared: _Shared) -> None:
     if not shared.callers and shared.ready.is_set():
         shared.last_used = anyio.current_time()
         shared.stay.deadline = shared.last_used + (spec.idle_seconds or math.inf)
-
-
-@dataclass(frozen=True)
-class RecordedBackend:
-    """A shared model as one turn sees it."""
-
-    spec: ModelSpec
-    cell: int
-    letter: int
-    models: Models
-    journal: Journal
-    clock: Callable[[], float]
-    record_attempt: Callable[[], Awaitable[None]]
-
-    async def footprint(self) -> Footprint:
-        await self.record_attempt()
-        async with self.models.borrow(self.spec) as backend:
-            return await backend.footprint()
-
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
-        await self.record_attempt()
-        if request.lane is not None:  # Two cells may well give their lanes the same name.
-            request = msgspec.structs.replace(request, lane=f"{self.cell}/{request.lane}")
-        async with self.models.borrow(self.spec) as backend:
-            began = self.clock()
-            done = await backend.complete(request, on_text)
-        now, used = self.clock(), done.usage
-        call = now, self.cell, self.letter, self.spec.name, now - began
-        tokens = used.prompt_tokens, used.reused_tokens, used.output_tokens
-        self.journal.edit().append("model_calls", *call, *tokens, used.first_token_seconds, used.evictions)
-        return done

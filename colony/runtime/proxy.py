@@ -1,16 +1,16 @@
 """For cells that stand in for others: messages as bytes, and asks that outlast a turn."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from colony.codec import encode
 from colony.errors import Undeliverable
-from colony.ledger.records import Dead
-from colony.messages import MAX_MESSAGE_BYTES, Headers
-from colony.runtime.asks import DETACHED, Ask
+from colony.ledger.batch import storable
+from colony.ledger.records import DeadLetterCode, Step, StepKind
+from colony.message_types import UNTYPED
+from colony.messages import Headers
+from colony.runtime.asks import Ask
 from colony.runtime.context import Context
-from colony.runtime.post import checked_headers
+from colony.runtime.outgoing import checked_body, checked_headers
 
 
 class Proxy:
@@ -18,19 +18,21 @@ class Proxy:
 
     def __init__(self, ctx: Context[Any]) -> None:
         self._ctx = ctx
-        self._runtime = ctx._runtime
+        self._turn = ctx._turn
+        self._delivery = ctx._turn.services.delivery
+        self._asks = ctx._turn.services.asks
 
     @property
     def body(self) -> bytes:
         """The message being handled, as MessagePack."""
-        return self._ctx._letter.body
+        return self._turn.message.body
 
     def emit(self, route: str, body: bytes, context: Headers | None = None) -> None:
-        self._ctx._emit(route, _checked(body), None, context)
+        self._ctx._emit((storable(route), UNTYPED, checked_body(route, body), None, None), None, context)
 
     def is_behind(self, path: str) -> bool:
         """Whether senders from outside would now be held back from this cell."""
-        return self._runtime.intake.congested(self._ctx._address(path))
+        return self._turn.services.sender.is_congested(self._ctx._address(path))
 
     def tell(
         self, path: str, route: str, body: bytes, context: Headers | None = None, *, ask: str | None = None
@@ -39,59 +41,72 @@ class Proxy:
 
         With `ask`, a name that no open ask of this cell has, the cell later gets an `Answered` of that name.
         """
-        ctx, runtime = self._ctx, self._runtime
-        to = runtime.intake.find(ctx.path, ctx._address(path), route)
-        if to is ctx._actor:
-            raise Undeliverable(Dead.NO_ROUTE.value, f"{to.path} cannot stand in for itself")
-        emission = route, _checked(body), checked_headers(context), None
+        delivery, me = self._delivery, self._turn.instance
+        to = delivery.find(me.path, self._ctx._address(path), route, UNTYPED)
+        if to is me:
+            raise Undeliverable(DeadLetterCode.NO_ROUTE.value, f"{to.path} cannot stand in for itself")
+        what = storable(route), UNTYPED, checked_body(route, body), checked_headers(context), None
+        encode(ask)  # Fails this turn if the name is no Unicode.
 
         def send() -> None:
-            letter = runtime.post.letter(None, ctx.path, to, emission)
+            message = delivery.create(None, me.path, to, what)
+            delivery.deliver(message, to)
             if ask is not None:
-                runtime.asks.begin(Ask(to, letter.id, (ctx._actor.id, DETACHED + ask)))
-            if to.removed:
-                runtime.post.bury(letter, Dead.CELL_REMOVED, why := f"{to.path} was removed")
-                runtime.asks.fail(letter.id, Dead.CELL_REMOVED, why)
-            else:
-                runtime.post.deliver(letter, to)
+                step = Step(
+                    0, message.id, me.id, StepKind.DETACHED_ASK, ask, None, callee=to.id, awaits=message.id
+                )
+                self._asks.begin(Ask(message.id, to, step))
+                if why_not := delivery.why_undeliverable(message, to):
+                    self._asks.fail(message.id, Undeliverable(why_not[0].value, why_not[1]))
 
-        ctx._open().at_end.append(send)
+        self._turn.open().at_end.append(send)
 
     def defer(self) -> bool:
         """Return whether the message was asked. If so it waits for a later `reply`, across restarts too."""
-        self._ctx._open().deferred = True
-        return self._ctx._letter.id in self._runtime.asks.open
+        self._turn.open().deferred = True
+        return self._turn.message.id in self._asks.open
 
     def reply(self, envelope: int, reply: object) -> bool:
         """Answer a deferred ask, or with an `Undeliverable` fail it. Return whether it was still open."""
-        asks = self._runtime.asks
-        if (ask := asks.open.get(envelope)) is None or ask.callee is not self._ctx._actor:
+        if (ask := self._deferred(envelope)) is None:
             return False
-        failure = (reply.code, reply.detail) if isinstance(reply, Undeliverable) else None
-        value = None if failure else _checked(encode(reply)) if ask.row else reply
+        if ask.encoded and not isinstance(reply, Undeliverable):
+            reply = checked_body("reply", encode(reply))
 
         def answer() -> None:
-            if envelope in asks.open:
-                ask.failure = failure
-                asks.answer(ask, value)
+            if isinstance(reply, Undeliverable):
+                self._asks.fail(envelope, reply)
+            elif still_open := self._deferred(envelope):
+                self._asks.answer(still_open, reply)
 
-        self._ctx._open().at_end.append(answer)
+        self._turn.open().at_end.append(answer)
         return True
+
+    def time_out(self, envelope: int, error: Undeliverable) -> None:
+        """Raise `error` in whoever waits for a deferred ask whose message may yet be handled.
+
+        A cell's ask stays open for `reply`, so that its turn's next attempt waits and does not ask twice.
+        """
+
+        def interrupt() -> None:
+            if ask := self._deferred(envelope):
+                self._asks.interrupt(ask, error)
+
+        self._turn.open().at_end.append(interrupt)
+
+    def _deferred(self, envelope: int) -> Ask | None:
+        ask = self._asks.open.get(envelope)
+        return ask if ask and ask.callee is self._turn.instance else None
 
     def refuse(self, detail: str, route: str | None = None, body: bytes = b"\x80") -> None:
         """Make a `not_carried` dead letter of the message being handled, or of the one given."""
-        ctx, post = self._ctx, self._runtime.post
 
-        def bury() -> None:
-            letter = (
-                ctx._letter if route is None else post.letter(None, ctx.path, "", (route, body, None, None))
-            )
-            post.bury(letter, Dead.NOT_CARRIED, detail)
+        def refuse() -> None:
+            message = self._turn.message
+            if route is not None:
+                message = self._delivery.create(
+                    None, self._ctx.path, "", (storable(route), UNTYPED, body, None, None)
+                )
+            self._delivery.dead_letter(message, DeadLetterCode.NOT_CARRIED, detail)
 
-        ctx._open().at_end.append(bury)
-
-
-def _checked(data: bytes) -> bytes:
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise ValueError(f"this takes {len(data):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}")
-    return data
+        self._turn.open().at_end.append(refuse)

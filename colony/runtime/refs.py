@@ -1,18 +1,14 @@
 """Typed addresses."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Any, Generic, cast
 
-from typing import TYPE_CHECKING, Generic, cast
-
-from colony.kinds import handler_of
+from colony.cellspec import handler_of
 from colony.messages import Headers, Message
-from colony.runtime.actor import Actor
 from colony.runtime.context import CellT, HandlerOf, MessageT, ReplyT
-from colony.runtime.post import Emission, body_of, checked_headers
-
-if TYPE_CHECKING:
-    from colony.kinds import Method
-    from colony.runtime.intake import Intake
+from colony.runtime.directory import Instance
+from colony.runtime.outgoing import Outgoing, checked_headers, outgoing
+from colony.runtime.send import Sender
 
 
 class Ref(Generic[CellT]):
@@ -22,17 +18,23 @@ class Ref(Generic[CellT]):
     its mail. In a handler use `ctx.emit` and `ctx.ask`, which are part of the turn.
     """
 
-    def __init__(self, intake: Intake, actor: Actor, *, own: bool = False) -> None:
-        self._intake = intake
-        self._actor = actor
+    def __init__(self, sender: Sender, instance: Instance, *, own: bool = False) -> None:
+        self._sender = sender
+        self._last_seen = instance
         self._own = own
 
     def __repr__(self) -> str:
         return f"<Ref {self.path}>"
 
     @property
+    def _instance(self) -> Instance:
+        if self._last_seen.removed:  # It may have been resumed since.
+            self._last_seen = self._sender.directory.instances.get(self._last_seen.id, self._last_seen)
+        return self._last_seen
+
+    @property
     def path(self) -> str:
-        return self._actor.path
+        return self._instance.path
 
     async def tell(
         self,
@@ -45,7 +47,7 @@ class Ref(Generic[CellT]):
 
         If cancelled, nothing was sent.
         """
-        return await self._intake.tell(self._actor, self._emission(handler, message, context), self._sender)
+        return await self._sender.tell(self._instance, self._outgoing(handler, message, context), self._from)
 
     async def ask(
         self,
@@ -53,23 +55,24 @@ class Ref(Generic[CellT]):
         message: MessageT,
         *,
         context: Headers | None = None,
+        timeout: float | None = None,
     ) -> ReplyT:
-        """Send a message, and return the handler's reply once its turn is on disk.
+        """Send a message, and return a copy of the handler's reply once its turn is on disk.
 
-        Raises `Undeliverable` if the message becomes a dead letter. Cancelling gives up on the reply, but
-        does not take the message back.
+        Raises `Undeliverable` if the message becomes a dead letter or the cell is dormant, and `TimeoutError`
+        after `timeout` seconds. Neither that nor cancelling takes the message back.
         """
-        emission = self._emission(handler, message, context)
-        return cast("ReplyT", await self._intake.ask(self._actor, emission, self._sender))
+        what = self._outgoing(handler, message, context)
+        return cast("ReplyT", await self._sender.ask(self._instance, what, self._from, timeout))
 
     @property
-    def _sender(self) -> str | None:
+    def _from(self) -> str | None:
         return self.path if self._own else None
 
-    def _emission(self, handler: Method, message: Message, context: Headers | None) -> Emission:
-        wanted, actor = handler_of(handler), self._actor
-        if actor.cell is not None and wanted.route not in actor.kind.handlers:
+    def _outgoing(self, handler: Callable[..., Any], message: Message, context: Headers | None) -> Outgoing:
+        wanted, instance = handler_of(handler), self._instance
+        if instance.cell is not None and wanted.route not in instance.spec.handlers:
             raise TypeError(
-                f"{self.path} is a {type(actor.cell).__name__}, and has no {handler.__qualname__}"
+                f"{self.path} is a {type(instance.cell).__name__}, and has no {handler.__qualname__}"
             )
-        return wanted.route_for(message), body_of(message), checked_headers(context), None
+        return outgoing(message, checked_headers(context), wanted.type_for(message))

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from colony.runtime.actor import Actor
+from colony.runtime.failures import is_failure
 
 logger = logging.getLogger("colony")
 
@@ -19,49 +19,54 @@ Opener = Callable[..., AbstractAsyncContextManager[Any]]
 
 
 @dataclass(eq=False)
-class Held:
+class _OpenResource:
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     ready: anyio.Event = field(default_factory=anyio.Event)
     value: Any = None
-    error: Exception | None = field(
+    error: BaseException | None = field(
         default_factory=lambda: RuntimeError("it was closed before it had opened")
     )
 
 
-async def borrow(tasks: TaskGroup, actor: Actor, opener: Opener, arguments: tuple[object, ...]) -> Any:
-    async def keep(held: Held) -> None:
-        # In a task of its own, since a context manager must be left by the task that entered it.
-        try:
-            with held.scope:
-                async with opener(*arguments) as held.value:
-                    held.error = None
-                    held.ready.set()
-                    await anyio.sleep_forever()
-        except Exception as error:
-            if held.ready.is_set():
-                logger.exception("%s: a resource failed, and is opened again when next used", actor.path)
-            held.error = error
-        finally:
-            held.ready.set()
-            resources.pop(key, None)
+class Resources:
+    def __init__(self, tasks: TaskGroup, path: str) -> None:
+        self._tasks = tasks
+        self._path = path
+        self._open: dict[object, _OpenResource] = {}
 
-    # A bound method hashes its cell, whose params need not be hashable.
-    key = getattr(opener, "__func__", opener), arguments
-    resources = actor.resources = actor.resources or {}
-    if (held := resources.get(key)) is None:
-        if len(resources) >= MAX_RESOURCES:
-            raise ValueError(
-                f"a cell may keep {MAX_RESOURCES} resources; pass a method, not a new lambda each time"
-            )
-        held = resources[key] = Held()
-        tasks.start_soon(keep, held, name=f"colony resource of {actor.path}")
-    await held.ready.wait()
-    if held.error:
-        raise held.error
-    return held.value
+    async def borrow(self, opener: Opener, arguments: tuple[object, ...]) -> Any:
+        async def keep(resource: _OpenResource) -> None:
+            # In a task of its own, since a context manager must be left by the task that entered it.
+            try:
+                with resource.scope:
+                    async with opener(*arguments) as resource.value:
+                        resource.error = None
+                        resource.ready.set()
+                        await anyio.sleep_forever()
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
+                if resource.ready.is_set():
+                    logger.exception("%s: a resource failed, and is opened again when next used", self._path)
+                resource.error = error
+            finally:
+                resource.ready.set()
+                self._open.pop(key, None)
 
+        # A bound method hashes its cell, whose params need not be hashable.
+        key = getattr(opener, "__func__", opener), arguments
+        if (resource := self._open.get(key)) is None:
+            if len(self._open) >= MAX_RESOURCES:
+                raise ValueError(
+                    f"a cell may keep {MAX_RESOURCES} resources; pass a method, not a new lambda each time"
+                )
+            resource = self._open[key] = _OpenResource()
+            self._tasks.start_soon(keep, resource, name=f"colony resource of {self._path}")
+        await resource.ready.wait()
+        if resource.error:
+            raise resource.error
+        return resource.value
 
-def release(actor: Actor) -> None:
-    for held in (actor.resources or {}).values():
-        held.scope.cancel()
-    actor.resources = None
+    def close(self) -> None:
+        for resource in self._open.values():
+            resource.scope.cancel()

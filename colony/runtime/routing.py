@@ -4,32 +4,33 @@ A message passes through a hive's rim without a turn. From a rim's outside it fo
 deeper, and from its inside only edges that leave, so the walk always ends.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from colony.codec import decoder
 from colony.conditions import compile_condition
-from colony.graph import Edge, Graph, Modifier
+from colony.graph import Edge, Graph, Modifier, Node
 from colony.messages import HeaderValue
-
-HeaderDict = dict[str, HeaderValue] | None
+from colony.runtime.failures import is_failure
+from colony.runtime.outgoing import HeaderDict
+from colony.values import plain
 
 MAX_EDGES_WALKED = 200_000
 
 
-class Step(Struct, frozen=True):
-    """An edge that can carry the message, and where it leads: to a cell, or through a rim to more steps."""
+class Way(Struct, frozen=True):
+    """An edge that can carry the message, and where it leads: to a cell, or through a rim to more ways."""
 
     edge: Edge
     cell: int | None
-    onward: tuple["Step", ...] = ()
+    onward: tuple["Way", ...] = ()
     last_trace: int | None = None
-    """For the way out through an heir's edges: the last trace that may take it."""
+    """For the way out through a successor's edges: the last trace that may take it."""
 
 
-class Delivery(Struct, frozen=True):
+class Recipient(Struct, frozen=True):
     cell: int
     context: HeaderDict
     hop: HeaderDict
@@ -39,63 +40,80 @@ class BadCondition(Struct, frozen=True):
     detail: str
 
 
-def plan(graph: Graph, path: str, route: str, *, inward: bool) -> tuple[Step, ...]:
+def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool) -> tuple[Way, ...]:
     """Return the ways on from `path` for one message type: into a hive, or else out of a cell or hive."""
-    known: dict[tuple[str, bool], tuple[Step, ...]] = {}
+    known: dict[tuple[str, bool], tuple[Way, ...]] = {}
 
-    def ways(path: str, inward: bool) -> tuple[Step, ...]:
+    def ways_from(path: str, inward: bool) -> tuple[Way, ...]:
         if (path, inward) not in known:
-            known[path, inward] = ()  # Heirs may form a ring.
+            known[path, inward] = ()  # Successors may form a ring.
             known[path, inward] = tuple(along(path, inward)) or tuple(() if inward else inherited(path))
         return known[path, inward]
 
-    def along(path: str, inward: bool) -> Iterator[Step]:
+    def along(path: str, inward: bool) -> Iterator[Way]:
         for edge in graph.edges_from(path):
             target = graph.nodes[edge.target]
             if edge.enters != inward:
                 continue
-            if target.takes(route):
-                yield Step(edge, target.id)
-            elif target.is_hive and (onward := ways(target.path, not edge.leaves)):
-                yield Step(edge, None, onward)
+            if takes(target):
+                yield Way(edge, target.id)
+            elif target.is_hive and (onward := ways_from(target.path, not edge.leaves)):
+                yield Way(edge, None, onward)
 
-    def inherited(path: str) -> Iterator[Step]:
-        heir = graph.nodes[path].heir
-        if heir and (node := graph.by_id.get(heir.node)) and (onward := ways(node.path, False)):
-            yield Step(Edge(path, node.path), None, onward, heir.last_trace)
+    def inherited(path: str) -> Iterator[Way]:
+        successor = graph.nodes[path].successor
+        if (
+            successor
+            and (node := graph.by_id.get(successor.node))
+            and (onward := ways_from(node.path, False))
+        ):
+            yield Way(Edge(path, node.path), None, onward, successor.last_trace)
 
-    return ways(path, inward)
+    return ways_from(path, inward)
 
 
-def unconditional(steps: Iterable[Step], limit: int = 1000) -> list[int] | None:
-    """Return the cells that the steps reach if nothing depends on the message, and otherwise None."""
+def unconditional(ways: Iterable[Way], limit: int = 1000) -> list[int] | None:
+    """Return the cells that the ways reach if nothing depends on the message, and otherwise None."""
     cells: list[int] = []
-    for step in steps:
-        if step.edge.condition or step.edge.modifier or step.edge.default or step.last_trace is not None:
+    for way in ways:
+        if way.edge.condition or way.edge.modifier or way.edge.default or way.last_trace is not None:
             return None
-        found = [step.cell] if step.cell is not None else unconditional(step.onward, limit - len(cells))
+        found = [way.cell] if way.cell is not None else unconditional(way.onward, limit - len(cells))
         if found is None or len(cells) >= limit:
             return None
         cells += found
     return cells
 
 
-def ends(steps: tuple[Step, ...]) -> list[int]:
-    """Return every cell that the steps lead to, whatever their conditions."""
+def ends(ways: tuple[Way, ...]) -> list[int]:
+    """Return every cell that the ways lead to, whatever their conditions."""
     cells: dict[int, None] = {}
-    seen, todo = {id(steps)}, [steps]
+    seen, todo = {id(ways)}, [ways]
     while todo:
-        for step in todo.pop():
-            if step.cell is not None:
-                cells[step.cell] = None
-            elif id(step.onward) not in seen:
-                seen.add(id(step.onward))
-                todo.append(step.onward)
+        for way in todo.pop():
+            if way.cell is not None:
+                cells[way.cell] = None
+            elif id(way.onward) not in seen:
+                seen.add(id(way.onward))
+                todo.append(way.onward)
     return list(cells)
 
 
+def through(ways: tuple[Way, ...], edge: str) -> tuple[Way, ...]:
+    """Keep only the ways that cross the edge which prints as `edge`."""
+    known: dict[int, tuple[Way, ...]] = {}
+
+    def kept(ways: tuple[Way, ...]) -> tuple[Way, ...]:
+        if id(ways) not in known:
+            cut = (x if str(x.edge) == edge else replace(x, cell=None, onward=kept(x.onward)) for x in ways)
+            known[id(ways)] = tuple(x for x in cut if x.cell is not None or x.onward)
+        return known[id(ways)]
+
+    return kept(ways)
+
+
 class Walk:
-    """One message's way along its steps."""
+    """One message's walk along the edges."""
 
     def __init__(self, trace: int, route: str, body: bytes) -> None:
         self._trace = trace
@@ -105,41 +123,41 @@ class Walk:
         self._edges = 0
 
     def follow(
-        self, steps: tuple[Step, ...], context: HeaderDict, hop: HeaderDict
-    ) -> Iterator[Delivery | BadCondition]:
+        self, ways: tuple[Way, ...], context: HeaderDict, hop: HeaderDict
+    ) -> Iterator[Recipient | BadCondition]:
         fired = False
         for default in (False, True):
-            for step in steps:
-                if step.edge.default != default:
+            for way in ways:
+                if way.edge.default != default:
                     continue
                 try:
-                    if not self._passes(step, context, hop):
+                    if not self._passes(way, context, hop):
                         continue
                 except ValueError as error:
-                    yield BadCondition(f"{step.edge}: {error}")
+                    yield BadCondition(f"{way.edge}: {error}")
                     if self._edges > MAX_EDGES_WALKED:
                         return
                     continue
-                headers = _modified(step.edge.modifier, context, hop)
-                if step.cell is None:
-                    yield from self.follow(step.onward, *headers)
+                headers = _modified(way.edge.modifier, context, hop)
+                if way.cell is None:
+                    yield from self.follow(way.onward, *headers)
                 else:
-                    yield Delivery(step.cell, *headers)
+                    yield Recipient(way.cell, *headers)
                 fired = True
             if fired:
                 return
 
-    def _passes(self, step: Step, context: HeaderDict, hop: HeaderDict) -> bool:
+    def _passes(self, way: Way, context: HeaderDict, hop: HeaderDict) -> bool:
         self._edges += 1
         if self._edges > MAX_EDGES_WALKED:
             raise ValueError(f"one message may cross at most {MAX_EDGES_WALKED:,} edges")
-        if step.last_trace is not None:
-            return self._trace <= step.last_trace
-        if not (condition := step.edge.condition):
+        if way.last_trace is not None:
+            return self._trace <= way.last_trace
+        if not (condition := way.edge.condition):
             return True
         try:
             if self._fields is None:
-                self._fields = decoder(Any)(self._body)
+                self._fields = plain(self._body)
             seen = {
                 "hop": {**(hop or {}), "route": self._route},
                 "context": context or {},
@@ -150,7 +168,9 @@ class Walk:
             raise ValueError(
                 f"`{condition}` reads {error}, which is not there; test it with has()"
             ) from error
-        except Exception as error:  # CEL raises whichever built-in error fits.
+        except BaseException as error:  # CEL raises whichever built-in error fits, or panics.
+            if not is_failure(error):
+                raise
             raise ValueError(f"`{condition}` failed: {error}") from error
         if not isinstance(result, bool):
             raise ValueError(f"`{condition}` gave a {type(result).__name__}, not true or false")

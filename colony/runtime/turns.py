@@ -1,247 +1,250 @@
-"""One turn: a letter is handled, and then all of its effects are recorded or none."""
+"""Taking a turn: a message is handled, and then all of its effects are recorded or none."""
 
-from __future__ import annotations
-
-import asyncio
-import logging
-import traceback
-from typing import TYPE_CHECKING, Any
-
-import anyio
+from typing import Any
 
 from colony.cell import Cell, handler
-from colony.codec import decoder, encode
-from colony.kinds import Handler, handler_of
-from colony.ledger.batch import storable
-from colony.ledger.cellreads import read_mail
-from colony.ledger.records import OVERHEAD, Dead, Letter, Turn
-from colony.messages import MAX_STATE_BYTES, Tune
-from colony.runtime.actor import MAILBOX_WEIGHT, Actor
-from colony.runtime.asks import encode_reply
-from colony.runtime.context import Context, Effects
-from colony.runtime.resources import release
+from colony.cellspec import Handler, handler_of
+from colony.errors import Undeliverable
+from colony.forks import exit_if_forked
+from colony.ledger.records import OVERHEAD, DeadLetterCode, StoredMessage, TurnRecord
+from colony.message_types import are_related, full_name
+from colony.messages import Started, Tune
+from colony.runtime.context import Context
+from colony.runtime.crashes import DEATHS_TO_CONVICT
+from colony.runtime.directory import Instance
+from colony.runtime.failures import is_failure
+from colony.runtime.lifecycle import Lifecycle
+from colony.runtime.mailbox import MAILBOX_BYTES
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.stuck import StuckCells
+from colony.runtime.supervisor import Supervisor
 from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
-from colony.supervision import rule
-
-if TYPE_CHECKING:
-    from colony.runtime.engine import Runtime
-
-logger = logging.getLogger("colony")
-
-MAX_UNCLEAN_EXITS = 2
-
-
-class _TuneRefused(Exception):
-    pass
+from colony.runtime.turn import Effects, Services, Turn, Worker
 
 
 class Turns:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._journal = runtime.journal
-        self._post = runtime.post
-        self._asks = runtime.asks
-        self._clock = runtime.clock
+    def __init__(
+        self, services: Services, supervisor: Supervisor, lifecycle: Lifecycle, stuck: StuckCells
+    ) -> None:
+        self.running: dict[Instance, Turn] = {}
         self.last_at: float | None = None
         """When a turn was last completed."""
+        self._services = services
+        self._supervisor = supervisor
+        self._lifecycle = lifecycle
+        self._stuck = stuck
+        self._committer = services.committer
+        self._asks = services.asks
+        self._guard = services.crash_guard
+        self._clock = services.clock
+        self._loop_time = services.loop_time
+        self._emit_one = services.delivery.emit_one
 
-    async def take(self, actor: Actor, began: float) -> float:
-        if not actor.mailbox or (letter := actor.mailbox[0]).after_commit:
-            await self._fetch(actor)
-            letter, began = actor.mailbox[0], self._clock()
-        handler = actor.kind.handlers.get(letter.route) or _other_handler(actor, letter.route)
+    async def load_mail(self, instance: Instance) -> None:
+        """Bring the next part of a cell's overflow into memory."""
+        reader, mailbox = self._services.reader, instance.mailbox
+        page = await reader.mail_page(instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed))
+        if instance.mailbox is mailbox:  # Otherwise the door has removed or replaced the cell meanwhile.
+            mailbox.load(reader.opened(page))
+            self._services.sender.note_room()
+
+    async def take(self, worker: Worker, instance: Instance, began: float) -> float:
+        """Take the cell's next turn. Both times are the event loop's.
+
+        Every hop runs this, so what most turns do is written out here, and all else is behind a test.
+        """
+        mailbox = instance.mailbox
+        message = mailbox.queue.popleft()
+        handler = instance.spec.handlers.get(message.route)
+        is_usual = handler and handler.type_id == message.type_id and message.cell == instance.id
+        if mailbox.attempts or not is_usual:
+            handler = self._prepare(instance, message)
         if handler is None:
-            return self._set_aside(actor, Dead.NO_HANDLER, f"{actor.path} has no handler for {letter.route}")
-        if actor.unclean_exits >= MAX_UNCLEAN_EXITS:
-            detail = f"the process died {actor.unclean_exits} times while this message was with a model"
-            return self._set_aside(actor, Dead.PROCESS_DIED, detail)
+            return self._loop_time()
         try:
-            message = handler.decode(letter.body)
-        except Exception as error:  # A message's own `__post_init__` may raise anything.
-            return self._set_aside(
-                actor, Dead.UNDECODABLE, f"{actor.path} cannot read this {letter.route}: {error}"
-            )
-
-        ctx: Context[Any] = Context(actor.state, self._runtime, actor, letter, [])
-        try:
-            try:
-                if handler.takes_context:
-                    reply = await handler.function(actor.cell, message, ctx)
-                else:
-                    reply = await handler.function(actor.cell, message)
-            finally:
-                emitted, effects, ctx._emitted = ctx._emitted, ctx._effects, None
-                if effects and effects.called_model:
-                    self._note_exits(actor, actor.unclean_exits)
-            ask = None if effects and effects.deferred else self._asks.open.get(letter.id)
-            if ask and ask.row:
-                reply = encode_reply(handler, reply)
-            if handler.takes_context and actor.state is not None:
-                self._keep_state(actor, ctx.state)
-        except BaseException as error:
-            actor.roll_back()
-            release(actor)
+            decoded = handler.decode(message.body)
+        except BaseException as error:  # A message's own `__post_init__` may raise anything.
             if not is_failure(error):
                 raise
-            if isinstance(error, _TuneRefused):  # No fault of the cell's, and a retry would fare the same.
-                return self._set_aside(actor, Dead.HANDLER_FAILED, str(error))
-            await self._supervise(actor, error)
-            return self._clock()
+            detail = f"{instance.path} cannot read this {message.route}: {error}"
+            self._dead_letter(instance, message, DeadLetterCode.UNDECODABLE, detail)
+            return self._loop_time()
+
+        emitted: list[Outgoing] = []
+        state, data = instance.state, None
+        self.running[instance] = turn = Turn(self._services, worker, instance, message, began, emitted)
+        try:
+            if message.after_commit or self._guard.on_disk_first or self._guard.one_at_a_time:
+                await self._wait_for_disk(turn)
+            if handler.takes_context:
+                ctx: Context[Any] = Context(state.value, turn)
+                reply = await handler.function(instance.cell, decoded, ctx)
+            else:
+                reply = await handler.function(instance.cell, decoded)
+            if turn.emitted is None:  # It was abandoned.
+                return self._loop_time()
+            effects, ask = turn.effects, self._asks.open.get(message.id)
+            if effects:
+                if effects.fatal:
+                    raise Undeliverable(*effects.fatal)
+                if effects.deferred:
+                    ask = None
+            if ask:
+                reply = ask.value_of(handler, reply)
+            if handler.takes_context and state.value is not None:
+                data = state.keep(ctx.state)
+        except BaseException as error:
+            exit_if_forked(self._services.process, error)
+            if turn.emitted is not None:
+                self.abort(turn, error if is_failure(error) else None)
+            if not is_failure(error):
+                raise
+            return self._loop_time()
 
         # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
-        now = self.last_at = self._clock()
-        self._consume(actor)
-        self._journal.batch.turns.append(
-            Turn(letter.id, letter.trace, actor.id, now, now - began, handler.upkeep)
+        turn.emitted = None
+        del self.running[instance]
+        instance.failures_in_a_row = 0
+        mailbox.bytes -= OVERHEAD + len(message.body)
+        now, committer = self._loop_time(), self._committer
+        at = self.last_at = self._clock()
+        batch = committer.batch
+        if batch.waiting.pop(message.id, None) is None:
+            batch.consumed.add(message.id)
+        batch.turns.append(
+            TurnRecord(message.id, message.trace, instance.id, at, now - turn.began, handler.upkeep)
         )
-        actor.failures_in_a_row = 0
-        if emitted:
-            self._post.emit(letter, actor.path, emitted, now)
+        batch.bytes += OVERHEAD
+        if committer.asleep:
+            committer.nudge()
+        if data:
+            if instance.id not in batch.states:
+                batch.bytes += len(data)
+            batch.states[instance.id] = data
+        if rows := turn.rows:
+            rows.is_open = False
+            if rows.changes:
+                batch.change_rows(instance.id, rows.changes)
+        if mailbox.attempts or self._asks.by_caller or self._guard.one_at_a_time:
+            self._forget_attempts(instance, message)
         if effects:
-            self._apply(actor, letter, effects, now)
+            self._apply(turn, emitted, effects, at)
+        elif emitted:  # A second emission would have made `effects`.
+            self._emit_one(message, instance, emitted[0], at)
         if ask:
             self._asks.answer(ask, reply)
         return now
 
-    async def _fetch(self, actor: Actor) -> None:
-        """See to it that the next letter is in memory and, if it asks for that, on disk."""
-        if not actor.mailbox:
-            await self._journal.flush()
-            letters = await read_mail(self._runtime.database, actor.id, MAILBOX_WEIGHT // 2)
-            actor.mailbox.extend(letters)
-            actor.mailbox_weight = sum(OVERHEAD + len(letter.body) for letter in letters)
-            actor.overflow -= actor.mailbox_weight
-            self._runtime.intake.note_room()
-        elif actor.mailbox[0].id > self._journal.committed_id:
-            await self._journal.flush()
-
-    def _keep_state(self, actor: Actor, state: object) -> None:
-        data = encode(state)
-        if actor.unread:
-            data = encode(decoder(Any)(data) | actor.unread)
-        if data == actor.stored_state:
-            return
-        if len(data) > MAX_STATE_BYTES:
-            raise ValueError(
-                f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table"
+    def _prepare(self, instance: Instance, message: StoredMessage) -> Handler | None:
+        """Return the message's handler, or else postpone it or make it a dead letter."""
+        if attempts := instance.mailbox.attempts.get(message.id):
+            if attempts.deaths >= DEATHS_TO_CONVICT:
+                self._convict(instance, message, attempts.deaths)
+                return None
+            if attempts.not_before:  # It was waiting when the colony last stopped.
+                self._supervisor.postpone(instance, message, attempts)
+                return None
+        sent, route = self._services.directory.message_classes.get(message.type_id), message.route
+        found = instance.spec.handler_for(route, sent)
+        if route == TUNE and instance.cell and instance.cell.tunable and are_related(sent or Tune, Tune):
+            found = handler_of(_tune)
+        if message.cell != instance.id and not (
+            found and (not found.private or message.sender == message.target)
+        ):
+            why = (
+                f"{instance.path} was replaced by a {type(instance.cell).__name__}, which handles no {route}"
             )
-        # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
-        actor.state = actor.kind.decode_state(data)
-        actor.stored_state = data
-        batch = self._journal.batch
-        if actor.id not in batch.states:
-            batch.weight += len(data)
-        batch.states[actor.id] = data
+            self._dead_letter(instance, message, DeadLetterCode.CELL_REMOVED, why)
+            return None
+        if found is None:
+            why = f"{instance.path} has no handler for {full_name(sent) if sent else route}"
+            self._dead_letter(instance, message, DeadLetterCode.NO_HANDLER, why)
+        return found
 
-    def _consume(self, actor: Actor) -> None:
-        letter, journal = actor.mailbox.popleft(), self._journal
-        actor.mailbox_weight -= OVERHEAD + len(letter.body)
-        batch = journal.batch
-        if batch.waiting.pop(letter.id, None) is None:
-            batch.consumed.append(letter.id)
-        batch.weight += OVERHEAD
-        if journal.asleep:
-            journal.nudge()
-        if actor.attempts or actor.asks or actor.unclean_exits:
-            self.forget_head(actor)
+    def _convict(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
+        why = f"the process died {deaths} times while this message's turn was the only one under way"
+        self._dead_letter(instance, message, DeadLetterCode.PROCESS_DIED, why)
+        handler = instance.spec.handlers.get(message.route)
+        if handler and handler.message is Started:  # Every boot has sent it another.
+            self._lifecycle.stop(instance)
+            instance.why_dormant = (
+                "its handler of Started kills the process; it starts again at the next boot"
+            )
 
-    def forget_head(self, actor: Actor) -> None:
-        """Drop what was kept for the retries of a letter that is gone."""
-        actor.attempts = 0
-        self._asks.forget(actor)
-        if actor.unclean_exits:
-            self._note_exits(actor, 0)
+    async def _wait_for_disk(self, turn: Turn) -> None:
+        guard, message = self._guard, turn.message
+        guard.on_disk_first = max(guard.on_disk_first - 1, 0)
+        guard.enter(message.id)
+        if guard.one_at_a_time or any(message.id in batch.waiting for batch in self._committer.unwritten):
+            await self._committer.flush()
+            turn.began = self._loop_time()
 
-    def _note_exits(self, actor: Actor, count: int) -> None:
-        actor.unclean_exits = count
-        self._journal.edit().set("attempts", (actor.id,), (count,) if count else None)
+    def _forget_attempts(self, instance: Instance, message: StoredMessage) -> None:
+        self._guard.leave(message.id)
+        self._asks.forget_caller(message.id)
+        instance.update_held()
+        if instance.mailbox.attempts.pop(message.id, None):
+            self._committer.batch.forget_attempts(message.id)
+            self._stuck.clear(instance, message.id, f"its {message.route} has been handled")
 
-    def _apply(self, actor: Actor, cause: Letter, effects: Effects, now: float) -> None:
+    def _apply(self, turn: Turn, emitted: list[Outgoing], effects: Effects, at: float) -> None:
+        services, instance, message, batch = (
+            self._services,
+            turn.instance,
+            turn.message,
+            self._committer.batch,
+        )
+        if effects.steps:
+            batch.delete_steps(message.id)
         for name, value in effects.scores.items():
-            self._journal.batch.append("scores", now, actor.id, cause.id, name, value)
-        if effects.rows:
-            self._journal.batch.change_rows(actor.id, effects.rows)
-        for key, timer in effects.timers.items():
-            self._runtime.timers.set(actor.id, key, timer)
-        for to, emission in effects.told:
-            letter = self._post.letter(cause, actor.path, to, emission)
-            if to.removed:
-                self._post.bury(letter, Dead.CELL_REMOVED, f"{to.path} was removed")
-            else:
-                self._post.deliver(letter, to)
+            batch.add_score(at, instance.id, message.id, name, value)
+        for name, timer in effects.timers.items():
+            services.timers.set(instance.id, name, timer)
+        # A cell that was told something may have been replaced since.
+        addressed = [
+            ((services.directory.at(to.path) or to) if to.removed else to, what, after_commit)
+            for to, what, after_commit in effects.addressed
+        ]
+        services.delivery.send_all(message, instance, emitted, addressed, effects.asks_sent, at)
         for action in effects.at_end:
             action()
-        for route, body in effects.after_commit:
-            letter = self._post.letter(cause, actor.path, actor, (route, body, cause.context, None))
-            letter.after_commit = True
-            self._post.deliver(letter, actor)
-        if effects.overlay is not None and actor.declared and effects.overlay != (actor.overlay or {}):
-            self._runtime.lives.set_overlay(actor, effects.overlay)
-            self._runtime.lives.start(actor, actor.declared)
+        if effects.overlay is not None and instance.declared and effects.overlay != (instance.overlay or {}):
+            self._lifecycle.set_overlay(instance, effects.overlay)
+            self._lifecycle.start(instance, instance.declared)
 
-    def _set_aside(self, actor: Actor, code: Dead, detail: str) -> float:
-        letter = actor.mailbox[0]
-        logger.error("%s: a %s is a dead letter (%s): %s", actor.path, letter.route, code, detail)
-        self._consume(actor)
-        self._post.bury(letter, code, detail)
-        self._asks.fail(letter.id, code, detail)
-        return self._clock()
+    def abort(self, turn: Turn, error: BaseException | None) -> None:
+        """Undo a turn that failed with `error`, or with None was interrupted, and settle its message."""
+        instance, message, effects = turn.instance, turn.message, turn.effects
+        turn.close()
+        del self.running[instance]
+        instance.state.roll_back()
+        instance.close_resources()
+        self._guard.leave(message.id)
+        if effects and effects.steps:
+            effects.steps.prune()
+        if verdict := (effects and effects.fatal) or turn.if_cancelled:
+            if verdict[0] == DeadLetterCode.HANDLER_TIMED_OUT:
+                self._supervisor.record_failure(instance, message.id, TimeoutError(verdict[1]))
+            self._dead_letter(instance, message, *verdict)
+        elif error is None or turn.worker.cancelled:
+            instance.mailbox.queue.appendleft(message)
+        else:
+            self._supervisor.failed(instance, message, error, self._loop_time() - turn.began)
 
-    async def _supervise(self, actor: Actor, error: BaseException) -> None:
-        assert actor.cell is not None
-        actor.attempts += 1
-        actor.failures_in_a_row += 1
-        ruling = rule(
-            actor.cell.supervision, attempts=actor.attempts, failures_in_a_row=actor.failures_in_a_row
-        )
-        report = self.record_failure(actor, actor.mailbox[0].id, error)
-        if ruling.give_up:
-            self._set_aside(actor, Dead.HANDLER_FAILED, report)
-        if ruling.rest:
-            logger.error(
-                "%s failed %d times in a row, and rests for %g s",
-                actor.path,
-                actor.failures_in_a_row,
-                ruling.wait,
-            )
-            self._runtime.lives.rest(actor, ruling.wait)
-        elif ruling.wait:
-            await anyio.sleep(ruling.wait)
-
-    def record_failure(self, actor: Actor, letter: int | None, error: BaseException) -> str:
-        report = "".join(traceback.format_exception(error)).rstrip()
-        report = storable(self._runtime.door.scrubbed(actor.id, report))
-        self._journal.edit().append("failures", self._clock(), actor.id, letter, report)
-        return report
+    def _dead_letter(
+        self, instance: Instance, message: StoredMessage, code: DeadLetterCode, detail: str
+    ) -> None:
+        why = Undeliverable(code.value, detail, transient=code == DeadLetterCode.HANDLER_TIMED_OUT)
+        self._supervisor.dead_letter(instance, message, why)
 
 
 @handler
 async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
+    turn = ctx._turn
     try:
-        ctx._open().overlay = retuned(ctx._actor.declared or cell, ctx._actor.overlay or {}, tune)
+        turn.open().overlay = retuned(turn.instance.declared or cell, turn.instance.overlay or {}, tune)
     except ValueError as error:
-        if ctx._letter.id not in ctx._runtime.asks.open:  # With nobody to tell, a dead letter says it.
-            raise _TuneRefused(error) from None
+        if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
+            raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
         return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
-
-
-def _other_handler(actor: Actor, route: str) -> Handler | None:
-    return (
-        handler_of(_tune)
-        if route == TUNE and actor.cell and actor.cell.tunable
-        else actor.kind.handler_for(route)
-    )
-
-
-def is_failure(error: BaseException) -> bool:
-    """Whether a cell's own code went wrong, as opposed to being cancelled or interrupted."""
-    if (
-        isinstance(error, asyncio.CancelledError)
-        and anyio.get_cancelled_exc_class() is asyncio.CancelledError
-    ):
-        # Awaiting a future that someone else cancelled raises this too. Let through, it would end the colony.
-        task = asyncio.current_task()
-        return task is not None and not task.cancelling()
-    # Libraries such as argparse exit on bad input. The same message would end the colony at every boot.
-    return isinstance(error, Exception | SystemExit)

@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from colony.errors import ColonyError
-from colony.ledger.database import beside
+from colony.ledger.files import beside
 from colony.server.replies import failure
 from colony.server.tickets import MINT, REDEEM, SPENT, Tickets
 

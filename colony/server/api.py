@@ -12,16 +12,18 @@ from starlette.responses import Response
 
 from colony import paths
 from colony.codec import encode
-from colony.colony import Colony, parts_of
+from colony.colony import Colony, admin_of
 from colony.diff import Strict
 from colony.door.codes import MAX_DOCUMENT_BYTES, Code, Refusal, fault, refuse
 from colony.door.conform import complaints, conform, convert
 from colony.door.parsing import parse
 from colony.errors import ColonyError, LedgerError
-from colony.messages import MAX_MESSAGE_BYTES, HeaderValue, Message
+from colony.message_types import UNTYPED
+from colony.messages import MAX_MESSAGE_BYTES, HeaderValue
 from colony.receipts import reply_of
-from colony.runtime.post import checked_headers
+from colony.runtime.outgoing import checked_headers
 from colony.server.replies import reply
+from colony.values import codec_of
 
 QueryT = TypeVar("QueryT")
 
@@ -54,15 +56,15 @@ class _Window(Strict, frozen=True):
 
 class Api:
     def __init__(self, colony: Colony) -> None:
-        self._runtime, self._door = parts_of(colony)
+        self._admin = admin_of(colony)
         self._ledger = colony.ledger
 
     async def health(self, _: Request) -> Response:
-        return reply({"last_turn": self._runtime.turns.last_at, "now": self._runtime.clock()})
+        return reply({"last_turn": self._admin.last_turn, "now": self._admin.clock()})
 
     async def post_mutation(self, request: Request) -> Response:
         dry_run = query_of(request, _Submitting).dry_run
-        receipt = await self._door.apply(await _body(request), dry_run=dry_run)
+        receipt = await self._admin.door.apply(await _body(request), dry_run=dry_run)
         return reply(reply_of(receipt, dry_run=dry_run), 422 if receipt.details else 200)
 
     async def post_message(self, request: Request) -> Response:
@@ -76,25 +78,24 @@ class Api:
             headers = checked_headers(posted.context), checked_headers(posted.hop)
         except ValueError as error:
             raise refuse(Code.LIMIT_EXCEEDED, "", str(error)) from None
-        body = encode(self._typed(path, posted))
+        body = self._encoded(path, posted)
         if len(body) > MAX_MESSAGE_BYTES:
             raise refuse(
                 Code.LIMIT_EXCEEDED, "body", f"a message may take at most {MAX_MESSAGE_BYTES:,} bytes"
             )
-        trace = await self._runtime.intake.tell_path(path, (posted.route, body, *headers))
-        await self._runtime.journal.flush()
+        trace = await self._admin.tell(path, (posted.route, UNTYPED, body, *headers))
         return reply({"trace": trace}, 202)
 
-    def _typed(self, path: str, posted: _Posted) -> object:
+    def _encoded(self, path: str, posted: _Posted) -> bytes:
         """Check the body now where its class is known, so that its sender learns of a fault."""
-        node = self._runtime.graph.node(path)
-        actor = self._runtime.actors.get(node.id) if node else None
-        handler = actor.kind.handlers.get(posted.route) if actor else None
-        if handler is None or handler.private or handler.message is Message:
-            return posted.body
-        if found := next(complaints(posted.body, handler.message, "body", "field"), None):
+        if (cls := self._admin.message_class(path, posted.route)) is None:
+            return encode(posted.body)
+        if found := next(complaints(posted.body, cls, "body", "field"), None):
             raise Refusal(fault(Code.SCHEMA, *found))
-        return convert(posted.body, handler.message)
+        try:
+            return codec_of(cls).encode(convert(posted.body, cls))
+        except (TypeError, ValueError) as error:
+            raise refuse(Code.SCHEMA, "body", str(error)) from None
 
     async def graph(self, _: Request) -> Response:
         return reply(await self._ledger.graph())
@@ -102,15 +103,9 @@ class Api:
     async def mutations(self, request: Request) -> Response:
         return reply({"mutations": await self._ledger.mutations(limit=query_of(request, _Latest).limit)})
 
-    async def dead_letters(self, request: Request) -> Response:
-        await self._runtime.journal.flush()
-        return reply(
-            {"dead_letters": await self._ledger.dead_letters(limit=query_of(request, _Latest).limit)}
-        )
-
     async def trace(self, request: Request) -> Response:
         query = query_of(request, _Trace)
-        await self._runtime.journal.flush()
+        await self._admin.flush()
         if query.id is None:
             return reply({"traces": await self._ledger.recent_traces(limit=query.limit)})
         if not (hops := await self._ledger.trace(query.id)):
@@ -119,7 +114,7 @@ class Api:
 
     async def ledger(self, request: Request) -> Response:
         query = query_of(request, _Window)
-        await self._runtime.journal.flush()
+        await self._admin.flush()
         if query.path is None:
             return reply(await self._ledger.totals())
         try:

@@ -11,12 +11,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from colony.colony import Colony, parts_of
+from colony.colony import Colony, admin_of
 from colony.door.codes import Code, Refusal
 from colony.errors import ColonyClosed, LedgerError, Undeliverable
 from colony.page import Extension
 from colony.server.access import RequireToken
 from colony.server.api import Api
+from colony.server.dead_letters import DeadLetterApi
 from colony.server.metrics import Metrics
 from colony.server.page import Page
 from colony.server.replies import failure
@@ -26,9 +27,9 @@ logger = logging.getLogger("colony")
 
 
 async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
-    (runtime, _), extensions = parts_of(colony), _extensions()
-    api, metrics = Api(colony), Metrics(runtime, extensions)
-    page = Page(runtime, metrics, extensions)
+    admin, extensions = admin_of(colony), _extensions()
+    api, dead, metrics = Api(colony), DeadLetterApi(admin), Metrics(admin, extensions)
+    page = Page(admin, metrics, extensions)
     await metrics.start()
     routes = [
         Route("/", page.show),
@@ -42,7 +43,12 @@ async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
         Route("/colony/mutations", api.mutations),
         Route("/colony/graph", api.graph),
         Route("/colony/trace", api.trace),
-        Route("/colony/dead_letters", api.dead_letters),
+        Route("/colony/dead_letters", dead.dead_letters),
+        Route("/colony/dead_letters/{id}/retry", dead.retry, methods=["POST"]),
+        Route("/colony/dead_letters/{id}/drop", dead.drop, methods=["POST"]),
+        Route("/colony/stuck", dead.stuck),
+        Route("/colony/stuck/{id:int}/retry", dead.retry, methods=["POST"]),
+        Route("/colony/stuck/{id:int}/give_up", dead.give_up, methods=["POST"]),
         Route("/colony/ledger", api.ledger),
     ]
     errors = HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
+from typing import Literal
 
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -11,15 +12,14 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
+from colony.admin import Admin
 from colony.door.codes import Code
-from colony.ledger.records import Dead
+from colony.ledger.records import DeadLetterCode
 from colony.ledger.views import GraphView
 from colony.llm import metrics as models
 from colony.page import Extension, Record
-from colony.paths import DOOR
-from colony.runtime.engine import Runtime
+from colony.server.counters import BUCKETS, MAX_CELLS, Counters
 from colony.server.replies import HEADERS
-from colony.server.tally import BUCKETS, MAX_CELLS, Tally
 
 logger = logging.getLogger("colony")
 
@@ -28,20 +28,19 @@ _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _Log:
-    """Counts the rows of a table by a code, reading each row once."""
+    """Counts the rows of a log by code, reading each row once."""
 
-    def __init__(self, table: str, code: str, codes: Iterable[str]) -> None:
-        self.table, self._code = table, code
+    def __init__(self, name: Literal["mutations", "dead_letters"], codes: Iterable[str]) -> None:
         self.counts = Counter(dict.fromkeys(codes, 0))
-        self.last = 0
+        self._name = name
+        self._last: int | None = None
 
-    async def catch_up(self, runtime: Runtime) -> None:
-        since = self.last
-        sql = f"SELECT {self._code}, count(*), max(id) FROM {self.table} WHERE id > ? GROUP BY 1"
-        rows = await runtime.database.read(sql, since)
-        if since == self.last:  # Otherwise a scrape beside this one has counted them.
-            self.counts.update({code: count for code, count, _ in rows})
-            self.last = max((last for *_, last in rows), default=since)
+    async def catch_up(self, admin: Admin) -> None:
+        since = self._last
+        counts, last = await admin.count_codes(self._name, since)
+        if since == self._last:  # Otherwise a scrape beside this one has counted them.
+            self.counts.update(counts)
+            self._last = last
 
 
 class _Families(Collector):
@@ -53,65 +52,65 @@ class _Families(Collector):
 
 
 class Metrics:
-    def __init__(self, runtime: Runtime, extensions: Sequence[Extension]) -> None:
-        self._runtime = runtime
+    def __init__(self, admin: Admin, extensions: Sequence[Extension]) -> None:
+        self._admin = admin
         self._counts = [count for extension in extensions for count in extension.counts]
         self._gauges = [gauge for extension in extensions for gauge in extension.gauges]
-        self._mutations = _Log("mutation_log", "coalesce(error_code, 'committed')", ("committed", *Code))
-        self._dead = _Log("dead_letters", "code", Dead)
+        self._mutations = _Log("mutations", ("committed", *Code))
+        self._dead = _Log("dead_letters", DeadLetterCode)
         self._process = ProcessCollector(registry=None)
         self._graph: GraphView | None = None
-        self.tally = Tally(runtime.graph, self._counts)
+        self.counters = Counters(admin.graph, self._counts)
 
     async def start(self) -> None:
-        runtime = self._runtime
+        admin = self._admin
         for log in self._mutations, self._dead:
-            [(last,)] = await runtime.database.read(f"SELECT max(id) FROM {log.table}")
-            log.last = last or 0
+            await log.catch_up(admin)
         # A series that begins at zero lets `increase` see its first event.
-        if len(cells := [x.id for x in runtime.graph.by_id.values() if not x.is_hive]) <= MAX_CELLS:
+        if len(cells := [x.id for x in admin.graph.by_id.values() if not x.is_hive]) <= MAX_CELLS:
             for cell in cells:
-                self.tally.label(cell)
-        runtime.journal.observers.append(self.tally.observe)
+                self.counters.label(cell)
+        admin.observe(self.counters.observe)
 
     async def record(self) -> Record:
         """The graph of a large colony takes long to read, so it is read once a revision."""
-        ledger = self._runtime.ledger
+        ledger = self._admin.ledger
         if self._graph is None or self._graph.revision != (await ledger.totals()).revision:
             self._graph = await ledger.graph()
-        return Record(ledger, self._graph, self._runtime.clock())
-
-    async def waiting(self) -> dict[int, int]:
-        """Return how many envelopes each cell has yet to handle."""
-        return dict(await self._runtime.database.read("SELECT cell, count(*) FROM mail GROUP BY cell"))
+        return Record(ledger, self._graph, self._admin.clock())
 
     async def scrape(self, _: Request) -> Response:
         # No flush: a colony that cannot commit must still be able to say so.
-        runtime = self._runtime
-        self.tally.forget_removed()
+        admin = self._admin
+        self.counters.forget_removed()
         for log in self._mutations, self._dead:
-            await log.catch_up(runtime)
-        depth = Counter(dict.fromkeys(self.tally.work, 0))
-        for cell, count in (await self.waiting()).items():
-            depth[self.tally.label(cell)] += count
-        totals, actors = await runtime.ledger.totals(), runtime.actors.values()
-        states = Counter({"running": 0, "resting": 0, "dormant": 0})
-        states.update(
-            "dormant" if x.cell is None else "resting" if x.resting else "running"
-            for x in actors
-            if not x.removed and x.path != DOOR
-        )
-        last_turn = runtime.turns.last_at or 0
+            await log.catch_up(admin)
+        depth = Counter(dict.fromkeys(self.counters.work, 0))
+        for cell, count in (await admin.count_mail()).items():
+            depth[self.counters.label(cell)] += count
+        totals, cells = await admin.ledger.totals(), list(admin.cells())
+        states = Counter(dict.fromkeys(("running", "retrying", "stuck", "resting", "dormant"), 0))
+        states.update(x.state for x in cells)
+        stuck = Counter(dict.fromkeys(self.counters.work, 0))
+        stuck.update(self.counters.label(x.node) for x in cells if x.state == "stuck")
+        last_turn = admin.last_turn or 0
         families = [
             GaugeMetricFamily("colony_last_turn_timestamp_seconds", "When a turn last ended", last_turn),
             GaugeMetricFamily("colony_revision", "The revision of the graph", totals.revision),
             GaugeMetricFamily("colony_ledger_bytes", "The size of colony.db", totals.bytes),
             _gauge("colony_cells", "Cells", "state", states),
             _gauge("colony_mailbox_depth", "Envelopes that wait for a turn", "cell", depth),
+            _gauge("colony_cell_stuck", "1 while a message has held the cell up for too long", "cell", stuck),
+            GaugeMetricFamily(
+                "colony_dead_letters_kept", "Those not yet retried or dropped", totals.dead_letters
+            ),
+            CounterMetricFamily(
+                "colony_dead_letters_lost", "Pushed out by the quota", totals.dead_letters_lost
+            ),
             _counter("colony_mutations", "Submissions to the door", "code", self._mutations.counts),
             _counter("colony_dead_letters", "Envelopes not handled", "code", self._dead.counts),
             *self._work(),
-            *(_counter(x.name, x.help, x.label, self.tally.counted[x.name]) for x in self._counts),
+            *(_counter(x.name, x.help, x.label, self.counters.counted[x.name]) for x in self._counts),
             *await self._read_gauges(),
             *_slots(),
             *models.registry().collect(),
@@ -122,7 +121,7 @@ class Metrics:
         )
 
     def _work(self) -> Iterator[Metric]:
-        work = self.tally.work
+        work = self.counters.work
         yield _counter("colony_turns", "Completed turns", "cell", {k: x.turns for k, x in work.items()})
         restarts = {path: x.restarts for path, x in work.items()}
         yield _counter("colony_restarts", "Handlers and background tasks that raised", "cell", restarts)

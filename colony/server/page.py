@@ -15,9 +15,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from colony import paths
+from colony.admin import Admin
 from colony.graph import HIVE
 from colony.page import Entry, Extension
-from colony.runtime.engine import Runtime
 from colony.server import layout, panels
 from colony.server.api import query_of
 from colony.server.metrics import Metrics
@@ -49,6 +49,7 @@ class _Life:
     turns: int = 0
     waiting: int = 0
     trouble: str = ""
+    stuck: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ class _Section:
 
 
 class Page:
-    def __init__(self, runtime: Runtime, metrics: Metrics, extensions: Sequence[Extension]) -> None:
-        self._runtime = runtime
+    def __init__(self, admin: Admin, metrics: Metrics, extensions: Sequence[Extension]) -> None:
+        self._admin = admin
         self._metrics = metrics
         self._panels = [panel for extension in extensions for panel in extension.panels]
         self._picture: Picture | None = None
@@ -83,7 +84,7 @@ class Page:
         return Response(self._assets[name], headers=HEADERS, media_type=_ASSETS[name])
 
     async def show(self, request: Request) -> Response:
-        runtime, wanted = self._runtime, query_of(request, _Wanted)
+        admin, wanted = self._admin, query_of(request, _Wanted)
         record = await self._metrics.record()
         types = {node.path: node.type for node in record.graph.nodes}
         if wanted.scope != paths.ROOT and types.get(wanted.scope) != HIVE:
@@ -91,26 +92,28 @@ class Page:
         picture = self._picture
         if not picture or (picture.scope, picture.revision) != (wanted.scope, record.graph.revision):
             picture = self._picture = picture_of(record.graph, wanted.scope)
+        held = await _section("Held up", "", panels.held(record))
         sections = [
             *[
                 await _section(panel.title, panel.empty, panel.read(record))
                 for panel in self._panels
                 if panel.cell_type in types.values()
             ],
-            _Section("KV cache", "No model is loaded.", list(panels.kv_slots(runtime.graph))),
+            _Section("KV cache", "No model is loaded.", list(panels.kv_slots(admin.graph))),
             await _section("Mutation log", "Nothing has been submitted.", panels.mutations(record)),
             await _section("Dead letters", "There are none.", panels.dead_letters(record)),
         ]
         html = self._template.render(
-            name=runtime.database.path.stem if runtime.database.path else "in memory",
+            name=admin.path.stem if admin.path else "in memory",
             now=record.now,
-            last_turn=runtime.turns.last_at,
-            totals=await runtime.ledger.totals(),
+            last_turn=admin.last_turn,
+            totals=await admin.ledger.totals(),
             cells=sum(kind != HIVE for kind in types.values()),
             picture=picture,
             hives=[paths.ROOT, *reversed([wanted.scope, *paths.ancestors(wanted.scope)][:-1])],
             box=(layout.BOX_WIDTH, layout.BOX_HEIGHT),
             lives=await self._lives(picture),
+            held=held if held.entries or held.failure else None,
             sections=sections,
             trace=await _section("Trace", "No message has been sent.", panels.trace(record, wanted.trace)),
         )
@@ -118,15 +121,13 @@ class Page:
 
     async def _lives(self, picture: Picture) -> dict[str, _Life]:
         lives = {box: _Life() for box in picture.types}
-        waiting, work = await self._metrics.waiting(), self._metrics.tally.work
-        for actor in self._runtime.actors.values():
-            if not actor.removed and (life := lives.get(picture.box_of.get(actor.path, ""))):
-                life.turns += work[actor.path].turns if actor.path in work else 0
-                life.waiting += waiting.get(actor.id, 0)
-                if actor.cell is None:
-                    life.trouble = f"{actor.path} is dormant: {actor.why_dormant}"
-                elif actor.failures_in_a_row:
-                    life.trouble = f"{actor.path} failed its last {actor.failures_in_a_row} turns"
+        waiting, work = await self._admin.count_mail(), self._metrics.counters.work
+        for cell in self._admin.cells():
+            if life := lives.get(picture.box_of.get(cell.path, "")):
+                life.turns += work[cell.path].turns if cell.path in work else 0
+                life.waiting += waiting.get(cell.node, 0)
+                if cell.trouble and not life.stuck:
+                    life.trouble, life.stuck = cell.trouble, cell.state == "stuck"
         return lives
 
 

@@ -1,4 +1,4 @@
-"""The page's own panels: KV slots, traces, dead letters and the mutation log."""
+"""The page's own panels: KV slots, traces, held messages, dead letters and the mutation log."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from colony.graph import Graph
 from colony.ledger.views import Hop
 from colony.llm import metrics as models
 from colony.messages import Envelope
-from colony.page import Badge, Bar, Block, Entry, Link, Record, Value, Verbatim
+from colony.page import Badge, Bar, Block, Entry, Link, Record, Time, Value, Verbatim
 
 LATEST = 12
 MAX_HOPS = 200
@@ -77,10 +77,28 @@ def _row(hop: Hop, began: float) -> Sequence[Value]:
     fate: dict[str, Value] = {
         "handled": f"{(hop.seconds or 0) * 1000:,.1f} ms",
         "dead": Badge(hop.code or "dead", "bad"),
+        "dropped": Badge("dropped"),
         "waiting": Badge("waiting", "warn"),
     }
     after, route = f"{hop.at - began:.3f} s", str(hop.envelope.hop["route"])
     return after, route, _way(hop.envelope), fate[hop.outcome], _json(hop.body, 200)
+
+
+async def held(record: Record) -> list[Entry]:
+    entries = []
+    for x in sorted(await record.ledger.held(), key=lambda x: not x.stuck_since):
+        facts: list[Sequence[Value]] = [
+            ("Failed attempts", x.attempts),
+            *([("Next attempt", Time(x.next_attempt))] if x.next_attempt else ()),
+            ("Waiting mail", x.waiting),
+            ("Try it now", Verbatim(f"colony stuck --retry {x.id}")),
+            ("Give up on it", Verbatim(f"colony stuck --give-up {x.id}")),
+        ]
+        badge = Badge("stuck", "bad") if x.stuck_since else Badge("retrying", "warn")
+        entries.append(
+            Entry(str(x.id), badge, f"{x.path}: {x.type}", x.cause, x.stuck_since, [Block("", (), facts)])
+        )
+    return entries
 
 
 async def dead_letters(record: Record) -> list[Entry]:
@@ -90,6 +108,7 @@ async def dead_letters(record: Record) -> list[Entry]:
             ("Trace", _link(x.envelope.trace)),
             ("Cause", Verbatim(x.detail[-3000:])),
             ("Body", _json(x.body, 1000)),
+            ("Run it again", Verbatim(f"colony dead-letters --retry {x.id}")),
         ]
         title = f"{x.envelope.hop['route']}: {_way(x.envelope)}"
         entries.append(Entry(str(x.id), Badge(x.code, "bad"), title, "", x.at, [Block("", (), facts)]))
@@ -120,8 +139,5 @@ def _link(number: int) -> Link:
 
 
 def _json(body: object, width: int) -> Verbatim:
-    try:
-        text = msgspec.json.encode(body).decode()
-    except TypeError:  # MessagePack has keys and types that JSON lacks.
-        text = repr(body)
+    text = msgspec.json.encode(body).decode()
     return Verbatim(text if len(text) <= width else f"{text[:width]}…")

@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import socket
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import anycorn
@@ -11,11 +12,11 @@ import anyio
 from anycorn.config import Sockets
 from starlette.types import ASGIApp
 
-from colony.colony import Colony, parts_of
-from colony.errors import ColonyClosed, ColonyError
+from colony.colony import Colony, admin_of
+from colony.errors import ColonyError
 from colony.forks import closed_in_forks
 from colony.local.listener import persevere
-from colony.local.signpost import Signpost, signposted
+from colony.local.server_address import ServerAddress, published
 from colony.server.access import token_for
 from colony.server.app import make_app
 from colony.server.tickets import Tickets
@@ -30,10 +31,9 @@ async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> st
 
     The token is `COLONY_TOKEN`, or else the one in the file `<colony.db>.token`, which is made if need be.
     """
-    runtime, _ = parts_of(colony)
-    if runtime.stopping:
-        raise ColonyClosed("the colony is stopping, or has stopped")
-    token = token_for(runtime.database.path)
+    admin = admin_of(colony)
+    admin.refuse_if_stopping()
+    token = token_for(admin.path)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -48,11 +48,11 @@ async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> st
         held.enter_context(closed_in_forks(listener.fileno()))
         tickets = Tickets(token, port)
         app = await make_app(colony, token, tickets)
-        if database := runtime.database.path:
+        if database := admin.path:
             # A server that listens on every address is reached from this machine at the loopback one.
             near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-            held.enter_context(signposted(database, Signpost(_url(near, port), tickets.key)))
-        runtime.tasks.start_soon(_keep_serving, listener, app, held.pop_all(), name="colony server")
+            held.enter_context(published(database, ServerAddress(_url(near, port), tickets.key)))
+        admin.start_task(partial(_keep_serving, listener, app, held.pop_all()), "colony server")
     return _url(address, port)
 
 

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import tempfile
-from collections import Counter as Tally
+from collections import Counter as Counters
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from colony import MutationRejected, Ref, background
-from colony.colony import parts_of
 from colony.testing import simulate
 from tests.specimens import CELLS, Add, Counter, add, edges, template
 
@@ -80,7 +79,7 @@ operations = st.one_of(
 bodies = st.lists(operations, min_size=1, max_size=3).map(lambda chosen: {"diff": dict(chosen)})
 single = operations.map(lambda chosen: {"diff": dict([chosen])})
 
-outcomes = Tally()
+outcomes = Counters()
 
 
 class Door(RuleBasedStateMachine):
@@ -103,13 +102,13 @@ class Door(RuleBasedStateMachine):
         await self.colony.wait_idle()
         await self.colony.flush()
         await trio.testing.wait_all_tasks_blocked()
-        runtime, door = parts_of(self.colony)
+        runtime, door = self.colony._runtime, self.colony._door
         return {
             "nodes": dict(runtime.graph.nodes),
             "edges": set(runtime.graph.edges),
-            "cells": {x.id: (x.path, x.cell, x.removed, x.holds, x.paused) for x in runtime.actors.values()},
-            "removed": {path: dict(kept) for path, kept in door.standing.removed.items() if kept},
-            "templates": door.standing.shelf.names(),
+            "cells": {x.id: (x.path, x.cell, x.held, x.paused) for x in runtime.directory.instances.values()},
+            "removed": door.standing.removed("/", inside=True),
+            "templates": door.standing.registry.names(),
             "revision": door.standing.revision,
             "tasks": sum("colony task" in task.name for task in anyio.get_running_tasks()),
         }

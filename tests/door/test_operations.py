@@ -142,7 +142,7 @@ async def test_a_revert_says_why_there_is_no_inverse(autojump_clock):
         registered = await colony.apply({"diff": {"add_templates": [template("mine", type="relay")]}})
         for number, why in [
             (added.id, "the edge /a -> /b has been added since"),
-            (registered.id, "templates are never taken back"),
+            (registered.id, "purges are never taken back"),
             (4, "was rejected"),
             (99, "is not in the log"),
         ]:

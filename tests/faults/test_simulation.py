@@ -96,7 +96,7 @@ class TornDisk(Disk):
     """The planted bug: state is written in a transaction of its own."""
 
     async def run(self, statements):
-        states = [each for each in statements if "INTO states" in each[0]]
+        states = [each for each in statements if "INTO instances" in each[0]]
         if states:
             await super().run([statements[0], *states, statements[-1]])
         return await super().run([each for each in statements if each not in states])

@@ -11,7 +11,6 @@ import anyio
 import pytest
 
 from colony import LedgerError, open_colony
-from colony.ledger import schema
 from colony.ledger.backup import back_up, restore_from
 from tests.ledger.processes import ROOT, count, crash, holding, python
 
@@ -82,8 +81,7 @@ async def test_what_is_not_a_whole_backup_is_refused(files):
     assert [await count(path), list(path.parent.glob("c.db.re*"))] == [6, []]
 
 
-async def test_an_older_schema_is_backed_up_and_restored_as_it_is(tmp_path, monkeypatch):
-    monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
+async def test_an_older_schema_is_backed_up_and_restored_as_it_is(tmp_path):
     (tmp_path / "old.db").write_bytes(gzip.decompress((ROOT / "tests/ledger/schema-1.db.gz").read_bytes()))
     await back_up(tmp_path / "old.db", tmp_path / "b.db")
     await restore_from(tmp_path / "b.db", tmp_path / "c.db")

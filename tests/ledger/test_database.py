@@ -1,6 +1,8 @@
+import gzip
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import anyio
 import pytest
@@ -91,19 +93,17 @@ async def test_any_file_name_will_do(tmp_path, name):
     assert [await count(path), await count(path), path.is_file()] == [1, 2, True]
 
 
-async def test_an_older_schema_is_migrated_in_one_transaction(tmp_path, monkeypatch):
-    await count(path := tmp_path / "c.db")
-    monkeypatch.setattr(schema, "VERSION", schema.VERSION + 1)
+async def test_a_migration_gives_the_schema_of_a_new_file(tmp_path):
+    old, new = tmp_path / "old.db", tmp_path / "new.db"
+    old.write_bytes(gzip.decompress(Path(__file__).with_name("schema-1.db.gz").read_bytes()))
     with pytest.raises(LedgerError, match="older schema"):
-        await read(path)
-    monkeypatch.setitem(schema.MIGRATIONS, schema.VERSION - 1, ("CREATE TABLE later (x)", "this fails"))
-    with pytest.raises(LedgerError):
-        await count(path)
-    monkeypatch.setitem(schema.MIGRATIONS, schema.VERSION - 1, ("CREATE TABLE later (x)",))
-    assert await count(path) == 2
-    assert sql(path, "SELECT user_version, (SELECT count(*) FROM later) FROM pragma_user_version") == [
-        (schema.VERSION, 0)
-    ]
+        await read(old)
+    for path in old, new:
+        async with open_colony(path):
+            pass
+    definitions = "SELECT name, sql FROM sqlite_master ORDER BY name"
+    assert sql(old, definitions) == sql(new, definitions)
+    assert sql(old, "PRAGMA user_version") == [(schema.VERSION,)]
 
 
 async def test_a_backup_of_a_running_colony_is_a_colony_and_overwrites_nothing(tmp_path):

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from colony import open_colony, open_ledger
-from colony.ledger.database import InUse
+from colony.ledger.ownership import InUse
 from tests.ledger.processes import count, running
 
 

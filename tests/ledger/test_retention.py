@@ -3,7 +3,7 @@ import random
 import anyio
 import pytest
 
-from colony import Cell, Context, Table, handler, open_colony
+from colony import Cell, Context, MutationRejected, Table, handler, open_colony
 from colony.testing import simulate
 from tests.specimens import Add, Counter, Echo, Note, Sink, texts
 
@@ -55,14 +55,43 @@ async def test_the_file_and_its_log_stay_under_the_quota_and_only_the_record_giv
         assert await colony.tell("/n", Add()) > last
 
 
-async def test_a_flood_of_dead_letters_stays_under_the_quota(tmp_path, autojump_clock):
+async def test_a_flood_of_dead_letters_pushes_out_its_own_kind_and_says_so(tmp_path, caplog, autojump_clock):
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
-        echo = await colony.spawn("/echo", Echo())
-        for _ in range(80):
-            await echo.tell(Echo.note, Note("x" * 50_000))
+        rare, echo = await colony.spawn("/rare", Echo()), await colony.spawn("/echo", Echo())
+        await rare.tell(Echo.note, Note("the first"))
+        for number in range(80):
+            await echo.tell(Echo.note, Note(f"{number:<50000}"))
             await anyio.sleep(1)
             assert on_disk(tmp_path) <= QUOTA
-        assert (await colony.ledger.dead_letters())[-1].id == 80
+        first, *flood = await colony.ledger.dead_letters()
+        assert (first.body, int(flood[-1].body["text"])) == ({"text": "the first"}, 79)
+        assert (await colony.ledger.totals()).dead_letters_lost == 80 - len(flood) > 0
+    assert "pushed out" in caplog.text and "no_route dead letters of /echo" in caplog.text
+
+
+async def test_mail_that_outgrows_the_quota_pushes_out_no_dead_letter(tmp_path, autojump_clock):
+    async with simulate(tmp_path / "c.db") as colony:
+        await colony.spawn("/sink", Sink())
+    async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
+        echo = await colony.spawn("/echo", Echo())
+        for number in range(60):
+            await echo.tell(Echo.note, Note("lost"))
+            await colony.tell("/sink", Note(f"{number:<100000}"))
+        await anyio.sleep(1)
+        assert len(await colony.ledger.dead_letters()) == 60
+
+
+@pytest.mark.parametrize(("count", "size"), [(1100, 10), (100, 60_000)])
+async def test_refused_mutations_are_bounded_and_committed_ones_stay(tmp_path, count, size, autojump_clock):
+    async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
+        await colony.spawn("/n", Counter())
+        for _ in range(count):
+            with pytest.raises(MutationRejected):
+                await colony.apply("x" * size)
+        await anyio.sleep(1)
+        first, *refused = await colony.ledger.mutations(limit=10_000)
+        assert (first.outcome, refused[-1].id) == ("committed", count + 1)
+        assert len(refused) <= 1000 and on_disk(tmp_path) <= QUOTA
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -82,8 +111,8 @@ async def test_what_may_not_be_dropped_may_outgrow_the_quota_with_a_warning(tmp_
     async with simulate(tmp_path / "c.db") as colony:
         await colony.spawn("/sink", Sink())
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
-        for _ in range(60):
-            await colony.tell("/sink", Note("x" * 100_000))
+        for number in range(60):
+            await colony.tell("/sink", Note(f"{number:<100000}"))
         await anyio.sleep(1)
         assert (await colony.ledger.totals()).waiting == 60
     assert caplog.text.count("over its quota") == 1

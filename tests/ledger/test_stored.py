@@ -8,8 +8,12 @@ delete it and run, from the repository's root:
 """
 
 import gzip
+import shutil
+import signal
+import sqlite3
+import sys
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import anyio
@@ -258,6 +262,76 @@ async def test_a_killed_colonys_timers_fire_on_time_and_its_outboxes_empty(busy_
     titles = ["[CRITICAL 1] web died", "[CRITICAL 2] db died"]
     assert [message["text"].splitlines()[0] for message in services.sent] == titles
     assert services.pushed == titles
+
+
+MIGRATE_UNTIL_KILLED = """
+import os, signal, sqlite3, sys
+import anyio
+from colony import open_colony
+
+file, last = sys.argv[1], int(sys.argv[2])
+connect, count, versioned, committed = sqlite3.connect, 0, False, False
+
+def traced(*arguments, **options):
+    connection = connect(*arguments, **options)
+    # With a small cache, pages reach the disk before the commit, as those of a large file do.
+    sqlite3.Cursor(connection).execute("PRAGMA cache_size = 1")
+
+    def before(statement):
+        global count, versioned, committed
+        if connection.in_transaction and not committed:
+            count += 1
+            print(count, flush=True)
+        if count == last or committed:
+            os.kill(os.getpid(), signal.SIGKILL)
+        versioned |= "user_version=" in statement.replace(" ", "")
+        committed = versioned and statement == "COMMIT"
+
+    connection.set_trace_callback(before)
+    return connection
+
+async def main():
+    async with open_colony(file):
+        pass
+
+sqlite3.connect = traced
+anyio.run(main)
+"""
+
+
+async def killed_at(statement, file):
+    """Return the statements that the migration began. With -1 the kill comes just after its commit."""
+    command = [sys.executable, "-c", MIGRATE_UNTIL_KILLED, file, str(statement)]
+    child = await anyio.run_process(command, check=False)
+    assert child.returncode == -signal.SIGKILL, f"the child was not killed: {child.stderr.decode()}"
+    return len(child.stdout.split())
+
+
+def copy_of(file, name):
+    for part in file.parent.glob(f"{file.name}*"):
+        shutil.copy(part, part.with_name(part.name.replace(file.name, name)))
+    return file.with_name(name)
+
+
+def version_and_content(file):
+    # Of a copy, so that the colony finds the write-ahead log as the kill left it.
+    with closing(sqlite3.connect(copy_of(file, "inspected.db"))) as connection:
+        return connection.execute("PRAGMA user_version").fetchone()[0], hash(tuple(connection.iterdump()))
+
+
+async def test_a_kill_at_any_point_of_the_migration_loses_nothing(busy_file, mock_clock):
+    mock_clock.rate = 0
+    stored, migrated = version_and_content(busy_file), copy_of(busy_file, "migrated.db")
+    statements = await killed_at(-1, migrated)
+    assert (stored[0], version_and_content(migrated)[0]) == (1, schema.VERSION)
+    for statement in sorted({1, *(max(1, statements * part // 4) for part in (1, 2, 3, 4))}):
+        assert await killed_at(statement, busy_file) == statement
+        assert version_and_content(busy_file) == stored
+    mock_clock.rate = 1
+    for file in busy_file, migrated:
+        async with resumed(file) as colony:
+            for promise in PROMISES:
+                await promise(colony)
 
 
 if __name__ == "__main__":

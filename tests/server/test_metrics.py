@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from colony import MutationRejected
-from colony.server import tally
+from colony.server import counters
 from tests.cells.liveness.rig import CELLS, Job
 from tests.server.rig import TOKEN, busy_colony, free_port, need, on_asyncio, served, until
 
@@ -54,7 +54,7 @@ async def test_turns_latency_depth_restarts_and_codes_are_counted():
 
 @on_asyncio
 async def test_label_sets_are_bounded_and_nothing_goes_uncounted():
-    names = [f"c{number}" for number in range(tally.MAX_CELLS + 30)]
+    names = [f"c{number}" for number in range(counters.MAX_CELLS + 30)]
     async with served(root={"cells": {x: {"type": "Doubler"} for x in names}}, cells=CELLS) as (
         colony,
         client,
@@ -65,7 +65,7 @@ async def test_label_sets_are_bounded_and_nothing_goes_uncounted():
         turns = {
             key[1]: x for key, x in (await scrape(colony, client)).items() if key[0] == "colony_turns_total"
         }
-    assert (len(turns), turns["other"], sum(turns.values())) == (tally.MAX_CELLS + 1, 30, len(names))
+    assert (len(turns), turns["other"], sum(turns.values())) == (counters.MAX_CELLS + 1, 30, len(names))
 
 
 @on_asyncio

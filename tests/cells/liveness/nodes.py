@@ -29,7 +29,8 @@ class Freezer(Cell):
     @handler
     async def freeze(self, _: Freeze, ctx: Context[None]) -> None:
         """No cell gets another turn, while the event loop and its server run on."""
-        ctx._runtime.workers.admits = lambda _: False
+        for instance in ctx._turn.services.directory.instances.values():
+            instance.paused = True
 
 
 class Feeder(Cell):

@@ -10,7 +10,7 @@ from cells.argus.receipts.chain import digest
 from colony.testing import run
 from tests.cells.argus.rig import WINDOW, change, rig
 
-ROW = "name = 'receipts' AND key = ?"
+ROW = "name = 'receipts' AND row_key = ?"
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from cells.liveness.bridge import link
 from cells.liveness.bridge.cell import Bridge
 from cells.liveness.bridge.messages import AskPeers
 from colony import MutationRejected, Proposal, open_colony
-from colony.runtime import actor, intake, post
+from colony.runtime import delivery, mailbox, send
 from tests.cells.liveness.rig import CELLS, Asker, Done, Job, bridge, edges, got, numbers, remote
 from tests.server.rig import on_asyncio, until
 
@@ -185,8 +185,9 @@ async def test_large_messages_cross_among_small_ones(nats):
 @on_asyncio
 async def test_a_cell_that_is_behind_leaves_the_rest_with_the_sender(nats, monkeypatch):
     monkeypatch.setattr(link, "FIRST_WAIT", 0.05)
-    monkeypatch.setattr(post, "MAILBOX_WEIGHT", actor.MAILBOX_WEIGHT // 16)
-    monkeypatch.setattr(intake, "MAX_BACKLOG", 1 << 16)
+    for module in delivery, mailbox:
+        monkeypatch.setattr(module, "MAILBOX_BYTES", 1 << 16)
+    monkeypatch.setattr(send, "MAX_BACKLOG", 1 << 16)
     async with pair(nats, delay=0.05) as (a, b):
         for number in range(20):
             await a.tell("/far", Job(number, "x" * 300_000))

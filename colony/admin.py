@@ -1,0 +1,159 @@
+"""What the server, the socket and the command may ask of a running colony."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Literal
+
+import anyio.lowlevel
+from msgspec import Struct
+
+from colony.door.door import Door
+from colony.errors import ColonyError, Undeliverable
+from colony.graph import Graph
+from colony.ledger import queries
+from colony.ledger.batch import Batch
+from colony.ledger.views import DeadLetterFilter, Retried
+from colony.messages import Message
+from colony.paths import DOOR
+from colony.runtime.interventions import NoSuchMessage
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.runtime import Runtime
+
+__all__ = ["Admin", "CellStatus", "NoSuchMessage", "Which"]
+
+Which = int | Literal["all"]
+"""An envelope's id, or all the dead letters that a filter lets through."""
+
+_MAX_CAUSES = 10
+_LETTERS_BETWEEN_CHECKPOINTS = 256
+
+
+class CellStatus(Struct, frozen=True):
+    node: int
+    path: str
+    state: Literal["running", "retrying", "stuck", "resting", "dormant"]
+    trouble: str
+
+
+class Admin:
+    def __init__(self, runtime: Runtime, door: Door) -> None:
+        self.door = door
+        self.ledger = runtime.ledger
+        self.path = runtime.database.path
+        self.clock = runtime.clock
+        self.graph: Graph = runtime.graph
+        self._runtime = runtime
+
+    @property
+    def last_turn(self) -> float | None:
+        return self._runtime.turns.last_at
+
+    def refuse_if_stopping(self) -> None:
+        self._runtime.sender.refuse_if_closed()
+
+    def note_signal(self) -> None:
+        """The process has been told to end, and does so in time even if a handler does not."""
+        self._runtime.was_signalled = True
+
+    def start_task(self, function: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+        """Run it until the colony closes."""
+        self._runtime.tasks.start_soon(function, name=name)
+
+    def observe(self, observer: Callable[[Batch], None]) -> None:
+        self._runtime.committer.observers.append(observer)
+
+    async def flush(self) -> None:
+        await self._runtime.committer.flush()
+
+    def cells(self) -> Iterator[CellStatus]:
+        for x in self._runtime.directory.instances.values():
+            cause = next((each.cause for each in x.mailbox.attempts.values() if each.cause), "")
+            if x.path == DOOR:
+                continue
+            if x.cell is None:
+                yield CellStatus(x.id, x.path, "dormant", f"{x.path} is dormant: {x.why_dormant}")
+            elif x.id in self._runtime.stuck.messages:
+                yield CellStatus(x.id, x.path, "stuck", f"{x.path} is stuck: {cause}")
+            elif x.mailbox.postponed:
+                yield CellStatus(x.id, x.path, "retrying", f"{x.path} is retrying a message: {cause}")
+            else:
+                failed = f"{x.path} failed its last {x.failures_in_a_row} turns" * bool(x.failures_in_a_row)
+                yield CellStatus(x.id, x.path, "resting" if x.rest else "running", failed)
+
+    async def count_mail(self) -> dict[int, int]:
+        return await queries.count_mail(self._runtime.database)
+
+    async def count_codes(
+        self, log: Literal["mutations", "dead_letters"], after: int | None
+    ) -> tuple[dict[str, int], int]:
+        return await queries.count_codes(self._runtime.database, log, after)
+
+    def message_class(self, path: str, route: str) -> type[Message] | None:
+        """Return the class that a running cell reads a type of message as, if others may send that."""
+        instance = self._runtime.directory.at(path)
+        handler = instance.spec.handlers.get(route) if instance else None
+        return None if handler is None or handler.private else handler.message
+
+    async def tell(self, path: str, what: Outgoing) -> int:
+        """Return the trace's id once the message is on disk."""
+        trace = await self._runtime.sender.tell_path(path, what)
+        await self.flush()
+        return trace
+
+    async def ask(self, path: str, what: Outgoing, seconds: float | None) -> Any:
+        instance = self._runtime.delivery.find(None, path, what[0], what[1])
+        return await self._runtime.sender.ask(instance, what, None, seconds)
+
+    async def retry(self, which: Which, only: DeadLetterFilter, *, fresh: bool) -> Retried:
+        interventions, count, causes = self._runtime.interventions, 0, list[str]()
+        for index, number in enumerate(await self._chosen(which, only)):
+            await self._pace(index)
+            try:
+                count += interventions.retry_dead_letter(number, fresh=fresh)
+            except Undeliverable as error:
+                if which != "all":
+                    raise
+                causes.append(f"{number}: {error}")
+        if which != "all" and not count:
+            if fresh:
+                raise NoSuchMessage(
+                    f"{which} is no dead letter's id, and only a dead letter can start afresh"
+                )
+            await interventions.retry_now(which)
+            count = 1
+        await self.flush()
+        return Retried(count, len(causes), tuple(causes[:_MAX_CAUSES]))
+
+    async def drop(self, which: Which, only: DeadLetterFilter) -> int:
+        count = 0
+        for index, number in enumerate(await self._chosen(which, only)):
+            await self._pace(index)
+            count += self._runtime.interventions.drop_dead_letter(number)
+        if which != "all" and not count:
+            raise NoSuchMessage(f"{which} is no dead letter's id; see `colony dead-letters`")
+        await self.flush()
+        return count
+
+    async def give_up(self, number: int) -> None:
+        await self._chosen(number, DeadLetterFilter())
+        await self._runtime.interventions.give_up(number)
+        await self.flush()
+
+    async def _chosen(self, which: Which, only: DeadLetterFilter) -> list[int]:
+        self.refuse_if_stopping()
+        self._runtime.disk.refuse_if_full()
+        await self.flush()
+        if which == "all":
+            return await queries.dead_letter_ids(self._runtime.database, only)
+        if type(which) is not int:
+            raise TypeError(f"name an envelope's id, or 'all'; not {which!r:.80}")
+        if only != DeadLetterFilter():
+            raise ColonyError("a filter goes with 'all', and not with one id")
+        if not 0 < which < 1 << 63:
+            raise NoSuchMessage(f"there is no message {which}")
+        return [which]
+
+    async def _pace(self, index: int) -> None:
+        if index and not index % _LETTERS_BETWEEN_CHECKPOINTS:
+            await anyio.lowlevel.checkpoint()
+        await self._runtime.committer.wait_for_room()
+        self.refuse_if_stopping()

@@ -1,0 +1,159 @@
+"""What the substrate reads off a cell class: its handlers, its state and its tasks."""
+
+import inspect
+import typing
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+
+from colony.cell import ROLE, Cell
+from colony.graph import ANY
+from colony.message_types import UNTYPED, MessageType, are_related, full_name, message_type
+from colony.messages import DiskAlarm, Message, Started, State, StuckAlarm, Tune
+from colony.retry import Supervision
+from colony.values import codec_of
+
+Method = Callable[..., Awaitable[Any]]
+
+_NOTICES = Started, DiskAlarm, StuckAlarm
+"""What only the runtime sends."""
+
+
+class Handler(Struct, frozen=True):
+    function: Method
+    message: type[Message]
+    type_id: int
+    decode: Callable[[bytes], Message]
+    takes_context: bool
+    state: type[State] | None
+    reply: Any
+    """The return annotation, by which a recorded reply is decoded."""
+    upkeep: bool
+    """Its turns are the substrate's doing, and no part of the cell's work."""
+
+    @property
+    def route(self) -> str:
+        return route_of(self.message)
+
+    def type_for(self, message: Message) -> MessageType:
+        """Return the type under which `message` goes to this handler, or raise `TypeError`."""
+        if not isinstance(message, self.message):
+            wanted, given = self.message.__name__, type(message).__name__
+            if wanted == given:
+                wanted, given = full_name(self.message), full_name(type(message))
+            raise TypeError(f"{self.function.__qualname__} takes a {wanted}, not a {given}")
+        return message_type(type(message) if self.message is Message else self.message)
+
+    @property
+    def private(self) -> bool:
+        return self.function.__name__.startswith("_") or self.message in _NOTICES
+
+
+class CellSpec(Struct, frozen=True):
+    handlers: dict[str, Handler]
+    """By route."""
+    handles: frozenset[str]
+    """The routes that others may send."""
+    emits: frozenset[str]
+    emitted: dict[type[Message], MessageType]
+    """The classes that `emits` names."""
+    state: type[State] | None
+    tasks: tuple[Method, ...]
+    supervision: Supervision
+
+    def handler_for(self, route: str, sent: type[Message] | None = None) -> Handler | None:
+        """With `sent`, the message's class, a handler of an unrelated class of that name is passed over."""
+        found = self.handlers.get(route)
+        if found and (sent is None or are_related(sent, found.message)):
+            return found
+        return self.handlers.get(ANY)
+
+
+def route_of(message: type[Message]) -> str:
+    return ANY if message is Message else message.__name__
+
+
+@cache
+def handler_of(function: Method) -> Handler:
+    """Read a handler's signature, or raise `TypeError`."""
+    name = getattr(function, "__qualname__", repr(function))
+    if getattr(function, ROLE, None) != "handler" or inspect.ismethod(function):
+        raise TypeError(f"{name} is no handler; name a @handler method through its class, as in Worker.work")
+    parameters = list(inspect.signature(function).parameters)[1:]
+    if not inspect.iscoroutinefunction(function) or len(parameters) not in (1, 2):
+        raise TypeError(f"{name} must be `async def (self, message)` or `async def (self, message, ctx)`")
+    try:
+        hints = typing.get_type_hints(function)
+    except NameError as error:
+        raise TypeError(f"{name}: {error}; a handler's annotations must be known to its module") from error
+    message = hints.get(parameters[0])
+    if not _is_subclass(message, Message):
+        raise TypeError(f"{name}: annotate {parameters[0]!r} with a subclass of colony.Message")
+    takes_context = len(parameters) == 2
+    state = next(iter(typing.get_args(hints.get(parameters[1]))), None) if takes_context else None
+    if state in (type(None), Any):
+        state = None
+    if state is not None and not _is_subclass(state, State):
+        raise TypeError(f"{name}: the S of Context[S] must be None or a subclass of colony.State")
+    message = typing.cast("type[Message]", message)
+    upkeep = message in (*_NOTICES, Tune)
+    type_id = UNTYPED if message is Message else message_type(message).id
+    decode, reply = codec_of(message).decode, hints.get("return", Any)
+    return Handler(function, message, type_id, decode, takes_context, state, reply, upkeep)
+
+
+def _spec_of(cls: type[Cell]) -> CellSpec:
+    """Read a cell class, or raise `TypeError`."""
+    if not _is_subclass(cls, Cell):
+        raise TypeError(f"{cls!r} is no subclass of colony.Cell")
+    if not isinstance(cls.emits, tuple) or not all(_is_subclass(each, Message) for each in cls.emits):
+        raise TypeError(
+            f"{cls.__name__}.emits must be a tuple of Message classes, as in `emits = (Job,)`; "
+            "annotate it only as a ClassVar"
+        )
+    if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):
+        raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names")
+    if not isinstance(cls.supervision, Supervision):
+        raise TypeError(f"{cls.__name__}.supervision must be a Supervision; annotate it only as a ClassVar")
+    members = [member for _, member in inspect.getmembers(cls, inspect.isfunction)]
+    handlers: dict[str, Handler] = {}
+    for found in (handler_of(member) for member in members if getattr(member, ROLE, None) == "handler"):
+        if handlers.setdefault(found.route, found) is not found:
+            raise TypeError(f"{cls.__name__} has two handlers for {found.message.__name__}")
+    handles = {route for route, found in handlers.items() if not found.private}
+    if cls.tunable:
+        if Tune.__name__ in handlers:
+            raise TypeError(f"{cls.__name__} has tunable params, so colony handles Tune for it")
+        handles.add(Tune.__name__)
+    state = _state_of(cls, {found.state for found in handlers.values() if found.state})
+    return CellSpec(
+        handlers,
+        frozenset(handles),
+        frozenset(map(route_of, cls.emits)),
+        {each: message_type(each) for each in cls.emits if each is not Message},
+        state,
+        tuple(member for member in members if getattr(member, ROLE, None) == "background"),
+        cls.supervision,
+    )
+
+
+spec_of = typing.cast("Callable[[type[Cell]], CellSpec]", cache(_spec_of))
+
+
+def _state_of(cls: type[Cell], states: set[type[State]]) -> type[State] | None:
+    if len(states) > 1:
+        names = " and ".join(sorted(state.__name__ for state in states))
+        raise TypeError(f"{cls.__name__} has one state, but its handlers name {names}")
+    for state in states:
+        try:
+            codec_of(state).store(state())
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"every field of {state.__name__} needs a storable default: {error}") from error
+        return state
+    return None
+
+
+def _is_subclass(candidate: object, base: type) -> bool:
+    return isinstance(candidate, type) and issubclass(candidate, base)

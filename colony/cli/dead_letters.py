@@ -1,0 +1,142 @@
+"""`colony dead-letters` and `colony stuck`: what was not handled, and what to do about it."""
+
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import anyio
+import typer
+
+from colony.cli.inspect import read_ledger, show
+from colony.cli.options import Imports, Limit, imported_cells
+from colony.durations import seconds
+from colony.errors import ColonyError
+from colony.remote import Remote, connect, is_running
+from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
+
+T = TypeVar("T")
+
+
+def dead_letters(
+    db: Db = DEFAULT_DB,
+    retry: Annotated[str | None, typer.Option(metavar="ID|all", help="Run it again, with its steps.")] = None,
+    drop: Annotated[str | None, typer.Option(metavar="ID|all", help="Delete it for good.")] = None,
+    cell: Annotated[str | None, typer.Option(metavar="PATH", help="Only of this cell or hive.")] = None,
+    code: Annotated[str | None, typer.Option(help="Only with this code, such as handler_failed.")] = None,
+    type: Annotated[str | None, typer.Option(help="Only messages of this type.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only of the last 2h, say.")] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="With --retry: forget its steps, so that they all run again.")
+    ] = False,
+    limit: Limit = 100,
+    imports: Imports = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the messages that were not handled, retry them or drop them. --json has the tracebacks."""
+    if retry is not None and drop is not None:
+        raise typer.BadParameter("give --retry or --drop, not both")
+    if fresh and retry is None:
+        raise typer.BadParameter("--fresh goes with --retry")
+    try:
+        only: dict[str, Any] = {"cell": cell, "code": code, "type": type}
+        only["since"] = None if since is None else time.time() - seconds(since)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--since") from None
+    if retry is not None:
+        which = _which(retry, "--retry")
+        done, later = _change(db, imports, lambda colony: colony.retry(which, fresh=fresh, **only))
+        if as_json:
+            say_json(done)
+        else:
+            say(f"Retried {_counted(done.count)}.{later if done.count else ''}")
+            for cause in done.causes:
+                say(f"  {cause}")
+        if done.left:
+            raise ColonyError(f"{_counted(done.left)} still had nowhere to go")
+    elif drop is not None:
+        which = _which(drop, "--drop")
+        count, _ = _change(db, imports, lambda colony: colony.drop(which, **only))
+        say_json({"count": count}) if as_json else say(f"Dropped {_counted(count)}.")
+    else:
+        _list(db, limit, only, as_json)
+
+
+def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
+    dead = read_ledger(db, lambda ledger: ledger.dead_letters(limit=limit + 1, **only))
+    rows = [
+        (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], x.envelope.target, x.code, cause)
+        for x in dead[-limit:]
+        for cause in [x.detail.rpartition("\n")[2]]
+    ]
+    none = "No dead letter matches." if any(only.values()) else "There are no dead letters."
+    show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, none)
+    if len(dead) > limit:
+        say(f"These are the latest {limit:,}; --limit shows more.", err=True)
+    if lost := read_ledger(db, lambda ledger: ledger.totals()).dead_letters_lost:
+        say(f"The quota has pushed out {_counted(lost)}.", err=True)
+
+
+def stuck(
+    db: Db = DEFAULT_DB,
+    retry: Annotated[int | None, typer.Option(metavar="ID", help="Try this message again now.")] = None,
+    give_up: Annotated[int | None, typer.Option(metavar="ID", help="Make it a dead letter.")] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Show the messages that hold up a cell, retry one now or give up on it."""
+    if retry is not None and give_up is not None:
+        raise typer.BadParameter("give --retry or --give-up, not both")
+    if retry is not None:
+        _, later = _change(db, None, lambda colony: colony.retry(retry))
+        say_json({"count": 1}) if as_json else say(f"Message {retry} is next in line.{later}")
+    elif give_up is not None:
+        _change(db, None, lambda colony: colony.give_up(give_up))
+        say_json({"count": 1}) if as_json else say(f"Message {give_up} is now a dead letter.")
+    else:
+        held = read_ledger(db, lambda ledger: ledger.held(limit=limit))
+        rows = [
+            (
+                x.id,
+                x.path,
+                x.type,
+                x.attempts,
+                x.waiting,
+                _time(x.stuck_since),
+                _time(x.next_attempt),
+                x.cause,
+            )
+            for x in held
+        ]
+        head = "ID", "CELL", "MESSAGE", "FAILURES", "WAITING", "STUCK SINCE", "NEXT ATTEMPT", "CAUSE"
+        show(held, as_json, head, rows, "No cell is stuck, and no message waits for a retry.")
+
+
+def _change(db: Path, imports: list[str] | None, change: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
+    """Return the result, and what to add if no colony is running."""
+    cells = imported_cells(imports)
+
+    async def main() -> tuple[T, str]:
+        later = (
+            "" if await is_running(db) else " The colony is not running, and goes on from there when it is."
+        )
+        async with connect(db, cells=cells) as colony:
+            return await change(colony), later
+
+    return anyio.run(main)
+
+
+def _which(text: str, option: str) -> int | Literal["all"]:
+    if text == "all":
+        return "all"
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise typer.BadParameter(f"{text!r} is neither an id nor 'all'", param_hint=option)
+    return int(text)
+
+
+def _counted(count: int) -> str:
+    return f"{count:,} dead letter{'' if count == 1 else 's'}"
+
+
+def _time(at: float | None) -> str:
+    return "" if at is None else when(at)

@@ -1,0 +1,130 @@
+"""The commands that read a colony's record: graph, trace and mutations."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import anyio
+import typer
+
+from colony.cli.mermaid import flowchart
+from colony.cli.options import Limit
+from colony.errors import ColonyError
+from colony.ledger.queries import Ledger, open_ledger
+from colony.ledger.views import Hop
+from colony.terminal import DEFAULT_DB, AsJson, Db, brief, say, say_json, say_table, when
+
+T = TypeVar("T")
+Row = Sequence[object]
+
+_DEEPEST_INDENT = 20
+
+
+def read_ledger(db: Path, query: Callable[[Ledger], Awaitable[T]]) -> T:
+    async def read() -> T:
+        async with open_ledger(db) as ledger:
+            return await query(ledger)
+
+    return anyio.run(read)
+
+
+def graph(
+    db: Db = DEFAULT_DB,
+    as_json: AsJson = False,
+    as_mermaid: Annotated[bool, typer.Option("--mermaid", help="Print a Mermaid flowchart.")] = False,
+) -> None:
+    """Show a colony's nodes and edges."""
+    if as_json and as_mermaid:
+        raise typer.BadParameter("give --json or --mermaid, not both")
+    shape = read_ledger(db, Ledger.graph)
+    if as_mermaid:
+        for line in flowchart(shape):
+            say(line)
+        return
+    if as_json:
+        say_json(shape)
+        return
+    say(f"Revision {shape.revision}: {len(shape.nodes):,} nodes, {len(shape.edges):,} edges.")
+    if shape.nodes:
+        say()
+        params = (
+            (brief(node.params) if node.params else "")
+            + (f" tuned to {brief(node.tuned)}" if node.tuned else "")
+            for node in shape.nodes
+        )
+        rows = ((node.path, node.type, text.strip()) for node, text in zip(shape.nodes, params, strict=True))
+        say_table(("PATH", "TYPE", "PARAMS"), rows)
+    if shape.edges:
+        say()
+    for edge in shape.edges:
+        condition = f"  if {edge.condition}" if edge.condition else ""
+        modifier = f"  with {brief(edge.modifier)}" if edge.modifier else ""
+        say(f"{edge.source} -> {edge.target}{condition}{modifier}{'  by default' if edge.default else ''}")
+
+
+def trace(
+    trace: Annotated[
+        int | None, typer.Argument(metavar="[ID]", help="Leave it out to list the latest.")
+    ] = None,
+    db: Db = DEFAULT_DB,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Follow one message and all that it caused, hop by hop."""
+    if trace is None:
+        firsts = read_ledger(db, lambda ledger: ledger.recent_traces(limit=limit))
+        rows = [(x.trace, x.hop["route"], x.sender or "outside", x.target) for x in firsts]
+        show(firsts, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet.")
+        return
+    hops = read_ledger(db, lambda ledger: ledger.trace(trace))
+    if not hops:
+        raise ColonyError(f"there is no trace {trace}; `colony trace` lists the latest")
+    if as_json:
+        for hop in hops:
+            say_json(hop)
+        return
+    say(f"Trace {trace} began at {when(hops[0].at)}.")
+    caused: dict[int | None, list[Hop]] = {}
+    for hop in hops:
+        caused.setdefault(hop.envelope.parent, []).append(hop)
+    kept = {hop.envelope.id for hop in hops}  # Its beginning may have given way to the quota.
+    todo = [(hop, 0) for hop in reversed(hops) if hop.envelope.parent not in kept]
+    while todo:
+        hop, depth = todo.pop()
+        say(f"{hop.at - hops[0].at:+9.3f}s  {'  ' * min(depth, _DEEPEST_INDENT)}{_told(hop)}")
+        todo += ((each, depth + 1) for each in reversed(caused.get(hop.envelope.id, [])))
+
+
+def _told(hop: Hop) -> str:
+    envelope = hop.envelope
+    fate = {
+        "handled": f"{(hop.seconds or 0) * 1000:.1f} ms",
+        "dead": f"dead letter: {hop.code}",
+        "dropped": "dead letter, dropped",
+        "waiting": "waiting",
+    }
+    way = f"{envelope.sender or 'outside'} -> {envelope.target or 'nowhere'}"
+    return f"{way}  {envelope.hop['route']} {brief(hop.body)}  ({fate[hop.outcome]})"
+
+
+def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False) -> None:
+    """Show every submission to the door, refused ones too."""
+    log = read_ledger(db, lambda ledger: ledger.mutations(limit=limit))
+    rows = [
+        (x.id, when(x.at), x.requester, x.digest[:16], x.revision, f"{x.outcome} {x.error_code or ''}")
+        for x in log
+    ]
+    head = "ID", "TIME", "REQUESTER", "DIGEST", "REVISION", "OUTCOME"
+    show(log, as_json, head, rows, "Nothing has been submitted yet.")
+
+
+def show(
+    records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], none: str
+) -> None:
+    if as_json:
+        for record in records:
+            say_json(record)
+    elif rows:
+        say_table(head, rows)
+    else:
+        say(none)

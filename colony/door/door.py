@@ -1,0 +1,263 @@
+"""The door at work: one submission at a time, each planned, then committed or refused, and put on record."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import anyio
+import msgspec
+
+from colony import paths
+from colony.cell import Cell
+from colony.codec import decoder, encode
+from colony.door.catalog import catalog_of
+from colony.door.celltypes import CellTypes, params_of, scrub
+from colony.door.codes import Code, Refusal, fault, refuse
+from colony.door.commit import commit, touched_instances
+from colony.door.describe import describe
+from colony.door.draft import Changes
+from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
+from colony.door.folders import shipped
+from colony.door.inverse import plan_inverse
+from colony.door.loader import Loader
+from colony.door.parsing import parse
+from colony.door.plan import Plan, Standing
+from colony.door.planner import check_base, is_manifest, make_plan, plan_document
+from colony.door.root import Root, plan_root
+from colony.door.substitution import escaped, variables_in
+from colony.door.template_registry import TemplateRegistry
+from colony.door.templates import read_template
+from colony.graph import Node
+from colony.ledger.batch import storable
+from colony.ledger.snapshot import Snapshot
+from colony.ledger.views import MutationRecord
+from colony.llm import ModelSpec
+from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
+from colony.runtime.directory import Instance
+from colony.runtime.runtime import Runtime
+
+edits = logging.getLogger("colony.edits")
+
+OPERATOR = "operator"
+_SHORTEST_SECRET = 8
+_MAX_LOGGED_BYTES = 64 << 10
+
+
+class Door:
+    def __init__(self, runtime: Runtime, stored: Snapshot, types: CellTypes) -> None:
+        self._runtime = runtime
+        self._lock = anyio.Lock()
+        self._last_mutation = stored.last_mutation
+        self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
+        self._instances = runtime.directory.instances
+        registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
+        self.standing = Standing(
+            stored.graph,
+            runtime.reader.removed_nodes,
+            TemplateRegistry(
+                types,
+                (msgspec.structs.replace(x, place="") for x in registered),
+                TemplateRegistry(types, shipped()),
+            ),
+            int(stored.meta.get("revision", 0)),
+            stored.last_node,
+            os.environ,
+            lambda node: x.state.stored if (x := self._instances.get(node)) else runtime.reader.state(node),
+            runtime.settings.why_unusable,
+        )
+        self.loader = Loader(runtime, self.standing)
+
+    async def apply(self, source: bytes | Refusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+        """A `Refusal` stands for a submission that did not get as far as being a document."""
+        if isinstance(source, Refusal):
+            return await self._submit(b"", OPERATOR, partial(_raise, source.faults), dry_run=dry_run)
+        return await self._submit(source, OPERATOR, partial(_plan_source, source, toml), dry_run=dry_run)
+
+    async def revert(self, number: int, *, dry_run: bool = False) -> Receipt:
+        logged: list[bytes | None] = []
+        if 0 < number <= self._last_mutation and not self._runtime.stopping:
+            logged = await self._runtime.reader.changes_of(number)
+
+        def fill(plan: Plan) -> None:
+            if not logged or logged[0] is None:
+                why = "was rejected, and changed nothing" if logged else "is not in the log"
+                raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} {why}")
+            plan_inverse(plan, number, decoder(Changes)(logged[0]))
+
+        return await self._submit(b'{"revert": %d}' % number, OPERATOR, fill, dry_run=dry_run)
+
+    async def apply_root(self, root: Root) -> Receipt | None:
+        """Apply what has changed since the last root document. If nothing has, that is no submission."""
+        async with self._lock:
+            plan = self._plan(partial(plan_root, root=root, last=self._last_root, ctx={}))
+            if not plan.faults.found and plan.root == self._last_root:
+                return None
+            is_edit = self._last_root is not None
+            receipt = await self._decide(root.text.encode(), "root document", plan)
+        for change in receipt.changes if is_edit else ():
+            edits.info("the root document was edited: %s", change)
+        await self._runtime.committer.flush()
+        return accepted(receipt)
+
+    async def spawn(self, path: str, cell: Cell) -> Instance:
+        runtime, name = self._runtime, escaped(path.removeprefix("/"))
+        path, kind, params = (
+            paths.join(paths.ROOT, path),
+            self.standing.registry.types.learn(type(cell)),
+            params_of(cell),
+        )
+        async with self._lock:
+            node = runtime.graph.node(path)
+            if node and node.type == kind:
+                entry = {"match": {"name": name}, "with": {"template": kind, "params": params}}
+                source = _json({"diff": {"replace_nodes": [entry]}})
+            else:
+                source = _json(
+                    {"diff": {"add_nodes": [{"name": name, "template": kind, "override_params": params}]}}
+                )
+            receipt = None
+            if (
+                runtime.stopping
+                or not node
+                or (node.type, node.params) != (kind, params)
+                or not self._picks_up(node)
+            ):
+                receipt = await self._decide(
+                    source, OPERATOR, self._plan(partial(_plan_source, source, False))
+                )
+            self.loader.start_type(kind, but=path)
+            node = runtime.graph.node(path)
+        if receipt:
+            await self._flush(receipt)
+            accepted(receipt)
+        assert node is not None
+        return self._instances[node.id]
+
+    def _picks_up(self, node: Node) -> bool:
+        return self._instances[node.id].cell is not None or not self.loader.start(node)
+
+    async def propose(self, proposal: Proposal, sender: str) -> Receipt:
+        """Nothing is awaited after the commit, which is thus recorded with the turn that called this."""
+
+        def fill(plan: Plan) -> None:
+            if proposal.refusal:
+                raise Refusal(*proposal.refusal)
+            if proposal.base is not None:
+                check_base(plan, proposal.base, "")
+            _plan_source(source, False, plan)
+
+        source = proposal.manifest.encode()
+        async with self._lock:
+            plan = self._plan(fill, guarded=True)
+            refuse_if_stale(plan, proposal)
+            return await self._decide(source, proposal.requester or sender, plan)
+
+    async def preview(self, manifest: str) -> Preview:
+        source = manifest.encode(errors="surrogatepass")
+        async with self._lock:
+            plan = self._plan(partial(_plan_source, source, False), guarded=True)
+            receipt = await self._decide(source, "", plan, dry_run=True)
+            digests = effect_of(plan), guarded_of(self.standing.graph)
+        return Preview(receipt, touched_paths(plan), tuple(plan.authors), *digests)
+
+    def catalog(self) -> Catalog:
+        return catalog_of(self.standing)
+
+    def scrubbed(self, node: int, text: str) -> str:
+        """Take the values of the variables in a cell's params out of a traceback, but for short ones."""
+        found, environ = self._runtime.graph.by_id.get(node), self.standing.environ
+        values = {name: environ.get(name, "") for name in variables_in(found.params if found else {})}
+        return scrub(text, {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET})
+
+    async def _submit(
+        self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool
+    ) -> Receipt:
+        self._runtime.disk.refuse_if_full()
+        async with self._lock:
+            receipt = await self._decide(source, requester, self._plan(fill), dry_run=dry_run)
+        await self._flush(receipt)
+        return receipt
+
+    async def _flush(self, receipt: Receipt) -> None:
+        if receipt.id is not None:
+            await self._runtime.committer.flush()
+
+    def _plan(self, fill: Callable[[Plan], None], *, guarded: bool = False) -> Plan:
+        return make_plan(
+            self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
+        )
+
+    async def _decide(self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False) -> Receipt:
+        runtime, faults = self._runtime, plan.faults.ranked() or await self._over_budget(plan)
+        changes = plan.changes()
+        if not faults and not dry_run:
+            with runtime.scheduler.pausing(touched := touched_instances(runtime, plan, changes)):
+                stuck = await runtime.scheduler.end_turns(touched)
+                faults = (_DRAINING,) if runtime.stopping else tuple(map(_stuck, stuck[:10]))
+                if not faults:
+                    commit(runtime, plan, changes)
+                    self._last_root = plan.root or self._last_root
+        logged = not dry_run and not runtime.committer.closing
+        self._last_mutation += logged
+        failed = re.match(r"manifest\[(\d+)", faults[0]["place"]) if faults else None
+        receipt = Receipt(
+            self._last_mutation if logged else None,
+            "rejected" if faults else "committed",
+            self.standing.revision,
+            hashlib.sha256(source).hexdigest(),
+            faults,
+            () if faults else (*describe(changes), *plan.notes),
+            plan.is_manifest,
+            int(failed[1]) if failed else plan.failed_at,
+        )
+        if logged:
+            body = source[:_MAX_LOGGED_BYTES].decode(errors="replace")
+            head = self._last_mutation, runtime.clock(), storable(requester), receipt.digest, receipt.outcome
+            record = MutationRecord(
+                *head, receipt.revision, receipt.error_code, [dict(x) for x in faults], body
+            )
+            runtime.committer.edit().log_mutation(record, None if faults else encode(changes))
+        return receipt
+
+    async def _over_budget(self, plan: Plan) -> tuple[Fault, ...]:
+        if not (asked := _specs(plan.cells.values())):
+            return ()
+        runtime = self._runtime
+        running = {number: cell for number, x in self._instances.items() if (cell := x.cell)}
+        if asked <= _specs(running.values()):
+            return ()
+        staying = (
+            x
+            for number, x in running.items()
+            if number not in plan.draft.retired and number not in plan.cells
+        )
+        why = await runtime.settings.why_over_budget(asked | _specs(staying))
+        return (fault(Code.KV_BUDGET_EXCEEDED, "", why),) if why else ()
+
+
+_DRAINING = fault(Code.SHUTDOWN_DRAINING, "", "the colony is stopping; submit this again when it has")
+
+
+def _plan_source(source: bytes, toml: bool, plan: Plan) -> None:
+    document = parse(source, "", toml=toml)
+    plan.is_manifest = is_manifest(document)
+    plan_document(plan, document)
+
+
+def _raise(faults: Iterable[Fault], _: Plan) -> None:
+    raise Refusal(*faults)
+
+
+def _stuck(instance: Instance) -> Fault:
+    return fault(Code.TERM_TIMEOUT, "", f"{instance.path} did not end its turn, even when that was cancelled")
+
+
+def _specs(cells: Iterable[Cell]) -> set[ModelSpec]:
+    return {spec for cell in cells for spec in cell.models()}
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.encode(value)

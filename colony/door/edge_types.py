@@ -1,0 +1,57 @@
+"""Which message types an edge can carry. A rim carries what its inner edges carry."""
+
+from colony.graph import ANY, Edge, Node, Shape
+
+EVERYTHING = frozenset({ANY})
+
+
+def includes(types: frozenset[str], route: str) -> bool:
+    return route in types or ANY in types
+
+
+class EdgeTypes:
+    """Answers for one graph, visiting each rim once."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._known: dict[tuple[str, str], frozenset[str]] = {}
+
+    def _node(self, path: str) -> Node:
+        node = self._shape.node(path)
+        assert node is not None
+        return node
+
+    def offered(self, edge: Edge) -> frozenset[str]:
+        return EVERYTHING if edge.enters else self.emits(edge.source)
+
+    def taken(self, edge: Edge) -> frozenset[str]:
+        return EVERYTHING if edge.leaves else self.handles(edge.target)
+
+    def can_carry(self, edge: Edge) -> bool:
+        offered, taken = self.offered(edge), self.taken(edge)
+        return bool(offered and taken) and (ANY in offered or ANY in taken or not offered.isdisjoint(taken))
+
+    def emits(self, path: str) -> frozenset[str]:
+        if not (node := self._node(path)).is_hive:
+            return node.emits
+        if (path, "emits") not in self._known:
+            inner = (self.emits(edge.source) for edge in self._shape.edges_to(path) if edge.leaves)
+            self._known[path, "emits"] = frozenset().union(*inner)
+        return self._known[path, "emits"]
+
+    def handles(self, path: str) -> frozenset[str]:
+        if not (node := self._node(path)).is_hive:
+            return node.handles
+        if (path, "handles") not in self._known:
+            inner = (self.handles(edge.target) for edge in self._shape.edges_from(path) if edge.enters)
+            self._known[path, "handles"] = frozenset().union(*inner)
+        return self._known[path, "handles"]
+
+    def delivered(self, edge: Edge) -> frozenset[str]:
+        """Return the types for which the edge leads to a cell, out through any number of rims."""
+        if not edge.leaves:
+            return self.handles(edge.target)
+        if (edge.target, "onward") not in self._known:
+            outer = (self.delivered(x) for x in self._shape.edges_from(edge.target) if not x.enters)
+            self._known[edge.target, "onward"] = frozenset().union(*outer)
+        return self._known[edge.target, "onward"]

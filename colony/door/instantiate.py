@@ -1,0 +1,129 @@
+"""Turning planned nodes into nodes: born, resumed or upgraded in place."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from colony import paths
+from colony.cell import Cell
+from colony.door.blueprint import Blueprint, PlannedNode
+from colony.door.celltypes import build, scrub, why_unreadable, with_interface
+from colony.door.codes import Code, Refusal, fault, refuse
+from colony.door.conform import complaints
+from colony.door.plan import Plan
+from colony.door.substitution import variables_in
+from colony.errors import did_you_mean
+from colony.graph import HIVE, Node
+from colony.tables import encode_row, parse_row
+
+
+def plant(plan: Plan, blueprint: Blueprint, *, upgrading: bool = False) -> None:
+    note_blueprint(plan, blueprint)
+    for planned in blueprint.nodes.values():
+        grow(plan, planned, upgrading=upgrading)
+    for wire in blueprint.wires:
+        with plan.faults.gathering():
+            plan.draw(wire)
+
+
+def note_blueprint(plan: Plan, blueprint: Blueprint) -> None:
+    plan.doubtful |= blueprint.failed
+    plan.authors |= {f"reads the variable {name}": None for name in sorted(blueprint.variables)}
+
+
+def grow(plan: Plan, planned: PlannedNode, *, upgrading: bool) -> None:
+    """Put the node in the draft, or report why not. Only an upgrade may change a path's type."""
+    if plan.is_doubtful(planned.path):
+        return
+    plan.places[planned.path] = planned.place
+    try:
+        make_room(plan, planned.path, planned.place)
+        _grow(plan, planned, upgrading)
+    except Refusal as refusal:
+        plan.doubtful.add(planned.path)
+        plan.faults.add(*refusal.faults)
+
+
+def make_room(plan: Plan, path: str, place: str) -> None:
+    """Create the hives around a path."""
+    hive = paths.parent(path)
+    if hive == paths.ROOT:
+        return
+    if node := plan.draft.node(hive):
+        if not node.is_hive:
+            raise refuse(
+                Code.NAMING_COLLISION, place, f"{hive} is a {node.type}, so {path} cannot lie inside it"
+            )
+        return
+    make_room(plan, hive, place)
+    plan.places.setdefault(hive, place)
+    _grow(plan, PlannedNode(hive, HIVE, place), upgrading=False)
+
+
+def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
+    path, draft = planned.path, plan.draft
+    live, removed = draft.node(path), draft.removed_at(path)
+    former = live if live and live.type == planned.type else removed.get(planned.type)
+    if not former and removed and not upgrading:
+        why = f"{path} holds the state of a removed {' and a '.join(removed)}; purge it, or use another name"
+        raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, why)
+    cell = None if planned.type == HIVE else cell_of(plan, planned)
+    if former and cell and (why_not := why_unreadable(type(cell), plan.standing.state_of(former.id))):
+        if former is live or not upgrading:
+            raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, f"{path}: {why_not}")
+        former = None
+    if live and former is not live:
+        plan.retire(live, planned.place)
+        plan.replaced.add(live.id)
+    if not former:
+        plan.last_node += 1
+    number, successor = (former.id, former.successor) if former else (plan.last_node, None)
+    node = Node(number, path, planned.type, planned.params, contract=planned.contract, successor=successor)
+    draft.put(with_interface(node, type(cell)) if cell else node)
+    if cell:
+        plan.cells[number] = cell
+    for seed in () if former else planned.seeds:
+        with plan.faults.gathering():
+            seed_table(plan, node, cell, seed.table, seed.rows, planned.place)
+
+
+def cell_of(plan: Plan, planned: PlannedNode) -> Cell:
+    path, place, environ = planned.path, planned.params_place or planned.place, plan.standing.environ
+    plan.authors |= {f"reads the variable {name}": None for name in variables_in(planned.params)}
+    if planned.type not in plan.registry.types and plan.registry.versions(planned.type):
+        why = f"{planned.type!r} is a template and no cell type; write `template` in place of `type`"
+        raise refuse(Code.UNKNOWN_CELL_TYPE, planned.place, why)
+    cls = plan.registry.types.get(planned.type, planned.place)
+    if cls.touches_host:
+        plan.authors[f"{path} has the type {planned.type}"] = None
+    cell, read = build(cls, planned.params, environ, path, place)
+    for spec in cell.models():
+        if spec.endpoint or spec.api_key_env:
+            plan.authors[f"{path} sends its prompts to a server"] = None
+        if cause := plan.standing.why_unusable(spec):
+            raise refuse(Code.INVALID_PARAMS, place, f"{path}: {scrub(cause, read)}")
+    return cell
+
+
+def seed_table(
+    plan: Plan, node: Node, cell: Cell | None, name: str, rows: Iterable[tuple[str, Any]], place: str
+) -> None:
+    """Check rows, each given with its place, and add them to the plan."""
+    tables = cell.seedable() if cell else None
+    if tables is None:
+        raise refuse(
+            Code.SEED_TARGET_NOT_A_STORE, place, f"{node.path}, of the type {node.type}, takes no rows"
+        )
+    names = [table.name for table in tables]
+    if name not in names:
+        hint = did_you_mean(name, names) or f"; it has {', '.join(names) or 'none'}"
+        raise refuse(Code.SEED_TABLE_UNDECLARED, place, f"{node.path} has no table {name!r}{hint}")
+    table = tables[names.index(name)]
+    for where, fields in rows:
+        found = [fault(Code.SCHEMA, *each) for each in complaints(fields, table.row, where, "column")]
+        plan.faults.add(*found)
+        if not found:
+            try:
+                key, data = encode_row(table, parse_row(table, fields))
+            except ValueError as error:
+                raise refuse(Code.SCHEMA, where, str(error)) from None
+            plan.rows.setdefault(node.id, {})[name, key] = data

@@ -1,0 +1,88 @@
+"""Starting the cells that a colony.db holds. One that cannot be built is dormant, and keeps its mail."""
+
+import logging
+from collections.abc import Iterable
+
+from colony.door.celltypes import build, why_params_do_not_fit, why_unreadable, with_interface
+from colony.door.codes import Refusal
+from colony.door.plan import Standing
+from colony.errors import ColonyError
+from colony.graph import Node
+from colony.runtime.runtime import Runtime
+
+logger = logging.getLogger("colony")
+
+_MOST_TO_NAME = 5
+
+
+class Loader:
+    def __init__(self, runtime: Runtime, standing: Standing) -> None:
+        self._runtime = runtime
+        self._instances = runtime.directory.instances
+        self._standing = standing
+        self._absent: dict[str, list[int]] = {}
+        """The dormant cells whose class is missing, by type."""
+
+    def start_all(self) -> None:
+        """Raises `ColonyError` if a class has changed so that it cannot take up a stored cell."""
+        dormant = [x for x in self._runtime.graph.by_id.values() if self._is_dormant(x)]
+        misfits = [
+            f"{x.path}: {why}" for x in dormant if self._runtime.runs_cells and (why := self.misfit(x))
+        ]
+        if misfits:
+            more = f" (and {len(misfits) - _MOST_TO_NAME:,} more)" * (len(misfits) > _MOST_TO_NAME)
+            raise ColonyError(f"{'; '.join(misfits[:_MOST_TO_NAME])}{more}")
+        self._start(dormant)
+
+    def start_type(self, name: str, but: str = "") -> None:
+        """Start the cells that have waited for this class."""
+        nodes = map(self._runtime.graph.by_id.get, self._absent.pop(name, []))
+        self._start([node for node in nodes if node and node.path != but and self._is_dormant(node)])
+
+    def _is_dormant(self, node: Node) -> bool:
+        return not node.is_hive and self._instances[node.id].cell is None
+
+    def misfit(self, node: Node) -> str | None:
+        """Say what of a stored cell its class no longer declares. Waiting would not cure that."""
+        try:
+            cls = (
+                self._standing.registry.types.get(node.type, "")
+                if node.type in self._standing.registry.types
+                else None
+            )
+        except Refusal:
+            return None
+        if cls and (why := why_params_do_not_fit(cls, node.params, self._standing.environ)):
+            return (
+                f"its stored params do not fit {cls.__name__} as that is now declared: {why}. Give it "
+                "new ones in the root document, with `colony apply`, or by `spawn` with no cells="
+            )
+        if cls and (why := why_unreadable(cls, self._instances[node.id].state.stored)):
+            return f"{why}. Give the field its old type back, or a new name"
+        return None
+
+    def _start(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.type not in self._standing.registry.types:
+                self._absent.setdefault(node.type, []).append(node.id)
+                self._instances[node.id].why_dormant = f"this process has no class {node.type}"
+            elif (why := self.start(node)) and self._runtime.runs_cells:
+                logger.error("%s is dormant, and keeps its mail: %s", node.path, why)
+
+    def start(self, node: Node) -> str | None:
+        """Start a dormant cell with its stored params, or say why that cannot be."""
+        runtime, standing, instance = self._runtime, self._standing, self._instances[node.id]
+        try:
+            cls = standing.registry.types.get(node.type, "")
+            cell, _ = build(cls, node.params, standing.environ, node.path, "")
+            instance.why_dormant = why_unreadable(cls, instance.state.stored)
+        except Refusal as refusal:
+            instance.why_dormant = refusal.faults[0]["message"]
+        if instance.why_dormant:
+            return instance.why_dormant
+        if (current := with_interface(node, cls)) != node:  # A new release of the class; no change of shape.
+            runtime.graph.put(current)
+            runtime.committer.edit().put_node(current)
+        runtime.delivery.forget_routes()
+        runtime.lifecycle.start(instance, cell)
+        return None

@@ -1,0 +1,111 @@
+"""The templates that a reference can mean, and how large each would grow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from colony.codec import encode
+from colony.door.celltypes import CellTypes
+from colony.door.codes import MAX_PATH_DEPTH, Code, Refusal, refuse
+from colony.door.names import Scope
+from colony.door.templates import NodeDoc, Template
+from colony.errors import did_you_mean
+from colony.graph import HIVE
+
+_EMPTY_HIVE = Template(HIVE, "", NodeDoc(), "")
+
+
+class TemplateRegistry:
+    """Templates by name and version. One that is on this registry hides its namesakes on the one below."""
+
+    def __init__(
+        self, types: CellTypes, templates: Iterable[Template], below: TemplateRegistry | None = None
+    ) -> None:
+        self.types = types
+        self._below = below
+        self._own: dict[str, dict[str, Template]] = {}
+        for template in templates:
+            self.put(template)
+
+    def put(self, template: Template) -> None:
+        self._own.setdefault(template.name, {})[template.version] = template
+
+    def versions(self, name: str) -> dict[str, Template]:
+        return {**(self._below.versions(name) if self._below else {}), **self._own.get(name, {})}
+
+    def names(self) -> set[str]:
+        return {*self._own, *(self._below.names() if self._below else ())}
+
+    def resolve(self, reference: str, place: str) -> Template:
+        """Find `name@version`, or the latest version of `name`. Every cell type is a template too."""
+        name, pinned, version = reference.partition("@")
+        if versions := self.versions(name):
+            if not pinned:
+                return max(versions.values(), key=lambda template: template.rank)
+            if version in versions:
+                return versions[version]
+            raise refuse(
+                Code.TEMPLATE_MISSING, place, f"{name} has no version {version!r}, only {', '.join(versions)}"
+            )
+        if name == HIVE or name in self.types:
+            if pinned:
+                raise refuse(Code.TEMPLATE_MISSING, place, f"{name} is a type, and has no versions")
+            return _EMPTY_HIVE if name == HIVE else Template(name, "", NodeDoc(type=name), "")
+        hint = (
+            did_you_mean(name, (*self.names(), *self.types.names()))
+            or "; see `colony catalog`, or use --import"
+        )
+        raise refuse(Code.TEMPLATE_MISSING, place, f"there is no template or cell type {name!r}{hint}")
+
+
+class Size(Struct, frozen=True):
+    nodes: int = 0
+    edges: int = 0
+    bytes: int = 0
+    """The bytes of its params and seeds."""
+
+    def __add__(self, other: Size) -> Size:
+        return Size(self.nodes + other.nodes, self.edges + other.edges, self.bytes + other.bytes)
+
+
+class SizeEstimator:
+    """Counts what templates would grow into, visiting each once however often it is used."""
+
+    def __init__(self, registry: TemplateRegistry, scope: Scope) -> None:
+        self._shelf = registry
+        self._scope = scope
+        self._sizes: dict[str, Size] = {}
+
+    def of_reference(self, reference: str, place: str, within: tuple[Template, ...] = ()) -> Size:
+        """Raises `Refusal` for a ring or too long a chain. What does not resolve is left to the expansion."""
+        if reference not in self._sizes:
+            try:
+                template = self._shelf.resolve(self._scope.text(reference, place), place)
+            except Refusal:
+                self._sizes[reference] = Size(nodes=1)
+            else:
+                self._sizes[reference] = self.of_template(template, place, within)
+        return self._sizes[reference]
+
+    def of_template(self, template: Template, place: str, within: tuple[Template, ...] = ()) -> Size:
+        check_chain(template, within, place)
+        seeds = sum(len(text) for path, text in template.files.items() if path.endswith(".jsonl"))
+        return self._of_node(template.node, place, (*within, template)) + Size(bytes=seeds)
+
+    def _of_node(self, node: NodeDoc, place: str, within: tuple[Template, ...]) -> Size:
+        size = Size(0, len(node.edges), len(encode(node.params)))
+        if node.template is not None:
+            return size + self.of_reference(node.template, place, within)
+        for inner in node.cells.values():
+            size += self._of_node(inner, place, within)
+        return size + Size(nodes=1)
+
+
+def check_chain(template: Template, within: tuple[Template, ...], place: str) -> None:
+    if template in within:
+        ring = " -> ".join(map(str, (*within[within.index(template) :], template)))
+        raise refuse(Code.TEMPLATE_REF_CYCLE, place, f"templates refer to one another in a ring: {ring}")
+    if len(within) >= MAX_PATH_DEPTH:
+        raise refuse(Code.LIMIT_EXCEEDED, place, f"references may nest at most {MAX_PATH_DEPTH} deep")

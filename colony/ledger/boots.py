@@ -1,0 +1,50 @@
+"""Knowing at a boot whether the last run ended cleanly, and what mail was under way if it did not."""
+
+from contextlib import suppress
+
+from colony.ledger.batch import Batch
+from colony.ledger.database import Database, DiskFull
+from colony.ledger.snapshot import TROUBLED
+
+_RUNNING = "running"
+_RUNNING_ALONE = "running_alone"
+
+Suspect = tuple[int, int, int]
+"""The node, `boots` and `deaths` of a waiting message."""
+
+
+async def record_boot(database: Database) -> list[Suspect] | None:
+    """Mark the file as running. Return None if the last run ended cleanly."""
+    unclean = bool(await database.read("SELECT 1 FROM meta WHERE key = ?", _RUNNING))
+    # Mail that waits for a retry can be passed, so the first that does not wait is next in line too.
+    next_in_line = "SELECT min(id) FROM mail GROUP BY node, key, attempts > 0"
+    after_crash = [
+        (f"UPDATE mail SET boots = boots + 1 WHERE id IN ({next_in_line})", ()),
+        (
+            "UPDATE mail SET deaths = deaths + 1 WHERE id = (SELECT value FROM meta WHERE key = ?)",
+            [_RUNNING_ALONE],
+        ),
+    ]
+    # A step that ended after its turn was given up may have left its row behind.
+    orphans = """DELETE FROM steps WHERE message > 0
+                 AND message NOT IN (SELECT id FROM mail) AND message NOT IN (SELECT id FROM dead_letters)"""
+    with suppress(DiskFull):  # The colony still boots, to say that the disk is full.
+        await database.write(
+            [
+                *(after_crash if unclean else ()),
+                (orphans, ()),
+                ("DELETE FROM meta WHERE key = ?", [_RUNNING_ALONE]),
+                ("INSERT OR REPLACE INTO meta VALUES (?, 1)", [_RUNNING]),
+            ]
+        )
+    sql = f"SELECT node, boots, deaths FROM mail WHERE {TROUBLED} AND (boots OR deaths)"
+    return await database.read(sql) if unclean else None
+
+
+def record_running_alone(batch: Batch, message: int | None) -> None:
+    batch.set_meta(_RUNNING_ALONE, message)
+
+
+def record_clean_end(batch: Batch) -> None:
+    batch.set_meta(_RUNNING, None)
+    batch.set_meta(_RUNNING_ALONE, None)

@@ -1,0 +1,139 @@
+"""The group commit: one writer, which takes whatever has gathered while it wrote the batch before.
+
+Turns change the open batch without ever awaiting, and the writer swaps it without awaiting. So each batch
+holds whole turns, in order, and a crash leaves the colony at one consistent moment of its past.
+"""
+
+import time
+from collections.abc import Callable
+
+import anyio
+import anyio.lowlevel
+
+from colony.errors import ColonyClosed
+from colony.ledger.batch import Batch
+from colony.ledger.database import Database, DiskFull
+from colony.ledger.retention import Retention
+
+_MAX_BATCH_BYTES = 2 << 20
+_FULL_DISK_RETRY = 1.0
+
+
+class Committer:
+    def __init__(
+        self, database: Database, clock: Callable[[], float], last_id: int, quota: int | None
+    ) -> None:
+        self._retention = None if quota is None else Retention(database, quota)
+        self.cap = min(_MAX_BATCH_BYTES, self._retention.step if self._retention else _MAX_BATCH_BYTES)
+        """At this size no turn starts. A larger batch is a little faster, and makes outside asks wait."""
+        self.batch = Batch()
+        self.last_id = last_id
+        """The id of the newest message."""
+        self.committed_id = last_id
+        self.asleep = False
+        """Whoever changes the batch while this is true must call `nudge`."""
+        self.closing = False
+        """From then on, what is added to the batch may never be written."""
+        self.observers: list[Callable[[Batch], None]] = []
+        """Each is shown every batch once it is on disk, and must not raise."""
+        self._database = database
+        self._clock = clock
+        self._writing: Batch | None = None
+        self._writing_id = last_id
+        self._commits = 0
+        self._closed = False
+        self._one_writer = anyio.Lock(fast_acquire=True)
+        self._work = anyio.Event()
+        self._progress = anyio.Event()
+
+    def nudge(self) -> None:
+        self.asleep = False
+        self._work.set()
+
+    def edit(self) -> Batch:
+        """Return the open batch, and see to it that it gets committed."""
+        self.nudge()
+        return self.batch
+
+    @property
+    def unwritten(self) -> tuple[Batch, ...]:
+        """The batches that may not be on disk yet, the newest first."""
+        return (self.batch,) if self._writing is None else (self.batch, self._writing)
+
+    def let_writer_run(self) -> None:
+        """Give up the GIL for the shortest sleep there is, about 50 microseconds, if a commit is under way.
+
+        SQLite's thread needs the GIL several times a statement. A busy event loop takes it back after each
+        poll before that thread has woken, so the commit would last until the next batch is full.
+        """
+        if self._writing is not None:
+            time.sleep(1e-6)
+
+    async def flush(self) -> None:
+        """Wait until all that has happened so far is on disk."""
+        goal = self._commits + (self._writing is not None) + bool(self.batch.bytes)
+        if self._commits == goal:
+            await anyio.lowlevel.checkpoint()
+        while self._commits < goal:
+            await self._advance()
+
+    async def wait_for_room(self) -> None:
+        while self.batch.bytes >= self.cap:
+            await self._advance()
+
+    async def _advance(self) -> None:
+        if self._closed:
+            raise ColonyClosed("the colony stopped before its last changes were written")
+        await self._progress.wait()
+
+    def _announce(self) -> None:
+        self._progress.set()
+        self._progress = anyio.Event()
+
+    async def run(self, on_full_disk: Callable[[], None]) -> None:
+        if self._retention:
+            await self._retention.configure()
+        while True:
+            if not self.batch.bytes and not self._writing:
+                self.asleep, self._work = True, anyio.Event()
+                await self._work.wait()
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            try:
+                async with self._one_writer:
+                    await self._commit()
+                while self._retention and self._retention.due:
+                    await self._retention.work()
+            except DiskFull:
+                on_full_disk()
+                await anyio.sleep(_FULL_DISK_RETRY)
+
+    async def _commit(self) -> None:
+        if self._writing is None:  # Otherwise the disk was full, and the same batch comes first again.
+            if not self.batch.bytes:
+                return
+            self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
+            self._announce()
+        await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
+        for observe in self.observers:
+            observe(self._writing)
+        if self._retention:
+            self._retention.note(self._writing)
+        self._writing, self.committed_id = None, self._writing_id
+        self._commits += 1
+        self._announce()
+
+    async def write_pending(self) -> None:
+        """Call once `run` has been cancelled. It may still be in its last transaction."""
+        async with self._one_writer:
+            while self._writing or self.batch.bytes:
+                await self._commit()
+
+    async def close(self, *, commit: bool) -> None:
+        """Call once `run` has been cancelled. Whoever still waits for a commit gets `ColonyClosed`."""
+        self.closing = True
+        try:
+            if commit:
+                await self.write_pending()
+        finally:
+            self._closed = True
+            self._announce()

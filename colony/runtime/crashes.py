@@ -1,0 +1,111 @@
+"""Finding the message that kills the process, without blaming those that were only under way.
+
+After an unclean boot, the first messages are put on disk before their turns, so that a killer which came from
+a timer or another turn is waiting mail at the next boot. From the third unclean boot on the same mail, turns
+run one at a time, and the ledger says whose it is before it starts. Two deaths in such a turn convict it.
+"""
+
+import logging
+from collections import deque
+
+from colony.ledger.boots import Suspect, record_running_alone
+from colony.ledger.committer import Committer
+from colony.runtime.clocks import Callback, Callbacks
+from colony.runtime.directory import Instance
+from colony.runtime.ready import ReadyQueue
+
+logger = logging.getLogger("colony")
+
+BOOTS_BEFORE_ONE_AT_A_TIME = 3
+DEATHS_TO_CONVICT = 2
+
+_TURNS_ON_DISK_FIRST = 1000
+_TURNS_ONE_AT_A_TIME = 10_000
+"""More than one commit can hold, so each such boot gets further than a crash can roll back."""
+_FIRST_PATIENCE = 60.0
+
+
+class CrashGuard:
+    def __init__(self, committer: Committer, ready: ReadyQueue, callbacks: Callbacks) -> None:
+        self.on_disk_first = 0
+        """How many more turns wait until their message is on disk."""
+        self.one_at_a_time = 0
+        """How many more turns run alone."""
+        self._committer = committer
+        self._ready = ready
+        self._callbacks = callbacks
+        self._suspects: set[int] = set()
+        self._patience = _FIRST_PATIENCE
+        self._running: dict[int, Callback | None] = {}
+        """The messages whose handlers are at work. The value ends the wait for one, and is then None."""
+        self._passed_over: deque[Instance] = deque()
+
+    def note_unclean_boot(self, mail: list[Suspect]) -> None:
+        self.on_disk_first = _TURNS_ON_DISK_FIRST
+        self._suspects = {
+            node for node, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
+        }
+        # A slow turn holds up the others for only so long, and for longer each time that this was too short.
+        most = max((boots for _, boots, _ in mail), default=0)
+        self._patience = _FIRST_PATIENCE * 2 ** min(max(most - BOOTS_BEFORE_ONE_AT_A_TIME, 0), 6)
+
+    def note_start(self, instance: Instance) -> None:
+        if instance.id in self._suspects:
+            self._suspects.remove(instance.id)
+            if not self.one_at_a_time:
+                logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
+            self.one_at_a_time = _TURNS_ONE_AT_A_TIME
+
+    def admits(self, instance: Instance) -> bool:
+        if any(self._running.values()):
+            self._passed_over.append(instance)
+            return False
+        return True
+
+    def enter(self, message: int) -> None:
+        """A handler is about to start, or to go on after an ask. Flush before it does."""
+        if self.one_at_a_time:
+            self._running[message] = self._callbacks.call_later(
+                self._patience, lambda: self._lose_patience(message)
+            )
+            self._record()
+
+    def leave(self, message: int) -> None:
+        if message in self._running:
+            if patience := self._running.pop(message):
+                patience.cancel()
+            self._record()
+            self.one_at_a_time -= 1
+            if self.one_at_a_time:
+                self._wake_next()
+            else:
+                self.stop()
+
+    def note_idle(self) -> None:
+        """No worker is active. With nothing left to wake, the colony has got through its mail."""
+        if not self._wake_next():
+            self.stop()
+
+    def stop(self) -> None:
+        self.one_at_a_time = 0
+        for patience in filter(None, self._running.values()):
+            patience.cancel()
+        self._running.clear()
+        self._record()
+        while self._passed_over:
+            self._ready.wake(self._passed_over.popleft())
+
+    def _lose_patience(self, message: int) -> None:
+        self._running[message] = None
+        self._wake_next()
+
+    def _wake_next(self) -> bool:
+        while self._passed_over:
+            self._ready.wake(instance := self._passed_over.popleft())
+            if instance.busy:
+                return True
+        return False
+
+    def _record(self) -> None:
+        alone = next(iter(self._running)) if len(self._running) == 1 else None
+        record_running_alone(self._committer.edit(), alone)

@@ -1,0 +1,89 @@
+"""Running dead letters again, and dropping them. A message keeps its envelope's id and its recorded steps."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from colony.errors import Undeliverable
+from colony.ledger.committer import Committer
+from colony.ledger.reader import Reader
+from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage, TurnRecord
+from colony.runtime.asks import Ask, Asks
+from colony.runtime.delivery import Delivery
+from colony.runtime.directory import Directory, Instance
+from colony.runtime.routing import BadCondition
+
+
+class DeadLetters:
+    def __init__(
+        self,
+        committer: Committer,
+        reader: Reader,
+        directory: Directory,
+        delivery: Delivery,
+        asks: Asks,
+        clock: Callable[[], float],
+    ) -> None:
+        self._committer = committer
+        self._reader = reader
+        self._directory = directory
+        self._delivery = delivery
+        self._asks = asks
+        self._clock = clock
+
+    def retry(self, dead: DeadLetterRecord, *, fresh: bool) -> None:
+        """Raises `Undeliverable`, having changed nothing, if the message still has nowhere to go."""
+        message = replace(dead.message, ttl=self._delivery.ttl)
+        (to, first), *others = self._recipients(dead, message)
+        self._delivery.budget.renew(message.trace)
+        if fresh:
+            self._forget_steps(message)
+        self._delivery.redeliver(replace(first, target=to.path, cell=to.id), to)
+        # Its caller's next attempt must find the reply, and not send the message once more.
+        if (step := self._reader.step_that_asked(message.id)) and step.status == StepStatus.FAILED:
+            self._asks.begin(Ask(message.id, to, replace(step, status=StepStatus.STARTED, callee=to.id)))
+        for to, x in others:
+            what = x.route, x.type_id, x.body, x.context, x.hop
+            self._delivery.deliver(self._delivery.create(replace(x, ttl=x.ttl + 1), x.sender, to, what), to)
+
+    def drop(self, dead: DeadLetterRecord) -> None:
+        message, batch = dead.message, self._committer.edit()
+        batch.remove_dead_letter(message.id)
+        batch.turns.append(TurnRecord(message.id, message.trace, dead.node, self._clock(), 0.0, True, True))
+        self._forget_steps(message)
+
+    def _forget_steps(self, message: StoredMessage) -> None:
+        self._committer.edit().delete_steps(message.id)
+        self._asks.forget_caller(message.id)
+
+    def _recipients(
+        self, dead: DeadLetterRecord, message: StoredMessage
+    ) -> list[tuple[Instance, StoredMessage]]:
+        # Its own cell first, wherever that has moved. It was let in there once, even to a private handler.
+        if instance := self._directory.instances.get(message.cell):
+            return [(instance, message)]
+        node = self._directory.graph.node(message.target)
+        if message.target and not (node and node.is_hive):
+            return [
+                (self._delivery.find(message.sender, message.target, message.route, message.type_id), message)
+            ]
+        if dead.code == DeadLetterCode.NOT_CARRIED:
+            raise Undeliverable(dead.code, "a bridge refused it, and only its sender can send it again")
+        origin = message.target or message.sender or ""
+        if not self._directory.graph.node(origin):
+            raise Undeliverable(
+                dead.code, f"it had no target, and came from {origin or 'outside'}, which is no node"
+            )
+        # The other edges have carried their copies already. The detail begins with the edge that failed.
+        edge = dead.detail.partition(": ")[0] if dead.code == DeadLetterCode.CONDITION_FAILED else None
+        what, found = (message.route, message.type_id, message.body, message.context, message.hop), []
+        for outcome in self._delivery.walk(origin, message.trace, what, inward=bool(node), through=edge):
+            if isinstance(outcome, BadCondition):
+                raise Undeliverable(DeadLetterCode.CONDITION_FAILED.value, outcome.detail)
+            copy = replace(message, context=outcome.context, hop=outcome.hop)
+            found.append((self._directory.instances[outcome.cell], copy))
+        if not found:
+            raise Undeliverable(
+                DeadLetterCode.NO_ROUTE.value, f"no edge from {origin} carries this {message.route}"
+            )
+        return found

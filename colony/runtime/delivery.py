@@ -1,0 +1,282 @@
+"""The one way to send: numbering a message, putting it on record, and in a mailbox or among the dead letters.
+
+Nothing here awaits, so whatever one call does lands in one commit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from colony import paths
+from colony.errors import Undeliverable, did_you_mean
+from colony.graph import Node
+from colony.ledger.batch import storable
+from colony.ledger.committer import Committer
+from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
+from colony.message_types import full_name, known_classes
+from colony.messages import Message
+from colony.runtime import routing
+from colony.runtime.directory import Directory, Instance
+from colony.runtime.mailbox import MAILBOX_BYTES
+from colony.runtime.outgoing import Outgoing, outgoing
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.routing import BadCondition, Recipient, Way
+from colony.runtime.trace_budget import TraceBudget
+from colony.runtime.tuning import TUNE
+
+MAX_DELIVERIES_A_TURN = 1_000_000
+_MAX_ROUTES_KEPT = 250_000
+
+Addressed = tuple[Instance, Outgoing, bool]
+"""A message for one cell, and whether its turn must wait for the commit."""
+
+
+class Delivery:
+    def __init__(
+        self,
+        committer: Committer,
+        directory: Directory,
+        ready: ReadyQueue,
+        budget: TraceBudget,
+        clock: Callable[[], float],
+        ttl: int,
+    ) -> None:
+        self.ttl = ttl
+        self.budget = budget
+        self._committer = committer
+        self._directory = directory
+        self._graph = directory.graph
+        self._ready = ready
+        self._clock = clock
+        self._ways: dict[tuple[str, str, int, bool], tuple[Way, ...]] = {}
+        self._fixed: dict[tuple[int, int], list[Instance]] = {}
+        """By sender and type id, the other cells that get it, where nothing depends on the message."""
+
+    def forget_routes(self) -> None:
+        self._ways, self._fixed = {}, {}
+
+    def find(self, sender: str | None, path: str, route: str, type_id: int) -> Instance:
+        """Return the cell that would take a message, or raise `Undeliverable`."""
+        graph = self._graph
+        if path == paths.DOOR and not any(edge.source == sender for edge in graph.edges_to(path)):
+            why = f"only a cell that the root document wired may reach {path}"
+            raise Undeliverable(DeadLetterCode.NO_ROUTE.value, why)
+        node = graph.node(path)
+        if node is None or node.is_hive:
+            hint = did_you_mean(path, (x for x in graph.children(paths.parent(path)) if x != path))
+            raise Undeliverable(
+                DeadLetterCode.NO_SUCH_CELL.value, storable(f"there is no cell at {path}{hint}")
+            )
+        instance = self._directory.instances[node.id]
+        if not self._takes(node, route, type_id):
+            why = f"{path} handles {', '.join(sorted(node.handles)) or 'nothing'}, not {route}"
+            if node.takes(route):
+                handled, sent = instance.spec.handlers[route].message, known_classes[type_id]
+                why = f"{path} handles {full_name(handled)}, and this is the unrelated {full_name(sent)}"
+            raise Undeliverable(DeadLetterCode.NO_HANDLER.value, why)
+        return instance
+
+    def _takes(self, node: Node, route: str, type_id: int) -> bool:
+        if not node.takes(route):
+            return False
+        spec = self._directory.instances[node.id].spec
+        return route not in spec.handlers or spec.handler_for(route, known_classes.get(type_id)) is not None
+
+    def create(
+        self,
+        cause: StoredMessage | None,
+        sender: str | None,
+        to: Instance | str,
+        what: Outgoing,
+        at: float | None = None,
+    ) -> StoredMessage:
+        """Put a new message on record. With no cause it begins a trace. The caller disposes of it."""
+        committer = self._committer
+        committer.last_id = number = committer.last_id + 1
+        target, cell = (storable(to), NOBODY) if isinstance(to, str) else (to.path, to.id)
+        route, type_id, body, context, hop = what
+        trace, parent, ttl = number, None, self.ttl
+        if cause:
+            # A cell's messages to itself cost no hop, unless it only passes on what it was given.
+            is_free = sender == target and body is not cause.body
+            trace, parent, ttl = cause.trace, cause.id, cause.ttl - (not is_free)
+        at = self._clock() if at is None else at
+        message = StoredMessage(
+            number, trace, parent, at, sender, target, cell, ttl, route, body, context, hop, False, type_id
+        )
+        batch = committer.batch
+        batch.messages.append(message)
+        batch.bytes += OVERHEAD + len(body)
+        if committer.asleep:
+            committer.nudge()
+        return message
+
+    def why_undeliverable(self, message: StoredMessage, to: Instance) -> tuple[DeadLetterCode, str] | None:
+        if to.removed:
+            return DeadLetterCode.CELL_REMOVED, f"{to.path} was removed"
+        if message.ttl <= 0:
+            way_out = "if that is meant, raise open_colony(ttl=) or --ttl"
+            return DeadLetterCode.TTL_EXPIRED, f"the trace used up its {self.ttl:,} hops; {way_out}"
+        return None
+
+    def deliver(self, message: StoredMessage, to: Instance) -> None:
+        if why_not := self.why_undeliverable(message, to):
+            self.dead_letter(message, *why_not)
+            return
+        self._committer.batch.waiting[message.id] = message
+        to.mailbox.add(message)
+        if message.route == TUNE:
+            to.update_held()
+        if not to.busy:
+            self._ready.wake(to)
+
+    def redeliver(self, message: StoredMessage, to: Instance) -> None:
+        """Put a message that was a dead letter in a mailbox again, under its own id."""
+        batch = self._committer.edit()
+        batch.remove_dead_letter(message.id)
+        batch.messages.append(message)
+        batch.waiting[message.id] = message
+        batch.bytes += message.size
+        if to.mailbox.add(message):
+            to.mailbox.attempts[message.id] = Attempts()  # So that its old steps go when it is handled.
+        if message.route == TUNE:
+            to.update_held()
+        self._ready.wake(to)
+
+    def dead_letter(self, message: StoredMessage, code: DeadLetterCode, detail: str) -> None:
+        """For a message that is in no mailbox."""
+        self._committer.edit().add_dead_letter(message, message.cell, self._clock(), code.value, detail)
+
+    def send_self(self, instance: Instance, what: Outgoing) -> int:
+        """Begin a trace with a message from a cell to itself, and return its id."""
+        self.deliver(message := self.create(None, instance.path, instance, what), instance)
+        return message.id
+
+    def notify(self, instance: Instance, notice: Message) -> None:
+        """Send one of the runtime's own messages, if the cell has a handler for that very class."""
+        handler = instance.spec.handlers.get(type(notice).__name__)
+        if handler and handler.message is type(notice):
+            self.send_self(instance, outgoing(notice))
+
+    def broadcast(self, notice: Message) -> None:
+        for instance in self._directory.instances.values():
+            self.notify(instance, notice)
+
+    def emit_one(self, cause: StoredMessage, sender: Instance, what: Outgoing, at: float) -> None:
+        """Send a turn's only message. Only a worker calls this, and it has woken the committer."""
+        route, type_id, body, context, hop = what
+        fixed = self._fixed.get((sender.id, type_id))
+        if fixed is None or cause.ttl <= 1 or (len(fixed) > 1 and self.budget.is_spent(cause.trace)):
+            self.send_all(cause, sender, [what], (), 0, at)
+            return
+        # `create` and `deliver` in one. Most hops come this way, and the calls would cost a tenth of one.
+        committer = self._committer
+        batch, size = committer.batch, OVERHEAD + len(body)
+        for to in fixed:
+            committer.last_id = number = committer.last_id + 1
+            batch.waiting[number] = message = StoredMessage(
+                number, cause.trace, cause.id, at, sender.path, to.path, to.id, cause.ttl - 1,
+                route, body, context, hop, False, type_id,
+            )  # fmt: skip
+            batch.messages.append(message)
+            batch.bytes += size
+            mailbox = to.mailbox
+            if mailbox.overflow or mailbox.bytes >= MAILBOX_BYTES:
+                mailbox.overflow += size
+                self._ready.wake(to)
+                continue
+            mailbox.queue.append(message)
+            mailbox.bytes += size
+            if not to.busy and not to.held:  # No spare is woken: the worker looks at the queue next.
+                to.busy = True
+                self._ready.instances.append(to)
+        if len(fixed) > 1:
+            self.budget.charge(cause, sender.id, len(fixed) - 1, in_a_loop=False)
+
+    def send_all(
+        self,
+        cause: StoredMessage,
+        sender: Instance,
+        emitted: Sequence[Outgoing],
+        addressed: Sequence[Addressed],
+        asks: int,
+        at: float,
+    ) -> None:
+        """Send all that a turn sent, and charge its trace."""
+        messages = self._committer.batch.messages
+        first, is_spent = len(messages), self.budget.is_spent(cause.trace)
+        for what in emitted:
+            if is_spent or len(messages) - first >= MAX_DELIVERIES_A_TURN:
+                why = self.budget.detail if is_spent else _TOO_MANY_DELIVERIES
+                message = self.create(cause, sender.path, "", what, at)
+                self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, why)
+            else:
+                self.route(cause, sender.path, what, at)
+        # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
+        by_own_edge = sum(x.cell == sender.id for x in messages[first:])
+        for to, what, after_commit in addressed:
+            message = self.create(cause, sender.path, to, what, at)
+            message.after_commit = after_commit
+            if is_spent:
+                self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, self.budget.detail)
+            else:
+                self.deliver(message, to)
+        if (extra := max(len(messages) - first + asks - 1, by_own_edge)) > 0:
+            # Paging sends itself several messages a turn too, but its mailbox does not grow.
+            multiplies = sender.mailbox.overflow > 0 and sum(to is sender for to, *_ in addressed) > 1
+            self.budget.charge(cause, sender.id, extra, in_a_loop=multiplies or by_own_edge > 0)
+
+    def route(
+        self, cause: StoredMessage, sender: str | None, what: Outgoing, at: float, hive: str = ""
+    ) -> None:
+        """Send an emission along its sender's edges, or along the edges that lead into `hive`."""
+        route, type_id, body, *_ = what
+        origin, found = hive or sender or "", False
+        for outcome in self.walk(origin, cause.trace, what, inward=bool(hive)):
+            found = True
+            if isinstance(outcome, BadCondition):
+                message = self.create(cause, sender, hive, what, at)
+                self.dead_letter(message, DeadLetterCode.CONDITION_FAILED, outcome.detail)
+            else:
+                to = self._directory.instances[outcome.cell]
+                copy = route, type_id, body, outcome.context, outcome.hop
+                self.deliver(self.create(cause, sender, to, copy, at), to)
+        if not found:
+            has_ways = self._ways_from(origin, route, type_id, bool(hive))
+            why = f"let this {route} through" if has_ways else f"leads to a cell that handles {route}"
+            message = self.create(cause, sender, hive, what, at)
+            self.dead_letter(message, DeadLetterCode.NO_ROUTE, f"no edge from {origin} {why}")
+
+    def walk(
+        self, origin: str, trace: int, what: Outgoing, *, inward: bool = False, through: str | None = None
+    ) -> Iterator[Recipient | BadCondition]:
+        """Yield where a message would go from a node, or only by way of the edge that prints as `through`."""
+        route, type_id, body, context, hop = what
+        ways = self._ways_from(origin, route, type_id, inward)
+        return routing.Walk(trace, route, body).follow(
+            ways if through is None else routing.through(ways, through), context, hop
+        )
+
+    def could_reach(self, sender: str, route: str, type_id: int) -> list[Instance]:
+        """Return the cells that any emission of this type could get to."""
+        ends = routing.ends(self._ways_from(sender, route, type_id, False))
+        return [self._directory.instances[cell] for cell in ends]
+
+    def _ways_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[Way, ...]:
+        if ways := self._ways.get((path, route, type_id, inward)):
+            return ways
+        ways = routing.plan(self._graph, path, lambda node: self._takes(node, route, type_id), inward=inward)
+        if len(self._ways) >= _MAX_ROUTES_KEPT:  # Senders choose their messages' types freely.
+            self.forget_routes()
+        self._ways[path, route, type_id, inward] = ways
+        sender = self._graph.nodes[path].id
+        if (
+            type_id
+            and route != TUNE
+            and not inward
+            and (cells := routing.unconditional(ways))
+            and sender not in cells
+        ):
+            self._fixed[sender, type_id] = [self._directory.instances[cell] for cell in cells]
+        return ways
+
+
+_TOO_MANY_DELIVERIES = f"one turn's emissions may reach {MAX_DELIVERIES_A_TURN:,} mailboxes"

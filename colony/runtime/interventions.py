@@ -1,0 +1,102 @@
+"""What an operator may do about one message: retry it, give up on it, or drop its dead letter."""
+
+from colony.errors import ColonyError, Undeliverable
+from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
+from colony.runtime.dead_letters import DeadLetters
+from colony.runtime.deadlines import Deadlines
+from colony.runtime.directory import Instance
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.supervisor import Supervisor
+from colony.runtime.turn import Services, Turn
+from colony.runtime.turns import Turns
+
+
+class NoSuchMessage(ColonyError):
+    """No dead letter, and no held message, has this id."""
+
+
+class Interventions:
+    def __init__(
+        self,
+        services: Services,
+        ready: ReadyQueue,
+        supervisor: Supervisor,
+        turns: Turns,
+        deadlines: Deadlines,
+        dead_letters: DeadLetters,
+    ) -> None:
+        self._services = services
+        self._reader = services.reader
+        self._ready = ready
+        self._supervisor = supervisor
+        self._turns = turns
+        self._deadlines = deadlines
+        self._dead_letters = dead_letters
+
+    def retry_dead_letter(self, number: int, *, fresh: bool) -> bool:
+        """Return whether there was one. Raises `Undeliverable` if it still has nowhere to go."""
+        if dead := self._reader.dead_letter(number):
+            self._dead_letters.retry(dead, fresh=fresh)
+        return dead is not None
+
+    def drop_dead_letter(self, number: int) -> bool:
+        if dead := self._reader.dead_letter(number):
+            self._dead_letters.drop(dead)
+        return dead is not None
+
+    async def retry_now(self, number: int) -> None:
+        """End a held message's wait, or cancel its turn so that it gets another."""
+        instance, _, attempts = self._held(number)
+        if turn := self._turn_of(instance, number):
+            await self._cancel(turn, None)
+            return
+        self._supervisor.end_rest(instance)
+        if number in instance.mailbox.postponed:
+            self._supervisor.resume(instance, number)
+        attempts.not_before = 0.0
+        self._services.committer.edit().set_attempts(number, attempts)
+
+    async def give_up(self, number: int) -> None:
+        instance, message, attempts = self._held(number)
+        mailbox, detail = (
+            instance.mailbox,
+            f"the operator gave up on it; {attempts.cause or 'it had not failed'}",
+        )
+        if turn := self._turn_of(instance, number):
+            await self._cancel(turn, (DeadLetterCode.GIVEN_UP, detail))
+            if not self._reader.dead_letter(number):
+                raise ColonyError(f"message {number} was handled before its turn could be cancelled")
+            return
+        if number in mailbox.postponed:
+            self._supervisor.end_wait(instance, number)
+        elif in_memory := [x for x in mailbox.queue if x.id == number]:
+            mailbox.queue.remove(in_memory[0])
+        else:
+            if instance.busy:
+                raise ColonyError(f"{instance.path} is just reading its mail; try again")
+            mailbox.overflow -= message.size
+            mailbox.bytes += message.size
+        self._supervisor.dead_letter(instance, message, Undeliverable(DeadLetterCode.GIVEN_UP.value, detail))
+        self._ready.wake(instance)
+
+    async def _cancel(self, turn: Turn, dead_letter: tuple[DeadLetterCode, str] | None) -> None:
+        self._deadlines.cancel(turn, dead_letter)
+        await self._ready.wait_for(lambda: turn.emitted is None)
+
+    def _turn_of(self, instance: Instance, number: int) -> Turn | None:
+        turn = self._turns.running.get(instance)
+        return turn if turn and turn.message.id == number else None
+
+    def _held(self, number: int) -> tuple[Instance, StoredMessage, Attempts]:
+        if found := self._reader.waiting_message(number):
+            node, message, stored = found
+            if instance := self._services.directory.instances.get(node):
+                attempts = instance.mailbox.attempts.get(number) or stored or Attempts()
+                if attempts.attempts or attempts.stuck_since or self._turn_of(instance, number):
+                    return instance, message, attempts
+                raise ColonyError(
+                    f"message {number} has not failed; it waits for its turn at {instance.path}"
+                )
+        raise NoSuchMessage(
+            f"{number} is no dead letter's id, nor a held message's; see `colony dead-letters`"
+        )

@@ -1,0 +1,59 @@
+"""One cell's mail: what is in memory, how much more is on disk, and what waits for a retry. No I/O."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from colony.ledger.records import OVERHEAD, Attempts, StoredMessage
+from colony.runtime.tuning import TUNE
+
+MAILBOX_BYTES = 1 << 20
+"""The mail that one cell keeps in memory. The rest waits in the ledger."""
+
+
+class Mailbox:
+    """A message leaves `queue` for its turn, and counts in `bytes` until it is handled or a dead letter."""
+
+    __slots__ = "attempts", "bytes", "overflow", "postponed", "queue"
+
+    def __init__(self, overflow: int = 0) -> None:
+        self.queue: deque[StoredMessage] = deque()
+        self.postponed: dict[int, StoredMessage] = {}
+        """The messages that wait for a retry, by id."""
+        self.attempts: dict[int, Attempts] = {}
+        """For the messages in memory that have had trouble."""
+        self.bytes = 0
+        self.overflow = overflow
+        """The bytes of the mail that is in the ledger alone. While there is any, new mail goes behind it."""
+
+    def add(self, message: StoredMessage) -> bool:
+        """Return whether it is kept in memory."""
+        is_full = self.overflow or self.bytes >= MAILBOX_BYTES
+        if is_full and not (message.route == TUNE and self.bytes < 2 * MAILBOX_BYTES):
+            self.overflow += OVERHEAD + len(message.body)
+            return False
+        self.queue.append(message)
+        self.bytes += OVERHEAD + len(message.body)
+        return True
+
+    def put_tune_first(self) -> bool:
+        """Return whether a `Tune` waits. It may be the cure for a message that fails, so it passes that."""
+        index = next((index for index, x in enumerate(self.queue) if x.route == TUNE), None)
+        if index:
+            tune = self.queue[index]
+            del self.queue[index]
+            self.queue.appendleft(tune)
+        return index is not None
+
+    @property
+    def can_load(self) -> bool:
+        """Whether there is mail on disk, and room for it beside the postponed messages."""
+        return self.overflow > 0 and self.bytes < MAILBOX_BYTES
+
+    def load(self, mail: Iterable[tuple[StoredMessage, Attempts | None]]) -> None:
+        known = {message.id for message in self.queue} | self.postponed.keys()
+        for message, attempts in (each for each in mail if each[0].id not in known):
+            self.queue.append(message)
+            self.bytes += message.size
+            self.overflow -= message.size
+            if attempts:
+                self.attempts[message.id] = attempts

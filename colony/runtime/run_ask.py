@@ -1,0 +1,112 @@
+"""`ctx.ask`: a cell's ask, which is recorded so that the next attempt at its turn does not ask twice."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from colony.codec import encode
+from colony.errors import Undeliverable
+from colony.ledger.bodies import joined
+from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
+from colony.message_types import known_classes
+from colony.runtime.asks import Ask, reply_within
+from colony.runtime.directory import Instance
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.steps import StepLog
+from colony.runtime.turn import Turn
+from colony.values import codec_of, fingerprint
+
+
+async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None = None) -> Any:
+    log, services = turn.steps(), turn.services
+    callee = services.directory.at(path)
+    step = log.claim(StepKind.ASK, what[0], lambda recorded: _is_same(recorded, path, callee, what))
+    if step and step.status == StepStatus.DONE:
+        return codec_of(reply).decode(step.result or b"")
+    try:
+        with reply_within(seconds, path), turn.waiting_for_a_reply():
+            data = await _reply(turn, log, step, path, what)
+    finally:
+        if services.crash_guard.one_at_a_time and not turn.worker.cancelled:
+            await services.committer.flush()
+    return codec_of(reply).decode(data)
+
+
+async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: Outgoing) -> bytes:
+    services, asks = turn.services, turn.services.asks
+    try:
+        if (callee := services.directory.at(path)) and callee.cell is None:
+            await asks.require_running(callee)
+            step = step and next(iter(services.reader.steps(step.message, step.number)), step)
+        if step and step.status == StepStatus.DONE:
+            return step.result or b""
+        ask = asks.open.get(step.awaits or 0) if step else None
+        if ask is None:
+            ask = _send(turn, log, step, path, what)
+        elif asks.waits_for(ask.callee, turn.instance):
+            detail = f"{turn.instance.path} asks {path}, which is waiting for {turn.instance.path}"
+            raise Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
+        step = ask.step
+        data: bytes = await asks.reply_to(ask, turn.instance)
+        return data
+    except Undeliverable:
+        if step:
+            log.release(step)
+        raise
+
+
+def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoing) -> Ask:
+    """Return an ask that has failed already if it was refused.
+
+    One that failed before is sent again as the same envelope. The callee then finds its own steps, and an
+    outage leaves one dead letter and not one for each attempt, which a retry of them all would each run.
+    """
+    delivery, asks, caller = turn.services.delivery, turn.services.asks, turn.instance
+    to: Instance | None = None
+    try:
+        to = delivery.find(caller.path, path, what[0], what[1])
+    except Undeliverable as error:
+        refusal: Undeliverable | None = error
+    if is_again := bool(failed and failed.input):
+        assert failed and failed.input
+        message = replace(
+            joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=to.id if to else 0
+        )
+    else:
+        message = delivery.create(turn.message, caller.path, to or path, what)
+        turn.open().asks_sent += 1
+    step = replace(
+        failed or log.new(StepKind.ASK, what[0], None),
+        input=encode(message),
+        status=StepStatus.STARTED,
+        callee=message.cell,
+        awaits=message.id,
+    )
+    if to:
+        refusal = asks.why_refused(message, to, caller)
+    ask = asks.begin(Ask(message.id, to or caller, step))
+    if refusal:
+        if is_again:
+            turn.services.committer.edit().remove_dead_letter(message.id)
+        delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
+        asks.fail(message.id, refusal)
+    elif to:
+        (delivery.redeliver if is_again else delivery.deliver)(message, to)
+    return ask
+
+
+def _is_same(step: Step, path: str, callee: Instance | None, what: Outgoing) -> bool:
+    """The callee may have moved, or been replaced. A message's class may have gained a field."""
+    same_node = callee is not None and step.callee == callee.id
+    if step.input is None:
+        return same_node
+    recorded, (_, type_id, body, *_) = joined(step.input, None), what
+    if not (same_node or recorded.target == path):
+        return False
+    if recorded.body == body:
+        return True
+    decode = codec_of(known_classes[type_id]).decode
+    try:
+        return fingerprint(decode(recorded.body)) == fingerprint(decode(body))
+    except (TypeError, ValueError):
+        return False

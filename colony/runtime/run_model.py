@@ -1,0 +1,67 @@
+"""`ctx.model`: a shared model as one turn sees it. Its answers are recorded for the turn's next attempt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from colony.codec import decoder, encode
+from colony.ledger.batch import storable
+from colony.ledger.records import StepKind, StepStatus
+from colony.llm.calls import Model
+from colony.llm.model import Completion, Footprint, ModelError, ModelSpec, OnText, Reply, Request, T
+from colony.runtime.turn import Turn
+from colony.values import fingerprint
+
+_decode_completion = decoder(Completion)
+
+
+@dataclass(frozen=True)
+class _SharedBackend:
+    turn: Turn
+    spec: ModelSpec
+
+    async def footprint(self) -> Footprint:
+        async with self.turn.services.models.borrow(self.spec) as backend:
+            return await backend.footprint()
+
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+        services, node = self.turn.services, self.turn.instance.id
+        if request.lane is not None:  # Two cells may well give their lanes the same name.
+            request = replace(request, lane=f"{node}/{request.lane}")
+        async with services.models.borrow(self.spec) as backend:
+            began = services.loop_time()
+            done = await backend.complete(request, on_text)
+        call = node, self.turn.message.id, self.spec.name, services.loop_time() - began
+        services.committer.edit().add_model_call(services.clock(), *call, done.usage)
+        return done
+
+
+class RecordedModel(Model):
+    def __init__(self, turn: Turn, spec: ModelSpec) -> None:
+        super().__init__(_SharedBackend(turn, spec))
+        self._turn = turn
+        self._name = storable(spec.name)
+
+    async def _call(
+        self, request: Request, read: Callable[[Completion], T], on_text: OnText | None = None
+    ) -> Reply[T]:
+        log = self._turn.steps()
+        content = fingerprint(replace(request, lane=None, priority="normal"))
+        if step := log.claim(StepKind.MODEL, self._name, lambda recorded: recorded.input == content):
+            done: Completion = _decode_completion(step.result or b"")
+            try:
+                reply = Reply(read(done), done.usage)
+            except ModelError:  # The schema's checks have changed since.
+                log.delete(step)
+            else:
+                if on_text and done.text:
+                    on_text(done.text)
+                return reply
+        step = log.new(
+            StepKind.MODEL, self._name, content
+        )  # Numbered now: equal calls are replayed in order.
+        done = await self._backend.complete(request, on_text)
+        reply = Reply(read(done), done.usage)
+        log.save(replace(step, status=StepStatus.DONE, result=encode(replace(done, slots=()))))
+        return reply

@@ -1,0 +1,154 @@
+"""`ctx.step`: a function that is run until it has once returned, and never after."""
+
+import hashlib
+import inspect
+import sys
+import typing
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import lru_cache, partial, reduce
+from typing import Any
+
+import anyio.to_thread
+from msgspec.structs import replace
+
+from colony.codec import decoder, encode
+from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.runtime.outgoing import checked_body
+from colony.runtime.turn import Turn
+from colony.values import codec_of, fingerprint
+
+_MAX_NAME_CHARACTERS = 256
+
+_running: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
+_decode_result = decoder(tuple[str, bytes])
+
+
+def step_key() -> str:
+    """Inside a step's function, return a UUID that is the same on every attempt at that step.
+
+    Give it to the service that the step calls as an idempotency key. That closes the one gap that a step
+    has: a crash after the service has acted, and before the result is on disk.
+    """
+    try:
+        message, step = _running.get()
+    except LookupError:
+        raise LookupError("step_key() is for the function that ctx.step runs") from None
+    # With the time, since another colony, or this one restored from a backup, uses the same ids.
+    digest = hashlib.sha256(encode((message.at, message.id, step.number, step.name, step.input))).digest()
+    return str(uuid.UUID(bytes=digest[:16], version=4))
+
+
+async def run_step(
+    turn: Turn, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME_CHARACTERS):
+        raise ValueError(
+            f"a step's name is 1 to {_MAX_NAME_CHARACTERS} printable characters, not {name!r:.80}"
+        )
+    if not callable(function):
+        raise TypeError(f"ctx.step({name!r}, ...) takes a function and then its arguments; do not call it")
+    log, committer = turn.steps(), turn.services.committer
+    returns, request = _return_type(function), _fingerprint(name, function, args, kwargs)
+    step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input == request)
+    if step is None and log.may_have_run(StepKind.STEP, name):
+        why = f"an earlier attempt ran the step {name!r} with other arguments, and it may have taken effect"
+        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; get what varies from a step too")
+    step = step or log.new(StepKind.STEP, name, request)
+    if step.status != StepStatus.DONE:
+        log.save(step := replace(step, status=StepStatus.STARTED))
+        try:
+            await committer.flush()
+            result = await _call(turn, step, partial(function, *args, **kwargs))
+        except BaseException as error:
+            if isinstance(error, Exception):  # Otherwise it was interrupted, and nobody knows how far it got.
+                log.save(replace(step, status=StepStatus.FAILED))
+            log.release(step)
+            raise
+        log.save(step := replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result)))
+    await committer.flush()
+    return _decode(turn, step, returns)
+
+
+async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
+    token = _running.set((turn.message, step))
+    try:
+        in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
+        # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
+        [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
+        return await result if inspect.isawaitable(result) else result
+    finally:
+        _running.reset(token)
+
+
+def _fingerprint(
+    name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bytes:
+    bound: list[bytes] = []
+    if isinstance(function, partial):
+        for value in (*function.args, *sorted(function.keywords.items())):
+            with suppress(TypeError):  # This is the way to pass a client or a connection.
+                bound.append(fingerprint(value))
+    try:
+        return fingerprint((bound, args, kwargs))
+    except TypeError as error:
+        way_out = "bind what is no plain value with functools.partial"
+        raise TypeError(
+            f"the arguments of the step {name!r} cannot be compared: {error}; {way_out}"
+        ) from None
+
+
+def _return_type(function: Callable[..., Any]) -> Any:
+    while isinstance(function, partial):
+        function = function.func
+    function = getattr(function, "__func__", function)
+    return _annotation(function) if inspect.isfunction(function) else Any
+
+
+@lru_cache(maxsize=256)
+def _annotation(function: Callable[..., Any]) -> Any:
+    """Raises `TypeError`, before the function has done anything, for a result that could never be stored."""
+    function = inspect.unwrap(function)
+    only_return = type("Holder", (), {"__annotations__": {"it": function.__annotations__.get("return", Any)}})
+    try:
+        returns = typing.get_type_hints(only_return, function.__globals__, function.__globals__)["it"]
+    except NameError:  # It is imported only for type checkers.
+        return Any
+    if getattr(typing.get_origin(returns), "__name__", "") in ("Awaitable", "Coroutine"):
+        returns = typing.get_args(returns)[-1]
+    returns = Any if isinstance(returns, typing.TypeVar) else returns
+    codec_of(returns)
+    return returns
+
+
+def _encode(turn: Turn, name: str, returns: Any, result: object) -> bytes:
+    # With no annotation, as for a lambda or `uuid.uuid4`, the result's own class will have to do.
+    cls = type(result)
+    class_name = f"{cls.__module__}:{cls.__qualname__}" if returns is Any and result is not None else ""
+    try:
+        data = codec_of(_class_named(class_name) if class_name else returns).store(result)
+        return encode((class_name, checked_body("result", data)))
+    except (TypeError, ValueError) as error:
+        hint = "; annotate what its function returns" if returns is Any else ""
+        why = f"the step {name!r} has run, but its result cannot be recorded: {error}{hint}"
+        raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, why) from error
+
+
+def _decode(turn: Turn, step: Step, returns: Any) -> Any:
+    class_name, data = _decode_result(step.result or b"")
+    try:
+        return codec_of(_class_named(class_name) if class_name and returns is Any else returns).decode(data)
+    except (TypeError, ValueError) as error:
+        why = f"the recorded result of the step {step.name!r} is not what its function now returns: {error}"
+        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, why) from error
+
+
+def _class_named(name: str) -> Any:
+    """Look only among the modules that are loaded: stored data never causes an import."""
+    module, _, qualified = name.partition(":")
+    try:
+        return reduce(getattr, qualified.split("."), sys.modules[module])
+    except (KeyError, AttributeError):
+        raise TypeError(f"the class {qualified} cannot be found by its name") from None

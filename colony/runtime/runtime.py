@@ -1,0 +1,213 @@
+"""The runtime's parts, put together."""
+
+import os
+from collections.abc import Awaitable, Callable, Collection
+from typing import Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+
+from colony.ledger.batch import storable
+from colony.ledger.boots import record_boot, record_clean_end
+from colony.ledger.committer import Committer
+from colony.ledger.database import Database
+from colony.ledger.queries import Ledger
+from colony.ledger.reader import Reader
+from colony.ledger.snapshot import Snapshot
+from colony.llm import ModelSpec
+from colony.messages import DiskAlarm
+from colony.runtime import trace_budget
+from colony.runtime.asks import Asks
+from colony.runtime.clocks import Callbacks
+from colony.runtime.crashes import CrashGuard
+from colony.runtime.dead_letters import DeadLetters
+from colony.runtime.deadlines import Deadlines
+from colony.runtime.delivery import Delivery
+from colony.runtime.directory import Directory, Instance
+from colony.runtime.disk import Disk
+from colony.runtime.interventions import Interventions
+from colony.runtime.lifecycle import Lifecycle
+from colony.runtime.models import Models, OpenBackend
+from colony.runtime.mutation_cell import DOOR_NODE, MutationCell
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.scheduler import GRACE, Scheduler
+from colony.runtime.send import Sender
+from colony.runtime.stuck import StuckCells
+from colony.runtime.supervisor import Supervisor
+from colony.runtime.timers import Timers
+from colony.runtime.turn import DoorForCells, Services
+from colony.runtime.turns import Turns
+
+
+class Settings(Struct, frozen=True):
+    clock: Callable[[], float]
+    ttl: int
+    trace_budget: int
+    quota: int | None
+    """None drops nothing."""
+    open_backend: OpenBackend
+    why_unusable: Callable[[ModelSpec], str | None]
+    why_over_budget: Callable[[Collection[ModelSpec]], Awaitable[str | None]]
+    runs_cells: bool = True
+    """False opens the colony for one command: no timer fires, and a cell takes turns only while asked."""
+    simulated: bool = False
+    """True uses no thread, and no socket for commands."""
+
+
+class _Door(DoorForCells, Protocol):
+    def scrubbed(self, node: int, text: str) -> str: ...
+
+
+class Runtime:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        database: Database,
+        stored: Snapshot,
+        settings: Settings,
+        door: Callable[[], _Door],
+    ) -> None:
+        """No turn is taken, and `door` is not called, before `start`."""
+        self.tasks = tasks
+        self.database = database
+        self.settings = settings
+        self.clock = clock = settings.clock
+        self.runs_cells = runs_cells = settings.runs_cells
+        self.graph = stored.graph
+        self.graph.put(DOOR_NODE)
+        self.directory = directory = Directory(stored)
+        directory.instances[DOOR_NODE.id].become(MutationCell())
+
+        self.ledger = Ledger(database)
+        self.committer = committer = Committer(database, clock, stored.last_message, settings.quota)
+        self.reader = reader = Reader(database, committer)
+        self._ready = ready = ReadyQueue()
+        callbacks, spent = Callbacks(), stored.meta.get(trace_budget.META_KEY)
+        self.disk = Disk(database.path, callbacks, self._note_disk)
+        budget = trace_budget.TraceBudget(
+            committer, settings.trace_budget, spent if isinstance(spent, bytes) else None
+        )
+        self.delivery = delivery = Delivery(committer, directory, ready, budget, clock, settings.ttl)
+        self._asks = asks = Asks(committer, directory, ready, delivery, stored.open_asks)
+        self.sender = Sender(committer, directory, delivery, asks, self.disk)
+        self.timers = Timers(committer, reader, directory, delivery, clock, stored.timers)
+        self._crash_guard = CrashGuard(committer, ready, callbacks)
+        services = Services(
+            tasks=tasks,
+            clock=clock,
+            loop_time=callbacks.now,
+            uses_threads=not settings.simulated,
+            process=os.getpid(),
+            committer=committer,
+            reader=reader,
+            ledger=self.ledger,
+            directory=directory,
+            delivery=delivery,
+            asks=asks,
+            sender=self.sender,
+            timers=self.timers,
+            models=Models(tasks, settings.open_backend),
+            crash_guard=self._crash_guard,
+            door=door,
+        )
+
+        def scrub(node: int, text: str) -> str:
+            return door().scrubbed(node, text)
+
+        self.stuck = stuck = StuckCells(committer, delivery, clock, stored.stuck)
+        self._supervisor = supervisor = Supervisor(
+            committer, ready, asks, stuck, callbacks, clock, scrub, runs_cells
+        )
+        self.lifecycle = Lifecycle(services, ready, supervisor, stuck, runs_cells)
+        self.turns = turns = Turns(services, supervisor, self.lifecycle, stuck)
+        deadlines = Deadlines(services, ready, turns, stuck)
+        dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
+        self.interventions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
+        self.scheduler = Scheduler(services, ready, turns, deadlines)
+
+        self.was_signalled = False
+        self._started = False
+        self._ticking = anyio.CancelScope()
+        self._restrict()
+        tasks.start_soon(committer.run, self.disk.note_full, name="colony committer")
+        tasks.start_soon(callbacks.run, name="colony callbacks")
+        tasks.start_soon(deadlines.run, name="colony deadlines")
+
+    @property
+    def stopping(self) -> bool:
+        return self.sender.closed
+
+    async def start(self) -> None:
+        async def tick() -> None:
+            with self._ticking:
+                await self.timers.run()
+
+        if self.runs_cells and (suspects := await record_boot(self.database)) is not None:
+            self._crash_guard.note_unclean_boot(suspects)
+            for instance in self.directory.instances.values():
+                if instance.cell:
+                    self._crash_guard.note_start(instance)
+        self._started = True
+        self._restrict()
+        if self.runs_cells:
+            self.disk.reserve()
+            self.tasks.start_soon(tick, name="colony timers")
+
+    def _restrict(self) -> None:
+        """Settle which cells may start a turn."""
+        scheduler = self.scheduler
+        if self.stopping or not self._started:
+            scheduler.admits = self._asks.a_turn_awaits
+            return
+        if not self.runs_cells:
+            scheduler.admits = self._asks.anyone_awaits
+            return
+        scheduler.admits = self._is_urgent if self.disk.full else None
+        for instance in self.directory.instances.values():
+            self._ready.wake(instance)
+
+    def _is_urgent(self, instance: Instance) -> bool:
+        return bool(instance.cell and instance.cell.guarded) or self._asks.a_turn_awaits(instance)
+
+    def _note_disk(self) -> None:
+        self._restrict()
+        self.delivery.broadcast(DiskAlarm(self.disk.full, storable(str(self.database.path))))
+        self.sender.note_room()
+
+    def _is_idle(self) -> bool:
+        return not self._ready.active_workers and not self._supervisor.retrying_soon
+
+    async def wait_idle(self) -> None:
+        while True:
+            self.sender.refuse_if_closed()
+            self.disk.refuse_if_full()
+            if self.runs_cells:
+                self.timers.fire_due()
+            if self._is_idle():
+                return
+            await self._ready.wait_for(lambda: self._is_idle() or self.stopping)
+
+    def refuse_new_work(self) -> None:
+        """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
+        self.sender.close()
+        self._restrict()
+        self._ticking.cancel()
+        for instance in self.directory.instances.values():
+            self.lifecycle.cancel_tasks(instance)
+        self._ready.note_progress()
+
+    async def drain(self) -> None:
+        """Let the turns under way finish, for as long as the grace lasts."""
+        with anyio.move_on_after(GRACE):
+            await self._ready.wait_for(lambda: not self._ready.active_workers)
+
+    async def close(self, *, commit: bool) -> None:
+        """Call once every task has been cancelled. With `commit` the next boot is a clean one."""
+        self.disk.release()
+        if commit and self.runs_cells and self._started:
+            record_clean_end(self.committer.batch)
+        try:
+            await self.committer.close(commit=commit)
+        finally:
+            self._asks.close()

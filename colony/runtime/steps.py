@@ -1,0 +1,74 @@
+"""Record and replay: what one attempt at a message finds of the attempts before it.
+
+A recorded result goes only to an equal request, and to each of several equal ones in order. A request that
+failed is made again, as the same step: with the same key, or for an ask the same envelope.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+from colony.ledger.committer import Committer
+from colony.ledger.reader import Reader
+from colony.ledger.records import Step, StepKind, StepStatus
+
+MAX_STEPS_A_TURN = 10_000
+_MAX_UNUSED_MODEL_CALLS = 1000
+
+
+class StepLog:
+    def __init__(self, committer: Committer, reader: Reader, message: int, node: int) -> None:
+        self._committer = committer
+        self._reader = reader
+        self._message = message
+        self._node = node
+        self._claimed = 0
+        recorded = reader.steps(message)
+        self._next_number = recorded[-1].number + 1 if recorded else 0
+        self._earlier = {step.number for step in recorded}
+        self._unclaimed: dict[tuple[str, str], deque[Step]] = {}
+        # A finished step comes before an equal one that failed, or the work would be done twice.
+        for step in sorted(recorded, key=lambda step: step.status != StepStatus.DONE):
+            self._unclaimed.setdefault((step.kind, step.name), deque()).append(step)
+
+    def claim(self, kind: StepKind, name: str, is_equal: Callable[[Step], bool]) -> Step | None:
+        """Return the record of an equal request that this attempt has not made yet, or that has failed."""
+        self._claimed += 1
+        if self._claimed > MAX_STEPS_A_TURN:
+            limit = f"one turn may make {MAX_STEPS_A_TURN:,} steps, asks and model calls"
+            raise ValueError(f"{limit}; go on in another with ctx.after_commit")
+        candidates = self._unclaimed.get((kind, name), deque())
+        for index, step in enumerate(candidates):
+            if is_equal(step):
+                del candidates[index]
+                self._earlier.discard(step.number)
+                # An ask can end while its caller is busy with something else.
+                return step if step.status == StepStatus.DONE else self._current(step)
+        return None
+
+    def _current(self, step: Step) -> Step:
+        return next(iter(self._reader.steps(step.message, step.number)), step)
+
+    def may_have_run(self, kind: StepKind, name: str) -> bool:
+        """Whether an earlier attempt began a step of this name that has not failed, nor been claimed."""
+        unclaimed = self._unclaimed.get((kind, name), ())
+        return any(x.number in self._earlier and x.status != StepStatus.FAILED for x in unclaimed)
+
+    def new(self, kind: StepKind, name: str, request: bytes | None) -> Step:
+        self._next_number += 1
+        return Step(self._message, self._next_number - 1, self._node, kind, name, request)
+
+    def save(self, step: Step) -> None:
+        self._committer.edit().set_step(step)
+
+    def delete(self, step: Step) -> None:
+        self._committer.edit().delete_step(step)
+
+    def release(self, step: Step) -> None:
+        """Let a later, equal request of this attempt take the place of one that did not finish."""
+        self._unclaimed.setdefault((step.kind, step.name), deque()).append(step)
+
+    def prune(self) -> None:
+        """A prompt that holds the time is new at each attempt, and a day of them would pile up."""
+        unused = [x for (kind, _), steps in self._unclaimed.items() if kind == StepKind.MODEL for x in steps]
+        for step in sorted(unused, key=lambda step: step.number)[:-_MAX_UNUSED_MODEL_CALLS]:
+            self.delete(step)

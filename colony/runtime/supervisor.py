@@ -1,0 +1,183 @@
+"""What follows a failed attempt: a wait that holds no worker, a rest, or a dead letter."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from colony.errors import ColonyError, Undeliverable
+from colony.ledger.batch import storable
+from colony.ledger.committer import Committer
+from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
+from colony.retry import Failure, is_transient, next_wait, requested_wait
+from colony.runtime.asks import Asks
+from colony.runtime.clocks import Callback, Callbacks
+from colony.runtime.directory import Instance
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.stuck import StuckCells
+
+logger = logging.getLogger("colony")
+
+_MAX_CAUSE_CHARACTERS = 300
+# `wait_idle` waits for the first short retries of a transient fault, and not for a day of them.
+_BRIEF_ATTEMPTS = 5
+_BRIEF_WAIT = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Wait:
+    began: float
+    callbacks: list[Callback]
+
+
+class Supervisor:
+    def __init__(
+        self,
+        committer: Committer,
+        ready: ReadyQueue,
+        asks: Asks,
+        stuck: StuckCells,
+        callbacks: Callbacks,
+        clock: Callable[[], float],
+        scrub: Callable[[int, str], str],
+        runs_cells: bool,
+    ) -> None:
+        self.retrying_soon: set[int] = set()
+        """The postponed messages whose fate will be settled in a bounded number of attempts."""
+        self._committer = committer
+        self._ready = ready
+        self._asks = asks
+        self._stuck = stuck
+        self._callbacks = callbacks
+        self._clock = clock
+        self._scrub = scrub
+        self._runs_cells = runs_cells
+        self._waits: dict[int, _Wait] = {}
+
+    def record_failure(self, instance: Instance, message: int | None, error: BaseException) -> str:
+        report = storable(self._scrub(instance.id, "".join(traceback.format_exception(error)).rstrip()))
+        self._committer.edit().add_failure(self._clock(), instance.id, message, report)
+        return report
+
+    def failed(
+        self, instance: Instance, message: StoredMessage, error: BaseException, seconds: float
+    ) -> None:
+        policy, report = instance.spec.supervision, self.record_failure(instance, message.id, error)
+        attempts = instance.mailbox.attempts.setdefault(message.id, Attempts())
+        transient = is_transient(error, policy)
+        attempts.attempts += 1
+        attempts.bugs += not transient
+        attempts.seconds += seconds
+        attempts.cause = self._cause(instance, error)
+        failure = Failure(
+            transient=transient,
+            requested_wait=requested_wait(error),
+            awaited=self._asks.is_awaited(message.id),
+            attempts=attempts.attempts,
+            bugs=attempts.bugs,
+            seconds=attempts.seconds,
+        )
+        # Resting spares the queue from becoming dead letters, which an outage that is waited out does not do.
+        counts = not transient or policy.attempts is not None
+        instance.failures_in_a_row += counts
+        must_rest = counts and instance.failures_in_a_row >= policy.restarts
+        if (wait := next_wait(policy, failure)) is None:
+            code = DeadLetterCode.HANDLER_FAILED.value
+            self.dead_letter(
+                instance,
+                message,
+                Undeliverable(code, report, transient=transient, retry_after=failure.requested_wait),
+            )
+        else:
+            if transient and attempts.attempts == policy.quick_tries:
+                logger.warning(
+                    "%s: a %s keeps failing, and is tried again: %s",
+                    instance.path,
+                    message.route,
+                    attempts.cause,
+                )
+            attempts.not_before, attempts.wait = self._clock() + wait, wait
+            self._committer.edit().set_attempts(message.id, attempts)
+            self.postpone(instance, message, attempts)
+        if must_rest:
+            self._rest(instance)
+
+    def _cause(self, instance: Instance, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        # An ask's error holds the callee's whole traceback.
+        lines = self._scrub(instance.id, "".join(traceback.format_exception_only(error))).strip().splitlines()
+        return storable(lines[-1 if isinstance(error, Undeliverable) else 0][:_MAX_CAUSE_CHARACTERS])
+
+    def postpone(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> None:
+        """Keep a message out of the queue until its `not_before`."""
+        policy, later = instance.spec.supervision, self._callbacks.call_later
+        left = min(max(attempts.not_before - self._clock(), 0), attempts.wait)
+        callbacks = [later(left, lambda: self.resume(instance, message.id))]
+        if not attempts.stuck_since and attempts.seconds + left >= policy.stuck_after:
+            held = max(policy.stuck_after, attempts.seconds)
+            callbacks.append(
+                later(held - attempts.seconds, lambda: self._stuck.report(instance, message, held))
+            )
+        self._waits[message.id] = _Wait(self._callbacks.now(), callbacks)
+        instance.mailbox.postponed[message.id] = message
+        instance.update_held()
+        is_brief = attempts.attempts <= _BRIEF_ATTEMPTS and attempts.wait <= _BRIEF_WAIT
+        if is_brief or policy.attempts is not None or attempts.bugs == attempts.attempts:
+            self.retrying_soon.add(message.id)
+        elif not self._runs_cells and instance.held:  # A command must not wait out an outage.
+            why = f"{instance.path} is held up by a {message.route} that failed: {attempts.cause}"
+            for ask in self._asks.of_callee(instance):
+                self._asks.interrupt(ask, ColonyError(f"{why}; the message is kept for the next run"))
+
+    def resume(self, instance: Instance, message: int) -> None:
+        """End a message's wait. It is next in line."""
+        instance.mailbox.queue.appendleft(self.end_wait(instance, message))
+        self._ready.wake(instance)
+
+    def resume_all(self, instance: Instance) -> None:
+        for message in sorted(instance.mailbox.postponed, reverse=True):
+            self.resume(instance, message)
+
+    def end_wait(self, instance: Instance, message: int) -> StoredMessage:
+        wait, attempts = self._waits.pop(message), instance.mailbox.attempts[message]
+        for callback in wait.callbacks:
+            callback.cancel()
+        attempts.seconds += self._callbacks.now() - wait.began
+        attempts.not_before = 0.0
+        self.retrying_soon.discard(message)
+        postponed = instance.mailbox.postponed.pop(message)
+        instance.update_held()
+        self._ready.note_progress()
+        return postponed
+
+    def dead_letter(self, instance: Instance, message: StoredMessage, why: Undeliverable) -> None:
+        """For a message that has been taken from its mailbox's queue. Its steps stay."""
+        logger.error("%s: a %s is a dead letter (%s): %s", instance.path, message.route, why.code, why.detail)
+        mailbox, batch = instance.mailbox, self._committer.edit()
+        mailbox.bytes -= message.size
+        mailbox.attempts.pop(message.id, None)
+        instance.update_held()
+        batch.unqueue(message.id)
+        batch.add_dead_letter(message, instance.id, self._clock(), why.code, why.detail)
+        self._asks.fail(message.id, why)
+        self._stuck.clear(instance, message.id, f"its {message.route} is now a dead letter ({why.code})")
+
+    def _rest(self, instance: Instance) -> None:
+        seconds = instance.spec.supervision.rest
+        logger.error(
+            "%s failed %d times in a row, and rests for %g s",
+            instance.path,
+            instance.failures_in_a_row,
+            seconds,
+        )
+        instance.rest = self._callbacks.call_later(seconds, lambda: self.end_rest(instance))
+        self.resume_all(instance)  # The rest takes the place of the wait.
+        instance.update_held()
+
+    def end_rest(self, instance: Instance) -> None:
+        if instance.rest:
+            instance.rest.cancel()
+            instance.rest = None
+            instance.update_held()
+            self._ready.wake(instance)

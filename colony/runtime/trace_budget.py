@@ -1,0 +1,74 @@
+"""Ending a trace that branches in a loop, which would multiply long before it ran out of hops. No I/O.
+
+Only what a loop adds is counted: the messages beyond one that a cell sends when the trace has come back to
+it. A straight conversation costs nothing, nor does fan-out in a pipeline, however wide.
+"""
+
+import logging
+from dataclasses import dataclass, field
+
+from colony.codec import decoder, encode
+from colony.ledger.committer import Committer
+from colony.ledger.records import StoredMessage
+
+logger = logging.getLogger("colony")
+
+DEFAULT_TRACE_BUDGET = 250_000
+META_KEY = "trace_budgets"
+
+_MAX_TRACES = 4096
+_MAX_CELLS_A_TRACE = 1024
+_SAVED_EVERY = 1000
+_MAX_SAVED = 256
+
+
+@dataclass(slots=True)
+class _Trace:
+    spent: int = 0
+    first_ttl: dict[int, int] = field(default_factory=dict)
+    """For each cell that has branched, the hops that were left when it first did."""
+
+
+class TraceBudget:
+    def __init__(self, committer: Committer, limit: int, stored: bytes | None) -> None:
+        self.detail = (
+            f"the trace branches in a loop, and has used up its {limit:,} messages; "
+            "if that is meant, raise open_colony(trace_budget=) or --trace-budget"
+        )
+        self._committer = committer
+        self._limit = limit
+        self._recent: dict[int, _Trace] = {}
+        self._saved: dict[int, int] = decoder(dict[int, int])(stored) if stored else {}
+        """What the traces that have spent much have spent, so that a restart does not renew their budget."""
+
+    def is_spent(self, trace: int) -> bool:
+        return self._saved.get(trace, 0) >= self._limit
+
+    def charge(self, cause: StoredMessage, node: int, extra: int, *, in_a_loop: bool) -> None:
+        """Note that a turn sent `extra` messages beyond one."""
+        trace = self._recent.pop(cause.trace, None) or _Trace(self._saved.get(cause.trace, 0))
+        self._recent[cause.trace] = trace
+        if len(self._recent) > _MAX_TRACES:
+            self._recent = dict(list(self._recent.items())[_MAX_TRACES // 4 :])
+        if len(trace.first_ttl) < _MAX_CELLS_A_TRACE:
+            trace.first_ttl.setdefault(node, cause.ttl)
+        if in_a_loop or trace.first_ttl.get(node, cause.ttl) != cause.ttl:
+            trace.spent += extra
+            if trace.spent >= min(self._saved.get(cause.trace, 0) + _SAVED_EVERY, self._limit):
+                self._save(cause.trace, trace.spent)
+
+    def renew(self, trace: int) -> None:
+        self._recent.pop(trace, None)
+        if self._saved.pop(trace, None):
+            self._committer.edit().set_meta(META_KEY, encode(self._saved))
+
+    def _save(self, trace: int, spent: int) -> None:
+        if self.is_spent(trace):
+            return
+        if spent >= self._limit:
+            logger.error("trace %d is ended: %s", trace, self.detail)
+        self._saved.pop(trace, None)
+        self._saved[trace] = spent
+        if len(self._saved) > _MAX_SAVED:
+            del self._saved[next(iter(self._saved))]
+        self._committer.edit().set_meta(META_KEY, encode(self._saved))

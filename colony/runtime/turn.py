@@ -1,0 +1,170 @@
+"""One attempt at one message: its deadline and its effects, which are recorded together or not at all."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec import Struct
+
+from colony.errors import Undeliverable
+from colony.ledger.committer import Committer
+from colony.ledger.queries import Ledger
+from colony.ledger.reader import Reader
+from colony.ledger.records import DeadLetterCode, StoredMessage, Timer
+from colony.receipts import Catalog, Preview, Proposal, Receipt
+from colony.runtime.asks import Asks
+from colony.runtime.crashes import CrashGuard
+from colony.runtime.delivery import Addressed, Delivery
+from colony.runtime.directory import Directory, Instance
+from colony.runtime.models import Models
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.send import Sender
+from colony.runtime.steps import StepLog
+from colony.runtime.timers import Timers
+from colony.tables import TurnRows, turn_is_over
+
+MAX_MESSAGES_A_TURN = 100_000
+MAX_BYTES_A_TURN = 256 << 20
+
+
+class DoorForCells(Protocol):
+    async def propose(self, proposal: Proposal, sender: str) -> Receipt: ...
+
+    async def preview(self, manifest: str) -> Preview: ...
+
+    def catalog(self) -> Catalog: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """The parts of the runtime that a turn uses."""
+
+    tasks: TaskGroup
+    clock: Callable[[], float]
+    loop_time: Callable[[], float]
+    uses_threads: bool
+    process: int
+    committer: Committer
+    reader: Reader
+    ledger: Ledger
+    directory: Directory
+    delivery: Delivery
+    asks: Asks
+    sender: Sender
+    timers: Timers
+    models: Models
+    crash_guard: CrashGuard
+    door: Callable[[], DoorForCells]
+    """The door is built on the runtime, and so after it."""
+
+
+class Worker(Struct, eq=False):
+    """A task that takes turns. It ends after one that was cancelled."""
+
+    scope: anyio.CancelScope
+    cancelled: bool = False
+    abandoned: bool = False
+    """Its turn did not end when cancelled, and has been settled without it."""
+
+
+class Effects(Struct, eq=False):
+    """The rarer things that a turn does. Most turns never make one of these."""
+
+    timers: dict[str, Timer | None] = {}
+    addressed: list[Addressed] = []
+    scores: dict[str, float] = {}
+    at_end: list[Callable[[], None]] = []
+    """What a `Proxy` does once the turn can no longer fail."""
+    overlay: dict[str, Any] | None = None
+    deferred: bool = False
+    bytes: int = 0
+    steps: StepLog | None = None
+    asks_sent: int = 0
+    asks_waiting: int = 0
+    waiting_since: float = 0.0
+    seconds_waited: float = 0.0
+    fatal: tuple[DeadLetterCode, str] | None = None
+    """The dead letter that the message becomes, whatever the handler makes of the error."""
+
+
+class Turn(Struct, eq=False):
+    services: Services
+    worker: Worker
+    instance: Instance
+    message: StoredMessage
+    began: float
+    """By the event loop's clock."""
+    emitted: list[Outgoing] | None
+    """None once the turn is over."""
+    effects: Effects | None = None
+    rows: TurnRows | None = None
+    if_cancelled: tuple[DeadLetterCode, str] | None = None
+    """The dead letter that the message becomes. With none, a cancelled turn's message is delivered again."""
+    must_end_by: float = math.inf
+    """When the cell goes on without it, if it has been cancelled and has not ended."""
+
+    def open(self) -> Effects:
+        if self.emitted is None:
+            raise turn_is_over()
+        if self.effects is None:
+            self.effects = Effects()
+        return self.effects
+
+    def close(self) -> None:
+        self.emitted = None
+        if self.rows:
+            self.rows.is_open = False
+
+    def count(self, what: Outgoing) -> None:
+        """Hold a message that the turn will send against its limits."""
+        effects = self.open()
+        if len(self.emitted or ()) + len(effects.addressed) >= MAX_MESSAGES_A_TURN:
+            raise ValueError(f"one turn may send at most {MAX_MESSAGES_A_TURN:,} messages")
+        if what[2] is not self.message.body:
+            effects.bytes += len(what[2])
+        if effects.bytes > MAX_BYTES_A_TURN:
+            raise ValueError(f"one turn may send at most {MAX_BYTES_A_TURN >> 20} MiB")
+
+    def steps(self) -> StepLog:
+        effects, services = self.open(), self.services
+        if effects.fatal:
+            raise Undeliverable(effects.fatal[0].value, effects.fatal[1])
+        if effects.steps is None:
+            effects.steps = StepLog(services.committer, services.reader, self.message.id, self.instance.id)
+        return effects.steps
+
+    def end_as_dead_letter(self, code: DeadLetterCode, detail: str) -> Undeliverable:
+        """Return the error to raise. The turn is not tried again, even if its handler catches that."""
+        self.open().fatal = code, detail
+        return Undeliverable(code.value, detail)
+
+    def cancel(self, dead_letter: tuple[DeadLetterCode, str] | None = None) -> None:
+        self.if_cancelled = self.if_cancelled or dead_letter
+        self.worker.cancelled = True
+        self.worker.scope.cancel()
+
+    @contextmanager
+    def waiting_for_a_reply(self) -> Iterator[None]:
+        """The callee has a deadline of its own, so this time does not count against the turn's."""
+        effects, services = self.open(), self.services
+        effects.asks_waiting += 1
+        if effects.asks_waiting == 1:
+            effects.waiting_since = services.loop_time()
+            services.crash_guard.leave(self.message.id)
+        try:
+            yield
+        finally:
+            effects.asks_waiting -= 1
+            if not effects.asks_waiting:
+                effects.seconds_waited += services.loop_time() - effects.waiting_since
+                if self.emitted is not None:
+                    services.crash_guard.enter(self.message.id)
+
+    def seconds_run(self, now: float) -> float:
+        if (effects := self.effects) is None:
+            return now - self.began
+        return (effects.waiting_since if effects.asks_waiting else now) - self.began - effects.seconds_waited

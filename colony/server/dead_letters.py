@@ -1,0 +1,95 @@
+"""The endpoints for what was not handled: dead letters, and the messages that hold up a cell."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from msgspec import Meta
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from colony.admin import Admin, NoSuchMessage, Which
+from colony.diff import Strict
+from colony.errors import ColonyError
+from colony.ledger.views import DeadLetterFilter
+from colony.server.api import query_of
+from colony.server.replies import reply
+
+_Limit = Annotated[int, Meta(ge=1, le=10_000)]
+
+
+class _Filter(Strict, frozen=True):
+    cell: str | None = None
+    code: str | None = None
+    type: str | None = None
+    since: float | None = None
+
+    @property
+    def only(self) -> DeadLetterFilter:
+        return DeadLetterFilter(cell=self.cell, code=self.code, type=self.type, since=self.since)
+
+
+class _Listing(_Filter, frozen=True):
+    limit: _Limit = 100
+
+
+class _Retrying(_Filter, frozen=True):
+    fresh: bool = False
+
+
+class _Held(Strict, frozen=True):
+    limit: _Limit = 100
+
+
+class DeadLetterApi:
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+
+    async def dead_letters(self, request: Request) -> Response:
+        x = query_of(request, _Listing)
+        await self._admin.flush()
+        with _explained():
+            found = await self._admin.ledger.dead_letters(
+                limit=x.limit, cell=x.cell, code=x.code, type=x.type, since=x.since
+            )
+        return reply({"dead_letters": found})
+
+    async def stuck(self, request: Request) -> Response:
+        limit = query_of(request, _Held).limit
+        await self._admin.flush()
+        return reply({"held": await self._admin.ledger.held(limit=limit)})
+
+    async def retry(self, request: Request) -> Response:
+        query = query_of(request, _Retrying)
+        with _explained():
+            return reply(await self._admin.retry(_which(request), query.only, fresh=query.fresh), 202)
+
+    async def drop(self, request: Request) -> Response:
+        with _explained():
+            return reply({"count": await self._admin.drop(_which(request), query_of(request, _Filter).only)})
+
+    async def give_up(self, request: Request) -> Response:
+        with _explained():
+            await self._admin.give_up(request.path_params["id"])
+        return reply({"count": 1})
+
+
+def _which(request: Request) -> Which:
+    if (text := str(request.path_params["id"])) == "all":
+        return "all"
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise HTTPException(400, f"{text!r:.80} is neither an id nor 'all'")
+    return int(text)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except NoSuchMessage as error:
+        raise HTTPException(404, str(error)) from None
+    except ColonyError as error:
+        if type(error) is not ColonyError:  # The others have a status of their own.
+            raise
+        raise HTTPException(400, str(error)) from None

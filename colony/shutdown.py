@@ -1,0 +1,107 @@
+"""Ending in time, whatever a handler is stuck in. Nothing can cancel a thread, so that takes an exit."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from types import FrameType
+from typing import Any, NoReturn, Self
+
+import anyio
+
+from colony.errors import LedgerError
+from colony.runtime.deadlines import CANCEL_GRACE
+from colony.runtime.runtime import Runtime
+from colony.runtime.scheduler import GRACE
+
+logger = logging.getLogger("colony")
+
+_SECONDS_TO_END = 10.0
+_SECONDS_FOR_THREADS = 1.0
+
+
+class Shutdown:
+    """Runs beside a colony's task group, which cannot end before each of its tasks has."""
+
+    def __init__(self) -> None:
+        self.runtime: Runtime | None = None
+        self.began: float | None = None
+        self.tasks_ended = anyio.Event()
+
+    async def watch(self) -> None:
+        """Cancel this together with the colony's tasks."""
+        try:
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                began = anyio.current_time() if self.began is None else self.began
+                with anyio.CancelScope(deadline=began + GRACE + CANCEL_GRACE):
+                    await self.tasks_ended.wait()
+                if self.runtime and not self.tasks_ended.is_set():
+                    await _commit_without_them(self.runtime)
+
+
+async def _commit_without_them(runtime: Runtime) -> None:
+    who = ", ".join(x.path for x in list(runtime.turns.running)[:10]) or "a background task or a resource"
+    then = "exiting without it" if runtime.was_signalled else "waiting for it"
+    logger.warning("%s did not stop when cancelled, and may be in a thread; %s", who, then)
+    if not runtime.was_signalled:
+        with anyio.move_on_after(CANCEL_GRACE), suppress(LedgerError):
+            await runtime.committer.write_pending()
+        return
+    with anyio.move_on_after(CANCEL_GRACE), suppress(LedgerError):
+        await runtime.close(commit=True)
+        _exit_now(0)
+    logger.error("the last changes could not be written; the next run goes on from the commit before")
+    _exit_now(1)
+
+
+class ExitDeadline:
+    """For a process that is nothing but its colony. Enter it around the event loop."""
+
+    def __enter__(self) -> Self:
+        self._timers: list[threading.Timer] = []
+        self._earlier_threads = set(threading.enumerate())
+        return self
+
+    def start_at_a_signal(self) -> None:
+        """Call once the loop receives signals. A handler may block the loop, which then hears of none."""
+        of_the_loop: dict[int, Any] = {x: signal.getsignal(x) for x in (signal.SIGTERM, signal.SIGINT)}
+
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            self._exit_after(_SECONDS_TO_END, 1)
+            of_the_loop[number](number, frame)
+
+        for number in of_the_loop:
+            signal.signal(number, on_signal)
+
+    def note_committed(self) -> None:
+        """asyncio, and then Python itself, would wait for every thread that a handler has left running."""
+        self._exit_after(_SECONDS_FOR_THREADS, 0)
+
+    def __exit__(self, *_: object) -> None:
+        for thread in set(threading.enumerate()) - self._earlier_threads if self._timers else ():
+            if not thread.daemon:
+                thread.join()
+        for timer in self._timers:
+            timer.cancel()
+
+    def _exit_after(self, seconds: float, status: int) -> None:
+        def end() -> None:
+            if status:
+                os.write(2, b"colony: it did not stop in time; the next run goes on from its last commit\n")
+            _exit_now(status)
+
+        self._timers.append(timer := threading.Timer(seconds, end))
+        timer.daemon = True
+        timer.start()
+
+
+def _exit_now(status: int) -> NoReturn:
+    """Unlike `sys.exit`, wait for no thread."""
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError, ValueError, RuntimeError):
+            stream.flush()
+    os._exit(status)
