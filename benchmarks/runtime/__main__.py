@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.runtime import flow, growth, limits, peers
+from benchmarks.runtime import dbos_steps, flow, growth, limits, peers, restate_steps, steps
 
 T = TypeVar("T")
 
@@ -46,12 +46,14 @@ def target(what: str, value: float, *, least: float = 0, most: float | None = No
 
 
 def ring() -> None:
-    bare, ours, _, pykka, autogen, langgraph = in_turns(
+    bare, ours, _, awaiting, rows, pykka, autogen, langgraph = in_turns(
         "hops/s",
         {
             "bare asyncio.Queue": partial(peers.queue_ring, 5 * HOPS),
             "colony on asyncio": partial(flow.ring, HOPS),
             "colony on trio": partial(flow.ring, HOPS, "trio"),
+            "colony, awaiting once a hop": partial(flow.ring, HOPS // 3, cell=flow.AwaitingLink),
+            "colony, reading and writing a row": partial(flow.ring, HOPS // 3, cell=flow.RowLink),
             "Pykka": partial(peers.pykka, HOPS),
             "autogen-core": partial(peers.autogen_ring, 10_000),
             "LangGraph with SQLite": partial(peers.langgraph_ring, 2000),
@@ -61,6 +63,34 @@ def ring() -> None:
     target("colony / Pykka", ours / pykka, least=0.5)
     target("colony / autogen-core", ours / autogen, least=15)
     target("colony / LangGraph", ours / langgraph, least=200)
+    target("awaiting once / plain", awaiting / ours, least=0.45)
+    target("reading and writing a row / plain", rows / ours, least=0.25)
+    in_turns(
+        "hops/s",
+        {
+            "one in flight: bare asyncio.Queue": partial(peers.queue_ring, HOPS // 6, in_flight=1),
+            "one in flight: colony": partial(flow.ring, HOPS // 10, in_flight=1),
+            "one in flight: Pykka": partial(peers.pykka, HOPS // 10, in_flight=1),
+        },
+    )
+
+
+def durable() -> None:
+    contenders: dict[str, Callable[[int, int], float]] = {
+        "colony": steps.in_one_turn,
+        "DBOS on SQLite": dbos_steps.run,
+        "colony, a turn a step": steps.in_chained_turns,
+    }
+    if why := restate_steps.why_skipped():
+        print(f"  Restate is skipped: {why}", flush=True)
+    else:
+        contenders["Restate"] = restate_steps.run
+    for what, workflows, length, least in ("serial", 1, 500, 2), ("100 in flight", 100, 20, 20):
+        ours, dbos, *_ = in_turns(
+            "steps/s",
+            {f"{what}: {name}": partial(run, workflows, length) for name, run in contenders.items()},
+        )
+        target(f"{what}: colony / DBOS", ours / dbos, least=least)
 
 
 def fan_out() -> None:
@@ -109,6 +139,10 @@ def cells() -> None:
     sizes = {f"one mutation among {n:,} cells": partial(growth.mutation, n) for n in (1000, 10_000)}
     small, large = in_turns("ms", dict(sizes), scale=1000)
     target("10,000 / 1,000", large / small, most=3)
+    target("ms for a miss among 99,000 cells", alone(partial(growth.miss, 99_000)) * 1000, most=5)
+    sizes = {f"a sweep that deletes {n:,} rows": partial(growth.sweep, n) for n in (10_000, 100_000)}
+    small, large = in_turns("µs a row", dict(sizes), scale=1e6)
+    target("cost of a row, 100,000 / 10,000", large / small, most=2)
 
 
 def start_up() -> None:
@@ -119,7 +153,9 @@ def start_up() -> None:
         target(f"seconds to refuse: {what}", seconds, most=1)
 
 
-SECTIONS = {each.__name__.replace("_", "-"): each for each in (ring, fan_out, asks, volume, cells, start_up)}
+SECTIONS = {
+    each.__name__.replace("_", "-"): each for each in (ring, durable, fan_out, asks, volume, cells, start_up)
+}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= SECTIONS.keys():

@@ -1,4 +1,4 @@
-"""What size costs: many cells, a long backlog, and starting up."""
+"""What size costs: many cells, many rows, a long backlog, and starting up."""
 
 import gc
 import resource
@@ -11,8 +11,33 @@ from pathlib import Path
 import anyio
 import psutil
 
-from benchmarks.runtime.flow import Link, Token, colony_of, links, ring_of, scratch
-from colony import open_colony
+from benchmarks.runtime.flow import ROWS, Link, Row, Token, colony_of, links, ring_of, scratch
+from colony import Cell, ColonyError, Context, Message, handler, open_colony
+
+
+class Fill(Message):
+    start: int
+    stop: int
+
+
+class Sweep(Message):
+    pass
+
+
+class Store(Cell):
+    @handler
+    async def fill(self, fill: Fill, ctx: Context[None]) -> None:
+        table = ctx.table(ROWS)
+        for key in range(fill.start, fill.stop):
+            table.put(Row(key, 0))
+
+    @handler
+    async def sweep(self, sweep: Sweep, ctx: Context[None]) -> int:
+        table, deleted = ctx.table(ROWS), 0
+        async for row in table:
+            table.delete(row.key)
+            deleted += 1
+        return deleted
 
 
 def write_ring(path: Path, cells: int) -> None:
@@ -57,6 +82,48 @@ def mutation(cells: int) -> float:
         return statistics.median(seconds)
 
     return anyio.run(main)
+
+
+def miss(cells: int) -> float:
+    """Return the median seconds to be told that a path has no cell, among so many cells of one hive."""
+
+    async def main() -> float:
+        seconds = []
+        async with colony_of(links(cells, ())) as colony:
+            # Each is a typo of a real name, which is the most work for a "did you mean". None comes twice.
+            for path in (f"/c{n}x" for n in range(0, cells, cells // 20)):
+                began = time.perf_counter()
+                try:
+                    colony.ref(path, Link)
+                except ColonyError as error:
+                    seconds.append(time.perf_counter() - began)
+                    assert path in str(error)
+                else:
+                    raise AssertionError(f"found a cell at {path}")
+            colony.ref(f"/c{cells - 1}", Link)
+        return statistics.median(seconds)
+
+    return anyio.run(main)
+
+
+def sweep(rows: int) -> float:
+    """Return the seconds a row for one turn that deletes each row as it reads it, with the commit."""
+
+    async def main(path: Path) -> float:
+        async with open_colony(path) as colony:
+            store = await colony.spawn("/store", Store())
+            for start in range(0, rows, 10_000):
+                await store.ask(Store.fill, Fill(start, min(start + 10_000, rows)))
+        # Boot again, or the smaller table might be read from a cache that the larger one overflows.
+        async with open_colony(path, cells=[Store]) as colony:
+            store, began = colony.ref("/store", Store), time.perf_counter()
+            deleted = await store.ask(Store.sweep, Sweep())
+            seconds = time.perf_counter() - began
+            assert deleted == rows and not await colony.ledger.scan("/store", ROWS)
+        return seconds / rows
+
+    with scratch() as folder:
+        return anyio.run(main, Path(folder, "colony.db"))
 
 
 def backlog(messages: int) -> int:

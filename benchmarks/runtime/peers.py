@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from benchmarks.runtime.flow import CELLS, IN_FLIGHT, percentiles, scratch
 
 
-def queue_ring(hops: int) -> float:
+def queue_ring(hops: int, in_flight: int = IN_FLIGHT) -> float:
     async def main() -> float:
         queues: list[asyncio.Queue[int]] = [asyncio.Queue() for _ in range(CELLS)]
         counts, arrived = [0] * CELLS, asyncio.Queue[None]()
@@ -26,9 +26,9 @@ def queue_ring(hops: int) -> float:
                     arrived.put_nowait(None)
 
         tasks, began = [asyncio.create_task(link(n)) for n in range(CELLS)], time.perf_counter()
-        for n in range(IN_FLIGHT):
-            queues[n].put_nowait(hops // IN_FLIGHT)
-        for _ in range(IN_FLIGHT):
+        for n in range(in_flight):
+            queues[n].put_nowait(hops // in_flight)
+        for _ in range(in_flight):
             await arrived.get()
         seconds = time.perf_counter() - began
         assert sum(counts) == hops and not any(task.done() for task in tasks)
@@ -37,7 +37,7 @@ def queue_ring(hops: int) -> float:
     return asyncio.run(main())
 
 
-def pykka(hops: int, fan_out: bool = False) -> float:
+def pykka(hops: int, fan_out: bool = False, in_flight: int = IN_FLIGHT) -> float:
     import pykka
 
     counts, arrived = [0] * (CELLS + 1), threading.Semaphore(0)
@@ -62,9 +62,9 @@ def pykka(hops: int, fan_out: bool = False) -> float:
         for left in [0] * (hops // CELLS - 1) + [1]:
             refs[CELLS].tell(left)
     else:
-        for n in range(IN_FLIGHT):
-            refs[n].tell(hops // IN_FLIGHT)
-    for _ in range(IN_FLIGHT):
+        for n in range(in_flight):
+            refs[n].tell(hops // in_flight)
+    for _ in range(CELLS if fan_out else in_flight):
         arrived.acquire()
     seconds = time.perf_counter() - began
     pykka.ActorRegistry.stop_all()
