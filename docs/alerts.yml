@@ -16,6 +16,11 @@ groups:
         annotations: {summary: "{{ $labels.instance }} answers, but has completed no turn for 20 minutes"}
 
       - alert: ColonyCellIsStuck
+        expr: colony_cell_stuck > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.cell }} is held up by one message; see `colony stuck`"}
+
+      - alert: ColonyMailWaits
         expr: min_over_time(colony_mailbox_depth[20m]) > 0 and increase(colony_turns_total[20m]) == 0
         for: 10m
         labels: {severity: warning}

@@ -136,6 +136,7 @@ SERIES = {
     'up{job="colony"}': ("1x60", "0x60"),
     "colony_last_turn_timestamp_seconds": ("0+60x60", "0x60"),
     "colony_mailbox_depth": ("5x60", "5x60"),
+    "colony_cell_stuck": ("0x60", "1x60"),
     "colony_turns_total": ("0+1x60", "7x60"),
     "colony_restarts_total": ("3x60", "0+1x60"),
     "colony_dead_letters_total": ("3x60", "0x30 1x30"),
