@@ -9,5 +9,9 @@ class Round(Message):
     pass
 
 
-def resume(ctx: Context[Any], last: float, period: float) -> None:
-    ctx.schedule(Round(), at=min(last, ctx.now()) + period, key="round")
+def resume(ctx: Context[Any], last: float | None, period: float) -> float:
+    """Set the series going from its last round, and return that time. None, or one to come, is now."""
+    now = ctx.now()
+    last = now if last is None else min(last, now)
+    ctx.schedule(Round(), after=last + period - now, every=period, key="round")
+    return last

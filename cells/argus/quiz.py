@@ -34,17 +34,16 @@ class Quiz(Cell):
 
     @handler
     async def start(self, _: Started, ctx: Context[_Round]) -> None:
-        ctx.schedule(_Next(), after=0, key="next")
+        ctx.schedule(_Next(), after=0, every=seconds(self.patience), key="next")
 
     @handler
     async def _next(self, _: _Next, ctx: Context[_Round]) -> None:
         ctx.state.asked += 1
         question = random.Random(ctx.state.asked).choice(list(self.questions))
         ctx.emit(Prompt(question), context={"expected": self.questions[question]})
-        ctx.schedule(_Next(), after=seconds(self.patience), key="next")
 
     @handler
     async def mark(self, answer: Answer, ctx: Context[_Round]) -> None:
         if expected := ctx.envelope.context.get("expected"):
             ctx.score("correct", str(expected).casefold() in answer.text.casefold())
-            ctx.schedule(_Next(), after=seconds(self.pause), key="next")
+            ctx.schedule(_Next(), after=seconds(self.pause), every=seconds(self.patience), key="next")

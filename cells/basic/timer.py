@@ -1,11 +1,16 @@
-from datetime import datetime
+import math
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
+from cronsim import CronSimError
 
+from cells.basic.cron import is_fixed_time, next_time
 from colony import Cell, Context, Message, Started, State, handler, seconds
 
 SHORTEST_PERIOD = 0.01
+_LONGEST_CRON_WAIT = 3600.0
+"""A cron timer reads the clock this often, to notice that it has been set back."""
+_CORRECTION = 3 * 3600.0
+"""As in Vixie cron, a clock that is set back by less than this repeats no fixed-time job."""
 
 
 class Tick(Message):
@@ -21,6 +26,8 @@ class _Schedule(State):
     rule: str = ""
     """The params that `due` was worked out from."""
     due: float | None = None
+    set_at: float = math.inf
+    """What the clock said when the timer was last set. If that is unknown, `due` is checked."""
 
 
 class Timer(Cell):
@@ -62,27 +69,53 @@ class Timer(Cell):
         """Return the first tick after `now`, in step with the one that was due at `last`."""
         if self.cron is None:
             return last + self._period * (max(now - last, 0) // self._period + 1)
-        zone = None if self.timezone is None else ZoneInfo(self.timezone)
-        tick = next(CronSim(self.cron, datetime.fromtimestamp(max(last, now), zone)), None)
-        return tick.timestamp() if tick else None
+        return next_time(self.cron, None if self.timezone is None else ZoneInfo(self.timezone), now)
 
     @handler
     async def start(self, _: Started, ctx: Context[_Schedule]) -> None:
-        rule, now = repr((self.every, self.cron, self.timezone)), ctx.now()
+        state, rule, now = ctx.state, repr((self.every, self.cron, self.timezone)), ctx.now()
         if self.at_start:
             ctx.emit(Tick(now))
-        unchanged = rule == ctx.state.rule and not self.at_start
-        ctx.state.rule = rule
-        _set(ctx, ctx.state.due if unchanged else self._after(now, now))
+        if rule != state.rule or self.at_start or state.due is None:
+            due = self._after(now, now)
+        elif self.cron is None:
+            due = min(state.due, now + self._period)
+        else:
+            due = self._corrected(state.due, state.set_at, now)
+        state.rule = rule
+        self._set(due, now, ctx)
 
     @handler
-    async def _tick(self, due: _Due, ctx: Context[_Schedule]) -> None:
-        if due.at == ctx.state.due:  # Otherwise it fired just before a start that set another.
-            ctx.emit(Tick(due.at))
-            _set(ctx, self._after(due.at, ctx.now()))
+    async def _tick(self, fired: _Due, ctx: Context[_Schedule]) -> None:
+        state, now, due = ctx.state, ctx.now(), fired.at
+        if due != state.due:  # It fired just before a start that set another.
+            return
+        if self.cron is None:
+            due = min(due, now)  # It is early if the clock has gone back.
+        elif now < state.set_at:
+            # The wait began anew when the clock went back.
+            due = self._corrected(due, state.set_at, now - self._wait(due, state.set_at))
+        if due <= now:
+            ctx.emit(Tick(due))
+        self._set(self._after(due, now) if due <= now else due, now, ctx)
 
+    def _corrected(self, due: float, set_at: float, since: float) -> float:
+        """Return when a cron timer is due, given that the clock went from `set_at` to `since`."""
+        if set_at - since <= (_CORRECTION if is_fixed_time(self.cron or "") else 0):
+            return due
+        return min(due, self._after(since, since) or due)
 
-def _set(ctx: Context[_Schedule], due: float | None) -> None:
-    ctx.state.due = due
-    if due is not None:
-        ctx.schedule(_Due(due), at=due, key="tick")
+    def _wait(self, due: float, now: float) -> float:
+        return min(max(due - now, 0), self._longest_wait)
+
+    @property
+    def _longest_wait(self) -> float:
+        return self._period if self.cron is None else _LONGEST_CRON_WAIT
+
+    def _set(self, due: float | None, now: float, ctx: Context[_Schedule]) -> None:
+        ctx.state.due, ctx.state.set_at = due, now
+        if due is None:
+            ctx.unschedule("tick")
+        else:
+            # A wait, since the runtime shortens that when the clock goes back. It repeats if a turn is lost.
+            ctx.schedule(_Due(due), after=self._wait(due, now), every=self._longest_wait, key="tick")

@@ -74,22 +74,23 @@ class Pulse(Cell):
         ctx.state = Rhythm(ctx.now(), dict.fromkeys(self.of, ctx.now()))
         for name in "work", "systemd", "file", "url":
             ctx.table(OUTLETS).delete(name)
-        ctx.schedule(Due(), after=0, key="due")
+        ctx.schedule(Due(), after=0, every=self._period, key="due")
 
     @handler
     async def _due(self, _: Due, ctx: Context[Rhythm]) -> None:
         state, now = ctx.state, ctx.now()
         for path in self.of:
+            # Neither a time nor a turn from a clock that has since gone back may keep the beat going.
+            state.worked[path] = min(state.worked.get(path, 0), now)
             with suppress(ColonyError):  # A cell that is not there does no work.
-                if (await ctx.stats(path, since=state.checked)).turns:
+                if (await ctx.stats(path, since=state.checked, until=now + self._period)).turns:
                     state.worked[path] = now
         state.checked = now
-        idle = [path for path in self.of if now - state.worked.get(path, 0) > seconds(self.within)]
+        idle = [path for path in self.of if now - state.worked[path] > seconds(self.within)]
         why = f"no beat is sent: {', '.join(idle)} completed no turn within {self.within}" if idle else None
         await _note("work", why, ctx)
         if not idle:
             ctx.after_commit(Beat())  # So a colony that cannot write falls silent too.
-        ctx.schedule(Due(), after=self._period, key="due")
 
     @handler
     async def _beat(self, _: Beat, ctx: Context[Rhythm]) -> None:

@@ -99,13 +99,11 @@ class Siblings(Cell):
         async for dossier in ctx.table(DOSSIERS):
             if dossier.node not in self.siblings:
                 ctx.table(DOSSIERS).delete(dossier.node)
-        ctx.schedule(Due(), after=0, key="look")
+        ctx.schedule(Due(), after=0, every=seconds(self.every), key="look")
 
     @handler
     async def _due(self, _: Due, ctx: Context[None]) -> None:
         ctx.after_commit(Look())
-        # The look brings this forward. Were it to set the only timer, one that failed would be the last.
-        ctx.schedule(Due(), after=seconds(self.every) + 2 * PATIENCE, key="look")
 
     @handler
     async def _look(self, _: Look, ctx: Context[None]) -> None:
@@ -120,7 +118,6 @@ class Siblings(Cell):
                 _raise(dossier.report(self.node), ctx)
                 self._consider_relaunch(dossier, ctx)
             ctx.table(DOSSIERS).put(dossier)
-        ctx.schedule(Due(), after=seconds(self.every), key="look")
 
     def _consider_relaunch(self, dossier: Dossier, ctx: Context[None]) -> None:
         if (
@@ -141,7 +138,7 @@ class Siblings(Cell):
     async def _relaunch(self, order: Relaunch, ctx: Context[None]) -> None:
         # An order that has outlived a restart may rest on old signs, or on another ring.
         is_current = self.relaunch and order.node == ring.successor(self.ring, self.node)
-        if is_current and ctx.now() - order.at < relaunch.PATIENCE:
+        if is_current and abs(ctx.now() - order.at) < relaunch.PATIENCE:
             how = redact(await relaunch.run(self.relaunch))
             _raise(Dossier(order.node, order.at).relaunched(self.node, how, ctx.now()), ctx)
 

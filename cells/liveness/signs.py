@@ -27,7 +27,7 @@ def heartbeat(peer: str, statuses: Sequence[PeerStatus], silence: float, now: fl
         return Unreadable(f"the bridge is not connected: {status.trouble}")
     if status.heard_at is None:
         return Unreadable("it has never been heard")
-    if status.heard_at < status.connected_since and now - status.connected_since <= silence:
+    if status.heard_at < status.connected_since and 0 <= now - status.connected_since <= silence:
         return Unreadable("the bridge has only just connected")
     return Seen(status.heard_at, repr(status.heard_at))
 

@@ -6,7 +6,9 @@ from cells import systemd
 from cells.watch.gate.cell import Gate
 from cells.watch.messages import Ping
 from cells.watch.sentinel.cell import Sentinel
-from colony import Cell, Context, DiskAlarm, Message, Started, State, handler
+from colony import Cell, Context, DiskAlarm, Message, Started, State, Undeliverable, handler
+
+logger = logging.getLogger("colony")
 
 
 class Pulse(State):
@@ -36,18 +38,23 @@ class Watchdog(Cell):
         ctx.state.paused = False
         if systemd.is_listening():
             ctx.after_commit(Notify("READY=1"))
-            ctx.schedule(Beat(), after=0, key="beat")
+        if systemd.is_listening() and (limit := systemd.watchdog_seconds()):
+            ctx.schedule(Beat(), after=0, every=max(limit / 3, 0.1), key="beat")
+        else:
+            ctx.unschedule("beat")
 
     @handler
     async def _beat(self, _: Beat, ctx: Context[Pulse]) -> None:
-        if limit := systemd.watchdog_seconds():
+        try:
             if not ctx.state.paused:
                 await ctx.ask("sentinel", Sentinel.ping, Ping())
             await ctx.ask("gate", Gate.ping, Ping())
+        except Undeliverable as error:  # The next beat asks again, sooner than a retry would.
+            logger.warning("systemd's watchdog is not fed: %s", error)
+        else:
             ctx.after_commit(Notify("WATCHDOG=1"))
-            ctx.schedule(Beat(), after=max(limit / 3, 0.1), key="beat")
 
     @handler
     async def _notify(self, order: Notify) -> None:
         if trouble := systemd.notify(order.state):
-            logging.getLogger("colony").warning("%s", trouble)
+            logger.warning("%s", trouble)

@@ -104,9 +104,9 @@ class Feeds(Cell):
             ctx.table(FEEDS).delete(name)
         changed = known != {name: _origin(feed) for name, feed in self.feeds().items()}
         if changed or ctx.state.last is None:
-            ctx.schedule(Round(), after=0, key="round")
+            ctx.schedule(Round(), after=0, every=duration("every", self.every), key="round")
         else:
-            resume(ctx, ctx.state.last, duration("every", self.every))
+            ctx.state.last = resume(ctx, ctx.state.last, duration("every", self.every))
 
     @handler
     async def _round(self, _: Round, ctx: Context[Rounds]) -> None:
@@ -119,13 +119,14 @@ class Feeds(Cell):
             feed, row = feeds[name], rows[name]
             if row.origin != _origin(feed):
                 row.origin, row.etag, row.modified, row.not_before = _origin(feed), "", "", 0.0
-            if now < row.not_before:
+            if 0 < row.not_before - now <= _LONGEST_WAIT:  # A later time came from a wrong clock.
                 return
             try:
                 found[name], row.trouble, row.read_at = await self._read(feed, row, client), "", now
             except Exception as error:  # A parser can fail in any way on what a stranger sends.
                 row.trouble = redact(cause(error))
-                row.not_before = now + min(getattr(error, "wait", 0.0), _LONGEST_WAIT)
+                wait = min(getattr(error, "wait", 0.0), _LONGEST_WAIT)
+                row.not_before = now + wait if wait else 0.0
 
         async with AsyncExitStack() as stack:
             client = None
@@ -147,8 +148,8 @@ class Feeds(Cell):
             unread = {name: row.trouble for name, row in rows.items() if row.trouble}
             ctx.emit(News(items, unread, sum(map(len, found.values())) - len(items)))
         report(ctx, *map(_check, rows.values()))
-        if feeds:
-            resume(ctx, now, duration("every", self.every))
+        if not feeds:
+            ctx.unschedule("round")
 
     async def _read(self, feed: Feed, row: Standing, client: "httpx.AsyncClient | None") -> list[Item]:
         from cells.agent.feeds.fetch import Fetched, fetch

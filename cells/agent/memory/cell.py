@@ -111,6 +111,10 @@ class Memory(Cell):
         """Archive what is due, and return the rest. Every turn begins with it, so no timer is needed."""
         life, now = (duration("ttl", self.ttl), duration("fade", self.fade, "0s")), ctx.now()
         threads = [replace(x, stage=stage_of(x, *life, now)) for x in await ctx.table(THREADS).scan()]
+        for place, thread in enumerate(threads):
+            if thread.renewed > now:  # By a wrong clock. It would never fade.
+                threads[place] = replace(thread, renewed=now)
+                ctx.table(THREADS).put(threads[place])
         leaving = [thread for thread in threads if thread.stage == "archived"]
         leaving += crowded_out([thread for thread in threads if thread.stage != "archived"], self.max_threads)
         for thread in leaving:

@@ -29,6 +29,8 @@ class Purse(Struct):
         """A clock that is set back begins no new day."""
         if (today := datetime.fromtimestamp(now, zone).toordinal()) > self.day:
             self.day, self.spent, self.stopped = today, 0, False
+        elif today < self.day - 1:  # The clock was far ahead, and that day's end may be years away.
+            self.day = today
 
     def tomorrow(self, zone: tzinfo | None) -> float:
         return datetime.combine(date.fromordinal(self.day + 1), time(), zone).timestamp()

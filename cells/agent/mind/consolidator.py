@@ -63,13 +63,11 @@ class Consolidator(Cell):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Passes]) -> None:
-        ctx.state.last = ctx.state.last or ctx.now()
-        resume(ctx, ctx.state.last, duration("every", self.every))
+        ctx.state.last = resume(ctx, ctx.state.last, duration("every", self.every))
 
     @handler
     async def _consolidate(self, _: Round, ctx: Context[Passes]) -> None:
         ctx.state.last, period = ctx.now(), duration("every", self.every)
-        resume(ctx, ctx.state.last, period)
         found = await ctx.ask(self.memory, Memory.recall, Recall(limit=1000))
         for group in groups_of(found.threads, found.now - period):
             notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)

@@ -44,16 +44,15 @@ class Drives(Cell):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Urges]) -> None:
-        ctx.state.last = ctx.state.last or ctx.now()
-        resume(ctx, ctx.state.last, duration("every", self.every))
+        ctx.state.last = resume(ctx, ctx.state.last, duration("every", self.every))
 
     @handler
     async def _propose(self, _: Round, ctx: Context[Urges]) -> None:
         if not self.wants:
+            ctx.unschedule("round")
             return
         urges = ctx.state
         urges.last, urges.rounds = ctx.now(), urges.rounds + 1
-        resume(ctx, urges.last, duration("every", self.every))
         name, want = list(self.wants.items())[(urges.rounds - 1) % len(self.wants)]
         found = await ctx.ask(self.memory, Memory.recall, Recall(limit=6))
         known = remembered(found.threads, found.now) or "- nothing yet"

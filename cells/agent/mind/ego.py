@@ -155,7 +155,7 @@ class Ego(Cell):
 
 def _sleep(until: float, ctx: Context[Self]) -> None:
     ctx.state.next_wake = until
-    ctx.schedule(Rouse(), at=until, key="rouse")
+    ctx.schedule(Rouse(), after=until - ctx.now(), key="rouse")
 
 
 def _the_rest(question: Question) -> str:

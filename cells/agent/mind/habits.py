@@ -25,7 +25,7 @@ def times_done(deed: Deed, earlier: list[Deed]) -> int:
     """Other words for the same request are the same deed. The same request with news in its result is not."""
     return sum(
         other.tool == deed.tool
-        and deed.at - other.at < _WINDOW
+        and abs(deed.at - other.at) < _WINDOW
         and likeness(other.asked, deed.asked) >= _ALIKE
         and other.got == deed.got
         for other in earlier

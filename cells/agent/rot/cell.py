@@ -75,7 +75,7 @@ class Rot(Cell):
     async def _started(self, _: Started, ctx: Context[Pace]) -> None:
         if ctx.state.updated is None:
             ctx.state.updated = ctx.now()
-        ctx.schedule(Look(), after=0, key="look")
+        ctx.schedule(Look(), after=0, every=duration("every", self.every), key="look")
 
     @handler
     async def _look(self, _: Look, ctx: Context[Pace]) -> None:
@@ -86,8 +86,8 @@ class Rot(Cell):
             except host.HostError as error:
                 ctx.state.blind = str(error)
         self._judge(ctx)
-        if self.memory or self.heartbeat or self.repo:
-            ctx.schedule(Look(), after=duration("every", self.every), key="look")
+        if not (self.memory or self.heartbeat or self.repo):
+            ctx.unschedule("look")
 
     async def _look_at_heartbeat(self, pace: Pace, now: float) -> None:
         if self.heartbeat:
@@ -112,7 +112,8 @@ class Rot(Cell):
 
     def _judge(self, ctx: Context[Pace]) -> None:
         pace, now = ctx.state, ctx.now()
-        updated = now if pace.updated is None else pace.updated
+        # A time from a wrong clock counts as now, and then ages like any other.
+        updated = pace.updated = now if pace.updated is None else min(pace.updated, now)
         paces = (pace.beats, self.max_heartbeats, "heartbeat"), (pace.commits, self.max_commits, "commit")
         ahead = " and ".join(counted(count, noun) for count, limit, noun in paces if count >= limit)
         rotten = bool(ahead) and now >= updated + duration("grace", self.grace, "0s")

@@ -193,6 +193,8 @@ class Watchdog(Cell):
 
     def _settle(self, ctx: Context[Watching]) -> None:
         state, vigil, now = ctx.state, ctx.state.vigil, ctx.now()
+        vigil.cap_times(self.timing, now)
+        state.echo_until = state.echo_until and min(state.echo_until, now + self.timing.echo)
         said = f"{self.name} shows signs of life again"
         if vigil.stopped:
             said = (
@@ -205,7 +207,9 @@ class Watchdog(Cell):
         if self.log or self.next_wake:
             times.append(min(now + min(_LOOK_EVERY, self.timing.after), state.echo_until or float("inf")))
         if times:
-            ctx.schedule(Look(), at=min(times), key="look")
+            ctx.schedule(Look(), after=min(times) - now, every=_LOOK_EVERY, key="look")
+        else:
+            ctx.unschedule("look")
 
 
 def _read_promise(file: str) -> float | None:

@@ -36,6 +36,11 @@ class Vigil(Struct):
         # One wrong date must not switch the watchdog off.
         self.next_wake = None if next_wake is None else min(now + timing.longest_sleep, next_wake)
 
+    def cap_times(self, timing: Timing, now: float) -> None:
+        """Times from a clock that has since gone back must not put off the next wake."""
+        self.alive_at, self.sent_at = self.alive_at and min(self.alive_at, now), min(self.sent_at, now)
+        self.promise(timing, self.next_wake, now)
+
     def due(self, timing: Timing) -> float:
         """A wake that the agent scheduled and then missed is no better than none."""
         since = self.sent_at if self.unanswered else max(self.alive_at or 0.0, self.next_wake or 0.0)

@@ -44,7 +44,7 @@ class Judge(Cell):
     @handler
     async def judge(self, case: Case, ctx: Context[_Bench]) -> None:
         only_from(ctx, "meter")
-        if case.at < ctx.state.rose:
+        if case.at < ctx.state.rose <= ctx.now():  # A later time came from a wrong clock.
             ctx.emit(_entry(case, "skipped", "judge_busy", "the judge was still on an earlier tick"))
             return
         patience = case.charter.budget.judge_seconds

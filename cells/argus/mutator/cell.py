@@ -87,6 +87,9 @@ class Mutator(Cell):
 
     @handler
     async def survey(self, _: Survey, ctx: Context[_Desk]) -> Reach:
+        # A time from a clock that has since gone back would leave the meter no samples until then.
+        now = math.nextafter(ctx.now(), math.inf)
+        ctx.state.settled = {cell: min(at, now) for cell, at in ctx.state.settled.items()}
         return Reach(ctx.tunables(), ctx.state.settled, _why_busy(ctx.state))
 
     @handler
@@ -128,7 +131,9 @@ class Mutator(Cell):
         ctx.emit(Entry("applied", finding, case.cycle, case.goal.id, change, trial.number))
         ctx.emit(trial)
         # The probe ends the trial by its deadline. This is for when the probe is gone.
-        ctx.schedule(_Expire(trial.number), at=trial.deadline + trial.goal.window, key="expire")
+        ctx.schedule(
+            _Expire(trial.number), after=trial.deadline + trial.goal.window - ctx.now(), key="expire"
+        )
 
     @handler
     async def hold(self, hold: Hold, ctx: Context[_Desk]) -> Finding | None:

@@ -64,12 +64,16 @@ async def _look(trial: Trial, ctx: Context[_Progress], *, counts: bool) -> None:
     if ending:
         ctx.emit(ending if isinstance(ending, Verdict) else Verdict(trial.number, False, ending))
         ctx.state = _Progress()
+        ctx.unschedule("look")
     elif counts:
-        ctx.schedule(_Look(trial.number), after=seconds_between_looks(trial.goal), key="look")
+        pause = seconds_between_looks(trial.goal)
+        ctx.schedule(_Look(trial.number), after=pause, every=pause, key="look")
 
 
 async def _step(trial: Trial, ctx: Context[_Progress]) -> Verdict | Finding | None:
     progress, goal, cell = ctx.state, trial.goal, trial.change.cell
+    if progress.since is not None and progress.since > math.nextafter(ctx.now(), math.inf):
+        return Finding("interrupted", "the clock was set back in mid-trial")
     window = Window(ctx, trial.baseline.prices, ctx.now() if progress.since is None else progress.since)
     metric, gates = await window.sample(goal.metric, cell), await window.gates(goal, cell)
     block = Block(progress.order[len(progress.blocks)], metric, [*gates.values()], await window.faults(cell))

@@ -107,12 +107,11 @@ class Bridge(Cell):
             None,
             "connecting",
         )
-        ctx.schedule(_Beat(), after=seconds(self.heartbeat), key="heartbeat")
+        ctx.schedule(_Beat(), every=seconds(self.heartbeat), key="heartbeat")
         self._harbour(ctx).post_statuses()
 
     @handler
     async def _beat(self, _: _Beat, ctx: Context[Lines]) -> None:
-        ctx.schedule(_Beat(), after=seconds(self.heartbeat), key="heartbeat")
         await self._harbour(ctx).greet(self.peers)
         self._harbour(ctx).post_statuses()
 

@@ -98,6 +98,9 @@ class Sentinel(Cell):
                 and not reading.blind
                 and (log := await ctx.table(_LOGS).get(sense.source))
             ):
+                if log.read_at > now:  # The clock has gone back.
+                    log.read_at = now
+                    ctx.table(_LOGS).put(log)
                 in_the_log = (log.memory.place.at or now) + now - log.read_at
                 _emit(ctx, ctx.state.exits.recoveries(sense.source, in_the_log))
             ctx.table(SENSES).put(sense)

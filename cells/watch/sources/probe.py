@@ -96,7 +96,7 @@ class Probe(Cell):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Notes]) -> None:
-        ctx.schedule(Look(), after=0, key="look")
+        ctx.schedule(Look(), after=0, every=period(self.every), key="look")
 
     @handler
     async def _look(self, _: Look, ctx: Context[Notes]) -> None:
@@ -111,4 +111,6 @@ class Probe(Cell):
         kept = ctx.state.kept = {source: ctx.state.kept.get(source, {}) for source in sensors}
         ctx.emit(Readings(await take_readings(sensors, kept, now), period(self.every)))
         if sensors:
-            ctx.schedule(Look(), at=max(now + period(self.every), ctx.now()), key="look")
+            ctx.schedule(Look(), every=period(self.every), key="look")
+        else:
+            ctx.unschedule("look")

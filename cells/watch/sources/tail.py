@@ -208,7 +208,7 @@ def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
         if more and cursors is not None:
             kept.append(cursor)
             continue
-        finished = bool(cursor.rotated) and now - cursor.rotated > _OLD_FILE_GRACE
+        finished = bool(cursor.rotated) and abs(now - cursor.rotated) > _OLD_FILE_GRACE
         try:
             if cursors is None:
                 cursor = _at_backlog(cursor.path)
