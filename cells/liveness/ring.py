@@ -1,6 +1,9 @@
 """Who reports a node, who may relaunch it, and when. No I/O, no lock and no election: the order is fixed."""
 
+import math
 from collections.abc import Collection, Sequence
+
+from colony import backoff
 
 DAY = 86400.0
 
@@ -24,7 +27,7 @@ def recent(relaunches: Sequence[float], now: float) -> list[float]:
     return [min(at, now) for at in relaunches if now - at < DAY]
 
 
-def may_relaunch(relaunches: Sequence[float], backoff: float, cap: int, now: float) -> bool:
+def may_relaunch(relaunches: Sequence[float], first_wait: float, cap: int, now: float) -> bool:
     if len(relaunches) >= cap:
         return False
-    return not relaunches or now - relaunches[-1] >= backoff * 2.0 ** (len(relaunches) - 1)
+    return not relaunches or now - relaunches[-1] >= backoff(len(relaunches), first_wait, math.inf)

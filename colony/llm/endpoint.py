@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from colony.llm.events import EventReader
 from colony.llm.model import Backend, Completion, Footprint, ModelError, ModelSpec, OnText, Request
 from colony.llm.trim import TooLong, shortenings
+from colony.retry import backoff
 
 ATTEMPTS = 5
 FIRST_BACKOFF_SECONDS = 0.5
@@ -100,8 +101,10 @@ class _Endpoint:
                 if attempt == ATTEMPTS or (on_text and reader.pieces):
                     cause = f"{self._spec.endpoint} {failure} (attempt {attempt} of {ATTEMPTS})"
                     raise ModelError(cause) from failure
-                backoff = FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.5)
-                await anyio.sleep(min(max(backoff, failure.seconds), LONGEST_BACKOFF_SECONDS))
+                wait = backoff(attempt, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS) * random.uniform(
+                    1, 1.5
+                )
+                await anyio.sleep(min(max(wait, failure.seconds), LONGEST_BACKOFF_SECONDS))
                 attempt += 1
 
     async def _post(self, body: bytes, reader: EventReader, on_text: OnText | None) -> None:

@@ -32,6 +32,7 @@ from colony.llm.model import (
     OnText,
     Request,
 )
+from colony.retry import backoff
 
 ALIVE = "alive"
 
@@ -107,7 +108,7 @@ class _Isolated:
                     raise ModelError(
                         f"{death}, and has died {recent} times in {DEATH_WINDOW_SECONDS} seconds"
                     )
-                await anyio.sleep(FIRST_BACKOFF_SECONDS * 2 ** (recent - 1))
+                await anyio.sleep(backoff(recent, FIRST_BACKOFF_SECONDS, math.inf))
         except ModelError as error:
             self._refusal = ModelBroken(str(error))
         finally:

@@ -18,7 +18,7 @@ from cells.agent.tools import Toolbox
 from cells.agent.tools.messages import ListTools, ToolSpec
 from cells.watch.messages import Check
 from cells.watch.sinks.sender import Answer, Question
-from colony import Cell, Context, Message, Started, Undeliverable, handler
+from colony import Cell, Context, Message, Started, Undeliverable, backoff, handler
 
 MAX_RUTS = 3
 UNABLE = "I cannot answer now: "
@@ -97,8 +97,9 @@ class Ego(Cell):
             if me.ruts >= MAX_RUTS:
                 me.history.clear()  # A model copies what it sees itself to have done.
             wanted = 60 * minutes if isinstance(minutes, int) else 0
-            shortest = duration("shortest_sleep", self.shortest_sleep) * 2 ** min(me.ruts, 20)
-            _sleep(ctx.now() + min(max(wanted, shortest), duration("longest_sleep", self.longest_sleep)), ctx)
+            longest = duration("longest_sleep", self.longest_sleep)
+            shortest = backoff(me.ruts + 1, duration("shortest_sleep", self.shortest_sleep), longest)
+            _sleep(ctx.now() + min(max(wanted, shortest), longest), ctx)
             ctx.emit(TurnEnded(me.next_wake))
         self._report(checks, ctx)
 

@@ -16,7 +16,19 @@ from cells.argus.charter.model import Value
 from cells.argus.messages import Change, Decision, Entry, Finding, Outcome, Trial, Verdict, only_from
 from cells.argus.mutator.vetting import same, why_refused
 from cells.words import literal
-from colony import Cell, ColonyError, Context, Message, Started, State, Tune, Undeliverable, handler, seconds
+from colony import (
+    Cell,
+    ColonyError,
+    Context,
+    Message,
+    Started,
+    State,
+    Tune,
+    Undeliverable,
+    backoff,
+    handler,
+    seconds,
+)
 
 LONGEST_RETRY = 3600.0
 
@@ -220,7 +232,7 @@ class Mutator(Cell):
             present = _present(ctx, change)
             if isinstance(failure, _Unanswered) or same(present, change.new):
                 open_.obstacle, open_.retries = str(failure), open_.retries + 1
-                wait = min(seconds(self.patience) * 2 ** min(open_.retries - 1, 20), LONGEST_RETRY)
+                wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
                 return
             edited = not same(present, change.old)

@@ -15,7 +15,7 @@ from nats.js import errors as js_errors
 
 from cells.liveness.bridge.messages import _Arrived, _Collect, _Connection
 from cells.liveness.bridge.wire import read_frame
-from colony import ColonyClosed, Ref
+from colony import ColonyClosed, Ref, backoff
 
 if TYPE_CHECKING:
     from cells.liveness.bridge.cell import Bridge
@@ -31,7 +31,7 @@ _MAX_COMPLAINTS = 100
 
 async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
     """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
-    wait, told = _FIRST_WAIT, ""
+    failures, told = 0, ""
     while True:
         session, began = _Session(bridge, me, was_cut_off=bool(told)), anyio.current_time()
         trouble = await session.run()
@@ -39,8 +39,8 @@ async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
             logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
             await me.tell(type(bridge)._connection, _Connection(told := trouble))
         was_sound = session.connected and anyio.current_time() - began > 1
-        wait = _FIRST_WAIT if was_sound else min(2 * wait, _LONGEST_WAIT)
-        await anyio.sleep(wait)
+        failures = 1 if was_sound else failures + 1
+        await anyio.sleep(backoff(failures, _FIRST_WAIT, _LONGEST_WAIT))
 
 
 class _Session:

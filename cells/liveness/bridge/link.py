@@ -8,7 +8,7 @@ which makes one number, the last id, enough to know every duplicate for ever.
 from msgspec import Struct
 
 from cells.liveness.bridge.wire import MAX_FRAME_BYTES, Head, Item
-from colony import State
+from colony import State, backoff
 
 MAX_STAGED = 100_000
 MAX_STAGED_BYTES = 256 << 20
@@ -68,7 +68,7 @@ class Link(Struct):
 
     @property
     def patience(self) -> float:
-        return min(FIRST_WAIT * 2.0 ** min(self.retries, 16), LONGEST_WAIT)
+        return backoff(self.retries + 1, FIRST_WAIT, LONGEST_WAIT)
 
     def launch(self, epoch: str, items: list[Item]) -> Head:
         if items:
