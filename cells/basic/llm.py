@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from colony import Cell, Context, Message, State, handler
+from colony import Cell, Context, Message, State, Supervision, handler
 from colony.llm import ChatMessage, ModelSpec
 
 MAX_REMEMBERED = 256
@@ -38,6 +38,8 @@ class Llm(Cell):
     temperature: float = 0.0
 
     emits = (Answer,)
+    # The first turn may download the model. An outage is still reported after the usual five minutes.
+    supervision = Supervision(timeout=86400)
     tunable = ("max_tokens", "temperature", "remember")
     touches_host = True
 

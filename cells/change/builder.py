@@ -1,4 +1,5 @@
 import json
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 from cells.change import prompt
 from cells.change.messages import Draft, Submission, Wish
 from cells.change.steps import diff_of, schema_of
-from colony import Cell, Context, Undeliverable, handler, seconds
+from colony import Cell, Context, Supervision, Undeliverable, handler, seconds
 from colony.llm import ChatMessage, ModelError, ModelSpec
 from colony.views import NodeView, Offer
 
@@ -39,6 +40,7 @@ class Builder(Cell):
     """Emit each draft that passes as a Submission."""
 
     emits = (Submission,)
+    supervision = Supervision(timeout=math.inf, stuck_after=3600)  # Its own `timeout` ends a turn.
     touches_host = True
 
     def __post_init__(self) -> None:

@@ -15,7 +15,16 @@ import httpx
 from msgspec.structs import replace
 
 from colony.llm.events import EventReader
-from colony.llm.model import Backend, Completion, Footprint, ModelError, ModelSpec, OnText, Request
+from colony.llm.model import (
+    Backend,
+    Completion,
+    Footprint,
+    InvalidValue,
+    ModelError,
+    ModelSpec,
+    OnText,
+    Request,
+)
 from colony.llm.trim import TooLong, shortenings
 from colony.retry import backoff
 
@@ -28,6 +37,7 @@ TOP_LOG_PROBABILITIES = 20  # The most that OpenAI's API allows.
 
 _TIMEOUT = httpx.Timeout(600, connect=10, pool=None)
 _PASSING = {408, 429, 500, 502, 503, 504}
+_BAD_REQUEST = {400, 413, 422}
 _TOO_LONG = re.compile(r"context[ _](size|length|window)")
 _LONGEST_COMPLAINT = 4096
 # The server tokenizes, and its vocabulary is unknown here. These are the ways in which model families spell
@@ -141,7 +151,8 @@ class _Endpoint:
         cause = f"answered {response.status_code}: {text}"
         if response.status_code in _PASSING:
             return _Passing(cause, response.headers.get("Retry-After", ""))
-        return (TooLong if _TOO_LONG.search(text) else ModelError)(f"{self._spec.endpoint} {cause}")
+        kind = InvalidValue if response.status_code in _BAD_REQUEST else ModelError
+        return (TooLong if _TOO_LONG.search(text) else kind)(f"{self._spec.endpoint} {cause}")
 
 
 @asynccontextmanager

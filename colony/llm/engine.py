@@ -12,7 +12,16 @@ import llama_cpp
 from msgspec.structs import replace
 
 from colony.llm.context import Context, Logits, open_weights
-from colony.llm.model import ChatMessage, Completion, ModelBroken, ModelError, ModelSpec, OnText, Request
+from colony.llm.model import (
+    ChatMessage,
+    Completion,
+    InvalidValue,
+    ModelBroken,
+    ModelError,
+    ModelSpec,
+    OnText,
+    Request,
+)
 from colony.llm.prompt import ChatFormat
 from colony.llm.replies import Steps, generate, score
 from colony.llm.scheduler import Job, Scheduler, Shelf
@@ -176,7 +185,7 @@ class Engine:
         prompt = self._format.encode(rendered)
         options = [self._format.encode_reply(rendered, prompt, option) for option in request.options]
         if not prompt or not all(options):
-            raise ModelError(f"the prompt or an option comes to no tokens in {self._spec.name}")
+            raise InvalidValue(f"the prompt or an option comes to no tokens in {self._spec.name}")
         reply = max(map(len, options), default=request.max_tokens)
         if len(prompt) + reply > room:
             raise TooLong(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from colony.llm.model import Completion, ModelError, Request, Usage
+from colony.llm.model import BadAnswer, Completion, InvalidValue, ModelError, Request, Usage
 
 # Far more than a token and its event take, so only a server that has run away comes near it.
 MAX_BYTES_A_TOKEN = 4096
@@ -114,10 +114,12 @@ class EventReader:
         firsts = {o: max((t for t in likeliest if o.startswith(t)), key=len, default=None) for o in options}
         listed = [token for token in firsts.values() if token is not None]
         if not listed:
-            raise ModelError(
+            raise BadAnswer(
                 f"no option is among the {len(likeliest)} likeliest replies that {self._server} lists"
             )
         if len(set(listed)) < len(listed):
-            raise ModelError("an endpoint scores first tokens only, and two options share theirs; reword one")
+            raise InvalidValue(
+                "an endpoint scores first tokens only, and two options share theirs; reword one"
+            )
         # An option that is not listed is at most as likely as the last one that is.
         return tuple(likeliest.get(firsts[option] or "", min(likeliest.values())) for option in options)

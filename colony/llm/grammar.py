@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from colony.llm.digits import number_patterns
-from colony.llm.model import ModelError
+from colony.llm.model import InvalidValue
 
 MAX_REPEATS = 1999  # Past this llama.cpp refuses a repetition, or drops its bound in silence.
 MAX_DEPTH = 64
@@ -54,12 +54,14 @@ _UNSUPPORTED = {
 
 
 def to_grammar(schema: Schema) -> str:
-    """Return the grammar, or raise `ModelError` naming the part of the schema that it cannot hold."""
+    """Return the grammar, or raise `InvalidValue` naming the part of the schema that it cannot hold."""
     builder = _Builder(schema)
     try:
         root = builder.rule(schema, ())
+    except InvalidValue:
+        raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelError(f"the JSON schema is malformed: {error!r}") from error
+        raise InvalidValue(f"the JSON schema is malformed: {error!r}") from error
     rules = "".join(f"r{index} ::= {body}\n" for index, body in enumerate(builder.rules))
     return f"root ::= {root}\n{rules}{_PRELUDE}"
 
@@ -233,8 +235,8 @@ def _stand_alone(schema: Schema, allowed: set[str], path: tuple[str, ...]) -> No
         raise _refusal(path, f"{others[0]!r} is not supported {where}")
 
 
-def _refusal(path: tuple[str, ...], reason: str) -> ModelError:
+def _refusal(path: tuple[str, ...], reason: str) -> InvalidValue:
     where = ".".join(filter(None, path)) or "the root"
-    return ModelError(
+    return InvalidValue(
         f"an answer cannot be held to this schema at {where}: {reason}; loosen it and check afterwards"
     )

@@ -34,7 +34,10 @@ class ModelError(ColonyError):
 
 
 class InvalidValue(ModelError, ValueError):
-    """A spec or a request is out of range. msgspec and the door take a ValueError for a bad param."""
+    """A spec is out of range, or a request is one that the model can never take.
+
+    As a ValueError it is a bad param to msgspec and the door, and a turn that meets it is not retried for long.
+    """
 
 
 class BadAnswer(ModelError, ValueError):

@@ -14,7 +14,7 @@ from typing import NamedTuple, NoReturn, Protocol
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from colony.llm.model import ChatMessage, ModelError
+from colony.llm.model import ChatMessage, InvalidValue, ModelError
 
 # A lone surrogate is not text, so no message has a claim to it.
 _MARK = "\ud800"
@@ -62,7 +62,7 @@ class ChatFormat:
                 eos_token=self._tokenizer.eos_text,
             )
         except Exception as error:  # A template is a program, and can fail in any way.
-            raise ModelError(f"the model's chat template refused these messages: {error}") from error
+            raise InvalidValue(f"the model's chat template refused these messages: {error}") from error
 
     def encode(self, rendered: str) -> list[int]:
         tokenizer = self._tokenizer

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colony.llm.context import Logits
-from colony.llm.model import ModelError
+from colony.llm.model import BadAnswer, InvalidValue
 from colony.llm.native import capture_log, holding_gil
 from colony.llm.vocabulary import Vocabulary
 
@@ -27,7 +27,7 @@ class Grammar:
         with capture_log() as log:
             self._sampler = llama_cpp.llama_sampler_init_grammar(vocabulary.pointer, text.encode(), b"root")
         if not self._sampler:
-            raise ModelError(f"llama.cpp refused the schema's grammar: {log.cause()}; simplify the schema")
+            raise InvalidValue(f"llama.cpp refused the schema's grammar: {log.cause()}; simplify the schema")
         self._vocabulary = vocabulary
         self._open_character = b""
         self._stops = np.fromiter(vocabulary.stops, np.intp)
@@ -53,7 +53,7 @@ class Grammar:
                 # The only call of its kind: accepting a forbidden token aborts the process.
                 _accept(self._sampler, token)
                 return int(token)
-        raise ModelError("the model has no token that continues its answer within the schema")
+        raise BadAnswer("the model has no token that continues its answer within the schema")
 
     def may_end(self) -> bool:
         return bool(self._allowed(self._stops).size)

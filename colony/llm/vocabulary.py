@@ -5,7 +5,7 @@ import re
 
 import llama_cpp
 
-from colony.llm.model import ModelError
+from colony.llm.model import InvalidValue, ModelError
 from colony.llm.native import holding_gil
 from colony.llm.prompt import ControlToken
 
@@ -53,7 +53,7 @@ class Vocabulary:
 
     def tokenize(self, text: str, *, controls: bool) -> list[int]:
         if _LONGER_RUN.search(text):
-            raise ModelError(
+            raise InvalidValue(
                 f"the prompt has over {LONGEST_RUN} characters in a row with no space, or with nothing else; "
                 "break the run up"
             )

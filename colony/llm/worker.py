@@ -15,8 +15,9 @@ from anyio.abc import TaskGroup
 from colony.llm.child import frame, read_frame, take_stdout
 from colony.llm.isolated import ALIVE, SECONDS_TO_SAVE_LANES
 from colony.llm.local import open_local
-from colony.llm.model import Backend, ModelError, ModelSpec, Request
+from colony.llm.model import Backend, InvalidValue, ModelError, ModelSpec, Request
 from colony.llm.thread import llama_thread, wait_for
+from colony.retry import Supervision, is_transient
 
 _SECONDS_BETWEEN_SIGNS_OF_LIFE = 1
 
@@ -54,7 +55,8 @@ class _Worker:
             try:
                 send(await self._backend.complete(request, send if wants_text else None))
             except Exception as error:
-                send(error if isinstance(error, ModelError) else ModelError(repr(error)))
+                kind = ModelError if is_transient(error, Supervision()) else InvalidValue
+                send(error if isinstance(error, ModelError) else kind(repr(error)))
         del self._scopes[number]
 
 

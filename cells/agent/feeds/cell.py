@@ -18,7 +18,7 @@ from cells.agent.rounds import Round, resume
 from cells.agent.text import cause
 from cells.watch.messages import Check
 from cells.watch.reading.secrets import redact
-from colony import Cell, Context, Started, Table, handler
+from colony import Cell, Context, Started, Supervision, Table, handler
 
 if TYPE_CHECKING:
     import httpx
@@ -81,6 +81,8 @@ class Feeds(Cell):
     """The most that one feed brings in one round."""
 
     emits = (News, *ALARMS)
+    # A feed may take 10 minutes. The next round is the retry of one that fails.
+    supervision = Supervision(bugs=(Exception,), stuck_after=900)
     touches_host = True
 
     def __post_init__(self) -> None:

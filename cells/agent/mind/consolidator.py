@@ -10,7 +10,7 @@ from cells.agent.memory.terms import terms
 from cells.agent.memory.threads import Thread, best
 from cells.agent.mind.prompts import user
 from cells.agent.mind.schemas import record, text
-from cells.agent.mind.thinker import Unable, think
+from cells.agent.mind.thinker import THINKING, Unable, think
 from cells.agent.params import duration
 from cells.agent.rounds import Round, resume
 from colony import Cell, Context, Started, State, handler
@@ -57,6 +57,8 @@ class Consolidator(Cell):
     every: str = "6h"
     thinker: str = "thinker"
     memory: str = "memory"
+
+    supervision = THINKING
 
     def __post_init__(self) -> None:
         duration("every", self.every)

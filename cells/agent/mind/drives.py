@@ -8,7 +8,7 @@ from cells.agent.memory.cell import Memory, Recall
 from cells.agent.memory.terms import likeness, terms
 from cells.agent.messages import Percept
 from cells.agent.mind.prompts import remembered, user
-from cells.agent.mind.thinker import Unable, think
+from cells.agent.mind.thinker import THINKING, Unable, think
 from cells.agent.params import duration
 from cells.agent.rounds import Round, resume
 from cells.agent.text import one_line
@@ -38,6 +38,7 @@ class Drives(Cell):
     memory: str = "memory"
 
     emits = (Percept,)
+    supervision = THINKING
 
     def __post_init__(self) -> None:
         duration("every", self.every)

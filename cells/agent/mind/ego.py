@@ -11,7 +11,7 @@ from cells.agent.messages import Percept, TurnEnded, Wake
 from cells.agent.mind import prompts
 from cells.agent.mind.episode import Episode, Self, Setting
 from cells.agent.mind.schemas import loosen
-from cells.agent.mind.thinker import Unable
+from cells.agent.mind.thinker import THINKING, Unable
 from cells.agent.params import duration
 from cells.agent.text import one_line, weigh
 from cells.agent.tools import Toolbox
@@ -47,6 +47,7 @@ class Ego(Cell):
     memory: str = "memory"
 
     emits = (TurnEnded, *ALARMS)
+    supervision = THINKING
     touches_host = True  # Its params choose which tools are run.
 
     def __post_init__(self) -> None:

@@ -17,11 +17,14 @@ from cells.watch.gate.clock import zone_named
 from cells.watch.messages import Check, Flag, Quote
 from cells.watch.reading.secrets import redact
 from cells.watch.settings import DEMO_MODEL
-from colony import Cell, Context, Message, handler
+from colony import Cell, Context, Message, Supervision, handler
 from colony.llm import ChatMessage, Model, ModelError, ModelSpec, Usage
 
 _LANES, _TOKENS_A_LANE = 4, 4096
 _SHARE_OF_THE_UNASKED = 0.9
+
+THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
+"""For the thinker and the cells that wait for it: a call may take an hour, and the first downloads the model."""
 
 
 class Reserve(Message):
@@ -85,6 +88,7 @@ class Thinker(Cell):
     timeout: str = "5m"
 
     emits = ALARMS
+    supervision = THINKING
     touches_host = True
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from cells.agent.text import cause, clip
 from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
 from cells.watch.messages import Check
 from cells.watch.reading.secrets import redact
-from colony import Cell, Context, handler
+from colony import Cell, Context, Supervision, handler
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -65,6 +65,7 @@ class Mcp(Cell):
     timeout: str = "1m"
 
     emits = ALARMS
+    supervision = Supervision(timeout=7200, stuck_after=3900)  # Its own `timeout` may be an hour.
     touches_host = True
 
     def __post_init__(self) -> None:

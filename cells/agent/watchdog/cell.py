@@ -18,7 +18,7 @@ from cells.agent.watchdog.logs import TAIL_BYTES, Mark, read_tail
 from cells.agent.watchdog.rules import MAX_UNANSWERED, Step, Timing, Vigil, shows_life
 from cells.watch.messages import Check
 from cells.watch.reading.secrets import redact
-from colony import Cell, Context, Message, Started, handler
+from colony import Cell, Context, Message, Started, Supervision, handler
 
 _LOOK_EVERY = 60.0
 _BUILD_SECONDS = 300.0
@@ -69,6 +69,8 @@ class Watchdog(Cell):
     max_bytes: Annotated[int, Meta(ge=2000, le=100_000)] = 7500
 
     emits = (Wake, *ALARMS)
+    # A command may take a day. To retry a failed wake for long would be to send it again and again.
+    supervision = Supervision(bugs=(Exception,), timeout=26 * 3600, stuck_after=25 * 3600)
     touches_host = True
 
     def __post_init__(self) -> None:

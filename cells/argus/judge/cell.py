@@ -8,7 +8,7 @@ from cells.argus.judge.brief import Ruling, brief, ruling_among
 from cells.argus.judge.steps import steps_for
 from cells.argus.messages import Case, Change, Decision, Entry, Finding, Outcome, only_from
 from cells.argus.receipts.cell import Recall, Receipts
-from colony import Cell, ColonyError, Context, State, handler, seconds
+from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
 from colony.llm import ModelSpec
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -28,6 +28,7 @@ class Judge(Cell):
     """How long a trial's result rules the same step out."""
 
     emits = (Decision, Entry)
+    supervision = Supervision(stuck_after=1800)  # A charter may give it 25 minutes.
     guarded = True
     touches_host = True
 

@@ -10,7 +10,7 @@ from msgspec import Meta, to_builtins
 from cells.basic.script.child import Child, ScriptFailed, open_child
 from cells.basic.script.runner import pack
 from cells.basic.script.sandbox import command, why_unavailable
-from colony import Cell, Context, Message, State, handler, seconds
+from colony import Cell, Context, Message, State, Supervision, handler, seconds
 
 MAX_CODE_CHARACTERS = 256 << 10
 MAX_SECONDS = 24 * 3600
@@ -33,6 +33,8 @@ class Script(Cell):
     """All the environment that the script gets."""
 
     emits = (Message,)
+    # Its own `timeout` ends a turn. A script that meets an outage must be reported long before a day is over.
+    supervision = Supervision(timeout=MAX_SECONDS + 2 * _SECONDS_TO_START, stuck_after=3600)
     touches_host = True
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from cells.watch.council.seat import SeatCell, cast_with, spec_for
 from cells.watch.council.sitting import Budget, Member, Sitting
 from cells.watch.keys import blind_key
 from cells.watch.messages import Finding, Flag, Recovered, changed, weight
+from cells.watch.supervision import SITTING
 from cells.words import span
 from colony import Cell, Context, Message, Started, State, Table, handler, seconds
 from colony.llm import Footprint, ModelError, ModelSpec
@@ -76,6 +77,7 @@ class Council(Cell):
     daily_time: str = "1h"
 
     emits = (Finding,)
+    supervision = SITTING
 
     def __post_init__(self) -> None:
         if not 0 < seconds(self.time) <= 3600 or not seconds(self.daily_time):

@@ -2,6 +2,7 @@
 
 from cells.watch.council.ballots import Ballot, Cast, failure
 from cells.watch.council.roles import ROLES
+from cells.watch.supervision import SITTING
 from colony import Cell, Context, Started, State, handler
 from colony.llm import Model, ModelSpec
 
@@ -28,6 +29,8 @@ class SeatCell(Cell):
     """Votes for a council that names it as a seat."""
 
     model: str | ModelSpec
+
+    supervision = SITTING
 
     def models(self) -> list[ModelSpec]:
         return [spec_for(self.model, 1)]

@@ -15,6 +15,7 @@ from cells.watch.sentinel.logs import LogJudge, Memory
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
 from cells.watch.sentinel.templates import PAGES, Template
+from cells.watch.supervision import NEVER_HELD_UP
 from colony import Cell, Context, Message, State, Table, handler
 
 MAX_SOURCES = 1000
@@ -58,6 +59,7 @@ class Sentinel(Cell):
     learn_lines: Annotated[int, Meta(ge=0)] = LEARN_LINES
 
     emits = (Flag, Recovered)
+    supervision = NEVER_HELD_UP
 
     @handler
     async def read(self, lines: Lines, ctx: Context[Watchful]) -> None:

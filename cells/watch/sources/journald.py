@@ -14,6 +14,7 @@ from cells.watch.reading.lines import MAX_LINE_BYTES, decode
 from cells.watch.reading.secrets import redact
 from cells.watch.sources.logfile import fit_to_keep, journal_is_the_log
 from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, Name
+from cells.watch.supervision import NEVER_HELD_UP
 from colony import Cell, Context, Message, Ref, Started, State, background, handler
 
 SOURCE = "journal"
@@ -52,6 +53,7 @@ class Journal(Cell):
     units: Annotated[list[Name], Meta(max_length=100)] = field(default_factory=list)
 
     emits = (Lines, Readings)
+    supervision = NEVER_HELD_UP
     touches_host = True
 
     def is_on(self) -> bool:

@@ -14,6 +14,7 @@ from cells.watch.reading.secrets import redact
 from cells.watch.sinks.console import MARK
 from cells.watch.sources import tail
 from cells.watch.sources.probe import HEARTBEAT, TIMEOUT, Name, in_thread, period
+from cells.watch.supervision import NEVER_HELD_UP
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
@@ -54,6 +55,7 @@ class LogFile(Cell):
     every: str = "2s"
 
     emits = (Lines, Readings)
+    supervision = NEVER_HELD_UP
     touches_host = True
 
     def __post_init__(self) -> None:

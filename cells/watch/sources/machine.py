@@ -11,7 +11,7 @@ from msgspec import Meta, field
 from cells.watch.keys import DRILL
 from cells.watch.sources import gauges
 from cells.watch.sources.probe import Name, Notes, Probe, Sensor, threaded
-from colony import Context, Message, handler
+from colony import ColonyError, Context, Message, handler
 
 _DRILL_LASTS = 600.0
 Percent = Annotated[float, Meta(gt=0, le=100)]
@@ -60,7 +60,7 @@ class Machine(Probe):
     async def drill(self, order: Drill, ctx: Context[Notes]) -> int:
         """Return the id of the process that looked. There is one drill at a time."""
         if ctx.sender is not None or not order.name.startswith(DRILL) or len(order.name) > 100:
-            raise PermissionError("only `colony drill` begins a drill")
+            raise ColonyError("only `colony drill` begins a drill")
         ctx.state.guests = {} if order.over else {f"process:{order.name}": ctx.now() + _DRILL_LASTS}
         await self.look(ctx)
         return os.getpid()

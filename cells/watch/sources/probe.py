@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cells.watch.messages import Reading, Readings
 from cells.watch.reading.secrets import redact
+from cells.watch.supervision import NEVER_HELD_UP
 from colony import Cell, Context, Message, Started, State, handler, seconds
 
 TIMEOUT = 30.0
@@ -83,6 +84,7 @@ class Probe(Cell):
     every: str = "1m"
 
     emits = (Readings,)
+    supervision = NEVER_HELD_UP
     touches_host = True
 
     def __post_init__(self) -> None:
