@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-import anyio
 from msgspec import Meta, field
 from msgspec.structs import replace
 
 from cells.agent.alarms import ALARMS, report
 from cells.agent.messages import Percept, TurnEnded, Wake
 from cells.agent.mind import prompts
-from cells.agent.mind.episode import Episode, Self, Setting
+from cells.agent.mind.episode import Episode, Self, Setting, step_name
 from cells.agent.mind.schemas import loosen
 from cells.agent.mind.thinker import THINKING, Unable
 from cells.agent.params import duration
@@ -127,12 +126,7 @@ class Ego(Cell):
         tools: dict[str, tuple[str, ToolSpec]] = {}
         checks, patience = [], duration("tool_timeout", self.tool_timeout)
         for cell in self.tools:
-            specs, trouble = list[ToolSpec](), f"no answer within {self.tool_timeout}"
-            try:
-                with anyio.move_on_after(patience):
-                    specs, trouble = await ctx.ask(cell, Toolbox.list_tools, ListTools()), ""
-            except Undeliverable as error:
-                trouble = one_line(error.detail.rpartition("\n")[2], 200)
+            specs, trouble = await self._tools_of(cell, patience, ctx)
             checks.append(
                 Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}")
             )
@@ -146,6 +140,19 @@ class Ego(Cell):
         tools = {spec.name: tools[spec.name] for spec in kept}
         preamble = prompts.preamble(self.persona, lines)
         return Setting(self.thinker, self.memory, preamble, tools, self.context, self.steps, patience), checks
+
+    async def _tools_of(self, cell: str, patience: float, ctx: Context[Self]) -> tuple[list[ToolSpec], str]:
+        """Return its tools, or why there are none. Either is recorded, since every prompt lists them."""
+
+        async def attempt() -> tuple[list[ToolSpec], str]:
+            try:
+                return await ctx.ask(cell, Toolbox.list_tools, ListTools(), timeout=patience), ""
+            except TimeoutError:
+                return [], f"no answer within {self.tool_timeout}"
+            except Undeliverable as error:
+                return [], one_line(error.detail.rpartition("\n")[2], 200)
+
+        return await ctx.step(step_name("list", cell), attempt)
 
     def _report(self, checks: list[Check], ctx: Context[Self]) -> None:
         stuck = ctx.state.ruts >= MAX_RUTS

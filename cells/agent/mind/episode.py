@@ -1,13 +1,14 @@
 """One turn of the ego: perceive, think, act, remember.
 
 Everything that reaches outside the ego is an ask. A turn that is tried again after a crash gets the recorded
-replies, so it takes the same way and calls no tool twice.
+replies, so it takes the same way and calls no tool twice. That holds only while each prompt is the same on
+every attempt: the time in it comes from the memory's reply, and a tool's silence or failure is recorded too.
 """
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import anyio
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -65,6 +66,11 @@ class Action(Struct, frozen=True):
 
     def text(self, name: str = "text") -> str:
         return str(self.arguments.get(name, ""))
+
+
+def step_name(verb: str, *request: object) -> str:
+    """The request is in the name, so that a turn whose params have changed goes on and is no mismatch."""
+    return f"{verb} {hashlib.sha256(msgspec.json.encode(request)).hexdigest()[:32]}"
 
 
 class Episode:
@@ -198,12 +204,18 @@ class Episode:
 
     async def _call(self, action: Action) -> Outcome:
         cell, spec = self._setting.tools[action.tool]
-        outcome = Outcome(f"no answer within {self._setting.tool_seconds:g} seconds", failed=True)
-        try:
-            with anyio.move_on_after(self._setting.tool_seconds):
-                outcome = await self._ctx.ask(cell, Toolbox.call_tool, CallTool(spec.name, action.arguments))
-        except Undeliverable as error:
-            outcome = Outcome(one_line(error.detail.rpartition("\n")[2], 300), failed=True)
+        call, patience = CallTool(spec.name, action.arguments), self._setting.tool_seconds
+
+        async def attempt() -> Outcome:
+            try:
+                return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=patience)
+            except TimeoutError:
+                return Outcome(f"no answer within {patience:g} seconds", failed=True)
+            except Undeliverable as error:
+                return Outcome(one_line(error.detail.rpartition("\n")[2], 300), failed=True)
+
+        # An ask alone would be sent again if it had failed, and give its late reply if it had timed out.
+        outcome = await self._ctx.step(step_name("call", cell, call), attempt)
         if not outcome.failed:
             dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
             await self.remember(str(action), clip(outcome.text, 540) + dated)

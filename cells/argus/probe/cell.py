@@ -37,8 +37,12 @@ class Probe(Cell):
     @handler
     async def begin(self, trial: Trial, ctx: Context[_Progress]) -> None:
         only_from(ctx, "mutator")
-        coins = random.Random(None if self.seed is None else f"{self.seed}/{trial.number}")
-        ctx.state = _Progress(trial, draw_order(coins))
+
+        async def draw() -> list[bool]:
+            return draw_order(random.Random(None if self.seed is None else f"{self.seed}/{trial.number}"))
+
+        # Recorded, or another attempt would ask the mutator to hold the other value.
+        ctx.state = _Progress(trial, await ctx.step("order", draw))
         await _look(trial, ctx, counts=True)
 
     @handler
