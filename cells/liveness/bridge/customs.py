@@ -5,7 +5,7 @@ from cells.liveness.bridge.wire import MAX_BODY_BYTES, MAX_CROSSINGS, Headers
 PEER, WAY_BACK, CROSSINGS = "peer", "peer_way_back", "peer_crossings"
 
 # The substrate's own. A relay that is wired to the door would pass a Proposal on as a local one.
-_RESERVED = {"Started", "Tune", "Proposal", "Answered", "DiskAlarm"}
+_RESERVED = {"Started", "Tune", "Proposal", "Answered", "DiskAlarm", "StuckAlarm"}
 
 
 def why_stopped(route: str, body: bytes, context: Headers) -> str | None:

@@ -47,6 +47,7 @@ class _Back(Message):
 
 class _Overdue(Message):
     ticket: Ticket
+    count: int = 1
 
 
 class _Collect(Message):

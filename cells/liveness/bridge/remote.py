@@ -1,5 +1,6 @@
 """The local address of a cell on another machine."""
 
+import math
 import posixpath
 
 import msgspec
@@ -7,8 +8,19 @@ import msgspec
 from cells.liveness.bridge.customs import why_stopped
 from cells.liveness.bridge.messages import LateReply, _Back, _Overdue, _Stage
 from cells.liveness.bridge.wire import NONE, Emitted, Name, Reply, Send, Ticket
-from colony import Cell, Context, Message, Undeliverable, handler, seconds
+from colony import Cell, Context, Message, Table, Undeliverable, backoff, handler, seconds
 from colony.proxy import Proxy
+
+_LONGEST_WAIT = 86400.0
+
+
+class _Asked(msgspec.Struct, frozen=True):
+    envelope: int
+    ticket: Ticket
+
+
+_ASKED = Table("asked", _Asked, key="envelope")
+"""The asks that have had no reply. A colony that is restored from a backup uses their ids again."""
 
 
 class RemoteCell(Cell):
@@ -27,7 +39,7 @@ class RemoteCell(Cell):
     touches_host = True
 
     def __post_init__(self) -> None:
-        if not 0 < seconds(self.timeout) <= 86400:
+        if not 0 < seconds(self.timeout) <= _LONGEST_WAIT:
             raise ValueError(f"timeout is {self.timeout}; it must be above 0 and at most 1d")
 
     def addressees(self) -> list[str]:
@@ -48,12 +60,20 @@ class RemoteCell(Cell):
             proxy.reply(envelope.id, Undeliverable("not_carried", error.detail))
             return
         if deadline is not None:
-            ctx.schedule(_Overdue(ticket), at=deadline, key=str(envelope.id))
+            ctx.table(_ASKED).put(_Asked(envelope.id, ticket))
+            ctx.schedule(_Overdue(ticket), after=seconds(self.timeout), key=str(envelope.id))
 
     @handler
     async def _overdue(self, overdue: _Overdue, ctx: Context[None]) -> None:
         why = f"{self.peer}/{self.export} gave no reply within {self.timeout}; it may still come"
-        Proxy(ctx).reply(overdue.ticket.envelope, Undeliverable("no_reply", why))
+        ticket, count = overdue.ticket, overdue.count + 1
+        Proxy(ctx).time_out(ticket.envelope, Undeliverable("no_reply", why, transient=True))
+        # The asker's next attempt waits for the same message, and that wait must end too.
+        wait, asked = backoff(count, seconds(self.timeout), math.inf), ctx.table(_ASKED)
+        if wait > 2 * _LONGEST_WAIT:
+            asked.delete(ticket.envelope)
+        elif await asked.get(ticket.envelope):
+            ctx.schedule(_Overdue(ticket, count), after=wait, key=str(ticket.envelope))
 
     @handler
     async def back(self, back: _Back, ctx: Context[None]) -> None:
@@ -66,16 +86,24 @@ class RemoteCell(Cell):
             except ValueError as error:
                 proxy.refuse(str(error))
         else:
-            self._settle(cargo, proxy, ctx)
+            await self._settle(cargo, proxy, ctx)
 
-    def _settle(self, reply: Reply, proxy: Proxy, ctx: Context[None]) -> None:
+    async def _settle(self, reply: Reply, proxy: Proxy, ctx: Context[None]) -> None:
         ticket, outcome = reply.ticket, msgspec.msgpack.decode(reply.value or NONE)
         failure = reply.failure and Undeliverable(
             reply.failure[0], f"{self.peer}/{self.export}: {reply.failure[1]}"
         )
-        if (ticket.deadline or 0) >= ctx.now() and proxy.reply(ticket.envelope, failure or outcome):
+        asked = await ctx.table(_ASKED).get(ticket.envelope)
+        if ticket.deadline is not None and (asked is None or asked.ticket == ticket):
+            if failure and failure.code == "no_reply":
+                # The export is a `remote` cell too. To fail the ask would have it sent a second time.
+                proxy.time_out(ticket.envelope, failure)
+                return
+            ctx.table(_ASKED).delete(ticket.envelope)
             ctx.unschedule(str(ticket.envelope))
-        elif failure:
+            if proxy.reply(ticket.envelope, failure or outcome) and ctx.now() <= ticket.deadline:
+                return
+        if failure:
             proxy.refuse(f"the {ticket.route} of trace {ticket.trace} was not handled: {failure}")
         else:
             ctx.emit(LateReply(ticket.route, ticket.trace, outcome))
