@@ -80,10 +80,10 @@ class Pulse(Cell):
     async def _due(self, _: Due, ctx: Context[Rhythm]) -> None:
         state, now = ctx.state, ctx.now()
         for path in self.of:
-            # Neither a time nor a turn from a clock that has since gone back may keep the beat going.
+            # A time from a clock that has since gone back must not keep the beat going.
             state.worked[path] = min(state.worked.get(path, 0), now)
             with suppress(ColonyError):  # A cell that is not there does no work.
-                if (await ctx.stats(path, since=state.checked, until=now + self._period)).turns:
+                if (await ctx.stats(path, since=state.checked)).turns:
                     state.worked[path] = now
         state.checked = now
         idle = [path for path in self.of if now - state.worked[path] > seconds(self.within)]

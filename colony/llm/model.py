@@ -36,7 +36,7 @@ class ModelError(ColonyError):
 class InvalidValue(ModelError, ValueError):
     """A spec is out of range, or a request is one that the model can never take.
 
-    As a ValueError it is a bad param to msgspec and the door, and a turn that meets it is not retried for long.
+    As a ValueError it is a bad param to msgspec and the door, and in a turn a bug and no outage.
     """
 
 

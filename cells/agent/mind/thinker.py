@@ -24,7 +24,7 @@ _LANES, _TOKENS_A_LANE = 4, 4096
 _SHARE_OF_THE_UNASKED = 0.9
 
 THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
-"""For the thinker and the cells that wait for it: a call may take an hour, and the first downloads the model."""
+"""For the thinker and those that wait for it. A call may take an hour, and the first may download."""
 
 
 class Reserve(Message):

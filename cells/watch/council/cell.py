@@ -172,8 +172,12 @@ class Council(Cell):
         members = [self._member(place, seat, ctx) for place, seat in enumerate(self.seats, 1)]
         earlier = state.earlier.pop(case.key, [])
         budget = Budget(self.rounds, min(self.tokens, tokens), min(seconds(self.time), time))
-        # By the order's time, so that another attempt makes the same ballots and gets the recorded votes.
-        told = [f"{span(max(ctx.envelope.at - at, 0))} ago, {what}" for at, what in earlier]
+
+        async def history() -> list[str]:
+            return [f"{span(max(now - at, 0))} ago, {what}" for at, what in earlier]
+
+        # Recorded, so that another attempt makes the same ballots and gets the recorded votes.
+        told = await ctx.step("history", history) if earlier else []
         finding = await Sitting(case, told, members, budget).hold()
         if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
             finding = changed(finding, outcome="inconclusive", reason="the source is blind")
