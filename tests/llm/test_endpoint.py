@@ -144,6 +144,19 @@ async def test_a_server_that_is_down_is_given_up(server: Scripted, waits: list[f
     assert len(waits) == 4
 
 
+@pytest.mark.parametrize(
+    ("status", "is_bug"), [(400, True), (413, True), (422, True), (401, False), (404, False)]
+)
+async def test_only_a_refusal_of_the_request_itself_is_a_value_error(
+    server: Scripted, status: int, is_bug: bool
+) -> None:
+    server.answers = [(status, "no")]
+    async with open_model(server.spec()) as model:
+        with pytest.raises(ModelError) as raised:
+            await model.chat(FRANCE)
+    assert isinstance(raised.value, ValueError) == is_bug
+
+
 async def test_a_stream_that_has_given_text_is_not_retried(server: Scripted) -> None:
     server.answers = [(200, event("cut"))]
     async with open_model(server.spec()) as model, model.stream(FRANCE) as stream:

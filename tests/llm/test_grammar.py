@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
-from colony.llm import ChatMessage, ModelError, ModelSpec, open_model
+from colony.llm import ChatMessage, ModelSpec, open_model
 from colony.llm.context import open_weights
 from colony.llm.grammar import MAX_REPEATS, to_grammar
 from colony.llm.sampling import Grammar
@@ -132,12 +132,12 @@ def nested(depth: int) -> dict[str, Any]:
     ],
 )
 def test_a_schema_that_no_grammar_can_hold_is_refused(schema: dict[str, Any], cause: str) -> None:
-    with pytest.raises(ModelError, match=cause):
+    with pytest.raises(ValueError, match=cause):
         to_grammar(schema)
 
 
 def test_a_grammar_that_llama_cpp_rejects_is_an_error(vocabulary: Vocabulary) -> None:
-    with pytest.raises(ModelError, match=r"refused the schema's grammar.*recursion"):
+    with pytest.raises(ValueError, match=r"refused the schema's grammar.*recursion"):
         Grammar(to_grammar({"anyOf": [{"$ref": "#"}, {"type": "null"}]}), vocabulary)
 
 
@@ -152,5 +152,5 @@ def test_llama_cpp_takes_the_largest_bounds(vocabulary: Vocabulary, kind: str, b
 
 def test_a_grammar_too_deep_for_llama_cpp_is_an_error(vocabulary: Vocabulary) -> None:
     schema = {"type": "object", "properties": {str(n): {} for n in range(400)}}
-    with pytest.raises(ModelError, match="levels deep"):
+    with pytest.raises(ValueError, match="levels deep"):
         Grammar(to_grammar(schema), vocabulary)

@@ -8,6 +8,7 @@ from colony import Tune
 from colony.llm import ModelError
 from colony.testing import EPOCH, Crash
 from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, WIRE, change, ending, rig
+from tests.cells.clock import set_clock
 
 TRIAL = WINDOW + 2 * MINUTE
 INTERRUPTED = "reverted", "interrupted"
@@ -230,3 +231,13 @@ async def test_a_crash_at_any_commit_leaves_the_old_value_or_a_kept_receipt(auto
             outcomes = [receipt.outcome for receipt in await argus.receipts()]
             assert await argus.effort() == (50 if "kept" in outcomes else 100)
     assert interrupted > 10
+
+
+async def test_a_trial_is_reverted_if_the_clock_goes_back_and_the_next_can_begin(autojump_clock, monkeypatch):
+    set_clock(monkeypatch, ahead=365 * 86400)
+    async with rig([change(), change(70)]) as argus:
+        await argus.begin()
+        set_clock(monkeypatch, ahead=0)
+        assert ending(await argus.after(2 * MINUTE)) == INTERRUPTED
+        assert await argus.effort() == 100
+        assert ending(await argus.begin()) == ("applied", "trial_started")

@@ -9,6 +9,7 @@ import pytest
 from cells.liveness.pulse import OUTLETS
 from colony import open_colony
 from colony.testing import simulate
+from tests.cells.clock import set_clock
 from tests.cells.liveness.rig import CELLS, Job
 from tests.server.rig import until
 
@@ -77,3 +78,18 @@ async def test_a_dead_man_url_and_a_file_get_the_beat_and_a_failure_is_on_record
     assert (tmp_path / "beat").exists()
     assert "status 503" in caplog.text
     assert "secret" not in caplog.text
+
+
+async def test_work_under_a_clock_that_was_ahead_keeps_no_beat_going(autojump_clock, beats, monkeypatch):
+    set_clock(monkeypatch, ahead=86400)
+    async with simulate(root=root(systemd=True, of=["seen"], within="3m"), cells=CELLS) as colony:
+        await colony.tell("/seen", Job(1))
+        await anyio.sleep(90)
+        set_clock(monkeypatch, ahead=0)
+        await anyio.sleep(360)
+        assert beats() > 2
+        await anyio.sleep(360)
+        assert beats() == 0
+        await colony.tell("/seen", Job(2))
+        await anyio.sleep(90)
+        assert beats() > 0

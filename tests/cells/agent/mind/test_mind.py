@@ -11,6 +11,7 @@ from cells.agent.messages import Percept
 from cells.agent.mind.ego import UNABLE, Ego
 from cells.agent.mind.prompts import RUT, size_of
 from cells.agent.mind.thinker import Spending, Thinker
+from cells.agent.tools import Toolbox, tool
 from cells.agent.tools.messages import CallTool
 from cells.watch.gate.desk import SENT
 from cells.watch.sinks.sender import Question
@@ -20,6 +21,7 @@ from colony.llm.model import Request
 from colony.testing import EPOCH, Crash, ScriptedModel, simulate
 from tests.cells.agent.mind.stage import HOME, Meter, alerts, ask, call, habit, mind, offered
 from tests.cells.agent.rig import DAY, HOUR
+from tests.cells.clock import set_clock, wrong_for_a_while
 
 
 async def threads(colony: Colony, **wish: object) -> list[tuple[str, str, str]]:
@@ -210,3 +212,76 @@ async def test_a_missing_tool_cell_is_flagged_and_the_agent_goes_on(autojump_clo
         await anyio.sleep(600)
         [sent] = await colony.ledger.scan("/mind/gate", SENT)
     assert "there is no cell at /mind/gone" in sent.alert.teaser
+
+
+async def test_a_tool_that_answered_late_changes_nothing_in_a_turn_that_is_tried_again(
+    tmp_path: Path, autojump_clock: Clock
+) -> None:
+    orders: list[str] = []
+
+    class Shop(Toolbox):
+        @tool
+        async def order(self, item: str) -> str:
+            """Order a thing."""
+            await anyio.sleep(125 if item == "first" else 0)
+            orders.append(item)
+            return "done"
+
+    def script(request: Request) -> object:
+        last = request.messages[-1].content
+        if not offered(request):
+            return "Ordered." if crashed else Crash()
+        if "order" not in offered(request) or len(request.messages) > 4:
+            return call("reply")
+        item = "spare" if "failed" in last else "extra" if last.startswith("Result") else "first"
+        return call("order", item=item)
+
+    model, crashed = ScriptedModel(script, seconds=10), False
+    root = {
+        "cells": {
+            "mind": {"template": "mind", "params": {"ego": {"tools": ["/shop"]}}},
+            "shop": {"type": "Shop"},
+        }
+    }
+    with pytest.raises(Crash):
+        async with simulate(tmp_path / "db", root=root, cells=[Shop], model=model) as colony:
+            await colony.tell("/mind", Question("test", "Order it."))
+            await anyio.sleep(600)
+    crashed = True
+    async with simulate(tmp_path / "db", root=root, cells=[Shop], model=model) as colony:
+        await anyio.sleep(600)
+        found = await colony.ref("/mind/memory", Memory).ask(Memory.recall, Recall())
+    assert orders == ["first", "spare"]
+    assert found.threads[0].text == "I answered: Ordered."
+
+
+async def test_a_mind_goes_on_after_the_clock_was_ahead(
+    monkeypatch: pytest.MonkeyPatch, autojump_clock: Clock
+) -> None:
+    async with mind(model := habit(), drives={"wants": {"thrift": "Save power."}}) as colony:
+        await anyio.sleep(HOUR)
+        await wrong_for_a_while(monkeypatch, HOUR)
+        model.requests.clear()
+        await anyio.sleep(DAY + 120)
+        spent = await colony.ref(f"{HOME}/thinker", Thinker).ask(Thinker.spending, Spending())
+    assert sum("You want: Save power." in x.messages[-1].content for x in model.requests) == 6
+    assert any("Your alarm clock" in x.messages[-1].content for x in model.requests)
+    assert spent.until == EPOCH + 2 * DAY
+
+
+async def test_a_dead_mind_is_reported_after_the_clock_was_ahead(
+    monkeypatch: pytest.MonkeyPatch, autojump_clock: Clock
+) -> None:
+    set_clock(monkeypatch, ahead=365 * DAY)
+    async with mind(model := ScriptedModel(lambda _: ModelError("out of memory"))):
+        await anyio.sleep(60)
+        set_clock(monkeypatch, ahead=0)
+        await anyio.sleep(2 * HOUR)
+    assert sum("Your watchdog" in x.messages[-1].content for x in model.requests) == 2
+
+
+async def test_a_slow_model_is_not_reported_as_stuck(autojump_clock: Clock) -> None:
+    model = ScriptedModel([call("reply"), "Hello."], seconds=50 * 60)
+    async with mind(model, thinker={"timeout": "1h"}, watchdog={"after": "1d"}) as colony:
+        assert await ask(colony, "Hello?") == "Hello."
+        assert await alerts(colony) == []

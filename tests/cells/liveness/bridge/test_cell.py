@@ -8,9 +8,9 @@ import pytest
 from cells.liveness.bridge import link
 from cells.liveness.bridge.cell import Bridge
 from cells.liveness.bridge.messages import AskPeers
-from colony import MutationRejected, Proposal, open_colony
+from colony import Cell, Context, MutationRejected, Proposal, StuckAlarm, handler, open_colony
 from colony.runtime import delivery, mailbox, send
-from tests.cells.liveness.rig import CELLS, Asker, Done, Job, bridge, edges, got, numbers, remote
+from tests.cells.liveness.rig import CELLS, Asker, Done, Doubler, Job, bridge, edges, got, numbers, remote
 from tests.server.rig import on_asyncio, until
 
 
@@ -81,6 +81,47 @@ async def test_a_timeout_against_a_cold_start_ends_with_one_handling_and_a_late_
         await until(lambda: is_confirmed(a))
         await b.wait_idle()
         assert await numbers(b.ledger, "/worker") == [4]
+
+
+class Insister(Cell):
+    emits = (Done,)
+
+    @handler
+    async def go(self, job: Job, ctx: Context[None]) -> None:
+        done = await ctx.ask("far", Doubler.work, job)
+        ctx.emit(Done(done.number), context={"attempt": ctx.attempt})
+
+
+@on_asyncio
+async def test_an_ask_that_timed_out_in_a_partition_is_waited_for_and_not_sent_again(nats):
+    cells = {
+        "bridge": bridge(nats.start(), "a", ["b"]),
+        "far": remote("b", "work", timeout="20ms"),
+        "asker": {"type": "Insister"},
+        "seen": {"type": "Recorder"},
+    }
+
+    async def has_failed_often():
+        return (await a.ledger.stats("/asker")).failures > 3
+
+    root = {"cells": cells, "edges": edges("asker>seen")}
+    async with open_colony(root=root, cells=[*CELLS, Insister]) as a:
+        await a.tell("/asker", Job(4))
+        await until(has_failed_often)
+        assert (await status(a)).staged == 1
+        async with far(nats) as b:
+            [done] = await until(lambda: got(a.ledger, "/seen"))
+            assert done.fields == {"number": 8} and done.context["attempt"] > 3
+            await until(lambda: is_confirmed(a))
+            assert await numbers(b.ledger, "/worker") == [4]
+
+
+@on_asyncio
+async def test_a_stuck_alarm_never_crosses(nats):
+    async with near(nats) as a:
+        await a.tell("/far", StuckAlarm(True, "/worker", 1, "it hangs"))
+        [dead] = await until(a.ledger.dead_letters)
+        assert "never crosses" in dead.detail
 
 
 @on_asyncio

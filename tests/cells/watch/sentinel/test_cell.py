@@ -2,7 +2,8 @@ import anyio
 
 from cells.watch.messages import Check, Lines, Reading, Readings
 from cells.watch.sentinel.cell import SENSES
-from colony.testing import EPOCH
+from cells.watch.sentinel.metrics import SeriesJudge
+from colony.testing import EPOCH, simulate
 from tests.cells.watch.rig import incidents, now, rows, sent, stamped, watch
 
 KILL = "kernel: Out of memory: Killed process {} (llm) total-vm:1kB"
@@ -55,3 +56,17 @@ async def test_a_sampled_metric_is_learned_and_its_jump_flagged(autojump_clock):
             await colony.tell("/watch/sentinel", Readings([Reading("memory", samples={"used": value})]))
             await anyio.sleep(300)
         assert [x.flag.summary[:10] for x in await incidents(colony)] == ["used is 95"]
+
+
+async def test_a_message_that_fails_in_any_way_holds_back_no_news(autojump_clock, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("it cannot be judged")
+
+    monkeypatch.setattr(SeriesJudge, "judge", fail)
+    async with simulate(root={"cells": {"sentinel": {"type": "sentinel"}}}) as colony:
+        await colony.tell("/sentinel", Readings([Reading("memory", samples={"used": 1.0})]))
+        await colony.tell("/sentinel", Readings([Reading("disk")]))
+        await anyio.sleep(1)
+        await colony.flush()
+        assert [x.source for x in await colony.ledger.scan("/sentinel", SENSES)] == ["disk"]
+        assert [x.code for x in await colony.ledger.dead_letters()] == ["handler_failed"]
