@@ -7,7 +7,7 @@ from cells.watch.gate.incidents import Incident
 from cells.watch.gate.wording import full_text, standing
 from cells.watch.records import Records
 from cells.watch.sentinel.conditions import Sense
-from cells.watch.sinks.push import Parcel
+from cells.watch.sinks.push import PushItem
 from cells.watch.sinks.sender import headline
 from cells.words import counted, moment, printable, span
 from colony import ColonyError
@@ -49,8 +49,8 @@ def status(records: Records, now: float, everything: bool, running: bool) -> Ite
     yield from sources(records, now)
     incidents = records.incidents if everything else open_incidents(records, now)
     yield "Incidents" if incidents else f"No {'' if everything else 'open '}incidents"
-    stuck = {x.alert.number for x in records.parcels} - {
-        x.alert.number for x in records.parcels if x.status == "sent"
+    stuck = {x.alert.number for x in records.pushes} - {
+        x.alert.number for x in records.pushes if x.status == "sent"
     }
     for each in incidents if everything else incidents[-_ROWS:]:
         sent = "sent" if each.told else "in a digest" if each.digested else "not sent"
@@ -62,15 +62,15 @@ def status(records: Records, now: float, everything: bool, running: bool) -> Ite
     if not everything and len(incidents) > _ROWS:
         yield f"  and {len(incidents) - _ROWS:,} earlier; --all lists them"
     if undelivered := [
-        each for each in records.parcels if each.status != "sent" and now - each.alert.at < _WEEK
+        each for each in records.pushes if each.status != "sent" and now - each.alert.at < _WEEK
     ]:
         yield "NOT DELIVERED"
-        yield from (f"  {each.alert.number:>5}  {parcel_line(each)}" for each in undelivered[-_ROWS:])
+        yield from (f"  {each.alert.number:>5}  {push_line(each)}" for each in undelivered[-_ROWS:])
 
 
-def parcel_line(parcel: Parcel) -> str:
-    detail = f" ({parcel.detail})" * bool(parcel.detail)
-    return f"to {parcel.target}: {parcel.status} after {counted(parcel.attempts, 'attempt')}{detail}"
+def push_line(push: PushItem) -> str:
+    detail = f" ({push.detail})" * bool(push.detail)
+    return f"to {push.target}: {push.status} after {counted(push.attempts, 'attempt')}{detail}"
 
 
 def full_account(records: Records, number: int) -> list[str]:
@@ -103,7 +103,7 @@ def why(records: Records, what: str, now: float) -> Iterator[str]:
     for incident in found[-_ROWS:]:
         yield _title(incident)
         yield from (f"  {moment(at)}  {printable(note)}" for at, note in incident.trail)
-        yield from (f"  {parcel_line(x)}" for x in records.parcels if x.alert.number == incident.number)
+        yield from (f"  {push_line(x)}" for x in records.pushes if x.alert.number == incident.number)
         if not (incident.told or incident.digested or incident.asked_at):
             fate = (
                 "It waits for the daily digest"

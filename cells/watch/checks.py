@@ -6,8 +6,8 @@ from pathlib import Path
 
 from cells.watch.council.cell import Council
 from cells.watch.settings import NoWatch, Params, cell_of, read_params
-from cells.watch.sinks.courier import Job
-from cells.watch.sinks.push import Push, carry
+from cells.watch.sinks.apprise_process import Job
+from cells.watch.sinks.push import Push, run_apprise
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.journald import Journal
@@ -79,7 +79,7 @@ async def _voice(params: Params) -> AsyncIterator[Row]:
     if not targets:
         yield "push", "warn", "alerts go to the console alone; set urls under [params.push]"
     for target, url in targets.items():
-        if (result := await carry(Job(url))).outcome == "sent":
+        if (result := await run_apprise(Job(url))).outcome == "sent":
             yield "push", "ok", f"Apprise accepts the URL {target}; `colony drill` sends to it"
         else:
             yield "push", "fail", f"{target}: {result.detail}; see Apprise's list of services"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from cells.watch.accounts import parcel_line, why
+from cells.watch.accounts import push_line, why
 from cells.watch.keys import DRILL
 from cells.watch.messages import Alert
 from cells.watch.records import path_of, read_records
@@ -61,8 +61,8 @@ async def _await_alert(db: Path, name: str, patience: float, say: Callable[[str]
         if alert:
             # The sinks take the alert a commit later than the gate sends it.
             await anyio.sleep(0.5)
-            parcels = [each for each in (await read_records(db)).parcels if each.alert == alert]
-            if late or all(each.status != "waiting" for each in parcels):
+            pushes = [each for each in (await read_records(db)).pushes if each.alert == alert]
+            if late or all(each.status != "waiting" for each in pushes):
                 break
         elif late:
             story = " ".join(" ".join(why(records, name, 0)).split())
@@ -70,9 +70,9 @@ async def _await_alert(db: Path, name: str, patience: float, say: Callable[[str]
         await anyio.sleep(0.2)
     say(f"The gate sent {headline(alert)}")
     for line in (
-        map(parcel_line, parcels) if parcels else ["No push URL is set, so it went to the console alone."]
+        map(push_line, pushes) if pushes else ["No push URL is set, so it went to the console alone."]
     ):
         say(line)
-    if failed := [each for each in parcels if each.status != "sent"]:
-        raise ColonyError(f"the alert did not arrive: {parcel_line(failed[0])}")
+    if failed := [each for each in pushes if each.status != "sent"]:
+        raise ColonyError(f"the alert did not arrive: {push_line(failed[0])}")
     return alert

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import get_args, get_type_hints
 
+from cells.alerts.outbox import MAX_ITEMS
 from cells.watch.gate.desk import INCIDENTS
 from cells.watch.gate.incidents import Incident
 from cells.watch.messages import Alert, Finding, Outcome, Vote
 from cells.watch.sentinel.cell import SENSES
 from cells.watch.sentinel.conditions import Sense
-from cells.watch.sinks.push import MAX_PARCELS, OUTBOX
+from cells.watch.sinks.push import OUTBOX
 from cells.words import counted
 from colony.page import (
     Badge,
@@ -99,9 +100,9 @@ async def _sight(record: Record) -> dict[tuple[str, ...], float]:
 
 async def _outbox(record: Record) -> dict[tuple[str, ...], float]:
     statuses = [
-        parcel.status
+        push.status
         for path in record.paths_of("push")
-        for parcel in await record.ledger.scan(path, OUTBOX, limit=MAX_PARCELS)
+        for push in await record.ledger.scan(path, OUTBOX, limit=MAX_ITEMS)
     ]
     return {(status,): statuses.count(status) for status in ("waiting", "sent", "refused")}
 

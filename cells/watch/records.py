@@ -4,13 +4,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from cells.alerts.outbox import MAX_ITEMS
 from cells.watch.gate.desk import INCIDENTS, MAX_ALERTS, MAX_INCIDENTS, MUTES, SENT
 from cells.watch.gate.incidents import Incident
 from cells.watch.messages import Alert
 from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
 from cells.watch.sentinel.conditions import Sense
 from cells.watch.settings import NoWatch
-from cells.watch.sinks.push import MAX_PARCELS, OUTBOX, Parcel
+from cells.watch.sinks.push import OUTBOX, PushItem
 from colony import ColonyError, open_ledger
 
 
@@ -18,7 +19,7 @@ class Records(Struct):
     senses: list[Sense] = []
     incidents: list[Incident] = []
     alerts: list[Alert] = []
-    parcels: list[Parcel] = []
+    pushes: list[PushItem] = []
     mutes: dict[str, float] = {}
 
 
@@ -42,7 +43,7 @@ async def read_records(db: Path) -> Records:
             if node.type == "sentinel":
                 found.senses += await ledger.scan(node.path, SENSES, limit=MAX_SOURCES)
             elif node.type == "push":
-                found.parcels += await ledger.scan(node.path, OUTBOX, limit=MAX_PARCELS)
+                found.pushes += await ledger.scan(node.path, OUTBOX, limit=MAX_ITEMS)
         found.incidents = await ledger.scan(gate, INCIDENTS, limit=MAX_INCIDENTS)
         found.alerts = [sent.alert for sent in await ledger.scan(gate, SENT, limit=MAX_ALERTS)]
         found.mutes = {row.pattern: row.until for row in await ledger.scan(gate, MUTES)}

@@ -11,11 +11,20 @@ from msgspec import Meta, Struct, field
 from cells.agent.alarms import ALARMS, report
 from cells.agent.telegram import outbox
 from cells.agent.telegram.api import ApiError, Post, open_bot
-from cells.agent.telegram.outbox import Address, Attempt, Bridge, wait_after
+from cells.agent.telegram.outbox import Address, Bridge, chat_name
 from cells.agent.telegram.rules import HELP, Usage, addressed, may_order, order_in
+from cells.alerts.outbox import Attempt
 from cells.watch.gate.cell import Ack, Gate, Mute, Show
 from cells.watch.messages import Alert, Check
-from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question, headline, require_gate
+from cells.watch.sinks.sender import (
+    MAX_REPLIES,
+    SINK_SUPERVISION,
+    Answer,
+    NotAllowed,
+    Question,
+    headline,
+    require_gate,
+)
 from cells.words import span
 from colony import (
     Cell,
@@ -23,10 +32,10 @@ from colony import (
     Message,
     Ref,
     Started,
-    Supervision,
     Table,
     Undeliverable,
     background,
+    backoff,
     handler,
 )
 
@@ -35,6 +44,7 @@ logger = logging.getLogger("colony")
 _MAX_OPEN = 1000
 _MAX_HEARD = 200
 _FAILURES_BEFORE_A_FLAG = 5
+_FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 
 
 class Heard(Message):
@@ -72,8 +82,7 @@ class Telegram(Cell):
     emits = ALARMS
     guarded = True
     touches_host = True
-    # A cell that keeps knocking must not make the bridge rest.
-    supervision = Supervision(attempts=1, restarts=1 << 62)
+    supervision = SINK_SUPERVISION
 
     def __post_init__(self) -> None:
         if self.token and not re.fullmatch(r"[0-9]+:[\w-]+", self.token.strip(), re.ASCII):
@@ -96,17 +105,17 @@ class Telegram(Cell):
         whole = self.full_text or alert.severity in ("digest", "reply")
         for chat in self.audience():
             rest = alert.text if whole else f"For the full text: /show {alert.number}"
-            outbox.post(ctx, Address(chat), f"{headline(alert)}\n{rest}")
+            await outbox.post(ctx, Address(chat), f"{headline(alert)}\n{rest}")
 
     @handler
     async def answer(self, answer: Answer, ctx: Context[Bridge]) -> None:
         asked = await ctx.table(_ASKED).get(ctx.envelope.trace)
         if asked is None or asked.replies >= MAX_REPLIES:
-            raise PermissionError(
+            raise NotAllowed(
                 f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's message"
             )
         ctx.table(_ASKED).put(Asked(asked.trace, asked.by, asked.replies + 1))
-        outbox.post(ctx, asked.by, answer.text)
+        await outbox.post(ctx, asked.by, answer.text)
 
     @background
     async def listen(self, me: Ref["Telegram"]) -> None:
@@ -124,7 +133,7 @@ class Telegram(Cell):
                         logger.warning("%s: %s", me.path, error)
                     elif failures == _FAILURES_BEFORE_A_FLAG:
                         flagged = await me.ask(Telegram._reception, Reception(str(error)))
-                    await anyio.sleep(error.retry_after or min(wait_after(failures), 60))
+                    await anyio.sleep(error.retry_after or backoff(failures, _FIRST_WAIT, _LONGEST_WAIT))
                     continue
                 if flagged:
                     flagged = await me.ask(Telegram._reception, Reception(""))
@@ -164,9 +173,9 @@ class Telegram(Cell):
                     if allowed
                     else "Only my owners give orders, in their own words."
                 )
-                outbox.post(ctx, sender, said)
+                await outbox.post(ctx, sender, said)
             elif not (text and self.agent):
-                outbox.post(ctx, sender, "I read only text." if self.agent else HELP)
+                await outbox.post(ctx, sender, "I read only text." if self.agent else HELP)
             else:
                 ctx.tell(self.agent, Question(f"telegram:{post.author.id if post.author else ''}", text))
                 asked = ctx.table(_ASKED)
@@ -174,7 +183,7 @@ class Telegram(Cell):
                     asked.delete(old.trace)
                 asked.put(Asked(ctx.envelope.trace, sender))
         except Undeliverable as error:
-            outbox.post(ctx, sender, f"That did not arrive: {error.detail.splitlines()[-1]}")
+            await outbox.post(ctx, sender, f"That did not arrive: {error.detail.splitlines()[-1]}")
 
     async def _obey(self, order: Show | Ack | Mute | Usage, ctx: Context[Bridge]) -> str:
         match order:
@@ -196,20 +205,22 @@ class Telegram(Cell):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Bridge]) -> None:
-        kept = {"sending", "outbox", *(f"chat {chat}" for chat in self.chats)} if self.token else ()
+        kept = {"sending", "outbox", *map(chat_name, self.chats)} if self.token else ()
         ctx.state.troubles = {part: why for part, why in ctx.state.troubles.items() if part in kept}
-        if ctx.state.done < ctx.state.serials:
-            ctx.after_commit(Attempt())
+        if self.token:
+            await outbox.resume(ctx, self.chats)
 
     @handler
-    async def _attempt(self, _: Attempt, ctx: Context[Bridge]) -> None:
-        if self.token:
-            await outbox.attempt(ctx, await ctx.resource(open_bot, self.api, self.token.strip()), self.chats)
+    async def _attempt(self, order: Attempt, ctx: Context[Bridge]) -> None:
+        if order.target in map(chat_name, self.chats):
+            await outbox.attempt(
+                ctx, order.target, lambda: ctx.resource(open_bot, self.api, self.token.strip())
+            )
             self._report(ctx)
 
     def _report(self, ctx: Context[Bridge]) -> None:
         checks = []
-        for part in "receiving", "sending", "outbox", *(f"chat {chat}" for chat in self.chats):
+        for part in "receiving", "sending", "outbox", *map(chat_name, self.chats):
             why = ctx.state.troubles.get(part, "")
             checks.append(Check("telegram", part, bool(why), f"Telegram, {part}: {why or 'it works again'}"))
         report(ctx, *checks)

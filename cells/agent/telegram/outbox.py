@@ -1,17 +1,17 @@
-"""The durable outbox. Parts leave in order, and one is marked sent only after the service has taken it."""
+"""The bridge's state, and its use of the outbox: a queue for each chat, and the troubles that it flags."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from cells.agent.alarms import Alarmed
 from cells.agent.telegram.api import ApiError, Bot
 from cells.agent.telegram.rules import split
-from colony import Context, Message, Table
+from cells.alerts.outbox import MAX_WAITING, Outbox, OutboxItem, OutboxState, Result
+from cells.watch.sentinel.conditions import Sense
+from colony import Context, Table
 
-MAX_PARCELS = 1000
-_FIRST_WAIT, _LONGEST_WAIT = 2.0, 600.0
+_ATTEMPTS_BEFORE_A_FLAG = 3
 
 
 class Address(Struct, frozen=True):
@@ -20,23 +20,20 @@ class Address(Struct, frozen=True):
     topic: int | None = None
 
 
-class Parcel(Struct):
-    serial: int
+class TelegramItem(OutboxItem):
     to: Address
     text: str
-    status: Literal["waiting", "sent", "refused"] = "waiting"
-    attempts: int = 0
-    detail: str = ""
+
+    def queue(self) -> str:
+        return chat_name(self.to.chat)
 
 
-OUTBOX = Table("outbox", Parcel, key="serial")
+OUTBOX = Table("outbox", TelegramItem, key="serial")
 
 
-class Bridge(Alarmed):
-    serials: int = 0
-    done: int = 0
-    """No parcel up to this one is waiting."""
-    not_before: float = 0.0
+class Bridge(OutboxState):
+    sense: Sense = field(default_factory=lambda: Sense("", ""))
+    """As in `Alarmed`. A struct can take fields from one base only."""
     troubles: dict[str, str] = {}
     """By what has it: `receiving`, `sending`, `outbox`, or a chat."""
     heard: list[tuple[int, int]] = []
@@ -44,53 +41,45 @@ class Bridge(Alarmed):
     strangers: list[int] = []
 
 
-class Attempt(Message):
-    pass
+def chat_name(chat: int) -> str:
+    return f"chat {chat}"
 
 
-def post(ctx: Context[Bridge], to: Address, text: str) -> None:
-    state, outbox = ctx.state, ctx.table(OUTBOX)
+async def post(ctx: Context[Bridge], to: Address, text: str) -> None:
+    outbox = Outbox(OUTBOX, ctx)
     for place, part in enumerate(split(text)):
-        state.serials += 1
-        outbox.put(Parcel(state.serials, Address(to.chat, None, to.topic) if place else to, part))
-        outbox.delete(state.serials - MAX_PARCELS)
-        if state.done < state.serials - MAX_PARCELS:
-            state.done += 1
-            state.troubles["outbox"] = f"over {MAX_PARCELS:,} messages wait, and the oldest are dropped"
-    ctx.after_commit(Attempt())
+        await outbox.add(TelegramItem(Address(to.chat, None, to.topic) if place else to, part))
+    if ctx.state.dropped:
+        ctx.state.troubles["outbox"] = f"over {MAX_WAITING:,} messages wait, and the oldest are dropped"
 
 
-async def attempt(ctx: Context[Bridge], bot: Bot, chats: Collection[int]) -> None:
-    """Try the oldest parcel that waits, and see to the next attempt."""
-    state, outbox = ctx.state, ctx.table(OUTBOX)
-    if ctx.now() < state.not_before:
-        ctx.schedule(Attempt(), at=state.not_before, key="attempt")
-        return
-    if (parcel := await outbox.get(state.done + 1)) is None:
-        state.troubles.pop("outbox", None)
-        return
-    chat = f"chat {parcel.to.chat}"
-    parcel.attempts += 1
-    try:
-        if parcel.to.chat not in chats:
-            parcel.status, parcel.detail = "refused", "its chat is no longer allowed"
-        else:
-            await bot.send(parcel.to.chat, parcel.text, parcel.to.reply_to, parcel.to.topic)
-            parcel.status, parcel.detail = "sent", ""
-            state.troubles.pop("sending", None)
-            state.troubles.pop(chat, None)
-    except ApiError as error:
-        parcel.detail = str(error)
-        if error.final:
-            parcel.status, state.troubles[chat] = "refused", str(error)
-        else:
-            state.not_before = ctx.now() + (error.retry_after or wait_after(parcel.attempts))
-            if parcel.attempts >= 3:
-                state.troubles["sending"] = str(error)
-    state.done += parcel.status != "waiting"
-    outbox.put(parcel)
-    ctx.after_commit(Attempt())
+async def attempt(ctx: Context[Bridge], target: str, connect: Callable[[], Awaitable[Bot]]) -> None:
+    async def send(item: TelegramItem) -> Result:
+        try:
+            await (await connect()).send(item.to.chat, item.text, item.to.reply_to, item.to.topic)
+        except ApiError as error:
+            outcome: Literal["refused", "retry"] = "refused" if error.final else "retry"
+            # Telegram does not say whether the chat's limit or the bot's was reached.
+            return Result(outcome, str(error), error.retry_after, pauses_all=True)
+        return Result("sent")
+
+    state, troubles = ctx.state, ctx.state.troubles
+    if item := await Outbox(OUTBOX, ctx).attempt(target, send):
+        if item.status == "refused":
+            troubles[target] = item.detail
+        elif item.status == "sent":
+            troubles.pop(target, None)
+            if not state.due:  # One chat that works does not end the trouble of another.
+                troubles.pop("sending", None)
+        elif item.attempts >= _ATTEMPTS_BEFORE_A_FLAG:
+            troubles["sending"] = item.detail
+    if not any(state.waiting.values()):
+        troubles.pop("outbox", None)
+        state.dropped.clear()
 
 
-def wait_after(failures: int) -> float:
-    return min(_FIRST_WAIT * 2.0 ** min(failures - 1, 20), _LONGEST_WAIT)
+async def resume(ctx: Context[Bridge], chats: Collection[int]) -> None:
+    outbox = Outbox(OUTBOX, ctx)
+    await outbox.resume()
+    for target in ctx.state.waiting.keys() - map(chat_name, chats):
+        await outbox.remove(target, "its chat is no longer allowed")

@@ -34,7 +34,7 @@ def status(
         "running": running,
         "sources": [{"status": accounts.sight(x, now), **msgspec.structs.asdict(x)} for x in records.senses],
         "incidents": records.incidents if everything else accounts.open_incidents(records, now),
-        "undelivered": [parcel for parcel in records.parcels if parcel.status != "sent"],
+        "undelivered": [push for push in records.pushes if push.status != "sent"],
         "mutes": {pattern: until for pattern, until in records.mutes.items() if until > now},
     }
     _print(as_json, data, accounts.status(records, now, everything, running))

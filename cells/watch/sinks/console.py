@@ -19,13 +19,13 @@ class Console(Sender):
 
     enabled: bool = True
 
-    def send(self, alert: Alert, ctx: Context[None]) -> None:
+    async def send(self, alert: Alert, ctx: Context[None]) -> None:
         if self.enabled:
             ctx.after_commit(Print(alert))
 
     @handler
     async def accept(self, alert: Alert, ctx: Context[None]) -> None:
-        self.send_for_the_gate(alert, ctx)
+        await self.send_for_the_gate(alert, ctx)
 
     @handler
     async def _print(self, job: Print) -> None:

@@ -4,46 +4,36 @@ import hashlib
 import logging
 import subprocess
 import sys
-from typing import Annotated, Literal
+from typing import Annotated
 
 import anyio
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
+from msgspec.structs import replace
 
+from cells.alerts.outbox import Attempt, Outbox, OutboxItem, OutboxState, Result
 from cells.watch.messages import Alert
-from cells.watch.sinks.courier import Job, Result
+from cells.watch.sinks.apprise_process import Job
 from cells.watch.sinks.sender import Sender, headline
-from colony import Context, Message, Ref, Started, State, Table, background, handler
+from cells.words import counted
+from colony import Context, Ref, Started, Table, background, handler
 
 logger = logging.getLogger("colony")
 
-MAX_PARCELS = 1000
-_PATIENCE = 60.0
-_FIRST_WAIT, _LONGEST_WAIT = 5.0, 1800.0
+_TIMEOUT = 60.0
 _KINDS = {"critical": "failure", "warning": "warning", "recovered": "success"}
 
 
-class Parcel(Struct):
-    serial: int
+class PushItem(OutboxItem):
     target: str
     """The URL's scheme and a hash. The URL itself is a secret."""
     alert: Alert
-    status: Literal["waiting", "sent", "refused"] = "waiting"
-    attempts: int = 0
-    detail: str = ""
+
+    def queue(self) -> str:
+        return self.target
 
 
-class Queues(State):
-    serials: int = 0
-    waiting: dict[str, list[int]] = {}
-    due: dict[str, float] = {}
-
-
-class Attempt(Message):
-    target: str
-
-
-OUTBOX = Table("outbox", Parcel, key="serial")
+OUTBOX = Table("outbox", PushItem, key="serial")
 
 
 class Push(Sender):
@@ -64,86 +54,60 @@ class Push(Sender):
     def targets(self) -> dict[str, str]:
         return {f"{x.partition(':')[0]} {hashlib.sha256(x.encode()).hexdigest()[:6]}": x for x in self.urls}
 
-    def send(self, alert: Alert, ctx: Context[Queues]) -> None:
-        state, outbox = ctx.state, ctx.table(OUTBOX)
+    async def send(self, alert: Alert, ctx: Context[OutboxState]) -> None:
+        await self._follow_urls(ctx)  # An alert that waited through a restart comes before `Started`.
         for target in self.targets():
-            state.serials += 1
-            outbox.put(Parcel(state.serials, target, alert))
-            outbox.delete(state.serials - MAX_PARCELS)
-            state.waiting.setdefault(target, []).append(state.serials)
-            ctx.after_commit(Attempt(target))
+            await Outbox(OUTBOX, ctx).add(PushItem(target, alert))
 
     @background
     async def vet(self, me: Ref["Push"]) -> None:
         """A wrong URL is told of now, and not with the first alert."""
         for target, url in self.targets().items():
-            if (result := await carry(Job(url))).outcome == "refused":
+            if (result := await run_apprise(Job(url))).outcome == "refused":
                 logger.warning("%s cannot send to %s: %s", me.path, target, result.detail)
 
     @handler
-    async def accept(self, alert: Alert, ctx: Context[Queues]) -> None:
-        self.send_for_the_gate(alert, ctx)
+    async def accept(self, alert: Alert, ctx: Context[OutboxState]) -> None:
+        await self.send_for_the_gate(alert, ctx)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Queues]) -> None:
-        """What waited for a URL that has been taken out or mended goes to the URLs that are new."""
-        state, targets, outbox = ctx.state, self.targets(), ctx.table(OUTBOX)
-        heirs = [target for target in targets if target not in state.waiting]
-        for gone in [target for target in state.waiting if target not in targets]:
-            state.due.pop(gone, None)
-            for serial in state.waiting.pop(gone):
-                if parcel := await outbox.get(serial):
-                    if heirs:
-                        parcel.target = heirs[0]
-                        state.waiting.setdefault(heirs[0], []).append(serial)
-                    else:
-                        parcel.status, parcel.detail = "refused", "its URL was taken out"
-                    outbox.put(parcel)
-        for target in targets:
-            if state.waiting.get(target):
-                ctx.schedule(Attempt(target), at=state.due.get(target, 0), key=target)
+    async def _started(self, _: Started, ctx: Context[OutboxState]) -> None:
+        await self._follow_urls(ctx)
+        await Outbox(OUTBOX, ctx).resume()
 
     @handler
-    async def _attempt(self, order: Attempt, ctx: Context[Queues]) -> None:
-        target, state, outbox = order.target, ctx.state, ctx.table(OUTBOX)
-        queue, url = state.waiting.get(target, []), self.targets().get(target)
-        queue[:] = [serial for serial in queue if serial > state.serials - MAX_PARCELS]
-        if (
-            not queue
-            or url is None
-            or state.due.get(target, 0) > ctx.now()
-            or not (parcel := await outbox.get(queue[0]))
-        ):
-            return
-        result = await carry(self._job(url, parcel))
-        parcel.attempts, parcel.detail = parcel.attempts + 1, result.detail
-        if result.outcome == "refused" or (result.outcome == "retry" and parcel.attempts == 1):
-            logger.warning("%s cannot send to %s: %s", ctx.path, target, result.detail)
-        if result.outcome == "retry":
-            wait = max(_FIRST_WAIT * 2 ** min(parcel.attempts - 1, 20), result.wait)
-            state.due[target] = ctx.now() + min(wait, _LONGEST_WAIT)
-            ctx.schedule(order, at=state.due[target], key=target)
-        else:
-            parcel.status = result.outcome
-            del queue[0]
-            ctx.after_commit(order)
-        outbox.put(parcel)
+    async def _attempt(self, order: Attempt, ctx: Context[OutboxState]) -> None:
+        if url := self.targets().get(order.target):
+            dropped = ctx.state.dropped.get(order.target, 0)
+            await Outbox(OUTBOX, ctx).attempt(order.target, lambda x: run_apprise(self._job(url, x, dropped)))
 
-    def _job(self, url: str, parcel: Parcel) -> Job:
-        alert = parcel.alert
+    async def _follow_urls(self, ctx: Context[OutboxState]) -> None:
+        """What waits for a URL that has been taken out or mended goes to a URL that is new."""
+        known, targets, outbox = ctx.state.waiting, self.targets(), Outbox(OUTBOX, ctx)
+        new = [target for target in targets if target not in known]
+        for place, gone in enumerate([target for target in known if target not in targets]):
+            if new:
+                await outbox.move(gone, new[place % len(new)], lambda item, to: replace(item, target=to))
+            else:
+                await outbox.remove(gone, "its URL was taken out")
+
+    def _job(self, url: str, item: PushItem, dropped: int) -> Job:
+        alert = item.alert
         whole = self.full_text or alert.severity in ("digest", "reply")
         body = alert.text if whole and alert.text else f"For the full text: colony show {alert.number}"
-        key = f"colony-{alert.at:.0f}-{parcel.serial}"
+        if dropped:
+            body += f"\nThe full outbox dropped {counted(dropped, 'older alert')}: colony status --all"
+        key = f"colony-{alert.at:.0f}-{item.serial}"
         return Job(url, headline(alert), body, _KINDS.get(alert.severity, "info"), key)
 
 
-async def carry(job: Job) -> Result:
+async def run_apprise(job: Job) -> Result:
     """If cancelled the child is killed, and the message may or may not have gone."""
-    with anyio.move_on_after(_PATIENCE):
-        command = [sys.executable, "-P", "-m", "cells.watch.sinks.courier"]
+    with anyio.move_on_after(_TIMEOUT):
+        command = [sys.executable, "-P", "-m", "cells.watch.sinks.apprise_process"]
         try:
             done = await anyio.run_process(command, input=msgspec.json.encode(job), stderr=subprocess.DEVNULL)
             return msgspec.json.decode(done.stdout, type=Result)
         except (OSError, subprocess.CalledProcessError, msgspec.DecodeError) as error:
             return Result("retry", f"Apprise did not run ({type(error).__name__})")
-    return Result("retry", f"no answer within {_PATIENCE:g} seconds")
+    return Result("retry", f"no answer within {_TIMEOUT:g} seconds")

@@ -1,5 +1,6 @@
 """What all sinks share: they send for the gate, or in answer to a person whom the owner allows."""
 
+import sys
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -11,6 +12,13 @@ from colony import Cell, Context, Message, Supervision, Table, handler
 
 MAX_REPLIES = 3
 _MAX_OPEN = 100
+
+# A refusal will not come out otherwise next time, and a cell that keeps knocking must not make a sink rest.
+SINK_SUPERVISION = Supervision(attempts=1, restarts=sys.maxsize)
+
+
+class NotAllowed(ValueError):
+    """A sink refuses this sender. A `PermissionError` would have a cell that asked try again for a day."""
 
 
 class Question(Message):
@@ -38,7 +46,7 @@ def require_gate(name: str, ctx: Context[Any]) -> None:
     """Raise unless the gate sent the envelope, which makes it a dead letter, on record."""
     gate = beside(ctx.path, name)
     if ctx.sender != gate:
-        raise PermissionError(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
+        raise NotAllowed(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
 
 
 class Sender(Cell):
@@ -48,22 +56,20 @@ class Sender(Cell):
 
     emits = (Question,)
     guarded = True
-    # A refusal will not come out otherwise next time, and a cell that keeps knocking must not make
-    # the sink rest.
-    supervision = Supervision(attempts=1, restarts=1 << 62)
+    supervision = SINK_SUPERVISION
 
-    def send(self, alert: Alert, ctx: Context[Any]) -> None:
+    async def send(self, alert: Alert, ctx: Context[Any]) -> None:
         raise NotImplementedError
 
-    def send_for_the_gate(self, alert: Alert, ctx: Context[Any]) -> None:
+    async def send_for_the_gate(self, alert: Alert, ctx: Context[Any]) -> None:
         require_gate(self.gate, ctx)
-        self.send(alert, ctx)
+        await self.send(alert, ctx)
 
     @handler
     async def question(self, question: Question, ctx: Context[None]) -> None:
         """Note the trace, whose id no cell can forge, and pass the question along this sink's edges."""
         if ctx.sender is not None or question.person not in self.people:
-            raise PermissionError(
+            raise NotAllowed(
                 f"{ctx.sender or repr(question.person[:80])} is not among the people of {ctx.path}"
             )
         asked = ctx.table(_ASKED)
@@ -76,12 +82,12 @@ class Sender(Cell):
     async def answer(self, answer: Answer, ctx: Context[None]) -> None:
         asked = await ctx.table(_ASKED).get(ctx.envelope.trace)
         if asked is None or asked.replies >= MAX_REPLIES:
-            raise PermissionError(
+            raise NotAllowed(
                 f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's question"
             )
         ctx.table(_ASKED).put(Asked(asked.trace, asked.replies + 1))
         lines = [printable(line, 2000) for line in answer.text.splitlines()[:50]] or [""]
-        self.send(Alert(0, ctx.now(), "reply", printable(lines[0], 200), "\n".join(lines)), ctx)
+        await self.send(Alert(0, ctx.now(), "reply", printable(lines[0], 200), "\n".join(lines)), ctx)
 
 
 def headline(alert: Alert) -> str:

@@ -134,10 +134,40 @@ async def test_a_refused_message_is_not_tried_again_blocks_nothing_and_is_flagge
         await phone.clock.advance(colony, HOUR)
         assert (await phone.heard(colony), phone.attempts) == (["two"], 2)
         assert "the chat is now -200" in (await received(colony, "Flag"))[0]["summary"]
-        assert [parcel.status for parcel in await colony.ledger.scan("/telegram", OUTBOX)] == [
+        assert [item.status for item in await colony.ledger.scan("/telegram", OUTBOX)] == [
             "refused",
             "sent",
         ]
+
+
+async def test_a_failing_chat_delays_no_other_and_is_flagged_until_it_works(phone: Phone) -> None:
+    phone.failures = [failure(500, "Internal Server Error")] * 3
+    phone.post(GROUP, "@HomeBot one", OWNER)
+    async with phone.bridge() as colony:
+        await phone.heard(colony)
+        await phone.clock.advance(colony, 20)
+        phone.post(OWNER, "two")
+        assert await phone.heard(colony) == ["two"]
+        assert "sending: status 500" in (await received(colony, "Flag"))[0]["summary"]
+        assert await received(colony, "Recovered") == []
+        await phone.clock.advance(colony, 20)
+        assert await phone.heard(colony) == ["two", "one"]
+        assert len(await received(colony, "Recovered")) == 1
+
+
+async def test_a_full_outbox_is_flagged_until_it_is_empty(
+    phone: Phone, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("cells.alerts.outbox.MAX_WAITING", 1)
+    phone.failures = [failure(429, "Too Many Requests", retry_after=60)]
+    phone.post(OWNER, "one")
+    phone.post(OWNER, "two")
+    async with phone.bridge() as colony:
+        await phone.heard(colony)
+        assert "the oldest are dropped" in (await received(colony, "Flag"))[0]["summary"]
+        await phone.clock.advance(colony, 61)
+        assert await phone.heard(colony) == ["two"]
+        assert len(await received(colony, "Recovered")) == 1
 
 
 async def test_show_ack_and_mute_work_from_the_phone_for_owners_alone(phone: Phone) -> None:
@@ -181,7 +211,7 @@ async def test_a_wrong_token_is_flagged_and_written_nowhere(
     phone: Phone, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
 ) -> None:
     monkeypatch.setenv("TEST_TOKEN", "1:wrong-secret")
-    monkeypatch.setattr(cell, "wait_after", lambda _: 0)
+    monkeypatch.setattr(cell, "backoff", lambda *_: 0)
     async with phone.bridge() as colony:
         with anyio.fail_after(20):
             while not (flags := await received(colony, "Flag")):  # noqa: ASYNC110

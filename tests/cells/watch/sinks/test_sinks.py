@@ -2,13 +2,16 @@ import json
 import time
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
 
+from cells.alerts import outbox as shared
 from cells.watch.messages import Alert, Flag
 from cells.watch.sinks.console import Console
 from cells.watch.sinks.push import OUTBOX
 from cells.watch.sinks.sender import MAX_REPLIES, Answer, Question
-from colony import Cell, Context, Message, handler, open_colony
+from colony import Cell, Context, Message, Undeliverable, handler, open_colony
+from colony.testing import simulate
 from tests.cells.watch.rig import root, rows
 
 
@@ -62,6 +65,29 @@ async def test_what_waits_for_a_broken_url_goes_to_its_replacement(server, tmp_p
         async with pushing(tmp_path / "colony.db", clock, f"json://{server.address}/{path}") as colony:
             await crash(colony)
             assert await outbox(colony) == [expected]
+
+
+async def test_the_next_push_says_how_many_alerts_a_full_outbox_dropped(server, monkeypatch):
+    monkeypatch.setattr(shared, "MAX_WAITING", 2)
+    server.answers, clock = [(500, ""), (200, "")], Clock()
+    async with pushing(None, clock, f"json://{server.address}/hook") as colony:
+        for name in "web", "db", "mail":
+            await crash(colony, name)
+            await colony.wait_idle()
+        clock.now += 60
+        assert await outbox(colony) == [("refused", 1), ("sent", 1), ("sent", 1)]
+    told = ["dropped 1 older alert" in json.loads(body)["message"] for _, body in server.requests]
+    assert told == [False, True, False]
+
+
+async def test_refusals_are_final_and_do_not_make_a_sink_rest(capsys, autojump_clock):
+    async with simulate() as colony:
+        console = await colony.spawn("/console", Console())
+        for _ in range(100):
+            with pytest.raises(Undeliverable, match="sends for /gate alone") as refusal:
+                await console.ask(Console.accept, Alert(1, 0, "critical", "forged", ""))
+            assert not refusal.value.transient
+        assert anyio.current_time() < 1
 
 
 class Forge(Message):

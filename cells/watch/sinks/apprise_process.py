@@ -5,10 +5,12 @@ a service that hangs can be killed, and the watch does not carry Apprise's plugi
 """
 
 import sys
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
+
+from cells.alerts.outbox import Result
 
 
 class Job(Struct, frozen=True):
@@ -18,13 +20,6 @@ class Job(Struct, frozen=True):
     """With none the URL is only checked."""
     kind: str = "info"
     key: str = ""
-
-
-class Result(Struct, frozen=True):
-    outcome: Literal["sent", "retry", "refused"]
-    detail: str = ""
-    wait: float = 0.0
-    """What the service asked for."""
 
 
 def attempt(job: Job) -> Result:

@@ -1,0 +1,1 @@
+"""What the cells that send alerts share."""
