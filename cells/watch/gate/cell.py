@@ -5,14 +5,15 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from cells.paths import beside
+from cells.watch.gate import stuck
 from cells.watch.gate.clock import hours_of_day, time_of_day, zone_named
-from cells.watch.gate.desk import INCIDENTS, SENT, Books, Desk, Review
+from cells.watch.gate.desk import INCIDENTS, SENT, Desk, GateState, Review
 from cells.watch.gate.policy import Policy
 from cells.watch.gate.wording import full_text
 from cells.watch.keys import source_key
 from cells.watch.messages import Alert, Finding, Flag, Ping, Recovered
 from cells.words import printable
-from colony import Cell, Context, DiskAlarm, Message, Started, handler, seconds
+from colony import Cell, Context, DiskAlarm, Message, Started, StuckAlarm, Supervision, handler, seconds
 
 MAX_MUTES = 100
 Cap = Annotated[int, Meta(ge=1, le=1000)]
@@ -54,9 +55,13 @@ class Gate(Cell):
     settle: str = "2m"
     deputies: Annotated[list[str], Meta(max_length=10)] = field(default_factory=list)
     """Cells that pass on the operator's orders, such as a chat bridge."""
+    report_stuck: bool = True
+    """Whether a cell that is stuck on a message is an incident."""
 
     emits = (Alert,)
     guarded = True
+    # A critical alert may be next in line, so a message that fails or hangs soon becomes a dead letter.
+    supervision = Supervision(retry_for=30, rest=5, timeout=120)
 
     def __post_init__(self) -> None:
         if self.policy().settle > 86400:
@@ -68,7 +73,7 @@ class Gate(Cell):
         return Policy(self.daily_cap, self.critical_cap, *timing)
 
     @handler
-    async def flagged(self, flag: Flag, ctx: Context[Books]) -> None:
+    async def flagged(self, flag: Flag, ctx: Context[GateState]) -> None:
         desk = Desk(self.policy(), ctx)
         incident = await desk.current(flag.key)
         if incident is None or not incident.takes(flag, desk.now):
@@ -87,7 +92,7 @@ class Gate(Cell):
         await desk.review()
 
     @handler
-    async def judged(self, finding: Finding, ctx: Context[Books]) -> None:
+    async def judged(self, finding: Finding, ctx: Context[GateState]) -> None:
         desk = Desk(self.policy(), ctx)
         if (incident := await desk.current(finding.flag.key)) is None:
             incident = await desk.open(finding.flag)
@@ -101,7 +106,7 @@ class Gate(Cell):
         await desk.review()
 
     @handler
-    async def recovered(self, recovery: Recovered, ctx: Context[Books]) -> None:
+    async def recovered(self, recovery: Recovered, ctx: Context[GateState]) -> None:
         desk = Desk(self.policy(), ctx)
         incident = await desk.current(recovery.key)
         if incident is None or incident.recovered or recovery.probed == bool(incident.flag.line):
@@ -116,7 +121,7 @@ class Gate(Cell):
         await desk.review()
 
     @handler
-    async def _disk(self, alarm: DiskAlarm, ctx: Context[Books]) -> None:
+    async def _disk(self, alarm: DiskAlarm, ctx: Context[GateState]) -> None:
         key, now = source_key(alarm.path, "own disk"), ctx.now()
         if alarm.full:
             said = f"the disk of {alarm.path} is full, and the watch is paused until there is room"
@@ -126,7 +131,38 @@ class Gate(Cell):
             await self.recovered(Recovered(key, now, "there is room again, and the watch goes on", True), ctx)
 
     @handler
-    async def ack(self, order: Ack, ctx: Context[Books]) -> str | None:
+    async def _stuck(self, alarm: StuckAlarm, ctx: Context[GateState]) -> None:
+        known, key = ctx.state.stuck, stuck.stuck_key(alarm.path)
+        if not alarm.stuck:
+            # By message too, since the mail may have gone to a cell with another path.
+            for each in [x for x, envelope in known.items() if x == key or envelope == alarm.envelope]:
+                del known[each]
+                await self.recovered(stuck.recovery_for(alarm, each, ctx.now()), ctx)
+        elif self.report_stuck:
+            graph = await ctx.graph()
+            gates = stuck.gates_of(graph, ctx.path)
+            if stuck.reporter(gates, alarm.path) == ctx.path:
+                known[key], flag = alarm.envelope, stuck.flag_for(alarm, ctx.now())
+                if alarm.path in stuck.sinks_of(graph, gates):
+                    await self._sink_stuck(flag, ctx)
+                else:
+                    await self.flagged(flag, ctx)
+
+    async def _sink_stuck(self, flag: Flag, ctx: Context[GateState]) -> None:
+        """A sink may be stuck on the news that it was stuck. To send it more would never end."""
+        desk = Desk(self.policy(), ctx)
+        last = await desk.current(flag.key)
+        if last and last.closed and last.recovered and desk.now - last.recovered.at < stuck.SINK_ECHO_SECONDS:
+            incident = await desk.open(flag)
+            incident.add(flag, desk.now)
+            incident.digested = True
+            incident.note(desk.now, f"not sent, because this sink was stuck in incident {last.number} too")
+            desk.incidents.put(incident)
+        else:
+            await self.flagged(flag, ctx)
+
+    @handler
+    async def ack(self, order: Ack, ctx: Context[GateState]) -> str | None:
         """Like the other orders, return why it is refused."""
         desk = Desk(self.policy(), ctx)
         incident = await desk.incidents.get(order.number)
@@ -140,7 +176,7 @@ class Gate(Cell):
         return None
 
     @handler
-    async def mute(self, order: Mute, ctx: Context[Books]) -> str | None:
+    async def mute(self, order: Mute, ctx: Context[GateState]) -> str | None:
         desk, history, pattern = (
             Desk(self.policy(), ctx),
             ctx.state.history,
@@ -161,7 +197,7 @@ class Gate(Cell):
         return None
 
     @handler
-    async def tell(self, order: Tell, ctx: Context[Books]) -> str | None:
+    async def tell(self, order: Tell, ctx: Context[GateState]) -> str | None:
         policy = self.policy()
         desk = Desk(policy, ctx)
         incident = await desk.incidents.get(order.number)
@@ -172,7 +208,7 @@ class Gate(Cell):
         return None
 
     @handler
-    async def show(self, order: Show, ctx: Context[Books]) -> str:
+    async def show(self, order: Show, ctx: Context[GateState]) -> str:
         if refusal := self._refusal(ctx):
             return refusal
         if incident := await ctx.table(INCIDENTS).get(order.number):
@@ -187,14 +223,14 @@ class Gate(Cell):
         pass
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Books]) -> None:
+    async def _started(self, _: Started, ctx: Context[GateState]) -> None:
         await Desk(self.policy(), ctx).review(everything=True)
 
     @handler
-    async def _review(self, _: Review, ctx: Context[Books]) -> None:
+    async def _review(self, _: Review, ctx: Context[GateState]) -> None:
         await Desk(self.policy(), ctx).review()
 
-    def _refusal(self, ctx: Context[Books]) -> str | None:
+    def _refusal(self, ctx: Context[GateState]) -> str | None:
         if ctx.sender in (None, *(beside(ctx.path, x) for x in self.deputies)):
             return None
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"

@@ -12,6 +12,7 @@ from colony import Context, Message, State, Table
 
 MAX_INCIDENTS = 2000
 MAX_ALERTS = 2000
+_SECONDS_AFTER_A_FAILED_REVIEW = 300.0
 
 
 class Current(Struct):
@@ -35,7 +36,7 @@ CURRENT = Table("current", Current, key="key")
 SENT = Table("sent", Sent, key="serial")
 
 
-class Books(State):
+class GateState(State):
     numbers: int = 0
     serials: int = 0
     history: History = field(default_factory=History)
@@ -44,6 +45,8 @@ class Books(State):
     digest: list[int] = []
     digest_due: float | None = None
     crowded_out: int = 0
+    stuck: dict[str, int] = {}
+    """By the key of its incident, the message that a cell is stuck on."""
 
 
 class Review(Message):
@@ -51,7 +54,7 @@ class Review(Message):
 
 
 class Desk:
-    def __init__(self, policy: Policy, ctx: Context[Books]) -> None:
+    def __init__(self, policy: Policy, ctx: Context[GateState]) -> None:
         self.now = ctx.now()
         self.incidents = ctx.table(INCIDENTS)
         self._policy = policy
@@ -193,6 +196,7 @@ class Desk:
         else:
             books.digest_due = None
         if times:
-            self._ctx.schedule(Review(), at=min(times), key="review")
+            # A review that succeeds replaces the timer, so it repeats only after one that failed.
+            self._ctx.schedule(Review(), at=min(times), every=_SECONDS_AFTER_A_FAILED_REVIEW, key="review")
         else:
             self._ctx.unschedule("review")

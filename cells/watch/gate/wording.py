@@ -35,18 +35,24 @@ def finding_lines(finding: Finding) -> list[str]:
     return [head, *(f"  {vote_line(vote)}" for vote in finding.votes)]
 
 
+def _when(at: float, zone: tzinfo | None) -> str:
+    """The time is the sender's. An error here would fail every turn for as long as the incident is held."""
+    try:
+        return moment(at, zone)
+    except (ValueError, OverflowError, OSError):
+        return "an unknown time"
+
+
 def full_text(incident: Incident, zone: tzinfo | None) -> str:
     flag = incident.flag
-    lines = [f"{where(flag)}, {moment(flag.at, zone)}; {counted(incident.flags, 'flag')} in all"]
+    lines = [f"{where(flag)}, {_when(flag.at, zone)}; {counted(incident.flags, 'flag')} in all"]
     lines += [f"  {f'{quote.line}: ' if flag.line else ''}{printable(quote.text)}" for quote in flag.quotes]
     if flag.history:
         lines.append(printable(flag.history))
     if incident.finding and incident.finding.votes:
         lines += finding_lines(incident.finding)
     if incident.recovered:
-        lines.append(
-            f"Over at {moment(incident.recovered.at, zone)}: {printable(incident.recovered.summary)}"
-        )
+        lines.append(f"Over at {_when(incident.recovered.at, zone)}: {printable(incident.recovered.summary)}")
     return "\n".join(lines)
 
 

@@ -82,6 +82,8 @@ class Stage(Cell):
 
 def _root(params: Params) -> dict[str, Any]:
     cells = {name: {"type": name, "params": params.get(name, {})} for name in ("council", "gate")}
+    # A slow model is stuck by the machine's clock, which says nothing about the files that are played.
+    cells["gate"]["params"] = {**params.get("gate", {}), "report_stuck": False}
     pairs = (
         ("stage", "council"),
         ("stage", "gate"),
