@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from colony.codec import decoder
 from colony.ledger.database import Database
 from colony.ledger.records import TurnRecord
+from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import Score, Stats
 
 _decode_turns = decoder(list[TurnRecord])
@@ -17,18 +18,18 @@ _SEGMENTS_A_READ = 32
 async def _turns(
     database: Database, cell: int, since: float, until: float
 ) -> AsyncIterator[list[TurnRecord]]:
-    # A segment is stamped after its turns, so the window's segments run from the first stamped in it.
-    [(first, last)] = await database.read(
-        """SELECT (SELECT id FROM segments WHERE at >= ?1 ORDER BY at, id LIMIT 1),
-                  coalesce((SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1),
-                           (SELECT max(id) FROM segments))""",
+    # A segment is stamped after its turns, which may have ended while the one before was being written.
+    # Stamps go back when the clock does, so the window's segments need not be in a row.
+    stamped = await database.read(
+        """SELECT id FROM segments WHERE at >= ?1 AND at < ?2
+           UNION ALL SELECT * FROM (SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1)""",
         since,
         until,
     )
-    # The turns of the segment after the last may have ended while that one was being written.
-    for start in range(first, last + 2, _SEGMENTS_A_READ) if first else ():
-        sql = "SELECT turns FROM segments WHERE id >= ? AND id < ? ORDER BY id"
-        rows = await database.read(sql, start, min(start + _SEGMENTS_A_READ, last + 2))
+    segments = sorted({number + later for (number,) in stamped for later in range(3)})
+    for start in range(0, len(segments), _SEGMENTS_A_READ):
+        sql = f"SELECT turns FROM segments WHERE id {IN_LIST} ORDER BY id"
+        rows = await database.read(sql, as_list(segments[start : start + _SEGMENTS_A_READ]))
         turns = (x for (data,) in rows for x in _decode_turns(data) if x.cell == cell)
         yield [x for x in turns if since <= x.at < until and not x.upkeep]
 
