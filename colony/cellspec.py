@@ -54,6 +54,7 @@ class Handler(Struct, frozen=True):
 class CellSpec(Struct, frozen=True):
     handlers: dict[str, Handler]
     """By route."""
+    by_type_id: dict[int, Handler]
     handles: frozenset[str]
     """The routes that others may send."""
     emits: frozenset[str]
@@ -130,6 +131,7 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
     state = _state_of(cls, {found.state for found in handlers.values() if found.state})
     return CellSpec(
         handlers,
+        {each.type_id: each for each in handlers.values() if each.type_id != UNTYPED},
         frozenset(handles),
         frozenset(map(route_of, cls.emits)),
         {each: message_type(each) for each in cls.emits if each is not Message},

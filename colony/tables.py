@@ -119,11 +119,11 @@ class RowSource(Protocol):
 class TurnRows:
     """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
 
-    __slots__ = "_gets", "_hidden", "_node", "_put", "_source", "changes", "is_open"
+    __slots__ = "_gets", "_hidden", "_is_open", "_node", "_put", "_source", "changes"
 
     def __init__(self, source: RowSource, node: int) -> None:
         self.changes: Changes = {}
-        self.is_open = True
+        self._is_open = True
         self._source = source
         self._node = node
         self._gets = 0
@@ -132,8 +132,12 @@ class TurnRows:
         self._hidden: dict[tuple[str, Key | None, bool], Key] = {}
         """For the start of a scan, a key up to which the changes hide every stored row."""
 
+    def close(self) -> Changes:
+        self._is_open = False
+        return self.changes
+
     def _check_open(self) -> None:
-        if not self.is_open:
+        if not self._is_open:
             raise turn_is_over()
 
     def set(self, table: str, key: Key, data: bytes | None) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec.structs import astuple
@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from colony.codec import encode
 from colony.graph import Edge, Node
 from colony.ledger import sql
-from colony.ledger.bodies import Bodies, encode_segments
+from colony.ledger.bodies import LARGE_BODY, Bodies, encode_segments
 from colony.ledger.drivers import Row, Statement
 from colony.ledger.records import (
     OVERHEAD,
@@ -20,15 +20,17 @@ from colony.ledger.records import (
     Step,
     StoredMessage,
     Timer,
-    TurnRecord,
+    TurnRow,
 )
 from colony.ledger.views import MutationRecord
 from colony.llm import Usage
 from colony.tables import Changes
 
+LARGE_MESSAGE = OVERHEAD + LARGE_BODY
 MAX_REFUSED_MUTATIONS = 1000
 _MAX_DETAIL_CHARACTERS = 16_000
 _trace = attrgetter("trace")
+_trace_of_turn = itemgetter(1)
 
 _KEY_COLUMNS = {
     "meta": "key",
@@ -46,7 +48,8 @@ class Batch:
         self.bytes = 0
         """About what it holds. Zero means that there is nothing to commit."""
         self.messages: list[StoredMessage] = []
-        self.turns: list[TurnRecord] = []
+        self.has_large_body = False
+        self.turns: list[TurnRow] = []
         self.waiting: dict[int, StoredMessage] = {}
         """The messages that were put in a mailbox during this batch, and are still there."""
         self.consumed: set[int] = set()
@@ -72,6 +75,11 @@ class Batch:
         self._keyed: dict[str, dict[Row, Row | None]] = {}
 
     # Mail
+
+    def add_message(self, message: StoredMessage) -> None:
+        self.messages.append(message)
+        self.bytes += (size := OVERHEAD + len(message.body))
+        self.has_large_body |= size >= LARGE_MESSAGE
 
     def set_attempts(self, message: int, attempts: Attempts) -> None:
         self._attempts[message] = astuple(attempts)
@@ -138,7 +146,8 @@ class Batch:
     # What a cell has
 
     def change_rows(self, node: int, changes: Changes) -> None:
-        self.rows.setdefault(node, {}).update(changes)
+        if changes:
+            self.rows.setdefault(node, {}).update(changes)
         for row in changes.values():
             self.bytes += OVERHEAD + len(row or b"")
 
@@ -229,10 +238,10 @@ class Batch:
         yield from self._nodes()
 
     def _segments(self, at: float, last_id: int) -> Iterator[Statement]:
-        parts = list(encode_segments(self.messages))
+        parts = list(encode_segments(self.messages, self.has_large_body))
         for messages, data in parts:
             turns = self.turns if messages is parts[-1][0] else []  # A turn comes after its message.
-            if traces := {*map(_trace, messages), *map(_trace, turns)}:
+            if traces := {*map(_trace, messages), *map(_trace_of_turn, turns)}:
                 segment = at, last_id, min(traces), pack_traces(*traces), encode(turns), data
                 yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
 

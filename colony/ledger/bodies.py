@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -16,7 +15,6 @@ _BYTES_A_SEGMENT = 32 << 20
 _SAME_AS = b"\xc1"
 """MessagePack never uses this byte. The index of an earlier message of the segment follows it."""
 
-_body = attrgetter("body")
 _decode_message = decoder(StoredMessage)
 _decode_messages = decoder(list[StoredMessage])
 
@@ -44,9 +42,11 @@ def joined(data: bytes, body: bytes | None) -> StoredMessage:
     return message
 
 
-def encode_segments(messages: Sequence[StoredMessage]) -> Iterator[tuple[Sequence[StoredMessage], bytes]]:
+def encode_segments(
+    messages: Sequence[StoredMessage], has_large_body: bool
+) -> Iterator[tuple[Sequence[StoredMessage], bytes]]:
     """Yield a commit's messages in parts that each fit in one row, with their encoding."""
-    if len(messages) <= _MESSAGES_A_SEGMENT and max(map(len, map(_body, messages)), default=0) < LARGE_BODY:
+    if len(messages) <= _MESSAGES_A_SEGMENT and not has_large_body:
         yield messages, encode(messages)
         return
     part: list[StoredMessage] = []

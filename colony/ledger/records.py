@@ -56,6 +56,10 @@ class TurnRecord(Struct, array_like=True, gc=False):
     """No handler ran: the operator dropped the dead letter."""
 
 
+TurnRow = tuple[int, int, int, float, float, bool] | tuple[int, int, int, float, float, bool, bool]
+"""A `TurnRecord` as it is written. It has the same encoding, and costs less to make."""
+
+
 class Attempts(Struct):
     """What has become of a waiting message so far. The fields are columns of `mail`."""
 

@@ -85,10 +85,11 @@ class Context(Struct, Generic[StateT], eq=False):
         turn = self._turn
         emitted = turn.emitted
         # The first emission of a declared type, with no headers, needs none of the other checks.
-        if hop is None and context is None and emitted == []:
+        if hop is None and context is None and emitted is not None and not emitted:
             try:
                 kind = turn.instance.spec.emitted[type(message)]
-                if len(body := kind.encode(message)) <= MAX_MESSAGE_BYTES:
+                encode = kind.encode
+                if len(body := encode(message)) <= MAX_MESSAGE_BYTES:
                     emitted.append((kind.route, kind.id, body, turn.message.context, None))
                     return
             except Exception:
@@ -163,7 +164,7 @@ class Context(Struct, Generic[StateT], eq=False):
         If it raises or is cancelled, the next attempt calls it again with the same `step_key()`. Coming to
         the same name with other arguments ends the turn as the dead letter `step_mismatch`.
 
-        The function must not use `ctx`, since a replay would skip what it did there.
+        The function must not change state or rows, emit or schedule, since a replay would skip that.
         """
         return await run_step(self._turn, name, function, args, kwargs)
 

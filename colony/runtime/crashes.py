@@ -27,6 +27,8 @@ _FIRST_PATIENCE = 60.0
 
 class CrashGuard:
     def __init__(self, committer: Committer, ready: ReadyQueue, callbacks: Callbacks) -> None:
+        self.is_wary = False
+        """Whether either of the next two may be above zero."""
         self.on_disk_first = 0
         """How many more turns wait until their message is on disk."""
         self.one_at_a_time = 0
@@ -41,7 +43,7 @@ class CrashGuard:
         self._passed_over: deque[Instance] = deque()
 
     def note_unclean_boot(self, mail: list[Suspect]) -> None:
-        self.on_disk_first = _TURNS_ON_DISK_FIRST
+        self.is_wary, self.on_disk_first = True, _TURNS_ON_DISK_FIRST
         self._suspects = {
             node for node, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
         }
@@ -54,7 +56,12 @@ class CrashGuard:
             self._suspects.remove(instance.id)
             if not self.one_at_a_time:
                 logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
-            self.one_at_a_time = _TURNS_ONE_AT_A_TIME
+            self.is_wary, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
+
+    def note_turn(self, message: int) -> None:
+        self.on_disk_first = max(self.on_disk_first - 1, 0)
+        self.is_wary = bool(self.on_disk_first or self.one_at_a_time)
+        self.enter(message)
 
     def admits(self, instance: Instance) -> bool:
         if any(self._running.values()):

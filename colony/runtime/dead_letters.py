@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
-from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage, TurnRecord
+from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage
 from colony.runtime.asks import Ask, Asks
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
@@ -49,7 +49,7 @@ class DeadLetters:
     def drop(self, dead: DeadLetterRecord) -> None:
         message, batch = dead.message, self._committer.edit()
         batch.remove_dead_letter(message.id)
-        batch.turns.append(TurnRecord(message.id, message.trace, dead.node, self._clock(), 0.0, True, True))
+        batch.turns.append((message.id, message.trace, dead.node, self._clock(), 0.0, True, True))
         self._forget_steps(message)
 
     def _forget_steps(self, message: StoredMessage) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from colony import paths
 from colony.errors import Undeliverable, did_you_mean
 from colony.graph import Node
-from colony.ledger.batch import storable
+from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
 from colony.message_types import full_name, known_classes
@@ -51,6 +51,9 @@ class Delivery:
         """By sender and type id, the other cells that get it, where nothing depends on the message."""
 
     def forget_routes(self) -> None:
+        for sender, _ in self._fixed:
+            if instance := self._directory.instances.get(sender):
+                instance.only_recipient.clear()
         self._ways, self._fixed = {}, {}
 
     def find(self, sender: str | None, path: str, route: str, type_id: int) -> Instance:
@@ -102,9 +105,7 @@ class Delivery:
         message = StoredMessage(
             number, trace, parent, at, sender, target, cell, ttl, route, body, context, hop, False, type_id
         )
-        batch = committer.batch
-        batch.messages.append(message)
-        batch.bytes += OVERHEAD + len(body)
+        committer.batch.add_message(message)
         if committer.asleep:
             committer.nudge()
         return message
@@ -132,9 +133,8 @@ class Delivery:
         """Put a message that was a dead letter in a mailbox again, under its own id."""
         batch = self._committer.edit()
         batch.remove_dead_letter(message.id)
-        batch.messages.append(message)
+        batch.add_message(message)
         batch.waiting[message.id] = message
-        batch.bytes += message.size
         if to.mailbox.add(message):
             to.mailbox.attempts[message.id] = Attempts()  # So that its old steps go when it is handled.
         if message.route == TUNE:
@@ -160,36 +160,32 @@ class Delivery:
         for instance in self._directory.instances.values():
             self.notify(instance, notice)
 
-    def emit_one(self, cause: StoredMessage, sender: Instance, what: Outgoing, at: float) -> None:
-        """Send a turn's only message. Only a worker calls this, and it has woken the committer."""
+    def emit_to(self, to: Instance, cause: StoredMessage, sender: str, what: Outgoing, at: float) -> None:
+        """`create` and `deliver` in one, for most hops: a worker's, along a fixed route, with hops to spare.
+
+        The worker has woken the committer, and looks at the ready queue next.
+        """
         route, type_id, body, context, hop = what
-        fixed = self._fixed.get((sender.id, type_id))
-        if fixed is None or cause.ttl <= 1 or (len(fixed) > 1 and self.budget.is_spent(cause.trace)):
-            self.send_all(cause, sender, [what], (), 0, at)
-            return
-        # `create` and `deliver` in one. Most hops come this way, and the calls would cost a tenth of one.
-        committer = self._committer
+        committer, mailbox = self._committer, to.mailbox
         batch, size = committer.batch, OVERHEAD + len(body)
-        for to in fixed:
-            committer.last_id = number = committer.last_id + 1
-            batch.waiting[number] = message = StoredMessage(
-                number, cause.trace, cause.id, at, sender.path, to.path, to.id, cause.ttl - 1,
-                route, body, context, hop, False, type_id,
-            )  # fmt: skip
-            batch.messages.append(message)
-            batch.bytes += size
-            mailbox = to.mailbox
-            if mailbox.overflow or mailbox.bytes >= MAILBOX_BYTES:
-                mailbox.overflow += size
-                self._ready.wake(to)
-                continue
-            mailbox.queue.append(message)
-            mailbox.bytes += size
-            if not to.busy and not to.held:  # No spare is woken: the worker looks at the queue next.
-                to.busy = True
-                self._ready.instances.append(to)
-        if len(fixed) > 1:
-            self.budget.charge(cause, sender.id, len(fixed) - 1, in_a_loop=False)
+        committer.last_id = number = committer.last_id + 1
+        batch.waiting[number] = message = StoredMessage(
+            number, cause.trace, cause.id, at, sender, to.path, to.id, cause.ttl - 1,
+            route, body, context, hop, False, type_id,
+        )  # fmt: skip
+        batch.messages.append(message)
+        batch.bytes += size
+        if size >= LARGE_MESSAGE:
+            batch.has_large_body = True
+        if mailbox.overflow > 0 or mailbox.bytes >= MAILBOX_BYTES:
+            mailbox.overflow += size
+            self._ready.wake(to)
+            return
+        mailbox.queue.append(message)
+        mailbox.bytes += size
+        if not to.busy and not to.held:
+            to.busy = True
+            self._ready.instances.append(to)
 
     def send_all(
         self,
@@ -200,7 +196,7 @@ class Delivery:
         asks: int,
         at: float,
     ) -> None:
-        """Send all that a turn sent, and charge its trace."""
+        """Send all that a turn sent, and charge its trace. Only a worker calls this."""
         messages = self._committer.batch.messages
         first, is_spent = len(messages), self.budget.is_spent(cause.trace)
         for what in emitted:
@@ -208,10 +204,13 @@ class Delivery:
                 why = self.budget.detail if is_spent else _TOO_MANY_DELIVERIES
                 message = self.create(cause, sender.path, "", what, at)
                 self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, why)
+            elif (fixed := self._fixed.get((sender.id, what[1]))) and cause.ttl > 1:
+                for to in fixed:
+                    self.emit_to(to, cause, sender.path, what, at)
             else:
                 self.route(cause, sender.path, what, at)
         # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
-        by_own_edge = sum(x.cell == sender.id for x in messages[first:])
+        by_own_edge = [x.cell for x in messages[first:]].count(sender.id)
         for to, what, after_commit in addressed:
             message = self.create(cause, sender.path, to, what, at)
             message.after_commit = after_commit
@@ -276,6 +275,10 @@ class Delivery:
             and sender not in cells
         ):
             self._fixed[sender, type_id] = [self._directory.instances[cell] for cell in cells]
+            if len(cells) == 1:
+                self._directory.instances[sender].only_recipient[type_id] = self._directory.instances[
+                    cells[0]
+                ]
         return ways
 
 

@@ -1,6 +1,6 @@
 """The cells at run time. An idle one is an `Instance` and nothing more: no task, no stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -45,6 +45,8 @@ class Instance:
     failures_in_a_row: int = 0
     tasks: tuple[anyio.CancelScope, ...] = ()
     resources: Resources | None = None
+    only_recipient: dict[int, "Instance"] = field(default_factory=dict)
+    """By type id, where its emissions go if that is always one other cell. `Delivery` keeps it."""
 
     def become(self, cell: Cell | None) -> None:
         """Take on a cell's behaviour, or none, between turns. The stored state must decode."""

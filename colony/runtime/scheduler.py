@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from itertools import repeat
 
 import anyio
 import anyio.lowlevel
@@ -69,14 +70,16 @@ class Scheduler:
         now = self._services.loop_time()
         self._deadlines.note_work(now)
         slice_ends = now + _SLICE_SECONDS
-        for _ in range(_SLICE_TURNS):
-            if not instances or committer.batch.bytes >= committer.cap:
+        cap = committer.cap
+        for _ in repeat(None, _SLICE_TURNS):
+            if not instances or committer.batch.bytes >= cap:
                 break
             instance = instances.popleft()
-            if instances and not ready.summoned:
+            if not ready.summoned and instances:
                 ready.summon()
-            is_restricted = instance.paused or self.admits or guard.one_at_a_time
-            if instance.held or (is_restricted and not self._may_start(instance)):
+            if (instance.held or instance.paused or self.admits or guard.is_wary) and not self._may_start(
+                instance
+            ):
                 instance.busy = False
                 continue
             self._last_worker = worker
@@ -87,12 +90,13 @@ class Scheduler:
                     await self._turns.load_mail(instance)
                     now = self._services.loop_time()
             finally:
-                if not worker.abandoned:
-                    mailbox = instance.mailbox
-                    if mailbox.queue or (mailbox.overflow and mailbox.can_load):
-                        instances.append(instance)
-                    else:
-                        instance.busy = False
+                mailbox = instance.mailbox
+                if worker.abandoned:
+                    pass  # The cell has gone on without it.
+                elif mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
+                    instances.append(instance)
+                else:
+                    instance.busy = False
             if worker.cancelled or instance.paused:  # The door waits for this worker to park.
                 break
             if now > slice_ends:
@@ -108,7 +112,7 @@ class Scheduler:
         running, asks, guard = self._turns.running, self._services.asks, self._services.crash_guard
         if instance.paused and not any(x in running and asks.waits_for(x, instance) for x in self._finishing):
             return False
-        if self.admits and not self.admits(instance):
+        if instance.held or (self.admits and not self.admits(instance)):
             return False
         return not guard.one_at_a_time or guard.admits(instance)
 

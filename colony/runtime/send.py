@@ -7,7 +7,7 @@ import anyio.lowlevel
 
 from colony.errors import ColonyClosed, Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.records import DeadLetterCode, TurnRecord
+from colony.ledger.records import DeadLetterCode
 from colony.runtime.asks import Ask, Asks, dormant, reply_within
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
@@ -87,7 +87,7 @@ class Sender:
             return self._tell(to, what, None)
         # The rim has no turn of its own, but one message must begin the trace however many cells it reaches.
         message = delivery.create(None, None, path, what)
-        self._committer.batch.turns.append(TurnRecord(message.id, message.trace, node.id, message.at, 0.0))
+        self._committer.batch.turns.append((message.id, message.trace, node.id, message.at, 0.0, False))
         delivery.route(message, None, what, message.at, hive=path)
         return message.id
 

@@ -36,24 +36,25 @@ class CellState:
 
     def keep(self, value: Any) -> bytes | None:
         """Take a turn's state, and return its bytes if they are new. If this raises, nothing has changed."""
+        encode, decode = self._codec.encode, self._codec.decode
         if type(value) is not self._cls:
             wanted = self._cls and self._cls.__name__
             raise TypeError(f"ctx.state must stay a {wanted}, and is now a {type(value).__name__}")
         try:
-            data = self._codec.encode(value)
+            data = encode(value)
         except Exception:
             data = self._codec.store(value)  # Slower, and its error names the field.
-        if self._keep_unknown:
+        if self._keep_unknown is not None:
             data = self._keep_unknown(data)
+        if data == self.stored:
+            return None
         if len(data) > MAX_STATE_BYTES:
             raise ValueError(
                 f"the state takes {len(data):,} bytes and the limit is {MAX_STATE_BYTES:,}; use a table"
             )
-        if data == self.stored:
-            return None
         # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
-        self.value = self._codec.decode(data)
+        self.value = decode(data)
         self.stored = data
-        if self._keep_unknown:
+        if self._keep_unknown is not None:
             self._keep_unknown = unknown_fields(self._cls, data)
         return data

@@ -117,7 +117,7 @@ class Turn(Struct, eq=False):
     def close(self) -> None:
         self.emitted = None
         if self.rows:
-            self.rows.is_open = False
+            self.rows.close()
 
     def count(self, what: Outgoing) -> None:
         """Hold a message that the turn will send against its limits."""

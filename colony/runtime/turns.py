@@ -6,9 +6,10 @@ from colony.cell import Cell, handler
 from colony.cellspec import Handler, handler_of
 from colony.errors import Undeliverable
 from colony.forks import exit_if_forked
-from colony.ledger.records import OVERHEAD, DeadLetterCode, StoredMessage, TurnRecord
+from colony.ledger.records import OVERHEAD, DeadLetterCode, StoredMessage
 from colony.message_types import are_related, full_name
 from colony.messages import Started, Tune
+from colony.runtime.asks import Ask
 from colony.runtime.context import Context
 from colony.runtime.crashes import DEATHS_TO_CONVICT
 from colony.runtime.directory import Instance
@@ -19,7 +20,7 @@ from colony.runtime.outgoing import Outgoing
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
-from colony.runtime.turn import Effects, Services, Turn, Worker
+from colony.runtime.turn import Services, Turn, Worker
 
 
 class Turns:
@@ -38,7 +39,8 @@ class Turns:
         self._guard = services.crash_guard
         self._clock = services.clock
         self._loop_time = services.loop_time
-        self._emit_one = services.delivery.emit_one
+        self._delivery = services.delivery
+        self._open_asks = services.asks.open
 
     async def load_mail(self, instance: Instance) -> None:
         """Bring the next part of a cell's overflow into memory."""
@@ -51,18 +53,19 @@ class Turns:
     async def take(self, worker: Worker, instance: Instance, began: float) -> float:
         """Take the cell's next turn. Both times are the event loop's.
 
-        Every hop runs this, so what most turns do is written out here, and all else is behind a test.
+        Every hop runs this, so what most turns do is written out here, and all else is behind a test. A
+        function that an attribute holds is put in a local first, since CPython calls that much faster.
         """
         mailbox = instance.mailbox
         message = mailbox.queue.popleft()
-        handler = instance.spec.handlers.get(message.route)
-        is_usual = handler and handler.type_id == message.type_id and message.cell == instance.id
-        if mailbox.attempts or not is_usual:
+        handler = instance.spec.by_type_id.get(message.type_id)
+        if handler is None or mailbox.attempts or message.cell != instance.id:
             handler = self._prepare(instance, message)
-        if handler is None:
-            return self._loop_time()
+            if handler is None:
+                return self._loop_time()
+        decode, function = handler.decode, handler.function
         try:
-            decoded = handler.decode(message.body)
+            decoded = decode(message.body)
         except BaseException as error:  # A message's own `__post_init__` may raise anything.
             if not is_failure(error):
                 raise
@@ -71,28 +74,23 @@ class Turns:
             return self._loop_time()
 
         emitted: list[Outgoing] = []
-        state, data = instance.state, None
         self.running[instance] = turn = Turn(self._services, worker, instance, message, began, emitted)
         try:
-            if message.after_commit or self._guard.on_disk_first or self._guard.one_at_a_time:
+            if message.after_commit or self._guard.is_wary:
                 await self._wait_for_disk(turn)
+                began = turn.began
+            state = instance.state
+            ctx: Context[Any] = Context(state.value, turn)
             if handler.takes_context:
-                ctx: Context[Any] = Context(state.value, turn)
-                reply = await handler.function(instance.cell, decoded, ctx)
+                reply = await function(instance.cell, decoded, ctx)
             else:
-                reply = await handler.function(instance.cell, decoded)
-            if turn.emitted is None:  # It was abandoned.
-                return self._loop_time()
-            effects, ask = turn.effects, self._asks.open.get(message.id)
-            if effects:
-                if effects.fatal:
-                    raise Undeliverable(*effects.fatal)
-                if effects.deferred:
-                    ask = None
-            if ask:
-                reply = ask.value_of(handler, reply)
-            if handler.takes_context and state.value is not None:
-                data = state.keep(ctx.state)
+                reply = await function(instance.cell, decoded)
+            is_plain = turn.effects is None and turn.emitted is emitted and message.id not in self._open_asks
+            if not is_plain:
+                if turn.emitted is None:  # It was abandoned.
+                    return self._loop_time()
+                ask, reply = self._checked_reply(turn, handler, reply)
+            data = state.keep(ctx.state) if handler.takes_context and state.value is not None else None
         except BaseException as error:
             exit_if_forked(self._services.process, error)
             if turn.emitted is not None:
@@ -106,34 +104,41 @@ class Turns:
         del self.running[instance]
         instance.failures_in_a_row = 0
         mailbox.bytes -= OVERHEAD + len(message.body)
-        now, committer = self._loop_time(), self._committer
-        at = self.last_at = self._clock()
-        batch = committer.batch
+        loop_time, clock, committer = self._loop_time, self._clock, self._committer
+        now, at, batch = loop_time(), clock(), committer.batch
+        self.last_at = at
         if batch.waiting.pop(message.id, None) is None:
             batch.consumed.add(message.id)
-        batch.turns.append(
-            TurnRecord(message.id, message.trace, instance.id, at, now - turn.began, handler.upkeep)
-        )
+        batch.turns.append((message.id, message.trace, instance.id, at, now - began, handler.upkeep))
         batch.bytes += OVERHEAD
         if committer.asleep:
             committer.nudge()
-        if data:
+        if data is not None:
             if instance.id not in batch.states:
                 batch.bytes += len(data)
             batch.states[instance.id] = data
-        if rows := turn.rows:
-            rows.is_open = False
-            if rows.changes:
-                batch.change_rows(instance.id, rows.changes)
-        if mailbox.attempts or self._asks.by_caller or self._guard.one_at_a_time:
+        if turn.rows is not None:
+            batch.change_rows(instance.id, turn.rows.close())
+        if mailbox.attempts or self._asks.by_caller or self._guard.is_wary:
             self._forget_attempts(instance, message)
-        if effects:
-            self._apply(turn, emitted, effects, at)
+        if not is_plain:
+            self._apply(turn, emitted, at)
+            if ask:
+                self._asks.answer(ask, reply)
         elif emitted:  # A second emission would have made `effects`.
-            self._emit_one(message, instance, emitted[0], at)
-        if ask:
-            self._asks.answer(ask, reply)
+            what = emitted[0]
+            if (to := instance.only_recipient.get(what[1])) is not None and message.ttl > 1:
+                self._delivery.emit_to(to, message, instance.path, what, at)
+            else:
+                self._delivery.send_all(message, instance, emitted, (), 0, at)
         return now
+
+    def _checked_reply(self, turn: Turn, handler: Handler, reply: object) -> tuple[Ask | None, object]:
+        """Return the ask that the turn answers, and its reply. Raises if the turn may not commit."""
+        if turn.effects and turn.effects.fatal:
+            raise Undeliverable(*turn.effects.fatal)
+        ask = None if turn.effects and turn.effects.deferred else self._open_asks.get(turn.message.id)
+        return ask, ask and ask.value_of(handler, reply)
 
     def _prepare(self, instance: Instance, message: StoredMessage) -> Handler | None:
         """Return the message's handler, or else postpone it or make it a dead letter."""
@@ -173,8 +178,7 @@ class Turns:
 
     async def _wait_for_disk(self, turn: Turn) -> None:
         guard, message = self._guard, turn.message
-        guard.on_disk_first = max(guard.on_disk_first - 1, 0)
-        guard.enter(message.id)
+        guard.note_turn(message.id)
         if guard.one_at_a_time or any(message.id in batch.waiting for batch in self._committer.unwritten):
             await self._committer.flush()
             turn.began = self._loop_time()
@@ -187,7 +191,10 @@ class Turns:
             self._committer.batch.forget_attempts(message.id)
             self._stuck.clear(instance, message.id, f"its {message.route} has been handled")
 
-    def _apply(self, turn: Turn, emitted: list[Outgoing], effects: Effects, at: float) -> None:
+    def _apply(self, turn: Turn, emitted: list[Outgoing], at: float) -> None:
+        if (effects := turn.effects) is None:
+            self._delivery.send_all(turn.message, turn.instance, emitted, (), 0, at)
+            return
         services, instance, message, batch = (
             self._services,
             turn.instance,

@@ -68,7 +68,7 @@ class Counters:
     def observe(self, batch: Batch) -> None:
         seconds: defaultdict[int, list[float]] = defaultdict(list)
         for turn in batch.turns:
-            seconds[turn.cell].append(turn.seconds)
+            seconds[turn[2]].append(turn[4])
         for cell, each in seconds.items():
             self.work[self.label(cell)].add(each)
         for _, failed, *_ in batch.failures:
