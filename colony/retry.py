@@ -6,6 +6,7 @@ letter. Anything else is taken for a transient fault, such as a service that is 
 
 import math
 import re
+import sys
 
 import msgspec
 from msgspec import Struct
@@ -104,9 +105,11 @@ def requested_wait(error: BaseException) -> float | None:
     """Return the wait that a `Retry` named, also one that the callee of an ask raised."""
     if isinstance(error, BaseExceptionGroup):
         return max((x for x in map(requested_wait, error.exceptions) if x is not None), default=None)
-    if isinstance(error, Retry):
-        return error.after
-    return error.retry_after if isinstance(error, Undeliverable) else None
+    if not isinstance(error, Retry | Undeliverable):
+        return None
+    # A subclass may skip `__init__`, or set any value.
+    wait = getattr(error, "after" if isinstance(error, Retry) else "retry_after", None)
+    return float(wait) if isinstance(wait, int | float) and 0 <= wait <= sys.float_info.max else None
 
 
 class Failure(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Telling a cell's own failure from an interruption that must pass through. No I/O."""
 
 import asyncio
+import traceback
 
 import anyio
 
@@ -14,8 +15,20 @@ def is_failure(error: BaseException) -> bool:
     """
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_failure, error.exceptions))
+    if isinstance(error, GeneratorExit):  # Closing a coroutine raises a new one in each of its frames.
+        return bool(error.__traceback__ and error.__traceback__.tb_next)
     if not isinstance(error, anyio.get_cancelled_exc_class()):
-        return not isinstance(error, KeyboardInterrupt | GeneratorExit | Crash)
+        return not isinstance(error, KeyboardInterrupt | Crash)
     # Awaiting an asyncio future that someone else cancelled raises this too.
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
     return task is not None and not task.cancelling()
+
+
+def describe(error: BaseException, *, with_traceback: bool = False) -> str:
+    """Never raises, though printing an error runs the code of its class."""
+    format_lines = traceback.format_exception if with_traceback else traceback.format_exception_only
+    try:
+        return "".join(format_lines(error)).strip()
+    except Exception:
+        frames = traceback.format_tb(error.__traceback__) if with_traceback else ()
+        return f"{''.join(frames)}{type(error).__name__}, which cannot be printed"

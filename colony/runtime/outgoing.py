@@ -34,7 +34,7 @@ def plain_outgoing(route: str, fields: dict[str, Any]) -> Outgoing:
 def checked_route(route: str) -> str:
     if not (isinstance(route, str) and route.isidentifier() and len(route) <= 128):
         raise ValueError(f"a message's type is a name such as Tick, not {route!r:.80}")
-    return route
+    return str.__str__(route)  # A subclass of str would fail the commit, which cannot encode it.
 
 
 def checked_body(what: str, body: bytes) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from colony.runtime.failures import is_failure
+from colony.runtime.failures import describe, is_failure
 
 logger = logging.getLogger("colony")
 
@@ -47,7 +47,10 @@ class Resources:
                 if not is_failure(error):
                     raise
                 if resource.ready.is_set():
-                    logger.exception("%s: a resource failed, and is opened again when next used", self._path)
+                    report = describe(error, with_traceback=True)
+                    logger.error(
+                        "%s: a resource failed, and is opened again when next used: %s", self._path, report
+                    )
                 resource.error = error
             finally:
                 resource.ready.set()
@@ -63,7 +66,7 @@ class Resources:
             resource = self._open[key] = _OpenResource()
             self._tasks.start_soon(keep, resource, name=f"colony resource of {self._path}")
         await resource.ready.wait()
-        if resource.error:
+        if resource.error is not None:
             raise resource.error
         return resource.value
 

@@ -1,7 +1,6 @@
 """What follows a failed attempt: a wait that holds no worker, a rest, or a dead letter."""
 
 import logging
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from colony.retry import Failure, is_transient, next_wait, requested_wait
 from colony.runtime.asks import Asks
 from colony.runtime.clocks import Callback, Callbacks
 from colony.runtime.directory import Instance
+from colony.runtime.failures import describe
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.stuck import StuckCells
 
@@ -55,7 +55,7 @@ class Supervisor:
         self._waits: dict[int, _Wait] = {}
 
     def record_failure(self, instance: Instance, message: int | None, error: BaseException) -> str:
-        report = storable(self._scrub(instance.id, "".join(traceback.format_exception(error)).rstrip()))
+        report = storable(self._scrub(instance.id, describe(error, with_traceback=True)))
         self._committer.edit().add_failure(self._clock(), instance.id, message, report)
         return report
 
@@ -106,7 +106,7 @@ class Supervisor:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         # An ask's error holds the callee's whole traceback.
-        lines = self._scrub(instance.id, "".join(traceback.format_exception_only(error))).strip().splitlines()
+        lines = self._scrub(instance.id, describe(error)).splitlines() or [""]
         return storable(lines[-1 if isinstance(error, Undeliverable) else 0][:_MAX_CAUSE_CHARACTERS])
 
     def postpone(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> None:

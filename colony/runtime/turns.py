@@ -13,7 +13,7 @@ from colony.runtime.asks import Ask
 from colony.runtime.context import Context
 from colony.runtime.crashes import DEATHS_TO_CONVICT
 from colony.runtime.directory import Instance
-from colony.runtime.failures import is_failure
+from colony.runtime.failures import describe, is_failure
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing
@@ -69,7 +69,7 @@ class Turns:
         except BaseException as error:  # A message's own `__post_init__` may raise anything.
             if not is_failure(error):
                 raise
-            detail = f"{instance.path} cannot read this {message.route}: {error}"
+            detail = f"{instance.path} cannot read this {message.route}: {describe(error)}"
             self._dead_letter(instance, message, DeadLetterCode.UNDECODABLE, detail)
             return self._loop_time()
 
