@@ -31,6 +31,9 @@ _BUGS = (
 )
 _LONGEST_WAIT_FOR_AN_ASKER = 5.0
 
+SHORTEST_WAIT = 0.01
+"""After the quick tries, whatever the policy says. With no wait, an outage would be a busy loop."""
+
 
 class Retry(Exception):
     """Raise it in a handler to have the message tried again: in `after` seconds, or else with backoff."""
@@ -137,7 +140,8 @@ def next_wait(policy: Supervision, failure: Failure) -> float | None:
         give_up = failure.bugs >= policy.quick_tries
     if give_up:
         return None
+    shortest = SHORTEST_WAIT if failure.attempts >= policy.quick_tries else 0.0
     if wait is not None:
-        return max(wait, policy.backoff)  # `Retry(after=0)` must not spin.
+        return max(wait, policy.backoff, shortest)
     is_quick = policy.attempts is None and not failure.transient
-    return backoff(failure.bugs if is_quick else failure.attempts, policy.backoff, policy.rest)
+    return max(backoff(failure.bugs if is_quick else failure.attempts, policy.backoff, policy.rest), shortest)

@@ -11,7 +11,7 @@ from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import DeadLetterCode
 from colony.messages import Started
-from colony.retry import backoff, requested_wait
+from colony.retry import SHORTEST_WAIT, backoff, requested_wait
 from colony.runtime.directory import Instance
 from colony.runtime.failures import is_failure
 from colony.runtime.mailbox import Mailbox
@@ -131,4 +131,6 @@ class Lifecycle:
                     "%s: %s failed, and will be run again: %s", instance.path, method.__name__, report
                 )
                 failures = 1 if anyio.current_time() - began > policy.rest else failures + 1
-                await anyio.sleep(max(wait or 0, backoff(failures, policy.backoff, policy.rest)))
+                await anyio.sleep(
+                    max(wait or 0, backoff(failures, policy.backoff, policy.rest), SHORTEST_WAIT)
+                )

@@ -1,6 +1,7 @@
 """What follows a failed attempt: a wait that holds no worker, a rest, or a dead letter."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -123,7 +124,8 @@ class Supervisor:
         instance.mailbox.postponed[message.id] = message
         instance.update_held()
         is_brief = attempts.attempts <= _BRIEF_ATTEMPTS and attempts.wait <= _BRIEF_WAIT
-        if is_brief or policy.attempts is not None or attempts.bugs == attempts.attempts:
+        limit = policy.attempts or (policy.quick_tries if attempts.bugs == attempts.attempts else math.inf)
+        if is_brief or limit < math.inf:
             self.retrying_soon.add(message.id)
         elif not self._runs_cells and instance.held:  # A command must not wait out an outage.
             why = f"{instance.path} is held up by a {message.route} that failed: {attempts.cause}"
