@@ -47,6 +47,8 @@ class CellState:
         if self._keep_unknown is not None:
             data = self._keep_unknown(data)
         if data == self.stored:
+            if value is not self.value:  # The handler may have changed the old object before it replaced it.
+                self.roll_back()
             return None
         if len(data) > MAX_STATE_BYTES:
             raise ValueError(
