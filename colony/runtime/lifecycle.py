@@ -56,6 +56,7 @@ class Lifecycle:
         if not self._runs_cells:
             return
         services.crash_guard.note_start(instance)
+        self._stuck.note_start(instance)
         services.delivery.notify(instance, Started())
         for method in instance.spec.tasks:
             instance.tasks += (scope := anyio.CancelScope(),)

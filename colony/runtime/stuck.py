@@ -27,6 +27,13 @@ class StuckCells:
         self._clock = clock
         for node, message in stored:
             self.messages.setdefault(node, set()).add(message)
+        self._from_before = set(self.messages)
+
+    def note_start(self, instance: Instance) -> None:
+        """The log of this run must say it too, though the alarm was sent in an earlier one."""
+        if instance.id in self._from_before and (messages := self.messages.get(instance.id)):
+            logger.error("%s is still stuck on message %d. See `colony stuck`", instance.path, min(messages))
+        self._from_before.discard(instance.id)
 
     def report(
         self, instance: Instance, message: StoredMessage, seconds: float, cause: str | None = None
