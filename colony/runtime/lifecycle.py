@@ -17,6 +17,7 @@ from colony.runtime.failures import is_failure
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.refs import Ref
+from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.tuning import overlaid
@@ -89,7 +90,7 @@ class Lifecycle:
         self.stop(instance)
         self.set_overlay(instance, {})
         services.timers.cancel_all(instance.id)
-        instance.removed = True
+        instance.removed, instance.state = True, CellState(None)  # A `Ref` may keep the instance.
         del services.directory.instances[instance.id]
         mailbox, instance.mailbox = instance.mailbox, Mailbox()
         has_mail = bool(mailbox.queue or mailbox.overflow)
