@@ -108,7 +108,7 @@ class Batch:
 
     def move_mail(self, node: int, to: int) -> None:
         self._moved_to |= {message.id: to for message in self._waiting_at(node)}
-        self._whole_mailboxes.append(("UPDATE mail SET node = ? WHERE node = ?", (to, node)))
+        self._whole_mailboxes.append(("UPDATE mail SET node = ?, not_before = 0 WHERE node = ?", (to, node)))
         self.bytes += OVERHEAD
 
     def dead_letter_mail(self, node: int, path: str, at: float, detail: str) -> None:
