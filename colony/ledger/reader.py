@@ -36,10 +36,10 @@ class Reader:
         data, digest, *attempts = row
         return joined(data, digest and self._body(digest)), Attempts(*attempts) if any(attempts) else None
 
-    async def mail_page(self, node: int, size: int, but: Collection[int]) -> list[Row]:
+    async def mail_page(self, node: int, size: int, but: Collection[int], *, tunable: bool) -> list[Row]:
         """Return a cell's oldest mail, up to the first message that takes it past `size`, for `opened`.
 
-        A `Tune` comes with it from anywhere in the queue, since it may have to pass a message that fails.
+        For a `tunable` cell, a `Tune` comes from anywhere in the queue: it may have to pass one that fails.
         """
         await self._committer.flush()
         return await self._database.read(
@@ -51,11 +51,12 @@ class Reader:
                     WHERE before < ?
                     UNION SELECT * FROM (
                         SELECT id FROM mail INDEXED BY waiting_tunes
-                        WHERE node = ?1 AND route = 'Tune' LIMIT 16))
+                        WHERE node = ?1 AND route = 'Tune' LIMIT ?))
                 ORDER BY id""",
             node,
             as_list(but),
             size,
+            16 * tunable,
         )
 
     def opened(self, page: list[Row]) -> list[tuple[StoredMessage, Attempts | None]]:

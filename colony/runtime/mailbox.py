@@ -4,10 +4,17 @@ from collections import deque
 from collections.abc import Iterable
 
 from colony.ledger.records import OVERHEAD, Attempts, StoredMessage
+from colony.message_types import UNTYPED, message_type
+from colony.messages import Tune
 from colony.runtime.tuning import TUNE
 
 MAILBOX_BYTES = 1 << 20
 """The mail that one cell keeps in memory. The rest waits in the ledger."""
+
+_MAX_BYTES = 32 << 20
+"""With the messages that wait for a retry, and the `Tune`s that pass them."""
+
+_TUNE_TYPES = UNTYPED, message_type(Tune).id
 
 
 class Mailbox:
@@ -28,7 +35,9 @@ class Mailbox:
     def add(self, message: StoredMessage) -> bool:
         """Return whether it is kept in memory."""
         is_full = self.overflow or self.bytes >= MAILBOX_BYTES
-        if is_full and not (message.route == TUNE and self.bytes < 2 * MAILBOX_BYTES):
+        if is_full and not (
+            message.route == TUNE and message.type_id in _TUNE_TYPES and self.bytes < _MAX_BYTES
+        ):
             self.overflow += OVERHEAD + len(message.body)
             return False
         self.queue.append(message)
@@ -46,8 +55,8 @@ class Mailbox:
 
     @property
     def can_load(self) -> bool:
-        """Whether there is mail on disk, and room for it beside the postponed messages."""
-        return self.overflow > 0 and self.bytes < MAILBOX_BYTES
+        """Whether there is mail on disk, and room for it beside the postponed messages. Empty `queue` first."""
+        return self.overflow > 0 and self.bytes < _MAX_BYTES
 
     def load(self, mail: Iterable[tuple[StoredMessage, Attempts | None]]) -> None:
         known = {message.id for message in self.queue} | self.postponed.keys()

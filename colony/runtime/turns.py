@@ -45,7 +45,10 @@ class Turns:
     async def load_mail(self, instance: Instance) -> None:
         """Bring the next part of a cell's overflow into memory."""
         reader, mailbox = self._services.reader, instance.mailbox
-        page = await reader.mail_page(instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed))
+        tunable = bool(instance.cell and instance.cell.tunable)
+        page = await reader.mail_page(
+            instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed), tunable=tunable
+        )
         if instance.mailbox is mailbox:  # Otherwise the door has removed or replaced the cell meanwhile.
             mailbox.load(reader.opened(page))
             self._services.sender.note_room()
