@@ -11,8 +11,8 @@ from colony.graph import Node
 from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
-from colony.message_types import full_name, known_classes
-from colony.messages import Message
+from colony.message_types import are_related, full_name, known_classes
+from colony.messages import Message, Tune
 from colony.runtime import routing
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.mailbox import MAILBOX_BYTES
@@ -69,10 +69,12 @@ class Delivery:
                 DeadLetterCode.NO_SUCH_CELL.value, storable(f"there is no cell at {path}{hint}")
             )
         instance = self._directory.instances[node.id]
+        self._directory.note_sent(type_id)
         if not self._takes(node, route, type_id):
             why = f"{path} handles {', '.join(sorted(node.handles)) or 'nothing'}, not {route}"
             if node.takes(route):
-                handled, sent = instance.spec.handlers[route].message, known_classes[type_id]
+                handler, sent = instance.spec.handlers.get(route), known_classes[type_id]
+                handled = handler.message if handler else Tune
                 why = f"{path} handles {full_name(handled)}, and this is the unrelated {full_name(sent)}"
             raise Undeliverable(DeadLetterCode.NO_HANDLER.value, why)
         return instance
@@ -80,8 +82,10 @@ class Delivery:
     def _takes(self, node: Node, route: str, type_id: int) -> bool:
         if not node.takes(route):
             return False
-        spec = self._directory.instances[node.id].spec
-        return route not in spec.handlers or spec.handler_for(route, known_classes.get(type_id)) is not None
+        instance, sent = self._directory.instances[node.id], known_classes.get(type_id)
+        if route == TUNE and instance.cell and instance.cell.tunable and are_related(sent or Tune, Tune):
+            return True
+        return instance.cell is None or instance.spec.handler_for(route, sent) is not None
 
     def create(
         self,

@@ -9,6 +9,7 @@ from colony.cell import Cell
 from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
 from colony.ledger.snapshot import Snapshot
+from colony.message_types import known_classes
 from colony.messages import Message
 from colony.runtime.clocks import Callback
 from colony.runtime.mailbox import Mailbox
@@ -75,7 +76,7 @@ class Directory:
         self.graph: Graph = stored.graph
         self.instances: dict[int, Instance] = {}
         self.message_classes: dict[int, type[Message]] = {}
-        """By type id, the classes that the cells of this run have handled or emitted."""
+        """By type id, the classes that the cells of this run handle, emit or have been sent."""
         self.shortest_deadline = _NO_HANDLERS.supervision.stuck_after
         """No turn times out or is stuck sooner after its start."""
         self._specs_seen: set[type[Cell]] = set()
@@ -92,6 +93,10 @@ class Directory:
     def at(self, path: str) -> Instance | None:
         node = self.graph.node(path)
         return self.instances.get(node.id) if node else None
+
+    def note_sent(self, type_id: int) -> None:
+        if cls := known_classes.get(type_id):
+            self.message_classes[type_id] = cls
 
     def learn(self, cls: type[Cell]) -> None:
         if cls not in self._specs_seen:

@@ -75,4 +75,6 @@ class Ref(Generic[CellT]):
             raise TypeError(
                 f"{self.path} is a {type(instance.cell).__name__}, and has no {handler.__qualname__}"
             )
-        return outgoing(message, checked_headers(context), wanted.type_for(message))
+        kind = wanted.type_for(message)
+        self._sender.directory.note_sent(kind.id)
+        return outgoing(message, checked_headers(context), kind)

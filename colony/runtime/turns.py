@@ -7,7 +7,7 @@ from colony.cellspec import Handler, handler_of
 from colony.errors import Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import OVERHEAD, DeadLetterCode, StoredMessage
-from colony.message_types import are_related, full_name
+from colony.message_types import are_related, full_name, known_classes
 from colony.messages import Started, Tune
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
@@ -152,7 +152,9 @@ class Turns:
             if attempts.not_before:  # It was waiting when the colony last stopped.
                 self._supervisor.postpone(instance, message, attempts)
                 return None
-        sent, route = self._services.directory.message_classes.get(message.type_id), message.route
+        # A class that this run has not met may be an older version's, unless it was sent to another cell.
+        classes = self._services.directory.message_classes if message.cell == instance.id else known_classes
+        sent, route = classes.get(message.type_id), message.route
         found = instance.spec.handler_for(route, sent)
         if route == TUNE and instance.cell and instance.cell.tunable and are_related(sent or Tune, Tune):
             found = handler_of(_tune)
