@@ -63,6 +63,10 @@ class Supervisor:
     def failed(
         self, instance: Instance, message: StoredMessage, error: BaseException, seconds: float
     ) -> None:
+        if type(error) is Undeliverable and error.code == DeadLetterCode.TRACE_BUDGET_SPENT:
+            # No attempt can cure it, and counting thousands of these as bugs would rest the cell for days.
+            self.dead_letter(instance, message, error)
+            return
         policy, report = instance.spec.supervision, self.record_failure(instance, message.id, error)
         attempts = instance.mailbox.attempts.setdefault(message.id, Attempts())
         transient = is_transient(error, policy)

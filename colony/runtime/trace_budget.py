@@ -1,7 +1,8 @@
 """Ending a trace that branches in a loop, which would multiply long before it ran out of hops. No I/O.
 
 Only what a loop adds is counted: the messages beyond one that a cell sends when the trace has come back to
-it. A straight conversation costs nothing, nor does fan-out in a pipeline, however wide.
+it. A straight conversation costs nothing, nor does fan-out in a pipeline, however wide. A return is known by
+the hops that are left, so a cell that is reached by ways of unequal length counts as a loop too.
 """
 
 import logging
@@ -17,9 +18,10 @@ DEFAULT_TRACE_BUDGET = 250_000
 META_KEY = "trace_budgets"
 
 _MAX_TRACES = 4096
-_MAX_CELLS_A_TRACE = 1024
+_MAX_CELLS = 250_000
+"""Of all recent traces together."""
 _SAVED_EVERY = 1000
-_MAX_SAVED = 256
+_MAX_SAVED = _MAX_TRACES
 
 
 @dataclass(slots=True)
@@ -37,6 +39,8 @@ class TraceBudget:
         )
         self._committer = committer
         self._limit = limit
+        self._saved_every = min(_SAVED_EVERY, limit // 16)
+        self._cells = 0
         self._recent: dict[int, _Trace] = {}
         self._saved: dict[int, int] = decoder(dict[int, int])(stored) if stored else {}
         """What the traces that have spent much have spent, so that a restart does not renew their budget."""
@@ -48,14 +52,20 @@ class TraceBudget:
         """Note that a turn sent `extra` messages beyond one."""
         trace = self._recent.pop(cause.trace, None) or _Trace(self._saved.get(cause.trace, 0))
         self._recent[cause.trace] = trace
-        if len(self._recent) > _MAX_TRACES:
-            self._recent = dict(list(self._recent.items())[_MAX_TRACES // 4 :])
-        if len(trace.first_ttl) < _MAX_CELLS_A_TRACE:
-            trace.first_ttl.setdefault(node, cause.ttl)
-        if in_a_loop or trace.first_ttl.get(node, cause.ttl) != cause.ttl:
+        if node not in trace.first_ttl:
+            trace.first_ttl[node] = cause.ttl
+            self._cells += 1
+            if len(self._recent) > _MAX_TRACES or self._cells > _MAX_CELLS:
+                self._forget_oldest()
+        if in_a_loop or trace.first_ttl[node] != cause.ttl:
             trace.spent += extra
-            if trace.spent >= min(self._saved.get(cause.trace, 0) + _SAVED_EVERY, self._limit):
+            if trace.spent >= min(self._saved.get(cause.trace, 0) + self._saved_every, self._limit):
                 self._save(cause.trace, trace.spent)
+
+    def _forget_oldest(self) -> None:
+        traces = list(self._recent.items())
+        self._recent = dict(traces[min(len(traces) // 4 + 1, len(traces) - 1) :])
+        self._cells = sum(len(trace.first_ttl) for trace in self._recent.values())
 
     def renew(self, trace: int) -> None:
         self._recent.pop(trace, None)
