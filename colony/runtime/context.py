@@ -123,11 +123,12 @@ class Context(Struct, Generic[StateT], eq=False):
             raise turn_is_over()
         if route not in emits and ANY not in emits:
             raise TypeError(f"{type(turn.instance.cell).__name__} emits a {route}: add that to its `emits`")
-        if turn.emitted:
-            turn.count(what)
         if context:
             kept = checked_headers({**(kept or {}), **context})
-        turn.emitted.append((route, type_id, body, kept, checked_headers(hop) if hop else None))
+        what = route, type_id, body, kept, checked_headers(hop) if hop else None
+        if turn.emitted:
+            turn.count(what)
+        turn.emitted.append(what)
 
     async def ask(
         self,

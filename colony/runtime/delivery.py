@@ -16,13 +16,15 @@ from colony.messages import Message, Tune
 from colony.runtime import routing
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.mailbox import MAILBOX_BYTES
-from colony.runtime.outgoing import Outgoing, outgoing
+from colony.runtime.outgoing import Outgoing, header_bytes, outgoing
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.routing import BadCondition, Recipient, Way
 from colony.runtime.trace_budget import TraceBudget
 from colony.runtime.tuning import TUNE
 
 MAX_DELIVERIES_A_TURN = 1_000_000
+MAX_HEADER_BYTES_A_TURN = 256 << 20
+"""Unlike a body, headers are stored with each copy of a message."""
 _MAX_ROUTES_KEPT = 250_000
 
 Addressed = tuple[Instance, Outgoing, bool]
@@ -203,8 +205,10 @@ class Delivery:
         """Send all that a turn sent, and charge its trace. Only a worker calls this."""
         messages = self._committer.batch.messages
         first, is_spent = len(messages), self.budget.is_spent(cause.trace)
+        headers = 0
         for what in emitted:
-            if is_spent or len(messages) - first >= MAX_DELIVERIES_A_TURN:
+            sent = len(messages)
+            if is_spent or sent - first >= MAX_DELIVERIES_A_TURN or headers >= MAX_HEADER_BYTES_A_TURN:
                 why = self.budget.detail if is_spent else _TOO_MANY_DELIVERIES
                 message = self.create(cause, sender.path, "", what, at)
                 self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, why)
@@ -213,6 +217,8 @@ class Delivery:
                     self.emit_to(to, cause, sender.path, what, at)
             else:
                 self.route(cause, sender.path, what, at)
+                headers += header_bytes(what) * (len(messages) - sent)
+        self._committer.batch.bytes += headers
         # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
         by_own_edge = [x.cell for x in messages[first:]].count(sender.id)
         for to, what, after_commit in addressed:
@@ -286,4 +292,7 @@ class Delivery:
         return ways
 
 
-_TOO_MANY_DELIVERIES = f"one turn's emissions may reach {MAX_DELIVERIES_A_TURN:,} mailboxes"
+_TOO_MANY_DELIVERIES = (
+    f"one turn's emissions may reach {MAX_DELIVERIES_A_TURN:,} mailboxes, "
+    f"with {MAX_HEADER_BYTES_A_TURN >> 20} MiB of headers in all"
+)

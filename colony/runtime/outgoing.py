@@ -44,6 +44,10 @@ def checked_body(what: str, body: bytes) -> bytes:
     return body
 
 
+def header_bytes(what: Outgoing) -> int:
+    return len(encode(what[3:])) if what[3] or what[4] else 0
+
+
 def checked_headers(headers: Headers | None) -> HeaderDict:
     if not headers:
         return None

@@ -21,7 +21,7 @@ from colony.runtime.crashes import CrashGuard
 from colony.runtime.delivery import Addressed, Delivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.models import Models
-from colony.runtime.outgoing import Outgoing
+from colony.runtime.outgoing import Outgoing, header_bytes
 from colony.runtime.send import Sender
 from colony.runtime.steps import StepLog
 from colony.runtime.timers import Timers
@@ -126,6 +126,7 @@ class Turn(Struct, eq=False):
             raise ValueError(f"one turn may send at most {MAX_MESSAGES_A_TURN:,} messages")
         if what[2] is not self.message.body:
             effects.bytes += len(what[2])
+        effects.bytes += header_bytes(what)
         if effects.bytes > MAX_BYTES_A_TURN:
             raise ValueError(f"one turn may send at most {MAX_BYTES_A_TURN >> 20} MiB")
 
