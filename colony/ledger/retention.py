@@ -21,7 +21,10 @@ _LARGEST_STEP = 2 << 20
 _DEAD_LETTERS_SHARE = 0.6
 _TIMED = "failures", "model_calls", "scores"
 _DEAD_LETTER_BYTES = "128 + length(detail) + length(message)"
-_BODY_BYTES = "coalesce((SELECT length(body) FROM bodies WHERE hash = dead_letters.body), 0)"
+_WITH_SHARES = """dead_letters LEFT JOIN (
+    SELECT hash, length(bodies.body) / count(*) AS share
+    FROM bodies JOIN dead_letters ON dead_letters.body = hash GROUP BY hash) ON hash = body"""
+"""Each with its share of a body that is stored once for several."""
 
 
 class Retention:
@@ -120,7 +123,8 @@ class Retention:
         rows = await self._database.read(
             f"""SELECT id, bytes FROM (
                     SELECT id, bytes, sum(bytes) OVER (ORDER BY position) - bytes AS before FROM (
-                        SELECT position, id, {_DEAD_LETTER_BYTES} + {_BODY_BYTES} AS bytes FROM dead_letters
+                        SELECT position, id, {_DEAD_LETTER_BYTES} + coalesce(share, 0) AS bytes
+                        FROM {_WITH_SHARES}
                         WHERE path = ? AND code = ? ORDER BY position LIMIT 8192))
                 WHERE before < ?""",
             path,
@@ -148,9 +152,7 @@ class Retention:
 
     async def _measure_dead_letters(self) -> None:
         groups = await self._database.read(
-            f"""SELECT path, code, sum(bytes) FROM (
-                    SELECT path, code, sum({_DEAD_LETTER_BYTES}) + {_BODY_BYTES} AS bytes
-                    FROM dead_letters GROUP BY path, code, body)
+            f"""SELECT path, code, sum({_DEAD_LETTER_BYTES} + coalesce(share, 0)) FROM {_WITH_SHARES}
                 GROUP BY path, code ORDER BY 3 DESC"""
         )
         self._dead_bytes = sum(size for *_, size in groups)
