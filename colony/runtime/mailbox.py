@@ -55,7 +55,7 @@ class Mailbox:
 
     @property
     def can_load(self) -> bool:
-        """Whether there is mail on disk, and room for it beside the postponed messages. Empty `queue` first."""
+        """For an empty `queue`: whether there is mail on disk, and room beside the postponed messages."""
         return self.overflow > 0 and self.bytes < _MAX_BYTES
 
     def load(self, mail: Iterable[tuple[StoredMessage, Attempts | None]]) -> None:
