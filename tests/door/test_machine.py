@@ -53,6 +53,7 @@ ends = st.fixed_dictionaries({"from": names, "to": names})
 ENTRIES = {
     "add_nodes": st.fixed_dictionaries({"name": names, "template": kinds, "override_params": params}),
     "remove_nodes": st.fixed_dictionaries({"match": matches}),
+    "purge_nodes": st.fixed_dictionaries({"match": st.fixed_dictionaries({"name": names | st.just(".")})}),
     "move_nodes": st.fixed_dictionaries({"match": matches, "to": names}),
     "replace_nodes": st.fixed_dictionaries(
         {"match": matches, "with": st.fixed_dictionaries({"template": kinds, "params": params})}
