@@ -18,6 +18,7 @@ from colony.runtime.context import CellT
 from colony.runtime.outgoing import checked_headers, outgoing
 from colony.runtime.refs import Ref
 from colony.runtime.runtime import Runtime
+from colony.shutdown import ExitDeadline
 
 
 class Colony:
@@ -136,9 +137,15 @@ class Colony:
         """Wait for SIGTERM or SIGINT, so that leaving the `async with` then shuts down cleanly.
 
         If a task has not ended 7 seconds into that, as in a thread, the colony commits and the process exits.
+        If a handler blocks the event loop, it exits after 10 seconds, with status 1 and without the commit.
         """
-        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            await anext(signals)
+        deadline = ExitDeadline()
+        try:
+            with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+                deadline.start_at_a_signal()
+                await anext(signals)
+        finally:
+            deadline.cancel()
         self._admin.note_signal()
 
 

@@ -103,9 +103,7 @@ async def boot(
                         ) as error:  # The caller's own, which must not come back inside a group.
                             raised = error
                         finally:
-                            shutdown.began = anyio.current_time()
-                            if shutdown.runtime:
-                                shutdown.runtime.refuse_new_work()
+                            shutdown.begin()
                         if shutdown.runtime:
                             await shutdown.runtime.drain()
                         watching.cancel_scope.cancel()
@@ -119,9 +117,7 @@ async def boot(
                 alone = alone.exceptions[0]
             raise alone from alone.__cause__
         finally:
-            if shutdown.runtime:
-                with anyio.CancelScope(shield=True):
-                    await shutdown.runtime.close(commit=consistent)
+            await shutdown.close(commit=consistent)
         if raised:
             raise raised
 

@@ -1,10 +1,12 @@
 """Ending in time, whatever a handler is stuck in. Nothing can cancel a thread, so that takes an exit."""
 
+import asyncio
 import logging
 import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, Self
@@ -29,6 +31,28 @@ class Shutdown:
         self.runtime: Runtime | None = None
         self.began: float | None = None
         self.tasks_ended = anyio.Event()
+        self._deadline = ExitDeadline()
+
+    def begin(self) -> None:
+        self.began = anyio.current_time()
+        if self.runtime:
+            self.runtime.refuse_new_work()
+            if self.runtime.was_signalled:
+                self._deadline.start()
+
+    async def close(self, *, commit: bool) -> None:
+        """The program may go on without its colony, and is then not ended."""
+        if self.runtime is None:
+            return
+        try:
+            with anyio.CancelScope(shield=True):
+                await self.runtime.close(commit=commit)
+        finally:
+            self._deadline.cancel()
+        if commit and self.runtime.was_signalled:
+            with suppress(RuntimeError):  # It is not asyncio.
+                loop = asyncio.get_running_loop()
+                threading.Thread(target=_exit_if_only_threads_remain, args=(loop,), daemon=True).start()
 
     async def watch(self) -> None:
         """Cancel this together with the colony's tasks."""
@@ -41,6 +65,15 @@ class Shutdown:
                     await self.tasks_ended.wait()
                 if self.runtime and not self.tasks_ended.is_set():
                     await _commit_without_them(self.runtime)
+
+
+def _exit_if_only_threads_remain(loop: asyncio.AbstractEventLoop) -> None:
+    """Once its main task has ended, `asyncio.run` waits for each `to_thread`, though that was cancelled."""
+    while not loop.is_closed():
+        was_waiting = getattr(loop, "_executor_shutdown_called", False)  # Nothing public tells.
+        time.sleep(_SECONDS_FOR_THREADS)
+        if was_waiting and not loop.is_closed():
+            _exit_now(0)
 
 
 async def _commit_without_them(runtime: Runtime) -> None:
@@ -59,19 +92,24 @@ async def _commit_without_them(runtime: Runtime) -> None:
 
 
 class ExitDeadline:
-    """For a process that is nothing but its colony. Enter it around the event loop."""
+    """Ends the process from a thread. If that is nothing but its colony, enter this around the event loop."""
+
+    def __init__(self) -> None:
+        self._timers: list[threading.Timer] = []
 
     def __enter__(self) -> Self:
-        self._timers: list[threading.Timer] = []
         self._earlier_threads = set(threading.enumerate())
         return self
+
+    def start(self) -> None:
+        self._exit_after(_SECONDS_TO_END, 1)
 
     def start_at_a_signal(self) -> None:
         """Call once the loop receives signals. A handler may block the loop, which then hears of none."""
         of_the_loop: dict[int, Any] = {x: signal.getsignal(x) for x in (signal.SIGTERM, signal.SIGINT)}
 
         def on_signal(number: int, frame: FrameType | None) -> None:
-            self._exit_after(_SECONDS_TO_END, 1)
+            self.start()
             of_the_loop[number](number, frame)
 
         for number in of_the_loop:
@@ -85,6 +123,9 @@ class ExitDeadline:
         for thread in set(threading.enumerate()) - self._earlier_threads if self._timers else ():
             if not thread.daemon:
                 thread.join()
+        self.cancel()
+
+    def cancel(self) -> None:
         for timer in self._timers:
             timer.cancel()
 
