@@ -170,6 +170,8 @@ async def _over_socket(file: Path, request: wire.Request) -> wire.Response:
         async with stream:
             await wire.write_frame(stream, request)
             return cast("wire.Response", decoder(wire.Response)(await wire.read_frame(stream)))
+    except (UnicodeError, OverflowError) as error:
+        raise ColonyError(f"this cannot be sent to the colony: {error}") from None
     except (OSError, anyio.IncompleteRead, anyio.BrokenResourceError):
         raise ColonyClosed(
             f"the colony on {file} stopped before it replied; its ledger says what was done"
