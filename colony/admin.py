@@ -142,6 +142,8 @@ class Admin:
         self.refuse_if_stopping()
         self._runtime.disk.refuse_if_full()
         await self.flush()
+        if only.cell == "":  # As from a shell variable that is not set.
+            raise ColonyError("the filter's cell is empty; name one, or / for all")
         if which == "all":
             return await queries.dead_letter_ids(self._runtime.database, only)
         if type(which) is not int:

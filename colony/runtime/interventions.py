@@ -97,6 +97,8 @@ class Interventions:
                 raise ColonyError(
                     f"message {number} has not failed; it waits for its turn at {instance.path}"
                 )
+        if self._reader.dead_letter(number):
+            raise ColonyError(f"message {number} is a dead letter already")
         raise NoSuchMessage(
             f"{number} is no dead letter's id, nor a held message's; see `colony dead-letters`"
         )

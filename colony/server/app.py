@@ -47,8 +47,8 @@ async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
         Route("/colony/dead_letters/{id}/retry", dead.retry, methods=["POST"]),
         Route("/colony/dead_letters/{id}/drop", dead.drop, methods=["POST"]),
         Route("/colony/stuck", dead.stuck),
-        Route("/colony/stuck/{id:int}/retry", dead.retry, methods=["POST"]),
-        Route("/colony/stuck/{id:int}/give_up", dead.give_up, methods=["POST"]),
+        Route("/colony/stuck/{id}/retry", dead.retry_now, methods=["POST"]),
+        Route("/colony/stuck/{id}/give_up", dead.give_up, methods=["POST"]),
         Route("/colony/ledger", api.ledger),
     ]
     errors = HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect

@@ -69,17 +69,30 @@ class DeadLetterApi:
         with _explained():
             return reply({"count": await self._admin.drop(_which(request), query_of(request, _Filter).only)})
 
+    async def retry_now(self, request: Request) -> Response:
+        with _explained():
+            return reply(await self._admin.retry(_id(request), DeadLetterFilter(), fresh=False), 202)
+
     async def give_up(self, request: Request) -> Response:
         with _explained():
-            await self._admin.give_up(request.path_params["id"])
+            await self._admin.give_up(_id(request))
         return reply({"count": 1})
 
 
 def _which(request: Request) -> Which:
-    if (text := str(request.path_params["id"])) == "all":
-        return "all"
+    if request.path_params["id"] != "all":
+        return _id(request)
+    # A filter in the body would be passed over, and all the dead letters would be meant. Two
+    # bytes are the `{}` that some clients always send.
+    if request.headers.get("content-length", "0") not in ("0", "2") or "transfer-encoding" in request.headers:
+        raise HTTPException(400, "this takes no body; a filter goes in the query, as in ?cell=/shop")
+    return "all"
+
+
+def _id(request: Request) -> int:
+    text = request.path_params["id"]
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise HTTPException(400, f"{text!r:.80} is neither an id nor 'all'")
+        raise HTTPException(400, f"{text!r:.80} is no message's id")
     return int(text)
 
 

@@ -10,8 +10,7 @@ import pytest
 from cells.change.messages import Submission
 from cells.change.submit import Submit
 from colony import connect
-from colony.cli import main
-from tests.specimens import add
+from tests.specimens import add, edges
 
 ROOT = """
 edges = [{from = "clock", to = "pass"}]
@@ -21,23 +20,11 @@ cells.pass = {type = "relay"}
 
 
 @pytest.fixture
-def colony(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, in a folder that holds a colony.toml."""
-    monkeypatch.chdir(tmp_path)
+def colony(command, tmp_path):
+    """Runs the command in a folder that holds a colony.toml."""
     (tmp_path / "colony.toml").write_text(ROOT)
     (tmp_path / "add.json").write_text(json.dumps({"diff": {"add_nodes": [add("new", "relay")]}}))
-
-    def run(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["colony", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
-        if status == 1:
-            assert len(err.splitlines()) == 1
-        return [json.loads(x) for x in out.splitlines()] if "--json" in line else out + err
-
-    return run
+    return command
 
 
 @contextmanager
@@ -180,3 +167,28 @@ def test_approve_shows_what_waits_and_commits_it(colony, tmp_path):
     assert "Denied" in colony(f"deny {second.digest}")
     assert "is waiting" in colony(f"approve {second.digest}", 1)
     assert colony("approve --json") == []
+
+
+def test_purge_deletes_what_was_removed_and_nothing_else(colony):
+    colony("apply add.json")
+    assert "remove it first" in colony("purge new", 1)
+    colony("revert 1")
+    assert "/new" in colony("purge / --dry-run")
+    assert "/new" in colony("purge /new")
+    for path in "/", "new", "../x", "${HOME}", "caf\udce9":
+        [reply] = colony(f"purge {path} --json", 1)
+        assert reply["mutation"]["outcome"] == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("option", "code"), [("--ttl 2", "ttl_expired"), ("--trace-budget 2", "trace_budget_spent")]
+)
+def test_run_sets_where_a_cycle_ends(colony, tmp_path, option, code):
+    cells = {name: {"type": "relay"} for name in "abc"}
+    cells["clock"] = {"type": "timer", "params": {"every": "1h", "at_start": True}}
+    root = {"cells": cells, "edges": edges(("clock", "a"), "ab", "ac", "ba", "ca")}
+    (tmp_path / "cycle.json").write_text(json.dumps(root))
+    while not (tmp_path / "colony.db").exists() or not (found := colony("dead-letters --json")):
+        colony(f"run cycle.json --for 0.1s {option}")
+    assert {letter["code"] for letter in found} == {code}
+    colony(f"run cycle.json {option.split()[0]} 0", 2)
