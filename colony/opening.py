@@ -24,6 +24,7 @@ from colony.llm.budget import why_over_budget
 from colony.llm.files import why_unusable
 from colony.llm.load import open_backend
 from colony.local.listener import listen
+from colony.runtime.failures import SHUTDOWN_TASK
 from colony.runtime.runtime import Runtime, Settings
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 from colony.shutdown import Shutdown
@@ -92,7 +93,7 @@ async def boot(
         raised: Exception | None = None
         try:
             async with anyio.create_task_group() as watching:
-                watching.start_soon(shutdown.watch, name="colony shutdown")
+                watching.start_soon(shutdown.watch, name=SHUTDOWN_TASK)
                 try:
                     async with anyio.create_task_group() as tasks:
                         try:

@@ -1,11 +1,15 @@
 """Telling a cell's own failure from an interruption that must pass through. No I/O."""
 
 import asyncio
+import math
 import traceback
 
 import anyio
 
 from colony.errors import Crash
+
+SHUTDOWN_TASK = "colony shutdown"
+"""The name of a task that outlives all of a colony's others."""
 
 
 def is_failure(error: BaseException) -> bool:
@@ -19,9 +23,11 @@ def is_failure(error: BaseException) -> bool:
         return bool(error.__traceback__ and error.__traceback__.tb_next)
     if not isinstance(error, anyio.get_cancelled_exc_class()):
         return not isinstance(error, KeyboardInterrupt | Crash)
-    # Awaiting an asyncio future that someone else cancelled raises this too.
-    task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-    return task is not None and not task.cancelling()
+    if not isinstance(error, asyncio.CancelledError) or anyio.current_effective_deadline() == -math.inf:
+        return False
+    # No scope is cancelled. Either the program cancels every task, as `asyncio.run` does at its end, or the
+    # handler has cancelled its own, or awaited a future that someone else cancelled.
+    return not any(task.cancelling() for task in asyncio.all_tasks() if task.get_name() == SHUTDOWN_TASK)
 
 
 def describe(error: BaseException, *, with_traceback: bool = False) -> str:

@@ -239,6 +239,43 @@ async def test_a_resource_that_fails_between_turns_or_as_it_closes_is_opened_aga
         assert await user.ask(User.use, Add()) == 2
 
 
+def test_a_handler_that_cancels_its_own_asyncio_task_fails_only_its_turn():
+    async def cancel():
+        asyncio.current_task().cancel()
+        await asyncio.sleep(60)
+
+    async def main():
+        async with open_colony() as colony:
+            await service.start(colony, 0)
+            assert (await service.ask(1), await codes(colony)) == (1, ["handler_failed"])
+
+    service = Service({0: cancel}, backoff=0)
+    asyncio.run(main())
+
+
+def test_cancelling_every_asyncio_task_is_no_failure_of_a_turn(tmp_path):
+    async def hang():
+        began.set()
+        await anyio.sleep_forever()
+
+    async def run(*numbers):
+        async with open_colony(tmp_path / "c.db") as colony:
+            await service.start(colony, *numbers)
+            await colony.flush()
+            await colony.wait_idle()
+
+    async def main():
+        task = asyncio.create_task(run(0))
+        await began.wait()
+        return task
+
+    service, began = Service({0: hang}, attempts=1), asyncio.Event()
+    assert asyncio.run(main()).cancelled()
+    service.errors.clear()
+    asyncio.run(run())
+    assert service.done == [0]
+
+
 def fan(count, kind):
     cells = {"hub": {"type": "relay"}} | {f"s{n}": {"type": kind} for n in range(count)}
     return {"cells": cells, "edges": edges(*(("hub", f"s{n}") for n in range(count)))}
