@@ -217,6 +217,7 @@ class Delivery:
                     self.emit_to(to, cause, sender.path, what, at)
             else:
                 self.route(cause, sender.path, what, at)
+            if what[3] or what[4]:
                 headers += header_bytes(what) * (len(messages) - sent)
         self._committer.batch.bytes += headers
         # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
