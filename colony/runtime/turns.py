@@ -149,9 +149,11 @@ class Turns:
             if attempts.deaths >= DEATHS_TO_CONVICT:
                 self._convict(instance, message, attempts.deaths)
                 return None
-            if attempts.not_before:  # It was waiting when the colony last stopped.
+            if attempts.not_before > self._clock():  # It was waiting when the colony last stopped.
                 self._supervisor.postpone(instance, message, attempts)
                 return None
+            # Even a wait of no length would leave the colony idle, which ends the search for a killer.
+            attempts.not_before = 0.0
         # A class that this run has not met may be an older version's, unless it was sent to another cell.
         classes = self._services.directory.message_classes if message.cell == instance.id else known_classes
         sent, route = classes.get(message.type_id), message.route
