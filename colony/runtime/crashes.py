@@ -3,6 +3,7 @@
 After an unclean boot, the first messages are put on disk before their turns, so that a killer which came from
 a timer or another turn is waiting mail at the next boot. From the third unclean boot on the same mail, turns
 run one at a time, and the ledger says whose it is before it starts. Two deaths in such a turn convict it.
+After the first it goes before all others, or kills from outside at a steady pace would find it each time.
 """
 
 import logging
@@ -37,6 +38,8 @@ class CrashGuard:
         self._ready = ready
         self._callbacks = callbacks
         self._suspects: set[int] = set()
+        self._died_once: set[int] = set()
+        self._go_first: set[Instance] = set()
         self._patience = _FIRST_PATIENCE
         self._running: dict[int, Callback | None] = {}
         """The messages whose handlers are at work. The value ends the wait for one, and is then None."""
@@ -47,6 +50,7 @@ class CrashGuard:
         self._suspects = {
             node for node, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
         }
+        self._died_once = {node for node, _, deaths in mail if deaths}
         # A slow turn holds up the others for only so long, and for longer each time that this was too short.
         most = max((boots for _, boots, _ in mail), default=0)
         self._patience = _FIRST_PATIENCE * 2 ** min(max(most - BOOTS_BEFORE_ONE_AT_A_TIME, 0), 6)
@@ -54,6 +58,8 @@ class CrashGuard:
     def note_start(self, instance: Instance) -> None:
         if instance.id in self._suspects:
             self._suspects.remove(instance.id)
+            if instance.id in self._died_once:
+                self._go_first.add(instance)
             if not self.one_at_a_time:
                 logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
             self.is_wary, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
@@ -64,9 +70,12 @@ class CrashGuard:
         self.enter(message)
 
     def admits(self, instance: Instance) -> bool:
-        if any(self._running.values()):
+        must_yield = instance not in self._go_first and any(x.busy for x in self._go_first)
+        if must_yield or any(self._running.values()):
             self._passed_over.append(instance)
             return False
+        if instance.mailbox.queue:  # Otherwise it only reads its mail now.
+            self._go_first.discard(instance)
         return True
 
     def enter(self, message: int) -> None:
