@@ -137,6 +137,14 @@ class Reader:
         rows = self._database.read_now("SELECT state FROM instances WHERE node = ? AND key = ''", node)
         return rows[0][0] if rows else None
 
+    def last_path(self, node: int) -> str | None:
+        """Return where a node is, or was when it was removed. None if it has been purged."""
+        for batch in self._committer.unwritten:
+            if node in batch.nodes:
+                return entry[0].path if (entry := batch.nodes[node]) else None
+        rows = self._database.read_now("SELECT path FROM nodes WHERE id = ?", node)
+        return rows[0][0] if rows else None
+
     def removed_nodes(self, path: str, *, inside: bool = False) -> list[Node]:
         """Return the nodes that were removed from a path, or from inside it too, in the order of removal."""
         prefix = f"{path.rstrip('/')}/"

@@ -10,6 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from colony.cellspec import Handler
+from colony.codec import decoder, encode
 from colony.errors import ColonyClosed, ColonyError, Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
@@ -25,6 +26,11 @@ _SECONDS_TO_START = 5.0
 """A program may open its colony first, and then spawn its cells one by one."""
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
+
+_FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
+"""Only the operator sends such an ask again. Its caller would undo the giving up, or kill once more."""
+
+_decode_failure = decoder(tuple[str, str])
 
 
 @dataclass(slots=True, eq=False)
@@ -157,7 +163,8 @@ class Asks:
                 self._delivery.send_self(caller, outgoing(Answered(step.name, ask.reply, failure)))
         elif step:
             status = StepStatus.FAILED if failure else StepStatus.DONE
-            self._committer.edit().set_step(replace(step, status=status, result=ask.reply))
+            result = encode(failure) if failure and failure[0] in _FINAL else ask.reply
+            self._committer.edit().set_step(replace(step, status=status, result=result))
         ask.done.set()
 
     def _close(self, ask: Ask) -> None:
@@ -201,6 +208,13 @@ class Asks:
                 f"the colony stopped before {ask.callee.path} replied; the message is kept"
             )
             ask.done.set()
+
+
+def final_failure(step: Step) -> Undeliverable | None:
+    """Return the error of an ask that its caller may not send again."""
+    if step.kind == StepKind.ASK and step.status == StepStatus.FAILED and step.result:
+        return Undeliverable(*_decode_failure(step.result))
+    return None
 
 
 def dormant(instance: Instance) -> Undeliverable:

@@ -8,7 +8,7 @@ from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
 from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage
-from colony.runtime.asks import Ask, Asks
+from colony.runtime.asks import Ask, Asks, final_failure
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.routing import BadCondition
@@ -38,10 +38,14 @@ class DeadLetters:
         self._delivery.budget.renew(message.trace)
         if fresh:
             self._forget_steps(message)
-        self._delivery.redeliver(replace(first, target=to.path, cell=to.id), to)
+        for asked in filter(final_failure, self._reader.steps(message.id)):
+            self._committer.edit().set_step(replace(asked, result=None))
+        sender = to.path if message.sender == message.target else message.sender
+        self._delivery.redeliver(replace(first, sender=sender, target=to.path, cell=to.id), to)
         # Its caller's next attempt must find the reply, and not send the message once more.
         if (step := self._reader.step_that_asked(message.id)) and step.status == StepStatus.FAILED:
-            self._asks.begin(Ask(message.id, to, replace(step, status=StepStatus.STARTED, callee=to.id)))
+            step = replace(step, status=StepStatus.STARTED, result=None, callee=to.id)
+            self._asks.begin(Ask(message.id, to, step))
         for to, x in others:
             what = x.route, x.type_id, x.body, x.context, x.hop
             self._delivery.deliver(self._delivery.create(replace(x, ttl=x.ttl + 1), x.sender, to, what), to)
@@ -56,11 +60,25 @@ class DeadLetters:
         self._committer.edit().delete_steps(message.id)
         self._asks.forget_caller(message.id)
 
+    def _replacement(self, node: int) -> Instance | None:
+        """Return the cell in whose mailbox a message died, or the one that now stands where that last did."""
+        if instance := self._directory.instances.get(node):
+            return instance
+        path = self._reader.last_path(node)
+        return self._directory.at(path) if path else None
+
     def _recipients(
         self, dead: DeadLetterRecord, message: StoredMessage
     ) -> list[tuple[Instance, StoredMessage]]:
         # Its own cell first, wherever that has moved. It was let in there once, even to a private handler.
         if instance := self._directory.instances.get(message.cell):
+            return [(instance, message)]
+        if instance := self._replacement(dead.node):
+            handler = instance.spec.handler_for(
+                message.route, self._directory.message_classes.get(message.type_id)
+            )
+            if not (handler and message.sender == message.target):  # Its own may be for a private handler.
+                self._delivery.find(message.sender, instance.path, message.route, message.type_id)
             return [(instance, message)]
         node = self._directory.graph.node(message.target)
         if message.target and not (node and node.is_hive):

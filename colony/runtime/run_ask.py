@@ -9,7 +9,7 @@ from colony.errors import Undeliverable
 from colony.ledger.bodies import joined
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.message_types import known_classes
-from colony.runtime.asks import Ask, reply_within
+from colony.runtime.asks import Ask, final_failure, reply_within
 from colony.runtime.directory import Instance
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.steps import StepLog
@@ -37,9 +37,11 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
     try:
         if (callee := services.directory.at(path)) and callee.cell is None:
             await asks.require_running(callee)
-            step = step and next(iter(services.reader.steps(step.message, step.number)), step)
+            step = step and (log.current(step) or step)
         if step and step.status == StepStatus.DONE:
             return step.result or b""
+        if step and (error := final_failure(step)):
+            raise error
         ask = asks.open.get(step.awaits or 0) if step else None
         if ask is None:
             ask = _send(turn, log, step, path, what)
@@ -49,7 +51,7 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
         step = ask.step
         data: bytes = await asks.reply_to(ask, turn.instance)
         return data
-    except Undeliverable:
+    except BaseException:  # A timeout too: a loop that asks again must wait for the same message.
         if step:
             log.release(step)
         raise

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from colony.codec import decoder, encode
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.runtime.outgoing import checked_body
+from colony.runtime.steps import StepLog
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint
 
@@ -55,21 +56,34 @@ async def run_step(
     step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input == request)
     if step is None and log.may_have_run(StepKind.STEP, name):
         why = f"an earlier attempt ran the step {name!r} with other arguments, and it may have taken effect"
-        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; get what varies from a step too")
+        way_out = "get what varies from a step too, and give steps that run in any order a name each"
+        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
     step = step or log.new(StepKind.STEP, name, request)
-    if step.status != StepStatus.DONE:
-        log.save(step := replace(step, status=StepStatus.STARTED))
-        try:
+    try:
+        if step.status != StepStatus.DONE:
+            log.save(step := replace(step, status=StepStatus.STARTED))
             await committer.flush()
-            result = await _call(turn, step, partial(function, *args, **kwargs))
-        except BaseException as error:
-            if isinstance(error, Exception):  # Otherwise it was interrupted, and nobody knows how far it got.
-                log.save(replace(step, status=StepStatus.FAILED))
-            log.release(step)
-            raise
-        log.save(step := replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result)))
-    await committer.flush()
+            try:
+                result = await _call(turn, step, partial(function, *args, **kwargs))
+            except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
+                if turn.emitted is not None:
+                    log.save(replace(step, status=StepStatus.FAILED))
+                raise
+            done = replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result))
+            if turn.emitted is not None or _is_still_wanted(log, step):
+                log.save(done)
+            step = done
+        await committer.flush()
+    except BaseException:
+        log.release(step)  # Also one that is done, if the handler was cancelled before it saw the result.
+        raise
     return _decode(turn, step, returns)
+
+
+def _is_still_wanted(log: StepLog, step: Step) -> bool:
+    """A thread can outlast its turn. A later attempt may have finished the step since, or the message."""
+    now = log.current(step)
+    return now is not None and now.status != StepStatus.DONE and replace(now, status=step.status) == step
 
 
 async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
@@ -110,7 +124,8 @@ def _return_type(function: Callable[..., Any]) -> Any:
 @lru_cache(maxsize=256)
 def _annotation(function: Callable[..., Any]) -> Any:
     """Raises `TypeError`, before the function has done anything, for a result that could never be stored."""
-    function = inspect.unwrap(function)
+    if not inspect.isfunction(function := inspect.unwrap(function)):
+        return Any
     only_return = type("Holder", (), {"__annotations__": {"it": function.__annotations__.get("return", Any)}})
     try:
         returns = typing.get_type_hints(only_return, function.__globals__, function.__globals__)["it"]

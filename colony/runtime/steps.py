@@ -42,11 +42,11 @@ class StepLog:
                 del candidates[index]
                 self._earlier.discard(step.number)
                 # An ask can end while its caller is busy with something else.
-                return step if step.status == StepStatus.DONE else self._current(step)
+                return step if step.status == StepStatus.DONE else self.current(step) or step
         return None
 
-    def _current(self, step: Step) -> Step:
-        return next(iter(self._reader.steps(step.message, step.number)), step)
+    def current(self, step: Step) -> Step | None:
+        return next(iter(self._reader.steps(step.message, step.number)), None)
 
     def may_have_run(self, kind: StepKind, name: str) -> bool:
         """Whether an earlier attempt began a step of this name that has not failed, nor been claimed."""
