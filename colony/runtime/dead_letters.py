@@ -8,6 +8,7 @@ from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
 from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage
+from colony.message_types import known_classes
 from colony.runtime.asks import Ask, Asks, final_failure
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
@@ -74,9 +75,7 @@ class DeadLetters:
         if instance := self._directory.instances.get(message.cell):
             return [(instance, message)]
         if instance := self._replacement(dead.node):
-            handler = instance.spec.handler_for(
-                message.route, self._directory.message_classes.get(message.type_id)
-            )
+            handler = instance.spec.handler_for(message.route, known_classes.get(message.type_id))
             if not (handler and message.sender == message.target):  # Its own may be for a private handler.
                 self._delivery.find(message.sender, instance.path, message.route, message.type_id)
             return [(instance, message)]
