@@ -67,21 +67,19 @@ class Turns:
             if handler is None:
                 return self._loop_time()
         decode, function = handler.decode, handler.function
-        try:
-            decoded = decode(message.body)
-        except BaseException as error:  # A message's own `__post_init__` may raise anything.
-            if not is_failure(error):
-                raise
-            detail = f"{instance.path} cannot read this {message.route}: {describe(error)}"
-            self._dead_letter(instance, message, DeadLetterCode.UNDECODABLE, detail)
-            return self._loop_time()
-
         emitted: list[Outgoing] = []
         self.running[instance] = turn = Turn(self._services, worker, instance, message, began, emitted)
         try:
             if message.after_commit or self._guard.is_wary:
                 await self._wait_for_disk(turn)
                 began = turn.began
+            try:
+                decoded = decode(message.body)
+            except BaseException as error:  # A message's own `__post_init__` may raise anything, or kill.
+                if not is_failure(error):
+                    raise
+                self._undecodable(turn, error)
+                return self._loop_time()
             state = instance.state
             ctx: Context[Any] = Context(state.value, turn)
             if handler.takes_context:
@@ -172,6 +170,14 @@ class Turns:
             why = f"{instance.path} has no handler for {full_name(sent) if sent else route}"
             self._dead_letter(instance, message, DeadLetterCode.NO_HANDLER, why)
         return found
+
+    def _undecodable(self, turn: Turn, error: BaseException) -> None:
+        instance, message = turn.instance, turn.message
+        turn.close()
+        del self.running[instance]
+        self._guard.leave(message.id)
+        detail = f"{instance.path} cannot read this {message.route}: {describe(error)}"
+        self._dead_letter(instance, message, DeadLetterCode.UNDECODABLE, detail)
 
     def _convict(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
         why = f"the process died {deaths} times while this message's turn was the only one under way"
