@@ -40,6 +40,7 @@ class CrashGuard:
         self._suspects: set[int] = set()
         self._died_once: set[int] = set()
         self._go_first: set[Instance] = set()
+        self._got_further: set[int] = set()
         self._patience = _FIRST_PATIENCE
         self._running: dict[int, Callback | None] = {}
         """The messages whose handlers are at work. The value ends the wait for one, and is then None."""
@@ -97,6 +98,12 @@ class CrashGuard:
             else:
                 self.stop()
 
+    def note_progress(self, message: int) -> None:
+        """Its turn got further than any before, so a death in this run is not held against it."""
+        if self.one_at_a_time:
+            self._got_further.add(message)
+            self._record()
+
     def note_idle(self) -> None:
         """No worker is active. With nothing left to wake, the colony has got through its mail."""
         if not self._wake_next():
@@ -124,4 +131,4 @@ class CrashGuard:
 
     def _record(self) -> None:
         alone = next(iter(self._running)) if len(self._running) == 1 else None
-        record_running_alone(self._committer.edit(), alone)
+        record_running_alone(self._committer.edit(), None if alone in self._got_further else alone)

@@ -72,6 +72,9 @@ async def run_step(
             done = replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result))
             if turn.emitted is not None or _is_still_wanted(log, step):
                 log.save(done)
+            # A step whose name is new at each attempt is no progress, or its killer would never be convicted.
+            if turn.services.crash_guard.one_at_a_time and log.has_caught_up:
+                turn.services.crash_guard.note_progress(turn.message.id)
             step = done
         await committer.flush()
     except BaseException:

@@ -53,6 +53,13 @@ class StepLog:
         unclaimed = self._unclaimed.get((kind, name), ())
         return any(x.number in self._earlier and x.status != StepStatus.FAILED for x in unclaimed)
 
+    @property
+    def has_caught_up(self) -> bool:
+        """Whether this attempt has come to every `ctx.step` of the earlier ones."""
+        return not (
+            self._earlier and any(self.may_have_run(StepKind.STEP, name) for _, name in self._unclaimed)
+        )
+
     def new(self, kind: StepKind, name: str, request: bytes | None) -> Step:
         self._next_number += 1
         return Step(self._message, self._next_number - 1, self._node, kind, name, request)

@@ -1,5 +1,6 @@
 """A message that kills the process is found, and no other is blamed."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -19,7 +20,17 @@ class Later(Message):
     text: str
 
 
+class Unreadable(Message):
+    def __post_init__(self):
+        if os.environ.get("READING_KILLS"):
+            raise Crash
+
+
 class Fragile(Cell):
+    @handler
+    async def unreadable(self, _: Unreadable) -> None:
+        pass
+
     @handler
     async def note(self, note: Note, ctx: Context[None]) -> None:
         first, _, rest = note.text.partition(" ")
@@ -40,6 +51,13 @@ class Fragile(Cell):
                 raise Crash
             case "timer":
                 ctx.schedule(Later("kill"), after=1)
+            case "steps":
+                for _ in range(10):
+                    await ctx.step("work", anyio.sleep, 1)
+                ctx.tell("/counter", Add())
+            case "after":
+                await ctx.step(f"at {ctx.now()}" if rest == "new" else rest, int)
+                raise Crash
             case "slow":
                 await anyio.sleep(30)
             case "healthy":
@@ -99,6 +117,8 @@ async def boot_until_it_lives(path):
         ("step", ("/caller", "step")),
         ("fail", ("/caller", "fail")),
         ("then", ("/caller", "then")),
+        ("after old", ("/caller", "after old")),
+        ("after new", ("/caller", "after new")),
         ("timer", ("/caller", "kill")),
         ("ask kill", ("/callee", "kill")),
     ],
@@ -130,6 +150,27 @@ async def test_healthy_mail_outlives_any_number_of_kills_from_outside(tmp_path, 
                 await anyio.sleep(0.005 if kill < 3 else 0.015)
                 raise Crash
     assert await boot_until_it_lives(tmp_path / "c.db") == (60, [])
+
+
+async def test_a_long_turn_that_gets_further_between_kills_is_not_convicted(tmp_path, autojump_clock):
+    await prepare(tmp_path / "c.db", [("/caller", "steps")])
+    for _ in range(8):
+        with pytest.raises(Crash):
+            async with simulate(tmp_path / "c.db", cells=CELLS):
+                await anyio.sleep(1.5)
+                raise Crash
+    assert await boot_until_it_lives(tmp_path / "c.db") == (1, [])
+
+
+async def test_a_message_that_kills_as_it_is_decoded_is_convicted(tmp_path, monkeypatch, autojump_clock):
+    await prepare(tmp_path / "c.db", [("/caller", "healthy"), ("/bystander", "healthy")])
+    with pytest.raises(Crash):
+        async with simulate(tmp_path / "c.db", cells=CELLS) as colony:
+            await colony.tell("/caller", Unreadable())
+            await colony.flush()
+            raise Crash
+    monkeypatch.setenv("READING_KILLS", "1")
+    assert await boot_until_it_lives(tmp_path / "c.db") == (2, [("/caller", None)])
 
 
 @pytest.mark.parametrize(("how", "status"), [("exit", 9), ("thread", -signal.SIGKILL)])
