@@ -211,31 +211,44 @@ class Batch:
         self.bytes += _size_of(values or ())
 
     def statements(self, at: float, last_id: int) -> Iterator[Statement]:
-        yield from self._segments(at, last_id)
-        yield from self._mail()
+        # Each part is behind a test, since a commit of one step should not pay for them all.
+        if self.messages or self.turns:
+            yield from self._segments(at, last_id)
+        yield from self._leaving_mail()
+        if self.waiting or self.dead_letters:
+            yield from self._arriving_mail()
+        if self._attempts:
+            attempts = [(message, *values) for message, values in self._attempts.items()]
+            yield from sql.update("mail", Attempts.__struct_fields__, attempts)
         yield from sql.delete_ids("steps", "message", self.consumed | self.without_steps)
-        steps: dict[Row, Row | None] = {
-            (message, number): None if step is None else astuple(step)[2:]
-            for message, numbered in self.steps.items()
-            for number, step in numbered.items()
-        }
-        yield from sql.replace("steps", "message, number", steps)
-        yield from sql.insert("instances (node, state)", list(self.states.items()))
-        rows: dict[Row, Row | None] = {
-            (node, "", *key): None if row is None else (row,)
-            for node, changes in self.rows.items()
-            for key, row in changes.items()
-        }
-        yield from sql.replace("cell_rows", "node, key, name, row_key", rows)
+        if self.steps:
+            steps: dict[Row, Row | None] = {
+                (message, number): None if step is None else astuple(step)[2:]
+                for message, numbered in self.steps.items()
+                for number, step in numbered.items()
+            }
+            yield from sql.replace("steps", "message, number", steps)
+        if self.states:
+            yield from sql.insert("instances (node, state)", list(self.states.items()))
+        if self.rows:
+            rows: dict[Row, Row | None] = {
+                (node, "", *key): None if row is None else (row,)
+                for node, changes in self.rows.items()
+                for key, row in changes.items()
+            }
+            yield from sql.replace("cell_rows", "node, key, name, row_key", rows)
         for table, changed in self._keyed.items():
             yield from sql.replace(table, _KEY_COLUMNS[table], changed)
-        for table, appended in (*self._appended.items(), ("failures", self.failures)):
+        for table, appended in self._appended.items():
             yield from sql.insert(table, appended)
+        if self.failures:
+            yield from sql.insert("failures", self.failures)
         if self._refused:
             refused = "FROM mutation_log WHERE outcome = 'rejected'"
             newest_to_go = f"SELECT id {refused} ORDER BY id DESC LIMIT 1 OFFSET {MAX_REFUSED_MUTATIONS}"
             yield f"DELETE {refused} AND id <= ({newest_to_go})", ()
-        yield from self._nodes()
+        if self.nodes:
+            yield from self._nodes()
 
     def _segments(self, at: float, last_id: int) -> Iterator[Statement]:
         parts = list(encode_segments(self.messages, self.has_large_body))
@@ -245,11 +258,13 @@ class Batch:
                 segment = at, last_id, min(traces), pack_traces(*traces), encode(turns), data
                 yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
 
-    def _mail(self) -> Iterator[Statement]:
-        # What leaves goes first: a message that is retried comes back under the same id.
+    def _leaving_mail(self) -> Iterator[Statement]:
+        """These come first: a message that is retried comes back under the same id."""
         yield from sql.delete_ids("mail", "id", self.consumed | self.unqueued)
         yield from self._whole_mailboxes
         yield from sql.delete_ids("dead_letters", "id", self.no_longer_dead)
+
+    def _arriving_mail(self) -> Iterator[Statement]:
         bodies, moved = Bodies(), self._moved_to
         mail = [
             (x.id, moved.get(x.id, x.cell), x.trace, x.route, x.size, *bodies.split(x))
@@ -265,8 +280,6 @@ class Batch:
         yield from sql.insert(
             "dead_letters (id, at, node, path, trace, route, code, detail, body, message)", dead
         )
-        attempts = [(message, *values) for message, values in self._attempts.items()]
-        yield from sql.update("mail", Attempts.__struct_fields__, attempts)
 
     def _nodes(self) -> Iterator[Statement]:
         kept = [entry for entry in self.nodes.values() if entry]

@@ -40,11 +40,12 @@ class Committer:
         self._clock = clock
         self._writing: Batch | None = None
         self._writing_id = last_id
-        self._commits = 0
         self._closed = False
         self._one_writer = anyio.Lock(fast_acquire=True)
         self._work = anyio.Event()
-        self._progress = anyio.Event()
+        # Each is made by the first who waits for it, so that a commit wakes only those whom it concerns.
+        self._written: dict[Batch, anyio.Event] = {}
+        self._room: anyio.Event | None = None
 
     def nudge(self) -> None:
         self.asleep = False
@@ -52,7 +53,8 @@ class Committer:
 
     def edit(self) -> Batch:
         """Return the open batch, and see to it that it gets committed."""
-        self.nudge()
+        if self.asleep:
+            self.nudge()
         return self.batch
 
     @property
@@ -71,24 +73,30 @@ class Committer:
 
     async def flush(self) -> None:
         """Wait until all that has happened so far is on disk."""
-        goal = self._commits + (self._writing is not None) + bool(self.batch.bytes)
-        if self._commits == goal:
+        if (last := self.batch if self.batch.bytes else self._writing) is None:
             await anyio.lowlevel.checkpoint()
-        while self._commits < goal:
-            await self._advance()
+            return
+        self._refuse_if_closed()
+        if last not in self._written:
+            self._written[last] = anyio.Event()
+        await self._written[last].wait()
+        if last in self._written:
+            self._refuse_if_closed()
 
     async def wait_for_room(self) -> None:
         while self.batch.bytes >= self.cap:
-            await self._advance()
+            self._refuse_if_closed()
+            self._room = self._room or anyio.Event()
+            await self._room.wait()
 
-    async def _advance(self) -> None:
+    def _note_room(self) -> None:
+        if self._room:
+            self._room.set()
+            self._room = None
+
+    def _refuse_if_closed(self) -> None:
         if self._closed:
             raise ColonyClosed("the colony stopped before its last changes were written")
-        await self._progress.wait()
-
-    def _announce(self) -> None:
-        self._progress.set()
-        self._progress = anyio.Event()
 
     async def run(self, on_full_disk: Callable[[], None]) -> None:
         if self._retention:
@@ -112,15 +120,15 @@ class Committer:
             if not self.batch.bytes:
                 return
             self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
-            self._announce()
+            self._note_room()
         await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
         for observe in self.observers:
             observe(self._writing)
         if self._retention:
             self._retention.note(self._writing)
+        if written := self._written.pop(self._writing, None):
+            written.set()
         self._writing, self.committed_id = None, self._writing_id
-        self._commits += 1
-        self._announce()
 
     async def write_pending(self) -> None:
         """Call once `run` has been cancelled. It may still be in its last transaction."""
@@ -136,4 +144,6 @@ class Committer:
                 await self.write_pending()
         finally:
             self._closed = True
-            self._announce()
+            self._note_room()
+            for written in self._written.values():
+                written.set()
