@@ -111,7 +111,7 @@ def in_order(rows: Mapping[Key, bytes | None], span: Span) -> list[tuple[Key, by
 class RowSource(Protocol):
     """The rows of all cells, as their finished turns left them."""
 
-    def row(self, node: int, table: str, key: Key) -> bytes | None: ...
+    def row(self, node: int, key: tuple[str, Key]) -> bytes | None: ...
 
     async def rows(self, node: int, span: Span) -> list[tuple[Key, bytes]]: ...
 
@@ -119,14 +119,14 @@ class RowSource(Protocol):
 class TurnRows:
     """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
 
-    __slots__ = "_gets", "_hidden", "_is_open", "_node", "_put", "_source", "changes"
+    __slots__ = "_hidden", "_is_open", "_node", "_put", "_source", "changes", "gets"
 
     def __init__(self, source: RowSource, node: int) -> None:
         self.changes: Changes = {}
         self._is_open = True
         self._source = source
         self._node = node
-        self._gets = 0
+        self.gets = 0
         self._put: dict[str, list[Key]] = {}
         """For each table that has been scanned, the keys of the turn's own rows in order."""
         self._hidden: dict[tuple[str, Key | None, bool], Key] = {}
@@ -136,12 +136,9 @@ class TurnRows:
         self._is_open = False
         return self.changes
 
-    def _check_open(self) -> None:
+    def set(self, table: str, key: Key, data: bytes | None) -> None:
         if not self._is_open:
             raise turn_is_over()
-
-    def set(self, table: str, key: Key, data: bytes | None) -> None:
-        self._check_open()
         if (put := self._put.get(table)) is not None:
             was_put = self.changes.get((table, key)) is not None
             if data is not None and not was_put:
@@ -150,17 +147,15 @@ class TurnRows:
                 del put[bisect_left(put, _order(key), key=_order)]
         self.changes[table, key] = data
 
-    async def get(self, table: str, key: Key) -> bytes | None:
-        self._gets += 1
-        if not self._gets % _GETS_BETWEEN_CHECKPOINTS:
-            await anyio.lowlevel.checkpoint()
-        self._check_open()
-        if (table, key) in self.changes:
-            return self.changes[table, key]
-        return self._source.row(self._node, table, key)
+    def get(self, key: tuple[str, Key]) -> bytes | None:
+        if not self._is_open:
+            raise turn_is_over()
+        self.gets += 1
+        return self.changes[key] if key in self.changes else self._source.row(self._node, key)
 
     async def page(self, span: Span) -> list[tuple[Key, bytes]]:
-        self._check_open()
+        if not self._is_open:
+            raise turn_is_over()
         start, rows = (span.table, span.after, span.reverse), dict[Key, bytes | None]()
         after, limit = self._hidden.get(start, span.after), span.limit
         while True:
@@ -200,7 +195,9 @@ class Rows(Generic[RowT]):
         self._rows = rows
 
     async def get(self, key: Key) -> RowT | None:
-        data = await self._rows.get(self._table.name, _checked(key))
+        if self._rows.gets % _GETS_BETWEEN_CHECKPOINTS == _GETS_BETWEEN_CHECKPOINTS - 1:
+            await anyio.lowlevel.checkpoint()
+        data = self._rows.get((self._table.name, _checked(key)))
         return None if data is None else decode_row(self._table, data)
 
     async def scan(self, *, after: Key | None = None, limit: int = 1000, reverse: bool = False) -> list[RowT]:

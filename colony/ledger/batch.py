@@ -64,6 +64,7 @@ class Batch:
         """The messages whose steps of earlier batches go."""
         self.states: dict[int, bytes] = {}
         self.rows: dict[int, Changes] = {}
+        self.row_bytes = 0
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
         """Each with the revision of its removal. None is a node that was purged."""
         self.failures: list[tuple[float, int, int | None, str]] = []
@@ -146,10 +147,13 @@ class Batch:
     # What a cell has
 
     def change_rows(self, node: int, changes: Changes) -> None:
-        if changes:
-            self.rows.setdefault(node, {}).update(changes)
-        for row in changes.values():
-            self.bytes += OVERHEAD + len(row or b"")
+        for key, row in changes.items():
+            if (rows := self.rows.get(node)) is None:
+                rows = self.rows[node] = {}
+            rows[key] = row
+            size = OVERHEAD if row is None else OVERHEAD + len(row)
+            self.row_bytes += size
+            self.bytes += size
 
     def set_timer(self, node: int, name: str, timer: Timer | None) -> None:
         self._set("timers", (node, "", name), astuple(timer) if timer else None)
@@ -231,12 +235,7 @@ class Batch:
         if self.states:
             yield from sql.insert("instances (node, state)", list(self.states.items()))
         if self.rows:
-            rows: dict[Row, Row | None] = {
-                (node, "", *key): None if row is None else (row,)
-                for node, changes in self.rows.items()
-                for key, row in changes.items()
-            }
-            yield from sql.replace("cell_rows", "node, key, name, row_key", rows)
+            yield from self._rows()
         for table, changed in self._keyed.items():
             yield from sql.replace(table, _KEY_COLUMNS[table], changed)
         for table, appended in self._appended.items():
@@ -280,6 +279,20 @@ class Batch:
         yield from sql.insert(
             "dead_letters (id, at, node, path, trace, route, code, detail, body, message)", dead
         )
+
+    def _rows(self) -> Iterator[Statement]:
+        put: list[Row] = []
+        deleted: list[Row] = []
+        for node, changes in self.rows.items():
+            for (table, key), row in changes.items():
+                if row is None:
+                    deleted.append((node, "", table, key))
+                else:
+                    put.append(
+                        (node, table, key, bytearray(row))
+                    )  # sqlite3 binds that much faster than bytes.
+        yield from sql.delete("cell_rows", "node, key, name, row_key", deleted)
+        yield from sql.upsert("cell_rows (node, name, row_key, row)", "node, key, name, row_key", "row", put)
 
     def _nodes(self) -> Iterator[Statement]:
         kept = [entry for entry in self.nodes.values() if entry]

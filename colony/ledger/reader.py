@@ -13,6 +13,7 @@ from colony.ledger.committer import Committer
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
 from colony.ledger.records import Attempts, DeadLetterRecord, Step, StoredMessage
+from colony.ledger.row_cache import RowCache
 from colony.ledger.sql import IN_LIST, as_list
 from colony.tables import Key, Span, in_order
 
@@ -25,6 +26,8 @@ class Reader:
     def __init__(self, database: Database, committer: Committer) -> None:
         self._database = database
         self._committer = committer
+        self._rows = RowCache()
+        committer.observers.append(self._rows.note_commit)
         # So that the cells that share a body on disk share it in memory too.
         self._body = lru_cache(maxsize=4)(self._read_body)
 
@@ -110,13 +113,20 @@ class Reader:
         rows = self._database.read_now("SELECT message, number FROM steps WHERE awaits = ?", message)
         return next((step for row in rows for step in self.steps(*row) if step.awaits == message), None)
 
-    def row(self, node: int, table: str, key: Key) -> bytes | None:
+    def row(self, node: int, key: tuple[str, Key]) -> bytes | None:
         for batch in self._committer.unwritten:
-            if (changes := batch.rows.get(node)) and (table, key) in changes:
-                return changes[table, key]
-        sql = "SELECT row FROM cell_rows WHERE node = ? AND key = '' AND name = ? AND row_key = ?"
-        rows = self._database.read_now(sql, node, table, key)
-        return rows[0][0] if rows else None
+            if (changes := batch.rows.get(node)) is not None and key in changes:
+                return changes[key]
+        if (cached := self._rows.newer.get(node)) is not None and key in cached:
+            return cached[key]
+        if (cached := self._rows.older.get(node)) is not None and key in cached:
+            row = cached[key]
+        else:
+            sql = "SELECT row FROM cell_rows WHERE node = ? AND key = '' AND name = ? AND row_key = ?"
+            found = self._database.read_now(sql, node, *key)
+            row = found[0][0] if found else None
+        self._rows.put(node, key, row)
+        return row
 
     async def rows(self, node: int, span: Span) -> list[tuple[Key, bytes]]:
         changes = {

@@ -22,6 +22,13 @@ def insert(table: str, rows: Sequence[Row], conflict: str = "REPLACE") -> Iterat
         yield f"INSERT OR {conflict} INTO {table} VALUES {values}", flat
 
 
+def upsert(table: str, key_columns: str, column: str, rows: Sequence[Row]) -> Iterator[Statement]:
+    """Like `insert`, but a row that is there has one column changed, which leaves the indexes alone."""
+    change = f"ON CONFLICT ({key_columns}) DO UPDATE SET {column} = excluded.{column}"
+    for values, flat in _chunks(rows):
+        yield f"INSERT INTO {table} VALUES {values} {change}", flat
+
+
 def update(table: str, columns: Sequence[str], rows: Sequence[Row]) -> Iterator[Statement]:
     """Each row is an id, and then the values of `columns`."""
     changes = ", ".join(f"{name} = v.column{n}" for n, name in enumerate(columns, 2))

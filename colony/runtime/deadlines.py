@@ -59,7 +59,7 @@ class Deadlines:
                 self._next_look = (
                     now + self._directory.shortest_deadline if self._ready.active_workers else math.inf
                 )
-                for turn in list(self._turns.running.values()):
+                for turn in self._turns.running().values():
                     self._look_at(turn, now)
 
     def _look_at(self, turn: Turn, now: float) -> None:
@@ -88,7 +88,5 @@ class Deadlines:
         logger.error("%s: a cancelled turn did not end; the cell goes on without it", turn.instance.path)
         turn.worker.abandoned = True
         self._turns.abort(turn, None)
-        turn.instance.busy = False
         self._ready.active_workers -= 1
-        self._ready.wake(turn.instance)
         self._ready.note_progress()

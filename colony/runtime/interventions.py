@@ -84,7 +84,7 @@ class Interventions:
         await self._ready.wait_for(lambda: turn.emitted is None)
 
     def _turn_of(self, instance: Instance, number: int) -> Turn | None:
-        turn = self._turns.running.get(instance)
+        turn = self._turns.running().get(instance)
         return turn if turn and turn.message.id == number else None
 
     def _held(self, number: int) -> tuple[Instance, StoredMessage, Attempts]:

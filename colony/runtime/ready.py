@@ -20,6 +20,8 @@ class ReadyQueue:
         """The scheduler sees to it that there is one here whenever `summoned` is false."""
         self.summoned = False
         self.active_workers = 0
+        self.admits: Callable[[Instance], bool] | None = None
+        """When set, the only cells that may start a turn."""
         self._progress: anyio.Event | None = None
 
     def wake(self, instance: Instance) -> None:
@@ -30,6 +32,11 @@ class ReadyQueue:
             self.instances.append(instance)
             if not self.summoned:
                 self.summon()
+
+    def release(self, instance: Instance) -> None:
+        """A worker is done with the cell for now."""
+        instance.busy = False
+        self.wake(instance)
 
     def summon(self) -> None:
         self.summoned = True

@@ -120,7 +120,7 @@ class Runtime:
             committer, ready, asks, stuck, callbacks, clock, scrub, runs_cells
         )
         self.lifecycle = Lifecycle(services, ready, supervisor, stuck, runs_cells)
-        self.turns = turns = Turns(services, supervisor, self.lifecycle, stuck)
+        self.turns = turns = Turns(services, ready, supervisor, self.lifecycle, stuck)
         deadlines = Deadlines(services, ready, turns, stuck)
         dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
         self.interventions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
@@ -156,14 +156,14 @@ class Runtime:
 
     def _restrict(self) -> None:
         """Settle which cells may start a turn."""
-        scheduler = self.scheduler
+        ready = self._ready
         if self.stopping or not self._started:
-            scheduler.admits = self._asks.a_turn_awaits
+            ready.admits = self._asks.a_turn_awaits
             return
         if not self.runs_cells:
-            scheduler.admits = self._asks.anyone_awaits
+            ready.admits = self._asks.anyone_awaits
             return
-        scheduler.admits = self._is_urgent if self.disk.full else None
+        ready.admits = self._is_urgent if self.disk.full else None
         for instance in self.directory.instances.values():
             self._ready.wake(instance)
 

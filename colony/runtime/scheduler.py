@@ -1,8 +1,7 @@
 """The workers: tasks that take turns for one ready cell after another, and park when there is none."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from itertools import repeat
 
 import anyio
 import anyio.lowlevel
@@ -10,29 +9,24 @@ import anyio.lowlevel
 from colony.runtime.deadlines import CANCEL_GRACE, Deadlines
 from colony.runtime.directory import Instance
 from colony.runtime.ready import ReadyQueue
-from colony.runtime.turn import Services, Worker
+from colony.runtime.turn import Services, Turn, Worker
+from colony.runtime.turn_loop import TurnLoop
 from colony.runtime.turns import Turns
 
 GRACE = 5.0
 """The seconds that the door and shutdown give a turn to end before they cancel it."""
 
-# A slice ends after this many turns or seconds, so that the rest of the program gets the event loop.
-_SLICE_TURNS = 512
-_SLICE_SECONDS = 0.001
 _MAX_PARKED = 128
 
 
 class Scheduler:
     def __init__(self, services: Services, ready: ReadyQueue, turns: Turns, deadlines: Deadlines) -> None:
-        self.admits: Callable[[Instance], bool] | None = None
-        """When set, the only cells that may start a turn."""
         self._services = services
         self._ready = ready
         self._turns = turns
         self._deadlines = deadlines
-        self._finishing: list[Instance] = []
-        self._last_worker: Worker | None = None
-        self._next_pause = 0.0
+        self._finishing: list[Turn] = []
+        self._loop = TurnLoop(services, ready, turns)
         self._add_worker()
 
     def _add_worker(self) -> None:
@@ -52,8 +46,11 @@ class Scheduler:
                         self._add_worker()
                     ready.summoned = False
                     if ready.instances:
-                        await self._slice(worker)
+                        self._deadlines.note_work(services.loop_time())
+                        self._turns.workers.add(worker)
+                        await self._loop.run_slice(worker, self._may_start)
                 finally:
+                    self._turns.workers.discard(worker)
                     ready.active_workers -= not worker.abandoned
                     if ready.instances and not ready.summoned:
                         ready.summon()
@@ -64,61 +61,20 @@ class Scheduler:
                     return
                 ready.parked.append(wakeup := anyio.Event())
 
-    async def _slice(self, worker: Worker) -> None:
-        ready, committer, guard = self._ready, self._services.committer, self._services.crash_guard
-        instances, take = ready.instances, self._turns.take
-        now = self._services.loop_time()
-        self._deadlines.note_work(now)
-        slice_ends = now + _SLICE_SECONDS
-        cap = committer.cap
-        for _ in repeat(None, _SLICE_TURNS):
-            if not instances or committer.batch.bytes >= cap:
-                break
-            instance = instances.popleft()
-            if not ready.summoned and instances:
-                ready.summon()
-            if (instance.held or instance.paused or self.admits or guard.is_wary) and not self._may_start(
-                instance
-            ):
-                instance.busy = False
-                continue
-            self._last_worker = worker
-            try:
-                if instance.mailbox.queue:
-                    now = await take(worker, instance, now)
-                elif instance.mailbox.can_load:
-                    await self._turns.load_mail(instance)
-                    now = self._services.loop_time()
-            finally:
-                mailbox = instance.mailbox
-                if worker.abandoned:
-                    pass  # The cell has gone on without it.
-                elif mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
-                    instances.append(instance)
-                else:
-                    instance.busy = False
-            if worker.cancelled or instance.paused:  # The door waits for this worker to park.
-                break
-            if now > slice_ends:
-                if now > self._next_pause:
-                    self._next_pause = now + _SLICE_SECONDS / 2
-                    committer.let_writer_run()
-                if self._last_worker is worker:
-                    break
-                slice_ends = now + _SLICE_SECONDS  # Its turn awaited, so the others have had the loop.
-
     def _may_start(self, instance: Instance) -> bool:
         # A paused cell takes the turns without which another paused cell could not finish its own.
-        running, asks, guard = self._turns.running, self._services.asks, self._services.crash_guard
-        if instance.paused and not any(x in running and asks.waits_for(x, instance) for x in self._finishing):
+        asks, guard, admits = self._services.asks, self._services.crash_guard, self._ready.admits
+        if instance.paused and not any(
+            x.emitted is not None and asks.waits_for(x.instance, instance) for x in self._finishing
+        ):
             return False
-        if instance.held or (self.admits and not self.admits(instance)):
+        if instance.held or (admits and not admits(instance)):
             return False
         return not guard.one_at_a_time or guard.admits(instance)
 
     @contextmanager
     def pausing(self, instances: Collection[Instance]) -> Iterator[None]:
-        self._finishing = self._in_a_turn(instances)
+        self._finishing = self._turns_of(instances)
         for instance in instances:
             instance.paused = True
         try:
@@ -133,10 +89,11 @@ class Scheduler:
         """Let paused cells finish their turns, then cancel those. Return the cells still in one."""
         for seconds in (GRACE, CANCEL_GRACE):
             with anyio.move_on_after(seconds):
-                await self._ready.wait_for(lambda: not self._in_a_turn(instances))
-            for instance in self._in_a_turn(instances):
-                self._turns.running[instance].cancel()
-        return self._in_a_turn(instances)
+                await self._ready.wait_for(lambda: not self._turns_of(instances))
+            for turn in self._turns_of(instances):
+                turn.cancel()
+        return [turn.instance for turn in self._turns_of(instances)]
 
-    def _in_a_turn(self, instances: Collection[Instance]) -> list[Instance]:
-        return [instance for instance in instances if instance in self._turns.running]
+    def _turns_of(self, instances: Collection[Instance]) -> list[Turn]:
+        running = self._turns.running()
+        return [running[instance] for instance in instances if instance in running]

@@ -62,10 +62,12 @@ class Services:
     """The door is built on the runtime, and so after it."""
 
 
-class Worker(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Worker:
     """A task that takes turns. It ends after one that was cancelled."""
 
     scope: anyio.CancelScope
+    turn: "Turn | None" = None
     cancelled: bool = False
     abandoned: bool = False
     """Its turn did not end when cancelled, and has been settled without it."""

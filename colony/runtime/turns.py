@@ -1,12 +1,10 @@
-"""Taking a turn: a message is handled, and then all of its effects are recorded or none."""
-
-from typing import Any
+"""The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
 
 from colony.cell import Cell, handler
 from colony.cellspec import Handler, handler_of
-from colony.errors import Undeliverable
+from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
-from colony.ledger.records import OVERHEAD, DeadLetterCode, StoredMessage
+from colony.ledger.records import DeadLetterCode, StoredMessage
 from colony.message_types import are_related, full_name, known_classes
 from colony.messages import Started, Tune
 from colony.runtime.asks import Ask
@@ -17,6 +15,7 @@ from colony.runtime.failures import describe, is_failure
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing
+from colony.runtime.ready import ReadyQueue
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
@@ -25,12 +24,18 @@ from colony.runtime.turn import Services, Turn, Worker
 
 class Turns:
     def __init__(
-        self, services: Services, supervisor: Supervisor, lifecycle: Lifecycle, stuck: StuckCells
+        self,
+        services: Services,
+        ready: ReadyQueue,
+        supervisor: Supervisor,
+        lifecycle: Lifecycle,
+        stuck: StuckCells,
     ) -> None:
-        self.running: dict[Instance, Turn] = {}
+        self.workers: set[Worker] = set()
         self.last_at: float | None = None
         """When a turn was last completed."""
         self._services = services
+        self._ready = ready
         self._supervisor = supervisor
         self._lifecycle = lifecycle
         self._stuck = stuck
@@ -40,108 +45,31 @@ class Turns:
         self._clock = services.clock
         self._loop_time = services.loop_time
         self._delivery = services.delivery
-        self._open_asks = services.asks.open
+
+    def running(self) -> dict[Instance, Turn]:
+        return {worker.turn.instance: worker.turn for worker in self.workers if worker.turn}
 
     async def load_mail(self, instance: Instance) -> None:
         """Bring the next part of a cell's overflow into memory."""
         reader, mailbox = self._services.reader, instance.mailbox
         tunable = bool(instance.cell and instance.cell.tunable)
-        page = await reader.mail_page(
-            instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed), tunable=tunable
-        )
-        if instance.mailbox is mailbox:  # Otherwise the door has removed or replaced the cell meanwhile.
-            mailbox.load(reader.opened(page))
-            self._services.sender.note_room()
+        if mailbox.can_load:
+            page = await reader.mail_page(
+                instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed), tunable=tunable
+            )
+            if instance.mailbox is mailbox:  # Otherwise the door has removed or replaced the cell meanwhile.
+                mailbox.load(reader.opened(page))
+                self._services.sender.note_room()
+        self._ready.release(instance)
 
-    async def take(self, worker: Worker, instance: Instance, began: float) -> float:
-        """Take the cell's next turn. Both times are the event loop's.
-
-        Every hop runs this, so what most turns do is written out here, and all else is behind a test. A
-        function that an attribute holds is put in a local first, since CPython calls that much faster.
-        """
-        mailbox = instance.mailbox
-        message = mailbox.queue.popleft()
-        handler = instance.spec.by_type_id.get(message.type_id)
-        if handler is None or mailbox.attempts or message.cell != instance.id:
-            handler = self._prepare(instance, message)
-            if handler is None:
-                return self._loop_time()
-        decode, function = handler.decode, handler.function
-        emitted: list[Outgoing] = []
-        self.running[instance] = turn = Turn(self._services, worker, instance, message, began, emitted)
-        try:
-            if message.after_commit or self._guard.is_wary:
-                await self._wait_for_disk(turn)
-                began = turn.began
-            try:
-                decoded = decode(message.body)
-            except BaseException as error:  # A message's own `__post_init__` may raise anything, or kill.
-                if not is_failure(error):
-                    raise
-                self._undecodable(turn, error)
-                return self._loop_time()
-            state = instance.state
-            ctx: Context[Any] = Context(state.value, turn)
-            if handler.takes_context:
-                reply = await function(instance.cell, decoded, ctx)
-            else:
-                reply = await function(instance.cell, decoded)
-            is_plain = turn.effects is None and turn.emitted is emitted and message.id not in self._open_asks
-            if not is_plain:
-                if turn.emitted is None:  # It was abandoned.
-                    return self._loop_time()
-                ask, reply = self._checked_reply(turn, handler, reply)
-            data = state.keep(ctx.state) if handler.takes_context and state.value is not None else None
-        except BaseException as error:
-            exit_if_forked(self._services.process, error)
-            if turn.emitted is not None:
-                self.abort(turn, error if is_failure(error) else None)
-            if not is_failure(error):
-                raise
-            return self._loop_time()
-
-        # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
-        turn.emitted = None
-        del self.running[instance]
-        instance.failures_in_a_row = 0
-        mailbox.bytes -= OVERHEAD + len(message.body)
-        loop_time, clock, committer = self._loop_time, self._clock, self._committer
-        now, at, batch = loop_time(), clock(), committer.batch
-        self.last_at = at
-        if batch.waiting.pop(message.id, None) is None:
-            batch.consumed.add(message.id)
-        batch.turns.append((message.id, message.trace, instance.id, at, now - began, handler.upkeep))
-        batch.bytes += OVERHEAD
-        if committer.asleep:
-            committer.nudge()
-        if data is not None:
-            if instance.id not in batch.states:
-                batch.bytes += len(data)
-            batch.states[instance.id] = data
-        if turn.rows is not None:
-            batch.change_rows(instance.id, turn.rows.close())
-        if mailbox.attempts or self._asks.by_caller or self._guard.is_wary:
-            self._forget_attempts(instance, message)
-        if not is_plain:
-            self._apply(turn, emitted, at)
-            if ask:
-                self._asks.answer(ask, reply)
-        elif emitted:  # A second emission would have made `effects`.
-            what = emitted[0]
-            if (to := instance.only_recipient.get(what[1])) is not None and message.ttl > 1:
-                self._delivery.emit_to(to, message, instance.path, what, at)
-            else:
-                self._delivery.send_all(message, instance, emitted, (), 0, at)
-        return now
-
-    def _checked_reply(self, turn: Turn, handler: Handler, reply: object) -> tuple[Ask | None, object]:
+    def checked_reply(self, turn: Turn, handler: Handler, reply: object) -> tuple[Ask | None, object]:
         """Return the ask that the turn answers, and its reply. Raises if the turn may not commit."""
         if turn.effects and turn.effects.fatal:
             raise Undeliverable(*turn.effects.fatal)
-        ask = None if turn.effects and turn.effects.deferred else self._open_asks.get(turn.message.id)
+        ask = None if turn.effects and turn.effects.deferred else self._asks.open.get(turn.message.id)
         return ask, ask and ask.value_of(handler, reply)
 
-    def _prepare(self, instance: Instance, message: StoredMessage) -> Handler | None:
+    def prepare(self, instance: Instance, message: StoredMessage) -> Handler | None:
         """Return the message's handler, or else postpone it or make it a dead letter."""
         if attempts := instance.mailbox.attempts.get(message.id):
             if attempts.deaths >= DEATHS_TO_CONVICT:
@@ -171,14 +99,6 @@ class Turns:
             self._dead_letter(instance, message, DeadLetterCode.NO_HANDLER, why)
         return found
 
-    def _undecodable(self, turn: Turn, error: BaseException) -> None:
-        instance, message = turn.instance, turn.message
-        turn.close()
-        del self.running[instance]
-        self._guard.leave(message.id)
-        detail = f"{instance.path} cannot read this {message.route}: {describe(error)}"
-        self._dead_letter(instance, message, DeadLetterCode.UNDECODABLE, detail)
-
     def _convict(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
         why = f"the process died {deaths} times while this message's turn was the only one under way"
         self._dead_letter(instance, message, DeadLetterCode.PROCESS_DIED, why)
@@ -189,14 +109,14 @@ class Turns:
                 "its handler of Started kills the process; it starts again at the next boot"
             )
 
-    async def _wait_for_disk(self, turn: Turn) -> None:
+    async def wait_for_disk(self, turn: Turn) -> None:
         guard, message = self._guard, turn.message
         guard.note_turn(message.id)
         if guard.one_at_a_time or any(message.id in batch.waiting for batch in self._committer.unwritten):
             await self._committer.flush()
             turn.began = self._loop_time()
 
-    def _forget_attempts(self, instance: Instance, message: StoredMessage) -> None:
+    def forget_attempts(self, instance: Instance, message: StoredMessage) -> None:
         self._guard.leave(message.id)
         self._asks.forget_caller(message.id)
         instance.update_held()
@@ -204,16 +124,12 @@ class Turns:
             self._committer.batch.forget_attempts(message.id)
             self._stuck.clear(instance, message.id, f"its {message.route} has been handled")
 
-    def _apply(self, turn: Turn, emitted: list[Outgoing], at: float) -> None:
+    def apply(self, turn: Turn, emitted: list[Outgoing], at: float) -> None:
         if (effects := turn.effects) is None:
             self._delivery.send_all(turn.message, turn.instance, emitted, (), 0, at)
             return
-        services, instance, message, batch = (
-            self._services,
-            turn.instance,
-            turn.message,
-            self._committer.batch,
-        )
+        services, batch = self._services, self._committer.batch
+        instance, message = turn.instance, turn.message
         if effects.steps:
             batch.delete_steps(message.id)
         for name, value in effects.scores.items():
@@ -232,11 +148,24 @@ class Turns:
             self._lifecycle.set_overlay(instance, effects.overlay)
             self._lifecycle.start(instance, instance.declared)
 
+    def fail(self, turn: Turn, error: BaseException, *, was_decoded: bool) -> bool:
+        """Settle a turn that raised. Return False if that was an interruption, which must pass on."""
+        exit_if_forked(self._services.process, error)
+        failure = error if is_failure(error) else None
+        if turn.worker.abandoned:
+            return failure is not None
+        # A message's own `__post_init__` may raise anything.
+        if failure is not None and not was_decoded and not isinstance(error, ColonyClosed):
+            detail = f"{turn.instance.path} cannot read this {turn.message.route}: {describe(error)}"
+            turn.end_as_dead_letter(DeadLetterCode.UNDECODABLE, detail)
+        self.abort(turn, failure)
+        return failure is not None
+
     def abort(self, turn: Turn, error: BaseException | None) -> None:
         """Undo a turn that failed with `error`, or with None was interrupted, and settle its message."""
         instance, message, effects = turn.instance, turn.message, turn.effects
         turn.close()
-        del self.running[instance]
+        turn.worker.turn = None
         instance.state.roll_back()
         instance.close_resources()
         self._guard.leave(message.id)
@@ -250,6 +179,7 @@ class Turns:
             instance.mailbox.queue.appendleft(message)
         else:
             self._supervisor.failed(instance, message, error, self._loop_time() - turn.began)
+        self._ready.release(instance)
 
     def _dead_letter(
         self, instance: Instance, message: StoredMessage, code: DeadLetterCode, detail: str

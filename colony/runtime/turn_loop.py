@@ -1,0 +1,133 @@
+"""The loop that every hop runs: take a ready cell, handle its next message, and record all of that or none.
+
+What most turns do is written out here, since a call would cost a twentieth of a hop. All else is behind a
+test, and in `Turns`. A function that an attribute holds is put in a local, which CPython calls much faster.
+"""
+
+from collections.abc import Callable
+from itertools import repeat
+from typing import Any
+
+from colony.ledger.records import OVERHEAD
+from colony.runtime.context import Context
+from colony.runtime.directory import Instance
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.turn import Services, Turn, Worker
+from colony.runtime.turns import Turns
+
+# A slice ends after this many turns or seconds, so that the rest of the program gets the event loop.
+_SLICE_TURNS = 512
+_SLICE_SECONDS = 0.001
+
+
+class TurnLoop:
+    def __init__(self, services: Services, ready: ReadyQueue, turns: Turns) -> None:
+        self._services = services
+        self._ready = ready
+        self._turns = turns
+        self._last_worker: Worker | None = None
+        self._next_pause = 0.0
+
+    async def run_slice(self, worker: Worker, may_start: Callable[[Instance], bool]) -> None:
+        services, ready, turns = self._services, self._ready, self._turns
+        committer, guard, asks, delivery = (
+            services.committer,
+            services.crash_guard,
+            services.asks,
+            services.delivery,
+        )
+        instances, open_asks, cap = ready.instances, asks.open, committer.cap
+        loop_time, clock, emit_to = services.loop_time, services.clock, delivery.emit_to
+        now = loop_time()
+        slice_ends = now + _SLICE_SECONDS
+        for _ in repeat(None, _SLICE_TURNS):
+            if not instances or committer.batch.bytes >= cap or worker.cancelled:
+                return
+            instance = instances.popleft()
+            if not ready.summoned and instances:
+                ready.summon()
+            is_restricted = instance.held or instance.paused or guard.is_wary or ready.admits is not None
+            if is_restricted and not may_start(instance):
+                instance.busy = False
+                continue
+            self._last_worker, mailbox = worker, instance.mailbox
+            if not mailbox.queue:
+                await turns.load_mail(instance)
+                now = loop_time()
+                continue
+            message = mailbox.queue.popleft()
+            handler = instance.spec.by_type_id.get(message.type_id)
+            if handler is None or mailbox.attempts or message.cell != instance.id:
+                handler = turns.prepare(instance, message)
+                if handler is None:
+                    ready.release(instance)
+                    continue
+
+            emitted: list[Outgoing] = []
+            worker.turn = turn = Turn(services, worker, instance, message, now, emitted)
+            decode, function, state, decoded = handler.decode, handler.function, instance.state, None
+            try:
+                if message.after_commit or guard.is_wary:
+                    await turns.wait_for_disk(turn)
+                decoded = decode(message.body)
+                if handler.takes_context:
+                    ctx: Context[Any] = Context(state.value, turn)
+                    reply = await function(instance.cell, decoded, ctx)
+                else:
+                    reply = await function(instance.cell, decoded)
+                if worker.abandoned:
+                    return
+                is_plain = turn.effects is None and message.id not in open_asks
+                if not is_plain:
+                    ask, reply = turns.checked_reply(turn, handler, reply)
+                data = state.keep(ctx.state) if handler.takes_context and state.value is not None else None
+            except BaseException as error:
+                if not turns.fail(turn, error, was_decoded=decoded is not None):
+                    raise
+                return
+
+            # From here on nothing awaits and nothing fails, which is what makes the turn atomic.
+            worker.turn = turn.emitted = None
+            instance.failures_in_a_row = 0
+            mailbox.bytes -= OVERHEAD + len(message.body)
+            now, batch = loop_time(), committer.batch
+            turns.last_at = at = clock()
+            if batch.waiting.pop(message.id, None) is None:
+                batch.consumed.add(message.id)
+            batch.turns.append((message.id, message.trace, instance.id, at, now - turn.began, handler.upkeep))
+            batch.bytes += OVERHEAD
+            if committer.asleep:
+                committer.nudge()
+            if data is not None:
+                if instance.id not in batch.states:
+                    batch.bytes += len(data)
+                batch.states[instance.id] = data
+            if turn.rows is not None:
+                batch.change_rows(instance.id, turn.rows.close())
+            if mailbox.attempts or asks.by_caller or guard.is_wary:
+                turns.forget_attempts(instance, message)
+            if not is_plain:
+                turns.apply(turn, emitted, at)
+                if ask:
+                    asks.answer(ask, reply)
+            elif emitted:  # A second emission would have made `effects`.
+                what = emitted[0]
+                if (to := instance.only_recipient.get(what[1])) is not None and message.ttl > 1:
+                    emit_to(to, message, instance.path, what, at)
+                else:
+                    delivery.send_all(message, instance, emitted, (), 0, at)
+            if mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
+                instances.append(instance)
+            else:
+                instance.busy = False
+
+            if instance.paused:  # The door waits for this worker to park.
+                return
+            if now > slice_ends:
+                if now > self._next_pause:
+                    self._next_pause = now + _SLICE_SECONDS / 2
+                    committer.let_writer_run()
+                if self._last_worker is worker:
+                    return
+                slice_ends = now + _SLICE_SECONDS  # Its turn awaited, so the others have had the loop.
