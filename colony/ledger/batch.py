@@ -68,6 +68,8 @@ class Batch:
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
         """Each with the revision of its removal. None is a node that was purged."""
         self.failures: list[tuple[float, int, int | None, str]] = []
+        self._traces: set[int] = set()
+        """Of the messages, but for those that the hot path added with the turn that sent them."""
         self._refused = False
         self._attempts: dict[int, Row] = {}
         self._moved_to: dict[int, int] = {}
@@ -79,6 +81,7 @@ class Batch:
 
     def add_message(self, message: StoredMessage) -> None:
         self.messages.append(message)
+        self._traces.add(message.trace)
         self.bytes += (size := OVERHEAD + len(message.body))
         self.has_large_body |= size >= LARGE_MESSAGE
 
@@ -253,7 +256,8 @@ class Batch:
         parts = list(encode_segments(self.messages, self.has_large_body))
         for messages, data in parts:
             turns = self.turns if messages is parts[-1][0] else []  # A turn comes after its message.
-            if traces := {*map(_trace, messages), *map(_trace_of_turn, turns)}:
+            of_messages = self._traces if len(parts) == 1 else map(_trace, messages)
+            if traces := {*of_messages, *map(_trace_of_turn, turns)}:
                 segment = at, last_id, min(traces), pack_traces(*traces), encode(turns), data
                 yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
 
@@ -288,9 +292,7 @@ class Batch:
                 if row is None:
                     deleted.append((node, "", table, key))
                 else:
-                    put.append(
-                        (node, table, key, bytearray(row))
-                    )  # sqlite3 binds that much faster than bytes.
+                    put.append((node, table, key, bytearray(row)))  # sqlite3 is slow to bind bytes.
         yield from sql.delete("cell_rows", "node, key, name, row_key", deleted)
         yield from sql.upsert("cell_rows (node, name, row_key, row)", "node, key, name, row_key", "row", put)
 

@@ -17,11 +17,19 @@ from colony.ledger.retention import Retention
 
 _MAX_BATCH_BYTES = 2 << 20
 _FULL_DISK_RETRY = 1.0
+_TURNS_OF_A_BUSY_COLONY = 32
+_LONGEST_LINGER = 0.01
 
 
 class Committer:
     def __init__(
-        self, database: Database, clock: Callable[[], float], last_id: int, quota: int | None
+        self,
+        database: Database,
+        clock: Callable[[], float],
+        last_id: int,
+        quota: int | None,
+        *,
+        lingers: bool,
     ) -> None:
         self._retention = None if quota is None else Retention(database, quota)
         self.cap = min(_MAX_BATCH_BYTES, self._retention.step if self._retention else _MAX_BATCH_BYTES)
@@ -46,6 +54,8 @@ class Committer:
         # Each is made by the first who waits for it, so that a commit wakes only those whom it concerns.
         self._written: dict[Batch, anyio.Event] = {}
         self._room: anyio.Event | None = None
+        self._lingers = lingers
+        self._lingering: anyio.CancelScope | None = None
 
     def nudge(self) -> None:
         self.asleep = False
@@ -79,6 +89,7 @@ class Committer:
         self._refuse_if_closed()
         if last not in self._written:
             self._written[last] = anyio.Event()
+            self._hurry()
         await self._written[last].wait()
         if last in self._written:
             self._refuse_if_closed()
@@ -87,6 +98,7 @@ class Committer:
         while self.batch.bytes >= self.cap:
             self._refuse_if_closed()
             self._room = self._room or anyio.Event()
+            self._hurry()
             await self._room.wait()
 
     def _note_room(self) -> None:
@@ -105,6 +117,8 @@ class Committer:
             if not self.batch.bytes and not self._writing:
                 self.asleep, self._work = True, anyio.Event()
                 await self._work.wait()
+            elif len(self.batch.turns) >= _TURNS_OF_A_BUSY_COLONY and self._lingers:
+                await self._linger()
             await anyio.lowlevel.checkpoint_if_cancelled()
             try:
                 async with self._one_writer:
@@ -114,6 +128,17 @@ class Committer:
             except DiskFull:
                 on_full_disk()
                 await anyio.sleep(_FULL_DISK_RETRY)
+
+    async def _linger(self) -> None:
+        """Let a busy colony's batch grow while nobody waits for it. Each commit rewrites the waiting mail."""
+        if not self._written and not self._room:
+            with anyio.move_on_after(_LONGEST_LINGER) as self._lingering:
+                await anyio.sleep_forever()
+            self._lingering = None
+
+    def _hurry(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
 
     async def _commit(self) -> None:
         if self._writing is None:  # Otherwise the disk was full, and the same batch comes first again.

@@ -80,7 +80,9 @@ class Runtime:
         directory.instances[DOOR_NODE.id].become(MutationCell())
 
         self.ledger = Ledger(database)
-        self.committer = committer = Committer(database, clock, stored.last_message, settings.quota)
+        self.committer = committer = Committer(
+            database, clock, stored.last_message, settings.quota, lingers=not settings.simulated
+        )
         self.reader = reader = Reader(database, committer)
         self._ready = ready = ReadyQueue()
         callbacks, spent = Callbacks(), stored.meta.get(trace_budget.META_KEY)

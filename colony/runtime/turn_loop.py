@@ -126,7 +126,7 @@ class TurnLoop:
                 return
             if now > slice_ends:
                 if now > self._next_pause:
-                    self._next_pause = now + _SLICE_SECONDS / 2
+                    self._next_pause = now + _SLICE_SECONDS * 0.9
                     committer.let_writer_run()
                 if self._last_worker is worker:
                     return
