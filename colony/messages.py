@@ -50,6 +50,8 @@ class StuckAlarm(Message):
     envelope: int
     """The id of the message, for `Colony.retry` and `Colony.give_up`."""
     cause: str
+    dead_letter: bool = False
+    """It has moved on because the message became one."""
 
 
 class Answered(Message):

@@ -143,7 +143,7 @@ class Context(Struct, Generic[StateT], eq=False):
         The callee's turn stands even if this one fails or is cancelled, and the next attempt gets the
         recorded reply to an equal ask. Raises `Undeliverable` if the message becomes a dead letter or the
         cell is dormant, and `TimeoutError` after `timeout` seconds. That does not take the message back: the
-        next attempt waits for the same one.
+        next attempt, or an equal ask in this one, waits for the same one.
         """
         wanted = handler_of(handler)
         what = outgoing(message, self._turn.message.context, wanted.type_for(message))

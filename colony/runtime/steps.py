@@ -49,9 +49,11 @@ class StepLog:
         return next(iter(self._reader.steps(step.message, step.number)), None)
 
     def may_have_run(self, kind: StepKind, name: str) -> bool:
-        """Whether an earlier attempt began a step of this name that has not failed, nor been claimed."""
-        unclaimed = self._unclaimed.get((kind, name), ())
-        return any(x.number in self._earlier and x.status != StepStatus.FAILED for x in unclaimed)
+        """Whether an earlier attempt began a step of this name that this one has not come to.
+
+        One that raised counts too: a payment that timed out may have gone through.
+        """
+        return any(step.number in self._earlier for step in self._unclaimed.get((kind, name), ()))
 
     @property
     def has_caught_up(self) -> bool:

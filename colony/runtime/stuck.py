@@ -50,17 +50,17 @@ class StuckCells:
             self._delivery.broadcast(StuckAlarm(True, instance.path, message.id, said))
         self.messages.setdefault(instance.id, set()).add(message.id)
 
-    def clear(self, instance: Instance, message: int, outcome: str) -> None:
+    def clear(self, instance: Instance, message: int, outcome: str, *, dead_letter: bool = False) -> None:
         if message in (messages := self.messages.get(instance.id, set())):
             messages.remove(message)
             if not messages:
                 del self.messages[instance.id]
                 logger.warning("%s is no longer stuck: %s", instance.path, outcome)
-                self._delivery.broadcast(StuckAlarm(False, instance.path, message, outcome))
+                self._delivery.broadcast(StuckAlarm(False, instance.path, message, outcome, dead_letter))
 
     def clear_all(self, instance: Instance, outcome: str) -> None:
         for message in list(self.messages.get(instance.id, ())):
-            self.clear(instance, message, outcome)
+            self.clear(instance, message, outcome, dead_letter=True)
 
     def hand_over(self, instance: Instance, successor: Instance) -> None:
         if instance.id in self.messages:

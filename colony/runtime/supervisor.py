@@ -167,7 +167,9 @@ class Supervisor:
         batch.unqueue(message.id)
         batch.add_dead_letter(message, instance.id, self._clock(), why.code, why.detail)
         self._asks.fail(message.id, why)
-        self._stuck.clear(instance, message.id, f"its {message.route} is now a dead letter ({why.code})")
+        self._stuck.clear(
+            instance, message.id, f"its {message.route} is now a dead letter ({why.code})", dead_letter=True
+        )
 
     def _rest(self, instance: Instance) -> None:
         seconds = instance.spec.supervision.rest

@@ -30,7 +30,7 @@ def flag_for(alarm: StuckAlarm, now: float) -> Flag:
 
 
 def recovery_for(alarm: StuckAlarm, key: str, now: float) -> Recovered:
-    way_out = "; see `colony dead-letters`" if "dead letter" in alarm.cause else ""
+    way_out = "; see `colony dead-letters`" if alarm.dead_letter else ""
     said = f"{printable(alarm.path, 100)} is no longer stuck: {redact(alarm.cause)}{way_out}"
     return Recovered(key, now, said, probed=True)
 
