@@ -3,20 +3,30 @@
 import os
 import shutil
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
 
 from colony.errors import LedgerError
-from colony.ledger import drivers, stale_log
-from colony.ledger.database import Damaged, Database, connected, damaged, read_database, uri_of
+from colony.ledger import drivers, schema, stale_log
+from colony.ledger.database import (
+    Damaged,
+    Database,
+    connected,
+    damaged,
+    own_database,
+    read_database,
+    uri_of,
+    version_of,
+)
 from colony.ledger.files import beside, create_private, make_private, sync, unused_name
 from colony.ledger.ownership import file_locked, name_locked
 
 
 async def back_up(source: Path, destination: Path) -> None:
-    async with read_database(source, older=True) as database:
+    async with read_database(source) as database:
         _check_free(destination)
         try:
             with tempfile.TemporaryDirectory(dir=destination.parent.resolve(), prefix=".backup-") as folder:
@@ -24,6 +34,18 @@ async def back_up(source: Path, destination: Path) -> None:
                 _move(copy, destination)
         except OSError as error:
             raise LedgerError(f"cannot write {destination}: {error.strerror}") from error
+
+
+@asynccontextmanager
+async def read_migrated(path: Path) -> AsyncIterator[Database]:
+    """Open a colony.db to read. One of an older schema is left alone, and a migrated copy is read."""
+    async with AsyncExitStack() as stack:
+        database = await stack.enter_async_context(read_database(path))
+        if await version_of(database) < schema.VERSION:
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="colony-")), "colony.db")
+            await _copy(database, copy, copy)
+            database = await stack.enter_async_context(own_database(copy, drivers.connect))
+        yield database
 
 
 async def restore_from(backup: Path, path: Path) -> Path | None:
@@ -68,7 +90,7 @@ def _check_names(backup: Path, path: Path) -> None:
 async def _copy_if_whole(backup: Path, copy: Path, destination: Path) -> None:
     has_log = beside(backup, "-wal").exists()  # Without one, nothing need be written in its folder.
     try:
-        async with read_database(backup, older=True, immutable=not has_log) as database:
+        async with read_database(backup, immutable=not has_log) as database:
             [(page_size,)] = await database.read("PRAGMA page_size")
             # SQLite reads the missing end of a last page as zeros.
             cut_short = (await anyio.Path(backup).stat()).st_size % page_size

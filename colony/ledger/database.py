@@ -140,7 +140,7 @@ def damaged(path: Path | None) -> Damaged:
     return Damaged(f"{_name_of(path)} is damaged; restore it from a backup")
 
 
-async def _version(database: Database) -> int:
+async def version_of(database: Database) -> int:
     """Return the version of the schema, or 0 for an empty file."""
     [(application, version, tables)] = await database.read(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -188,7 +188,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
     """Open a colony.db as its one writer, creating it if need be. With no path it lives in memory."""
     if path is None:
         async with connected(":memory:", None, connect) as database:
-            await _upgrade(database, await _version(database))
+            await _upgrade(database, await version_of(database))
             yield database
         return
     with name_locked(path) as lock, file_locked(path) as file:
@@ -198,7 +198,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
             _make_all_private(path)
         # The writer closes last: that checkpoints the log and deletes it.
         async with connected(uri_of(path), path, connect) as database:
-            version = await _version(database)
+            version = await version_of(database)
             _make_all_private(path)
             upgraded = await _upgrade(database, version)
             database._unstamped_lock = lock
@@ -228,12 +228,10 @@ async def _upgrade(database: Database, version: int) -> bool:
 
 
 @asynccontextmanager
-async def read_database(
-    path: Path, *, older: bool = False, immutable: bool = False
-) -> AsyncIterator[Database]:
-    """Open a colony.db to read, whether or not a colony is running on it.
+async def read_database(path: Path, *, immutable: bool = False) -> AsyncIterator[Database]:
+    """Open a colony.db of this schema or an older one to read, whether or not a colony is running on it.
 
-    `older` admits an older schema. `immutable` is for a file that has no log and that nothing will write.
+    `immutable` is for a file that has no log and that nothing will write.
     """
     if not await anyio.Path(path).is_file():
         raise LedgerError(f"{path} does not exist; `colony run` or `colony apply` creates it")
@@ -245,10 +243,8 @@ async def read_database(
         await _clear_stale_log(path, file)
         uri = uri_of(path, "immutable=1" if immutable else "mode=ro")
         database = await stack.enter_async_context(connected(uri, path, drivers.connect))
-        if not (version := await _version(database)):
+        if not await version_of(database):
             raise LedgerError(f"{path} holds no colony yet")
-        if version < schema.VERSION and not older:
-            raise LedgerError(f"{path} has the older schema {version}; running a colony on it upgrades it")
         yield database
 
 

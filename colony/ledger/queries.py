@@ -12,9 +12,10 @@ import msgspec
 from colony import paths
 from colony.codec import decoder
 from colony.errors import ColonyError, did_you_mean
+from colony.ledger.backup import read_migrated
 from colony.ledger.batch import pack_traces, storable
 from colony.ledger.bodies import decode_segment, joined
-from colony.ledger.database import Database, read_database
+from colony.ledger.database import Database
 from colony.ledger.reader import decode_node, read_rows
 from colony.ledger.records import DeadLetterCode, StoredMessage, TurnRecord
 from colony.ledger.snapshot import TROUBLED, decode_edge
@@ -248,5 +249,5 @@ async def count_codes(
 @asynccontextmanager
 async def open_ledger(path: str | os.PathLike[str]) -> AsyncIterator[Ledger]:
     """Read a colony.db, whether or not a colony is running on it."""
-    async with read_database(Path(path)) as database:
+    async with read_migrated(Path(path)) as database:
         yield Ledger(database)

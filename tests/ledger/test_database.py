@@ -96,8 +96,8 @@ async def test_any_file_name_will_do(tmp_path, name):
 async def test_a_migration_gives_the_schema_of_a_new_file(tmp_path):
     old, new = tmp_path / "old.db", tmp_path / "new.db"
     old.write_bytes(gzip.decompress(Path(__file__).with_name("schema-1.db.gz").read_bytes()))
-    with pytest.raises(LedgerError, match="older schema"):
-        await read(old)
+    assert (await read(old)).revision == 3
+    assert sql(old, "PRAGMA user_version") == [(1,)]  # Reading leaves it to the release that wrote it.
     for path in old, new:
         async with open_colony(path):
             pass

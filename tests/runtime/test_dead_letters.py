@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from colony import Cell, ColonyError, Context, Message, Supervision, Undeliverable, handler
+from colony.proxy import Proxy
 from colony.testing import Crash, simulate
 from tests.runtime.stage import acting, cell_that
 from tests.specimens import CELLS, Counter, Echo, Note, Sink, add, dead, edges, texts
@@ -243,3 +244,66 @@ async def test_a_caller_and_its_callee_that_are_both_retried_pay_once(order, aut
             await colony.retry("all", cell=cell)
             await colony.wait_idle()
         assert (await texts(colony), handled, await dead(colony)) == (["charged", "booked"], ["paid"], [])
+
+
+async def test_a_failed_condition_is_retried_along_its_own_edge_alone(autojump_clock):
+    async with simulate(cells=CELLS) as colony:
+        picky = {"from": "in", "to": "b", "condition": "context.absent == 1"}
+        nodes = [add("in", "relay"), add("a", "Sink"), add("b", "Sink")]
+        await change(colony, add_nodes=nodes, add_edges=[*edges(("in", "a")), picky])
+        await colony.tell("/in", Note("x"))
+        assert await dead(colony) == ["condition_failed"]
+        assert (await colony.retry("all")).left == 1
+        cut = [{"match": {"from": "in", "to": "b"}}]
+        await change(colony, remove_edges=cut, add_edges=edges(("in", "b")))
+        assert (await colony.retry("all")).count == 1
+        assert [await texts(colony, path) for path in ("/a", "/b")] == [["x"], ["x"]]
+
+
+async def test_what_a_trace_budget_cut_off_arrives_when_it_is_retried(autojump_clock):
+    class Countdown(Cell):
+        emits = (Note,)
+
+        @handler
+        async def note(self, note: Note, ctx: Context[None]) -> None:
+            handled.append(int(note.text))
+            if int(note.text):
+                ctx.emit(Note(str(int(note.text) - 1)))
+
+    async with simulate(trace_budget=20) as colony:
+        await colony.spawn("/c", Countdown())
+        await change(colony, add_edges=edges(("c", "c")))
+        await colony.tell("/c", Note("30"))
+        assert await dead(colony) == ["trace_budget_spent"]
+        await colony.retry("all")
+        assert (await dead(colony), handled) == ([], list(range(30, -1, -1)))
+
+
+async def test_an_ask_that_a_resting_cell_refused_is_handled_when_retried(autojump_clock):
+    class Tired(Mendable):
+        supervision = Supervision(restarts=3)
+
+    async with simulate() as colony:
+        tired = await colony.spawn("/tired", Tired())
+        await tired.tell(Tired.note, Note("bug"))
+        await colony.wait_idle()
+        with pytest.raises(Undeliverable, match="cell_resting"):
+            await tired.ask(Tired.note, Note("fine"))
+        await colony.retry("all", code="cell_resting")
+        await anyio.sleep(61)
+        assert (await dead(colony), len(handled)) == (["handler_failed"], 1)
+
+
+async def test_what_a_bridge_refused_from_a_peer_is_never_let_in_by_a_retry(autojump_clock):
+    class Border(Echo):
+        @handler
+        async def note(self, _: Note, ctx: Context[None]) -> None:
+            Proxy(ctx).refuse("nothing is exported to that peer", "Note")
+
+    async with simulate() as colony:
+        await colony.spawn("/border", Border())
+        await colony.spawn("/sink", Sink())
+        await change(colony, add_edges=edges(("border", "sink")))
+        await colony.tell("/border", Note())
+        assert await dead(colony) == ["not_carried"]
+        assert ((await colony.retry("all")).left, await texts(colony)) == (1, [])
