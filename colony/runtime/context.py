@@ -293,6 +293,7 @@ class Context(Struct, Generic[StateT], eq=False):
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up a cell's work from the ledger, up to this moment."""
         await self._turn.services.committer.flush()
+        until = min(until, math.nextafter(self.now(), math.inf))  # The clock may have been ahead.
         return await self._turn.services.ledger.stats(self._address(path), since=since, until=until)
 
     async def resource(self, opener: Callable[[*Ts], AbstractAsyncContextManager[T]], *arguments: *Ts) -> T:
