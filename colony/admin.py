@@ -103,20 +103,20 @@ class Admin:
         instance = self._runtime.delivery.find(None, path, what[0], what[1])
         return await self._runtime.sender.ask(instance, what, None, seconds)
 
-    async def retry(self, which: Which, only: DeadLetterFilter, *, fresh: bool) -> Retried:
+    async def retry(self, which: Which, only: DeadLetterFilter, *, forget: str | None) -> Retried:
         interventions, count, causes = self._runtime.interventions, 0, list[str]()
         for index, number in enumerate(await self._chosen(which, only)):
             await self._pace(index)
             try:
-                count += interventions.retry_dead_letter(number, fresh=fresh)
+                count += interventions.retry_dead_letter(number, forget=forget)
             except Undeliverable as error:
                 if which != "all":
                     raise
                 causes.append(f"{number}: {error}")
         if which != "all" and not count:
-            if fresh:
+            if forget:
                 raise NoSuchMessage(
-                    f"{which} is no dead letter's id, and only a dead letter can start afresh"
+                    f"{which} is no dead letter's id, and only a dead letter's steps can be forgotten"
                 )
             await interventions.retry_now(which)
             count = 1

@@ -87,16 +87,16 @@ class Colony:
         code: str | None = None,
         type: str | None = None,
         since: float | None = None,
-        fresh: bool = False,
+        forget: str | None = None,
     ) -> Retried:
         """Run a dead letter again, by its envelope's id, or `"all"` that match as for `Ledger.dead_letters`.
 
-        It keeps its id and its recorded steps; with `fresh` those are forgotten, and all run again. The id
-        of a message that holds up its cell has that tried now. This returns once the retry is on disk, and
-        raises `ColonyError` if the one id cannot be retried. If cancelled, each is retried or still dead.
+        It keeps its id and its recorded steps, but for those named `forget`, which run again. The id of a
+        message that holds up its cell has that tried now. This returns once the retry is on disk, and raises
+        `ColonyError` if the one id cannot be retried. If cancelled, each is retried or still dead.
         """
         only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
-        return await self._admin.retry(envelope, only, fresh=fresh)
+        return await self._admin.retry(envelope, only, forget=forget)
 
     async def drop(
         self,

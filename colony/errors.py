@@ -38,6 +38,8 @@ class Undeliverable(ColonyError):
         self.code = code
         self.detail = detail
         self.transient = transient
+        self.callee: str | None = None
+        """The path of the cell whose turn failed."""
         self.retry_after = retry_after
         """The seconds that the callee's `Retry` named."""
 

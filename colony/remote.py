@@ -82,11 +82,11 @@ class Remote:
         code: str | None = None,
         type: str | None = None,
         since: float | None = None,
-        fresh: bool = False,
+        forget: str | None = None,
     ) -> Retried:
         """As `Colony.retry`. With no colony running, the messages wait for one."""
         only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
-        return cast("Retried", await self._call(wire.RetryMessages(envelope, only, fresh), Retried))
+        return cast("Retried", await self._call(wire.RetryMessages(envelope, only, forget), Retried))
 
     async def drop(
         self,

@@ -11,6 +11,7 @@ from colony.ledger.views import (
     Retried,
     Score,
     Stats,
+    StepView,
     Totals,
 )
 from colony.receipts import Catalog, Fault, Offer, Preview
@@ -32,5 +33,6 @@ __all__ = [
     "Rows",
     "Score",
     "Stats",
+    "StepView",
     "Totals",
 ]

@@ -23,4 +23,5 @@ def restore(
 ) -> None:
     """Put a backup in the place of a stopped colony's file, and keep that file."""
     kept = anyio.run(restore_from, backup, db)
+    say("The mail that waited in the backup is handled again, whatever was done about it since.")
     say(f"Restored {db} from {backup}." + (f" The file that it replaced is now {kept}" if kept else ""))

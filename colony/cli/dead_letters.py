@@ -26,18 +26,18 @@ def dead_letters(
     code: Annotated[str | None, typer.Option(help="Only with this code, such as handler_failed.")] = None,
     type: Annotated[str | None, typer.Option(help="Only messages of this type.")] = None,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only of the last 2h, say.")] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="With --retry: forget its steps, so that they all run again.")
-    ] = False,
+    forget: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --retry: run the steps of this name again.")
+    ] = None,
     limit: Limit = 100,
     imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the messages that were not handled, retry them or drop them. --json has the tracebacks."""
+    """Show the messages that were not handled, retry them or drop them. --json has steps and tracebacks."""
     if retry is not None and drop is not None:
         raise typer.BadParameter("give --retry or --drop, not both")
-    if fresh and retry is None:
-        raise typer.BadParameter("--fresh goes with --retry")
+    if forget is not None and retry is None:
+        raise typer.BadParameter("--forget goes with --retry")
     try:
         only: dict[str, Any] = {"cell": cell, "code": code, "type": type}
         only["since"] = None if since is None else time.time() - seconds(since)
@@ -45,7 +45,7 @@ def dead_letters(
         raise typer.BadParameter(str(error), param_hint="--since") from None
     if retry is not None:
         which = _which(retry, "--retry")
-        done, later = _change(db, imports, lambda colony: colony.retry(which, fresh=fresh, **only))
+        done, later = _change(db, imports, lambda colony: colony.retry(which, forget=forget, **only))
         if as_json:
             say_json(done)
         else:

@@ -31,7 +31,7 @@ class InUse(LedgerError):
 
     @classmethod
     def at(cls, path: Path) -> "InUse":
-        return cls(f"{path} is in use: another colony is running on it")
+        return cls(f"{path} is in use: another colony is running on it; stop that first")
 
 
 @dataclass

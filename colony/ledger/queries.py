@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from colony import paths
 from colony.codec import decoder
@@ -19,6 +20,7 @@ from colony.ledger.database import Database
 from colony.ledger.reader import decode_node, read_rows
 from colony.ledger.records import DeadLetterCode, StoredMessage, TurnRecord
 from colony.ledger.snapshot import TROUBLED, decode_edge
+from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_peak, read_stats
 from colony.ledger.views import (
     DeadLetter,
@@ -30,6 +32,7 @@ from colony.ledger.views import (
     MutationRecord,
     NodeView,
     Stats,
+    StepView,
     Totals,
 )
 from colony.messages import Envelope
@@ -137,7 +140,13 @@ class Ledger:
                 bodies[digest] = displayable(rows[0][0])
             body = bodies[digest] if digest else displayable(message.body)
             found.append(DeadLetter(message.id, at, its_code, detail, message.envelope(), body))
-        return found
+        steps: dict[int, list[StepView]] = {}
+        sql = (
+            f"SELECT message, kind, name, status FROM steps WHERE message {IN_LIST} ORDER BY message, number"
+        )
+        for number, *step in await self._database.read(sql, as_list([x.id for x in found])):
+            steps.setdefault(number, []).append(StepView(*step))
+        return [replace(x, steps=tuple(steps[x.id])) if x.id in steps else x for x in found]
 
     async def held(self, *, limit: int = 1000) -> list[HeldMessage]:
         """Return the messages that wait for a retry, or that a cell is stuck on, oldest first."""

@@ -56,6 +56,15 @@ class Hop(Struct):
     """The dead letter's code."""
 
 
+class StepView(Struct, frozen=True):
+    """Something that a message's turns have done."""
+
+    kind: Literal["step", "ask", "model"]
+    name: str
+    """A step's name, the type of an ask's message, or a model's name."""
+    status: Literal["started", "failed", "done"]
+
+
 class DeadLetter(Struct, frozen=True):
     id: int
     """Its envelope's id."""
@@ -64,6 +73,7 @@ class DeadLetter(Struct, frozen=True):
     detail: str
     envelope: Envelope
     body: Any
+    steps: tuple[StepView, ...] = ()
 
 
 class DeadLetterFilter(Struct, frozen=True, kw_only=True):

@@ -84,8 +84,8 @@ async def _carry_out(admin: Admin, request: wire.Request) -> object:
             return await admin.tell(path, (route, type_id, body, None, None))
         case wire.Send(path, route, body, _, type_id, timeout):
             return await admin.ask(path, (route, type_id, body, None, None), timeout)
-        case wire.RetryMessages(which, only, fresh):
-            return await admin.retry(which, only, fresh=fresh)
+        case wire.RetryMessages(which, only, forget):
+            return await admin.retry(which, only, forget=forget)
         case wire.DropMessages(which, only):
             return await admin.drop(which, only)
         case wire.GiveUp(message):

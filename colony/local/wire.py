@@ -42,7 +42,7 @@ class Send(Struct, frozen=True, tag=True):
 class RetryMessages(Struct, frozen=True, tag=True):
     which: int | Literal["all"]
     only: DeadLetterFilter
-    fresh: bool
+    forget: str | None
 
 
 class DropMessages(Struct, frozen=True, tag=True):

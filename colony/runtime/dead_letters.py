@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
-from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepStatus, StoredMessage
+from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepKind, StepStatus, StoredMessage
 from colony.message_types import known_classes
 from colony.runtime.asks import Ask, Asks, final_failure
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.routing import BadCondition
+from colony.runtime.steps import forgotten
 
 
 class DeadLetters:
@@ -32,13 +33,13 @@ class DeadLetters:
         self._asks = asks
         self._clock = clock
 
-    def retry(self, dead: DeadLetterRecord, *, fresh: bool) -> None:
+    def retry(self, dead: DeadLetterRecord, *, forget: str | None) -> None:
         """Raises `Undeliverable`, having changed nothing, if the message still has nowhere to go."""
         message = replace(dead.message, ttl=self._delivery.ttl)
         (to, first), *others = self._recipients(dead, message)
+        if forget is not None:
+            self._forget(dead, forget)
         self._delivery.budget.renew(message.trace)
-        if fresh:
-            self._forget_steps(message)
         for asked in filter(final_failure, self._reader.steps(message.id)):
             self._committer.edit().set_step(replace(asked, result=None))
         sender = to.path if message.sender == message.target else message.sender
@@ -55,11 +56,21 @@ class DeadLetters:
         message, batch = dead.message, self._committer.edit()
         batch.remove_dead_letter(message.id)
         batch.turns.append((message.id, message.trace, dead.node, self._clock(), 0.0, True, True))
-        self._forget_steps(message)
-
-    def _forget_steps(self, message: StoredMessage) -> None:
-        self._committer.edit().delete_steps(message.id)
+        batch.delete_steps(message.id)
         self._asks.forget_caller(message.id)
+
+    def _forget(self, dead: DeadLetterRecord, name: str) -> None:
+        steps = self._reader.steps(dead.message.id)
+        if not (named := [step for step in steps if step.name == name]):
+            known = ", ".join(dict.fromkeys(step.name for step in steps)) or "none"
+            raise Undeliverable(dead.code, f"it has no step named {name!r:.80}; it has {known}")
+        if any(step.awaits in self._asks.open for step in named):
+            raise Undeliverable(dead.code, f"its ask {name} still waits for a reply")
+        for step in named:
+            if step.kind == StepKind.STEP:
+                self._committer.edit().set_step(forgotten(step))
+            else:
+                self._committer.edit().delete_step(step)
 
     def _replacement(self, node: int) -> Instance | None:
         """Return the cell in whose mailbox a message died, or the one that now stands where that last did."""

@@ -33,10 +33,10 @@ class Interventions:
         self._deadlines = deadlines
         self._dead_letters = dead_letters
 
-    def retry_dead_letter(self, number: int, *, fresh: bool) -> bool:
+    def retry_dead_letter(self, number: int, *, forget: str | None) -> bool:
         """Return whether there was one. Raises `Undeliverable` if it still has nowhere to go."""
         if dead := self._reader.dead_letter(number):
-            self._dead_letters.retry(dead, fresh=fresh)
+            self._dead_letters.retry(dead, forget=forget)
         return dead is not None
 
     def drop_dead_letter(self, number: int) -> bool:

@@ -20,7 +20,15 @@ from colony.values import codec_of, fingerprint
 async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None = None) -> Any:
     log, services = turn.steps(), turn.services
     callee = services.directory.at(path)
-    step = log.claim(StepKind.ASK, what[0], lambda recorded: _is_same(recorded, path, callee, what))
+    step = log.claim(StepKind.ASK, what[0], lambda recorded: _is_same(recorded, path, callee, what) is True)
+    if step is None and any(
+        _is_same(x, path, callee, what) is None for x in log.unclaimed(StepKind.ASK, what[0])
+    ):
+        why = (
+            f"an earlier attempt asked {path} a {what[0]} that its class no longer reads, and may be this one"
+        )
+        way_out = f"give new fields a default, or retry with --forget {what[0]} to ask again"
+        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
     if step and step.status == StepStatus.DONE:
         return codec_of(reply).decode(step.result or b"")
     try:
@@ -69,8 +77,8 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
         to = delivery.find(caller.path, path, what[0], what[1])
     except Undeliverable as error:
         refusal: Undeliverable | None = error
-    if is_again := bool(failed and failed.input):
-        assert failed and failed.input
+    is_again = bool(failed and failed.input)
+    if failed and failed.input:
         message = replace(
             joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=to.id if to else 0
         )
@@ -97,8 +105,8 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
     return ask
 
 
-def _is_same(step: Step, path: str, callee: Instance | None, what: Outgoing) -> bool:
-    """The callee may have moved, or been replaced. A message's class may have gained a field."""
+def _is_same(step: Step, path: str, callee: Instance | None, what: Outgoing) -> bool | None:
+    """Return None if that cannot be told. The callee may have moved, and the class have gained a field."""
     same_node = callee is not None and step.callee == callee.id
     if step.input is None:
         return same_node
@@ -111,4 +119,4 @@ def _is_same(step: Step, path: str, callee: Instance | None, what: Outgoing) -> 
     try:
         return fingerprint(decode(recorded.body)) == fingerprint(decode(body))
     except (TypeError, ValueError):
-        return False
+        return None

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from colony.codec import decoder, encode
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.runtime.outgoing import checked_body
-from colony.runtime.steps import StepLog
+from colony.runtime.steps import StepLog, key_seed
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint
 
@@ -38,7 +38,7 @@ def step_key() -> str:
     except LookupError:
         raise LookupError("step_key() is for the function that ctx.step runs") from None
     # With the time, since another colony, or this one restored from a backup, uses the same ids.
-    digest = hashlib.sha256(encode((message.at, message.id, step.number, step.name, step.input))).digest()
+    digest = hashlib.sha256(encode((message.at, message.id, step.number, step.name, key_seed(step)))).digest()
     return str(uuid.UUID(bytes=digest[:16], version=4))
 
 
@@ -53,15 +53,18 @@ async def run_step(
         raise TypeError(f"ctx.step({name!r}, ...) takes a function and then its arguments; do not call it")
     log, committer = turn.steps(), turn.services.committer
     returns, request = _return_type(function), _fingerprint(name, function, args, kwargs)
-    step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input == request)
+    step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input in (request, None))
     if step is None and log.may_have_run(StepKind.STEP, name):
         why = f"an earlier attempt ran the step {name!r} with other arguments, and it may have taken effect"
-        way_out = "get what varies from a step too, and give steps that run in any order a name each"
+        way_out = (
+            "if the code has changed, check what it did and retry with --forget; otherwise get what varies "
+            "from a step too, and give steps that run in any order a name each"
+        )
         raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
     step = step or log.new(StepKind.STEP, name, request)
     try:
         if step.status != StepStatus.DONE:
-            log.save(step := replace(step, status=StepStatus.STARTED))
+            log.save(step := replace(step, status=StepStatus.STARTED, input=request))
             await committer.flush()
             try:
                 result = await _call(turn, step, partial(function, *args, **kwargs))

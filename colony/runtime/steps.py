@@ -7,12 +7,24 @@ failed is made again, as the same step: with the same key, or for an ask the sam
 from collections import deque
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
 from colony.ledger.records import Step, StepKind, StepStatus
 
 MAX_STEPS_A_TURN = 10_000
 _MAX_UNUSED_MODEL_CALLS = 1000
+
+
+def key_seed(step: Step) -> bytes | None:
+    """What `step_key` is made from: the arguments of the step's first run."""
+    return step.input if step.status == StepStatus.DONE else step.result or step.input
+
+
+def forgotten(step: Step) -> Step:
+    """Let a step run again with any arguments. It keeps its key, so a service that acted will not twice."""
+    return replace(step, status=StepStatus.FAILED, input=None, result=key_seed(step))
 
 
 class StepLog:
@@ -53,7 +65,10 @@ class StepLog:
 
         One that raised counts too: a payment that timed out may have gone through.
         """
-        return any(step.number in self._earlier for step in self._unclaimed.get((kind, name), ()))
+        return bool(self.unclaimed(kind, name))
+
+    def unclaimed(self, kind: StepKind, name: str) -> list[Step]:
+        return [step for step in self._unclaimed.get((kind, name), ()) if step.number in self._earlier]
 
     @property
     def has_caught_up(self) -> bool:

@@ -112,7 +112,10 @@ class Supervisor:
             error = error.exceptions[0]
         # An ask's error holds the callee's whole traceback.
         lines = self._scrub(instance.id, describe(error)).splitlines() or [""]
-        return storable(lines[-1 if isinstance(error, Undeliverable) else 0][:_MAX_CAUSE_CHARACTERS])
+        if isinstance(error, Undeliverable):
+            callee = getattr(error, "callee", None)
+            lines = [f"its ask of {callee} failed: {lines[-1]}" if callee else lines[-1]]
+        return storable(lines[0][:_MAX_CAUSE_CHARACTERS])
 
     def postpone(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> None:
         """Keep a message out of the queue until its `not_before`."""
@@ -159,7 +162,16 @@ class Supervisor:
 
     def dead_letter(self, instance: Instance, message: StoredMessage, why: Undeliverable) -> None:
         """For a message that has been taken from its mailbox's queue. Its steps stay."""
-        logger.error("%s: a %s is a dead letter (%s): %s", instance.path, message.route, why.code, why.detail)
+        ask, why.callee = self._asks.open.get(message.id), instance.path
+        if (
+            why.transient and ask and ask.step and ask.waiters
+        ):  # An outage does this at each of the caller's tries.
+            said = "%s: a %s failed, and is a dead letter until its caller asks again: %s"
+            logger.warning(said, instance.path, message.route, why.detail.rpartition("\n")[2])
+        else:
+            logger.error(
+                "%s: a %s is a dead letter (%s): %s", instance.path, message.route, why.code, why.detail
+            )
         mailbox, batch = instance.mailbox, self._committer.edit()
         mailbox.bytes -= message.size
         mailbox.attempts.pop(message.id, None)

@@ -35,7 +35,7 @@ class _Listing(_Filter, frozen=True):
 
 
 class _Retrying(_Filter, frozen=True):
-    fresh: bool = False
+    forget: str | None = None
 
 
 class _Held(Strict, frozen=True):
@@ -63,7 +63,7 @@ class DeadLetterApi:
     async def retry(self, request: Request) -> Response:
         query = query_of(request, _Retrying)
         with _explained():
-            return reply(await self._admin.retry(_which(request), query.only, fresh=query.fresh), 202)
+            return reply(await self._admin.retry(_which(request), query.only, forget=query.forget), 202)
 
     async def drop(self, request: Request) -> Response:
         with _explained():
@@ -71,7 +71,7 @@ class DeadLetterApi:
 
     async def retry_now(self, request: Request) -> Response:
         with _explained():
-            return reply(await self._admin.retry(_id(request), DeadLetterFilter(), fresh=False), 202)
+            return reply(await self._admin.retry(_id(request), DeadLetterFilter(), forget=None), 202)
 
     async def give_up(self, request: Request) -> Response:
         with _explained():

@@ -68,7 +68,7 @@ def test_bad_input_is_explained_and_changes_nothing(command, service):
         ("dead-letters --retry 0", 1, "no message"),
         ("dead-letters --retry x", 2, "neither"),
         (f"dead-letters --drop {stuck}", 1, "no dead letter"),
-        (f"dead-letters --retry {stuck} --fresh", 1, "afresh"),
+        (f"dead-letters --retry {stuck} --forget pay", 1, "can be forgotten"),
         (f"dead-letters --drop {first} --cell /worker", 1, "filter"),
         ("dead-letters --drop all --code handler_faild", 1, "handler_failed"),
         ("dead-letters --drop all --code caf\udce9", 1, "udce9"),

@@ -6,13 +6,14 @@ from decimal import Decimal
 from functools import partial, wraps
 
 import anyio
+import msgspec
 import pydantic
 import pytest
 from msgspec import Struct
 
-from colony import Undeliverable, open_colony, step_key
+from colony import Cell, Context, Message, Undeliverable, handler, open_colony, step_key
 from colony.llm import ChatMessage, ModelError, ModelSpec
-from colony.testing import ScriptedModel
+from colony.testing import ScriptedModel, simulate
 from tests.runtime.stage import ENDINGS, acting, cell_that, run_twice
 from tests.specimens import Note, dead
 
@@ -120,19 +121,72 @@ async def test_other_arguments_are_a_dead_letter_even_if_the_handler_catches_it(
         assert (await dead(colony), calls) == (["step_mismatch"], [40])
 
 
-async def test_a_fresh_retry_forgets_the_steps(pay, calls, autojump_clock):
-    prices = iter([40, 400, 400, 400])
+async def test_a_forgotten_step_runs_again_with_its_key_and_the_others_do_not(calls, autojump_clock):
+    texts, keys = iter(["hi", "hello", "hello", "hello"]), []
+
+    async def mail(text: str) -> None:
+        keys.append(step_key())
+        calls.append(text)
 
     async def body(ctx):
-        if await ctx.step("pay", pay, next(prices)) == 1:
+        await ctx.step("pay", calls.append, 40)
+        await ctx.step("mail", mail, next(texts))
+        if len(keys) == 1:
             raise OSError
 
     async with acting(body) as colony:
         await colony.wait_idle()
         await colony.retry("all")
+        assert (await dead(colony), calls) == (["step_mismatch"], [40, "hi"])
+        [letter] = await colony.ledger.dead_letters()
+        assert [(x.name, x.status) for x in letter.steps] == [("pay", "done"), ("mail", "done")]
+        with pytest.raises(Undeliverable, match="it has pay, mail"):
+            await colony.retry(letter.id, forget="email")
+        await colony.retry(letter.id, forget="mail")
+        assert (await dead(colony), calls, keys[0]) == ([], [40, "hi", "hello"], keys[1])
+
+
+async def test_a_step_that_raised_is_held_to_its_arguments(calls, autojump_clock):
+    prices = iter([40, 400])
+
+    async def times_out(cents: int) -> None:
+        calls.append(cents)
+        raise TimeoutError
+
+    async def body(ctx):
+        await ctx.step("pay", times_out, next(prices))
+
+    async with acting(body) as colony:
         assert (await dead(colony), calls) == (["step_mismatch"], [40])
-        await colony.retry("all", fresh=True)
-        assert (await dead(colony), calls) == ([], [40, 400])
+
+
+@pytest.mark.parametrize(
+    ("field", "codes"), [(("currency", str), ["step_mismatch"]), (("currency", str, "EUR"), [])]
+)
+async def test_an_ask_whose_class_gained_a_field_is_not_made_twice(
+    tmp_path, calls, field, codes, autojump_clock
+):
+    for fields, extra in ([], {}), ([field], {"currency": "EUR"}):
+        Charge = msgspec.defstruct("Charge", [("cents", int), *fields], bases=(Message,))
+
+        class Gateway(Cell):
+            @handler
+            async def charge(self, charge: Charge) -> None:
+                calls.append(charge.cents)
+
+        class Agent(Cell):
+            @handler
+            async def note(self, _: Note, ctx: Context[None]) -> None:
+                await ctx.ask("gateway", Gateway.charge, Charge(40, **extra))  # noqa: B023
+                if not extra:  # noqa: B023
+                    raise OSError
+
+        async with simulate(tmp_path / "c.db", cells=[Gateway, Agent]) as colony:
+            if not extra:
+                await colony.spawn("/gateway", Gateway())
+                await (await colony.spawn("/agent", Agent())).tell(Agent.note, Note())
+            await anyio.sleep(100)
+            assert (await dead(colony), calls) == (codes if extra else [], [40])
 
 
 async def test_a_loop_that_tries_a_step_again_keeps_its_key(tmp_path, calls, autojump_clock):

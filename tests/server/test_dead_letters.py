@@ -17,7 +17,7 @@ async def test_dead_letters_and_stuck_messages_are_listed_and_settled():
             (f"{DEAD}/{first}/drop", 200),
             (f"{DEAD}/all/drop?type=Census", 200),
             (f"{STUCK}/{stuck}/give_up", 200),
-            (f"{DEAD}/all/retry?code=handler_failed&since=0&fresh=true", 202),
+            (f"{DEAD}/all/retry?code=handler_failed&since=0", 202),
         ):
             response = await client.post(path)
             assert (response.status_code, response.json()["count"]) == (status, 1)
