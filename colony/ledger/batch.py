@@ -229,12 +229,7 @@ class Batch:
             yield from sql.update("mail", Attempts.__struct_fields__, attempts)
         yield from sql.delete_ids("steps", "message", self.consumed | self.without_steps)
         if self.steps:
-            steps: dict[Row, Row | None] = {
-                (message, number): None if step is None else astuple(step)[2:]
-                for message, numbered in self.steps.items()
-                for number, step in numbered.items()
-            }
-            yield from sql.replace("steps", "message, number", steps)
+            yield from self._steps()
         if self.states:
             yield from sql.insert("instances (node, state)", list(self.states.items()))
         if self.rows:
@@ -284,6 +279,12 @@ class Batch:
             "dead_letters (id, at, node, path, trace, route, code, detail, body, message)", dead
         )
 
+    def _steps(self) -> Iterator[Statement]:
+        changed = [(message, *entry) for message, steps in self.steps.items() for entry in steps.items()]
+        if deleted := [(message, number) for message, number, step in changed if step is None]:
+            yield from sql.delete("steps", "message, number", deleted)
+        yield from put_steps([step for _, _, step in changed if step is not None])
+
     def _rows(self) -> Iterator[Statement]:
         put: list[Row] = []
         deleted: list[Row] = []
@@ -304,6 +305,25 @@ class Batch:
         purged = [node for node, entry in self.nodes.items() if entry is None]
         for table, column in (("nodes", "id"), ("instances", "node"), ("cell_rows", "node")):
             yield from sql.delete_ids(table, column, purged)
+
+
+def put_steps(steps: Iterable[Step]) -> Iterator[Statement]:
+    # sqlite3 is slow to bind None, bytes and an enum's member, so empty columns are left out.
+    rows: dict[str, list[Row]] = {}
+    for x in steps:
+        row: Row = x.message, x.number, x.node, str(x.kind), x.name, str(x.status)
+        if x.awaits is not None or x.input is None:
+            columns, row = "input, result, callee, awaits", (*row, x.input, x.result, x.callee, x.awaits)
+        elif x.result is None:
+            columns, row = "input", (*row, bytearray(x.input))
+        else:
+            columns, row = "input, result", (*row, bytearray(x.input), bytearray(x.result))
+        rows.setdefault(columns, []).append(row)
+    for columns, alike in rows.items():
+        table = f"steps (message, number, node, kind, name, status, {columns})"
+        yield from sql.upsert(
+            table, "message, number", "kind, name, status, input, result, callee, awaits", alike
+        )
 
 
 def storable(text: str) -> str:

@@ -11,8 +11,9 @@ import anyio
 import anyio.lowlevel
 
 from colony.errors import ColonyClosed
-from colony.ledger.batch import Batch
+from colony.ledger.batch import Batch, put_steps
 from colony.ledger.database import Database, DiskFull
+from colony.ledger.records import Step
 from colony.ledger.retention import Retention
 
 _MAX_BATCH_BYTES = 2 << 20
@@ -49,7 +50,7 @@ class Committer:
         self._writing: Batch | None = None
         self._writing_id = last_id
         self._closed = False
-        self._one_writer = anyio.Lock(fast_acquire=True)
+        self._run_ended: anyio.Event | None = None
         self._work = anyio.Event()
         # Each is made by the first who waits for it, so that a commit wakes only those whom it concerns.
         self._written: dict[Batch, anyio.Event] = {}
@@ -94,6 +95,19 @@ class Committer:
         if last in self._written:
             self._refuse_if_closed()
 
+    async def begin_step(self, step: Step) -> None:
+        """Record that a step starts, and wait until all that came before it is on disk.
+
+        If that is so already, the record is handed to the kernel at once, and synced while the step runs.
+        Waiting for that would double the cost of a step, and guard only against a power cut in that instant.
+        """
+        nothing_else = self._writing is None and not self.batch.bytes and not self.closing
+        self.edit().set_step(step)
+        if nothing_else and self._database.write_now(next(put_steps([step]))):
+            await anyio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await self.flush()
+
     async def wait_for_room(self) -> None:
         while self.batch.bytes >= self.cap:
             self._refuse_if_closed()
@@ -111,6 +125,13 @@ class Committer:
             raise ColonyClosed("the colony stopped before its last changes were written")
 
     async def run(self, on_full_disk: Callable[[], None]) -> None:
+        self._run_ended = anyio.Event()
+        try:
+            await self._run(on_full_disk)
+        finally:
+            self._run_ended.set()
+
+    async def _run(self, on_full_disk: Callable[[], None]) -> None:
         if self._retention:
             await self._retention.configure()
         while True:
@@ -121,8 +142,7 @@ class Committer:
                 await self._linger()
             await anyio.lowlevel.checkpoint_if_cancelled()
             try:
-                async with self._one_writer:
-                    await self._commit()
+                await self._commit()
                 while self._retention and self._retention.due:
                     await self._retention.work()
             except DiskFull:
@@ -157,9 +177,10 @@ class Committer:
 
     async def write_pending(self) -> None:
         """Call once `run` has been cancelled. It may still be in its last transaction."""
-        async with self._one_writer:
-            while self._writing or self.batch.bytes:
-                await self._commit()
+        if self._run_ended:
+            await self._run_ended.wait()
+        while self._writing or self.batch.bytes:
+            await self._commit()
 
     async def close(self, *, commit: bool) -> None:
         """Call once `run` has been cancelled. Whoever still waits for a commit gets `ColonyClosed`."""

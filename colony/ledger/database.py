@@ -45,6 +45,7 @@ class Database:
         self.path = path
         self._writer = self._reader = driver
         self._lookups = driver if isinstance(driver, InlineDriver) else None
+        self._unsynced: InlineDriver | None = None
         self._process = os.getpid()
         self._unstamped_lock: int | None = None
         self._next_stamp = 0.0
@@ -68,6 +69,19 @@ class Database:
         """Run one transaction. Cancellation waits for it to end; if it is raised, nothing was written."""
         await self._stamp_if_due()
         await self._run(self._writer, [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())], shield=True)
+
+    def write_now(self, statement: Statement) -> bool:
+        """Hand one small change to the kernel from the event loop, and say whether that could be done.
+
+        It survives the process. It survives a power cut only once the next `write` has ended.
+        """
+        if self._unsynced is None or self._unstamped_lock is not None or os.getpid() != self._process:
+            return False
+        try:
+            self._unsynced.run_now([statement])
+        except sqlite3.Error:  # `write` waits for a lock, and reports the rest.
+            return False
+        return True
 
     async def _run_alone(self, statement: Statement) -> list[Row]:
         return await self._run(self._writer, [statement], shield=True)
@@ -102,17 +116,23 @@ class Database:
                 self._unstamped_lock = None
 
     @asynccontextmanager
-    async def _with_readers(self, uri: str, connect: Connect) -> AsyncIterator[None]:
+    async def _with_other_connections(self, path: Path, connect: Connect) -> AsyncIterator[None]:
         async def inline(uri: str) -> InlineDriver:
             return InlineDriver(uri)
 
         if self._lookups is not None:  # An inline writer is never in a transaction when a read comes.
             yield
             return
-        async with connected(uri, self.path, connect) as reads, connected(uri, self.path, inline) as lookups:
+        async with (
+            connected(uri_of(path, "mode=ro"), path, connect) as reads,
+            connected(uri_of(path, "mode=ro"), path, inline) as lookups,
+            connected(uri_of(path), path, inline) as unsynced,
+        ):
             # After its first read a connection keeps a shared lock, and no process can lock it out.
             await lookups.read("SELECT count(*) FROM sqlite_master")
-            self._reader, self._lookups = reads._reader, lookups._lookups
+            for setting in "synchronous = NORMAL", "wal_autocheckpoint = 0", "busy_timeout = 0":
+                await unsynced.configure(f"PRAGMA {setting}")
+            self._reader, self._lookups, self._unsynced = reads._reader, lookups._lookups, unsynced._lookups
             yield
 
 
@@ -204,7 +224,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
             database._unstamped_lock = lock
             if upgraded:
                 await database._stamp_if_due()
-            async with database._with_readers(uri_of(path, "mode=ro"), connect):
+            async with database._with_other_connections(path, connect):
                 renew_lock(path, file)
                 yield database
 

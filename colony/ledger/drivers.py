@@ -62,9 +62,12 @@ class InlineDriver:
     def read_now(self, sql: str, values: Sequence[Any]) -> list[Row]:
         return sqlite3.Connection.execute(self._connection, sql, values).fetchall()
 
+    def run_now(self, statements: Sequence[Statement]) -> list[Row]:
+        return _run(self._connection, statements)
+
     async def run(self, statements: Sequence[Statement]) -> list[Row]:
         await anyio.lowlevel.checkpoint()
-        return _run(self._connection, statements)
+        return self.run_now(statements)
 
     async def close(self) -> None:
         self._connection.close()

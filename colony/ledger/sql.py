@@ -22,9 +22,10 @@ def insert(table: str, rows: Sequence[Row], conflict: str = "REPLACE") -> Iterat
         yield f"INSERT OR {conflict} INTO {table} VALUES {values}", flat
 
 
-def upsert(table: str, key_columns: str, column: str, rows: Sequence[Row]) -> Iterator[Statement]:
-    """Like `insert`, but a row that is there has one column changed, which leaves the indexes alone."""
-    change = f"ON CONFLICT ({key_columns}) DO UPDATE SET {column} = excluded.{column}"
+def upsert(table: str, key_columns: str, columns: str, rows: Sequence[Row]) -> Iterator[Statement]:
+    """Like `insert`, but a row that is there has `columns` changed, which leaves its key's index alone."""
+    new_values = "excluded." + columns.replace(", ", ", excluded.")
+    change = f"ON CONFLICT ({key_columns}) DO UPDATE SET ({columns}) = ({new_values})"
     for values, flat in _chunks(rows):
         yield f"INSERT INTO {table} VALUES {values} {change}", flat
 

@@ -64,8 +64,7 @@ async def run_step(
     step = step or log.new(StepKind.STEP, name, request)
     try:
         if step.status != StepStatus.DONE:
-            log.save(step := replace(step, status=StepStatus.STARTED, input=request))
-            await committer.flush()
+            await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
             try:
                 result = await _call(turn, step, partial(function, *args, **kwargs))
             except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
@@ -112,7 +111,7 @@ def _fingerprint(
             with suppress(TypeError):  # This is the way to pass a client or a connection.
                 bound.append(fingerprint(value))
     try:
-        return fingerprint((bound, args, kwargs))
+        return fingerprint((bound, args, kwargs) if bound or kwargs else (args,))
     except TypeError as error:
         way_out = "bind what is no plain value with functools.partial"
         raise TypeError(

@@ -42,6 +42,10 @@ def _node(kind: str, parts: Iterable[bytes]) -> bytes:
 
 
 def _canonical(value: Any) -> bytes:
+    if type(value) is int:  # As below, for what a step's arguments most often are.
+        return _leaf("number", b"%x/1" % value)
+    if type(value) is tuple:
+        return _node("tuple", map(_canonical, value))
     match value:
         case None | bool() | UnsetType():
             return _leaf("constant", repr(value))
