@@ -99,9 +99,8 @@ async def boot(
                         try:
                             runtime, door = await _assemble(tasks, database, settings, types, shutdown)
                             yield await _start(runtime, door, document)
-                        except (
-                            Exception
-                        ) as error:  # The caller's own, which must not come back inside a group.
+                        except Exception as error:
+                            # The caller's own, which must not come back inside a group.
                             raised = error
                         finally:
                             shutdown.begin()

@@ -12,6 +12,8 @@ from colony.cli.inspect import read_ledger, show
 from colony.cli.options import Imports, Limit, imported_cells
 from colony.durations import seconds
 from colony.errors import ColonyError
+from colony.ledger.queries import Ledger
+from colony.ledger.views import DeadLetter
 from colony.remote import Remote, connect, is_running
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 
@@ -63,7 +65,10 @@ def dead_letters(
 
 
 def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
-    dead = read_ledger(db, lambda ledger: ledger.dead_letters(limit=limit + 1, **only))
+    async def read(ledger: Ledger) -> tuple[list[DeadLetter], int]:
+        return await ledger.dead_letters(limit=limit + 1, **only), (await ledger.totals()).dead_letters_lost
+
+    dead, lost = read_ledger(db, read)
     rows = [
         (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], x.envelope.target, x.code, cause)
         for x in dead[-limit:]
@@ -73,7 +78,7 @@ def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
     show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, none)
     if len(dead) > limit:
         say(f"These are the latest {limit:,}; --limit shows more.", err=True)
-    if lost := read_ledger(db, lambda ledger: ledger.totals()).dead_letters_lost:
+    if lost:
         say(f"The quota has pushed out {_counted(lost)}.", err=True)
 
 

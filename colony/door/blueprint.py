@@ -45,7 +45,7 @@ class Blueprint:
         """Those that `requires` names."""
         self.failed: set[str] = set()
         """The paths of nodes that could not be expanded. Their faults are reported."""
-        self._shelf = registry
+        self._registry = registry
         self._faults = faults
 
     def expand(
@@ -72,7 +72,11 @@ class Blueprint:
             if node.template is not None:
                 where = at(place, "template")
                 self.expand(
-                    self._shelf.resolve(scope.text(node.template, where), where), path, scope, where, within
+                    self._registry.resolve(scope.text(node.template, where), where),
+                    path,
+                    scope,
+                    where,
+                    within,
                 )
             elif node.type is not None:
                 self.nodes[path] = PlannedNode(path, scope.text(node.type, at(place, "type")), place)

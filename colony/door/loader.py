@@ -44,20 +44,19 @@ class Loader:
 
     def misfit(self, node: Node) -> str | None:
         """Say what of a stored cell its class no longer declares. Waiting would not cure that."""
+        types = self._standing.registry.types
+        if node.type not in types:
+            return None
         try:
-            cls = (
-                self._standing.registry.types.get(node.type, "")
-                if node.type in self._standing.registry.types
-                else None
-            )
+            cls = types.get(node.type, "")
         except Refusal:
             return None
-        if cls and (why := why_params_do_not_fit(cls, node.params, self._standing.environ)):
+        if why := why_params_do_not_fit(cls, node.params, self._standing.environ):
             return (
                 f"its stored params do not fit {cls.__name__} as that is now declared: {why}. Give it "
                 "new ones in the root document, with `colony apply`, or by `spawn` with no cells="
             )
-        if cls and (why := why_unreadable(cls, self._instances[node.id].state.stored)):
+        if why := why_unreadable(cls, self._instances[node.id].state.stored):
             return f"{why}. Give the field its old type back, or a new name"
         return None
 

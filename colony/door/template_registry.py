@@ -74,7 +74,7 @@ class SizeEstimator:
     """Counts what templates would grow into, visiting each once however often it is used."""
 
     def __init__(self, registry: TemplateRegistry, scope: Scope) -> None:
-        self._shelf = registry
+        self._registry = registry
         self._scope = scope
         self._sizes: dict[str, Size] = {}
 
@@ -82,7 +82,7 @@ class SizeEstimator:
         """Raises `Refusal` for a ring or too long a chain. What does not resolve is left to the expansion."""
         if reference not in self._sizes:
             try:
-                template = self._shelf.resolve(self._scope.text(reference, place), place)
+                template = self._registry.resolve(self._scope.text(reference, place), place)
             except Refusal:
                 self._sizes[reference] = Size(nodes=1)
             else:

@@ -20,12 +20,10 @@ from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.outgoing import checked_body, outgoing
 from colony.runtime.ready import ReadyQueue
-from colony.values import codec_of
+from colony.values import SCALARS, codec_of
 
 _SECONDS_TO_START = 5.0
 """A program may open its colony first, and then spawn its cells one by one."""
-
-_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
 
 _FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
 """Only the operator sends such an ask again. Its caller would undo the giving up, or kill once more."""
@@ -39,17 +37,20 @@ class Ask:
     callee: Instance
     step: Step | None = None
     """Where a cell's ask is recorded. An ask from outside has no record, and ends with the process."""
-    encoded: bool = True
-    """Whether the asker takes the reply as bytes."""
     waiters: int = 0
     reply: Any = None
     error: ColonyError | None = None
     done: anyio.Event = field(default_factory=anyio.Event)
 
+    @property
+    def encoded(self) -> bool:
+        """Whether the asker takes the reply as bytes, which it does where the reply is recorded."""
+        return self.step is not None
+
     def value_of(self, handler: Handler, reply: object) -> object:
         """Return a reply that shares nothing with the callee, or raise in the callee's turn."""
         if not self.encoded:
-            return reply if type(reply) in _IMMUTABLE else copy.deepcopy(reply)
+            return reply if type(reply) in SCALARS else copy.deepcopy(reply)
         name = handler.function.__qualname__
         try:
             return checked_body(f"reply of {name}", codec_of(handler.reply).store(reply))
@@ -97,8 +98,7 @@ class Asks:
         if why_not := self._delivery.why_undeliverable(message, to):
             return Undeliverable(why_not[0].value, why_not[1])
         if caller and self.waits_for(to, caller):
-            detail = f"{caller.path} asks {to.path}, which is waiting for {caller.path}"
-            return Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
+            return ask_cycle(caller, to.path)
         if self._delivery.budget.is_spent(message.trace):
             return Undeliverable(DeadLetterCode.TRACE_BUDGET_SPENT.value, self._delivery.budget.detail)
         if to.rest:
@@ -215,6 +215,11 @@ def final_failure(step: Step) -> Undeliverable | None:
     if step.kind == StepKind.ASK and step.status == StepStatus.FAILED and step.result:
         return Undeliverable(*_decode_failure(step.result))
     return None
+
+
+def ask_cycle(caller: Instance, path: str) -> Undeliverable:
+    detail = f"{caller.path} asks {path}, which is waiting for {caller.path}"
+    return Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
 
 
 def dormant(instance: Instance) -> Undeliverable:

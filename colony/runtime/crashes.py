@@ -11,6 +11,7 @@ from collections import deque
 
 from colony.ledger.boots import Suspect, record_running_alone
 from colony.ledger.committer import Committer
+from colony.retry import backoff
 from colony.runtime.clocks import Callback, Callbacks
 from colony.runtime.directory import Instance
 from colony.runtime.ready import ReadyQueue
@@ -24,6 +25,7 @@ _TURNS_ON_DISK_FIRST = 1000
 _TURNS_ONE_AT_A_TIME = 10_000
 """More than one commit can hold, so each such boot gets further than a crash can roll back."""
 _FIRST_PATIENCE = 60.0
+_LONGEST_PATIENCE = 64 * _FIRST_PATIENCE
 
 
 class CrashGuard:
@@ -54,7 +56,7 @@ class CrashGuard:
         self._died_once = {node for node, _, deaths in mail if deaths}
         # A slow turn holds up the others for only so long, and for longer each time that this was too short.
         most = max((boots for _, boots, _ in mail), default=0)
-        self._patience = _FIRST_PATIENCE * 2 ** min(max(most - BOOTS_BEFORE_ONE_AT_A_TIME, 0), 6)
+        self._patience = backoff(most - BOOTS_BEFORE_ONE_AT_A_TIME + 1, _FIRST_PATIENCE, _LONGEST_PATIENCE)
 
     def note_start(self, instance: Instance) -> None:
         if instance.id in self._suspects:

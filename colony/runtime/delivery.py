@@ -11,7 +11,7 @@ from colony.graph import Node
 from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
-from colony.message_types import are_related, full_name, known_classes
+from colony.message_types import full_name, known_classes
 from colony.messages import Message, Tune
 from colony.runtime import routing
 from colony.runtime.directory import Directory, Instance
@@ -85,7 +85,7 @@ class Delivery:
         if not node.takes(route):
             return False
         instance, sent = self._directory.instances[node.id], known_classes.get(type_id)
-        if route == TUNE and instance.cell and instance.cell.tunable and are_related(sent or Tune, Tune):
+        if instance.is_tuned_by(route, sent):
             return True
         return instance.cell is None or instance.spec.handler_for(route, sent) is not None
 
@@ -285,11 +285,10 @@ class Delivery:
             and (cells := routing.unconditional(ways))
             and sender not in cells
         ):
-            self._fixed[sender, type_id] = [self._directory.instances[cell] for cell in cells]
-            if len(cells) == 1:
-                self._directory.instances[sender].only_recipient[type_id] = self._directory.instances[
-                    cells[0]
-                ]
+            recipients = [self._directory.instances[cell] for cell in cells]
+            self._fixed[sender, type_id] = recipients
+            if len(recipients) == 1:
+                self._directory.instances[sender].only_recipient[type_id] = recipients[0]
         return ways
 
 

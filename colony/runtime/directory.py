@@ -9,12 +9,13 @@ from colony.cell import Cell
 from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
 from colony.ledger.snapshot import Snapshot
-from colony.message_types import known_classes
-from colony.messages import Message
+from colony.message_types import are_related, known_classes
+from colony.messages import Message, Tune
 from colony.runtime.clocks import Callback
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
+from colony.runtime.tuning import TUNE
 
 _NO_HANDLERS = spec_of(Cell)
 
@@ -56,6 +57,10 @@ class Instance:
         self.state.read_as(self.spec.state)
         self.failures_in_a_row = 0
         self.update_held()
+
+    def is_tuned_by(self, route: str, sent: type[Message] | None) -> bool:
+        """Whether the runtime handles this message for the cell, as a `Tune`."""
+        return bool(route == TUNE and self.cell and self.cell.tunable and are_related(sent or Tune, Tune))
 
     def update_held(self) -> None:
         keeps_order = bool(self.mailbox.postponed) and self.spec.supervision.ordered

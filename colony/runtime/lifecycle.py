@@ -113,9 +113,8 @@ class Lifecycle:
     ) -> None:
         services, policy, failures = self._services, cell.supervision, 0
         with scope:
-            await (
-                services.committer.flush()
-            )  # It may act on the world, so the cell's birth goes on disk first.
+            # It may act on the world, so the cell's birth goes on disk first.
+            await services.committer.flush()
             while True:
                 began = anyio.current_time()
                 try:

@@ -22,14 +22,14 @@ class Mailbox:
 
     __slots__ = "attempts", "bytes", "overflow", "postponed", "queue"
 
-    def __init__(self, overflow: int = 0) -> None:
+    def __init__(self) -> None:
         self.queue: deque[StoredMessage] = deque()
         self.postponed: dict[int, StoredMessage] = {}
         """The messages that wait for a retry, by id."""
         self.attempts: dict[int, Attempts] = {}
         """For the messages in memory that have had trouble."""
         self.bytes = 0
-        self.overflow = overflow
+        self.overflow = 0
         """The bytes of the mail that is in the ledger alone. While there is any, new mail goes behind it."""
 
     def add(self, message: StoredMessage) -> bool:

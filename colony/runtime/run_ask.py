@@ -9,7 +9,7 @@ from colony.errors import Undeliverable
 from colony.ledger.bodies import joined
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.message_types import known_classes
-from colony.runtime.asks import Ask, final_failure, reply_within
+from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within
 from colony.runtime.directory import Instance
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.steps import StepLog
@@ -54,8 +54,7 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
         if ask is None:
             ask = _send(turn, log, step, path, what)
         elif asks.waits_for(ask.callee, turn.instance):
-            detail = f"{turn.instance.path} asks {path}, which is waiting for {turn.instance.path}"
-            raise Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
+            raise ask_cycle(turn.instance, path)
         step = ask.step
         data: bytes = await asks.reply_to(ask, turn.instance)
         return data

@@ -58,9 +58,8 @@ class RecordedModel(Model):
                 if on_text and done.text:
                     on_text(done.text)
                 return reply
-        step = log.new(
-            StepKind.MODEL, self._name, content
-        )  # Numbered now: equal calls are replayed in order.
+        # Numbered now: equal calls are replayed in order.
+        step = log.new(StepKind.MODEL, self._name, content)
         done = await self._backend.complete(request, on_text)
         reply = Reply(read(done), done.usage)
         log.save(replace(step, status=StepStatus.DONE, result=encode(replace(done, slots=()))))

@@ -91,27 +91,19 @@ class Sender:
         delivery.route(message, None, what, message.at, hive=path)
         return message.id
 
-    async def ask(
-        self,
-        to: Instance,
-        what: Outgoing,
-        sender: str | None,
-        seconds: float | None,
-        *,
-        encoded: bool = False,
-    ) -> Any:
+    async def ask(self, to: Instance, what: Outgoing, sender: str | None, seconds: float | None) -> Any:
         """Return the reply once its turn is on disk."""
         try:
             with reply_within(seconds, to.path):
                 await self._admit(to, sender)
-                reply = await self._asks.reply_to(self._begin(to, what, sender, encoded))
+                reply = await self._asks.reply_to(self._begin(to, what, sender))
         except Undeliverable:
             await self._committer.flush()
             raise
         await self._committer.flush()
         return reply
 
-    def _begin(self, to: Instance, what: Outgoing, sender: str | None, encoded: bool) -> Ask:
+    def _begin(self, to: Instance, what: Outgoing, sender: str | None) -> Ask:
         if to.cell is None and not to.removed:
             raise dormant(to)
         message = self._delivery.create(None, sender, to, what)
@@ -119,4 +111,4 @@ class Sender:
             self._delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
             raise refusal
         self._delivery.deliver(message, to)
-        return self._asks.begin(Ask(message.id, to, encoded=encoded))
+        return self._asks.begin(Ask(message.id, to))

@@ -163,9 +163,8 @@ class Supervisor:
     def dead_letter(self, instance: Instance, message: StoredMessage, why: Undeliverable) -> None:
         """For a message that has been taken from its mailbox's queue. Its steps stay."""
         ask, why.callee = self._asks.open.get(message.id), instance.path
-        if (
-            why.transient and ask and ask.step and ask.waiters
-        ):  # An outage does this at each of the caller's tries.
+        # An outage does this at each of the caller's tries.
+        if why.transient and ask and ask.step and ask.waiters:
             said = "%s: a %s failed, and is a dead letter until its caller asks again: %s"
             logger.warning(said, instance.path, message.route, why.detail.rpartition("\n")[2])
         else:

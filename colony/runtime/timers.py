@@ -134,9 +134,8 @@ class Timers:
     def _fire(self, node: int, timer: Timer, now: float) -> Timer | None:
         """Return what takes the timer's place."""
         sent = timer.last_sent
-        if not (
-            sent and self._reader.is_waiting(sent)
-        ):  # A cell that is behind gets one message of a series.
+        # A cell that is behind gets one message of a series.
+        if not (sent and self._reader.is_waiting(sent)):
             what = timer.route, timer.type_id, timer.body, None, None
             sent = self._delivery.send_self(self._directory.instances[node], what)
         if timer.every is None:

@@ -5,7 +5,7 @@ from colony.cellspec import Handler, handler_of
 from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import DeadLetterCode, StoredMessage
-from colony.message_types import are_related, full_name, known_classes
+from colony.message_types import full_name, known_classes
 from colony.messages import Started, Tune
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
@@ -18,7 +18,7 @@ from colony.runtime.outgoing import Outgoing
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tuning import TUNE, Acknowledgement, retuned, tunables_of
+from colony.runtime.tuning import Acknowledgement, retuned, tunables_of
 from colony.runtime.turn import Services, Turn, Worker
 
 
@@ -84,7 +84,7 @@ class Turns:
         classes = self._services.directory.message_classes if message.cell == instance.id else known_classes
         sent, route = classes.get(message.type_id), message.route
         found = instance.spec.handler_for(route, sent)
-        if route == TUNE and instance.cell and instance.cell.tunable and are_related(sent or Tune, Tune):
+        if instance.is_tuned_by(route, sent):
             found = handler_of(_tune)
         if message.cell != instance.id and not (
             found and (not found.private or message.sender == message.target)

@@ -2,7 +2,8 @@
 
 from colony.values.checked import Codec, codec_of
 from colony.values.hashing import fingerprint
+from colony.values.parts import SCALARS
 from colony.values.unknown import unknown_fields
 from colony.values.untyped import displayable, plain
 
-__all__ = ["Codec", "codec_of", "displayable", "fingerprint", "plain", "unknown_fields"]
+__all__ = ["SCALARS", "Codec", "codec_of", "displayable", "fingerprint", "plain", "unknown_fields"]
