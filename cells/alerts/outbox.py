@@ -55,6 +55,8 @@ class OutboxState(State):
     """When to try again, for each target whose last attempt failed."""
     not_before: float = 0.0
     """The end of a pause for all targets."""
+    last_failure: float = 0.0
+    """When the latest wait began. A clock that shows an earlier time has been set back."""
     dropped: dict[str, int] = {}
     """By target, the items that were dropped since it last took one."""
 
@@ -109,8 +111,9 @@ class Outbox(Generic[ItemT]):
         ctx, state = self._ctx, self._state
         if not (queue := state.waiting.get(target)):
             return None
-        if (due := max(state.due.get(target, 0.0), state.not_before)) > ctx.now():
-            ctx.schedule(Attempt(target), at=due, key=target)
+        now = self._now()
+        if (wait := max(state.due.get(target, 0.0), state.not_before) - now) > 0:
+            ctx.schedule(Attempt(target), after=wait, key=target)
             return None
         if (item := await self._rows.get(queue[0])) is None:
             await self.resume()
@@ -159,13 +162,24 @@ class Outbox(Generic[ItemT]):
         self._ctx.unschedule(target)
         return self._state.waiting.pop(target)
 
+    def _now(self) -> float:
+        """Return the time. If the clock has been set back, move the ends of all waits back with it."""
+        state, now = self._state, self._ctx.now()
+        if (set_back := state.last_failure - now) > 0:
+            state.due = {target: due - set_back for target, due in state.due.items()}
+            state.not_before -= set_back
+            state.last_failure = now
+        return now
+
     def _postpone(self, item: ItemT, result: Result) -> None:
         ctx, state, target = self._ctx, self._state, item.queue()
         requested = min(result.wait, _LONGEST_REQUESTED_WAIT)
+        wait = max(backoff(item.attempts, _FIRST_WAIT, _LONGEST_WAIT), requested)
+        state.last_failure = now = self._now()
         if result.pauses_all:
-            state.not_before = ctx.now() + requested
-        state.due[target] = ctx.now() + max(backoff(item.attempts, _FIRST_WAIT, _LONGEST_WAIT), requested)
-        ctx.schedule(Attempt(target), at=state.due[target], key=target)
+            state.not_before = now + requested
+        state.due[target] = now + wait
+        ctx.schedule(Attempt(target), after=wait, key=target)
         self._rows.put(item)
 
     async def _abandon(self, serial: int, why: str) -> None:

@@ -16,6 +16,7 @@ from cells.alerts.outbox import (
 )
 from colony import Cell, Context, Message, Started, Table, handler
 from colony.testing import simulate
+from tests.cells.clock import set_clock
 
 DAY = 86400
 
@@ -110,6 +111,24 @@ async def test_a_requested_wait_is_kept_though_longer_than_the_backoff(
         await send(colony, "live", "other")
         await anyio.sleep(DAY)
     assert sorted(service.calls) == sorted([(0, "first"), (7200, "first"), (other_at, "other")])
+
+
+@pytest.mark.parametrize("ahead", [3600, 365 * DAY])
+@pytest.mark.parametrize("pauses_all", [False, True])
+async def test_a_wait_that_began_under_a_clock_that_was_ahead_ends(
+    service, ahead, pauses_all, monkeypatch, autojump_clock
+):
+    service.answers["busy"] = Result("retry", "429", 60, pauses_all)
+    set_clock(monkeypatch, ahead=ahead)
+    async with service.colony() as colony:
+        await send(colony, "busy", "first")
+        service.answers.clear()
+        set_clock(monkeypatch, ahead=0)
+        await send(colony, "live", "other")
+        await anyio.sleep(59)
+        assert [text for _, text in service.calls] == (["first"] if pauses_all else ["first", "other"])
+        await anyio.sleep(2)
+        assert [x.status for x in await items(colony)] == ["sent", "sent"]
 
 
 async def test_an_error_in_sending_is_retried_and_its_text_is_not_kept(service, autojump_clock):
