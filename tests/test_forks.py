@@ -45,8 +45,8 @@ async def connect(uri):
 async def main():
     async with own_database(Path(sys.argv[1]), connect) as database:
         if os.fork():
-            print()
             input()
+        print()  # Only once the child runs has it let go of the lock.
         Path(sys.argv[2]).read_text()
         try:
             await database.write([("DELETE FROM nodes", ())])
