@@ -15,6 +15,9 @@ from uuid import UUID
 import msgspec
 from msgspec.msgpack import Ext
 
+from colony.model_unions import CLASS_KEY, ModelUnion, read_model, to_json, unmarked
+from colony.union_annotations import with_model_unions
+
 TAGGED = 67
 """The extension code of a value whose type no annotation gives. It holds `[tag, content, *arguments]`."""
 
@@ -36,8 +39,7 @@ def to_plain(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
     if hasattr(value, "model_dump"):
-        # pydantic's warnings quote the value, which may be a secret.
-        return value.model_dump(mode="json", by_alias=True, warnings=False)
+        return to_json(value)
     raise TypeError(f"a {type(value).__name__} cannot be stored; use a type that msgspec or pydantic encodes")
 
 
@@ -46,6 +48,8 @@ def from_plain(wanted: Any, value: Any) -> Any:
         return wanted(value)
     if hasattr(wanted, "model_validate"):
         return wanted.model_validate(value)
+    if isinstance(wanted, ModelUnion):
+        return wanted.choice.from_input(value)
     raise TypeError(f"a {wanted!r} cannot be stored; use a type that msgspec or pydantic decodes")
 
 
@@ -53,15 +57,10 @@ def _from_stored(wanted: Any, value: Any) -> Any:
     if wanted is object:
         return value
     if not hasattr(wanted, "model_validate"):
-        return from_plain(wanted, value)
-    try:
-        # A model is stored under its aliases or its names, and its dates as text, whatever it asks of input.
-        return wanted.model_validate(value, strict=False, by_alias=True, by_name=True)
-    except ValueError as error:
-        if not hasattr(error, "errors"):
-            raise
-        first = error.errors()[0]  # The error's own text quotes the input.
-        raise ValueError(f"{'.'.join(map(str, (wanted.__name__, *first['loc'])))}: {first['msg']}") from None
+        return wanted.choice.from_stored(value) if type(wanted) is ModelUnion else from_plain(wanted, value)
+    if type(value) is dict and CLASS_KEY in value:  # The field was a union when this was stored.
+        return read_model(*unmarked(value, [wanted]))
+    return read_model(wanted, value)
 
 
 def _from_extension(code: int, data: memoryview) -> Any:
@@ -81,7 +80,8 @@ encode_sorted = msgspec.msgpack.Encoder(enc_hook=to_plain, order="deterministic"
 
 
 def _decoder(wanted: Any) -> Callable[[bytes], Any]:
-    return msgspec.msgpack.Decoder(wanted, dec_hook=_from_stored, ext_hook=_from_extension).decode
+    build = partial(msgspec.msgpack.Decoder, dec_hook=_from_stored, ext_hook=_from_extension)
+    return with_model_unions(wanted, build).decode
 
 
 decoder: Callable[[Any], Callable[[bytes], Any]] = cache(_decoder)

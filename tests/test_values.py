@@ -277,7 +277,9 @@ def test_a_message_may_flatten_an_untyped_tuple_or_str_enum():
 
 
 @pytest.mark.parametrize(
-    "kind", [Callable[[], int], SecretStr, Counter[str], User | Login, "Unknown", holding(complex)], ids=str
+    "kind",
+    [Callable[[], int], SecretStr, Counter[str], User | list[int], "Unknown", holding(complex)],
+    ids=str,
 )
 def test_a_type_that_can_never_be_stored_is_refused(kind):
     with pytest.raises(TypeError, match="cannot be stored"):

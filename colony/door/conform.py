@@ -3,7 +3,7 @@
 import types
 import typing
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from msgspec.structs import FieldInfo
 from colony.codec import from_plain
 from colony.door.codes import MAX_FAULTS, Code, Refusal, at, fault
 from colony.errors import did_you_mean
+from colony.union_annotations import with_model_unions
 
 T = TypeVar("T")
 
@@ -30,7 +31,9 @@ def conform(data: object, wanted: type[T], place: str) -> T:
 
 
 def convert(data: object, wanted: type[T], *, lax: bool = False) -> T:
-    return msgspec.convert(data, wanted, dec_hook=from_plain, str_keys=True, strict=not lax)
+    read = partial(msgspec.convert, data, dec_hook=from_plain, str_keys=True, strict=not lax)
+    value: T = with_model_unions(wanted, read)
+    return value
 
 
 def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = False) -> Iterator[Complaint]:

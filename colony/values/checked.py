@@ -11,6 +11,7 @@ from msgspec import inspect
 
 from colony.codec import decoder, encode, encode_sorted
 from colony.messages import Message, State
+from colony.union_annotations import with_model_unions
 from colony.values import schema
 from colony.values.compare import check_same
 from colony.values.parts import MAX_DEPTH, Unstorable, is_secret, parts_of, secret, too_deep
@@ -34,7 +35,7 @@ class Codec:
         self._name = wanted.__name__ if isinstance(wanted, type) and wanted is not Any else "value"
         try:
             self.decode: Callable[[bytes], Any] = decoder(wanted)
-            root = inspect.type_info(wanted)
+            root = with_model_unions(wanted, inspect.type_info)
             schema.check_storable(root)
         except Unstorable as fault:
             raise fault.named(self._name) from None

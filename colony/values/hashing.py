@@ -15,7 +15,8 @@ from uuid import UUID
 
 from msgspec import Raw, Struct, UnsetType
 
-from colony.values.parts import attributes, is_model, is_secret
+from colony.model_unions import is_model
+from colony.values.parts import attributes, is_secret
 
 _EMPTY = list, dict, set, frozenset, tuple, bytearray
 

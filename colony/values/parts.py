@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from msgspec import Struct
 
+from colony.model_unions import is_model
+
 MAX_DEPTH = 200
 """Far enough under Python's recursion limit that what a turn stores can be read on any stack."""
 
@@ -44,11 +46,6 @@ def secret() -> Unstorable:
 
 def is_secret(cls: type) -> bool:
     return hasattr(cls, "get_secret_value")
-
-
-def is_model(cls: type) -> bool:
-    # By its looks, so that a program without pydantic models never imports pydantic.
-    return hasattr(cls, "model_validate") and hasattr(cls, "model_fields")
 
 
 def key_step(key: object) -> str:

@@ -1,7 +1,7 @@
 """Replace the parts of a value that msgspec would change with stand-ins that decode to the original.
 
-Only the parts that need it are visited: datetimes, what has no declared type, and recursive types. The value
-itself is never changed, and is returned as it is when no part needs a stand-in.
+Only the parts that need it are visited: datetimes, unions of models, what has no declared type, and recursive
+types. The value itself is never changed, and is returned as it is when no part needs a stand-in.
 """
 
 import copy
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time
 from enum import Enum
+from functools import partial
 from itertools import repeat
 from operator import is_
 from typing import Any
@@ -18,11 +19,12 @@ from msgspec import UNSET, Raw, Struct, inspect
 from msgspec.msgpack import Ext
 from msgspec.structs import force_setattr
 
-from colony.codec import DEFAULT_FACTORIES, PATH_TYPES, TAGGED, TEXT_TYPES, encode, encode_sorted
+from colony.codec import DEFAULT_FACTORIES, PATH_TYPES, TAGGED, TEXT_TYPES, encode, encode_sorted, to_plain
+from colony.model_unions import ModelUnion, is_model
 from colony.values.compare import check_zone
 from colony.values.packing import join_map
 from colony.values.parts import MAX_DEPTH, SCALARS, Unstorable, is_secret, key_step, secret, too_deep
-from colony.values.schema import RECORDS, below, children, holds_model, is_untyped
+from colony.values.schema import RECORDS, below, children, holds_model, is_untyped, model_union
 
 Rewrite = Callable[[Any, int], Any]
 """Takes a value and its depth."""
@@ -63,6 +65,7 @@ class Rewriter:
         return (
             is_untyped(node)
             or isinstance(node, inspect.DateTimeType | inspect.TimeType)
+            or model_union(node) is not None
             or (self.models_by_name and holds_model(node))
             or (isinstance(node, RECORDS) and any(each is node for each in below(node)))
         )
@@ -74,6 +77,8 @@ class Rewriter:
             return _unchanged
         if is_untyped(node):
             return self._untyped
+        if union := model_union(node):
+            return partial(self._member, union)
         if holds_model(node):
             return self._model
         if isinstance(node, inspect.DateTimeType | inspect.TimeType):
@@ -186,6 +191,15 @@ class Rewriter:
             raise secret()
         name = type(value).__name__
         raise Unstorable(f"a {name} cannot be read back where no type is declared; annotate it with its type")
+
+    def _member(self, union: ModelUnion, value: Any, depth: int) -> Any:
+        if not is_model(type(value)):
+            return value
+        content = self._model(value, depth) if self.models_by_name else to_plain(value)
+        try:
+            return union.choice.marked(value, content)
+        except TypeError as error:
+            raise Unstorable(str(error)) from None
 
     def _model(self, value: Any, depth: int) -> Any:
         if not hasattr(value, "model_dump"):

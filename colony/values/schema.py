@@ -4,7 +4,8 @@ from pathlib import PurePath
 
 from msgspec import Struct, inspect
 
-from colony.values.parts import Unstorable, is_model, is_secret, secret
+from colony.model_unions import ModelUnion, is_model
+from colony.values.parts import Unstorable, is_secret, secret
 
 RECORDS = inspect.StructType, inspect.DataclassType, inspect.TypedDictType, inspect.NamedTupleType
 
@@ -57,7 +58,11 @@ def is_untyped(node: inspect.Type) -> bool:
 
 
 def holds_model(node: inspect.Type) -> bool:
-    return isinstance(node, inspect.CustomType) and is_model(node.cls)
+    return isinstance(node, inspect.CustomType) and (is_model(node.cls) or isinstance(node.cls, ModelUnion))
+
+
+def model_union(node: inspect.Type) -> ModelUnion | None:
+    return node.cls if isinstance(node, inspect.CustomType) and isinstance(node.cls, ModelUnion) else None
 
 
 def loses_nothing(root: inspect.Type) -> bool:
@@ -90,7 +95,7 @@ def check_storable(node: inspect.Type, outer: tuple[int, ...] = ()) -> None:
     elif isinstance(node, inspect.CustomType):
         if is_secret(node.cls):
             raise secret()
-        if not (node.cls is object or is_model(node.cls) or issubclass(node.cls, PurePath)):
+        if not (node.cls is object or holds_model(node) or issubclass(node.cls, PurePath)):
             way_out = "a dict" if issubclass(node.cls, dict) else "a type that msgspec or pydantic encodes"
             raise Unstorable(f"a {node.cls.__name__} cannot be read back; declare {way_out}")
     elif isinstance(node, inspect.StructType | inspect.DataclassType) and id(node) not in outer:

@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from colony.codec import decoder, encode, to_plain
+from colony.model_unions import CLASS_KEY, is_model
 from colony.values.hashing import fingerprint
 from colony.values.packing import is_array, is_map, join_array, join_map, split_array, split_map
-from colony.values.parts import declared_fields, is_model
+from colony.values.parts import declared_fields
 from colony.values.untyped import plain
 
 
@@ -150,7 +151,11 @@ def _fields_by_stored_name(value: Any) -> dict[Any, Any] | None:
     fields = declared_fields(value)
     if fields is not None and is_model(cls := type(value)):
         aliased = {x.serialization_alias: fields.get(name) for name, x in cls.model_fields.items()}
-        fields = dict.fromkeys([*cls.model_computed_fields, *(value.model_extra or ())]) | fields | aliased
+        fields = (
+            dict.fromkeys([CLASS_KEY, *cls.model_computed_fields, *(value.model_extra or ())])
+            | fields
+            | aliased
+        )
         with suppress(Exception):  # What its own serializer writes is known too.
             fields = dict.fromkeys(to_plain(value)) | fields
     return fields
