@@ -1,6 +1,7 @@
 """What the server, the socket and the command may ask of a running colony."""
 
 from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
 import anyio.lowlevel
@@ -16,6 +17,8 @@ from colony.messages import Message
 from colony.paths import DOOR
 from colony.runtime.interventions import NoSuchMessage
 from colony.runtime.outgoing import Outgoing
+from colony.runtime.refs import forget_key
+from colony.runtime.replies import Stream
 from colony.runtime.runtime import Runtime
 
 __all__ = ["Admin", "CellStatus", "NoSuchMessage", "Which"]
@@ -65,19 +68,22 @@ class Admin:
         await self._runtime.committer.flush()
 
     def cells(self) -> Iterator[CellStatus]:
-        for x in self._runtime.directory.instances.values():
-            cause = next((each.cause for each in x.mailbox.attempts.values() if each.cause), "")
+        for x in self._runtime.directory.cells.values():
             if x.path == DOOR:
                 continue
+            troubled = [each for it in x.instances() for each in it.mailbox.attempts.values() if each.cause]
+            cause = troubled[0].cause if troubled else ""
             if x.cell is None:
                 yield CellStatus(x.id, x.path, "dormant", f"{x.path} is dormant: {x.why_dormant}")
             elif x.id in self._runtime.stuck.messages:
                 yield CellStatus(x.id, x.path, "stuck", f"{x.path} is stuck: {cause}")
-            elif x.mailbox.postponed:
+            elif any(each.not_before for each in troubled):
                 yield CellStatus(x.id, x.path, "retrying", f"{x.path} is retrying a message: {cause}")
             else:
-                failed = f"{x.path} failed its last {x.failures_in_a_row} turns" * bool(x.failures_in_a_row)
-                yield CellStatus(x.id, x.path, "resting" if x.rest else "running", failed)
+                worst = max(x.instances(), key=lambda it: it.failures_in_a_row)
+                failures = worst.failures_in_a_row
+                failed = f"{worst.name} failed its last {failures} turns" * bool(failures)
+                yield CellStatus(x.id, x.path, "resting" if worst.rest else "running", failed)
 
     async def count_mail(self) -> dict[int, int]:
         return await queries.count_mail(self._runtime.database)
@@ -89,19 +95,26 @@ class Admin:
 
     def message_class(self, path: str, route: str) -> type[Message] | None:
         """Return the class that a running cell reads a type of message as, if others may send that."""
-        instance = self._runtime.directory.at(path)
-        handler = instance.spec.handlers.get(route) if instance else None
-        return None if handler is None or handler.private else handler.message
+        live = self._runtime.directory.at(path)
+        return live.spec.class_for(route) if live else None
 
-    async def tell(self, path: str, what: Outgoing) -> int:
+    async def tell(self, path: str, what: Outgoing, idempotency_key: str | None = None) -> int:
         """Return the trace's id once the message is on disk."""
-        trace = await self._runtime.sender.tell_path(path, what)
+        trace = await self._runtime.sender.tell(path, what, None, idempotency_key)
         await self.flush()
         return trace
 
-    async def ask(self, path: str, what: Outgoing, seconds: float | None) -> Any:
-        instance = self._runtime.delivery.find(None, path, what[0], what[1])
-        return await self._runtime.sender.ask(instance, what, None, seconds)
+    def asking(
+        self, path: str, what: Outgoing, seconds: float | None, idempotency_key: str | None = None
+    ) -> AbstractAsyncContextManager[Stream[Any]]:
+        live = self._runtime.delivery.find(None, path, what[0], what[1])
+        reply = handler.reply if (handler := live.spec.handlers.get(what[0])) else Any
+        return self._runtime.sender.asking(live, what, None, reply, timeout=seconds, once=idempotency_key)
+
+    async def forget(self, path: str, key: str, seconds: float | None) -> None:
+        if (live := self._runtime.directory.at(path)) is None:
+            raise Undeliverable("no_such_cell", f"there is no cell at {path}")
+        await forget_key(self._runtime.sender, live, key, seconds)
 
     async def retry(self, which: Which, only: DeadLetterFilter, *, forget: str | None) -> Retried:
         interventions, count, causes = self._runtime.interventions, 0, list[str]()

@@ -34,6 +34,18 @@ class Cell(_Params):
     emits: ClassVar[tuple[type[Message], ...]] = ()
     """The message types that `ctx.emit` takes. `Message` itself stands for every type."""
 
+    awaits: ClassVar[tuple[type[Message], ...]] = ()
+    """The message types that `ctx.wait_for` may receive. One that comes early is kept for it."""
+
+    keyed_by: ClassVar[str | None] = None
+    """A field of its messages. Each value has its own state, mail, timers and rows."""
+
+    concurrency: ClassVar[int | None] = None
+    """How many turns may run at once: for a cell with no state, or across keys. By default 1, or 256 keys."""
+
+    rate_limit: ClassVar[tuple[int, float] | None] = None
+    """At most so many turns start within so many seconds, as in `(600, 60)`."""
+
     tunable: ClassVar[tuple[str, ...]] = ()
     """The params that another cell may change with `ctx.tune`."""
 

@@ -1,6 +1,7 @@
 """What the substrate reads off a cell class: its handlers, its state and its tasks."""
 
 import inspect
+import math
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -9,13 +10,18 @@ from typing import Any
 from msgspec import Struct
 
 from colony.cell import ROLE, Cell
+from colony.errors import did_you_mean
 from colony.graph import ANY
 from colony.message_types import UNTYPED, MessageType, are_related, full_name, message_type
-from colony.messages import DiskAlarm, Message, Started, State, StuckAlarm, Tune
+from colony.messages import DiskAlarm, ForgetKey, Message, Started, State, StuckAlarm, Tune
 from colony.retry import Supervision
 from colony.values import codec_of
 
 Method = Callable[..., Awaitable[Any]]
+
+KEYS_AT_ONCE = 256
+MAX_CONCURRENCY = 10_000
+_MAX_RATE = 1_000_000
 
 _NOTICES = Started, DiskAlarm, StuckAlarm
 """What only the runtime sends."""
@@ -63,6 +69,22 @@ class CellSpec(Struct, frozen=True):
     state: type[State] | None
     tasks: tuple[Method, ...]
     supervision: Supervision
+    awaits: dict[str, type[Message]]
+    """By route."""
+    keyed_by: str | None
+    """As the field is named in an encoded message."""
+    concurrency: int
+    rate_limit: tuple[int, float] | None
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether the turns of one mailbox run at once."""
+        return self.concurrency > 1 and self.keyed_by is None
+
+    def class_for(self, route: str) -> type[Message] | None:
+        """Return the class that others' messages of this type are read as."""
+        found = self.handlers.get(route)
+        return found.message if found and not found.private else self.awaits.get(route)
 
     def handler_for(self, route: str, sent: type[Message] | None = None) -> Handler | None:
         """With `sent`, the message's class, a handler of an unrelated class of that name is passed over."""
@@ -99,7 +121,7 @@ def handler_of(function: Method) -> Handler:
     if state is not None and not _is_subclass(state, State):
         raise TypeError(f"{name}: the S of Context[S] must be None or a subclass of colony.State")
     message = typing.cast("type[Message]", message)
-    upkeep = message in (*_NOTICES, Tune)
+    upkeep = message in (*_NOTICES, Tune, ForgetKey)
     type_id = UNTYPED if message is Message else message_type(message).id
     decode, reply = codec_of(message).decode, hints.get("return", Any)
     return Handler(function, message, type_id, decode, takes_context, state, reply, upkeep)
@@ -109,11 +131,12 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
     """Read a cell class, or raise `TypeError`."""
     if not _is_subclass(cls, Cell):
         raise TypeError(f"{cls!r} is no subclass of colony.Cell")
-    if not isinstance(cls.emits, tuple) or not all(_is_subclass(each, Message) for each in cls.emits):
-        raise TypeError(
-            f"{cls.__name__}.emits must be a tuple of Message classes, as in `emits = (Job,)`; "
-            "annotate it only as a ClassVar"
-        )
+    for name, classes in ("emits", cls.emits), ("awaits", cls.awaits):
+        if not isinstance(classes, tuple) or not all(_is_subclass(each, Message) for each in classes):
+            raise TypeError(
+                f"{cls.__name__}.{name} must be a tuple of Message classes, as in `{name} = (Job,)`; "
+                "annotate it only as a ClassVar"
+            )
     if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):
         raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names")
     if not isinstance(cls.supervision, Supervision):
@@ -129,6 +152,13 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
             raise TypeError(f"{cls.__name__} has tunable params, so colony handles Tune for it")
         handles.add(Tune.__name__)
     state = _state_of(cls, {found.state for found in handlers.values() if found.state})
+    awaits = {route_of(each): each for each in cls.awaits}
+    if ANY in awaits:
+        raise TypeError(f"{cls.__name__}.awaits must name subclasses of Message, and not Message itself")
+    if both := awaits.keys() & handlers.keys():
+        raise TypeError(f"{cls.__name__} both awaits and handles {min(both)}; a type is for one or the other")
+    handles |= awaits.keys()
+    from_others = [x.message for x in handlers.values() if not x.private and x.message is not Message]
     return CellSpec(
         handlers,
         {each.type_id: each for each in handlers.values() if each.type_id != UNTYPED},
@@ -138,10 +168,68 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
         state,
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),
         cls.supervision,
+        awaits,
+        _key_field(cls, [*from_others, *cls.awaits]),
+        _concurrency(cls, state),
+        _rate_limit(cls),
     )
 
 
 spec_of = typing.cast("Callable[[type[Cell]], CellSpec]", cache(_spec_of))
+
+
+def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
+    if (name := cls.keyed_by) is None:
+        return None
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise TypeError(
+            f"{cls.__name__}.keyed_by is a field's name, as in `keyed_by = 'id'`; not {name!r:.80}"
+        )
+    encoded = set()
+    for message in messages:
+        fields = dict(zip(message.__struct_fields__, message.__struct_encode_fields__, strict=True))
+        if name not in fields:
+            raise TypeError(
+                f"{cls.__name__} is keyed by {name!r}, and its message {message.__name__} has no such field"
+                f"{did_you_mean(name, fields)}"
+            )
+        if message.__struct_config__.array_like:
+            raise TypeError(
+                f"{cls.__name__} is keyed, so its message {message.__name__} cannot be array_like"
+            )
+        encoded.add(fields[name])
+    if len(encoded) > 1:
+        raise TypeError(f"{cls.__name__}'s messages encode {name!r} as {' and '.join(sorted(encoded))}")
+    return encoded.pop() if encoded else name
+
+
+def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
+    if (turns := cls.concurrency) is None:
+        return KEYS_AT_ONCE if cls.keyed_by else 1
+    if type(turns) is not int or not 1 <= turns <= MAX_CONCURRENCY:
+        raise TypeError(
+            f"{cls.__name__}.concurrency is a whole number from 1 to {MAX_CONCURRENCY:,}, not {turns!r:.80}"
+        )
+    if turns > 1 and state and not cls.keyed_by:
+        raise TypeError(
+            f"{cls.__name__} has concurrency = {turns} and the state {state.__name__}, which those turns "
+            "would share; drop the state, or give each key its own with `keyed_by`"
+        )
+    return turns
+
+
+def _rate_limit(cls: type[Cell]) -> tuple[int, float] | None:
+    match cls.rate_limit:
+        case None:
+            return None
+        case (int(turns), int(seconds) | float(seconds)) if (
+            1 <= turns <= _MAX_RATE and 0 < seconds < math.inf
+        ):
+            return turns, seconds
+    raise TypeError(
+        f"{cls.__name__}.rate_limit is up to {_MAX_RATE:,} turns and their seconds, as in `(600, 60)`; "
+        f"not {cls.rate_limit!r:.80}"
+    )
 
 
 def _state_of(cls: type[Cell], states: set[type[State]]) -> type[State] | None:

@@ -54,10 +54,10 @@ class Colony:
         if node.type != kind:
             raise ColonyError(f"{path} is a {node.type}, not a {kind}")
         self._door.loader.start_type(kind)
-        instance = self._runtime.directory.instances[node.id]
-        if instance.cell is None and (why := self._door.loader.misfit(node)):
+        live = self._runtime.directory.cells[node.id]
+        if live.cell is None and (why := self._door.loader.misfit(node)):
             raise ColonyError(f"{path}: {why}")
-        return Ref(self._runtime.sender, instance)
+        return Ref(self._runtime.sender, live)
 
     async def apply(self, mutation: Submission, *, dry_run: bool = False) -> Receipt:
         """Submit a mutation or a manifest, as a dict, as JSON or in the typed form of `colony.diff`.
@@ -71,13 +71,20 @@ class Colony:
         """Submit the inverse of the mutation with this id. Raises `MutationRejected` if it has none."""
         return accepted(await self._door.revert(mutation, dry_run=dry_run))
 
-    async def tell(self, path: str, message: Message, *, context: Headers | None = None) -> int:
-        """Queue a message for a cell or a hive's rim, and return its trace's id.
+    async def tell(
+        self,
+        path: str,
+        message: Message,
+        *,
+        context: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> int:
+        """Queue a message for a cell or a hive's rim, and return its trace's id. Otherwise as `Ref.tell`.
 
-        Raises `Undeliverable` if nothing is there to take it. If cancelled, nothing was sent.
+        Raises `Undeliverable` if nothing is there to take it.
         """
         what = outgoing(message, checked_headers(context))
-        return await self._runtime.sender.tell_path(paths.join(paths.ROOT, path), what)
+        return await self._runtime.sender.tell(paths.join(paths.ROOT, path), what, None, idempotency_key)
 
     async def retry(
         self,
@@ -113,13 +120,14 @@ class Colony:
         )
 
     async def give_up(self, envelope: int) -> None:
-        """Make the dead letter `given_up` of a message that is in a turn, or waits for a retry."""
+        """Make the dead letter `given_up` of a message that is in a turn, in a wait, or waits for a retry."""
         await self._admin.give_up(envelope)
 
     async def wait_idle(self) -> None:
         """Wait until all that is due has been handled, with its quick retries.
 
-        That leaves out the mail of cells that are dormant, rest, or wait for an outage to end.
+        That leaves out the mail of cells that are dormant, rest, or wait for an outage to end, and turns
+        that are in `ctx.wait_for` or `ctx.sleep`.
         """
         await self._runtime.wait_idle()
 

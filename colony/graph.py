@@ -13,6 +13,10 @@ ANY = "*"
 """Stands for every message type among those that a cell handles or emits."""
 
 
+INTERFACE = "handles", "emits", "private", "awaits", "keyed_by", "guarded"
+"""The fields of a `Node` that are copied from its class."""
+
+
 class Contract(Struct, frozen=True, omit_defaults=True):
     """What a hive promises."""
 
@@ -41,6 +45,10 @@ class Node(Struct, frozen=True, omit_defaults=True):
     emits: frozenset[str] = frozenset()
     private: frozenset[str] = frozenset()
     """What a cell that handles every type takes from itself alone."""
+    awaits: frozenset[str] = frozenset()
+    """Those of `handles` that are kept for `ctx.wait_for`."""
+    keyed_by: str | None = None
+    """The key's field, as it is named in an encoded message."""
     guarded: bool = False
     contract: Contract = Contract()
     successor: Successor | None = field(default=None, name="heir")

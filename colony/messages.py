@@ -64,6 +64,10 @@ class Answered(Message):
     """The dead letter's code and detail."""
 
 
+class ForgetKey(Message):
+    """What `Ref.forget` sends. The runtime handles it for the key."""
+
+
 class Tune(Message):
     """An update of tunable params. A cell that has any handles it, and one that calls `ctx.tune` emits it."""
 
@@ -88,3 +92,5 @@ class Envelope(Struct, frozen=True):
     """Headers kept along the trace."""
     hop: Headers
     """Headers of this hop alone. `route` is the message's type name."""
+    key: str = ""
+    """Which instance of a keyed cell it is for."""

@@ -138,7 +138,7 @@ async def _start(runtime: Runtime, door: Door, document: Root | None) -> Colony:
         await door.apply_root(document)
     door.loader.start_all()
     if document:
-        running = ((x.path, x.cell) for x in runtime.directory.instances.values() if x.cell)
+        running = ((x.path, x.cell) for x in runtime.directory.cells.values() if x.cell)
         for warning in dangling_refs(running, runtime.graph.nodes):
             logger.warning("%s", warning)
     for warning in await door.model_warnings() if runtime.runs_cells else ():

@@ -77,7 +77,9 @@ def _exit_if_only_threads_remain(loop: asyncio.AbstractEventLoop) -> None:
 
 
 async def _commit_without_them(runtime: Runtime) -> None:
-    who = ", ".join(x.path for x in list(runtime.turns.running())[:10]) or "a background task or a resource"
+    who = (
+        ", ".join(x.instance.name for x in runtime.turns.running()[:10]) or "a background task or a resource"
+    )
     then = "exiting without it" if runtime.was_signalled else "waiting for it"
     logger.warning("%s did not stop when cancelled, and may be in a thread; %s", who, then)
     if not runtime.was_signalled:

@@ -55,7 +55,7 @@ def encode_row(table: Table[RowT], row: RowT) -> tuple[Key, bytes]:
         raise ValueError(f"a row of {table.name!r} takes {len(data):,} bytes; the limit is {MAX_ROW_BYTES:,}")
     if table.key is None:
         return hashlib.sha256(data).hexdigest(), data
-    return _checked(getattr(row, table.key)), data
+    return checked_key(getattr(row, table.key)), data
 
 
 def decode_row(table: Table[RowT], data: bytes) -> RowT:
@@ -68,7 +68,7 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def _checked(key: Any) -> Key:
+def checked_key(key: Any) -> Key:
     if isinstance(key, int) and key.bit_length() < 64:
         return key
     if isinstance(key, str) and len(key) <= MAX_KEY_CHARACTERS and _is_unicode(key):
@@ -99,7 +99,7 @@ class Span(msgspec.Struct, frozen=True):
 def scan_span(table: Table[Any], after: Key | None, limit: int, reverse: bool) -> Span:
     if not 0 < limit <= MAX_SCAN_ROWS:
         raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
-    return Span(table.name, limit, None if after is None else _checked(after), reverse)
+    return Span(table.name, limit, None if after is None else checked_key(after), reverse)
 
 
 def in_order(rows: Mapping[Key, bytes | None], span: Span) -> list[tuple[Key, bytes]]:
@@ -111,21 +111,22 @@ def in_order(rows: Mapping[Key, bytes | None], span: Span) -> list[tuple[Key, by
 class RowSource(Protocol):
     """The rows of all cells, as their finished turns left them."""
 
-    def row(self, node: int, key: tuple[str, Key]) -> bytes | None: ...
+    def row(self, address: tuple[int, str], key: tuple[str, Key]) -> bytes | None: ...
 
-    async def rows(self, node: int, span: Span) -> list[tuple[Key, bytes]]: ...
+    async def rows(self, address: tuple[int, str], span: Span) -> list[tuple[Key, bytes]]: ...
 
 
 class TurnRows:
     """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
 
-    __slots__ = "_hidden", "_is_open", "_node", "_put", "_source", "changes", "gets"
+    __slots__ = "_address", "_hidden", "_is_open", "_put", "_read_only", "_source", "changes", "gets"
 
-    def __init__(self, source: RowSource, node: int) -> None:
+    def __init__(self, source: RowSource, address: tuple[int, str], *, read_only: bool = False) -> None:
         self.changes: Changes = {}
         self._is_open = True
         self._source = source
-        self._node = node
+        self._address = address
+        self._read_only = read_only
         self.gets = 0
         self._put: dict[str, list[Key]] = {}
         """For each table that has been scanned, the keys of the turn's own rows in order."""
@@ -139,6 +140,11 @@ class TurnRows:
     def set(self, table: str, key: Key, data: bytes | None) -> None:
         if not self._is_open:
             raise turn_is_over()
+        if self._read_only:
+            raise TypeError(
+                f"turns that run at once would overwrite each other's rows of {table!r}; "
+                "a cell with `concurrency` may only read its tables, unless it has `keyed_by`"
+            )
         if (put := self._put.get(table)) is not None:
             was_put = self.changes.get((table, key)) is not None
             if data is not None and not was_put:
@@ -151,7 +157,7 @@ class TurnRows:
         if not self._is_open:
             raise turn_is_over()
         self.gets += 1
-        return self.changes[key] if key in self.changes else self._source.row(self._node, key)
+        return self.changes[key] if key in self.changes else self._source.row(self._address, key)
 
     async def page(self, span: Span) -> list[tuple[Key, bytes]]:
         if not self._is_open:
@@ -159,7 +165,7 @@ class TurnRows:
         start, rows = (span.table, span.after, span.reverse), dict[Key, bytes | None]()
         after, limit = self._hidden.get(start, span.after), span.limit
         while True:
-            stored = await self._source.rows(self._node, Span(span.table, limit, after, span.reverse))
+            stored = await self._source.rows(self._address, Span(span.table, limit, after, span.reverse))
             for after, data in stored:
                 if (span.table, after) not in self.changes:
                     rows[after] = data
@@ -197,7 +203,7 @@ class Rows(Generic[RowT]):
     async def get(self, key: Key) -> RowT | None:
         if self._rows.gets % _GETS_BETWEEN_CHECKPOINTS == _GETS_BETWEEN_CHECKPOINTS - 1:
             await anyio.lowlevel.checkpoint()
-        data = self._rows.get((self._table.name, _checked(key)))
+        data = self._rows.get((self._table.name, checked_key(key)))
         return None if data is None else decode_row(self._table, data)
 
     async def scan(self, *, after: Key | None = None, limit: int = 1000, reverse: bool = False) -> list[RowT]:
@@ -215,7 +221,7 @@ class Rows(Generic[RowT]):
         self._rows.set(self._table.name, key, data)
 
     def delete(self, key: Key) -> None:
-        self._rows.set(self._table.name, _checked(key), None)
+        self._rows.set(self._table.name, checked_key(key), None)
 
 
 class _Cursor(AsyncIterator[RowT]):

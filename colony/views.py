@@ -6,6 +6,7 @@ from colony.ledger.views import (
     GraphView,
     HeldMessage,
     Hop,
+    KeyView,
     MutationRecord,
     NodeView,
     Retried,
@@ -13,8 +14,11 @@ from colony.ledger.views import (
     Stats,
     StepView,
     Totals,
+    Wait,
 )
 from colony.receipts import Catalog, Fault, Offer, Preview
+from colony.runtime.replies import Stream
+from colony.runtime.streams import Piece
 from colony.tables import Rows
 
 __all__ = [
@@ -25,14 +29,18 @@ __all__ = [
     "GraphView",
     "HeldMessage",
     "Hop",
+    "KeyView",
     "MutationRecord",
     "NodeView",
     "Offer",
+    "Piece",
     "Preview",
     "Retried",
     "Rows",
     "Score",
     "Stats",
     "StepView",
+    "Stream",
     "Totals",
+    "Wait",
 ]

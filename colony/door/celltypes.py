@@ -19,7 +19,7 @@ from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.conform import complaints, convert, field_complaints
 from colony.door.substitution import escaped, with_environment
 from colony.errors import did_you_mean
-from colony.graph import ANY, HIVE, Node
+from colony.graph import ANY, HIVE, INTERFACE, Node
 from colony.values import codec_of
 
 
@@ -106,7 +106,8 @@ def why_params_do_not_fit(cls: type[Cell], params: dict[str, Any], environ: Mapp
 def with_interface(node: Node, cls: type[Cell]) -> Node:
     kind = spec_of(cls)
     private = frozenset(kind.handlers.keys() - kind.handles if ANY in kind.handles else ())
-    return replace(node, handles=kind.handles, emits=kind.emits, private=private, guarded=cls.guarded)
+    declared = kind.handles, kind.emits, private, frozenset(kind.awaits), kind.keyed_by, cls.guarded
+    return replace(node, **dict(zip(INTERFACE, declared, strict=True)))
 
 
 def why_unreadable(cls: type[Cell], stored: bytes | None) -> str | None:

@@ -9,42 +9,42 @@ from colony.door.operations import UNTIL_THE_COMMIT
 from colony.door.plan import Plan
 from colony.graph import Node, Successor
 from colony.ledger.batch import Batch
-from colony.runtime.directory import Instance
+from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
 
 
-def touched_instances(runtime: Runtime, plan: Plan, changes: Changes) -> list[Instance]:
+def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCell]:
     """Return the cells that must be between turns for the commit."""
-    instances = runtime.directory.instances
+    cells = runtime.directory.cells
     leaving = (old.id for old, new in changes.nodes if old and (not new or new.path != old.path))
-    restarting = (number for number in plan.cells if _restarts(instances.get(number), plan, number))
-    return [instances[number] for number in {*leaving, *restarting, *plan.rows} if number in instances]
+    restarting = (number for number in plan.cells if _restarts(cells.get(number), plan, number))
+    return [cells[number] for number in {*leaving, *restarting, *plan.rows} if number in cells]
 
 
-def _restarts(instance: Instance | None, plan: Plan, number: int) -> bool:
-    if instance is None or instance.declared != plan.cells[number]:
+def _restarts(running: LiveCell | None, plan: Plan, number: int) -> bool:
+    if running is None or running.declared != plan.cells[number]:
         return True
-    return _untouched(plan, instance) != (instance.overlay or {})
+    return _untouched(plan, running) != (running.overlay or {})
 
 
-def _untouched(plan: Plan, instance: Instance) -> dict[str, Any]:
+def _untouched(plan: Plan, running: LiveCell) -> dict[str, Any]:
     """Return the part of an overlay whose params the plan does not edit."""
-    old, new = plan.draft.base.by_id.get(instance.id), plan.draft.after(instance.id)
-    if not (instance.overlay and old and new):
-        return instance.overlay or {}
-    overlay = instance.overlay.items()
+    old, new = plan.draft.base.by_id.get(running.id), plan.draft.after(running.id)
+    if not (running.overlay and old and new):
+        return running.overlay or {}
+    overlay = running.overlay.items()
     return {name: x for name, x in overlay if old.params.get(name, ...) == new.params.get(name, ...)}
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
     standing, graph, directory = plan.standing, runtime.graph, runtime.directory
-    instances, known_nodes = directory.instances, standing.last_node
+    cells, known_nodes = directory.cells, standing.last_node
     standing.revision += 1
     standing.last_node = plan.last_node
     live = [_sealed(new, runtime.committer.last_id) for _, new in changes.nodes if new]
-    starting = [number for number in plan.cells if _restarts(instances.get(number), plan, number)]
-    for instance in filter(None, map(instances.get, starting)):
-        runtime.lifecycle.set_overlay(instance, _untouched(plan, instance))
+    starting = [number for number in plan.cells if _restarts(cells.get(number), plan, number)]
+    for running in filter(None, map(cells.get, starting)):
+        runtime.lifecycle.set_overlay(running, _untouched(plan, running))
     _record(runtime.committer.edit(), plan, changes, live)
     for template in plan.templates:
         standing.registry.put(template)
@@ -54,11 +54,11 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
     for old, _ in changes.nodes:
         if old:
             graph.drop(old.path)
-    born: dict[str, Instance] = {}
+    born: dict[str, LiveCell] = {}
     for node in live:
         graph.put(node)
-        if node.id in instances:
-            instances[node.id].path = node.path
+        if node.id in cells:
+            cells[node.id].take_interface(node)
         elif not node.is_hive:
             born[node.path] = directory.add(
                 node, standing.state_of(node.id) if node.id <= known_nodes else None
@@ -68,12 +68,12 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
     runtime.delivery.forget_routes()
 
     for node in plan.draft.retired.values():
-        if leaving := instances.get(node.id):
+        if leaving := cells.get(node.id):
             leaving.path = node.path
             is_replaced = node.id in plan.replaced and node.id not in plan.draft.purged
             runtime.lifecycle.remove(leaving, born.pop(node.path, None) if is_replaced else None)
     for number in starting:
-        runtime.lifecycle.start(instances[number], plan.cells[number])
+        runtime.lifecycle.start(cells[number], plan.cells[number])
 
 
 def _sealed(node: Node, last_trace: int) -> Node:
@@ -98,4 +98,4 @@ def _record(batch: Batch, plan: Plan, changes: Changes, live: list[Node]) -> Non
     for template in plan.templates:
         batch.put_template(template.name, template.version, dict(template.files))
     for number, rows in plan.rows.items():
-        batch.change_rows(number, rows)
+        batch.change_rows((number, ""), rows)

@@ -16,7 +16,7 @@ from colony.codec import decoder, encode
 from colony.door.catalog import catalog_of
 from colony.door.celltypes import CellTypes, params_of, scrub
 from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.commit import commit, touched_instances
+from colony.door.commit import commit, touched_cells
 from colony.door.describe import describe
 from colony.door.draft import Changes
 from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
@@ -38,7 +38,7 @@ from colony.ledger.views import MutationRecord
 from colony.llm import ModelSpec
 from colony.llm.files import find
 from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
-from colony.runtime.directory import Instance
+from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
 
 edits = logging.getLogger("colony.edits")
@@ -56,7 +56,7 @@ class Door:
         self._reviewed: set[ModelSpec] = set()
         """The models that were last checked together."""
         self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
-        self._instances = runtime.directory.instances
+        self._cells = runtime.directory.cells
         registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
         self.standing = Standing(
             stored.graph,
@@ -69,10 +69,15 @@ class Door:
             int(stored.meta.get("revision", 0)),
             stored.last_node,
             os.environ,
-            lambda node: x.state.stored if (x := self._instances.get(node)) else runtime.reader.state(node),
+            self._state_of,
+            runtime.reader.has_data,
             runtime.settings.why_unusable,
         )
         self.loader = Loader(runtime, self.standing)
+
+    def _state_of(self, node: int) -> bytes | None:
+        state = (live := self._cells.get(node)) and live.own.state
+        return state.stored if state else self._runtime.reader.state((node, ""))
 
     async def apply(self, source: bytes | Refusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
         """A `Refusal` stands for a submission that did not get as far as being a document."""
@@ -106,7 +111,7 @@ class Door:
         await self._runtime.committer.flush()
         return accepted(receipt)
 
-    async def spawn(self, path: str, cell: Cell) -> Instance:
+    async def spawn(self, path: str, cell: Cell) -> LiveCell:
         runtime, name = self._runtime, escaped(path.removeprefix("/"))
         path, kind, params = (
             paths.join(paths.ROOT, path),
@@ -138,10 +143,10 @@ class Door:
             await self._flush(receipt)
             accepted(receipt)
         assert node is not None
-        return self._instances[node.id]
+        return self._cells[node.id]
 
     def _picks_up(self, node: Node) -> bool:
-        return self._instances[node.id].cell is not None or not self.loader.start(node)
+        return self._cells[node.id].cell is not None or not self.loader.start(node)
 
     async def propose(self, proposal: Proposal, sender: str) -> Receipt:
         """Nothing is awaited after the commit, which is thus recorded with the turn that called this."""
@@ -171,7 +176,7 @@ class Door:
         return catalog_of(self.standing)
 
     def models(self) -> list[ModelSpec]:
-        return specs_of(x.cell for x in list(self._instances.values()) if x.cell)
+        return specs_of(x.cell for x in list(self._cells.values()) if x.cell)
 
     async def model_warnings(self) -> list[str]:
         """Say why stored cells' models would not load today. No header is fetched, so a boot stays quick."""
@@ -210,7 +215,7 @@ class Door:
         runtime, faults = self._runtime, plan.faults.ranked() or await self._model_faults(plan)
         changes = plan.changes()
         if not faults and not dry_run:
-            with runtime.scheduler.pausing(touched := touched_instances(runtime, plan, changes)):
+            with runtime.scheduler.pausing(touched := touched_cells(runtime, plan, changes)):
                 stuck = await runtime.scheduler.end_turns(touched)
                 faults = (_DRAINING,) if runtime.stopping else tuple(map(_stuck, stuck[:10]))
                 if not faults:
@@ -241,7 +246,7 @@ class Door:
     async def _model_faults(self, plan: Plan) -> tuple[Fault, ...]:
         if not (asked := specs_of(plan.cells.values())):
             return ()
-        running = {number: cell for number, x in self._instances.items() if (cell := x.cell)}
+        running = {number: cell for number, x in self._cells.items() if (cell := x.cell)}
         if set(asked) <= set(self.models()):
             return ()
         staying = specs_of(
@@ -266,8 +271,8 @@ def _raise(faults: Iterable[Fault], _: Plan) -> None:
     raise Refusal(*faults)
 
 
-def _stuck(instance: Instance) -> Fault:
-    return fault(Code.TERM_TIMEOUT, "", f"{instance.path} did not end its turn, even when that was cancelled")
+def _stuck(running: LiveCell) -> Fault:
+    return fault(Code.TERM_TIMEOUT, "", f"{running.path} did not end its turn, even when that was cancelled")
 
 
 def _json(value: object) -> bytes:

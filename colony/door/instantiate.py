@@ -6,7 +6,7 @@ from typing import Any
 from colony import paths
 from colony.cell import Cell
 from colony.door.blueprint import Blueprint, PlannedNode
-from colony.door.celltypes import build, scrub, why_unreadable, with_interface
+from colony.door.celltypes import build, scrub, with_interface
 from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.conform import complaints
 from colony.door.plan import Plan
@@ -67,7 +67,7 @@ def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
         why = f"{path} holds the state of a removed {' and a '.join(removed)}; purge it, or use another name"
         raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, why)
     cell = None if planned.type == HIVE else cell_of(plan, planned)
-    if former and cell and (why_not := why_unreadable(type(cell), plan.standing.state_of(former.id))):
+    if former and cell and (why_not := plan.standing.why_unreadable(type(cell), former)):
         if former is live or not upgrading:
             raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, f"{path}: {why_not}")
         former = None

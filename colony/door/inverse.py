@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from colony import paths
 from colony.door.blueprint import PlannedEdge, PlannedNode
-from colony.door.celltypes import why_unreadable, with_interface
+from colony.door.celltypes import with_interface
 from colony.door.codes import Code, Refusal, refuse
 from colony.door.draft import Changes
 from colony.door.instantiate import cell_of
 from colony.door.operations import UNTIL_THE_COMMIT
 from colony.door.plan import Plan, common_scope
-from colony.graph import Edge, Node, Successor
+from colony.graph import INTERFACE, Edge, Node, Successor
 
 
 def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
@@ -62,12 +62,12 @@ def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
         raise _overtaken(number, f"{node.path} has been purged")
     if not node.is_hive and (after is None or after.params != node.params):
         cell = plan.cells[node.id] = cell_of(plan, PlannedNode(node.path, node.type, "", node.params))
-        if why := why_unreadable(type(cell), plan.standing.state_of(node.id)):
+        if why := plan.standing.why_unreadable(type(cell), node):
             raise refuse(Code.RESUME_TYPE_MISMATCH, "", f"{node.path}: {why}")
         node = with_interface(node, type(cell))
     elif after:
         now = plan.draft.base.by_id[node.id]
-        node = replace(node, handles=now.handles, emits=now.emits, private=now.private, guarded=now.guarded)
+        node = replace(node, **{name: getattr(now, name) for name in INTERFACE})
     plan.draft.put(node)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 
-from colony.door.celltypes import build, why_params_do_not_fit, why_unreadable, with_interface
+from colony.door.celltypes import build, why_params_do_not_fit, with_interface
 from colony.door.codes import Refusal
 from colony.door.plan import Standing
 from colony.errors import ColonyError
@@ -18,7 +18,7 @@ _MOST_TO_NAME = 5
 class Loader:
     def __init__(self, runtime: Runtime, standing: Standing) -> None:
         self._runtime = runtime
-        self._instances = runtime.directory.instances
+        self._cells = runtime.directory.cells
         self._standing = standing
         self._absent: dict[str, list[int]] = {}
         """The dormant cells whose class is missing, by type."""
@@ -40,7 +40,7 @@ class Loader:
         self._start([node for node in nodes if node and node.path != but and self._is_dormant(node)])
 
     def _is_dormant(self, node: Node) -> bool:
-        return not node.is_hive and self._instances[node.id].cell is None
+        return not node.is_hive and self._cells[node.id].cell is None
 
     def misfit(self, node: Node) -> str | None:
         """Say what of a stored cell its class no longer declares. Waiting would not cure that."""
@@ -56,7 +56,7 @@ class Loader:
                 f"its stored params do not fit {cls.__name__} as that is now declared: {why}. Give it "
                 "new ones in the root document, with `colony apply`, or by `spawn` with no cells="
             )
-        if why := why_unreadable(cls, self._instances[node.id].state.stored):
+        if why := self._standing.why_unreadable(cls, node):
             return f"{why}. Give a new field a default, and a changed one its old type or a new name"
         return None
 
@@ -64,24 +64,25 @@ class Loader:
         for node in nodes:
             if node.type not in self._standing.registry.types:
                 self._absent.setdefault(node.type, []).append(node.id)
-                self._instances[node.id].why_dormant = f"this process has no class {node.type}"
+                self._cells[node.id].why_dormant = f"this process has no class {node.type}"
             elif (why := self.start(node)) and self._runtime.runs_cells:
                 logger.error("%s is dormant, and keeps its mail: %s", node.path, why)
 
     def start(self, node: Node) -> str | None:
         """Start a dormant cell with its stored params, or say why that cannot be."""
-        runtime, standing, instance = self._runtime, self._standing, self._instances[node.id]
+        runtime, standing, running = self._runtime, self._standing, self._cells[node.id]
         try:
             cls = standing.registry.types.get(node.type, "")
             cell, _ = build(cls, node.params, standing.environ, node.path, "")
-            instance.why_dormant = why_unreadable(cls, instance.state.stored)
+            running.why_dormant = standing.why_unreadable(cls, node)
         except Refusal as refusal:
-            instance.why_dormant = refusal.faults[0]["message"]
-        if instance.why_dormant:
-            return instance.why_dormant
+            running.why_dormant = refusal.faults[0]["message"]
+        if running.why_dormant:
+            return running.why_dormant
         if (current := with_interface(node, cls)) != node:  # A new release of the class; no change of shape.
             runtime.graph.put(current)
+            running.take_interface(current)
             runtime.committer.edit().put_node(current)
         runtime.delivery.forget_routes()
-        runtime.lifecycle.start(instance, cell)
+        runtime.lifecycle.start(running, cell)
         return None

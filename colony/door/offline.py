@@ -28,7 +28,9 @@ def plan_alone(
 ) -> Plan:
     graph, registry = Graph(), TemplateRegistry(CellTypes(cells), shipped())
     graph.put(DOOR_NODE)
-    standing = Standing(graph, _nothing_removed, registry, 0, 0, os.environ, lambda _: None, why_unusable)
+    standing = Standing(
+        graph, _nothing_removed, registry, 0, 0, os.environ, lambda _: None, lambda _: False, why_unusable
+    )
     return make_plan(standing, partial(plan_root, root=root, last=None, ctx=ctx))
 
 

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from colony import paths
 from colony.cell import Cell
+from colony.cellspec import spec_of
 from colony.door.blueprint import PlannedEdge
+from colony.door.celltypes import why_unreadable
 from colony.door.codes import Code, Faults, Refusal, at, refuse
 from colony.door.draft import Changes, Draft, Removed
 from colony.door.template_registry import TemplateRegistry
@@ -29,7 +31,15 @@ class Standing:
     last_node: int
     environ: Mapping[str, str]
     state_of: Callable[[int], bytes | None]
+    has_data: Callable[[int], bool]
     why_unusable: Callable[[ModelSpec], str | None]
+
+    def why_unreadable(self, cls: type[Cell], node: Node) -> str | None:
+        """Say why the class cannot take up what is stored for a node."""
+        if bool(node.keyed_by) != bool(spec_of(cls).keyed_by) and self.has_data(node.id):
+            was = f"keyed by {node.keyed_by!r}" if node.keyed_by else "not keyed"
+            return f"its stored data is from when it was {was}, and `keyed_by` cannot be added or dropped"
+        return why_unreadable(cls, self.state_of(node.id))
 
 
 class Plan:

@@ -14,9 +14,11 @@ from colony.ledger.bodies import LARGE_BODY, Bodies, encode_segments
 from colony.ledger.drivers import Row, Statement
 from colony.ledger.records import (
     OVERHEAD,
+    Address,
     Attempts,
     DeadLetterCode,
     DeadLetterRecord,
+    Idempotent,
     Step,
     StoredMessage,
     Timer,
@@ -37,7 +39,6 @@ _KEY_COLUMNS = {
     "edges": "edge",
     "templates": "name, version",
     "overlays": "cell",
-    "timers": "node, key, name",
 }
 
 
@@ -62,9 +63,23 @@ class Batch:
         """By message and number. None is a deletion."""
         self.without_steps: set[int] = set()
         """The messages whose steps of earlier batches go."""
-        self.states: dict[int, bytes] = {}
-        self.rows: dict[int, Changes] = {}
+        self.states: dict[Address, bytes] = {}
+        self.rows: dict[Address, Changes] = {}
         self.row_bytes = 0
+        self.timers: dict[Address, dict[str, Timer | None]] = {}
+        self.forgotten: set[Address] = set()
+        """The keys whose state and rows of earlier batches go."""
+        self.emptied: set[int] = set()
+        """The nodes whose timers and awaited mail of earlier batches go."""
+        self.unloaded: dict[Address, int] = {}
+        """The keys that were dropped from memory, with the bytes of their mail. It is not written."""
+        self.moved_from: dict[int, list[int]] = {}
+        """By node, the others under which its mail of earlier batches still stands on disk."""
+        self.awaited: dict[Address, dict[int, StoredMessage | None]] = {}
+        """By id. None is a deletion."""
+        self.idempotent: dict[tuple[str, str, str], Idempotent] = {}
+        self.replies: dict[int, tuple[float, bytes]] = {}
+        """For messages with an idempotency key, the new expiry and the reply."""
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
         """Each with the revision of its removal. None is a node that was purged."""
         self.failures: list[tuple[float, int, int | None, str]] = []
@@ -73,7 +88,8 @@ class Batch:
         self._refused = False
         self._attempts: dict[int, Row] = {}
         self._moved_to: dict[int, int] = {}
-        self._whole_mailboxes: list[Statement] = []
+        self._sweeping: list[Statement] = []
+        """What changes many rows of earlier batches at once."""
         self._appended: dict[str, list[Row]] = {}
         self._keyed: dict[str, dict[Row, Row | None]] = {}
 
@@ -112,7 +128,9 @@ class Batch:
 
     def move_mail(self, node: int, to: int) -> None:
         self._moved_to |= {message.id: to for message in self._waiting_at(node)}
-        self._whole_mailboxes.append(("UPDATE mail SET node = ?, not_before = 0 WHERE node = ?", (to, node)))
+        self.moved_from[to] = [node, *self.moved_from.pop(node, ())]
+        self.unloaded |= {(to, key): size for (of, key), size in self.unloaded.items() if of == node}
+        self._sweeping.append(("UPDATE mail SET node = ?, not_before = 0 WHERE node = ?", (to, node)))
         self.bytes += OVERHEAD
 
     def dead_letter_mail(self, node: int, path: str, at: float, detail: str) -> None:
@@ -125,8 +143,41 @@ class Batch:
                       (id, at, node, key, path, trace, route, code, body, detail, message)
                   SELECT id, ?, node, key, ?, trace, route, ?, body, ?, message
                   FROM mail WHERE node = ? ORDER BY id"""
-        self._whole_mailboxes.append((copy, (at, path, code, detail, node)))
-        self._whole_mailboxes.append(("DELETE FROM mail WHERE node = ?", (node,)))
+        self._sweeping.append((copy, (at, path, code, detail, node)))
+        self._sweeping.append(("DELETE FROM mail WHERE node = ?", (node,)))
+        self.bytes += OVERHEAD
+
+    def note_unloaded(self, address: Address, mail_bytes: int) -> None:
+        self.unloaded[address] = mail_bytes
+        self.bytes += OVERHEAD
+
+    def set_awaited(self, address: Address, number: int, message: StoredMessage | None) -> None:
+        self.awaited.setdefault(address, {})[number] = message
+        self.bytes += message.size if message else OVERHEAD
+
+    def add_idempotent(self, record: Idempotent) -> None:
+        self.idempotent[record.path, record.key, record.name] = record
+        self.bytes += OVERHEAD
+
+    def set_reply(self, message: int, expires: float, reply: bytes) -> None:
+        self.replies[message] = expires, reply
+        self.bytes += OVERHEAD + len(reply)
+
+    def empty_node(self, node: int, path: str, at: float, detail: str) -> None:
+        """Delete the timers of a removed cell, and make dead letters of the mail that it kept for waits."""
+        code = DeadLetterCode.CELL_REMOVED.value
+        for address in [x for x in self.timers if x[0] == node]:
+            del self.timers[address]
+        copy = """INSERT INTO dead_letters (id, at, node, key, path, trace, route, code, detail, message)
+                  SELECT id, ?, node, key, ?, trace, route, ?, ?, message FROM awaited WHERE node = ?"""
+        for address in [x for x in self.awaited if x[0] == node]:
+            changes = self.awaited.pop(address)
+            self._sweeping += sql.delete_ids("awaited", "id", changes)
+            for message in filter(None, changes.values()):
+                self.add_dead_letter(message, node, at, code, detail)
+        self._sweeping.append((copy, (at, path, code, detail, node)))
+        self._sweeping += ((f"DELETE FROM {x} WHERE node = ?", (node,)) for x in ("awaited", "timers"))
+        self.emptied.add(node)
         self.bytes += OVERHEAD
 
     def _waiting_at(self, node: int) -> list[StoredMessage]:
@@ -149,17 +200,31 @@ class Batch:
 
     # What a cell has
 
-    def change_rows(self, node: int, changes: Changes) -> None:
+    def change_rows(self, address: Address, changes: Changes) -> None:
         for key, row in changes.items():
-            if (rows := self.rows.get(node)) is None:
-                rows = self.rows[node] = {}
+            if (rows := self.rows.get(address)) is None:
+                rows = self.rows[address] = {}
             rows[key] = row
             size = OVERHEAD if row is None else OVERHEAD + len(row)
             self.row_bytes += size
             self.bytes += size
 
-    def set_timer(self, node: int, name: str, timer: Timer | None) -> None:
-        self._set("timers", (node, "", name), astuple(timer) if timer else None)
+    def forget(self, address: Address) -> None:
+        """Delete a key's state and rows."""
+        self.states.pop(address, None)
+        self.rows.pop(address, None)
+        self.forgotten.add(address)
+        self.bytes += OVERHEAD
+
+    def set_timer(self, address: Address, name: str, timer: Timer | None) -> None:
+        self.timers.setdefault(address, {})[name] = timer
+        self.bytes += OVERHEAD + (len(timer.body) if timer else 0)
+
+    def bring_timers_forward(self, now: float) -> None:
+        """No key's timer of an earlier batch has longer to go than the wait that it was set for."""
+        forward = "UPDATE timers SET due = ?1 + after WHERE key <> '' AND due > ?1 + after"
+        self._sweeping.append((forward, (now,)))
+        self.bytes += OVERHEAD
 
     def set_overlay(self, node: int, overlay: dict[str, object]) -> None:
         self._set("overlays", (node,), (encode(overlay),) if overlay else None)
@@ -230,10 +295,20 @@ class Batch:
         yield from sql.delete_ids("steps", "message", self.consumed | self.without_steps)
         if self.steps:
             yield from self._steps()
+        if self.forgotten:
+            for table in "instances", "cell_rows":
+                yield from sql.delete(table, "node, key", list(self.forgotten))
         if self.states:
-            yield from sql.insert("instances (node, state)", list(self.states.items()))
+            states = [(*address, state) for address, state in self.states.items()]
+            yield from sql.insert("instances (node, key, state)", states)
         if self.rows:
             yield from self._rows()
+        if self.timers:
+            yield from self._timers()
+        if self.awaited:
+            yield from self._awaited()
+        if self.idempotent or self.replies:
+            yield from self._idempotency(at)
         for table, changed in self._keyed.items():
             yield from sql.replace(table, _KEY_COLUMNS[table], changed)
         for table, appended in self._appended.items():
@@ -259,24 +334,24 @@ class Batch:
     def _leaving_mail(self) -> Iterator[Statement]:
         """These come first: a message that is retried comes back under the same id."""
         yield from sql.delete_ids("mail", "id", self.consumed | self.unqueued)
-        yield from self._whole_mailboxes
+        yield from self._sweeping
         yield from sql.delete_ids("dead_letters", "id", self.no_longer_dead)
 
     def _arriving_mail(self) -> Iterator[Statement]:
         bodies, moved = Bodies(), self._moved_to
         mail = [
-            (x.id, moved.get(x.id, x.cell), x.trace, x.route, x.size, *bodies.split(x))
+            (x.id, moved.get(x.id, x.cell), x.key, x.trace, x.route, x.size, *bodies.split(x))
             for x in self.waiting.values()
         ]
         dead = [
-            (x.id, it.at, it.node, x.target or x.sender or "", x.trace, x.route, it.code, it.detail, *split)
+            (x.id, it.at, it.node, x.key, path, x.trace, x.route, it.code, it.detail, *bodies.split(x))
             for it in self.dead_letters.values()
-            for x, split in [(it.message, bodies.split(it.message))]
+            for x, path in [(it.message, it.message.target or it.message.sender or "")]
         ]
         yield from sql.insert("bodies", [(digest, body) for body, digest in bodies.hashes.items()], "IGNORE")
-        yield from sql.insert("mail (id, node, trace, route, bytes, body, message)", mail)
+        yield from sql.insert("mail (id, node, key, trace, route, bytes, body, message)", mail)
         yield from sql.insert(
-            "dead_letters (id, at, node, path, trace, route, code, detail, body, message)", dead
+            "dead_letters (id, at, node, key, path, trace, route, code, detail, body, message)", dead
         )
 
     def _steps(self) -> Iterator[Statement]:
@@ -288,14 +363,41 @@ class Batch:
     def _rows(self) -> Iterator[Statement]:
         put: list[Row] = []
         deleted: list[Row] = []
-        for node, changes in self.rows.items():
+        for (node, instance), changes in self.rows.items():
             for (table, key), row in changes.items():
                 if row is None:
-                    deleted.append((node, "", table, key))
+                    deleted.append((node, instance, table, key))
                 else:
-                    put.append((node, table, key, bytearray(row)))  # sqlite3 is slow to bind bytes.
+                    put.append((node, instance, table, key, bytearray(row)))  # sqlite3 is slow to bind bytes.
         yield from sql.delete("cell_rows", "node, key, name, row_key", deleted)
-        yield from sql.upsert("cell_rows (node, name, row_key, row)", "node, key, name, row_key", "row", put)
+        yield from sql.upsert("cell_rows", "node, key, name, row_key", "row", put)
+
+    def _timers(self) -> Iterator[Statement]:
+        changed: dict[Row, Row | None] = {
+            (*address, name): astuple(timer) if timer else None
+            for address, timers in self.timers.items()
+            for name, timer in timers.items()
+        }
+        return sql.replace("timers", "node, key, name", changed)
+
+    def _awaited(self) -> Iterator[Statement]:
+        changed = [(address, *entry) for address, kept in self.awaited.items() for entry in kept.items()]
+        yield from sql.delete_ids("awaited", "id", [number for _, number, x in changed if x is None])
+        yield from sql.insert(
+            "awaited", [(x.id, *address, x.trace, x.route, encode(x)) for address, _, x in changed if x]
+        )
+
+    def _idempotency(self, now: float) -> Iterator[Statement]:
+        yield from sql.insert("idempotency", [astuple(record) for record in self.idempotent.values()])
+        replies = [(message, *values) for message, values in self.replies.items()]
+        yield from sql.update("idempotency", ("expires", "reply"), replies, by="message")
+        # More go than come. One whose message is still to be handled is looked at again a day later.
+        expired = "message IN (SELECT message FROM idempotency WHERE expires < ?1 ORDER BY expires LIMIT ?2)"
+        unhandled = """EXISTS (SELECT 1 FROM mail WHERE id = idempotency.message
+                               UNION ALL SELECT 1 FROM dead_letters WHERE id = idempotency.message)"""
+        values = now, 2 * len(self.idempotent) + 16
+        yield f"DELETE FROM idempotency WHERE {expired} AND NOT {unhandled}", values
+        yield f"UPDATE idempotency SET expires = ?1 + 86400 WHERE {expired} AND {unhandled}", values
 
     def _nodes(self) -> Iterator[Statement]:
         kept = [entry for entry in self.nodes.values() if entry]

@@ -4,20 +4,28 @@ from contextlib import suppress
 
 from colony.ledger.batch import Batch
 from colony.ledger.database import Database, DiskFull
+from colony.ledger.records import WAIT_TIMER
 from colony.ledger.snapshot import TROUBLED
 
 _RUNNING = "running"
 _RUNNING_ALONE = "running_alone"
 
-Suspect = tuple[int, int, int]
-"""The node, `boots` and `deaths` of a waiting message."""
+_MOST_KEYS = 10_000
+
+Suspect = tuple[int, str, int, int]
+"""The node, key, `boots` and `deaths` of a waiting message."""
 
 
 async def record_boot(database: Database) -> list[Suspect] | None:
     """Mark the file as running. Return None if the last run ended cleanly."""
     unclean = bool(await database.read("SELECT 1 FROM meta WHERE key = ?", _RUNNING))
     # Mail that waits for a retry can be passed, so the first that does not wait is next in line too.
-    next_in_line = "SELECT min(id) FROM mail GROUP BY node, key, attempts > 0"
+    first = f"""SELECT first, key FROM (SELECT min(id) AS first, node, key FROM mail WHERE key {{}} ''
+                                        GROUP BY node, key, attempts > 0) AS m
+                WHERE NOT EXISTS (SELECT 1 FROM timers
+                                  WHERE node = m.node AND key = m.key AND name = '{WAIT_TIMER}' || first)"""
+    next_in_line = f"""SELECT first FROM ({first.format("=")}) UNION ALL
+                       SELECT first FROM ({first.format("<>")} ORDER BY first LIMIT {_MOST_KEYS})"""
     after_crash = [
         (f"UPDATE mail SET boots = boots + 1 WHERE id IN ({next_in_line})", ()),
         (
@@ -37,7 +45,7 @@ async def record_boot(database: Database) -> list[Suspect] | None:
                 ("INSERT OR REPLACE INTO meta VALUES (?, 1)", [_RUNNING]),
             ]
         )
-    sql = f"SELECT node, boots, deaths FROM mail WHERE {TROUBLED} AND (boots OR deaths)"
+    sql = f"SELECT node, key, boots, deaths FROM mail WHERE {TROUBLED} AND (boots OR deaths)"
     return await database.read(sql) if unclean else None
 
 

@@ -1,6 +1,6 @@
 """Bringing a colony.db of an older schema up to date, in one transaction."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 
 from colony.codec import encode
 from colony.ledger import schema
@@ -15,7 +15,7 @@ _MESSAGES_A_READ = 64
 
 async def upgrade(version: int, read: Read) -> list[Statement]:
     """Return the transaction for a file of this version. Version 0 is an empty file."""
-    statements = await _from_schema_1(read) if version else _plain(*schema.TABLES)
+    statements = await _from_schema_1(read) if version == 1 else await _missing_tables(read)
     return statements + _plain(
         f"PRAGMA application_id = {schema.APPLICATION_ID}", f"PRAGMA user_version = {schema.VERSION}"
     )
@@ -25,17 +25,22 @@ def _plain(*texts: str) -> list[Statement]:
     return [(text, ()) for text in texts]
 
 
+async def _missing_tables(read: Read, gone: Set[str] = frozenset()) -> list[Statement]:
+    """Since schema 2, tables and indexes have only been added."""
+    kept = {name for (name,) in await read("SELECT name FROM sqlite_master")} - gone
+    return _plain(*(text for text in schema.TABLES if text.replace("UNIQUE ", "").split()[2] not in kept))
+
+
 async def _from_schema_1(read: Read) -> list[Statement]:
     changed = "states", "cell_rows", "timers", "mail", "asks", "attempts", "dead_letters"
     gone = {*changed, "mail_by_cell", "dead_letters_by_trace", "dead_letters_by_cell"}
-    kept = {name for (name,) in await read("SELECT name FROM sqlite_master")} - gone
     return [
         *_plain(
             *(f"DROP INDEX {index}" for index in sorted(gone.difference(changed))),
             *(f"ALTER TABLE {table} RENAME TO old_{table}" for table in changed),
-            *(text for text in schema.TABLES if text.split()[2] not in kept),
             "CREATE TABLE headers (source, row, id, route, path, PRIMARY KEY (source, row))",
         ),
+        *await _missing_tables(read, gone),
         *insert("headers", [*await _headers(read, "mail"), *await _headers(read, "dead_letters")]),
         *_plain(
             "INSERT INTO instances (node, state) SELECT cell, state FROM old_states",

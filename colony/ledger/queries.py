@@ -17,6 +17,7 @@ from colony.ledger.backup import read_migrated
 from colony.ledger.batch import pack_traces, storable
 from colony.ledger.bodies import decode_segment, joined
 from colony.ledger.database import Database
+from colony.ledger.keys import read_key, read_keys, read_waits
 from colony.ledger.reader import decode_node, read_rows
 from colony.ledger.records import DeadLetterCode, StoredMessage, TurnRecord
 from colony.ledger.snapshot import TROUBLED, decode_edge
@@ -29,11 +30,13 @@ from colony.ledger.views import (
     GraphView,
     HeldMessage,
     Hop,
+    KeyView,
     MutationRecord,
     NodeView,
     Stats,
     StepView,
     Totals,
+    Wait,
 )
 from colony.messages import Envelope
 from colony.tables import Key, RowT, Table, decode_row, scan_span
@@ -152,13 +155,25 @@ class Ledger:
         """Return the messages that wait for a retry, or that a cell is stuck on, oldest first."""
         rows = await self._database.read(
             f"""SELECT mail.id, path, route, attempts, cause, nullif(not_before, 0), nullif(stuck_since, 0),
-                       mail.node
+                       mail.node, key
                 FROM mail JOIN nodes ON nodes.id = mail.node
                 WHERE {TROUBLED} AND (attempts OR stuck_since) ORDER BY mail.id LIMIT ?""",
             limit,
         )
         waiting = await count_mail(self._database) if rows else {}
-        return [HeldMessage(*row[:-1], waiting=waiting.get(row[-1], 0)) for row in rows]  # type: ignore[misc]
+        return [HeldMessage(*row, waiting=waiting.get(node, 0), key=key) for *row, node, key in rows]  # type: ignore[misc]
+
+    async def waits(self, *, limit: int = 1000) -> list[Wait]:
+        """Return the messages whose turns are in `ctx.wait_for` or `ctx.sleep`, oldest first."""
+        return await read_waits(self._database, limit)
+
+    async def keys(self, path: str, *, after: str = "", limit: int = 1000) -> list[str]:
+        """Return the keys for which a cell has anything stored. For the next page, pass `after`."""
+        return await read_keys(self._database, await self._cell(path), storable(after), limit)
+
+    async def key(self, path: str, key: str | int) -> KeyView | None:
+        """Return what a cell has stored for one key, or None if that is nothing."""
+        return await read_key(self._database, (await self._cell(path), storable(str(key))))
 
     async def mutations(self, *, limit: int = 1000) -> list[MutationRecord]:
         """Return the latest submissions to the door, oldest first."""
@@ -182,10 +197,14 @@ class Ledger:
         after: Key | None = None,
         limit: int = 1000,
         reverse: bool = False,
+        key: str | int = "",
     ) -> list[RowT]:
-        """Return up to `limit` rows of a cell's table in key order, following the key `after`."""
+        """Return up to `limit` rows of a cell's table in order, following the row whose key is `after`.
+
+        For a keyed cell, `key` says whose table.
+        """
         span = scan_span(table, after, limit, reverse)
-        rows = await read_rows(self._database, await self._cell(path), span)
+        rows = await read_rows(self._database, (await self._cell(path), storable(str(key))), span)
         return [decode_row(table, data) for _, data in rows]
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:

@@ -6,18 +6,30 @@ A lookup by key is made on the event loop, and so sees one moment. Whatever can 
 from collections.abc import Collection
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from colony.codec import decoder
 from colony.graph import Node
 from colony.ledger.bodies import joined
 from colony.ledger.committer import Committer
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
-from colony.ledger.records import Attempts, DeadLetterRecord, Step, StoredMessage
+from colony.ledger.records import (
+    WAIT_TIMER,
+    Address,
+    Attempts,
+    DeadLetterRecord,
+    Idempotent,
+    Step,
+    StoredMessage,
+)
 from colony.ledger.row_cache import RowCache
 from colony.ledger.sql import IN_LIST, as_list
 from colony.tables import Key, Span, in_order
 
 decode_node = decoder(Node)
+
+TABLES_OF_A_KEY = "instances", "cell_rows", "timers", "mail", "awaited"
 
 _MAIL_COLUMNS = f"message, body, {', '.join(Attempts.__struct_fields__)}"
 
@@ -39,8 +51,10 @@ class Reader:
         data, digest, *attempts = row
         return joined(data, digest and self._body(digest)), Attempts(*attempts) if any(attempts) else None
 
-    async def mail_page(self, node: int, size: int, but: Collection[int], *, tunable: bool) -> list[Row]:
-        """Return a cell's oldest mail, up to the first message that takes it past `size`, for `opened`.
+    async def mail_page(
+        self, address: Address, size: int, but: Collection[int], *, tunable: bool
+    ) -> list[Row]:
+        """Return an instance's oldest mail, up to the first message that takes it past `size`, for `opened`.
 
         For a `tunable` cell, a `Tune` comes from anywhere in the queue: it may have to pass one that fails.
         """
@@ -49,17 +63,47 @@ class Reader:
             f"""SELECT {_MAIL_COLUMNS} FROM mail WHERE id IN (
                     SELECT id FROM (
                         SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS before FROM (
-                            SELECT id, bytes FROM mail WHERE node = ? AND key = '' AND id NOT {IN_LIST}
+                            SELECT id, bytes FROM mail WHERE node = ? AND key = ? AND id NOT {IN_LIST}
                             ORDER BY id LIMIT 4096))
                     WHERE before < ?
                     UNION SELECT * FROM (
                         SELECT id FROM mail INDEXED BY waiting_tunes
-                        WHERE node = ?1 AND route = 'Tune' LIMIT ?))
+                        WHERE node = ?1 AND key = ?2 AND route = 'Tune' LIMIT ?))
                 ORDER BY id""",
-            node,
+            *address,
             as_list(but),
             size,
             16 * tunable,
+        )
+
+    def mail_of_key(self, address: Address, most: int) -> tuple[int, list[Row]]:
+        """For a key that is not in memory, return the bytes of its mail.
+
+        If that is all on disk and no more than `most`, also return it, for `opened`.
+        """
+        nodes, key = [address[0]], address[1]
+        for batch in self._committer.unwritten:
+            for node in nodes:
+                if (size := batch.unloaded.get((node, key))) is not None:
+                    return size, []
+            nodes += (older for node in list(nodes) for older in batch.moved_from.get(node, ()))
+        where = f"FROM mail WHERE node IN ({','.join('?' * len(nodes))}) AND key = ?"
+        [(size,)] = self._database.read_now(f"SELECT coalesce(sum(bytes), 0) {where}", *nodes, key)
+        if not 0 < size <= most:
+            return size, []
+        return size, self._database.read_now(f"SELECT {_MAIL_COLUMNS} {where} ORDER BY id", *nodes, key)
+
+    async def mail_of_keys(self, node: int, after: int, limit: int, *, ordered: bool) -> list[Row]:
+        """Return the id, key and bytes of the keys' mail in order, but for what a wait holds up."""
+        await self._committer.flush()
+        name = f"GLOB '{WAIT_TIMER}*'" if ordered else f"= '{WAIT_TIMER}' || id"
+        return await self._database.read(
+            f"""SELECT id, key, bytes FROM mail WHERE id > ? AND +node = ? AND key <> '' AND NOT EXISTS (
+                    SELECT 1 FROM timers WHERE node = mail.node AND key = mail.key AND name {name})
+                ORDER BY id LIMIT ?""",
+            after,
+            node,
+            limit,
         )
 
     def opened(self, page: list[Row]) -> list[tuple[StoredMessage, Attempts | None]]:
@@ -72,6 +116,40 @@ class Reader:
             return None
         rows = self._database.read_now(f"SELECT node, {_MAIL_COLUMNS} FROM mail WHERE id = ?", message)
         return (rows[0][0], *self._mail(rows[0][1:])) if rows else None
+
+    def key_of(self, message: int) -> str | None:
+        """Return the key of a message that is still to be handled."""
+        for batch in self._committer.unwritten:
+            if message in batch.waiting:
+                return batch.waiting[message].key
+        found = self.waiting_message(message)
+        return found[1].key if found else None
+
+    def awaited(self, address: Address, route: str | None = None) -> list[StoredMessage]:
+        """Return the mail that is kept for an instance's waits, oldest first."""
+        found: dict[int, StoredMessage | None] = {}
+        for batch in self._committer.unwritten:
+            found = batch.awaited.get(address, {}) | found
+            if address[0] in batch.emptied:
+                break
+        else:
+            sql = "SELECT id, message FROM awaited WHERE node = ? AND key = ? AND route = coalesce(?, route)"
+            rows = self._database.read_now(sql, *address, route)
+            found = {number: joined(data, None) for number, data in rows} | found
+        return [x for _, x in sorted(found.items()) if x and route in (None, x.route)]
+
+    def idempotent(self, path: str, key: str, name: str) -> Idempotent | None:
+        batches = self._committer.unwritten
+        record = next(filter(None, (batch.idempotent.get((path, key, name)) for batch in batches)), None)
+        if record is None:
+            sql = "SELECT * FROM idempotency WHERE path = ? AND key = ? AND name = ?"
+            if not (rows := self._database.read_now(sql, path, key, name)):
+                return None
+            record = Idempotent(*rows[0])
+        for batch in batches:
+            if answered := batch.replies.get(record.message):
+                return replace(record, expires=answered[0], reply=answered[1])
+        return record
 
     def is_waiting(self, message: int) -> bool:
         for batch in self._committer.unwritten:
@@ -113,39 +191,56 @@ class Reader:
         rows = self._database.read_now("SELECT message, number FROM steps WHERE awaits = ?", message)
         return next((step for row in rows for step in self.steps(*row) if step.awaits == message), None)
 
-    def row(self, node: int, key: tuple[str, Key]) -> bytes | None:
+    def row(self, address: Address, key: tuple[str, Key]) -> bytes | None:
         for batch in self._committer.unwritten:
-            if (changes := batch.rows.get(node)) is not None and key in changes:
+            if (changes := batch.rows.get(address)) is not None and key in changes:
                 return changes[key]
-        if (cached := self._rows.newer.get(node)) is not None and key in cached:
+            if batch.forgotten and address in batch.forgotten:
+                return None
+        if (cached := self._rows.newer.get(address)) is not None and key in cached:
             return cached[key]
-        if (cached := self._rows.older.get(node)) is not None and key in cached:
+        if (cached := self._rows.older.get(address)) is not None and key in cached:
             row = cached[key]
         else:
-            sql = "SELECT row FROM cell_rows WHERE node = ? AND key = '' AND name = ? AND row_key = ?"
-            found = self._database.read_now(sql, node, *key)
+            sql = "SELECT row FROM cell_rows WHERE node = ? AND key = ? AND name = ? AND row_key = ?"
+            found = self._database.read_now(sql, *address, *key)
             row = found[0][0] if found else None
-        self._rows.put(node, key, row)
+        self._rows.put(address, key, row)
         return row
 
-    async def rows(self, node: int, span: Span) -> list[tuple[Key, bytes]]:
-        changes = {
-            key: data
-            for batch in reversed(self._committer.unwritten)
-            for (table, key), data in batch.rows.get(node, {}).items()
-            if table == span.table and span.includes(key)
-        }
+    async def rows(self, address: Address, span: Span) -> list[tuple[Key, bytes]]:
+        changes: dict[Key, bytes | None] = {}
+        for batch in self._committer.unwritten:
+            changed = batch.rows.get(address, {}).items()
+            changes = {
+                key: x for (of, key), x in changed if of == span.table and span.includes(key)
+            } | changes
+            if address in batch.forgotten:
+                return in_order(changes, span)
         # Each deletion may hide one stored row.
         more = sum(data is None for data in changes.values())
-        stored = await read_rows(self._database, node, span, more)
+        stored = await read_rows(self._database, address, span, more)
         return in_order({**dict(stored), **changes}, span) if changes else stored
 
-    def state(self, node: int) -> bytes | None:
+    def state(self, address: Address) -> bytes | None:
         for batch in self._committer.unwritten:
-            if node in batch.states:
-                return batch.states[node]
-        rows = self._database.read_now("SELECT state FROM instances WHERE node = ? AND key = ''", node)
+            if address in batch.states or address in batch.forgotten:
+                return batch.states.get(address)
+        rows = self._database.read_now("SELECT state FROM instances WHERE node = ? AND key = ?", *address)
         return rows[0][0] if rows else None
+
+    def has_data(self, node: int) -> bool:
+        """Whether any state, row, timer or mail is filed under a node."""
+        for batch in self._committer.unwritten:
+            changed = batch.states, batch.rows, batch.timers, batch.awaited
+            if any(of == node for each in changed for of, _ in each):
+                return True
+            if any(message.cell == node for message in batch.waiting.values()):
+                return True
+        return any(
+            self._database.read_now(f"SELECT 1 FROM {table} WHERE node = ? LIMIT 1", node)
+            for table in TABLES_OF_A_KEY
+        )
 
     def last_path(self, node: int) -> str | None:
         """Return where a node is, or was when it was removed. None if it has been purged."""
@@ -183,10 +278,12 @@ class Reader:
         return [changes for (changes,) in rows]
 
 
-async def read_rows(database: Database, node: int, span: Span, more: int = 0) -> list[tuple[Key, bytes]]:
+async def read_rows(
+    database: Database, address: Address, span: Span, more: int = 0
+) -> list[tuple[Key, bytes]]:
     where, bounds = "", []
     if span.after is not None:
         where, bounds = f"AND row_key {'<' if span.reverse else '>'} ?", [span.after]
-    sql = f"""SELECT row_key, row FROM cell_rows WHERE node = ? AND key = '' AND name = ? {where}
+    sql = f"""SELECT row_key, row FROM cell_rows WHERE node = ? AND key = ? AND name = ? {where}
               ORDER BY row_key {"DESC" if span.reverse else "ASC"} LIMIT ?"""
-    return await database.read(sql, node, span.table, *bounds, span.limit + more)
+    return await database.read(sql, *address, span.table, *bounds, span.limit + more)

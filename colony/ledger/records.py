@@ -12,6 +12,17 @@ NOBODY = 0
 OVERHEAD = 256
 """About what a message or a turn takes in memory besides a body, in bytes."""
 
+Address = tuple[int, str]
+"""An instance: its node's id, and its key, which is empty unless the cell is keyed."""
+
+# The first character of a timer's name says what it is for. A cell's own begin with `=` or `#`.
+WAIT_TIMER = "!"
+"""A message's id follows. That message waits for as long as the timer is there."""
+EXPIRY_TIMER = "?"
+"""An awaited message's id follows."""
+RETRY_TIMER = "~"
+"""Brings back a key that was dropped from memory while it waited for a retry."""
+
 
 class StoredMessage(Struct, array_like=True, gc=False):
     """An envelope with its encoded body."""
@@ -32,6 +43,9 @@ class StoredMessage(Struct, array_like=True, gc=False):
     after_commit: bool = False
     """Its turn may not start before the message itself is on disk."""
     type_id: int = 0
+    key: str = ""
+    keeps_reply: bool = False
+    """It has an idempotency key."""
 
     @property
     def size(self) -> int:
@@ -39,7 +53,8 @@ class StoredMessage(Struct, array_like=True, gc=False):
 
     def envelope(self) -> Envelope:
         context, hop = dict(self.context or {}), {**(self.hop or {}), "route": self.route}
-        return Envelope(self.id, self.trace, self.parent, self.sender, self.target, self.ttl, context, hop)
+        head = self.id, self.trace, self.parent, self.sender, self.target, self.ttl
+        return Envelope(*head, context, hop, self.key)
 
 
 class TurnRecord(Struct, array_like=True, gc=False):
@@ -70,7 +85,7 @@ class Attempts(Struct):
     """The time spent on failed attempts, and on the waits between them that are over."""
     not_before: float = 0.0
     wait: float = 0.0
-    """The length of the wait that ends at `not_before`, which bounds it if the clock was wrong."""
+    """The length of its latest wait, which bounds `not_before` if the clock was wrong."""
     cause: str = ""
     stuck_since: float = 0.0
     """Zero until it is reported as stuck."""
@@ -86,6 +101,9 @@ class StepKind(StrEnum):
     ASK = auto()
     DETACHED_ASK = auto()
     """No turn waits for it, so its `message` is 0. Its end comes to the caller as an `Answered`."""
+    WAIT = auto()
+    SENT = auto()
+    """Its result has a hash of each message that the turn sent when it began to wait."""
 
 
 class StepStatus(StrEnum):
@@ -127,6 +145,21 @@ class Timer(Struct, frozen=True):
     """The id of a series' latest message."""
 
 
+class Idempotent(Struct, frozen=True):
+    """A message that was sent with an idempotency key. The fields are columns of `idempotency`."""
+
+    message: int
+    path: str
+    key: str
+    name: str
+    digest: bytes
+    told: bool
+    """Its first sender did not wait for the reply."""
+    expires: float
+    reply: bytes | None = None
+    """Empty if the handler's reply could not be stored."""
+
+
 class DeadLetterCode(StrEnum):
     """Why a message was not handled. The list only ever grows."""
 
@@ -146,6 +179,8 @@ class DeadLetterCode(StrEnum):
     HANDLER_TIMED_OUT = auto()
     TRACE_BUDGET_SPENT = auto()
     GIVEN_UP = auto()
+    MISSING_KEY = auto()
+    NOT_AWAITED = auto()
 
 
 class DeadLetterRecord(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """The rows that were lately read or written, as they are on disk. No I/O."""
 
 from colony.ledger.batch import Batch
-from colony.ledger.records import OVERHEAD
+from colony.ledger.records import OVERHEAD, Address
 from colony.tables import Changes, Key
 
 _BYTES_A_GENERATION = 8 << 20
@@ -11,23 +11,26 @@ class RowCache:
     """Two generations: when the newer is full, the older goes. A row that is used moves to the newer."""
 
     def __init__(self) -> None:
-        self.newer: dict[int, Changes] = {}
-        self.older: dict[int, Changes] = {}
+        self.newer: dict[Address, Changes] = {}
+        self.older: dict[Address, Changes] = {}
         self._bytes = 0
 
-    def put(self, node: int, key: tuple[str, Key], row: bytes | None) -> None:
+    def put(self, address: Address, key: tuple[str, Key], row: bytes | None) -> None:
         self._make_room(OVERHEAD + len(row or b""))
-        self.newer.setdefault(node, {})[key] = row
+        self.newer.setdefault(address, {})[key] = row
 
     def note_commit(self, batch: Batch) -> None:
+        for address in batch.forgotten:
+            self.newer.pop(address, None)
+            self.older.pop(address, None)
         if not batch.rows:
             return
         if batch.bytes > _BYTES_A_GENERATION:
             self.newer, self.older, self._bytes = {}, {}, 0
             return
         self._make_room(batch.row_bytes)
-        for node, changes in batch.rows.items():
-            self.newer.setdefault(node, {}).update(changes)
+        for address, changes in batch.rows.items():
+            self.newer.setdefault(address, {}).update(changes)
 
     def _make_room(self, size: int) -> None:
         self._bytes += size

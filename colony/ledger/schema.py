@@ -5,7 +5,7 @@ one row of `segments`, and only the envelopes still waiting at the commit get a 
 """
 
 APPLICATION_ID = int.from_bytes(b"CLNY")
-VERSION = 2
+VERSION = 3
 
 TABLES = (
     # The shape. `meta` holds the revision, the last root document applied, and other single values.
@@ -36,6 +36,7 @@ TABLES = (
         node INTEGER, key TEXT DEFAULT '', name TEXT, due REAL NOT NULL, route TEXT NOT NULL,
         type_id INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL, after REAL, every REAL,
         last_sent INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (node, key, name))""",
+    "CREATE INDEX timers_of_keys ON timers (due, node, key, name) WHERE key <> ''",
     # A message that waits, with its attempts so far. If `body` is set, the message's own is in `bodies`.
     """CREATE TABLE mail (
         id INTEGER PRIMARY KEY, node INTEGER NOT NULL, key TEXT NOT NULL DEFAULT '', trace INTEGER NOT NULL,
@@ -94,4 +95,15 @@ TABLES = (
         at REAL NOT NULL, cell INTEGER NOT NULL, letter INTEGER NOT NULL, name TEXT NOT NULL,
         value REAL NOT NULL)""",
     "CREATE INDEX scores_by_cell ON scores (cell, at)",
+    # Mail of a type that its cell `awaits`, until a wait takes it.
+    """CREATE TABLE awaited (
+        id INTEGER PRIMARY KEY, node INTEGER NOT NULL, key TEXT NOT NULL, trace INTEGER NOT NULL,
+        route TEXT NOT NULL, message BLOB NOT NULL)""",
+    "CREATE INDEX awaited_by_instance ON awaited (node, key, route)",
+    # A message that was sent with an idempotency key, `name`, and its reply once it has one.
+    """CREATE TABLE idempotency (
+        message INTEGER PRIMARY KEY, path TEXT NOT NULL, key TEXT NOT NULL, name TEXT NOT NULL,
+        digest BLOB NOT NULL, told INTEGER NOT NULL, expires REAL NOT NULL, reply BLOB)""",
+    "CREATE UNIQUE INDEX idempotency_by_name ON idempotency (path, key, name)",
+    "CREATE INDEX idempotency_by_expiry ON idempotency (expires)",
 )

@@ -1,4 +1,4 @@
-"""What a colony reads from its file when it boots. Mail, steps and removed cells stay on disk."""
+"""What a colony reads from its file when it boots. Mail, steps, keys and removed cells stay on disk."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from colony.graph import Edge, Graph
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
 from colony.ledger.reader import decode_node
-from colony.ledger.records import Step, Timer
+from colony.ledger.records import Address, Step, Timer
 from colony.values import plain
 
 decode_edge = msgspec.json.Decoder(Edge).decode
@@ -28,10 +28,13 @@ class Snapshot(Struct):
     states: dict[int, bytes]
     overlays: dict[int, dict[str, Any]]
     backlog: dict[int, int]
-    """The bytes of each cell's mail."""
+    """The bytes of each cell's mail, without that of its keys."""
+    backlog_of_keys: dict[int, int]
     timers: list[tuple[int, str, Timer]]
-    open_asks: list[tuple[Step, int]]
-    """Each with the node that is to answer it."""
+    """Without those of keys."""
+    has_key_timers: bool
+    open_asks: list[tuple[Step, Address]]
+    """Each with the instance that is to answer it."""
     stuck: list[tuple[int, int]]
     """The node and id of each message that has been reported as stuck."""
 
@@ -59,13 +62,18 @@ async def _read(database: Database) -> Snapshot:
            WHERE removed_in IS NULL"""
     )
     timers = await database.read(
-        f"SELECT node, name, {', '.join(Timer.__struct_fields__)} FROM timers ORDER BY rowid"
+        f"""SELECT timers.node, name, {", ".join(Timer.__struct_fields__)}
+            FROM nodes CROSS JOIN timers ON timers.node = id AND key = '' ORDER BY timers.rowid"""
     )
     asks = await database.read(
-        """SELECT coalesce(mail.node, callee), steps.* FROM steps LEFT JOIN mail ON mail.id = awaits
+        """SELECT coalesce(mail.node, callee), coalesce(mail.key, ''), steps.*
+           FROM steps LEFT JOIN mail ON mail.id = awaits
            WHERE awaits IS NOT NULL AND status = 'started'
                AND (steps.message = 0 OR steps.message IN (SELECT id FROM mail)
                     OR steps.message IN (SELECT id FROM dead_letters))"""
+    )
+    backlog = await database.read(
+        "SELECT node, sum(bytes * (key = '')), sum(bytes * (key <> '')) FROM mail GROUP BY node"
     )
     return Snapshot(
         graph,
@@ -76,8 +84,12 @@ async def _read(database: Database) -> Snapshot:
         last_mutation=last_mutation or 0,
         states=dict(states),
         overlays={node: plain(data) for node, data in await database.read("SELECT * FROM overlays")},
-        backlog=dict(await database.read("SELECT node, sum(bytes) FROM mail GROUP BY node")),
+        backlog={node: own for node, own, _ in backlog},
+        backlog_of_keys={node: of_keys for node, _, of_keys in backlog},
         timers=[(node, name, Timer(*timer)) for node, name, *timer in timers],
-        open_asks=[(Step(*step), callee) for callee, *step in asks],
+        has_key_timers=bool(
+            await database.read("SELECT 1 FROM timers INDEXED BY timers_of_keys WHERE key <> '' LIMIT 1")
+        ),
+        open_asks=[(Step(*step), (node, key)) for node, key, *step in asks],
         stuck=await database.read(f"SELECT node, id FROM mail WHERE {TROUBLED} AND stuck_since"),
     )

@@ -30,11 +30,11 @@ def upsert(table: str, key_columns: str, columns: str, rows: Sequence[Row]) -> I
         yield f"INSERT INTO {table} VALUES {values} {change}", flat
 
 
-def update(table: str, columns: Sequence[str], rows: Sequence[Row]) -> Iterator[Statement]:
-    """Each row is an id, and then the values of `columns`."""
+def update(table: str, columns: Sequence[str], rows: Sequence[Row], by: str = "id") -> Iterator[Statement]:
+    """Each row is the value of `by`, and then the values of `columns`."""
     changes = ", ".join(f"{name} = v.column{n}" for n, name in enumerate(columns, 2))
     for values, flat in _chunks(rows):
-        yield f"UPDATE {table} SET {changes} FROM (VALUES {values}) AS v WHERE id = v.column1", flat
+        yield f"UPDATE {table} SET {changes} FROM (VALUES {values}) AS v WHERE {by} = v.column1", flat
 
 
 def delete(table: str, columns: str, keys: Sequence[Row]) -> Iterator[Statement]:

@@ -59,9 +59,9 @@ class Hop(Struct):
 class StepView(Struct, frozen=True):
     """Something that a message's turns have done."""
 
-    kind: Literal["step", "ask", "model"]
+    kind: Literal["step", "ask", "model", "wait", "sent"]
     name: str
-    """A step's name, the type of an ask's message, or a model's name."""
+    """A step's name, a model's name, or the type of the message that was asked or waited for."""
     status: Literal["started", "failed", "done"]
 
 
@@ -110,6 +110,33 @@ class HeldMessage(Struct, frozen=True):
     stuck_since: float | None
     waiting: int
     """The cell's mail, this message included."""
+    key: str = ""
+
+
+class Wait(Struct, frozen=True):
+    """A message whose turn waits."""
+
+    id: int
+    path: str
+    key: str
+    type: str
+    waits_for: str
+    until: float | None
+
+
+class KeyView(Struct, frozen=True):
+    """What is stored for one key of a keyed cell."""
+
+    key: str
+    state: Any
+    """As plain data, or None if no turn has changed it."""
+    rows: dict[str, int]
+    """How many each table has."""
+    mail: int
+    awaited: int
+    """The messages that are kept for its waits."""
+    timers: int
+    waits: list[Wait]
 
 
 class Score(Struct, frozen=True):

@@ -83,7 +83,8 @@ async def _carry_out(admin: Admin, request: wire.Request) -> object:
         case wire.Send(path, route, body, False, type_id):
             return await admin.tell(path, (route, type_id, body, None, None))
         case wire.Send(path, route, body, _, type_id, timeout):
-            return await admin.ask(path, (route, type_id, body, None, None), timeout)
+            async with admin.asking(path, (route, type_id, body, None, None), timeout) as stream:
+                return await stream.reply()
         case wire.RetryMessages(which, only, forget):
             return await admin.retry(which, only, forget=forget)
         case wire.DropMessages(which, only):

@@ -1,9 +1,9 @@
 """Messages that want a reply, from the moment they are sent until they are answered or dead letters."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -14,10 +14,12 @@ from colony.codec import decoder, encode
 from colony.errors import ColonyClosed, ColonyError, Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
-from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import Address, DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.messages import Answered
 from colony.runtime.delivery import Delivery
-from colony.runtime.directory import Directory, Instance
+from colony.runtime.directory import Directory, Instance, LiveCell
+from colony.runtime.idempotency import Idempotency
+from colony.runtime.keys import Keys
 from colony.runtime.outgoing import checked_body, outgoing
 from colony.runtime.ready import ReadyQueue
 from colony.values import SCALARS, codec_of
@@ -25,27 +27,47 @@ from colony.values import SCALARS, codec_of
 _SECONDS_TO_START = 5.0
 """A program may open its colony first, and then spawn its cells one by one."""
 
-_FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
+FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
 """Only the operator sends such an ask again. Its caller would undo the giving up, or kill once more."""
 
 _decode_failure = decoder(tuple[str, str])
 
 
+Vertex = Address | int
+"""What one turn at a time holds up: an instance, or where turns overlap only the turn's own message."""
+
+
 @dataclass(slots=True, eq=False)
 class Ask:
     message: int
-    callee: Instance
+    callee: LiveCell
+    key: str
     step: Step | None = None
     """Where a cell's ask is recorded. An ask from outside has no record, and ends with the process."""
+    keeps_reply: bool = False
+    """Its reply is recorded under an idempotency key."""
+    was_told: bool = False
+    """Its sender did not wait for a reply, so those who now do must not cut its retries short."""
     waiters: int = 0
     reply: Any = None
     error: ColonyError | None = None
-    done: anyio.Event = field(default_factory=anyio.Event)
+    done: bool = False
+    _changed: anyio.Event | None = None
 
     @property
     def encoded(self) -> bool:
         """Whether the asker takes the reply as bytes, which it does where the reply is recorded."""
-        return self.step is not None
+        return self.step is not None or self.keeps_reply
+
+    def note_change(self) -> None:
+        """It has ended, its turn has begun to wait, or its stream has another piece."""
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    async def changed(self) -> None:
+        self._changed = self._changed or anyio.Event()
+        await self._changed.wait()
 
     def value_of(self, handler: Handler, reply: object) -> object:
         """Return a reply that shares nothing with the callee, or raise in the callee's turn."""
@@ -55,6 +77,8 @@ class Ask:
         try:
             return checked_body(f"reply of {name}", codec_of(handler.reply).store(reply))
         except (TypeError, ValueError) as error:
+            if self.was_told:
+                return b""
             if handler.reply is Any:
                 error.add_note(f"{name} may need a return annotation")
             raise
@@ -67,8 +91,12 @@ class Asks:
         directory: Directory,
         ready: ReadyQueue,
         delivery: Delivery,
-        stored: Iterable[tuple[Step, int]],
+        keys: Keys,
+        idempotency: Idempotency,
+        stored: Iterable[tuple[Step, Address]],
+        wake_caller: Callable[[Step], None],
     ) -> None:
+        """`wake_caller` is given the record of an ask that has ended while no turn was waiting for it."""
         self.open: dict[int, Ask] = {}
         """The unanswered asks, by message."""
         self.by_caller: dict[int, set[Ask]] = {}
@@ -77,11 +105,14 @@ class Asks:
         self._directory = directory
         self._ready = ready
         self._delivery = delivery
-        self._waits: dict[Instance, list[Ask]] = {}
-        """What each cell's turn is waiting for now."""
-        for step, node in stored:
-            if step.awaits and (callee := directory.instances.get(node)):
-                self.begin(Ask(step.awaits, callee, step), record=False)
+        self._keys = keys
+        self._idempotency = idempotency
+        self._wake_caller = wake_caller
+        self._waits: dict[Vertex, list[Ask]] = {}
+        """What each turn is waiting for now."""
+        for step, (node, key) in stored:
+            if step.awaits and (callee := directory.cells.get(node)):
+                self.begin(Ask(step.awaits, callee, key, step), record=False)
 
     def begin(self, ask: Ask, *, record: bool = True) -> Ask:
         self.open[ask.message] = ask
@@ -92,21 +123,24 @@ class Asks:
         return ask
 
     def why_refused(
-        self, message: StoredMessage, to: Instance, caller: Instance | None
+        self, message: StoredMessage, to: LiveCell, caller: Vertex | None
     ) -> Undeliverable | None:
         """Say why an ask cannot be put in the mailbox."""
         if why_not := self._delivery.why_undeliverable(message, to):
             return Undeliverable(why_not[0].value, why_not[1])
-        if caller and self.waits_for(to, caller):
-            return ask_cycle(caller, to.path)
+        if message.route in to.awaits:
+            detail = f"{to.path} keeps a {message.route} for its waits, and gives no reply; tell it"
+            return Undeliverable(DeadLetterCode.NO_HANDLER.value, detail)
+        if caller and self.is_cycle(vertex(to, message.key, message.id), caller):
+            return ask_cycle(message.sender or "", to.path)
         if self._delivery.budget.is_spent(message.trace):
             return Undeliverable(DeadLetterCode.TRACE_BUDGET_SPENT.value, self._delivery.budget.detail)
-        if to.rest:
-            detail = f"{to.path} failed {to.failures_in_a_row} times in a row and is resting"
+        if (instance := to.loaded(message.key)) and instance.rest:
+            detail = f"{instance.name} failed {instance.failures_in_a_row} times in a row and is resting"
             return Undeliverable(DeadLetterCode.CELL_RESTING.value, detail, transient=True)
         return None
 
-    async def require_running(self, to: Instance) -> None:
+    async def require_running(self, to: LiveCell) -> None:
         """Raise `Undeliverable` if the cell is dormant, and does not start within a few seconds."""
         with anyio.move_on_after(_SECONDS_TO_START):
             await self._ready.wait_for(lambda: to.cell is not None or to.removed)
@@ -114,11 +148,15 @@ class Asks:
             raise dormant(to)
 
     @contextmanager
-    def waiting(self, ask: Ask, caller: Instance | None) -> Iterator[None]:
+    def waiting(self, ask: Ask, caller: Vertex | None = None) -> Iterator[None]:
         ask.waiters += 1
         if caller:
             self._waits.setdefault(caller, []).append(ask)
-        self._ready.wake(ask.callee)  # While only awaited cells may run, it has been passed over.
+        if not ask.done:
+            # It may be behind a backlog, or have been passed over while only awaited cells could run.
+            self._ready.wake(self._keys.load(ask.callee, ask.key))
+            if caller:
+                self._prevent_deadlock(ask, caller)
         try:
             yield
         finally:
@@ -128,15 +166,39 @@ class Asks:
                 if not self._waits[caller]:
                     del self._waits[caller]
 
-    async def reply_to(self, ask: Ask, caller: Instance | None = None) -> Any:
-        with self.waiting(ask, caller):
-            await ask.done.wait()
-        if ask.error:
-            raise ask.error
-        return ask.reply
+    def _prevent_deadlock(self, ask: Ask, caller: Vertex) -> None:
+        """Let an ask exceed its cell's concurrency if one of that cell's turns cannot end without it."""
+        for each, through_limit in self._reach(ask):
+            if each == caller and through_limit and (limits := through_limit.callee.limits):
+                instance = self._keys.load(through_limit.callee, through_limit.key)
+                limits.exempt[through_limit.message] = instance
+                if instance.owner.spec.overlaps:
+                    instance.mailbox.put_first(lambda x: x.id == through_limit.message)  # noqa: B023
+                self._ready.unblock(limits, instance)
+                self._ready.wake(instance)
+                return
+
+    def _reach(self, first: Ask) -> Iterator[tuple[Vertex, Ask | None]]:
+        """Yield what an ask's reply depends on, each with the last ask on the way that needs a free turn."""
+        seen: set[Vertex] = set()
+        todo: list[tuple[Ask, Ask | None]] = [(first, None)]
+        while todo:
+            ask, through_limit = todo.pop()
+            cell, limits = ask.callee, ask.callee.limits
+            found = [(own := vertex(cell, ask.key, ask.message), through_limit)]
+            if limits and len(limits.running) >= limits.concurrency and ask.message not in limits.exempt:
+                running = [vertex(cell, x.key, message) for message, x in limits.running.items()]
+                found += [] if own in running else [(each, ask) for each in running]
+            for each, by in found:
+                if each not in seen:
+                    seen.add(each)
+                    yield each, by
+                    todo += ((x, by) for x in self._waits.get(each, ()) if not x.done)
 
     def answer(self, ask: Ask, reply: object) -> None:
         ask.reply = reply
+        if ask.keeps_reply:
+            self._idempotency.keep_reply(ask.message, ask.reply)
         self._end(ask, None)
 
     def fail(self, message: int, error: Undeliverable) -> None:
@@ -151,24 +213,29 @@ class Asks:
             return
         self._close(ask)
         if ask.step:
-            self.begin(Ask(ask.message, ask.callee, ask.step), record=False)
-        ask.error = error
-        ask.done.set()
+            self.begin(Ask(ask.message, ask.callee, ask.key, ask.step), record=False)
+        ask.error, ask.done = error, True
+        ask.note_change()
 
     def _end(self, ask: Ask, failure: tuple[str, str] | None) -> None:
         self._close(ask)
         if (step := ask.step) and step.kind == StepKind.DETACHED_ASK:
             self._committer.edit().delete_step(step)
-            if caller := self._directory.instances.get(step.node):
+            if caller := self._directory.cells.get(step.node):
                 self._delivery.send_self(caller, outgoing(Answered(step.name, ask.reply, failure)))
         elif step:
             status = StepStatus.FAILED if failure else StepStatus.DONE
-            result = encode(failure) if failure and failure[0] in _FINAL else ask.reply
+            result = encode(failure) if failure and failure[0] in FINAL else ask.reply
             self._committer.edit().set_step(replace(step, status=status, result=result))
-        ask.done.set()
+            if not ask.waiters:
+                self._wake_caller(step)
+        ask.done = True
+        ask.note_change()
 
     def _close(self, ask: Ask) -> None:
-        del self.open[ask.message]
+        self.open.pop(ask.message, None)
+        if ask.callee.limits:
+            ask.callee.limits.exempt.pop(ask.message, None)
         if ask.step and (asks := self.by_caller.get(ask.step.message)):
             asks.discard(ask)
             if not asks:
@@ -177,37 +244,48 @@ class Asks:
     def forget_caller(self, message: int) -> None:
         """The message whose turn made these asks is gone. Their messages are handled all the same."""
         for ask in self.by_caller.pop(message, ()):
-            del self.open[ask.message]
+            self._close(ask)
 
-    def of_callee(self, callee: Instance) -> list[Ask]:
+    def of_callee(self, callee: LiveCell) -> list[Ask]:
         return [ask for ask in self.open.values() if ask.callee is callee]
 
-    def is_awaited(self, message: int) -> bool:
-        ask = self.open.get(message)
-        return ask is not None and (ask.waiters > 0 or (ask.step is not None and not ask.step.message))
+    def of_instance(self, instance: Instance) -> list[Ask]:
+        return [ask for ask in self.of_callee(instance.owner) if ask.key == instance.key]
 
-    def waits_for(self, instance: Instance, other: Instance) -> bool:
-        """Whether `instance` is `other`, or cannot finish its turn until `other` has replied."""
-        seen, todo = {instance}, [instance]
+    def is_awaited(self, message: int) -> bool:
+        if (ask := self.open.get(message)) is None or ask.was_told:
+            return False
+        return ask.waiters > 0 or (ask.step is not None and not ask.step.message)
+
+    def is_cycle(self, callee: Vertex, caller: Vertex) -> bool:
+        """Whether `callee` is `caller`, or cannot finish its turn until `caller` has replied."""
+        seen, todo = {callee}, [callee]
         while todo:
             for ask in self._waits.get(todo.pop(), ()):
-                if not ask.done.is_set() and ask.callee not in seen:
-                    seen.add(ask.callee)
-                    todo.append(ask.callee)
-        return other in seen
+                if not ask.done and (each := vertex(ask.callee, ask.key, ask.message)) not in seen:
+                    seen.add(each)
+                    todo.append(each)
+        return caller in seen
+
+    def needs(self, turn: Vertex, instance: Instance) -> bool:
+        """Whether a turn waits, at whatever remove, for a reply that this instance has to give."""
+        its = {vertex(ask.callee, ask.key, ask.message) for ask in self.of_instance(instance)}
+        waits = (ask for ask in self._waits.get(turn, ()) if not ask.done)
+        return any(each in its for ask in waits for each, _ in self._reach(ask))
 
     def anyone_awaits(self, callee: Instance) -> bool:
-        return any(ask.waiters for ask in self.of_callee(callee))
+        return any(ask.waiters for ask in self.of_instance(callee))
 
     def a_turn_awaits(self, callee: Instance) -> bool:
-        return any(ask.waiters and ask.step for ask in self.of_callee(callee))
+        return any(ask.waiters and ask.step for ask in self.of_instance(callee))
 
     def close(self) -> None:
         for ask in self.open.values():
             ask.error = ColonyClosed(
                 f"the colony stopped before {ask.callee.path} replied; the message is kept"
             )
-            ask.done.set()
+            ask.done = True
+            ask.note_change()
 
 
 def final_failure(step: Step) -> Undeliverable | None:
@@ -217,22 +295,32 @@ def final_failure(step: Step) -> Undeliverable | None:
     return None
 
 
-def ask_cycle(caller: Instance, path: str) -> Undeliverable:
-    detail = f"{caller.path} asks {path}, which is waiting for {caller.path}"
+def vertex(cell: LiveCell, key: str, message: int) -> Vertex:
+    return message if cell.spec.overlaps else (cell.id, key)
+
+
+def ask_cycle(caller: str, path: str) -> Undeliverable:
+    detail = f"{caller} asks {path}, which is waiting for {caller}"
     return Undeliverable(DeadLetterCode.ASK_CYCLE.value, detail)
 
 
-def dormant(instance: Instance) -> Undeliverable:
-    return Undeliverable(
-        "cell_dormant", f"{instance.path} cannot reply: {instance.why_dormant}", transient=True
-    )
+def dormant(cell: LiveCell) -> Undeliverable:
+    return Undeliverable("cell_dormant", f"{cell.path} cannot reply: {cell.why_dormant}", transient=True)
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout is 0 or more seconds, not {timeout!r}")
 
 
 @contextmanager
 def reply_within(timeout: float | None, path: str) -> Iterator[None]:
-    if timeout is not None and not timeout >= 0:
-        raise ValueError(f"timeout is 0 or more seconds, not {timeout!r}")
+    check_timeout(timeout)
     with anyio.move_on_after(timeout) as scope:
         yield
     if scope.cancelled_caught:
-        raise TimeoutError(f"{path} gave no reply within {timeout:g} s; it may still handle the message")
+        raise no_reply_in_time(path, timeout or 0)
+
+
+def no_reply_in_time(path: str, seconds: float) -> TimeoutError:
+    return TimeoutError(f"{path} gave no reply within {seconds:g} s; it may still handle the message")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 from colony import paths
 from colony.cell import Cell
 from colony.cellspec import handler_of
+from colony.codec import encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
 from colony.ledger.records import DeadLetterCode
@@ -20,13 +21,17 @@ from colony.llm import Model, ModelSpec
 from colony.message_types import message_type
 from colony.messages import MAX_MESSAGE_BYTES, Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
+from colony.runtime.ask_all import ask_all
+from colony.runtime.delivery import missing_key
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing, plain_outgoing
 from colony.runtime.resources import Resources
 from colony.runtime.routing import Recipient
 from colony.runtime.run_ask import run_ask
 from colony.runtime.run_model import RecordedModel
 from colony.runtime.run_step import run_step
-from colony.runtime.timers import MAX_TIMERS_A_CELL, new_timer, timer_name
+from colony.runtime.run_wait import run_sleep, run_wait
+from colony.runtime.streams import MAX_PIECE_BYTES
+from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
 from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.runtime.turn import Turn
 from colony.tables import Rows, RowT, Table, TurnRows, turn_is_over
@@ -59,7 +64,12 @@ class Context(Struct, Generic[StateT], eq=False):
     @property
     def path(self) -> str:
         """This cell's path."""
-        return self._turn.instance.path
+        return self._turn.instance.owner.path
+
+    @property
+    def key(self) -> str:
+        """In a keyed cell, whose turn this is. It is empty in others, and for the cell as a whole."""
+        return self._turn.message.key
 
     @property
     def sender(self) -> str | None:
@@ -87,7 +97,7 @@ class Context(Struct, Generic[StateT], eq=False):
         # The first emission of a declared type, with no headers, needs none of the other checks.
         if hop is None and context is None and emitted is not None and not emitted:
             try:
-                kind = turn.instance.spec.emitted[type(message)]
+                kind = turn.instance.owner.spec.emitted[type(message)]
                 encode = kind.encode
                 if len(body := encode(message)) <= MAX_MESSAGE_BYTES:
                     emitted.append((kind.route, kind.id, body, turn.message.context, None))
@@ -118,11 +128,12 @@ class Context(Struct, Generic[StateT], eq=False):
 
     def _emit(self, what: Outgoing, hop: Headers | None, context: Headers | None) -> None:
         turn, (route, type_id, body, *_) = self._turn, what
-        emits, kept = turn.instance.spec.emits, turn.message.context
+        emits, kept = turn.spec.emits, turn.message.context
         if turn.emitted is None:
             raise turn_is_over()
         if route not in emits and ANY not in emits:
-            raise TypeError(f"{type(turn.instance.cell).__name__} emits a {route}: add that to its `emits`")
+            name = type(turn.instance.owner.cell).__name__
+            raise TypeError(f"{name} emits a {route}: add that to its `emits`")
         if context:
             kept = checked_headers({**(kept or {}), **context})
         what = route, type_id, body, kept, checked_headers(hop) if hop else None
@@ -148,6 +159,72 @@ class Context(Struct, Generic[StateT], eq=False):
         wanted = handler_of(handler)
         what = outgoing(message, self._turn.message.context, wanted.type_for(message))
         return cast("ReplyT", await run_ask(self._turn, self._address(path), what, wanted.reply, timeout))
+
+    async def ask_all(
+        self,
+        paths: Iterable[str],
+        handler: HandlerOf[CellT, MessageT, ReplyT],
+        message: MessageT,
+        *,
+        timeout: float,
+    ) -> dict[str, ReplyT]:
+        """Ask several cells at once, and return by path the replies that came within `timeout` seconds.
+
+        A cell that fails is left out, as is one that is late. Later attempts get the same replies.
+        """
+        if isinstance(paths, str):
+            raise TypeError(f"paths is the one str {paths!r:.80}; pass a list of them")
+        wanted, given = handler_of(handler), list(dict.fromkeys(paths))
+        what = outgoing(message, self._turn.message.context, wanted.type_for(message))
+        addresses = [self._address(path) for path in given]
+        replies = await ask_all(self._turn, addresses, what, type(message), wanted.reply, timeout)
+        return {given[place]: reply for place, reply in replies.items()}
+
+    async def wait_for(
+        self,
+        message: type[MessageT],
+        *,
+        timeout: float | None = None,
+        where: Callable[[MessageT], object] = lambda _: True,
+    ) -> MessageT:
+        """Return the oldest message of a type in the cell's `awaits` that `where` accepts.
+
+        Raises `TimeoutError` if none has come `timeout` seconds after the first attempt got here.
+
+        The wait holds no worker and outlives restarts: the turn is cancelled, and is run again from the top
+        when the wait ends. What it has emitted or told so far is sent once, when it begins to wait.
+        """
+        return cast("MessageT", await run_wait(self._turn, message, timeout, where))
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait as `wait_for` does, until `seconds` after the first attempt got here."""
+        await run_sleep(self._turn, seconds)
+
+    def stream(self, piece: object) -> None:
+        """Give text or another plain value to whoever reads this message's `Stream` now. It is not stored."""
+        turn, services = self._turn, self._turn.services
+        effects, number = turn.open(), turn.message.id
+        try:
+            size = len(data := encode(piece))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"a piece of a stream is text or another plain value: {error}") from None
+        if size > MAX_PIECE_BYTES:
+            raise ValueError(f"a piece of a stream may take at most {MAX_PIECE_BYTES:,} bytes")
+        if effects.pieces is None:
+            # With an idempotency key, a reader may yet come.
+            if not turn.message.keeps_reply and number not in services.streams.by_message:
+                return
+            effects.pieces = turn.until_over().enter_context(services.streams.using(number))
+            effects.pieces.begin_attempt(self.attempt)
+        effects.pieces.add(plain(data), size)
+        if ask := services.asks.open.get(number):
+            ask.note_change()
+
+    def forget(self) -> None:
+        """Delete this key's state, rows and timers when the turn ends. Its next message starts afresh."""
+        if not self.key:
+            raise TypeError(f"forget() is for a key of a keyed cell, and this turn of {self.path} has none")
+        self._turn.open().forgets = True
 
     @overload
     async def step(
@@ -177,6 +254,8 @@ class Context(Struct, Generic[StateT], eq=False):
         turn, what = self._turn, outgoing(message, self._turn.message.context)
         turn.count(what)
         to = turn.services.delivery.find(self.path, self._address(path), what[0], what[1])
+        if to.keyed_by and what[0] != TUNE and not to.key_in(what[2]):
+            raise Undeliverable(DeadLetterCode.MISSING_KEY.value, missing_key(to, what[0]))
         turn.open().addressed.append((to, what, False))
 
     def tunables(self) -> dict[str, dict[str, Any]]:
@@ -246,15 +325,16 @@ class Context(Struct, Generic[StateT], eq=False):
         the message's type name. Nothing is sent while the last one still waits. With `every` alone, a series
         that runs on that period already keeps its times, and a new one begins after one period.
         """
-        turn, timers = self._turn, self._turn.services.timers
+        turn, timers = self._turn, self._turn.services.timers.of(self._turn.instance.address)
         changed, what = turn.open().timers, self._to_self(message)
         if key is None and every is None:
             name = f"#{turn.message.id}.{len(changed)}"
         else:
             name = timer_name(what[0] if key is None else key)
-        if timers.count(turn.instance.id) + len(changed) > MAX_TIMERS_A_CELL:
-            raise ValueError(f"a cell may have at most {MAX_TIMERS_A_CELL:,} timers")
-        before = changed[name] if name in changed else timers.get(turn.instance.id, name)
+        whose, most = ("key", MAX_TIMERS_A_KEY) if self.key else ("cell", MAX_TIMERS_A_CELL)
+        if len(timers) + len(changed) > most:
+            raise ValueError(f"a {whose} may have at most {most:,} timers")
+        before = changed[name] if name in changed else timers.get(name)
         changed[name] = new_timer(what, self.now(), after, at, every, before)
 
     def unschedule(self, key: str) -> None:
@@ -269,7 +349,7 @@ class Context(Struct, Generic[StateT], eq=False):
         """
         turn, what = self._turn, self._to_self(message)
         turn.count(what)
-        turn.open().addressed.append((turn.instance, what, True))
+        turn.open().addressed.append((turn.instance.owner, what, True))
 
     def table(self, table: Table[RowT]) -> Rows[RowT]:
         """Open one of this cell's tables. Large data belongs there: `state` is encoded on every turn."""
@@ -277,7 +357,7 @@ class Context(Struct, Generic[StateT], eq=False):
         if turn.rows is None:
             if turn.emitted is None:
                 raise turn_is_over()
-            turn.rows = TurnRows(turn.services.reader, turn.instance.id)
+            turn.rows = TurnRows(turn.services.reader, turn.instance.address, read_only=turn.spec.overlaps)
         return Rows(table, turn.rows)
 
     def score(self, name: str, value: float) -> None:
@@ -300,12 +380,16 @@ class Context(Struct, Generic[StateT], eq=False):
         """Enter `opener(*arguments)` at the first call, and keep it open for the cell's later turns.
 
         It is cancelled when one of those fails or is cancelled, when the cell stops or gets new params, and
-        at shutdown.
+        at shutdown. Turns that run at once share it, and it stays open until those that use it have ended.
         """
-        self._turn.open()
-        instance = self._turn.instance
-        instance.resources = instance.resources or Resources(self._turn.services.tasks, instance.path)
-        return cast("T", await instance.resources.borrow(opener, arguments))
+        effects, cell = self._turn.open(), self._turn.instance.owner
+        if effects.resources is None:
+            effects.resources = cell.resources = cell.resources or Resources(
+                self._turn.services.tasks, cell.path
+            )
+            effects.resources.enter()
+            self._turn.until_over().callback(effects.resources.leave)
+        return cast("T", await effects.resources.borrow(opener, arguments))
 
     def model(self, spec: ModelSpec) -> Model:
         """Return the colony's model for `spec`. The first call loads it, or raises `ModelError`.
@@ -315,11 +399,9 @@ class Context(Struct, Generic[StateT], eq=False):
         return RecordedModel(self._turn, spec)
 
     def _to_self(self, message: Message) -> Outgoing:
-        what, instance = outgoing(message, self._turn.message.context), self._turn.instance
-        if not instance.spec.handler_for(what[0], type(message)):
-            raise TypeError(
-                f"{type(instance.cell).__name__} sends itself a {what[0]} but has no handler for it"
-            )
+        what, owner = outgoing(message, self._turn.message.context), self._turn.instance.owner
+        if not owner.spec.handler_for(what[0], type(message)):
+            raise TypeError(f"{type(owner.cell).__name__} sends itself a {what[0]} but has no handler for it")
         return what
 
 

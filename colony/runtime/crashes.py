@@ -11,9 +11,11 @@ from collections import deque
 
 from colony.ledger.boots import Suspect, record_running_alone
 from colony.ledger.committer import Committer
+from colony.ledger.records import Address
 from colony.retry import backoff
 from colony.runtime.clocks import Callback, Callbacks
-from colony.runtime.directory import Instance
+from colony.runtime.directory import Instance, LiveCell
+from colony.runtime.keys import Keys
 from colony.runtime.ready import ReadyQueue
 
 logger = logging.getLogger("colony")
@@ -29,7 +31,7 @@ _LONGEST_PATIENCE = 64 * _FIRST_PATIENCE
 
 
 class CrashGuard:
-    def __init__(self, committer: Committer, ready: ReadyQueue, callbacks: Callbacks) -> None:
+    def __init__(self, committer: Committer, ready: ReadyQueue, keys: Keys, callbacks: Callbacks) -> None:
         self.is_wary = False
         """Whether either of the next two may be above zero."""
         self.on_disk_first = 0
@@ -38,9 +40,10 @@ class CrashGuard:
         """How many more turns run alone."""
         self._committer = committer
         self._ready = ready
+        self._keys = keys
         self._callbacks = callbacks
         self._suspects: set[int] = set()
-        self._died_once: set[int] = set()
+        self._died_once: set[Address] = set()
         self._go_first: set[Instance] = set()
         self._got_further: set[int] = set()
         self._patience = _FIRST_PATIENCE
@@ -51,18 +54,17 @@ class CrashGuard:
     def note_unclean_boot(self, mail: list[Suspect]) -> None:
         self.is_wary, self.on_disk_first = True, _TURNS_ON_DISK_FIRST
         self._suspects = {
-            node for node, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
+            node for node, _, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
         }
-        self._died_once = {node for node, _, deaths in mail if deaths}
+        self._died_once = {(node, key) for node, key, _, deaths in mail if deaths}
         # A slow turn holds up the others for only so long, and for longer each time that this was too short.
-        most = max((boots for _, boots, _ in mail), default=0)
+        most = max((boots for *_, boots, _ in mail), default=0)
         self._patience = backoff(most - BOOTS_BEFORE_ONE_AT_A_TIME + 1, _FIRST_PATIENCE, _LONGEST_PATIENCE)
 
-    def note_start(self, instance: Instance) -> None:
-        if instance.id in self._suspects:
-            self._suspects.remove(instance.id)
-            if instance.id in self._died_once:
-                self._go_first.add(instance)
+    def note_start(self, cell: LiveCell) -> None:
+        if cell.id in self._suspects:
+            self._suspects.remove(cell.id)
+            self._go_first |= {self._keys.load(cell, key) for node, key in self._died_once if node == cell.id}
             if not self.one_at_a_time:
                 logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
             self.is_wary, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME

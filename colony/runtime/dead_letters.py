@@ -10,8 +10,8 @@ from colony.ledger.reader import Reader
 from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepKind, StepStatus, StoredMessage
 from colony.message_types import known_classes
 from colony.runtime.asks import Ask, Asks, final_failure
-from colony.runtime.delivery import Delivery
-from colony.runtime.directory import Directory, Instance
+from colony.runtime.delivery import Delivery, key_for
+from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.routing import BadCondition
 from colony.runtime.steps import forgotten
 
@@ -37,17 +37,21 @@ class DeadLetters:
         """Raises `Undeliverable`, having changed nothing, if the message still has nowhere to go."""
         message = replace(dead.message, ttl=self._delivery.ttl)
         (to, first), *others = self._recipients(dead, message)
+        sender = to.path if message.sender == message.target else message.sender
+        key = first.key if first.key and to.keyed_by else key_for(to, first.route, first.body)
+        first = replace(first, sender=sender, target=to.path, cell=to.id, key=key)
+        if why_not := self._delivery.why_undeliverable(first, to):
+            raise Undeliverable(why_not[0].value, why_not[1])
         if forget is not None:
             self._forget(dead, forget)
         self._delivery.budget.renew(message.trace)
         for asked in filter(final_failure, self._reader.steps(message.id)):
             self._committer.edit().set_step(replace(asked, result=None))
-        sender = to.path if message.sender == message.target else message.sender
-        self._delivery.redeliver(replace(first, sender=sender, target=to.path, cell=to.id), to)
+        self._delivery.redeliver(first, to)
         # Its caller's next attempt must find the reply, and not send the message once more.
         if (step := self._reader.step_that_asked(message.id)) and step.status == StepStatus.FAILED:
             step = replace(step, status=StepStatus.STARTED, result=None, callee=to.id)
-            self._asks.begin(Ask(message.id, to, step))
+            self._asks.begin(Ask(message.id, to, key, step))
         for to, x in others:
             what = x.route, x.type_id, x.body, x.context, x.hop
             self._delivery.deliver(self._delivery.create(replace(x, ttl=x.ttl + 1), x.sender, to, what), to)
@@ -72,24 +76,24 @@ class DeadLetters:
             else:
                 self._committer.edit().delete_step(step)
 
-    def _replacement(self, node: int) -> Instance | None:
+    def _replacement(self, node: int) -> LiveCell | None:
         """Return the cell in whose mailbox a message died, or the one that now stands where that last did."""
-        if instance := self._directory.instances.get(node):
-            return instance
+        if cell := self._directory.cells.get(node):
+            return cell
         path = self._reader.last_path(node)
         return self._directory.at(path) if path else None
 
     def _recipients(
         self, dead: DeadLetterRecord, message: StoredMessage
-    ) -> list[tuple[Instance, StoredMessage]]:
+    ) -> list[tuple[LiveCell, StoredMessage]]:
         # Its own cell first, wherever that has moved. It was let in there once, even to a private handler.
-        if instance := self._directory.instances.get(message.cell):
-            return [(instance, message)]
-        if instance := self._replacement(dead.node):
-            handler = instance.spec.handler_for(message.route, known_classes.get(message.type_id))
+        if cell := self._directory.cells.get(message.cell):
+            return [(cell, message)]
+        if cell := self._replacement(dead.node):
+            handler = cell.spec.handler_for(message.route, known_classes.get(message.type_id))
             if not (handler and message.sender == message.target):  # Its own may be for a private handler.
-                self._delivery.find(message.sender, instance.path, message.route, message.type_id)
-            return [(instance, message)]
+                self._delivery.find(message.sender, cell.path, message.route, message.type_id)
+            return [(cell, message)]
         node = self._directory.graph.node(message.target)
         if message.target and not (node and node.is_hive):
             return [
@@ -109,7 +113,7 @@ class DeadLetters:
             if isinstance(outcome, BadCondition):
                 raise Undeliverable(DeadLetterCode.CONDITION_FAILED.value, outcome.detail)
             copy = replace(message, context=outcome.context, hop=outcome.hop)
-            found.append((self._directory.instances[outcome.cell], copy))
+            found.append((self._directory.cells[outcome.cell], copy))
         if not found:
             raise Undeliverable(
                 DeadLetterCode.NO_ROUTE.value, f"no edge from {origin} carries this {message.route}"

@@ -59,11 +59,11 @@ class Deadlines:
                 self._next_look = (
                     now + self._directory.shortest_deadline if self._ready.active_workers else math.inf
                 )
-                for turn in self._turns.running().values():
+                for turn in self._turns.running():
                     self._look_at(turn, now)
 
     def _look_at(self, turn: Turn, now: float) -> None:
-        instance, message, policy = turn.instance, turn.message, turn.instance.spec.supervision
+        instance, message, policy = turn.instance, turn.message, turn.spec.supervision
         if turn.must_end_by <= now:
             self._abandon(turn)
             return
@@ -85,7 +85,7 @@ class Deadlines:
         self._look_by(turn.must_end_by)
 
     def _abandon(self, turn: Turn) -> None:
-        logger.error("%s: a cancelled turn did not end; the cell goes on without it", turn.instance.path)
+        logger.error("%s: a cancelled turn did not end; the cell goes on without it", turn.instance.name)
         turn.worker.abandoned = True
         self._turns.abort(turn, None)
         self._ready.active_workers -= 1

@@ -11,24 +11,26 @@ from colony.graph import Node
 from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
-from colony.message_types import full_name, known_classes
+from colony.message_types import are_related, full_name, known_classes
 from colony.messages import Message, Tune
 from colony.runtime import routing
-from colony.runtime.directory import Directory, Instance
+from colony.runtime.directory import Directory, Instance, LiveCell
+from colony.runtime.keys import Keys
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing, header_bytes, outgoing
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.routing import BadCondition, Recipient, Way
 from colony.runtime.trace_budget import TraceBudget
 from colony.runtime.tuning import TUNE
+from colony.tables import MAX_KEY_CHARACTERS
 
 MAX_DELIVERIES_A_TURN = 1_000_000
 MAX_HEADER_BYTES_A_TURN = 256 << 20
 """Unlike a body, headers are stored with each copy of a message."""
 _MAX_ROUTES_KEPT = 250_000
 
-Addressed = tuple[Instance, Outgoing, bool]
-"""A message for one cell, and whether its turn must wait for the commit."""
+Addressed = tuple[LiveCell, Outgoing, bool]
+"""A message for one cell, and whether it is from `after_commit`."""
 
 
 class Delivery:
@@ -40,7 +42,12 @@ class Delivery:
         budget: TraceBudget,
         clock: Callable[[], float],
         ttl: int,
+        keys: Keys,
+        keep: Callable[[StoredMessage, LiveCell], None],
     ) -> None:
+        """`keep` takes a message of a type that its cell awaits."""
+        self._keys = keys
+        self._keep = keep
         self.ttl = ttl
         self.budget = budget
         self._committer = committer
@@ -49,16 +56,16 @@ class Delivery:
         self._ready = ready
         self._clock = clock
         self._ways: dict[tuple[str, str, int, bool], tuple[Way, ...]] = {}
-        self._fixed: dict[tuple[int, int], list[Instance]] = {}
+        self._fixed: dict[tuple[int, int], list[LiveCell]] = {}
         """By sender and type id, the other cells that get it, where nothing depends on the message."""
 
     def forget_routes(self) -> None:
         for sender, _ in self._fixed:
-            if instance := self._directory.instances.get(sender):
-                instance.only_recipient.clear()
+            if cell := self._directory.cells.get(sender):
+                cell.only_recipient.clear()
         self._ways, self._fixed = {}, {}
 
-    def find(self, sender: str | None, path: str, route: str, type_id: int) -> Instance:
+    def find(self, sender: str | None, path: str, route: str, type_id: int) -> LiveCell:
         """Return the cell that would take a message, or raise `Undeliverable`."""
         graph = self._graph
         if path == paths.DOOR and not any(edge.source == sender for edge in graph.edges_to(path)):
@@ -70,109 +77,136 @@ class Delivery:
             raise Undeliverable(
                 DeadLetterCode.NO_SUCH_CELL.value, storable(f"there is no cell at {path}{hint}")
             )
-        instance = self._directory.instances[node.id]
+        cell = self._directory.cells[node.id]
         self._directory.note_sent(type_id)
         if not self._takes(node, route, type_id):
             why = f"{path} handles {', '.join(sorted(node.handles)) or 'nothing'}, not {route}"
             if node.takes(route):
-                handler, sent = instance.spec.handlers.get(route), known_classes[type_id]
-                handled = handler.message if handler else Tune
+                handled, sent = cell.spec.class_for(route) or Tune, known_classes[type_id]
                 why = f"{path} handles {full_name(handled)}, and this is the unrelated {full_name(sent)}"
             raise Undeliverable(DeadLetterCode.NO_HANDLER.value, why)
-        return instance
+        return cell
 
     def _takes(self, node: Node, route: str, type_id: int) -> bool:
         if not node.takes(route):
             return False
-        instance, sent = self._directory.instances[node.id], known_classes.get(type_id)
-        if instance.is_tuned_by(route, sent):
+        cell, sent = self._directory.cells[node.id], known_classes.get(type_id)
+        if cell.is_tuned_by(route, sent):
             return True
-        return instance.cell is None or instance.spec.handler_for(route, sent) is not None
+        if awaited := cell.spec.awaits.get(route):
+            return are_related(sent or awaited, awaited)
+        return cell.cell is None or cell.spec.handler_for(route, sent) is not None
 
     def create(
         self,
         cause: StoredMessage | None,
         sender: str | None,
-        to: Instance | str,
+        to: LiveCell | str,
         what: Outgoing,
         at: float | None = None,
+        key: str | None = None,
     ) -> StoredMessage:
-        """Put a new message on record. With no cause it begins a trace. The caller disposes of it."""
+        """Put a new message on record. With no cause it begins a trace. The caller disposes of it.
+
+        Unless `key` is given, that of a message for a keyed cell is read from its body.
+        """
         committer = self._committer
         committer.last_id = number = committer.last_id + 1
         target, cell = (storable(to), NOBODY) if isinstance(to, str) else (to.path, to.id)
         route, type_id, body, context, hop = what
+        if key is None:
+            key = "" if isinstance(to, str) else key_for(to, route, body)
         trace, parent, ttl = number, None, self.ttl
         if cause:
             # A cell's messages to itself cost no hop, unless it only passes on what it was given.
-            is_free = sender == target and body is not cause.body
+            is_free = sender == target and key == cause.key and body is not cause.body
             trace, parent, ttl = cause.trace, cause.id, cause.ttl - (not is_free)
         at = self._clock() if at is None else at
         message = StoredMessage(
-            number, trace, parent, at, sender, target, cell, ttl, route, body, context, hop, False, type_id
-        )
+            number, trace, parent, at, sender, target, cell, ttl,
+            route, body, context, hop, False, type_id, key,
+        )  # fmt: skip
         committer.batch.add_message(message)
         if committer.asleep:
             committer.nudge()
         return message
 
-    def why_undeliverable(self, message: StoredMessage, to: Instance) -> tuple[DeadLetterCode, str] | None:
+    def why_undeliverable(self, message: StoredMessage, to: LiveCell) -> tuple[DeadLetterCode, str] | None:
         if to.removed:
             return DeadLetterCode.CELL_REMOVED, f"{to.path} was removed"
         if message.ttl <= 0:
             way_out = "if that is meant, raise open_colony(ttl=) or --ttl"
             return DeadLetterCode.TTL_EXPIRED, f"the trace used up its {self.ttl:,} hops; {way_out}"
+        if to.keyed_by and not message.key and message.sender != message.target and message.route != TUNE:
+            return DeadLetterCode.MISSING_KEY, missing_key(to, message.route)
         return None
 
-    def deliver(self, message: StoredMessage, to: Instance) -> None:
+    def deliver(self, message: StoredMessage, to: LiveCell) -> None:
         if why_not := self.why_undeliverable(message, to):
             self.dead_letter(message, *why_not)
             return
-        self._committer.batch.waiting[message.id] = message
-        to.mailbox.add(message)
-        if message.route == TUNE:
-            to.update_held()
-        if not to.busy:
-            self._ready.wake(to)
+        self._enqueue(message, to)
 
-    def redeliver(self, message: StoredMessage, to: Instance) -> None:
+    def redeliver(self, message: StoredMessage, to: LiveCell) -> None:
         """Put a message that was a dead letter in a mailbox again, under its own id."""
         batch = self._committer.edit()
         batch.remove_dead_letter(message.id)
         batch.add_message(message)
-        batch.waiting[message.id] = message
-        if to.mailbox.add(message):
-            to.mailbox.attempts[message.id] = Attempts()  # So that its old steps go when it is handled.
-        if message.route == TUNE:
-            to.update_held()
-        self._ready.wake(to)
+        if instance := self._enqueue(message, to):
+            instance.mailbox.attempts[message.id] = Attempts()  # So that its old steps go when it is handled.
+
+    def _enqueue(self, message: StoredMessage, to: LiveCell) -> Instance | None:
+        """Return the instance that has the message in memory, if one has."""
+        if message.route in to.awaits:
+            self._keep(message, to)
+            return None
+        keys, instance = self._keys, to.keys.get(message.key) if message.key else to.own
+        if instance is None and to.backlog:
+            keys.leave_on_disk(to, message)
+            self._committer.batch.waiting[message.id] = message
+            return None
+        if instance is None or keys.room < 0:
+            instance = keys.load(to, message.key)
+        self._committer.batch.waiting[message.id] = message
+        in_memory = instance.mailbox.add(message)
+        if message.key:
+            keys.room -= OVERHEAD + len(message.body)
+        elif message.route == TUNE:
+            instance.update_held()
+        if not instance.busy:
+            self._ready.wake(instance)
+        return instance if in_memory else None
 
     def dead_letter(self, message: StoredMessage, code: DeadLetterCode, detail: str) -> None:
         """For a message that is in no mailbox."""
         self._committer.edit().add_dead_letter(message, message.cell, self._clock(), code.value, detail)
 
-    def send_self(self, instance: Instance, what: Outgoing) -> int:
+    def send_self(self, cell: LiveCell, what: Outgoing, key: str = "") -> int:
         """Begin a trace with a message from a cell to itself, and return its id."""
-        self.deliver(message := self.create(None, instance.path, instance, what), instance)
+        self.deliver(message := self.create(None, cell.path, cell, what, key=key), cell)
         return message.id
 
-    def notify(self, instance: Instance, notice: Message) -> None:
+    def notify(self, cell: LiveCell, notice: Message) -> None:
         """Send one of the runtime's own messages, if the cell has a handler for that very class."""
-        handler = instance.spec.handlers.get(type(notice).__name__)
+        handler = cell.spec.handlers.get(type(notice).__name__)
         if handler and handler.message is type(notice):
-            self.send_self(instance, outgoing(notice))
+            self.send_self(cell, outgoing(notice))
 
     def broadcast(self, notice: Message) -> None:
-        for instance in self._directory.instances.values():
-            self.notify(instance, notice)
+        for cell in self._directory.cells.values():
+            self.notify(cell, notice)
 
-    def emit_to(self, to: Instance, cause: StoredMessage, sender: str, what: Outgoing, at: float) -> None:
+    def emit_to(self, to: LiveCell, cause: StoredMessage, sender: str, what: Outgoing, at: float) -> None:
         """`create` and `deliver` in one, for most hops: a worker's, along a fixed route, with hops to spare.
 
         The worker has woken the committer, and looks at the ready queue next.
         """
         route, type_id, body, context, hop = what
-        committer, mailbox = self._committer, to.mailbox
+        if to.keyed_by or to.awaits:
+            self.deliver(self.create(cause, sender, to, what, at), to)
+            return
+        committer, instance = self._committer, to.own
+        mailbox = instance.mailbox
         batch, size = committer.batch, OVERHEAD + len(body)
         committer.last_id = number = committer.last_id + 1
         batch.waiting[number] = message = StoredMessage(
@@ -185,25 +219,25 @@ class Delivery:
             batch.has_large_body = True
         if mailbox.overflow > 0 or mailbox.bytes >= MAILBOX_BYTES:
             mailbox.overflow += size
-            self._ready.wake(to)
+            self._ready.wake(instance)
             return
         mailbox.queue.append(message)
         mailbox.bytes += size
-        if not to.busy and not to.held:
-            to.busy = True
-            self._ready.instances.append(to)
+        if not instance.busy and not instance.held:
+            instance.busy = True
+            self._ready.instances.append(instance)
 
     def send_all(
         self,
         cause: StoredMessage,
-        sender: Instance,
+        instance: Instance,
         emitted: Sequence[Outgoing],
         addressed: Sequence[Addressed],
         asks: int,
         at: float,
     ) -> None:
         """Send all that a turn sent, and charge its trace. Only a worker calls this."""
-        messages = self._committer.batch.messages
+        messages, sender = self._committer.batch.messages, instance.owner
         first, is_spent = len(messages), self.budget.is_spent(cause.trace)
         headers = 0
         for what in emitted:
@@ -221,9 +255,9 @@ class Delivery:
                 headers += header_bytes(what) * (len(messages) - sent)
         self._committer.batch.bytes += headers
         # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
-        by_own_edge = [x.cell for x in messages[first:]].count(sender.id)
+        by_own_edge = [(x.cell, x.key) for x in messages[first:]].count(instance.address)
         for to, what, after_commit in addressed:
-            message = self.create(cause, sender.path, to, what, at)
+            message = self.create(cause, sender.path, to, what, at, instance.key if after_commit else None)
             message.after_commit = after_commit
             if is_spent:
                 self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, self.budget.detail)
@@ -231,7 +265,7 @@ class Delivery:
                 self.deliver(message, to)
         if (extra := max(len(messages) - first + asks - 1, by_own_edge)) > 0:
             # Paging sends itself several messages a turn too, but its mailbox does not grow.
-            multiplies = sender.mailbox.overflow > 0 and sum(to is sender for to, *_ in addressed) > 1
+            multiplies = instance.mailbox.overflow > 0 and sum(to is sender for to, *_ in addressed) > 1
             self.budget.charge(cause, sender.id, extra, in_a_loop=multiplies or by_own_edge > 0)
 
     def route(
@@ -246,7 +280,7 @@ class Delivery:
                 message = self.create(cause, sender, hive, what, at)
                 self.dead_letter(message, DeadLetterCode.CONDITION_FAILED, outcome.detail)
             else:
-                to = self._directory.instances[outcome.cell]
+                to = self._directory.cells[outcome.cell]
                 copy = route, type_id, body, outcome.context, outcome.hop
                 self.deliver(self.create(cause, sender, to, copy, at), to)
         if not found:
@@ -265,10 +299,10 @@ class Delivery:
             ways if through is None else routing.through(ways, through), context, hop
         )
 
-    def could_reach(self, sender: str, route: str, type_id: int) -> list[Instance]:
+    def could_reach(self, sender: str, route: str, type_id: int) -> list[LiveCell]:
         """Return the cells that any emission of this type could get to."""
         ends = routing.ends(self._ways_from(sender, route, type_id, False))
-        return [self._directory.instances[cell] for cell in ends]
+        return [self._directory.cells[cell] for cell in ends]
 
     def _ways_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[Way, ...]:
         if ways := self._ways.get((path, route, type_id, inward)):
@@ -285,11 +319,22 @@ class Delivery:
             and (cells := routing.unconditional(ways))
             and sender not in cells
         ):
-            recipients = [self._directory.instances[cell] for cell in cells]
+            recipients = [self._directory.cells[cell] for cell in cells]
             self._fixed[sender, type_id] = recipients
             if len(recipients) == 1:
-                self._directory.instances[sender].only_recipient[type_id] = recipients[0]
+                self._directory.cells[sender].only_recipient[type_id] = recipients[0]
         return ways
+
+
+def key_for(cell: LiveCell, route: str, body: bytes) -> str:
+    return cell.key_in(body) if cell.keyed_by and route != TUNE else ""
+
+
+def missing_key(cell: LiveCell, route: str) -> str:
+    return (
+        f"{cell.path} is keyed by {cell.keyed_by!r}, which in this {route} must be a whole number, "
+        f"or text of 1 to {MAX_KEY_CHARACTERS:,} characters"
+    )
 
 
 _TOO_MANY_DELIVERIES = (

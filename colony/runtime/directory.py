@@ -1,85 +1,162 @@
-"""The cells at run time. An idle one is an `Instance` and nothing more: no task, no stream."""
+"""The cells at run time. An idle one is a `LiveCell` and nothing more: no task, no stream."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import anyio
+import msgspec
 
 from colony.cell import Cell
 from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
+from colony.ledger.records import Address
 from colony.ledger.snapshot import Snapshot
 from colony.message_types import are_related, known_classes
 from colony.messages import Message, Tune
 from colony.runtime.clocks import Callback
+from colony.runtime.limits import Limits
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
 from colony.runtime.tuning import TUNE
+from colony.tables import MAX_KEY_CHARACTERS
 
 _NO_HANDLERS = spec_of(Cell)
 
 
 @dataclass(slots=True, eq=False)
 class Instance:
+    """What takes turns in order: a cell, or one key of a keyed cell."""
+
+    owner: LiveCell
+    address: Address
+    mailbox: Mailbox
+    state: CellState | None
+    """A key's is read when a turn first needs it."""
+    busy: bool = False
+    """In the ready queue, held back by a limit or with a worker, so that it is never in two of those."""
+    held: bool = True
+    """No turn may start. `update_held` works it out."""
+    rest: Callback | None = None
+    """Ends its rest after too many failures."""
+    failures_in_a_row: int = 0
+    last_turn: float = 0.0
+    """When a key's latest turn began, by the event loop's clock."""
+    wakeups: int = 0
+    """How often something has come that its waits may be for."""
+
+    @property
+    def key(self) -> str:
+        return self.address[1]
+
+    @property
+    def name(self) -> str:
+        """For logs and errors."""
+        return f"{self.owner.path}[{self.key!r:.80}]" if self.key else self.owner.path
+
+    def update_held(self) -> None:
+        owner = self.owner
+        keeps_order = bool(self.mailbox.postponed) and owner.spec.supervision.ordered
+        if keeps_order and owner.cell and owner.cell.tunable:
+            keeps_order = not self.mailbox.put_tune_first()
+        self.held = owner.cell is None or self.rest is not None or (keeps_order and not owner.spec.overlaps)
+
+
+@dataclass(slots=True, eq=False)
+class LiveCell:
     id: int
     """Its node's id."""
     path: str
-    mailbox: Mailbox
-    state: CellState
+    own: Instance = field(init=False)
+    """That of a keyed cell has the empty key, and takes what is for the whole cell, such as `Started`."""
+    keys: dict[str, Instance] = field(default_factory=dict)
+    """Those that are in memory."""
+    keyed_by: str | None = None
+    awaits: frozenset[str] = frozenset()
+    """These two are its node's, so they hold while it is dormant."""
+    read_key: Callable[[bytes], Any] = field(init=False)
+    backlog: int = 0
+    """About how many bytes of mail could be handled now, but belong to keys that are not in memory."""
+    backlog_after: float = math.inf
+    """That mail has greater ids than this."""
+
     overlay: dict[str, Any] | None = None
     cell: Cell | None = None
     """None while it is dormant: this process cannot build it, and its mail waits."""
     declared: Cell | None = None
     """The cell as its node's params make it, without the overlay."""
     spec: CellSpec = _NO_HANDLERS
+    limits: Limits[Instance] | None = None
+    """None if it takes one turn at a time, at any rate."""
     why_dormant: str | None = None
     removed: bool = False
-
-    busy: bool = False
-    """In the ready queue or with a worker, so that it is never in either twice."""
-    held: bool = True
-    """No turn may start. `update_held` works it out."""
     paused: bool = False
     """The door is waiting to change it."""
-    rest: Callback | None = None
-    """Ends its rest after too many failures."""
-    failures_in_a_row: int = 0
     tasks: tuple[anyio.CancelScope, ...] = ()
     resources: Resources | None = None
-    only_recipient: dict[int, "Instance"] = field(default_factory=dict)
+    only_recipient: dict[int, LiveCell] = field(default_factory=dict)
     """By type id, where its emissions go if that is always one other cell. `Delivery` keeps it."""
 
+    def instances(self) -> Iterator[Instance]:
+        yield self.own
+        yield from self.keys.values()
+
+    def loaded(self, key: str) -> Instance | None:
+        return self.keys.get(key) if key else self.own
+
+    def take_interface(self, node: Node) -> None:
+        self.path, self.keyed_by, self.awaits = node.path, node.keyed_by, node.awaits
+        if node.keyed_by:
+            self.read_key = _key_reader(node.keyed_by)
+
+    def key_in(self, body: bytes) -> str:
+        """Return the key that a message for this keyed cell has, or an empty one if it has none."""
+        try:
+            key = str(self.read_key(body).key)
+        except (msgspec.DecodeError, UnicodeError):
+            return ""
+        return key if len(key) <= MAX_KEY_CHARACTERS else ""
+
     def become(self, cell: Cell | None) -> None:
-        """Take on a cell's behaviour, or none, between turns. The stored state must decode."""
+        """Take on a cell's behaviour, or none, between its own turns. The stored state must decode."""
         self.cell = cell
-        self.spec = _NO_HANDLERS if cell is None else spec_of(type(cell))
-        self.state.read_as(self.spec.state)
-        self.failures_in_a_row = 0
-        self.update_held()
+        self.spec = spec = _NO_HANDLERS if cell is None else spec_of(type(cell))
+        if self.limits is None and (spec.keyed_by or spec.concurrency > 1 or spec.rate_limit):
+            self.limits = Limits(spec)
+        assert self.own.state
+        self.own.state.read_as(spec.state)
+        for instance in self.instances():
+            instance.failures_in_a_row = 0
+            instance.update_held()
 
     def is_tuned_by(self, route: str, sent: type[Message] | None) -> bool:
         """Whether the runtime handles this message for the cell, as a `Tune`."""
         return bool(route == TUNE and self.cell and self.cell.tunable and are_related(sent or Tune, Tune))
 
-    def update_held(self) -> None:
-        keeps_order = bool(self.mailbox.postponed) and self.spec.supervision.ordered
-        if keeps_order and self.cell and self.cell.tunable:
-            keeps_order = not self.mailbox.put_tune_first()
-        self.held = self.cell is None or self.rest is not None or keeps_order
-
-    def close_resources(self) -> None:
+    def retire_resources(self) -> None:
+        """Later turns open them anew. They close once no turn uses them."""
         if self.resources:
-            self.resources.close()
+            self.resources.retire()
             self.resources = None
 
 
+@cache
+def _key_reader(name: str) -> Callable[[bytes], Any]:
+    only_key = msgspec.defstruct("Keyed", [("key", str | int)], rename={"key": name}, gc=False)
+    return msgspec.msgpack.Decoder(only_key).decode
+
+
 class Directory:
-    """Finds the instances of the live nodes. A removed cell is only on disk."""
+    """Finds the cells of the live nodes. A removed cell is only on disk."""
 
     def __init__(self, stored: Snapshot) -> None:
         self.graph: Graph = stored.graph
-        self.instances: dict[int, Instance] = {}
+        self.cells: dict[int, LiveCell] = {}
         self.message_classes: dict[int, type[Message]] = {}
         """By type id, the classes that the cells of this run handle, emit or have been sent."""
         self.shortest_deadline = _NO_HANDLERS.supervision.stuck_after
@@ -87,17 +164,21 @@ class Directory:
         self._specs_seen: set[type[Cell]] = set()
         for node in self.graph.by_id.values():
             if not node.is_hive:
-                instance = self.add(node, stored.states.get(node.id))
-                instance.mailbox.overflow = stored.backlog.get(node.id, 0)
-                instance.overlay = stored.overlays.get(node.id)
+                cell = self.add(node, stored.states.get(node.id))
+                cell.own.mailbox.overflow = stored.backlog.get(node.id, 0)
+                cell.overlay = stored.overlays.get(node.id)
+                if backlog := stored.backlog_of_keys.get(node.id):
+                    cell.backlog, cell.backlog_after = backlog, 0
 
-    def add(self, node: Node, state: bytes | None) -> Instance:
-        instance = self.instances[node.id] = Instance(node.id, node.path, Mailbox(), CellState(state))
-        return instance
+    def add(self, node: Node, state: bytes | None) -> LiveCell:
+        cell = self.cells[node.id] = LiveCell(node.id, node.path)
+        cell.own = Instance(cell, (node.id, ""), Mailbox(), CellState(state))
+        cell.take_interface(node)
+        return cell
 
-    def at(self, path: str) -> Instance | None:
+    def at(self, path: str) -> LiveCell | None:
         node = self.graph.node(path)
-        return self.instances.get(node.id) if node else None
+        return self.cells.get(node.id) if node else None
 
     def note_sent(self, type_id: int) -> None:
         if cls := known_classes.get(type_id):

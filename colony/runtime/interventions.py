@@ -47,14 +47,15 @@ class Interventions:
     async def retry_now(self, number: int) -> None:
         """End a held message's wait, or cancel its turn so that it gets another."""
         instance, _, attempts = self._held(number)
-        if turn := self._turn_of(instance, number):
+        if turn := self._turn_of(number):
             await self._cancel(turn, None)
             return
         self._supervisor.end_rest(instance)
-        if number in instance.mailbox.postponed:
+        if self._supervisor.is_retrying(number):
             self._supervisor.resume(instance, number)
         attempts.not_before = 0.0
         self._services.committer.edit().set_attempts(number, attempts)
+        self._ready.wake(instance)
 
     async def give_up(self, number: int) -> None:
         instance, message, attempts = self._held(number)
@@ -62,20 +63,23 @@ class Interventions:
             instance.mailbox,
             f"the operator gave up on it; {attempts.cause or 'it had not failed'}",
         )
-        if turn := self._turn_of(instance, number):
+        if turn := self._turn_of(number):
             await self._cancel(turn, (DeadLetterCode.GIVEN_UP, detail))
             if not self._reader.dead_letter(number):
                 raise ColonyError(f"message {number} was handled before its turn could be cancelled")
             return
-        if number in mailbox.postponed:
+        if self._supervisor.is_retrying(number):
             self._supervisor.end_wait(instance, number)
+        elif number in mailbox.postponed:
+            del mailbox.postponed[number]
         elif in_memory := [x for x in mailbox.queue if x.id == number]:
             mailbox.queue.remove(in_memory[0])
         else:
             if instance.busy:
-                raise ColonyError(f"{instance.path} is just reading its mail; try again")
+                raise ColonyError(f"{instance.name} is just reading its mail; try again")
             mailbox.overflow -= message.size
             mailbox.bytes += message.size
+        self._services.waits.end(instance, number)
         self._supervisor.dead_letter(instance, message, Undeliverable(DeadLetterCode.GIVEN_UP.value, detail))
         self._ready.wake(instance)
 
@@ -83,19 +87,20 @@ class Interventions:
         self._deadlines.cancel(turn, dead_letter)
         await self._ready.wait_for(lambda: turn.emitted is None)
 
-    def _turn_of(self, instance: Instance, number: int) -> Turn | None:
-        turn = self._turns.running().get(instance)
-        return turn if turn and turn.message.id == number else None
+    def _turn_of(self, number: int) -> Turn | None:
+        return next((turn for turn in self._turns.running() if turn.message.id == number), None)
 
     def _held(self, number: int) -> tuple[Instance, StoredMessage, Attempts]:
         if found := self._reader.waiting_message(number):
             node, message, stored = found
-            if instance := self._services.directory.instances.get(node):
+            if cell := self._services.directory.cells.get(node):
+                self._ready.wake(instance := self._services.keys.load(cell, message.key))
                 attempts = instance.mailbox.attempts.get(number) or stored or Attempts()
-                if attempts.attempts or attempts.stuck_since or self._turn_of(instance, number):
+                waits = self._services.waits.of(instance.address, number)
+                if attempts.attempts or attempts.stuck_since or waits or self._turn_of(number):
                     return instance, message, attempts
                 raise ColonyError(
-                    f"message {number} has not failed; it waits for its turn at {instance.path}"
+                    f"message {number} has not failed; it waits for its turn at {instance.name}"
                 )
         if self._reader.dead_letter(number):
             raise ColonyError(f"message {number} is a dead letter already")

@@ -12,8 +12,9 @@ from colony.forks import exit_if_forked
 from colony.ledger.records import DeadLetterCode
 from colony.messages import Started
 from colony.retry import SHORTEST_WAIT, backoff, requested_wait
-from colony.runtime.directory import Instance
+from colony.runtime.directory import LiveCell
 from colony.runtime.failures import is_failure
+from colony.runtime.key_cache import KeyCache
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.refs import Ref
@@ -33,83 +34,96 @@ class Lifecycle:
         ready: ReadyQueue,
         supervisor: Supervisor,
         stuck: StuckCells,
+        cache: KeyCache,
         runs_cells: bool,
     ) -> None:
         self._services = services
         self._ready = ready
         self._supervisor = supervisor
         self._stuck = stuck
+        self._cache = cache
         self._runs_cells = runs_cells
 
-    def start(self, instance: Instance, cell: Cell) -> None:
+    def start(self, live: LiveCell, cell: Cell) -> None:
         """Give a cell its behaviour, in place of any that it had. What waited for a retry is tried now."""
         services = self._services
-        self.stop(instance)
-        instance.declared, instance.why_dormant = cell, None
+        self.stop(live)
+        live.declared, live.why_dormant = cell, None
         try:
-            cell = overlaid(cell, instance.overlay or {})
+            cell = overlaid(cell, live.overlay or {})
         except ValueError as error:
-            logger.warning("%s drops its tuned params, which no longer fit: %s", instance.path, error)
-            self.set_overlay(instance, {})
+            logger.warning("%s drops its tuned params, which no longer fit: %s", live.path, error)
+            self.set_overlay(live, {})
         services.directory.learn(type(cell))
-        instance.become(cell)
+        live.become(cell)
         self._ready.note_progress()
         if not self._runs_cells:
             return
-        services.crash_guard.note_start(instance)
-        self._stuck.note_start(instance)
-        services.delivery.notify(instance, Started())
-        for method in instance.spec.tasks:
-            instance.tasks += (scope := anyio.CancelScope(),)
-            name = f"colony task of {instance.path}"
-            services.tasks.start_soon(self._keep_running, scope, instance, cell, method, name=name)
-        self._ready.wake(instance)
+        services.crash_guard.note_start(live)
+        self._stuck.note_start(live)
+        services.delivery.notify(live, Started())
+        for method in live.spec.tasks:
+            live.tasks += (scope := anyio.CancelScope(),)
+            name = f"colony task of {live.path}"
+            services.tasks.start_soon(self._keep_running, scope, live, cell, method, name=name)
+        self._ready.wake_all(live)
+        self._cache.read_backlog(live)
 
-    def stop(self, instance: Instance) -> None:
-        self.cancel_tasks(instance)
-        instance.close_resources()
-        instance.declared = None
-        instance.become(None)
-        self._supervisor.end_rest(instance)
-        self._supervisor.resume_all(instance)
+    def stop(self, live: LiveCell) -> None:
+        self.cancel_tasks(live)
+        live.retire_resources()
+        live.declared = None
+        live.become(None)
+        for instance in live.instances():
+            self._supervisor.end_rest(instance)
+            self._supervisor.resume_all(instance)
 
-    def set_overlay(self, instance: Instance, overlay: dict[str, Any]) -> None:
+    def set_overlay(self, live: LiveCell, overlay: dict[str, Any]) -> None:
         """It takes effect when the cell is next started."""
-        if overlay or instance.overlay:
-            instance.overlay = overlay or None
-            self._services.committer.edit().set_overlay(instance.id, overlay)
+        if overlay or live.overlay:
+            live.overlay = overlay or None
+            self._services.committer.edit().set_overlay(live.id, overlay)
 
-    def cancel_tasks(self, instance: Instance) -> None:
-        for scope in instance.tasks:
+    def cancel_tasks(self, live: LiveCell) -> None:
+        for scope in live.tasks:
             scope.cancel()
-        instance.tasks = ()
+        live.tasks = ()
 
-    def remove(self, instance: Instance, successor: Instance | None) -> None:
+    def remove(self, live: LiveCell, successor: LiveCell | None) -> None:
         """Its state and tables stay on disk. Its mail goes to its successor, or becomes dead letters."""
-        services, detail = self._services, f"{instance.path} was removed"
-        self.stop(instance)
-        self.set_overlay(instance, {})
-        services.timers.cancel_all(instance.id)
-        instance.removed, instance.state = True, CellState(None)  # A `Ref` may keep the instance.
-        del services.directory.instances[instance.id]
-        mailbox, instance.mailbox = instance.mailbox, Mailbox()
-        has_mail = bool(mailbox.queue or mailbox.overflow)
-        for ask in services.asks.of_callee(instance):
+        services, detail = self._services, f"{live.path} was removed"
+        self.stop(live)
+        self.set_overlay(live, {})
+        live.removed, live.own.state = True, CellState(None)  # A `Ref` may keep the cell.
+        for instance in list(live.keys.values()):
+            self._cache.unload(instance)
+        del services.directory.cells[live.id]
+        if services.timers.forget_cell(live.id, keyed=bool(live.keyed_by)) or live.keyed_by or live.awaits:
+            services.committer.edit().empty_node(live.id, live.path, services.clock(), detail)
+        mailbox, live.own.mailbox = live.own.mailbox, Mailbox()
+        # Its waits have gone with its timers. The successor's turns begin them again.
+        mailbox.queue.extendleft(mailbox.postponed.pop(x) for x in sorted(mailbox.postponed, reverse=True))
+        has_mail = bool(mailbox.queue or mailbox.overflow or live.keyed_by)
+        if successor and bool(successor.keyed_by) != bool(live.keyed_by):
+            successor = None
+        for ask in services.asks.of_callee(live):
             if successor and services.reader.is_waiting(ask.message):
                 ask.callee = successor
             else:
                 services.asks.fail(ask.message, Undeliverable(DeadLetterCode.CELL_REMOVED.value, detail))
         if successor and has_mail:
-            successor.mailbox = mailbox
-            services.committer.edit().move_mail(instance.id, successor.id)
-            self._stuck.hand_over(instance, successor)
+            successor.own.mailbox = mailbox
+            services.committer.edit().move_mail(live.id, successor.id)
+            if live.keyed_by:
+                services.keys.add_backlog(successor, max(live.backlog, 1), 1)
+            self._stuck.hand_over(live, successor)
         elif has_mail:
-            services.committer.edit().dead_letter_mail(instance.id, instance.path, services.clock(), detail)
-            self._stuck.clear_all(instance, "it was removed")
+            services.committer.edit().dead_letter_mail(live.id, live.path, services.clock(), detail)
+            self._stuck.clear_all(live, "it was removed")
         services.sender.note_room()
 
     async def _keep_running(
-        self, scope: anyio.CancelScope, instance: Instance, cell: Cell, method: Method
+        self, scope: anyio.CancelScope, live: LiveCell, cell: Cell, method: Method
     ) -> None:
         services, policy, failures = self._services, cell.supervision, 0
         with scope:
@@ -118,7 +132,7 @@ class Lifecycle:
             while True:
                 began = anyio.current_time()
                 try:
-                    await method(cell, Ref(services.sender, instance, own=True))
+                    await method(cell, Ref(services.sender, live, own=True))
                     return
                 except BaseException as error:
                     exit_if_forked(services.process, error)
@@ -126,11 +140,9 @@ class Lifecycle:
                         raise
                     if isinstance(error, ColonyClosed) and services.sender.closed:
                         return
-                    report = self._supervisor.record_failure(instance, None, error)
+                    report = self._supervisor.record_failure(live, None, error)
                     wait = requested_wait(error)
-                logger.error(
-                    "%s: %s failed, and will be run again: %s", instance.path, method.__name__, report
-                )
+                logger.error("%s: %s failed, and will be run again: %s", live.path, method.__name__, report)
                 failures = 1 if anyio.current_time() - began > policy.rest else failures + 1
                 await anyio.sleep(
                     max(wait or 0, backoff(failures, policy.backoff, policy.rest), SHORTEST_WAIT)

@@ -1,7 +1,7 @@
-"""One cell's mail: what is in memory, how much more is on disk, and what waits for a retry. No I/O."""
+"""One instance's mail: what is in memory, how much more is on disk, and what waits for a retry. No I/O."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from colony.ledger.records import OVERHEAD, Attempts, StoredMessage
 from colony.message_types import UNTYPED, message_type
@@ -25,7 +25,7 @@ class Mailbox:
     def __init__(self) -> None:
         self.queue: deque[StoredMessage] = deque()
         self.postponed: dict[int, StoredMessage] = {}
-        """The messages that wait for a retry, by id."""
+        """The messages that wait for a retry, or whose turns wait, by id."""
         self.attempts: dict[int, Attempts] = {}
         """For the messages in memory that have had trouble."""
         self.bytes = 0
@@ -46,12 +46,19 @@ class Mailbox:
 
     def put_tune_first(self) -> bool:
         """Return whether a `Tune` waits. It may be the cure for a message that fails, so it passes that."""
-        index = next((index for index, x in enumerate(self.queue) if x.route == TUNE), None)
+        return self.put_first(lambda message: message.route == TUNE)
+
+    def put_first(self, is_wanted: Callable[[StoredMessage], bool]) -> bool:
+        index = next((index for index, x in enumerate(self.queue) if is_wanted(x)), None)
         if index:
-            tune = self.queue[index]
+            message = self.queue[index]
             del self.queue[index]
-            self.queue.appendleft(tune)
+            self.queue.appendleft(message)
         return index is not None
+
+    @property
+    def has_next(self) -> bool:
+        return bool(self.queue) or self.can_load
 
     @property
     def can_load(self) -> bool:

@@ -7,10 +7,10 @@ from colony.errors import Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.records import DeadLetterCode, Step, StepKind
 from colony.message_types import UNTYPED
-from colony.messages import Headers
+from colony.messages import Answered, Headers
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
-from colony.runtime.outgoing import checked_body, checked_headers
+from colony.runtime.outgoing import checked_body, checked_headers, outgoing
 
 
 class Proxy:
@@ -41,7 +41,7 @@ class Proxy:
 
         With `ask`, a name that no open ask of this cell has, the cell later gets an `Answered` of that name.
         """
-        delivery, me = self._delivery, self._turn.instance
+        delivery, me = self._delivery, self._turn.instance.owner
         to = delivery.find(me.path, self._ctx._address(path), route, UNTYPED)
         if to is me:
             raise Undeliverable(DeadLetterCode.NO_ROUTE.value, f"{to.path} cannot stand in for itself")
@@ -51,11 +51,14 @@ class Proxy:
         def send() -> None:
             message = delivery.create(None, me.path, to, what)
             delivery.deliver(message, to)
-            if ask is not None:
+            if ask is not None and route in to.awaits:
+                failure = DeadLetterCode.NO_HANDLER.value, f"{to.path} keeps this {route}, and gives no reply"
+                delivery.send_self(me, outgoing(Answered(ask, None, failure)))
+            elif ask is not None:
                 step = Step(
                     0, message.id, me.id, StepKind.DETACHED_ASK, ask, None, callee=to.id, awaits=message.id
                 )
-                self._asks.begin(Ask(message.id, to, step))
+                self._asks.begin(Ask(message.id, to, message.key, step))
                 if why_not := delivery.why_undeliverable(message, to):
                     self._asks.fail(message.id, Undeliverable(why_not[0].value, why_not[1]))
 
@@ -96,7 +99,7 @@ class Proxy:
 
     def _deferred(self, envelope: int) -> Ask | None:
         ask = self._asks.open.get(envelope)
-        return ask if ask and ask.callee is self._turn.instance else None
+        return ask if ask and ask.callee is self._turn.instance.owner else None
 
     def refuse(self, detail: str, route: str | None = None, body: bytes = b"\x80") -> None:
         """Make a `not_carried` dead letter of the message being handled, or of the one given."""

@@ -10,11 +10,14 @@ from collections.abc import Callable
 
 import anyio
 
-from colony.runtime.directory import Instance
+from colony.ledger.records import StoredMessage
+from colony.runtime.clocks import Callbacks
+from colony.runtime.directory import Instance, LiveCell
+from colony.runtime.limits import Limits
 
 
 class ReadyQueue:
-    def __init__(self) -> None:
+    def __init__(self, callbacks: Callbacks) -> None:
         self.instances: deque[Instance] = deque()
         self.parked: list[anyio.Event] = []
         """The scheduler sees to it that there is one here whenever `summoned` is false."""
@@ -22,6 +25,9 @@ class ReadyQueue:
         self.active_workers = 0
         self.admits: Callable[[Instance], bool] | None = None
         """When set, the only cells that may start a turn."""
+        self.work_to_come = 0
+        """How many cells will soon have a turn to take: their rate holds them back, or their keys load."""
+        self._callbacks = callbacks
         self._progress: anyio.Event | None = None
 
     def wake(self, instance: Instance) -> None:
@@ -37,6 +43,66 @@ class ReadyQueue:
         """A worker is done with the cell for now."""
         instance.busy = False
         self.wake(instance)
+
+    def wake_all(self, cell: LiveCell) -> None:
+        for instance in cell.instances():
+            self.wake(instance)
+
+    def begin_turn(self, limits: Limits[Instance], instance: Instance, now: float) -> StoredMessage | None:
+        """Take the next message of a cell that has limits. If they do not allow it, queue it when they do."""
+        cell = instance.owner
+        if limits.starts is not None or len(limits.running) >= limits.concurrency:
+            wait = limits.seconds_to_wait(now)
+            # What is for the whole of a keyed cell passes: a `Tune` may be the cure for what holds it up.
+            if (wait > 0 or limits.is_full_for(instance)) and (instance.key or not cell.keyed_by):
+                limits.blocked[instance] = None
+                self._time(limits, wait)
+                return None
+            if limits.starts is not None and wait <= 0:
+                limits.starts.append(now)
+        message = instance.mailbox.queue.popleft()
+        limits.running[message.id] = instance
+        instance.last_turn = now
+        if limits.overlaps:
+            self.release(instance)
+        if limits.blocked:
+            self.unblock(limits)
+        return message
+
+    def end_turn(self, instance: Instance, message: int) -> None:
+        if limits := instance.owner.limits:
+            del limits.running[message]
+            if limits.blocked:
+                self.unblock(limits)
+        if not (limits and limits.overlaps):  # Otherwise it was released when the turn began.
+            instance.busy = False
+        self.wake(instance)
+
+    def unblock(self, limits: Limits[Instance] | None, first: Instance | None = None) -> None:
+        """Queue the next instance that a limit has held back, or `first`, if it may start now."""
+        if not limits or not limits.blocked:
+            return
+        first = first if first in limits.blocked else next(iter(limits.blocked))
+        assert first
+        if (wait := limits.seconds_to_wait(self._callbacks.now())) > 0:
+            self._time(limits, wait)
+        elif not limits.is_full_for(first):
+            del limits.blocked[first]
+            self.instances.appendleft(first)  # So that no later one takes its place.
+            if not self.summoned:
+                self.summon()
+
+    def _time(self, limits: Limits[Instance], wait: float) -> None:
+        def go_on() -> None:
+            limits.is_timed = False
+            self.work_to_come -= 1
+            self.unblock(limits, next((x for x in limits.exempt.values() if x in limits.blocked), None))
+            self.note_progress()
+
+        if wait > 0 and not limits.is_timed:
+            limits.is_timed = True
+            self.work_to_come += 1
+            self._callbacks.call_later(wait, go_on)
 
     def summon(self) -> None:
         self.summoned = True

@@ -33,6 +33,20 @@ class Resources:
         self._tasks = tasks
         self._path = path
         self._open: dict[object, _OpenResource] = {}
+        self._turns = 0
+        self._is_retired = False
+
+    def enter(self) -> None:
+        """A turn begins to use them."""
+        self._turns += 1
+
+    def leave(self) -> None:
+        self._turns -= 1
+        self._close_if_unused()
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._close_if_unused()
 
     async def borrow(self, opener: Opener, arguments: tuple[object, ...]) -> Any:
         async def keep(resource: _OpenResource) -> None:
@@ -70,6 +84,6 @@ class Resources:
             raise resource.error
         return resource.value
 
-    def close(self) -> None:
-        for resource in self._open.values():
+    def _close_if_unused(self) -> None:
+        for resource in self._open.values() if self._is_retired and not self._turns else ():
             resource.scope.cancel()

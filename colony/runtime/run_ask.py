@@ -1,5 +1,6 @@
 """`ctx.ask`: a cell's ask, which is recorded so that the next attempt at its turn does not ask twice."""
 
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,9 +10,11 @@ from colony.errors import Undeliverable
 from colony.ledger.bodies import joined
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.message_types import known_classes
-from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within
-from colony.runtime.directory import Instance
+from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within, vertex
+from colony.runtime.delivery import key_for
+from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing
+from colony.runtime.run_wait import has_deadline, waiting
 from colony.runtime.steps import StepLog
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint
@@ -44,7 +47,8 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
     services, asks = turn.services, turn.services.asks
     try:
         if (callee := services.directory.at(path)) and callee.cell is None:
-            await asks.require_running(callee)
+            with turn.working():
+                await asks.require_running(callee)
             step = step and (log.current(step) or step)
         if step and step.status == StepStatus.DONE:
             return step.result or b""
@@ -53,15 +57,37 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
         ask = asks.open.get(step.awaits or 0) if step else None
         if ask is None:
             ask = _send(turn, log, step, path, what)
-        elif asks.waits_for(ask.callee, turn.instance):
-            raise ask_cycle(turn.instance, path)
+        elif asks.is_cycle(vertex(ask.callee, ask.key, ask.message), turn.vertex):
+            raise ask_cycle(turn.instance.owner.path, path)
         step = ask.step
-        data: bytes = await asks.reply_to(ask, turn.instance)
+        await _end_of(turn, ask)
+        if ask.error:
+            raise ask.error
+        data: bytes = ask.reply
         return data
     except BaseException:  # A timeout too: a loop that asks again must wait for the same message.
         if step:
             log.release(step)
         raise
+
+
+async def _end_of(turn: Turn, ask: Ask) -> None:
+    """While the callee's turn waits, which may be for days, the caller's does so in the same way."""
+    services, may_wait = turn.services, not has_deadline(turn)
+    while not ask.done:
+        with services.asks.waiting(ask, turn.vertex), turn.working():
+            while not ask.done and not (may_wait and _callee_waits(turn, ask)):
+                await ask.changed()
+        with waiting(turn, math.inf, f"a reply of {ask.callee.path}") as pause:
+            while not ask.done and _callee_waits(turn, ask):
+                await pause.until_woken()
+
+
+def _callee_waits(turn: Turn, ask: Ask) -> bool:
+    instance = ask.callee.loaded(ask.key)
+    if instance and not instance.mailbox.attempts:  # As nearly always, and with no look at the disk.
+        return False
+    return turn.services.waits.of((ask.callee.id, ask.key), ask.message) is not None
 
 
 def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoing) -> Ask:
@@ -70,16 +96,17 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
     One that failed before is sent again as the same envelope. The callee then finds its own steps, and an
     outage leaves one dead letter and not one for each attempt, which a retry of them all would each run.
     """
-    delivery, asks, caller = turn.services.delivery, turn.services.asks, turn.instance
-    to: Instance | None = None
+    delivery, asks, caller = turn.services.delivery, turn.services.asks, turn.instance.owner
+    to: LiveCell | None = None
     try:
         to = delivery.find(caller.path, path, what[0], what[1])
     except Undeliverable as error:
         refusal: Undeliverable | None = error
     is_again = bool(failed and failed.input)
     if failed and failed.input:
+        cell, key = (to.id, key_for(to, what[0], what[2])) if to else (0, "")
         message = replace(
-            joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=to.id if to else 0
+            joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=cell, key=key
         )
     else:
         message = delivery.create(turn.message, caller.path, to or path, what)
@@ -92,8 +119,8 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
         awaits=message.id,
     )
     if to:
-        refusal = asks.why_refused(message, to, caller)
-    ask = asks.begin(Ask(message.id, to or caller, step))
+        refusal = asks.why_refused(message, to, turn.vertex)
+    ask = asks.begin(Ask(message.id, to or caller, message.key, step))
     if refusal:
         if is_again:
             turn.services.committer.edit().remove_dead_letter(message.id)
@@ -104,7 +131,7 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
     return ask
 
 
-def _is_same(step: Step, path: str, callee: Instance | None, what: Outgoing) -> bool | None:
+def _is_same(step: Step, path: str, callee: LiveCell | None, what: Outgoing) -> bool | None:
     """Return None if that cannot be told. The callee may have moved, and the class have gained a field."""
     same_node = callee is not None and step.callee == callee.id
     if step.input is None:

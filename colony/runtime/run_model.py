@@ -28,9 +28,10 @@ class _SharedBackend:
             return await backend.footprint()
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
-        services, node = self.turn.services, self.turn.instance.id
-        if request.lane is not None:  # Two cells may well give their lanes the same name.
-            request = replace(request, lane=f"{node}/{request.lane}")
+        services, (node, key) = self.turn.services, self.turn.instance.address
+        if request.lane is not None:  # Two cells, or two keys, may well give their lanes the same name.
+            whose = f"{node}:{fingerprint(key).hex()[:32]}" if key else node
+            request = replace(request, lane=f"{whose}/{request.lane}")
         async with services.models.borrow(self.spec) as backend:
             began = services.loop_time()
             done = await backend.complete(request, on_text)
@@ -62,7 +63,8 @@ class RecordedModel(Model):
                 return reply
         # Numbered now: equal calls are replayed in order.
         step = log.new(StepKind.MODEL, self._name, content)
-        done = await self._backend.complete(request, on_text)
+        with self._turn.working():
+            done = await self._backend.complete(request, on_text)
         reply = to_reply(done, read)
         log.save(replace(step, status=StepStatus.DONE, result=encode(replace(done, slots=()))))
         return reply

@@ -64,7 +64,8 @@ async def run_step(
             "from a step too, and give steps that run in any order a name each"
         )
         raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
-    step = step or log.new(StepKind.STEP, name, request)
+    step, effects = step or log.new(StepKind.STEP, name, request), turn.open()
+    effects.working += 1
     try:
         if step.status != StepStatus.DONE:
             await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
@@ -85,6 +86,8 @@ async def run_step(
     except BaseException:
         log.release(step)  # Also one that is done, if the handler was cancelled before it saw the result.
         raise
+    finally:
+        effects.working -= 1
     return _decode(turn, step, returns)
 
 

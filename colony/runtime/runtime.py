@@ -12,6 +12,7 @@ from colony.ledger.batch import storable
 from colony.ledger.boots import record_boot, record_clean_end
 from colony.ledger.committer import Committer
 from colony.ledger.database import Database
+from colony.ledger.key_timers import KeyTimers
 from colony.ledger.queries import Ledger
 from colony.ledger.reader import Reader
 from colony.ledger.snapshot import Snapshot
@@ -26,18 +27,23 @@ from colony.runtime.deadlines import Deadlines
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.disk import Disk
+from colony.runtime.idempotency import Idempotency
 from colony.runtime.interventions import Interventions
+from colony.runtime.key_cache import KeyCache
+from colony.runtime.keys import Keys
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.models import Models, OpenBackend
 from colony.runtime.mutation_cell import DOOR_NODE, MutationCell
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.scheduler import GRACE, Scheduler
 from colony.runtime.send import Sender
+from colony.runtime.streams import Streams
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.timers import Timers
 from colony.runtime.turn import DoorForCells, Services
 from colony.runtime.turns import Turns
+from colony.runtime.waits import Waits
 
 
 class Settings(Struct, frozen=True):
@@ -78,24 +84,39 @@ class Runtime:
         self.graph = stored.graph
         self.graph.put(DOOR_NODE)
         self.directory = directory = Directory(stored)
-        directory.instances[DOOR_NODE.id].become(MutationCell())
+        directory.cells[DOOR_NODE.id].become(MutationCell())
 
         self.ledger = Ledger(database)
         self.committer = committer = Committer(
             database, clock, stored.last_message, settings.quota, lingers=not settings.simulated
         )
         self.reader = reader = Reader(database, committer)
-        self._ready = ready = ReadyQueue()
         callbacks, spent = Callbacks(), stored.meta.get(trace_budget.META_KEY)
-        self.disk = Disk(database.path, callbacks, self._note_disk)
+        self._ready = ready = ReadyQueue(callbacks)
+        self.disk = disk = Disk(database.path, callbacks, self._note_disk)
         budget = trace_budget.TraceBudget(
             committer, settings.trace_budget, spent if isinstance(spent, bytes) else None
         )
-        self.delivery = delivery = Delivery(committer, directory, ready, budget, clock, settings.ttl)
-        self._asks = asks = Asks(committer, directory, ready, delivery, stored.open_asks)
-        self.sender = Sender(committer, directory, delivery, asks, self.disk)
-        self.timers = Timers(committer, reader, directory, delivery, clock, stored.timers)
-        self._crash_guard = CrashGuard(committer, ready, callbacks)
+        # The lambdas call parts that are built on the ones that get them.
+        keys = Keys(committer, reader, lambda: self._cache.trim(), lambda x: self._cache.read_backlog(x))
+        self.delivery = delivery = Delivery(
+            committer, directory, ready, budget, clock, settings.ttl, keys, lambda *x: waits.keep(*x)
+        )
+        idempotency, streams = Idempotency(committer, reader, clock), Streams()
+        self._asks = asks = Asks(
+            committer, directory, ready, delivery, keys, idempotency, stored.open_asks,
+            lambda step: waits.wake_caller(step),
+        )  # fmt: skip
+        dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
+        self.sender = sender = Sender(
+            committer, reader, directory, delivery, asks, dead_letters, idempotency, streams, disk
+        )
+        self.timers = timers = Timers(
+            committer, reader, KeyTimers(database, committer), directory, delivery, clock, stored,
+            lambda *x: waits.on_due(*x),
+        )  # fmt: skip
+        waits: Waits = Waits(committer, reader, directory, ready, keys, delivery, asks, timers, clock)
+        self._crash_guard = CrashGuard(committer, ready, keys, callbacks)
         self.models = Models(tasks, settings.open_backend)
         services = Services(
             tasks=tasks,
@@ -109,8 +130,11 @@ class Runtime:
             directory=directory,
             delivery=delivery,
             asks=asks,
-            sender=self.sender,
-            timers=self.timers,
+            sender=sender,
+            keys=keys,
+            timers=timers,
+            waits=waits,
+            streams=streams,
             models=self.models,
             crash_guard=self._crash_guard,
             door=door,
@@ -123,10 +147,12 @@ class Runtime:
         self._supervisor = supervisor = Supervisor(
             committer, ready, asks, stuck, callbacks, clock, scrub, runs_cells
         )
-        self.lifecycle = Lifecycle(services, ready, supervisor, stuck, runs_cells)
-        self.turns = turns = Turns(services, ready, supervisor, self.lifecycle, stuck)
+        self._cache: KeyCache = KeyCache(
+            tasks, committer, reader, directory, ready, keys, timers, supervisor, sender
+        )
+        self.lifecycle = Lifecycle(services, ready, supervisor, stuck, self._cache, runs_cells)
+        self.turns = turns = Turns(services, ready, supervisor, self.lifecycle, stuck, self._cache)
         deadlines = Deadlines(services, ready, turns, stuck)
-        dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
         self.interventions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
         self.scheduler = Scheduler(services, ready, turns, deadlines)
 
@@ -149,9 +175,9 @@ class Runtime:
 
         if self.runs_cells and (suspects := await record_boot(self.database)) is not None:
             self._crash_guard.note_unclean_boot(suspects)
-            for instance in self.directory.instances.values():
-                if instance.cell:
-                    self._crash_guard.note_start(instance)
+            for live in self.directory.cells.values():
+                if live.cell:
+                    self._crash_guard.note_start(live)
         self._started = True
         self._restrict()
         if self.runs_cells:
@@ -168,11 +194,13 @@ class Runtime:
             ready.admits = self._asks.anyone_awaits
             return
         ready.admits = self._is_urgent if self.disk.full else None
-        for instance in self.directory.instances.values():
-            self._ready.wake(instance)
+        for live in self.directory.cells.values():
+            ready.wake_all(live)
+            self._cache.read_backlog(live)
 
     def _is_urgent(self, instance: Instance) -> bool:
-        return bool(instance.cell and instance.cell.guarded) or self._asks.a_turn_awaits(instance)
+        cell = instance.owner.cell
+        return bool(cell and cell.guarded) or self._asks.a_turn_awaits(instance)
 
     def _note_disk(self) -> None:
         self._restrict()
@@ -180,14 +208,14 @@ class Runtime:
         self.sender.note_room()
 
     def _is_idle(self) -> bool:
-        return not self._ready.active_workers and not self._supervisor.retrying_soon
+        return not (self._ready.active_workers or self._ready.work_to_come or self._supervisor.retrying_soon)
 
     async def wait_idle(self) -> None:
         while True:
             self.sender.refuse_if_closed()
             self.disk.refuse_if_full()
             if self.runs_cells:
-                self.timers.fire_due()
+                await self.timers.fire_due()
             if self._is_idle():
                 return
             await self._ready.wait_for(lambda: self._is_idle() or self.stopping)
@@ -197,8 +225,8 @@ class Runtime:
         self.sender.close()
         self._restrict()
         self._ticking.cancel()
-        for instance in self.directory.instances.values():
-            self.lifecycle.cancel_tasks(instance)
+        for live in self.directory.cells.values():
+            self.lifecycle.cancel_tasks(live)
         self._ready.note_progress()
 
     async def drain(self) -> None:

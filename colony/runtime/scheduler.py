@@ -7,7 +7,7 @@ import anyio
 import anyio.lowlevel
 
 from colony.runtime.deadlines import CANCEL_GRACE, Deadlines
-from colony.runtime.directory import Instance
+from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.turn import Services, Turn, Worker
 from colony.runtime.turn_loop import TurnLoop
@@ -36,7 +36,7 @@ class Scheduler:
     async def _work(self, wakeup: anyio.Event) -> None:
         ready, services = self._ready, self._services
         with anyio.CancelScope() as scope:
-            worker = Worker(scope)
+            worker = Worker(scope, anyio.current_effective_deadline())
             while True:
                 await wakeup.wait()
                 try:
@@ -64,8 +64,8 @@ class Scheduler:
     def _may_start(self, instance: Instance) -> bool:
         # A paused cell takes the turns without which another paused cell could not finish its own.
         asks, guard, admits = self._services.asks, self._services.crash_guard, self._ready.admits
-        if instance.paused and not any(
-            x.emitted is not None and asks.waits_for(x.instance, instance) for x in self._finishing
+        if instance.owner.paused and not any(
+            x.emitted is not None and asks.needs(x.vertex, instance) for x in self._finishing
         ):
             return False
         if instance.held or (admits and not admits(instance)):
@@ -73,27 +73,27 @@ class Scheduler:
         return not guard.one_at_a_time or guard.admits(instance)
 
     @contextmanager
-    def pausing(self, instances: Collection[Instance]) -> Iterator[None]:
-        self._finishing = self._turns_of(instances)
-        for instance in instances:
-            instance.paused = True
+    def pausing(self, cells: Collection[LiveCell]) -> Iterator[None]:
+        self._finishing = self._turns_of(cells)
+        for cell in cells:
+            cell.paused = True
         try:
             yield
         finally:
             self._finishing = []
-            for instance in instances:
-                instance.paused = False
-                self._ready.wake(instance)
+            for cell in cells:
+                cell.paused = False
+                self._ready.wake_all(cell)
 
-    async def end_turns(self, instances: Collection[Instance]) -> list[Instance]:
+    async def end_turns(self, cells: Collection[LiveCell]) -> list[LiveCell]:
         """Let paused cells finish their turns, then cancel those. Return the cells still in one."""
         for seconds in (GRACE, CANCEL_GRACE):
             with anyio.move_on_after(seconds):
-                await self._ready.wait_for(lambda: not self._turns_of(instances))
-            for turn in self._turns_of(instances):
+                await self._ready.wait_for(lambda: not self._turns_of(cells))
+            for turn in self._turns_of(cells):
                 turn.cancel()
-        return [turn.instance for turn in self._turns_of(instances)]
+        return list(dict.fromkeys(turn.instance.owner for turn in self._turns_of(cells)))
 
-    def _turns_of(self, instances: Collection[Instance]) -> list[Turn]:
-        running = self._turns.running()
-        return [running[instance] for instance in instances if instance in running]
+    def _turns_of(self, cells: Collection[LiveCell]) -> list[Turn]:
+        wanted = set(cells)
+        return [turn for turn in self._turns.running() if turn.instance.owner in wanted]

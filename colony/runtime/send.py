@@ -1,5 +1,8 @@
 """Messages from outside any turn. Their senders wait while the colony is behind."""
 
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -7,12 +10,17 @@ import anyio.lowlevel
 
 from colony.errors import ColonyClosed, Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.records import DeadLetterCode
-from colony.runtime.asks import Ask, Asks, dormant, reply_within
-from colony.runtime.delivery import Delivery
-from colony.runtime.directory import Directory, Instance
+from colony.ledger.reader import Reader
+from colony.ledger.records import DeadLetterCode, Idempotent
+from colony.runtime.asks import FINAL, Ask, Asks, dormant, reply_within
+from colony.runtime.dead_letters import DeadLetters
+from colony.runtime.delivery import Delivery, key_for
+from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.disk import Disk
+from colony.runtime.idempotency import Idempotency, checked_name, digest_of
 from colony.runtime.outgoing import Outgoing
+from colony.runtime.replies import Stream
+from colony.runtime.streams import Streams
 
 MAX_BACKLOG = 64 << 20
 """The bytes of overflowed mail, at a cell or at one that it feeds, past which outside senders wait."""
@@ -20,13 +28,26 @@ MAX_BACKLOG = 64 << 20
 
 class Sender:
     def __init__(
-        self, committer: Committer, directory: Directory, delivery: Delivery, asks: Asks, disk: Disk
+        self,
+        committer: Committer,
+        reader: Reader,
+        directory: Directory,
+        delivery: Delivery,
+        asks: Asks,
+        dead_letters: DeadLetters,
+        idempotency: Idempotency,
+        streams: Streams,
+        disk: Disk,
     ) -> None:
         self.closed = False
         self.directory = directory
         self._committer = committer
         self._delivery = delivery
         self._asks = asks
+        self._reader = reader
+        self._dead_letters = dead_letters
+        self._idempotency = idempotency
+        self._streams = streams
         self._disk = disk
         self._room: anyio.Event | None = None
 
@@ -43,72 +64,125 @@ class Sender:
         if self.closed:
             raise ColonyClosed("the colony is stopping, or has stopped")
 
-    async def _admit(self, to: Instance | str, sender: str | None) -> None:
+    async def _admit(self, to: LiveCell | str, sender: str | None, key: str = "") -> None:
         await anyio.lowlevel.checkpoint()
         while not self.closed:
             if sender is None:
                 self._disk.refuse_if_full()
             await self._committer.wait_for_room()
-            if not self.is_congested(to if isinstance(to, str) else to.path):
+            if not self.is_congested(to if isinstance(to, str) else to.path, key):
                 break
             self._room = self._room or anyio.Event()
             await self._room.wait()
         self.refuse_if_closed()
 
-    def is_congested(self, path: str) -> bool:
+    def is_congested(self, path: str, key: str = "") -> bool:
         graph = self.directory.graph
         if self._disk.full and not ((node := graph.node(path)) and node.guarded):
             return True
-        near = map(self.directory.at, (path, *(edge.target for edge in graph.edges_from(path))))
-        return any(instance and instance.mailbox.overflow >= MAX_BACKLOG for instance in near)
+        for cell in map(self.directory.at, (path, *(edge.target for edge in graph.edges_from(path)))):
+            if cell and max(cell.backlog, (cell.loaded(key) or cell.own).mailbox.overflow) >= MAX_BACKLOG:
+                return True
+        return False
 
-    async def tell(self, to: Instance, what: Outgoing, sender: str | None) -> int:
-        await self._admit(to, sender)
-        return self._tell(to, what, sender)
+    async def tell(self, to: LiveCell | str, what: Outgoing, sender: str | None, once: str | None) -> int:
+        """`to` may be the path of a cell or a hive. `once` is an idempotency key."""
+        once = None if once is None else checked_name(once)
+        cell = self.directory.at(to) if isinstance(to, str) else to
+        await self._admit(to, sender, key_for(cell, what[0], what[2]) if cell else "")
+        number = self._tell(self._find(to, what) if isinstance(to, str) else to, what, sender, once)
+        if once is not None:  # Its sender will now stop repeating it.
+            await self._committer.flush()
+        return number
 
-    def _tell(self, to: Instance, what: Outgoing, sender: str | None) -> int:
-        message = self._delivery.create(None, sender, to, what)
-        self._delivery.deliver(message, to)
-        if why_not := self._delivery.why_undeliverable(message, to):
-            raise Undeliverable(why_not[0].value, why_not[1])
-        return message.id
-
-    async def tell_path(self, path: str, what: Outgoing) -> int:
-        await self._admit(path, None)
+    def _find(self, path: str, what: Outgoing) -> LiveCell | str:
         delivery, node = self._delivery, self.directory.graph.node(path)
-        if node is None or not node.is_hive:
-            try:
-                to = delivery.find(None, path, what[0], what[1])
-            except Undeliverable as error:
-                delivery.dead_letter(
-                    delivery.create(None, None, path, what), DeadLetterCode(error.code), error.detail
-                )
-                raise
-            return self._tell(to, what, None)
-        # The rim has no turn of its own, but one message must begin the trace however many cells it reaches.
-        message = delivery.create(None, None, path, what)
-        self._committer.batch.turns.append((message.id, message.trace, node.id, message.at, 0.0, False))
-        delivery.route(message, None, what, message.at, hive=path)
+        try:
+            return path if node and node.is_hive else delivery.find(None, path, what[0], what[1])
+        except Undeliverable as error:
+            message = delivery.create(None, None, path, what)
+            delivery.dead_letter(message, DeadLetterCode(error.code), error.detail)
+            raise
+
+    def _tell(self, to: LiveCell | str, what: Outgoing, sender: str | None, once: str | None) -> int:
+        delivery, digest = self._delivery, b""
+        if once is not None:
+            first, digest = self._first(to, what, once)
+            if first:
+                return first.message
+        message = delivery.create(None, sender, to, what)
+        if not isinstance(to, str) and (why_not := delivery.why_undeliverable(message, to)):
+            delivery.dead_letter(message, *why_not)
+            raise Undeliverable(why_not[0].value, why_not[1])
+        if once is not None:
+            self._idempotency.record(message, once, digest, told=True)
+        if isinstance(to, str):
+            # The rim has no turn of its own, but one message must begin the trace however many it reaches.
+            hive = self.directory.graph.nodes[to].id
+            self._committer.batch.turns.append((message.id, message.trace, hive, message.at, 0.0, False))
+            delivery.route(message, None, what, message.at, hive=to)
+        else:
+            delivery.deliver(message, to)
         return message.id
 
-    async def ask(self, to: Instance, what: Outgoing, sender: str | None, seconds: float | None) -> Any:
-        """Return the reply once its turn is on disk."""
+    def _first(self, to: LiveCell | str, what: Outgoing, once: str) -> tuple[Idempotent | None, bytes]:
+        if isinstance(to, str):
+            path, key, digest = to, "", digest_of(what, None)
+        else:
+            path, key = to.path, key_for(to, what[0], what[2])
+            digest = digest_of(what, to.spec.class_for(what[0]))
+        return self._idempotency.first(path, key, once, digest), digest
+
+    @asynccontextmanager
+    async def asking(
+        self,
+        to: LiveCell,
+        what: Outgoing,
+        sender: str | None,
+        reply: Any,
+        *,
+        timeout: float | None = None,
+        once: str | None = None,
+        key: str | None = None,
+    ) -> AsyncIterator[Stream[Any]]:
+        """`reply` is the type that a recorded reply is read as. `key` is for a message that has none."""
+        once = None if once is None else checked_name(once)
+        key = key_for(to, what[0], what[2]) if key is None else key
         try:
-            with reply_within(seconds, to.path):
-                await self._admit(to, sender)
-                reply = await self._asks.reply_to(self._begin(to, what, sender))
+            with reply_within(timeout, to.path):
+                deadline = math.inf if timeout is None else anyio.current_time() + timeout
+                await self._admit(to, sender, key)
+            ask = self._begin(to, key, what, sender, once)
         except Undeliverable:
             await self._committer.flush()
             raise
-        await self._committer.flush()
-        return reply
+        with self._asks.waiting(ask), self._streams.using(ask.message) as pieces:
+            yield Stream(self._committer, ask, pieces, reply, deadline, timeout)
 
-    def _begin(self, to: Instance, what: Outgoing, sender: str | None) -> Ask:
+    def _begin(self, to: LiveCell, key: str, what: Outgoing, sender: str | None, once: str | None) -> Ask:
+        first, digest = (None, b"") if once is None else self._first(to, what, once)
+        if first and first.reply is not None:
+            return Ask(first.message, to, key, keeps_reply=True, reply=first.reply, done=True)
         if to.cell is None and not to.removed:
             raise dormant(to)
-        message = self._delivery.create(None, sender, to, what)
+        if first:
+            return self._asks.open.get(first.message) or self._ask_again(to, first)
+        message = self._delivery.create(None, sender, to, what, key=key)
         if refusal := self._asks.why_refused(message, to, None):
             self._delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
             raise refusal
+        if once is not None:
+            self._idempotency.record(message, once, digest, told=False)
         self._delivery.deliver(message, to)
-        return self._asks.begin(Ask(message.id, to))
+        return self._asks.begin(Ask(message.id, to, key, keeps_reply=once is not None))
+
+    def _ask_again(self, to: LiveCell, first: Idempotent) -> Ask:
+        """A failure is never replayed: a dead letter is run again, and finds its own steps."""
+        if dead := self._reader.dead_letter(first.message):
+            if first.told or dead.code in FINAL:
+                raise Undeliverable(dead.code, dead.detail)
+            self._dead_letters.retry(dead, forget=None)
+        elif not self._reader.is_waiting(first.message):
+            why = f"message {first.message} had this idempotency key, and is gone without a reply"
+            raise Undeliverable("no_reply", why)
+        return self._asks.begin(Ask(first.message, to, first.key, keeps_reply=True, was_told=first.told))

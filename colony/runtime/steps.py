@@ -46,7 +46,7 @@ class StepLog:
         """Return the record of an equal request that this attempt has not made yet, or that has failed."""
         self._claimed += 1
         if self._claimed > MAX_STEPS_A_TURN:
-            limit = f"one turn may make {MAX_STEPS_A_TURN:,} steps, asks and model calls"
+            limit = f"one turn may make {MAX_STEPS_A_TURN:,} steps, asks, waits and model calls"
             raise ValueError(f"{limit}; go on in another with ctx.after_commit")
         candidates = self._unclaimed.get((kind, name), deque())
         for index, step in enumerate(candidates):
@@ -67,8 +67,12 @@ class StepLog:
         """
         return bool(self.unclaimed(kind, name))
 
+    def candidates(self, kind: StepKind, name: str) -> list[Step]:
+        """Return what `claim` would choose from."""
+        return list(self._unclaimed.get((kind, name), ()))
+
     def unclaimed(self, kind: StepKind, name: str) -> list[Step]:
-        return [step for step in self._unclaimed.get((kind, name), ()) if step.number in self._earlier]
+        return [step for step in self.candidates(kind, name) if step.number in self._earlier]
 
     @property
     def has_caught_up(self) -> bool:

@@ -5,14 +5,16 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from colony.errors import ColonyError, Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
-from colony.retry import Failure, is_transient, next_wait, requested_wait
-from colony.runtime.asks import Asks
+from colony.retry import Failure, Supervision, is_transient, next_wait, requested_wait
+from colony.runtime.asks import Ask, Asks
 from colony.runtime.clocks import Callback, Callbacks
-from colony.runtime.directory import Instance
+from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.failures import describe
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.stuck import StuckCells
@@ -53,11 +55,12 @@ class Supervisor:
         self._clock = clock
         self._scrub = scrub
         self._runs_cells = runs_cells
+        self._booted = callbacks.now()
         self._waits: dict[int, _Wait] = {}
 
-    def record_failure(self, instance: Instance, message: int | None, error: BaseException) -> str:
-        report = storable(self._scrub(instance.id, describe(error, with_traceback=True)))
-        self._committer.edit().add_failure(self._clock(), instance.id, message, report)
+    def record_failure(self, cell: LiveCell, message: int | None, error: BaseException) -> str:
+        report = storable(self._scrub(cell.id, describe(error, with_traceback=True)))
+        self._committer.edit().add_failure(self._clock(), cell.id, message, report)
         return report
 
     def failed(
@@ -67,7 +70,8 @@ class Supervisor:
             # No attempt can cure it, and counting thousands of these as bugs would rest the cell for days.
             self.dead_letter(instance, message, error)
             return
-        policy, report = instance.spec.supervision, self.record_failure(instance, message.id, error)
+        policy = instance.owner.spec.supervision
+        report = self.record_failure(instance.owner, message.id, error)
         attempts = instance.mailbox.attempts.setdefault(message.id, Attempts())
         transient = is_transient(error, policy)
         attempts.attempts += 1
@@ -97,21 +101,29 @@ class Supervisor:
             if transient and attempts.attempts == policy.quick_tries:
                 logger.warning(
                     "%s: a %s keeps failing, and is tried again: %s",
-                    instance.path,
+                    instance.name,
                     message.route,
                     attempts.cause,
                 )
+            if (ask := self._asks.open.get(message.id)) and ask.was_told:
+                self._answer_followers(ask, failure, policy, attempts.cause)
             attempts.not_before, attempts.wait = self._clock() + wait, wait
             self._committer.edit().set_attempts(message.id, attempts)
             self.postpone(instance, message, attempts)
         if must_rest:
             self._rest(instance)
 
+    def _answer_followers(self, ask: Ask, failure: Failure, policy: Supervision, cause: str) -> None:
+        """Those who wait for a told message's reply do so no longer than its asker would have."""
+        if next_wait(policy, replace(failure, awaited=True)) is None:
+            why = f"its turn has failed, and is being tried again: {cause}"
+            self._asks.interrupt(ask, Undeliverable("retrying", why, transient=True))
+
     def _cause(self, instance: Instance, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         # An ask's error holds the callee's whole traceback.
-        lines = self._scrub(instance.id, describe(error)).splitlines() or [""]
+        lines = self._scrub(instance.owner.id, describe(error)).splitlines() or [""]
         if isinstance(error, Undeliverable):
             callee = getattr(error, "callee", None)
             lines = [f"its ask of {callee} failed: {lines[-1]}" if callee else lines[-1]]
@@ -119,7 +131,7 @@ class Supervisor:
 
     def postpone(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> None:
         """Keep a message out of the queue until its `not_before`."""
-        policy, later = instance.spec.supervision, self._callbacks.call_later
+        policy, later = instance.owner.spec.supervision, self._callbacks.call_later
         left = min(max(attempts.not_before - self._clock(), 0), attempts.wait)
         callbacks = [later(left, lambda: self.resume(instance, message.id))]
         if not attempts.stuck_since and attempts.seconds + left >= policy.stuck_after:
@@ -134,10 +146,35 @@ class Supervisor:
         limit = policy.attempts or (policy.quick_tries if attempts.bugs == attempts.attempts else math.inf)
         if is_brief or limit < math.inf:
             self.retrying_soon.add(message.id)
-        elif not self._runs_cells and instance.held:  # A command must not wait out an outage.
-            why = f"{instance.path} is held up by a {message.route} that failed: {attempts.cause}"
-            for ask in self._asks.of_callee(instance):
-                self._asks.interrupt(ask, ColonyError(f"{why}; the message is kept for the next run"))
+        else:
+            self.tell_commands(instance, f"a {message.route} that failed: {attempts.cause}")
+
+    def tell_commands(self, instance: Instance, what: str) -> None:
+        """A command that has opened the file must not wait for an outage or a wait to end."""
+        for ask in () if self._runs_cells or not instance.held else self._asks.of_instance(instance):
+            why = f"{instance.name} is held up by {what}; the message is kept for the next run"
+            self._asks.interrupt(ask, ColonyError(why))
+
+    def let_go(self, instance: Instance) -> tuple[float, float] | None:
+        """For a key that leaves memory. Return the time and the length of its earliest wait to go on."""
+        due = []
+        if instance.rest:
+            instance.rest.cancel()
+            due.append((self._clock() + (left := max(instance.rest.due - self._callbacks.now(), 0)), left))
+        for message in filter(self.is_retrying, instance.mailbox.postponed):
+            attempts = instance.mailbox.attempts[message]
+            due.append((attempts.not_before, attempts.wait))
+            self.retrying_soon.discard(message)
+            for callback in self._waits.pop(message).callbacks:
+                callback.cancel()
+        return min(due, default=None)
+
+    def note_wait_over(self, attempts: Attempts) -> None:
+        """For a wait that ended while its message was not in memory. Only time in this run counts."""
+        if attempts.not_before:
+            attempts.seconds += min(attempts.wait, self._callbacks.now() - self._booted)
+        # Even a wait of no length would leave the colony idle, which ends the search for a killer.
+        attempts.not_before = 0.0
 
     def resume(self, instance: Instance, message: int) -> None:
         """End a message's wait. It is next in line."""
@@ -145,8 +182,12 @@ class Supervisor:
         self._ready.wake(instance)
 
     def resume_all(self, instance: Instance) -> None:
-        for message in sorted(instance.mailbox.postponed, reverse=True):
+        for message in sorted(filter(self.is_retrying, instance.mailbox.postponed), reverse=True):
             self.resume(instance, message)
+
+    def is_retrying(self, message: int) -> bool:
+        """For a postponed message: whether it waits for a retry. If not, its turn waits."""
+        return message in self._waits
 
     def end_wait(self, instance: Instance, message: int) -> StoredMessage:
         wait, attempts = self._waits.pop(message), instance.mailbox.attempts[message]
@@ -162,31 +203,34 @@ class Supervisor:
 
     def dead_letter(self, instance: Instance, message: StoredMessage, why: Undeliverable) -> None:
         """For a message that has been taken from its mailbox's queue. Its steps stay."""
-        ask, why.callee = self._asks.open.get(message.id), instance.path
+        ask, why.callee = self._asks.open.get(message.id), instance.owner.path
         # An outage does this at each of the caller's tries.
         if why.transient and ask and ask.step and ask.waiters:
             said = "%s: a %s failed, and is a dead letter until its caller asks again: %s"
-            logger.warning(said, instance.path, message.route, why.detail.rpartition("\n")[2])
+            logger.warning(said, instance.name, message.route, why.detail.rpartition("\n")[2])
         else:
             logger.error(
-                "%s: a %s is a dead letter (%s): %s", instance.path, message.route, why.code, why.detail
+                "%s: a %s is a dead letter (%s): %s", instance.name, message.route, why.code, why.detail
             )
         mailbox, batch = instance.mailbox, self._committer.edit()
         mailbox.bytes -= message.size
         mailbox.attempts.pop(message.id, None)
         instance.update_held()
         batch.unqueue(message.id)
-        batch.add_dead_letter(message, instance.id, self._clock(), why.code, why.detail)
+        batch.add_dead_letter(message, instance.owner.id, self._clock(), why.code, why.detail)
         self._asks.fail(message.id, why)
         self._stuck.clear(
-            instance, message.id, f"its {message.route} is now a dead letter ({why.code})", dead_letter=True
+            instance.owner,
+            message.id,
+            f"its {message.route} is now a dead letter ({why.code})",
+            dead_letter=True,
         )
 
     def _rest(self, instance: Instance) -> None:
-        seconds = instance.spec.supervision.rest
+        seconds = instance.owner.spec.supervision.rest
         logger.error(
             "%s failed %d times in a row, and rests for %g s",
-            instance.path,
+            instance.name,
             instance.failures_in_a_row,
             seconds,
         )

@@ -2,27 +2,39 @@
 
 Timers follow the colony's clock, which jumps when it is set and when the machine wakes. When it goes back,
 a timer that was set for a wait is brought forward, so that it never has longer to go than that wait.
+
+A million keys may each have a timer, so of the keys' timers only the earliest are in memory.
 """
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 import anyio
+import anyio.lowlevel
 from msgspec.structs import replace
 
 from colony.ledger.committer import Committer
+from colony.ledger.key_timers import KeyTimers, Place
 from colony.ledger.reader import Reader
-from colony.ledger.records import Timer
+from colony.ledger.records import Address, Timer
+from colony.ledger.snapshot import Snapshot
 from colony.runtime.delivery import Delivery
-from colony.runtime.directory import Directory
+from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.outgoing import Outgoing
 
 MAX_TIMERS_A_CELL = 100_000
+MAX_TIMERS_A_KEY = 1000
 MAX_TIMER_BYTES = 64 << 10
 SHORTEST_PERIOD = 0.001
 
+MOST_IN_MEMORY = 16_384
+"""Of keys' timers, besides those that are not yet on disk."""
+
 _LONGEST_SLEEP = 60.0
+_FIRED_AT_ONCE = 1024
+_FIRST_PLACE = -math.inf, 0, "", ""
+_OF_A_CELL = "=#"
 
 
 def timer_name(key: str) -> str:
@@ -61,97 +73,145 @@ class Timers:
         self,
         committer: Committer,
         reader: Reader,
+        on_disk: KeyTimers,
         directory: Directory,
         delivery: Delivery,
         clock: Callable[[], float],
-        stored: Iterable[tuple[int, str, Timer]],
+        stored: Snapshot,
+        on_due: Callable[[LiveCell, str, str, Timer], None],
     ) -> None:
+        """`on_due` takes the cell, key and name of each of the runtime's own timers when it fires."""
         self._committer = committer
         self._reader = reader
+        self._on_disk = on_disk
         self._directory = directory
         self._delivery = delivery
         self._clock = clock
-        self._set: dict[int, dict[str, Timer]] = {}
-        self._count = 0
+        self._on_due = on_due
+        self._set: dict[Address, dict[str, Timer]] = {}
+        self._count = self._of_keys = 0
+        self._horizon: Place | None = _FIRST_PLACE if stored.has_key_timers else None
+        """Keys' timers beyond this are only on disk. With None, all are in memory."""
+        self._most = MOST_IN_MEMORY
+        self._disk_is_changing = False
         # Replaced and cancelled timers stay in the heap until they surface or outnumber the rest.
-        self._heap: list[tuple[float, int, int, str, Timer]] = []
+        self._heap: list[tuple[float, int, Address, str, Timer]] = []
         self._serial = 0
         self._sleep = anyio.CancelScope()
         self._latest = math.inf
         """The latest time seen. What the clock said before this boot is unknown."""
-        for node, name, timer in stored:
-            self._remember(node, name, timer)
+        for node, name, timer in stored.timers:
+            self._remember((node, ""), name, timer)
 
-    def count(self, node: int) -> int:
-        return len(self._set.get(node, ()))
+    def of(self, address: Address) -> Mapping[str, Timer]:
+        if address[1] and self._horizon:
+            return self._on_disk.of(address)
+        return self._set.get(address, {})
 
-    def get(self, node: int, name: str) -> Timer | None:
-        return self._set.get(node, {}).get(name)
-
-    def set(self, node: int, name: str, timer: Timer | None) -> None:
-        """Replace the cell's timer with this name, or with None cancel it."""
-        if self._set.get(node, {}).pop(name, None):
-            self._count -= 1
-        self._committer.edit().set_timer(node, name, timer)
-        if timer:
-            self._remember(node, name, timer)
-            if timer.after is not None:
-                self._latest = max(self._latest, timer.due - timer.after - SHORTEST_PERIOD)
+    def set(self, address: Address, name: str, timer: Timer | None) -> None:
+        """Replace the instance's timer with this name, or with None cancel it."""
+        self._forget(address, name)
+        self._committer.edit().set_timer(address, name, timer)
+        if timer is None:
+            return
+        if timer.after is not None:
+            self._latest = max(self._latest, timer.due - timer.after - SHORTEST_PERIOD)
+        if not address[1] or self._horizon is None or (timer.due, *address, name) <= self._horizon:
+            self._remember(address, name, timer)
             if self._heap[0][-1] is timer:
                 self._sleep.cancel()
+            if self._of_keys > self._most:
+                self._read_again()
 
-    def cancel_all(self, node: int) -> None:
-        for name in list(self._set.get(node, ())):
-            self.set(node, name, None)
-        self._set.pop(node, None)
+    def forget_cell(self, node: int, *, keyed: bool) -> bool:
+        """Drop a cell's timers from memory alone, and return whether there were any."""
+        before = self._count
+        for address in [x for x in self._set if x[0] == node] if keyed else [(node, "")]:
+            for name in list(self._set.get(address, ())):
+                self._forget(address, name)
+        return self._count < before
 
-    def _remember(self, node: int, name: str, timer: Timer) -> None:
-        self._set.setdefault(node, {})[name] = timer
+    def _remember(self, address: Address, name: str, timer: Timer) -> None:
+        self._set.setdefault(address, {})[name] = timer
         self._count += 1
+        self._of_keys += bool(address[1])
         self._serial += 1
         if len(self._heap) > 2 * self._count + 64:
             self._heap = sorted(entry for entry in self._heap if self._stands(*entry[2:]))
-        heapq.heappush(self._heap, (timer.due, self._serial, node, name, timer))
+        heapq.heappush(self._heap, (timer.due, self._serial, address, name, timer))
 
-    def _stands(self, node: int, name: str, timer: Timer) -> bool:
-        return self.get(node, name) is timer
+    def _forget(self, address: Address, name: str) -> None:
+        if (timers := self._set.get(address)) and timers.pop(name, None):
+            self._count -= 1
+            self._of_keys -= bool(address[1])
+            if not timers:
+                del self._set[address]
+
+    def _stands(self, address: Address, name: str, timer: Timer) -> bool:
+        return self._set.get(address, {}).get(name) is timer
+
+    def _read_again(self) -> None:
+        """Drop the keys' timers from memory. The earliest are read when they are next needed."""
+        self._set = {address: timers for address, timers in self._set.items() if not address[1]}
+        self._heap = sorted(entry for entry in self._heap if self._stands(*entry[2:]))
+        self._count, self._of_keys, self._horizon = self._count - self._of_keys, 0, _FIRST_PLACE
+        self._sleep.cancel()
 
     @property
     def next_due(self) -> float:
+        while self._horizon and not self._of_keys and not self._disk_is_changing:
+            page, self._horizon = self._on_disk.page(self._horizon, MOST_IN_MEMORY // 16)
+            for (_, node, key, name), timer in page:
+                self._remember((node, key), name, timer)
+            self._most = self._of_keys + MOST_IN_MEMORY
         while self._heap and not self._stands(*self._heap[0][2:]):
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else math.inf
 
-    def fire_due(self) -> None:
-        now = self._clock()
-        if now < self._latest:
-            self._bring_forward(now)
-        self._latest = now
-        while self.next_due <= now:
-            _, _, node, name, timer = self._heap[0]
-            self.set(node, name, self._fire(node, timer, now))
+    async def fire_due(self) -> None:
+        while True:
+            if (now := self._clock()) < self._latest or self._disk_is_changing:
+                await self._bring_forward(now)
+            self._latest = now
+            for _ in range(_FIRED_AT_ONCE):
+                if self.next_due > now:
+                    return
+                _, _, address, name, timer = self._heap[0]
+                self._fire(address, name, timer, now)
+            await self._committer.wait_for_room()
+            await anyio.lowlevel.checkpoint()
 
-    def _fire(self, node: int, timer: Timer, now: float) -> Timer | None:
-        """Return what takes the timer's place."""
-        sent = timer.last_sent
+    def _fire(self, address: Address, name: str, timer: Timer, now: float) -> None:
+        cell, sent = self._directory.cells[address[0]], timer.last_sent
+        self.set(address, name, None)
+        if name[0] not in _OF_A_CELL:
+            self._on_due(cell, address[1], name, timer)
+            return
         # A cell that is behind gets one message of a series.
         if not (sent and self._reader.is_waiting(sent)):
             what = timer.route, timer.type_id, timer.body, None, None
-            sent = self._delivery.send_self(self._directory.instances[node], what)
-        if timer.every is None:
-            return None
-        due = timer.due + timer.every * ((now - timer.due) // timer.every + 1)
-        return replace(timer, due=due if due > now else now + timer.every, after=timer.every, last_sent=sent)
+            sent = self._delivery.send_self(cell, what, address[1])
+        if timer.every is not None:
+            due = timer.due + timer.every * ((now - timer.due) // timer.every + 1)
+            due = due if due > now else now + timer.every
+            self.set(address, name, replace(timer, due=due, after=timer.every, last_sent=sent))
 
-    def _bring_forward(self, now: float) -> None:
-        for node, timers in self._set.items():
+    async def _bring_forward(self, now: float) -> None:
+        for address, timers in list(self._set.items()):
             for name, timer in list(timers.items()):
                 if timer.after is not None and timer.due > now + timer.after:
-                    self.set(node, name, replace(timer, due=now + timer.after))
+                    self.set(address, name, replace(timer, due=now + timer.after))
+        if self._horizon:
+            self._disk_is_changing = True
+            await self._committer.flush()
+            self._committer.edit().bring_timers_forward(now)
+            await self._committer.flush()
+            self._disk_is_changing = False
+            self._read_again()
 
     async def run(self) -> None:
         while True:
-            self.fire_due()
+            await self.fire_due()
             wait = self.next_due - self._latest
             with anyio.CancelScope() as self._sleep:
                 await anyio.sleep(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,21 +10,26 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
+from colony.cellspec import CellSpec
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.queries import Ledger
 from colony.ledger.reader import Reader
 from colony.ledger.records import DeadLetterCode, StoredMessage, Timer
 from colony.receipts import Catalog, Preview, Proposal, Receipt
-from colony.runtime.asks import Asks
+from colony.runtime.asks import Asks, Vertex, vertex
 from colony.runtime.crashes import CrashGuard
 from colony.runtime.delivery import Addressed, Delivery
 from colony.runtime.directory import Directory, Instance
+from colony.runtime.keys import Keys
 from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
+from colony.runtime.resources import Resources
 from colony.runtime.send import Sender
 from colony.runtime.steps import StepLog
+from colony.runtime.streams import Pieces, Streams
 from colony.runtime.timers import Timers
+from colony.runtime.waits import Waits
 from colony.tables import TurnRows, turn_is_over
 
 MAX_MESSAGES_A_TURN = 100_000
@@ -55,7 +60,10 @@ class Services:
     delivery: Delivery
     asks: Asks
     sender: Sender
+    keys: Keys
     timers: Timers
+    waits: Waits
+    streams: Streams
     models: Models
     crash_guard: CrashGuard
     door: Callable[[], DoorForCells]
@@ -67,10 +75,19 @@ class Worker:
     """A task that takes turns. It ends after one that was cancelled."""
 
     scope: anyio.CancelScope
+    deadline: float
+    """That of the cancel scopes around the whole colony."""
     turn: "Turn | None" = None
     cancelled: bool = False
     abandoned: bool = False
     """Its turn did not end when cancelled, and has been settled without it."""
+
+
+class Suspension(Struct, frozen=True):
+    until: float
+    what: str
+    wakeups: int
+    """The instance's, when the turn was cancelled."""
 
 
 class Effects(Struct, eq=False):
@@ -89,6 +106,16 @@ class Effects(Struct, eq=False):
     asks_waiting: int = 0
     waiting_since: float = 0.0
     seconds_waited: float = 0.0
+    working: int = 0
+    """Its steps, asks and model calls that are under way."""
+    waits: list[tuple[float, str]] = []
+    """The deadline of each wait that it is in, and what that is for."""
+    suspended: Suspension | None = None
+    forgets: bool = False
+    resources: Resources | None = None
+    pieces: Pieces | None = None
+    held: ExitStack | None = None
+    """What it lets go of when it is over."""
     fatal: tuple[DeadLetterCode, str] | None = None
     """The dead letter that the message becomes, whatever the handler makes of the error."""
 
@@ -109,6 +136,14 @@ class Turn(Struct, eq=False):
     must_end_by: float = math.inf
     """When the cell goes on without it, if it has been cancelled and has not ended."""
 
+    @property
+    def spec(self) -> CellSpec:
+        return self.instance.owner.spec
+
+    @property
+    def vertex(self) -> Vertex:
+        return vertex(self.instance.owner, self.instance.key, self.message.id)
+
     def open(self) -> Effects:
         if self.emitted is None:
             raise turn_is_over()
@@ -120,6 +155,13 @@ class Turn(Struct, eq=False):
         self.emitted = None
         if self.rows:
             self.rows.close()
+        if self.effects and self.effects.held:
+            self.effects.held.close()
+
+    def until_over(self) -> ExitStack:
+        effects = self.open()
+        effects.held = effects.held or ExitStack()
+        return effects.held
 
     def count(self, what: Outgoing) -> None:
         """Hold a message that the turn will send against its limits."""
@@ -137,7 +179,8 @@ class Turn(Struct, eq=False):
         if effects.fatal:
             raise Undeliverable(effects.fatal[0].value, effects.fatal[1])
         if effects.steps is None:
-            effects.steps = StepLog(services.committer, services.reader, self.message.id, self.instance.id)
+            node = self.instance.owner.id
+            effects.steps = StepLog(services.committer, services.reader, self.message.id, node)
         return effects.steps
 
     def end_as_dead_letter(self, code: DeadLetterCode, detail: str) -> Undeliverable:
@@ -149,6 +192,23 @@ class Turn(Struct, eq=False):
         self.if_cancelled = self.if_cancelled or dead_letter
         self.worker.cancelled = True
         self.worker.scope.cancel()
+
+    def suspend_if_idle(self) -> None:
+        """If the turn does nothing but wait, cancel it. Its message gets another when a wait may be over."""
+        effects = self.open()
+        if not effects.working and not self.worker.cancelled:
+            what = " or ".join(dict.fromkeys(what for _, what in effects.waits))
+            effects.suspended = Suspension(min(effects.waits)[0], what, self.instance.wakeups)
+            self.cancel()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        effects = self.open()
+        effects.working += 1
+        try:
+            yield
+        finally:
+            effects.working -= 1
 
     @contextmanager
     def waiting_for_a_reply(self) -> Iterator[None]:

@@ -37,7 +37,7 @@ class TurnLoop:
             services.asks,
             services.delivery,
         )
-        instances, open_asks, cap = ready.instances, asks.open, committer.cap
+        instances, open_asks, cap, keys = ready.instances, asks.open, committer.cap, services.keys
         loop_time, clock, emit_to = services.loop_time, services.clock, delivery.emit_to
         now = loop_time()
         slice_ends = now + _SLICE_SECONDS
@@ -47,21 +47,26 @@ class TurnLoop:
             instance = instances.popleft()
             if not ready.summoned and instances:
                 ready.summon()
-            is_restricted = instance.held or instance.paused or guard.is_wary or ready.admits is not None
+            cell = instance.owner
+            is_restricted = instance.held or cell.paused or guard.is_wary or ready.admits is not None
             if is_restricted and not may_start(instance):
                 instance.busy = False
+                ready.unblock(cell.limits)
                 continue
             self._last_worker, mailbox = worker, instance.mailbox
             if not mailbox.queue:
                 await turns.load_mail(instance)
                 now = loop_time()
                 continue
-            message = mailbox.queue.popleft()
-            handler = instance.spec.by_type_id.get(message.type_id)
-            if handler is None or mailbox.attempts or message.cell != instance.id:
+            if (limits := cell.limits) is None:
+                message = mailbox.queue.popleft()
+            elif (message := ready.begin_turn(limits, instance, now)) is None:  # type: ignore[assignment]
+                continue
+            handler = cell.spec.by_type_id.get(message.type_id)
+            if handler is None or mailbox.attempts or message.cell != cell.id:
                 handler = turns.prepare(instance, message)
                 if handler is None:
-                    ready.release(instance)
+                    ready.end_turn(instance, message.id)
                     continue
 
             emitted: list[Outgoing] = []
@@ -72,16 +77,18 @@ class TurnLoop:
                     await turns.wait_for_disk(turn)
                 decoded = decode(message.body)
                 if handler.takes_context:
+                    if state is None:
+                        state = turns.load_state(instance)
                     ctx: Context[Any] = Context(state.value, turn)
-                    reply = await function(instance.cell, decoded, ctx)
+                    reply = await function(cell.cell, decoded, ctx)
                 else:
-                    reply = await function(instance.cell, decoded)
+                    reply, state = await function(cell.cell, decoded), None
                 if worker.abandoned:
                     return
-                is_plain = turn.effects is None and message.id not in open_asks
+                is_plain = turn.effects is None and message.id not in open_asks and not message.keeps_reply
                 if not is_plain:
                     ask, reply = turns.checked_reply(turn, handler, reply)
-                data = state.keep(ctx.state) if handler.takes_context and state.value is not None else None
+                data = state.keep(ctx.state) if state is not None and state.value is not None else None
             except BaseException as error:
                 if not turns.fail(turn, error, was_decoded=decoded is not None):
                     raise
@@ -95,16 +102,18 @@ class TurnLoop:
             turns.last_at = at = clock()
             if batch.waiting.pop(message.id, None) is None:
                 batch.consumed.add(message.id)
-            batch.turns.append((message.id, message.trace, instance.id, at, now - turn.began, handler.upkeep))
+            batch.turns.append((message.id, message.trace, cell.id, at, now - turn.began, handler.upkeep))
             batch.bytes += OVERHEAD
             if committer.asleep:
                 committer.nudge()
             if data is not None:
-                if instance.id not in batch.states:
-                    batch.bytes += len(data)
-                batch.states[instance.id] = data
+                size = len(data) - len(batch.states.get(instance.address, b""))
+                batch.bytes += size
+                batch.states[instance.address] = data
+                if limits is not None:
+                    keys.room -= size
             if turn.rows is not None:
-                batch.change_rows(instance.id, turn.rows.close())
+                batch.change_rows(instance.address, turn.rows.close())
             if mailbox.attempts or asks.by_caller or guard.is_wary:
                 turns.forget_attempts(instance, message)
             if not is_plain:
@@ -113,16 +122,18 @@ class TurnLoop:
                     asks.answer(ask, reply)
             elif emitted:  # A second emission would have made `effects`.
                 what = emitted[0]
-                if (to := instance.only_recipient.get(what[1])) is not None and message.ttl > 1:
-                    emit_to(to, message, instance.path, what, at)
+                if (to := cell.only_recipient.get(what[1])) is not None and message.ttl > 1:
+                    emit_to(to, message, cell.path, what, at)
                 else:
                     delivery.send_all(message, instance, emitted, (), 0, at)
-            if mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
+            if limits is not None:
+                ready.end_turn(instance, message.id)
+            elif mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
                 instances.append(instance)
             else:
                 instance.busy = False
 
-            if instance.paused:  # The door waits for this worker to park.
+            if cell.paused:  # The door waits for this worker to park.
                 return
             if now > slice_ends:
                 if now > self._next_pause:

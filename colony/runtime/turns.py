@@ -4,22 +4,27 @@ from colony.cell import Cell, handler
 from colony.cellspec import Handler, handler_of
 from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
-from colony.ledger.records import DeadLetterCode, StoredMessage
-from colony.message_types import full_name, known_classes
-from colony.messages import Started, Tune
+from colony.ledger.records import WAIT_TIMER, Attempts, DeadLetterCode, StoredMessage
+from colony.message_types import full_name, known_classes, message_type
+from colony.messages import ForgetKey, Started, Tune
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
 from colony.runtime.crashes import DEATHS_TO_CONVICT
 from colony.runtime.directory import Instance
+from colony.runtime.early_sends import unsent
 from colony.runtime.failures import describe, is_failure
+from colony.runtime.key_cache import KeyCache
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.ready import ReadyQueue
+from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.tuning import Acknowledgement, retuned, tunables_of
-from colony.runtime.turn import Services, Turn, Worker
+from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
+
+_FORGET_KEY = message_type(ForgetKey).id
 
 
 class Turns:
@@ -30,6 +35,7 @@ class Turns:
         supervisor: Supervisor,
         lifecycle: Lifecycle,
         stuck: StuckCells,
+        cache: KeyCache,
     ) -> None:
         self.workers: set[Worker] = set()
         self.last_at: float | None = None
@@ -39,6 +45,7 @@ class Turns:
         self._supervisor = supervisor
         self._lifecycle = lifecycle
         self._stuck = stuck
+        self._cache = cache
         self._committer = services.committer
         self._asks = services.asks
         self._guard = services.crash_guard
@@ -46,68 +53,103 @@ class Turns:
         self._loop_time = services.loop_time
         self._delivery = services.delivery
 
-    def running(self) -> dict[Instance, Turn]:
-        return {worker.turn.instance: worker.turn for worker in self.workers if worker.turn}
+    def running(self) -> list[Turn]:
+        return [worker.turn for worker in self.workers if worker.turn]
 
     async def load_mail(self, instance: Instance) -> None:
-        """Bring the next part of a cell's overflow into memory."""
-        reader, mailbox = self._services.reader, instance.mailbox
-        tunable = bool(instance.cell and instance.cell.tunable)
+        """Bring the next part of an instance's overflow into memory."""
+        services, cell, mailbox = self._services, instance.owner, instance.mailbox
+        tunable = bool(cell.cell and cell.cell.tunable)
+        self._ready.unblock(cell.limits)
         if mailbox.can_load:
-            page = await reader.mail_page(
-                instance.id, MAILBOX_BYTES // 2, list(mailbox.postponed), tunable=tunable
-            )
-            if instance.mailbox is mailbox:  # Otherwise the door has removed or replaced the cell meanwhile.
-                mailbox.load(reader.opened(page))
-                self._services.sender.note_room()
+            in_memory = [*mailbox.postponed, *(cell.limits.running if cell.limits else ())]
+            size = MAILBOX_BYTES // (32 if instance.key else 2)
+            page = await services.reader.mail_page(instance.address, size, in_memory, tunable=tunable)
+            if instance.mailbox is mailbox:  # Otherwise it has left memory, or the door has removed the cell.
+                before = mailbox.bytes
+                mailbox.load(x for x in services.reader.opened(page) if x[0].id not in in_memory)
+                services.keys.room -= bool(instance.key) * (mailbox.bytes - before)
+                services.sender.note_room()
         self._ready.release(instance)
+
+    def load_state(self, instance: Instance) -> CellState:
+        state = CellState(self._services.reader.state(instance.address))
+        try:
+            state.read_as(instance.owner.spec.state)
+        except Exception as error:  # A `__post_init__` may raise anything.
+            raise ValueError(f"the stored state of {instance.name} cannot be read: {error}") from error
+        self._services.keys.room -= len(state.stored or b"")
+        instance.state = state
+        return state
 
     def checked_reply(self, turn: Turn, handler: Handler, reply: object) -> tuple[Ask | None, object]:
         """Return the ask that the turn answers, and its reply. Raises if the turn may not commit."""
-        if turn.effects and turn.effects.fatal:
-            raise Undeliverable(*turn.effects.fatal)
-        ask = None if turn.effects and turn.effects.deferred else self._asks.open.get(turn.message.id)
+        effects, message = turn.effects, turn.message
+        if effects and effects.fatal:
+            raise Undeliverable(*effects.fatal)
+        if effects and effects.deferred:
+            return None, None
+        if (ask := self._asks.open.get(message.id)) is None and message.keeps_reply:
+            ask = Ask(message.id, turn.instance.owner, message.key, keeps_reply=True, was_told=True)
         return ask, ask and ask.value_of(handler, reply)
 
     def prepare(self, instance: Instance, message: StoredMessage) -> Handler | None:
         """Return the message's handler, or else postpone it or make it a dead letter."""
-        if attempts := instance.mailbox.attempts.get(message.id):
-            if attempts.deaths >= DEATHS_TO_CONVICT:
-                self._convict(instance, message, attempts.deaths)
-                return None
-            if attempts.not_before > self._clock():  # It was waiting when the colony last stopped.
-                self._supervisor.postpone(instance, message, attempts)
-                return None
-            # Even a wait of no length would leave the colony idle, which ends the search for a killer.
-            attempts.not_before = 0.0
+        cell, attempts = instance.owner, instance.mailbox.attempts.get(message.id)
+        if attempts and not self._is_due(instance, message, attempts):
+            return None
         # A class that this run has not met may be an older version's, unless it was sent to another cell.
-        classes = self._services.directory.message_classes if message.cell == instance.id else known_classes
+        classes = self._services.directory.message_classes if message.cell == cell.id else known_classes
         sent, route = classes.get(message.type_id), message.route
-        found = instance.spec.handler_for(route, sent)
-        if instance.is_tuned_by(route, sent):
-            found = handler_of(_tune)
-        if message.cell != instance.id and not (
+        if message.type_id == _FORGET_KEY:
+            return handler_of(_forget)
+        if route in cell.awaits:  # It was sent when the cell had a handler for it.
+            instance.mailbox.bytes -= message.size
+            instance.mailbox.attempts.pop(message.id, None)
+            self._committer.edit().unqueue(message.id)
+            self._services.waits.keep(message, cell)
+            return None
+        found = handler_of(_tune) if cell.is_tuned_by(route, sent) else cell.spec.handler_for(route, sent)
+        if message.cell != cell.id and not (
             found and (not found.private or message.sender == message.target)
         ):
-            why = (
-                f"{instance.path} was replaced by a {type(instance.cell).__name__}, which handles no {route}"
-            )
+            why = f"{cell.path} was replaced by a {type(cell.cell).__name__}, which handles no {route}"
             self._dead_letter(instance, message, DeadLetterCode.CELL_REMOVED, why)
             return None
         if found is None:
-            why = f"{instance.path} has no handler for {full_name(sent) if sent else route}"
+            why = f"{cell.path} has no handler for {full_name(sent) if sent else route}"
             self._dead_letter(instance, message, DeadLetterCode.NO_HANDLER, why)
         return found
+
+    def _is_due(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> bool:
+        """Settle what a message that has had trouble, or a wait, was doing when it was last in memory."""
+        if attempts.deaths >= DEATHS_TO_CONVICT:
+            self._convict(instance, message, attempts.deaths)
+        elif attempts.not_before > self._clock():
+            self._supervisor.postpone(instance, message, attempts)
+        elif attempts.wait and (wait := self._services.waits.of(instance.address, message.id)):
+            self._set_aside(instance, message, wait.route)
+        else:
+            self._supervisor.note_wait_over(attempts)
+            return True
+        return False
+
+    def _set_aside(self, instance: Instance, message: StoredMessage, waits_for: str) -> None:
+        """For a message whose turn waits. A key that has nothing else to do leaves memory."""
+        instance.mailbox.postponed[message.id] = message
+        instance.update_held()
+        self._supervisor.tell_commands(instance, f"a {message.route} that waits for {waits_for}")
+        if instance.owner.keys.get(instance.key) and (instance.held or not instance.mailbox.has_next):
+            self._cache.unload(instance)
 
     def _convict(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
         why = f"the process died {deaths} times while this message's turn was the only one under way"
         self._dead_letter(instance, message, DeadLetterCode.PROCESS_DIED, why)
-        handler = instance.spec.handlers.get(message.route)
+        cell = instance.owner
+        handler = cell.spec.handlers.get(message.route)
         if handler and handler.message is Started:  # Every boot has sent it another.
-            self._lifecycle.stop(instance)
-            instance.why_dormant = (
-                "its handler of Started kills the process; it starts again at the next boot"
-            )
+            self._lifecycle.stop(cell)
+            cell.why_dormant = "its handler of Started kills the process; it starts again at the next boot"
 
     async def wait_for_disk(self, turn: Turn) -> None:
         guard, message = self._guard, turn.message
@@ -122,31 +164,53 @@ class Turns:
         instance.update_held()
         if instance.mailbox.attempts.pop(message.id, None):
             self._committer.batch.forget_attempts(message.id)
-            self._stuck.clear(instance, message.id, f"its {message.route} has been handled")
+            self._stuck.clear(instance.owner, message.id, f"its {message.route} has been handled")
 
     def apply(self, turn: Turn, emitted: list[Outgoing], at: float) -> None:
         if (effects := turn.effects) is None:
             self._delivery.send_all(turn.message, turn.instance, emitted, (), 0, at)
             return
         services, batch = self._services, self._committer.batch
-        instance, message = turn.instance, turn.message
+        instance, cell, message = turn.instance, turn.instance.owner, turn.message
+        turn.close()
+        for name, value in effects.scores.items():
+            batch.add_score(at, cell.id, message.id, name, value)
+        for name, timer in effects.timers.items():
+            services.timers.set(instance.address, name, timer)
+        self._send(turn, effects, emitted, at)
         if effects.steps:
             batch.delete_steps(message.id)
-        for name, value in effects.scores.items():
-            batch.add_score(at, instance.id, message.id, name, value)
-        for name, timer in effects.timers.items():
-            services.timers.set(instance.id, name, timer)
-        # A cell that was told something may have been replaced since.
-        addressed = [
-            ((services.directory.at(to.path) or to) if to.removed else to, what, after_commit)
-            for to, what, after_commit in effects.addressed
-        ]
-        services.delivery.send_all(message, instance, emitted, addressed, effects.asks_sent, at)
+        if effects.forgets:
+            self._forget(instance)
         for action in effects.at_end:
             action()
-        if effects.overlay is not None and instance.declared and effects.overlay != (instance.overlay or {}):
-            self._lifecycle.set_overlay(instance, effects.overlay)
-            self._lifecycle.start(instance, instance.declared)
+        if effects.overlay is not None and cell.declared and effects.overlay != (cell.overlay or {}):
+            self._lifecycle.set_overlay(cell, effects.overlay)
+            self._lifecycle.start(cell, cell.declared)
+
+    def _send(
+        self, turn: Turn, effects: Effects, emitted: list[Outgoing], at: float, *, early: bool = False
+    ) -> None:
+        # A cell that was told something may have been replaced since.
+        addressed = [
+            ((self._services.directory.at(to.path) or to) if to.removed else to, what, after_commit)
+            for to, what, after_commit in effects.addressed
+            if not (early and after_commit)
+        ]
+        if effects.steps:
+            emitted, addressed = unsent(effects.steps, emitted, addressed, record=early)
+        self._delivery.send_all(turn.message, turn.instance, emitted, addressed, effects.asks_sent, at)
+
+    def _forget(self, instance: Instance) -> None:
+        services, address = self._services, instance.address
+        self._committer.batch.forget(address)
+        instance.state = None
+        for name in [name for name in services.timers.of(address) if name[0] != WAIT_TIMER]:
+            services.timers.set(address, name, None)
+        for message in services.reader.awaited(address):
+            services.waits.take(address, message)
+            why = f"{instance.name} was forgotten before a turn waited for this {message.route}"
+            self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
 
     def fail(self, turn: Turn, error: BaseException, *, was_decoded: bool) -> bool:
         """Settle a turn that raised. Return False if that was an interruption, which must pass on."""
@@ -156,30 +220,46 @@ class Turns:
             return failure is not None
         # A message's own `__post_init__` may raise anything.
         if failure is not None and not was_decoded and not isinstance(error, ColonyClosed):
-            detail = f"{turn.instance.path} cannot read this {turn.message.route}: {describe(error)}"
+            detail = f"{turn.instance.owner.path} cannot read this {turn.message.route}: {describe(error)}"
             turn.end_as_dead_letter(DeadLetterCode.UNDECODABLE, detail)
         self.abort(turn, failure)
         return failure is not None
 
     def abort(self, turn: Turn, error: BaseException | None) -> None:
         """Undo a turn that failed with `error`, or with None was interrupted, and settle its message."""
-        instance, message, effects = turn.instance, turn.message, turn.effects
+        instance, message, effects, emitted = turn.instance, turn.message, turn.effects, turn.emitted
+        verdict = (effects and effects.fatal) or turn.if_cancelled
+        suspended = effects.suspended if effects and not verdict else None
         turn.close()
         turn.worker.turn = None
-        instance.state.roll_back()
-        instance.close_resources()
+        if instance.state:
+            instance.state.roll_back()
+        if not suspended:
+            instance.owner.retire_resources()
         self._guard.leave(message.id)
         if effects and effects.steps:
             effects.steps.prune()
-        if verdict := (effects and effects.fatal) or turn.if_cancelled:
+        if verdict:
             if verdict[0] == DeadLetterCode.HANDLER_TIMED_OUT:
-                self._supervisor.record_failure(instance, message.id, TimeoutError(verdict[1]))
+                self._supervisor.record_failure(instance.owner, message.id, TimeoutError(verdict[1]))
             self._dead_letter(instance, message, *verdict)
+        elif effects and suspended:
+            self._send(turn, effects, emitted or [], self._clock(), early=True)
+            self._suspend(instance, message, suspended)
         elif error is None or turn.worker.cancelled:
             instance.mailbox.queue.appendleft(message)
         else:
             self._supervisor.failed(instance, message, error, self._loop_time() - turn.began)
-        self._ready.release(instance)
+        self._ready.end_turn(instance, message.id)
+
+    def _suspend(self, instance: Instance, message: StoredMessage, suspended: Suspension) -> None:
+        self._stuck.clear(instance.owner, message.id, f"its {message.route} now waits for {suspended.what}")
+        self._services.waits.begin(instance, message, suspended.until, suspended.what)
+        if instance.wakeups == suspended.wakeups:
+            self._set_aside(instance, message, suspended.what)
+        else:  # What it waits for may have come while it was being cancelled.
+            self._services.waits.end(instance, message.id)
+            instance.mailbox.queue.appendleft(message)
 
     def _dead_letter(
         self, instance: Instance, message: StoredMessage, code: DeadLetterCode, detail: str
@@ -190,11 +270,16 @@ class Turns:
 
 @handler
 async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
-    turn = ctx._turn
+    turn, live = ctx._turn, ctx._turn.instance.owner
     try:
-        turn.open().overlay = retuned(turn.instance.declared or cell, turn.instance.overlay or {}, tune)
+        turn.open().overlay = retuned(live.declared or cell, live.overlay or {}, tune)
     except ValueError as error:
         if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
             raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
         return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
+
+
+@handler
+async def _forget(cell: Cell, _: ForgetKey, ctx: Context[None]) -> None:
+    ctx.forget()

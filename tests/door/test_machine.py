@@ -107,7 +107,7 @@ class Door(RuleBasedStateMachine):
         return {
             "nodes": dict(runtime.graph.nodes),
             "edges": set(runtime.graph.edges),
-            "cells": {x.id: (x.path, x.cell, x.held, x.paused) for x in runtime.directory.instances.values()},
+            "cells": {x.id: (x.path, x.cell, x.own.held, x.paused) for x in runtime.directory.cells.values()},
             "removed": door.standing.removed("/", inside=True),
             "templates": door.standing.registry.names(),
             "revision": door.standing.revision,

@@ -156,9 +156,9 @@ async def check(colony, disk):
         assert not disk.read_now(f"SELECT * FROM {table}", ()), f"rows are left in {table}"
     runtime = colony._runtime
     assert not (runtime._asks.open or runtime._asks.by_caller or runtime.stuck.messages)
-    for cell in runtime.directory.instances.values():
-        box = cell.mailbox
-        assert not (box.bytes or box.overflow or box.attempts or box.postponed), f"{cell.path} has drifted"
+    for it in (it for cell in runtime.directory.cells.values() for it in cell.instances()):
+        box = it.mailbox
+        assert not (box.bytes or box.overflow or box.attempts or box.postponed), f"{it.name} has drifted"
     return book.entries
 
 

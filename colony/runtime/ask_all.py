@@ -1,0 +1,43 @@
+"""`ctx.ask_all`: several asks under one deadline."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from colony.codec import decoder, encode
+from colony.errors import Undeliverable
+from colony.ledger.records import StepKind, StepStatus
+from colony.runtime.asks import check_timeout
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.run_ask import run_ask
+from colony.runtime.turn import Turn
+from colony.values import codec_of, fingerprint
+
+_decode_places = decoder(list[int])
+
+
+async def ask_all(
+    turn: Turn, paths: Sequence[str], what: Outgoing, cls: type, reply: Any, seconds: float
+) -> dict[int, Any]:
+    """Return the replies by their places in `paths`. A later attempt gets the same ones, and no late one."""
+    check_timeout(seconds)
+    log, name = turn.steps(), f"all {what[0]}"
+    request = fingerprint((list(paths), codec_of(cls).decode(what[2])))
+    if step := log.claim(StepKind.WAIT, name, lambda recorded: recorded.input == request):
+        return {x: await run_ask(turn, paths[x], what, reply) for x in _decode_places(step.result or b"")}
+    step, replies = log.new(StepKind.WAIT, name, request), {}
+
+    async def ask(place: int) -> None:
+        with suppress(Undeliverable):
+            replies[place] = await run_ask(turn, paths[place], what, reply)
+
+    with anyio.move_on_after(seconds):
+        async with anyio.create_task_group() as asks:
+            for place in range(len(paths)):
+                asks.start_soon(ask, place)
+    turn.steps()  # Raises if an ask has ended the turn.
+    log.save(replace(step, status=StepStatus.DONE, result=encode(sorted(replies))))
+    return dict(sorted(replies.items()))

@@ -1,0 +1,34 @@
+"""How many turns of one cell may run at once, and how many may start in a period. No I/O."""
+
+from collections import OrderedDict, deque
+from typing import Generic, TypeVar
+
+from colony.cellspec import CellSpec
+
+T = TypeVar("T")
+
+
+class Limits(Generic[T]):
+    """`T` is an instance of the cell."""
+
+    __slots__ = "blocked", "concurrency", "exempt", "is_timed", "overlaps", "running", "seconds", "starts"
+
+    def __init__(self, spec: CellSpec) -> None:
+        self.concurrency, self.overlaps, rate = spec.concurrency, spec.overlaps, spec.rate_limit
+        self.running: dict[int, T] = {}
+        """By the message that is in a turn."""
+        self.blocked: OrderedDict[T, None] = OrderedDict()
+        """Those that are ready but for a limit, in order."""
+        self.exempt: dict[int, T] = {}
+        """By message, the asks that a running turn waits for. Holding them back could be a deadlock."""
+        self.starts: deque[float] | None = deque(maxlen=rate[0]) if rate else None
+        self.seconds = rate[1] if rate else 0.0
+        self.is_timed = False
+        """Whether a callback is set for when the rate allows the next turn."""
+
+    def is_full_for(self, instance: T) -> bool:
+        return len(self.running) >= self.concurrency and instance not in self.exempt.values()
+
+    def seconds_to_wait(self, now: float) -> float:
+        starts = self.starts
+        return starts[0] + self.seconds - now if starts and len(starts) == starts.maxlen else 0.0

@@ -1,0 +1,154 @@
+"""`ctx.wait_for` and `ctx.sleep`: waits that are on record, and that hold no worker."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import anyio
+import anyio.lowlevel
+from msgspec.structs import replace
+
+from colony.codec import decoder, encode
+from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.messages import Message
+from colony.retry import backoff
+from colony.runtime.failures import describe
+from colony.runtime.turn import Turn
+from colony.values import codec_of
+
+_FIRST_LOOK, _LAST_LOOK = 0.001, 1.0
+"""The seconds between looks at whether a turn's other tasks have come to wait too."""
+
+_decode_times = decoder(tuple[float, float])
+
+
+async def run_sleep(turn: Turn, seconds: float) -> None:
+    await _run(turn, "sleep", _checked("seconds", seconds), lambda _: True, lambda _: None)
+
+
+async def run_wait(
+    turn: Turn, cls: type[Message], timeout: float | None, where: Callable[[Any], object]
+) -> Any:
+    owner, route = turn.instance.owner, getattr(cls, "__name__", "")
+    if turn.spec.awaits.get(route) is not cls:
+        raise TypeError(
+            f"{type(owner.cell).__name__} waits for a {route or cls!r:.80}: add that to its `awaits`"
+        )
+    services, address, decode = turn.services, turn.instance.address, codec_of(cls).decode
+
+    def first_match(deadline: float) -> StoredMessage | None:
+        for message in services.reader.awaited(address, route):
+            try:
+                decoded = decode(message.body)
+            except Exception as error:  # A message's own `__post_init__` may raise anything.
+                services.waits.take(address, message)
+                detail = f"{owner.path} cannot read this {route}: {describe(error)}"
+                services.delivery.dead_letter(message, DeadLetterCode.UNDECODABLE, detail)
+                continue
+            if message.at <= deadline and where(decoded):
+                return message
+        return None
+
+    seconds = math.inf if timeout is None else _checked("timeout", timeout)
+    body = await _run(turn, route, seconds, lambda body: bool(where(decode(body))), first_match)
+    if body is None:
+        raise TimeoutError(f"no {route} came within {seconds:g} s")
+    return decode(body)
+
+
+def _checked(name: str, seconds: float) -> float:
+    if not (isinstance(seconds, int | float) and not math.isnan(seconds)):
+        raise ValueError(f"{name} is a number of seconds, not {seconds!r:.80}")
+    return max(float(seconds), 0.0)  # The time left until a moment that has passed.
+
+
+async def _run(
+    turn: Turn,
+    name: str,
+    seconds: float,
+    accepts: Callable[[bytes], bool],
+    look: Callable[[float], StoredMessage | None],
+) -> bytes | None:
+    """Return the body of the message that came, or None if the time ran out."""
+    log, services = turn.steps(), turn.services
+    step = claim_wait(turn, name, seconds, accepts)
+    try:
+        await anyio.lowlevel.checkpoint()  # The turn's other tasks claim their records before this goes on.
+        if step.status == StepStatus.DONE:
+            return step.result
+        deadline = deadline_of(step)
+        with waiting(turn, deadline, name) as pause:
+            while not (message := look(deadline)) and services.clock() < deadline:
+                await pause.until_woken()
+    except BaseException:
+        log.release(step)
+        raise
+    if message:
+        services.waits.take(turn.instance.address, message)
+        handled = message.id, message.trace, turn.instance.owner.id, services.clock(), 0.0, True
+        services.committer.edit().turns.append(handled)
+    log.save(replace(step, status=StepStatus.DONE, result=message.body if message else None))
+    return message.body if message else None
+
+
+def claim_wait(turn: Turn, name: str, seconds: float, accepts: Callable[[bytes], bool]) -> Step:
+    """Return the record of a wait, which has its deadline from the first attempt that came to it.
+
+    Its length may differ between attempts, as when it is the time left until a date.
+    """
+    log, now = turn.steps(), turn.services.clock()
+    fitting = [x for x in log.candidates(StepKind.WAIT, name) if x.result is None or accepts(x.result)]
+    best = min(fitting, key=lambda x: (_decode_times(x.input or b"")[1] != seconds, x.number), default=None)
+    if step := log.claim(StepKind.WAIT, name, lambda x: x is best):
+        deadline, seconds = _decode_times(step.input or b"")
+        if step.status == StepStatus.DONE or deadline <= now + seconds:  # Otherwise the clock was set back.
+            return step
+    step = replace(step or log.new(StepKind.WAIT, name, None), input=encode((now + seconds, seconds)))
+    log.save(step)
+    return step
+
+
+def deadline_of(step: Step) -> float:
+    deadline: float = _decode_times(step.input or b"")[0]
+    return deadline
+
+
+class Pause:
+    def __init__(self, turn: Turn, deadline: float) -> None:
+        self._turn = turn
+        self._deadline = deadline
+        self._looks = 0
+
+    async def until_woken(self) -> None:
+        """Return when it is worth looking again, or else have the turn suspended, which cancels it."""
+        turn, listeners = self._turn, self._turn.services.waits.listeners
+        address, woken = turn.instance.address, anyio.Event()
+        left = max(self._deadline - turn.services.clock(), _FIRST_LOOK)
+        self._looks += 1
+        listeners.setdefault(address, set()).add(woken)
+        try:
+            with anyio.move_on_after(min(left, backoff(self._looks, _FIRST_LOOK, _LAST_LOOK))):
+                await woken.wait()
+        finally:
+            listeners[address].remove(woken)
+            if not listeners[address]:
+                del listeners[address]
+        if not woken.is_set() and turn.services.clock() < self._deadline:
+            turn.suspend_if_idle()
+
+
+def has_deadline(turn: Turn) -> bool:
+    """A cancel scope's deadline would begin anew at each attempt, so a turn stays running inside one."""
+    return anyio.current_effective_deadline() < turn.worker.deadline
+
+
+@contextmanager
+def waiting(turn: Turn, deadline: float, what: str) -> Iterator[Pause]:
+    waits, pause = turn.open().waits, Pause(turn, deadline)
+    waits.append((deadline, what))
+    try:
+        with turn.working() if has_deadline(turn) else nullcontext():
+            yield pause
+    finally:
+        waits.remove((deadline, what))

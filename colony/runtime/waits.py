@@ -1,0 +1,126 @@
+"""Turns that wait, for a message or for a time, and the mail that is kept for them.
+
+A waiting turn has been cancelled, and its message is postponed for as long as it has a wait timer. Whatever
+may end the wait deletes that timer. The next attempt then replays up to the wait, and looks for itself.
+"""
+
+import math
+from collections.abc import Callable
+
+import anyio
+
+from colony.ledger.committer import Committer
+from colony.ledger.reader import Reader
+from colony.ledger.records import (
+    EXPIRY_TIMER,
+    WAIT_TIMER,
+    Address,
+    Attempts,
+    DeadLetterCode,
+    Step,
+    StoredMessage,
+    Timer,
+)
+from colony.runtime.asks import Asks
+from colony.runtime.delivery import Delivery
+from colony.runtime.directory import Directory, Instance, LiveCell
+from colony.runtime.keys import Keys
+from colony.runtime.ready import ReadyQueue
+from colony.runtime.timers import Timers
+
+KEPT_DAYS = 7
+MAX_KEPT = 1000
+"""The messages that are kept for one instance's waits."""
+
+
+class Waits:
+    def __init__(
+        self,
+        committer: Committer,
+        reader: Reader,
+        directory: Directory,
+        ready: ReadyQueue,
+        keys: Keys,
+        delivery: Delivery,
+        asks: Asks,
+        timers: Timers,
+        clock: Callable[[], float],
+    ) -> None:
+        self.listeners: dict[Address, set[anyio.Event]] = {}
+        """For the turns that are still running while they wait."""
+        self._committer = committer
+        self._reader = reader
+        self._directory = directory
+        self._ready = ready
+        self._keys = keys
+        self._delivery = delivery
+        self._asks = asks
+        self._timers = timers
+        self._clock = clock
+
+    def keep(self, message: StoredMessage, cell: LiveCell) -> None:
+        """Take a message that is in no mailbox, of a type that its cell awaits."""
+        timers = self._timers.of(address := (cell.id, message.key))
+        if sum(name[0] == EXPIRY_TIMER for name in timers) >= MAX_KEPT:
+            why = f"{cell.path} keeps {MAX_KEPT:,} messages already that no wait has taken"
+            self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
+            return
+        waiting, seconds = [name for name in timers if name[0] == WAIT_TIMER], KEPT_DAYS * 86400.0
+        self._committer.edit().set_awaited(address, message.id, message)
+        expiry = Timer(self._clock() + seconds, message.route, 0, b"", seconds)
+        self._timers.set(address, f"{EXPIRY_TIMER}{message.id}", expiry)
+        self._wake(cell, message.key, waiting)
+
+    def take(self, address: Address, message: StoredMessage) -> None:
+        self._committer.edit().set_awaited(address, message.id, None)
+        self._timers.set(address, f"{EXPIRY_TIMER}{message.id}", None)
+
+    def on_due(self, cell: LiveCell, key: str, name: str, timer: Timer) -> None:
+        if name[0] != EXPIRY_TIMER:
+            self._wake(cell, key, [name] * (name[0] == WAIT_TIMER))
+            self._ready.wake(self._keys.load(cell, key))
+            return
+        for message in self._reader.awaited((cell.id, key), timer.route):
+            if message.id == int(name[1:]):
+                self.take((cell.id, key), message)
+                why = f"no turn of {cell.path} waited for this {message.route} within {KEPT_DAYS} days"
+                self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
+
+    def wake_caller(self, ask: Step) -> None:
+        cell = self._directory.cells.get(ask.node)
+        if cell and (key := self._reader.key_of(ask.message)) is not None:
+            name = f"{WAIT_TIMER}{ask.message}"
+            self._wake(cell, key, [name] * (name in self._timers.of((cell.id, key))))
+
+    def _wake(self, cell: LiveCell, key: str, timers: list[str]) -> None:
+        if (instance := self._keys.load(cell, key) if timers else cell.loaded(key)) is None:
+            return
+        instance.wakeups += 1
+        for listener in self.listeners.get(instance.address, ()):
+            listener.set()
+        for number in sorted((int(name[1:]) for name in timers), reverse=True):
+            if message := self.end(instance, number):
+                instance.mailbox.queue.appendleft(message)
+        self._ready.wake(instance)
+
+    def end(self, instance: Instance, message: int) -> StoredMessage | None:
+        """End a message's wait. Return it if it was postponed in memory."""
+        self._timers.set(instance.address, f"{WAIT_TIMER}{message}", None)
+        postponed = instance.mailbox.postponed.pop(message, None)
+        instance.update_held()
+        return postponed
+
+    def begin(self, instance: Instance, message: StoredMessage, until: float, what: str) -> None:
+        """For a message that has been taken from its mailbox's queue. Its earlier failures are behind it."""
+        seconds = max(until - self._clock(), 0.001)
+        timer = Timer(until, what, 0, b"", None if until == math.inf else seconds)
+        self._timers.set(instance.address, f"{WAIT_TIMER}{message.id}", timer)
+        # With any attempts on record, a message is looked at more closely before its turn.
+        instance.mailbox.attempts[message.id] = attempts = Attempts(wait=seconds)
+        self._committer.edit().set_attempts(message.id, attempts)
+        if ask := self._asks.open.get(message.id):
+            ask.note_change()
+
+    def of(self, address: Address, message: int) -> Timer | None:
+        """Return the timer of a message whose turn waits."""
+        return self._timers.of(address).get(f"{WAIT_TIMER}{message}")
