@@ -6,9 +6,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.colony import Colony, admin_of
@@ -29,6 +31,9 @@ from colony.runtime.runtime import Runtime, Settings
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 from colony.shutdown import Shutdown
 
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
 logger = logging.getLogger("colony")
 
 DEFAULT_TTL = 10_000
@@ -45,6 +50,7 @@ async def open_colony(
     trace_budget: int = DEFAULT_TRACE_BUDGET,
     quota: int = DEFAULT_QUOTA,
     clock: Callable[[], float] = time.time,
+    tracer_provider: "TracerProvider | None" = None,
 ) -> AsyncIterator[Colony]:
     """Run the colony in the file `path` for the length of the block. With no path it lives in memory.
 
@@ -52,12 +58,13 @@ async def open_colony(
     has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
     name. `ttl` is the hops that a trace may make, and `trace_budget` the messages that it may add by
     branching in a loop. `quota` is the bytes that the file and its write-ahead log may take; the oldest of
-    the record gives way.
+    the record gives way. With a `tracer_provider`, each turn, step and model call is an OpenTelemetry span.
 
     Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
     the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
     """
-    async with boot(path, root, cells, real_settings(clock, ttl, quota, trace_budget)) as colony:
+    settings = real_settings(clock, ttl, quota, trace_budget, tracer_provider=tracer_provider)
+    async with boot(path, root, cells, settings) as colony:
         yield colony
 
 
@@ -68,6 +75,7 @@ def real_settings(
     trace_budget: int = DEFAULT_TRACE_BUDGET,
     *,
     runs_cells: bool = True,
+    tracer_provider: "TracerProvider | None" = None,
 ) -> Settings:
     if not isinstance(ttl, int) or not 0 < ttl <= _MAX_TTL:
         raise ValueError(f"ttl is a whole number of hops from 1 to 2**62, not {ttl!r}")
@@ -75,7 +83,12 @@ def real_settings(
         raise ValueError(f"trace_budget is a whole number of messages from 1 to 2**62, not {trace_budget!r}")
     if quota is not None and (not isinstance(quota, int) or quota < MIN_QUOTA):
         raise ValueError(f"quota is a whole number of bytes, at least {MIN_QUOTA:,}; not {quota!r}")
-    return Settings(clock, ttl, trace_budget, quota, open_backend, why_unusable, why_refused, runs_cells)
+    settings = Settings(clock, ttl, trace_budget, quota, open_backend, why_unusable, why_refused, runs_cells)
+    if tracer_provider is None:
+        return settings
+    from colony.runtime.tracing import Tracing
+
+    return replace(settings, tracing=Tracing(tracer_provider))
 
 
 @asynccontextmanager

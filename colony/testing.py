@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
 import msgspec
@@ -22,6 +22,9 @@ from colony.opening import DEFAULT_TTL, boot, real_settings
 from colony.receipts import MutationRejected, Receipt
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 from colony.scripted import ScriptedModel, Thought
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 __all__ = ["EPOCH", "Crash", "ScriptedModel", "Thought", "expand", "run", "simulate"]
 
@@ -55,6 +58,7 @@ async def simulate(
     quota: int = DEFAULT_QUOTA,
     model: ScriptedModel | None = None,
     crash_after: int | None = None,
+    tracer_provider: "TracerProvider | None" = None,
 ) -> AsyncIterator[Colony]:
     """Like `open_colony`, with no thread and no socket, and with the event loop's clock as the colony's.
 
@@ -76,7 +80,9 @@ async def simulate(
         return None
 
     settings = msgspec.structs.replace(
-        real_settings(lambda: EPOCH + anyio.current_time(), ttl, quota, trace_budget),
+        real_settings(
+            lambda: EPOCH + anyio.current_time(), ttl, quota, trace_budget, tracer_provider=tracer_provider
+        ),
         open_backend=open_backend,
         why_unusable=lambda _: None,
         why_refused=fits,

@@ -110,7 +110,10 @@ def test_the_reference_lists_every_public_name():
 @pytest.mark.parametrize(
     ("program", "unwanted"),
     [
-        ("from colony import *", "llama_cpp numpy pydantic starlette anycorn httpx jinja2 typer cel cells"),
+        (
+            "from colony import *",
+            "llama_cpp numpy pydantic starlette anycorn httpx jinja2 typer cel cells opentelemetry",
+        ),
         ("import colony.cli; colony.cli.app(['--help'], standalone_mode=False)", "anyio msgspec rich"),
     ],
 )

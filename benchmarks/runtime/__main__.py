@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.runtime import dbos_steps, flow, growth, limits, peers, restate_steps, steps
+from benchmarks.runtime import dbos_steps, flow, growth, keys, limits, peers, restate_steps, steps
 
 T = TypeVar("T")
 
@@ -145,6 +145,31 @@ def cells() -> None:
     target("cost of a row, 100,000 / 10,000", large / small, most=2)
 
 
+def keyed() -> None:
+    plain, of_keys = in_turns(
+        "hops/s", {"a ring of cells": partial(flow.ring, HOPS), "a ring of keys": partial(keys.ring, HOPS)}
+    )
+    target("a loaded key / an ordinary cell", of_keys / plain, least=0.7)
+    with flow.scratch() as folder:
+        (_, few), (rate, many) = (
+            alone(partial(keys.fill, Path(folder, f"{n}.db"), n)) for n in (100_000, 1_000_000)
+        )
+        print(f"  {'new keys, each with state and a timer':42} {rate:10,.0f} a second")
+        print(f"  {'peak memory, 100,000 keys':42} {few / 2**20:10.1f} MiB")
+        target("the same for 1,000,000, as a ratio", many / few, most=1.2)
+        target("seconds to boot 1,000,000", alone(partial(keys.boot, Path(folder, "1000000.db"))), most=2)
+
+
+def waits() -> None:
+    answered = alone(keys.lookups)
+    target("of 20 half-second lookups, done in 2 s", answered, least=20)
+    cost = alone(partial(keys.waiting, 10_000))
+    print(f"  {'10,000 keys begin to wait':42} {cost.seconds_to_begin:10.2f} s")
+    print(f"  {'and all get their decision':42} {cost.seconds_to_end:10.2f} s")
+    target("KB for a waiting key", cost.bytes / 10_000 / 1000, most=2)
+    target("% of a core while they wait", 100 * cost.share_of_a_core, most=1)
+
+
 def start_up() -> None:
     for name, arguments in {"bare Python": ("-c", "pass"), "import colony": ("-c", "import colony")}.items():
         print(f"  {name:42} {growth.start_up(*arguments):10.2f} s")
@@ -154,7 +179,8 @@ def start_up() -> None:
 
 
 SECTIONS = {
-    each.__name__.replace("_", "-"): each for each in (ring, durable, fan_out, asks, volume, cells, start_up)
+    each.__name__.replace("_", "-"): each
+    for each in (ring, durable, fan_out, asks, volume, cells, keyed, waits, start_up)
 }
 
 if __name__ == "__main__":

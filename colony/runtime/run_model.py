@@ -1,6 +1,7 @@
 """`ctx.model`: a shared model as one turn sees it. Its answers are recorded for the turn's next attempt."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -32,9 +33,12 @@ class _SharedBackend:
         if request.lane is not None:  # Two cells, or two keys, may well give their lanes the same name.
             whose = f"{node}:{fingerprint(key).hex()[:32]}" if key else node
             request = replace(request, lane=f"{whose}/{request.lane}")
-        async with services.models.borrow(self.spec) as backend:
-            began = services.loop_time()
-            done = await backend.complete(request, on_text)
+        with services.tracing.model_call(self.spec, request) if services.tracing else nullcontext() as span:
+            async with services.models.borrow(self.spec) as backend:
+                began = services.loop_time()
+                done = await backend.complete(request, on_text)
+            if services.tracing and span:
+                services.tracing.note_completion(span, done)
         call = node, self.turn.message.id, self.spec.name, services.loop_time() - began
         services.committer.edit().add_model_call(services.clock(), *call, done.usage)
         return done

@@ -6,7 +6,7 @@ import sys
 import typing
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any
@@ -23,6 +23,7 @@ from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint
 
 _MAX_NAME_CHARACTERS = 256
+_NO_SPAN = nullcontext()
 
 _running: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
 _decode_result = decoder(tuple[str, bytes])
@@ -98,12 +99,13 @@ def _is_still_wanted(log: StepLog, step: Step) -> bool:
 
 
 async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
-    token = _running.set((turn.message, step))
+    token, tracing = _running.set((turn.message, step)), turn.services.tracing
     try:
-        in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
-        # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
-        [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
-        return await result if inspect.isawaitable(result) else result
+        with tracing.step(step.name, call.func) if tracing else _NO_SPAN:
+            in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
+            # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
+            [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
+            return await result if inspect.isawaitable(result) else result
     finally:
         _running.reset(token)
 

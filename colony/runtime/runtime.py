@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -45,6 +45,9 @@ from colony.runtime.turn import DoorForCells, Services
 from colony.runtime.turns import Turns
 from colony.runtime.waits import Waits
 
+if TYPE_CHECKING:
+    from colony.runtime.tracing import Tracing
+
 
 class Settings(Struct, frozen=True):
     clock: Callable[[], float]
@@ -60,6 +63,7 @@ class Settings(Struct, frozen=True):
     """False opens the colony for one command: no timer fires, and a cell takes turns only while asked."""
     simulated: bool = False
     """True uses no thread, and no socket for commands."""
+    tracing: "Tracing | None" = None
 
 
 class _Door(DoorForCells, Protocol):
@@ -109,8 +113,9 @@ class Runtime:
         )  # fmt: skip
         dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
         self.sender = sender = Sender(
-            committer, reader, directory, delivery, asks, dead_letters, idempotency, streams, disk
-        )
+            committer, reader, directory, delivery, asks, dead_letters, idempotency, streams, disk,
+            settings.tracing.with_current_span if settings.tracing else None,
+        )  # fmt: skip
         self.timers = timers = Timers(
             committer, reader, KeyTimers(database, committer), directory, delivery, clock, stored,
             lambda *x: waits.on_due(*x),
@@ -137,6 +142,7 @@ class Runtime:
             streams=streams,
             models=self.models,
             crash_guard=self._crash_guard,
+            tracing=settings.tracing,
             door=door,
         )
 

@@ -1,7 +1,7 @@
 """Messages from outside any turn. Their senders wait while the colony is behind."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,7 +18,7 @@ from colony.runtime.delivery import Delivery, key_for
 from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.disk import Disk
 from colony.runtime.idempotency import Idempotency, checked_name, digest_of
-from colony.runtime.outgoing import Outgoing
+from colony.runtime.outgoing import HeaderDict, Outgoing
 from colony.runtime.replies import Stream
 from colony.runtime.streams import Streams
 
@@ -38,7 +38,9 @@ class Sender:
         idempotency: Idempotency,
         streams: Streams,
         disk: Disk,
+        with_span: Callable[[HeaderDict], HeaderDict] | None,
     ) -> None:
+        self._with_span = with_span
         self.closed = False
         self.directory = directory
         self._committer = committer
@@ -95,6 +97,13 @@ class Sender:
             await self._committer.flush()
         return number
 
+    def _traced(self, what: Outgoing, sender: str | None) -> Outgoing:
+        """A background task's current span is that of whoever opened the colony, and is no parent."""
+        route, type_id, body, context, hop = what
+        if self._with_span and sender is None and "traceparent" not in (context or ()):
+            return route, type_id, body, self._with_span(context), hop
+        return what
+
     def _find(self, path: str, what: Outgoing) -> LiveCell | str:
         delivery, node = self._delivery, self.directory.graph.node(path)
         try:
@@ -110,7 +119,7 @@ class Sender:
             first, digest = self._first(to, what, once)
             if first:
                 return first.message
-        message = delivery.create(None, sender, to, what)
+        message = delivery.create(None, sender, to, what := self._traced(what, sender))
         if not isinstance(to, str) and (why_not := delivery.why_undeliverable(message, to)):
             delivery.dead_letter(message, *why_not)
             raise Undeliverable(why_not[0].value, why_not[1])
@@ -167,7 +176,7 @@ class Sender:
             raise dormant(to)
         if first:
             return self._asks.open.get(first.message) or self._ask_again(to, first)
-        message = self._delivery.create(None, sender, to, what, key=key)
+        message = self._delivery.create(None, sender, to, self._traced(what, sender), key=key)
         if refusal := self._asks.why_refused(message, to, None):
             self._delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
             raise refusal

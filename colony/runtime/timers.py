@@ -160,7 +160,7 @@ class Timers:
     @property
     def next_due(self) -> float:
         while self._horizon and not self._of_keys and not self._disk_is_changing:
-            page, self._horizon = self._on_disk.page(self._horizon, MOST_IN_MEMORY // 16)
+            page, self._horizon = self._on_disk.page(self._horizon, MOST_IN_MEMORY // 16 + 1)
             for (_, node, key, name), timer in page:
                 self._remember((node, key), name, timer)
             self._most = self._of_keys + MOST_IN_MEMORY

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -31,6 +31,9 @@ from colony.runtime.streams import Pieces, Streams
 from colony.runtime.timers import Timers
 from colony.runtime.waits import Waits
 from colony.tables import TurnRows, turn_is_over
+
+if TYPE_CHECKING:
+    from colony.runtime.tracing import Tracing
 
 MAX_MESSAGES_A_TURN = 100_000
 MAX_BYTES_A_TURN = 256 << 20
@@ -66,6 +69,7 @@ class Services:
     streams: Streams
     models: Models
     crash_guard: CrashGuard
+    tracing: "Tracing | None"
     door: Callable[[], DoorForCells]
     """The door is built on the runtime, and so after it."""
 

@@ -39,7 +39,7 @@ class TurnLoop:
         )
         instances, open_asks, cap, keys = ready.instances, asks.open, committer.cap, services.keys
         loop_time, clock, emit_to = services.loop_time, services.clock, delivery.emit_to
-        now = loop_time()
+        now, is_traced = loop_time(), services.tracing is not None
         slice_ends = now + _SLICE_SECONDS
         for _ in repeat(None, _SLICE_TURNS):
             if not instances or committer.batch.bytes >= cap or worker.cancelled:
@@ -72,6 +72,8 @@ class TurnLoop:
             emitted: list[Outgoing] = []
             worker.turn = turn = Turn(services, worker, instance, message, now, emitted)
             decode, function, state, decoded = handler.decode, handler.function, instance.state, None
+            if is_traced:
+                function = turns.traced(turn, function)
             try:
                 if message.after_commit or guard.is_wary:
                     await turns.wait_for_disk(turn)

@@ -1,7 +1,9 @@
 """The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
 
+from msgspec.structs import replace
+
 from colony.cell import Cell, handler
-from colony.cellspec import Handler, handler_of
+from colony.cellspec import Handler, Method, handler_of
 from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import WAIT_TIMER, Attempts, DeadLetterCode, StoredMessage
@@ -81,6 +83,25 @@ class Turns:
         self._services.keys.room -= len(state.stored or b"")
         instance.state = state
         return state
+
+    def traced(self, turn: Turn, function: Method) -> Method:
+        async def in_a_span(*arguments: object) -> object:
+            tracing, message, instance = self._services.tracing, turn.message, turn.instance
+            assert tracing
+            so_far = instance.mailbox.attempts.get(message.id)
+            with tracing.turn(instance.owner.path, message, so_far.attempts + 1 if so_far else 1) as span:
+                # All that the turn sends has these headers, and so this span as its parent.
+                turn.message = replace(message, context=tracing.with_current_span(message.context))
+                try:
+                    return await function(*arguments)
+                finally:
+                    turn.message = message
+                    if turn.if_cancelled:
+                        tracing.note_failure(span, turn.if_cancelled[0].value)
+                    elif turn.effects and turn.effects.suspended:
+                        span.set_attribute("colony.waits_for", turn.effects.suspended.what)
+
+        return in_a_span
 
     def checked_reply(self, turn: Turn, handler: Handler, reply: object) -> tuple[Ask | None, object]:
         """Return the ask that the turn answers, and its reply. Raises if the turn may not commit."""

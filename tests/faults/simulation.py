@@ -18,7 +18,7 @@ MAILBOX_BYTES = 1000
 
 
 @asynccontextmanager
-async def colony_on(disk):
+async def colony_on(disk, cells=CELLS):
     async def connect(_):
         return disk
 
@@ -27,7 +27,7 @@ async def colony_on(disk):
         open_backend=lambda _: nullcontext(ScriptedModel(world.answer)),
         simulated=True,
     )
-    async with boot(None, None, CELLS, settings, connect) as colony:
+    async with boot(None, None, cells, settings, connect) as colony:
         yield colony
 
 
@@ -113,7 +113,11 @@ async def settle(colony, last_job):
     await colony.tell("/in", Job(last_job))
     await colony.flush()
     world.history.accepted |= {last_job}
-    for _ in range(20):
+    await finish(colony, 20)
+
+
+async def finish(colony, rounds):
+    for _ in range(rounds):
         assert not (await colony.retry("all")).left, "a dead letter has nowhere to go"
         await colony.wait_idle()
         await colony.flush()
@@ -150,19 +154,25 @@ async def check(colony, disk):
     await anyio.sleep(TICK + 1)
     assert await poller.ask(Poller.read, Read()) > ticks, "the timer's series has ended"
 
+    await check_nothing_is_left(colony, disk)
+    return book.entries
+
+
+async def check_nothing_is_left(colony, disk):
     await colony.wait_idle()
     await colony.flush()
-    for table in "steps", "bodies", "mail", "dead_letters":
+    for table in "steps", "bodies", "mail", "dead_letters", "awaited":
         assert not disk.read_now(f"SELECT * FROM {table}", ()), f"rows are left in {table}"
     runtime = colony._runtime
     assert not (runtime._asks.open or runtime._asks.by_caller or runtime.stuck.messages)
     for it in (it for cell in runtime.directory.cells.values() for it in cell.instances()):
         box = it.mailbox
         assert not (box.bytes or box.overflow or box.attempts or box.postponed), f"{it.name} has drifted"
-    return book.entries
+    for cell in runtime.directory.cells.values():
+        assert not cell.backlog and not (cell.limits and (cell.limits.running or cell.limits.blocked))
 
 
-def play(seed, disk, monkeypatch, images=None):
+def play(seed, disk, monkeypatch, images=None, live=live, recover=recover):
     """Return what the life booked, and then each recovery. `images` is how many to draw, if not all."""
     for module in "mailbox", "delivery", "turns":
         monkeypatch.setattr(f"colony.runtime.{module}.MAILBOX_BYTES", MAILBOX_BYTES)
