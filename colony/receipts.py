@@ -67,6 +67,8 @@ class Offer(Struct, frozen=True):
     touches_host: bool
     cells: dict[str, str] = {}
     """A template's cell types, by inner path."""
+    keyed_by: str | None = None
+    awaits: tuple[str, ...] = ()
 
 
 class Catalog(Struct, frozen=True):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.cellspec import route_of, spec_of
@@ -30,7 +31,7 @@ def catalog_of(standing: Standing) -> Catalog:
             kind = spec_of(cls)
             public = [x for x in kind.handlers.values() if not x.private]
             replies = [x.reply for x in public if isinstance(x.reply, type) and issubclass(x.reply, Message)]
-            for message in (*cls.emits, *(x.message for x in public), *replies):
+            for message in (*cls.emits, *kind.awaits.values(), *(x.message for x in public), *replies):
                 messages[route_of(message)] = _schema(message)
     messages = {name: schema for name, schema in messages.items() if name != ANY and name[0] != "_"}
     for name in sorted(registry.names()):
@@ -41,7 +42,8 @@ def catalog_of(standing: Standing) -> Catalog:
 def _of_type(name: str, cls: type[Cell]) -> Offer:
     kind, summary = spec_of(cls), inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0].replace("\n", " ")
     handles, emits = tuple(sorted(kind.handles)), tuple(sorted(kind.emits))
-    return Offer(name, None, summary, _schema(cls), handles, emits, cls.guarded, cls.touches_host)
+    offer = Offer(name, None, summary, _schema(cls), handles, emits, cls.guarded, cls.touches_host)
+    return replace(offer, keyed_by=kind.keyed_by, awaits=tuple(sorted(kind.awaits)))
 
 
 def _of_template(standing: Standing, template: Template) -> Offer:
@@ -61,12 +63,14 @@ def _of_template(standing: Standing, template: Template) -> Offer:
         with suppress(Refusal):
             classes.append(registry.types.get(name, ""))
     guarded, on_host = any(cls.guarded for cls in classes), any(cls.touches_host for cls in classes)
-    handles, emits, params = tuple(node.accepts), tuple(node.emits), {}
+    handles, emits = tuple(node.accepts), tuple(node.emits)
     if "." in cells and classes:
         alone = _of_type(cells["."], classes[0])
-        handles, emits, params = alone.handles, alone.emits, alone.params
+        return replace(
+            alone, name=template.name, version=template.version, description=node.description, cells=cells
+        )
     return Offer(
-        template.name, template.version, node.description, params, handles, emits, guarded, on_host, cells
+        template.name, template.version, node.description, {}, handles, emits, guarded, on_host, cells
     )
 
 

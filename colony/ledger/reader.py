@@ -151,6 +151,14 @@ class Reader:
                 return replace(record, expires=answered[0], reply=answered[1])
         return record
 
+    def was_asked(self, message: int) -> bool:
+        """For a message with an idempotency key: whether its first sender wanted the reply."""
+        for batch in self._committer.unwritten:
+            if record := next((x for x in batch.idempotent.values() if x.message == message), None):
+                return not record.told
+        sql = "SELECT 1 FROM idempotency WHERE message = ? AND NOT told"
+        return bool(self._database.read_now(sql, message))
+
     def is_waiting(self, message: int) -> bool:
         for batch in self._committer.unwritten:
             if message in batch.waiting:

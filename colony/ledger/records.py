@@ -101,6 +101,8 @@ class StepKind(StrEnum):
     ASK = auto()
     DETACHED_ASK = auto()
     """No turn waits for it, so its `message` is 0. Its end comes to the caller as an `Answered`."""
+    DEFERRED = auto()
+    """An ask with an idempotency key that a later turn of its cell will answer. Its `message` is 0."""
     WAIT = auto()
     SENT = auto()
     """Its result has a hash of each message that the turn sent when it began to wait."""

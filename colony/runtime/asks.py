@@ -112,7 +112,8 @@ class Asks:
         """What each turn is waiting for now."""
         for step, (node, key) in stored:
             if step.awaits and (callee := directory.cells.get(node)):
-                self.begin(Ask(step.awaits, callee, key, step), record=False)
+                keeps_reply = step.kind == StepKind.DEFERRED
+                self.begin(Ask(step.awaits, callee, key, step, keeps_reply), record=False)
 
     def begin(self, ask: Ask, *, record: bool = True) -> Ask:
         self.open[ask.message] = ask
@@ -213,7 +214,7 @@ class Asks:
             return
         self._close(ask)
         if ask.step:
-            self.begin(Ask(ask.message, ask.callee, ask.key, ask.step), record=False)
+            self.begin(Ask(ask.message, ask.callee, ask.key, ask.step, ask.keeps_reply), record=False)
         ask.error, ask.done = error, True
         ask.note_change()
 
@@ -223,6 +224,8 @@ class Asks:
             self._committer.edit().delete_step(step)
             if caller := self._directory.cells.get(step.node):
                 self._delivery.send_self(caller, outgoing(Answered(step.name, ask.reply, failure)))
+        elif step and step.kind == StepKind.DEFERRED:
+            self._committer.edit().delete_step(step)
         elif step:
             status = StepStatus.FAILED if failure else StepStatus.DONE
             result = encode(failure) if failure and failure[0] in FINAL else ask.reply
@@ -272,6 +275,9 @@ class Asks:
         its = {vertex(ask.callee, ask.key, ask.message) for ask in self.of_instance(instance)}
         waits = (ask for ask in self._waits.get(turn, ()) if not ask.done)
         return any(each in its for ask in waits for each, _ in self._reach(ask))
+
+    def holds_up(self, turn: Vertex) -> bool:
+        return any(not ask.done for ask in self._waits.get(turn, ()))
 
     def anyone_awaits(self, callee: Instance) -> bool:
         return any(ask.waiters for ask in self.of_instance(callee))

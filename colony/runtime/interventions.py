@@ -4,7 +4,7 @@ from colony.errors import ColonyError, Undeliverable
 from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
 from colony.runtime.dead_letters import DeadLetters
 from colony.runtime.deadlines import Deadlines
-from colony.runtime.directory import Instance
+from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.turn import Services, Turn
@@ -82,6 +82,15 @@ class Interventions:
         self._services.waits.end(instance, number)
         self._supervisor.dead_letter(instance, message, Undeliverable(DeadLetterCode.GIVEN_UP.value, detail))
         self._ready.wake(instance)
+
+    def forget_if_idle(self, cell: LiveCell, key: str) -> bool:
+        """Forget a key without a turn, which a dormant cell cannot take. Return False if it has mail."""
+        instance = self._services.keys.load(cell, key)
+        if instance.mailbox.bytes or instance.mailbox.overflow:
+            self._ready.wake(instance)
+            return False
+        self._turns.forget(instance)
+        return True
 
     async def _cancel(self, turn: Turn, dead_letter: tuple[DeadLetterCode, str] | None) -> None:
         self._deadlines.cancel(turn, dead_letter)

@@ -44,6 +44,11 @@ class Stream(Generic[ReplyT]):
         """The id of the message's envelope."""
         return self._ask.message
 
+    @property
+    def done(self) -> bool:
+        """Whether the turn has ended, so that `reply` waits only for the disk."""
+        return self._ask.done
+
     def __aiter__(self) -> Self:
         return self
 

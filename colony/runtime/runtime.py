@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 from msgspec import Struct
 
+from colony.errors import ColonyError
 from colony.ledger.batch import storable
 from colony.ledger.boots import record_boot, record_clean_end
 from colony.ledger.committer import Committer
@@ -107,6 +109,7 @@ class Runtime:
             committer, directory, ready, budget, clock, settings.ttl, keys, lambda *x: waits.keep(*x)
         )
         idempotency, streams = Idempotency(committer, reader, clock), Streams()
+        self._streams = streams
         self._asks = asks = Asks(
             committer, directory, ready, delivery, keys, idempotency, stored.open_asks,
             lambda step: waits.wake_caller(step),
@@ -226,6 +229,13 @@ class Runtime:
                 return
             await self._ready.wait_for(lambda: self._is_idle() or self.stopping)
 
+    def is_held_up(self) -> bool:
+        """Whether no turn can end until a wait or an outage does. With `runs_cells` off, that is never."""
+        ready, running = self._ready, self.turns.running()
+        if ready.work_to_come or self._supervisor.retrying_soon or ready.active_workers > len(running):
+            return False
+        return all(self._asks.holds_up(turn.vertex) for turn in running)
+
     def refuse_new_work(self) -> None:
         """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
         self.sender.close()
@@ -239,6 +249,10 @@ class Runtime:
         """Let the turns under way finish, for as long as the grace lasts."""
         with anyio.move_on_after(GRACE):
             await self._ready.wait_for(lambda: not self._ready.active_workers)
+            # The server ends with the colony's tasks, and may give only replies that are on disk.
+            if self._streams.by_message and not self.disk.full:
+                with suppress(ColonyError):
+                    await self.committer.flush()
 
     async def close(self, *, commit: bool) -> None:
         """Call once every task has been cancelled. With `commit` the next boot is a clean one."""

@@ -202,7 +202,7 @@ class Turns:
         if effects.steps:
             batch.delete_steps(message.id)
         if effects.forgets:
-            self._forget(instance)
+            self.forget(instance)
         for action in effects.at_end:
             action()
         if effects.overlay is not None and cell.declared and effects.overlay != (cell.overlay or {}):
@@ -222,7 +222,7 @@ class Turns:
             emitted, addressed = unsent(effects.steps, emitted, addressed, record=early)
         self._delivery.send_all(turn.message, turn.instance, emitted, addressed, effects.asks_sent, at)
 
-    def _forget(self, instance: Instance) -> None:
+    def forget(self, instance: Instance) -> None:
         services, address = self._services, instance.address
         self._committer.batch.forget(address)
         instance.state = None

@@ -262,3 +262,15 @@ async def test_a_reader_ends_at_its_timeout_when_the_cell_goes_and_when_the_colo
         await colony.apply({"diff": {"remove_nodes": [{"match": {"name": "b"}}]}})
         await anyio.sleep(1)
     assert errors == ["TimeoutError", "Undeliverable", "ColonyClosed"]
+
+
+async def test_a_stream_is_done_once_its_turn_has_ended(autojump_clock):
+    async def body(job, ctx):
+        await ctx.sleep(5)
+
+    cls = cell_of(body)
+    async with simulate() as colony, (await colony.spawn("/worker", cls())).stream(cls.work, Job()) as stream:
+        await anyio.sleep(4)
+        assert not stream.done
+        await anyio.sleep(2)
+        assert stream.done
