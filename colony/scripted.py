@@ -233,7 +233,8 @@ def _completion(request: Request, answer: Any, on_text: OnText | None) -> Comple
         on_text(written)
     truncated = len(tokens) > request.max_tokens and not text.stopped
     done = Completion(written, truncated=truncated, usage=Usage(output_tokens=_count(written)))
-    return read_call(done) if request.tools else done
+    # Plain text is no call. `call_tool` refuses it, and the tool loop takes it for the answer.
+    return read_call(done) if request.tools and written.lstrip().startswith("{") else done
 
 
 def _vectors(answer: Any, count: int) -> tuple[bytes, ...]:

@@ -178,6 +178,11 @@ class Model:
         return to_reply(await self._backend.complete(request, on_text), read)
 
 
+async def complete(model: Model, request: Request, on_text: OnText | None = None) -> Completion:
+    """Make a call whose answer the caller checks, so that an invalid one still has its text and its usage."""
+    return (await model._call(request, lambda done: done, on_text)).value
+
+
 def to_reply(done: Completion, read: Callable[[Completion], T]) -> Reply[T]:
     return Reply(read(done), done.usage, done.reasoning, done.truncated)
 

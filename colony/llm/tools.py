@@ -53,7 +53,7 @@ class Toolbox:
             self._tools[tool.__name__] = tool
 
     def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(_spec(name, tool) for name, tool in self._tools.items())
+        return tuple(spec_of(name, tool) for name, tool in self._tools.items())
 
     def read(self, call: FunctionCall | None) -> ToolCall[BaseModel]:
         """Raise ValueError unless `call` is a valid call of one of the tools."""
@@ -62,7 +62,7 @@ class Toolbox:
         return ToolCall(self._tools[call.name].model_validate_json(call.arguments), call)
 
 
-def _spec(name: str, tool: type[BaseModel]) -> ToolSpec:
+def spec_of(name: str, tool: type[BaseModel]) -> ToolSpec:
     from colony.llm.pydantic_schema import json_schema
 
     schema = dict(json_schema(tool))

@@ -1,0 +1,95 @@
+"""Having a person approve one call of a tool."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from msgspec import Struct
+
+from colony.errors import did_you_mean
+from colony.messages import Message
+from colony.runtime.context import Context
+from colony.tools.parameters import open_parameters
+
+
+class ApprovalRequest(Message):
+    """A call that waits for a `Decision`."""
+
+    id: str
+    """Stands for this call with these arguments, and for no other."""
+    tool: str
+    arguments: dict[str, Any]
+    path: str
+    """Of the cell that waits."""
+    key: str
+    """Of that cell's instance, or "" if it is not keyed."""
+
+
+class Decision(Message, kw_only=True):
+    """A person's answer to an `ApprovalRequest`. For a keyed cell, subclass it to add the key's field."""
+
+    request: str
+    """The request's `id`."""
+    approved: bool
+    reason: str = ""
+    """The model is told why a call was refused."""
+
+
+class Approval(Struct, frozen=True):
+    """When a tool needs a person's approval, and how that person is asked."""
+
+    decision: type[Decision] = Decision
+    """The message that answers. It must be in the cell's `awaits`."""
+    when: Callable[..., bool | Awaitable[bool]] | None = None
+    """Gets the arguments that it names, as in `lambda cents: cents > 100`. With none, every call waits."""
+    notify: Callable[[ApprovalRequest], object] | None = None
+    """Runs as a step. With none, the request is emitted, and must be in the cell's `emits`."""
+    timeout: float = 7 * 86400.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.decision, type) and issubclass(self.decision, Decision)):
+            raise TypeError(f"decision is {self.decision!r:.80}; pass Decision or a subclass of it")
+        for name in "when", "notify":
+            if not ((given := getattr(self, name)) is None or callable(given)):
+                raise TypeError(f"{name} is {given!r:.80}; pass a function")
+        if not (isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf):
+            raise ValueError(f"timeout is {self.timeout!r:.80}; it must be a number of seconds above 0")
+
+
+def check_condition(approval: Approval, tool: str, arguments: Collection[str]) -> None:
+    for x in open_parameters(approval.when) if approval.when else ():
+        if x.name not in arguments and x.default is x.empty and x.kind != x.VAR_KEYWORD:
+            hint = did_you_mean(x.name, arguments)
+            raise TypeError(f"`when` takes {x.name}, which the model does not give the tool {tool}{hint}")
+
+
+async def is_needed(approval: Approval | None, arguments: dict[str, Any]) -> bool:
+    if approval is None or approval.when is None:
+        return approval is not None
+    wanted = open_parameters(approval.when)
+    if all(x.kind != x.VAR_KEYWORD for x in wanted):
+        arguments = {x.name: arguments[x.name] for x in wanted if x.name in arguments}
+    needed = approval.when(**arguments)
+    return bool(await needed if inspect.isawaitable(needed) else needed)
+
+
+async def decide(ctx: Context[Any], approval: Approval, request: ApprovalRequest) -> Decision | None:
+    """Ask, and wait. Return None if nobody decides in time."""
+    if (notify := approval.notify) is None:
+        ctx.emit(request)
+    else:
+        # A lambda's contents are not compared. A plain `notify` gets a thread.
+        await ctx.step(f"notify {request.id}", lambda: _without_result(notify(request)))
+    try:
+        return await ctx.wait_for(
+            approval.decision, timeout=approval.timeout, where=lambda x: x.request == request.id
+        )
+    except TimeoutError:
+        return None
+
+
+async def _without_result(result: object) -> None:
+    """What a mail client returns may be nothing that a step could store."""
+    if inspect.isawaitable(result):
+        await result

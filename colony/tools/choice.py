@@ -1,0 +1,174 @@
+"""One call of the model in a tool loop, and what the loop makes of it.
+
+A `Choice` is recorded whole. Whether it was valid and whether it needs approval are decided once, so a later
+attempt takes the same way even if a validator, a limit or the time has changed.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from colony.llm.calls import GenerationOptions, complete
+from colony.llm.errors import BadAnswer, InvalidValue
+from colony.llm.request import ChatMessage, Completion, FunctionCall, Reply, Request, ToolSpec
+from colony.llm.spec import ModelSpec
+from colony.runtime.context import Context
+from colony.tools.approval import is_needed
+from colony.tools.parameters import of_answer
+from colony.tools.tool import Tool, as_json, clip, spec_of
+
+Chooser = Callable[[Sequence[ChatMessage], Sequence[Tool]], Awaitable[Reply[FunctionCall | str]]]
+
+FINAL_ANSWER = "final_answer"
+
+_FAULT_BYTES = 600
+_BYTES_A_TOKEN = 3
+_NO_MORE_TOOLS = "You may call no more tools. Give your answer now, and say what you could not do."
+
+
+class Choice(Struct, frozen=True):
+    kind: Literal["tool", "answer", "ready", "invalid"]
+    """With `ready` the model has ended its use of tools, and the next call writes the text."""
+    tokens: int
+    call: FunctionCall | None = None
+    text: str = ""
+    """A tool's checked arguments as JSON, an answer in plain text, or why the choice is invalid."""
+    needs_approval: bool = False
+    cut_short: bool = False
+
+
+class Ending:
+    """The tool with which the model gives its answer."""
+
+    def __init__(self, answer: Any, *, stream: bool) -> None:
+        if not isinstance(answer, Hashable) or isinstance(answer, str):
+            raise TypeError(f"the answer is {answer!r:.80}; pass a type, such as str or a pydantic model")
+        name, parameters = of_answer(answer)
+        self.is_text, self.read = answer is str, parameters.read
+        self.is_streamed = stream
+        if stream and not self.is_text:
+            raise TypeError(f"stream=True needs an answer in text, not {answer!r:.80}")
+        if stream:
+            no_arguments = {"type": "object", "properties": {}}
+            self.spec = ToolSpec(FINAL_ANSWER, "Call this when you are ready to answer.", no_arguments)
+        else:
+            described = f"Give your final answer. {parameters.spec.description}".strip()
+            self.spec = ToolSpec(name or FINAL_ANSWER, described, parameters.spec.parameters)
+
+
+class Choices:
+    def __init__(
+        self,
+        ctx: Context[Any],
+        model: ModelSpec | Chooser,
+        tools: Mapping[str, Tool],
+        ending: Ending,
+        how: GenerationOptions,
+    ) -> None:
+        self._ctx, self._model, self._tools, self._ending = ctx, model, tools, ending
+        options: dict[str, Any] = {"trim": True, **how}
+        self._request = Request((ChatMessage("user", ""),), **options)
+        self.streamed = False
+        """Whether this attempt has sent the answer's pieces."""
+
+    async def choose(self, messages: Sequence[ChatMessage], *, last: bool) -> Choice:
+        """On the last call the model is offered only its answer."""
+        if last and self._ending.is_streamed:
+            return await self.write(messages, last=True)
+        tools = {} if last else self._tools
+        specs = (*map(spec_of, tools.values()), self._ending.spec)
+        request = replace(self._request, messages=self._prompt(messages, last), tools=specs)
+        try:
+            done = await self._complete(request, list(tools.values()))
+        except (BadAnswer, UnicodeEncodeError) as error:  # The second if the call cannot be recorded.
+            return _invalid(_estimate(request), None, str(error))
+        choice = await self._read(done, tools, _cost(request, done))
+        return replace(choice, cut_short=last and bool(self._tools))
+
+    async def write(self, messages: Sequence[ChatMessage], *, last: bool = False) -> Choice:
+        """Have the answer written as plain text, and stream it."""
+        # A prompt without the tools begins differently, and would make their lane cold.
+        lane = self._request.lane and f"{self._request.lane}/text"
+        request = replace(self._request, messages=self._prompt(messages, last), lane=lane)
+        try:
+            done = await self._complete(request, [])
+        except BadAnswer as error:
+            return _invalid(_estimate(request), None, str(error))
+        if not done.text.strip():
+            return _invalid(_cost(request, done), None, "the answer is empty")
+        cut_short = done.truncated or (last and bool(self._tools))
+        return Choice("answer", _cost(request, done), text=_storable(done.text), cut_short=cut_short)
+
+    def _prompt(self, messages: Sequence[ChatMessage], last: bool) -> tuple[ChatMessage, ...]:
+        return tuple(with_notes(messages, [_NO_MORE_TOOLS] if last and self._tools else []))
+
+    async def _complete(self, request: Request, tools: Sequence[Tool]) -> Completion:
+        if isinstance(self._model, ModelSpec):
+            return await complete(
+                self._ctx.model(self._model), request, None if request.tools else self._send
+            )
+        reply = await self._model(request.messages, tools)
+        call, text = (None, reply.value) if isinstance(reply.value, str) else (reply.value, "")
+        return Completion(text, truncated=reply.truncated, usage=reply.usage, call=call)
+
+    def _send(self, piece: str) -> None:
+        self.streamed = True
+        self._ctx.stream(piece)
+
+    async def _read(self, done: Completion, tools: Mapping[str, Tool], tokens: int) -> Choice:
+        call = done.call and replace(done.call, arguments=_storable(done.call.arguments))
+        ending = self._ending
+        if done.truncated:
+            return _invalid(tokens, None, f"it was cut off at {self._request.max_tokens} tokens; be briefer")
+        if call is None and ending.is_text and done.text.strip():
+            return Choice("answer", tokens, text=_storable(done.text))
+        if call is None or not (call.name in tools or call.name == ending.spec.name):
+            return _invalid(tokens, None, f"you must call one of {', '.join([*tools, ending.spec.name])}")
+        tool = tools.get(call.name)
+        if tool is None and ending.is_streamed:
+            return Choice("ready", tokens)
+        try:
+            given = (tool or ending).read(call.arguments)
+            checked = as_json(given) if tool else ""
+        except InvalidValue:  # The schema's fault, and not the model's.
+            raise
+        except ValueError as error:
+            return _invalid(tokens, call if _is_object(call.arguments) else None, str(error))
+        if tool is None:
+            return Choice("answer", tokens, call)
+        return Choice("tool", tokens, call, checked, await is_needed(tool.approval, given))
+
+
+def with_notes(messages: Sequence[ChatMessage], notes: Sequence[str]) -> list[ChatMessage]:
+    """Not a message of their own: `trim` would keep that as the user's last, and drop the question."""
+    return [*messages[:-1], replace(messages[-1], content="\n\n".join([messages[-1].content, *notes]))]
+
+
+def _storable(text: str) -> str:
+    """JSON's escapes can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def _invalid(tokens: int, call: FunctionCall | None, why: str) -> Choice:
+    return Choice("invalid", tokens, call, clip(why, _FAULT_BYTES))
+
+
+def _is_object(arguments: str) -> bool:
+    """Backends refuse a conversation in which a call has other arguments."""
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except (RecursionError, ValueError):
+        return False
+
+
+def _cost(request: Request, done: Completion) -> int:
+    return done.usage.prompt_tokens + done.usage.output_tokens or _estimate(request)
+
+
+def _estimate(request: Request) -> int:
+    """For a call whose usage is unknown, which must not be free."""
+    prompt = sum(len(message.content.encode(errors="replace")) for message in request.messages)
+    return prompt // _BYTES_A_TOKEN + request.max_tokens

@@ -1,0 +1,142 @@
+"""What a model fills in: a function's signature, a JSON Schema or the type of an answer. No I/O.
+
+pydantic is imported at first use, since a colony may well call no model.
+"""
+
+import inspect
+import json
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Annotated, Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from colony.llm.request import ToolSpec
+from colony.llm.schemas import AnswerSchema
+from colony.llm.tools import spec_of
+
+_MAX_FAULTS = 5
+
+
+class Parameters(NamedTuple):
+    spec: ToolSpec
+    """With no name yet. Its description holds only what the schema adds to the tool's own."""
+    read: Callable[[str], Any]
+    """Raises ValueError, in words for the model, unless the JSON is valid."""
+
+
+# Weak, because a function defined in a handler holds that turn's context and state.
+_known: WeakKeyDictionary[Callable[..., Any], dict[tuple[str, ...], Parameters]] = WeakKeyDictionary()
+
+
+def unbound(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function that has the name, the docstring and the annotations."""
+    inner: Callable[..., Any] = inspect.unwrap(getattr(function, "__func__", function))
+    return unbound(inner.func) if isinstance(inner, partial) else inner
+
+
+def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A keyword that `partial` has bound stays in the signature, where the model could replace it."""
+    bound: set[str] = set()
+    inner: Any = function
+    while inner is not None:
+        if isinstance(inner, partial):
+            bound, inner = bound | inner.keywords.keys(), inner.func
+        else:
+            inner = getattr(inner, "__func__", None) or getattr(inner, "__wrapped__", None)
+    return [x for x in inspect.signature(function).parameters.values() if x.name not in bound]
+
+
+def of_function(name: str, function: Callable[..., Any]) -> Parameters:
+    """Its `read` gives the arguments by name."""
+    parameters, home = open_parameters(function), unbound(function)
+    key = tuple(parameter.name for parameter in parameters)
+    known = _known.setdefault(home, {}) if inspect.isfunction(home) else {}
+    if key not in known:
+        known[key] = _of_fields(f"the tool {name}", {x.name: _field(name, home, x) for x in parameters})
+    return known[key]
+
+
+def _field(tool: str, function: Callable[..., Any], parameter: inspect.Parameter) -> tuple[Any, Any]:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise TypeError(f"the tool {tool} takes {parameter}; a model fills in only named parameters")
+    if parameter.annotation is parameter.empty:
+        way_out = "annotate it, or bind it with functools.partial"
+        raise TypeError(f"the parameter {parameter.name} of the tool {tool} has no type; {way_out}")
+    # One at a time, since the type of a bound parameter may be imported only for type checkers.
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    names = getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
+    try:
+        hint = typing.get_type_hints(holder, names, names, include_extras=True)["it"]
+    except NameError as error:
+        raise TypeError(f"the type of {parameter.name} in the tool {tool} is unknown: {error}") from None
+    return hint, ... if parameter.default is parameter.empty else parameter.default
+
+
+def _of_fields(owner: str, fields: dict[str, tuple[Any, Any]]) -> Parameters:
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model
+
+    # Under aliases, since pydantic refuses some names, such as `model_config` and `_id`.
+    renamed: dict[str, Any] = {
+        f"field_{place}": (Annotated[hint, Field(alias=name)], default)
+        for place, (name, (hint, default)) in enumerate(fields.items())
+    }
+    # NaN is over no limit, so it would pass the test for an approval.
+    config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    try:
+        whole = _of_model(create_model("arguments", __config__=config, **renamed))
+    except (PydanticUserError, ValueError) as error:
+        cause = str(error).partition(". ")[0]
+        way_out = "use types that pydantic knows, and bind clients with functools.partial"
+        raise TypeError(f"{owner} has no JSON Schema: {cause}; {way_out}") from None
+    whole.spec.parameters.pop("title", None)
+    names = list(fields)
+
+    def read(text: str) -> dict[str, Any]:
+        return {name: value for name, (_, value) in zip(names, whole.read(text), strict=True)}
+
+    return Parameters(whole.spec, read)
+
+
+def _of_model(model: Any) -> Parameters:
+    from pydantic import ValidationError
+
+    def read(text: str) -> Any:
+        try:
+            return model.model_validate_json(text)
+        except ValidationError as error:
+            faults = [(".".join(map(str, x["loc"])), x["msg"]) for x in error.errors()[:_MAX_FAULTS]]
+            raise ValueError("; ".join(f"{at}: {why}" if at else why for at, why in faults)) from None
+
+    return Parameters(spec_of("", model), read)
+
+
+def of_schema(name: str, schema: Mapping[str, Any]) -> Parameters:
+    if not isinstance(schema, Mapping) or schema.get("type") != "object":
+        raise TypeError(f'the schema of the tool {name} must be a dict with "type": "object"')
+    return Parameters(
+        ToolSpec("", "", {"properties": {}, **schema}), lambda text: AnswerSchema(schema).read(text)
+    )
+
+
+@lru_cache(256)
+def of_answer(answer: Any) -> tuple[str | None, Parameters]:
+    """Return the name of a pydantic model, whose fields are the arguments. Another type is one argument."""
+    if answer is str:
+        schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+        return None, Parameters(ToolSpec("", "", schema), _read_text)
+    from colony.llm.pydantic_schema import is_model
+
+    if is_model(answer) and not answer.__pydantic_root_model__:
+        return answer.__name__, _of_model(answer)
+    wrapped = _of_fields(f"the answer's type {answer!r:.80}", {"value": (answer, ...)})
+    return None, Parameters(wrapped.spec, lambda text: wrapped.read(text)["value"])
+
+
+def _read_text(arguments: str) -> str:
+    with suppress(RecursionError):
+        match json.loads(arguments):
+            case {"text": str(text)} if text.strip():
+                return text.encode(errors="replace").decode()
+    raise ValueError("text must be a string that is not empty")

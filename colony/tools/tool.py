@@ -1,0 +1,150 @@
+"""A function as a tool: what the model is told of it, how it is run, and how its result is written."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from colony.llm.errors import check_range
+from colony.llm.request import ToolSpec
+from colony.tools.approval import Approval, check_condition
+from colony.tools.parameters import of_function, of_schema, open_parameters, unbound
+
+MAX_NAME_CHARACTERS = 128
+MAX_RESULT_BYTES = 1 << 20
+
+Status = Literal["done", "failed", "refused", "timed_out"]
+
+
+class ToolError(Exception):
+    """Raise it in a tool that was used wrongly. The model reads the message, and may try again."""
+
+
+class Outcome(Struct, frozen=True):
+    """What is recorded of a tool's run."""
+
+    status: Status
+    text: str
+
+
+class Tool:
+    """A function with options. One that needs none is passed to `run_tools` as it is.
+
+    `max_uses` is how often it may succeed in one loop, and only if `repeatable` with the same arguments.
+    With a JSON `schema` the signature is not read, and the function gets the model's arguments as keywords.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        approval: Approval | None = None,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        max_uses: int | None = None,
+        repeatable: bool = False,
+        max_result_bytes: int = 2000,
+    ) -> None:
+        if not callable(function) or isinstance(function, type):
+            raise TypeError(f"{function!r:.80} is no tool; pass a function, a method or a functools.partial")
+        home = unbound(function)
+        self.name: str = getattr(home, "__name__", type(home).__name__) if name is None else name
+        if name is None and self.name == "<lambda>":
+            raise TypeError("a lambda has no name and no types; use def, or functools.partial")
+        if not (isinstance(self.name, str) and self.name.isprintable()) or not (
+            0 < len(self.name) <= MAX_NAME_CHARACTERS
+        ):
+            raise ValueError(
+                f"a tool's name is 1 to {MAX_NAME_CHARACTERS} printable characters: {name!r:.80}"
+            )
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"the tool {self.name} is a generator; return a list")
+        if not (approval is None or isinstance(approval, Approval)):
+            raise TypeError(f"approval is {approval!r:.80}; pass an Approval(...)")
+        if max_uses is not None:
+            check_range("max_uses", max_uses, 1, 1 << 31)
+        check_range("max_result_bytes", max_result_bytes, 100, MAX_RESULT_BYTES)
+        self.function, self.approval, self.repeatable = function, approval, repeatable
+        self.max_uses, self.max_result_bytes = max_uses, max_result_bytes
+        filled = of_function(self.name, function) if schema is None else of_schema(self.name, schema)
+        said = (inspect.getdoc(home) or "") if description is None else description
+        self.description = f"{said}\n{filled.spec.description}".strip()
+        self.schema = filled.spec.parameters
+        self.read: Callable[[str], dict[str, Any]] = filled.read
+        """Checks the JSON of a call, and gives the arguments by name. Raises `ValueError`."""
+        signature = open_parameters(function) if schema is None else []
+        self._positional = [x.name for x in signature if x.kind == x.POSITIONAL_ONLY]
+        if approval:
+            check_condition(approval, self.name, self.schema["properties"])
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def _start(self, arguments: str) -> Awaitable[Outcome]:
+        try:
+            given = self.read(arguments)
+        except ValueError as error:  # They were valid when the model wrote them, which may be days ago.
+            return self._finish(ToolError(f"the arguments are not valid: {error}"))
+        positional = [given.pop(name) for name in self._positional]
+        try:
+            return self._finish(self.function(*positional, **given))
+        except ToolError as error:
+            return self._finish(error)
+
+    async def _run(self, arguments: str) -> Outcome:
+        return await self._start(arguments)
+
+    async def _finish(self, result: object) -> Outcome:
+        try:
+            result = await result if inspect.isawaitable(result) else result
+        except ToolError as error:
+            result = error
+        if isinstance(result, ToolError):
+            return Outcome("failed", clip(str(result), self.max_result_bytes))
+        return Outcome("done", clip(_as_text(result), self.max_result_bytes))
+
+
+def step_function(tool: Tool) -> Callable[[str], Awaitable[Outcome]]:
+    """`ctx.step` gives a thread only to a function that is not async."""
+    return tool._run if inspect.iscoroutinefunction(tool.function) else tool._start
+
+
+def spec_of(tool: Tool) -> ToolSpec:
+    return ToolSpec(tool.name, tool.description, tool.schema)
+
+
+def clip(text: str, limit: int) -> str:
+    """Return at most `limit` bytes of valid UTF-8, which say so if any are missing."""
+    data = text.encode(errors="replace")
+    if len(data) <= limit:
+        return data.decode()
+    mark = f"... (cut off; it has {len(data):,} bytes)"
+    return data[: limit - len(mark)].decode(errors="ignore") + mark
+
+
+def as_json(value: object) -> str:
+    from pydantic_core import to_json
+
+    try:
+        return to_json(value, fallback=_plain, inf_nan_mode="strings").decode()
+    except ValueError:  # It may hold bytes that are not UTF-8.
+        return to_json(value, fallback=_plain, inf_nan_mode="strings", bytes_mode="base64").decode()
+
+
+def _plain(value: object) -> object:
+    return msgspec.structs.asdict(value) if isinstance(value, Struct) else str(value)
+
+
+def _as_text(result: object) -> str:
+    """Never raises: the tool has acted, and a failed step would run it again."""
+    if isinstance(result, str):
+        return result
+    for write in as_json, repr:
+        try:
+            return write(result)
+        except Exception:
+            continue
+    return f"a {type(result).__name__} that cannot be written as text"
