@@ -81,7 +81,7 @@ def memory(
         terminal.say_json(found)
         return
     for thread in found.threads:
-        terminal.say(thread.line(found.now))
+        terminal.say(thread.line(found.now) + ("" if thread.trusted else " [untrusted]"))
     terminal.say(f"{len(found.threads):,} shown; {found.archived:,} archived, {found.forgotten:,} dropped.")
 
 

@@ -26,6 +26,8 @@ class Remember(Message):
     kind: Literal["note", "episode", "summary"] = "note"
     replaces: list[int] = []
     """Threads that this one sums up. They go to the archive."""
+    trusted: bool = True
+    """False if a stranger's text may have shaped it. It then neither replaces nor renews a trusted thread."""
 
 
 class Recall(Message):
@@ -35,6 +37,7 @@ class Recall(Message):
     archive: bool = False
     renew: bool = False
     """Renew the best match, unless it is archived."""
+    only: Literal["trusted", "untrusted"] | None = None
 
 
 class Recalled(Struct, frozen=True):
@@ -70,9 +73,9 @@ class Memory(Cell):
     async def remember(self, note: Remember, ctx: Context[Counts]) -> None:
         topic = one_line(redact(note.topic[:2000]), MAX_TOPIC_BYTES)
         text = one_line(redact(note.text[:4000]), MAX_TEXT_BYTES)
-        threads, now = await self._sweep(ctx), ctx.now()
+        threads, now = [x for x in await self._sweep(ctx) if note.trusted or not x.trusted], ctx.now()
         same = [x for x in threads if x.topic.casefold() == topic.casefold() and x.kind == note.kind]
-        unchanged = next((thread for thread in same if thread.text == text), None)
+        unchanged = next((x for x in same if (x.text, x.trusted) == (text, note.trusted)), None)
         for thread in threads:
             if thread is not unchanged and (thread in same or thread.number in note.replaces):
                 await self._archive(thread, ctx)
@@ -80,7 +83,8 @@ class Memory(Cell):
             ctx.table(THREADS).put(replace(unchanged, renewed=now))
         else:
             ctx.state.threads += 1
-            ctx.table(THREADS).put(Thread(ctx.state.threads, topic, text, note.kind, now, now))
+            new = Thread(ctx.state.threads, topic, text, note.kind, now, now, trusted=note.trusted)
+            ctx.table(THREADS).put(new)
             ctx.emit(Remembered(topic))
             await self._sweep(ctx)
 
@@ -89,6 +93,8 @@ class Memory(Cell):
         threads, now, counts = await self._sweep(ctx), ctx.now(), ctx.state
         if wish.archive:
             threads += [thread async for thread in ctx.table(ARCHIVE)]
+        if wish.only:
+            threads = [thread for thread in threads if thread.trusted == (wish.only == "trusted")]
         if wish.query:
             found = best(wish.query[:4000], threads, wish.limit)
         else:
@@ -103,9 +109,12 @@ class Memory(Cell):
         for thread in await self._sweep(ctx):
             if thread.kind == "interest" and wanted.pop(thread.topic, "gone"):
                 ctx.table(THREADS).delete(thread.number)
+            elif thread.kind == "interest":  # It is in the params, so the owner wrote it.
+                ctx.table(THREADS).put(replace(thread, trusted=True))
         for topic in wanted:
             ctx.state.threads += 1
-            ctx.table(THREADS).put(Thread(ctx.state.threads, topic, "", "interest", ctx.now(), ctx.now()))
+            new = Thread(ctx.state.threads, topic, "", "interest", ctx.now(), ctx.now(), trusted=True)
+            ctx.table(THREADS).put(new)
 
     async def _sweep(self, ctx: Context[Counts]) -> list[Thread]:
         """Archive what is due, and return the rest. Every turn begins with it, so no timer is needed."""

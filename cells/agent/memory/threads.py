@@ -24,6 +24,8 @@ class Thread(Struct, frozen=True):
     written: float
     renewed: float
     stage: Stage = "live"
+    trusted: bool = False
+    """Whoever wrote it had read no stranger's text. A row that does not say so is not trusted."""
 
     @property
     def terms(self) -> frozenset[str]:
@@ -43,8 +45,13 @@ def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> Stage:
 
 
 def crowded_out(threads: Sequence[Thread], limit: int) -> list[Thread]:
-    """Episodes give way before notes and summaries, and the least lately renewed first."""
+    """Trusted threads and the others have a limit each, so that news cannot push out what the owner said."""
     mortal = [thread for thread in threads if thread.kind != "interest"]
+    return [x for side in (True, False) for x in _over([y for y in mortal if y.trusted == side], limit)]
+
+
+def _over(mortal: list[Thread], limit: int) -> list[Thread]:
+    """Episodes give way before notes and summaries, and the least lately renewed first."""
     mortal.sort(key=lambda x: (x.stage == "live", x.kind != "episode", x.renewed, x.number))
     newest = max(mortal, key=lambda thread: (thread.renewed, thread.number), default=None)
     return [thread for thread in mortal if thread is not newest][: max(len(mortal) - limit, 0)]

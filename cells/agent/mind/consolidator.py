@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from cells.agent.memory.cell import Memory, Recall, Remember
+from cells.agent.memory.cell import Recall
 from cells.agent.memory.terms import terms
 from cells.agent.memory.threads import Thread, best
 from cells.agent.mind.prompts import user
 from cells.agent.mind.schemas import record, text
 from cells.agent.mind.thinker import THINKING, Unable, think
+from cells.agent.mind.view import View
 from cells.agent.params import duration
 from cells.agent.rounds import Round, resume
 from colony import Cell, Context, Started, State, handler
@@ -32,12 +33,14 @@ class Passes(State):
 
 
 def groups_of(threads: Sequence[Thread], before: float) -> list[list[Thread]]:
-    """Gather the older episodes that are about the same things, oldest first."""
+    """Gather the older episodes that are about the same things, oldest first. Trusted ones keep apart."""
     left = sorted((x for x in threads if x.kind == "episode" and x.renewed <= before), key=lambda x: x.number)
     groups: list[list[Thread]] = []
     while left and len(groups) < _GROUPS_A_PASS:
         first = left.pop(0)
-        near = [thread for thread in left if len(terms(thread.topic) & terms(first.topic)) >= 2]
+        near = [
+            x for x in left if x.trusted == first.trusted and len(terms(x.topic) & terms(first.topic)) >= 2
+        ]
         if kin := best(f"{first.topic} {first.text}", near, _LARGEST_GROUP - 1):
             groups.append([first, *kin])
             left = [thread for thread in left if thread not in kin]
@@ -70,7 +73,7 @@ class Consolidator(Cell):
     @handler
     async def _consolidate(self, _: Round, ctx: Context[Passes]) -> None:
         ctx.state.last, period = ctx.now(), duration("every", self.every)
-        found = await ctx.ask(self.memory, Memory.recall, Recall(limit=1000))
+        found = await View(ctx, self.memory, trusted=False).recall(Recall(limit=1000))
         for group in groups_of(found.threads, found.now - period):
             notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)
             try:
@@ -82,7 +85,5 @@ class Consolidator(Cell):
                 return
             ctx.score("grounded", grounded := is_grounded(whole.summary, group))
             if grounded:
-                replaced = [thread.number for thread in group]
-                await ctx.ask(
-                    self.memory, Memory.remember, Remember(whole.topic, whole.summary, "summary", replaced)
-                )
+                view = View(ctx, self.memory, trusted=all(thread.trusted for thread in group))
+                await view.remember(whole.topic, whole.summary, "summary", tuple(x.number for x in group))

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from cells.agent.memory.cell import Memory, Recall
+from cells.agent.memory.cell import Recall
 from cells.agent.memory.terms import likeness, terms
 from cells.agent.messages import Percept
 from cells.agent.mind.prompts import remembered, user
 from cells.agent.mind.thinker import THINKING, Unable, think
+from cells.agent.mind.view import View
 from cells.agent.params import duration
 from cells.agent.rounds import Round, resume
 from cells.text import one_line
@@ -27,6 +28,8 @@ class Urges(State):
     last: float | None = None
     rounds: int = 0
     proposed: list[str] = []
+    latest: list[str] = []
+    """The last three that were made from trusted threads alone. Only these are shown to the model."""
 
 
 class Drives(Cell):
@@ -55,9 +58,9 @@ class Drives(Cell):
         urges = ctx.state
         urges.last, urges.rounds = ctx.now(), urges.rounds + 1
         name, want = list(self.wants.items())[(urges.rounds - 1) % len(self.wants)]
-        found = await ctx.ask(self.memory, Memory.recall, Recall(limit=6))
+        found = await View(ctx, self.memory, trusted=True).recall(Recall(limit=6))
         known = remembered(found.threads, found.now) or "- nothing yet"
-        before = "".join(f"\n- {proposal}" for proposal in urges.proposed[-3:])
+        before = "".join(f"\n- {proposal}" for proposal in urges.latest)
         already = f"\nAlready proposed:{before}" if before else ""
         asked = f"The agent remembers:\n{known}{already}\nYou want: {want}"
         try:
@@ -68,3 +71,4 @@ class Drives(Cell):
         if proposal and all(likeness(terms(proposal), terms(other)) < _ALIKE for other in urges.proposed):
             ctx.emit(Percept(f"Your {name} proposes", proposal))
         urges.proposed = [*urges.proposed[1 - _KEPT :], proposal]
+        urges.latest = [*urges.latest[-2:], proposal]

@@ -1,5 +1,6 @@
 """The layer of a mind that acts."""
 
+import hashlib
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -7,8 +8,9 @@ from msgspec.structs import replace
 
 from cells.agent.messages import Percept, TurnEnded, Wake
 from cells.agent.mind import prompts
-from cells.agent.mind.episode import Episode, Self, Setting, step_name
+from cells.agent.mind.episode import Episode, Setting
 from cells.agent.mind.schemas import loosen
+from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import THINKING, Unable
 from cells.agent.params import duration
 from cells.agent.tools import Toolbox
@@ -22,6 +24,7 @@ from colony import Cell, Context, Message, Started, Undeliverable, backoff, hand
 MAX_REPEATING_TURNS = 3
 UNABLE = "I cannot answer now: "
 _MAX_PERSONA_BYTES = 2000
+_MAX_NAME_BYTES = 128
 
 
 class Rouse(Message):
@@ -68,8 +71,7 @@ class Ego(Cell):
         try:
             await episode.perceive("Message", question.text)
             await episode.act()
-            answer = await episode.speak(self.persona, question.text) or "(The model said nothing.)"
-            await episode.remember(question.text, f"{_the_rest(question)}I answered: {answer}")
+            answer = await episode.speak(self.persona, question.text)
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:
             answer = f"{UNABLE}{unable}"
@@ -83,8 +85,8 @@ class Ego(Cell):
     async def perceive(self, percept: Percept, ctx: Context[Self]) -> None:
         setting, checks = await self._setting(ctx)
         if percept.foreign and not self.tools_on_news:
-            setting = setting._replace(tools={})
-        episode, me = Episode(setting, ctx, for_a_person=False), ctx.state
+            setting = setting._replace(tools={}, preamble=prompts.preamble(self.persona, []))
+        episode, me = Episode(setting, ctx, foreign=percept.foreign), ctx.state
         try:
             await episode.perceive(one_line(percept.source, 100), percept.text)
             await episode.reflect()
@@ -95,7 +97,8 @@ class Ego(Cell):
         else:
             me.repeating_turns = me.repeating_turns + 1 if episode.repeated else 0
             if me.repeating_turns >= MAX_REPEATING_TURNS:
-                me.history.clear()  # A model copies what it sees itself to have done.
+                for past in episode.view.writes(me):
+                    past.history.clear()  # A model copies what it sees itself to have done.
             wanted = 60 * minutes if isinstance(minutes, int) else 0
             longest = duration("longest_sleep", self.longest_sleep)
             shortest = backoff(
@@ -133,8 +136,10 @@ class Ego(Cell):
                 Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}")
             )
             for spec in specs:
-                taken = spec.name in tools or any(spec.name == own.name for own in prompts.OWN)
-                name = f"{cell.rpartition('/')[2]}_{spec.name}" if taken else spec.name
+                name = one_line(spec.name, _MAX_NAME_BYTES)
+                if not name or name in tools or name in prompts.RESERVED:
+                    name = one_line(f"{cell.rpartition('/')[2]}_{name}", _MAX_NAME_BYTES)
+                name += "_" * (name in prompts.RESERVED)
                 tools[name] = cell, replace(spec, schema=loosen(spec.schema))
         kept, lines = prompts.fitting([replace(spec, name=name) for name, (_, spec) in tools.items()])
         said = f"{ctx.path} has room for {len(kept)} of its {len(tools)} tools"
@@ -154,7 +159,8 @@ class Ego(Cell):
             except Undeliverable as error:
                 return [], one_line(error.detail.rpartition("\n")[2], 200)
 
-        return await ctx.step(step_name("list", cell), attempt)
+        # The cell is in the name, so that a turn whose params have changed goes on and is no mismatch.
+        return await ctx.step(f"list {hashlib.sha256(cell.encode()).hexdigest()[:32]}", attempt)
 
     def _report(self, checks: list[Check], ctx: Context[Self]) -> None:
         stuck = ctx.state.repeating_turns >= MAX_REPEATING_TURNS
@@ -169,8 +175,3 @@ class Ego(Cell):
 def _sleep(until: float, ctx: Context[Self]) -> None:
     ctx.state.next_wake = until
     ctx.schedule(Rouse(), after=until - ctx.now(), key="rouse")
-
-
-def _the_rest(question: Question) -> str:
-    """A topic is short, so a long message stands in the thread's text too."""
-    return f"I was told: {one_line(question.text, 400)} " if weigh(question.text) > 100 else ""

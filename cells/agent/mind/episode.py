@@ -1,49 +1,37 @@
 """One turn of the ego: perceive, think, act, remember.
 
-Everything that reaches outside the ego is an ask. A turn that is tried again after a crash gets the recorded
-replies, so it takes the same way and calls no tool twice. That holds only while each prompt is the same on
-every attempt: the time in it comes from the memory's reply, and a tool's silence or failure is recorded too.
+It acts in `run_tools`, which records each choice and each result, so a turn that is tried again takes the
+same way and calls no tool twice. A replay skips `_choose` and `_perform`, so only `_note` changes anything.
 """
 
-import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.agent.memory.cell import Memory, Recall, Remember
+from cells.agent.memory.cell import Recall
 from cells.agent.mind import prompts
 from cells.agent.mind.prompts import NOTE, NOTIFY, REPLY, SEARCH, SLEEP, user
-from cells.agent.mind.repetition import MAX_PAST_ACTIONS, PastAction, is_repetition, past_action, times_done
+from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_action, times_done
+from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import Refusal, Unable, think
+from cells.agent.mind.view import View
 from cells.agent.tools import Toolbox
-from cells.agent.tools.messages import CallTool, Outcome, ToolSpec
-from cells.alerts.alarms import Alarmed
+from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolSpec
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
-from cells.text import ago, clip, one_line
+from cells.text import ago, clip, one_line, weigh
 from cells.words import moment
 from colony import Context, Undeliverable
-from colony.llm import ChatMessage
+from colony.llm import ChatMessage, FunctionCall, Reply, Usage
+from colony.tools import BudgetSpent, Tool, ToolResult, run_tools
 
 _RESULT_BYTES = 1400
 _ACTION_TOKENS, _THOUGHT_TOKENS, _ANSWER_TOKENS = 700, 80, 400
-
-
-class Self(Alarmed):
-    history: list[prompts.Episode] = []
-    talk: list[prompts.Episode] = []
-    """The exchanges with people, in plain words."""
-    past_actions: list[PastAction] = field(default_factory=list, name="deeds")
-    repeating_turns: int = field(default=0, name="ruts")
-    """How many unprompted turns in a row have repeated themselves."""
-    launched: float = 0.0
-    thought_at: float | None = None
-    next_wake: float | None = None
-    unread: int = 0
-    notices: int = 0
+_NO_TOKEN_LIMIT = 1 << 62
 
 
 class Setting(NamedTuple):
@@ -67,168 +55,207 @@ class Action(Struct, frozen=True):
     def text(self, name: str = "text") -> str:
         return str(self.arguments.get(name, ""))
 
-
-def step_name(verb: str, *request: object) -> str:
-    """The request is in the name, so that a turn whose params have changed goes on and is no mismatch."""
-    return f"{verb} {hashlib.sha256(msgspec.json.encode(request)).hexdigest()[:32]}"
+    def words(self) -> str:
+        return " ".join(map(str, self.arguments.values()))
 
 
 class Episode:
-    def __init__(self, setting: Setting, ctx: Context[Self], *, for_a_person: bool) -> None:
+    def __init__(
+        self, setting: Setting, ctx: Context[Self], *, for_a_person: bool = False, foreign: bool = False
+    ) -> None:
         self.repeated = False
+        self.view = View(ctx, setting.memory, trusted=not foreign)
         self._setting, self._ctx, self._self = setting, ctx, ctx.state
+        self._past = self.view.reads(ctx.state)
         self._for_a_person = for_a_person
+        self._ending = REPLY if for_a_person else SLEEP
+        offered = [replace(spec, name=name) for name, (_, spec) in setting.tools.items()]
+        offered += [SEARCH] if for_a_person else [SEARCH, NOTE, NOTIFY]
+        self._offered = {spec.name: spec for spec in offered}
         self._messages: list[ChatMessage] = []
+        self._prompt: list[ChatMessage] = []
         self._done: list[Action] = []
         self._notes: list[str] = []
         self._now = 0.0
 
     async def perceive(self, label: str, text: str) -> None:
-        asked, me = self._for_a_person, self._self
-        found = await self._ctx.ask(self._setting.memory, Memory.recall, Recall(text[:4000], 4, asked, asked))
+        asked, me, thought_at = self._for_a_person, self._self, self._past.thought_at
+        found = await self.view.recall(Recall(text[:4000], 4, asked, asked))
         if not (found.threads or asked):
-            found = await self._ctx.ask(self._setting.memory, Memory.recall, Recall(limit=3))
+            found = await self.view.recall(Recall(limit=3))
         now = self._now = found.now  # Recorded, unlike the clock.
         lines = [] if asked else [f"It is {moment(now)}."]
-        if me.thought_at is not None and me.thought_at < me.launched:
+        if thought_at is not None and thought_at < me.launched:
             lines.append(f"You were relaunched {ago(me.launched, now)}.")
-        if me.thought_at is not None and (me.thought_at < me.launched or now - me.thought_at >= 3600):
-            lines.append(f"All above is from {ago(me.thought_at, now)} or earlier.")
+        if thought_at is not None and (thought_at < me.launched or now - thought_at >= 3600):
+            lines.append(f"All above is from {ago(thought_at, now)} or earlier.")
         if me.unread:
             lines.append(f"While you could not think, {me.unread} things went unread.")
         if found.threads:
             lines += ["You remember:", prompts.remembered(found.threads, now)]
         self._notes += lines
-        self._messages.append(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
+        self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
         """It is offered no tool, and what it says is never read as a call."""
-        self._messages[-1] = user(f"{self._messages[-1].content}\n{prompt}")
+        self._add(user(f"{self._messages.pop().content}\n{prompt}"))
         thought = await self._think(_THOUGHT_TOKENS, None)
-        self._messages += [ChatMessage("assistant", clip(thought, 500) or "Nothing."), user(prompts.ACT)]
+        self._add(ChatMessage("assistant", clip(thought, 500) or "Nothing."), user(prompts.ACT))
 
     async def act(self) -> Action:
         """Call tools until the model ends its turn, or must. Return the `reply` or the `sleep`."""
-        ending = REPLY if self._for_a_person else SLEEP
-        tools = [replace(spec, name=name) for name, (_, spec) in self._setting.tools.items()]
-        tools += [SEARCH] if self._for_a_person else [SEARCH, NOTE, NOTIFY]
-        for _ in range(self._setting.steps):
-            action = await self._choose([*tools, ending])
-            if action.tool == ending.name:
-                return self._end(action)
-            if action in self._done:  # It has the result already, and would only go round again.
-                self._messages.pop()
-                break
-            self._done.append(action)
-            if not await self._perform(action):
-                self.repeated = True
-                await self.reflect(prompts.REPEATING)
-                tools = [tool for tool in tools if tool.name != action.tool]
-        return self._end(await self._choose([ending]))
-
-    def _end(self, action: Action) -> Action:
-        self._self.history.append(self._messages)
-        self._self.thought_at, self._self.unread = self._now, 0
-        prompts.fit(self._self.history, [], self._room)
+        tools = [
+            Tool(
+                partial(self._perform, name), name=name, schema=spec.schema, max_result_bytes=MAX_RESULT_BYTES
+            )
+            for name, spec in self._offered.items()
+        ]
+        try:
+            finished = await run_tools(
+                self._ctx,
+                self._choose,
+                self._prompt,
+                tools,
+                max_calls=self._setting.steps + 1,
+                token_budget=_NO_TOKEN_LIMIT,  # The thinker keeps the budget.
+                on_result=self._note,
+                name="act",
+            )
+        except BudgetSpent as error:
+            raise Unable(Refusal("model", str(error))) from None
+        action = msgspec.json.decode(finished.value, type=Action)
+        self._messages.append(prompts.call(action.tool, action.arguments))
+        for past in self.view.writes(self._self):
+            past.history.append(self._messages)
+            past.thought_at = self._now
+            prompts.fit(past.history, [], self._room)
+        self._self.unread = 0
         return action
 
     async def speak(self, persona: str, question: str) -> str:
-        """Word the reply in a conversation that has no JSON in it, where a small model writes far better."""
+        """Word the reply in a conversation that has no JSON in it, where a small model writes far better.
+
+        No tool is offered here, so it may read the news. Turns that have tools then never see the reply.
+        """
         system, context = ChatMessage("system", f"{persona} {prompts.SPEAK}"), self._setting.context
-        notes = clip("\n".join(self._notes), context // 2 - prompts.size_of([system]))
-        exchange = [user(f"{notes}\n\n{clip(question, context // 4)}".strip())]
+        untrusted = self.view._replace(trusted=False)
+        searched = [action.text("query") for action in self._done if action.tool == SEARCH.name]
+        wish = Recall(" ".join([*searched, question])[:4000], 3, archive=True, renew=True, only="untrusted")
+        news = prompts.remembered((await untrusted.recall(wish)).threads, self._now)
+        view, notes = (untrusted, [*self._notes, "You remember:", news]) if news else (self.view, self._notes)
+        shown = clip("\n".join(notes), context // 2 - prompts.size_of([system]))
+        exchange = [user(f"{shown}\n\n{clip(question, context // 4)}".strip())]
         room = context - prompts.size_of([system])
-        messages = [system, *prompts.fit(self._self.talk, exchange, room)]
+        messages = [system, *prompts.fit(view.reads(self._self).talk, exchange, room)]
         said = await think(
             self._ctx, self._setting.thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk"
         )
-        self._self.talk.append([*exchange, ChatMessage("assistant", said)])
-        self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
-        return said
-
-    async def remember(self, topic: str, text: str) -> None:
-        await self._ctx.ask(self._setting.memory, Memory.remember, Remember(topic, text, "episode"))
+        for past in view.writes(self._self):
+            prompts.fit(past.talk, exchange, room)
+            past.talk.append([*exchange, ChatMessage("assistant", said)])
+        answer = said or "(The model said nothing.)"
+        # A topic is short, so a long message stands in the thread's text too.
+        told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
+        if view.trusted:
+            self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
+        kept = f"I answered: {answer}" if view.trusted else "I answered from my notes."
+        await self.view.remember(question, told + kept, "episode")
+        return answer
 
     @property
     def _room(self) -> int:
         return self._setting.context - prompts.size_of(self._setting.preamble)
 
-    async def _think(self, max_tokens: int, schema: dict[str, Any] | None) -> str:
-        messages = [*self._setting.preamble, *prompts.fit(self._self.history, self._messages, self._room)]
-        thinker = self._setting.thinker
-        return await think(self._ctx, thinker, messages, max_tokens, schema, for_a_person=self._for_a_person)
+    def _add(self, *messages: ChatMessage) -> None:
+        self._messages += messages
+        self._prompt = [*self._setting.preamble, *prompts.fit(self._past.history, self._messages, self._room)]
 
-    async def _choose(self, tools: Sequence[ToolSpec]) -> Action:
-        answer = await self._think(_ACTION_TOKENS, prompts.choice_of(tools))
+    async def _think(self, max_tokens: int, schema: dict[str, Any] | None) -> str:
+        thinker, lane = self._setting.thinker, "" if self.view.trusted else "news"
+        return await think(
+            self._ctx, thinker, self._prompt, max_tokens, schema, for_a_person=self._for_a_person, lane=lane
+        )
+
+    async def _choose(self, _: Sequence[ChatMessage], tools: Sequence[Tool]) -> Reply[FunctionCall | str]:
+        """The prompt is the episode's own, which has its reflections and is cut to fit `context`."""
+        action = await self._one_of([self._offered[x.name] for x in tools if x.name in self._offered])
+        if action in self._done:  # It has the result already, and would only go round again.
+            action = await self._one_of([])
+        if action.tool == self._ending.name:
+            return Reply(msgspec.json.encode(action).decode(), Usage())
+        return Reply(FunctionCall(action.tool, msgspec.json.encode(action.arguments).decode()), Usage())
+
+    async def _one_of(self, tools: Sequence[ToolSpec]) -> Action:
+        answer = await self._think(_ACTION_TOKENS, prompts.choice_of([*tools, self._ending]))
         try:
-            action = msgspec.json.decode(answer, type=Action)
+            return msgspec.json.decode(answer, type=Action)
         except msgspec.DecodeError as error:
             raise Unable(Refusal("model", f"the model's answer is no tool call: {error}")) from None
-        if all(action.tool != tool.name for tool in tools):  # An endpoint may ignore the schema.
-            raise Unable(Refusal("model", f"the model called {action.tool!r:.60}, which it was not offered"))
-        self._messages.append(prompts.call(action.tool, action.arguments))
-        return action
 
-    async def _perform(self, action: Action) -> bool:
-        """Return whether it was anything new."""
-        past_actions, asked = self._self.past_actions, " ".join(map(str, action.arguments.values()))
-        stale = False
-        match action.tool:
+    async def _perform(self, tool: str, /, **arguments: Any) -> str:
+        """Return an `Outcome` as JSON."""
+        action = Action(tool, arguments)
+        match tool:
             case NOTIFY.name:
-                stale = times_done(past_action(self._now, action.tool, asked, ""), past_actions) > 0
-                outcome = Outcome(
-                    "You have said that already. It was not sent." if stale else self._notify(action)
-                )
+                said = "You have said that already. It was not sent."
+                outcome = Outcome(said if self._has_said(action) else "It is on its way.")
             case NOTE.name:
-                await self._ctx.ask(
-                    self._setting.memory, Memory.remember, Remember(action.text("topic"), action.text())
-                )
+                await self.view.remember(action.text("topic"), action.text())
                 outcome = Outcome("Kept.")
             case SEARCH.name:
-                wish = Recall(action.text("query"), 4, archive=True, renew=True)
-                found = await self._ctx.ask(self._setting.memory, Memory.recall, wish)
+                found = await self.view.recall(Recall(action.text("query"), 4, archive=True, renew=True))
                 outcome = Outcome(prompts.remembered(found.threads, self._now) or "Nothing matches.")
             case _:
                 outcome = await self._call(action)
-        if not self._for_a_person:  # Who asks twice wants it twice.
-            news = outcome.text if action.tool in self._setting.tools else ""
-            done = past_action(self._now, action.tool, asked, news)
-            stale = stale or is_repetition(done, past_actions)
-            past_actions[:] = [*past_actions[1 - MAX_PAST_ACTIONS :], done]
-        age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
-        head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
-        self._notes.append(f"{head}:\n{clip(outcome.text, _RESULT_BYTES)}")
-        nudge = prompts.ENOUGH.format((REPLY if self._for_a_person else SLEEP).name)
-        self._messages.append(user(f"{head}. {nudge}\n{clip(outcome.text, _RESULT_BYTES)}"))
-        return not stale
+        return msgspec.json.encode(replace(outcome, text=clip(outcome.text, _RESULT_BYTES))).decode()
 
     async def _call(self, action: Action) -> Outcome:
         cell, spec = self._setting.tools[action.tool]
         call, patience = CallTool(spec.name, action.arguments), self._setting.tool_seconds
+        try:
+            return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=patience)
+        except TimeoutError:
+            return Outcome(f"no answer within {patience:g} seconds", failed=True)
+        except Undeliverable as error:
+            return Outcome(one_line(error.detail.rpartition("\n")[2], 300), failed=True)
 
-        async def attempt() -> Outcome:
-            try:
-                return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=patience)
-            except TimeoutError:
-                return Outcome(f"no answer within {patience:g} seconds", failed=True)
-            except Undeliverable as error:
-                return Outcome(one_line(error.detail.rpartition("\n")[2], 300), failed=True)
-
-        # An ask alone would be sent again if it had failed, and give its late reply if it had timed out.
-        outcome = await self._ctx.step(step_name("call", cell, call), attempt)
-        if not outcome.failed:
+    async def _note(self, result: ToolResult) -> None:
+        action, is_done = Action(result.tool, result.arguments), result.status == "done"
+        outcome = msgspec.json.decode(result.text, type=Outcome) if is_done else Outcome(result.text, True)
+        self._done.append(action)
+        stale = action.tool == NOTIFY.name and self._has_said(action)
+        if action.tool == NOTIFY.name and not stale:
+            self._notify(action)
+        is_own = action.tool not in self._setting.tools
+        if not (is_own or outcome.failed):
             dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
-            await self.remember(str(action), clip(outcome.text, 540) + dated)
-        return outcome
+            await self.view.remember(str(action), clip(outcome.text, 540) + dated, "episode")
+        if not self._for_a_person:  # Skip repeat detection for a person's requests.
+            done = past_action(self._now, action.tool, action.words(), "" if is_own else outcome.text)
+            stale = stale or is_repetition(done, self._past.past_actions)
+            for past in self.view.writes(self._self):
+                past.past_actions = [*past.past_actions[1 - MAX_PAST_ACTIONS :], done]
+        age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
+        head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
+        self._notes.append(f"{head}:\n{outcome.text}")
+        told = user(f"{head}. {prompts.ENOUGH.format(self._ending.name)}\n{outcome.text}")
+        self._add(prompts.call(action.tool, action.arguments), told)
+        if stale:
+            self.repeated = True
+            self._offered.pop(action.tool, None)
+            await self.reflect(prompts.REPEATING)
+
+    def _has_said(self, action: Action) -> bool:
+        said = past_action(self._now, action.tool, action.words(), "")
+        return times_done(said, self._past.past_actions) > 0
 
     def _age(self, written: float) -> str:
         before = ", before your launch" if written < self._self.launched else ""
         return f"written {ago(written, self._now)}{before}"
 
-    def _notify(self, action: Action) -> str:
+    def _notify(self, action: Action) -> None:
         """The gate decides when. Neither the key nor the teaser holds the model's words."""
         path, quotes = self._ctx.path, [Quote(0, one_line(redact(action.text()), 400))]
         self._self.notices += 1
         key, teaser = f"{path}#notice {self._self.notices}", f"{path} has something to tell you"
         self._ctx.emit(Flag(path, 0, self._now, "notice", path, "notice", key, teaser, quotes, "alert"))
-        return "It is on its way."

@@ -22,6 +22,8 @@ SLEEP = ToolSpec(
     "sleep", "End your turn.", record(minutes={"type": "integer", "minimum": 1, "maximum": 10_080})
 )
 OWN = REPLY, SEARCH, NOTE, NOTIFY, SLEEP
+RESERVED = {"final_answer", *(tool.name for tool in OWN)}
+"""`run_tools` has the first."""
 
 REFLECT = "Think before you act. You have no tools now. In one or two plain sentences: what matters here?"
 REPEATING = "You are repeating yourself. You have no tools now. In a plain sentence: what else could you do?"

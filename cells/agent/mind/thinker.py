@@ -1,5 +1,6 @@
 """The one cell of a mind that holds the model, so that no layer can get round the budget."""
 
+import hashlib
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -30,6 +31,8 @@ THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
 class Reserve(Message):
     tokens: Annotated[int, Meta(ge=1)]
     for_a_person: bool = False
+    purpose: str = ""
+    """Equal asks share their records, so without it a retry could get another call's used ticket."""
 
 
 class Ticket(Struct, frozen=True):
@@ -199,10 +202,10 @@ async def think(
     lane: str = "",
 ) -> str:
     """Have the thinker answer in the calling cell's own lane, or raise `Unable`."""
+    purpose = hashlib.sha256(msgspec.msgpack.encode((messages, schema))).hexdigest()[:16]
+    wish = Reserve(most_tokens(messages, max_tokens), for_a_person, purpose)
     for _ in range(2):
-        paid = await ctx.ask(
-            thinker, Thinker.reserve, Reserve(most_tokens(messages, max_tokens), for_a_person)
-        )
+        paid = await ctx.ask(thinker, Thinker.reserve, wish)
         refusal = paid.refusal
         if paid.ticket:
             thought = await ctx.ask(

@@ -7,6 +7,7 @@ from typing import Any
 
 from cells.agent.mind.ego import Ego
 from cells.agent.tools import Toolbox, tool
+from cells.agent.tools.messages import CallTool
 from cells.alerts.gate.store import SENT
 from cells.alerts.messages import Alert
 from cells.alerts.sinks.sender import Question
@@ -86,3 +87,8 @@ async def ask(colony: Colony, text: str) -> str:
 async def alerts(colony: Colony) -> list[Alert]:
     await colony.flush()
     return [row.alert for row in await colony.ledger.scan(f"{HOME}/gate", SENT)]
+
+
+async def readings(colony: Colony) -> int:
+    outcome = await colony.ref("/meter", Meter).ask(Meter.call_tool, CallTool("read_meter", {}))
+    return int(outcome.text.split()[1]) - 1

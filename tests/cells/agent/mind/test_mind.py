@@ -12,14 +12,14 @@ from cells.agent.mind.ego import UNABLE, Ego
 from cells.agent.mind.prompts import REPEATING, size_of
 from cells.agent.mind.thinker import Spending, Thinker
 from cells.agent.tools import Toolbox, tool
-from cells.agent.tools.messages import CallTool
+from cells.agent.tools.messages import CallTool, ListTools, Outcome, ToolSpec
 from cells.alerts.gate.store import SENT
 from cells.alerts.sinks.sender import Question
-from colony import Colony
+from colony import Colony, handler
 from colony.llm import ModelError
 from colony.llm.request import Request
 from colony.testing import EPOCH, Crash, ScriptedModel, simulate
-from tests.cells.agent.mind.stage import HOME, Meter, alerts, ask, call, habit, mind, offered
+from tests.cells.agent.mind.stage import HOME, alerts, ask, call, habit, mind, offered, readings
 from tests.cells.agent.rig import DAY, HOUR
 from tests.cells.clock import set_clock, wrong_for_a_while
 
@@ -27,11 +27,6 @@ from tests.cells.clock import set_clock, wrong_for_a_while
 async def threads(colony: Colony, **wish: object) -> list[tuple[str, str, str]]:
     found = await colony.ref(f"{HOME}/memory", Memory).ask(Memory.recall, Recall(limit=100, **wish))
     return [(thread.kind, thread.stage, thread.text) for thread in found.threads]
-
-
-async def readings(colony: Colony) -> int:
-    outcome = await colony.ref("/meter", Meter).ask(Meter.call_tool, CallTool("read_meter", {}))
-    return int(outcome.text.split()[1]) - 1
 
 
 async def test_a_tools_result_is_remembered_across_a_restart_with_its_age(
@@ -301,3 +296,22 @@ async def test_an_empty_reflection_does_not_end_the_turn(autojump_clock: Clock) 
 async def test_a_person_is_told_of_an_empty_answer(autojump_clock: Clock) -> None:
     async with mind(ScriptedModel(lambda request: call("reply") if offered(request) else "")) as colony:
         assert await ask(colony, "Well?") == "(The model said nothing.)"
+
+
+@pytest.mark.parametrize("name", ["sleep", "final_answer", "two\nlines", "x" * 300, ""], ids=lambda x: x[:12])
+async def test_a_tool_with_a_name_that_is_taken_or_odd_can_be_called(
+    name: str, autojump_clock: Clock
+) -> None:
+    class Odd(Toolbox):
+        @handler
+        async def list_tools(self, _: ListTools) -> list[ToolSpec]:
+            return [ToolSpec(name, "Do it.", {"type": "object"})]
+
+        @handler
+        async def call_tool(self, wish: CallTool) -> Outcome:
+            return Outcome(f"called: {wish.name == name}")
+
+    cells = {"mind": {"template": "mind", "params": {"ego": {"tools": ["/odd"]}}}, "odd": {"type": "Odd"}}
+    model = habit(lambda request: call(offered(request)[0]))
+    async with simulate(root={"cells": cells}, cells=[Odd], model=model) as colony:
+        assert "called: True" in await colony.ref("/mind/ego", Ego).ask(Ego.question, Question("test", "Go."))

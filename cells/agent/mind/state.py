@@ -1,0 +1,30 @@
+"""What an ego keeps between turns, twice: all of it, and the part that no stranger's text has touched."""
+
+from msgspec import Struct, field
+
+from cells.agent.mind.prompts import Episode
+from cells.agent.mind.repetition import PastAction
+from cells.alerts.alarms import Alarmed
+
+
+class Past(Struct):
+    history: list[Episode] = []
+    talk: list[Episode] = []
+    past_actions: list[PastAction] = []
+    thought_at: float | None = None
+
+
+class Self(Alarmed):
+    history: list[Episode] = []
+    talk: list[Episode] = []
+    """The exchanges with people, in plain words."""
+    past_actions: list[PastAction] = field(default_factory=list, name="deeds")
+    thought_at: float | None = None
+    trusted: Past = field(default_factory=Past)
+    """The four fields above, from only those calls of the model that read no stranger's text."""
+    repeating_turns: int = field(default=0, name="ruts")
+    """How many unprompted turns in a row have repeated themselves."""
+    launched: float = 0.0
+    next_wake: float | None = None
+    unread: int = 0
+    notices: int = 0
