@@ -33,8 +33,9 @@ class KeyedLink(Cell):
 
 
 def ring(hops: int) -> float:
-    """As `flow.ring`, with ten keyed cells of a hundred keys in place of its hundred cells."""
+    """As `flow.ring`, with ten keyed cells of ten keys in place of its hundred cells."""
     count = CELLS // 10
+    instances = [divmod(number, 10) for number in range(CELLS)]
     nodes = [{"name": f"c{n}", "template": "KeyedLink"} for n in range(count)]
     edges = [{"from": f"c{n}", "to": f"c{(n + 1) % count}"} for n in range(count)]
 
@@ -42,12 +43,12 @@ def ring(hops: int) -> float:
         async with open_colony(path, cells=[KeyedLink], ttl=TTL) as colony:
             await colony.apply({"diff": {"add_nodes": nodes, "add_edges": edges}})
             began = time.perf_counter()
-            for key in range(IN_FLIGHT):
-                await colony.tell(f"c{key % count}", Token(key, hops // IN_FLIGHT))
+            for n, key in instances:
+                await colony.tell(f"c{n}", Token(key, hops // IN_FLIGHT))
             await colony.wait_idle()
             await colony.flush()
             seconds = time.perf_counter() - began
-            views = [await colony.ledger.key(f"c{n}", key) for n in range(count) for key in range(IN_FLIGHT)]
+            views = [await colony.ledger.key(f"c{n}", key) for n, key in instances]
             assert sum(view.state["hops"] for view in views if view) == hops
             return hops / seconds
 

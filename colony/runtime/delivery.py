@@ -202,16 +202,19 @@ class Delivery:
         The worker has woken the committer, and looks at the ready queue next.
         """
         route, type_id, body, context, hop = what
-        if to.keyed_by or to.awaits:
+        committer, size, key = self._committer, OVERHEAD + len(body), ""
+        instance: Instance | None = to.own
+        if to.keyed_by:
+            instance = to.keys.get(key := to.key_in(body)) if self._keys.room >= 0 else None
+            self._keys.room -= size
+        if instance is None or route in to.awaits:
             self.deliver(self.create(cause, sender, to, what, at), to)
             return
-        committer, instance = self._committer, to.own
-        mailbox = instance.mailbox
-        batch, size = committer.batch, OVERHEAD + len(body)
+        batch, mailbox = committer.batch, instance.mailbox
         committer.last_id = number = committer.last_id + 1
         batch.waiting[number] = message = StoredMessage(
             number, cause.trace, cause.id, at, sender, to.path, to.id, cause.ttl - 1,
-            route, body, context, hop, False, type_id,
+            route, body, context, hop, False, type_id, key,
         )  # fmt: skip
         batch.messages.append(message)
         batch.bytes += size

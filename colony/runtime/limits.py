@@ -11,10 +11,22 @@ T = TypeVar("T")
 class Limits(Generic[T]):
     """`T` is an instance of the cell."""
 
-    __slots__ = "blocked", "concurrency", "exempt", "is_timed", "overlaps", "running", "seconds", "starts"
+    __slots__ = (
+        "blocked",
+        "concurrency",
+        "exempt",
+        "only_counts",
+        "is_timed",
+        "overlaps",
+        "running",
+        "seconds",
+        "starts",
+    )
 
     def __init__(self, spec: CellSpec) -> None:
         self.concurrency, self.overlaps, rate = spec.concurrency, spec.overlaps, spec.rate_limit
+        self.only_counts = not (self.overlaps or rate)
+        """Whether counting is all that a turn needs while there is room."""
         self.running: dict[int, T] = {}
         """By the message that is in a turn."""
         self.blocked: OrderedDict[T, None] = OrderedDict()

@@ -153,7 +153,8 @@ class Supervisor:
         """A command that has opened the file must not wait for an outage or a wait to end."""
         for ask in () if self._runs_cells or not instance.held else self._asks.of_instance(instance):
             why = f"{instance.name} is held up by {what}; the message is kept for the next run"
-            self._asks.interrupt(ask, ColonyError(why))
+            if ask.step is None:  # A cell that asked would count this as a bug of its own.
+                self._asks.interrupt(ask, ColonyError(why))
 
     def let_go(self, instance: Instance) -> tuple[float, float] | None:
         """For a key that leaves memory. Return the time and the length of its earliest wait to go on."""

@@ -60,6 +60,9 @@ class TurnLoop:
                 continue
             if (limits := cell.limits) is None:
                 message = mailbox.queue.popleft()
+            elif limits.only_counts and len(limits.running) < limits.concurrency and not limits.blocked:
+                message = mailbox.queue.popleft()
+                limits.running[message.id], instance.last_turn = instance, now
             elif (message := ready.begin_turn(limits, instance, now)) is None:  # type: ignore[assignment]
                 continue
             handler = cell.spec.by_type_id.get(message.type_id)
@@ -109,11 +112,11 @@ class TurnLoop:
             if committer.asleep:
                 committer.nudge()
             if data is not None:
-                size = len(data) - len(batch.states.get(instance.address, b""))
-                batch.bytes += size
-                batch.states[instance.address] = data
+                if (address := instance.address) not in batch.states:
+                    batch.bytes += len(data)
+                batch.states[address] = data
                 if limits is not None:
-                    keys.room -= size
+                    keys.room -= len(data)
             if turn.rows is not None:
                 batch.change_rows(instance.address, turn.rows.close())
             if mailbox.attempts or asks.by_caller or guard.is_wary:
@@ -128,6 +131,9 @@ class TurnLoop:
                     emit_to(to, message, cell.path, what, at)
                 else:
                     delivery.send_all(message, instance, emitted, (), 0, at)
+            if limits is not None and limits.only_counts and not limits.blocked:
+                del limits.running[message.id]
+                limits = None
             if limits is not None:
                 ready.end_turn(instance, message.id)
             elif mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from colony.cell import Cell, handler
 from colony.cellspec import Handler, Method, handler_of
-from colony.errors import ColonyClosed, Undeliverable
+from colony.errors import ColonyClosed, Crash, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import WAIT_TIMER, Attempts, DeadLetterCode, StoredMessage
 from colony.message_types import full_name, known_classes, message_type
@@ -243,6 +243,8 @@ class Turns:
         if failure is not None and not was_decoded and not isinstance(error, ColonyClosed):
             detail = f"{turn.instance.owner.path} cannot read this {turn.message.route}: {describe(error)}"
             turn.end_as_dead_letter(DeadLetterCode.UNDECODABLE, detail)
+        if isinstance(error, Crash):  # At once: on asyncio, another worker would run before it got out.
+            self._services.tasks.cancel_scope.cancel()
         self.abort(turn, failure)
         return failure is not None
 

@@ -19,6 +19,7 @@ from colony import (
     open_colony,
 )
 from colony.testing import Crash, simulate
+from tests.runtime.rig import Service, on_both_backends
 from tests.specimens import Add, Counter, Echo, Note, Read, Sink, Total, dead, edges, texts
 
 ROWS = Table("rows", Note, key="text")
@@ -284,3 +285,13 @@ def test_a_handler_that_exits_fails_its_turn_and_its_secret_stays_off_the_record
     monkeypatch.setenv("WORD", "open sesame")
     with pytest.raises(Undeliverable, match=r"SystemExit: cannot log in with \$\{WORD\}$"):
         anyio.run(main, backend=backend)
+
+
+@on_both_backends
+async def test_no_turn_starts_after_a_handler_has_raised_crash():
+    service = Service({0: Crash})
+    with pytest.raises(Crash):
+        async with simulate() as colony:
+            await service.start(colony, 0)
+            await colony.wait_idle()
+    assert len(service.calls) == 1
