@@ -1,32 +1,32 @@
 """What the server, the socket and the command may ask of a running colony."""
 
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, Literal
 
 import anyio.lowlevel
 from msgspec import Struct
 
+from colony import paths
 from colony.door.door import Door
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import Graph
-from colony.ledger import queries
+from colony.ledger import keys, queries
 from colony.ledger.batch import Batch
 from colony.ledger.views import DeadLetterFilter, Retried
-from colony.messages import Message
-from colony.paths import DOOR
+from colony.messages import ForgetKey, Message
 from colony.runtime.interventions import NoSuchMessage
-from colony.runtime.outgoing import Outgoing
-from colony.runtime.refs import forget_key
+from colony.runtime.outgoing import Outgoing, outgoing
 from colony.runtime.replies import Stream
 from colony.runtime.runtime import Runtime
 
-__all__ = ["Admin", "CellStatus", "NoSuchMessage", "Which"]
+__all__ = ["Admin", "CellStatus", "Mail", "NoSuchMessage", "Which"]
 
 Which = int | Literal["all"]
 """An envelope's id, or all the dead letters that a filter lets through."""
 
 _MAX_CAUSES = 10
+_SECONDS_BETWEEN_LOOKS = 0.05
 _LETTERS_BETWEEN_CHECKPOINTS = 256
 
 
@@ -35,6 +35,17 @@ class CellStatus(Struct, frozen=True):
     path: str
     state: Literal["running", "retrying", "stuck", "resting", "dormant"]
     trouble: str
+
+
+class Mail(Struct, frozen=True):
+    """The messages that a cell has yet to handle."""
+
+    backlog: int
+    """They wait for a turn."""
+    waits: int
+    """Their turns wait, for a message or for a time."""
+    behind_waits: int
+    """They cannot have a turn before one of those has ended."""
 
 
 class Admin:
@@ -69,7 +80,7 @@ class Admin:
 
     def cells(self) -> Iterator[CellStatus]:
         for x in self._runtime.directory.cells.values():
-            if x.path == DOOR:
+            if x.path == paths.DOOR:
                 continue
             troubled = [each for it in x.instances() for each in it.mailbox.attempts.values() if each.cause]
             cause = troubled[0].cause if troubled else ""
@@ -85,8 +96,14 @@ class Admin:
                 failed = f"{worst.name} failed its last {failures} turns" * bool(failures)
                 yield CellStatus(x.id, x.path, "resting" if worst.rest else "running", failed)
 
-    async def count_mail(self) -> dict[int, int]:
-        return await queries.count_mail(self._runtime.database)
+    async def count_mail(self) -> dict[int, Mail]:
+        found = {}
+        for node, x in (await keys.count_mail(self._runtime.database)).items():
+            live = self._runtime.directory.cells.get(node)
+            passes = live and (live.spec.overlaps or not live.spec.supervision.ordered)
+            behind = 0 if passes else x.with_waits - x.waits
+            found[node] = Mail(x.total - x.waits - behind, x.waits, behind)
+        return found
 
     async def count_codes(
         self, log: Literal["mutations", "dead_letters"], after: int | None
@@ -107,14 +124,50 @@ class Admin:
     def asking(
         self, path: str, what: Outgoing, seconds: float | None, idempotency_key: str | None = None
     ) -> AbstractAsyncContextManager[Stream[Any]]:
+        if (node := self.graph.node(path)) and node.is_hive:
+            raise Undeliverable("no_handler", f"{path} is a hive, which gives no reply; ask one of its cells")
         live = self._runtime.delivery.find(None, path, what[0], what[1])
-        reply = handler.reply if (handler := live.spec.handlers.get(what[0])) else Any
+        reply = handler.reply if (handler := live.spec.handler_for(what[0])) else Any
         return self._runtime.sender.asking(live, what, None, reply, timeout=seconds, once=idempotency_key)
 
-    async def forget(self, path: str, key: str, seconds: float | None) -> None:
-        if (live := self._runtime.directory.at(path)) is None:
+    async def ask(self, path: str, what: Outgoing, seconds: float | None, idempotency_key: str | None) -> Any:
+        async with self.asking(path, what, seconds, idempotency_key) as stream:
+            if not await self._ends(stream):
+                raise ColonyError(
+                    f"{path} cannot reply while no colony runs: it is held up by a wait or a retry; message "
+                    f"{stream.id} is kept for the next run. See `colony waits` and `colony stuck`"
+                )
+            return await stream.reply()
+
+    async def forget(self, path: str, key: str, seconds: float | None) -> bool:
+        """Return whether it is done. If not, the order is on disk, behind the key's earlier mail."""
+        runtime, path, what = self._runtime, paths.join(paths.ROOT, path), outgoing(ForgetKey())
+        self.refuse_if_stopping()
+        if (live := runtime.directory.at(path)) is None:
             raise Undeliverable("no_such_cell", f"there is no cell at {path}")
-        await forget_key(self._runtime.sender, live, key, seconds)
+        if not live.keyed_by:
+            raise queries.NotKeyed(path)
+        if live.cell is None:
+            runtime.disk.refuse_if_full()
+            if not (done := runtime.interventions.forget_if_idle(live, key)):
+                runtime.delivery.deliver(runtime.delivery.create(None, None, live, what, key=key), live)
+        else:
+            async with runtime.sender.asking(live, what, None, None, timeout=seconds, key=key) as stream:
+                with suppress(TimeoutError):
+                    if await self._ends(stream):
+                        await stream.reply()
+                done = stream.done
+        await self.flush()
+        return done
+
+    async def _ends(self, stream: Stream[Any]) -> bool:
+        """Return False if the turn cannot end, since the colony is open for one command alone."""
+        while not self._runtime.runs_cells and not stream.done:
+            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS), suppress(ColonyError):
+                await stream.reply()
+            if not stream.done and self._runtime.is_held_up():
+                return False
+        return True
 
     async def retry(self, which: Which, only: DeadLetterFilter, *, forget: str | None) -> Retried:
         interventions, count, causes = self._runtime.interventions, 0, list[str]()

@@ -27,7 +27,9 @@ from colony.messages import Message
 from colony.opening import boot, real_settings
 from colony.receipts import Catalog, Receipt, accepted
 from colony.runtime.context import CellT, HandlerOf, MessageT, ReplyT
+from colony.runtime.idempotency import checked_name
 from colony.runtime.outgoing import outgoing
+from colony.tables import checked_key
 
 _PATIENCE = 10.0
 """The seconds to wait for a colony that is just starting or stopping, or for another command."""
@@ -54,10 +56,11 @@ class Remote:
         """List the cell types and templates that a diff may name."""
         return cast("Catalog", await self._call(wire.ListCatalog(), Catalog))
 
-    async def tell(self, path: str, message: Message) -> int:
+    async def tell(self, path: str, message: Message, *, idempotency_key: str | None = None) -> int:
         """As `Colony.tell`. With no colony running, the message waits for one."""
         route, type_id, body, *_ = outgoing(message)
-        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id)
+        once = _checked(idempotency_key)
+        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id, None, once)
         return cast("int", await self._call(request, int))
 
     async def ask(
@@ -67,12 +70,29 @@ class Remote:
         message: MessageT,
         *,
         timeout: float | None = None,
+        idempotency_key: str | None = None,
     ) -> ReplyT:
-        """As `Ref.ask`. With no colony running, the cell handles its earlier mail and then this, here."""
-        wanted = handler_of(handler)
+        """As `Ref.ask`. With no colony running, the cell handles its earlier mail and then this, here.
+
+        If a wait or a retry then holds it up, this raises `ColonyError`, and the message is kept.
+        """
+        wanted, once = handler_of(handler), _checked(idempotency_key)
         route, type_id, body, *_ = outgoing(message, None, wanted.type_for(message))
-        request = wire.Send(paths.join(paths.ROOT, path), route, body, True, type_id, timeout)
+        request = wire.Send(paths.join(paths.ROOT, path), route, body, True, type_id, timeout, once)
         return cast("ReplyT", await self._call(request, wanted.reply))
+
+    async def forget(self, path: str, key: str | int, *, timeout: float | None = None) -> None:
+        """As `Ref.forget`. A key that has no mail is forgotten even if its cell is dormant.
+
+        If this raises because of the key's earlier mail, the key is still forgotten once that is handled.
+        """
+        if not (text := str(checked_key(key))):
+            raise ValueError("a key is not empty")
+        began = anyio.current_time()
+        if not await self._call(wire.Forget(path := paths.join(paths.ROOT, path), text, timeout), bool):
+            is_late = timeout is not None and anyio.current_time() - began >= timeout
+            why = f"{path} has earlier mail for {text!r:.80}, and forgets the key once that is handled"
+            raise (TimeoutError if is_late else ColonyError)(why)
 
     async def retry(
         self,
@@ -115,6 +135,10 @@ class Remote:
         if response.code:
             raise Undeliverable(response.code, response.error, transient=response.transient)
         raise (TimeoutError if response.timed_out else ColonyError)(response.error)
+
+
+def _checked(idempotency_key: str | None) -> str | None:
+    return None if idempotency_key is None else checked_name(idempotency_key)
 
 
 @asynccontextmanager

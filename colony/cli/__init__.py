@@ -23,6 +23,8 @@ _OWN = {
     "mutations": "inspect",
     "dead-letters": "dead_letters",
     "stuck": "dead_letters",
+    "keys": "keys",
+    "waits": "waits",
     "backup": "backup",
     "restore": "backup",
     "open": "open",

@@ -50,6 +50,10 @@ def _show(offer: Offer) -> None:
     say(f"{offer.name}: {offer.description}")
     for verb, routes in (("Handles", offer.handles), ("Emits", offer.emits)):
         say(f"{verb} {'anything' if ANY in routes else ', '.join(routes) or 'nothing'}.")
+    if offer.awaits:
+        say(f"Awaits {', '.join(offer.awaits)}.")
+    if offer.keyed_by:
+        say(f"Keyed by the field {offer.keyed_by} of its messages.")
     if offer.params.get("properties"):
         say()
         say_table(("PARAM", "TYPE", "DEFAULT"), _fields(offer.params))

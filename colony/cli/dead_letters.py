@@ -13,7 +13,7 @@ from colony.cli.options import Imports, Limit, imported_cells
 from colony.durations import seconds
 from colony.errors import ColonyError
 from colony.ledger.queries import Ledger
-from colony.ledger.views import DeadLetter
+from colony.ledger.views import DeadLetter, addressee
 from colony.remote import Remote, connect, is_running
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 from colony.words import counted
@@ -48,7 +48,7 @@ def dead_letters(
         raise typer.BadParameter(str(error), param_hint="--since") from None
     if retry is not None:
         which = _which(retry, "--retry")
-        done, later = _change(db, imports, lambda colony: colony.retry(which, forget=forget, **only))
+        done, later = change(db, imports, lambda colony: colony.retry(which, forget=forget, **only))
         if as_json:
             say_json(done)
         else:
@@ -59,7 +59,7 @@ def dead_letters(
             raise ColonyError(f"{_counted(done.left)} still had nowhere to go")
     elif drop is not None:
         which = _which(drop, "--drop")
-        count, _ = _change(db, imports, lambda colony: colony.drop(which, **only))
+        count, _ = change(db, imports, lambda colony: colony.drop(which, **only))
         say_json({"count": count}) if as_json else say(f"Dropped {_counted(count)}.")
     else:
         _list(db, limit, only, as_json)
@@ -71,9 +71,9 @@ def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
 
     dead, lost = read_ledger(db, read)
     rows = [
-        (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], x.envelope.target, x.code, cause)
+        (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], to, x.code, cause)
         for x in dead[-limit:]
-        for cause in [x.detail.rpartition("\n")[2]]
+        for to, cause in [(addressee(x.envelope.target, x.envelope.key), x.detail.rpartition("\n")[2])]
     ]
     none = "No dead letter matches." if any(only.values()) else "There are no dead letters."
     show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, none)
@@ -94,17 +94,17 @@ def stuck(
     if retry is not None and give_up is not None:
         raise typer.BadParameter("give --retry or --give-up, not both")
     if retry is not None:
-        _, later = _change(db, None, lambda colony: colony.retry(retry))
+        _, later = change(db, None, lambda colony: colony.retry(retry))
         say_json({"count": 1}) if as_json else say(f"Message {retry} is next in line.{later}")
     elif give_up is not None:
-        _change(db, None, lambda colony: colony.give_up(give_up))
+        change(db, None, lambda colony: colony.give_up(give_up))
         say_json({"count": 1}) if as_json else say(f"Message {give_up} is now a dead letter.")
     else:
         held = read_ledger(db, lambda ledger: ledger.held(limit=limit))
         rows = [
             (
                 x.id,
-                x.path,
+                addressee(x.path, x.key),
                 x.type,
                 x.attempts,
                 x.waiting,
@@ -118,7 +118,7 @@ def stuck(
         show(held, as_json, head, rows, "No cell is stuck, and no message waits for a retry.")
 
 
-def _change(db: Path, imports: list[str] | None, change: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
+def change(db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
     """Return the result, and what to add if no colony is running."""
     cells = imported_cells(imports)
 
@@ -127,7 +127,7 @@ def _change(db: Path, imports: list[str] | None, change: Callable[[Remote], Awai
             "" if await is_running(db) else " The colony is not running, and goes on from there when it is."
         )
         async with connect(db, cells=cells) as colony:
-            return await change(colony), later
+            return await action(colony), later
 
     return anyio.run(main)
 

@@ -11,7 +11,7 @@ from colony.cli.mermaid import flowchart
 from colony.cli.options import Limit
 from colony.errors import ColonyError
 from colony.ledger.queries import Ledger, open_ledger
-from colony.ledger.views import Hop
+from colony.ledger.views import Hop, addressee
 from colony.terminal import DEFAULT_DB, AsJson, Db, brief, say, say_json, say_table, when
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ def trace(
     """Follow one message and all that it caused, hop by hop."""
     if trace is None:
         firsts = read_ledger(db, lambda ledger: ledger.recent_traces(limit=limit))
-        rows = [(x.trace, x.hop["route"], x.sender or "outside", x.target) for x in firsts]
+        rows = [(x.trace, x.hop["route"], x.sender or "outside", addressee(x.target, x.key)) for x in firsts]
         show(firsts, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet.")
         return
     hops = read_ledger(db, lambda ledger: ledger.trace(trace))
@@ -103,7 +103,7 @@ def _told(hop: Hop) -> str:
         "dropped": "dead letter, dropped",
         "waiting": "waiting",
     }
-    way = f"{envelope.sender or 'outside'} -> {envelope.target or 'nowhere'}"
+    way = f"{envelope.sender or 'outside'} -> {addressee(envelope.target, envelope.key) or 'nowhere'}"
     return f"{way}  {envelope.hop['route']} {brief(hop.body)}  ({fate[hop.outcome]})"
 
 

@@ -14,6 +14,7 @@ from colony.errors import ColonyError
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of the latest to show.")]
+PageSize = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to show.")]
 Imports = Annotated[
     list[str] | None,
     typer.Option("--import", metavar="MODULE", help="A module or .py file whose cell classes may be named."),

@@ -5,7 +5,7 @@ import math
 from colony.ledger.database import Database
 from colony.ledger.reader import TABLES_OF_A_KEY
 from colony.ledger.records import WAIT_TIMER, Address
-from colony.ledger.views import KeyView, Wait
+from colony.ledger.views import KeyView, MailCount, Wait
 from colony.values import displayable
 
 
@@ -27,17 +27,36 @@ async def read_key(database: Database, address: Address) -> KeyView | None:
     rows: dict[str, int] = dict(await database.read(sql, *address))
     if not (state or rows or mail or awaited or timers):
         return None
-    waits = await read_waits(database, mail, address)
+    waits = await read_waits(database, mail, 0, *address)
     return KeyView(address[1], state and displayable(state), rows, mail, awaited, timers, waits)
 
 
-async def read_waits(database: Database, limit: int, only: Address | None = None) -> list[Wait]:
+async def read_waits(
+    database: Database, limit: int, after: int, node: int | None = None, key: str | None = None
+) -> list[Wait]:
+    # With the plus SQLite reads a cell's mail in the order of its ids, and does not sort it all.
+    tests = {"mail.id > ?": after, f"{'+' * (key is None)}mail.node = ?": node, "mail.key = ?": key}
+    given = {test: value for test, value in tests.items() if value is not None}
     rows = await database.read(
         f"""SELECT mail.id, path, mail.key, mail.route, timers.route, due
             FROM mail CROSS JOIN timers USING (node, key) CROSS JOIN nodes ON nodes.id = mail.node
-            WHERE name = '{WAIT_TIMER}' || mail.id {"AND mail.node = ? AND mail.key = ?" if only else ""}
+            WHERE name = '{WAIT_TIMER}' || mail.id AND {" AND ".join(given)}
             ORDER BY mail.id LIMIT ?""",
-        *(only or ()),
+        *given.values(),
         limit,
     )
     return [Wait(*row[:-1], until=None if row[-1] == math.inf else row[-1]) for row in rows]  # type: ignore[misc]
+
+
+async def count_mail(database: Database) -> dict[int, MailCount]:
+    """By node. The cost grows with the mail, and not with the keys that have none."""
+    rows = await database.read(
+        f"""SELECT node, sum(total), sum(waits), sum(total * (waits > 0)) FROM (
+                SELECT node, count(*) AS total, (
+                    SELECT count(*) FROM timers
+                    WHERE timers.node = mail.node AND timers.key = mail.key AND name GLOB '{WAIT_TIMER}*'
+                ) AS waits
+                FROM mail GROUP BY node, key)
+            GROUP BY node"""
+    )
+    return {node: MailCount(*counts) for node, *counts in rows}

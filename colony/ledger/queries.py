@@ -47,6 +47,15 @@ _SEGMENTS_A_READ = 32
 _LARGEST = (1 << 63) - 1
 
 
+class NoSuchCell(ColonyError):
+    pass
+
+
+class NotKeyed(ColonyError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} has no `keyed_by`, and so no keys")
+
+
 class Ledger:
     """Read access to a colony's record: `colony.ledger`, or `open_ledger(path)` from any process."""
 
@@ -160,20 +169,29 @@ class Ledger:
                 WHERE {TROUBLED} AND (attempts OR stuck_since) ORDER BY mail.id LIMIT ?""",
             limit,
         )
-        waiting = await count_mail(self._database) if rows else {}
-        return [HeldMessage(*row, waiting=waiting.get(node, 0), key=key) for *row, node, key in rows]  # type: ignore[misc]
+        counts = await self._database.read(
+            f"""SELECT node, key, (SELECT count(*) FROM mail WHERE node = its.node AND key = its.key)
+                FROM (SELECT DISTINCT node, key FROM mail WHERE id {IN_LIST}) AS its""",
+            as_list([row[0] for row in rows]),
+        )
+        waiting = {(node, key): count for node, key, count in counts}
+        return [HeldMessage(*row, waiting=waiting.get((node, key), 0), key=key) for *row, node, key in rows]  # type: ignore[misc]
 
-    async def waits(self, *, limit: int = 1000) -> list[Wait]:
-        """Return the messages whose turns are in `ctx.wait_for` or `ctx.sleep`, oldest first."""
-        return await read_waits(self._database, limit)
+    async def waits(self, *, path: str | None = None, after: int = 0, limit: int = 1000) -> list[Wait]:
+        """Return the messages whose turns are in `ctx.wait_for` or `ctx.sleep`, oldest first.
+
+        `path` is one cell's. For the next page, pass the last id as `after`.
+        """
+        node = None if path is None else await self._cell(path)
+        return await read_waits(self._database, limit, min(after, _LARGEST), node)
 
     async def keys(self, path: str, *, after: str = "", limit: int = 1000) -> list[str]:
         """Return the keys for which a cell has anything stored. For the next page, pass `after`."""
-        return await read_keys(self._database, await self._cell(path), storable(after), limit)
+        return await read_keys(self._database, await self._keyed_cell(path), storable(after), limit)
 
     async def key(self, path: str, key: str | int) -> KeyView | None:
         """Return what a cell has stored for one key, or None if that is nothing."""
-        return await read_key(self._database, (await self._cell(path), storable(str(key))))
+        return await read_key(self._database, (await self._keyed_cell(path, key), storable(str(key))))
 
     async def mutations(self, *, limit: int = 1000) -> list[MutationRecord]:
         """Return the latest submissions to the door, oldest first."""
@@ -215,6 +233,14 @@ class Ledger:
         """Return the most turns that a cell has ever taken within so many seconds."""
         return await read_peak(self._database, await self._cell(path), seconds)
 
+    async def _keyed_cell(self, path: str, key: str | int | None = None) -> int:
+        """A cell that had keys before its class changed may still have something stored for them."""
+        node = await self._cell(path)
+        [(data,)] = await self._database.read("SELECT node FROM nodes WHERE id = ?", node)
+        if key == "" or decode_node(data).keyed_by or await read_keys(self._database, node, "", 1):
+            return node
+        raise NotKeyed(paths.join(paths.ROOT, path))
+
     async def _cell(self, path: str) -> int:
         path = paths.join(paths.ROOT, path)
         rows = await self._database.read(
@@ -223,7 +249,7 @@ class Ledger:
         if not rows:
             near = await self._database.read("SELECT path FROM nodes WHERE removed_in IS NULL LIMIT 1000")
             known = [each for (each,) in near]
-            raise ColonyError(f"there is no cell at {path}{did_you_mean(path, known)}")
+            raise NoSuchCell(f"there is no cell at {path}{did_you_mean(path, known)}")
         return int(rows[0][0])
 
 
@@ -251,11 +277,6 @@ async def dead_letter_ids(database: Database, wanted: DeadLetterFilter) -> list[
     where, values = _matching(wanted)
     rows = await database.read(f"SELECT DISTINCT id FROM dead_letters WHERE {where} ORDER BY id", *values)
     return [number for (number,) in rows]
-
-
-async def count_mail(database: Database) -> dict[int, int]:
-    """Return how many messages each node has yet to handle."""
-    return dict(await database.read("SELECT node, count(*) FROM mail GROUP BY node"))
 
 
 async def count_codes(

@@ -109,7 +109,7 @@ class HeldMessage(Struct, frozen=True):
     next_attempt: float | None
     stuck_since: float | None
     waiting: int
-    """The cell's mail, this message included."""
+    """The mail of its cell, or of its key, this message included."""
     key: str = ""
 
 
@@ -122,6 +122,16 @@ class Wait(Struct, frozen=True):
     type: str
     waits_for: str
     until: float | None
+
+
+class MailCount(Struct, frozen=True):
+    """The messages that one cell has yet to handle."""
+
+    total: int
+    waits: int
+    """Those whose turns wait."""
+    with_waits: int
+    """Those, and the others of the same keys."""
 
 
 class KeyView(Struct, frozen=True):
@@ -190,3 +200,8 @@ class MutationRecord(Struct, frozen=True):
     error_code: str | None
     details: list[dict[str, Any]]
     body: str
+
+
+def addressee(path: str, key: str) -> str:
+    """Name a cell, or one of its keys, for a reader."""
+    return f"{path}[{key!r}]" if key else path

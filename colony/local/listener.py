@@ -29,7 +29,8 @@ async def listen(database: Path, admin: Admin, *, task_status: TaskStatus[None])
             with suppress(*hung_up, ColonyError, msgspec.DecodeError):
                 with anyio.fail_after(_SECONDS_TO_ASK):
                     request = decoder(wire.Request)(await wire.read_frame(stream))
-                await wire.write_frame(stream, await respond(admin, request))
+                if response := await _respond_while_wanted(admin, request, stream):
+                    await wire.write_frame(stream, response)
 
     try:
         with wire.address_of(database) as address:
@@ -61,6 +62,26 @@ async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
         await anyio.sleep(1)
 
 
+async def _respond_while_wanted(
+    admin: Admin, request: wire.Request, stream: SocketStream
+) -> wire.Response | None:
+    """A turn may wait for days, and a caller that has gone must not hold a descriptor for so long."""
+    if not (isinstance(request, wire.Forget) or (isinstance(request, wire.Send) and request.wants_reply)):
+        return await respond(admin, request)
+
+    async def watch_caller() -> None:
+        with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+            await stream.receive()
+        tasks.cancel_scope.cancel()
+
+    response = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch_caller)
+        response = await respond(admin, request)
+        tasks.cancel_scope.cancel()
+    return response
+
+
 async def respond(admin: Admin, request: wire.Request) -> wire.Response:
     try:
         return wire.Response(encode(await _carry_out(admin, request)))
@@ -80,11 +101,12 @@ async def _carry_out(admin: Admin, request: wire.Request) -> object:
             return await admin.door.revert(mutation, dry_run=dry_run)
         case wire.ListCatalog():
             return admin.door.catalog()
-        case wire.Send(path, route, body, False, type_id):
-            return await admin.tell(path, (route, type_id, body, None, None))
-        case wire.Send(path, route, body, _, type_id, timeout):
-            async with admin.asking(path, (route, type_id, body, None, None), timeout) as stream:
-                return await stream.reply()
+        case wire.Send(path, route, body, False, type_id, _, once):
+            return await admin.tell(path, (route, type_id, body, None, None), once)
+        case wire.Send(path, route, body, _, type_id, timeout, once):
+            return await admin.ask(path, (route, type_id, body, None, None), timeout, once)
+        case wire.Forget(path, key, timeout):
+            return await admin.forget(path, key, timeout)
         case wire.RetryMessages(which, only, forget):
             return await admin.retry(which, only, forget=forget)
         case wire.DropMessages(which, only):

@@ -37,6 +37,13 @@ class Send(Struct, frozen=True, tag=True):
     wants_reply: bool
     type_id: int = 0
     timeout: float | None = None
+    idempotency_key: str | None = None
+
+
+class Forget(Struct, frozen=True, tag=True):
+    path: str
+    key: str
+    timeout: float | None
 
 
 class RetryMessages(Struct, frozen=True, tag=True):
@@ -58,7 +65,7 @@ class ListCatalog(Struct, frozen=True, tag=True):
     pass
 
 
-Request = Apply | Revert | Send | ListCatalog | RetryMessages | DropMessages | GiveUp
+Request = Apply | Revert | Send | Forget | ListCatalog | RetryMessages | DropMessages | GiveUp
 
 
 class Response(Struct, frozen=True):

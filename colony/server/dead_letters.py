@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
-from msgspec import Meta
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -13,10 +11,8 @@ from colony.admin import Admin, NoSuchMessage, Which
 from colony.diff import Strict
 from colony.errors import ColonyError
 from colony.ledger.views import DeadLetterFilter
-from colony.server.api import query_of
+from colony.server.api import Limit, query_of
 from colony.server.replies import reply
-
-_Limit = Annotated[int, Meta(ge=1, le=10_000)]
 
 
 class _Filter(Strict, frozen=True):
@@ -31,7 +27,7 @@ class _Filter(Strict, frozen=True):
 
 
 class _Listing(_Filter, frozen=True):
-    limit: _Limit = 100
+    limit: Limit = 100
 
 
 class _Retrying(_Filter, frozen=True):
@@ -39,7 +35,7 @@ class _Retrying(_Filter, frozen=True):
 
 
 class _Held(Strict, frozen=True):
-    limit: _Limit = 100
+    limit: Limit = 100
 
 
 class DeadLetterApi:

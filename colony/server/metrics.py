@@ -1,18 +1,20 @@
 """/metrics. Counters run from the moment that the server started."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Literal
 
+import anyio
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from colony.admin import Admin
+from colony.admin import Admin, Mail
 from colony.door.codes import Code
 from colony.ledger.records import DeadLetterCode
 from colony.ledger.views import GraphView
@@ -24,6 +26,7 @@ from colony.server.replies import HEADERS
 logger = logging.getLogger("colony")
 
 MAX_SERIES_A_GAUGE = 1000
+_MAIL_COUNTED_A_SECOND = 20_000
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -60,6 +63,9 @@ class Metrics:
         self._dead = _Log("dead_letters", DeadLetterCode)
         self._process = ProcessCollector(registry=None)
         self._graph: GraphView | None = None
+        self._mail: dict[int, Mail] = {}
+        self._mail_expires = -math.inf
+        self._counting = anyio.Lock()
         self.counters = Counters(admin.graph, self._counts)
 
     async def start(self) -> None:
@@ -79,15 +85,26 @@ class Metrics:
             self._graph = await ledger.graph()
         return Record(ledger, self._graph, self._admin.clock())
 
+    async def mail(self) -> dict[int, Mail]:
+        """Counting holds up the colony's own reads, so a large count is used again for a while."""
+        async with self._counting:
+            if anyio.current_time() >= self._mail_expires:
+                self._mail = await self._admin.count_mail()
+                total = sum(x.backlog + x.waits + x.behind_waits for x in self._mail.values())
+                self._mail_expires = anyio.current_time() + total // _MAIL_COUNTED_A_SECOND
+            return self._mail
+
     async def scrape(self, _: Request) -> Response:
         # No flush: a colony that cannot commit must still be able to say so.
         admin = self._admin
         self.counters.forget_removed()
         for log in self._mutations, self._dead:
             await log.catch_up(admin)
-        depth = Counter(dict.fromkeys(self.counters.work, 0))
-        for cell, count in (await admin.count_mail()).items():
-            depth[self.counters.label(cell)] += count
+        depth, waits, behind = (Counter(dict.fromkeys(self.counters.work, 0)) for _ in range(3))
+        for cell, mail in (await self.mail()).items():
+            depth[label := self.counters.label(cell)] += mail.backlog
+            waits[label] += mail.waits
+            behind[label] += mail.behind_waits
         totals, cells = await admin.ledger.totals(), list(admin.cells())
         states = Counter(dict.fromkeys(("running", "retrying", "stuck", "resting", "dormant"), 0))
         states.update(x.state for x in cells)
@@ -100,6 +117,8 @@ class Metrics:
             GaugeMetricFamily("colony_ledger_bytes", "The size of colony.db", totals.bytes),
             _gauge("colony_cells", "Cells", "state", states),
             _gauge("colony_mailbox_depth", "Envelopes that wait for a turn", "cell", depth),
+            _gauge("colony_waits", "Turns that wait for a message or for a time", "cell", waits),
+            _gauge("colony_mail_behind_waits", "Envelopes that wait for such a turn to end", "cell", behind),
             _gauge("colony_cell_stuck", "1 while a message has held the cell up for too long", "cell", stuck),
             GaugeMetricFamily(
                 "colony_dead_letters_kept", "Those not yet retried or dropped", totals.dead_letters

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from colony import paths
-from colony.admin import Admin
+from colony.admin import Admin, Mail
 from colony.graph import HIVE
 from colony.page import Entry, Extension
 from colony.server import layout, panels
@@ -103,29 +103,33 @@ class Page:
             await _section("Mutation log", "Nothing has been submitted.", panels.mutations(record)),
             await _section("Dead letters", "There are none.", panels.dead_letters(record)),
         ]
+        mail = await self._metrics.mail()
         html = self._template.render(
             name=admin.path.stem if admin.path else "in memory",
             now=record.now,
             last_turn=admin.last_turn,
             totals=await admin.ledger.totals(),
+            backlog=sum(x.backlog for x in mail.values()),
+            waits=sum(x.waits for x in mail.values()),
+            behind_waits=sum(x.behind_waits for x in mail.values()),
             cells=sum(kind != HIVE for kind in types.values()),
             picture=picture,
             hives=[paths.ROOT, *reversed([wanted.scope, *paths.ancestors(wanted.scope)][:-1])],
             box=(layout.BOX_WIDTH, layout.BOX_HEIGHT),
-            lives=await self._lives(picture),
+            lives=self._lives(picture, mail),
             held=held if held.entries or held.failure else None,
             sections=sections,
             trace=await _section("Trace", "No message has been sent.", panels.trace(record, wanted.trace)),
         )
         return HTMLResponse(html, headers={**HEADERS, "Content-Security-Policy": _POLICY})
 
-    async def _lives(self, picture: Picture) -> dict[str, _Life]:
+    def _lives(self, picture: Picture, mail: dict[int, Mail]) -> dict[str, _Life]:
         lives = {box: _Life() for box in picture.types}
-        waiting, work = await self._admin.count_mail(), self._metrics.counters.work
+        work = self._metrics.counters.work
         for cell in self._admin.cells():
             if life := lives.get(picture.box_of.get(cell.path, "")):
                 life.turns += work[cell.path].turns if cell.path in work else 0
-                life.waiting += waiting.get(cell.node, 0)
+                life.waiting += mail[cell.node].backlog if cell.node in mail else 0
                 if cell.trouble and not life.stuck:
                     life.trouble, life.stuck = cell.trouble, cell.state == "stuck"
         return lives

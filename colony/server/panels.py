@@ -6,7 +6,7 @@ import anyio
 import msgspec
 
 from colony.graph import Graph
-from colony.ledger.views import Hop
+from colony.ledger.views import Hop, addressee
 from colony.llm import metrics as models
 from colony.messages import Envelope
 from colony.page import Badge, Bar, Block, Entry, Link, Record, Time, Value, Verbatim
@@ -95,9 +95,8 @@ async def held(record: Record) -> list[Entry]:
             ("Give up on it", Verbatim(f"colony stuck --give-up {x.id}")),
         ]
         badge = Badge("stuck", "bad") if x.stuck_since else Badge("retrying", "warn")
-        entries.append(
-            Entry(str(x.id), badge, f"{x.path}: {x.type}", x.cause, x.stuck_since, [Block("", (), facts)])
-        )
+        title = f"{addressee(x.path, x.key)}: {x.type}"
+        entries.append(Entry(str(x.id), badge, title, x.cause, x.stuck_since, [Block("", (), facts)]))
     return entries
 
 
@@ -131,7 +130,7 @@ async def mutations(record: Record) -> list[Entry]:
 
 
 def _way(envelope: Envelope) -> str:
-    return f"{envelope.sender or 'outside'} → {envelope.target or 'nowhere'}"
+    return f"{envelope.sender or 'outside'} → {addressee(envelope.target, envelope.key) or 'nowhere'}"
 
 
 def _link(number: int) -> Link:

@@ -19,11 +19,10 @@ from colony.local.listener import persevere
 from colony.local.server_address import ServerAddress, published
 from colony.server.access import token_for
 from colony.server.app import make_app
+from colony.server.stalled import DropStalled
 from colony.server.tickets import Tickets
 
 logger = logging.getLogger("colony")
-
-_SECONDS_TO_SEND = 60
 
 
 async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> str:
@@ -69,9 +68,11 @@ class _Config(anycorn.Config):
 
 
 async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) -> None:
+    guarded = DropStalled(app)
+
     async def without_lifespan(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
-            return await app(scope, receive, send)
+            return await guarded(scope, receive, send)
         while True:  # Starlette's own loop reports being cancelled as a failure.
             await send({"type": f"{(await receive())['type']}.complete"})
 
@@ -80,10 +81,12 @@ async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) 
         config.bind = [f"fd://{copy}"]
         config.errorlog = logging.getLogger("colony.server")
         config.include_server_header = False
-        config.read_timeout = _SECONDS_TO_SEND
+        config.read_timeout = None  # It would cut off a reply that takes long. `body_of` has a limit.
         with closed_in_forks(copy):
             # With no trigger of its own the server would take over the process's signals.
             await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
 
     with held:
-        await persevere("the HTTP server", attempt)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(guarded.watch)
+            await persevere("the HTTP server", attempt)
