@@ -66,8 +66,24 @@ class Proxy:
 
     def defer(self) -> bool:
         """Return whether the message was asked. If so it waits for a later `reply`, across restarts too."""
-        self._turn.open().deferred = True
-        return self._turn.message.id in self._asks.open
+        effects, message, me = self._turn.open(), self._turn.message, self._turn.instance.owner
+        effects.deferred = True
+        if not message.keeps_reply:
+            return message.id in self._asks.open
+        if not (message.id in self._asks.open or self._turn.services.reader.was_asked(message.id)):
+            return False
+
+        def record() -> None:
+            # Its sender may repeat it after a timeout or a restart, and must then get this reply.
+            step = Step(0, message.id, me.id, StepKind.DEFERRED, "", None, callee=me.id, awaits=message.id)
+            ask = self._asks.open.get(message.id) or Ask(message.id, me, message.key, keeps_reply=True)
+            ask.step = step
+            self._asks.begin(ask)
+
+        if message.id not in self._asks.open:  # So that a `reply` in this same turn finds it.
+            self._asks.begin(Ask(message.id, me, message.key, keeps_reply=True))
+        effects.at_end.insert(0, record)
+        return True
 
     def reply(self, envelope: int, reply: object) -> bool:
         """Answer a deferred ask, or with an `Undeliverable` fail it. Return whether it was still open."""

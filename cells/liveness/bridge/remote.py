@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+from typing import Any
 
 import msgspec
 
@@ -46,7 +47,8 @@ class RemoteCell(Cell):
         return [self.bridge]
 
     @handler
-    async def carry(self, _: Message, ctx: Context[None]) -> None:
+    async def carry(self, _: Message, ctx: Context[None]) -> Any:
+        """An asker gets the far handler's reply, from a later turn."""
         proxy, envelope = Proxy(ctx), ctx.envelope
         deadline = ctx.now() + seconds(self.timeout) if proxy.defer() else None
         ticket = Ticket(ctx.path, envelope.id, envelope.trace, str(envelope.hop["route"]), deadline)
