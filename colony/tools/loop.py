@@ -9,11 +9,8 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
-from msgspec import Struct
-
-from colony.errors import ColonyError
 from colony.llm.calls import GenerationOptions
 from colony.llm.errors import check_range
 from colony.llm.request import MAX_TOOLS, ChatMessage, FunctionCall
@@ -22,7 +19,9 @@ from colony.runtime.context import Context
 from colony.runtime.run_step import step_key
 from colony.tools.approval import Approval, ApprovalRequest, decide
 from colony.tools.choice import Choice, Choices, Chooser, Ending, with_notes
-from colony.tools.tool import Outcome, Status, Tool, clip, step_function
+from colony.tools.repeats import is_repeating, too_often
+from colony.tools.results import BudgetSpent, Finished, ToolResult
+from colony.tools.tool import Outcome, Tool, clip, step_function
 
 T = TypeVar("T")
 
@@ -33,36 +32,6 @@ MAX_CALLS = 1000
 
 _REASON_BYTES = 1000
 _running: set[tuple[int, str, str]] = set()
-
-
-class ToolResult(Struct, frozen=True):
-    tool: str
-    arguments: dict[str, Any]
-    """As checked, in plain data."""
-    status: Status
-    """`done`, `failed` by a `ToolError`, or for want of approval `refused` or `timed_out`."""
-    text: str
-    """The bounded result, or what went wrong."""
-
-
-class Finished(Struct, Generic[T], frozen=True):
-    value: T
-    messages: list[ChatMessage]
-    """The whole conversation, ending with the answer. Add the next question to go on with it."""
-    results: list[ToolResult]
-    calls: int
-    tokens: int
-    cut_short: bool
-    """The loop made the model answer, or `max_tokens` ended a streamed text."""
-
-
-class BudgetSpent(ColonyError):
-    """The model gave no valid answer within the budget. A retry of the turn replays this at no cost."""
-
-    def __init__(self, cause: str, results: Sequence[ToolResult] = ()) -> None:
-        super().__init__(cause)
-        self.results = list(results)
-        """What the tools have done."""
 
 
 @overload
@@ -175,26 +144,6 @@ def _storable_int(digits: str) -> int | str:
     return int(digits) if len(digits) <= 20 and -(1 << 63) <= int(digits) < 1 << 64 else digits
 
 
-def _too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> Outcome | None:
-    """A small model makes the same call again and again, which must not pay or ask a person each time."""
-    own = [result for result in earlier if result.tool == tool.name]
-    for result in own:
-        if result.arguments == arguments and result.status in ("refused", "timed_out"):
-            return Outcome(result.status, result.text)
-        if result.arguments == arguments and result.status == "done" and not tool.repeatable:
-            return Outcome("failed", f"you have made this call already. Its result was:\n{result.text}")
-    if tool.max_uses is not None and sum(result.status == "done" for result in own) >= tool.max_uses:
-        return Outcome("failed", f"{tool.name} has been used already, and was not run again")
-    return None
-
-
-def _is_going_round(results: Sequence[ToolResult]) -> bool:
-    """Whether the last three calls were the same, and the model has not heeded the error."""
-    last = results[-3:]
-    is_same = len(last) == 3 and all((x.tool, x.arguments) == (last[0].tool, last[0].arguments) for x in last)
-    return is_same and all(x.status != "done" for x in last[1:])
-
-
 class _Loop:
     def __init__(
         self,
@@ -255,7 +204,7 @@ class _Loop:
             return await self._choices.write(messages)
         # Prompts only grow, so this call and one more cost at least twice the last.
         room_for_two = not calls or tokens + 2 * self._made[-1].tokens <= self._token_budget
-        last = calls + 1 == self._max_calls or not room_for_two or _is_going_round(self._results)
+        last = calls + 1 == self._max_calls or not room_for_two or is_repeating(self._results)
         return await self._choices.choose(messages, last=last)
 
     async def _use(self, call: FunctionCall, choice: Choice) -> ToolResult:
@@ -263,7 +212,7 @@ class _Loop:
         if tool is None:
             hindrance: Outcome | None = Outcome("failed", f"the tool {call.name} no longer exists")
         else:
-            hindrance = _too_often(tool, arguments, self._results)
+            hindrance = too_often(tool, arguments, self._results)
             if hindrance is None and choice.needs_approval:
                 hindrance = await self._unapproved(tool, call, arguments)
 

@@ -1,0 +1,27 @@
+"""What becomes of a call that the model has made before. No I/O."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from colony.tools.results import ToolResult
+from colony.tools.tool import Outcome, Tool
+
+
+def too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> Outcome | None:
+    """A small model makes the same call again and again, which must not pay or ask a person each time."""
+    own = [result for result in earlier if result.tool == tool.name]
+    for result in own:
+        if result.arguments == arguments and result.status in ("refused", "timed_out"):
+            return Outcome(result.status, result.text)
+        if result.arguments == arguments and result.status == "done" and not tool.repeatable:
+            return Outcome("failed", f"you have made this call already. Its result was:\n{result.text}")
+    if tool.max_uses is not None and sum(result.status == "done" for result in own) >= tool.max_uses:
+        return Outcome("failed", f"{tool.name} has been used already, and was not run again")
+    return None
+
+
+def is_repeating(results: Sequence[ToolResult]) -> bool:
+    """Whether the last three calls were the same, and the model has not heeded the error."""
+    last = results[-3:]
+    is_same = len(last) == 3 and all((x.tool, x.arguments) == (last[0].tool, last[0].arguments) for x in last)
+    return is_same and all(x.status != "done" for x in last[1:])
