@@ -31,6 +31,9 @@ class Cell(_Params):
     A `ValueError` raised in `__post_init__` makes the door refuse the params with that message.
     """
 
+    renamed_from: ClassVar[tuple[str, ...]] = ()
+    """The names that the type had before. It takes up the stored cells of those types, with all they have."""
+
     emits: ClassVar[tuple[type[Message], ...]] = ()
     """The message types that `ctx.emit` takes. `Message` itself stands for every type."""
 

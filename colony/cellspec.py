@@ -14,8 +14,10 @@ from colony.errors import did_you_mean
 from colony.graph import ANY
 from colony.message_types import UNTYPED, MessageType, are_related, full_name, message_type
 from colony.messages import DiskAlarm, ForgetKey, Message, Started, State, StuckAlarm, Tune
+from colony.renames import all_names, by_old_name, old_names
 from colony.retry import Supervision
 from colony.values import codec_of
+from colony.values.versions import check_migrations, migrations_of
 
 Method = Callable[..., Awaitable[Any]]
 
@@ -59,7 +61,7 @@ class Handler(Struct, frozen=True):
 
 class CellSpec(Struct, frozen=True):
     handlers: dict[str, Handler]
-    """By route."""
+    """By route, and by the old names of their messages."""
     by_type_id: dict[int, Handler]
     handles: frozenset[str]
     """The routes that others may send."""
@@ -70,11 +72,15 @@ class CellSpec(Struct, frozen=True):
     tasks: tuple[Method, ...]
     supervision: Supervision
     awaits: dict[str, type[Message]]
-    """By route."""
+    """By route, and by their old names."""
     keyed_by: str | None
     """As the field is named in an encoded message."""
     concurrency: int
     rate_limit: tuple[int, float] | None
+    messages: tuple[type[Message], ...]
+    """The classes that it handles, awaits or emits."""
+    renamed: dict[str, type[Message]]
+    """Those that have been renamed, by each of their names, the present one too."""
 
     @property
     def overlaps(self) -> bool:
@@ -159,8 +165,11 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
         raise TypeError(f"{cls.__name__} both awaits and handles {min(both)}; a type is for one or the other")
     handles |= awaits.keys()
     from_others = [x.message for x in handlers.values() if not x.private and x.message is not Message]
+    named = *(x.message for x in handlers.values()), *cls.awaits, *cls.emits
+    messages = tuple(x for x in dict.fromkeys(named) if x is not Message)
+    by_old_name((x.__name__, x) for x in messages)
     return CellSpec(
-        handlers,
+        handlers | {old: x for x in handlers.values() for old in old_names(x.message)},
         {each.type_id: each for each in handlers.values() if each.type_id != UNTYPED},
         frozenset(handles),
         frozenset(map(route_of, cls.emits)),
@@ -168,10 +177,12 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
         state,
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),
         cls.supervision,
-        awaits,
+        {name: x for x in cls.awaits for name in all_names(x)},
         _key_field(cls, [*from_others, *cls.awaits]),
         _concurrency(cls, state),
         _rate_limit(cls),
+        messages,
+        {name: x for x in messages if old_names(x) for name in all_names(x)},
     )
 
 
@@ -237,6 +248,7 @@ def _state_of(cls: type[Cell], states: set[type[State]]) -> type[State] | None:
         names = " and ".join(sorted(state.__name__ for state in states))
         raise TypeError(f"{cls.__name__} has one state, but its handlers name {names}")
     for state in states:
+        check_migrations(state.__name__, migrations_of(state), state)
         try:
             codec_of(state).store(state())
         except (TypeError, ValueError) as error:

@@ -63,7 +63,7 @@ def _from_stored(wanted: Any, value: Any) -> Any:
     return read_model(wanted, value)
 
 
-def _from_extension(code: int, data: memoryview) -> Any:
+def from_extension(code: int, data: memoryview) -> Any:
     if code != TAGGED:
         return Ext(code, bytes(data))
     try:
@@ -73,14 +73,14 @@ def _from_extension(code: int, data: memoryview) -> Any:
         raise msgspec.ValidationError(f"a tagged value is malformed: {error!r}") from None
 
 
-_decode_tagged = msgspec.msgpack.Decoder(list, ext_hook=_from_extension).decode
+_decode_tagged = msgspec.msgpack.Decoder(list, ext_hook=from_extension).decode
 
 encode = msgspec.msgpack.Encoder(enc_hook=to_plain).encode
 encode_sorted = msgspec.msgpack.Encoder(enc_hook=to_plain, order="deterministic").encode
 
 
 def _decoder(wanted: Any) -> Callable[[bytes], Any]:
-    build = partial(msgspec.msgpack.Decoder, dec_hook=_from_stored, ext_hook=_from_extension)
+    build = partial(msgspec.msgpack.Decoder, dec_hook=_from_stored, ext_hook=from_extension)
     return with_model_unions(wanted, build).decode
 
 

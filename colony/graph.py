@@ -1,5 +1,6 @@
 """The colony's shape: nodes, and the edges between them. No I/O."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ ANY = "*"
 """Stands for every message type among those that a cell handles or emits."""
 
 
-INTERFACE = "handles", "emits", "private", "awaits", "keyed_by", "guarded"
+INTERFACE = "handles", "emits", "private", "awaits", "keyed_by", "guarded", "renamed"
 """The fields of a `Node` that are copied from its class."""
 
 
@@ -46,10 +47,12 @@ class Node(Struct, frozen=True, omit_defaults=True):
     private: frozenset[str] = frozenset()
     """What a cell that handles every type takes from itself alone."""
     awaits: frozenset[str] = frozenset()
-    """Those of `handles` that are kept for `ctx.wait_for`."""
+    """Those of `handles` that are kept for `ctx.wait_for`, with their old names."""
     keyed_by: str | None = None
     """The key's field, as it is named in an encoded message."""
     guarded: bool = False
+    renamed: dict[str, str] = {}
+    """The present name of its message types, by their old names."""
     contract: Contract = Contract()
     successor: Successor | None = field(default=None, name="heir")
 
@@ -58,7 +61,15 @@ class Node(Struct, frozen=True, omit_defaults=True):
         return self.type == HIVE
 
     def takes(self, route: str) -> bool:
+        route = self.renamed.get(route, route)
         return route in self.handles or (ANY in self.handles and route not in self.private)
+
+    def with_old_names(self, routes: frozenset[str]) -> frozenset[str]:
+        return (
+            routes.union(old for old, new in self.renamed.items() if new in routes)
+            if self.renamed
+            else routes
+        )
 
 
 class Modifier(Struct, frozen=True, omit_defaults=True):
@@ -116,6 +127,8 @@ class Graph:
         self.nodes: dict[str, Node] = {}
         self.edges: dict[Edge, None] = {}
         self.by_id: dict[int, Node] = {}
+        self.renames: Counter[tuple[str, str]] = Counter()
+        """How many nodes know each old name of a message type, with its present one."""
         self._children: dict[str, dict[str, None]] = {}
         self._from: dict[str, dict[Edge, None]] = {}
         self._to: dict[str, dict[Edge, None]] = {}
@@ -133,12 +146,19 @@ class Graph:
         return self._to.get(path, ())
 
     def put(self, node: Node) -> None:
+        self._count_renames(self.by_id.get(node.id), node)
         self.nodes[node.path] = self.by_id[node.id] = node
         self._children.setdefault(paths.parent(node.path), {})[node.path] = None
 
     def drop(self, path: str) -> None:
-        del self.by_id[self.nodes.pop(path).id]
+        self._count_renames(self.by_id.pop(self.nodes.pop(path).id), None)
         _unfile(self._children, paths.parent(path), path)
+
+    def _count_renames(self, old: Node | None, new: Node | None) -> None:
+        if old and old.renamed:
+            self.renames -= Counter(old.renamed.items())
+        if new and new.renamed:
+            self.renames.update(new.renamed.items())
 
     def link(self, edge: Edge) -> None:
         self.edges[edge] = None

@@ -8,6 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from colony.messages import Message
+from colony.renames import all_names, old_names
 from colony.values import codec_of
 
 UNTYPED = 0
@@ -24,10 +25,15 @@ class MessageType(Struct, frozen=True):
 known_classes: dict[int, type[Message]] = {}
 """By type id, the classes that this process has sent or has a handler for."""
 
+renamed_classes: dict[str, type[Message]] = {}
+"""Those of them that have been renamed, by each of their names. For messages whose type id says nothing."""
+
 
 def _message_type(cls: type[Message]) -> MessageType:
     digest = hashlib.sha256(full_name(cls).encode()).digest()
     number = int.from_bytes(digest[:7]) + 1
+    if old_names(cls):
+        renamed_classes.update(dict.fromkeys(all_names(cls), cls))
     known_classes[number] = cls
     return MessageType(cls.__name__, number, codec_of(cls).encode)
 
@@ -43,13 +49,19 @@ def are_related(sent: type[Message], handled: type[Message]) -> bool:
     """Whether a handler of `handled` may take a `sent` of the same name."""
     if issubclass(sent, handled) or issubclass(handled, sent):
         return True
+    if sent.__name__ in old_names(handled) and not is_shipped(sent):
+        return True
     # A script that is also imported as a module defines its classes twice.
     if sent.__qualname__ == handled.__qualname__ and _source_of(sent) == _source_of(handled):
         return True
     # `colony catalog` publishes the shipped cells' messages by name and fields, for others to declare.
-    shipped = [cls.__module__.startswith("cells.") for cls in (sent, handled)]
+    shipped = [is_shipped(sent), is_shipped(handled)]
     fewer, more = sorted((set(cls.__struct_encode_fields__) for cls in (sent, handled)), key=len)
     return any(shipped) and fewer <= more and (bool(fewer) or not all(shipped))
+
+
+def is_shipped(cls: type) -> bool:
+    return cls.__module__.startswith("cells.")
 
 
 def _source_of(cls: type) -> str:

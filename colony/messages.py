@@ -1,7 +1,7 @@
 """What cells exchange and keep."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, dataclass_transform
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from msgspec import Struct, field
 
@@ -11,6 +11,8 @@ MAX_HEADER_BYTES = 16 << 10
 
 HeaderValue = str | int | float | bool
 Headers = Mapping[str, HeaderValue]
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+"""Takes the fields of a stored value of one version, and returns those of the next."""
 
 if TYPE_CHECKING:
     # Type checkers do not see that subclasses of a frozen Struct are frozen too.
@@ -26,9 +28,15 @@ else:
 class Message(Frozen):
     """The base of every message: a frozen msgspec Struct, known on the wire by its class name."""
 
+    renamed_from: ClassVar[tuple[str, ...]] = ()
+    """The names that the class had before. What was stored or is sent under one of them is this type."""
+
 
 class State(Struct):
     """The base of a cell's state: a mutable msgspec Struct in which every field has a default."""
+
+    migrations: ClassVar[tuple[Migration, ...]] = ()
+    """A pure function for each change that a default cannot cover, oldest first. Only ever append."""
 
 
 class Started(Message):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -12,7 +13,10 @@ import anyio.lowlevel
 import msgspec
 
 from colony.codec import from_plain
-from colony.values import codec_of
+from colony.messages import Migration
+from colony.values import codec_of, unknown_fields
+from colony.values.packing import EXTENSION_32, split_version, with_version
+from colony.values.versions import check_migrations, migrated
 
 RowT = TypeVar("RowT")
 Key = int | str
@@ -32,15 +36,20 @@ class Table(Generic[RowT]):
 
     `key` names the field, an int or a str, that identifies and orders rows. With no key a row is
     identified by its content, so that putting it twice stores it once.
+
+    `migrations` are as for a `State`. An older row goes through them whenever it is read, until it is put.
     """
 
     name: str
     row: type[RowT]
     key: str | None = None
+    migrations: tuple[Migration, ...] = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and _is_unicode(self.name)):
             raise ValueError(f"a table's name is Unicode text, not {self.name!r:.80}")
+        if self.migrations != ():
+            check_migrations(f"the table {self.name!r}", self.migrations, self.row)
 
 
 def parse_row(table: Table[RowT], fields: object) -> RowT:
@@ -52,15 +61,47 @@ def encode_row(table: Table[RowT], row: RowT) -> tuple[Key, bytes]:
     codec = codec_of(table.row)
     data = codec.store_sorted(row) if table.key is None else codec.store(row)
     if len(data) > MAX_ROW_BYTES:
-        raise ValueError(f"a row of {table.name!r} takes {len(data):,} bytes; the limit is {MAX_ROW_BYTES:,}")
+        raise _too_large(table, data)
+    if table.migrations:
+        data = with_version(len(table.migrations), data)
     if table.key is None:
         return hashlib.sha256(data).hexdigest(), data
     return checked_key(getattr(row, table.key)), data
 
 
-def decode_row(table: Table[RowT], data: bytes) -> RowT:
-    row: RowT = codec_of(table.row).decode(data)
+def _too_large(table: Table[Any], data: bytes) -> ValueError:
+    return ValueError(f"a row of {table.name!r} takes {len(data):,} bytes; the limit is {MAX_ROW_BYTES:,}")
+
+
+def decode_row(table: Table[RowT], data: bytes, key: Key | None = None) -> RowT:
+    if not (table.migrations or data[0] == EXTENSION_32):
+        row: RowT = codec_of(table.row).decode(data)
+        return row
+    try:
+        row = codec_of(table.row).decode(migrated(data, table.migrations))
+        check_key_kept(table, row, key)
+    except ValueError as error:
+        which = "a row" if key is None else f"the row {key!r:.80}"
+        raise ValueError(f"{which} of {table.name!r} cannot be read: {error}") from error
     return row
+
+
+def check_key_kept(table: Table[RowT], row: RowT, key: Key | None) -> None:
+    """A row that a migration gave another key would be stored a second time when it is put."""
+    if table.migrations and table.key and key is not None and getattr(row, table.key) != key:
+        raise ValueError(f"a migration may not change the value of its key, {table.key!r}")
+
+
+def _with_unknown_fields(table: Table[Any], old: bytes, new: bytes) -> bytes:
+    """Add to a row what only another version of its class knows of the one that it replaces."""
+    keep = None
+    with suppress(Exception):  # The turn has not read a row that cannot be read, and only replaces it.
+        keep = unknown_fields(table.row, migrated(old, table.migrations))
+    if keep is None:
+        return new
+    if len(data := keep(split_version(new)[1])) > MAX_ROW_BYTES:
+        raise _too_large(table, data)
+    return with_version(len(table.migrations), data)
 
 
 def _is_unicode(text: str) -> bool:
@@ -119,7 +160,7 @@ class RowSource(Protocol):
 class TurnRows:
     """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
 
-    __slots__ = "_address", "_hidden", "_is_open", "_put", "_read_only", "_source", "changes", "gets"
+    __slots__ = "_address", "_hidden", "_is_open", "_put", "_read_only", "_source", "changes", "gets", "read"
 
     def __init__(self, source: RowSource, address: tuple[int, str], *, read_only: bool = False) -> None:
         self.changes: Changes = {}
@@ -128,6 +169,8 @@ class TurnRows:
         self._address = address
         self._read_only = read_only
         self.gets = 0
+        self.read: set[str] = set()
+        """The tables of which the turn has read a row. A put into any other need not look at the old one."""
         self._put: dict[str, list[Key]] = {}
         """For each table that has been scanned, the keys of the turn's own rows in order."""
         self._hidden: dict[tuple[str, Key | None, bool], Key] = {}
@@ -157,6 +200,15 @@ class TurnRows:
         if not self._is_open:
             raise turn_is_over()
         self.gets += 1
+        if (
+            data := self.changes[key] if key in self.changes else self._source.row(self._address, key)
+        ) is not None:
+            self.read.add(key[0])
+        return data
+
+    def replaced(self, key: tuple[str, Key]) -> bytes | None:
+        if not self._is_open:
+            raise turn_is_over()
         return self.changes[key] if key in self.changes else self._source.row(self._address, key)
 
     async def page(self, span: Span) -> list[tuple[Key, bytes]]:
@@ -171,6 +223,8 @@ class TurnRows:
                     rows[after] = data
                 elif not rows:
                     self._hidden[start] = after
+            if stored:
+                self.read.add(span.table)
             if len(stored) < limit or len(rows) >= span.limit:
                 break
             limit = min(2 * limit, MAX_SCAN_ROWS)
@@ -204,21 +258,32 @@ class Rows(Generic[RowT]):
         if self._rows.gets % _GETS_BETWEEN_CHECKPOINTS == _GETS_BETWEEN_CHECKPOINTS - 1:
             await anyio.lowlevel.checkpoint()
         data = self._rows.get((self._table.name, checked_key(key)))
-        return None if data is None else decode_row(self._table, data)
+        return None if data is None else decode_row(self._table, data, key)
 
     async def scan(self, *, after: Key | None = None, limit: int = 1000, reverse: bool = False) -> list[RowT]:
         """Return up to `limit` rows in key order. Pass the last key as `after` for the next page."""
         page = await self._rows.page(scan_span(self._table, after, limit, reverse))
-        return [decode_row(self._table, data) for _, data in page]
+        return [decode_row(self._table, data, key) for key, data in page]
 
     def __aiter__(self) -> AsyncIterator[RowT]:
         """Go through every row in key order, reading a page at a time."""
         return _Cursor(self._table, self._rows)
 
     def put(self, row: RowT) -> None:
-        """Insert the row, or replace the one with its key."""
-        key, data = encode_row(self._table, row)
-        self._rows.set(self._table.name, key, data)
+        """Insert the row, or replace the one with its key.
+
+        Once the turn has read from this table, the old row's fields that the class does not have are kept.
+        """
+        table, rows = self._table, self._rows
+        key, data = encode_row(table, row)
+        if (
+            table.name in rows.read
+            and table.key
+            and (old := rows.replaced((table.name, key)))
+            and old != data
+        ):
+            data = _with_unknown_fields(table, old, data)
+        rows.set(table.name, key, data)
 
     def delete(self, key: Key) -> None:
         self._rows.set(self._table.name, checked_key(key), None)
@@ -239,4 +304,4 @@ class _Cursor(AsyncIterator[RowT]):
         if not self._ahead:
             raise StopAsyncIteration
         self._last, data = self._ahead.pop()
-        return decode_row(self._table, data)
+        return decode_row(self._table, data, self._last)

@@ -20,7 +20,11 @@ from colony.door.conform import complaints, convert, field_complaints
 from colony.door.substitution import escaped, with_environment
 from colony.errors import did_you_mean
 from colony.graph import ANY, HIVE, INTERFACE, Node
+from colony.message_types import is_shipped
+from colony.messages import Message
+from colony.renames import by_old_name, old_names
 from colony.values import codec_of
+from colony.values.versions import NewerVersion, migrated, migrations_of
 
 
 @cache
@@ -35,6 +39,9 @@ def _origin(cls: type) -> str:
 class CellTypes:
     def __init__(self, given: Iterable[type[Cell]] = ()) -> None:
         self._classes: dict[str, type[Cell]] = {}
+        self._renamed: dict[str, str] = {}
+        """The present names, by old name."""
+        self._messages: dict[type[Message], None] = {}
         for cls in given:
             self.learn(cls)
 
@@ -46,15 +53,37 @@ class CellTypes:
         if name is None and (cls.__name__ in installed or cls.__name__ == HIVE):
             raise TypeError(f"{cls.__name__!r} is the name of an installed type; rename {_origin(cls)}")
         name = name or cls.__name__
-        if (known := self._classes.setdefault(name, cls)) is not cls:
+        if (known := self._classes.get(name)) is None:
+            self._add(name, cls)
+        elif known is not cls:
             raise TypeError(f"two cell classes are named {name}: {_origin(known)} and {_origin(cls)}")
         return name
+
+    def _add(self, name: str, cls: type[Cell]) -> None:
+        if taken := [old for old in old_names(cls) if old in _installed() or old == HIVE]:
+            raise TypeError(f"{name} is renamed_from {taken[0]!r}, which is the name of an installed type")
+        if old_names(cls) or name in self._renamed:
+            by_old_name((*self._classes.items(), (name, cls)))
+        # A message may have been renamed to get away from a shipped one's name.
+        messages = dict.fromkeys(x for x in spec_of(cls).messages if not is_shipped(x))
+        if messages.keys() - self._messages.keys():
+            by_old_name((x.__name__, x) for x in self._messages | messages)
+        self._classes[name] = cls
+        self._renamed |= dict.fromkeys(old_names(cls), name)
+        self._messages |= messages
+
+    def current(self, name: str) -> str:
+        """Return the name that a type has now. An installed type's old names count once it is loaded."""
+        return self._renamed.get(name, name)
+
+    def loaded(self, name: str) -> type[Cell] | None:
+        return self._classes.get(self.current(name))
 
     def names(self) -> list[str]:
         return sorted({*self._classes, *_installed()})
 
     def __contains__(self, name: str) -> bool:
-        return name in self._classes or name in _installed()
+        return self.current(name) in self._classes or name in _installed()
 
     def get(self, name: str, place: str) -> type[Cell]:
         if name not in self:
@@ -62,14 +91,14 @@ class CellTypes:
                 f" (one of your own needs --import or open_colony(cells=)){did_you_mean(name, self.names())}"
             )
             raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
-        if name not in self._classes:
+        if (name := self.current(name)) not in self._classes:
             try:
                 spec_of(cls := _installed()[name].load())
+                self._add(name, cls)
             except Exception as error:  # Another package's import may raise anything.
                 raise refuse(
                     Code.UNKNOWN_CELL_TYPE, place, f"the type {name!r} does not load: {error}"
                 ) from None
-            self._classes[name] = cls
         return self._classes[name]
 
 
@@ -105,18 +134,23 @@ def why_params_do_not_fit(cls: type[Cell], params: dict[str, Any], environ: Mapp
 
 def with_interface(node: Node, cls: type[Cell]) -> Node:
     kind = spec_of(cls)
-    private = frozenset(kind.handlers.keys() - kind.handles if ANY in kind.handles else ())
-    declared = kind.handles, kind.emits, private, frozenset(kind.awaits), kind.keyed_by, cls.guarded
+    renamed = {old: x.__name__ for old, x in kind.renamed.items() if old != x.__name__}
+    private = frozenset(kind.handlers.keys() - kind.handles - renamed.keys() if ANY in kind.handles else ())
+    declared = kind.handles, kind.emits, private, frozenset(kind.awaits), kind.keyed_by, cls.guarded, renamed
     return replace(node, **dict(zip(INTERFACE, declared, strict=True)))
 
 
-def why_unreadable(cls: type[Cell], stored: bytes | None) -> str | None:
+def why_unreadable(cls: type[Cell], stored: bytes | None, key: str = "") -> str | None:
     """Say why the class cannot take up this state."""
     if stored is not None and (state := spec_of(cls).state):
+        whose = f"the stored state of its key {key!r:.80}" if key else "its stored state"
         try:
-            codec_of(state).decode(stored)
+            codec_of(state).decode(migrated(stored, migrations_of(state)))
+        except NewerVersion as error:
+            return f"{whose} cannot be read as a {state.__name__}: {error}"
         except Exception as error:  # A `__post_init__` may raise anything.
-            return f"its stored state is no {state.__name__} as that is now declared: {error}"
+            way_out = f"Give a new field a default, and for other changes add to {state.__name__}.migrations"
+            return f"{whose} is no {state.__name__} as that is now declared: {error}. {way_out}"
     return None
 
 

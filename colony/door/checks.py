@@ -30,7 +30,7 @@ def too_large(nodes: int, edges: int) -> Iterator[Fault]:
 
 
 def _faults(plan: Plan) -> Iterator[Fault]:
-    draft, types = plan.draft, EdgeTypes(plan.draft)
+    draft, types = plan.draft, EdgeTypes(plan.draft, plan.registry.types)
     yield from too_large(draft.node_count, draft.edge_count)
     yield from _door_edges(plan)
     # A hive with a faulty part lacks that part's edges, and would seem to break every promise.

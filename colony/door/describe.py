@@ -42,6 +42,8 @@ def _lines(changes: Changes) -> Iterator[str]:
 def _differences(old: Node, new: Node) -> Iterator[str]:
     if old.path != new.path:
         yield f"move {old.path} to {new.path}"
+    if old.type != new.type:
+        yield f"rename the type of {new.path} from {old.type} to {new.type}"
     for name in {**old.params, **new.params}:
         was, now = (_value(x.params[name]) if name in x.params else "the default" for x in (old, new))
         if was != now or old.params.get(name) != new.params.get(name):

@@ -33,6 +33,7 @@ from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import Node
 from colony.ledger.batch import storable
+from colony.ledger.key_sample import sample_keys
 from colony.ledger.snapshot import Snapshot
 from colony.ledger.views import MutationRecord
 from colony.llm import ModelSpec
@@ -72,8 +73,19 @@ class Door:
             self._state_of,
             runtime.reader.has_data,
             runtime.settings.why_unusable,
+            lambda node: ((x, runtime.reader.state((node, x))) for x in sample_keys(runtime.database, node)),
         )
-        self.loader = Loader(runtime, self.standing)
+        self.loader = Loader(runtime, self.standing, self._rename)
+
+    def _rename(self, nodes: list[Node]) -> None:
+        """The cells are dormant, so there is no turn to wait for."""
+        plan, current = Plan(self.standing), self.standing.registry.types.current
+        for node in nodes:
+            plan.draft.put(msgspec.structs.replace(node, type=current(node.type)))
+        commit(self._runtime, plan, changes := plan.changes())
+        source = _json({"renamed": {node.type: current(node.type) for node in nodes}})
+        for change in self._log(source, "renamed_from", plan, changes, (), dry_run=False).changes:
+            edits.info("%s", change)
 
     def _state_of(self, node: int) -> bytes | None:
         state = (live := self._cells.get(node)) and live.own.state
@@ -120,7 +132,7 @@ class Door:
         )
         async with self._lock:
             node = runtime.graph.node(path)
-            if node and node.type == kind:
+            if node and self.standing.registry.types.current(node.type) == kind:
                 entry = {"match": {"name": name}, "with": {"template": kind, "params": params}}
                 source = _json({"diff": {"replace_nodes": [entry]}})
             else:
@@ -221,6 +233,19 @@ class Door:
                 if not faults:
                     commit(runtime, plan, changes)
                     self._last_root = plan.root or self._last_root
+        return self._log(source, requester, plan, changes, faults, dry_run=dry_run)
+
+    def _log(
+        self,
+        source: bytes,
+        requester: str,
+        plan: Plan,
+        changes: Changes,
+        faults: tuple[Fault, ...],
+        *,
+        dry_run: bool,
+    ) -> Receipt:
+        runtime = self._runtime
         logged = not dry_run and not runtime.committer.closing
         self._last_mutation += logged
         failed = re.match(r"manifest\[(\d+)", faults[0]["place"]) if faults else None

@@ -1,5 +1,7 @@
 """Which message types an edge can carry. A rim carries what its inner edges carry."""
 
+from colony.cellspec import spec_of
+from colony.door.celltypes import CellTypes, with_interface
 from colony.graph import ANY, Edge, Node, Shape
 
 EVERYTHING = frozenset({ANY})
@@ -10,15 +12,19 @@ def includes(types: frozenset[str], route: str) -> bool:
 
 
 class EdgeTypes:
-    """Answers for one graph, visiting each rim once."""
+    """Answers for one graph, visiting each rim once. A renamed message type counts under all of its names."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, classes: CellTypes) -> None:
         self._shape = shape
+        self._classes = classes
         self._known: dict[tuple[str, str], frozenset[str]] = {}
 
     def _node(self, path: str) -> Node:
         node = self._shape.node(path)
         assert node is not None
+        # At boot the root document comes first, and a cell that it leaves alone still has the old names.
+        if (cls := self._classes.loaded(node.type)) and spec_of(cls).renamed:
+            return with_interface(node, cls)
         return node
 
     def offered(self, edge: Edge) -> frozenset[str]:
@@ -33,7 +39,7 @@ class EdgeTypes:
 
     def emits(self, path: str) -> frozenset[str]:
         if not (node := self._node(path)).is_hive:
-            return node.emits
+            return node.with_old_names(node.emits)
         if (path, "emits") not in self._known:
             inner = (self.emits(edge.source) for edge in self._shape.edges_to(path) if edge.leaves)
             self._known[path, "emits"] = frozenset().union(*inner)
@@ -41,7 +47,7 @@ class EdgeTypes:
 
     def handles(self, path: str) -> frozenset[str]:
         if not (node := self._node(path)).is_hive:
-            return node.handles
+            return node.with_old_names(node.handles)
         if (path, "handles") not in self._known:
             inner = (self.handles(edge.target) for edge in self._shape.edges_from(path) if edge.enters)
             self._known[path, "handles"] = frozenset().union(*inner)

@@ -1,6 +1,7 @@
 """Turning planned nodes into nodes: born, resumed or upgraded in place."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from colony import paths
@@ -62,7 +63,13 @@ def make_room(plan: Plan, path: str, place: str) -> None:
 def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
     path, draft = planned.path, plan.draft
     live, removed = draft.node(path), draft.removed_at(path)
-    former = live if live and live.type == planned.type else removed.get(planned.type)
+    types = plan.registry.types
+    with suppress(Refusal):  # An installed type's old names are known once it is loaded. `cell_of` reports.
+        if planned.type in types:
+            types.get(planned.type, "")
+    kind = types.current(planned.type)
+    candidates = live, removed.get(kind), *reversed(removed.values())
+    former = next((x for x in candidates if x and types.current(x.type) == kind), None)
     if not former and removed and not upgrading:
         why = f"{path} holds the state of a removed {' and a '.join(removed)}; purge it, or use another name"
         raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, why)
@@ -77,7 +84,7 @@ def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
     if not former:
         plan.last_node += 1
     number, successor = (former.id, former.successor) if former else (plan.last_node, None)
-    node = Node(number, path, planned.type, planned.params, contract=planned.contract, successor=successor)
+    node = Node(number, path, kind, planned.params, contract=planned.contract, successor=successor)
     draft.put(with_interface(node, type(cell)) if cell else node)
     if cell:
         plan.cells[number] = cell

@@ -18,6 +18,9 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
     if not (changes.nodes or changes.cut or changes.drawn):
         did = "changed no node and no edge; rows, templates and purges are never taken back"
         raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} has no inverse: it {did}")
+    if not (changes.cut or changes.drawn) and all(_only_renames(plan, *pair) for pair in changes.nodes):
+        did = "only renamed types; to go back, give the old class the new name in its renamed_from"
+        raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} has no inverse: it {did}")
     for edge in changes.drawn:
         if not draft.has(edge):
             raise _overtaken(number, f"the edge {edge} is gone")
@@ -25,7 +28,7 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
     for before, after in changes.nodes:
         subject = after or before
         assert subject is not None
-        if _essence(now := draft.base.by_id.get(subject.id)) != _essence(after):
+        if _essence(plan, now := draft.base.by_id.get(subject.id)) != _essence(plan, after):
             raise _overtaken(number, f"{subject.path} has {'changed' if now else 'been removed'}")
         if now and before:
             draft.lift(now)
@@ -64,10 +67,10 @@ def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
         cell = plan.cells[node.id] = cell_of(plan, PlannedNode(node.path, node.type, "", node.params))
         if why := plan.standing.why_unreadable(type(cell), node):
             raise refuse(Code.RESUME_TYPE_MISMATCH, "", f"{node.path}: {why}")
-        node = with_interface(node, type(cell))
+        node = with_interface(replace(node, type=plan.registry.types.current(node.type)), type(cell))
     elif after:
         now = plan.draft.base.by_id[node.id]
-        node = replace(node, **{name: getattr(now, name) for name in INTERFACE})
+        node = replace(node, **{name: getattr(now, name) for name in ("type", *INTERFACE)})
     plan.draft.put(node)
 
 
@@ -94,8 +97,14 @@ def _missing_end(plan: Plan, edge: Edge) -> str | None:
     return next((end for end in (edge.source, edge.target) if not plan.draft.node(end)), None)
 
 
-def _essence(node: Node | None) -> object:
-    return node and (node.path, node.type, node.params, node.contract)
+def _essence(plan: Plan, node: Node | None) -> object:
+    return node and (node.path, plan.registry.types.current(node.type), node.params, node.contract)
+
+
+def _only_renames(plan: Plan, before: Node | None, after: Node | None) -> bool:
+    if not (before and after and before.type != after.type):
+        return False
+    return _essence(plan, replace(before, type=after.type)) == _essence(plan, after)
 
 
 def _overtaken(number: int, since: str) -> Refusal:

@@ -1,7 +1,7 @@
 """Starting the cells that a colony.db holds. One that cannot be built is dormant, and keeps its mail."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from colony.door.celltypes import build, why_params_do_not_fit, with_interface
 from colony.door.codes import Refusal
@@ -16,7 +16,9 @@ _MOST_TO_NAME = 5
 
 
 class Loader:
-    def __init__(self, runtime: Runtime, standing: Standing) -> None:
+    def __init__(self, runtime: Runtime, standing: Standing, rename: Callable[[list[Node]], None]) -> None:
+        """`rename` gives dormant nodes their types' present names, on record."""
+        self._rename = rename
         self._runtime = runtime
         self._cells = runtime.directory.cells
         self._standing = standing
@@ -36,7 +38,8 @@ class Loader:
 
     def start_type(self, name: str, but: str = "") -> None:
         """Start the cells that have waited for this class."""
-        nodes = map(self._runtime.graph.by_id.get, self._absent.pop(name, []))
+        names = [x for x in self._absent if self._standing.registry.types.current(x) == name]
+        nodes = (self._runtime.graph.by_id.get(number) for x in names for number in self._absent.pop(x))
         self._start([node for node in nodes if node and node.path != but and self._is_dormant(node)])
 
     def _is_dormant(self, node: Node) -> bool:
@@ -56,12 +59,14 @@ class Loader:
                 f"its stored params do not fit {cls.__name__} as that is now declared: {why}. Give it "
                 "new ones in the root document, with `colony apply`, or by `spawn` with no cells="
             )
-        if why := self._standing.why_unreadable(cls, node):
-            return f"{why}. Give a new field a default, and a changed one its old type or a new name"
-        return None
+        return self._standing.why_unreadable(cls, node)
 
-    def _start(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
+    def _start(self, nodes: list[Node]) -> None:
+        types = self._standing.registry.types
+        # One that does not fit keeps its old type, so that the old code can still run it.
+        if renamed := [x for x in nodes if types.current(x.type) != x.type and not self.misfit(x)]:
+            self._rename(renamed)
+        for node in [self._runtime.graph.by_id[x.id] for x in nodes]:
             if node.type not in self._standing.registry.types:
                 self._absent.setdefault(node.type, []).append(node.id)
                 self._cells[node.id].why_dormant = f"this process has no class {node.type}"

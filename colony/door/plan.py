@@ -1,6 +1,6 @@
 """A mutation in the making: the next graph, the cells to start and the rows to seed. It changes nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -33,13 +33,16 @@ class Standing:
     state_of: Callable[[int], bytes | None]
     has_data: Callable[[int], bool]
     why_unusable: Callable[[ModelSpec], str | None]
+    sample_of: Callable[[int], Iterable[tuple[str, bytes | None]]] = lambda _: ()
+    """A few of a keyed cell's keys, with their states."""
 
     def why_unreadable(self, cls: type[Cell], node: Node) -> str | None:
         """Say why the class cannot take up what is stored for a node."""
         if bool(node.keyed_by) != bool(spec_of(cls).keyed_by) and self.has_data(node.id):
             was = f"keyed by {node.keyed_by!r}" if node.keyed_by else "not keyed"
             return f"its stored data is from when it was {was}, and `keyed_by` cannot be added or dropped"
-        return why_unreadable(cls, self.state_of(node.id))
+        states = ("", self.state_of(node.id)), *(self.sample_of(node.id) if node.keyed_by else ())
+        return next(filter(None, (why_unreadable(cls, state, key) for key, state in states)), None)
 
 
 class Plan:

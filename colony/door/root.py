@@ -117,8 +117,8 @@ def mount_of(template: Template) -> str:
 def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
     if root.template is None:
         raise Refusal(*root.faults)
-    blueprint = _expand(plan, root.template, root.local, ctx)
     old = decoder(_Applied)(last) if last else _Applied()
+    blueprint = _expand(plan, root.template, root.local, ctx, _kept_mount(plan, root.template, old))
     nodes = {path: (x.type, x.params, x.contract) for path, x in blueprint.nodes.items()}
     new, place = _Applied(nodes, [wire.edge for wire in blueprint.wires]), root.template.place
     plan.root = encode(new)
@@ -150,16 +150,26 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
                 plan.draw(wire)
 
 
+def _kept_mount(plan: Plan, template: Template, old: _Applied) -> str:
+    """A document that is one cell lies under its type's name, and stays there when the type is renamed."""
+    current, mount = plan.registry.types.current, mount_of(template)
+    if not template.name and len(old.nodes) == 1 and current((path := min(old.nodes))[1:]) == mount[1:]:
+        return path
+    return mount
+
+
 def _was_moved(plan: Plan, path: str) -> bool:
     return not plan.draft.node(path) and not plan.draft.removed_at(path)
 
 
-def _expand(plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers) -> Blueprint:
+def _expand(
+    plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers, mount: str
+) -> Blueprint:
     # Never the registered templates: a root document may wire the door, and a diff may register anything.
     registry = TemplateRegistry(plan.registry.types, local, TemplateRegistry(plan.registry.types, shipped()))
     scope = Scope(paths.ROOT, ctx, plan.standing.environ, is_root_document=True)
     check_size(plan, SizeEstimator(registry, scope).of_template(template, template.place), 0)
-    blueprint, mount = Blueprint(registry, plan.faults), mount_of(template)
+    blueprint = Blueprint(registry, plan.faults)
     if mount != paths.ROOT:
         check_path(scope.node(mount[1:], template.place), template.place)
     blueprint.expand(template, mount, scope, template.place)

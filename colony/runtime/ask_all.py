@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from colony.codec import decoder, encode
 from colony.errors import Undeliverable
 from colony.ledger.records import StepKind, StepStatus
+from colony.message_types import known_classes
+from colony.renames import old_names
 from colony.runtime.asks import check_timeout
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.run_ask import run_ask
 from colony.runtime.turn import Turn
-from colony.values import codec_of, fingerprint
+from colony.values import codec_of, fingerprint, under_every_name
 
 _decode_places = decoder(list[int])
 
@@ -25,10 +27,15 @@ async def ask_all(
     """Return the replies by their places in `paths`. A later attempt gets the same ones, and no late one."""
     check_timeout(seconds)
     log, name = turn.steps(), f"all {what[0]}"
-    request = fingerprint((list(paths), codec_of(cls).decode(what[2])))
-    if step := log.claim(StepKind.WAIT, name, lambda recorded: recorded.input == request):
+    message = codec_of(cls).decode(what[2])
+    requests = under_every_name(lambda: fingerprint((list(paths), message)))
+    former = (log.candidates(StepKind.WAIT, f"all {old}") for old in old_names(known_classes[what[1]]))
+    _, recorded_as = min(
+        ((x.number, x.name) for xs in former for x in xs if x.input in requests), default=(0, name)
+    )
+    if step := log.claim(StepKind.WAIT, recorded_as, lambda recorded: recorded.input in requests):
         return {x: await run_ask(turn, paths[x], what, reply) for x in _decode_places(step.result or b"")}
-    step, replies = log.new(StepKind.WAIT, name, request), {}
+    step, replies = log.new(StepKind.WAIT, name, requests[0]), {}
 
     async def ask(place: int) -> None:
         with suppress(Undeliverable):

@@ -15,12 +15,13 @@ from colony.cellspec import handler_of
 from colony.codec import encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
-from colony.ledger.records import DeadLetterCode
+from colony.ledger.records import DeadLetterCode, Timer
 from colony.ledger.views import GraphView, Stats
 from colony.llm import Model, ModelSpec
 from colony.message_types import message_type
 from colony.messages import MAX_MESSAGE_BYTES, Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
+from colony.renames import all_names
 from colony.runtime.ask_all import ask_all
 from colony.runtime.delivery import missing_key
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing, plain_outgoing
@@ -131,6 +132,8 @@ class Context(Struct, Generic[StateT], eq=False):
         emits, kept = turn.spec.emits, turn.message.context
         if turn.emitted is None:
             raise turn_is_over()
+        if (renamed := turn.spec.renamed.get(route)) and route != renamed.__name__:
+            route, type_id = renamed.__name__, message_type(renamed).id
         if route not in emits and ANY not in emits:
             name = type(turn.instance.owner.cell).__name__
             raise TypeError(f"{name} emits a {route}: add that to its `emits`")
@@ -335,11 +338,24 @@ class Context(Struct, Generic[StateT], eq=False):
         if len(timers) + len(changed) > most:
             raise ValueError(f"a {whose} may have at most {most:,} timers")
         before = changed[name] if name in changed else timers.get(name)
-        changed[name] = new_timer(what, self.now(), after, at, every, before)
+        others = self._series_renamed(name)
+        changed[name] = new_timer(
+            what, self.now(), after, at, every, before or next(iter(others.values()), None)
+        )
+        changed.update(dict.fromkeys(others))
 
     def unschedule(self, key: str) -> None:
         """Cancel the timer with this key, if it has not fired, or end the series."""
-        self._turn.open().timers[timer_name(key)] = None
+        self._turn.open().timers.update(dict.fromkeys((name := timer_name(key), *self._series_renamed(name))))
+
+    def _series_renamed(self, name: str) -> dict[str, Timer]:
+        """If a timer is named for a message type, return the series named for that type's other names."""
+        turn = self._turn
+        if (cls := turn.spec.renamed.get(name[1:])) is None:
+            return {}
+        timers, changed = turn.services.timers.of(turn.instance.address), turn.open().timers
+        found = {x: changed.get(x, timers.get(x)) for x in map(timer_name, all_names(cls)) if x != name}
+        return {key: x for key, x in found.items() if x and x.every and x.route in all_names(cls)}
 
     def after_commit(self, message: Message) -> None:
         """Send this cell a message that it gets only once this turn is on disk.

@@ -6,10 +6,11 @@ from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
 from colony.ledger.records import Idempotent, StoredMessage
-from colony.message_types import known_classes
+from colony.message_types import known_classes, renamed_classes
 from colony.messages import Message
+from colony.renames import all_names
 from colony.runtime.outgoing import Outgoing
-from colony.values import codec_of, fingerprint, plain
+from colony.values import codec_of, fingerprint, hashed_name, plain, under_every_name
 
 KEPT_SECONDS = 7 * 86400
 """From when the message is handled. Until then the key is kept for however long."""
@@ -26,16 +27,30 @@ def checked_name(name: object) -> str:
 
 
 def digest_of(what: Outgoing, handled: type[Message] | None) -> bytes:
-    """Two hashes, of which either may match: one needs no class, and one outlasts a field's being added."""
+    """Two hashes, of which either may match: one needs no class, and one outlasts a field's being added.
+
+    They are followed by the hashes that the message has under its type's other names, which are not stored.
+    """
     route, type_id, body, *_ = what
-    by_value = as_sent = fingerprint((route, body))
+    cls, content = handled or known_classes.get(type_id) or renamed_classes.get(route), body
+    by_value: list[bytes] = []
     try:
-        as_sent = by_value = fingerprint((route, plain(body)))
-        if cls := handled or known_classes.get(type_id):
-            by_value = fingerprint((route, codec_of(cls).decode(body)))
+        content = plain(body)
+        if cls:
+            message = codec_of(cls).decode(body)
+            by_value = under_every_name(lambda: fingerprint((hashed_name(cls), message)))
     except Exception:  # The message's turn will say what is wrong with it.
         pass
-    return as_sent[:_HASH_BYTES] + by_value[:_HASH_BYTES]
+    names = dict.fromkeys((route, *(all_names(cls) if cls else ())))
+    try:
+        first, *others = (fingerprint((name, content)) for name in names)
+    except TypeError:
+        first, *others = (fingerprint((name, body)) for name in names)
+    return b"".join(x[:_HASH_BYTES] for x in (first, *(by_value or [first]), *others))
+
+
+def _hashes(digest: bytes) -> set[bytes]:
+    return {digest[at : at + _HASH_BYTES] for at in range(0, len(digest), _HASH_BYTES)}
 
 
 class Idempotency:
@@ -53,7 +68,7 @@ class Idempotency:
             reader.is_waiting(found.message) or reader.dead_letter(found.message)
         ):
             return None
-        if not (found.digest.startswith(digest[:_HASH_BYTES]) or found.digest.endswith(digest[_HASH_BYTES:])):
+        if _hashes(found.digest).isdisjoint(_hashes(digest)):
             why = (
                 f"the idempotency key {name!r} was used for another message to {path}, number {found.message}"
             )
@@ -63,7 +78,8 @@ class Idempotency:
     def record(self, message: StoredMessage, name: str, digest: bytes, *, told: bool) -> None:
         message.keeps_reply = True
         where, expires = (message.target, message.key, name), self._clock() + KEPT_SECONDS
-        self._committer.edit().add_idempotent(Idempotent(message.id, *where, digest, told, expires))
+        record = Idempotent(message.id, *where, digest[: 2 * _HASH_BYTES], told, expires)
+        self._committer.edit().add_idempotent(record)
 
     def keep_reply(self, message: int, reply: bytes) -> None:
         self._committer.edit().set_reply(message, self._clock() + KEPT_SECONDS, reply)

@@ -4,7 +4,7 @@ A message passes through a hive's rim without a turn. From a rim's outside it fo
 deeper, and from its inside only edges that leave, so the walk always ends.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -28,6 +28,8 @@ class Way(Struct, frozen=True):
     onward: tuple["Way", ...] = ()
     last_trace: int | None = None
     """For the way out through a successor's edges: the last trace that may take it."""
+    seen_as: Mapping[str, str] | None = None
+    """For a condition that names a renamed type, the name that it uses by each of the type's others."""
 
 
 class Recipient(Struct, frozen=True):
@@ -56,9 +58,9 @@ def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool
             if edge.enters != inward:
                 continue
             if takes(target):
-                yield Way(edge, target.id)
+                yield Way(edge, target.id, seen_as=_seen_as(graph, edge))
             elif target.is_hive and (onward := ways_from(target.path, not edge.leaves)):
-                yield Way(edge, None, onward)
+                yield Way(edge, None, onward, seen_as=_seen_as(graph, edge))
 
     def inherited(path: str) -> Iterator[Way]:
         successor = graph.nodes[path].successor
@@ -70,6 +72,19 @@ def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool
             yield Way(Edge(path, node.path), None, onward, successor.last_trace)
 
     return ways_from(path, inward)
+
+
+def _seen_as(graph: Graph, edge: Edge) -> dict[str, str] | None:
+    if not (graph.renames and (condition := edge.condition)):
+        return None
+    names: dict[str, list[str]] = {}
+    for old, new in graph.renames:
+        names.setdefault(new, [new]).append(old)
+    seen_as: dict[str, str] = {}
+    for each in names.values():
+        if used := [x for x in each if f"'{x}'" in condition or f'"{x}"' in condition]:
+            seen_as |= {x: used[0] for x in each if x not in used}
+    return seen_as
 
 
 def unconditional(ways: Iterable[Way], limit: int = 1000) -> list[int] | None:
@@ -158,8 +173,9 @@ class Walk:
         try:
             if self._fields is None:
                 self._fields = plain(self._body)
+            route = way.seen_as.get(self._route, self._route) if way.seen_as else self._route
             seen = {
-                "hop": {**(hop or {}), "route": self._route},
+                "hop": {**(hop or {}), "route": route},
                 "context": context or {},
                 "body": self._fields,
             }

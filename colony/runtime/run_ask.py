@@ -10,6 +10,7 @@ from colony.errors import Undeliverable
 from colony.ledger.bodies import joined
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.message_types import known_classes
+from colony.renames import old_names
 from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within, vertex
 from colony.runtime.delivery import key_for
 from colony.runtime.directory import LiveCell
@@ -23,15 +24,7 @@ from colony.values import codec_of, fingerprint
 async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None = None) -> Any:
     log, services = turn.steps(), turn.services
     callee = services.directory.at(path)
-    step = log.claim(StepKind.ASK, what[0], lambda recorded: _is_same(recorded, path, callee, what) is True)
-    if step is None and any(
-        _is_same(x, path, callee, what) is None for x in log.unclaimed(StepKind.ASK, what[0])
-    ):
-        why = (
-            f"an earlier attempt asked {path} a {what[0]} that its class no longer reads, and may be this one"
-        )
-        way_out = f"give new fields a default, or retry with --forget {what[0]} to ask again"
-        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
+    step = _claim(turn, log, path, callee, what)
     if step and step.status == StepStatus.DONE:
         return codec_of(reply).decode(step.result or b"")
     try:
@@ -41,6 +34,28 @@ async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: fl
         if services.crash_guard.one_at_a_time and not turn.worker.cancelled:
             await services.committer.flush()
     return codec_of(reply).decode(data)
+
+
+def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, what: Outgoing) -> Step | None:
+    def is_equal(recorded: Step) -> bool:
+        return _is_same(recorded, path, callee, what) is True
+
+    name, former = what[0], old_names(known_classes[what[1]])
+    if former:
+        # The order is the one that `claim` keeps within a name.
+        firsts = (next(filter(is_equal, log.candidates(StepKind.ASK, x)), None) for x in (*former, name))
+        if found := [(x.status != StepStatus.DONE, x.number, x.name) for x in firsts if x]:
+            name = min(found)[2]
+    if step := log.claim(StepKind.ASK, name, is_equal):
+        return step
+    for name in (*former, what[0]):
+        if any(_is_same(x, path, callee, what) is None for x in log.unclaimed(StepKind.ASK, name)):
+            why = (
+                f"an earlier attempt asked {path} a {name} that its class no longer reads, and may be this "
+                f"one; give new fields a default, or retry with --forget {name} to ask again"
+            )
+            raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, why)
+    return None
 
 
 async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: Outgoing) -> bytes:

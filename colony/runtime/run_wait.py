@@ -1,7 +1,7 @@
 """`ctx.wait_for` and `ctx.sleep`: waits that are on record, and that hold no worker."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from colony.codec import decoder, encode
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.messages import Message
+from colony.renames import all_names
 from colony.retry import backoff
 from colony.runtime.failures import describe
 from colony.runtime.turn import Turn
@@ -24,7 +25,7 @@ _decode_times = decoder(tuple[float, float])
 
 
 async def run_sleep(turn: Turn, seconds: float) -> None:
-    await _run(turn, "sleep", _checked("seconds", seconds), lambda _: True, lambda _: None)
+    await _run(turn, ["sleep"], _checked("seconds", seconds), lambda _: True, lambda _: None)
 
 
 async def run_wait(
@@ -38,7 +39,8 @@ async def run_wait(
     services, address, decode = turn.services, turn.instance.address, codec_of(cls).decode
 
     def first_match(deadline: float) -> StoredMessage | None:
-        for message in services.reader.awaited(address, route):
+        kept = (x for name in all_names(cls) for x in services.reader.awaited(address, name))
+        for message in sorted(kept, key=lambda x: x.id):
             try:
                 decoded = decode(message.body)
             except Exception as error:  # A message's own `__post_init__` may raise anything.
@@ -51,7 +53,7 @@ async def run_wait(
         return None
 
     seconds = math.inf if timeout is None else _checked("timeout", timeout)
-    body = await _run(turn, route, seconds, lambda body: bool(where(decode(body))), first_match)
+    body = await _run(turn, all_names(cls), seconds, lambda body: bool(where(decode(body))), first_match)
     if body is None:
         raise TimeoutError(f"no {route} came within {seconds:g} s")
     return decode(body)
@@ -65,20 +67,20 @@ def _checked(name: str, seconds: float) -> float:
 
 async def _run(
     turn: Turn,
-    name: str,
+    names: Sequence[str],
     seconds: float,
     accepts: Callable[[bytes], bool],
     look: Callable[[float], StoredMessage | None],
 ) -> bytes | None:
     """Return the body of the message that came, or None if the time ran out."""
     log, services = turn.steps(), turn.services
-    step = claim_wait(turn, name, seconds, accepts)
+    step = claim_wait(turn, names, seconds, accepts)
     try:
         await anyio.lowlevel.checkpoint()  # The turn's other tasks claim their records before this goes on.
         if step.status == StepStatus.DONE:
             return step.result
         deadline = deadline_of(step)
-        with waiting(turn, deadline, name) as pause:
+        with waiting(turn, deadline, names[0]) as pause:
             while not (message := look(deadline)) and services.clock() < deadline:
                 await pause.until_woken()
     except BaseException:
@@ -92,15 +94,17 @@ async def _run(
     return message.body if message else None
 
 
-def claim_wait(turn: Turn, name: str, seconds: float, accepts: Callable[[bytes], bool]) -> Step:
+def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callable[[bytes], bool]) -> Step:
     """Return the record of a wait, which has its deadline from the first attempt that came to it.
 
-    Its length may differ between attempts, as when it is the time left until a date.
+    Its length may differ between attempts, as when it is the time left until a date. `names` are the
+    present one, and then those under which an older version may have recorded it.
     """
-    log, now = turn.steps(), turn.services.clock()
-    fitting = [x for x in log.candidates(StepKind.WAIT, name) if x.result is None or accepts(x.result)]
+    log, now, name = turn.steps(), turn.services.clock(), names[0]
+    recorded = (x for each in names for x in log.candidates(StepKind.WAIT, each))
+    fitting = [x for x in recorded if x.result is None or accepts(x.result)]
     best = min(fitting, key=lambda x: (_decode_times(x.input or b"")[1] != seconds, x.number), default=None)
-    if step := log.claim(StepKind.WAIT, name, lambda x: x is best):
+    if step := log.claim(StepKind.WAIT, best.name if best else name, lambda x: x is best):
         deadline, seconds = _decode_times(step.input or b"")
         if step.status == StepStatus.DONE or deadline <= now + seconds:  # Otherwise the clock was set back.
             return step

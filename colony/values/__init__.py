@@ -1,9 +1,19 @@
 """Stored values: what one turn writes, the next turn and the next boot read back."""
 
 from colony.values.checked import Codec, codec_of
-from colony.values.hashing import fingerprint
+from colony.values.hashing import fingerprint, hashed_name, under_every_name
 from colony.values.parts import SCALARS
 from colony.values.unknown import unknown_fields
 from colony.values.untyped import displayable, plain
 
-__all__ = ["SCALARS", "Codec", "codec_of", "displayable", "fingerprint", "plain", "unknown_fields"]
+__all__ = [
+    "SCALARS",
+    "Codec",
+    "codec_of",
+    "displayable",
+    "fingerprint",
+    "hashed_name",
+    "plain",
+    "under_every_name",
+    "unknown_fields",
+]

@@ -3,12 +3,14 @@
 import dataclasses
 import hashlib
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from functools import cache
+from itertools import islice, product
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -16,9 +18,14 @@ from uuid import UUID
 from msgspec import Raw, Struct, UnsetType
 
 from colony.model_unions import is_model
+from colony.renames import old_names
 from colony.values.parts import attributes, is_secret
 
 _EMPTY = list, dict, set, frozenset, tuple, bytearray
+MAX_NAMINGS = 64
+
+_naming: ContextVar[dict[type, str] | None] = ContextVar("colony class names", default=None)
+"""Inside `under_every_name`, the name to use for each renamed class that has been met."""
 
 
 def fingerprint(value: object) -> bytes:
@@ -31,6 +38,32 @@ def fingerprint(value: object) -> bytes:
         return hashlib.sha256(_canonical(value)).digest()
     except RecursionError:
         raise TypeError(f"this {type(value).__name__} contains itself, or is nested too deeply") from None
+
+
+def under_every_name(digest: Callable[[], bytes]) -> list[bytes]:
+    """Return a digest of fingerprints as it is now, and then as it was before their classes were renamed."""
+    met: dict[type, str] = {}
+    found = [_named(met, digest)]
+    if met:
+        for names in islice(product(*((*old_names(cls), cls.__name__) for cls in met)), MAX_NAMINGS):
+            if (naming := dict(zip(met, names, strict=True))) != met:
+                found.append(_named(naming, digest))
+    return found
+
+
+def _named(naming: dict[type, str], digest: Callable[[], bytes]) -> bytes:
+    token = _naming.set(naming)
+    try:
+        return digest()
+    finally:
+        _naming.reset(token)
+
+
+def hashed_name(cls: type) -> str:
+    """Return the name that a class has in a fingerprint."""
+    if "renamed_from" in vars(cls) and (naming := _naming.get()) is not None and old_names(cls):
+        return naming.setdefault(cls, cls.__name__)
+    return cls.__name__
 
 
 def _leaf(kind: str, content: str | bytes) -> bytes:
@@ -96,10 +129,11 @@ def _object(value: Any) -> bytes:
     if is_secret(cls):
         return _node("secret", [_canonical(value.get_secret_value())])
     if (fields := attributes(value)) is not None:
-        defaults = _defaults(cls)
         parts = {name: _canonical(each) for name, each in fields.items()}
+        # A default may be of a renamed class, and the cache is for present names.
+        defaults = _defaults.__wrapped__(cls) if _naming.get() else _defaults(cls)
         given = (_leaf(name, part) for name, part in parts.items() if part != defaults.get(name))
-        return _node(f"object {cls.__name__}", sorted(given))
+        return _node(f"object {hashed_name(cls)}", sorted(given))
     if cls.__eq__ is not object.__eq__ and not callable(value):
         # It has a value of its own, as an IP address or a range has, and pickle knows the parts.
         try:

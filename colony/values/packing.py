@@ -6,6 +6,11 @@ import msgspec
 
 _ARRAY_32, _MAP_16, _MAP_32 = 0xDD, 0xDE, 0xDF
 
+EXTENSION_32 = 0xC9
+MAX_VERSION = 10_000
+_VERSIONED = 68
+"""The extension code of a state or row that has a version. It holds that in two bytes, and then the value."""
+
 _decode_items = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
@@ -35,6 +40,18 @@ def join_array(items: Sequence[bytes]) -> bytes:
 
 def join_map(pairs: Sequence[tuple[bytes, bytes]]) -> bytes:
     return _header(0x80, _MAP_16, len(pairs)) + b"".join(key + value for key, value in pairs)
+
+
+def with_version(version: int, data: bytes) -> bytes:
+    if not version:
+        return data
+    return b"%c%b%c%b%b" % (EXTENSION_32, (len(data) + 2).to_bytes(4), _VERSIONED, version.to_bytes(2), data)
+
+
+def split_version(stored: bytes) -> tuple[int, bytes]:
+    if len(stored) > 8 and stored[0] == EXTENSION_32 and stored[5] == _VERSIONED:
+        return int.from_bytes(stored[6:8]), stored[8:]
+    return 0, stored
 
 
 def _header(short: int, long: int, length: int) -> bytes:

@@ -40,10 +40,17 @@ def unknown_fields(wanted: Any, stored: bytes) -> Callable[[bytes], bytes] | Non
     """
     decode = decoder(wanted)
     old = _Stored(decode(stored), stored)
-    with suppress(RecursionError):  # Too deep to be stored again in any case.
-        if _has_unknown(old):
-            return lambda data: _merge(old, _Stored(decode(data), data))
-    return None
+    if first_unknown(old.value, stored) is None:
+        return None
+    return lambda data: _merge(old, _Stored(decode(data), data))
+
+
+def first_unknown(value: Any, stored: bytes) -> str | None:
+    """Name a stored field that the decoded value lacks, if there is one."""
+    try:
+        return _first_unknown(_Stored(value, stored))
+    except RecursionError:  # Too deep to be stored again in any case.
+        return None
 
 
 def _is_complete(stored: _Stored) -> bool:
@@ -56,10 +63,17 @@ def _is_complete(stored: _Stored) -> bool:
         return False
 
 
-def _has_unknown(stored: _Stored) -> bool:
+def _first_unknown(stored: _Stored) -> str | None:
     if _is_complete(stored) or (parts := _split(stored)) is None:
-        return False
-    return bool(parts.unknown) or any(_has_unknown(each) for pair in parts.known for each in pair if each)
+        return None
+    for name, _ in parts.unknown:
+        return str(plain(name)) if name else "[]"
+    for key, each in parts.known:
+        for part in (key, each) if key else (each,):
+            if (inner := _first_unknown(part)) is not None:
+                is_field = key and not isinstance(stored.value, dict)
+                return f"{key.value if key and is_field else '[]'}.{inner}".replace(".[]", "[]")
+    return None
 
 
 def _merge(old: _Stored | None, new: _Stored) -> bytes:

@@ -1,5 +1,6 @@
 """Read stored bytes without their class."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec.msgpack import Ext
 
 from colony.codec import TAGGED
-from colony.values.packing import is_array, is_map, split_array, split_map
+from colony.values.packing import is_array, is_map, split_array, split_map, split_version
 from colony.values.parts import MAX_DEPTH
 
 
@@ -23,13 +24,19 @@ def plain(data: bytes) -> Any:
 
     In a dict's key, a list becomes a tuple and a Struct becomes a hashable dict.
     """
+    return decode_untyped(data, _decode)
+
+
+def decode_untyped(data: bytes, decode: Callable[[bytes], Any]) -> Any:
+    """Take apart what `decode` refuses for a key that is not hashable."""
     try:
-        return _decode(data)
+        return decode(data)
     except (msgspec.DecodeError, TypeError):
         if data and is_map(data):
-            return {_hashable(plain(key)): plain(value) for key, value in split_map(data)}
+            pairs = split_map(data)
+            return {_hashable(decode_untyped(key, decode)): decode_untyped(x, decode) for key, x in pairs}
         if data and is_array(data):
-            return [plain(item) for item in split_array(data)]
+            return [decode_untyped(item, decode) for item in split_array(data)]
         raise
 
 
@@ -54,7 +61,7 @@ def _hashable(value: Any) -> Any:
 def displayable(data: bytes) -> Any:
     """Decode into what `msgspec.json` can always encode. A key that is no string becomes its JSON text."""
     try:
-        return _for_json(plain(data), 0)
+        return _for_json(plain(split_version(data)[1]), 0)
     except (ValueError, RecursionError):
         return f"<{len(data):,} bytes that cannot be shown>"
 
