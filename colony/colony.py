@@ -51,7 +51,7 @@ class Colony:
             raise ColonyError(
                 f"there is no cell at {path}{did_you_mean(path, graph.children(paths.parent(path)))}"
             )
-        if node.type != kind:
+        if self._door.standing.registry.types.current(node.type) != kind:
             raise ColonyError(f"{path} is a {node.type}, not a {kind}")
         self._door.loader.start_type(kind)
         live = self._runtime.directory.cells[node.id]

@@ -13,6 +13,7 @@ from colony.ledger.committer import Committer
 from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
 from colony.message_types import are_related, full_name, known_classes
 from colony.messages import Message, Tune
+from colony.renames import old_names
 from colony.runtime import routing
 from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.keys import Keys
@@ -88,9 +89,12 @@ class Delivery:
         return cell
 
     def _takes(self, node: Node, route: str, type_id: int) -> bool:
+        sent = known_classes.get(type_id)
         if not node.takes(route):
-            return False
-        cell, sent = self._directory.cells[node.id], known_classes.get(type_id)
+            # A dormant cell's interface may be from before the type was renamed.
+            took_it = sent is not None and not node.handles.isdisjoint(old_names(sent))
+            return took_it and self._directory.cells[node.id].cell is None
+        cell = self._directory.cells[node.id]
         if cell.is_tuned_by(route, sent):
             return True
         if awaited := cell.spec.awaits.get(route):
@@ -157,7 +161,7 @@ class Delivery:
 
     def _enqueue(self, message: StoredMessage, to: LiveCell) -> Instance | None:
         """Return the instance that has the message in memory, if one has."""
-        if message.route in to.awaits:
+        if message.route in to.awaits or (to.cell is None and _awaited_by_old_name(message, to)):
             self._keep(message, to)
             return None
         keys, instance = self._keys, to.keys.get(message.key) if message.key else to.own
@@ -327,6 +331,12 @@ class Delivery:
             if len(recipients) == 1:
                 self._directory.cells[sender].only_recipient[type_id] = recipients[0]
         return ways
+
+
+def _awaited_by_old_name(message: StoredMessage, dormant: LiveCell) -> bool:
+    """In the mailbox it would wait behind the very turn that waits for it."""
+    sent = known_classes.get(message.type_id)
+    return sent is not None and not dormant.awaits.isdisjoint(old_names(sent))
 
 
 def key_for(cell: LiveCell, route: str, body: bytes) -> str:

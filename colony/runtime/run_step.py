@@ -17,10 +17,11 @@ from msgspec.structs import replace
 
 from colony.codec import decoder, encode
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.renames import old_names
 from colony.runtime.outgoing import checked_body
 from colony.runtime.steps import StepLog, key_seed
 from colony.runtime.turn import Turn
-from colony.values import codec_of, fingerprint
+from colony.values import codec_of, fingerprint, under_every_name
 
 _MAX_NAME_CHARACTERS = 256
 _NO_SPAN = nullcontext()
@@ -56,8 +57,10 @@ async def run_step(
     if not callable(function):
         raise TypeError(f"ctx.step({name!r}, ...) takes a function and then its arguments; do not call it")
     log, committer = turn.steps(), turn.services.committer
-    returns, request = _return_type(function), _fingerprint(name, function, args, kwargs)
-    step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input in (request, None))
+    returns = _return_type(function)
+    requests = under_every_name(partial(_fingerprint, name, function, args, kwargs))
+    step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input in (*requests, None))
+    request = (step and step.input) or requests[0]  # `step_key` is made from it, and must outlast a rename.
     if step is None and log.may_have_run(StepKind.STEP, name):
         why = f"an earlier attempt ran the step {name!r} with other arguments, and it may have taken effect"
         way_out = (
@@ -182,4 +185,7 @@ def _class_named(name: str) -> Any:
     try:
         return reduce(getattr, qualified.split("."), sys.modules[module])
     except (KeyError, AttributeError):
+        for member in vars(sys.modules[module]).values() if module in sys.modules else ():
+            if isinstance(member, type) and qualified in old_names(member):
+                return member
         raise TypeError(f"the class {qualified} cannot be found by its name") from None
