@@ -297,3 +297,27 @@ async def test_a_webhook_under_the_old_name_is_understood_and_its_repeat_is_know
         assert await post(client, "Bill", "many", "c") >= 400
         await settled(colony)
     assert app.calls == [2]
+
+
+async def test_approvals_of_the_new_name_end_the_waits_of_a_cell_that_was_dormant(autojump_clock, db):
+    boss = """
+
+    class Boss(Cell):
+        emits = (Yes,)
+
+        @handler
+        async def go(self, _: Go, ctx: Context[None]) -> None:
+            ctx.emit(Yes())
+    """
+    source = desk("for _ in range(3): await ctx.wait_for(Yes); calls.append('approved')") + boss
+    await begin(db, source)
+    app = load(source, **NEW)
+    async with simulate(db) as colony:
+        await colony.spawn("/boss", app.Boss())
+        await colony.apply({"diff": {"add_edges": [{"from": "boss", "to": "desk"}]}})
+        for path, message in ("/desk", app.Approval()), ("/boss", app.Begin()), ("/boss", app.Begin()):
+            await colony.tell(path, message)
+        await settled(colony)
+        await colony.spawn("/desk", app.Desk())
+        await settled(colony)
+    assert app.calls == ["approved"]
