@@ -17,7 +17,7 @@ import msgspec
 from fastapi import Body, Depends, FastAPI
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from colony import Cell, Context, Message, State, Undeliverable, handler, open_colony, step_key
+from colony import Cell, Context, Message, State, Table, Undeliverable, handler, open_colony, step_key
 from colony.llm import ChatMessage, ModelSpec
 from colony.tools import Approval, ApprovalRequest, Decision, Tool, ToolError, run_tools
 
@@ -38,6 +38,14 @@ class Verdict(Decision):
 
 class History(State):
     messages: list[ChatMessage] = []
+
+
+class Answer(Message):
+    ticket: str
+    text: str
+
+
+ANSWERS = Table("answers", Answer, key="ticket")
 
 
 async def amount_paid(customer: str, order: int) -> int:
@@ -71,6 +79,8 @@ class Customer(Cell):
 
     @handler
     async def answer(self, ticket: Ticket, ctx: Context[History]) -> str:
+        if earlier := await ctx.table(ANSWERS).get(ticket.id):  # An idempotency key is kept for a week.
+            return earlier.text
         asked = ChatMessage("user", ticket.text)
         sort = ChatMessage("system", f"Name the topic of the ticket in one word: {' or '.join(TOPICS)}.")
         scores = (await ctx.model(MODEL).score([sort, asked], TOPICS)).value
@@ -86,6 +96,7 @@ class Customer(Cell):
         ]
         done = await run_tools(ctx, MODEL, chat, tools, lane="chat", stream=True)
         ctx.state.messages = [*ctx.state.messages[-8:], asked, ChatMessage("assistant", done.value)]
+        ctx.table(ANSWERS).put(Answer(ticket.id, done.value))
         return done.value
 
 

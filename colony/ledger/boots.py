@@ -9,6 +9,8 @@ from colony.ledger.snapshot import TROUBLED
 
 _RUNNING = "running"
 _RUNNING_ALONE = "running_alone"
+"""While turns run one at a time, the message whose turn it is, or 0."""
+_UNEXPLAINED = "unexplained_deaths"
 
 _MOST_KEYS = 10_000
 
@@ -16,8 +18,11 @@ Suspect = tuple[int, str, int, int]
 """The node, key, `boots` and `deaths` of a waiting message."""
 
 
-async def record_boot(database: Database) -> list[Suspect] | None:
-    """Mark the file as running. Return None if the last run ended cleanly."""
+async def record_boot(database: Database) -> tuple[list[Suspect], int] | None:
+    """Mark the file as running. Return None if the last run ended cleanly.
+
+    Otherwise return the suspects, and how often the process has lately died with no message to blame.
+    """
     unclean = bool(await database.read("SELECT 1 FROM meta WHERE key = ?", _RUNNING))
     # Mail that waits for a retry can be passed, so the first that does not wait is next in line too.
     first = f"""SELECT first, key FROM (SELECT min(id) AS first, node, key FROM mail WHERE key {{}} ''
@@ -31,6 +36,11 @@ async def record_boot(database: Database) -> list[Suspect] | None:
         (
             "UPDATE mail SET deaths = deaths + 1 WHERE id = (SELECT value FROM meta WHERE key = ?)",
             [_RUNNING_ALONE],
+        ),
+        (
+            """INSERT INTO meta SELECT ?, 1 FROM meta WHERE key = ? AND value = 0
+               ON CONFLICT (key) DO UPDATE SET value = value + 1""",
+            [_UNEXPLAINED, _RUNNING_ALONE],
         ),
     ]
     # A step that ended after its turn was given up may have left its row behind.
@@ -46,7 +56,12 @@ async def record_boot(database: Database) -> list[Suspect] | None:
             ]
         )
     sql = f"SELECT node, key, boots, deaths FROM mail WHERE {TROUBLED} AND (boots OR deaths)"
-    return await database.read(sql) if unclean else None
+    [(unexplained,)] = await database.read("SELECT total(value) FROM meta WHERE key = ?", _UNEXPLAINED)
+    return (await database.read(sql), int(unexplained)) if unclean else None
+
+
+def record_unexplained_deaths(batch: Batch, deaths: int) -> None:
+    batch.set_meta(_UNEXPLAINED, deaths or None)
 
 
 def record_running_alone(batch: Batch, message: int | None) -> None:
@@ -55,4 +70,5 @@ def record_running_alone(batch: Batch, message: int | None) -> None:
 
 def record_clean_end(batch: Batch) -> None:
     batch.set_meta(_RUNNING, None)
+    batch.set_meta(_UNEXPLAINED, None)
     batch.set_meta(_RUNNING_ALONE, None)

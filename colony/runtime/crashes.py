@@ -4,14 +4,17 @@ After an unclean boot, the first messages are put on disk before their turns, so
 a timer or another turn is waiting mail at the next boot. From the third unclean boot on the same mail, turns
 run one at a time, and the ledger says whose it is before it starts. Two deaths in such a turn convict it.
 After the first it goes before all others, or kills from outside at a steady pace would find it each time.
+
+A death for which no message turns out to be to blame shows that something outside is killing the process.
+Each of those raises the number of deaths that it takes, until the process has lived for a while.
 """
 
 import logging
 from collections import deque
 
-from colony.ledger.boots import Suspect, record_running_alone
+from colony.ledger.boots import Suspect, record_running_alone, record_unexplained_deaths
 from colony.ledger.committer import Committer
-from colony.ledger.records import Address
+from colony.ledger.records import Address, Attempts
 from colony.retry import backoff
 from colony.runtime.clocks import Callback, Callbacks
 from colony.runtime.directory import Instance, LiveCell
@@ -22,6 +25,8 @@ logger = logging.getLogger("colony")
 
 BOOTS_BEFORE_ONE_AT_A_TIME = 3
 DEATHS_TO_CONVICT = 2
+MOST_DEATHS_TO_CONVICT = 12
+_SECONDS_OF_CALM = 600
 
 _TURNS_ON_DISK_FIRST = 1000
 _TURNS_ONE_AT_A_TIME = 10_000
@@ -46,12 +51,15 @@ class CrashGuard:
         self._died_once: set[Address] = set()
         self._go_first: set[Instance] = set()
         self._got_further: set[int] = set()
+        self._unexplained = 0
         self._patience = _FIRST_PATIENCE
         self._running: dict[int, Callback | None] = {}
         """The messages whose handlers are at work. The value ends the wait for one, and is then None."""
         self._passed_over: deque[Instance] = deque()
 
-    def note_unclean_boot(self, mail: list[Suspect]) -> None:
+    def note_unclean_boot(self, mail: list[Suspect], unexplained: int) -> None:
+        self._unexplained = unexplained
+        self._callbacks.call_later(_SECONDS_OF_CALM, lambda: self._set_unexplained(0))
         self.is_wary, self.on_disk_first = True, _TURNS_ON_DISK_FIRST
         self._suspects = {
             node for node, _, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
@@ -68,6 +76,21 @@ class CrashGuard:
             if not self.one_at_a_time:
                 logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
             self.is_wary, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
+
+    def is_guilty(self, attempts: Attempts) -> bool:
+        return attempts.deaths >= min(DEATHS_TO_CONVICT + 2 * self._unexplained, MOST_DEATHS_TO_CONVICT)
+
+    def acquit(self, instance: Instance, message: int) -> None:
+        """Its turn has ended, or got further than before, so it did not cause the deaths."""
+        if (attempts := instance.mailbox.attempts.get(message)) and attempts.deaths:
+            self._set_unexplained(self._unexplained + attempts.deaths)
+            attempts.deaths = 0
+            self._committer.edit().set_attempts(message, attempts)
+
+    def _set_unexplained(self, deaths: int) -> None:
+        if deaths != self._unexplained:
+            self._unexplained = deaths
+            record_unexplained_deaths(self._committer.edit(), deaths)
 
     def note_turn(self, message: int) -> None:
         self.on_disk_first = max(self.on_disk_first - 1, 0)
@@ -102,8 +125,9 @@ class CrashGuard:
             else:
                 self.stop()
 
-    def note_progress(self, message: int) -> None:
+    def note_progress(self, instance: Instance, message: int) -> None:
         """Its turn got further than any before, so a death in this run is not held against it."""
+        self.acquit(instance, message)
         if self.one_at_a_time:
             self._got_further.add(message)
             self._record()
@@ -135,4 +159,8 @@ class CrashGuard:
 
     def _record(self) -> None:
         alone = next(iter(self._running)) if len(self._running) == 1 else None
-        record_running_alone(self._committer.edit(), None if alone in self._got_further else alone)
+        if alone in self._got_further:  # That death will say nothing either way.
+            alone = None
+        elif self.one_at_a_time:
+            alone = alone or 0
+        record_running_alone(self._committer.edit(), alone)

@@ -84,7 +84,7 @@ async def run_step(
                 log.save(done)
             # A step whose name is new at each attempt is no progress, or its killer would never be convicted.
             if turn.services.crash_guard.one_at_a_time and log.has_caught_up:
-                turn.services.crash_guard.note_progress(turn.message.id)
+                turn.services.crash_guard.note_progress(turn.instance, turn.message.id)
             step = done
         await committer.flush()
     except BaseException:

@@ -182,8 +182,8 @@ class Runtime:
             with self._ticking:
                 await self.timers.run()
 
-        if self.runs_cells and (suspects := await record_boot(self.database)) is not None:
-            self._crash_guard.note_unclean_boot(suspects)
+        if self.runs_cells and (unclean := await record_boot(self.database)):
+            self._crash_guard.note_unclean_boot(*unclean)
             for live in self.directory.cells.values():
                 if live.cell:
                     self._crash_guard.note_start(live)

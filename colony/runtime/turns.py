@@ -11,7 +11,6 @@ from colony.message_types import full_name, known_classes, message_type
 from colony.messages import ForgetKey, Started, Tune
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
-from colony.runtime.crashes import DEATHS_TO_CONVICT
 from colony.runtime.directory import Instance
 from colony.runtime.early_sends import unsent
 from colony.runtime.failures import describe, is_failure
@@ -144,7 +143,7 @@ class Turns:
 
     def _is_due(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> bool:
         """Settle what a message that has had trouble, or a wait, was doing when it was last in memory."""
-        if attempts.deaths >= DEATHS_TO_CONVICT:
+        if self._guard.is_guilty(attempts):
             self._convict(instance, message, attempts.deaths)
         elif attempts.not_before > self._clock():
             self._supervisor.postpone(instance, message, attempts)
@@ -181,6 +180,7 @@ class Turns:
 
     def forget_attempts(self, instance: Instance, message: StoredMessage) -> None:
         self._guard.leave(message.id)
+        self._guard.acquit(instance, message.id)
         self._asks.forget_caller(message.id)
         instance.update_held()
         if instance.mailbox.attempts.pop(message.id, None):
@@ -260,6 +260,8 @@ class Turns:
         if not suspended:
             instance.owner.retire_resources()
         self._guard.leave(message.id)
+        if suspended or (error and not turn.worker.cancelled):
+            self._guard.acquit(instance, message.id)
         if effects and effects.steps:
             effects.steps.prune()
         if verdict:

@@ -3,6 +3,7 @@
 A line is how many days the colony's clock is ahead. A fork spares each start a second of imports.
 """
 
+import importlib
 import os
 import random
 import re
@@ -53,6 +54,13 @@ def serve(listener, days):
 
 
 def main():
+    # These load at first use, which would take longer than most of the service's lives.
+    for module in (
+        "colony.llm.pydantic_schema",
+        "colony.llm.llama.grammar.compiling",
+        "anyio._backends._asyncio",
+    ):
+        importlib.import_module(module)
     listener, child = socket.create_server(("127.0.0.1", 0)), None
     print(listener.getsockname()[1], flush=True)
     try:

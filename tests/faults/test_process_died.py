@@ -152,6 +152,17 @@ async def test_healthy_mail_outlives_any_number_of_kills_from_outside(tmp_path, 
     assert await boot_until_it_lives(tmp_path / "c.db") == (60, [])
 
 
+async def test_once_a_death_was_no_messages_fault_two_more_convict_nobody(tmp_path, autojump_clock):
+    await prepare(tmp_path / "c.db", [("/caller", "healthy")] * 5)
+    # The first message is killed alone and then handled. The second is then killed alone three times.
+    for seconds in *[0.005] * 3, 0.015, 0.005, 0.005:
+        with pytest.raises(Crash):
+            async with simulate(tmp_path / "c.db", cells=CELLS):
+                await anyio.sleep(seconds)
+                raise Crash
+    assert await boot_until_it_lives(tmp_path / "c.db") == (5, [])
+
+
 async def test_a_long_turn_that_gets_further_between_kills_is_not_convicted(tmp_path, autojump_clock):
     await prepare(tmp_path / "c.db", [("/caller", "steps")])
     for _ in range(8):
