@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from colony.cell import ROLE, Cell
 from colony.errors import did_you_mean
@@ -194,7 +194,7 @@ def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
         return None
     if not (isinstance(name, str) and name.isidentifier()):
         raise TypeError(
-            f"{cls.__name__}.keyed_by is a field's name, as in `keyed_by = 'id'`; not {name!r:.80}"
+            f"{cls.__name__}.keyed_by is a field's name, with no annotation, as in `keyed_by = 'id'`"
         )
     encoded = set()
     for message in messages:
@@ -215,7 +215,7 @@ def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
 
 
 def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
-    if (turns := cls.concurrency) is None:
+    if (turns := cls.concurrency) is None or "concurrency" in cls.__struct_fields__:  # A param is its own.
         return KEYS_AT_ONCE if cls.keyed_by else 1
     if type(turns) is not int or not 1 <= turns <= MAX_CONCURRENCY:
         raise TypeError(
@@ -230,6 +230,10 @@ def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
 
 
 def _rate_limit(cls: type[Cell]) -> tuple[int, float] | None:
+    if "rate_limit" in cls.__struct_fields__:
+        if any(x.name == "rate_limit" and isinstance(x.default, tuple) for x in structs.fields(cls)):
+            raise TypeError(f"{cls.__name__}.rate_limit is annotated, which makes it a param and no limit")
+        return None
     match cls.rate_limit:
         case None:
             return None

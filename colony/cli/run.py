@@ -5,7 +5,7 @@ import math
 import os
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import anyio
 import typer
@@ -21,6 +21,9 @@ from colony.receipts import MutationRejected
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 from colony.shutdown import ExitDeadline
 from colony.terminal import DEFAULT_DB, Db, say
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
 
 
 def run(
@@ -38,6 +41,9 @@ def run(
         int,
         typer.Option(min=1, max=1 << 62, help="The messages that a trace may add by branching in a loop."),
     ] = DEFAULT_TRACE_BUDGET,
+    otel: Annotated[
+        bool, typer.Option("--otel", help="Make spans with the global OpenTelemetry provider.")
+    ] = False,
     imports: Imports = None,
 ) -> None:
     """Apply what has changed in TARGET, and run the colony until SIGTERM or Ctrl-C."""
@@ -48,6 +54,7 @@ def run(
     room = _quota(quota)
     address = None if listen is None else _address(listen)
     cells = imported_cells(imports)
+    provider = _tracer_provider() if otel else None
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     for name in "colony.edits", "colony.llm":
         logging.getLogger(name).setLevel(logging.INFO)
@@ -57,7 +64,13 @@ def run(
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             deadline.start_at_a_signal()
             opening = open_colony(
-                db, root=target, cells=cells, ttl=ttl, trace_budget=trace_budget, quota=room
+                db,
+                root=target,
+                cells=cells,
+                ttl=ttl,
+                trace_budget=trace_budget,
+                quota=room,
+                tracer_provider=provider,
             )
             async with opening as colony:
                 admin_of(colony).note_signal()
@@ -86,6 +99,17 @@ async def _serve(colony: Colony, address: tuple[str, int], db: Path) -> None:
     url = await serve(colony, *address)
     where = "COLONY_TOKEN" if os.environ.get("COLONY_TOKEN", "").strip() else token_file(db)
     say(f"The API is at {url} and its token in {where}", err=True)
+
+
+def _tracer_provider() -> "TracerProvider":
+    try:
+        from opentelemetry import trace
+    except ImportError:
+        raise typer.BadParameter("it needs `pip install 'colony-cells[otel]'`", param_hint="--otel") from None
+    if isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        why = "no tracer provider is set; run under `opentelemetry-instrument`, or set one in an --import"
+        raise typer.BadParameter(why, param_hint="--otel")
+    return provider
 
 
 def _quota(text: str) -> int:

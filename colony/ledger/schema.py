@@ -24,7 +24,7 @@ TABLES = (
         body TEXT NOT NULL, changes BLOB)""",
     "CREATE INDEX refused_mutations ON mutation_log (id) WHERE outcome = 'rejected'",
     # What each cell has. `node` and `cell` are a node's id. `key` tells the instances of one node apart, and
-    # is empty where there is only one. `version` is that of the class that wrote the state.
+    # is empty where there is only one. `version` is unused: a migrated value holds its own.
     """CREATE TABLE instances (
         node INTEGER, key TEXT DEFAULT '', state BLOB NOT NULL, version INTEGER NOT NULL DEFAULT 0,
         PRIMARY KEY (node, key))""",

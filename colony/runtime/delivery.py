@@ -325,6 +325,8 @@ class Delivery:
             and not inward
             and (cells := routing.unconditional(ways))
             and sender not in cells
+            # Only `deliver` knows what a dormant cell awaits under an old name.
+            and not any((x := self._directory.cells[cell]).awaits and x.cell is None for cell in cells)
         ):
             recipients = [self._directory.cells[cell] for cell in cells]
             self._fixed[sender, type_id] = recipients

@@ -11,18 +11,6 @@ T = TypeVar("T")
 class Limits(Generic[T]):
     """`T` is an instance of the cell."""
 
-    __slots__ = (
-        "blocked",
-        "concurrency",
-        "exempt",
-        "only_counts",
-        "is_timed",
-        "overlaps",
-        "running",
-        "seconds",
-        "starts",
-    )
-
     def __init__(self, spec: CellSpec) -> None:
         self.concurrency, self.overlaps, rate = spec.concurrency, spec.overlaps, spec.rate_limit
         self.only_counts = not (self.overlaps or rate)

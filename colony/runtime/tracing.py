@@ -52,9 +52,9 @@ class Tracing:
         return self._span(f"process {path}", SpanKind.CONSUMER, attributes, _W3C.extract(headers, Context()))
 
     def step(self, name: str, function: object) -> AbstractContextManager[Span]:
-        """A step's name may hold an id, so the span is named for its function."""
+        """A step's name may hold an id, so the span is named for its function, or for its `Tool`."""
         attributes = {"colony.step": name}
-        if tool := getattr(function, "tool_name", None):
+        if tool := getattr(getattr(function, "__self__", None), "tool_name", None):
             attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool}
             return self._span(f"execute_tool {tool}", SpanKind.INTERNAL, attributes)
         function = getattr(function, "func", function)

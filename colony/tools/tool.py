@@ -94,6 +94,11 @@ class Tool:
         except ToolError as error:
             return self._finish(error)
 
+    @property
+    def tool_name(self) -> str:
+        """By this the runtime knows a step for a tool's, and names its span."""
+        return self.name
+
     async def _run(self, arguments: str) -> Outcome:
         return await self._start(arguments)
 

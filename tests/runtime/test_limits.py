@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from colony import Cell, Context, State, Table, Undeliverable, handler
+from colony import Cell, Context, Message, State, Table, Undeliverable, handler
 from colony.runtime import mailbox, turns
 from colony.testing import simulate
 from tests.runtime.rig import Job, codes, replacing
@@ -230,3 +230,28 @@ async def test_asking_several_gives_the_replies_that_came_and_a_retry_gets_the_s
         await colony.wait_idle()
     assert seen == [{"a": 7, "d": 7}] * 2
     assert [len(cells[name].starts) for name in "abd"] == [1, 1, 1]
+
+
+async def test_params_that_have_the_names_of_settings_stay_params():
+    class Moved(Message):
+        renamed_from: str = "a.txt"
+
+    class Applied(State):
+        migrations: list[str] = []
+
+    class Crawler(Cell):
+        concurrency: int = 4
+        rate_limit: float = 0.5
+
+        @handler
+        async def moved(self, it: Moved, ctx: Context[Applied]) -> tuple[int, float, list[str]]:
+            ctx.state.migrations.append(it.renamed_from)
+            return self.concurrency, self.rate_limit, ctx.state.migrations
+
+    class Mistaken(Cell):
+        rate_limit: tuple[int, float] = (600, 60)
+
+    async with simulate() as colony:
+        assert await (await colony.spawn("/a", Crawler())).ask(Crawler.moved, Moved()) == (4, 0.5, ["a.txt"])
+        with pytest.raises(TypeError, match="annotated, which makes it a param and no limit"):
+            await colony.spawn("/b", Mistaken())

@@ -12,6 +12,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from colony import Cell, Context, handler, open_colony
 from colony.llm import ChatMessage, ModelSpec
 from colony.testing import ScriptedModel, simulate
+from colony.tools import run_tools
 from tests.runtime.rig import on_both_backends
 from tests.runtime.stage import cell_that
 from tests.specimens import Add, Counter, Note, Sink, edges, heard
@@ -115,3 +116,23 @@ async def test_a_malformed_traceparent_begins_a_trace_and_a_hung_turn_is_an_erro
         await anyio.sleep(10)
     [span] = provider.spans()
     assert (span.parent, span.attributes["error.type"]) == (None, "handler_timed_out")
+
+
+async def test_a_tool_is_a_span_by_the_genai_conventions(provider):
+    def price(order: int) -> int:
+        return order
+
+    async def body(ctx):
+        await run_tools(ctx, ModelSpec("m"), "How much?", [price])
+
+    model = ScriptedModel([{"name": "price", "arguments": {"order": 1}}, "One euro"])
+    async with simulate(tracer_provider=provider, model=model) as colony:
+        await colony.spawn("/actor", cell_that(body)())
+        await colony.tell("/actor", Note())
+        await colony.wait_idle()
+    [tool] = [span for span in provider.spans() if span.name == "execute_tool price"]
+    assert (tool.attributes["gen_ai.operation.name"], tool.attributes["gen_ai.tool.name"]) == (
+        "execute_tool",
+        "price",
+    )
+    assert [span.name for span in provider.spans()].count("chat m") == 2
