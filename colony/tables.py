@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -94,9 +93,13 @@ def check_key_kept(table: Table[RowT], row: RowT, key: Key | None) -> None:
 
 def _with_unknown_fields(table: Table[Any], old: bytes, new: bytes) -> bytes:
     """Add to a row what only another version of its class knows of the one that it replaces."""
-    keep = None
-    with suppress(Exception):  # The turn has not read a row that cannot be read, and only replaces it.
+    try:
+        codec = codec_of(table.row)
+        if not table.migrations and codec.encode(codec.decode(old)) == old:
+            return new
         keep = unknown_fields(table.row, migrated(old, table.migrations))
+    except Exception:  # The turn has not read a row that cannot be read, and only replaces it.
+        return new
     if keep is None:
         return new
     if len(data := keep(split_version(new)[1])) > MAX_ROW_BYTES:

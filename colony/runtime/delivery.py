@@ -207,13 +207,14 @@ class Delivery:
         """
         route, type_id, body, context, hop = what
         committer, size, key = self._committer, OVERHEAD + len(body), ""
-        instance: Instance | None = to.own
-        if to.keyed_by:
-            instance = to.keys.get(key := to.key_in(body)) if self._keys.room >= 0 else None
+        instance = to.own
+        if to.keyed_by or to.awaits:
+            loaded = to.keys.get(key := to.key_in(body)) if to.keyed_by and self._keys.room >= 0 else None
+            if loaded is None or route in to.awaits:
+                self.deliver(self.create(cause, sender, to, what, at), to)
+                return
+            instance = loaded
             self._keys.room -= size
-        if instance is None or route in to.awaits:
-            self.deliver(self.create(cause, sender, to, what, at), to)
-            return
         batch, mailbox = committer.batch, instance.mailbox
         committer.last_id = number = committer.last_id + 1
         batch.waiting[number] = message = StoredMessage(

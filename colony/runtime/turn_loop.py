@@ -112,9 +112,9 @@ class TurnLoop:
             if committer.asleep:
                 committer.nudge()
             if data is not None:
-                if (address := instance.address) not in batch.states:
+                if len(data) > OVERHEAD and instance.address not in batch.states:
                     batch.bytes += len(data)
-                batch.states[address] = data
+                batch.states[instance.address] = data
                 if limits is not None:
                     keys.room -= len(data)
             if turn.rows is not None:
@@ -131,15 +131,15 @@ class TurnLoop:
                     emit_to(to, message, cell.path, what, at)
                 else:
                     delivery.send_all(message, instance, emitted, (), 0, at)
-            if limits is not None and limits.only_counts and not limits.blocked:
-                del limits.running[message.id]
-                limits = None
-            if limits is not None:
+            if limits is not None and (limits.blocked or not limits.only_counts):
                 ready.end_turn(instance, message.id)
-            elif mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
-                instances.append(instance)
             else:
-                instance.busy = False
+                if limits is not None:
+                    del limits.running[message.id]
+                if mailbox.queue or (mailbox.overflow > 0 and mailbox.can_load):
+                    instances.append(instance)
+                else:
+                    instance.busy = False
 
             if cell.paused:  # The door waits for this worker to park.
                 return

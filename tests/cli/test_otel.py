@@ -10,7 +10,9 @@ __all__ = ["provider"]
 
 @pytest.fixture(autouse=True)
 def document(tmp_path):
-    (tmp_path / "colony.toml").write_text('[cells.clock]\ntype = "timer"\nparams = { every = "10s", at_start = true }\n')
+    (tmp_path / "colony.toml").write_text(
+        '[cells.clock]\ntype = "timer"\nparams = { every = "10s", at_start = true }\n'
+    )
 
 
 def test_it_uses_the_global_provider(command, provider, monkeypatch):
