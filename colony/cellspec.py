@@ -1,6 +1,7 @@
 """What the substrate reads off a cell class: its handlers, its state and its tasks."""
 
 import inspect
+import logging
 import math
 import typing
 from collections.abc import Awaitable, Callable
@@ -18,6 +19,8 @@ from colony.renames import all_names, by_old_name, old_names
 from colony.retry import Supervision
 from colony.values import codec_of
 from colony.values.versions import check_migrations, migrations_of
+
+logger = logging.getLogger("colony")
 
 Method = Callable[..., Awaitable[Any]]
 
@@ -215,7 +218,10 @@ def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
 
 
 def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
-    if (turns := cls.concurrency) is None or "concurrency" in cls.__struct_fields__:  # A param is its own.
+    is_a_param = "concurrency" in cls.__struct_fields__
+    if is_a_param:
+        logger.warning("%s.concurrency is annotated, so it is a param and no setting", cls.__name__)
+    if (turns := cls.concurrency) is None or is_a_param:
         return KEYS_AT_ONCE if cls.keyed_by else 1
     if type(turns) is not int or not 1 <= turns <= MAX_CONCURRENCY:
         raise TypeError(

@@ -1,12 +1,15 @@
 """Colony's exceptions, split by who is to blame."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from itertools import islice
 
 # Each comparison takes tens of microseconds, on the event loop.
 _MOST_TO_COMPARE = 256
 _LONGEST_NAME = 256
+_MAX_CAUSE_CHARACTERS = 300
+_FRAME = re.compile(r'([ |]*)  File ".*", line \d+')
 
 
 class ColonyError(Exception):
@@ -47,6 +50,10 @@ class Undeliverable(ColonyError):
         return f"{self.code}: {self.detail}"
 
 
+class WaitTimedOut(TimeoutError):
+    """The end of a `ctx.wait_for`. It is on record, so no retry can cure it."""
+
+
 class Crash(BaseException):
     """Raise it in a `simulate` block or a handler, and the colony ends as if killed: it commits no more."""
 
@@ -63,3 +70,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return the tail of an error message, or nothing when no known name is close."""
     guess = closest(name, known)
     return "" if guess is None else f"; did you mean {guess!r}?"
+
+
+def without_traceback(detail: str) -> str:
+    """Return the line of a dead letter's detail that names the last exception."""
+    lines = detail.splitlines()
+    frames = [(index, found[1]) for index, line in enumerate(lines) if (found := _FRAME.match(line))]
+    if not frames:
+        return detail
+    index, margin = frames[-1]  # An exception group indents its members.
+    after = (line.removeprefix(margin) for line in lines[index + 1 :])
+    return next((x for x in after if x[:1].strip()), "the handler failed")[:_MAX_CAUSE_CHARACTERS]

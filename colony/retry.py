@@ -11,7 +11,7 @@ import sys
 import msgspec
 from msgspec import Struct
 
-from colony.errors import ColonyError, Undeliverable
+from colony.errors import ColonyError, Undeliverable, WaitTimedOut
 
 _BUGS = (
     ArithmeticError,
@@ -93,7 +93,7 @@ def is_transient(error: BaseException, policy: Supervision) -> bool:
     """Whether waiting may cure the failure, as opposed to a bug in the code or the message."""
     if isinstance(error, (Retry, *policy.transient)):
         return True
-    if isinstance(error, policy.bugs):
+    if isinstance(error, (WaitTimedOut, *policy.bugs)):
         return False
     if isinstance(error, BaseExceptionGroup):  # Once the outage is over, a bug beside it is raised alone.
         return any(is_transient(each, policy) for each in error.exceptions)

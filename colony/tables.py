@@ -163,7 +163,18 @@ class RowSource(Protocol):
 class TurnRows:
     """One cell's tables with one turn's changes on top. A page costs the same however many there are."""
 
-    __slots__ = "_address", "_hidden", "_is_open", "_put", "_read_only", "_source", "changes", "gets", "read"
+    __slots__ = (
+        "_address",
+        "_hidden",
+        "_is_open",
+        "_put",
+        "_read_only",
+        "_source",
+        "changes",
+        "gets",
+        "read",
+        "scans",
+    )
 
     def __init__(self, source: RowSource, address: tuple[int, str], *, read_only: bool = False) -> None:
         self.changes: Changes = {}
@@ -172,6 +183,8 @@ class TurnRows:
         self._address = address
         self._read_only = read_only
         self.gets = 0
+        self.scans = 0
+        """How many are under way."""
         self.read: set[str] = set()
         """The tables of which the turn has read a row. A put into any other need not look at the old one."""
         self._put: dict[str, list[Key]] = {}
@@ -220,7 +233,11 @@ class TurnRows:
         start, rows = (span.table, span.after, span.reverse), dict[Key, bytes | None]()
         after, limit = self._hidden.get(start, span.after), span.limit
         while True:
-            stored = await self._source.rows(self._address, Span(span.table, limit, after, span.reverse))
+            self.scans += 1
+            try:
+                stored = await self._source.rows(self._address, Span(span.table, limit, after, span.reverse))
+            finally:
+                self.scans -= 1
             for after, data in stored:
                 if (span.table, after) not in self.changes:
                     rows[after] = data

@@ -1,9 +1,10 @@
 """A support service. A model answers tickets and pays refunds, and a person approves the large ones.
 
-    SHOP_URL=http://localhost:9000 uvicorn examples.support:app
+    SHOP_URL=http://localhost:9000 uvicorn examples.support:app --timeout-graceful-shutdown 5
 
 The shop has `GET /orders/ID`, `POST /refunds` with an `Idempotency-Key`, and `POST /approvals`.
-Put the routes below behind your own authentication.
+Put the routes below behind your own authentication. Without the timeout, uvicorn would not stop while
+someone reads the reply to a ticket that waits for its approval.
 """
 
 import os

@@ -11,7 +11,7 @@ import typer
 from colony.cli.inspect import read_ledger, show
 from colony.cli.options import Imports, Limit, imported_cells
 from colony.durations import seconds
-from colony.errors import ColonyError
+from colony.errors import ColonyError, without_traceback
 from colony.ledger.queries import Ledger
 from colony.ledger.views import DeadLetter, addressee
 from colony.remote import Remote, connect, is_running
@@ -73,7 +73,7 @@ def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
     rows = [
         (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], to, x.code, cause)
         for x in dead[-limit:]
-        for to, cause in [(addressee(x.envelope.target, x.envelope.key), x.detail.rpartition("\n")[2])]
+        for to, cause in [(addressee(x.envelope.target, x.envelope.key), without_traceback(x.detail))]
     ]
     none = "No dead letter matches." if any(only.values()) else "There are no dead letters."
     show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, none)

@@ -221,7 +221,10 @@ class Operations:
         path = self._scope.new_node(entry.name, where)
         self._claim(path, where)
         if live := self._draft.node(path):
-            why = f"{path} is a live {live.type}; change it with replace_nodes, or choose another name"
+            why = (
+                f"{path} is a live {live.type}; change it with replace_nodes, or choose another name. "
+                f"If its class was renamed, add `renamed_from = ({live.type!r},)`"
+            )
             raise refuse(Code.RESUME_REQUIRES_STOPPED_CELL, where, why)
         plant(self._plan, self._expand(path, entry.template, entry.override_params, place, "override_params"))
 

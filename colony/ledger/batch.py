@@ -77,7 +77,7 @@ class Batch:
         """By node, the others under which its mail of earlier batches still stands on disk."""
         self.awaited: dict[Address, dict[int, StoredMessage | None]] = {}
         """By id. None is a deletion."""
-        self.idempotent: dict[tuple[str, str, str], Idempotent] = {}
+        self.idempotent: dict[tuple[str, str], list[Idempotent]] = {}
         self.replies: dict[int, tuple[float, bytes]] = {}
         """For messages with an idempotency key, the new expiry and the reply."""
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
@@ -100,6 +100,10 @@ class Batch:
         self._traces.add(message.trace)
         self.bytes += (size := OVERHEAD + len(message.body))
         self.has_large_body |= size >= LARGE_MESSAGE
+
+    def add_trace(self, trace: int) -> None:
+        """For messages that the hot path adds with no turn, which would otherwise name their trace."""
+        self._traces.add(trace)
 
     def set_attempts(self, message: int, attempts: Attempts) -> None:
         self._attempts[message] = astuple(attempts)
@@ -156,7 +160,7 @@ class Batch:
         self.bytes += message.size if message else OVERHEAD
 
     def add_idempotent(self, record: Idempotent) -> None:
-        self.idempotent[record.path, record.key, record.name] = record
+        self.idempotent.setdefault((record.key, record.name), []).append(record)
         self.bytes += OVERHEAD
 
     def set_reply(self, message: int, expires: float, reply: bytes) -> None:
@@ -388,7 +392,7 @@ class Batch:
         )
 
     def _idempotency(self, now: float) -> Iterator[Statement]:
-        yield from sql.insert("idempotency", [astuple(record) for record in self.idempotent.values()])
+        yield from sql.insert("idempotency", [astuple(x) for xs in self.idempotent.values() for x in xs])
         replies = [(message, *values) for message, values in self.replies.items()]
         yield from sql.update("idempotency", ("expires", "reply"), replies, by="message")
         # More go than come. One whose message is still to be handled is looked at again a day later.

@@ -28,7 +28,7 @@ def _plain(*texts: str) -> list[Statement]:
 async def _missing_tables(read: Read, gone: Set[str] = frozenset()) -> list[Statement]:
     """Since schema 2, tables and indexes have only been added."""
     kept = {name for (name,) in await read("SELECT name FROM sqlite_master")} - gone
-    return _plain(*(text for text in schema.TABLES if text.replace("UNIQUE ", "").split()[2] not in kept))
+    return _plain(*(text for text in schema.TABLES if text.split()[2] not in kept))
 
 
 async def _from_schema_1(read: Read) -> list[Statement]:

@@ -3,7 +3,7 @@
 A lookup by key is made on the event loop, and so sees one moment. Whatever can be long goes to a thread.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -125,27 +125,39 @@ class Reader:
         found = self.waiting_message(message)
         return found[1].key if found else None
 
-    def awaited(self, address: Address, route: str | None = None) -> list[StoredMessage]:
-        """Return the mail that is kept for an instance's waits, oldest first."""
-        found: dict[int, StoredMessage | None] = {}
+    def awaited(self, address: Address, routes: Collection[str] | None = None) -> Iterator[StoredMessage]:
+        """Yield the mail that is kept for an instance's waits, oldest first. Do not await in between."""
+        found: dict[int, StoredMessage | str | None] = {}
         for batch in self._committer.unwritten:
             found = batch.awaited.get(address, {}) | found
             if address[0] in batch.emptied:
                 break
         else:
-            sql = "SELECT id, message FROM awaited WHERE node = ? AND key = ? AND route = coalesce(?, route)"
-            rows = self._database.read_now(sql, *address, route)
-            found = {number: joined(data, None) for number, data in rows} | found
-        return [x for _, x in sorted(found.items()) if x and route in (None, x.route)]
+            sql = "SELECT id, route FROM awaited WHERE node = ? AND key = ?"
+            found = dict(self._database.read_now(sql, *address)) | found
+        for number, it in sorted(found.items()):
+            is_wanted = it and (routes is None or (it if isinstance(it, str) else it.route) in routes)
+            if is_wanted and (message := self.awaited_message(address, number)):
+                yield message
 
-    def idempotent(self, path: str, key: str, name: str) -> Idempotent | None:
-        batches = self._committer.unwritten
-        record = next(filter(None, (batch.idempotent.get((path, key, name)) for batch in batches)), None)
-        if record is None:
-            sql = "SELECT * FROM idempotency WHERE path = ? AND key = ? AND name = ?"
-            if not (rows := self._database.read_now(sql, path, key, name)):
-                return None
-            record = Idempotent(*rows[0])
+    def awaited_message(self, address: Address, number: int) -> StoredMessage | None:
+        for batch in self._committer.unwritten:
+            if number in (changed := batch.awaited.get(address, {})) or address[0] in batch.emptied:
+                return changed.get(number)
+        rows = self._database.read_now("SELECT message FROM awaited WHERE id = ?", number)
+        return joined(rows[0][0], None) if rows else None
+
+    def idempotent(self, node: int, path: str, key: str, name: str) -> Idempotent | None:
+        """Return the latest record for this node, wherever it was, or for any that was at this path."""
+        batches, sql = self._committer.unwritten, "SELECT * FROM idempotency WHERE name = ? AND key = ?"
+        rows = self._database.read_now(f"{sql} AND (node = ? OR path = ?)", name, key, node, path)
+        unwritten = (x for batch in batches for x in batch.idempotent.get((key, name), ()))
+        found = [
+            *(Idempotent(*row) for row in rows),
+            *(x for x in unwritten if x.node == node or x.path == path),
+        ]
+        if not (record := max(found, key=lambda x: x.message, default=None)):
+            return None
         for batch in batches:
             if answered := batch.replies.get(record.message):
                 return replace(record, expires=answered[0], reply=answered[1])
@@ -154,7 +166,9 @@ class Reader:
     def was_asked(self, message: int) -> bool:
         """For a message with an idempotency key: whether its first sender wanted the reply."""
         for batch in self._committer.unwritten:
-            if record := next((x for x in batch.idempotent.values() if x.message == message), None):
+            if record := next(
+                (x for xs in batch.idempotent.values() for x in xs if x.message == message), None
+            ):
                 return not record.told
         sql = "SELECT 1 FROM idempotency WHERE message = ? AND NOT told"
         return bool(self._database.read_now(sql, message))

@@ -104,6 +104,10 @@ class StepKind(StrEnum):
     DEFERRED = auto()
     """An ask with an idempotency key that a later turn of its cell will answer. Its `message` is 0."""
     WAIT = auto()
+    SETBACK = auto()
+    """A call that failed or was cancelled, after which the handler went on. Its result is the error."""
+    TIMES = auto()
+    """Its result is what `ctx.now` gave before the turn began to wait."""
     SENT = auto()
     """Its result has a hash of each message that the turn sent when it began to wait."""
 
@@ -151,6 +155,7 @@ class Idempotent(Struct, frozen=True):
     """A message that was sent with an idempotency key. The fields are columns of `idempotency`."""
 
     message: int
+    node: int
     path: str
     key: str
     name: str

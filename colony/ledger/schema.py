@@ -102,8 +102,9 @@ TABLES = (
     "CREATE INDEX awaited_by_instance ON awaited (node, key, route)",
     # A message that was sent with an idempotency key, `name`, and its reply once it has one.
     """CREATE TABLE idempotency (
-        message INTEGER PRIMARY KEY, path TEXT NOT NULL, key TEXT NOT NULL, name TEXT NOT NULL,
-        digest BLOB NOT NULL, told INTEGER NOT NULL, expires REAL NOT NULL, reply BLOB)""",
-    "CREATE UNIQUE INDEX idempotency_by_name ON idempotency (path, key, name)",
+        message INTEGER PRIMARY KEY, node INTEGER NOT NULL, path TEXT NOT NULL, key TEXT NOT NULL,
+        name TEXT NOT NULL, digest BLOB NOT NULL, told INTEGER NOT NULL, expires REAL NOT NULL,
+        reply BLOB)""",
+    "CREATE INDEX idempotency_by_name ON idempotency (name, key)",
     "CREATE INDEX idempotency_by_expiry ON idempotency (expires)",
 )

@@ -59,7 +59,7 @@ class Hop(Struct):
 class StepView(Struct, frozen=True):
     """Something that a message's turns have done."""
 
-    kind: Literal["step", "ask", "model", "wait", "sent"]
+    kind: Literal["step", "ask", "model", "wait", "setback", "times", "sent"]
     name: str
     """A step's name, a model's name, or the type of the message that was asked or waited for."""
     status: Literal["started", "failed", "done"]

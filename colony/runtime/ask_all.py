@@ -15,6 +15,7 @@ from colony.renames import old_names
 from colony.runtime.asks import check_timeout
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.run_ask import run_ask
+from colony.runtime.steps import ALL_ASKS
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint, under_every_name
 
@@ -26,10 +27,10 @@ async def ask_all(
 ) -> dict[int, Any]:
     """Return the replies by their places in `paths`. A later attempt gets the same ones, and no late one."""
     check_timeout(seconds)
-    log, name = turn.steps(), f"all {what[0]}"
+    log, name = turn.steps(), f"{ALL_ASKS}{what[0]}"
     message = codec_of(cls).decode(what[2])
     requests = under_every_name(lambda: fingerprint((list(paths), message)))
-    former = (log.candidates(StepKind.WAIT, f"all {old}") for old in old_names(known_classes[what[1]]))
+    former = (log.candidates(StepKind.WAIT, f"{ALL_ASKS}{old}") for old in old_names(known_classes[what[1]]))
     _, recorded_as = min(
         ((x.number, x.name) for xs in former for x in xs if x.input in requests), default=(0, name)
     )

@@ -20,6 +20,7 @@ from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.idempotency import Idempotency
 from colony.runtime.keys import Keys
+from colony.runtime.limits import Limits
 from colony.runtime.outgoing import checked_body, outgoing
 from colony.runtime.ready import ReadyQueue
 from colony.values import SCALARS, codec_of
@@ -95,8 +96,14 @@ class Asks:
         idempotency: Idempotency,
         stored: Iterable[tuple[Step, Address]],
         wake_caller: Callable[[Step], None],
+        holding: Callable[[Address], list[int]],
     ) -> None:
-        """`wake_caller` is given the record of an ask that has ended while no turn was waiting for it."""
+        """`wake_caller` is given the record of an ask that has ended while no turn was waiting for it.
+
+        `holding` gives the messages whose waits hold up an instance.
+        """
+        self._holding = holding
+        self._by_callee: dict[Address, dict[Ask, None]] = {}
         self.open: dict[int, Ask] = {}
         """The unanswered asks, by message."""
         self.by_caller: dict[int, set[Ask]] = {}
@@ -117,6 +124,7 @@ class Asks:
 
     def begin(self, ask: Ask, *, record: bool = True) -> Ask:
         self.open[ask.message] = ask
+        self._by_callee.setdefault((ask.callee.id, ask.key), {})[ask] = None
         if ask.step and ask.step.message:
             self.by_caller.setdefault(ask.step.message, set()).add(ask)
         if ask.step and record:
@@ -172,24 +180,25 @@ class Asks:
         for each, through_limit in self._reach(ask):
             if each == caller and through_limit and (limits := through_limit.callee.limits):
                 instance = self._keys.load(through_limit.callee, through_limit.key)
-                limits.exempt[through_limit.message] = instance
+                limits.exempt[through_limit.message] = through_limit.key
                 if instance.owner.spec.overlaps:
                     instance.mailbox.put_first(lambda x: x.id == through_limit.message)  # noqa: B023
-                self._ready.unblock(limits, instance)
+                self._ready.unblock(through_limit.callee)
                 self._ready.wake(instance)
                 return
 
     def _reach(self, first: Ask) -> Iterator[tuple[Vertex, Ask | None]]:
         """Yield what an ask's reply depends on, each with the last ask on the way that needs a free turn."""
         seen: set[Vertex] = set()
+        full: set[LiveCell] = set()
         todo: list[tuple[Ask, Ask | None]] = [(first, None)]
         while todo:
             ask, through_limit = todo.pop()
             cell, limits = ask.callee, ask.callee.limits
-            found = [(own := vertex(cell, ask.key, ask.message), through_limit)]
-            if limits and len(limits.running) >= limits.concurrency and ask.message not in limits.exempt:
-                running = [vertex(cell, x.key, message) for message, x in limits.running.items()]
-                found += [] if own in running else [(each, ask) for each in running]
+            found = [(vertex(cell, ask.key, ask.message), through_limit)]
+            if limits and cell not in full and _needs_a_free_turn(ask, limits):
+                full.add(cell)
+                found += [(vertex(cell, x.key, message), ask) for message, x in limits.running.items()]
             for each, by in found:
                 if each not in seen:
                     seen.add(each)
@@ -237,6 +246,10 @@ class Asks:
 
     def _close(self, ask: Ask) -> None:
         self.open.pop(ask.message, None)
+        if (others := self._by_callee.get(address := (ask.callee.id, ask.key))) is not None:
+            others.pop(ask, None)
+            if not others:
+                del self._by_callee[address]
         if ask.callee.limits:
             ask.callee.limits.exempt.pop(ask.message, None)
         if ask.step and (asks := self.by_caller.get(ask.step.message)):
@@ -253,7 +266,12 @@ class Asks:
         return [ask for ask in self.open.values() if ask.callee is callee]
 
     def of_instance(self, instance: Instance) -> list[Ask]:
-        return [ask for ask in self.of_callee(instance.owner) if ask.key == instance.key]
+        return list(self._by_callee.get(instance.address, ()))
+
+    def hand_over(self, ask: Ask, successor: LiveCell) -> None:
+        self._close(ask)
+        ask.callee = successor
+        self.begin(ask, record=False)
 
     def is_awaited(self, message: int) -> bool:
         if (ask := self.open.get(message)) is None or ask.was_told:
@@ -264,11 +282,16 @@ class Asks:
         """Whether `callee` is `caller`, or cannot finish its turn until `caller` has replied."""
         seen, todo = {callee}, [callee]
         while todo:
-            for ask in self._waits.get(todo.pop(), ()):
+            for ask in self._awaited_by(todo.pop()):
                 if not ask.done and (each := vertex(ask.callee, ask.key, ask.message)) not in seen:
                     seen.add(each)
                     todo.append(each)
         return caller in seen
+
+    def _awaited_by(self, turn: Vertex) -> list[Ask]:
+        if turn in self._waits or isinstance(turn, int) or not self.by_caller:
+            return self._waits.get(turn, [])
+        return [ask for message in self._holding(turn) for ask in self.by_caller.get(message, ())]
 
     def needs(self, turn: Vertex, instance: Instance) -> bool:
         """Whether a turn waits, at whatever remove, for a reply that this instance has to give."""
@@ -299,6 +322,15 @@ def final_failure(step: Step) -> Undeliverable | None:
     if step.kind == StepKind.ASK and step.status == StepStatus.FAILED and step.result:
         return Undeliverable(*_decode_failure(step.result))
     return None
+
+
+def _needs_a_free_turn(ask: Ask, limits: Limits[Instance]) -> bool:
+    """Whether its cell is at its limit, and the ask neither has a turn nor is behind one of its own key's."""
+    if len(limits.running) < limits.concurrency or ask.message in limits.exempt:
+        return False
+    if limits.overlaps:
+        return ask.message not in limits.running
+    return ask.callee.loaded(ask.key) not in limits.running.values()
 
 
 def vertex(cell: LiveCell, key: str, message: int) -> Vertex:

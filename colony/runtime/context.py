@@ -22,6 +22,7 @@ from colony.message_types import message_type
 from colony.messages import MAX_MESSAGE_BYTES, Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.renames import all_names
+from colony.runtime import times
 from colony.runtime.ask_all import ask_all
 from colony.runtime.delivery import missing_key
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing, plain_outgoing
@@ -88,8 +89,11 @@ class Context(Struct, Generic[StateT], eq=False):
         return so_far.attempts + 1 if so_far else 1
 
     def now(self) -> float:
-        """Return the colony's time, in seconds since the epoch. Unlike `time.time`, it can be virtual."""
-        return self._turn.services.clock()
+        """Return the colony's time, in seconds since the epoch. Unlike `time.time`, it can be virtual.
+
+        When a turn is run again after a wait, the lines before that wait get the times that they got before.
+        """
+        return times.now(self._turn)
 
     def emit(self, message: Message, *, hop: Headers | None = None, context: Headers | None = None) -> None:
         """Send a message along this cell's edges. `context` adds to the headers kept along the trace."""
@@ -308,8 +312,9 @@ class Context(Struct, Generic[StateT], eq=False):
 
     async def graph(self) -> GraphView:
         """Return the colony's nodes and edges."""
-        await self._turn.services.committer.flush()
-        return await self._turn.services.ledger.graph()
+        with self._turn.working():
+            await self._turn.services.committer.flush()
+            return await self._turn.services.ledger.graph()
 
     def schedule(
         self,
@@ -340,7 +345,7 @@ class Context(Struct, Generic[StateT], eq=False):
         before = changed[name] if name in changed else timers.get(name)
         others = self._series_renamed(name)
         changed[name] = new_timer(
-            what, self.now(), after, at, every, before or next(iter(others.values()), None)
+            what, turn.services.clock(), after, at, every, before or next(iter(others.values()), None)
         )
         changed.update(dict.fromkeys(others))
 
@@ -388,9 +393,11 @@ class Context(Struct, Generic[StateT], eq=False):
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up a cell's work from the ledger, up to this moment."""
-        await self._turn.services.committer.flush()
-        until = min(until, math.nextafter(self.now(), math.inf))  # The clock may have been ahead.
-        return await self._turn.services.ledger.stats(self._address(path), since=since, until=until)
+        services = self._turn.services
+        with self._turn.working():
+            await services.committer.flush()
+            until = min(until, math.nextafter(services.clock(), math.inf))  # The clock may have been ahead.
+            return await services.ledger.stats(self._address(path), since=since, until=until)
 
     async def resource(self, opener: Callable[[*Ts], AbstractAsyncContextManager[T]], *arguments: *Ts) -> T:
         """Enter `opener(*arguments)` at the first call, and keep it open for the cell's later turns.
@@ -405,7 +412,8 @@ class Context(Struct, Generic[StateT], eq=False):
             )
             effects.resources.enter()
             self._turn.until_over().callback(effects.resources.leave)
-        return cast("T", await effects.resources.borrow(opener, arguments))
+        with self._turn.working():
+            return cast("T", await effects.resources.borrow(opener, arguments))
 
     def model(self, spec: ModelSpec) -> Model:
         """Return the colony's model for `spec`. The first call loads it, or raises `ModelError`.

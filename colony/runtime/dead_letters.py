@@ -38,7 +38,8 @@ class DeadLetters:
         message = replace(dead.message, ttl=self._delivery.ttl)
         (to, first), *others = self._recipients(dead, message)
         sender = to.path if message.sender == message.target else message.sender
-        key = first.key if first.key and to.keyed_by else key_for(to, first.route, first.body)
+        keeps_key = to.keyed_by and first.key and (first.cell == to.id or sender == to.path)
+        key = first.key if keeps_key else key_for(to, first.route, first.body)
         first = replace(first, sender=sender, target=to.path, cell=to.id, key=key)
         if why_not := self._delivery.why_undeliverable(first, to):
             raise Undeliverable(why_not[0].value, why_not[1])

@@ -1,10 +1,12 @@
 """What a turn has emitted or told goes out when it begins to wait, since the wait may be for its answer.
 
 Later attempts come to the same lines again. A message that is equal to one that went out is not sent twice.
+Nor is one from before the wait that only differs in content, as when it holds a random id.
 """
 
 from collections import Counter
 from contextlib import suppress
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -21,28 +23,44 @@ _HASH_BYTES = 16
 
 
 def unsent(
-    log: StepLog, emitted: list[Outgoing], addressed: list[Addressed], *, record: bool
+    log: StepLog,
+    emitted: list[Outgoing],
+    addressed: list[Addressed],
+    replayed: tuple[int, int],
+    *,
+    record: bool,
 ) -> tuple[list[Outgoing], list[Addressed]]:
-    """Leave out what an earlier attempt has sent. With `record`, note the rest as sent."""
+    """Leave out what an earlier attempt has sent. With `record`, note the rest as sent.
+
+    `replayed` is how many of each the handler made before a wait that an earlier attempt began.
+    """
     earlier = b"".join(step.result or b"" for step in log.candidates(StepKind.SENT, ""))
     if not earlier and not record:
         return emitted, addressed
-    sent = Counter(earlier[at : at + _HASH_BYTES] for at in range(0, len(earlier), _HASH_BYTES))
-    new: list[bytes] = []
-
-    def is_new(path: str, what: Outgoing) -> bool:
-        digests = [digest[:_HASH_BYTES] for digest in _hashes(path, what)]
-        if digest := next((x for x in digests if sent[x] > 0), None):
-            sent[digest] -= 1
+    sent = [earlier[at : at + _HASH_BYTES] for at in range(0, len(earlier), _HASH_BYTES)]
+    contents, kinds = Counter(sent[::2]), Counter(sent[1::2])
+    kind_of = dict(zip(sent[::2], sent[1::2], strict=True))
+    sends = [("", what, place < replayed[0]) for place, what in enumerate(emitted)]
+    sends += [(to.path, what, place < replayed[1]) for place, (to, what, _) in enumerate(addressed)]
+    is_new, new = [True] * len(sends), list[bytes]()
+    early = [*range(len(emitted)), *(len(emitted) + n for n, x in enumerate(addressed) if not x[2])]
+    hashes = {place: [x[:_HASH_BYTES] for x in _hashes(*sends[place][:2])] for place in early}
+    for place in early:
+        if content := next((x for x in hashes[place] if contents[x] > 0), None):
+            contents[content] -= 1
+            kinds[kind_of[content]] -= 1
+            is_new[place] = False
+    for place in filter(is_new.__getitem__, early):
+        path, what, is_replayed = sends[place]
+        kind = fingerprint((path, what[0]))[:_HASH_BYTES]
+        if is_replayed and kinds[kind] > 0:
+            kinds[kind] -= 1
+            is_new[place] = False
         else:
-            new.append(digests[0])
-        return digest is None
-
-    emitted = [what for what in emitted if is_new("", what)]
-    addressed = [each for each in addressed if each[2] or is_new(each[0].path, each[1])]
+            new += hashes[place][0], kind
     if record and new:
         log.save(replace(log.new(StepKind.SENT, "", None), status=StepStatus.DONE, result=b"".join(new)))
-    return emitted, addressed
+    return list(compress(emitted, is_new)), list(compress(addressed, is_new[len(emitted) :]))
 
 
 def _hashes(path: str, what: Outgoing) -> list[bytes]:

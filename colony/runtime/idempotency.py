@@ -59,10 +59,10 @@ class Idempotency:
         self._reader = reader
         self._clock = clock
 
-    def first(self, path: str, key: str, name: str, digest: bytes) -> Idempotent | None:
+    def first(self, node: int, path: str, key: str, name: str, digest: bytes) -> Idempotent | None:
         """Return the record of the message that had this key. Raises `Undeliverable` if that was another."""
         reader = self._reader
-        if (found := reader.idempotent(path, key, name)) is None:
+        if (found := reader.idempotent(node, path, key, name)) is None:
             return None
         if found.expires < self._clock() and not (
             reader.is_waiting(found.message) or reader.dead_letter(found.message)
@@ -75,9 +75,9 @@ class Idempotency:
             raise Undeliverable("idempotency_mismatch", why)
         return found
 
-    def record(self, message: StoredMessage, name: str, digest: bytes, *, told: bool) -> None:
+    def record(self, message: StoredMessage, node: int, name: str, digest: bytes, *, told: bool) -> None:
         message.keeps_reply = True
-        where, expires = (message.target, message.key, name), self._clock() + KEPT_SECONDS
+        where, expires = (node, message.target, message.key, name), self._clock() + KEPT_SECONDS
         record = Idempotent(message.id, *where, digest[: 2 * _HASH_BYTES], told, expires)
         self._committer.edit().add_idempotent(record)
 

@@ -103,11 +103,12 @@ class Interventions:
         if found := self._reader.waiting_message(number):
             node, message, stored = found
             if cell := self._services.directory.cells.get(node):
-                self._ready.wake(instance := self._services.keys.load(cell, message.key))
+                instance = self._services.keys.load(cell, message.key)
                 attempts = instance.mailbox.attempts.get(number) or stored or Attempts()
                 waits = self._services.waits.of(instance.address, number)
                 if attempts.attempts or attempts.stuck_since or waits or self._turn_of(number):
                     return instance, message, attempts
+                self._ready.wake(instance)
                 raise ColonyError(
                     f"message {number} has not failed; it waits for its turn at {instance.name}"
                 )

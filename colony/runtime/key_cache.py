@@ -5,6 +5,7 @@ that mail waits, or its cell has a backlog, which one task reads in the order in
 """
 
 import math
+from functools import partial
 
 from anyio.abc import TaskGroup
 
@@ -73,7 +74,7 @@ class KeyCache:
             self._timers.set(instance.address, RETRY_TIMER, Timer(retry[0], "", 0, b"", retry[1]))
         if has_work:
             self._keys.add_backlog(cell, size, mailbox.queue[0].id if mailbox.queue else 1)
-        instance.mailbox, instance.state, instance.held = Mailbox(), None, True
+        instance.mailbox, instance.state, instance.held, instance.busy = Mailbox(), None, True, False
 
     def read_backlog(self, cell: LiveCell) -> None:
         """Call when a cell gets a backlog, and when it may go on with one."""
@@ -86,14 +87,14 @@ class KeyCache:
         return cell.cell is not None and self._ready.admits is None
 
     async def _read_backlog(self, cell: LiveCell) -> None:
-        ahead: dict[Instance, float] = {}
+        # The keys that it has loaded and that have had no turn since: their `last_turn`, and their bytes.
+        ahead: dict[Instance, tuple[float, int]] = {}
 
-        def has_room() -> bool:
-            for x in [
-                x for x, was in ahead.items() if x.last_turn != was or x.held or not x.mailbox.has_next
-            ]:
-                del ahead[x]
-            return len(ahead) < _MAIL_A_PAGE // 2 or not self._may_read(cell)
+        def has_room(*, all_of_it: bool) -> bool:
+            for x, (was, _) in list(ahead.items()):
+                if x.last_turn != was or x.held or not x.mailbox.has_next:
+                    del ahead[x]
+            return len(ahead) < (1 if all_of_it else _MAIL_A_PAGE // 2) or not self._may_read(cell)
 
         try:
             while cell.backlog_after < math.inf and self._may_read(cell):
@@ -102,23 +103,23 @@ class KeyCache:
                 page = await self._reader.mail_of_keys(cell.id, after, _MAIL_A_PAGE, ordered=ordered)
                 if cell.removed:
                     return
+                is_full, room = False, cache.CACHE_BYTES // 4 - sum(size for _, size in ahead.values())
                 for number, key, size in page:
                     # Stop short of a trim, which would send these very keys back.
-                    if ahead and self._keys.room < 0:
+                    if is_full := bool(ahead) and min(room, self._keys.room) < 0:
                         cell.backlog_after = min(cell.backlog_after, number - 1)
                         break
                     cell.backlog -= size
                     if key not in cell.keys:
                         self._ready.wake(instance := self._keys.load(cell, key))
-                        ahead[instance] = instance.last_turn
+                        ahead[instance], room = (instance.last_turn, size), room - size
                 else:
                     if len(page) == _MAIL_A_PAGE:
                         cell.backlog_after = min(cell.backlog_after, page[-1][0])
                 cell.backlog = 0 if cell.backlog_after == math.inf else max(cell.backlog, 1)
                 self._sender.note_room()
                 if cell.backlog_after < math.inf:
-                    is_full = self._keys.room < 0
-                    await self._ready.wait_for(lambda: has_room() and not (is_full and ahead))  # noqa: B023
+                    await self._ready.wait_for(partial(has_room, all_of_it=is_full))
         finally:
             self._reading.remove(cell)
             self._ready.work_to_come -= 1

@@ -104,11 +104,11 @@ class Lifecycle:
         # Its waits have gone with its timers. The successor's turns begin them again.
         mailbox.queue.extendleft(mailbox.postponed.pop(x) for x in sorted(mailbox.postponed, reverse=True))
         has_mail = bool(mailbox.queue or mailbox.overflow or live.keyed_by)
-        if successor and bool(successor.keyed_by) != bool(live.keyed_by):
+        if successor and successor.keyed_by != live.keyed_by:
             successor = None
         for ask in services.asks.of_callee(live):
             if successor and services.reader.is_waiting(ask.message):
-                ask.callee = successor
+                services.asks.hand_over(ask, successor)
             else:
                 services.asks.fail(ask.message, Undeliverable(DeadLetterCode.CELL_REMOVED.value, detail))
         if successor and has_mail:

@@ -19,15 +19,12 @@ class Limits(Generic[T]):
         """By the message that is in a turn."""
         self.blocked: OrderedDict[T, None] = OrderedDict()
         """Those that are ready but for a limit, in order."""
-        self.exempt: dict[int, T] = {}
-        """By message, the asks that a running turn waits for. Holding them back could be a deadlock."""
+        self.exempt: dict[int, str] = {}
+        """By message, the keys of the asks that a running turn waits for, and that may exceed the limit."""
         self.starts: deque[float] | None = deque(maxlen=rate[0]) if rate else None
         self.seconds = rate[1] if rate else 0.0
         self.is_timed = False
         """Whether a callback is set for when the rate allows the next turn."""
-
-    def is_full_for(self, instance: T) -> bool:
-        return len(self.running) >= self.concurrency and instance not in self.exempt.values()
 
     def seconds_to_wait(self, now: float) -> float:
         starts = self.starts

@@ -54,9 +54,9 @@ class ReadyQueue:
         if limits.starts is not None or len(limits.running) >= limits.concurrency:
             wait = limits.seconds_to_wait(now)
             # What is for the whole of a keyed cell passes: a `Tune` may be the cure for what holds it up.
-            if (wait > 0 or limits.is_full_for(instance)) and (instance.key or not cell.keyed_by):
+            if (wait > 0 or _is_full_for(limits, instance)) and (instance.key or not cell.keyed_by):
                 limits.blocked[instance] = None
-                self._time(limits, wait)
+                self._time(cell, limits, wait)
                 return None
             if limits.starts is not None and wait <= 0:
                 limits.starts.append(now)
@@ -66,37 +66,43 @@ class ReadyQueue:
         if limits.overlaps:
             self.release(instance)
         if limits.blocked:
-            self.unblock(limits)
+            self.unblock(instance.owner)
         return message
 
     def end_turn(self, instance: Instance, message: int) -> None:
         if limits := instance.owner.limits:
             del limits.running[message]
             if limits.blocked:
-                self.unblock(limits)
+                self.unblock(instance.owner)
         if not (limits and limits.overlaps):  # Otherwise it was released when the turn began.
             instance.busy = False
         self.wake(instance)
 
-    def unblock(self, limits: Limits[Instance] | None, first: Instance | None = None) -> None:
-        """Queue the next instance that a limit has held back, or `first`, if it may start now."""
-        if not limits or not limits.blocked:
+    def pass_turn(self, instance: Instance, message: int) -> None:
+        """As `end_turn`, for a message that was only looked at. That does not count against the rate."""
+        if (limits := instance.owner.limits) and limits.starts and limits.starts[-1] == instance.last_turn:
+            limits.starts.pop()
+        self.end_turn(instance, message)
+
+    def unblock(self, cell: LiveCell) -> None:
+        """Queue the next instance that a limit has held back, if it may start now."""
+        if not (limits := cell.limits) or not limits.blocked:
             return
-        first = first if first in limits.blocked else next(iter(limits.blocked))
-        assert first
+        exempt = (x for x in map(cell.loaded, limits.exempt.values()) if x and x in limits.blocked)
+        first = next(exempt, None) or next(iter(limits.blocked))
         if (wait := limits.seconds_to_wait(self._callbacks.now())) > 0:
-            self._time(limits, wait)
-        elif not limits.is_full_for(first):
+            self._time(cell, limits, wait)
+        elif not _is_full_for(limits, first):
             del limits.blocked[first]
             self.instances.appendleft(first)  # So that no later one takes its place.
             if not self.summoned:
                 self.summon()
 
-    def _time(self, limits: Limits[Instance], wait: float) -> None:
+    def _time(self, cell: LiveCell, limits: Limits[Instance], wait: float) -> None:
         def go_on() -> None:
             limits.is_timed = False
             self.work_to_come -= 1
-            self.unblock(limits, next((x for x in limits.exempt.values() if x in limits.blocked), None))
+            self.unblock(cell)
             self.note_progress()
 
         if wait > 0 and not limits.is_timed:
@@ -119,3 +125,19 @@ class ReadyQueue:
         while not done():
             self._progress = self._progress or anyio.Event()
             await self._progress.wait()
+
+
+def _is_full_for(limits: Limits[Instance], instance: Instance) -> bool:
+    if len(limits.running) < limits.concurrency:
+        return False
+    if limits.overlaps and instance.mailbox.queue:
+        return instance.mailbox.queue[0].id not in limits.exempt and not _is_on_disk(limits, instance)
+    return instance.key not in limits.exempt.values()
+
+
+def _is_on_disk(limits: Limits[Instance], instance: Instance) -> bool:
+    """Whether an exempt ask is behind more mail than memory holds. All of that then has to pass."""
+    mailbox = instance.mailbox
+    return bool(mailbox.overflow) and any(
+        x not in limits.running and x not in mailbox.postponed for x in limits.exempt
+    )

@@ -1,6 +1,7 @@
 """`ctx.ask`: a cell's ask, which is recorded so that the next attempt at its turn does not ask twice."""
 
 import math
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,16 +13,23 @@ from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.message_types import known_classes
 from colony.renames import old_names
 from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within, vertex
+from colony.runtime.calls import make_call
 from colony.runtime.delivery import key_for
 from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing
-from colony.runtime.run_wait import has_deadline, waiting
+from colony.runtime.run_wait import waiting
 from colony.runtime.steps import StepLog
 from colony.runtime.turn import Turn
+from colony.runtime.waits import A_REPLY
 from colony.values import codec_of, fingerprint
 
 
 async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None = None) -> Any:
+    run = partial(_run, turn, path, what, reply, seconds)
+    return await make_call(turn, (StepKind.ASK, what[0], (path, what[2])), run)
+
+
+async def _run(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None) -> Any:
     log, services = turn.steps(), turn.services
     callee = services.directory.at(path)
     step = _claim(turn, log, path, callee, what)
@@ -55,7 +63,19 @@ def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, what: O
                 f"one; give new fields a default, or retry with --forget {name} to ask again"
             )
             raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, why)
+        if log.is_before_a_wait and any(_is_to(x, path, callee) for x in log.unclaimed(StepKind.ASK, name)):
+            why = (
+                f"before a wait, an earlier attempt asked {path} another {name}, which may have acted; "
+                f"get what varies from a step, or retry with --forget {name} to ask again"
+            )
+            raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, why)
     return None
+
+
+def _is_to(step: Step, path: str, callee: LiveCell | None) -> bool:
+    return (callee is not None and step.callee == callee.id) or (
+        step.input is not None and joined(step.input, None).target == path
+    )
 
 
 async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: Outgoing) -> bytes:
@@ -74,6 +94,9 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
             ask = _send(turn, log, step, path, what)
         elif asks.is_cycle(vertex(ask.callee, ask.key, ask.message), turn.vertex):
             raise ask_cycle(turn.instance.owner.path, path)
+        elif ask.step and ask.step.node != turn.instance.owner.id:  # The cell that asked has been replaced.
+            ask.step = replace(ask.step, node=turn.instance.owner.id)
+            log.save(ask.step)
         step = ask.step
         await _end_of(turn, ask)
         if ask.error:
@@ -87,13 +110,13 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
 
 
 async def _end_of(turn: Turn, ask: Ask) -> None:
-    """While the callee's turn waits, which may be for days, the caller's does so in the same way."""
-    services, may_wait = turn.services, not has_deadline(turn)
+    """While the callee's turn waits, or one that it is behind, the caller's waits in the same way."""
+    services, may_wait = turn.services, not (turn.has_deadline or turn.is_in_a_step)
     while not ask.done:
         with services.asks.waiting(ask, turn.vertex), turn.working():
             while not ask.done and not (may_wait and _callee_waits(turn, ask)):
                 await ask.changed()
-        with waiting(turn, math.inf, f"a reply of {ask.callee.path}") as pause:
+        with waiting(turn, math.inf, A_REPLY + ask.callee.path) as pause:
             while not ask.done and _callee_waits(turn, ask):
                 await pause.until_woken()
 
@@ -102,7 +125,8 @@ def _callee_waits(turn: Turn, ask: Ask) -> bool:
     instance = ask.callee.loaded(ask.key)
     if instance and not instance.mailbox.attempts:  # As nearly always, and with no look at the disk.
         return False
-    return turn.services.waits.of((ask.callee.id, ask.key), ask.message) is not None
+    waits, address = turn.services.waits, (ask.callee.id, ask.key)
+    return bool(waits.holding(address)) or waits.of(address, ask.message) is not None
 
 
 def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoing) -> Ask:
@@ -128,6 +152,7 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
         turn.open().asks_sent += 1
     step = replace(
         failed or log.new(StepKind.ASK, what[0], None),
+        node=caller.id,
         input=encode(message),
         status=StepStatus.STARTED,
         callee=message.cell,
@@ -148,12 +173,9 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
 
 def _is_same(step: Step, path: str, callee: LiveCell | None, what: Outgoing) -> bool | None:
     """Return None if that cannot be told. The callee may have moved, and the class have gained a field."""
-    same_node = callee is not None and step.callee == callee.id
-    if step.input is None:
-        return same_node
+    if not _is_to(step, path, callee) or step.input is None:
+        return _is_to(step, path, callee)
     recorded, (_, type_id, body, *_) = joined(step.input, None), what
-    if not (same_node or recorded.target == path):
-        return False
     if recorded.body == body:
         return True
     decode = codec_of(known_classes[type_id]).decode

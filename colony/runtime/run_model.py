@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from colony.llm.calls import Model, to_reply
 from colony.llm.errors import ModelError
 from colony.llm.request import Completion, OnText, Reply, Request, T
 from colony.llm.spec import Footprint, ModelSpec
+from colony.runtime.calls import make_call
 from colony.runtime.turn import Turn
 from colony.values import fingerprint
 
@@ -53,8 +55,14 @@ class RecordedModel(Model):
     async def _call(
         self, request: Request, read: Callable[[Completion], T], on_text: OnText | None = None
     ) -> Reply[T]:
-        log = self._turn.steps()
         content = fingerprint(replace(request, lane=None, priority="normal"))
+        run = partial(self._replay_or_call, content, request, read, on_text)
+        return await make_call(self._turn, (StepKind.MODEL, self._name, content), run)
+
+    async def _replay_or_call(
+        self, content: bytes, request: Request, read: Callable[[Completion], T], on_text: OnText | None
+    ) -> Reply[T]:
+        log = self._turn.steps()
         if step := log.claim(StepKind.MODEL, self._name, lambda recorded: recorded.input == content):
             done: Completion = _decode_completion(step.result or b"")
             try:

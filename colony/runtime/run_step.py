@@ -7,7 +7,6 @@ import typing
 import uuid
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,17 +15,17 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from colony.codec import decoder, encode
-from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.renames import old_names
+from colony.runtime.calls import make_call
 from colony.runtime.outgoing import checked_body
-from colony.runtime.steps import StepLog, key_seed
+from colony.runtime.steps import StepLog, key_seed, running_step
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint, under_every_name
 
 _MAX_NAME_CHARACTERS = 256
 _NO_SPAN = nullcontext()
 
-_running: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
 _decode_result = decoder(tuple[str, bytes])
 # Weak, because a function defined in a handler holds that turn's context and state.
 _return_types: WeakKeyDictionary[Callable[..., Any], Any] = WeakKeyDictionary()
@@ -39,7 +38,7 @@ def step_key() -> str:
     has: a crash after the service has acted, and before the result is on disk.
     """
     try:
-        message, step = _running.get()
+        message, step = running_step.get()
     except LookupError:
         raise LookupError("step_key() is for the function that ctx.step runs") from None
     # With the time, since another colony, or this one restored from a backup, uses the same ids.
@@ -56,9 +55,22 @@ async def run_step(
         )
     if not callable(function):
         raise TypeError(f"ctx.step({name!r}, ...) takes a function and then its arguments; do not call it")
-    log, committer = turn.steps(), turn.services.committer
     returns = _return_type(function)
     requests = under_every_name(partial(_fingerprint, name, function, args, kwargs))
+    run = partial(_run, turn, name, requests, returns, function, args, kwargs)
+    return await make_call(turn, (StepKind.STEP, name, requests[0]), run)
+
+
+async def _run(
+    turn: Turn,
+    name: str,
+    requests: list[bytes],
+    returns: Any,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    log, committer = turn.steps(), turn.services.committer
     step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input in (*requests, None))
     request = (step and step.input) or requests[0]  # `step_key` is made from it, and must outlast a rename.
     if step is None and log.may_have_run(StepKind.STEP, name):
@@ -102,7 +114,7 @@ def _is_still_wanted(log: StepLog, step: Step) -> bool:
 
 
 async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
-    token, tracing = _running.set((turn.message, step)), turn.services.tracing
+    token, tracing = running_step.set((turn.message, step)), turn.services.tracing
     try:
         with tracing.step(step.name, call.func) if tracing else _NO_SPAN:
             in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
@@ -110,7 +122,7 @@ async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
             [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
             return await result if inspect.isawaitable(result) else result
     finally:
-        _running.reset(token)
+        running_step.reset(token)
 
 
 def _fingerprint(

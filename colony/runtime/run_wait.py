@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import anyio
@@ -10,10 +11,12 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from colony.codec import decoder, encode
+from colony.errors import WaitTimedOut
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.messages import Message
 from colony.renames import all_names
 from colony.retry import backoff
+from colony.runtime.calls import make_call
 from colony.runtime.failures import describe
 from colony.runtime.turn import Turn
 from colony.values import codec_of
@@ -39,8 +42,7 @@ async def run_wait(
     services, address, decode = turn.services, turn.instance.address, codec_of(cls).decode
 
     def first_match(deadline: float) -> StoredMessage | None:
-        kept = (x for name in all_names(cls) for x in services.reader.awaited(address, name))
-        for message in sorted(kept, key=lambda x: x.id):
+        for message in services.reader.awaited(address, all_names(cls)):
             try:
                 decoded = decode(message.body)
             except Exception as error:  # A message's own `__post_init__` may raise anything.
@@ -55,7 +57,7 @@ async def run_wait(
     seconds = math.inf if timeout is None else _checked("timeout", timeout)
     body = await _run(turn, all_names(cls), seconds, lambda body: bool(where(decode(body))), first_match)
     if body is None:
-        raise TimeoutError(f"no {route} came within {seconds:g} s")
+        raise WaitTimedOut(f"no {route} came within {seconds:g} s")
     return decode(body)
 
 
@@ -73,19 +75,29 @@ async def _run(
     look: Callable[[float], StoredMessage | None],
 ) -> bytes | None:
     """Return the body of the message that came, or None if the time ran out."""
-    log, services = turn.steps(), turn.services
+    if turn.is_in_a_step:
+        raise TypeError("a step's function cannot wait, since a replay skips it; wait in the handler")
+    log, effects = turn.steps(), turn.open()
+    if log.is_before_a_wait:
+        effects.sent_before_waits = turn.sent
+    if turn.setbacks().has_unrecorded:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        turn.setbacks().record()
     step = claim_wait(turn, names, seconds, accepts)
-    try:
-        await anyio.lowlevel.checkpoint()  # The turn's other tasks claim their records before this goes on.
-        if step.status == StepStatus.DONE:
-            return step.result
-        deadline = deadline_of(step)
-        with waiting(turn, deadline, names[0]) as pause:
-            while not (message := look(deadline)) and services.clock() < deadline:
-                await pause.until_woken()
-    except BaseException:
-        log.release(step)
-        raise
+    return await make_call(turn, (StepKind.WAIT, names[0], step.number), partial(_wait, turn, step, look))
+
+
+async def _wait(turn: Turn, step: Step, look: Callable[[float], StoredMessage | None]) -> bytes | None:
+    log, services = turn.steps(), turn.services
+    with turn.working():  # The turn's other tasks claim their records before this one goes on.
+        await anyio.lowlevel.checkpoint()
+    await anyio.lowlevel.checkpoint_if_cancelled()
+    if step.status == StepStatus.DONE:
+        return step.result
+    deadline = deadline_of(step)
+    with waiting(turn, deadline, step.name) as pause:
+        while not (message := look(deadline)) and services.clock() < deadline:
+            await pause.until_woken()
     if message:
         services.waits.take(turn.instance.address, message)
         handled = message.id, message.trace, turn.instance.owner.id, services.clock(), 0.0, True
@@ -123,6 +135,7 @@ class Pause:
         self._turn = turn
         self._deadline = deadline
         self._looks = 0
+        self._claimed = turn.steps().claimed
 
     async def until_woken(self) -> None:
         """Return when it is worth looking again, or else have the turn suspended, which cancels it."""
@@ -138,21 +151,20 @@ class Pause:
             listeners[address].remove(woken)
             if not listeners[address]:
                 del listeners[address]
-        if not woken.is_set() and turn.services.clock() < self._deadline:
+        await anyio.lowlevel.checkpoint_if_cancelled()  # Another task may have won a race in the same moment.
+        # A task that is between two calls is not at work, so no call may have begun since the last look.
+        was_idle, self._claimed = self._claimed == turn.steps().claimed, turn.steps().claimed
+        if was_idle and not woken.is_set() and turn.services.clock() < self._deadline:
             turn.suspend_if_idle()
-
-
-def has_deadline(turn: Turn) -> bool:
-    """A cancel scope's deadline would begin anew at each attempt, so a turn stays running inside one."""
-    return anyio.current_effective_deadline() < turn.worker.deadline
 
 
 @contextmanager
 def waiting(turn: Turn, deadline: float, what: str) -> Iterator[Pause]:
     waits, pause = turn.open().waits, Pause(turn, deadline)
-    waits.append((deadline, what))
-    try:
-        with turn.working() if has_deadline(turn) else nullcontext():
-            yield pause
-    finally:
-        waits.remove((deadline, what))
+    with ExitStack() as stack:
+        waits.append((deadline, what))
+        stack.callback(waits.remove, (deadline, what))
+        if turn.has_deadline:  # That would begin anew at each attempt, so the turn has to stay running.
+            stack.enter_context(turn.working())
+            stack.enter_context(turn.waiting_for_a_reply())
+        yield pause

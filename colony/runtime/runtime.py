@@ -112,7 +112,7 @@ class Runtime:
         self._streams = streams
         self._asks = asks = Asks(
             committer, directory, ready, delivery, keys, idempotency, stored.open_asks,
-            lambda step: waits.wake_caller(step),
+            lambda step: waits.wake_caller(step), lambda address: waits.holding(address),
         )  # fmt: skip
         dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
         self.sender = sender = Sender(

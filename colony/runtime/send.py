@@ -66,32 +66,32 @@ class Sender:
         if self.closed:
             raise ColonyClosed("the colony is stopping, or has stopped")
 
-    async def _admit(self, to: LiveCell | str, sender: str | None, key: str = "") -> None:
+    async def _admit(self, to: LiveCell | str, sender: str | None, route: str, key: str) -> None:
         await anyio.lowlevel.checkpoint()
         while not self.closed:
             if sender is None:
                 self._disk.refuse_if_full()
             await self._committer.wait_for_room()
-            if not self.is_congested(to if isinstance(to, str) else to.path, key):
+            if not self.is_congested(to if isinstance(to, str) else to.path, key, route):
                 break
             self._room = self._room or anyio.Event()
             await self._room.wait()
         self.refuse_if_closed()
 
-    def is_congested(self, path: str, key: str = "") -> bool:
+    def is_congested(self, path: str, key: str = "", route: str = "") -> bool:
         graph = self.directory.graph
         if self._disk.full and not ((node := graph.node(path)) and node.guarded):
             return True
-        for cell in map(self.directory.at, (path, *(edge.target for edge in graph.edges_from(path)))):
-            if cell and max(cell.backlog, (cell.loaded(key) or cell.own).mailbox.overflow) >= MAX_BACKLOG:
-                return True
-        return False
+        near = list(filter(None, map(self.directory.at, (path, *(x.target for x in graph.edges_from(path))))))
+        if any(route in cell.awaits for cell in near):  # It may be what the mail in front waits for.
+            return False
+        return any(max(x.backlog, (x.loaded(key) or x.own).mailbox.overflow) >= MAX_BACKLOG for x in near)
 
     async def tell(self, to: LiveCell | str, what: Outgoing, sender: str | None, once: str | None) -> int:
         """`to` may be the path of a cell or a hive. `once` is an idempotency key."""
         once = None if once is None else checked_name(once)
         cell = self.directory.at(to) if isinstance(to, str) else to
-        await self._admit(to, sender, key_for(cell, what[0], what[2]) if cell else "")
+        await self._admit(to, sender, what[0], key_for(cell, what[0], what[2]) if cell else "")
         number = self._tell(self._find(to, what) if isinstance(to, str) else to, what, sender, once)
         if once is not None:  # Its sender will now stop repeating it.
             await self._committer.flush()
@@ -124,10 +124,10 @@ class Sender:
             delivery.dead_letter(message, *why_not)
             raise Undeliverable(why_not[0].value, why_not[1])
         if once is not None:
-            self._idempotency.record(message, once, digest, told=True)
+            self._idempotency.record(message, self._node_of(to), once, digest, told=True)
         if isinstance(to, str):
             # The rim has no turn of its own, but one message must begin the trace however many it reaches.
-            hive = self.directory.graph.nodes[to].id
+            hive = self._node_of(to)
             self._committer.batch.turns.append((message.id, message.trace, hive, message.at, 0.0, False))
             delivery.route(message, None, what, message.at, hive=to)
         else:
@@ -140,7 +140,10 @@ class Sender:
         else:
             path, key = to.path, key_for(to, what[0], what[2])
             digest = digest_of(what, to.spec.class_for(what[0]))
-        return self._idempotency.first(path, key, once, digest), digest
+        return self._idempotency.first(self._node_of(to), path, key, once, digest), digest
+
+    def _node_of(self, to: LiveCell | str) -> int:
+        return self.directory.graph.nodes[to].id if isinstance(to, str) else to.id
 
     @asynccontextmanager
     async def asking(
@@ -160,7 +163,7 @@ class Sender:
         try:
             with reply_within(timeout, to.path):
                 deadline = math.inf if timeout is None else anyio.current_time() + timeout
-                await self._admit(to, sender, key)
+                await self._admit(to, sender, what[0], key)
             ask = self._begin(to, key, what, sender, once)
         except Undeliverable:
             await self._committer.flush()
@@ -181,7 +184,7 @@ class Sender:
             self._delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
             raise refusal
         if once is not None:
-            self._idempotency.record(message, once, digest, told=False)
+            self._idempotency.record(message, to.id, once, digest, told=False)
         self._delivery.deliver(message, to)
         return self._asks.begin(Ask(message.id, to, key, keeps_reply=once is not None))
 

@@ -6,15 +6,24 @@ failed is made again, as the same step: with the same key, or for an ask the sam
 
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from msgspec.structs import replace
 
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
-from colony.ledger.records import Step, StepKind, StepStatus
+from colony.ledger.records import Step, StepKind, StepStatus, StoredMessage
 
 MAX_STEPS_A_TURN = 10_000
 _MAX_UNUSED_MODEL_CALLS = 1000
+
+running_step: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
+ALL_ASKS = "all "
+"""Begins the name of the record of an `ask_all`, which has the kind of a wait."""
+
+
+def is_wait(step: Step) -> bool:
+    return step.kind == StepKind.WAIT and not step.name.startswith(ALL_ASKS)
 
 
 def key_seed(step: Step) -> bytes | None:
@@ -33,10 +42,13 @@ class StepLog:
         self._reader = reader
         self._message = message
         self._node = node
-        self._claimed = 0
+        self.claimed = 0
         recorded = reader.steps(message)
         self._next_number = recorded[-1].number + 1 if recorded else 0
         self._earlier = {step.number for step in recorded}
+        self.last_wait = max((step.number for step in recorded if is_wait(step)), default=-1)
+        """The number of the latest wait of any attempt."""
+        self._earlier_waits = {step.number for step in recorded if is_wait(step)}
         self._unclaimed: dict[tuple[str, str], deque[Step]] = {}
         # A finished step comes before an equal one that failed, or the work would be done twice.
         for step in sorted(recorded, key=lambda step: step.status != StepStatus.DONE):
@@ -44,8 +56,8 @@ class StepLog:
 
     def claim(self, kind: StepKind, name: str, is_equal: Callable[[Step], bool]) -> Step | None:
         """Return the record of an equal request that this attempt has not made yet, or that has failed."""
-        self._claimed += 1
-        if self._claimed > MAX_STEPS_A_TURN:
+        self.claimed += 1
+        if self.claimed > MAX_STEPS_A_TURN:
             limit = f"one turn may make {MAX_STEPS_A_TURN:,} steps, asks, waits and model calls"
             raise ValueError(f"{limit}; go on in another with ctx.after_commit")
         candidates = self._unclaimed.get((kind, name), deque())
@@ -53,9 +65,14 @@ class StepLog:
             if is_equal(step):
                 del candidates[index]
                 self._earlier.discard(step.number)
+                self._earlier_waits.discard(step.number)
                 # An ask can end while its caller is busy with something else.
                 return step if step.status == StepStatus.DONE else self.current(step) or step
         return None
+
+    def pass_over(self, kind: str, name: str, is_equal: Callable[[Step], bool]) -> None:
+        """Note that this attempt has come to a request, and has not made it. A later, equal one may."""
+        self._earlier -= {step.number for step in self._unclaimed.get((kind, name), ()) if is_equal(step)}
 
     def current(self, step: Step) -> Step | None:
         return next(iter(self._reader.steps(step.message, step.number)), None)
@@ -75,6 +92,19 @@ class StepLog:
         return [step for step in self.candidates(kind, name) if step.number in self._earlier]
 
     @property
+    def is_before_a_wait(self) -> bool:
+        """Whether this attempt has yet to come to a wait that an earlier one began."""
+        return bool(self._earlier_waits)
+
+    def left_out(self) -> list[Step]:
+        """Return the steps and asks that were done before a wait, and that this attempt has not come to."""
+        earlier = (
+            step for steps in self._unclaimed.values() for step in steps if step.number in self._earlier
+        )
+        acts = (step for step in earlier if step.kind in (StepKind.STEP, StepKind.ASK))
+        return [step for step in acts if step.status == StepStatus.DONE and step.number < self.last_wait]
+
+    @property
     def has_caught_up(self) -> bool:
         """Whether this attempt has come to every `ctx.step` of the earlier ones."""
         return not (
@@ -82,8 +112,11 @@ class StepLog:
         )
 
     def new(self, kind: StepKind, name: str, request: bytes | None) -> Step:
+        step = Step(self._message, self._next_number, self._node, kind, name, request)
         self._next_number += 1
-        return Step(self._message, self._next_number - 1, self._node, kind, name, request)
+        if is_wait(step):
+            self.last_wait = step.number
+        return step
 
     def save(self, step: Step) -> None:
         self._committer.edit().set_step(step)

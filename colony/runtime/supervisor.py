@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from colony.errors import ColonyError, Undeliverable
+from colony.errors import ColonyError, Undeliverable, without_traceback
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
@@ -123,11 +123,10 @@ class Supervisor:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         # An ask's error holds the callee's whole traceback.
-        lines = self._scrub(instance.owner.id, describe(error)).splitlines() or [""]
-        if isinstance(error, Undeliverable):
-            callee = getattr(error, "callee", None)
-            lines = [f"its ask of {callee} failed: {lines[-1]}" if callee else lines[-1]]
-        return storable(lines[0][:_MAX_CAUSE_CHARACTERS])
+        cause = without_traceback(self._scrub(instance.owner.id, describe(error))).partition("\n")[0]
+        if isinstance(error, Undeliverable) and (callee := getattr(error, "callee", None)):
+            cause = f"its ask of {callee} failed: {cause}"
+        return storable(cause[:_MAX_CAUSE_CHARACTERS])
 
     def postpone(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> None:
         """Keep a message out of the queue until its `not_before`."""
@@ -208,7 +207,7 @@ class Supervisor:
         # An outage does this at each of the caller's tries.
         if why.transient and ask and ask.step and ask.waiters:
             said = "%s: a %s failed, and is a dead letter until its caller asks again: %s"
-            logger.warning(said, instance.name, message.route, why.detail.rpartition("\n")[2])
+            logger.warning(said, instance.name, message.route, without_traceback(why.detail))
         else:
             logger.error(
                 "%s: a %s is a dead letter (%s): %s", instance.name, message.route, why.code, why.detail

@@ -78,7 +78,7 @@ class Timers:
         delivery: Delivery,
         clock: Callable[[], float],
         stored: Snapshot,
-        on_due: Callable[[LiveCell, str, str, Timer], None],
+        on_due: Callable[[LiveCell, str, str], None],
     ) -> None:
         """`on_due` takes the cell, key and name of each of the runtime's own timers when it fires."""
         self._committer = committer
@@ -185,7 +185,7 @@ class Timers:
         cell, sent = self._directory.cells[address[0]], timer.last_sent
         self.set(address, name, None)
         if name[0] not in _OF_A_CELL:
-            self._on_due(cell, address[1], name, timer)
+            self._on_due(cell, address[1], name)
             return
         # A cell that is behind gets one message of a series.
         if not (sent and self._reader.is_waiting(sent)):

@@ -26,7 +26,8 @@ from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
 from colony.runtime.resources import Resources
 from colony.runtime.send import Sender
-from colony.runtime.steps import StepLog
+from colony.runtime.setbacks import Setbacks
+from colony.runtime.steps import StepLog, running_step
 from colony.runtime.streams import Pieces, Streams
 from colony.runtime.timers import Timers
 from colony.runtime.waits import Waits
@@ -92,6 +93,8 @@ class Suspension(Struct, frozen=True):
     what: str
     wakeups: int
     """The instance's, when the turn was cancelled."""
+    sent: tuple[int, int]
+    """How many it had emitted and addressed then. A `finally` block may add more."""
 
 
 class Effects(Struct, eq=False):
@@ -106,6 +109,9 @@ class Effects(Struct, eq=False):
     deferred: bool = False
     bytes: int = 0
     steps: StepLog | None = None
+    setbacks: Setbacks | None = None
+    sent_before_waits: tuple[int, int] = (0, 0)
+    """How many it had emitted and addressed when it last came to a wait that an earlier attempt began."""
     asks_sent: int = 0
     asks_waiting: int = 0
     waiting_since: float = 0.0
@@ -139,6 +145,8 @@ class Turn(Struct, eq=False):
     """The dead letter that the message becomes. With none, a cancelled turn's message is delivered again."""
     must_end_by: float = math.inf
     """When the cell goes on without it, if it has been cancelled and has not ended."""
+    times: list[float] | None = None
+    """What `ctx.now` has given."""
 
     @property
     def spec(self) -> CellSpec:
@@ -147,6 +155,20 @@ class Turn(Struct, eq=False):
     @property
     def vertex(self) -> Vertex:
         return vertex(self.instance.owner, self.instance.key, self.message.id)
+
+    @property
+    def is_in_a_step(self) -> bool:
+        running = running_step.get(None)
+        return running is not None and running[0].id == self.message.id
+
+    @property
+    def has_deadline(self) -> bool:
+        """Whether the caller is inside a cancel scope of the handler's that has a deadline."""
+        return anyio.current_effective_deadline() < self.worker.deadline
+
+    @property
+    def sent(self) -> tuple[int, int]:
+        return len(self.emitted or ()), len(self.open().addressed)
 
     def open(self) -> Effects:
         if self.emitted is None:
@@ -187,6 +209,11 @@ class Turn(Struct, eq=False):
             effects.steps = StepLog(services.committer, services.reader, self.message.id, node)
         return effects.steps
 
+    def setbacks(self) -> Setbacks:
+        effects = self.open()
+        effects.setbacks = effects.setbacks or Setbacks(self.steps())
+        return effects.setbacks
+
     def end_as_dead_letter(self, code: DeadLetterCode, detail: str) -> Undeliverable:
         """Return the error to raise. The turn is not tried again, even if its handler catches that."""
         self.open().fatal = code, detail
@@ -200,9 +227,9 @@ class Turn(Struct, eq=False):
     def suspend_if_idle(self) -> None:
         """If the turn does nothing but wait, cancel it. Its message gets another when a wait may be over."""
         effects = self.open()
-        if not effects.working and not self.worker.cancelled:
+        if not (effects.working or (self.rows and self.rows.scans) or self.worker.cancelled):
             what = " or ".join(dict.fromkeys(what for _, what in effects.waits))
-            effects.suspended = Suspension(min(effects.waits)[0], what, self.instance.wakeups)
+            effects.suspended = Suspension(min(effects.waits)[0], what, self.instance.wakeups, self.sent)
             self.cancel()
 
     @contextmanager

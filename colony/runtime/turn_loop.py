@@ -51,7 +51,7 @@ class TurnLoop:
             is_restricted = instance.held or cell.paused or guard.is_wary or ready.admits is not None
             if is_restricted and not may_start(instance):
                 instance.busy = False
-                ready.unblock(cell.limits)
+                ready.unblock(cell)
                 continue
             self._last_worker, mailbox = worker, instance.mailbox
             if not mailbox.queue:
@@ -69,7 +69,7 @@ class TurnLoop:
             if handler is None or mailbox.attempts or message.cell != cell.id:
                 handler = turns.prepare(instance, message)
                 if handler is None:
-                    ready.end_turn(instance, message.id)
+                    ready.pass_turn(instance, message.id)
                     continue
 
             emitted: list[Outgoing] = []

@@ -1,5 +1,7 @@
 """The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
 
+import logging
+
 from msgspec.structs import replace
 
 from colony.cell import Cell, handler
@@ -9,6 +11,7 @@ from colony.forks import exit_if_forked
 from colony.ledger.records import WAIT_TIMER, Attempts, DeadLetterCode, StoredMessage
 from colony.message_types import full_name, known_classes, message_type
 from colony.messages import ForgetKey, Started, Tune
+from colony.retry import is_transient
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
 from colony.runtime.directory import Instance
@@ -22,8 +25,11 @@ from colony.runtime.ready import ReadyQueue
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
+from colony.runtime.times import record_times
 from colony.runtime.tuning import Acknowledgement, retuned, tunables_of
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
+
+logger = logging.getLogger("colony")
 
 _FORGET_KEY = message_type(ForgetKey).id
 
@@ -61,7 +67,7 @@ class Turns:
         """Bring the next part of an instance's overflow into memory."""
         services, cell, mailbox = self._services, instance.owner, instance.mailbox
         tunable = bool(cell.cell and cell.cell.tunable)
-        self._ready.unblock(cell.limits)
+        self._ready.unblock(cell)
         if mailbox.can_load:
             in_memory = [*mailbox.postponed, *(cell.limits.running if cell.limits else ())]
             size = MAILBOX_BYTES // (32 if instance.key else 2)
@@ -201,6 +207,9 @@ class Turns:
         self._send(turn, effects, emitted, at)
         if effects.steps:
             batch.delete_steps(message.id)
+            if skipped := effects.steps.last_wait >= 0 and effects.steps.left_out():
+                said = "%s: a %s took another way after its wait, and did not come to what it had done: %s"
+                logger.error(said, instance.name, message.route, ", ".join(x.name for x in skipped[:10]))
         if effects.forgets:
             self.forget(instance)
         for action in effects.at_end:
@@ -210,16 +219,25 @@ class Turns:
             self._lifecycle.start(cell, cell.declared)
 
     def _send(
-        self, turn: Turn, effects: Effects, emitted: list[Outgoing], at: float, *, early: bool = False
+        self,
+        turn: Turn,
+        effects: Effects,
+        emitted: list[Outgoing],
+        at: float,
+        suspended: Suspension | None = None,
     ) -> None:
         # A cell that was told something may have been replaced since.
         addressed = [
             ((self._services.directory.at(to.path) or to) if to.removed else to, what, after_commit)
             for to, what, after_commit in effects.addressed
-            if not (early and after_commit)
         ]
+        if suspended:
+            emitted, addressed = emitted[: suspended.sent[0]], addressed[: suspended.sent[1]]
+            self._committer.edit().add_trace(turn.message.trace)
         if effects.steps:
-            emitted, addressed = unsent(effects.steps, emitted, addressed, record=early)
+            replayed = effects.sent_before_waits
+            emitted, addressed = unsent(effects.steps, emitted, addressed, replayed, record=bool(suspended))
+        addressed = [each for each in addressed if not (suspended and each[2])]
         self._delivery.send_all(turn.message, turn.instance, emitted, addressed, effects.asks_sent, at)
 
     def forget(self, instance: Instance) -> None:
@@ -264,12 +282,21 @@ class Turns:
             self._guard.acquit(instance, message.id)
         if effects and effects.steps:
             effects.steps.prune()
+        if effects and effects.setbacks:
+            if suspended:
+                effects.setbacks.record()
+            elif error is None or turn.worker.cancelled:
+                effects.setbacks.interrupted()
+            else:
+                effects.setbacks.failed(error, transient=is_transient(error, turn.spec.supervision))
         if verdict:
             if verdict[0] == DeadLetterCode.HANDLER_TIMED_OUT:
                 self._supervisor.record_failure(instance.owner, message.id, TimeoutError(verdict[1]))
             self._dead_letter(instance, message, *verdict)
         elif effects and suspended:
-            self._send(turn, effects, emitted or [], self._clock(), early=True)
+            self._send(turn, effects, emitted or [], self._clock(), suspended)
+            if effects.steps and turn.times:
+                record_times(effects.steps, turn.times)
             self._suspend(instance, message, suspended)
         elif error is None or turn.worker.cancelled:
             instance.mailbox.queue.appendleft(message)

@@ -28,6 +28,8 @@ from colony.runtime.keys import Keys
 from colony.runtime.ready import ReadyQueue
 from colony.runtime.timers import Timers
 
+A_REPLY = "a reply of "
+"""In what a turn is said to wait for, this comes before a cell's path."""
 KEPT_DAYS = 7
 MAX_KEPT = 1000
 """The messages that are kept for one instance's waits."""
@@ -75,22 +77,21 @@ class Waits:
         self._committer.edit().set_awaited(address, message.id, None)
         self._timers.set(address, f"{EXPIRY_TIMER}{message.id}", None)
 
-    def on_due(self, cell: LiveCell, key: str, name: str, timer: Timer) -> None:
+    def on_due(self, cell: LiveCell, key: str, name: str) -> None:
         if name[0] != EXPIRY_TIMER:
             self._wake(cell, key, [name] * (name[0] == WAIT_TIMER))
             self._ready.wake(self._keys.load(cell, key))
             return
-        for message in self._reader.awaited((cell.id, key), timer.route):
-            if message.id == int(name[1:]):
-                self.take((cell.id, key), message)
-                why = f"no turn of {cell.path} waited for this {message.route} within {KEPT_DAYS} days"
-                self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
+        if message := self._reader.awaited_message((cell.id, key), int(name[1:])):
+            self.take((cell.id, key), message)
+            why = f"no turn of {cell.path} waited for this {message.route} within {KEPT_DAYS} days"
+            self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
 
     def wake_caller(self, ask: Step) -> None:
         cell = self._directory.cells.get(ask.node)
         if cell and (key := self._reader.key_of(ask.message)) is not None:
-            name = f"{WAIT_TIMER}{ask.message}"
-            self._wake(cell, key, [name] * (name in self._timers.of((cell.id, key))))
+            wait = self.of((cell.id, key), ask.message)
+            self._wake(cell, key, [f"{WAIT_TIMER}{ask.message}"] if wait and A_REPLY in wait.route else [])
 
     def _wake(self, cell: LiveCell, key: str, timers: list[str]) -> None:
         if (instance := self._keys.load(cell, key) if timers else cell.loaded(key)) is None:
@@ -118,8 +119,19 @@ class Waits:
         # With any attempts on record, a message is looked at more closely before its turn.
         instance.mailbox.attempts[message.id] = attempts = Attempts(wait=seconds)
         self._committer.edit().set_attempts(message.id, attempts)
-        if ask := self._asks.open.get(message.id):
+        for ask in self._asks.of_instance(instance):
             ask.note_change()
+
+    def holding(self, address: Address) -> list[int]:
+        """Return the waiting messages that an instance's other mail is behind."""
+        cell = self._directory.cells.get(address[0])
+        if not cell or cell.spec.overlaps or not cell.spec.supervision.ordered:
+            return []
+        if (instance := cell.loaded(address[1])) and not (
+            instance.mailbox.attempts or instance.mailbox.overflow
+        ):
+            return []
+        return [int(name[1:]) for name in self._timers.of(address) if name[0] == WAIT_TIMER]
 
     def of(self, address: Address, message: int) -> Timer | None:
         """Return the timer of a message whose turn waits."""

@@ -1,7 +1,6 @@
 """What each kind of error becomes: a status, a stable code, and a message without a traceback."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
@@ -10,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from colony.door.codes import Code, Refusal
-from colony.errors import ColonyClosed, LedgerError, Undeliverable
+from colony.errors import ColonyClosed, LedgerError, Undeliverable, without_traceback
 from colony.server.replies import error_body, reply
 
 _STATUS = {
@@ -21,8 +20,6 @@ _STATUS = {
     **dict.fromkeys(("not_carried", "not_exported"), 502),
     **dict.fromkeys(("handler_timed_out", "no_reply"), 504),
 }
-_MAX_CAUSE_CHARACTERS = 300
-_FRAME = re.compile(r'([ |]*)  File ".*", line \d+')
 
 
 @dataclass
@@ -69,18 +66,7 @@ def failure_of(error: Exception) -> Failure:
 
 def _undeliverable(error: Undeliverable) -> Failure:
     status = _STATUS.get(error.code, 503 if error.transient else 500)
-    failure = Failure(status, error.code, _without_traceback(error.detail))
+    failure = Failure(status, error.code, without_traceback(error.detail))
     if error.retry_after is not None and math.isfinite(error.retry_after):
         failure.headers["Retry-After"] = str(math.ceil(error.retry_after))
     return failure
-
-
-def _without_traceback(detail: str) -> str:
-    """Keep the last exception's own line. Callers pass errors on, and a traceback shows paths and source."""
-    lines = detail.splitlines()
-    frames = [(index, found[1]) for index, line in enumerate(lines) if (found := _FRAME.match(line))]
-    if not frames:
-        return detail
-    index, margin = frames[-1]  # An exception group indents its members.
-    after = (line.removeprefix(margin) for line in lines[index + 1 :])
-    return next((x for x in after if x[:1].strip()), "the handler failed")[:_MAX_CAUSE_CHARACTERS]
