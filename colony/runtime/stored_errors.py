@@ -25,9 +25,8 @@ def stored_error(error: BaseException) -> bytes:
     if isinstance(error, OSError):
         attributes |= {name: value for name in _OF_AN_OS_ERROR if (value := getattr(error, name)) is not None}
     plain = _plain(attributes)
-    objects = {
-        name: _plain(getattr(x, "__dict__", {})) for name, x in attributes.items() if name not in plain
-    }
+    others = {name: x for name, x in attributes.items() if name not in plain and hasattr(x, "__dict__")}
+    objects = {name: _plain(dict(vars(x))) for name, x in others.items()}
     classes = [full_name(cls) for cls in type(error).__mro__]
     text = ""
     with suppress(Exception):

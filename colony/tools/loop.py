@@ -166,7 +166,11 @@ class _Loop:
 
     async def run(self, on_result: Callable[[ToolResult], object] | None) -> Finished[Any]:
         while True:
-            choice = await self._ctx.step(f"model {len(self._made) + 1} {self._id}", self._choose)
+            try:
+                choice = await self._ctx.step(f"model {len(self._made) + 1} {self._id}", self._choose)
+            except BudgetSpent as error:
+                error.results = list(self._results)  # One that is replayed has only its plain attributes.
+                raise
             self._made.append(choice)
             match choice:
                 case Choice("tool", call=FunctionCall() as call):
@@ -198,7 +202,7 @@ class _Loop:
             fault = (
                 f"; its last reply was not valid: {x.text}" if (x := self._made[-1]).kind == "invalid" else ""
             )
-            raise BudgetSpent(f"the model gave no answer within {spent}{fault}", self._results)
+            raise BudgetSpent(f"the model gave no answer within {spent}{fault}")
         messages = with_notes(self._messages, self._faults)
         if any(choice.kind == "ready" for choice in self._made):
             return await self._choices.write(messages)

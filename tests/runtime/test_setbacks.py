@@ -8,7 +8,9 @@ import httpx
 import pytest
 
 from colony import Retry, Undeliverable, step_key
-from colony.testing import Crash, simulate
+from colony.llm import ModelSpec
+from colony.testing import Crash, ScriptedModel, simulate
+from colony.tools import BudgetSpent, run_tools
 from tests.runtime.rig import codes, letters
 from tests.runtime.stage import acting, cell_that
 from tests.runtime.test_waits import DAY, Decision, Ticket, desk, results
@@ -229,3 +231,21 @@ async def test_a_wait_under_a_cancel_scopes_deadline_does_not_time_the_turn_out(
     async with acting(body) as colony:
         await anyio.sleep(DAY + 1)
         assert (await codes(colony), (await colony.ledger.totals()).waiting) == ([], 0)
+
+
+async def test_a_spent_budget_that_was_caught_still_has_its_results_after_a_wait(autojump_clock):
+    seen = []
+
+    def look(order: int) -> int:
+        return order
+
+    async def body(ctx):
+        try:
+            await run_tools(ctx, ModelSpec("m"), "Where is it?", [look], max_calls=2)
+        except BudgetSpent as error:
+            seen.append([result.text for result in error.results])
+            await ctx.sleep(DAY)
+
+    async with acting(body, model=ScriptedModel([{"name": "look", "arguments": {"order": 7}}, ""])):
+        await anyio.sleep(2 * DAY)
+    assert seen == [["7"]] * 2

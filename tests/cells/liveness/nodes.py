@@ -29,8 +29,8 @@ class Freezer(Cell):
     @handler
     async def freeze(self, _: Freeze, ctx: Context[None]) -> None:
         """No cell gets another turn, while the event loop and its server run on."""
-        for instance in ctx._turn.services.directory.instances.values():
-            instance.paused = True
+        for cell in ctx._turn.services.directory.cells.values():
+            cell.paused = True
 
 
 class Feeder(Cell):
