@@ -27,6 +27,7 @@ FINAL_ANSWER = "final_answer"
 _FAULT_BYTES = 600
 _BYTES_A_TOKEN = 3
 _NO_MORE_TOOLS = "You may call no more tools. Give your answer now, and say what you could not do."
+_IN_PLAIN_WORDS = "Now write your answer to the user, in plain words."
 
 
 class Choice(Struct, frozen=True):
@@ -92,7 +93,10 @@ class Choices:
         """Have the answer written as plain text, and stream it."""
         # A prompt without the tools begins differently, and would make their lane cold.
         lane = self._request.lane and f"{self._request.lane}/text"
-        request = replace(self._request, messages=self._prompt(messages, last), lane=lane)
+        prompt = self._prompt(messages, last)
+        if any(message.call for message in prompt):  # Or a small model writes another call, as text.
+            prompt = tuple(with_notes(prompt, [_IN_PLAIN_WORDS]))
+        request = replace(self._request, messages=prompt, lane=lane)
         try:
             done = await self._complete(request, [])
         except BadAnswer as error:

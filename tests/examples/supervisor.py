@@ -27,7 +27,7 @@ async def answer(request):
     await anyio.sleep(random.random() / 50)
     ticket = next(x for x in reversed(request.messages) if x.role == "user" and "order" in x.content)
     order = int(re.search(r"order (\d+)", ticket.content)[1])
-    results = [x.content for x in request.messages if x.role == "tool"]
+    results = [x.content.partition("\n")[0] for x in request.messages if x.role == "tool"]
     if request.options:
         return {"refund" if "broken" in ticket.content else "question": -0.1}
     names = [tool.name for tool in request.tools]

@@ -1,6 +1,7 @@
 import pytest
 
-from colony import Cell, Context, handler
+from colony import Cell, Context, handler, open_colony
+from colony.llm import ModelSpec
 from colony.testing import ScriptedModel, simulate
 from colony.tools import run_tools
 from tests.tools.rig import SPEC, Go, call
@@ -51,3 +52,26 @@ async def test_a_retry_streams_the_recorded_text_and_the_text_has_a_lane_of_its_
     pieces, _ = await read(Agent(fails_once=True), model := ScriptedModel([LOOK, READY, "Seven."]))
     assert pieces[-1] == (2, "Seven.")
     assert [request.lane.partition("/")[2] for request in model.requests] == ["shop", "shop", "shop/text"]
+
+
+@pytest.mark.model
+async def test_the_real_model_streams_words_after_a_tool_and_not_another_call():
+    spec = ModelSpec("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+    def room_price(room: int) -> int:
+        """Look up the nightly price of a room, in euros."""
+        return 135
+
+    class Desk(Cell):
+        def models(self):
+            return [spec]
+
+        @handler
+        async def go(self, _: Go, ctx: Context[None]) -> tuple[int, str]:
+            question = "What does room 12 cost a night?"
+            done = await run_tools(ctx, spec, question, [room_price], stream=True, max_calls=3, max_tokens=48)
+            return len(done.results), done.value
+
+    async with open_colony() as colony:
+        used, answer = await (await colony.spawn("/desk", Desk())).ask(Desk.go, Go())
+    assert used and "135" in answer and "{" not in answer
