@@ -35,6 +35,5 @@ async def make_call(turn: Turn, call: Call, make: Callable[[], Awaitable[T]]) ->
         elif isinstance(error, anyio.get_cancelled_exc_class()) and not turn.worker.cancelled:
             setbacks.note(call, ordinal, None)
         raise
-    if setbacks.has_unrecorded:
-        setbacks.note_success(call)
+    setbacks.note_success(call)
     return result

@@ -3,7 +3,8 @@
 A failure that ends an attempt is never replayed: the next attempt makes the call again. But a handler may
 catch one and pay another way, or cancel the loser of a race. If the next attempt then saw that call succeed,
 it would take both ways. So a setback goes on record once the handler begins another step, ask or wait, and
-later attempts meet it again. It is taken off the record if it turns out to end the attempt after all.
+later attempts meet it again. It is taken off the record if it turns out to end the attempt after all, unless
+the handler may have undone earlier work in between.
 """
 
 from collections import Counter
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from colony.ledger.bodies import joined
 from colony.ledger.records import Step, StepKind, StepStatus
+from colony.retry import Retry
 from colony.runtime.steps import StepLog
 from colony.runtime.stored_errors import rebuilt_error, stored_error
 from colony.values import fingerprint
@@ -28,6 +30,8 @@ class Setback:
     """Which of the attempt's equal calls it was."""
     error: BaseException | None
     """None if it was cancelled."""
+    done_before: int
+    """How many steps and asks the attempt had finished by then."""
     record: Step | None = None
     is_new: bool = True
 
@@ -36,6 +40,7 @@ class Setbacks:
     def __init__(self, log: StepLog) -> None:
         self._log = log
         self._calls: Counter[Call] = Counter()
+        self._done = 0
         self._met: list[Setback] = []
         self._unrecorded: list[Setback] = []
 
@@ -49,15 +54,16 @@ class Setbacks:
             return ordinal, None
         self._log.pass_over(call[0], call[1], lambda step: _is_record_of(step, call))
         error = rebuilt_error(record.result) if record.result else None
-        self._met.append(setback := Setback(call, ordinal, error, record, is_new=False))
+        self._met.append(setback := Setback(call, ordinal, error, self._done, record, is_new=False))
         return ordinal, setback
 
     def note(self, call: Call, ordinal: int, error: BaseException | None) -> None:
-        self._met.append(setback := Setback(call, ordinal, error))
+        self._met.append(setback := Setback(call, ordinal, error, self._done))
         self._unrecorded.append(setback)
 
     def note_success(self, call: Call) -> None:
         """A call that was only tried until it worked is replayed as one that worked at once."""
+        self._done += call[0] in (StepKind.STEP, StepKind.ASK)
         tries = [x for x in self._unrecorded if x.call == call]
         if tries and tries[0].ordinal + len(tries) == self._calls[call]:
             self._calls[call] -= len(tries)
@@ -82,13 +88,22 @@ class Setbacks:
         """What was cancelled may have been so by the colony, and not by the handler."""
         self._erase([x for x in self._met if x.is_new and x.error is None])
 
-    def failed(self, error: BaseException, *, transient: bool) -> None:
-        """Let the next attempt make the calls again whose failure has ended this one."""
+    def failed(self, error: BaseException, *, transient: bool) -> str | None:
+        """Let the next attempt make the calls again whose failure has ended this one, or say why none may."""
         places = {id(x.error): place for place, x in enumerate(self._met) if x.error}
+        asked_for = isinstance(error, Retry)
         if found := _origins(error, places, follow=transient):
-            self._erase(self._met[min(found) :])
-        elif transient:  # As when a handler gathers its failures, and then raises `Retry`.
+            causes = self._met[min(found) :]
+            first = causes[0]
+            if not asked_for and first.record and 0 < first.done_before < self._done:
+                return (
+                    f"{first.call[1]!r} failed, and the handler did more before it raised. That may have "
+                    "undone earlier work, which another attempt would take as done. If not, raise Retry"
+                )
+            self._erase(causes)
+        elif asked_for:  # As when a handler gathers its failures first.
             self._erase([x for x in self._met if x.record and x.record.number > self._log.last_wait])
+        return None
 
     def _erase(self, setbacks: list[Setback]) -> None:
         for record in filter(None, (x.record for x in setbacks)):

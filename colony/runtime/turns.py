@@ -287,8 +287,9 @@ class Turns:
                 effects.setbacks.record()
             elif error is None or turn.worker.cancelled:
                 effects.setbacks.interrupted()
-            else:
-                effects.setbacks.failed(error, transient=is_transient(error, turn.spec.supervision))
+            elif why := effects.setbacks.failed(error, transient=is_transient(error, turn.spec.supervision)):
+                report = self._supervisor.record_failure(instance.owner, message.id, error)
+                verdict = verdict or (DeadLetterCode.HANDLER_FAILED, f"{why}. {report}")
         if verdict:
             if verdict[0] == DeadLetterCode.HANDLER_TIMED_OUT:
                 self._supervisor.record_failure(instance.owner, message.id, TimeoutError(verdict[1]))

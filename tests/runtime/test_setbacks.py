@@ -33,7 +33,7 @@ class Bank:
         return how
 
 
-@pytest.mark.parametrize("then", ["wait", "crash", "outage of a later step", "bug"])
+@pytest.mark.parametrize("then", ["wait", "crash", "outage of a later step", "bug", "outage of no step"])
 async def test_a_fallback_is_not_paid_beside_the_first_choice(then, tmp_path, autojump_clock):
     bank, ways = Bank(), []
 
@@ -50,8 +50,10 @@ async def test_a_fallback_is_not_paid_beside_the_first_choice(then, tmp_path, au
             await (ctx.sleep(100) if then == "wait" else anyio.sleep(100))
             if then == "outage of a later step":
                 await ctx.step("mail", mail)
-            if len(ways) == 1:
+            if len(ways) == 1 and then != "outage of no step":
                 raise Crash if then == "crash" else KeyError from error
+        if len(ways) == 1:
+            raise ConnectionError
         await ctx.step("pay", bank.pay, "tip")
 
     cls = cell_that(body)
@@ -111,6 +113,44 @@ async def test_giving_up_after_a_refund_never_goes_on_with_the_charge(autojump_c
     async with acting(body) as colony:
         await anyio.sleep(1000)
         assert (bank.paid, await codes(colony)) == (["refund"], ["handler_failed"])
+
+
+@pytest.mark.parametrize("how", ["raise", "raise another", "finally", "refund fails once", "Retry"])
+async def test_a_charge_that_was_refunded_is_not_taken_as_paid_by_another_attempt(how, autojump_clock):
+    bank, refunds = Bank(), []
+
+    async def refund() -> None:
+        refunds.append(1)
+        if how == "refund fails once" and len(refunds) == 1:
+            raise ConnectionError
+        await bank.pay("refund")
+        await anyio.sleep(100)
+
+    async def body(ctx):
+        await ctx.step("charge", bank.pay, "charge")
+        try:
+            await ctx.step("reserve", bank.pay, "card")
+        except httpx.HTTPError as error:
+            if how != "finally":
+                await ctx.step("refund", refund)
+            if how in ("raise another", "Retry"):
+                raise Retry if how == "Retry" else RuntimeError from error
+            raise
+        finally:
+            if how == "finally":
+                await ctx.step("refund", refund)
+        await ctx.step("confirm", bank.pay, "confirm")
+
+    async with acting(body) as colony:
+        await anyio.sleep(1000)
+        if how == "Retry":
+            assert (bank.paid, await codes(colony)) == (["charge", "refund", "card", "confirm"], [])
+            return
+        [letter] = await letters(colony)
+        assert "'reserve' failed, and the handler did more" in letter.detail
+        await colony.retry(letter.id)
+        await anyio.sleep(1000)
+        assert (bank.paid, await codes(colony)) == (["charge", "refund"], ["handler_failed"])
 
 
 async def test_an_ask_that_failed_or_timed_out_stays_so_after_a_wait(autojump_clock):
