@@ -209,6 +209,8 @@ async def test_updates_that_are_numbered_afresh_after_a_still_time_are_heard(pho
         assert await phone.heard(colony) == ["one", "two"]
 
 
+# The colony may close in mid-request, and httpx then leaves a generator of its own open.
+@pytest.mark.filterwarnings("ignore:Async generator 'http:ResourceWarning")
 async def test_a_wrong_token_is_flagged_and_written_nowhere(
     phone: Phone, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
 ) -> None:
