@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -165,6 +165,7 @@ class TurnRows:
 
     __slots__ = (
         "_address",
+        "_check_write",
         "_hidden",
         "_is_open",
         "_put",
@@ -176,7 +177,15 @@ class TurnRows:
         "scans",
     )
 
-    def __init__(self, source: RowSource, address: tuple[int, str], *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        source: RowSource,
+        address: tuple[int, str],
+        check_write: Callable[[], None],
+        *,
+        read_only: bool = False,
+    ) -> None:
+        self._check_write = check_write
         self.changes: Changes = {}
         self._is_open = True
         self._source = source
@@ -199,6 +208,7 @@ class TurnRows:
     def set(self, table: str, key: Key, data: bytes | None) -> None:
         if not self._is_open:
             raise turn_is_over()
+        self._check_write()
         if self._read_only:
             raise TypeError(
                 f"turns that run at once would overwrite each other's rows of {table!r}; "

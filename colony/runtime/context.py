@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
 from msgspec import Struct
@@ -32,6 +33,8 @@ from colony.runtime.run_ask import run_ask
 from colony.runtime.run_model import RecordedModel
 from colony.runtime.run_step import run_step
 from colony.runtime.run_wait import run_sleep, run_wait
+from colony.runtime.step_state import state_unchanged
+from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
 from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
@@ -100,7 +103,7 @@ class Context(Struct, Generic[StateT], eq=False):
         turn = self._turn
         emitted = turn.emitted
         # The first emission of a declared type, with no headers, needs none of the other checks.
-        if hop is None and context is None and emitted is not None and not emitted:
+        if hop is None and context is None and emitted is not None and not emitted and turn.effects is None:
             try:
                 kind = turn.instance.owner.spec.emitted[type(message)]
                 encode = kind.encode
@@ -136,6 +139,8 @@ class Context(Struct, Generic[StateT], eq=False):
         emits, kept = turn.spec.emits, turn.message.context
         if turn.emitted is None:
             raise turn_is_over()
+        if turn.effects is not None:
+            self._refuse_in_a_step("emit")
         if (renamed := turn.spec.renamed.get(route)) and route != renamed.__name__:
             route, type_id = renamed.__name__, message_type(renamed).id
         if route not in emits and ANY not in emits:
@@ -231,6 +236,7 @@ class Context(Struct, Generic[StateT], eq=False):
         """Delete this key's state, rows and timers when the turn ends. Its next message starts afresh."""
         if not self.key:
             raise TypeError(f"forget() is for a key of a keyed cell, and this turn of {self.path} has none")
+        self._refuse_in_a_step("forget its key")
         self._turn.open().forgets = True
 
     @overload
@@ -249,15 +255,20 @@ class Context(Struct, Generic[StateT], eq=False):
         If it raises or is cancelled, the next attempt calls it again with the same `step_key()`. Coming to
         the same name with other arguments ends the turn as the dead letter `step_mismatch`.
 
-        The function must not change state or rows, emit or schedule, since a replay would skip that.
+        It is an error for the function to change state or rows, send or schedule, which a replay would skip.
         """
-        return await run_step(self._turn, name, function, args, kwargs)
+        with state_unchanged(self._turn, name, lambda: self.state):
+            return await run_step(self._turn, name, function, args, kwargs)
+
+    def _refuse_in_a_step(self, act: str) -> None:
+        refuse_in_a_step(self._turn.message.id, act)
 
     def tell(self, path: str, message: Message) -> None:
         """Send a message to one cell, such as `ctx.sender`, and not along the edges.
 
         Raises `Undeliverable` if there is no such cell, or it does not handle the message.
         """
+        self._refuse_in_a_step("tell")
         turn, what = self._turn, outgoing(message, self._turn.message.context)
         turn.count(what)
         to = turn.services.delivery.find(self.path, self._address(path), what[0], what[1])
@@ -351,6 +362,7 @@ class Context(Struct, Generic[StateT], eq=False):
 
     def unschedule(self, key: str) -> None:
         """Cancel the timer with this key, if it has not fired, or end the series."""
+        self._refuse_in_a_step("unschedule")
         self._turn.open().timers.update(dict.fromkeys((name := timer_name(key), *self._series_renamed(name))))
 
     def _series_renamed(self, name: str) -> dict[str, Timer]:
@@ -378,7 +390,10 @@ class Context(Struct, Generic[StateT], eq=False):
         if turn.rows is None:
             if turn.emitted is None:
                 raise turn_is_over()
-            turn.rows = TurnRows(turn.services.reader, turn.instance.address, read_only=turn.spec.overlaps)
+            check = partial(refuse_in_a_step, turn.message.id, "change rows")
+            turn.rows = TurnRows(
+                turn.services.reader, turn.instance.address, check, read_only=turn.spec.overlaps
+            )
         return Rows(table, turn.rows)
 
     def score(self, name: str, value: float) -> None:
@@ -423,6 +438,7 @@ class Context(Struct, Generic[StateT], eq=False):
         return RecordedModel(self._turn, spec)
 
     def _to_self(self, message: Message) -> Outgoing:
+        self._refuse_in_a_step("schedule or send a message")
         what, owner = outgoing(message, self._turn.message.context), self._turn.instance.owner
         if not owner.spec.handler_for(what[0], type(message)):
             raise TypeError(f"{type(owner.cell).__name__} sends itself a {what[0]} but has no handler for it")

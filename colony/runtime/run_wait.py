@@ -18,6 +18,7 @@ from colony.renames import all_names
 from colony.retry import backoff
 from colony.runtime.calls import make_call
 from colony.runtime.failures import describe
+from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.turn import Turn
 from colony.values import codec_of
 
@@ -75,8 +76,7 @@ async def _run(
     look: Callable[[float], StoredMessage | None],
 ) -> bytes | None:
     """Return the body of the message that came, or None if the time ran out."""
-    if turn.is_in_a_step:
-        raise TypeError("a step's function cannot wait, since a replay skips it; wait in the handler")
+    refuse_in_a_step(turn.message.id, "wait")
     log, effects = turn.steps(), turn.open()
     if log.is_before_a_wait:
         effects.sent_before_waits = turn.sent

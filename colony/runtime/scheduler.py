@@ -36,7 +36,7 @@ class Scheduler:
     async def _work(self, wakeup: anyio.Event) -> None:
         ready, services = self._ready, self._services
         with anyio.CancelScope() as scope:
-            worker = Worker(scope, anyio.current_effective_deadline())
+            worker = Worker(scope, anyio.current_effective_deadline(), anyio.get_current_task().id)
             while True:
                 await wakeup.wait()
                 try:

@@ -40,12 +40,14 @@ class Setbacks:
     def __init__(self, log: StepLog) -> None:
         self._log = log
         self._calls: Counter[Call] = Counter()
+        self.calls_begun = 0
         self._done = 0
         self._met: list[Setback] = []
         self._unrecorded: list[Setback] = []
 
     def begin(self, call: Call) -> tuple[int, Setback | None]:
         """Return the call's ordinal, and any setback there that an earlier attempt went on from."""
+        self.calls_begun += 1
         self._calls[call] = ordinal = self._calls[call] + 1
         if not self._log.candidates(StepKind.SETBACK, call[1]):
             return ordinal, None

@@ -22,6 +22,18 @@ ALL_ASKS = "all "
 """Begins the name of the record of an `ask_all`, which has the kind of a wait."""
 
 
+def step_running_for(message: int) -> Step | None:
+    running = running_step.get(None)
+    return running[1] if running is not None and running[0].id == message else None
+
+
+def refuse_in_a_step(message: int, act: str) -> None:
+    if step := step_running_for(message):
+        raise TypeError(
+            f"the step {step.name!r} cannot {act}, since a replay skips its function; do that in the handler"
+        )
+
+
 def is_wait(step: Step) -> bool:
     return step.kind == StepKind.WAIT and not step.name.startswith(ALL_ASKS)
 

@@ -27,7 +27,7 @@ from colony.runtime.outgoing import Outgoing, header_bytes
 from colony.runtime.resources import Resources
 from colony.runtime.send import Sender
 from colony.runtime.setbacks import Setbacks
-from colony.runtime.steps import StepLog, running_step
+from colony.runtime.steps import StepLog, step_running_for
 from colony.runtime.streams import Pieces, Streams
 from colony.runtime.timers import Timers
 from colony.runtime.waits import Waits
@@ -82,6 +82,7 @@ class Worker:
     scope: anyio.CancelScope
     deadline: float
     """That of the cancel scopes around the whole colony."""
+    task: int
     turn: "Turn | None" = None
     cancelled: bool = False
     abandoned: bool = False
@@ -158,8 +159,7 @@ class Turn(Struct, eq=False):
 
     @property
     def is_in_a_step(self) -> bool:
-        running = running_step.get(None)
-        return running is not None and running[0].id == self.message.id
+        return step_running_for(self.message.id) is not None
 
     @property
     def has_deadline(self) -> bool:

@@ -240,4 +240,4 @@ async def test_a_wait_inside_a_step_is_refused(autojump_clock):
         await (await colony.spawn("/s", Stepper())).tell(Stepper.claim, Expense(1))
         await anyio.sleep(7200)
         [letter] = await letters(colony)
-        assert "a step's function cannot wait" in letter.detail
+        assert "the step 'approval' cannot wait" in letter.detail
