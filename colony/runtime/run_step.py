@@ -80,30 +80,29 @@ async def _run(
             "from a step too, and give steps that run in any order a name each"
         )
         raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
-    step, effects = step or log.new(StepKind.STEP, name, request), turn.open()
-    effects.working += 1
-    try:
-        if step.status != StepStatus.DONE:
-            await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
-            try:
-                result = await _call(turn, step, partial(function, *args, **kwargs))
-            except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
-                if turn.emitted is not None:
-                    log.save(replace(step, status=StepStatus.FAILED))
-                raise
-            done = replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result))
-            if turn.emitted is not None or _is_still_wanted(log, step):
-                log.save(done)
-            # A step whose name is new at each attempt is no progress, or its killer would never be convicted.
-            if turn.services.crash_guard.one_at_a_time and log.has_caught_up:
-                turn.services.crash_guard.note_progress(turn.instance, turn.message.id)
-            step = done
-        await committer.flush()
-    except BaseException:
-        log.release(step)  # Also one that is done, if the handler was cancelled before it saw the result.
-        raise
-    finally:
-        effects.working -= 1
+    step = step or log.new(StepKind.STEP, name, request)
+    with turn.working():
+        try:
+            if step.status != StepStatus.DONE:
+                await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
+                try:
+                    result = await _call(turn, step, partial(function, *args, **kwargs))
+                except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
+                    if turn.emitted is not None:
+                        log.save(replace(step, status=StepStatus.FAILED))
+                    raise
+                done = replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result))
+                if turn.emitted is not None or _is_still_wanted(log, step):
+                    log.save(done)
+                # A step whose name is new at each attempt is no progress,
+                # or its killer would never be convicted.
+                if turn.services.crash_guard.one_at_a_time and log.has_caught_up:
+                    turn.services.crash_guard.note_progress(turn.instance, turn.message.id)
+                step = done
+            await committer.flush()
+        except BaseException:
+            log.release(step)  # Also one that is done, if the handler was cancelled before it saw the result.
+            raise
     return _decode(turn, step, returns)
 
 
