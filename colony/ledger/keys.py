@@ -4,7 +4,7 @@ import math
 
 from colony.ledger.database import Database
 from colony.ledger.reader import TABLES_OF_A_KEY
-from colony.ledger.records import WAIT_TIMER, Address
+from colony.ledger.records import CELL_TIMERS, WAIT_TIMER, Address
 from colony.ledger.views import KeyView, MailCount, Wait
 from colony.values import displayable
 
@@ -20,7 +20,7 @@ async def read_key(database: Database, address: Address) -> KeyView | None:
     [(state, mail, awaited, timers)] = await database.read(
         f"""SELECT (SELECT state FROM instances {its}), (SELECT count(*) FROM mail {its}),
                    (SELECT count(*) FROM awaited {its}),
-                   (SELECT count(*) FROM timers {its} AND name GLOB '[=#]*')""",
+                   (SELECT count(*) FROM timers {its} AND name GLOB '[{CELL_TIMERS}]*')""",
         *address,
     )
     sql = f"SELECT name, count(*) FROM cell_rows {its} GROUP BY name"

@@ -15,7 +15,9 @@ OVERHEAD = 256
 Address = tuple[int, str]
 """An instance: its node's id, and its key, which is empty unless the cell is keyed."""
 
-# The first character of a timer's name says what it is for. A cell's own begin with `=` or `#`.
+# The first character of a timer's name says what it is for.
+CELL_TIMERS = "=#"
+"""Either begins the name of one that a cell has scheduled."""
 WAIT_TIMER = "!"
 """A message's id follows. That message waits for as long as the timer is there."""
 EXPIRY_TIMER = "?"

@@ -17,7 +17,7 @@ from colony.ledger.bodies import joined
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
 from colony.ledger.reader import TABLES_OF_A_KEY, decode_node
-from colony.ledger.records import Address, Step, StoredMessage
+from colony.ledger.records import CELL_TIMERS, Address, Step, StoredMessage
 from colony.ledger.snapshot import decode_edge
 from colony.tables import Key
 
@@ -79,7 +79,7 @@ class StoredValues:
         """It takes the type and the body of each message that a cell has scheduled."""
 
         def each(node: int, key: str, name: str, route: str, body: bytes) -> None:
-            if name[0] in "=#":
+            if name[0] in CELL_TIMERS:
                 visit((node, key), route, body)
 
         await self._visit("timers", "node, key, name", "route, body", "length(body)", each)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from colony.ledger.committer import Committer
 from colony.ledger.key_timers import KeyTimers, Place
 from colony.ledger.reader import Reader
-from colony.ledger.records import Address, Timer
+from colony.ledger.records import CELL_TIMERS, Address, Timer
 from colony.ledger.snapshot import Snapshot
 from colony.runtime.delivery import Delivery
 from colony.runtime.directory import Directory, LiveCell
@@ -34,7 +34,6 @@ MOST_IN_MEMORY = 16_384
 _LONGEST_SLEEP = 60.0
 _FIRED_AT_ONCE = 1024
 _FIRST_PLACE = -math.inf, 0, "", ""
-_OF_A_CELL = "=#"
 
 
 def timer_name(key: str) -> str:
@@ -184,7 +183,7 @@ class Timers:
     def _fire(self, address: Address, name: str, timer: Timer, now: float) -> None:
         cell, sent = self._directory.cells[address[0]], timer.last_sent
         self.set(address, name, None)
-        if name[0] not in _OF_A_CELL:
+        if name[0] not in CELL_TIMERS:
             self._on_due(cell, address[1], name)
             return
         # A cell that is behind gets one message of a series.
