@@ -62,6 +62,20 @@ class Quote(Struct, frozen=True):
     text: str
 
 
+class Observation(Struct, frozen=True):
+    """A line of a log, or what a gauge showed."""
+
+    at: float
+    source: str
+    line: int
+    """0 for a gauge."""
+    text: str
+    """Redacted, and without its time and host: `program: message`."""
+    note: str = ""
+    """What code found out about it, such as "new, 14 times in 20 minutes"."""
+    host: str = ""
+
+
 class Recovered(Message):
     key: str
     at: float

@@ -1,0 +1,1 @@
+"""Recent log lines and gauges, kept so that the council can look things up."""
