@@ -1,3 +1,4 @@
-"""The model that commands use when none is named."""
+"""The models that are used when none is named."""
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
