@@ -10,6 +10,7 @@ from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.policy import FOLLOW_UP, MERGE
 from cells.alerts.gate.store import INCIDENTS, MAX_INCIDENTS
 from cells.alerts.messages import Alert, Finding, Flag, Recovered
+from cells.watch.archive.rows import Samples
 from cells.watch.council.cell import GATHER, Council, Load
 from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sentinel.exits import Exits
@@ -19,6 +20,8 @@ from cells.watch.sentinel.templates import Template
 from cells.watch.settings import Params, cell_of
 from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
 from colony.llm import Footprint
+
+_MAX_UNARCHIVED = 5000
 
 
 class Delivery(Struct, frozen=True):
@@ -83,7 +86,7 @@ class Stage(Cell):
 
 
 def _root(params: Params) -> dict[str, Any]:
-    cells = {name: {"type": name, "params": params.get(name, {})} for name in ("council", "gate")}
+    cells = {name: {"type": name, "params": params.get(name, {})} for name in ("archive", "council", "gate")}
     # A slow model is stuck by the machine's clock, which says nothing about the files that are played.
     cells["gate"]["params"] = {**params.get("gate", {}), "report_stuck": False}
     pairs = (
@@ -105,6 +108,8 @@ class Player:
         self._params, self._tell = params, tell
         self._now = 0.0
         self._read = Step("", 0, 0.0, ())
+        self._reached: dict[str, int] = {}
+        """The last line read of each file that has lines which the archive lacks."""
 
     async def play(self) -> None:
         settle, first = seconds(cell_of(Gate, "gate", self._params).settle), None
@@ -112,10 +117,12 @@ class Player:
         async with open_colony(root=_root(self._params), cells=[Stage], clock=lambda: self._now) as colony:
             loaded = await colony.ref("/council", Council).ask(Council.load, Load())
             self._tell(Loaded([], loaded) if isinstance(loaded, str) else Loaded(loaded, None))
-            for step in in_order_of_time(self._recordings):
+            for number, step in enumerate(in_order_of_time(self._recordings), 1):
                 first = step.at if first is None else first
                 await self._advance(colony, step.at)
-                self._read = step
+                self._read, self._reached[step.source] = step, step.line
+                if step.said or number % _MAX_UNARCHIVED == 0:
+                    await self._archive(colony)
                 for message in step.said:
                     if isinstance(message, Flag):
                         message = filesystems.place(message, {}, [])
@@ -138,9 +145,22 @@ class Player:
 
     async def _advance(self, colony: Colony, until: float) -> None:
         while (due := colony.next_due) is not None and due <= until:
+            await self._archive(colony)
             self._now = max(self._now, due)
             await self._listen(colony)
         self._now = max(self._now, until)
+
+    async def _archive(self, colony: Colony) -> None:
+        """Give the archive what has been read, before anything runs that could ask it."""
+        if not self._reached:
+            return
+        for recording in self._recordings:
+            line = self._reached.pop(recording.source, 0)
+            for lines in recording.take_lines(line):
+                await colony.tell("/archive", lines)
+            if values := list(recording.take_samples(line)):
+                await colony.tell("/archive", Samples(recording.source, values))
+        await colony.wait_idle()
 
     async def _listen(self, colony: Colony) -> None:
         await colony.wait_idle()

@@ -3,6 +3,7 @@
 import heapq
 import math
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -50,6 +51,8 @@ class Recording:
         first = next(batches, [])
         self._batches = chain([first] if first else [], batches)
         self._header = find_header(self._path, first)
+        self._untaken: deque[Lines] = deque()
+        self._untaken_samples: deque[tuple[int, float, str, float]] = deque()
 
     @property
     def caveat(self) -> str | None:
@@ -82,6 +85,19 @@ class Recording:
                     told.add(name)
                 yield each
 
+    def take_lines(self, line: int) -> Iterator[Lines]:
+        """Yield the redacted lines that `steps` has read up to this one, and that were not yet taken."""
+        while self._untaken and (count := line - self._untaken[0].first + 1) > 0:
+            lines = self._untaken.popleft()
+            if rest := lines.texts[count:]:
+                self._untaken.appendleft(changed(lines, first=line + 1, texts=rest))
+            yield changed(lines, texts=lines.texts[:count])
+
+    def take_samples(self, line: int) -> Iterator[tuple[float, str, float]]:
+        """The same for a table: the time, the name and the value of each sample."""
+        while self._untaken_samples and self._untaken_samples[0][0] <= line:
+            yield self._untaken_samples.popleft()[1:]
+
     def _said(self) -> Iterator[Flag | Recovered]:
         if self._header:
             yield from (each for step in self._rows(self._header) for each in step.said)
@@ -95,12 +111,13 @@ class Recording:
         of time.
         """
         if self._header:
-            for step in self._rows(self._header):
+            for step in self._rows(self._header, keep=True):
                 yield from (step.at, step)
             return
         judge, last, tick = self._judge, None, -math.inf
         for raw in self._lines():
             lines = changed(raw, texts=list(map(redact, raw.texts)))  # As a live source does.
+            self._untaken.append(lines)
             batch = judge.read(lines)
             for index, (record, _) in enumerate(batch):
                 while last and tick < record.at and judge.is_waiting:
@@ -123,15 +140,18 @@ class Recording:
             self.lines += len(texts)
             yield Lines(self.source, self.lines - len(texts) + 1, texts, written, live=False)
 
-    def _rows(self, header: Header) -> Iterator[Step]:
+    def _rows(self, header: Header, keep: bool = False) -> Iterator[Step]:
         from cells.watch.sentinel.metrics import SeriesJudge  # It brings numpy, which logs do not need.
 
         judges: dict[str, SeriesJudge] = {}
         texts = chain.from_iterable(lines.texts for lines in self._lines())
         for line, at, name, value in read_samples(self._path, header, texts, self._skipped):
+            shown = self._path.stem if name.lower() == "value" else name
+            if keep:
+                self._untaken_samples.append((line, at, shown, value))
             if name not in judges:
                 self._series.add(name)
-                judges[name] = SeriesJudge(self.source, self._path.stem if name.lower() == "value" else name)
+                judges[name] = SeriesJudge(self.source, shown)
             flag = judges[name].judge(line, at, value)
             yield Step(self.source, line, at, [flag] if flag else [])
 

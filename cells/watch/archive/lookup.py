@@ -1,0 +1,165 @@
+"""The council's simple queries. Their words and numbers come from a model, and may be anything."""
+
+import math
+import re
+
+from cells.alerts.messages import Observation
+from cells.watch.archive import history
+from cells.watch.archive.history import Stretch
+from cells.watch.archive.kinds import short_host, template_of
+from cells.watch.archive.messages import Count, Counted, Gauges, NewBefore, Search
+from cells.watch.archive.movement import move_of, observe_gauge
+from cells.watch.archive.rows import DAY, HOUR, HOURS, Hour, Line, Track, bounded, hour_key, hour_of
+from cells.watch.archive.store import Store
+from cells.watch.reading.lines import log_name
+from cells.words import counted, span
+
+MAX_ANSWERS = 8
+PERIODS = 12
+LONG_ABSENCE = 2 * DAY
+MAX_SEARCHED = 20_000
+"""Rows of one kind in one hour."""
+_MAX_NEAR = 3000
+_MAX_KINDS = 400
+_MAX_COUNTED = 400
+_WORDS = re.compile(r"[a-z]{2,}").findall
+
+
+def plain_words(words: str) -> list[str]:
+    return [word for each in words[:400].lower().split() if (word := each.strip("\"'`,;*"))][:12]
+
+
+def _range(since: float, until: float) -> tuple[float, float]:
+    low, high = bounded(since), bounded(math.inf if math.isnan(until) else until)
+    return min(low, high), max(low, high)
+
+
+async def search(store: Store, query: Search) -> list[Observation]:
+    (since, until), words = _range(query.since, query.until), plain_words(query.words)
+    is_here = history.on_host(query.host, await history.all_logs(store)) if query.host else lambda _: True
+    found: dict[str, Observation] = {}
+    low, high, enough = hour_key(hour_of(since)), hour_key(hour_of(until) + 1), -1
+    for _ in range(MAX_SEARCHED // 500):
+        hours = await store.between(HOURS, low, high, 500, reverse=True)
+        for hour in (each for each in hours if is_here(each.host) and each.number >= enough):
+            known = found.get(template := template_of(hour.kind))
+            if known and hour_of(known.at) > hour.number:
+                continue
+            for line in reversed(await history.lines_of(store, hour)):
+                text = line.text.lower()
+                if since <= line.at <= until and all(word in text for word in words):
+                    if not known or line.at > known.at:
+                        found[template] = hour.observe(line, _times(hour))
+                    enough = hour.number if len(found) >= MAX_ANSWERS else -1
+                    break
+        if len(hours) < 500 or hours[-1].number < enough:
+            break
+        high = hours[-1].key
+    return sorted(found.values(), key=lambda each: (each.at, each.line), reverse=True)[:MAX_ANSWERS]
+
+
+def _times(hour: Hour) -> str:
+    count = sum(hour.minutes.values())
+    return f"{count:,} like it in that hour" if count > 1 else ""
+
+
+async def locate(store: Store, like: Observation, hours: list[Hour]) -> Hour | None:
+    """Return the hour that has the line. One that was not kept lies between two like it that were."""
+    log, number, words = log_name(like.source), hour_of(like.at), set(_WORDS(like.text[:1000].lower()))
+    best, best_score = None, 0.5
+    for hour in hours:
+        if like.host and hour.host and short_host(hour.host) != short_host(like.host):
+            continue
+        is_near = hour.log == log and hour.number == number
+        if is_near and like.line and hour.lines[0].number <= like.line <= hour.lines[-1].number:
+            lines = await history.lines_of(store, hour)
+            if any(each.number == like.line and abs(each.at - like.at) < 60 for each in lines):
+                return hour
+            is_flood = sum(hour.minutes.values()) > len(lines) and int(like.at % HOUR // 60) in hour.minutes
+        else:
+            is_flood = False
+        own = set(_WORDS(hour.lines[0].text.lower()))
+        shared = 2 * len(own & words) / (len(own) + len(words) or 1)
+        if (score := shared + 0.5 * is_flood + 0.05 * is_near) > best_score:
+            best, best_score = hour, score
+    return best
+
+
+async def count(store: Store, query: Count) -> Counted:
+    (since, until), like = _range(query.since, query.until), query.like
+    at = bounded(like.at)
+    hour = await locate(store, like, await history.hours_between(store, at - HOUR, at, _MAX_NEAR))
+    hour = hour or await locate(store, like, await history.hours_between(store, since, until, _MAX_NEAR))
+    if hour is None:
+        return Counted()
+    tracks = await alike(store, hour)
+    numbers = sorted({n for each in tracks for n in each.hours if hour_of(since) <= n <= hour_of(until)})
+    if not numbers:
+        return Counted()
+    if until - since > 2 * store.days * DAY:  # It means all that there is.
+        since, until = max(since, numbers[0] * HOUR), min(until, (numbers[-1] + 1) * HOUR)
+    length, counts, last, reads = max(until - since, 1) / PERIODS, [0] * PERIODS, None, 0
+    for number in reversed(numbers):
+        start = number * HOUR
+        is_split = (start - since) // length != (start + HOUR - 1 - since) // length
+        for track in (each for each in tracks if number in each.hours):
+            parts = {0: track.hours[number]}
+            is_latest = last is None or hour_of(last.at) == number
+            if (is_split or is_latest) and (reads := reads + 1) <= _MAX_COUNTED:
+                row = await store.get(HOURS, hour_key(number, track.kind))
+                parts = row.minutes if row else parts
+                for line in await history.lines_of(store, row) if row and is_latest else ():
+                    if row and since <= line.at <= until and (last is None or line.at >= last.at):
+                        last = row.observe(line)
+            for minute, lines in parts.items():
+                if since - 60 < (began := start + 60 * minute) <= until:
+                    counts[min(max(int((began - since) // length), 0), PERIODS - 1)] += lines
+    return Counted(sum(counts), [(since + n * length, each) for n, each in enumerate(counts)], last)
+
+
+async def alike(store: Store, hour: Hour) -> list[Track]:
+    """Return the kinds that share the hour's template, log and host."""
+    tracks = await history.tracks_of(store, template_of(hour.kind))
+    return [each for each in tracks if (each.log, each.host) == (hour.log, hour.host)]
+
+
+async def gauges(store: Store, query: Gauges) -> list[Observation]:
+    at, words, moved = bounded(query.at), plain_words(query.words), []
+    for series in await history.series_between(store, at - DAY - 6 * HOUR, at + 900):
+        if all(word in f"{series.source} {series.name}".lower() for word in words):
+            moves = [move for end in (at, at + 900) if (move := move_of(series.times, series.values, end))]
+            if moves:
+                move = max(moves, key=lambda each: round(each.strength, 1))
+                moved.append((move.strength, observe_gauge(series, move)))
+    return [each for _, each in sorted(moved, key=lambda each: -each[0])[:MAX_ANSWERS]]
+
+
+async def new_before(store: Store, query: NewBefore) -> list[Observation]:
+    until = bounded(query.at)
+    since = bounded(until - (HOUR if math.isnan(query.seconds) else abs(query.seconds)))
+    logs = await history.all_logs(store)
+    is_here = history.on_host(query.host, logs)
+    hours = [
+        each for each in await history.hours_between(store, since, until, _MAX_NEAR) if is_here(each.host)
+    ]
+    firsts: dict[tuple[str, str, str], tuple[Stretch, Line]] = {}
+    for stretch in history.stretches_of(hours).values():
+        key, line = (template_of(stretch.kind), stretch.hours[0].log, stretch.hours[0].host), stretch.lines[0]
+        if key not in firsts or line.at < firsts[key][1].at:
+            firsts[key] = stretch, line
+    found = list[Observation]()
+    inside = [each for each in firsts.values() if since <= each[1].at <= until]
+    for stretch, line in sorted(inside, key=lambda each: -each[1].at)[:_MAX_KINDS]:
+        hour = stretch.hours[0]
+        tracks, log = await alike(store, hour), logs.get((hour.log, hour.host))
+        last = max((n for each in tracks for n in each.hours if n < hour.number), default=None)
+        # While a log is young, each of its lines is the first of its kind.
+        is_young = log is not None and line.at - log.first < HOUR and sum(log.hours.values()) > 20
+        if all(each.frame for each in tracks) or (last is None and is_young):
+            continue
+        if last is None or line.at - last * HOUR >= LONG_ABSENCE:
+            said = "new" if last is None else f"back after {span(line.at - last * HOUR)}"
+            found.append(stretch.observe(line, f"{said}, {counted(stretch.count(since, until), 'time')}"))
+        if len(found) == MAX_ANSWERS:
+            break
+    return found[::-1]
