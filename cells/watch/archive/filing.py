@@ -33,12 +33,15 @@ from cells.watch.archive.rows import (
     bounded,
     hour_key,
     hour_of,
+    key_of_hour,
+    name_of,
 )
 from cells.watch.archive.store import Store
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import log_name
 from cells.watch.reading.records import Record, read_records
 from cells.watch.reading.shapes import Level
+from cells.watch.reading.traces import Part
 from cells.watch.sentinel.gists import Gist, gists_of, level_of
 
 FIRST_LINES = 3
@@ -76,7 +79,7 @@ class Filer:
         for at, name, value in samples.values:
             if not (abs(value) < _MAX_VALUE and (gauge := await self._gauge(source, name))):
                 continue
-            at, key = bounded(at), hour_key(hour_of(at), kinds.name_of(source))
+            at, key = bounded(at), hour_key(hour_of(at), name_of(source))
             row = await store.edit(GAUGE_HOURS, key) or store.add(GAUGE_HOURS, GaugeHour(key, source))
             times, values = row.series.setdefault(gauge.name, ([], []))
             if times and at // SAMPLE_PERIOD <= times[-1] // SAMPLE_PERIOD:
@@ -89,7 +92,7 @@ class Filer:
             gauge.at, gauge.value, gauge.filed = at, value, self._age
 
     async def _gauge(self, source: str, name: str) -> Gauge | None:
-        store, key = self._store, kinds.name_of(source) + kinds.name_of(name)
+        store, key = self._store, name_of(source) + name_of(name)
         if (gauge := await store.edit(GAUGES, key)) or store.usage.gauges >= MAX_GAUGES:
             return gauge
         store.usage.gauges += 1
@@ -116,11 +119,11 @@ class Filer:
             written = await self._log(log, alike[0])
             written.hours[hour] = written.hours.get(hour, 0) + len(alike)
             _keep_near(written.hours, hour, self._store.days * 24)
-            kind, level = name + kinds.name_of(log, host, program), int(levels[group])
+            kind, level = name + name_of(log, host, program), int(levels[group])
             rotated = "" if file == log else file
-            row = await self._hour(Hour(hour_key(hour, kind), log, host, level), alike, rotated)
+            row = await self._hour(Hour(key_of_hour(hour, host, kind), log, host, level), alike, rotated)
             track = await self._store.edit(TRACKS, kind) or self._store.add(
-                TRACKS, Track(kind, source, log, host, program, row.lines[-1], frame=alike[0].indented)
+                TRACKS, Track(kind, source, log, host, program, row.lines[-1], frame=_is_frame(alike[0]))
             )
             self._extend(track, row, len(alike))
 
@@ -135,7 +138,7 @@ class Filer:
         return kinds.classify(page, record, gist, self._age, store.days)
 
     async def _log(self, log: str, record: Record) -> Log:
-        store, key = self._store, kinds.name_of(log, record.host)
+        store, key = self._store, name_of(log, record.host)
         row = await store.edit(LOGS, key) or store.add(LOGS, Log(key, log, record.host, record.at))
         row.first, row.filed = min(row.first, record.at), self._age
         return row
@@ -172,6 +175,10 @@ class Filer:
         track.hours[hour] = track.hours.get(hour, 0) + count
         _keep_near(track.hours, hour, days * 24)
         track.latest, track.level, track.filed = row.lines[-1], max(track.level, row.level), self._age
+
+
+def _is_frame(record: Record) -> bool:
+    return record.indented or gists_of([record])[0].part in (Part.FRAME, Part.CHAIN, Part.PYTHON)
 
 
 def _with(day: Day | None, value: float) -> Day:

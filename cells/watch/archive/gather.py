@@ -1,11 +1,173 @@
-"""All that code can say about a flag."""
+"""All that code can say about a flag: when its run began, what may have caused it, and what followed."""
 
-from cells.alerts.messages import Flag
-from cells.watch.archive import lookup
-from cells.watch.archive.messages import Gathered, NewBefore, Suspect
+from itertools import pairwise
+from typing import NamedTuple
+
+from cells.alerts.messages import Flag, Observation
+from cells.watch.archive import history, lookup, oddities, topics
+from cells.watch.archive.history import Hosts, Stretch
+from cells.watch.archive.kinds import OTHER, template_of, text_of, wording_of
+from cells.watch.archive.links import terms_of
+from cells.watch.archive.messages import Gathered
+from cells.watch.archive.movement import move_of, observe_gauge
+from cells.watch.archive.oddities import Oddity
+from cells.watch.archive.rows import DAY, HOUR, HOURS, TRACKS, Hour, Line, bounded, hour_of, key_of_hour
 from cells.watch.archive.store import Store
+from cells.watch.archive.suspects import SAME_MOMENT, Candidate, Case, rank
+from cells.watch.messages import Lines
+from cells.watch.reading.records import Place, read_records
+from cells.watch.reading.shapes import Level, sounds_troubled
+
+LOOKBACK = DAY
+RUN_GAP = 3 * HOUR
+"""Lines like the flag's with no longer pause between them are one run."""
+AFTERMATH = 600.0
+MAX_TIMELINE = 12
+_EXITS = "exit", "crash_loop", "job_failed", "oom_kill"
+_MAX_HOURS, _MAX_KINDS, _MAX_ROUTINE, _MAX_LINES = 2000, 200, 120, 240
+
+
+class _Run(NamedTuple):
+    """The lines like a flag's."""
+
+    onset: float
+    lines: list[Observation] = []
+    """The first and the latest."""
+    count: int = 0
+    hour: Hour | None = None
 
 
 async def gather(store: Store, flag: Flag) -> Gathered:
-    new = await lookup.new_before(store, NewBefore(flag.at - 1, 6 * 3600, flag.host))
-    return Gathered(new[-6:], [Suspect(each, -1.0) for each in new[::-1][:6]], 1)
+    at, hosts = bounded(flag.at), await history.hosts_like(store, flag.host)
+    quoted = read_records(Place(), Lines(flag.source, 0, [x.text for x in flag.quotes[-12:]], at, live=False))
+    texts = {quote.line: text_of(x) for quote, x in zip(flag.quotes[-12:], quoted, strict=True)}
+    text = texts.get(flag.line) or flag.summary
+    hours = await history.hours_between(store, at, at + AFTERMATH, _MAX_HOURS // 2, hosts)
+    like = Observation(at, flag.file or flag.source, flag.line, text, host=flag.host)
+    run = await _run_of(store, await lookup.locate(store, like, hours), at, hosts)
+    # A loop's first line may have been another program's, of another template.
+    run = run._replace(onset=min([run.onset, *(x.at for x in quoted if 0 <= at - x.at <= LOOKBACK)]))
+    since = run.onset - LOOKBACK
+    if (onset := hour_of(run.onset)) < hour_of(at):
+        hours += await history.hours_between(store, since, run.onset, _MAX_HOURS - len(hours), hosts)
+        if onset < hour_of(at) - 1:
+            hours += await history.hours_between(store, at - HOUR, at - HOUR, _MAX_HOURS // 8, hosts)
+    else:
+        hours += await history.hours_between(store, since, at - HOUR, _MAX_HOURS - len(hours), hosts)
+    own = lookup.family_of(run.hour) if run.hour else "none"
+    stretches = [x for x in history.stretches_of(hours).values() if not x.kind.startswith(own)]
+    covered = len({each.number for each in hours if each.number <= onset})
+    candidates, followed = await _unusual(store, stretches, covered, hosts.watched, run.onset, at)
+    gauges, own_gauges = await _gauges(store, flag, run.onset) if hosts.has_gauges else ([], [])
+    suspects = rank(_case(flag, text, list(texts.values()), run.onset), [*candidates, *gauges])
+    timeline = {(x.source, x.line, x.at, x.text): x for x in (*(x.observation for x in suspects), *run.lines)}
+    for each in (*own_gauges[:1], *followed):
+        if len(timeline) < MAX_TIMELINE:
+            timeline.setdefault((each.source, each.line, each.at, each.text), each)
+    return Gathered(sorted(timeline.values(), key=lambda each: (each.at, each.line)), suspects, run.count)
+
+
+def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
+    summary = flag.summary.removeprefix(f"{flag.host}: ")
+    terms = terms_of(" ".join(dict.fromkeys([text, summary, *quoted]))[:1500])
+    lowered = text.lower()
+    if flag.kind.startswith("new_") and topics.matches(topics.HARMLESS, lowered):
+        is_trouble = False
+    else:
+        is_trouble = flag.kind != "new_template" or sounds_troubled(text) or bool(topics.topics_of(lowered))
+    lines = frozenset((flag.file or flag.source, each.line) for each in flag.quotes if each.line)
+    return Case(terms, onset, is_trouble, flag.kind in _EXITS, lines)
+
+
+async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _Run:
+    if hour is None:
+        return _Run(at)
+    tracks = await lookup.alike(store, hour)
+    count = sum(sum(each.hours.values()) for each in tracks)
+    numbers = sorted({n for each in tracks for n in each.hours if n <= hour.number} | {hour.number})
+    first = next((b for b, a in pairwise(numbers[::-1]) if (b - a) * HOUR > RUN_GAP), numbers[0])
+    keys = [key_of_hour(n, x.host, x.kind) for x in tracks for n in {first, hour.number} if n in x.hours]
+    rows = [row for key in keys if (row := await store.get(HOURS, key))] or [hour]
+    lines = [(line, row) for row in rows for line in row.lines]
+    start, row = min(lines, key=lambda each: (each[0].at, each[0].number))
+    end, last_row = max(lines, key=lambda each: (each[0].at, each[0].number))
+    latest = last_row.observe(end, f"the latest of {count:,} like it" if count > 1 else "the flagged line")
+    # A line that has always come has no onset, and a burst of it is found by the flag.
+    is_routine = len(numbers) >= 6 and (at - start.at > 2 * DAY or start.at - hosts.watched < RUN_GAP)
+    if is_routine or start is end:
+        return _Run(at, [latest], count, hour)
+    note = "the first like it" + ("" if first == numbers[0] else " of this run")
+    return _Run(min(start.at, at), [row.observe(start, note), latest], count, hour)
+
+
+async def _unusual(
+    store: Store, stretches: list[Stretch], hours: int, watched: float, onset: float, at: float
+) -> tuple[list[Candidate], list[Observation]]:
+    """Return the candidates for a cause, and the new lines that came after the onset."""
+    found, followed = list[tuple[Stretch, Oddity, bool]](), list[Observation]()
+    stretches.sort(key=lambda each: min(abs(onset - each.lines[0].at), abs(onset - each.lines[-1].at)))
+    frequent = [each for each in stretches if oddities.is_frequent(each, hours)][:_MAX_ROUTINE]
+    for stretch in [each for each in stretches if not oddities.is_frequent(each, hours)][:_MAX_KINDS]:
+        if (track := await store.get(TRACKS, stretch.kind)) is None or track.frame:
+            continue
+        if (odd := oddities.novelty(stretch, track, watched, at + AFTERMATH)) is None:
+            frequent.append(stretch)
+            continue
+        if odd.lines[0].at >= onset and odd.weight > -4:
+            followed.append(stretch.observe(odd.lines[0], f"followed; {odd.note}"))
+        if odd := oddities.novelty(stretch, track, watched, at + 1):
+            found.append((stretch, odd, False))
+            if climb := oddities.climb(stretch, onset):
+                found.append((stretch, climb, True))
+    for stretch in frequent[: _MAX_ROUTINE * 3 // 2]:
+        if climb := oddities.climb(stretch, onset):
+            found.append((stretch, climb, True))
+        if oddities.burst(stretch, None, watched, onset):
+            odd = oddities.burst(stretch, await store.get(TRACKS, stretch.kind), watched, onset)
+        elif not (odd := oddities.stopped(stretch, onset)):
+            lines = [each for each in stretch.lines if 0 <= onset - each.at <= 120][-1:]
+            odd = Oddity(oddities.ROUTINE, "routine", lines) if lines else None
+        found += [(stretch, odd, False)] if odd else []
+    found.sort(key=lambda each: -each[1].weight)
+    candidates, spare = list[Candidate](), _MAX_LINES - len(found)
+    for stretch, odd, is_amount in found[:_MAX_LINES]:
+        lines = await _to_quote(store, stretch, odd, onset, spare)
+        spare -= len(lines) - 1
+        last = max((x.at for x in odd.lines if x.at <= onset), default=onset)
+        for line in lines:
+            began = stretch.lines[0].at if is_amount else odd.lines[0].at if odd.ongoing else line.at
+            seen, kind = stretch.observe(line, odd.note), stretch.kind
+            kind += str(line.number) if wording_of(kind) == OTHER else ""
+            times = began, last if odd.ongoing else line.at
+            candidates.append(
+                Candidate(seen, odd.weight, kind, template_of(kind), stretch.level, *times, is_amount)
+            )
+    return candidates, sorted(followed, key=lambda each: (each.at, each.line))[:4]
+
+
+async def _to_quote(store: Store, stretch: Stretch, odd: Oddity, onset: float, spare: int) -> list[Line]:
+    """Return the first line, and others that differ: one of many upgrades may be the one that matters."""
+    lines = list(odd.lines)
+    if odd.ongoing or spare <= 0:
+        return lines[:1]
+    for hour in [each for each in stretch.hours if each.has_more and len(lines) > 1][-2:]:
+        lines += await history.lines_of(store, hour)
+    before = [each for each in lines[1:] if each.at <= onset + SAME_MOMENT and each.text != lines[0].text]
+    return [lines[0], *list({each.text: each for each in before}.values())[-min(spare, 40) :]]
+
+
+async def _gauges(store: Store, flag: Flag, onset: float) -> tuple[list[Candidate], list[Observation]]:
+    """Return the gauges that moved or are full, and apart from them the flag's own."""
+    candidates, own = [], []
+    for series in await history.series_between(store, onset - LOOKBACK - 6 * HOUR, onset):
+        if (move := move_of(series.times, series.values, onset + SAME_MOMENT)) is None:
+            continue
+        seen = observe_gauge(series, move)
+        is_full = "percent" in series.name and series.values[move.end] >= 95
+        if series.source == flag.source and (flag.kind != "anomaly" or series.name == flag.subject):
+            own += [seen] if move.strength >= 0.3 else []
+        elif move.strength >= 0.3 or is_full:
+            weight, name = -3.8 + 2.5 * move.strength + is_full, f"{series.source} {series.name}"
+            began = series.times[move.start]
+            candidates.append(Candidate(seen, weight, name, name, Level.PLAIN, began, seen.at, True))
+    return sorted(candidates, key=lambda each: -each.weight)[:20], own

@@ -1,7 +1,8 @@
 """Reading a stretch of the archive: the kinds of line in it, and the gauges."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cells.alerts.keys import this_host
 from cells.alerts.messages import Observation
@@ -15,15 +16,16 @@ from cells.watch.archive.rows import (
     TRACKS,
     Hour,
     Line,
-    Log,
     Track,
     hour_key,
     hour_of,
+    key_of_hour,
 )
 from cells.watch.archive.store import Store
 
 MAX_LOGS = 1000
 _MAX_GAUGE_HOURS = 1000
+_MAX_HOURS_APART = 48
 _MAX_OF_A_TEMPLATE = 128
 
 
@@ -64,10 +66,48 @@ class Series:
     values: list[float] = field(default_factory=list)
 
 
-async def hours_between(store: Store, since: float, until: float, limit: int) -> list[Hour]:
-    """The latest come first."""
-    low, high = hour_key(hour_of(since)), hour_key(hour_of(until) + 1)
-    return await store.between(HOURS, low, high, limit, reverse=True)
+class Hosts(NamedTuple):
+    """The names under which one machine's lines are filed."""
+
+    names: frozenset[str]
+    others: int
+    """How many other names there are."""
+    watched: float
+    """The time of its first line on record."""
+
+    @property
+    def has_gauges(self) -> bool:
+        return "" in self.names
+
+
+async def hosts_like(store: Store, host: str | None) -> Hosts:
+    """None is all hosts. An empty name is this machine, whose are the gauges and the lines that name no host.
+
+    A machine may have another name than its logs give it, so if no log has its name it stands for all.
+    """
+    logs = await store.first(LOGS, MAX_LOGS)
+    shorts = {each.host: short_host(each.host) for each in logs if each.host}
+    here = short_host(this_host())
+    wanted, is_named = short_host(host or here), here in shorts.values()
+    if host is None or (wanted == here and not is_named):
+        names = {"", *shorts}
+    else:
+        names = {name for name, short in shorts.items() if short == wanted}
+        names |= {""} if wanted == here or not is_named else set()
+    watched = min((each.first for each in logs if each.host in names), default=0.0)
+    return Hosts(frozenset(names), len(shorts.keys() - names), watched)
+
+
+async def hours_between(store: Store, since: float, until: float, limit: int, hosts: Hosts) -> list[Hour]:
+    """Return up to `limit` of the latest."""
+    first, last = hour_of(since), hour_of(until)
+    if hosts.others < 2 or last - first > _MAX_HOURS_APART:
+        rows = await store.between(HOURS, hour_key(first), hour_key(last + 1), limit, reverse=True)
+        return [each for each in rows if each.host in hosts.names]
+    rows = []
+    for low in (key_of_hour(n, host) for n in range(last, first - 1, -1) for host in sorted(hosts.names)):
+        rows += await store.between(HOURS, low, f"{low}~", limit - len(rows))
+    return rows
 
 
 def stretches_of(hours: list[Hour]) -> dict[str, Stretch]:
@@ -87,27 +127,8 @@ async def lines_of(store: Store, hour: Hour) -> list[Line]:
     return [*hour.lines[:-1], *more.lines, *(hour.lines[-1:] if hour.lines[-1] != more.lines[-1] else ())]
 
 
-async def tracks_of(store: Store, template: str) -> list[Track]:
-    return await store.between(TRACKS, template, f"{template}~", _MAX_OF_A_TEMPLATE)
-
-
-async def all_logs(store: Store) -> dict[tuple[str, str], Log]:
-    return {(each.log, each.host): each for each in await store.first(LOGS, MAX_LOGS)}
-
-
-def on_host(host: str, logs: dict[tuple[str, str], Log]) -> Callable[[str], bool]:
-    """Return a test of the hosts that lines name. A line that names none, like a gauge, is this machine's.
-
-    A machine may call itself by another name than its logs do, so a name that no log has stands for all.
-    """
-    shorts = {name: short_host(name) for _, name in logs}
-    wanted, here, named = short_host(host), short_host(this_host()), set(shorts.values())
-    if not wanted and here in named:
-        wanted = here
-    if not wanted or (wanted == here and here not in named):
-        return lambda _: True
-    is_local = wanted == here or here not in named
-    return lambda name: (shorts.get(name) or short_host(name)) == wanted if name else is_local
+async def tracks_of(store: Store, prefix: str) -> list[Track]:
+    return await store.between(TRACKS, prefix, f"{prefix}~", _MAX_OF_A_TEMPLATE)
 
 
 async def series_between(store: Store, since: float, until: float) -> list[Series]:

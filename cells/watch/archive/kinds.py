@@ -45,16 +45,17 @@ def text_of(record: Record) -> str:
     return printable(f"{name}: {message}" if name else message, MAX_TEXT)
 
 
-def name_of(*parts: str) -> str:
-    return f"{zlib.crc32(' '.join(parts).encode()):08x}"
-
-
 def template_of(kind: str) -> str:
     return kind[:8]
 
 
 def wording_of(kind: str) -> str:
     return kind[8:16]
+
+
+def is_about_one_job(text: str) -> bool:
+    """Whether lines of its template with another wording are about another unit, or another of cron's jobs."""
+    return ".service" in text or ") CMD (" in text
 
 
 def classify(page: Page, record: Record, gist: Gist, age: float, days: int) -> str:
@@ -67,7 +68,7 @@ def classify(page: Page, record: Record, gist: Gist, age: float, days: int) -> s
     template.last = page.filed = age
     wordings, message = page.wordings.setdefault(template.name, {}), record.message[:400]
     words = "" if gist.request else message if ") CMD (" in message else _VARYING.sub("", message)
-    wording = zlib.crc32(" ".join(_DIGITS.sub("0", words).split()).encode())
+    wording = zlib.crc32(" ".join(_DIGITS.sub("0", words).split()).encode()) or 1
     if wording not in wordings and len(wordings) >= MAX_WORDINGS:
         stalest = min(wordings, key=wordings.__getitem__)
         if age - wordings[stalest] <= days * DAY:

@@ -6,17 +6,28 @@ import re
 from cells.alerts.messages import Observation
 from cells.watch.archive import history
 from cells.watch.archive.history import Stretch
-from cells.watch.archive.kinds import short_host, template_of
+from cells.watch.archive.kinds import is_about_one_job, template_of
 from cells.watch.archive.messages import Count, Counted, Gauges, NewBefore, Search
 from cells.watch.archive.movement import move_of, observe_gauge
-from cells.watch.archive.rows import DAY, HOUR, HOURS, Hour, Line, Track, bounded, hour_key, hour_of
+from cells.watch.archive.oddities import LONG_ABSENCE
+from cells.watch.archive.rows import (
+    DAY,
+    HOUR,
+    HOURS,
+    Hour,
+    Line,
+    Track,
+    bounded,
+    hour_key,
+    hour_of,
+    key_of_hour,
+)
 from cells.watch.archive.store import Store
 from cells.watch.reading.lines import log_name
 from cells.words import counted, span
 
 MAX_ANSWERS = 8
 PERIODS = 12
-LONG_ABSENCE = 2 * DAY
 MAX_SEARCHED = 20_000
 """Rows of one kind in one hour."""
 _MAX_NEAR = 3000
@@ -36,12 +47,12 @@ def _range(since: float, until: float) -> tuple[float, float]:
 
 async def search(store: Store, query: Search) -> list[Observation]:
     (since, until), words = _range(query.since, query.until), plain_words(query.words)
-    is_here = history.on_host(query.host, await history.all_logs(store)) if query.host else lambda _: True
+    hosts = await history.hosts_like(store, query.host or None)
     found: dict[str, Observation] = {}
     low, high, enough = hour_key(hour_of(since)), hour_key(hour_of(until) + 1), -1
     for _ in range(MAX_SEARCHED // 500):
         hours = await store.between(HOURS, low, high, 500, reverse=True)
-        for hour in (each for each in hours if is_here(each.host) and each.number >= enough):
+        for hour in (each for each in hours if each.host in hosts.names and each.number >= enough):
             known = found.get(template := template_of(hour.kind))
             if known and hour_of(known.at) > hour.number:
                 continue
@@ -68,8 +79,6 @@ async def locate(store: Store, like: Observation, hours: list[Hour]) -> Hour | N
     log, number, words = log_name(like.source), hour_of(like.at), set(_WORDS(like.text[:1000].lower()))
     best, best_score = None, 0.5
     for hour in hours:
-        if like.host and hour.host and short_host(hour.host) != short_host(like.host):
-            continue
         is_near = hour.log == log and hour.number == number
         if is_near and like.line and hour.lines[0].number <= like.line <= hour.lines[-1].number:
             lines = await history.lines_of(store, hour)
@@ -87,9 +96,11 @@ async def locate(store: Store, like: Observation, hours: list[Hour]) -> Hour | N
 
 async def count(store: Store, query: Count) -> Counted:
     (since, until), like = _range(query.since, query.until), query.like
-    at = bounded(like.at)
-    hour = await locate(store, like, await history.hours_between(store, at - HOUR, at, _MAX_NEAR))
-    hour = hour or await locate(store, like, await history.hours_between(store, since, until, _MAX_NEAR))
+    at, hosts = bounded(like.at), await history.hosts_like(store, like.host or None)
+    hour = await locate(store, like, await history.hours_between(store, at - HOUR, at, _MAX_NEAR, hosts))
+    hour = hour or await locate(
+        store, like, await history.hours_between(store, since, until, _MAX_NEAR, hosts)
+    )
     if hour is None:
         return Counted()
     tracks = await alike(store, hour)
@@ -106,7 +117,7 @@ async def count(store: Store, query: Count) -> Counted:
             parts = {0: track.hours[number]}
             is_latest = last is None or hour_of(last.at) == number
             if (is_split or is_latest) and (reads := reads + 1) <= _MAX_COUNTED:
-                row = await store.get(HOURS, hour_key(number, track.kind))
+                row = await store.get(HOURS, key_of_hour(number, track.host, track.kind))
                 parts = row.minutes if row else parts
                 for line in await history.lines_of(store, row) if row and is_latest else ():
                     if row and since <= line.at <= until and (last is None or line.at >= last.at):
@@ -117,9 +128,14 @@ async def count(store: Store, query: Count) -> Counted:
     return Counted(sum(counts), [(since + n * length, each) for n, each in enumerate(counts)], last)
 
 
+def family_of(hour: Hour) -> str:
+    """Return how the names of the kinds like it begin."""
+    return hour.kind[:16] if is_about_one_job(hour.lines[0].text) else template_of(hour.kind)
+
+
 async def alike(store: Store, hour: Hour) -> list[Track]:
-    """Return the kinds that share the hour's template, log and host."""
-    tracks = await history.tracks_of(store, template_of(hour.kind))
+    """Return the kinds that have lines like the hour's, in its log and on its host."""
+    tracks = await history.tracks_of(store, family_of(hour))
     return [each for each in tracks if (each.log, each.host) == (hour.log, hour.host)]
 
 
@@ -137,24 +153,24 @@ async def gauges(store: Store, query: Gauges) -> list[Observation]:
 async def new_before(store: Store, query: NewBefore) -> list[Observation]:
     until = bounded(query.at)
     since = bounded(until - (HOUR if math.isnan(query.seconds) else abs(query.seconds)))
-    logs = await history.all_logs(store)
-    is_here = history.on_host(query.host, logs)
-    hours = [
-        each for each in await history.hours_between(store, since, until, _MAX_NEAR) if is_here(each.host)
-    ]
+    hosts = await history.hosts_like(store, query.host or None)
+    hours = await history.hours_between(store, since, until, _MAX_NEAR, hosts)
     firsts: dict[tuple[str, str, str], tuple[Stretch, Line]] = {}
     for stretch in history.stretches_of(hours).values():
-        key, line = (template_of(stretch.kind), stretch.hours[0].log, stretch.hours[0].host), stretch.lines[0]
+        key, line = (
+            (family_of(stretch.hours[0]), stretch.hours[0].log, stretch.hours[0].host),
+            stretch.lines[0],
+        )
         if key not in firsts or line.at < firsts[key][1].at:
             firsts[key] = stretch, line
     found = list[Observation]()
     inside = [each for each in firsts.values() if since <= each[1].at <= until]
     for stretch, line in sorted(inside, key=lambda each: -each[1].at)[:_MAX_KINDS]:
         hour = stretch.hours[0]
-        tracks, log = await alike(store, hour), logs.get((hour.log, hour.host))
+        tracks = await alike(store, hour)
         last = max((n for each in tracks for n in each.hours if n < hour.number), default=None)
-        # While a log is young, each of its lines is the first of its kind.
-        is_young = log is not None and line.at - log.first < HOUR and sum(log.hours.values()) > 20
+        # In the archive's first hour, each routine line is the first of its kind.
+        is_young = line.at - hosts.watched < HOUR and sum(sum(x.hours.values()) for x in tracks) > 2
         if all(each.frame for each in tracks) or (last is None and is_young):
             continue
         if last is None or line.at - last * HOUR >= LONG_ABSENCE:

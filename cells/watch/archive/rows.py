@@ -4,6 +4,8 @@ A *kind* of line is one wording of one of the sentinel's templates, from one pro
 Hours and days are numbered from the epoch, by the times that the lines give.
 """
 
+import zlib
+
 from msgspec import Struct, field
 
 from cells.alerts.messages import Observation
@@ -28,6 +30,15 @@ def hour_of(at: float) -> int:
 
 def hour_key(hour: int, name: str = "") -> str:
     return f"{max(hour, 0):08d} {name}"
+
+
+def name_of(*parts: str) -> str:
+    return f"{zlib.crc32(' '.join(parts).encode()):08x}"
+
+
+def key_of_hour(hour: int, host: str, kind: str = "") -> str:
+    """One host's lines of an hour lie together."""
+    return hour_key(hour, name_of(host) + kind)
 
 
 class Line(Struct, array_like=True, gc=False):
@@ -58,7 +69,7 @@ class Hour(Struct, array_like=True):
 
     @property
     def kind(self) -> str:
-        return self.key[9:]
+        return self.key[17:]
 
     def observe(self, line: Line, note: str = "") -> Observation:
         return Observation(line.at, line.file or self.log, line.number, line.text, note[:MAX_TEXT], self.host)
