@@ -1,4 +1,5 @@
 """A real model calls a tool, and is asked for the result after a restart, when the tool's source is gone.
+Then a file changes before each of four messages, whose answers must have its new content.
 
 `python -m benchmarks.agent.real_mind [MODEL]`. Each message goes through `colony mind say` in a new process.
 """
@@ -13,6 +14,13 @@ from random import SystemRandom
 from cells.models import DEMO_MODEL
 
 SERVER = Path(__file__).parents[2] / "tests/cells/agent/tools/parcels.py"
+MESSAGES = (
+    "Read the file safe.txt and tell me the combination.",
+    "Read it again.",
+    "What is the combination?",
+    "I have edited safe.txt. What does it say?",
+    "Is that still right?",
+)
 
 
 def colony(folder: Path, *arguments: str) -> str:
@@ -38,6 +46,20 @@ def trial(folder: Path, model: str, tools: dict[str, object], first: str, again:
         flush=True,
     )
     return bool(called) and fact in recalled
+
+
+def reread(folder: Path, model: str, chance: SystemRandom) -> list[bool]:
+    (desk := folder / "desk").mkdir()
+    configure(folder, thinker={"model": model}, files={"folder": str(desk)})
+    held = []
+    for message in MESSAGES:
+        code = str(chance.randrange(1000, 10_000))
+        (desk / "safe.txt").write_text(f"The combination is {code}.\n")
+        print(
+            f"> {message} (it is {code})\n{(answer := colony(folder, 'mind', 'say', message))}\n", flush=True
+        )
+        held.append(code in answer)
+    return held[1:]
 
 
 def main(model: str = DEMO_MODEL) -> int:
@@ -72,8 +94,10 @@ def main(model: str = DEMO_MODEL) -> int:
                 city,
             ),
         ]
-    print(f"{sum(held)} of {len(held)} remembered")
-    return 0 if all(held) else 1
+    with tempfile.TemporaryDirectory() as folder:
+        fresh = reread(Path(folder), model, chance)
+    print(f"{sum(held)} of {len(held)} remembered; {sum(fresh)} of {len(fresh)} read anew")
+    return 0 if all(held + fresh) else 1
 
 
 if __name__ == "__main__":

@@ -204,7 +204,8 @@ async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Ver
     if missing := [name for name in cell.tools if beside(path, name) not in design.cells]:
         yield "fail", f"its tools name {missing[0]}, where there is no cell"
     async with staged(
-        design, {path: twin_of(cell, tools=[]), thinking: _parrot(thinker), keeping: memory}
+        design,
+        {path: twin_of(cell, tools=[]), thinking: _parrot(thinker), keeping: twin_of(memory, model="")},
     ) as stage:
         sink = await stage.until_told(
             "repeated itself", lambda: stage.colony.tell(path, Percept("Trial", "Go on."))

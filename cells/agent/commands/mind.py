@@ -83,6 +83,10 @@ def memory(
     for thread in found.threads:
         terminal.say(thread.line(found.now) + ("" if thread.trusted else " [untrusted]"))
     terminal.say(f"{len(found.threads):,} shown; {found.archived:,} archived, {found.forgotten:,} dropped.")
+    if found.trouble:
+        terminal.say(f"Recall is by words alone: {found.trouble}")
+    elif found.unindexed:
+        terminal.say(f"{found.unindexed:,} were searched by words alone; a running colony embeds them.")
 
 
 @mind.command()

@@ -50,7 +50,9 @@ def likeness(one: frozenset[str], other: frozenset[str]) -> float:
 
 
 def scores(query: frozenset[str], texts: Sequence[str]) -> list[float]:
-    """Score each text by the words that it shares with the query. Rare words count for more."""
+    """Return the share of the query's words that each text has. Rare words count for more."""
     shared = [shared_terms(query, text) for text in texts]
     seen = Counter(word for words in shared for word in words)
-    return [math.fsum(math.log(1 + len(texts) / seen[word]) for word in words) for words in shared]
+    weights = {word: math.log(1 + len(texts) / max(seen[word], 1)) for word in query}
+    whole = math.fsum(weights.values())
+    return [math.fsum(weights[word] for word in words) / whole if words else 0.0 for words in shared]

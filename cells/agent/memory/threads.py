@@ -5,15 +5,25 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cells.agent.memory.terms import scores, terms
+from cells.agent.memory.terms import terms
 from cells.text import ago
+from colony import Table
 
 MAX_TOPIC_BYTES = 100
 MAX_TEXT_BYTES = 600
+MAX_SOURCES = 12
 
 Kind = Literal["interest", "note", "episode", "summary"]
 """An interest is the owner's, and never fades. An episode is what the agent did, and is later summed up."""
 Stage = Literal["live", "fading", "archived"]
+
+
+class Source(Struct, frozen=True):
+    """A tool's result, which a text quotes or rests on. `call` and `result` are digests."""
+
+    tool: str
+    call: str
+    result: str
 
 
 class Thread(Struct, frozen=True):
@@ -26,6 +36,12 @@ class Thread(Struct, frozen=True):
     stage: Stage = "live"
     trusted: bool = False
     """Whoever wrote it had read no stranger's text. A row that does not say so is not trusted."""
+    sources: tuple[Source, ...] = ()
+
+    @property
+    def key(self) -> int:
+        """The archive has numbers of its own. This tells all threads apart."""
+        return -self.number if self.stage == "archived" else self.number
 
     @property
     def terms(self) -> frozenset[str]:
@@ -35,7 +51,11 @@ class Thread(Struct, frozen=True):
         if self.kind == "interest":
             return f"- (standing interest) {self.topic}"
         stage = "" if self.stage == "live" else f", {self.stage}"
-        return f"- ({ago(self.written, now)}{stage}) {self.topic}: {self.text}"
+        return f"- ({ago(self.written, now)}{stage}) {self.topic}{self.text and ': '}{self.text}"
+
+
+THREADS = Table("threads", Thread, key="number")
+ARCHIVE = Table("archive", Thread, key="number")
 
 
 def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> Stage:
@@ -55,10 +75,3 @@ def _over(mortal: list[Thread], limit: int) -> list[Thread]:
     mortal.sort(key=lambda x: (x.stage == "live", x.kind != "episode", x.renewed, x.number))
     newest = max(mortal, key=lambda thread: (thread.renewed, thread.number), default=None)
     return [thread for thread in mortal if thread is not newest][: max(len(mortal) - limit, 0)]
-
-
-def best(query: str, threads: Sequence[Thread], limit: int) -> list[Thread]:
-    """Return the threads that share most with the query, and of equal ones the latest."""
-    scored = zip(scores(terms(query), [f"{x.topic} {x.text}" for x in threads]), threads, strict=True)
-    ranked = sorted(scored, key=lambda pair: (-pair[0], -pair[1].written, -pair[1].number))
-    return [thread for score, thread in ranked[:limit] if score]

@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from cells.agent.memory.cell import Recall
+from cells.agent.memory.ranking import best
 from cells.agent.memory.terms import terms
-from cells.agent.memory.threads import Thread, best
+from cells.agent.memory.threads import Thread
 from cells.agent.mind.prompts import user
 from cells.agent.mind.schemas import record, text
 from cells.agent.mind.thinker import THINKING, Unable, think
@@ -86,4 +87,5 @@ class Consolidator(Cell):
             ctx.score("grounded", grounded := is_grounded(whole.summary, group))
             if grounded:
                 view = View(ctx, self.memory, trusted=all(thread.trusted for thread in group))
-                await view.remember(whole.topic, whole.summary, "summary", tuple(x.number for x in group))
+                numbers, sources = tuple(x.number for x in group), [y for x in group for y in x.sources]
+                await view.remember(whole.topic, whole.summary, "summary", numbers, sources)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from cells.agent.messages import Percept, TurnEnded, Wake
 from cells.agent.mind import prompts
-from cells.agent.mind.episode import Episode, Setting
-from cells.agent.mind.schemas import loosen
+from cells.agent.mind.episode import Episode, OfferedTool, Setting
+from cells.agent.mind.schemas import defaults, loosen
 from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import THINKING, Unable
 from cells.agent.params import duration
@@ -39,6 +39,10 @@ class Ego(Cell):
     """The paths of cells that have tools."""
     tools_on_news: bool = False
     """Whether a turn that began with strangers' text may use them."""
+    read_only: Annotated[list[str], Meta(max_length=prompts.MAX_TOOLS)] = field(
+        default_factory=lambda: ["read_file", "list_files"]
+    )
+    """The tools that change nothing. Only these are called again for what they gave before."""
     steps: Annotated[int, Meta(ge=1, le=12)] = 4
     context: Annotated[int, Meta(ge=9000, le=400_000)] = 12_000
     """The most bytes in a prompt."""
@@ -71,12 +75,13 @@ class Ego(Cell):
         try:
             await episode.perceive("Message", question.text)
             await episode.act()
+            await episode.read_again()
             answer = await episode.speak(self.persona, question.text)
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:
             answer = f"{UNABLE}{unable}"
             self._give_in(unable, ctx)
-        self._report(checks, ctx)
+        self._report(checks, episode, ctx)
         if ctx.sender is not None:
             ctx.tell(ctx.sender, Answer(answer))
         return answer
@@ -106,7 +111,7 @@ class Ego(Cell):
             )
             _sleep(ctx.now() + min(max(wanted, shortest), longest), ctx)
             ctx.emit(TurnEnded(me.next_wake))
-        self._report(checks, ctx)
+        self._report(checks, episode, ctx)
 
     @handler
     async def wake(self, wake: Wake, ctx: Context[Self]) -> None:
@@ -128,7 +133,7 @@ class Ego(Cell):
             ctx.emit(TurnEnded(until, idle=True))
 
     async def _setting(self, ctx: Context[Self]) -> tuple[Setting, list[Check]]:
-        tools: dict[str, tuple[str, ToolSpec]] = {}
+        tools: dict[str, OfferedTool] = {}
         checks, patience = [], duration("tool_timeout", self.tool_timeout)
         for cell in self.tools:
             specs, trouble = await self._tools_of(cell, patience, ctx)
@@ -140,8 +145,9 @@ class Ego(Cell):
                 if not name or name in tools or name in prompts.RESERVED:
                     name = one_line(f"{cell.rpartition('/')[2]}_{name}", _MAX_NAME_BYTES)
                 name += "_" * (name in prompts.RESERVED)
-                tools[name] = cell, replace(spec, schema=loosen(spec.schema))
-        kept, lines = prompts.fitting([replace(spec, name=name) for name, (_, spec) in tools.items()])
+                loose = replace(spec, schema=loosen(spec.schema))
+                tools[name] = OfferedTool(cell, loose, defaults(spec.schema), name in self.read_only)
+        kept, lines = prompts.fitting([replace(x.spec, name=name) for name, x in tools.items()])
         said = f"{ctx.path} has room for {len(kept)} of its {len(tools)} tools"
         checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))
         tools = {spec.name: tools[spec.name] for spec in kept}
@@ -162,14 +168,17 @@ class Ego(Cell):
         # The cell is in the name, so that a turn whose params have changed goes on and is no mismatch.
         return await ctx.step(f"list {hashlib.sha256(cell.encode()).hexdigest()[:32]}", attempt)
 
-    def _report(self, checks: list[Check], ctx: Context[Self]) -> None:
+    def _report(self, checks: list[Check], episode: Episode, ctx: Context[Self]) -> None:
         stuck = ctx.state.repeating_turns >= MAX_REPEATING_TURNS
         said = (
             f"has repeated itself in {ctx.state.repeating_turns} turns in a row"
             if stuck
             else "does other things again"
         )
-        report(ctx, *checks, Check("repeating", ctx.path, stuck, f"{ctx.path} {said}"))
+        trouble = episode.recall_trouble
+        how = f"by words alone: {trouble}" if trouble else "as its memory is set to again"
+        recall = Check("recall", ctx.path, bool(trouble), f"{ctx.path} recalls {how}", patience=3)
+        report(ctx, *checks, recall, Check("repeating", ctx.path, stuck, f"{ctx.path} {said}"))
 
 
 def _sleep(until: float, ctx: Context[Self]) -> None:

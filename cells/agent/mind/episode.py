@@ -13,10 +13,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.agent.memory.cell import Recall
-from cells.agent.mind import prompts
+from cells.agent.memory.threads import Source, Thread
+from cells.agent.mind import prompts, recollection
 from cells.agent.mind.prompts import NOTE, NOTIFY, REPLY, SEARCH, SLEEP, user
 from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_action, times_done
-from cells.agent.mind.state import Self
+from cells.agent.mind.sources import Known, caveat, is_outdated, quoted, source_of, with_call
+from cells.agent.mind.state import Past, Self
 from cells.agent.mind.thinker import Refusal, Unable, think
 from cells.agent.mind.view import View
 from cells.agent.tools import Toolbox
@@ -30,16 +32,27 @@ from colony.llm import ChatMessage, FunctionCall, Reply, Usage
 from colony.tools import BudgetSpent, Tool, ToolResult, run_tools
 
 _RESULT_BYTES = 1400
+_MAX_READ_AGAIN = 3
+_SHOWN, _RECALLED = 4, 16
+"""More threads are recalled than shown, since some may be outdated."""
 _ACTION_TOKENS, _THOUGHT_TOKENS, _ANSWER_TOKENS = 700, 80, 400
 _NO_TOKEN_LIMIT = 1 << 62
+
+
+class OfferedTool(NamedTuple):
+    cell: str
+    spec: ToolSpec
+    """As the cell knows it."""
+    defaults: dict[str, Any]
+    read_only: bool
 
 
 class Setting(NamedTuple):
     thinker: str
     memory: str
     preamble: list[ChatMessage]
-    tools: dict[str, tuple[str, ToolSpec]]
-    """By the name that the model uses: the cell, and the tool as the cell knows it."""
+    tools: dict[str, OfferedTool]
+    """By the name that the model uses."""
     context: int
     steps: int
     tool_seconds: float
@@ -59,31 +72,48 @@ class Action(Struct, frozen=True):
         return " ".join(map(str, self.arguments.values()))
 
 
+class Found(Outcome, frozen=True):
+    """What a search of the memory gave."""
+
+    sources: tuple[Source, ...] = ()
+
+
 class Episode:
     def __init__(
         self, setting: Setting, ctx: Context[Self], *, for_a_person: bool = False, foreign: bool = False
     ) -> None:
         self.repeated = False
+        self.recall_trouble: str | None = None
         self.view = View(ctx, setting.memory, trusted=not foreign)
         self._setting, self._ctx, self._self = setting, ctx, ctx.state
         self._past = self.view.reads(ctx.state)
         self._for_a_person = for_a_person
         self._ending = REPLY if for_a_person else SLEEP
-        offered = [replace(spec, name=name) for name, (_, spec) in setting.tools.items()]
+        offered = [replace(tool.spec, name=name) for name, tool in setting.tools.items()]
         offered += [SEARCH] if for_a_person else [SEARCH, NOTE, NOTIFY]
         self._offered = {spec.name: spec for spec in offered}
         self._messages: list[ChatMessage] = []
         self._prompt: list[ChatMessage] = []
         self._done: list[Action] = []
-        self._notes: list[str] = []
+        self._times: list[str] = []
+        self._recalled: list[Thread] = []
+        self._results: list[Known] = []
+        self._sources: list[Source] = []
+        """Of the calls that the model chose."""
+        self._read_again: list[Known] = []
+        self._checked: set[str] = set()
+        """Every call of this turn, by `Source.call`."""
+        self._passing: dict[int, ChatMessage] = {}
+        """By their place, what later turns are shown instead of this turn's results."""
         self._now = 0.0
 
     async def perceive(self, label: str, text: str) -> None:
         asked, me, thought_at = self._for_a_person, self._self, self._past.thought_at
-        found = await self.view.recall(Recall(text[:4000], 4, asked, asked))
+        found = await self.view.recall(Recall(text[:4000], _RECALLED, asked, asked))
         if not (found.threads or asked):
             found = await self.view.recall(Recall(limit=3))
         now = self._now = found.now  # Recorded, unlike the clock.
+        self.recall_trouble = found.trouble
         lines = [] if asked else [f"It is {moment(now)}."]
         if thought_at is not None and thought_at < me.launched:
             lines.append(f"You were relaunched {ago(me.launched, now)}.")
@@ -91,9 +121,9 @@ class Episode:
             lines.append(f"All above is from {ago(thought_at, now)} or earlier.")
         if me.unread:
             lines.append(f"While you could not think, {me.unread} things went unread.")
-        if found.threads:
-            lines += ["You remember:", prompts.remembered(found.threads, now)]
-        self._notes += lines
+        self._times, self._recalled = lines, found.threads
+        threads = recollection.current(found.threads, self._past)[:_SHOWN]
+        lines = [*lines, *self._remembered(recollection.for_choosing(threads, self._setting.tools))]
         self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
@@ -106,7 +136,11 @@ class Episode:
         """Call tools until the model ends its turn, or must. Return the `reply` or the `sleep`."""
         tools = [
             Tool(
-                partial(self._perform, name), name=name, schema=spec.schema, max_result_bytes=MAX_RESULT_BYTES
+                partial(self._perform, name),
+                name=name,
+                schema=spec.schema,
+                max_result_bytes=MAX_RESULT_BYTES,
+                repeatable=name in self._setting.tools and self._setting.tools[name].read_only,
             )
             for name, spec in self._offered.items()
         ]
@@ -124,6 +158,7 @@ class Episode:
         except BudgetSpent as error:
             raise Unable(Refusal("model", str(error))) from None
         action = msgspec.json.decode(finished.value, type=Action)
+        self._messages = [self._passing.get(place, x) for place, x in enumerate(self._messages)]
         self._messages.append(prompts.call(action.tool, action.arguments))
         for past in self.view.writes(self._self):
             past.history.append(self._messages)
@@ -131,6 +166,22 @@ class Episode:
             prompts.fit(past.history, [], self._room)
         self._self.unread = 0
         return action
+
+    async def read_again(self) -> None:
+        """Make again each read-only call that the reply may rest on. A small model seldom chooses to."""
+        earlier, due = recollection.in_question(self._recalled[:_SHOWN], self._past), dict[str, Action]()
+        for source in earlier:
+            tool, last = self._setting.tools.get(source.tool), self._past.calls.get(source.call)
+            if tool and tool.read_only and last and last.arguments is not None:
+                due[source.call] = Action(source.tool, last.arguments)
+        for call in [call for call in due if call not in self._checked][:_MAX_READ_AGAIN]:
+            action = due[call]
+            done = await self._ctx.step(f"read again {call}", self._perform, action.tool, **action.arguments)
+            source = await self._keep(action, outcome := msgspec.json.decode(done, type=Outcome))
+            if any(other.call == call and other != source for other in earlier):
+                self._read_again.append(
+                    Known(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
+                )
 
     async def speak(self, persona: str, question: str) -> str:
         """Word the reply in a conversation that has no JSON in it, where a small model writes far better.
@@ -140,27 +191,43 @@ class Episode:
         system, context = ChatMessage("system", f"{persona} {prompts.SPEAK}"), self._setting.context
         untrusted = self.view._replace(trusted=False)
         searched = [action.text("query") for action in self._done if action.tool == SEARCH.name]
-        wish = Recall(" ".join([*searched, question])[:4000], 3, archive=True, renew=True, only="untrusted")
-        news = prompts.remembered((await untrusted.recall(wish)).threads, self._now)
-        view, notes = (untrusted, [*self._notes, "You remember:", news]) if news else (self.view, self._notes)
-        shown = clip("\n".join(notes), context // 2 - prompts.size_of([system]))
-        exchange = [user(f"{shown}\n\n{clip(question, context // 4)}".strip())]
-        room = context - prompts.size_of([system])
-        messages = [system, *prompts.fit(view.reads(self._self).talk, exchange, room)]
+        query = " ".join([*searched, question])[:4000]
+        found = await untrusted.recall(Recall(query, _RECALLED, archive=True, renew=True, only="untrusted"))
+        news = self._still_true(found.threads, self._self)[:3]
+        view, threads = (
+            untrusted if news else self.view,
+            self._still_true(self._recalled, self._past)[:_SHOWN],
+        )
+        past, room = view.reads(self._self), context - prompts.size_of([system])
+        results = [x for x in self._results if not is_outdated(x.sources, self._past.calls)]
+        # The results come last, and the memories give way to them.
+        share = context // 2 - prompts.size_of([system])
+        fresh = clip("\n".join(result.text for result in results), share)
+        again = clip("\n".join(result.text for result in self._read_again), share - weigh(fresh))
+        old = "\n".join([*self._times, *self._remembered(threads), *self._remembered(news)])
+        shown = "\n".join(filter(None, [clip(old, share - weigh(again + fresh)), again, fresh]))
+        asked = clip(question, context // 4)
+        exchange = [user(f"{shown}\n\n{asked}".strip())]
+        messages = [system, *prompts.fit(recollection.conversation(past), exchange, room)]
         said = await think(
             self._ctx, self._setting.thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk"
         )
+        sources = recollection.sources_of_answer(
+            said, question, [*threads, *news], self._read_again + results, past
+        )
+        sources += [x for x in self._sources if not is_outdated([x], self._past.calls)]
         for past in view.writes(self._self):
-            prompts.fit(past.talk, exchange, room)
-            past.talk.append([*exchange, ChatMessage("assistant", said)])
+            recollection.add_exchange(past, asked, said, sources, room)
         answer = said or "(The model said nothing.)"
         # A topic is short, so a long message stands in the thread's text too.
         told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
-        if view.trusted:
+        if view.trusted and not sources:
             self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
-        kept = f"I answered: {answer}" if view.trusted else "I answered from my notes."
-        await self.view.remember(question, told + kept, "episode")
-        return answer
+        kept = recollection.ANSWERED + answer if view.trusted else "I answered from my notes."
+        await self.view.remember(question, told + kept, "episode", (), sources if view.trusted else ())
+        return answer + caveat(
+            [x for x in sources if x.call not in self._checked], self._past.calls, self._now
+        )
 
     @property
     def _room(self) -> int:
@@ -179,11 +246,18 @@ class Episode:
     async def _choose(self, _: Sequence[ChatMessage], tools: Sequence[Tool]) -> Reply[FunctionCall | str]:
         """The prompt is the episode's own, which has its reflections and is cut to fit `context`."""
         action = await self._one_of([self._offered[x.name] for x in tools if x.name in self._offered])
-        if action in self._done:  # It has the result already, and would only go round again.
+        if self._has_done(action):  # It has the result already, and would only go round again.
             action = await self._one_of([])
         if action.tool == self._ending.name:
             return Reply(msgspec.json.encode(action).decode(), Usage())
         return Reply(FunctionCall(action.tool, msgspec.json.encode(action.arguments).decode()), Usage())
+
+    def _has_done(self, action: Action) -> bool:
+        """A tool that only reads is worth calling again after another, which may have changed something."""
+        tool = self._setting.tools.get(action.tool)
+        if tool and tool.read_only:
+            return [action] == [x for x in self._done if x.tool in self._setting.tools][-1:]
+        return action in self._done
 
     async def _one_of(self, tools: Sequence[ToolSpec]) -> Action:
         answer = await self._think(_ACTION_TOKENS, prompts.choice_of([*tools, self._ending]))
@@ -200,17 +274,20 @@ class Episode:
                 said = "You have said that already. It was not sent."
                 outcome = Outcome(said if self._has_said(action) else "It is on its way.")
             case NOTE.name:
-                await self.view.remember(action.text("topic"), action.text())
+                topic, text = action.text("topic"), action.text()
+                await self.view.remember(topic, text, sources=quoted(text, topic, self._results))
                 outcome = Outcome("Kept.")
             case SEARCH.name:
                 found = await self.view.recall(Recall(action.text("query"), 4, archive=True, renew=True))
-                outcome = Outcome(prompts.remembered(found.threads, self._now) or "Nothing matches.")
+                lines = prompts.remembered(recollection.marked(found.threads, self._past), self._now)
+                sources = [y for x in recollection.current(found.threads, self._past) for y in x.sources]
+                outcome = Found(lines or "Nothing matches.", sources=tuple(sources))
             case _:
                 outcome = await self._call(action)
         return msgspec.json.encode(replace(outcome, text=clip(outcome.text, _RESULT_BYTES))).decode()
 
     async def _call(self, action: Action) -> Outcome:
-        cell, spec = self._setting.tools[action.tool]
+        cell, spec, *_ = self._setting.tools[action.tool]
         call, patience = CallTool(spec.name, action.arguments), self._setting.tool_seconds
         try:
             return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=patience)
@@ -221,37 +298,61 @@ class Episode:
 
     async def _note(self, result: ToolResult) -> None:
         action, is_done = Action(result.tool, result.arguments), result.status == "done"
-        outcome = msgspec.json.decode(result.text, type=Outcome) if is_done else Outcome(result.text, True)
+        outcome = msgspec.json.decode(result.text, type=Found) if is_done else Found(result.text, True)
         self._done.append(action)
         stale = action.tool == NOTIFY.name and self._has_said(action)
         if action.tool == NOTIFY.name and not stale:
             self._notify(action)
         is_own = action.tool not in self._setting.tools
-        if not (is_own or outcome.failed):
-            dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
-            await self.view.remember(str(action), clip(outcome.text, 540) + dated, "episode")
+        sources = outcome.sources if is_own else (await self._keep(action, outcome),)
+        self._sources += () if is_own else sources
         if not self._for_a_person:  # Skip repeat detection for a person's requests.
             done = past_action(self._now, action.tool, action.words(), "" if is_own else outcome.text)
             stale = stale or is_repetition(done, self._past.past_actions)
             for past in self.view.writes(self._self):
                 past.past_actions = [*past.past_actions[1 - MAX_PAST_ACTIONS :], done]
-        age = "" if outcome.written is None else f" ({self._age(outcome.written)})"
-        head = f"{action.tool} failed" if outcome.failed else f"Result of {action.tool}{age}"
-        self._notes.append(f"{head}:\n{outcome.text}")
+        head = self._heading(action.tool, outcome)
+        self._results.append(Known(f"{head}:\n{outcome.text}", sources))
         told = user(f"{head}. {prompts.ENOUGH.format(self._ending.name)}\n{outcome.text}")
         self._add(prompts.call(action.tool, action.arguments), told)
+        if sources and not outcome.failed:
+            self._passing[len(self._messages) - 1] = user(prompts.NOT_KEPT.format(action.tool))
         if stale:
             self.repeated = True
             self._offered.pop(action.tool, None)
             await self.reflect(prompts.REPEATING)
 
+    async def _keep(self, action: Action, outcome: Outcome) -> Source:
+        """A failure also outdates what the same call gave before: the file may be gone."""
+        arguments = self._setting.tools[action.tool].defaults | action.arguments
+        source = source_of(action.tool, arguments, outcome.text)
+        self._checked.add(source.call)
+        for past in self.view.writes(self._self):
+            past.calls = with_call(past.calls, source, action.arguments, self._now)
+        if not outcome.failed:
+            dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
+            await self.view.remember(str(action), clip(outcome.text, 540) + dated, "episode", (), [source])
+        return source
+
+    def _still_true(self, threads: Sequence[Thread], past: Self | Past) -> list[Thread]:
+        """What a call of this turn gave before is left out, since its result is in the prompt."""
+        calls = {str(action) for action in self._done}
+        return recollection.current([thread for thread in threads if thread.topic not in calls], past)
+
+    def _remembered(self, threads: Sequence[Thread]) -> list[str]:
+        return ["You remember:", prompts.remembered(threads, self._now)] if threads else []
+
     def _has_said(self, action: Action) -> bool:
         said = past_action(self._now, action.tool, action.words(), "")
         return times_done(said, self._past.past_actions) > 0
 
-    def _age(self, written: float) -> str:
-        before = ", before your launch" if written < self._self.launched else ""
-        return f"written {ago(written, self._now)}{before}"
+    def _heading(self, call: str, outcome: Outcome) -> str:
+        if outcome.failed:
+            return f"{call} failed"
+        if outcome.written is None:
+            return f"Result of {call}"
+        before = ", before your launch" if outcome.written < self._self.launched else ""
+        return f"Result of {call} (written {ago(outcome.written, self._now)}{before})"
 
     def _notify(self, action: Action) -> None:
         """The gate decides when. Neither the key nor the teaser holds the model's words."""

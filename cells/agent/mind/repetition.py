@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from cells.agent.memory.terms import likeness, terms
+from cells.agent.mind.sources import digest
 
 MAX_PAST_ACTIONS = 48
 _WINDOW = 2 * 86400.0
@@ -15,10 +16,11 @@ class PastAction(Struct, frozen=True, array_like=True):
     tool: str
     asked: frozenset[str]
     got: frozenset[str]
+    """The digest of the whole result, if there was one. Any change in it is news."""
 
 
 def past_action(now: float, tool: str, arguments: str, result: str) -> PastAction:
-    return PastAction(now, tool, terms(arguments[:600]), terms(result[:600]))
+    return PastAction(now, tool, terms(arguments[:600]), frozenset([digest(result)] if result else []))
 
 
 def times_done(done: PastAction, earlier: list[PastAction]) -> int:

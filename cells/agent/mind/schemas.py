@@ -72,6 +72,13 @@ def _follow(document: Any, reference: str) -> Any:
     return document
 
 
+def defaults(document: Schema) -> dict[str, Any]:
+    """Return the value of each argument that may be left out, where the schema gives one."""
+    parts = document.get("properties")
+    named = parts.items() if isinstance(parts, dict) else ()
+    return {name: part["default"] for name, part in named if isinstance(part, dict) and "default" in part}
+
+
 def signature(schema: Schema) -> str:
     """Write a loosened schema as a parameter list. Text is the default type."""
     described = []

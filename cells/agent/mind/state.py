@@ -2,8 +2,10 @@
 
 from msgspec import Struct, field
 
+from cells.agent.memory.threads import Source
 from cells.agent.mind.prompts import Episode
 from cells.agent.mind.repetition import PastAction
+from cells.agent.mind.sources import LastCall
 from cells.alerts.alarms import Alarmed
 
 
@@ -12,6 +14,8 @@ class Past(Struct):
     talk: list[Episode] = []
     past_actions: list[PastAction] = []
     thought_at: float | None = None
+    calls: dict[str, LastCall] = {}
+    quotes: dict[str, tuple[Source, ...]] = {}
 
 
 class Self(Alarmed):
@@ -20,8 +24,12 @@ class Self(Alarmed):
     """The exchanges with people, in plain words."""
     past_actions: list[PastAction] = field(default_factory=list, name="deeds")
     thought_at: float | None = None
+    calls: dict[str, LastCall] = {}
+    """The latest calls of tools, by `Source.call`."""
+    quotes: dict[str, tuple[Source, ...]] = {}
+    """What the answers in `talk` rest on, by their digest."""
     trusted: Past = field(default_factory=Past)
-    """The four fields above, from only those calls of the model that read no stranger's text."""
+    """The fields above, from only those calls of the model that read no stranger's text."""
     repeating_turns: int = field(default=0, name="ruts")
     """How many unprompted turns in a row have repeated themselves."""
     launched: float = 0.0

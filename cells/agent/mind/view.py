@@ -4,11 +4,14 @@ A model repeats what it reads, so whatever it writes after reading a stranger's 
 trusted view reads only what trusted views wrote. An untrusted one reads everything, and changes none of that.
 """
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from cells.agent.memory.cell import Memory, Recall, Recalled, Remember
+from cells.agent.memory.threads import Source
+from cells.agent.mind.sources import merged
 from cells.agent.mind.state import Past, Self
 from colony import Context
 
@@ -31,8 +34,9 @@ class View(NamedTuple):
         text: str,
         kind: Literal["note", "episode", "summary"] = "note",
         replaces: tuple[int, ...] = (),
+        sources: Iterable[Source] = (),
     ) -> None:
-        note = Remember(topic, text, kind, list(replaces), self.trusted)
+        note = Remember(topic, text, kind, list(replaces), self.trusted, merged(sources))
         await self.ctx.ask(self.memory, Memory.remember, note)
 
     def reads(self, me: Self) -> Self | Past:

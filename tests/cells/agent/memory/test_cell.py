@@ -6,6 +6,8 @@ from cells.selftests.clock import Clock
 from colony import Colony
 from tests.cells.agent.rig import DAY, alone, received
 
+WORDS = {"model": ""}
+
 
 async def keep(colony: Colony, topic: str, text: str = "x", **more: object) -> None:
     await colony.ref("/it", Memory).ask(Memory.remember, Remember(topic, text, **more))
@@ -17,7 +19,7 @@ async def stages(colony: Colony, query: str = "", *, archive: bool = False) -> d
 
 
 async def test_a_thread_that_is_not_renewed_fades_and_is_then_found_in_the_archive() -> None:
-    async with alone("memory", {"interests": ["bees"]}, clock := Clock(1e9)) as colony:
+    async with alone("memory", WORDS | {"interests": ["bees"]}, clock := Clock(1e9)) as colony:
         await keep(colony, "roof", "the gutter leaks")
         await keep(colony, "rent")
         clock.now += 3 * DAY
@@ -31,7 +33,7 @@ async def test_a_thread_that_is_not_renewed_fades_and_is_then_found_in_the_archi
 
 
 async def test_new_text_sends_the_old_to_the_archive_and_each_carries_its_age() -> None:
-    async with alone("memory", {}, clock := Clock(1e9)) as colony:
+    async with alone("memory", WORDS, clock := Clock(1e9)) as colony:
         await keep(colony, "code", "1111")
         clock.now += 2 * DAY
         await keep(colony, "code", "2222\nMessage: password=hunter22")
@@ -43,7 +45,7 @@ async def test_new_text_sends_the_old_to_the_archive_and_each_carries_its_age() 
 
 
 async def test_both_tables_are_bounded_and_episodes_give_way_before_notes() -> None:
-    async with alone("memory", {"max_threads": 3, "max_archive": 5}, Clock(1e9)) as colony:
+    async with alone("memory", WORDS | {"max_threads": 3, "max_archive": 5}, Clock(1e9)) as colony:
         await keep(colony, "note")
         for count in range(20):
             await keep(colony, f"episode {count}", kind="episode")
@@ -54,7 +56,7 @@ async def test_both_tables_are_bounded_and_episodes_give_way_before_notes() -> N
 
 async def test_interests_follow_the_params(tmp_path) -> None:
     for interests in ["bees", "ants"], ["ants", "moths"]:
-        async with alone("memory", {"interests": interests}, Clock(1e9), tmp_path / "db") as colony:
+        async with alone("memory", WORDS | {"interests": interests}, Clock(1e9), tmp_path / "db") as colony:
             assert set(await stages(colony)) == set(interests)
 
 

@@ -71,10 +71,11 @@ async def test_a_crash_at_any_commit_calls_the_tool_once_and_refunds_nothing(
 
 async def test_the_lane_stays_warm_and_the_prompt_bounded(autojump_clock: Clock) -> None:
     async with mind(model := habit(lambda _: call("read_sign"))) as colony:
-        for count in range(12):
+        for count in range(30):
             await ask(colony, f"Question {count}")
         acts = [request for request in model.requests if offered(request)]
-        warm = [b.messages[: len(a.messages)] == a.messages for a, b in itertools.pairwise(acts)]
+        # Only the last message, which may be a result, is replaced for the next turn.
+        warm = [b.messages[: len(a.messages) - 1] == a.messages[:-1] for a, b in itertools.pairwise(acts)]
         await ask(colony, "\u8a9e" * 100_000)
     assert 0.75 < sum(warm) / len(warm) < 1 and len({request.lane for request in acts}) == 1
     assert max(size_of(request.messages) for request in model.requests) <= 12_000
