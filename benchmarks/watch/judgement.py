@@ -1,90 +1,85 @@
-"""Rules alone, one seat and the council, on labelled incidents and look-alikes.
+"""How well the council tells public fault lines from lines that only sound troubled.
 
-The cases go into one log, each on a host and a day of its own among routine lines, and through `replay`. An
-incident is missed if no warning or critical alert names its host; a place in the digest does not count.
+Each line goes to a real council as the flag of a new error, with one round. A line is cut down as the
+sentinel would cut it, and has no program's name, since only the harmless ones would have one.
 """
 
 import argparse
-import tempfile
-from collections import Counter
-from datetime import UTC, datetime
+import random
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import anyio
 
-from cells.alerts.messages import Finding
+from benchmarks.watch.intervals import area, share
+from benchmarks.watch.logcheck import harmless_messages
+from cells.alerts.messages import Finding, Flag
 from cells.models import DEMO_MODEL
-from cells.watch.replay.player import Delivery, Event, Player
-from cells.watch.settings import Params
-
-_START = 1_767_261_600
-_ROUTINE = 600
-
-
-def read_cases(path: Path) -> dict[str, tuple[bool, list[str]]]:
-    rows = [line for line in path.read_text().splitlines() if line[:1] in ("+", "-")]
-    return {f"host{n}": (row[0] == "+", row[2:].split(" || ")) for n, row in enumerate(rows)}
+from cells.watch.council.cell import GATHER, Load, WatchCouncil
+from cells.watch.reading.shapes import sounds_troubled
+from cells.watch.replay.player import Collect, Stage
+from cells.watch.sentinel.headlines import headline
+from colony import open_colony
 
 
-def write_log(cases: dict[str, tuple[bool, list[str]]], path: Path) -> None:
-    with path.open("w") as log:
-        for day, (host, (_, lines)) in enumerate(cases.items()):
-            routine = [(n, f"CRON[{n}]: session opened for user root") for n in range(_ROUTINE)]
-            for offset, text in *routine, *((1200 + 600 * n, line) for n, line in enumerate(lines)):
-                at = datetime.fromtimestamp(_START + day * 86400 + offset, UTC)
-                print(at.isoformat(), host, text, file=log)
+def read_lines(faults: Path, kernel: Path, logcheck: Path, most: int) -> list[tuple[bool, str]]:
+    """Each of the kernel's files is one report, and its first line is taken."""
+    trouble = [
+        *faults.read_text().splitlines(),
+        *(x.read_text().split("\n")[0] for x in sorted(kernel.glob("*.log"))),
+    ]
+    harmless = sorted({headline(x) for x in harmless_messages(logcheck) if sounds_troubled(x)})
+    random.Random(0).shuffle(harmless)
+    return [*((True, headline(x)) for x in trouble if x.strip()), *((False, x) for x in harmless[:most])]
 
 
-def measure(
-    name: str, params: Params, cases: dict[str, tuple[bool, list[str]]], log: Path, show: bool
-) -> None:
-    events: list[Event] = []
-    anyio.run(Player([str(log)], params, events.append).play)
-    findings = [each for each in events if isinstance(each, Finding)]
-    alerts = [each.alert for each in events if isinstance(each, Delivery)]
-    alerted = {x.teaser.partition(":")[0] for x in alerts if x.severity in ("warning", "critical")}
-    last = {each.flag.host: each for each in findings}
-    tally = Counter[str]()
-    for host, (trouble, lines) in cases.items():
-        outcome = last[host].outcome if host in last else "not flagged"
-        tally["missed"] += trouble and host not in alerted
-        tally["cleared"] += trouble and host not in alerted and outcome in ("nothing_wrong", "not flagged")
-        tally["false"] += not trouble and host in alerted
-        tally["inconclusive"] += outcome == "inconclusive" and host not in alerted
-        if show:
-            beliefs = " ".join(f"{vote.belief or 0:.2f}" for vote in last[host].votes) if host in last else ""
-            print(
-                "+" if trouble else "-",
-                "alert" if host in alerted else "     ",
-                outcome,
-                beliefs,
-                lines[0][:60],
-            )
-    counts = " | ".join(str(tally[key]) for key in ("missed", "cleared", "false", "inconclusive"))
-    print(f"| {name} | {counts} | {sum(each.seconds for each in findings):.0f} |", flush=True)
+async def judge(texts: list[str], model: str) -> list[Finding]:
+    params = {"model": model, "rounds": 1, "daily_tokens": 10**9, "daily_time": "1000h"}
+    cells = {"stage": {"type": "Stage"}, "council": {"type": "council", "params": params}}
+    root = {"cells": cells, "edges": [{"from": "council", "to": "stage"}]}
+    now, findings = time.time(), []
+    async with open_colony(root=root, cells=[Stage], clock=lambda: now) as colony:
+        ready = await colony.ref("/council", WatchCouncil).ask(WatchCouncil.load, Load())
+        print(*(f"{name} {skill}" for name, skill in ready.skills.items()), ready.failure or "", sep="\n")
+        for line, text in enumerate(texts, 1):
+            await colony.tell("/council", Flag("log", line, now, "new_error", "", "warning", str(line), text))
+            await colony.wait_idle()
+            now += GATHER
+            await colony.wait_idle()
+            [finding] = (await colony.ref("/stage", Stage).ask(Stage.collect, Collect())).findings
+            findings.append(finding)
+    return findings
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=Path, default=Path(__file__).with_name("cases.txt"))
+    parser.add_argument("faults", type=Path, help="a file of fault lines")
+    parser.add_argument("kernel", type=Path, help="a folder of kernel reports")
+    parser.add_argument("--logcheck", type=Path, default=Path("/etc/logcheck"))
+    parser.add_argument("--harmless", type=int, default=150, help="how many of logcheck's lines to draw")
     parser.add_argument("--model", default=DEMO_MODEL)
-    parser.add_argument("--only", choices=("rules", "seat", "council"))
-    parser.add_argument("--show", action="store_true", help="list each case, with the seats' beliefs")
     options = parser.parse_args()
-    cases = read_cases(options.cases)
-    arms: dict[str, Params] = {
-        "rules": {},
-        "seat": {"council": {"model": options.model, "seats": [{"role": "steward"}], "rounds": 1}},
-        "council": {"council": {"model": options.model}},
-    }
-    incidents = sum(trouble for trouble, _ in cases.values())
-    print(f"{incidents} incidents and {len(cases) - incidents} look-alikes, with {options.model}\n")
-    print("| | Missed | Of those, cleared | False | Inconclusive | Seconds |\n|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        write_log(cases, log := Path(folder, "cases.log"))
-        for name, params in arms.items():
-            if options.only in (None, name):
-                measure(name, params, cases, log, options.show)
+    lines = read_lines(options.faults, options.kernel, options.logcheck, options.harmless)
+    findings = anyio.run(judge, [text for _, text in lines], options.model)
+    beliefs: dict[str, dict[bool, list[float]]] = defaultdict(lambda: {True: [], False: []})
+    raised = {True: 0, False: 0}
+    for (trouble, _), finding in zip(lines, findings, strict=True):
+        votes = [(x.seat, x.belief, x.weight) for x in finding.votes if x.belief is not None and x.weight]
+        for seat, belief, _ in votes:
+            beliefs[seat][trouble].append(belief)
+        beliefs["the council"][trouble].append(sum(b * w for _, b, w in votes) / sum(w for *_, w in votes))
+        raised[trouble] += finding.outcome == "candidate"
+    for seat, each in beliefs.items():
+        print(f"{seat}: area under the curve {area(each[True], each[False])}")
+    faults = sum(trouble for trouble, _ in lines)
+    print(
+        f"Raised: faults {share(raised[True], faults)}, harmless {share(raised[False], len(lines) - faults)}"
+    )
+    tokens, seconds = sum(x.tokens for x in findings), sum(x.seconds for x in findings)
+    print(
+        f"A line took {tokens / len(lines):.0f} tokens and {seconds / len(lines):.2f} s of the language model"
+    )
 
 
 if __name__ == "__main__":

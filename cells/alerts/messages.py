@@ -130,6 +130,11 @@ class Flag(Message):
         return self.fact or self.kind
 
 
+def said_by(flag: Flag) -> str:
+    """Return a flag's summary without its host."""
+    return flag.summary.removeprefix(f"{flag.host}: ")
+
+
 def weight(flag: Flag) -> tuple[int, int]:
     """Sorts flags, gravest last."""
     return RANK[flag.severity], ("none", "digest", "alert").index(flag.floor)
@@ -145,6 +150,28 @@ class Vote(Struct, frozen=True):
     remark: str = ""
     """The model's own words, or why the seat failed."""
     tool: str | None = None
+    weight: float | None = None
+    """How much say the seat has earned."""
+
+
+class Investigation(Struct, frozen=True):
+    cause: Observation | None = None
+    belief: float = 0.0
+    """How likely that is to be the cause."""
+    explanation: str = ""
+    """A model's words about the cause's line, checked against it."""
+    timeline: list[Observation] = []
+    past: list[Observation] = []
+    """Earlier incidents of the same thing."""
+    next_check: str = ""
+    advice: str = ""
+    """A model's words on what to check."""
+    votes: list[str] = []
+    """Each seat's choice in each round. Empty if code alone has looked."""
+
+    @property
+    def is_likely(self) -> bool:
+        return self.belief >= 0.5
 
 
 class Finding(Message):
@@ -159,6 +186,13 @@ class Finding(Message):
     """Every vote of every round, dissent included."""
     tokens: int = 0
     seconds: float = 0.0
+    investigation: Investigation | None = None
+    by_label: bool = False
+    """What the operator said of a similar line has decided it."""
+    patrol: bool = False
+    """The flag is the council's own, from its daily patrol."""
+    reopened: bool = False
+    """The flag was cleared, and its line keeps coming."""
 
 
 class Alert(Message):

@@ -8,7 +8,8 @@ from pathlib import Path
 from cells.alerts.sinks.job import Job
 from cells.alerts.sinks.push import Push, run_apprise
 from cells.host import in_thread
-from cells.watch.council.cell import Council
+from cells.watch.council.cell import WatchCouncil
+from cells.watch.council.checkup import exam_rows
 from cells.watch.settings import NoWatch, Params, cell_of, read_params
 from cells.watch.sources.addresses import why_failed
 from cells.watch.sources.endpoints import Endpoints
@@ -29,7 +30,7 @@ async def watch(config: Path | None, _: Sequence[type[Cell]]) -> list[Row]:
         return [("watch", "warn", "no colony.toml was given, so no source was tried")]
     try:
         params: Params = read_params(config)
-        return [row for check in (_logs, _probes, _pings, _delivery) async for row in check(params)]
+        return [row for check in (_logs, _probes, _pings, _council, _delivery) async for row in check(params)]
     except NoWatch:
         return [("watch", "warn", f"{config} has no watch, so no source was tried")]
     except ColonyError as error:
@@ -95,13 +96,19 @@ async def _pings(params: Params) -> AsyncIterator[Row]:
         )
 
 
-async def _delivery(params: Params) -> AsyncIterator[Row]:
-    if not cell_of(Council, "council", params).can_sit():
+async def _council(params: Params) -> AsyncIterator[Row]:
+    council = cell_of(WatchCouncil, "council", params)
+    if not council.can_sit():
         yield (
             "council",
             "warn",
             "it has no model: hard facts are sent, and the rest waits for the daily digest",
         )
+    for status, detail in await exam_rows(council):
+        yield "council", status, detail
+
+
+async def _delivery(params: Params) -> AsyncIterator[Row]:
     targets = cell_of(Push, "push", params).targets()
     if not targets:
         yield "push", "warn", "alerts go to the console alone; set urls under [params.push]"

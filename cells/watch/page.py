@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import get_args, get_type_hints
 
 from cells.alerts.conditions import Sense
+from cells.alerts.gate.formatting import place
 from cells.alerts.gate.incidents import FLAPS, Incident
 from cells.alerts.gate.store import INCIDENTS
-from cells.alerts.messages import Alert, Finding, Outcome, Vote
+from cells.alerts.messages import Alert, Finding, Investigation, Observation, Outcome, Vote
 from cells.alerts.outbox import MAX_ITEMS
 from cells.alerts.sinks.push import OUTBOX
 from cells.watch.sentinel.cell import SENSES
@@ -78,7 +79,27 @@ def _blocks(incident: Incident) -> Iterator[Block]:
     if finding:
         head = ("Seat", "Round", "Verdict", "Belief", "Line", "Remark") if finding.votes else ()
         yield Block(f"Council · {finding.outcome} · {finding.reason}", head, [*map(_vote, finding.votes)])
+    if finding and finding.investigation:
+        yield from _investigation(finding.investigation)
     yield Block("Latest steps", (), [(Time(at), what) for at, what in incident.trail[-5:]])
+
+
+def _investigation(found: Investigation) -> Iterator[Block]:
+    def rows(*seen: Observation) -> list[tuple[Value, ...]]:
+        return [(Time(x.at), place(x), Verbatim(x.text), x.note) for x in seen]
+
+    if found.cause:
+        yield Block(
+            f"{'Likely' if found.is_likely else 'Possible'} cause · {found.belief:.0%}", (), rows(found.cause)
+        )
+        said = {
+            "A model explains": found.explanation,
+            "Next": found.next_check,
+            "A model suggests": found.advice,
+        }
+        yield Block("What to make of it", (), [(who, text) for who, text in said.items() if text])
+    if len(found.timeline) > 1:
+        yield Block("Timeline", (), rows(*found.timeline))
 
 
 def _vote(vote: Vote) -> tuple[Value, ...]:

@@ -5,6 +5,3 @@ from colony import Supervision
 NEVER_HELD_UP = Supervision(bugs=(Exception,), stuck_after=120, timeout=300)
 """For the path from the sources to the gate, where a message that waited out a fault would hold back the news
 behind it. Whatever is raised gets the quick tries of a bug. A source gives up on a read after 30 seconds."""
-
-SITTING = Supervision(bugs=(Exception,), stuck_after=3900, timeout=86400)
-"""A sitting ends itself within an hour, and a model's failure is a vote. A first download can take longer."""

@@ -3,6 +3,8 @@
 from colony.llm.calls import Model, TextStream
 from colony.llm.capacity.budget import gpu_budget
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError, TooLong
+from colony.llm.files import cache_folder
+from colony.llm.files import find as find_model
 from colony.llm.load import open_model
 from colony.llm.request import ChatMessage, FunctionCall, Reply, Usage
 from colony.llm.spec import Footprint, ModelSpec
@@ -22,6 +24,8 @@ __all__ = [
     "TooLong",
     "ToolCall",
     "Usage",
+    "cache_folder",
+    "find_model",
     "gpu_budget",
     "open_model",
 ]

@@ -8,8 +8,10 @@ from cells.alerts.gate import intake, stuck
 from cells.alerts.gate.clock import hours_of_day, time_of_day, zone_named
 from cells.alerts.gate.formatting import full_text
 from cells.alerts.gate.incidents import Incident
+from cells.alerts.gate.labels import add_labels, remove_labels
 from cells.alerts.gate.matching import MAX_PATTERN, Ignored, as_pattern
 from cells.alerts.gate.policy import Policy
+from cells.alerts.gate.recall import Recall, Recalled, recall
 from cells.alerts.gate.review import Review, review
 from cells.alerts.gate.store import SENT, GateState, Store
 from cells.alerts.keys import source_key
@@ -33,6 +35,13 @@ class Ignore(Message):
     """What matches a pattern is noise, until this is undone."""
 
     pattern: str
+    undo: bool = False
+
+
+class Mattered(Message):
+    """This incident was real trouble, so the council is to raise lines like it."""
+
+    number: int
     undo: bool = False
 
 
@@ -85,7 +94,10 @@ class Gate(Cell):
 
     @handler
     async def flagged(self, flag: Flag, ctx: Context[GateState]) -> None:
-        if incident := await _file(Store(ctx), flag):
+        store = Store(ctx)
+        if (rule := store.ignores(flag)) and not rule.flags:
+            await _label_as_noise(rule, [flag], ctx)
+        if incident := await _file(store, flag):
             await self._save(incident, ctx)
 
     @handler
@@ -94,7 +106,9 @@ class Gate(Cell):
         if store.ignores(finding.flag):
             return
         incident = await store.current(finding.flag.key)
-        if incident is None or incident.fact_of(finding.flag) is None:
+        # Nothing but its finding tells of a flag from the patrol, or of one that keeps coming.
+        is_news = finding.reopened or finding.patrol
+        if incident is None or incident.fact_of(finding.flag) is None or is_news:
             incident = await _file(store, finding.flag)
         if incident:
             intake.add_finding(incident, finding, store.now)
@@ -156,6 +170,9 @@ class Gate(Cell):
             return refusal
         store = Store(ctx)
         incidents = await store.load([order.number])
+        for incident in incidents:
+            if incident.told and not incident.drill:
+                await add_labels(ctx, [incident.flag], f"ack {order.number}", trouble=True, firm=False)
         if not incidents and (push := await _sent(ctx, order.number)):
             current = [await store.current(key) for key in push.keys]
             incidents = [each for each in current if each and each.number < push.number]
@@ -164,6 +181,31 @@ class Gate(Cell):
             store.put(incident, store.now)
         await review(self.policy(), ctx)
         return None if incidents else _unknown(order.number)
+
+    @handler
+    async def mattered(self, order: Mattered, ctx: Context[GateState]) -> str | None:
+        store, name = Store(ctx), f"mattered {order.number}"
+        if refusal := self._refusal(ctx):
+            return refusal
+        if order.undo:
+            return (
+                None if await remove_labels(ctx, name) else f"you have not said that {order.number} mattered"
+            )
+        if (incident := await store.get(order.number)) is None:
+            return _unknown(order.number)
+        if rule := store.ignores(incident.flag):
+            return f"that incident is ignored; first undo that with `colony ignore {rule.pattern!r} --off`"
+        await add_labels(ctx, [incident.flag], name, trouble=True, firm=True)
+        incident.note(store.now, "the operator says that it mattered")
+        store.put(incident, store.now)
+        await review(self.policy(), ctx)
+        return None
+
+    @handler
+    async def recall(self, query: Recall, ctx: Context[GateState]) -> Recalled:
+        """Only the gate's own hive may read this."""
+        hive = ctx.path.rpartition("/")[0]
+        return await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else Recalled()
 
     @handler
     async def mute(self, order: Mute, ctx: Context[GateState]) -> str | None:
@@ -204,7 +246,12 @@ class Gate(Cell):
         else:
             return f"there is no incident {pattern}; to match a number in a line, give a word with it"
         await store.publish_orders()
-        for incident in await store.all():
+        incidents = await store.all()
+        if order.undo:
+            await remove_labels(ctx, f"ignore {pattern}")
+        else:
+            await _label_as_noise(rules[pattern], [fact.flag for x in incidents for fact in x.facts], ctx)
+        for incident in incidents:
             if intake.follow_ignored(incident, lambda flag: store.ignores(flag) is not None, store.now):
                 store.put(incident, store.now)
         await review(self.policy(), ctx)
@@ -266,6 +313,11 @@ async def _file(store: Store, flag: Flag) -> Incident | None:
     if flag.ended:
         intake.add_recovery(incident, flag.ended, store.now)
     return incident
+
+
+async def _label_as_noise(rule: Ignored, flags: list[Flag], ctx: Context[GateState]) -> None:
+    if meant := list(filter(rule.is_about_the_line, flags)):
+        await add_labels(ctx, meant, f"ignore {rule.pattern}", trouble=False, firm=True)
 
 
 async def _sent(ctx: Context[GateState], number: int) -> Alert | None:

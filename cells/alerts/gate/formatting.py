@@ -3,7 +3,7 @@
 from datetime import tzinfo
 
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.messages import Finding, Flag, Vote
+from cells.alerts.messages import Finding, Flag, Investigation, Observation, Vote
 from cells.words import counted, moment, printable
 
 
@@ -11,10 +11,46 @@ def where(flag: Flag) -> str:
     return printable(f"{flag.file or flag.source}{f':{flag.line}' if flag.line else ''}")
 
 
+def place(seen: Observation) -> str:
+    return printable(f"{seen.source.rpartition('/')[2]}:{seen.line}" if seen.line else seen.source)
+
+
+def investigation_lines(found: Investigation, zone: tzinfo | None) -> list[str]:
+    """A model's words are marked as such. All else is quoted from a log, or counted by code."""
+
+    def row(seen: Observation, notes: int | None = None) -> str:
+        note = "; ".join(seen.note.split("; ")[:notes])
+        return (
+            f"  {when(seen.at, zone)}  {place(seen)}  {printable(seen.text, 140)}"
+            + f"  [{printable(note)}]" * bool(note)
+        )
+
+    lines: list[str] = []
+    if found.cause:
+        how = "Likely" if found.is_likely else "Possible"
+        lines += (
+            f"{how} cause ({found.belief:.0%}, by {'the council' if found.votes else 'code alone'}):",
+            row(found.cause),
+        )
+        lines += [f'  A model explains: "{printable(found.explanation)}"'] * bool(found.explanation)
+    elif found.timeline:
+        lines.append("No cause was found.")
+    lines += [f"  {printable(vote)}" for vote in found.votes]
+    if len(found.timeline) > 1:
+        lines += "Timeline:", *(row(seen, 1) for seen in found.timeline)
+    if found.past:
+        lines += "Before:", *map(row, found.past)
+    if lines and found.next_check:
+        advice = f' A model suggests: "{printable(found.advice)}"' * bool(found.advice)
+        lines.append(f"Next: {printable(found.next_check)}{advice}")
+    return lines
+
+
 def vote_line(vote: Vote) -> str:
-    belief = "" if vote.belief is None else f" ({vote.belief:.0%} trouble)"
+    weight = "" if vote.weight is None else f", weight {vote.weight:.1f}"
+    belief = "" if vote.belief is None else f" ({vote.belief:.0%} trouble{weight})"
     cites = "" if vote.cites is None else f", cites line {vote.cites}"
-    tool = f", after reading {vote.tool}" if vote.tool else ""
+    tool = f", after {printable(vote.tool)}" if vote.tool else ""
     remark = f': "{printable(vote.remark, 200)}"' if vote.remark else ""
     return f"{printable(vote.seat)}, round {vote.round}: {vote.verdict}{belief}{cites}{tool}{remark}"
 
@@ -55,8 +91,9 @@ def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None)
             lines.append(f"Also: {printable(fact.flag.summary)} ({times})")
             if fact.alerts and (line := telling_line(fact.flag)):
                 lines.append(f"  {line}")
-    if incident.finding and incident.finding.votes:
-        lines += finding_lines(incident.finding)
+    if finding := incident.finding:
+        lines += finding_lines(finding) if finding.votes or finding.reopened or finding.by_label else []
+        lines += investigation_lines(finding.investigation, zone) if finding.investigation else []
     return "\n".join(lines)
 
 
@@ -69,4 +106,6 @@ def standing(incident: Incident, now: float) -> str:
         return "over"
     if incident.flag.floor == "alert":
         return incident.severity + ", acknowledged" * incident.acked
-    return incident.finding.outcome if incident.finding else "not judged"
+    if (finding := incident.finding) is None:
+        return "not judged"
+    return "keeps coming" if finding.reopened else "found on patrol" if finding.patrol else finding.outcome

@@ -51,6 +51,8 @@ class Incident(Struct):
     said_over_at: float | None = None
     """When the operator was told that this thing had recovered, if that is the last they heard."""
     said_stays_down: bool = False
+    follows: int | None = None
+    """The number of the last incident of the same thing."""
 
     def __post_init__(self) -> None:
         if self.flags and not self.facts:

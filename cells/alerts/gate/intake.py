@@ -30,6 +30,7 @@ def is_late_copy(incident: Incident, flag: Flag, now: float) -> bool:
 
 def take_over(incident: Incident, before: Incident, now: float) -> None:
     """Take over from the last incident of the same thing."""
+    incident.follows = before.number
     if before.said_over_at is not None and now - before.said_over_at < STILL["warning"]:
         incident.said_over_at = before.said_over_at
     if before.recovered and now - before.changed_at < STEADY:
@@ -65,7 +66,9 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
     incident.note(now, f"the council: {finding.outcome} ({finding.reason})")
     fact = incident.fact_of(finding.flag)
     if fact and finding.flag.floor != "alert":
-        if finding.outcome == "nothing_wrong" and finding.flag.floor == "none":
+        if finding.reopened:
+            incident.cleared = 0
+        elif finding.outcome == "nothing_wrong" and finding.flag.floor == "none":
             incident.cleared += finding.flags
         elif finding.outcome == "candidate" and not (fact.ended or incident.closed):
             was_open = _has_trouble(incident, now)
@@ -74,8 +77,9 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
                 fact.flag = changed(finding.flag, around=[])
             _raise(incident, fact, was_open, now, recurs=True)
             _choose_flag(incident, now)
-    if incident.finding is None or (fact and fact.is_about(incident.flag)):
-        incident.finding = finding
+    if incident.finding is None or (fact and fact.is_about(incident.flag)) or _reopens(incident, finding):
+        earlier = incident.finding and incident.finding.investigation
+        incident.finding = finding if finding.investigation else changed(finding, investigation=earlier)
 
 
 def add_recovery(incident: Incident, recovery: Recovered, now: float) -> None:
@@ -116,6 +120,10 @@ def follow_ignored(incident: Incident, is_noise: Callable[[Flag], bool], now: fl
         incident.unreported *= not incident.ignored
         _choose_flag(incident, now)
     return bool(touched)
+
+
+def _reopens(incident: Incident, finding: Finding) -> bool:
+    return finding.reopened and not any(fact.alerts for fact in incident.facts)
 
 
 def _has_trouble(incident: Incident, now: float) -> bool:

@@ -26,10 +26,15 @@ def matches(pattern: str, flag: Flag, number: int = 0) -> bool:
     """
     if pattern.isdecimal():
         return pattern == str(number)
-    if any(name == pattern or fnmatchcase(name, pattern) for name in _names(flag)):
+    if is_a_name(pattern, flag):
         return True
     texts = map(normal, (flag.summary, *(x.text for x in flag.quotes[-1:])))
     return any(pattern in x and re.search(rf"(?<![\w/-]){re.escape(pattern)}(?![\w/-])", x) for x in texts)
+
+
+def is_a_name(pattern: str, flag: Flag) -> bool:
+    """Whether the pattern names the flag's service, file or source, whatever its line says."""
+    return any(name == pattern or fnmatchcase(name, pattern) for name in _names(flag))
 
 
 def _names(flag: Flag) -> set[str]:
@@ -53,6 +58,10 @@ class Ignored(Struct):
     flags: int = 0
     last: str = ""
     """The summary of the last flag that it caught."""
+
+    def is_about_the_line(self, flag: Flag) -> bool:
+        """To ignore a whole service says nothing about what its lines mean."""
+        return self.catches(flag) and (self.key is not None or not is_a_name(self.pattern, flag))
 
     def catches(self, flag: Flag) -> bool:
         if self.key is None:

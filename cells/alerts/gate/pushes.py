@@ -89,6 +89,10 @@ def digest_of(
 def _digest_rows(incident: Incident, now: float) -> Iterator[str]:
     head = f"{incident.number:>5}  {standing(incident, now)}, {counted(incident.flags, 'flag')}"
     yield f"{head}: {printable(incident.flag.summary, _TEASER)}"
+    if finding := incident.finding:
+        yield from [f"       {printable(finding.reason, _TEASER)}"] * finding.reopened
+        if (found := finding.investigation) and found.cause and found.is_likely:
+            yield f"       likely cause: {printable(found.cause.text, _TEASER)}"
     for fact in incident.facts:
         lasts = fact.is_open and fact.flag.lasting
         if fact.flag != incident.flag and not fact.ignored and (fact.news or fact.unsaid or lasts):

@@ -56,6 +56,8 @@ class GateState(State):
     kept: dict[int, int] = {}
     """Open incidents that are older than the latest, each with the rank of its severity."""
     reviewed: float = 0.0
+    revision: int = 0
+    """Grows with each change of the labels."""
 
 
 class Store:

@@ -35,7 +35,7 @@ def demo(model: Model = None) -> None:
     typer.echo(
         "Replaying six hours of synthetic syslog, in which a model server runs out of memory three times."
     )
-    typer.echo(f"The council has three seats on {model}, which is downloaded once.\n")
+    typer.echo(f"The council has {model} and an embedding model, which are downloaded and examined once.\n")
     # The log's own zone, so that the story reads the same everywhere.
     params: Params = {"council": {"model": model}, "gate": {"time_zone": "UTC"}}
     report = Report(UTC, narrate=True, votes=True)

@@ -1,4 +1,4 @@
-"""`colony ack`, `mute` and `ignore`."""
+"""`colony ack`, `mattered`, `mute` and `ignore`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +37,24 @@ def ack(
 
     give(db, Gate.ack, Ack(number))
     typer.echo(f'{{"acknowledged": {number}}}' if as_json else f"Incident {number} is acknowledged.")
+
+
+def mattered(
+    number: Annotated[int, typer.Argument(min=1, max=2**62, help="An incident's number, as in a digest.")],
+    off: Annotated[bool, typer.Option("--off", help="Take it back.")] = False,
+    db: Db = DEFAULT_DB,
+    as_json: AsJson = False,
+) -> None:
+    """Say that an incident was real trouble. From now on the council raises lines like it."""
+    from cells.alerts.gate.cell import Gate, Mattered
+
+    give(db, Gate.mattered, Mattered(number, off))
+    if as_json:
+        say_json({"incident": number, "mattered": not off})
+    elif off:
+        typer.echo(f"The council no longer learns from incident {number}.")
+    else:
+        typer.echo(f"When a line like that of incident {number} is flagged, you will get a warning.")
 
 
 def mute(

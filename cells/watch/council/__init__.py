@@ -1,1 +1,1 @@
-"""Models that judge one flag at a time, within a budget. They cannot deliver."""
+"""The watch's council. It judges flags and looks for their causes, within a budget, and cannot deliver."""

@@ -1,41 +1,36 @@
-"""The council: a queue of cases, and a day's budget for hearing them."""
+"""The watch's council: a queue of cases, a day's budget for hearing them, and its daily rounds."""
 
-from functools import partial
-from typing import Annotated
+import anyio
+from msgspec import Struct
 
-from msgspec import Meta, Struct, field
-
+from cells.alerts.gate.labels import Label, name_of
+from cells.alerts.gate.recall import Recalled
 from cells.alerts.keys import blind_key
-from cells.alerts.messages import Finding, Flag, Recovered, changed, weight
+from cells.alerts.messages import Finding, Flag, Observation, Recovered, changed, said_by, weight
+from cells.council import Skill
+from cells.council.seat_cell import SITTING
+from cells.watch.archive.cell import Archive
+from cells.watch.archive.messages import Count, Patrol
+from cells.watch.council.allowance import Allowance
 from cells.watch.council.cases import Case
-from cells.watch.council.roles import ROLES
-from cells.watch.council.seat import SeatCell, cast_with, spec_for
-from cells.watch.council.sitting import Budget, Member, Sitting
-from cells.watch.supervision import SITTING
-from cells.words import span
-from colony import Cell, Context, Message, Started, State, Table, handler, seconds
-from colony.llm import Footprint, ModelError, ModelSpec
+from cells.watch.council.hearing import Hearing
+from cells.watch.council.investigation import by_code
+from cells.watch.council.panel import Panel
+from cells.watch.council.params import CouncilParams
+from cells.watch.council.tools import Tools
+from cells.words import counted, span
+from colony import Context, Message, Started, State, Table, Undeliverable, handler, seconds
+from colony.llm import Footprint, ModelError
 
 MAX_WAITING = 200
+MAX_FOLLOWED = 1000
 GATHER = 2.0
 """How long a flag waits for others of its incident."""
-_MAX_REMEMBERED = 256
-
-Positive = Annotated[int, Meta(ge=1)]
-
-
-class Seat(Struct, frozen=True, forbid_unknown_fields=True):
-    role: str
-    model: str | ModelSpec | None = None
-    """None is the council's."""
-    cell: str | None = None
-    """The path of a `seat` cell that votes in place of a model here."""
-
-    def __post_init__(self) -> None:
-        if self.model and self.cell:
-            raise ValueError("a seat has a model or a cell, not both")
-        if self.role not in ROLES:
-            raise ValueError(f"there is no role {self.role!r}; there are {', '.join(ROLES)}")
+_DAY = 86400.0
+_LOOKS_AGAIN = (3600.0, _DAY, 7 * _DAY)
+"""How long after a flag was cleared its line is counted."""
+_KEEPS_COMING = 3
+"""It has come in so many of the twelve parts of that time."""
 
 
 class Minutes(State):
@@ -43,9 +38,12 @@ class Minutes(State):
     """The weight of each case, oldest first."""
     spent: dict[int, tuple[int, float]] = {}
     """Tokens and seconds, by the hour."""
-    yardsticks: dict[str, list[float]] = {}
-    earlier: dict[str, list[tuple[float, str]]] = {}
     blind: list[str] = []
+    skills: dict[str, Skill] = {}
+    revision: int = 0
+    """That of the owner's labels, which are copied from the gate."""
+    followed: list[str] = []
+    """The cleared flags that will be looked at again."""
 
 
 class Sit(Message):
@@ -56,100 +54,70 @@ class Hear(Message):
     case: Case
 
 
+class GoOnPatrol(Message):
+    pass
+
+
+class LookAgain(Message):
+    flag: Flag
+    look: int = 0
+
+
 class Load(Message):
-    """Load the models now, however long that takes."""
+    """Load the models and have them sit their exams now, however long that takes."""
+
+
+class Ready(Struct, frozen=True):
+    footprints: list[Footprint] = []
+    """What each language model takes."""
+    skills: dict[str, Skill] = {}
+    """By the exam and the model."""
+    failure: str | None = None
 
 
 _CASES = Table("cases", Case, key="key")
+_LABELS = Table("labels", Label, key="name")
 
 
-class Council(Cell):
-    """Has models judge flags, within a budget."""
-
-    model: str | ModelSpec | None = None
-    seats: Annotated[list[Seat], Meta(min_length=1, max_length=16)] = field(
-        default_factory=lambda: [Seat(role) for role in ROLES]
-    )
-    rounds: Annotated[int, Meta(ge=1, le=4)] = 2
-    tokens: Positive = 6000
-    time: str = "2m"
-    daily_tokens: Positive = 300_000
-    daily_time: str = "1h"
+class WatchCouncil(CouncilParams):
+    """Judges flags and looks for their causes, within a budget."""
 
     emits = (Finding,)
     supervision = SITTING
 
-    def __post_init__(self) -> None:
-        if not 0 < seconds(self.time) <= 3600 or not seconds(self.daily_time):
-            raise ValueError("time must be above 0 and at most 1h, and daily_time above 0")
-        cells = [seat.cell for seat in self.seats if seat.cell]
-        if len(set(cells)) < len(cells):
-            raise ValueError("two seats name the same cell")
-        if 0 < sum(bool(seat.cell or seat.model or self.model) for seat in self.seats) < len(self.seats):
-            raise ValueError(
-                "some seats have a model and some have none; give the council a model for the rest"
-            )
-
-    def models(self) -> list[ModelSpec]:
-        return list(dict.fromkeys(spec for seat in self.seats if (spec := self._spec(seat))))
-
-    def addressees(self) -> list[str]:
-        return [seat.cell for seat in self.seats if seat.cell]
-
-    def can_sit(self) -> bool:
-        return bool(self.model or self.seats[0].model or self.seats[0].cell)
-
-    def _spec(self, seat: Seat) -> ModelSpec | None:
-        model = None if seat.cell else seat.model or self.model
-        sharing = sum(not each.cell and (each.model or self.model) == model for each in self.seats)
-        return spec_for(model, sharing) if model else None
-
-    def _member(self, place: int, seat: Seat, ctx: Context[Minutes]) -> Member:
-        twice = sum(each.role == seat.role for each in self.seats) > 1
-        name = f"{seat.role} {place}" if twice else seat.role
-        if spec := self._spec(seat):
-            scores = ctx.state.yardsticks.setdefault(name, [])
-            return Member(name, seat.role, partial(cast_with, ctx.model(spec), scores))
-        return Member(name, seat.role, lambda ballot: ctx.ask(str(seat.cell), SeatCell.vote, ballot))
-
     @handler
     async def flagged(self, flag: Flag, ctx: Context[Minutes]) -> None:
-        state, cases = ctx.state, ctx.table(_CASES)
         if not flag.count or flag.ended:
             return  # It only brings a known state up to date, or is over.
         if flag.kind == "blind":
-            state.blind = [*state.blind[-999:], flag.key]
+            ctx.state.blind = [*ctx.state.blind[-999:], flag.key]
             ctx.emit(Finding(flag, "inconclusive", "the source is blind"))
-        elif not self.can_sit():
-            ctx.emit(Finding(flag, "inconclusive", "there is no model"))
         else:
-            if not state.waiting:
-                ctx.schedule(Sit(), after=GATHER, key="sit")
-            case = await cases.get(flag.key) or Case(flag.key)
-            case.add(flag)
-            cases.put(case)
-            state.waiting[flag.key] = weight(case.flags[0])
-            if len(state.waiting) > MAX_WAITING:
-                least = await _take(min(reversed(state.waiting), key=state.waiting.__getitem__), ctx)
-                ctx.emit(Finding(least.flags[0], "inconclusive", "too many flags were waiting", least.count))
+            await _enqueue(flag, ctx, routine=False)
 
     @handler
     async def recovered(self, recovery: Recovered, ctx: Context[Minutes]) -> None:
         ctx.state.blind = [key for key in ctx.state.blind if key != recovery.key]
 
     @handler
-    async def load(self, _: Load, ctx: Context[Minutes]) -> list[Footprint] | str:
-        """Return what each model takes, or why one cannot be used."""
+    async def load(self, _: Load, ctx: Context[Minutes]) -> Ready:
         try:
-            return [await ctx.model(spec).footprint() for spec in self.models()]
+            footprints = [await ctx.model(spec).footprint() for spec in self.language_models()]
         except ModelError as error:
-            return str(error)
+            return Ready(failure=str(error))
+        if (panel := self._panel(ctx)) is None:
+            return Ready()
+        seats = [await panel.neighbours_seat(), *await panel.for_judgement(), *await panel.for_causes()]
+        failure = next((seat.skill.failure for seat in seats if seat and seat.skill.failure), None)
+        return Ready(footprints, ctx.state.skills, failure)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Minutes]) -> None:
-        ctx.state.yardsticks = {}
+        ctx.state.skills = {}
         if ctx.state.waiting:
             ctx.schedule(Sit(), after=0, key="sit")
+        if self.archive:
+            ctx.schedule(GoOnPatrol(), every=_DAY)
 
     @handler
     async def _sit(self, _: Sit, ctx: Context[Minutes]) -> None:
@@ -161,33 +129,87 @@ class Council(Cell):
 
     @handler
     async def _hear(self, order: Hear, ctx: Context[Minutes]) -> None:
-        case, state, now = order.case, ctx.state, ctx.now()
+        case, state, hour, began = order.case, ctx.state, int(ctx.now() // 3600), anyio.current_time()
         ctx.schedule(Sit(), after=0, key="sit")
-        hour = int(now // 3600)
-        state.spent = {then: spent for then, spent in state.spent.items() if abs(hour - then) <= 24}
-        tokens = self.daily_tokens - sum(spent for spent, _ in state.spent.values())
-        time = seconds(self.daily_time) - sum(spent for _, spent in state.spent.values())
-        if tokens <= 0 or time <= 0 or not self.can_sit():
-            why = "the day's budget is spent" if self.can_sit() else "there is no model"
-            ctx.emit(Finding(case.flags[0], "inconclusive", why, case.count))
-            return
-        members = [self._member(place, seat, ctx) for place, seat in enumerate(self.seats, 1)]
-        earlier = state.earlier.pop(case.key, [])
-        budget = Budget(self.rounds, min(self.tokens, tokens), min(seconds(self.time), time))
-
-        async def history() -> list[str]:
-            return [f"{span(max(now - at, 0))} ago, {what}" for at, what in earlier]
-
-        # Recorded, so that another attempt makes the same ballots and gets the recorded votes.
-        told = await ctx.step("history", history) if earlier else []
-        finding = await Sitting(case, told, members, budget).hold()
+        recalled = await Tools(ctx, case.flags[0], self.archive, self.gate).recall(state.revision)
+        labels, left = await _labels(recalled, ctx), self._allowance(state, hour, case.routine)
+        hearing = Hearing(ctx, self._panel(ctx), labels, recalled, left, self.archive, self.gate)
+        finding = await hearing.hold(case)
         if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
             finding = changed(finding, outcome="inconclusive", reason="the source is blind")
-        before = state.spent.get(hour, (0, 0.0))
-        state.spent[hour] = before[0] + finding.tokens, before[1] + finding.seconds
-        state.earlier = dict(list(state.earlier.items())[1 - _MAX_REMEMBERED :])
-        state.earlier[case.key] = [*earlier[-2:], (now, f"{finding.flag.kind} judged {finding.outcome}")]
+        if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
+            tokens, time = state.spent.get(hour, (0, 0.0))
+            state.spent[hour] = tokens + finding.tokens, time + anyio.current_time() - began
+        for flag in case.flags if finding.outcome == "nothing_wrong" and self.archive else ():
+            if name_of(flag) not in state.followed and len(state.followed) < MAX_FOLLOWED:
+                state.followed.append(name_of(flag))
+                ctx.schedule(LookAgain(changed(flag, around=[])), after=_LOOKS_AGAIN[0])
         ctx.emit(finding)
+
+    @handler
+    async def _look_again(self, order: LookAgain, ctx: Context[Minutes]) -> None:
+        """Open a cleared flag again if its line keeps coming. The sentinel flags only the first."""
+        flag, waited = order.flag, _LOOKS_AGAIN[order.look]
+        like = Observation(flag.at, flag.file or flag.source, flag.line, said_by(flag), host=flag.host)
+        try:
+            since = await ctx.ask(
+                str(self.archive), Archive.count, Count(like, flag.at + 1, flag.at + waited)
+            )
+        except Undeliverable:
+            since = None
+        if since and sum(count > 0 for _, count in since.periods) >= _KEEPS_COMING:
+            reason = (
+                f"it was cleared, but has come {counted(since.total, 'time')} in the {span(waited)} since"
+            )
+            found = by_code(flag, await Tools(ctx, flag, self.archive, self.gate).gather(), [])
+            ctx.emit(Finding(flag, "inconclusive", reason, investigation=found, reopened=True))
+        elif since and order.look + 1 < len(_LOOKS_AGAIN):
+            ctx.schedule(LookAgain(flag, order.look + 1), after=_LOOKS_AGAIN[order.look + 1] - waited)
+            return
+        ctx.state.followed = [name for name in ctx.state.followed if name != name_of(flag)]
+
+    @handler
+    async def _patrol(self, _: GoOnPatrol, ctx: Context[Minutes]) -> None:
+        ctx.state.skills = {}  # An endpoint's name may stand for another model by now.
+
+        async def now() -> float:
+            return ctx.now()
+
+        if self.patrol and self.archive:
+            # The archive tells of an oddity once, so another attempt must make the same ask.
+            for flag in await ctx.ask(self.archive, Archive.patrol, Patrol(await ctx.step("now", now))):
+                await _enqueue(flag, ctx, routine=True)
+
+    def _panel(self, ctx: Context[Minutes]) -> Panel | None:
+        if not self.can_sit():
+            return None
+        return Panel(ctx, self.members(), self.embedding_model(), ctx.state.skills, seconds(self.time))
+
+    def _allowance(self, state: Minutes, hour: int, routine: bool) -> Allowance:
+        """The patrol leaves half of the day's budget to flags."""
+        state.spent = {then: spent for then, spent in state.spent.items() if abs(hour - then) <= 24}
+        share = 2 if routine else 1
+        tokens = self.daily_tokens // share - sum(spent for spent, _ in state.spent.values())
+        time = seconds(self.daily_time) / share - sum(spent for _, spent in state.spent.values())
+        whose = "day's" if tokens < self.tokens or time < seconds(self.time) else "sitting's"
+        limits = min(self.tokens, tokens), min(seconds(self.time), time)
+        return Allowance(self.rounds, *limits, f"the {whose} budget is spent")
+
+
+async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:
+    state, cases = ctx.state, ctx.table(_CASES)
+    if not state.waiting:
+        ctx.schedule(Sit(), after=GATHER, key="sit")
+    # Only the council knows what the patrol found, so it must not be merged into another case.
+    key = f"patrol {name_of(flag)}" if routine else flag.key
+    case = await cases.get(key) or Case(key, routine=routine)
+    case.add(flag)
+    cases.put(case)
+    state.waiting[key] = (0, 0) if routine else weight(case.flags[0])
+    if len(state.waiting) > MAX_WAITING:
+        least = await _take(min(reversed(state.waiting), key=state.waiting.__getitem__), ctx)
+        reason = "too many flags were waiting"
+        ctx.emit(Finding(least.flags[0], "inconclusive", reason, least.count, patrol=least.routine))
 
 
 async def _take(key: str, ctx: Context[Minutes]) -> Case:
@@ -196,3 +218,16 @@ async def _take(key: str, ctx: Context[Minutes]) -> Case:
     ctx.table(_CASES).delete(key)
     del ctx.state.waiting[key]
     return case
+
+
+async def _labels(recalled: Recalled, ctx: Context[Minutes]) -> list[Label]:
+    table = ctx.table(_LABELS)
+    known = [label async for label in table]
+    if recalled.labels is None:
+        return known
+    for label in known:
+        table.delete(label.name)
+    for label in recalled.labels:
+        table.put(label)
+    ctx.state.revision = recalled.revision
+    return recalled.labels

@@ -1,6 +1,7 @@
 """Playing files to a real council and gate, on a clock that follows the lines. Nothing is sent."""
 
 from collections.abc import Callable
+from itertools import chain, islice
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from cells.alerts.gate.policy import FOLLOW_UP, MERGE
 from cells.alerts.gate.store import INCIDENTS, MAX_INCIDENTS
 from cells.alerts.messages import Alert, Finding, Flag, Recovered
 from cells.watch.archive.rows import Samples
-from cells.watch.council.cell import GATHER, Council, Load
+from cells.watch.council.cell import GATHER, Load, Ready, WatchCouncil
 from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.files import Recording, Step, in_order_of_time
@@ -19,7 +20,6 @@ from cells.watch.sentinel.filesystems import Filesystems
 from cells.watch.sentinel.templates import Template
 from cells.watch.settings import Params, cell_of
 from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
-from colony.llm import Footprint
 
 _MAX_UNARCHIVED = 5000
 
@@ -31,11 +31,6 @@ class Delivery(Struct, frozen=True):
     """The last line read by then."""
 
 
-class Loaded(Struct, frozen=True):
-    footprints: list[Footprint]
-    failure: str | None
-
-
 class Ended(Struct, frozen=True):
     lines: int
     first: float
@@ -45,7 +40,7 @@ class Ended(Struct, frozen=True):
     errors: list[Template] = []
 
 
-Event = Loaded | Flag | Finding | Delivery | Ended
+Event = Ready | Flag | Finding | Delivery | Ended
 
 
 class Heard(State):
@@ -87,6 +82,7 @@ class Stage(Cell):
 
 def _root(params: Params) -> dict[str, Any]:
     cells = {name: {"type": name, "params": params.get(name, {})} for name in ("archive", "council", "gate")}
+    cells["council"]["params"] = {**params.get("council", {}), "archive": "archive", "gate": "gate"}
     # A slow model is stuck by the machine's clock, which says nothing about the files that are played.
     cells["gate"]["params"] = {**params.get("gate", {}), "report_stuck": False}
     pairs = (
@@ -113,11 +109,12 @@ class Player:
 
     async def play(self) -> None:
         settle, first = seconds(cell_of(Gate, "gate", self._params).settle), None
-        filesystems = Filesystems()
+        filesystems, steps = Filesystems(), in_order_of_time(self._recordings)
+        head = list(islice(steps, 1))
+        self._now = head[0].at if head else 0.0  # The daily patrol counts from the start.
         async with open_colony(root=_root(self._params), cells=[Stage], clock=lambda: self._now) as colony:
-            loaded = await colony.ref("/council", Council).ask(Council.load, Load())
-            self._tell(Loaded([], loaded) if isinstance(loaded, str) else Loaded(loaded, None))
-            for number, step in enumerate(in_order_of_time(self._recordings), 1):
+            self._tell(await colony.ref("/council", WatchCouncil).ask(WatchCouncil.load, Load()))
+            for number, step in enumerate(chain(head, steps), 1):
                 first = step.at if first is None else first
                 await self._advance(colony, step.at)
                 self._read, self._reached[step.source] = step, step.line

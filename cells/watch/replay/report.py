@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any, get_args
 
+import msgspec
 import typer
 
-from cells.alerts.gate.formatting import finding_lines, standing, where
+from cells.alerts.gate.formatting import finding_lines, investigation_lines, standing, where
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Finding, Flag, Outcome, weight
 from cells.alerts.redaction import redact
 from cells.alerts.sinks.sender import headline
-from cells.watch.replay.player import Delivery, Ended, Event, Loaded
+from cells.watch.council.cell import Ready
+from cells.watch.replay.player import Delivery, Ended, Event
 from cells.words import counted, moment, printable, size
 
 _ROWS = 15
@@ -25,16 +27,17 @@ class Report:
         self._flags = 0
         self._outcomes = Counter[str]()
         self._tokens, self._seconds = 0, 0.0
+        self._explained: set[str] = set()
         self._deliveries: list[Delivery] = []
-        self._loaded = Loaded([], None)
+        self._loaded = Ready()
         self._end = Ended(0, 0, 0, [], [])
 
     def note(self, event: Event) -> None:
         match event:
-            case Loaded():
+            case Ready():
                 self._loaded = event
                 if event.failure:
-                    typer.echo(f"every sitting will be inconclusive: {printable(event.failure)}", err=True)
+                    typer.echo(f"a seat cannot vote: {printable(event.failure)}", err=True)
             case Flag():
                 self._flags += 1
             case Finding():
@@ -51,20 +54,22 @@ class Report:
 
     def _account(self, event: Event) -> Iterator[str]:
         match event:
-            case Loaded(footprints):
+            case Ready(footprints, skills):
                 for each in footprints:
                     yield (
                         f"KV cache, as llama.cpp allocated it: {each.kv_bytes_per_slot:,} bytes per slot "
                         f"({size(each.kv_bytes_per_slot)}), {each.slots} slots of "
-                        f"{each.tokens_per_slot:,} tokens\n"
+                        f"{each.tokens_per_slot:,} tokens"
                     )
+                for name, skill in skills.items():
+                    exam, _, model = name.partition(" ")
+                    yield f"On {exam}, {printable(model)} {skill}"
+                yield from [""] * bool(footprints or skills)
             case Flag():
                 stamp, kind = moment(event.at, self._zone), event.kind.replace("_", " ")
                 yield f"{stamp}  flag, line {event.line}, {kind}: {printable(event.summary, 140)}"
-            case Finding() if event.votes:
-                head, *votes = finding_lines(event)
-                yield f"{'':18}{head}, on line {event.flag.line}"
-                yield from (f"{'':18}{vote}" for vote in votes if self._votes)
+            case Finding():
+                yield from (f"{'':18}{line}" for line in self._finding(event))
             case Delivery(alert):
                 colour = _COLOURS.get(alert.severity, "cyan")
                 yield typer.style(f"\n{moment(alert.at, self._zone)}  {headline(alert)}", colour, bold=True)
@@ -73,13 +78,25 @@ class Report:
             case Ended():
                 yield from self._summary()
 
+    def _finding(self, finding: Finding) -> Iterator[str]:
+        head, *votes = finding_lines(finding)
+        if finding.patrol:
+            yield f"On patrol: {printable(finding.flag.summary)}"
+        elif votes or finding.reopened:
+            yield from (f"{head}, on line {finding.flag.line}", *(votes if self._votes else ()))
+        # That of a warning is in its alert. A critical alert does not wait for it.
+        is_critical = finding.flag.severity == "critical" and finding.flag.floor == "alert"
+        if (found := finding.investigation) and is_critical and finding.flag.key not in self._explained:
+            self._explained.add(finding.flag.key)
+            yield from investigation_lines(found, self._zone)
+
     def _summary(self) -> Iterator[str]:
         end, outcomes = self._end, self._outcomes
         times = f", {moment(end.first, self._zone)} to {moment(end.last, self._zone)}" * (not end.caveats)
         yield typer.style(f"\n{counted(end.lines, 'line')}{times}", bold=True)
         yield f"Sentinel  {counted(self._flags, 'flag')} in {counted(len(end.incidents), 'incident')}"
         verdicts = ", ".join(f"{outcomes[each]} {each.replace('_', ' ')}" for each in get_args(Outcome))
-        cost = f"{self._tokens:,} tokens, {self._seconds:.0f} s" if self._loaded.footprints else "no model"
+        cost = f"{self._tokens:,} tokens, {self._seconds:.0f} s" if self._loaded.skills else "no model"
         yield f"Council   {verdicts} ({cost})"
         sent = Counter(each.alert.severity for each in self._deliveries)
         kinds = ", ".join(f"{count} {severity}" for severity, count in sent.most_common())
@@ -109,6 +126,13 @@ class Report:
                 for x in self._deliveries
             ],
             "waiting_for_digest": [x.flag.summary for x in self._end.incidents if x.owes_digest or x.news],
+            "investigations": [
+                {"incident": x.number, "summary": x.flag.summary, "line": x.finding.flag.line}
+                | msgspec.to_builtins(x.finding.investigation)
+                for x in self._end.incidents
+                if x.finding and x.finding.investigation and x.finding.investigation.cause
+            ],
+            "exams": {name: str(skill) for name, skill in self._loaded.skills.items()},
             "kv_bytes_per_slot": [each.kv_bytes_per_slot for each in self._loaded.footprints],
             "model_error": self._loaded.failure,
             "notes": self._end.caveats,

@@ -1,0 +1,121 @@
+"""Who finds the cause of a flag, where it lies in other lines: code alone, or code with seats beside it.
+
+Each scenario's log goes into an archive up to the flag. The seats sit with the watch's default budget, and
+are not asked to explain, which costs every council the same.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import anyio
+from msgspec import Struct
+
+from benchmarks.watch.intervals import share
+from benchmarks.watch.scenarios import Scenario, read_scenarios, write_log
+from cells.alerts.messages import Flag, Investigation
+from cells.council import Budget, Skill
+from cells.council.seat_cell import SITTING
+from cells.watch.archive.cell import Archive
+from cells.watch.council.allowance import Allowance
+from cells.watch.council.investigation import by_code, by_council
+from cells.watch.council.panel import Panel
+from cells.watch.council.params import CouncilParams, WatchSeat
+from cells.watch.council.questions import ROLES
+from cells.watch.council.tools import Tools
+from cells.watch.messages import Lines
+from cells.watch.sentinel.exits import Exits
+from cells.watch.sentinel.files import Recording
+from colony import Context, Message, State, handler, open_colony, seconds
+
+
+class Investigate(Message):
+    flag: Flag
+    archive: str
+
+
+class Found(Struct):
+    investigation: Investigation
+    suspects: list[int]
+    tokens: int = 0
+    seconds: float = 0.0
+
+
+class Skills(State):
+    skills: dict[str, Skill] = {}
+
+
+class Investigator(CouncilParams):
+    equal: bool = False
+
+    supervision = SITTING
+
+    @handler
+    async def investigate(self, order: Investigate, ctx: Context[Skills]) -> Found:
+        tools = Tools(ctx, order.flag, order.archive, None)
+        gathered = await tools.gather()
+        found, suspects = by_code(order.flag, gathered, []), [x.observation.line for x in gathered.suspects]
+        seats = await Panel(ctx, self.members(), None, ctx.state.skills, 600).for_causes()
+        if self.equal:
+            seats = [
+                replace(x, skill=Skill(max(y.skill.weight for y in seats), scale=x.skill.scale))
+                for x in seats
+            ]
+        if not any(seat.skill.weight for seat in seats):
+            return Found(found, suspects)
+        budget = Allowance(self.rounds, self.tokens, seconds(self.time), "").budget() or Budget()
+        found, decision = await by_council(
+            ctx, order.flag, gathered, found, seats, tools, budget, explain=False
+        )
+        return Found(found, suspects, decision.tokens, decision.seconds)
+
+
+async def measure(scenarios: list[Scenario], investigator: Investigator, folder: Path, show: bool) -> None:
+    right, listed, now, results = 0, 0, 0.0, []
+    async with open_colony(cells=[Investigator], clock=lambda: now) as colony:
+        council = await colony.spawn("/council", investigator)
+        for number, scenario in enumerate(scenarios):
+            truth = write_log(scenario, log := folder / "syslog")
+            flag = next(x for x in Recording(str(log), Exits()).flags() if x.line in truth.flag_lines)
+            now, path = flag.at, f"/archive{number}"
+            await colony.spawn(path, Archive())
+            texts = log.read_text().splitlines()[: flag.line]
+            await colony.tell(path, Lines(str(log), 1, texts, now, live=False))
+            results.append(found := await council.ask(Investigator.investigate, Investigate(flag, path)))
+            cause = found.investigation.cause
+            right += (is_right := cause is not None and cause.line in truth.cause_lines)
+            listed += bool(truth.cause_lines & set(found.suspects))
+            if show:
+                print(
+                    number,
+                    is_right,
+                    truth.cause_lines & set(found.suspects),
+                    *found.investigation.votes,
+                    sep=" | ",
+                    flush=True,
+                )
+    cost = f"{fmean(x.tokens for x in results):.0f} tokens and {fmean(x.seconds for x in results):.1f} s each"
+    none = sum(x.investigation.cause is None for x in results)
+    print(f"Right: {share(right, len(results))}; none named: {none}; among the suspects: {listed}; {cost}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help="one for each seat, up to three; with none, code alone")
+    parser.add_argument("--scenarios", type=Path, default=Path(__file__).with_name("causes.txt"))
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--equal", action="store_true", help="give every model a vote, whatever its exam")
+    parser.add_argument("--show", action="store_true", help="list each scenario's votes")
+    options = parser.parse_args()
+    seats = [WatchSeat(role, model) for role, model in zip(ROLES, options.models, strict=False)] or [
+        WatchSeat()
+    ]
+    investigator = Investigator(embeddings="", seats=seats, rounds=options.rounds, equal=options.equal)
+    with tempfile.TemporaryDirectory() as folder:
+        anyio.run(measure, read_scenarios(options.scenarios), investigator, Path(folder), options.show)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""What the operator's orders say about a kind of line. The council learns from it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from cells.alerts.gate.store import GateState
+from cells.alerts.messages import Flag, said_by
+from colony import Context, Table
+
+MAX_LABELS = 500
+MAX_AN_ORDER = 20
+
+
+class Label(Struct, frozen=True):
+    name: str
+    """Of the fact that it was given to."""
+    text: str
+    trouble: bool
+    firm: bool
+    """It comes from `mattered` or `ignore`. An `ack` says less: the operator may only want quiet."""
+    order: str
+    at: float
+
+
+LABELS = Table("labels", Label, key="name")
+
+
+def name_of(flag: Flag) -> str:
+    return f"{flag.key} {flag.fact_name}"[:900]
+
+
+async def add_labels(
+    ctx: Context[GateState], flags: Iterable[Flag], order: str, *, trouble: bool, firm: bool
+) -> None:
+    """A firm label replaces any other of its fact. When there are too many, the weak and the old go first."""
+    table = ctx.table(LABELS)
+    known = {label.name: label async for label in table}
+    for flag in list(flags)[-MAX_AN_ORDER:]:
+        name = name_of(flag)
+        if firm or name not in known:
+            known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now())
+            table.put(known[name])
+            ctx.state.revision += 1
+    for label in sorted(known.values(), key=lambda x: (x.firm, x.at))[:-MAX_LABELS]:
+        table.delete(label.name)
+
+
+async def remove_labels(ctx: Context[GateState], order: str) -> bool:
+    """Return whether that order had given any."""
+    table = ctx.table(LABELS)
+    given = [label async for label in table if label.order == order]
+    for label in given:
+        table.delete(label.name)
+        ctx.state.revision += 1
+    return bool(given)

@@ -1,0 +1,55 @@
+"""What the council may read at the gate: past incidents, and the operator's labels."""
+
+from msgspec import Struct
+
+from cells.alerts.gate.incidents import Incident
+from cells.alerts.gate.labels import LABELS, Label
+from cells.alerts.gate.matching import normal
+from cells.alerts.gate.store import GateState, Store
+from cells.alerts.messages import Finding, Observation, said_by
+from colony import Context, Message
+
+MAX_PAST = 3
+
+
+class Recall(Message):
+    key: str
+    """That of the incident at hand, which is not in the answer."""
+    words: str = ""
+    """Ask for any incidents that have these, and not for the earlier ones of `key`."""
+    revision: int | None = None
+    """That of the labels which the asker has. None asks for no labels."""
+
+
+class Recalled(Struct, frozen=True):
+    past: list[Observation] = []
+    """Latest first."""
+    finding: Finding | None = None
+    """The last one of the incident at hand."""
+    labels: list[Label] | None = None
+    """None if they have not changed."""
+    revision: int = 0
+
+
+async def recall(query: Recall, ctx: Context[GateState]) -> Recalled:
+    store, past = Store(ctx), list[Incident]()
+    last = current = await store.current(query.key)
+    if words := normal(query.words[:200]).split():
+        others = (x for x in reversed(await store.all()) if not (current and x.number == current.number))
+        past = [x for x in others if all(word in normal(x.flag.summary) for word in words)][:MAX_PAST]
+    else:
+        while len(past) < MAX_PAST and last and last.follows and (last := await store.get(last.follows)):
+            past.append(last)
+    revision = ctx.state.revision
+    labels = None if query.revision in (None, revision) else [label async for label in ctx.table(LABELS)]
+    return Recalled(list(map(_observed, past)), current.finding if current else None, labels, revision)
+
+
+def _observed(incident: Incident) -> Observation:
+    flag, notes = incident.flag, [f"incident {incident.number}"]
+    found = incident.finding and incident.finding.investigation
+    notes += [f"likely cause: {found.cause.text}"] if found and found.cause else []
+    notes += [f"over: {incident.recovered.summary}"] if incident.recovered else []
+    return Observation(
+        flag.at, flag.file or flag.source, flag.line, said_by(flag)[:200], "; ".join(notes)[:300], flag.host
+    )

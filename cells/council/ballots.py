@@ -1,0 +1,103 @@
+"""What passes between a sitting and one of its seats, which may be a cell on another machine."""
+
+from string import ascii_uppercase
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from colony import Message
+
+NO_LINE = "none"
+"""The option for no line, where the verdict is a line."""
+MAX_LETTERED = len(ascii_uppercase)
+
+
+class Line(Struct, frozen=True):
+    """One line of evidence."""
+
+    line: int
+    """The number by which seats cite it."""
+    text: str
+
+
+class Example(Struct, frozen=True, forbid_unknown_fields=True):
+    """Evidence with its known answer."""
+
+    evidence: list[str]
+    answer: str
+    subject: str = ""
+
+
+class Claim(Struct, frozen=True):
+    """A model's sentence that has passed the checks, with the lines that it rests on."""
+
+    text: str
+    cites: list[Line]
+
+
+class Heard(Struct, frozen=True):
+    """What another seat said in the last round."""
+
+    seat: str
+    choice: str
+    reason: str = ""
+
+
+class ToolOffer(Struct, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+
+
+class Ballot(Message):
+    """One request to one seat. A seat keeps nothing between them."""
+
+    seat: str
+    round: int
+    lines: list[Line]
+    """The evidence that every seat has."""
+    task: Literal["look", "vote", "explain"] = "vote"
+    question: str = ""
+    subject: str = ""
+    options: list[str] = []
+    lettered: bool = False
+    """Lines are shown with letters, and those are the options."""
+    examples: list[Example] = []
+    brief: str = ""
+    found: list[Line] = []
+    """What this seat has looked up, and the others have not yet seen."""
+    looked: list[str] = []
+    """The calls that it has made."""
+    others: list[Heard] = []
+    offers: list[ToolOffer] = []
+    choice: str = ""
+    """The option to explain."""
+    follow_up: str = ""
+    details: dict[str, Any] | None = None
+    """The JSON Schema of further fields to fill in with the explanation."""
+    priority: Literal["background", "normal"] = "normal"
+
+    def label(self, line: Line) -> str:
+        return letter(line.line) if self.lettered else str(line.line)
+
+
+class Cast(Struct, frozen=True):
+    """A seat's answer to a ballot. The sitting trusts none of it."""
+
+    tokens: int = 0
+    """Those that came from the cache are free."""
+    failure: str = ""
+    scores: list[float] = []
+    """To `vote`: the log-probability of each option."""
+    tool: str = ""
+    """To `look`: the tool to call, or nothing if the seat has seen enough."""
+    arguments: dict[str, Any] = {}
+    reason: str = ""
+    cites: list[str] = []
+    follow_up: str = ""
+    details: dict[str, Any] = {}
+
+
+def letter(number: int) -> str:
+    """Name a line from 1 to 26. A letter is one token in every vocabulary, and no prefix of another."""
+    return ascii_uppercase[number - 1]

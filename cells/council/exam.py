@@ -1,0 +1,120 @@
+"""An exam: questions with known answers, by which a model earns its say.
+
+A model's answers are kept in colony's cache, so it sits an exam once on a machine. A name may come to
+stand for another model, so the first two questions are always asked again. If the answers differ, all are.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import anyio
+import msgspec
+
+from cells.council import cache, prompts
+from cells.council.ballots import Ballot, Example
+from cells.council.question import Question
+from cells.council.seats import Seat, ask, seated
+from cells.council.skill import Skill, grade
+from colony import Context
+from colony.llm import ModelError, ModelSpec
+
+MIN_CASES, MAX_CASES = 8, 1000
+_ASKED_AGAIN = 2
+_SAME_SCORE = 0.5
+"""The same model's log-probabilities differ by less, whatever else is in its batch."""
+
+Scores = list[float]
+
+
+@dataclass(frozen=True)
+class Exam:
+    question: Question[Any]
+    """Its evidence and subject are replaced by those of each case."""
+    cases: Sequence[Example]
+    """Each answer should be about equally common."""
+    brief: str = ""
+
+    def __post_init__(self) -> None:
+        if not MIN_CASES <= len(self.cases) <= MAX_CASES:
+            raise ValueError(
+                f"an exam has {MIN_CASES} to {MAX_CASES:,} cases; fewer cannot tell skill from luck"
+            )
+        for case, ballot in zip(self.cases, self.ballots(), strict=True):
+            if case.answer not in ballot.options:
+                raise ValueError(
+                    f"the exam's answer {case.answer!r:.80} is not one of {', '.join(ballot.options)}"
+                )
+
+    def ballots(self) -> list[Ballot]:
+        questions = (replace(self.question, evidence=x.evidence, subject=x.subject) for x in self.cases)
+        return [each.ballot("exam", 1, each.lines(), brief=self.brief) for each in questions]
+
+    def grade(self, answers: Sequence[Scores]) -> Skill:
+        scores = [dict(zip(x.options, y, strict=True)) for x, y in zip(self.ballots(), answers, strict=True)]
+        return grade(scores, [x.answer for x in self.cases], same_options=not self.question.kind.is_line)
+
+    def on_record(self, source: str) -> Skill | None:
+        """Return the result of a finished exam, without asking the model anything."""
+        answers = self.answers_of(source)
+        return self.grade(answers) if len(answers) == len(self.cases) else None
+
+    def answers_of(self, source: str) -> list[Scores]:
+        return cache.read(self._file(source), list[Scores]) or []
+
+    def _file(self, source: str) -> str:
+        asked = [(prompts.vote(ballot), ballot.options) for ballot in self.ballots()]
+        return f"exam-{hashlib.sha256(msgspec.msgpack.encode([source, asked])).hexdigest()[:32]}"
+
+
+async def examined(
+    ctx: Context[Any], seats: Sequence[Seat], exam: Exam, *, timeout: float = 600
+) -> list[Seat]:
+    """Return the seats, each with the `skill` that its model has shown.
+
+    A seat that fails, or takes over `timeout` seconds for a question, has no say and a `skill.failure`.
+    The exam goes on from there the next time.
+    """
+    skills: dict[str, Skill] = {}
+    for seat in (seats := seated(seats)):
+        if seat.source not in skills:
+            skills[seat.source] = await _sit(ctx, seat, exam, timeout)
+    return [replace(seat, skill=skills[seat.source]) for seat in seats]
+
+
+async def _sit(ctx: Context[Any], seat: Seat, exam: Exam, timeout: float) -> Skill:
+    answers: list[Scores] = []
+    earlier, file = exam.answers_of(seat.source), exam._file(seat.source)
+    try:
+        with anyio.fail_after(timeout):
+            is_kept = await _is_real(ctx, seat)
+        for place, ballot in enumerate(exam.ballots()):
+            if is_kept and _ASKED_AGAIN <= place < len(earlier):
+                answers.append(earlier[place])
+                continue
+            with anyio.fail_after(timeout):
+                cast = await ask(ctx, seat, ballot)
+            if cast.failure:
+                return Skill(0.0, failure=cast.failure)
+            if place < len(earlier) and not _is_same(cast.scores, earlier[place]):
+                earlier = []
+            answers.append(earlier[place] if is_kept and place < len(earlier) else cast.scores)
+            if is_kept and len(answers) > len(earlier):
+                cache.write(file, answers)
+    except TimeoutError:
+        return Skill(0.0, failure=f"it gave no answer in {timeout:.3g} seconds")
+    except ModelError as error:
+        return Skill(0.0, failure=str(error))
+    return exam.grade(answers)
+
+
+async def _is_real(ctx: Context[Any], seat: Seat) -> bool:
+    """The answers of code, or of a scripted model that stands in under a real name, are not kept."""
+    return await cache.is_real(ctx, seat.model) if isinstance(seat.model, ModelSpec) else seat.judge is None
+
+
+def _is_same(scores: Scores, earlier: Scores) -> bool:
+    pairs = zip(scores, earlier, strict=True)
+    return all(math.isclose(a, b, abs_tol=_SAME_SCORE, rel_tol=0.05) for a, b in pairs)

@@ -1,0 +1,32 @@
+"""A seat as a cell of its own, so that it can live beside its model on another machine."""
+
+from cells.council.ballots import Ballot, Cast
+from cells.council.voter import Voter
+from colony import Cell, Context, Supervision, handler
+from colony.llm import ModelSpec
+
+TOKENS_A_SEAT = 2048
+
+SITTING = Supervision(bugs=(Exception,), stuck_after=3900, timeout=86400)
+"""A sitting ends itself within an hour, and a model's failure is a vote. A first download can take longer."""
+
+
+def spec_for(model: str | ModelSpec, seats: int) -> ModelSpec:
+    return ModelSpec(model, seats, TOKENS_A_SEAT) if isinstance(model, str) else model
+
+
+class SeatCell(Cell):
+    """Votes for a council that names it as a seat."""
+
+    model: str | ModelSpec
+
+    supervision = SITTING
+
+    def models(self) -> list[ModelSpec]:
+        return [spec_for(self.model, 1)]
+
+    @handler
+    async def vote(self, ballot: Ballot, ctx: Context[None]) -> Cast:
+        if not (ballot.question and ballot.options):
+            return Cast(failure="the ballot has no question; the council may run an older version of colony")
+        return await Voter(ctx.model(self.models()[0]), ballot).cast()

@@ -1,0 +1,85 @@
+"""A council's seats, and how each is reached."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from cells.council.ballots import Ballot, Cast, Line
+from cells.council.seat_cell import SeatCell, spec_for
+from cells.council.skill import Skill
+from cells.council.voter import Voter
+from colony import Context, Undeliverable
+from colony.llm import ModelError, ModelSpec
+
+if TYPE_CHECKING:
+    from cells.council.lookups import AnyTool
+
+MAX_SEATS = 16
+
+Judge = Callable[[Sequence[Line]], Awaitable[Mapping[str, float]]]
+
+
+@dataclass(frozen=True)
+class Seat:
+    """It has one of `model`, `cell` and `judge`."""
+
+    brief: str = ""
+    """Who it is and what it attends to, as in "You are the treasurer."."""
+    model: str | ModelSpec | None = None
+    tools: Sequence["AnyTool"] = ()
+    """Functions that only read, or the paths of cells that have tools."""
+    _: KW_ONLY
+    name: str = ""
+    cell: str | None = None
+    """The path of a `seat` cell, or of a `remote` cell that stands for one."""
+    judge: Judge | None = None
+    """Code that votes: it takes the evidence, and gives the probability of each option."""
+    skill: Skill = field(default_factory=Skill)
+
+    def __post_init__(self) -> None:
+        if sum(x is not None for x in (self.model, self.cell, self.judge)) != 1:
+            raise ValueError("a seat needs one of a model, a cell and a judge")
+        if isinstance(self.tools, str):
+            raise TypeError(f"tools is the one str {self.tools!r:.80}; pass a list")
+
+    @property
+    def source(self) -> str:
+        """Seats with the same source have the same model behind them."""
+        if isinstance(self.model, ModelSpec):
+            return f"{self.model.name} at {self.model.endpoint}" if self.model.endpoint else self.model.name
+        return self.model or self.cell or self.name
+
+
+def seated(seats: Sequence[Seat]) -> list[Seat]:
+    """Give each seat a name, and each model that is only named a lane for each of its seats."""
+    if not 1 <= len(seats) <= MAX_SEATS + 1:
+        raise ValueError(f"a council has 1 to {MAX_SEATS} seats")
+    named = [replace(seat, name=seat.name or f"seat {place}") for place, seat in enumerate(seats, 1)]
+    if len({seat.name for seat in named}) < len(named):
+        raise ValueError("two seats have the same name")
+    return [
+        replace(x, model=spec_for(x.model, sum(y.model == x.model for y in named))) if x.model else x
+        for x in named
+    ]
+
+
+async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
+    """A seat that fails, or whose scores make no sense, gives a cast with a `failure`."""
+    try:
+        if seat.judge:
+            said = await seat.judge([*ballot.lines, *ballot.found])
+            cast = Cast(scores=[math.log(said[x]) if said.get(x) else -math.inf for x in ballot.options])
+        elif isinstance(seat.model, ModelSpec):
+            cast = await Voter(ctx.model(seat.model), ballot).cast()
+        else:
+            cast = await ctx.ask(str(seat.cell), SeatCell.vote, ballot)
+    except (Undeliverable, ModelError) as error:
+        return Cast(failure=str(error))
+    scores = cast.scores
+    usable = (
+        len(scores) == len(ballot.options) and all(x < math.inf for x in scores) and max(scores) > -math.inf
+    )
+    if ballot.task == "vote" and not (cast.failure or usable):
+        return Cast(cast.tokens, "the model gave no usable answer")
+    return cast

@@ -1,0 +1,74 @@
+"""A language model answers a ballot."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from cells.council import prompts
+from cells.council.ballots import Ballot, Cast
+from colony.llm import ChatMessage, Model, ModelError, Usage
+
+_SENTENCE_TOKENS = 120
+_DOCUMENT_TOKENS = 400
+
+
+class Voter:
+    def __init__(self, model: Model, ballot: Ballot) -> None:
+        self._model, self._ballot = model, ballot
+        self._lane = f"{ballot.seat[:100]} {zlib.crc32(ballot.question.encode(errors='replace')):08x}"
+        self._tokens = 0
+
+    async def cast(self) -> Cast:
+        """A model's failure is the cast's `failure`."""
+        try:
+            cast = await {"look": self._look, "vote": self._vote, "explain": self._explain}[
+                self._ballot.task
+            ]()
+        except ModelError as error:
+            cast = Cast(failure=str(error))
+        return replace(cast, tokens=self._tokens)
+
+    async def _vote(self) -> Cast:
+        ballot = self._ballot
+        reply = await self._model.score(
+            prompts.vote(ballot), ballot.options, lane=self._lane, priority=ballot.priority
+        )
+        self._charge(reply.usage)
+        return Cast(scores=[reply.value[option] for option in ballot.options])
+
+    async def _look(self) -> Cast:
+        name = (await self._answer(*prompts.choose_tool(self._ballot), _SENTENCE_TOKENS))["tool"]
+        offer = next((each for each in self._ballot.offers if each.name == name), None)
+        if offer is None or not offer.schema.get("properties"):
+            return Cast(tool=offer.name if offer else "")
+        arguments = await self._answer(*prompts.fill_in(self._ballot, offer), _DOCUMENT_TOKENS)
+        return Cast(tool=name, arguments=arguments)
+
+    async def _explain(self) -> Cast:
+        ballot = self._ballot
+        if ballot.details is not None:
+            return Cast(
+                details=await self._answer(prompts.details(ballot), ballot.details, _DOCUMENT_TOKENS, True)
+            )
+        said = await self._answer(*prompts.explain(ballot), 2 * _SENTENCE_TOKENS)
+        cites = list(map(str, said.get("lines", ())))
+        return Cast(reason=said["reason"], cites=cites, follow_up=said.get("next", ""))
+
+    async def _answer(
+        self, messages: Sequence[ChatMessage], schema: dict[str, Any], tokens: int, show_schema: bool = False
+    ) -> dict[str, Any]:
+        reply = await self._model.answer(
+            messages,
+            schema,
+            lane=self._lane,
+            priority=self._ballot.priority,
+            max_tokens=tokens,
+            show_schema=show_schema,
+        )
+        self._charge(reply.usage)
+        return dict(reply.value)
+
+    def _charge(self, usage: Usage) -> None:
+        self._tokens += usage.prompt_tokens - usage.reused_tokens + usage.output_tokens

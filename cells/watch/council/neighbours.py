@@ -1,0 +1,138 @@
+"""The seat that is made of embeddings. It votes from the shipped lines, and from the owner's labels."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from cells.alerts.gate.labels import Label
+from cells.council import Line, cache
+from cells.watch.council.classifier import Classifier, Floats, program_of, wording
+from cells.watch.council.labelled import HARMLESS, TROUBLE, labelled_lines
+from colony import Context, Table
+from colony.llm import ModelSpec
+
+_BATCH = 64
+_LOGITS = 3.0
+"""Turns a score into log-odds, near enough. The exam sets the rest of the scale."""
+_SHOWN, _SHOWN_FROM = 3, 0.55
+# The cosine from which a label begins to count, and from which it decides. To raise is safer than to clear.
+_REACH = {True: (0.6, 0.8), False: (0.7, 0.85)}
+_FIRM, _WEAK_PULL, _OTHER_PROGRAM_PULL = 1.5, 0.25, 0.5
+
+
+class Embedded(Struct):
+    """A label's vector."""
+
+    text: str
+    model: str
+    vector: bytes
+
+
+VECTORS = Table("vectors", Embedded, key="text")
+
+_fitted: dict[str, Classifier] = {}
+"""The last classifier that this process has used, by the name of its file."""
+
+
+class Near(NamedTuple):
+    beliefs: dict[str, float]
+    labels: list[Label]
+    """The owner's nearest, nearest last."""
+    decisive: Label | None
+    """A label on a line so much like this one that no other seat need be asked."""
+
+
+class Neighbours:
+    """Raises `ModelError` if the model cannot be used."""
+
+    def __init__(self, ctx: Context[Any], spec: ModelSpec) -> None:
+        self._ctx, self._spec = ctx, spec
+        self._classifier: Classifier | None = None
+        self._model = ""
+
+    async def judge(self, lines: Sequence[Line]) -> dict[str, float]:
+        return (await self.near(lines[0].text, [])).beliefs
+
+    async def near(self, text: str, labels: Sequence[Label]) -> Near:
+        classifier = await self.prepare()
+        [vector] = await self._embed([text])
+        score, theirs = classifier.score(text, vector), await self._vectors_of(labels)
+        # Of two labels that are equally near, the later one counts.
+        ranked = sorted(
+            zip(labels, theirs, strict=True),
+            key=lambda x: (round(float(x[1] @ vector), 2), x[0].firm, x[0].at),
+        )
+        nearest = [(label, other) for label, other in ranked[-_SHOWN:] if other @ vector >= _SHOWN_FROM]
+        pulls = [(_pull(label, text, float(other @ vector)), label, other) for label, other in nearest]
+        decisive = None
+        if pulls:
+            pull, label, other = max(reversed(pulls), key=lambda each: each[0])
+            # The line moves as far as the labelled one has to, so one that reads graver stays graver.
+            wanted = (_FIRM if label.trouble else -_FIRM) - classifier.score(label.text, other)
+            score += pull * (max(wanted, 0) if label.trouble else min(wanted, 0))
+            decisive = label if pull == 1 and abs(score) >= 1 and (score > 0) == label.trouble else None
+        belief = 1 / (1 + math.exp(-_LOGITS * score))
+        return Near({TROUBLE: belief, HARMLESS: 1 - belief}, [label for label, _ in nearest], decisive)
+
+    async def prepare(self) -> Classifier:
+        """Embed the shipped lines and fit their weights, unless that has been done for this model."""
+        if self._classifier is None:
+            examples = labelled_lines("system", "applications")
+            texts = [each.evidence[0] for each in examples]
+            known = [self._spec.name, self._spec.endpoint, examples, list(map(wording, texts))]
+            name = f"lines-{hashlib.sha256(msgspec.msgpack.encode(known)).hexdigest()[:32]}"
+            # A name may come to stand for another model, which gives another vector.
+            [first] = await self._embed(texts[:1])
+            is_real = await cache.is_real(self._ctx, self._spec)
+            found = _fitted.get(name) or (_read(name, texts) if is_real else None)
+            if not (found and found.vectors[0].shape == first.shape and found.vectors[0] @ first > 0.999):
+                found = Classifier(texts, await self._embed(texts))
+                found.fit([each.answer == TROUBLE for each in examples])
+                if is_real:
+                    cache.write(name, (found.vectors.tobytes(), found.weights.tobytes()))
+            _fitted.clear()
+            self._classifier = _fitted[name] = found
+            self._model = hashlib.sha256(found.vectors[0].tobytes()).hexdigest()[:16]
+        return self._classifier
+
+    async def _vectors_of(self, labels: Sequence[Label]) -> list[Floats]:
+        table, texts = self._ctx.table(VECTORS), {label.text for label in labels}
+        vectors: dict[str, Floats] = {}
+        for row in [row async for row in table] if labels else ():
+            if row.text in texts and row.model == self._model:
+                vectors[row.text] = np.frombuffer(row.vector, np.float32)
+            else:
+                table.delete(row.text)
+        missing = sorted(texts - vectors.keys())
+        for text, vector in zip(missing, await self._embed(missing), strict=True):
+            table.put(Embedded(text, self._model, vector.tobytes()))
+            vectors[text] = vector
+        return [vectors[label.text] for label in labels]
+
+    async def _embed(self, texts: Sequence[str]) -> Floats:
+        model, vectors = self._ctx.model(self._spec), list[list[float]]()
+        for start in range(0, len(texts), _BATCH):
+            batch = list(map(wording, texts[start : start + _BATCH]))
+            vectors += (await model.embed(batch, trim=True, priority="background")).value
+        return np.array(vectors, np.float32)
+
+
+def _pull(label: Label, text: str, cosine: float) -> float:
+    """Return how much a label counts for a line, from 0 to 1."""
+    begins, decides = _REACH[label.trouble]
+    pull = min(max((cosine - begins) / (decides - begins), 0.0), 1.0)
+    if not label.firm:
+        return pull * _WEAK_PULL
+    return pull if label.trouble or program_of(label.text) == program_of(text) else pull * _OTHER_PROGRAM_PULL
+
+
+def _read(name: str, texts: Sequence[str]) -> Classifier | None:
+    if (stored := cache.read(name, tuple[bytes, bytes])) is None:
+        return None
+    vectors, weights = (np.frombuffer(each, np.float32) for each in stored)
+    return Classifier(texts, vectors.reshape(len(texts), -1), weights)
