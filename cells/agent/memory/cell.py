@@ -159,9 +159,8 @@ class Memory(Cell):
             found = sorted(threads, key=lambda thread: (-thread.renewed, -thread.number))[: wish.limit]
         if wish.renew and found and found[0].stage != "archived":
             ctx.table(THREADS).put(replace(found[0], renewed=now))
-        return Recalled(
-            now, found, counts.archived - counts.forgotten, counts.forgotten, counts.trouble, unindexed
-        )
+        trouble = counts.trouble if self.model else None
+        return Recalled(now, found, counts.archived - counts.forgotten, counts.forgotten, trouble, unindexed)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Counts]) -> None:
@@ -185,9 +184,11 @@ class Memory(Cell):
     @handler
     async def _embed_batch(self, _: EmbedBatch, ctx: Context[Counts]) -> None:
         """One batch is a turn, so that a recall waits for no more than one."""
-        if not self.model:
-            return
         counts = ctx.state
+        if not self._may_embed(ctx):  # A recall has begun a rest since this was sent.
+            if self.model and counts.trouble:
+                ctx.schedule(EmbedBatch(), after=max(counts.rests_until - ctx.now(), 1), key="embed")
+            return
         missing = await counts.index.missing(ctx, await self._sweep(ctx))
         if missing or counts.trouble:
             await self._embed(ctx, missing)

@@ -13,12 +13,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.agent.memory.cell import Recall
-from cells.agent.memory.threads import Source, Thread
+from cells.agent.memory.threads import Source
 from cells.agent.mind import prompts, recollection
 from cells.agent.mind.prompts import NOTE, NOTIFY, REPLY, SEARCH, SLEEP, user
+from cells.agent.mind.recollection import RECALLED, SHOWN, Findings
 from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_action, times_done
-from cells.agent.mind.sources import Known, caveat, is_outdated, quoted, source_of, with_call
-from cells.agent.mind.state import Past, Self
+from cells.agent.mind.reply import word_reply
+from cells.agent.mind.sources import Known, caveat, quoted, source_of, with_call
+from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import Refusal, Unable, think
 from cells.agent.mind.view import View
 from cells.agent.tools import Toolbox
@@ -33,9 +35,7 @@ from colony.tools import BudgetSpent, Tool, ToolResult, run_tools
 
 _RESULT_BYTES = 1400
 _MAX_READ_AGAIN = 3
-_SHOWN, _RECALLED = 4, 16
-"""More threads are recalled than shown, since some may be outdated."""
-_ACTION_TOKENS, _THOUGHT_TOKENS, _ANSWER_TOKENS = 700, 80, 400
+_ACTION_TOKENS, _THOUGHT_TOKENS = 700, 80
 _NO_TOKEN_LIMIT = 1 << 62
 
 
@@ -95,24 +95,16 @@ class Episode:
         self._messages: list[ChatMessage] = []
         self._prompt: list[ChatMessage] = []
         self._done: list[Action] = []
-        self._times: list[str] = []
-        self._recalled: list[Thread] = []
-        self._results: list[Known] = []
-        self._sources: list[Source] = []
-        """Of the calls that the model chose."""
-        self._read_again: list[Known] = []
-        self._checked: set[str] = set()
-        """Every call of this turn, by `Source.call`."""
+        self._found = Findings()
         self._passing: dict[int, ChatMessage] = {}
         """By their place, what later turns are shown instead of this turn's results."""
-        self._now = 0.0
 
     async def perceive(self, label: str, text: str) -> None:
         asked, me, thought_at = self._for_a_person, self._self, self._past.thought_at
-        found = await self.view.recall(Recall(text[:4000], _RECALLED, asked, asked))
+        found = await self.view.recall(Recall(text[:4000], RECALLED, asked, asked))
         if not (found.threads or asked):
             found = await self.view.recall(Recall(limit=3))
-        now = self._now = found.now  # Recorded, unlike the clock.
+        now = self._found.now = found.now  # Recorded, unlike the clock.
         self.recall_trouble = found.trouble
         lines = [] if asked else [f"It is {moment(now)}."]
         if thought_at is not None and thought_at < me.launched:
@@ -121,9 +113,9 @@ class Episode:
             lines.append(f"All above is from {ago(thought_at, now)} or earlier.")
         if me.unread:
             lines.append(f"While you could not think, {me.unread} things went unread.")
-        self._times, self._recalled = lines, found.threads
-        threads = recollection.current(found.threads, self._past)[:_SHOWN]
-        lines = [*lines, *self._remembered(recollection.for_choosing(threads, self._setting.tools))]
+        self._found.times, self._found.threads = lines, found.threads
+        threads = recollection.for_choosing(found.threads, self._setting.tools, self._past)[:SHOWN]
+        lines = [*lines, *prompts.memories(threads, now)]
         self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
@@ -162,71 +154,41 @@ class Episode:
         self._messages.append(prompts.call(action.tool, action.arguments))
         for past in self.view.writes(self._self):
             past.history.append(self._messages)
-            past.thought_at = self._now
+            past.thought_at = self._found.now
             prompts.fit(past.history, [], self._room)
         self._self.unread = 0
         return action
 
     async def read_again(self) -> None:
         """Make again each read-only call that the reply may rest on. A small model seldom chooses to."""
-        earlier, due = recollection.in_question(self._recalled[:_SHOWN], self._past), dict[str, Action]()
+        earlier, due = recollection.in_question(self._found.threads[:SHOWN], self._past), dict[str, Action]()
         for source in earlier:
             tool, last = self._setting.tools.get(source.tool), self._past.calls.get(source.call)
             if tool and tool.read_only and last and last.arguments is not None:
                 due[source.call] = Action(source.tool, last.arguments)
-        for call in [call for call in due if call not in self._checked][:_MAX_READ_AGAIN]:
+        for call in [call for call in due if call not in self._found.called][:_MAX_READ_AGAIN]:
             action = due[call]
             done = await self._ctx.step(f"read again {call}", self._perform, action.tool, **action.arguments)
             source = await self._keep(action, outcome := msgspec.json.decode(done, type=Outcome))
             if any(other.call == call and other != source for other in earlier):
-                self._read_again.append(
+                self._found.read_again.append(
                     Known(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
                 )
 
     async def speak(self, persona: str, question: str) -> str:
-        """Word the reply in a conversation that has no JSON in it, where a small model writes far better.
-
-        No tool is offered here, so it may read the news. Turns that have tools then never see the reply.
-        """
-        system, context = ChatMessage("system", f"{persona} {prompts.SPEAK}"), self._setting.context
-        untrusted = self.view._replace(trusted=False)
-        searched = [action.text("query") for action in self._done if action.tool == SEARCH.name]
-        query = " ".join([*searched, question])[:4000]
-        found = await untrusted.recall(Recall(query, _RECALLED, archive=True, renew=True, only="untrusted"))
-        news = self._still_true(found.threads, self._self)[:3]
-        view, threads = (
-            untrusted if news else self.view,
-            self._still_true(self._recalled, self._past)[:_SHOWN],
+        setting, found = self._setting, self._found
+        said, trusted, sources = await word_reply(
+            self.view, setting.thinker, persona, question, found, setting.context
         )
-        past, room = view.reads(self._self), context - prompts.size_of([system])
-        results = [x for x in self._results if not is_outdated(x.sources, self._past.calls)]
-        # The results come last, and the memories give way to them.
-        share = context // 2 - prompts.size_of([system])
-        fresh = clip("\n".join(result.text for result in results), share)
-        again = clip("\n".join(result.text for result in self._read_again), share - weigh(fresh))
-        old = "\n".join([*self._times, *self._remembered(threads), *self._remembered(news)])
-        shown = "\n".join(filter(None, [clip(old, share - weigh(again + fresh)), again, fresh]))
-        asked = clip(question, context // 4)
-        exchange = [user(f"{shown}\n\n{asked}".strip())]
-        messages = [system, *prompts.fit(recollection.conversation(past), exchange, room)]
-        said = await think(
-            self._ctx, self._setting.thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk"
-        )
-        sources = recollection.sources_of_answer(
-            said, question, [*threads, *news], self._read_again + results, past
-        )
-        sources += [x for x in self._sources if not is_outdated([x], self._past.calls)]
-        for past in view.writes(self._self):
-            recollection.add_exchange(past, asked, said, sources, room)
         answer = said or "(The model said nothing.)"
         # A topic is short, so a long message stands in the thread's text too.
         told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
-        if view.trusted and not sources:
+        if trusted and not sources:
             self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
-        kept = recollection.ANSWERED + answer if view.trusted else "I answered from my notes."
-        await self.view.remember(question, told + kept, "episode", (), sources if view.trusted else ())
+        kept = recollection.ANSWERED + answer if trusted else "I answered from my notes."
+        await self.view.remember(question, told + kept, "episode", (), sources if trusted else ())
         return answer + caveat(
-            [x for x in sources if x.call not in self._checked], self._past.calls, self._now
+            [x for x in sources if x.call not in found.called], self._past.calls, found.now
         )
 
     @property
@@ -275,11 +237,11 @@ class Episode:
                 outcome = Outcome(said if self._has_said(action) else "It is on its way.")
             case NOTE.name:
                 topic, text = action.text("topic"), action.text()
-                await self.view.remember(topic, text, sources=quoted(text, topic, self._results))
+                await self.view.remember(topic, text, sources=quoted(text, topic, self._found.results))
                 outcome = Outcome("Kept.")
             case SEARCH.name:
                 found = await self.view.recall(Recall(action.text("query"), 4, archive=True, renew=True))
-                lines = prompts.remembered(recollection.marked(found.threads, self._past), self._now)
+                lines = prompts.remembered(recollection.marked(found.threads, self._past), self._found.now)
                 sources = [y for x in recollection.current(found.threads, self._past) for y in x.sources]
                 outcome = Found(lines or "Nothing matches.", sources=tuple(sources))
             case _:
@@ -305,14 +267,15 @@ class Episode:
             self._notify(action)
         is_own = action.tool not in self._setting.tools
         sources = outcome.sources if is_own else (await self._keep(action, outcome),)
-        self._sources += () if is_own else sources
+        self._found.chosen += () if is_own else sources
+        self._found.searches += [action.text("query")] if action.tool == SEARCH.name else []
         if not self._for_a_person:  # Skip repeat detection for a person's requests.
-            done = past_action(self._now, action.tool, action.words(), "" if is_own else outcome.text)
+            done = past_action(self._found.now, action.tool, action.words(), "" if is_own else outcome.text)
             stale = stale or is_repetition(done, self._past.past_actions)
             for past in self.view.writes(self._self):
                 past.past_actions = [*past.past_actions[1 - MAX_PAST_ACTIONS :], done]
         head = self._heading(action.tool, outcome)
-        self._results.append(Known(f"{head}:\n{outcome.text}", sources))
+        self._found.results.append(Known(f"{head}:\n{outcome.text}", sources))
         told = user(f"{head}. {prompts.ENOUGH.format(self._ending.name)}\n{outcome.text}")
         self._add(prompts.call(action.tool, action.arguments), told)
         if sources and not outcome.failed:
@@ -326,24 +289,16 @@ class Episode:
         """A failure also outdates what the same call gave before: the file may be gone."""
         arguments = self._setting.tools[action.tool].defaults | action.arguments
         source = source_of(action.tool, arguments, outcome.text)
-        self._checked.add(source.call)
+        self._found.called[source.call] = str(action)
         for past in self.view.writes(self._self):
-            past.calls = with_call(past.calls, source, action.arguments, self._now)
+            past.calls = with_call(past.calls, source, action.arguments, self._found.now)
         if not outcome.failed:
             dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
             await self.view.remember(str(action), clip(outcome.text, 540) + dated, "episode", (), [source])
         return source
 
-    def _still_true(self, threads: Sequence[Thread], past: Self | Past) -> list[Thread]:
-        """What a call of this turn gave before is left out, since its result is in the prompt."""
-        calls = {str(action) for action in self._done}
-        return recollection.current([thread for thread in threads if thread.topic not in calls], past)
-
-    def _remembered(self, threads: Sequence[Thread]) -> list[str]:
-        return ["You remember:", prompts.remembered(threads, self._now)] if threads else []
-
     def _has_said(self, action: Action) -> bool:
-        said = past_action(self._now, action.tool, action.words(), "")
+        said = past_action(self._found.now, action.tool, action.words(), "")
         return times_done(said, self._past.past_actions) > 0
 
     def _heading(self, call: str, outcome: Outcome) -> str:
@@ -352,11 +307,11 @@ class Episode:
         if outcome.written is None:
             return f"Result of {call}"
         before = ", before your launch" if outcome.written < self._self.launched else ""
-        return f"Result of {call} (written {ago(outcome.written, self._now)}{before})"
+        return f"Result of {call} (written {ago(outcome.written, self._found.now)}{before})"
 
     def _notify(self, action: Action) -> None:
         """The gate decides when. Neither the key nor the teaser holds the model's words."""
         path, quotes = self._ctx.path, [Quote(0, one_line(redact(action.text()), 400))]
         self._self.notices += 1
         key, teaser = f"{path}#notice {self._self.notices}", f"{path} has something to tell you"
-        self._ctx.emit(Flag(path, 0, self._now, "notice", path, "notice", key, teaser, quotes, "alert"))
+        self._ctx.emit(Flag(path, 0, self._found.now, "notice", path, "notice", key, teaser, quotes, "alert"))

@@ -80,6 +80,10 @@ def remembered(threads: Sequence[Thread], now: float) -> str:
     return "\n".join(lines)
 
 
+def memories(threads: Sequence[Thread], now: float) -> list[str]:
+    return ["You remember:", remembered(threads, now)] if threads else []
+
+
 def size_of(messages: Sequence[ChatMessage]) -> int:
     return sum(weigh(message.content) for message in messages)
 

@@ -6,6 +6,7 @@ The prompt that words a reply has them, with their age, until the same call has 
 """
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -16,7 +17,30 @@ from cells.agent.mind.state import Past, Self
 from colony.llm import ChatMessage
 
 ANSWERED = "I answered: "
+SHOWN, RECALLED = 4, 16
+"""More threads are recalled than shown, since some may be outdated."""
 _LAST_ANSWERS = 3
+
+
+@dataclass
+class Findings:
+    now: float = 0.0
+    times: list[str] = field(default_factory=list)
+    """Lines on how much time has passed."""
+    threads: list[Thread] = field(default_factory=list)
+    searches: list[str] = field(default_factory=list)
+    results: list[Known] = field(default_factory=list)
+    """Of the calls that the model chose."""
+    chosen: list[Source] = field(default_factory=list)
+    read_again: list[Known] = field(default_factory=list)
+    """The results that had changed, of the calls that were made again for the reply."""
+    called: dict[str, str] = field(default_factory=dict)
+    """The topic of each call of this turn, by `Source.call`."""
+
+    def still_true(self, threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
+        """What a chosen call gave before is left out, since its result is in the prompt."""
+        topics = {self.called[source.call] for source in self.chosen}
+        return current([thread for thread in threads if thread.topic not in topics], past)
 
 
 def current(threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
@@ -28,8 +52,16 @@ def current(threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
     ]
 
 
-def for_choosing(threads: Iterable[Thread], tools: Collection[str]) -> list[Thread]:
-    return [_without_quotes(x) if any(source.tool in tools for source in x.sources) else x for x in threads]
+def for_choosing(threads: Iterable[Thread], tools: Collection[str], past: Self | Past) -> list[Thread]:
+    """A note is shown whole, since the agent kept it in order to have it later."""
+    shown: list[Thread] = []
+    for thread in threads:
+        if thread.kind == "note":
+            shown += marked([thread], past)
+        else:
+            on_offer = any(source.tool in tools for source in thread.sources)
+            shown += [_without_quotes(x) if on_offer else x for x in current([thread], past)]
+    return shown
 
 
 def marked(threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
@@ -55,11 +87,9 @@ def in_question(threads: Iterable[Thread], past: Self | Past) -> list[Source]:
     return [*(x for thread in threads for x in thread.sources), *answers]
 
 
-def sources_of_answer(
-    said: str, question: str, threads: Iterable[Thread], found: Iterable[Known], past: Self | Past
-) -> list[Source]:
-    known = [Known(x[-1].content, _sources_of(x, past)) for x in conversation(past)]
-    return quoted(said, question, [*known, *(Known(x.text, x.sources) for x in threads), *found])
+def sources_of_answer(said: str, question: str, notes: Iterable[Known], past: Self | Past) -> list[Source]:
+    answers = [Known(x[-1].content, _sources_of(x, past)) for x in conversation(past)]
+    return quoted(said, question, [*answers, *notes])
 
 
 def add_exchange(past: Self | Past, question: str, said: str, sources: Sequence[Source], room: int) -> None:

@@ -146,6 +146,16 @@ async def test_while_the_model_fails_words_go_on_and_it_is_seldom_tried(
         assert (len(found.threads), found.trouble) == (100, None)
 
 
+async def test_a_batch_that_was_waiting_keeps_to_the_rest_that_a_recall_began(autojump_clock: Clock) -> None:
+    async with memory(model := ScriptedModel(lambda _: ModelError("no network"), seconds=10)) as colony:
+        await colony.tell("/it", Remember("car", "x"))
+        await colony.tell("/it", Recall("car"))
+        await anyio.sleep(50)
+        assert len(model.requests) == 1
+        await anyio.sleep(50)
+        assert len(model.requests) == 2
+
+
 async def test_a_text_that_the_model_refuses_holds_up_no_other(autojump_clock: Clock) -> None:
     def script(request: Request) -> object:
         return InvalidValue("400") if any("odd" in text for text in request.texts) else vectors(request)

@@ -97,7 +97,7 @@ async def test_a_file_that_is_gone_is_not_quoted(autojump_clock: Clock) -> None:
     assert "read_file(path=door.txt) failed" in text_of(model.requests[-1])
 
 
-async def test_a_summary_is_outdated_with_its_source_and_a_search_still_finds_it(
+async def test_a_summary_is_outdated_with_its_source(
     autojump_clock: Clock,
 ) -> None:
     async with desk(model := parrot(READ)) as (colony, files):
@@ -125,6 +125,18 @@ async def test_a_turn_may_read_what_it_has_changed_but_changes_it_once(autojump_
     async with desk(model := parrot(READ, change, READ, change)) as (colony, _):
         assert await ask(colony, "Set a new one.") == "is 9052"
     assert text_of(model.requests[-1]).count("Result of change_code") == 1
+
+
+async def test_the_agents_own_note_stays_in_view_and_is_marked(autojump_clock: Clock) -> None:
+    note = call("keep_note", topic="door", text="The code is 4817.")
+    async with desk(model := parrot(READ, note)) as (colony, files):
+        await colony.tell(HOME, Percept("Test", "See to the door."))
+        await anyio.sleep(60)
+        files["door.txt"] = "The door code is 9052."
+        assert await ask(colony, "What is the door code?") == "is 9052"
+        await colony.tell(HOME, Percept("Test", "See to the door."))
+        await anyio.sleep(60)
+    assert "door: (outdated) The code is 4817." in text_of(model.requests[-1])
 
 
 def lazy(request: Request) -> object:

@@ -1,0 +1,64 @@
+"""Wording the reply to a person, in a conversation that has no JSON in it, where a small model writes better.
+
+No tool is offered here, so it may read the news. Turns that have tools then never see the reply.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cells.agent.memory.cell import Recall
+from cells.agent.memory.threads import Source, Thread
+from cells.agent.mind import prompts, recollection
+from cells.agent.mind.recollection import RECALLED, SHOWN, Findings
+from cells.agent.mind.sources import Known, is_outdated
+from cells.agent.mind.state import Self
+from cells.agent.mind.thinker import think
+from cells.agent.mind.view import View
+from cells.text import clip, weigh
+from colony.llm import ChatMessage
+
+_ANSWER_TOKENS = 400
+_NEWS = 3
+
+
+class Worded(NamedTuple):
+    text: str
+    trusted: bool
+    sources: list[Source]
+
+
+async def word_reply(
+    view: View, thinker: str, persona: str, question: str, findings: Findings, context: int
+) -> Worded:
+    me: Self = view.ctx.state
+    untrusted, query = view._replace(trusted=False), " ".join([*findings.searches, question])[:4000]
+    found = await untrusted.recall(Recall(query, RECALLED, archive=True, renew=True, only="untrusted"))
+    own, news = view.reads(me), findings.still_true(found.threads, me)[:_NEWS]
+    threads = findings.still_true(findings.threads, own)[:SHOWN]
+    results = [x for x in findings.results if not is_outdated(x.sources, own.calls)]
+    view = untrusted if news else view
+
+    system = ChatMessage("system", f"{persona} {prompts.SPEAK}")
+    room, asked = context - prompts.size_of([system]), clip(question, context // 4)
+    notes = _notes(findings, threads, news, results, room - context // 2)
+    exchange = [prompts.user(f"{notes}\n\n{asked}".strip())]
+    messages = [system, *prompts.fit(recollection.conversation(view.reads(me)), exchange, room)]
+    said = await think(view.ctx, thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk")
+
+    known = [*(Known(x.text, x.sources) for x in [*threads, *news]), *findings.read_again, *results]
+    sources = recollection.sources_of_answer(said, question, known, view.reads(me))
+    sources += [source for source in findings.chosen if not is_outdated([source], own.calls)]
+    for past in view.writes(me):
+        recollection.add_exchange(past, asked, said, sources, room)
+    return Worded(said, view.trusted, sources)
+
+
+def _notes(
+    findings: Findings, threads: Sequence[Thread], news: Sequence[Thread], results: Sequence[Known], room: int
+) -> str:
+    """What is freshest comes last, and the rest gives way to it."""
+    fresh = clip("\n".join(result.text for result in results), room)
+    again = clip("\n".join(result.text for result in findings.read_again), room - weigh(fresh))
+    memories = [line for some in (threads, news) for line in prompts.memories(some, findings.now)]
+    old = clip("\n".join([*findings.times, *memories]), room - weigh(again + fresh))
+    return "\n".join(filter(None, [old, again, fresh]))
