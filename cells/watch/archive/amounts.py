@@ -15,6 +15,10 @@ _ID = re.compile(
     r"|uptime|up|ts|time(?:stamp)?(?=\W+$)|code|status|generation|snapshot|attempt|sector|inode|slot|worker)"
     r"|_id|[a-z](?-i:Id))\W{1,4}$|\w\[$"
 ).search
+_LEVELS = re.compile(
+    r"(?i)rss|heap|mem|queue|backlog|pending|lag|behind|conn|open|fds?\b|descriptor|handle|thread|size|us(?:ed|age)"
+    r"|free|avail|left|remain|temp|load|latenc|wait|idle|active|sector|error|drop|entries|inode|rpm|clients|depth|days"
+).search
 _SCALES = {"k": 2.0**10, "m": 2.0**20, "g": 2.0**30, "t": 2.0**40}
 
 
@@ -29,6 +33,11 @@ class Amount(NamedTuple):
     @property
     def unit(self) -> str:
         return self.written.lstrip("0123456789.,")
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it says how much there is of something. A bare number that rises is mostly a counter."""
+        return bool(self.unit or _LEVELS(self.label))
 
 
 def amounts_in(text: str) -> list[Amount]:

@@ -74,7 +74,9 @@ def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
     if flag.kind.startswith("new_") and topics.matches(topics.HARMLESS, lowered):
         is_trouble = False
     else:
-        is_trouble = flag.kind != "new_template" or sounds_troubled(text) or bool(topics.topics_of(lowered))
+        is_trouble = (
+            flag.kind != "new_template" or sounds_troubled(text) or topics.matches(topics.FAULT, lowered) > 0
+        )
     lines = frozenset((flag.file or flag.source, each.line) for each in flag.quotes if each.line)
     return Case(terms, onset, is_trouble, flag.kind in _EXITS, lines)
 

@@ -54,7 +54,7 @@ def wording_of(kind: str) -> str:
 
 
 def is_about_one_job(text: str) -> bool:
-    """Whether lines of its template with another wording are about another unit, or another of cron's jobs."""
+    """Whether its template's other wordings are about other units, or other jobs of cron's."""
     return ".service" in text or ") CMD (" in text
 
 

@@ -23,12 +23,15 @@ _SYSTEM_FOLDER = re.compile(
     r"/(?:usr|var|etc|dev|run|proc|sys|s?bin|lib|opt|srv|home|mnt|tmp)(?:/(?:s?bin|lib|log|local))?"
 )
 _COMMON = frozenset(
-    f"""{LEVEL_WORDS.replace("|", " ")} the and for from with not was has have are been this that will while after
-    into out but can cannot could unable fail failed failure errors level msg log service server system systemd kernel
-    user root process main file files code status result exit exited start started starting request time times seconds
-    minutes hours like lines new too still any all its usr var etc bin sbin lib srv opt mnt run dev com org net example
-    http https www pid uid died total used percent data done completed command pwd daemon logger component tcp
-    connection device""".split()  # noqa: SIM905
+    _WORDS(
+        f"{LEVEL_WORDS} "
+        "the and for from with not was has have are been this that will while after into out but can cannot "
+        "could unable fail failed failure errors level msg log service server system systemd kernel user "
+        "root process main file files code status result exit exited start started starting request time "
+        "times seconds minutes hours like lines new too still any all its usr var etc bin sbin lib srv opt "
+        "mnt run dev com org net example http https www pid uid died total used percent data done completed "
+        "command pwd daemon logger component tcp connection device "
+    )
 )
 
 

@@ -1,6 +1,5 @@
 """What is unusual about one kind of line before a failure. Weights are logarithms of odds."""
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,10 +15,6 @@ _NEW, _BURST, _RARE, _STOPPED, ROUTINE = -3.0, -2.0, -4.0, -4.5, -6.0
 _YOUNG = 1800.0
 _BURST_LINES, _BURST_FACTOR = 20, 5
 _POINTS = 12
-_LEVELS = re.compile(
-    r"(?i)rss|heap|mem|queue|backlog|pending|lag|behind|conn|open|fds?\b|descriptor|handle|thread|size|us(?:ed|age)"
-    r"|free|avail|left|remain|temp|load|latenc|wait|idle|active|sector|error|drop|entries|inode|rpm|clients|depth|days"
-).search
 
 
 class Oddity(NamedTuple):
@@ -141,8 +136,7 @@ def _trend(values: list[float], amount: Amount) -> tuple[float, int] | None:
     while start < len(values) - 1 and sign * (values[start + 1] - values[start]) <= 0:
         start += 1
     first, steps = values[start], sum(sign * (b - a) > 0 for a, b in pairwise(values[start:]))
-    # A bare number that only rises is most often a counter.
-    weight = -1.0 if amount.unit or _LEVELS(amount.label) else -3.8
+    weight = -1.0 if amount.is_level else -3.8
     is_large = max(first, last) >= 1.5 * min(first, last) or (
         amount.unit in ("%", "C", "°C") and abs(last - first) >= 15
     )

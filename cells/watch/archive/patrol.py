@@ -1,8 +1,199 @@
-"""Looking at what nothing flagged."""
+"""Looking at what nothing flagged, and making a flag of each oddity once while it lasts."""
 
-from cells.alerts.messages import Flag
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from statistics import median
+from typing import NamedTuple
+
+import anyio.lowlevel
+
+from cells.alerts.keys import source_key
+from cells.alerts.messages import Flag, Quote
+from cells.watch.archive import routines, siblings
+from cells.watch.archive.amounts import amounts_in
+from cells.watch.archive.drift import LEAST_DAYS, Drift, Measure, drift_of, measure_of
+from cells.watch.archive.filing import MAX_GAUGES
+from cells.watch.archive.history import MAX_LOGS
+from cells.watch.archive.kinds import OTHER, template_of, wording_of
+from cells.watch.archive.routines import Uptime
+from cells.watch.archive.rows import (
+    GAUGES,
+    HOUR,
+    LOGS,
+    MAX_TEXT,
+    TOLD,
+    TRACKS,
+    Gauge,
+    Log,
+    Told,
+    Track,
+    bounded,
+    hour_of,
+    name_of,
+)
 from cells.watch.archive.store import Store
+from cells.watch.reading.records import Record
+from cells.watch.reading.shapes import Level
+from cells.watch.sentinel.flags import key_of
+from cells.watch.sentinel.noise import is_noise
+from cells.words import counted, figure, printable, span
+
+MAX_FLAGS = 8
+_MAX_TRACKS = 50_000
+_MISSED_PATROLS = 3
+"""An oddity that so many patrols in a row did not find is over."""
+
+
+class _Oddity(NamedTuple):
+    gravity: float
+    name: str
+    flag: Flag
 
 
 async def patrol(store: Store, at: float) -> list[Flag]:
-    return []
+    at, found = bounded(at), list[_Oddity]()
+    now, logs = hour_of(at), await store.first(LOGS, MAX_LOGS)
+    uptimes, written = (
+        _uptimes(logs, now),
+        {(x.log, x.host): sorted(n for n in x.hours if n <= now) for x in logs},
+    )
+    tracks = await store.between(TRACKS, "", "~", _MAX_TRACKS)
+    tracks = [x for x in tracks if x.latest.number and not x.frame and not is_noise(_record(x))]
+    kin = defaultdict[tuple[str, str, str], list[Track]](list)
+    for track in (each for each in tracks if len(each.hours) > 1):
+        for name in track.program, track.kind[:16]:
+            kin[track.log, track.host, name].append(track)
+    for track in tracks:
+        if len(track.hours) >= 4 and (uptime := uptimes.get(track.host)):
+            alike = (x for name in (track.program, track.kind[:16]) for x in kin[track.log, track.host, name])
+            found += _stopped(track, written.get((track.log, track.host), []), uptime, alike, at)
+            found += _drifting(track, uptime, at)
+            await anyio.lowlevel.checkpoint()
+    for gauge in await store.first(GAUGES, MAX_GAUGES):
+        found += _drifting_gauge(gauge, at)
+    found += [_unlike(each, at) for each in siblings.unlike(tracks, uptimes, now)]
+    return await _news(store, found)
+
+
+async def _news(store: Store, found: list[_Oddity]) -> list[Flag]:
+    """Oddities of one kind in one incident are one flag, as when all the lines of a job stop."""
+    store.usage.patrols += 1
+    number, flags = store.usage.patrols, dict[tuple[str, str], Flag]()
+    for _, name, flag in sorted(found, key=lambda each: (-each.gravity, each.name)):
+        told = await store.edit(TOLD, name)
+        if told is None or number - told.patrol > _MISSED_PATROLS:
+            group = flag.key, flag.kind
+            if group in flags and ") CMD (" in flag.summary:  # Each of cron's jobs is a thing of its own.
+                group = flag.key, name
+            if group not in flags and len(flags) >= MAX_FLAGS:
+                continue
+            flags.setdefault(group, flag)
+        told = told or store.add(TOLD, Told(name))
+        told.patrol, told.filed = number, store.usage.age
+    store.save()
+    return list(flags.values())
+
+
+def _uptimes(logs: list[Log], now: int) -> dict[str, Uptime]:
+    hours, boots = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+    for log in logs:
+        hours[log.host].update(hour for hour in log.hours if hour <= now)
+        boots[log.host].update(map(hour_of, log.boots))
+    return {host: Uptime(sorted(each), frozenset(boots[host])) for host, each in hours.items() if each}
+
+
+def _stopped(
+    track: Track, log: list[int], uptime: Uptime, kin: Iterator[Track], at: float
+) -> Iterator[_Oddity]:
+    if track.level >= Level.WARNING or wording_of(track.kind) == OTHER:
+        return
+    if late := routines.overdue(track.hours, log, uptime):
+        last, slack = max(track.hours), 2 * late.period / HOUR + 1
+        # An upgrade may reword a line, and a new container has a new name.
+        heirs = (x for x in kin if x.level < Level.WARNING and -1 <= min(x.hours) - last <= slack)
+        if not any(uptime.hours[-1] - max(each.hours) <= slack for each in heirs):
+            silence = span(max(at - track.latest.at, 0))
+            said = f"a line that came every {span(late.period)} has not come for {silence}"
+            history = f"It came {counted(sum(track.hours.values()), 'time')} in {span(late.life * HOUR)}."
+            gravity = 2 + 0.1 * (") CMD (" in track.latest.text) - 0.1 * ("session" in track.latest.text)
+            yield _Oddity(gravity, *_flag(track, "routine_stopped", track.kind, said, at, history))
+
+
+def _drifting(track: Track, uptime: Uptime, at: float) -> Iterator[_Oddity]:
+    today, counts = hour_of(at) // 24, Counter[int]()
+    for hour, count in track.hours.items():
+        counts[hour // 24] += count
+    if len(counts) <= LEAST_DAYS:
+        return
+    if max(counts.values()) >= 20:
+        up = Counter(hour // 24 for hour in uptime.hours)
+        first, whole = min(counts), 0.9 * median(up.values())
+        by_day = {day: float(counts[day]) for day, hours in up.items() if day >= first and hours >= whole}
+        if drift := drift_of(by_day, today, Measure.COUNT):
+            said = f"the daily count of a line {_moved(drift)}"
+            gravity = 1.5 if track.level >= Level.WARNING else 0.5
+            yield _Oddity(gravity, *_flag(track, "slow_drift", track.kind, said, at))
+    amounts = amounts_in(track.latest.text)
+    for place, amount in enumerate(amounts):
+        by_day = {day: x[place].mean for day, x in track.numbers.items() if len(x) == len(amounts)}
+        measure = measure_of(amount.label if not amount.unit else "", amount.unit)
+        if amount.is_level and (drift := drift_of(by_day, today, measure, amount.label)):
+            said = f"a number {_moved(drift, amount.scale, amount.unit)}"
+            yield _Oddity(_gravity(drift), *_flag(track, "slow_drift", f"{track.kind} {place}", said, at))
+
+
+def _drifting_gauge(gauge: Gauge, at: float) -> Iterator[_Oddity]:
+    by_day, name = {day: each.mean for day, each in gauge.days.items()}, gauge.name
+    if drift := drift_of(by_day, hour_of(at) // 24, measure_of(name), name):
+        summary, quote = (
+            printable(f"{name} {_moved(drift)}", MAX_TEXT),
+            Quote(0, f"{name} is {figure(gauge.value)}"),
+        )
+        facts = "slow_drift", name, "notice", source_key(gauge.source, name), summary, [quote], "digest"
+        yield _Oddity(
+            _gravity(drift), f"slow_drift {gauge.key}", Flag(gauge.source, 0, at, *facts, fact="slow_drift")
+        )
+
+
+def _gravity(drift: Drift) -> float:
+    return 1.0 if drift.days_left is None else 1.6 + 14 / (drift.days_left + 7)
+
+
+def _moved(drift: Drift, scale: float = 1.0, unit: str = "") -> str:
+    first, last = (f"{figure(each / scale)}{unit}" for each in (drift.first, drift.last))
+    rose = drift.last > drift.first
+    said = f"{'rose' if rose else 'fell'} from {first} to {last} in {counted(drift.days, 'day')}"
+    if drift.days_left is None:
+        return said
+    left = counted(max(round(drift.days_left), 1), "day")
+    return f"{said}, and would reach {100 if rose else 0}{unit} in {left}"
+
+
+def _unlike(odd: siblings.Unlike, at: float) -> _Oddity:
+    low, high = min(odd.others), max(odd.others)
+    theirs = "none" if not high else f"{high:,} each" if low == high else f"{low:,} to {high:,}"
+    own = counted(odd.count, "error" if odd.errors else "line")
+    who = odd.track.program if odd.name == odd.track.host else odd.name
+    said = f"{who} wrote {own} in a day, and its {len(odd.others)} siblings {theirs}"
+    name = name_of(odd.track.host, odd.track.program, odd.name, str(odd.errors))
+    return _Oddity(1.8 if odd.errors else 0.8, *_flag(odd.track, "unlike_siblings", name, said, at))
+
+
+def _record(track: Track) -> Record:
+    line = track.latest
+    message = line.text.partition(": ")[2] if track.program else line.text
+    return Record(line.number, line.at, track.host, track.program, "", 6, message, line.text)
+
+
+def _flag(track: Track, kind: str, name: str, said: str, at: float, history: str = "") -> tuple[str, Flag]:
+    line = track.latest
+    key, file = key_of(track.source, _record(track), template_of(track.kind)), line.file or track.log
+    summary = printable(f"{track.host}{': ' * bool(track.host)}{said}: {line.text}", MAX_TEXT)
+    subject, quotes = track.program or line.text[:120], [Quote(line.number, line.text)]
+    return f"{kind} {name}", Flag(
+        *(track.source, line.number, at, kind, subject, "notice", key, summary, quotes, "digest"),
+        history=history,
+        file="" if file == track.source else file,
+        host=track.host,
+        fact=f"{kind} {name_of(name)}",
+    )

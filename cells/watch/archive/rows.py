@@ -160,6 +160,15 @@ class Gauge(Struct, array_like=True):
     filed: float = 0.0
 
 
+class Told(Struct, array_like=True):
+    """An oddity that a patrol has given."""
+
+    key: str
+    patrol: int = 0
+    """The number of the last patrol that found it."""
+    filed: float = 0.0
+
+
 class Arrival(Struct, array_like=True):
     """Rows of one table that were made together. They go in this order, whatever their lines' times."""
 
@@ -194,5 +203,6 @@ READERS = Table("readers", Reader, key="source")
 PAGES = Table("pages", Page, key="key")
 GAUGE_HOURS = Table("gauge_hours", GaugeHour, key="key")
 GAUGES = Table("gauges", Gauge, key="key")
+TOLD = Table("told", Told, key="key")
 ARRIVALS = Table("arrivals", Arrival, key="key")
 WAITING = Table("waiting", Waiting, key="number")

@@ -15,6 +15,7 @@ from cells.watch.archive.rows import (
     MORE,
     PAGES,
     READERS,
+    TOLD,
     TRACKS,
     Arrival,
 )
@@ -24,7 +25,7 @@ RowT = TypeVar("RowT")
 
 MORE_DAYS = 3
 _BY_HOUR: dict[str, Table[Any]] = {table.name: table for table in (MORE, HOURS, GAUGE_HOURS)}
-_HISTORIES: tuple[Table[Any], ...] = TRACKS, PAGES, GAUGES, LOGS, READERS
+_HISTORIES: tuple[Table[Any], ...] = TRACKS, PAGES, GAUGES, LOGS, READERS, TOLD
 _KEYS_AN_ARRIVAL = 200
 _SWEPT = 128
 
@@ -37,6 +38,7 @@ class Usage(State):
     clock: float | None = None
     arrivals: int = 0
     gauges: int = 0
+    patrols: int = 0
     swept: dict[str, str] = {}
     """For each table of histories, the last key that was checked for age."""
     swept_at: float = 0.0

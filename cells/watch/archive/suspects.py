@@ -1,4 +1,7 @@
-"""Ranking what was unusual before a failure by how well it would explain it. Weights are logarithms of odds."""
+"""Ranking what was unusual before a failure by how well it would explain it.
+
+Weights are logarithms of odds.
+"""
 
 import math
 import re
@@ -24,8 +27,8 @@ _AFTER_ONSET, _SAME_EVENT, _UNTROUBLED = -2.5, -1.2, -2.5
 _CROWD = 12
 _STRONG_LINK = 1.7
 _BOOKKEEPING = re.compile(
-    r"systemd: (?:start(?:ed|ing) |failed to start |\S+: (?:main process exited|control process exited|failed with"
-    r"|scheduled restart|consumed|start request repeated|deactivated|service hold-off|triggering))"
+    r"systemd: (?:start(?:ed|ing) |failed to start |\S+: (?:(?:main|control) process exited"
+    r"|failed with|scheduled restart|consumed|start request repeated|deactivated|service hold-off|triggering))"
 ).match
 
 
@@ -80,7 +83,6 @@ def rank(case: Case, candidates: list[Candidate]) -> list[Suspect]:
     for each in candidates:
         each.link, each.why = failure.link(each.terms)
         each.score = each.weight + each.link + _nature(each) + _timing(case, failure, each) - crowd
-        each.score += 0.0 if case.is_trouble else _UNTROUBLED
     best = sorted(candidates, key=lambda each: -each.score)[:40]
     for sign in [each for each in best if _is_sign(case, failure, each)][:3]:
         _credit_causes_of(sign, Failure(sign.terms, spread), best)
@@ -89,7 +91,11 @@ def rank(case: Case, candidates: list[Candidate]) -> list[Suspect]:
             # It shows how the failure went, and should give way to what brought it about.
             most = 0.0 if (each.observation.source, each.observation.line) in case.quoted else -0.8
             each.score = min(each.score, most + 0.1 * each.score)
-    return _varied(sorted(best, key=lambda each: -each.score), case.onset)
+    suspects = _varied(sorted(best, key=lambda each: -each.score), case.onset)
+    if case.is_trouble or not suspects:
+        return suspects
+    doubt = min(_UNTROUBLED, -0.5 - suspects[0].score)
+    return [Suspect(each.observation, round(each.score + doubt, 2)) for each in suspects]
 
 
 def _is_part_of(case: Case, failure: Failure, each: Candidate) -> bool:
@@ -101,7 +107,9 @@ def _is_part_of(case: Case, failure: Failure, each: Candidate) -> bool:
 def _says_it_again(case: Case, failure: Failure, each: Candidate) -> bool:
     """If the flag says what went wrong, the lines that were written with it are of the same event."""
     is_same_moment = case.onset - each.began <= SAME_MOMENT
-    return is_same_moment and bool(failure.topics) and not _is_last_word(case, failure, each)
+    return (
+        is_same_moment and bool(failure.topics or not case.is_exit) and not _is_last_word(case, failure, each)
+    )
 
 
 def _is_last_word(case: Case, failure: Failure, each: Candidate) -> bool:
@@ -137,7 +145,7 @@ def _timing(case: Case, failure: Failure, each: Candidate) -> float:
 
 
 def _credit_causes_of(sign: Candidate, failure: Failure, candidates: list[Candidate]) -> None:
-    """What explains a sign of the failure explains the failure, as a full disk does a service's last error."""
+    """What explains a sign of the failure explains the failure, as a full disk does a last error."""
     for each in candidates:
         if each.began < sign.began - SAME_MOMENT and each.template != sign.template:
             weight, why = failure.link(each.terms)
