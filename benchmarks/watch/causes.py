@@ -13,7 +13,7 @@ from statistics import fmean
 import anyio
 from msgspec import Struct
 
-from benchmarks.watch.intervals import share
+from benchmarks.intervals import share
 from benchmarks.watch.scenarios import Scenario, read_scenarios, write_log
 from cells.alerts.messages import Flag, Investigation
 from cells.council import Budget, Skill

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import anyio
 
-from benchmarks.watch.intervals import share
+from benchmarks.intervals import share
 from cells.alerts.messages import Alert, Flag
 from cells.models import DEMO_MODEL
 from cells.watch.replay.player import Delivery, Ended, Event, Player

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks.watch.intervals import area, share
+from benchmarks.intervals import area, share
 from benchmarks.watch.logcheck import harmless_messages
 from cells.alerts.messages import Finding, Flag
 from cells.models import DEMO_MODEL

@@ -42,6 +42,8 @@ class Exam:
             raise ValueError(
                 f"an exam has {MIN_CASES} to {MAX_CASES:,} cases; fewer cannot tell skill from luck"
             )
+        if len({case.answer for case in self.cases}) < 2:
+            raise ValueError("all of the exam's cases have the same answer, so no model could beat chance")
         for case, ballot in zip(self.cases, self.ballots(), strict=True):
             if case.answer not in ballot.options:
                 raise ValueError(

@@ -58,10 +58,7 @@ async def look_up(lookup: Lookup, arguments: dict[str, Any]) -> list[str]:
         lines = await lookup.run(arguments)
     except Undeliverable as error:
         raise LookupFailed(cause(error)) from None
-    kept = [clip(line, _LINE_BYTES) for line in lines if line.strip()]
-    return (
-        kept if len(kept) <= MAX_FOUND else [*kept[: MAX_FOUND - 1], f"and {len(kept) - MAX_FOUND + 1} more"]
-    )
+    return _bounded(lines)
 
 
 class LookupFailed(Exception):
@@ -120,7 +117,14 @@ def _of_function(ctx: Context[Any], function: "Callable[..., object] | Tool") ->
 def _lines(result: object) -> list[str]:
     items = result if isinstance(result, list | tuple) else [result]
     texts = (x if isinstance(x, str) else json.dumps(x, ensure_ascii=False, default=str) for x in items)
-    return [clip(line, _LINE_BYTES) for text in texts for line in text.splitlines()][:1000]
+    return _bounded([line for text in texts for line in text.splitlines()])
+
+
+def _bounded(lines: Sequence[str]) -> list[str]:
+    lines = [line for line in lines if line.strip()]
+    if len(lines) > MAX_FOUND:
+        lines[MAX_FOUND - 1 :] = [f"and {len(lines) - MAX_FOUND + 1:,} more lines"]
+    return [clip(line, _LINE_BYTES) for line in lines]
 
 
 def _headed(call: str, lines: list[str]) -> list[str]:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from msgspec import Struct
 
-_Z = 1.96
+_LUCK = 0.01
 _FLOOR = 30.0
 """An option that is this far below the best is as good as impossible. Endpoints leave such options out."""
 _SCALES = [2 ** (step / 2) for step in range(-8, 9)]
@@ -30,27 +30,31 @@ class Skill(Struct, frozen=True):
         return {option: each / sum(odds.values()) for option, each in odds.items()}
 
     def __str__(self) -> str:
+        if not (self.asked or self.failure):
+            return "has sat no exam"
         if self.failure:
             return f"has not finished its exam: {self.failure}"
-        low, high = interval(self.right, self.asked)
-        score = f"{self.right} of {self.asked} right ({low:.0%} to {high:.0%}; chance is {self.chance:.0%})"
+        guessed, needed = round(self.chance * self.asked), pass_mark(self.asked, self.chance)
+        score = f"{self.right} of {self.asked} right (guessing gets {guessed}, and {needed} pass)"
         return f"passed its exam, with {score}" if self.weight else f"failed its exam, with {score}"
 
 
-def interval(right: int, asked: int) -> tuple[float, float]:
-    """Return Wilson's 95% interval for a share."""
-    if not asked:
-        return 0.0, 1.0
-    middle = (right + _Z**2 / 2) / (asked + _Z**2)
-    reach = _Z * math.sqrt(right * (asked - right) / asked + _Z**2 / 4) / (asked + _Z**2)
-    return max(middle - reach, 0.0), min(middle + reach, 1.0)
+def pass_mark(asked: int, chance: float) -> int:
+    """Return the least score that guessing reaches less than once in a hundred exams."""
+    luck = 0.0
+    for right in range(asked, -1, -1):
+        ways = math.lgamma(asked + 1) - math.lgamma(right + 1) - math.lgamma(asked - right + 1)
+        luck += math.exp(ways + right * math.log(chance) + (asked - right) * math.log(1 - chance))
+        if luck > _LUCK:
+            return right + 1
+    return 0
 
 
 def grade(scores: Sequence[Mapping[str, float]], answers: Sequence[str], *, same_options: bool) -> Skill:
-    """A model passes if its whole interval lies above what the best constant answer gets.
+    """Chance is what the best constant answer gets.
 
-    Its weight is the log of its odds of being right over those of chance, which is the best weight for
-    independent voters. The leanings are found without the answers, so they cannot inflate the score.
+    The weight of a model that passes is the log of its odds of being right over those of chance,
+    which is best for independent voters. The leanings are found without looking at the answers.
     """
     leanings = {x: fmean(_centred(each)[x] for each in scores) for x in scores[0]} if same_options else {}
 
@@ -69,7 +73,7 @@ def grade(scores: Sequence[Mapping[str, float]], answers: Sequence[str], *, same
         x[answer] > max(x[y] for y in x if y != answer) for x, answer in zip(beliefs, answers, strict=True)
     )
     chance = max(map(answers.count, answers)) / asked
-    passed = interval(right, asked)[0] > chance
+    passed = right >= pass_mark(asked, chance)
     weight = math.log((right + 1) / (asked - right + 1) * (1 - chance) / chance) if passed else 0.0
     return Skill(weight, right, asked, chance, scale, leanings)
 

@@ -71,7 +71,12 @@ async def test_label_sets_are_bounded_and_nothing_goes_uncounted():
 @on_asyncio
 async def test_the_cells_own_metrics_count_each_emission_once(tmp_path):
     async with busy_colony(tmp_path) as (colony, client):
-        seen = await scrape(colony, client)
+
+        async def judged():
+            seen = await scrape(colony, client)
+            return seen if seen["colony_council_exits_total", "inconclusive"] else None
+
+        seen = await until(judged)
     assert seen["colony_deliveries_total", "critical"] == 1  # It took two edges.
     assert seen["colony_council_exits_total", "inconclusive"] == 1
     assert seen["colony_council_exits_total", "candidate"] == 0

@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 
 from cells.council import Exam, Seat, Skill, examined
+from cells.council.seat_cell import SITTING
 from cells.watch.council.panel import Panel
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.questions import cause_exam, judgement_exam
@@ -29,6 +30,8 @@ class Examine(Message):
 
 
 class Examiner(Cell):
+    supervision = SITTING
+
     @handler
     async def examine(self, order: Examine, ctx: Context[Any]) -> Skill:
         if order.exam == "embeddings":

@@ -33,7 +33,7 @@ class Hearing(NamedTuple):
         lead = case.flags[0]
         if case.routine:
             finding = Finding(lead, "inconclusive", "found on patrol", case.count, patrol=True)
-        elif lead.floor == "alert":
+        elif lead.floor == "alert" and self.panel:
             finding = Finding(lead, "candidate", "a hard fact needs no vote", case.count)
         else:
             finding = await Judgement(self.ctx, self.panel, self.labels, self._tools(lead), self.left).of(

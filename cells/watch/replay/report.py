@@ -41,7 +41,7 @@ class Report:
             case Flag():
                 self._flags += 1
             case Finding():
-                self._outcomes[event.outcome] += 1
+                self._outcomes[event.outcome] += 0 if event.patrol or event.reopened else event.flags
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
             case Delivery():
                 self._deliveries.append(event)

@@ -12,8 +12,7 @@ from pathlib import Path
 import anyio
 import httpx
 
-from cells.alerts.messages import Vote
-from cells.watch.council.ballots import Ballot, Cast
+from cells.council.ballots import Ballot, Cast
 from colony import Cell, Context, Message, Started, handler, open_ledger
 from tests.cells.liveness.rig import Doubler, Job, Recorder, Serials, got
 from tests.server.rig import TOKEN, free_port, listens, until
@@ -50,7 +49,7 @@ class ScriptedSeat(Cell):
     @handler
     async def vote(self, ballot: Ballot) -> Cast:
         await anyio.sleep(1.5)
-        return Cast(Vote(ballot.seat, ballot.round, "trouble", 0.9, ballot.lines[0].line))
+        return Cast(scores=[0.0, -3.0])
 
 
 def _toml(value: object) -> str:

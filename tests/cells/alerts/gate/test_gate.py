@@ -406,6 +406,7 @@ async def test_an_open_incident_outlasts_the_lesser_ones_that_crowd_the_records(
         await raise_flag(colony, flag("raid", "critical", lasting=True))
         for name in "abcdefghij":
             await raise_flag(colony, flag(name, "notice", "none"))
+            await anyio.sleep(5)
         await raise_flag(colony, over("raid"))
         await anyio.sleep(DAY)
         _, recovered, digest = await sent(colony)

@@ -1,12 +1,21 @@
 """Figures with their 95% intervals."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from cells.council.skill import interval
-
+_Z = 1.96
 _RESAMPLES = 2000
+
+
+def interval(right: int, asked: int) -> tuple[float, float]:
+    """Return Wilson's 95% interval for a share."""
+    if not asked:
+        return 0.0, 1.0
+    middle = (right + _Z**2 / 2) / (asked + _Z**2)
+    reach = _Z * math.sqrt(right * (asked - right) / asked + _Z**2 / 4) / (asked + _Z**2)
+    return max(middle - reach, 0.0), min(middle + reach, 1.0)
 
 
 def share(count: int, total: int) -> str:
