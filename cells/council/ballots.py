@@ -34,6 +34,9 @@ class Claim(Struct, frozen=True):
     text: str
     cites: list[Line]
 
+    def __str__(self) -> str:
+        return "\n".join([self.text, *(f"  {each.line}: {each.text}" for each in self.cites)])
+
 
 class Heard(Struct, frozen=True):
     """What another seat said in the last round."""

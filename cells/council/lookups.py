@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from cells.council.ballots import ToolOffer
 from cells.text import cause, clip
+from cells.toolbox.cell import Toolbox
+from cells.toolbox.messages import CallTool, ListTools
 from colony import Context, Undeliverable
 
 if TYPE_CHECKING:
@@ -66,9 +68,6 @@ class LookupFailed(Exception):
 
 
 async def _of_cell(ctx: Context[Any], path: str) -> list[Lookup]:
-    from cells.agent.tools.messages import CallTool, ListTools
-    from cells.agent.tools.toolbox import Toolbox
-
     async def run(name: str, arguments: dict[str, Any]) -> list[str]:
         outcome = await ctx.ask(path, Toolbox.call_tool, CallTool(name, arguments))
         if outcome.failed:

@@ -18,7 +18,6 @@ from cells.agent.rot.cell import MAX_FILES, Rot
 from cells.agent.rot.evidence import files_under
 from cells.agent.tools.files import Files
 from cells.agent.tools.mcp import Mcp, Server
-from cells.agent.tools.messages import ListTools
 from cells.agent.watchdog.cell import Watchdog
 from cells.agent.watchdog.commitments import read_commitments
 from cells.agent.watchdog.logs import read_tail
@@ -27,6 +26,7 @@ from cells.agent.watchdog.rules import MAX_UNANSWERED
 from cells.paths import beside
 from cells.selftests.stage import Design, staged
 from cells.selftests.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
+from cells.toolbox.messages import ListTools
 from colony import Context, handler, seconds
 from colony.llm import ModelSpec
 

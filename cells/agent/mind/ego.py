@@ -14,11 +14,11 @@ from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import THINKING, Unable
 from cells.agent.params import duration
 from cells.agent.tools import Toolbox
-from cells.agent.tools.messages import ListTools, ToolSpec
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.messages import Check
 from cells.alerts.sinks.sender import Answer, Question
 from cells.text import one_line, weigh
+from cells.toolbox.messages import ListTools, ToolSpec
 from colony import Cell, Context, Message, Started, Undeliverable, backoff, handler
 
 MAX_REPEATING_TURNS = 3

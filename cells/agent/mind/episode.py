@@ -24,10 +24,10 @@ from cells.agent.mind.state import Self
 from cells.agent.mind.thinker import Refusal, Unable, think
 from cells.agent.mind.view import View
 from cells.agent.tools import Toolbox
-from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolSpec
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
 from cells.text import ago, clip, one_line, weigh
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolSpec
 from cells.words import moment
 from colony import Context, Undeliverable
 from colony.llm import ChatMessage, FunctionCall, Reply, Usage

@@ -6,8 +6,8 @@ from typing import Any
 
 from cells.agent.memory.threads import Thread
 from cells.agent.mind.schemas import Schema, record, signature, text
-from cells.agent.tools.messages import ToolSpec
 from cells.text import clip, one_line, weigh
+from cells.toolbox.messages import ToolSpec
 from colony.llm import ChatMessage
 
 MAX_TOOLS = 32

@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from cells import host
 from cells.agent.rot.evidence import date_file
-from cells.agent.tools.messages import ListTools, Outcome, ToolSpec
-from cells.agent.tools.toolbox import Toolbox, tool
 from cells.alerts.redaction import redact
+from cells.toolbox.cell import Toolbox, tool
+from cells.toolbox.messages import ListTools, Outcome, ToolSpec
 from colony import Context, handler
 
 _MAX_FILE_BYTES = 16 << 20

@@ -11,11 +11,11 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from cells.agent.params import Command, duration
-from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
 from cells.alerts.alarms import ALARMS, Alarmed, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact
 from cells.text import cause, clip
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
 from colony import Cell, Context, Supervision, handler
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any
 
 from cells.agent.mind.ego import Ego
 from cells.agent.tools import Toolbox, tool
-from cells.agent.tools.messages import CallTool
 from cells.alerts.gate.store import SENT
 from cells.alerts.messages import Alert
 from cells.alerts.sinks.sender import Question
+from cells.toolbox.messages import CallTool
 from colony import Colony, Context, State
 from colony.llm.request import Request
 from colony.testing import ScriptedModel, simulate

@@ -12,9 +12,9 @@ from cells.agent.mind.ego import UNABLE, Ego
 from cells.agent.mind.prompts import REPEATING, size_of
 from cells.agent.mind.thinker import Spending, Thinker
 from cells.agent.tools import Toolbox, tool
-from cells.agent.tools.messages import CallTool, ListTools, Outcome, ToolSpec
 from cells.alerts.gate.store import SENT
 from cells.alerts.sinks.sender import Question
+from cells.toolbox.messages import CallTool, ListTools, Outcome, ToolSpec
 from colony import Colony, handler
 from colony.llm import ModelError
 from colony.llm.request import Request

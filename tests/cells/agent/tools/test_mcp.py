@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from cells.agent.tools.mcp import Mcp
-from cells.agent.tools.messages import CallTool, ListTools, Outcome
 from cells.selftests.clock import Clock
+from cells.toolbox.messages import CallTool, ListTools, Outcome
 from tests.cells.agent.rig import alone, received
 
 PARCELS = [sys.executable, str(Path(__file__).with_name("parcels.py"))]

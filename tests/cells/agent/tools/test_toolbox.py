@@ -7,7 +7,7 @@ import pytest
 from cells.agent.mind.schemas import loosen, signature
 from cells.agent.tools import Outcome, Toolbox, tool
 from cells.agent.tools.files import Files
-from cells.agent.tools.messages import CallTool, ListTools
+from cells.toolbox.messages import CallTool, ListTools
 from colony import Context, State, open_colony
 from colony.llm.llama.grammar.narrowing import narrow
 from tests.cells.agent.rig import DAY, commit

@@ -1,4 +1,4 @@
-"""What an ego asks of a cell that has tools."""
+"""What an ego or a council asks of a cell that has tools."""
 
 from typing import Any
 

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from cells.agent.tools.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
 from cells.text import cause, clip
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
 from colony import Cell, Context, handler
 
 Method = Callable[..., Awaitable[Any]]

@@ -1,0 +1,1 @@
+"""Cells that have tools, which an ego or a council may call."""
