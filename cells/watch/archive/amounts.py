@@ -9,14 +9,19 @@ _NUMBER = re.compile(
     r"(?<![\w.+/#-])(?<!\d[:,])(\d{1,3}(?:,\d{3})+|\d{1,15}(?:\.\d{1,9})?)"
     r"( ?(?:%|(?i:[kmgt]i?b)\b|[KMGT]\b|[mun]?s\b|°?C\b))?(?![\w-]|[.:,]\d|/\d+/)"
 )
-_ID = re.compile(
-    r"(?i)(?:\b(?:[a-z]?p?id|uid|gid|port|task|job|session|request|req|line|seq\w*|serial|version|build|rev\w*|step"
-    r"|epoch|batch|iteration|run|cycle|round|tick|block|height|offset|index|number|no|order|invoice|user|process"
-    r"|uptime|up|ts|time(?:stamp)?(?=\W+$)|code|status|generation|snapshot|attempt|sector|inode|slot|worker)"
-    r"|_id|[a-z](?-i:Id))\W{1,4}$|\w\[$"
-).search
+_IDS = frozenset(
+    re.findall(
+        r"\w+",
+        "id pid ppid tid uid gid port task job session request req line seq sequence serial version build "
+        "rev revision step epoch batch iteration run cycle round tick block height offset index number no "
+        "order invoice user process uptime up ts time timestamp code status generation snapshot attempt "
+        "sector inode slot worker",
+    )
+)
+_NAMES = re.compile(r"[A-Za-z_]+").findall
+_NAME_AFTER = re.compile(r"(?: [A-Za-z()]+(?![\w=:])){0,2}").match
 _LEVELS = re.compile(
-    r"(?i)rss|heap|mem|queue|backlog|pending|lag|behind|conn|open|fds?\b|descriptor|handle|thread|size|us(?:ed|age)"
+    r"(?i)rss|heap|mem|queue|backlog|pending|lag|behind|conn|open|fds?\b|descriptor|handle|thread|size|use|usage"
     r"|free|avail|left|remain|temp|load|latenc|wait|idle|active|sector|error|drop|entries|inode|rpm|clients|depth|days"
 ).search
 _SCALES = {"k": 2.0**10, "m": 2.0**20, "g": 2.0**30, "t": 2.0**40}
@@ -41,14 +46,21 @@ class Amount(NamedTuple):
 
 
 def amounts_in(text: str) -> list[Amount]:
-    found = []
+    found, end = [], 0
     for number in _NUMBER.finditer(text):
-        before, unit = text[max(number.start() - 24, 0) : number.start()], (number[2] or "").strip()
-        if unit or not _ID(before):
-            scale = 1e-3 if unit == "ms" else 1 if unit.endswith("s") else _SCALES.get(unit[:1].lower(), 1)
-            value = float(number[1].replace(",", "")) * scale
-            label = " ".join([*before.split()[-2:], *text[number.end() :].split(None, 2)[:2]])
-            found.append(Amount(value, number[0], label, scale))
-            if len(found) == MAX_AMOUNTS:
-                break
+        before, end, unit = (
+            text[max(number.start() - 32, end) : number.start()],
+            number.end(),
+            number[2] or "",
+        )
+        names = _NAMES(before)[-2:]
+        if not unit and names and (names[-1].lower() in _IDS or names[-1].endswith(("_id", "Id", "ID"))):
+            continue
+        unit = unit.strip()
+        scale = 1e-3 if unit == "ms" else 1 if unit.endswith("s") else _SCALES.get(unit[:1].lower(), 1)
+        after = None if before.endswith("=") else _NAME_AFTER(text, end)
+        label = " ".join(names) + (after[0] if after else "")
+        found.append(Amount(float(number[1].replace(",", "")) * scale, number[0], label, scale))
+        if len(found) == MAX_AMOUNTS:
+            break
     return found

@@ -42,7 +42,7 @@ class Archive(Cell):
     async def sense(self, look: Readings, ctx: Context[Usage]) -> None:
         now = ctx.now()
         for reading in look.readings:
-            values = [(now, *each) for each in reading.samples.items()][:_MAX_A_SOURCE]
+            values = [(now, redact(name), value) for name, value in reading.samples.items()][:_MAX_A_SOURCE]
             failing = [each for each in reading.checks if each.failing][:_MAX_A_SOURCE]
             checks = [(reading.source, Line(now, 0, redact(each.summary)[:MAX_TEXT])) for each in failing]
             if count := len(values) + len(checks):

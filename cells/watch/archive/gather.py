@@ -24,7 +24,7 @@ RUN_GAP = 3 * HOUR
 AFTERMATH = 600.0
 MAX_TIMELINE = 12
 _EXITS = "exit", "crash_loop", "job_failed", "oom_kill"
-_MAX_HOURS, _MAX_KINDS, _MAX_ROUTINE, _MAX_LINES = 2000, 200, 120, 240
+_MAX_HOURS, _MAX_KINDS, _MAX_ROUTINE, _MAX_LINES = 1600, 200, 120, 240
 
 
 class _Run(NamedTuple):
@@ -120,7 +120,7 @@ async def _unusual(
         if odd := oddities.novelty(stretch, track, watched, at + 1):
             found.append((stretch, odd, False))
             if climb := oddities.climb(stretch, onset):
-                found.append((stretch, climb, True))
+                found.append((stretch, climb._replace(weight=max(climb.weight, odd.weight + 0.5)), True))
     for stretch in frequent[: _MAX_ROUTINE * 3 // 2]:
         if climb := oddities.climb(stretch, onset):
             found.append((stretch, climb, True))

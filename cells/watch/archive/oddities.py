@@ -11,7 +11,9 @@ from cells.watch.archive.rows import DAY, HOUR, Line, Track
 from cells.words import counted, span
 
 LONG_ABSENCE = 2 * DAY
-_NEW, _BURST, _RARE, _STOPPED, ROUTINE = -3.0, -2.0, -4.0, -4.5, -6.0
+_NEW, BURST, _RARE, _STOPPED, ROUTINE = -3.0, -2.0, -4.0, -4.5, -6.0
+_LEVEL, _PLURAL, _COUNTER = -1.0, -2.4, -3.8
+"""For a number that moves: one that says how much there is, one of some things, and a bare one."""
 _YOUNG = 1800.0
 _BURST_LINES, _BURST_FACTOR = 20, 5
 _POINTS = 12
@@ -84,7 +86,7 @@ def burst(stretch: Stretch, track: Track | None, watched: float, until: float) -
     known = sum(count >= now / 2 for hour, count in track.hours.items() if hour < before) if track else 0
     lines = [each for each in stretch.lines if began <= each.at <= until]
     note = f"a burst: {peak:,} in 10 minutes, usually {max(round(usual), 1) if counts else 'none'}"
-    return Oddity(_BURST - min(known, 2), note, lines, ongoing=True) if lines else None
+    return Oddity(BURST - min(known, 2), note, lines, ongoing=True) if lines else None
 
 
 def stopped(stretch: Stretch, until: float) -> Oddity | None:
@@ -106,6 +108,12 @@ def climb(stretch: Stretch, until: float) -> Oddity | None:
         return None
     if not (last := amounts_in(lines[-1].text)) or lines[-1].at - lines[0].at < 120:
         return None
+    # Most numbers go up and down, which three earlier lines usually show.
+    some = [amounts_in(lines[len(lines) * n // 4].text) for n in range(3)]
+    if not any(
+        _is_beyond(x.value, [y[n].value for y in some if len(y) == len(last)]) for n, x in enumerate(last)
+    ):
+        return None
     # Further and further back, so that a short climb and a long one both have their points.
     ratio = (len(lines) / 4) ** (1 / (_POINTS - 4))
     backs = sorted({*range(4), *(round(4 * ratio**n) - 1 for n in range(_POINTS - 3))}, reverse=True)
@@ -124,6 +132,10 @@ def climb(stretch: Stretch, until: float) -> Oddity | None:
     return best
 
 
+def _is_beyond(value: float, earlier: list[float]) -> bool:
+    return bool(earlier) and not 0.95 * min(earlier) <= value <= 1.05 * max(earlier)
+
+
 def _trend(values: list[float], amount: Amount) -> tuple[float, int] | None:
     """Return the weight of the change that ends the values, and the place where it began."""
     if len(values) < 4:
@@ -136,7 +148,7 @@ def _trend(values: list[float], amount: Amount) -> tuple[float, int] | None:
     while start < len(values) - 1 and sign * (values[start + 1] - values[start]) <= 0:
         start += 1
     first, steps = values[start], sum(sign * (b - a) > 0 for a, b in pairwise(values[start:]))
-    weight = -1.0 if amount.is_level else -3.8
+    weight = _LEVEL if amount.is_level else _PLURAL if amount.label.endswith("s") else _COUNTER
     is_large = max(first, last) >= 1.5 * min(first, last) or (
         amount.unit in ("%", "C", "°C") and abs(last - first) >= 15
     )

@@ -15,8 +15,11 @@ from cells.alerts.messages import Observation
 from cells.watch.archive import topics
 from cells.watch.archive.links import Failure, Terms, terms_of
 from cells.watch.archive.messages import Suspect
+from cells.watch.archive.oddities import BURST
 from cells.watch.archive.rows import MAX_TEXT
+from cells.watch.reading.records import Record
 from cells.watch.reading.shapes import Level
+from cells.watch.sentinel.noise import is_noise
 from cells.words import span
 
 MAX_SUSPECTS = 6
@@ -24,12 +27,15 @@ LEAST_SCORE = -4.5
 SAME_MOMENT = 5.0
 _CHANGE, _FAULT, _TROUBLE, _HARMLESS, _LAST_WORDS = 1.2, 1.1, 0.2, -2.0, 2.0
 _AFTER_ONSET, _SAME_EVENT, _UNTROUBLED = -2.5, -1.2, -2.5
+_NOISE, _SAME_EVENT_AT_MOST, _HARMLESS_AT_LEAST = -0.4, -1.6, -2.0
 _CROWD = 12
 _STRONG_LINK = 1.7
 _BOOKKEEPING = re.compile(
     r"systemd: (?:start(?:ed|ing) |failed to start |\S+: (?:(?:main|control) process exited"
-    r"|failed with|scheduled restart|consumed|start request repeated|deactivated|service hold-off|triggering))"
+    r"|failed with|scheduled restart|consumed|start request repeated|deactivated|service hold-off"
+    r"|triggering))"
 ).match
+_ENDED_BY = re.compile(r"killed process|segfault|general protection").search
 
 
 class Case(NamedTuple):
@@ -89,8 +95,10 @@ def rank(case: Case, candidates: list[Candidate]) -> list[Suspect]:
     for each in best:
         if _says_it_again(case, failure, each):
             # It shows how the failure went, and should give way to what brought it about.
-            most = 0.0 if (each.observation.source, each.observation.line) in case.quoted else -0.8
+            is_its_end = case.is_exit and failure.is_about(each.terms) and _ENDED_BY(each.terms.lowered)
+            most = 0.0 if is_its_end else _SAME_EVENT_AT_MOST
             each.score = min(each.score, most + 0.1 * each.score)
+    best = [each for each in best if each.score >= _HARMLESS_AT_LEAST or _nature(each) != _HARMLESS]
     suspects = _varied(sorted(best, key=lambda each: -each.score), case.onset)
     if case.is_trouble or not suspects:
         return suspects
@@ -128,11 +136,19 @@ def _nature(each: Candidate) -> float:
         return 0.0
     if topics.matches(topics.HARMLESS, text):
         return _HARMLESS
+    if each.weight < BURST - 0.5 and is_noise(_record(each.terms)):
+        return _NOISE
     if topics.matches(topics.FAULT, text):
         return _FAULT
     if each.level >= Level.WARNING:
         return _TROUBLE
-    return _CHANGE if topics.matches(topics.CHANGE, text) else 0.0
+    is_a_units_name = text.startswith(("systemd: start", "systemd: finished"))
+    return _CHANGE if topics.matches(topics.CHANGE, text) and not is_a_units_name else 0.0
+
+
+def _record(terms: Terms) -> Record:
+    message = terms.lowered.removeprefix(f"{terms.program}: ")
+    return Record(0, 0.0, "", terms.program, "", 6, message, terms.lowered)
 
 
 def _timing(case: Case, failure: Failure, each: Candidate) -> float:

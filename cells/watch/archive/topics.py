@@ -23,7 +23,8 @@ TOPICS = (
         r"|gc overhead",
         r"rss|resident|heap|mem\b|memory|mem(?:used|free|avail|max|limit)|swap|leak|oom|tmpfs|/dev/shm"
         r"|huge.?pages|cache.?size|work_mem|buffer.?pool.?size|shared_buffers|xmx|arc.?(?:size|max)|balloon"
-        r"|vram|ctx.?size|loa(?:ded|ding) model|overcommit",
+        r"|vram|ctx.?size|loa(?:ded|ding) model|overcommit"
+        r"|\d ?gi?b\b|\d{4} ?mi?b\b",
     ),
     Topic(
         "disk space",
@@ -193,6 +194,7 @@ CHANGE = (
     r"|modified|edit|replace|rewr[io]t|overwr|remov(?:e|ing|ed(?! session))|delet|renam|moved|migrat|rotat"
     r"|revok|disabl|enabl|switch|set(?:ting)?\b|alter\b|drop\b|command=|invoked with|pulled|stopp(?:ed|ing)"
     r"|u(?:n)?mount|added|imported|restor|resiz|purg|prun|now\b|no longer|expired"
+    r"|suspend|resum|reboot|turned o(?:n|ff)"
 )
 """Something was done to the machine, or ran out."""
 
