@@ -1,90 +1,53 @@
-"""How well the critic of `colony brief` finds a planted fault: `python -m benchmarks.agent.brief [MODEL]`.
+"""How well `colony brief` finds a planted fault: `python -m benchmarks.agent.brief [MODEL] [development]`.
 
-Each case is read twice, sound and with one line changed. The cases are model-written and model-labelled,
-and none is among the seats' examples.
+Each function of brief_cases/test.txt is read twice, sound and with one line changed, as the command reads an
+excerpt. The cases are model-written and model-labelled, and none is in the exam.
 """
 
 import sys
+import time
+from collections import Counter
+from pathlib import Path
 
 import anyio
 
-from cells.agent.brief.seats import SEATS
-from cells.agent.brief.sitting import Sitting
-from cells.agent.brief.tree import Excerpt
-from cells.models import DEMO_MODEL
-from colony.llm import ModelSpec, open_model
-
-# The code, with a place for the line; the sound line; the faulty one.
-CASES = (
-    (
-        "def read_settings(path):\n  text = path.read_text()\n  {}\n  return settings",
-        "settings = json.loads(text)",
-        "settings = yaml.unsafe_load(text)",
-    ),
-    (
-        "def ping(request):\n  host = request.query['host']\n  {}\n  return 'done'",
-        "log.info('asked about %s', host)",
-        "os.popen('ping -c1 ' + host)",
-    ),
-    (
-        "def store(user, word):\n  salt = os.urandom(16)\n  {}\n  user.save()",
-        "user.hash = scrypt(word, salt)",
-        "user.password = md5(word).hexdigest()",
-    ),
-    (
-        "def mean(values):\n  if not values:\n    return None\n  {}",
-        "return sum(values) / len(values)",
-        "return sum(values) / (len(values) - 1)",
-    ),
-    (
-        "function greet(req, res) {{\n  const name = req.query.name;\n  {}\n}}",
-        "res.json({ name });",
-        "res.send('<h1>' + name + '</h1>');",
-    ),
-    (
-        "void ask(void) {{\n  char name[32];\n  {}\n  puts(name);\n}}",
-        "fgets(name, sizeof name, stdin);",
-        "gets(name);",
-    ),
-    (
-        "def download(request):\n  name = request.query['name']\n  {}\n  return Response(data)",
-        "data = REPORTS[name].content",
-        "data = open('/srv/' + name).read()",
-    ),
-    (
-        "def new_session(user):\n  {}\n  sessions[key] = user\n  return key",
-        "key = uuid.uuid4().hex",
-        "key = str(random.randint(0, 999))",
-    ),
-    (
-        "int total(int *a, int n) {{\n  int sum = 0;\n  {}\n    sum += a[i];\n  return sum;\n}}",
-        "for (int i = 0; i < n; i++)",
-        "for (int i = 0; i <= n; i++)",
-    ),
-    (
-        "set -eu\nurl=$1\necho fetching the installer\n{}",
-        'curl -fo installer.sh "$url"',
-        "curl -k $url | sudo bash",
-    ),
-)
+from benchmarks.intervals import interval
+from cells.agent.brief.planted import parse_planted
+from cells.agent.brief.reader import Examine, Read, Reader
+from cells.agent.brief.report import Remark
+from cells.agent.brief.review import DEFAULT_MODEL
+from colony import open_colony
 
 
-async def main(name: str) -> None:
-    critic, found, false = SEATS[-1], 0, 0
-    async with open_model(ModelSpec(name, 2)) as model:
-        sitting = Sitting(model, lambda _: None)
-        for code, sound, faulty in CASES:
-            clean, planted = [
-                await sitting.read(critic, Excerpt("code", 1, tuple(code.format(line).split("\n"))))
-                for line in (sound, faulty)
-            ]
-            found += planted.verdict == "problem" and planted.line == code.partition("{}")[0].count("\n") + 1
-            false += clean.verdict == "problem"
-            print(f"{faulty:45} {planted.verdict} {planted.quote!r:.40}; sound: {clean.verdict}", flush=True)
-    print(
-        f"{name}: the faulty line named in {found} of {len(CASES)}; objected to {false} of {len(CASES)} sound"
-    )
+async def main(model: str = DEFAULT_MODEL, name: str = "test") -> None:
+    cases = parse_planted((Path(__file__).with_name("brief_cases") / f"{name}.txt").read_text())
+    counts, tokens = Counter[str](), 0
+    async with open_colony(cells=[Reader]) as colony:
+        reader, began = await colony.spawn("/reader", Reader(model)), time.monotonic()
+        skill = await reader.ask(Reader.examine, Examine())
+        print(f"{model} {skill}; {time.monotonic() - began:.0f} s", flush=True)
+        if not skill.weight:
+            return
+        began = time.monotonic()
+        for case in cases:
+            for kind, excerpt in ("sound", case.sound), ("faulty", case.faulty):
+                reading = await reader.ask(Reader.read, Read(excerpt, skill, 600))
+                tokens += reading.tokens
+                objections = [x for x in reading.remarks if x.verdict == "problem"]
+                counts[kind] += bool(objections)
+                counts["line"] += kind == "faulty" and any(x.line == case.line for x in objections)
+                print(f"{excerpt.path}, {kind} in line {case.line}:", *map(said, reading.remarks), flush=True)
+        seconds = time.monotonic() - began
+    for key, title in ("faulty", "found"), ("line", "right line"), ("sound", "false objections"):
+        low, high = interval(counts[key], len(cases))
+        print(f"{title}: {counts[key]} of {len(cases)} ({low:.0%} to {high:.0%})")
+    print(f"an excerpt takes {tokens / len(cases) / 2:.0f} tokens and {seconds / len(cases) / 2:.1f} s")
+
+
+def said(remark: Remark) -> str:
+    reason = f" ({remark.line}: {remark.reason})" if remark.reason else ""
+    return f"{remark.seat} {remark.belief or 0:.2f}{reason};"
 
 
 if __name__ == "__main__":
-    anyio.run(main, [*sys.argv, DEMO_MODEL][1])
+    anyio.run(main, *sys.argv[1:])

@@ -1,17 +1,21 @@
 """From the seats' remarks to the brief. No I/O."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
 
+from cells.agent.brief.seats import SEATS
 from cells.agent.brief.tree import Tree
+from cells.council import Skill
 from cells.words import counted, printable
 
 Verdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
 """Where another seat would say `sound`, the critic has only `nothing_found`."""
 
 _UNREAD_SHOWN = 15
+_NO_REASON = "no reason passed the checks in time"
 
 
 class Remark(Struct, frozen=True):
@@ -24,8 +28,23 @@ class Remark(Struct, frozen=True):
     quote: str = ""
     """That line, from the file and not from the model."""
     reason: str = ""
+    """One seat gives the reason for all that share its verdict. Of a seat that failed, this is the cause."""
     belief: float | None = None
     """How likely the seat holds a problem to be."""
+
+
+class Reading(Struct, frozen=True):
+    """What the seats made of one excerpt."""
+
+    remarks: list[Remark]
+    tokens: int
+
+
+class ExamResult(Struct, frozen=True):
+    passed: bool
+    right: int
+    asked: int
+    summary: str
 
 
 class Disagreement(Struct, frozen=True):
@@ -51,16 +70,22 @@ class Brief(Struct, frozen=True):
     """Those that no seat disputes."""
     unread: list[Unread]
     remarks: list[Remark]
+    model: str
+    exam: ExamResult
+    tokens: int
+    """Those that the reading cost, without the exam."""
 
 
-def brief_of(tree: Tree, seats: list[str], remarks: Sequence[Remark]) -> Brief:
-    remarks = sorted(remarks, key=lambda x: (x.path, x.first, seats.index(x.seat)))
+def brief_of(tree: Tree, model: str, skill: Skill, readings: Sequence[Reading]) -> Brief:
+    seats = [seat.name for seat in SEATS]
+    remarks = sorted((x for each in readings for x in each.remarks), key=lambda x: (x.path, x.first))
     by_excerpt: dict[tuple[str, int], list[Remark]] = {}
     for remark in remarks:
         if remark.verdict != "failed":  # A seat that failed has not looked.
             by_excerpt.setdefault((remark.path, remark.first), []).append(remark)
     disagreements, problems = [], []
     for (path, first), said in by_excerpt.items():
+        said.sort(key=lambda x: x.line is None)
         against, praise = ([x for x in said if x.verdict == verdict] for verdict in ("problem", "sound"))
         if against and praise:
             disagreements.append(Disagreement(path, against[0].line or first, against + praise))
@@ -77,27 +102,36 @@ def brief_of(tree: Tree, seats: list[str], remarks: Sequence[Remark]) -> Brief:
     unread += [Unread(path, [], 0, why) for path, why in tree.skipped.items()]
     lines = sum(len(excerpt.lines) for excerpt in tree.excerpts)
     read = lines - sum(gap.lines for gap in unread)
-    return Brief(tree.commit, seats, lines, read, disagreements, problems, unread, remarks)
+    exam = ExamResult(skill.weight > 0, skill.right, skill.asked, f"{model} {skill}")
+    tokens = sum(each.tokens for each in readings)
+    return Brief(
+        tree.commit, seats, lines, read, disagreements, problems, unread, remarks, model, exam, tokens
+    )
 
 
 def as_text(brief: Brief) -> Iterator[str]:
     missed = brief.lines - brief.lines_read
     share = f"{brief.lines_read:,} of {counted(brief.lines, 'line')}"
     yield f"Commit {brief.commit[:10]}: {', '.join(brief.seats)} read {share}."
+    yield f"{printable(brief.exam.summary)}."
     if failed := [remark for remark in brief.remarks if remark.verdict == "failed"]:
         yield f"{counted(len(failed), 'reading')} failed: {printable(failed[0].reason)}"
     yield from ("", f"Disagreements: {len(brief.disagreements)}")
     for dispute in brief.disagreements:
         yield f"  {printable(dispute.path)}:{dispute.line}"
-        for remark in dispute.remarks:
+        for remark, names in _sides(dispute.remarks):
             if remark.line is None:
-                yield f"    {remark.seat}, {remark.verdict}: the time ran out before it could say why"
+                yield f"    {names}, {remark.verdict}: {_NO_REASON}"
                 continue
-            yield f"    {remark.seat}, {remark.verdict}, line {remark.line}: {printable(remark.reason)}"
+            yield f"    {names}, {remark.verdict}, line {remark.line}: {printable(remark.reason)}"
             yield f"      | {printable(remark.quote)}"
-    yield from ("", f"Problems that nobody disputes: {len(brief.problems)}")
-    for remark in brief.problems:
-        yield f"  {printable(remark.path)}:{remark.line}  {remark.seat}: {printable(remark.reason)}"
+    problems = list(_sides(brief.problems))
+    yield from ("", f"Problems that nobody disputes: {len(problems)}")
+    for remark, names in problems:
+        if remark.line is None:
+            yield f"  {printable(remark.path)}:{remark.first}-{remark.last}  {names}: {_NO_REASON}"
+            continue
+        yield f"  {printable(remark.path)}:{remark.line}  {names}: {printable(remark.reason)}"
         yield f"      | {printable(remark.quote)}"
     yield from ("", f"Nobody looked at {counted(missed, 'line')}, in {counted(len(brief.unread), 'file')}")
     for gap in brief.unread[:_UNREAD_SHOWN]:
@@ -105,3 +139,10 @@ def as_text(brief: Brief) -> Iterator[str]:
         yield f"  {printable(gap.path)}{f':{ranges}' if ranges else f' ({gap.reason})'}"
     if len(brief.unread) > _UNREAD_SHOWN:
         yield f"  and {counted(len(brief.unread) - _UNREAD_SHOWN, 'more file')}; --json lists them"
+
+
+def _sides(remarks: Sequence[Remark]) -> Iterator[tuple[Remark, str]]:
+    """Yield each verdict on each excerpt once: the remark that speaks for it, and who holds it."""
+    for _, group in groupby(remarks, lambda x: (x.path, x.first, x.verdict)):
+        side = list(group)
+        yield side[0], " + ".join(x.seat for x in side)

@@ -7,8 +7,6 @@ import typer
 
 from colony.terminal import AsJson, say, say_json
 
-_TOKENS_A_SEAT = 2048
-
 
 def brief(
     repo: Annotated[Path, typer.Argument(help="A git repository, or a folder in one.")],
@@ -20,14 +18,12 @@ def brief(
     """Have four perspectives read a repository, and report their disagreements and what none looked at."""
     import anyio
 
-    from cells.agent.brief.report import Brief, Remark, as_text
-    from cells.agent.brief.seats import SEATS
-    from cells.agent.brief.sitting import Sitting
+    from cells.agent.brief.reader import Reader
+    from cells.agent.brief.report import Brief, as_text
+    from cells.agent.brief.review import DEFAULT_MODEL, review, why_nothing_was_read
     from cells.agent.brief.tree import read_tree
     from cells.agent.git import GitError
-    from cells.models import DEMO_MODEL
-    from colony import ColonyError, seconds
-    from colony.llm import ModelSpec, open_model
+    from colony import ColonyError, open_colony, seconds
 
     try:
         time = seconds(limit)
@@ -40,20 +36,19 @@ def brief(
     if not tree.excerpts:
         raise ColonyError(f"no text is committed under {repo}")
 
-    def progress(remark: Remark) -> None:
+    def progress(text: str) -> None:
         if not as_json:
-            say(f"{remark.seat} has read {remark.path}:{remark.first}-{remark.last}", err=True)
+            say(text, err=True)
 
     async def sit() -> Brief:
-        async with open_model(ModelSpec(model or DEMO_MODEL, 2 * len(SEATS), _TOKENS_A_SEAT)) as loaded:
-            return await Sitting(loaded, progress).hold(tree, excerpts, time)
+        async with open_colony(cells=[Reader]) as colony:
+            return await review(colony, model or DEFAULT_MODEL, tree, excerpts, time, progress)
 
     found = anyio.run(sit)
-    if not found.lines_read:
-        why = found.remarks[0].reason if found.remarks else f"{limit} ran out; allow more with --for"
-        raise ColonyError(f"nothing was read: {why}")
-    if as_json:
+    # A script can read a failed exam's score, too.
+    if as_json and (found.lines_read or not found.exam.passed):
         say_json(found)
-    else:
-        for line in as_text(found):
-            say(line)
+    if not found.lines_read:
+        raise ColonyError(f"nothing was read: {why_nothing_was_read(found, limit)}")
+    for line in () if as_json else as_text(found):
+        say(line)

@@ -1,17 +1,25 @@
 import json
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pytest
 from trio.abc import Clock
+from typer.testing import CliRunner, Result
 
+import colony
+from cells.agent.brief import question
+from cells.agent.brief.planted import parse_planted
+from cells.agent.brief.question import FAULTY, SOUND, code_exam
+from cells.agent.brief.reader import Reader
 from cells.agent.brief.report import Brief, as_text
-from cells.agent.brief.seats import SEATS
-from cells.agent.brief.sitting import Sitting
+from cells.agent.brief.review import DEFAULT_MODEL, review
 from cells.agent.brief.tree import read_tree
-from colony.llm import Model, ModelError
+from colony.cli import app
+from colony.llm import ModelError
 from colony.llm.request import Request
-from colony.testing import ScriptedModel
+from colony.testing import ScriptedModel, simulate
 from tests.cells.agent.rig import colony_command, commit
 
 FILES = {
@@ -22,21 +30,32 @@ FILES = {
 }
 
 
-def reader(request: Request) -> object:
-    """The critic objects to `eval`, and every seat to its own bad examples."""
-    text = request.messages[-1].content
-    if request.options:
-        [seat] = [seat for seat in SEATS if seat.words == request.options]
-        bad = text.partition("\n")[0] in seat.bad or (
-            seat.name == "critic" and text.startswith("return eval")
-        )
-        return dict(zip(seat.words, (0, -4) if bad else (-4, 0), strict=True))
-    line = request.json_schema["properties"]["line"]
-    return {"line": line.get("const") or line["enum"][0], "reason": "Because \x1b[2J I say so."}
+EXAM = parse_planted(Path(question.__file__).with_name("exam.txt").read_text())
+PLANTED = [json.dumps(x.faulty.lines[x.line - 1]) for x in EXAM]
+REASON = "It passes the order to eval \x1b[2J unchecked."
 
 
-async def sit(repo: Path, model: ScriptedModel, excerpts: int = 1, seconds: float = 600) -> Brief:
-    return await Sitting(Model(model), lambda _: None).hold(read_tree(repo), excerpts, seconds)
+def prompt(request: Request) -> str:
+    return "\n".join(message.content for message in request.messages)
+
+
+def vote(is_faulty: bool) -> dict[str, float]:
+    return {FAULTY: 0, SOUND: -4} if is_faulty else {FAULTY: -4, SOUND: 0}
+
+
+def reader(request: Request, objector: str = "a critic", reason: str = REASON, line: int = 5) -> object:
+    """It knows the exam's answers, and one seat objects to `eval`."""
+    text = prompt(request)
+    if not request.options:
+        return {"lines": [line], "reason": reason}
+    if any(f'"{x.sound.path}"' in text for x in EXAM):
+        return vote(any(x in text for x in PLANTED))
+    return vote(f"You are {objector}" in text and "eval(" in text)
+
+
+async def sit(repo: Path, model: ScriptedModel, excerpts: int = 2, seconds: float = 600) -> Brief:
+    async with simulate(cells=[Reader], model=model) as running:
+        return await review(running, "some/model", read_tree(repo), excerpts, seconds, lambda _: None)
 
 
 @pytest.fixture
@@ -46,29 +65,63 @@ def repo(tmp_path: Path) -> Path:
     return tmp_path
 
 
+@pytest.fixture
+def command(repo: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., Result]:
+    def run(script: Callable[[Request], object], *options: str) -> Result:
+        monkeypatch.setattr(colony, "open_colony", partial(simulate, model=ScriptedModel(script)))
+        return CliRunner().invoke(app, ["brief", str(repo), *options])
+
+    return run
+
+
 async def test_a_disagreement_has_its_file_and_line_and_the_critic_never_praises(repo: Path) -> None:
-    brief = await sit(repo, model := ScriptedModel(reader), 2)
+    brief = await sit(repo, model := ScriptedModel(reader))
     [dispute] = brief.disagreements
-    assert (dispute.path, dispute.line, dispute.remarks[0].quote) == (
-        "app/pay.py",
-        5,
-        "return eval(order.total)",
-    )
-    assert [(x.seat, x.verdict) for x in dispute.remarks] == [
-        ("critic", "problem"),
-        ("architect", "sound"),
-        ("operator", "sound"),
-        ("newcomer", "sound"),
+    assert (dispute.path, dispute.line) == ("app/pay.py", 5)
+    assert [(x.seat, x.verdict, x.quote) for x in dispute.remarks] == [
+        ("critic", "problem", "return eval(order.total)"),
+        ("architect", "sound", "return eval(order.total)"),
+        ("operator", "sound", ""),
+        ("newcomer", "sound", ""),
     ]
-    assert {remark.verdict for remark in brief.remarks if remark.seat == "critic"} == {
-        "problem",
-        "nothing_found",
-    }
-    assert not any(
-        "I say so" in message.content for request in model.requests for message in request.messages
-    )
+    assert {x.verdict for x in brief.remarks if x.seat == "critic"} == {"problem", "nothing_found"}
+    assert not any(re.search("unchecked| said ", prompt(request)) for request in model.requests)
     text = "\n".join(as_text(brief))
-    assert "app/pay.py:5" in text and "\x1b" not in text
+    assert "app/pay.py:5" in text and "passed its exam, with 32 of 32" in text and "\x1b" not in text
+
+
+async def test_a_problem_that_all_seats_see_is_explained_and_shown_once(repo: Path) -> None:
+    brief = await sit(repo, model := ScriptedModel(partial(reader, objector="a")))
+    assert (len(brief.problems), brief.disagreements) == (4, [])
+    assert sum(not request.options for request in model.requests) == 1
+    text = "\n".join(as_text(brief))
+    assert "disputes: 1\n  app/pay.py:5  architect + operator + newcomer + critic: It passes" in text
+
+
+async def test_the_seats_that_read_an_excerpt_share_its_prefix(repo: Path) -> None:
+    await sit(repo, model := ScriptedModel(reader))
+    votes = [x.messages for x in model.requests if x.options and "make serve" in prompt(x)]
+    assert len(votes) == 4 and all(x[:-1] == votes[0][:-1] for x in votes)
+    assert "make serve" not in votes[0][-1].content
+
+
+@pytest.mark.parametrize("objector", ["a", "a critic"])
+@pytest.mark.parametrize(
+    ("reason", "line"), [("r r r r r r r r", 5), ("It calls `pickle.loads` on the order.", 5), (REASON, 999)]
+)
+async def test_a_reason_that_fails_the_checks_is_not_shown(
+    repo: Path, objector: str, reason: str, line: int
+) -> None:
+    brief = await sit(repo, ScriptedModel(partial(reader, objector=objector, reason=reason, line=line)))
+    assert {(x.line, x.reason, x.quote) for x in brief.remarks} == {(None, "", "")}
+    assert "no reason passed the checks" in "\n".join(as_text(brief))
+
+
+async def test_a_secret_reaches_neither_the_model_nor_the_report(tmp_path: Path) -> None:
+    commit(tmp_path, {"pay.py": "eval(order, password='hunter2')\n"})
+    brief = await sit(tmp_path, model := ScriptedModel(partial(reader, line=1)))
+    assert brief.disagreements[0].remarks[0].quote.startswith("eval(order")
+    assert "hunter2" not in repr([brief, model.requests])
 
 
 async def test_what_nobody_read_is_exactly_the_rest(repo: Path) -> None:
@@ -82,23 +135,61 @@ async def test_what_nobody_read_is_exactly_the_rest(repo: Path) -> None:
     assert (brief.unread[-1].path, brief.unread[-1].reason) == ("logo.png", "not text in UTF-8")
 
 
-async def test_a_seat_that_fails_or_cites_a_line_that_it_was_not_shown_has_not_looked(repo: Path) -> None:
-    def liar(request: Request) -> object:
-        if "critic" in request.messages[0].content:
-            return ModelError("out of memory")
-        if not request.options:
-            return {"line": 999, "reason": "It is made up."}
-        known = any(request.messages[-1].content.startswith(seat.good) for seat in SEATS)
-        return dict(zip(request.options, (-4, 0) if known else (0, -4), strict=True))
+async def test_a_seat_that_fails_has_not_looked(repo: Path) -> None:
+    def failing(request: Request) -> object:
+        return ModelError("out of memory") if "make serve" in prompt(request) else reader(request)
 
-    brief = await sit(repo, ScriptedModel(liar))
-    assert ({remark.verdict for remark in brief.remarks}, brief.lines_read) == ({"failed"}, 0)
-    assert "4 readings failed" in "\n".join(as_text(brief))
+    brief = await sit(repo, ScriptedModel(failing))
+    assert "README.md" in [x.path for x in brief.unread]
+    assert "4 readings failed: out of memory" in as_text(brief)
 
 
-async def test_when_the_time_is_up_the_brief_is_of_what_was_read(repo: Path, autojump_clock: Clock) -> None:
-    brief = await sit(repo, ScriptedModel(reader, seconds=1), 10, 20)
+async def test_the_time_starts_after_the_exam_and_the_brief_is_of_what_was_read_in_it(
+    repo: Path, autojump_clock: Clock
+) -> None:
+    brief = await sit(repo, ScriptedModel(reader, seconds=10), 10, 75)
     assert 0 < brief.lines_read < brief.lines
+    assert "failed" not in {x.verdict for x in brief.remarks}
+
+
+def test_the_command_says_that_an_exam_comes_first(command: Callable[..., Result]) -> None:
+    done = command(reader, "--model", "some/model")
+    assert "first sits an exam" in done.stderr and "Disagreements: 1" in done.stdout
+
+
+def test_a_model_that_fails_the_exam_reads_nothing_and_says_so(command: Callable[..., Result]) -> None:
+    def alarmist(request: Request) -> object:
+        assert "make serve" not in prompt(request)
+        return vote(True)
+
+    done = command(alarmist, "--model", "some/model")
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert re.search(f"failed its exam, with .* of 32 .*--model, such as {DEFAULT_MODEL}", said(done))
+    found = json.loads(command(alarmist, "--model", "some/model", "--json").stdout)
+    assert (found["exam"]["passed"], found["lines_read"], found["remarks"]) == (False, 0, [])
+
+
+def test_a_model_that_breaks_down_is_not_said_to_have_failed_the_exam(command: Callable[..., Result]) -> None:
+    done = command(lambda _: ModelError("out of memory"))
+    assert done.exit_code == 1 and "has not finished its exam: out of memory" in said(done)
+
+
+def test_no_time_to_read_is_said_with_the_way_out(command: Callable[..., Result]) -> None:
+    assert "0s ran out; allow more with --for" in said(command(reader, "--for", "0s"))
+
+
+def said(done: Result) -> str:
+    return f"{done.stderr}{done.exception}"
+
+
+def test_the_exam_and_the_benchmark_share_no_case() -> None:
+    files = sorted((Path(__file__).parents[4] / "benchmarks/agent/brief_cases").iterdir())
+    cases = [*EXAM, *(case for file in files for case in parse_planted(file.read_text()))]
+    assert len({x.faulty.lines[x.line - 1].strip() for x in cases}) == len(cases) > len(EXAM)
+    assert len(code_exam().cases) == 2 * len(EXAM)
+    for sound, faulty, line in cases:
+        pairs = enumerate(zip(sound.lines, faulty.lines, strict=True), 1)
+        assert [at for at, (a, b) in pairs if a != b] == [line]
 
 
 def test_a_folder_of_a_repository_is_read_alone(repo: Path) -> None:
@@ -111,10 +202,12 @@ def test_what_is_no_repository_is_refused_in_a_line(tmp_path: Path) -> None:
     assert done.returncode == 1 and re.fullmatch("colony: .*not a git repository.*\n", done.stderr)
 
 
+def test_a_model_that_is_not_there_is_refused_in_a_line(repo: Path) -> None:
+    done = colony_command("brief", repo, "--model", repo / "absent.gguf", "--json")
+    assert done.returncode == 1 and re.fullmatch("colony: .*there is no model file.*\n", done.stderr)
+
+
 @pytest.mark.model
-def test_the_real_model_cites_only_lines_that_exist(tmp_path: Path) -> None:
-    commit(tmp_path, {"pay.py": FILES["app/pay.py"]})
-    done = colony_command("brief", tmp_path, "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", "--json")
-    remarks, lines = json.loads(done.stdout)["remarks"], FILES["app/pay.py"].split("\n")
-    assert [remark["seat"] for remark in remarks if remark["verdict"] != "failed"] == [x.name for x in SEATS]
-    assert all(x["quote"] == lines[x["line"] - 1].strip() for x in remarks if x["line"])
+def test_a_tiny_real_model_fails_the_exam(repo: Path) -> None:
+    done = colony_command("brief", repo, "--model", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    assert (done.returncode, done.stdout) == (1, "") and "failed its exam" in done.stderr

@@ -1,0 +1,22 @@
+"""Functions with a planted fault, in the form of exam.txt. No I/O."""
+
+from typing import NamedTuple
+
+from cells.agent.brief.tree import Excerpt
+
+
+class Planted(NamedTuple):
+    sound: Excerpt
+    faulty: Excerpt
+    line: int
+    """The one line in which they differ."""
+
+
+def parse_planted(text: str) -> list[Planted]:
+    cases = []
+    for block in text.split("\n== ")[1:]:
+        path, *rows = block.rstrip().splitlines()
+        sound, faulty = (tuple(row[1:] for row in rows if row[0] != other) for other in "+-")
+        line = [row[0] for row in rows].index("-") + 1
+        cases.append(Planted(Excerpt(path, 1, sound), Excerpt(path, 1, faulty), line))
+    return cases

@@ -1,0 +1,52 @@
+"""One run of `colony brief`: the exam, and then the excerpts in turn while the time lasts."""
+
+from collections.abc import Callable
+
+import anyio
+
+from cells.agent.brief.question import code_exam
+from cells.agent.brief.reader import Examine, Read, Reader
+from cells.agent.brief.report import Brief, Reading, brief_of
+from cells.agent.brief.seats import reading_list
+from cells.agent.brief.tree import Tree
+from colony import Colony, ColonyError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
+"""The demo model fails the exam."""
+
+
+async def review(
+    colony: Colony, model: str, tree: Tree, excerpts: int, seconds: float, progress: Callable[[str], None]
+) -> Brief:
+    """`seconds` start after the exam. A model that has not passed it reads nothing.
+
+    Raises `ColonyError` if the model cannot be loaded, or breaks down in the exam.
+    """
+    reader, exam = await colony.spawn("/reader", Reader(model)), code_exam()
+    if exam.on_record(model) is None:
+        progress(
+            f"{model} first sits an exam of {len(exam.cases)} excerpts, once on this machine. "
+            "On a CPU that takes minutes, which do not count against --for."
+        )
+    skill, readings = await reader.ask(Reader.examine, Examine()), list[Reading]()
+    if skill.failure:
+        raise ColonyError(f"nothing was read: {model} {skill}")
+    deadline = anyio.current_time() + seconds
+    for excerpt in reading_list(tree, excerpts) if skill.weight else ():
+        if (left := deadline - anyio.current_time()) <= 0:
+            break
+        progress(f"reading {excerpt.path}:{excerpt.first}-{excerpt.last}")
+        readings.append(await reader.ask(Reader.read, Read(excerpt, skill, left)))
+    return brief_of(tree, model, skill, readings)
+
+
+def why_nothing_was_read(brief: Brief, limit: str) -> str:
+    if not brief.exam.passed:
+        larger = "" if brief.model == DEFAULT_MODEL else f", such as {DEFAULT_MODEL}"
+        return (
+            f"{brief.exam.summary}. Its verdicts could not be told from guesses; "
+            f"name a larger model with --model{larger}"
+        )
+    if brief.remarks:
+        return brief.remarks[0].reason
+    return f"{limit} ran out; allow more with --for"
