@@ -51,6 +51,8 @@ def drift_of(by_day: dict[int, float], today: int, measure: Measure, name: str =
             if not LEAST_DAYS <= length <= len(chosen):
                 continue
             recent = chosen[-length:]
+            if length < 0.6 * (recent[-1] - recent[0]):  # Few values far apart line up by chance.
+                continue
             values, earlier = [by_day[x] for x in recent], [by_day[x] for x in days if x < recent[0]]
             is_drift = _matters(values[0], values[-1], measure) and _is_steady(recent, values, earlier)
             if is_drift and (drift := _worth_telling(recent, values, today, measure, bool(_SUPPLY(name)))):

@@ -146,7 +146,7 @@ class Filer:
     async def _hour(self, fresh: Hour, records: list[Record], file: str) -> Hour:
         store = self._store
         row = await store.edit(HOURS, fresh.key) or store.add(HOURS, fresh)
-        row.level, count, more = max(row.level, fresh.level), sum(row.minutes.values()), None
+        row.level, count = max(row.level, fresh.level), sum(row.minutes.values())
         slots = {minute * 60 // SPACING for minute in row.minutes}
         for minute, lines in Counter(int(each.at % HOUR // 60) for each in records).items():
             row.minutes[minute] = row.minutes.get(minute, 0) + lines
@@ -159,7 +159,7 @@ class Filer:
             line = Line(record.at, record.line, kinds.text_of(record), file)
             row.lines[FIRST_LINES:] = [line]
             if is_kept and place >= FIRST_LINES:
-                more = more or await store.edit(MORE, row.key) or store.add(MORE, More(row.key))
+                more = await store.edit(MORE, row.key) or store.add(MORE, More(row.key))
                 more.lines.append(line)
                 row.has_more = place > FIRST_LINES
         return row

@@ -33,7 +33,7 @@ class _Run(NamedTuple):
     onset: float
     lines: list[Observation] = []
     """The first and the latest."""
-    count: int = 0
+    total: int = 0
     hour: Hour | None = None
 
 
@@ -64,7 +64,7 @@ async def gather(store: Store, flag: Flag) -> Gathered:
     for each in (*own_gauges[:1], *followed):
         if len(timeline) < MAX_TIMELINE:
             timeline.setdefault((each.source, each.line, each.at, each.text), each)
-    return Gathered(sorted(timeline.values(), key=lambda each: (each.at, each.line)), suspects, run.count)
+    return Gathered(sorted(timeline.values(), key=lambda each: (each.at, each.line)), suspects, run.total)
 
 
 def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:

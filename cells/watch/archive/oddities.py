@@ -92,6 +92,8 @@ def burst(stretch: Stretch, track: Track | None, watched: float, until: float) -
 def stopped(stretch: Stretch, until: float) -> Oddity | None:
     if len(stretch.hours) < 4 or not 600 <= until - stretch.lines[-1].at <= 6 * HOUR:
         return None
+    if until - stretch.lines[-1].at < 3 * HOUR / max(len(each.minutes) for each in stretch.hours):
+        return None
     times = [at for at, _ in stretch.minutes()]
     longest, silence = max(b - a for a, b in pairwise(times)), until - times[-1]
     if len(times) < 8 or silence < 3 * longest:

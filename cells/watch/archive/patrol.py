@@ -53,10 +53,7 @@ class _Oddity(NamedTuple):
 async def patrol(store: Store, at: float) -> list[Flag]:
     at, found = bounded(at), list[_Oddity]()
     now, logs = hour_of(at), await store.first(LOGS, MAX_LOGS)
-    uptimes, written = (
-        _uptimes(logs, now),
-        {(x.log, x.host): sorted(n for n in x.hours if n <= now) for x in logs},
-    )
+    uptimes, written = _uptimes(logs, now), {(each.log, each.host): _life(each, now) for each in logs}
     tracks = await store.between(TRACKS, "", "~", _MAX_TRACKS)
     tracks = [x for x in tracks if x.latest.number and not x.frame and not is_noise(_record(x))]
     kin = defaultdict[tuple[str, str, str], list[Track]](list)
@@ -66,7 +63,7 @@ async def patrol(store: Store, at: float) -> list[Flag]:
     for track in tracks:
         if len(track.hours) >= 4 and (uptime := uptimes.get(track.host)):
             alike = (x for name in (track.program, track.kind[:16]) for x in kin[track.log, track.host, name])
-            found += _stopped(track, written.get((track.log, track.host), []), uptime, alike, at)
+            found += _stopped(track, written.get((track.log, track.host), range(0)), uptime, alike, at)
             found += _drifting(track, uptime, at)
             await anyio.lowlevel.checkpoint()
     for gauge in await store.first(GAUGES, MAX_GAUGES):
@@ -94,6 +91,10 @@ async def _news(store: Store, found: list[_Oddity]) -> list[Flag]:
     return list(flags.values())
 
 
+def _life(log: Log, now: int) -> range:
+    return range(hour_of(log.first), max((hour for hour in log.hours if hour <= now), default=-1) + 1)
+
+
 def _uptimes(logs: list[Log], now: int) -> dict[str, Uptime]:
     hours, boots = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
     for log in logs:
@@ -102,9 +103,7 @@ def _uptimes(logs: list[Log], now: int) -> dict[str, Uptime]:
     return {host: Uptime(sorted(each), frozenset(boots[host])) for host, each in hours.items() if each}
 
 
-def _stopped(
-    track: Track, log: list[int], uptime: Uptime, kin: Iterator[Track], at: float
-) -> Iterator[_Oddity]:
+def _stopped(track: Track, log: range, uptime: Uptime, kin: Iterator[Track], at: float) -> Iterator[_Oddity]:
     if track.level >= Level.WARNING or wording_of(track.kind) == OTHER:
         return
     if late := routines.overdue(track.hours, log, uptime):
@@ -149,10 +148,9 @@ def _drifting_gauge(gauge: Gauge, at: float) -> Iterator[_Oddity]:
             printable(f"{name} {_moved(drift)}", MAX_TEXT),
             Quote(0, f"{name} is {figure(gauge.value)}"),
         )
-        facts = "slow_drift", name, "notice", source_key(gauge.source, name), summary, [quote], "digest"
-        yield _Oddity(
-            _gravity(drift), f"slow_drift {gauge.key}", Flag(gauge.source, 0, at, *facts, fact="slow_drift")
-        )
+        kind, key = "slow_drift", source_key(gauge.source, name)
+        flag = Flag(gauge.source, 0, at, kind, name, "notice", key, summary, [quote], "digest", fact=kind)
+        yield _Oddity(_gravity(drift), f"{kind} {gauge.key}", flag)
 
 
 def _gravity(drift: Drift) -> float:
@@ -172,7 +170,7 @@ def _moved(drift: Drift, scale: float = 1.0, unit: str = "") -> str:
 def _unlike(odd: siblings.Unlike, at: float) -> _Oddity:
     low, high = min(odd.others), max(odd.others)
     theirs = "none" if not high else f"{high:,} each" if low == high else f"{low:,} to {high:,}"
-    own = counted(odd.count, "error" if odd.errors else "line")
+    own = counted(odd.lines, "error" if odd.errors else "line")
     who = odd.track.program if odd.name == odd.track.host else odd.name
     said = f"{who} wrote {own} in a day, and its {len(odd.others)} siblings {theirs}"
     name = name_of(odd.track.host, odd.track.program, odd.name, str(odd.errors))

@@ -38,8 +38,8 @@ def weekday(hour: int) -> int:
     return time.localtime(hour * HOUR).tm_wday
 
 
-def overdue(counts: dict[int, int], log: list[int], uptime: Uptime) -> Overdue | None:
-    """`log` has the hours in which the line's own log was written, in order."""
+def overdue(counts: dict[int, int], log: range, uptime: Uptime) -> Overdue | None:
+    """`log` is from the first hour in which the line's own log was ever written to the latest."""
     hours = sorted(counts)
     if len(hours) < 4 or not log or (life := hours[-1] - hours[0]) < _LEAST_LIFE:
         return None

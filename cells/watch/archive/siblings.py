@@ -25,7 +25,7 @@ class Unlike(NamedTuple):
     """Its commonest error, or else its commonest line."""
     name: str
     errors: bool
-    count: int
+    lines: int
     others: list[int]
     """What each sibling had. All are of the last 24 hours."""
 

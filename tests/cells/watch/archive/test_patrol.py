@@ -80,6 +80,14 @@ async def test_a_line_is_not_missed_if(rest):
     assert await patrolled([*routine(7 * DAY), *every(300, BEAT, 0, 7 * DAY), *rest], 9 * DAY) == []
 
 
+async def test_a_task_that_ended_is_not_missed_once_it_is_the_oldest_line_on_record():
+    async with archive(days=7) as fed:
+        await fed.write(
+            [*routine(10 * DAY), *every(300, "copy[1]: moved a file", 2 * DAY, 5 * DAY)], batch=50
+        )
+        assert await fed.patrol(10 * DAY) == []
+
+
 async def test_an_error_that_stops_is_not_missed():
     assert (
         await patrolled([*routine(9 * DAY), *every(300, "app[1]: ERROR no luck", 0, 7 * DAY)], 9 * DAY) == []
