@@ -192,7 +192,7 @@ class Finding(Message):
     patrol: bool = False
     """The flag is the council's own, from its daily patrol."""
     reopened: bool = False
-    """The flag was cleared, and its line keeps coming."""
+    """The line of an earlier flag has come again."""
 
 
 class Alert(Message):

@@ -24,7 +24,7 @@ _GIB = 2**30
 class Choice(NamedTuple):
     model: str
     memory: float
-    """Roughly, with three seats."""
+    """Roughly, with its lanes."""
     cores: float
     """With no GPU, so many keep a sitting within its time."""
 
@@ -33,7 +33,7 @@ class Choice(NamedTuple):
 MODELS = (
     Choice("unsloth/Qwen3.5-9B-GGUF:Q4_K_M", 7 * _GIB, math.inf),
     Choice("unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M", 4 * _GIB, 8),
-    Choice("Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_K_M", 2 * _GIB, 4),
+    Choice("HuggingFaceTB/SmolLM3-3B", 4 * _GIB, 4),
     Choice("HuggingFaceTB/SmolLM2-360M-Instruct", 1 * _GIB, 2),
 )
 

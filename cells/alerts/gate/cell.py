@@ -8,7 +8,7 @@ from cells.alerts.gate import intake, stuck
 from cells.alerts.gate.clock import hours_of_day, time_of_day, zone_named
 from cells.alerts.gate.formatting import full_text
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.labels import add_labels, remove_labels
+from cells.alerts.gate.labels import add_labels, remove_labels, tell_councils
 from cells.alerts.gate.matching import MAX_PATTERN, Ignored, as_pattern
 from cells.alerts.gate.policy import Policy
 from cells.alerts.gate.recall import Recall, Recalled, recall
@@ -188,6 +188,7 @@ class Gate(Cell):
         if refusal := self._refusal(ctx):
             return refusal
         if order.undo:
+            await tell_councils(ctx)
             return (
                 None if await remove_labels(ctx, name) else f"you have not said that {order.number} mattered"
             )
@@ -196,6 +197,7 @@ class Gate(Cell):
         if rule := store.ignores(incident.flag):
             return f"that incident is ignored; first undo that with `colony ignore {rule.pattern!r} --off`"
         await add_labels(ctx, [incident.flag], name, trouble=True, firm=True)
+        await tell_councils(ctx)
         incident.note(store.now, "the operator says that it mattered")
         store.put(incident, store.now)
         await review(self.policy(), ctx)

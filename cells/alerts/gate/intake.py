@@ -68,7 +68,7 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
     if fact and finding.flag.floor != "alert":
         if finding.reopened:
             incident.cleared = 0
-        elif finding.outcome == "nothing_wrong" and finding.flag.floor == "none":
+        if finding.outcome == "nothing_wrong" and finding.flag.floor == "none":
             incident.cleared += finding.flags
         elif finding.outcome == "candidate" and not (fact.ended or incident.closed):
             was_open = _has_trouble(incident, now)

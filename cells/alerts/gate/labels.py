@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from cells.alerts.gate.store import GateState
-from cells.alerts.messages import Flag, said_by
-from colony import Context, Table
+from cells.alerts.messages import Flag, changed, said_by
+from colony import Context, Message, Table
 
 MAX_LABELS = 500
 MAX_AN_ORDER = 20
@@ -21,6 +21,12 @@ class Label(Struct, frozen=True):
     """It comes from `mattered` or `ignore`. An `ack` says less: the operator may only want quiet."""
     order: str
     at: float
+    flag: Flag | None = None
+    """Of a line that mattered, and that the sentinel will not flag again."""
+
+
+class Relabelled(Message):
+    """Tells a council that the operator has said that something mattered, or has taken that back."""
 
 
 LABELS = Table("labels", Label, key="name")
@@ -38,8 +44,10 @@ async def add_labels(
     known = {label.name: label async for label in table}
     for flag in list(flags)[-MAX_AN_ORDER:]:
         name = name_of(flag)
+        is_followed = firm and trouble and flag.kind in ("new_error", "new_template")
+        kept = changed(flag, quotes=[], around=[]) if is_followed else None
         if firm or name not in known:
-            known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now())
+            known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now(), kept)
             table.put(known[name])
             ctx.state.revision += 1
     for label in sorted(known.values(), key=lambda x: (x.firm, x.at))[:-MAX_LABELS]:
@@ -54,3 +62,11 @@ async def remove_labels(ctx: Context[GateState], order: str) -> bool:
         table.delete(label.name)
         ctx.state.revision += 1
     return bool(given)
+
+
+async def tell_councils(ctx: Context[GateState]) -> None:
+    graph = await ctx.graph()
+    senders = {edge.source for edge in graph.edges if edge.target == ctx.path}
+    for node in graph.nodes:
+        if node.type == "council" and node.path in senders:
+            ctx.tell(node.path, Relabelled())

@@ -54,7 +54,7 @@ def mattered(
     elif off:
         typer.echo(f"The council no longer learns from incident {number}.")
     else:
-        typer.echo(f"When a line like that of incident {number} is flagged, you will get a warning.")
+        typer.echo(f"You will get a warning when a line like that of incident {number} comes.")
 
 
 def mute(

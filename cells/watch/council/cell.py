@@ -3,47 +3,30 @@
 import anyio
 from msgspec import Struct
 
-from cells.alerts.gate.labels import Label, name_of
-from cells.alerts.gate.recall import Recalled
+from cells.alerts.gate.cell import Gate
+from cells.alerts.gate.labels import Relabelled, name_of
+from cells.alerts.gate.recall import Recall, Recalled
 from cells.alerts.keys import blind_key
-from cells.alerts.messages import Finding, Flag, Observation, Recovered, changed, said_by, weight
+from cells.alerts.messages import Finding, Flag, Recovered, changed, weight
 from cells.council import Skill
 from cells.council.seat_cell import SITTING
 from cells.watch.archive.cell import Archive
-from cells.watch.archive.messages import Count, Patrol
+from cells.watch.archive.messages import Patrol
 from cells.watch.council.allowance import Allowance
 from cells.watch.council.cases import Case
 from cells.watch.council.hearing import Hearing
-from cells.watch.council.investigation import by_code
 from cells.watch.council.panel import Panel
 from cells.watch.council.params import CouncilParams
+from cells.watch.council.recurrence import Follow, LookAgain, follow, look_again, remember_cleared
+from cells.watch.council.state import CASES, Minutes, copy_labels
 from cells.watch.council.tools import Tools
-from cells.words import counted, span
-from colony import Context, Message, Started, State, Table, Undeliverable, handler, seconds
+from colony import Context, Message, Started, handler, seconds
 from colony.llm import Footprint, ModelError
 
 MAX_WAITING = 200
-MAX_FOLLOWED = 1000
 GATHER = 2.0
 """How long a flag waits for others of its incident."""
 _DAY = 86400.0
-_LOOKS_AGAIN = (3600.0, _DAY, 7 * _DAY)
-"""How long after a flag was cleared its line is counted."""
-_KEEPS_COMING = 3
-"""It has come in so many of the twelve parts of that time."""
-
-
-class Minutes(State):
-    waiting: dict[str, tuple[int, int]] = {}
-    """The weight of each case, oldest first."""
-    spent: dict[int, tuple[int, float]] = {}
-    """Tokens and seconds, by the hour."""
-    blind: list[str] = []
-    skills: dict[str, Skill] = {}
-    revision: int = 0
-    """That of the owner's labels, which are copied from the gate."""
-    followed: list[str] = []
-    """The cleared flags that will be looked at again."""
 
 
 class Sit(Message):
@@ -58,11 +41,6 @@ class GoOnPatrol(Message):
     pass
 
 
-class LookAgain(Message):
-    flag: Flag
-    look: int = 0
-
-
 class Load(Message):
     """Load the models and have them sit their exams now, however long that takes."""
 
@@ -73,10 +51,6 @@ class Ready(Struct, frozen=True):
     skills: dict[str, Skill] = {}
     """By the exam and the model."""
     failure: str | None = None
-
-
-_CASES = Table("cases", Case, key="key")
-_LABELS = Table("labels", Label, key="name")
 
 
 class WatchCouncil(CouncilParams):
@@ -132,7 +106,7 @@ class WatchCouncil(CouncilParams):
         case, state, hour, began = order.case, ctx.state, int(ctx.now() // 3600), anyio.current_time()
         ctx.schedule(Sit(), after=0, key="sit")
         recalled = await Tools(ctx, case.flags[0], self.archive, self.gate).recall(state.revision)
-        labels, left = await _labels(recalled, ctx), self._allowance(state, hour, case.routine)
+        labels, left = await copy_labels(recalled, ctx), self._allowance(state, hour, case.routine)
         hearing = Hearing(ctx, self._panel(ctx), labels, recalled, left, self.archive, self.gate)
         finding = await hearing.hold(case)
         if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
@@ -140,37 +114,28 @@ class WatchCouncil(CouncilParams):
         if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
             tokens, time = state.spent.get(hour, (0, 0.0))
             state.spent[hour] = tokens + finding.tokens, time + anyio.current_time() - began
-        for flag in case.flags if finding.outcome == "nothing_wrong" and self.archive else ():
-            if name_of(flag) not in state.followed and len(state.followed) < MAX_FOLLOWED:
-                state.followed.append(name_of(flag))
-                ctx.schedule(LookAgain(changed(flag, around=[])), after=_LOOKS_AGAIN[0])
+        if finding.outcome == "nothing_wrong" and self.archive:
+            remember_cleared(case.flags, ctx)
         ctx.emit(finding)
 
     @handler
     async def _look_again(self, order: LookAgain, ctx: Context[Minutes]) -> None:
-        """Open a cleared flag again if its line keeps coming. The sentinel flags only the first."""
-        flag, waited = order.flag, _LOOKS_AGAIN[order.look]
-        like = Observation(flag.at, flag.file or flag.source, flag.line, said_by(flag), host=flag.host)
-        try:
-            since = await ctx.ask(
-                str(self.archive), Archive.count, Count(like, flag.at + 1, flag.at + waited)
-            )
-        except Undeliverable:
-            since = None
-        if since and sum(count > 0 for _, count in since.periods) >= _KEEPS_COMING:
-            reason = (
-                f"it was cleared, but has come {counted(since.total, 'time')} in the {span(waited)} since"
-            )
-            found = by_code(flag, await Tools(ctx, flag, self.archive, self.gate).gather(), [])
-            ctx.emit(Finding(flag, "inconclusive", reason, investigation=found, reopened=True))
-        elif since and order.look + 1 < len(_LOOKS_AGAIN):
-            ctx.schedule(LookAgain(flag, order.look + 1), after=_LOOKS_AGAIN[order.look + 1] - waited)
-            return
-        ctx.state.followed = [name for name in ctx.state.followed if name != name_of(flag)]
+        await look_again(order, self.archive, ctx)
+
+    @handler
+    async def relabelled(self, _: Relabelled, ctx: Context[Minutes]) -> None:
+        if self.gate:
+            recalled = await ctx.ask(self.gate, Gate.recall, Recall("", revision=ctx.state.revision))
+            await follow(await copy_labels(recalled, ctx), self.archive, ctx)
+
+    @handler
+    async def _follow(self, _: Follow, ctx: Context[Minutes]) -> None:
+        await follow(await copy_labels(Recalled(), ctx), self.archive, ctx)
 
     @handler
     async def _patrol(self, _: GoOnPatrol, ctx: Context[Minutes]) -> None:
-        ctx.state.skills = {}  # An endpoint's name may stand for another model by now.
+        if any(seat.cell for seat in self.seats) or any(spec.endpoint for spec in self.models()):
+            ctx.state.skills = {}  # The name may stand for another model by now.
 
         async def now() -> float:
             return ctx.now()
@@ -197,7 +162,7 @@ class WatchCouncil(CouncilParams):
 
 
 async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:
-    state, cases = ctx.state, ctx.table(_CASES)
+    state, cases = ctx.state, ctx.table(CASES)
     if not state.waiting:
         ctx.schedule(Sit(), after=GATHER, key="sit")
     # Only the council knows what the patrol found, so it must not be merged into another case.
@@ -213,21 +178,8 @@ async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:
 
 
 async def _take(key: str, ctx: Context[Minutes]) -> Case:
-    case = await ctx.table(_CASES).get(key)
+    case = await ctx.table(CASES).get(key)
     assert case is not None
-    ctx.table(_CASES).delete(key)
+    ctx.table(CASES).delete(key)
     del ctx.state.waiting[key]
     return case
-
-
-async def _labels(recalled: Recalled, ctx: Context[Minutes]) -> list[Label]:
-    table = ctx.table(_LABELS)
-    known = [label async for label in table]
-    if recalled.labels is None:
-        return known
-    for label in known:
-        table.delete(label.name)
-    for label in recalled.labels:
-        table.put(label)
-    ctx.state.revision = recalled.revision
-    return recalled.labels

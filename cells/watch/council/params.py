@@ -78,7 +78,8 @@ class CouncilParams(Cell):
 
     def embedding_model(self) -> ModelSpec | None:
         model = EMBEDDING_MODEL if self.embeddings is None and self.members() else self.embeddings
-        return ModelSpec(model, 8, 256) if model and isinstance(model, str) else model or None
+        # On a busy machine, threads that wait for each other take many times as long as one.
+        return ModelSpec(model, 8, 256, threads=1) if model and isinstance(model, str) else model or None
 
     def members(self) -> list[Seat]:
         """Return the seats that have a language model, here or in a cell."""

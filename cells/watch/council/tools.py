@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from cells.alerts.gate.cell import Gate
 from cells.alerts.gate.recall import Recall, Recalled
-from cells.alerts.messages import Flag, Observation
+from cells.alerts.messages import Flag, Observation, said_by
 from cells.council.ballots import ToolOffer
 from cells.council.lookups import Lookup, LookupFailed
 from cells.watch.archive.cell import Archive
-from cells.watch.archive.messages import Count, Gather, Gathered, Gauges, NewBefore, Search
+from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Search
 from cells.words import counted, span
 from colony import Context, Undeliverable
 
@@ -58,6 +58,14 @@ class Tools:
             return await self._ask(self._gate, Gate.recall, Recall(self._flag.key, revision=revision))
         except LookupFailed:
             return Recalled()
+
+    async def recurrences(self, since: float, until: float) -> Counted:
+        flag = self._flag
+        like = Observation(flag.at, flag.file or flag.source, flag.line, said_by(flag), host=flag.host)
+        try:
+            return await self._ask(self._archive, Archive.count, Count(like, since, until))
+        except LookupFailed:
+            return Counted()
 
     async def search(self, words: str, hours: int) -> list[Observation]:
         """Find earlier log lines with these words."""

@@ -159,7 +159,7 @@ def test_init_writes_a_file_that_runs_and_overwrites_none(tmp_path):
 
 def test_the_model_fits_the_memory_and_the_cores_or_the_gpu():
     for_a_card, best, middle, least = (each.model for each in MODELS)
-    machines = (64, 16), (6, 16), (64, 2), (1, 16)
+    machines = (64, 16), (64, 4), (64, 2), (1, 16)
     assert [pick_model(gib * 2**30, cores) for gib, cores in machines] == [best, middle, least, None]
     assert [pick_model(8 * 2**30, 2, gib * 2**30) for gib in (23, 11, 1)] == [for_a_card, best, least]
 

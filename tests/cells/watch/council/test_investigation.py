@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from cells.alerts.gate.cell import Gate, Show
+from cells.alerts.gate.cell import Gate, Mattered, Show
 from cells.alerts.messages import Reading, Readings
 from cells.watch.messages import Lines
 from colony.testing import EPOCH
@@ -160,3 +160,25 @@ async def test_a_gauge_that_climbed_before_a_kill_is_its_cause(autojump_clock):
         await log.write("kernel: Out of memory: Killed process 41 (java) total-vm:8121440kB")
         [incident] = await incidents(colony)
     assert incident.finding.investigation.cause.source == "memory"
+
+
+async def test_a_line_that_mattered_is_raised_when_it_comes_again_though_the_sentinel_is_silent(
+    autojump_clock,
+):
+    async with watch() as colony:
+        log, gate = Log(colony), colony.ref("/watch/gate", Gate)
+        await log.write(FAULT, wait=86400)
+        assert await gate.ask(Gate.mattered, Mattered(1)) is None
+        await log.routine(24, every=3600)
+        assert [x.severity for x in await sent(colony)] == ["digest"]
+        await log.write(FAULT, wait=3600)
+        [_, alert] = await sent(colony)
+        assert (alert.severity, "unable to save" in alert.teaser, "has come again" in alert.text) == (
+            "warning",
+            True,
+            True,
+        )
+        assert await gate.ask(Gate.mattered, Mattered(1, undo=True)) is None
+        await anyio.sleep(20 * 86400)
+        await log.write(FAULT, wait=3600)
+        assert (await sent(colony))[2:] == []

@@ -1,0 +1,72 @@
+"""Lines that come again. The sentinel flags only the first of a kind, so the council asks the archive."""
+
+from collections.abc import Sequence
+
+from cells.alerts.gate.labels import Label, name_of
+from cells.alerts.messages import Finding, Flag, Quote, changed
+from cells.watch.council.investigation import by_code
+from cells.watch.council.state import Minutes
+from cells.watch.council.tools import Tools
+from cells.words import counted, span
+from colony import Context, Message
+
+MAX_CLEARED = 1000
+MAX_FOLLOWED = 50
+FOLLOW_EVERY = 600.0
+_DAY = 86400.0
+_LOOKS_AGAIN = (3600.0, _DAY, 7 * _DAY)
+"""How long after a flag was cleared its line is counted."""
+_KEEPS_COMING = 3
+"""It has come in so many of the twelve parts of that time."""
+
+
+class LookAgain(Message):
+    flag: Flag
+    look: int = 0
+
+
+class Follow(Message):
+    """Look for the lines that mattered."""
+
+
+def remember_cleared(flags: Sequence[Flag], ctx: Context[Minutes]) -> None:
+    for flag in flags:
+        if name_of(flag) not in ctx.state.cleared and len(ctx.state.cleared) < MAX_CLEARED:
+            ctx.state.cleared.append(name_of(flag))
+            ctx.schedule(LookAgain(changed(flag, around=[])), after=_LOOKS_AGAIN[0])
+
+
+async def look_again(order: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:
+    """Open a cleared flag again if its line keeps coming."""
+    flag, waited = order.flag, _LOOKS_AGAIN[order.look]
+    tools = Tools(ctx, flag, archive, None)
+    since = await tools.recurrences(flag.at + 1, flag.at + waited)
+    if sum(count > 0 for _, count in since.periods) >= _KEEPS_COMING:
+        reason = f"it was cleared, but has come {counted(since.total, 'time')} in the {span(waited)} since"
+        found = by_code(flag, await tools.gather(), [])
+        ctx.emit(Finding(flag, "inconclusive", reason, investigation=found, reopened=True))
+    elif order.look + 1 < len(_LOOKS_AGAIN):
+        ctx.schedule(LookAgain(flag, order.look + 1), after=_LOOKS_AGAIN[order.look + 1] - waited)
+        return
+    ctx.state.cleared = [name for name in ctx.state.cleared if name != name_of(flag)]
+
+
+async def follow(labels: Sequence[Label], archive: str | None, ctx: Context[Minutes]) -> None:
+    """Raise each line that the owner said mattered, if it has come since the last look."""
+    followed = sorted((x for x in labels if x.flag and archive), key=lambda x: x.at)[-MAX_FOLLOWED:]
+    last_seen = {x.name: ctx.state.last_seen.get(x.name, x.at) for x in followed}
+    for label in followed:
+        assert label.flag is not None
+        since = last_seen[label.name]
+        last = (await Tools(ctx, label.flag, archive, None).recurrences(since, ctx.now() + _DAY)).last
+        if last and last.at > since:
+            last_seen[label.name] = last.at
+            flag = changed(label.flag, at=last.at, line=last.line, quotes=[Quote(last.line, last.text)])
+            found = by_code(flag, await Tools(ctx, flag, archive, None).gather(), [])
+            reason = "you said that this mattered, and it has come again"
+            ctx.emit(Finding(flag, "candidate", reason, investigation=found, by_label=True, reopened=True))
+    ctx.state.last_seen = last_seen
+    if followed:
+        ctx.schedule(Follow(), every=FOLLOW_EVERY)
+    else:
+        ctx.unschedule("Follow")

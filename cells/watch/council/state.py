@@ -1,0 +1,38 @@
+"""What the watch's council keeps."""
+
+from cells.alerts.gate.labels import Label
+from cells.alerts.gate.recall import Recalled
+from cells.council import Skill
+from cells.watch.council.cases import Case
+from colony import Context, State, Table
+
+CASES = Table("cases", Case, key="key")
+LABELS = Table("labels", Label, key="name")
+
+
+class Minutes(State):
+    waiting: dict[str, tuple[int, int]] = {}
+    """The weight of each case, oldest first."""
+    spent: dict[int, tuple[int, float]] = {}
+    """Tokens and seconds, by the hour."""
+    blind: list[str] = []
+    skills: dict[str, Skill] = {}
+    revision: int = 0
+    """That of the owner's labels, which are copied from the gate."""
+    cleared: list[str] = []
+    """The cleared flags that will be looked at again."""
+    last_seen: dict[str, float] = {}
+    """When each line that mattered last came."""
+
+
+async def copy_labels(recalled: Recalled, ctx: Context[Minutes]) -> list[Label]:
+    table = ctx.table(LABELS)
+    known = [label async for label in table]
+    if recalled.labels is None:
+        return known
+    for label in known:
+        table.delete(label.name)
+    for label in recalled.labels:
+        table.put(label)
+    ctx.state.revision = recalled.revision
+    return recalled.labels
