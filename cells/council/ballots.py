@@ -1,9 +1,9 @@
 """What passes between a sitting and one of its seats, which may be a cell on another machine."""
 
 from string import ascii_uppercase
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from colony import Message
 
@@ -79,6 +79,10 @@ class Ballot(Message):
     details: dict[str, Any] | None = None
     """The JSON Schema of further fields to fill in with the explanation."""
     priority: Literal["background", "normal"] = "normal"
+
+    def with_only(self, label: str) -> "Ballot":
+        lines = [line for line in self.lines if self.label(line) == label]
+        return cast("Ballot", structs.replace(cast("Any", self), lines=lines, others=[]))
 
     def label(self, line: Line) -> str:
         return letter(line.line) if self.lettered else str(line.line)

@@ -13,7 +13,7 @@ _QUOTED = re.compile(r"\"([^\"]+)\"|`([^`]+)`|“([^”]+)”|(?<!\w)'([^']+)'(?
 # A number of two digits or more, or a path.
 _PARTICULAR = re.compile(r"\d+(?:[.,:]\d+)+|\d{2,}|(?<![\w/])/\w+(?:[./-]\w+)*")
 _IS_COMMON = re.compile(
-    "about|after|also|because|been|before|being|could|does|evidence|from|have|into|lines?|more|only|other|"
+    "about|after|also|because|been|before|being|could|does|evidence|from|have|hours|into|lines?|minutes|more|only|other|"
     "over|reason|same|sentence|short|should|shows|some|such|than|that|their|them|then|there|these|they|this|"
     "what|when|which|while|will|with|would"
 ).fullmatch
@@ -27,7 +27,8 @@ def claim_of(cast: Cast, ballot: Ballot) -> Claim | None:
     if not (labels and all(label in shown for label in labels) and (text := sentence(cast.reason, ballot))):
         return None
     cited = [shown[label] for label in labels[:MAX_CITES]]
-    return Claim(text, cited) if _is_about(text, cited) and _quotes_hold(text, cited, ballot) else None
+    holds = _is_about(text, cited, ballot) and _quotes_hold(text, cited, ballot)
+    return Claim(text, cited) if holds else None
 
 
 def sentence(text: str, ballot: Ballot) -> str:
@@ -36,23 +37,49 @@ def sentence(text: str, ballot: Ballot) -> str:
     if len(text) >= MAX_SENTENCE - 2:  # The grammar has cut it off.
         text = text[:MAX_SENTENCE].rpartition(". ")[0]
     words = _WORD.findall(text.lower())
-    # Scripts with no spaces have few and long words.
-    if (len(set(words)) < 3 and (text.isascii() or len(set(text)) < 8)) or 2 * len(set(words)) <= len(words):
+    if (len(set(words)) < 3 and (_has_spaces(text) or len(set(text)) < 8)) or 2 * len(set(words)) <= len(
+        words
+    ):
         return ""
     lines = [f"{x.line} {x.text}" for x in (*ballot.lines, *ballot.found)]
     known = _plain(" ".join([ballot.question, ballot.subject, ballot.brief, *lines]))
-    if _plain(text).strip(".?") in _plain(f"{ballot.question} {ballot.follow_up} {ballot.brief}"):
+    copied = (
+        set(_WORD.findall(x.lower())) for x in (ballot.question, ballot.follow_up, ballot.subject, *lines)
+    )
+    if _has_spaces(text) and any(len(set(words) - each) < 2 for each in copied):  # A copy explains nothing.
         return ""
     particulars = (re.escape(x.lower()) for x in _PARTICULAR.findall(text))
     return text if all(re.search(rf"(?<!\d){x}(?!\d)", known) for x in particulars) else ""
 
 
-def _is_about(text: str, cited: Sequence[Line]) -> bool:
-    def stems(text: str) -> set[str]:
-        words = [x for x in re.findall(r"[^\W_]{2,}", text.lower()) if not _IS_COMMON(x)]
-        return {x[:_STEM] for x in words if len(x) >= _STEM or x.isdecimal()} or set(words)
+def follow_up_of(cast: Cast, ballot: Ballot, claim: Claim | None) -> str:
+    """Return the answer to the ballot's follow-up, unless it is junk or about other lines than the claim."""
+    text = sentence(cast.follow_up, ballot)
+    about = (
+        claim.cites
+        if claim
+        else [x for x in ballot.lines if ballot.lettered and ballot.label(x) == ballot.choice]
+    )
+    is_new = text != " ".join(cast.reason.split())
+    return text if about and is_new and _is_about(text, [*about, Line(0, ballot.subject)], ballot) else ""
 
-    return not text.isascii() or any(stems(text) & stems(line.text) for line in cited)
+
+def _is_about(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:
+    """It shares words with the cited lines, and has no more from any other line that those lack."""
+    words, known = _stems(text), _stems(" ".join(line.text for line in cited))
+    foreign = words - known - _stems(f"{ballot.question} {ballot.subject}")
+    most = max((len(foreign & _stems(line.text)) for line in (*ballot.lines, *ballot.found)), default=0)
+    return not _has_spaces(text) or len(words & known) >= max(most, 1)
+
+
+def _stems(text: str) -> set[str]:
+    words = [x for x in re.findall(r"[^\W_]{2,}", text.lower()) if not _IS_COMMON(x)]
+    return {x[:_STEM] for x in words if len(x) >= _STEM or x.isdecimal()} or set(words)
+
+
+def _has_spaces(text: str) -> bool:
+    """Some scripts write none, so that their words cannot be told apart here."""
+    return text.isascii() or text.count(" ") > len(text) // 12
 
 
 def _quotes_hold(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:

@@ -50,7 +50,8 @@ def explain(ballot: Ballot) -> Form:
         fields["lines"] = {"type": "array", "items": numbers, "minItems": 1, "maxItems": MAX_CITES}
         ask.append('In "lines" give the numbers of the lines that decided it.')
     fields["reason"] = sentence
-    ask.append('In "reason" say why, in one short sentence.')
+    why = f"what line {ballot.choice} shows and why that matters" if ballot.lettered else "why"
+    ask.append(f'In "reason" say {why}, in one short sentence of your own.')
     if ballot.follow_up:
         fields["next"] = sentence
         ask.append(f'In "next" answer in one short sentence: {ballot.follow_up}')

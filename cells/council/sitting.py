@@ -12,7 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from cells.council.ballots import NO_LINE, Ballot, Cast, Claim, Heard, Line
-from cells.council.claims import claim_of, sentence
+from cells.council.claims import claim_of, follow_up_of
 from cells.council.decision import Decision, Opinion
 from cells.council.evidence import Evidence
 from cells.council.lookups import Lookup, lookups_of
@@ -178,12 +178,13 @@ class _Sitting(Generic[T]):
             asked.add((seat.source, seat.brief))
             follow_up = self._question.follow_up
             ballot = self._ballot(seat, self._round, task="explain", choice=choice, follow_up=follow_up)
+            if ballot.lettered and not seat.skill.weight:  # It would talk about any of the lines.
+                ballot = ballot.with_only(choice)
             cast = (await self._ask({seat.name: ballot}))[seat.name]
             self._claim = claim_of(cast, ballot)
-            if self._claim:
-                self._follow_up = sentence(cast.follow_up, ballot)
-                if (last := self._last.get(seat.name)) and last.choice == choice:
-                    self._add_claim(seat.name, self._claim)
+            self._follow_up = follow_up_of(cast, ballot, self._claim) or self._follow_up
+            if self._claim and (last := self._last.get(seat.name)) and last.choice == choice:
+                self._add_claim(seat.name, self._claim)
 
     def _speakers(self, choice: str) -> list[Seat]:
         """Those that hold the choice come first, by weight. A seat with no say may explain too."""

@@ -45,6 +45,7 @@ class Report:
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
             case Delivery():
                 self._deliveries.append(event)
+                self._explained.update(event.alert.keys if "Timeline:" in event.alert.text else ())
             case Ended():
                 self._end = event
                 for caveat in event.caveats:

@@ -135,13 +135,13 @@ async def test_a_crowd_of_new_lines_gives_six_suspects_and_a_timeline_of_twelve(
     assert found.suspects[0].score < 0 and found.timeline[-1].note.startswith("followed")
 
 
-async def test_the_demos_crash_loop_is_traced_to_the_first_kill():
+async def test_the_demos_crash_loop_is_traced_to_the_cache_that_grew():
     texts = CRASH_LOOP.read_text().splitlines()
     loop = next(each for each in flags(texts) if each.kind == "crash_loop")
     async with archive() as fed:
         await fed.ref.tell(Archive.read, Lines("log", 1, texts[: loop.line], loop.at))
         found = await fed.ref.ask(Archive.gather, Gather(loop))
-    assert "llama-server" in first(found).text and found.suspects[0].score > 0
+    assert "prompt cache size" in first(found).text and found.suspects[0].score > 0
 
 
 async def test_an_empty_archive_has_nothing_to_say():

@@ -65,7 +65,7 @@ async def test_a_models_words_are_shown_only_if_they_hold_and_never_in_a_push(re
     assert (incident.finding.investigation.cause.text, reason in text, "See what fills" in text) == (
         FULL,
         shown,
-        shown,
+        True,
     )
     assert any("keeper" in x.teaser for x in alerts)
     assert not any(reason in x.teaser + x.brief or "See what" in x.teaser + x.brief for x in alerts)
