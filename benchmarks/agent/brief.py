@@ -1,52 +1,49 @@
-"""How well `colony brief` finds a planted fault: `python -m benchmarks.agent.brief [MODEL] [development]`.
+"""How well the critic of `colony brief` finds a planted fault.
 
-Each function of brief_cases/test.txt is read twice, sound and with one line changed, as the command reads an
-excerpt. The cases are model-written and model-labelled, and none is in the exam.
+    python -m benchmarks.agent.brief [MODEL] [test|development]
+
+Each function is read twice, sound and with one line changed. The cases are model-written and
+model-labelled, and none is in the exam. A model that fails the exam is measured all the same.
 """
 
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
-from benchmarks.intervals import interval
+from benchmarks.intervals import area, share
 from cells.agent.brief.planted import parse_planted
 from cells.agent.brief.reader import Examine, Read, Reader
 from cells.agent.brief.report import Remark
-from cells.agent.brief.review import DEFAULT_MODEL
+from cells.agent.brief.seats import CRITIC
 from colony import open_colony
 
 
-async def main(model: str = DEFAULT_MODEL, name: str = "test") -> None:
+async def main(model: str = "HuggingFaceTB/SmolLM3-3B", name: str = "test") -> None:
     cases = parse_planted((Path(__file__).with_name("brief_cases") / f"{name}.txt").read_text())
-    counts, tokens = Counter[str](), 0
+    remarks: list[Remark] = []
     async with open_colony(cells=[Reader]) as colony:
-        reader, began = await colony.spawn("/reader", Reader(model)), time.monotonic()
+        reader = await colony.spawn("/reader", Reader(model))
         skill = await reader.ask(Reader.examine, Examine())
-        print(f"{model} {skill}; {time.monotonic() - began:.0f} s", flush=True)
-        if not skill.weight:
+        print(f"{model} {skill}", flush=True)
+        if skill.failure:
             return
-        began = time.monotonic()
+        skill, tokens, began = replace(skill, weight=1.0), 0, time.monotonic()
         for case in cases:
-            for kind, excerpt in ("sound", case.sound), ("faulty", case.faulty):
-                reading = await reader.ask(Reader.read, Read(excerpt, skill, 600))
-                tokens += reading.tokens
-                objections = [x for x in reading.remarks if x.verdict == "problem"]
-                counts[kind] += bool(objections)
-                counts["line"] += kind == "faulty" and any(x.line == case.line for x in objections)
-                print(f"{excerpt.path}, {kind} in line {case.line}:", *map(said, reading.remarks), flush=True)
+            for kind, excerpt in ("sound", case.sound), (f"faulty in line {case.line}", case.faulty):
+                reading = await reader.ask(Reader.read, Read(excerpt, skill, 600, (CRITIC,)))
+                [said], tokens = reading.remarks, tokens + reading.tokens
+                remarks.append(said)
+                print(f"{said.path}, {kind}: {said.verdict}", said.belief, said.line, said.reason, flush=True)
         seconds = time.monotonic() - began
-    for key, title in ("faulty", "found"), ("line", "right line"), ("sound", "false objections"):
-        low, high = interval(counts[key], len(cases))
-        print(f"{title}: {counts[key]} of {len(cases)} ({low:.0%} to {high:.0%})")
-    print(f"an excerpt takes {tokens / len(cases) / 2:.0f} tokens and {seconds / len(cases) / 2:.1f} s")
-
-
-def said(remark: Remark) -> str:
-    reason = f" ({remark.line}: {remark.reason})" if remark.reason else ""
-    return f"{remark.seat} {remark.belief or 0:.2f}{reason};"
+    sound, faulty = remarks[::2], remarks[1::2]
+    print("found:", share(sum(x.verdict == "problem" for x in faulty), len(cases)))
+    print("right line:", share(sum(x.line == y.line for x, y in zip(faulty, cases, strict=True)), len(cases)))
+    print("false objections:", share(sum(x.verdict == "problem" for x in sound), len(cases)))
+    print("area under the curve:", area(*([x.belief or 0 for x in each] for each in (faulty, sound))))
+    print(f"an excerpt takes {tokens / len(remarks):.0f} tokens and {seconds / len(remarks):.1f} s")
 
 
 if __name__ == "__main__":

@@ -4,25 +4,33 @@ from functools import cache
 from pathlib import Path
 
 from cells.agent.brief.planted import parse_planted
+from cells.agent.brief.seats import CRITIC
 from cells.agent.brief.tree import Excerpt
 from cells.alerts.redaction import redact
 from cells.council import Exam, Example, Line, Question
 from cells.text import one_line
 
-FAULTY, SOUND = "Yes", "No"
+FAULTY, SOUND = "faulty", "correct"
 
-_TEXT = "You review code. Does it have a bug or a security hole?"
-
-
-def brief_for(role: str) -> str:
-    """The briefs are alike, since the exam measures how a model leans under only one of them."""
-    return f"You are {role}. Is there a bug or a security hole?"
+_TEXT = (
+    "You review code. It is faulty if one of its lines has a clear bug or a security hole, "
+    "and otherwise correct."
+)
+# Synthetic and model-labelled. Without them, a small model suspects all code about equally.
+_EXAMPLES = [
+    Example(["def remove(request):", "    os.system('rm ' + request.args['name'])"], FAULTY),
+    Example(["int size(const char *s) {", "  return s ? strlen(s) : 0;", "}"], SOUND),
+    Example(["def check(user, code):", "    return hmac.compare_digest(user.code, code)"], SOUND),
+    Example(["function isEmpty(list) {", "  return list.length > 0;", "}"], FAULTY),
+]
 
 
 def is_faulty(excerpt: Excerpt) -> Question[str]:
     lines = [Line(at, redact(text)) for at, text in enumerate(excerpt.lines, excerpt.first) if text]
     subject = one_line(excerpt.path, 200)
-    return Question(_TEXT, [FAULTY, SOUND], lines, subject=subject, sure=0.5, explain=False)
+    return Question(
+        _TEXT, [FAULTY, SOUND], lines, subject=subject, sure=0.5, examples=_EXAMPLES, explain=False
+    )
 
 
 @cache
@@ -32,4 +40,4 @@ def code_exam() -> Exam:
         for each in parse_planted(Path(__file__).with_name("exam.txt").read_text(encoding="utf-8"))
         for excerpt, answer in ((each.sound, SOUND), (each.faulty, FAULTY))
     ]
-    return Exam(is_faulty(Excerpt("", 1, ())), cases, brief_for("a critic"))
+    return Exam(is_faulty(Excerpt("", 1, ())), cases, CRITIC.brief)

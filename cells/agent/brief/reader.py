@@ -6,7 +6,7 @@ from dataclasses import replace as changed
 import anyio
 from msgspec.structs import replace
 
-from cells.agent.brief.question import FAULTY, SOUND, brief_for, code_exam, is_faulty
+from cells.agent.brief.question import FAULTY, SOUND, code_exam, is_faulty
 from cells.agent.brief.report import Reading, Remark, Verdict
 from cells.agent.brief.seats import SEATS, Perspective
 from cells.agent.brief.tree import Excerpt
@@ -28,6 +28,7 @@ class Read(Message):
     excerpt: Excerpt
     skill: Skill
     seconds: float
+    seats: tuple[Perspective, ...] = SEATS
 
 
 class Reader(Cell):
@@ -48,10 +49,10 @@ class Reader(Cell):
     async def read(self, order: Read, ctx: Context[None]) -> Reading:
         """All seats vote, blind. Where one objects, each side then gives one reason."""
         deadline, question = anyio.current_time() + order.seconds, is_faulty(order.excerpt)
-        seats = [Seat(brief_for(x.role), self._spec(), name=x.name, skill=order.skill) for x in SEATS]
+        seats = [Seat(x.brief, self._spec(), name=x.name, skill=order.skill) for x in order.seats]
         vote = await convene(ctx, seats, question, Budget(rounds=1, seconds=order.seconds))
         opinions, tokens = {x.seat: x for x in vote.opinions}, vote.tokens
-        remarks = {x.name: _remark(x, order.excerpt, opinions[x.name]) for x in SEATS}
+        remarks = {x.name: _remark(x, order.excerpt, opinions[x.name]) for x in order.seats}
         if anyio.current_time() >= deadline:  # A seat that the time has cut short has not failed.
             return Reading([x for x in remarks.values() if x.verdict != "failed"], tokens)
         is_objected_to = any(x.verdict == "problem" for x in remarks.values())

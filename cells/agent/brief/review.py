@@ -11,9 +11,6 @@ from cells.agent.brief.seats import reading_list
 from cells.agent.brief.tree import Tree
 from colony import Colony, ColonyError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
-"""The demo model fails the exam."""
-
 
 async def review(
     colony: Colony, model: str, tree: Tree, excerpts: int, seconds: float, progress: Callable[[str], None]
@@ -42,11 +39,7 @@ async def review(
 
 def why_nothing_was_read(brief: Brief, limit: str) -> str:
     if not brief.exam.passed:
-        larger = "" if brief.model == DEFAULT_MODEL else f", such as {DEFAULT_MODEL}"
-        return (
-            f"{brief.exam.summary}. Its verdicts could not be told from guesses; "
-            f"name a larger model with --model{larger}"
-        )
+        return f"{brief.exam.summary}; name a larger model with --model"
     if brief.remarks:
         return brief.remarks[0].reason
     return f"{limit} ran out; allow more with --for"

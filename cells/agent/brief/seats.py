@@ -11,7 +11,8 @@ from cells.agent.brief.tree import Excerpt, Tree
 
 class Perspective(NamedTuple):
     name: str
-    role: str
+    brief: str
+    """Short, since the exam measures how a model leans under the critic's alone."""
     files: str
     """A pattern of the paths that it turns to first."""
     signs: str
@@ -28,30 +29,31 @@ _TESTS = re.compile(r"(^|/)(tests?|spec)/|_test\.|\.(test|spec)\.")
 SEATS = (
     Perspective(
         "architect",
-        "an architect",
+        "You are an architect.",
         _CODE,
         r"^\s*(class|struct|interface|trait|impl|type|global|export|pub)\b",
     ),
     Perspective(
         "operator",
-        "an operator",
+        "You are an operator.",
         rf"{_CODE}|\.(toml|ya?ml|ini|conf|service)$|Dockerfile|Makefile",
         r"\b(except|catch|retry|timeout|sleep|open|connect|request|socket|exec|spawn|while)\b",
     ),
     Perspective(
         "newcomer",
-        "a newcomer",
+        "You are a newcomer.",
         r"(?i)readme|contributing|\.(md|rst)$|(^|/)(main|cli|app|index)\.",
         r"(?i)\b(install|usage|example|main|run|start)\b",
     ),
     Perspective(
         "critic",
-        "a critic",
+        "You are a critic.",
         _CODE,
         r"(?i)\b(todo|fixme|hack|eval|exec|system|shell|password|secret|pickle|unsafe|unwrap|select|md5)\b",
         may_praise=False,
     ),
 )
+CRITIC = SEATS[-1]
 
 
 def reading_list(tree: Tree, count: int) -> list[Excerpt]:

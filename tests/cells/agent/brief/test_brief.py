@@ -14,7 +14,7 @@ from cells.agent.brief.planted import parse_planted
 from cells.agent.brief.question import FAULTY, SOUND, code_exam
 from cells.agent.brief.reader import Reader
 from cells.agent.brief.report import Brief, as_text
-from cells.agent.brief.review import DEFAULT_MODEL, review
+from cells.agent.brief.review import review
 from cells.agent.brief.tree import read_tree
 from colony.cli import app
 from colony.llm import ModelError
@@ -69,7 +69,7 @@ def repo(tmp_path: Path) -> Path:
 def command(repo: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., Result]:
     def run(script: Callable[[Request], object], *options: str) -> Result:
         monkeypatch.setattr(colony, "open_colony", partial(simulate, model=ScriptedModel(script)))
-        return CliRunner().invoke(app, ["brief", str(repo), *options])
+        return CliRunner().invoke(app, ["brief", str(repo), "--model", "some/model", *options])
 
     return run
 
@@ -153,7 +153,7 @@ async def test_the_time_starts_after_the_exam_and_the_brief_is_of_what_was_read_
 
 
 def test_the_command_says_that_an_exam_comes_first(command: Callable[..., Result]) -> None:
-    done = command(reader, "--model", "some/model")
+    done = command(reader)
     assert "first sits an exam" in done.stderr and "Disagreements: 1" in done.stdout
 
 
@@ -162,10 +162,10 @@ def test_a_model_that_fails_the_exam_reads_nothing_and_says_so(command: Callable
         assert "make serve" not in prompt(request)
         return vote(True)
 
-    done = command(alarmist, "--model", "some/model")
+    done = command(alarmist)
     assert (done.exit_code, done.stdout) == (1, "")
-    assert re.search(f"failed its exam, with .* of 32 .*--model, such as {DEFAULT_MODEL}", said(done))
-    found = json.loads(command(alarmist, "--model", "some/model", "--json").stdout)
+    assert re.search("failed its exam, with .* of 32 .*name a larger model", said(done))
+    found = json.loads(command(alarmist, "--json").stdout)
     assert (found["exam"]["passed"], found["lines_read"], found["remarks"]) == (False, 0, [])
 
 
@@ -200,6 +200,11 @@ def test_a_folder_of_a_repository_is_read_alone(repo: Path) -> None:
 def test_what_is_no_repository_is_refused_in_a_line(tmp_path: Path) -> None:
     done = colony_command("brief", tmp_path)
     assert done.returncode == 1 and re.fullmatch("colony: .*not a git repository.*\n", done.stderr)
+
+
+def test_no_model_is_fetched_unless_one_is_named(repo: Path) -> None:
+    done = colony_command("brief", repo)
+    assert done.returncode == 1 and re.fullmatch("colony: name a model with --model.*\n", done.stderr)
 
 
 def test_a_model_that_is_not_there_is_refused_in_a_line(repo: Path) -> None:
