@@ -1,7 +1,8 @@
 """Who finds the cause of a flag, where it lies in other lines: code alone, or code with seats beside it.
 
 Each scenario's log goes into an archive up to the flag. The seats sit with the watch's default budget, and
-are not asked to explain, which costs every council the same.
+are not asked to explain, which costs every council the same. They sit no exam, so that they always vote, and
+together they weigh as much as code.
 """
 
 import argparse
@@ -17,18 +18,19 @@ from benchmarks.intervals import share
 from benchmarks.watch.scenarios import Scenario, read_scenarios, write_log
 from cells.alerts.messages import Flag, Investigation
 from cells.council import Budget, Skill
+from cells.council.ballots import letter
 from cells.council.seat_cell import SITTING
+from cells.council.tally import tally
 from cells.watch.archive.cell import Archive
 from cells.watch.council.allowance import Allowance
-from cells.watch.council.investigation import by_code, by_council
-from cells.watch.council.panel import Panel
+from cells.watch.council.investigation import CODE, by_code, by_council
 from cells.watch.council.params import CouncilParams, WatchSeat
 from cells.watch.council.questions import ROLES
 from cells.watch.council.tools import Tools
 from cells.watch.messages import Lines
 from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.files import Recording
-from colony import Context, Message, State, handler, open_colony, seconds
+from colony import Context, Message, handler, open_colony, seconds
 
 
 class Investigate(Message):
@@ -39,41 +41,37 @@ class Investigate(Message):
 class Found(Struct):
     investigation: Investigation
     suspects: list[int]
+    blind: int | None = None
+    """The line that the models alone prefer in the first round."""
     tokens: int = 0
     seconds: float = 0.0
 
 
-class Skills(State):
-    skills: dict[str, Skill] = {}
-
-
 class Investigator(CouncilParams):
-    equal: bool = False
-
     supervision = SITTING
 
     @handler
-    async def investigate(self, order: Investigate, ctx: Context[Skills]) -> Found:
+    async def investigate(self, order: Investigate, ctx: Context[None]) -> Found:
         tools = Tools(ctx, order.flag, order.archive, None)
         gathered = await tools.gather()
-        found, suspects = by_code(order.flag, gathered, []), [x.observation.line for x in gathered.suspects]
-        seats = await Panel(ctx, self.members(), None, ctx.state.skills, 600).for_causes()
-        if self.equal:
-            seats = [
-                replace(x, skill=Skill(max(y.skill.weight for y in seats), scale=x.skill.scale))
-                for x in seats
-            ]
-        if not any(seat.skill.weight for seat in seats):
+        found = by_code(order.flag, gathered, [])
+        suspects = [x.line for x in sorted((x.observation for x in gathered.suspects), key=lambda x: x.at)]
+        if not (members := self.members()):
             return Found(found, suspects)
+        for spec in self.models():
+            await ctx.model(spec).footprint()
+        seats = [replace(seat, skill=Skill(CODE.weight / len(members))) for seat in members]
         budget = Allowance(self.rounds, self.tokens, seconds(self.time), "").budget() or Budget()
         found, decision = await by_council(
             ctx, order.flag, gathered, found, seats, tools, budget, explain=False
         )
-        return Found(found, suspects, decision.tokens, decision.seconds)
+        choice = tally([x for x in decision.opinions if x.round == 1 and x.seat != "code"], 0.5, None).choice
+        blind = {letter(number): line for number, line in enumerate(suspects, 1)}.get(choice or "")
+        return Found(found, suspects, blind, decision.tokens, decision.seconds)
 
 
 async def measure(scenarios: list[Scenario], investigator: Investigator, folder: Path, show: bool) -> None:
-    right, listed, now, results = 0, 0, 0.0, []
+    right, blind, listed, now, results = 0, 0, 0, 0.0, []
     async with open_colony(cells=[Investigator], clock=lambda: now) as colony:
         council = await colony.spawn("/council", investigator)
         for number, scenario in enumerate(scenarios):
@@ -86,6 +84,7 @@ async def measure(scenarios: list[Scenario], investigator: Investigator, folder:
             results.append(found := await council.ask(Investigator.investigate, Investigate(flag, path)))
             cause = found.investigation.cause
             right += (is_right := cause is not None and cause.line in truth.cause_lines)
+            blind += found.blind in truth.cause_lines
             listed += bool(truth.cause_lines & set(found.suspects))
             if show:
                 print(
@@ -99,6 +98,8 @@ async def measure(scenarios: list[Scenario], investigator: Investigator, folder:
     cost = f"{fmean(x.tokens for x in results):.0f} tokens and {fmean(x.seconds for x in results):.1f} s each"
     none = sum(x.investigation.cause is None for x in results)
     print(f"Right: {share(right, len(results))}; none named: {none}; among the suspects: {listed}; {cost}")
+    if investigator.members():
+        print(f"The models alone, blind: {share(blind, len(results))}")
 
 
 def main() -> None:
@@ -106,13 +107,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="one for each seat, up to three; with none, code alone")
     parser.add_argument("--scenarios", type=Path, default=Path(__file__).with_name("causes.txt"))
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--equal", action="store_true", help="give every model a vote, whatever its exam")
     parser.add_argument("--show", action="store_true", help="list each scenario's votes")
     options = parser.parse_args()
     seats = [WatchSeat(role, model) for role, model in zip(ROLES, options.models, strict=False)] or [
         WatchSeat()
     ]
-    investigator = Investigator(embeddings="", seats=seats, rounds=options.rounds, equal=options.equal)
+    investigator = Investigator(embeddings="", seats=seats, rounds=options.rounds)
     with tempfile.TemporaryDirectory() as folder:
         anyio.run(measure, read_scenarios(options.scenarios), investigator, Path(folder), options.show)
 

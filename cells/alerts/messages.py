@@ -194,6 +194,10 @@ class Finding(Message):
     reopened: bool = False
     """The line of an earlier flag has come again."""
 
+    def is_about(self, flag: Flag) -> bool:
+        """Whether it tells of the same occurrence, as far as can be known."""
+        return self.flag.fact_name == flag.fact_name and abs(self.flag.at - flag.at) < 3600
+
 
 class Alert(Message):
     number: int

@@ -43,7 +43,7 @@ class Heard(Struct, frozen=True):
 
     seat: str
     choice: str
-    reason: str = ""
+    reason: str
 
 
 class ToolOffer(Struct, frozen=True):

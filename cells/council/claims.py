@@ -10,8 +10,8 @@ MAX_CITES = 3
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _QUOTED = re.compile(r"\"([^\"]+)\"|`([^`]+)`|“([^”]+)”|(?<!\w)'([^']+)'(?!\w)")
-# A number of two digits or more, or a path.
-_PARTICULAR = re.compile(r"\d+(?:[.,:]\d+)+|\d{2,}|(?<![\w/])/\w+(?:[./-]\w+)*")
+# A number, or a path.
+_PARTICULAR = re.compile(r"\d+(?:[.,:]\d+)*|(?<![\w/])/\w+(?:[./-]\w+)*")
 _IS_COMMON = re.compile(
     "about|after|also|because|been|before|being|could|does|evidence|from|have|hours|into|lines?|minutes|more|only|other|"
     "over|reason|same|sentence|short|should|shows|some|such|than|that|their|them|then|there|these|they|this|"
@@ -60,8 +60,8 @@ def follow_up_of(cast: Cast, ballot: Ballot, claim: Claim | None) -> str:
         if claim
         else [x for x in ballot.lines if ballot.lettered and ballot.label(x) == ballot.choice]
     )
-    is_new = text != " ".join(cast.reason.split())
-    return text if about and is_new and _is_about(text, [*about, Line(0, ballot.subject)], ballot) else ""
+    holds = text != " ".join(cast.reason.split()) and _quotes_hold(text, about, ballot)
+    return text if about and holds and _is_about(text, [*about, Line(0, ballot.subject)], ballot) else ""
 
 
 def _is_about(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:

@@ -32,7 +32,7 @@ AnyTool: TypeAlias = "Callable[..., object] | Tool | Lookup | str"
 
 
 async def lookups_of(ctx: Context[Any], tools: Sequence[AnyTool]) -> dict[str, Lookup]:
-    """Raises `Undeliverable` if a cell cannot list its tools."""
+    """Raises `Undeliverable` or `LookupFailed` if a cell has none to offer."""
     found: list[Lookup] = []
     for tool in tools:
         if isinstance(tool, Lookup):
@@ -74,7 +74,9 @@ async def _of_cell(ctx: Context[Any], path: str) -> list[Lookup]:
             raise LookupFailed(outcome.text)
         return _headed(call_text(name, arguments), outcome.text.splitlines())
 
-    specs = await ctx.ask(path, Toolbox.list_tools, ListTools())
+    specs = [each for each in await ctx.ask(path, Toolbox.list_tools, ListTools()) if each.read_only]
+    if not specs:
+        raise LookupFailed(f"{path} has no tool that is marked as read-only")
     return [Lookup(ToolOffer(x.name, x.description, x.schema), partial(run, x.name)) for x in specs]
 
 

@@ -74,7 +74,7 @@ def _conversation(ballot: Ballot, ask: str) -> list[ChatMessage]:
         lines = [Line(number, text) for number, text in enumerate(example.evidence, 1)]
         messages += _evidence(ballot, example.subject, lines), ChatMessage("assistant", example.answer)
     own = [ballot.brief, _listed(ballot, ballot.found)]
-    own += [f"{x.seat} said {x.choice}{f': {_quoted(x.reason)}' if x.reason else '.'}" for x in ballot.others]
+    own += [f"{x.seat} said {x.choice}: {_quoted(x.reason)}" for x in ballot.others]
     # Without this, a model replies to the brief. With examples alone, it knows the form already.
     own.append(ask or f"Answer with {options}." * (any(own) or not ballot.examples))
     messages += _evidence(ballot, ballot.subject, ballot.lines), ChatMessage("user", _joined(own))

@@ -9,13 +9,15 @@ from cells.council.ballots import Ballot, Cast, Line
 from cells.council.seat_cell import SeatCell, spec_for
 from cells.council.skill import Skill
 from cells.council.voter import Voter
+from cells.text import cause
 from colony import Context, Undeliverable
-from colony.llm import ModelError, ModelSpec
+from colony.llm import ModelSpec
 
 if TYPE_CHECKING:
     from cells.council.lookups import AnyTool
 
 MAX_SEATS = 16
+_HUGE = 1e9
 
 Judge = Callable[[Sequence[Line]], Awaitable[Mapping[str, float]]]
 
@@ -68,18 +70,23 @@ async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
     """A seat that fails, or whose scores make no sense, gives a cast with a `failure`."""
     try:
         if seat.judge:
-            said = await seat.judge([*ballot.lines, *ballot.found])
-            cast = Cast(scores=[math.log(said[x]) if said.get(x) else -math.inf for x in ballot.options])
+            cast = await _judged(seat.judge, ballot)
         elif isinstance(seat.model, ModelSpec):
             cast = await Voter(ctx.model(seat.model), ballot).cast()
         else:
             cast = await ctx.ask(str(seat.cell), SeatCell.vote, ballot)
-    except (Undeliverable, ModelError) as error:
+    except Undeliverable as error:
         return Cast(failure=str(error))
     scores = cast.scores
-    usable = (
-        len(scores) == len(ballot.options) and all(x < math.inf for x in scores) and max(scores) > -math.inf
-    )
+    usable = len(scores) == len(ballot.options) and all(x < _HUGE for x in scores) and max(scores) > -_HUGE
     if ballot.task == "vote" and not (cast.failure or usable):
         return Cast(cast.tokens, "the model gave no usable answer")
     return cast
+
+
+async def _judged(judge: Judge, ballot: Ballot) -> Cast:
+    try:
+        said = await judge([*ballot.lines, *ballot.found])
+        return Cast(scores=[math.log(said[x]) if said.get(x) else -math.inf for x in ballot.options])
+    except Exception as error:  # The other seats may still settle the question.
+        return Cast(failure=cause(error))

@@ -15,7 +15,7 @@ from cells.council.ballots import NO_LINE, Ballot, Cast, Claim, Heard, Line
 from cells.council.claims import claim_of, follow_up_of
 from cells.council.decision import Decision, Opinion
 from cells.council.evidence import Evidence
-from cells.council.lookups import Lookup, lookups_of
+from cells.council.lookups import Lookup, LookupFailed, lookups_of
 from cells.council.question import Budget, Question
 from cells.council.seats import Seat, ask, seated
 from cells.council.tally import Tally, tally
@@ -51,6 +51,8 @@ class _Sitting(Generic[T]):
         }
         self._opinions += self._last.values()
         self._lookups: dict[str, dict[str, Lookup]] = {}
+        self._read: dict[str, tuple[int, list[Heard]]] = {}
+        """How many lines each seat had at its last vote, and whose reasons."""
         self._tokens = 0
         self._claim: Claim | None = None
         self._follow_up = ""
@@ -81,7 +83,7 @@ class _Sitting(Generic[T]):
         for number in range(1, self._budget.rounds + 1):
             if number > 1:
                 talkers = [x for x in self._voters if not x.judge]
-                can_learn = len(self._voters) > 1 or any(x.tools for x in talkers)
+                can_learn = len(talkers) > 1 or any(x.tools for x in talkers)
                 if not (can_learn and any(self._last[x.name].beliefs for x in talkers)):
                     break
                 if len(talkers) > 1:
@@ -89,7 +91,8 @@ class _Sitting(Generic[T]):
                 self._evidence.share()
             seats = [x for x in self._voters if number == 1 or not x.judge]
             looked = await self._look(seats, number) if number > 1 or self._question.look_first else {}
-            await self._vote(seats, number, looked)
+            if number == 1 or not self._is_spent:
+                await self._vote(seats, number, looked)
             if self._tally().exit != "inconclusive":
                 break
             if self._is_spent:
@@ -104,7 +107,7 @@ class _Sitting(Generic[T]):
             if seat.name not in self._lookups:
                 try:
                     self._lookups[seat.name] = await lookups_of(self._ctx, seat.tools)
-                except Undeliverable as error:
+                except (Undeliverable, LookupFailed) as error:
                     self._lookups[seat.name] = {}
                     made[seat.name].append(f"its tools failed: {one_line(str(error), 200)}")
         for _ in range(self._budget.looks):
@@ -124,8 +127,13 @@ class _Sitting(Generic[T]):
         return made
 
     async def _vote(self, seats: list[Seat], number: int, looked: Mapping[str, list[str]]) -> None:
-        ballots = {seat.name: self._ballot(seat, number) for seat in seats}
-        casts: dict[str, Cast] = {}
+        ballots, casts = {seat.name: self._ballot(seat, number) for seat in seats}, dict[str, Cast]()
+        for name, ballot in list(ballots.items()):
+            read, last = (len(ballot.lines) + len(ballot.found), ballot.others), self._last.get(name)
+            if last and last.beliefs and read == self._read.get(name):  # It would only say the same.
+                self._note(replace(last, round=number, looked=looked.get(name, [])))
+                del ballots[name]
+            self._read[name] = read
         try:
             await self._ask(ballots, casts)
         finally:  # If the time runs out, the votes that have come still count.
@@ -209,9 +217,8 @@ class _Sitting(Generic[T]):
 
     def _ballot(self, seat: Seat, number: int, **more: Any) -> Ballot:
         earlier = {x.seat: x for x in self._opinions if x.round < number and x.seat != seat.name}
-        others = [
-            Heard(x.seat, x.choice, x.claim.text if x.claim else "") for x in earlier.values() if x.choice
-        ]
+        # A bare vote is not passed on: a model would follow it, and the agreement would prove nothing.
+        others = [Heard(x.seat, x.choice, x.claim.text) for x in earlier.values() if x.choice and x.claim]
         evidence = self._evidence
         own = {"brief": seat.brief, "others": others, "looked": evidence.calls_by(seat.name)}
         return self._question.ballot(
@@ -225,7 +232,7 @@ class _Sitting(Generic[T]):
 
         async def ask_one(seat: Seat) -> None:
             came[seat.name] = await ask(self._ctx, seat, ballots[seat.name])
-            self._tokens += max(came[seat.name].tokens, 0)
+            self._tokens += min(max(came[seat.name].tokens, 0), self._budget.tokens)
 
         async with anyio.create_task_group() as tasks:
             for seat in self._seats:

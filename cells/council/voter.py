@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cells.council import prompts
 from cells.council.ballots import Ballot, Cast
-from colony.llm import ChatMessage, Model, ModelError, Usage
+from colony.llm import BadAnswer, ChatMessage, Model, ModelError, Usage
 
 _SENTENCE_TOKENS = 120
 _DOCUMENT_TOKENS = 400
@@ -59,14 +59,18 @@ class Voter:
     async def _answer(
         self, messages: Sequence[ChatMessage], schema: dict[str, Any], tokens: int, show_schema: bool = False
     ) -> dict[str, Any]:
-        reply = await self._model.answer(
-            messages,
-            schema,
-            lane=self._lane,
-            priority=self._ballot.priority,
-            max_tokens=tokens,
-            show_schema=show_schema,
-        )
+        try:
+            reply = await self._model.answer(
+                messages,
+                schema,
+                lane=self._lane,
+                priority=self._ballot.priority,
+                max_tokens=tokens,
+                show_schema=show_schema,
+            )
+        except BadAnswer:
+            self._tokens += tokens
+            raise
         self._charge(reply.usage)
         return dict(reply.value)
 

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +19,27 @@ MethodT = TypeVar("MethodT", bound=Method)
 _MARK = "__colony_tool__"
 
 
-def tool(method: MethodT) -> MethodT:
-    """Mark an `async def` of a `Toolbox` as a tool. A parameter named `ctx` gets the turn's `Context`."""
-    if not bool(inspect.iscoroutinefunction(method)):
-        raise TypeError(f"the tool {method.__qualname__} must be `async def`")
-    setattr(method, _MARK, True)
-    return method
+@overload
+def tool(method: MethodT, /) -> MethodT: ...
+
+
+@overload
+def tool(*, read_only: bool) -> Callable[[MethodT], MethodT]: ...
+
+
+def tool(method: Method | None = None, /, *, read_only: bool = False) -> Any:
+    """Mark an `async def` of a `Toolbox` as a tool. A parameter named `ctx` gets the turn's `Context`.
+
+    One that is `read_only` changes nothing, so it may be called again, and by a council.
+    """
+
+    def mark(method: MethodT) -> MethodT:
+        if not bool(inspect.iscoroutinefunction(method)):
+            raise TypeError(f"the tool {method.__qualname__} must be `async def`")
+        setattr(method, _MARK, read_only)
+        return method
+
+    return mark if method is None else mark(method)
 
 
 class Toolbox(Cell):
@@ -101,4 +116,5 @@ def _spec_of(method: Method) -> ToolSpec:
         method.__name__,
         inspect.getdoc(method) or "",
         schema["$defs"].pop("Arguments") | {"$defs": schema["$defs"]},
+        getattr(method, _MARK),
     )

@@ -18,6 +18,7 @@ class ToolSpec(Struct, frozen=True):
     description: str
     schema: dict[str, Any]
     """Of the arguments, which are an object."""
+    read_only: bool = False
 
 
 class CallTool(Message):

@@ -39,10 +39,8 @@ class Ego(Cell):
     """The paths of cells that have tools."""
     tools_on_news: bool = False
     """Whether a turn that began with strangers' text may use them."""
-    read_only: Annotated[list[str], Meta(max_length=prompts.MAX_TOOLS)] = field(
-        default_factory=lambda: ["read_file", "list_files"]
-    )
-    """The tools that change nothing. Only these are called again for what they gave before."""
+    read_only: Annotated[list[str], Meta(max_length=prompts.MAX_TOOLS)] = field(default_factory=list)
+    """Tools that change nothing, beside those that say so. Only such tools are called again."""
     steps: Annotated[int, Meta(ge=1, le=12)] = 4
     context: Annotated[int, Meta(ge=9000, le=400_000)] = 12_000
     """The most bytes in a prompt."""
@@ -146,7 +144,9 @@ class Ego(Cell):
                     name = one_line(f"{cell.rpartition('/')[2]}_{name}", _MAX_NAME_BYTES)
                 name += "_" * (name in prompts.RESERVED)
                 loose = replace(spec, schema=loosen(spec.schema))
-                tools[name] = OfferedTool(cell, loose, defaults(spec.schema), name in self.read_only)
+                tools[name] = OfferedTool(
+                    cell, loose, defaults(spec.schema), spec.read_only or name in self.read_only
+                )
         kept, lines = prompts.fitting([replace(x.spec, name=name) for name, x in tools.items()])
         said = f"{ctx.path} has room for {len(kept)} of its {len(tools)} tools"
         checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))

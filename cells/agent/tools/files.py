@@ -30,12 +30,12 @@ class Files(Toolbox):
     async def list_tools(self, order: ListTools) -> list[ToolSpec]:
         return await super().list_tools(order) if self.folder else []
 
-    @tool
+    @tool(read_only=True)
     async def read_file(self, path: str, ctx: Context[None], page: Annotated[int, Meta(ge=1)] = 1) -> Outcome:
         """Read a file."""
         return await host.read(self._read, path, page, ctx.now())
 
-    @tool
+    @tool(read_only=True)
     async def list_files(self) -> str:
         """List the files."""
         return await host.read(self._list, ".")

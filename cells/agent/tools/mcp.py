@@ -219,6 +219,9 @@ async def _tools_of(client: "Client") -> list[ToolSpec]:
         for found in page.tools:
             small = len(msgspec.json.encode(found.input_schema)) <= _MAX_SPEC_BYTES
             schema = found.input_schema if small else {"type": "object"}
-            specs[found.name] = ToolSpec(found.name[:100], clip(found.description or "", 1000), schema)
+            read_only = bool(found.annotations and found.annotations.read_only_hint)
+            specs[found.name] = ToolSpec(
+                found.name[:100], clip(found.description or "", 1000), schema, read_only
+            )
         cursor = page.next_cursor
     return list(specs.values())[:MAX_TOOLS_A_SERVER]

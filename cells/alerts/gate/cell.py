@@ -170,12 +170,11 @@ class Gate(Cell):
             return refusal
         store = Store(ctx)
         incidents = await store.load([order.number])
-        for incident in incidents:
-            if incident.told and not incident.drill:
-                await add_labels(ctx, [incident.flag], f"ack {order.number}", trouble=True, firm=False)
         if not incidents and (push := await _sent(ctx, order.number)):
             current = [await store.current(key) for key in push.keys]
             incidents = [each for each in current if each and each.number < push.number]
+        if told := [each.flag for each in incidents if each.told and not each.drill]:
+            await add_labels(ctx, told, f"ack {order.number}", trouble=True, firm=False)
         for incident in incidents:
             incident.acknowledge(store.now)
             store.put(incident, store.now)

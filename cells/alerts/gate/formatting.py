@@ -76,7 +76,7 @@ def telling_line(flag: Flag) -> str:
 
 def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None) -> str:
     """Give the evidence for one flag, by default the gravest, and a summary of each other fact."""
-    flag, lines = flag or incident.flag, []
+    is_push, flag, lines = flag is not None, flag or incident.flag, []
     if over := incident.recovered:
         lines += [f"Over at {when(over.at, zone)}: {printable(over.summary)}"]
         lines += [f"It was: {printable(flag.summary)}"]
@@ -92,8 +92,15 @@ def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None)
             if fact.alerts and (line := telling_line(fact.flag)):
                 lines.append(f"  {line}")
     if finding := incident.finding:
-        lines += finding_lines(finding) if finding.votes or finding.reopened or finding.by_label else []
-        lines += investigation_lines(finding.investigation, zone) if finding.investigation else []
+        said = finding_lines(finding) if finding.votes or finding.reopened or finding.by_label else []
+        said += investigation_lines(finding.investigation, zone) if finding.investigation else []
+        if finding.is_about(flag):
+            lines += said
+        elif said and not is_push:
+            lines += (
+                f"About the flag of {when(finding.flag.at, zone)}, {printable(finding.flag.summary)}:",
+                *said,
+            )
     return "\n".join(lines)
 
 

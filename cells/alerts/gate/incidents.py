@@ -130,10 +130,15 @@ class Incident(Struct):
         self.note(now, "acknowledged")
 
     def mark_sent(self, now: float, how: str) -> None:
-        """A push names the facts that wait, unless it is the recovery. It stands for lesser flags too."""
+        """A push names the facts that wait, unless it is the recovery.
+
+        It stands for lesser flags too, but not if it is the council's: any line may sway that.
+        """
         recovery_follows = bool(self.told and self.news)
-        if self.news or self.recovered:
+        if self.recovered or any(fact.flag.floor == "alert" for fact in self.news):
             self._forget_lesser_flags()
+        elif self.news:
+            self.unreported = sum(fact.count for fact in self.facts if fact.unsaid and not fact.alerts)
         if self.news or not self.recovered:
             fresh = any(RANK[fact.level] > RANK[fact.known] for fact in self.news)
             longer = min(2 * max(self.remind_after, now - self.told_at), LONGEST_REMINDER)

@@ -78,7 +78,8 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
             _raise(incident, fact, was_open, now, recurs=True)
             _choose_flag(incident, now)
     if incident.finding is None or (fact and fact.is_about(incident.flag)) or _reopens(incident, finding):
-        earlier = incident.finding and incident.finding.investigation
+        last = incident.finding
+        earlier = last.investigation if last and last.is_about(finding.flag) else None
         incident.finding = finding if finding.investigation else changed(finding, investigation=earlier)
 
 

@@ -89,7 +89,7 @@ def digest_of(
 def _digest_rows(incident: Incident, now: float) -> Iterator[str]:
     head = f"{incident.number:>5}  {standing(incident, now)}, {counted(incident.flags, 'flag')}"
     yield f"{head}: {printable(incident.flag.summary, _TEASER)}"
-    if finding := incident.finding:
+    if (finding := incident.finding) and finding.flag.fact_name == incident.flag.fact_name:
         yield from [f"       {printable(finding.reason, _TEASER)}"] * finding.reopened
         if (found := finding.investigation) and found.cause and found.is_likely:
             yield f"       likely cause: {printable(found.cause.text, _TEASER)}"

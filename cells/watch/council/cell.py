@@ -15,7 +15,7 @@ from cells.watch.archive.messages import Patrol
 from cells.watch.council.allowance import Allowance
 from cells.watch.council.cases import Case
 from cells.watch.council.hearing import Hearing
-from cells.watch.council.panel import Panel
+from cells.watch.council.panel import Grades, Panel
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.recurrence import Follow, LookAgain, follow, look_again, remember_cleared
 from cells.watch.council.state import CASES, Minutes, copy_labels
@@ -83,11 +83,11 @@ class WatchCouncil(CouncilParams):
             return Ready()
         seats = [await panel.neighbours_seat(), *await panel.for_judgement(), *await panel.for_causes()]
         failure = next((seat.skill.failure for seat in seats if seat and seat.skill.failure), None)
-        return Ready(footprints, ctx.state.skills, failure)
+        return Ready(footprints, ctx.state.grades.skills, failure)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Minutes]) -> None:
-        ctx.state.skills = {}
+        ctx.state.grades = Grades()
         if ctx.state.waiting:
             ctx.schedule(Sit(), after=0, key="sit")
         if self.archive:
@@ -108,15 +108,15 @@ class WatchCouncil(CouncilParams):
         recalled = await Tools(ctx, case.flags[0], self.archive, self.gate).recall(state.revision)
         labels, left = await copy_labels(recalled, ctx), self._allowance(state, hour, case.routine)
         hearing = Hearing(ctx, self._panel(ctx), labels, recalled, left, self.archive, self.gate)
-        finding = await hearing.hold(case)
-        if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
-            finding = changed(finding, outcome="inconclusive", reason="the source is blind")
+        for finding in await hearing.hold(case):
+            if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
+                finding = changed(finding, outcome="inconclusive", reason="the source is blind")
+            if finding.outcome == "nothing_wrong" and self.archive:
+                remember_cleared(finding.flag, ctx)
+            ctx.emit(finding)
         if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
             tokens, time = state.spent.get(hour, (0, 0.0))
-            state.spent[hour] = tokens + finding.tokens, time + anyio.current_time() - began
-        if finding.outcome == "nothing_wrong" and self.archive:
-            remember_cleared(case.flags, ctx)
-        ctx.emit(finding)
+            state.spent[hour] = tokens + left.tokens_spent, time + anyio.current_time() - began
 
     @handler
     async def _look_again(self, order: LookAgain, ctx: Context[Minutes]) -> None:
@@ -135,7 +135,7 @@ class WatchCouncil(CouncilParams):
     @handler
     async def _patrol(self, _: GoOnPatrol, ctx: Context[Minutes]) -> None:
         if any(seat.cell for seat in self.seats) or any(spec.endpoint for spec in self.models()):
-            ctx.state.skills = {}  # The name may stand for another model by now.
+            ctx.state.grades = Grades()  # The name may stand for another model by now.
 
         async def now() -> float:
             return ctx.now()
@@ -148,7 +148,7 @@ class WatchCouncil(CouncilParams):
     def _panel(self, ctx: Context[Minutes]) -> Panel | None:
         if not self.can_sit():
             return None
-        return Panel(ctx, self.members(), self.embedding_model(), ctx.state.skills, seconds(self.time))
+        return Panel(ctx, self.members(), self.embedding_model(), ctx.state.grades, seconds(self.time))
 
     def _allowance(self, state: Minutes, hour: int, routine: bool) -> Allowance:
         """The patrol leaves half of the day's budget to flags."""

@@ -7,7 +7,7 @@ import anyio
 
 from cells.council import Exam, Seat, Skill, examined
 from cells.council.seat_cell import SITTING
-from cells.watch.council.panel import Panel
+from cells.watch.council.panel import Grades, Panel
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.questions import cause_exam, judgement_exam
 from colony import Cell, Context, Message, handler, open_colony
@@ -35,7 +35,7 @@ class Examiner(Cell):
     @handler
     async def examine(self, order: Examine, ctx: Context[Any]) -> Skill:
         if order.exam == "embeddings":
-            seat = await Panel(ctx, [], order.model, {}, SECONDS).neighbours_seat()
+            seat = await Panel(ctx, [], order.model, Grades(), SECONDS).neighbours_seat()
             assert seat is not None
             return seat.skill
         return (await examined(ctx, [Seat(model=order.model)], dict(_exams())[order.exam]))[0].skill

@@ -1,11 +1,11 @@
-"""One case from its flags to its finding: gather, judge, and then look for the cause."""
+"""One case from its flags to its findings: gather, judge, and then look for the cause."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from cells.alerts.gate.labels import Label
+from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.gate.recall import Recalled
 from cells.alerts.messages import Finding, Flag, Investigation, changed
 from cells.watch.council.allowance import Allowance
@@ -15,9 +15,6 @@ from cells.watch.council.judgement import Judgement
 from cells.watch.council.panel import Panel
 from cells.watch.council.tools import Tools
 from colony import Context
-
-_STILL_GOOD = 3600.0
-"""For so long, more flags of an incident get the seats' last answer, if code still has that suspect."""
 
 
 class Hearing(NamedTuple):
@@ -29,20 +26,24 @@ class Hearing(NamedTuple):
     archive: str | None
     gate: str | None
 
-    async def hold(self, case: Case) -> Finding:
-        lead = case.flags[0]
-        if case.routine:
-            finding = Finding(lead, "inconclusive", "found on patrol", case.count, patrol=True)
-        elif lead.floor == "alert" and self.panel:
-            finding = Finding(lead, "candidate", "a hard fact needs no vote", case.count)
-        else:
-            finding = await Judgement(self.ctx, self.panel, self.labels, self._tools(lead), self.left).of(
-                case
-            )
-        if finding.outcome != "nothing_wrong":
-            with_seats = case.routine or finding.outcome == "candidate"
-            finding = changed(finding, investigation=await self._investigate(finding.flag, with_seats))
-        return changed(finding, tokens=self.left.tokens_spent, seconds=self.left.seconds_spent)
+    async def hold(self, case: Case) -> list[Finding]:
+        """Give a finding for each fact, so that one which is known or ignored hides no other."""
+        flags = list({name_of(flag): flag for flag in reversed(case.flags)}.values())[::-1]
+        findings = []
+        for flag in flags:
+            tokens, seconds = self.left.tokens_spent, self.left.seconds_spent
+            judgement = Judgement(self.ctx, self.panel, self.labels, self._tools(flag), self.left)
+            finding = await judgement.of(flag, routine=case.routine)
+            if finding.outcome == "nothing_wrong" and case.unread:
+                unread = f"{case.unread} of {case.count} flags went unread"
+                finding = changed(finding, outcome="inconclusive", reason=unread)
+            if finding.outcome != "nothing_wrong":
+                with_seats = case.routine or finding.outcome == "candidate"
+                finding = changed(finding, investigation=await self._investigate(flag, with_seats))
+            cost = {"tokens": self.left.tokens_spent - tokens, "seconds": self.left.seconds_spent - seconds}
+            count = 1 if findings else case.count - len(flags) + 1
+            findings.append(changed(finding, flags=count, patrol=case.routine, **cost))
+        return findings
 
     async def _investigate(self, flag: Flag, with_seats: bool) -> Investigation:
         tools = self._tools(flag)
@@ -50,16 +51,11 @@ class Hearing(NamedTuple):
         found = by_code(flag, gathered, self.recalled.past)
         if not (self.panel and with_seats and self.archive and (budget := self.left.budget())):
             return found
-        last = self.recalled.finding
-        if (
-            last
-            and last.investigation
-            and last.investigation.votes
-            and abs(flag.at - last.flag.at) < _STILL_GOOD
-        ):
-            known = last.investigation
-            if known.cause and any(x.observation.text == known.cause.text for x in gathered.suspects):
-                return structs.replace(known, timeline=found.timeline)
+        last = self.recalled.finding  # More flags of the same fact get the same answer, while it fits.
+        known = last.investigation if last and last.is_about(flag) else None
+        suspects = [each.observation.text for each in gathered.suspects]
+        if known and known.votes and known.cause and known.cause.text in suspects:
+            return structs.replace(known, timeline=found.timeline)
         seats = await self.panel.for_causes()
         if not (seats and (gathered.suspects or any(seat.skill.weight for seat in seats))):
             return found

@@ -17,7 +17,7 @@ from cells.watch.council.questions import what_caused
 from cells.watch.council.tools import Tools
 from colony import Context
 
-_CODE = Skill(weight=2.0)
+CODE = Skill(weight=2.0)
 """Code has the say of a model that gets 7 of 10 right in its exam."""
 
 
@@ -46,7 +46,7 @@ async def by_council(
     async def judge(_: Sequence[Line]) -> dict[str, float]:
         return {letter(n): belief for n, belief in enumerate(beliefs, 1)} | {NO_LINE: 1 - sum(beliefs)}
 
-    code = [Seat(name="code", judge=judge, skill=_CODE)] * bool(suspects)
+    code = [Seat(name="code", judge=judge, skill=CODE)] * bool(suspects)
     question = what_caused(
         said_by(flag)[:240], [tools.show(x.observation, is_suspect=True) for x in suspects]
     )

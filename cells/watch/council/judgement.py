@@ -1,4 +1,4 @@
-"""Whether a case's flags are trouble."""
+"""Whether a flag is trouble. Each is judged by itself, as in the exam."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,15 +7,13 @@ from typing import Any
 from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.messages import Finding, Flag, Verdict, Vote, changed, said_by
 from cells.alerts.redaction import redact
-from cells.council import Decision, Example, Line, Opinion, Seat, Skill, convene
+from cells.council import Decision, Example, Opinion, convene
 from cells.watch.council.allowance import Allowance
-from cells.watch.council.cases import Case
 from cells.watch.council.labelled import HARMLESS, TROUBLE
 from cells.watch.council.panel import Panel
 from cells.watch.council.questions import is_trouble
 from cells.watch.council.tools import Tools
 from colony import Context
-from colony.llm import ModelError
 
 _UNSURE = 0.1
 """A belief this near to one half is shown as no opinion."""
@@ -30,34 +28,26 @@ class Judgement:
     ) -> None:
         self._ctx, self._panel, self._labels, self._tools, self._left = ctx, panel, labels, tools, left
 
-    async def of(self, case: Case) -> Finding:
-        """Judge each flag by itself, as in the exam, until one is a candidate."""
-        findings = []
-        for flag in case.flags:
-            findings.append(finding := changed(await self._of_flag(flag), flags=case.count))
-            if finding.outcome == "candidate":
-                return finding
-        finding = next((each for each in findings if each.outcome == "inconclusive"), findings[0])
-        if finding.outcome == "nothing_wrong" and case.unread:
-            return changed(
-                finding, outcome="inconclusive", reason=f"{case.unread} of {case.count} flags went unread"
-            )
-        return finding
-
-    async def _of_flag(self, flag: Flag) -> Finding:
+    async def of(self, flag: Flag, *, routine: bool) -> Finding:
         text = said_by(flag)[:_LINE]
-        if same := next((x for x in self._labels if x.firm and x.name == name_of(flag)), None):
+        if flag.floor == "alert":
+            hard = Finding(flag, "candidate", "a hard fact needs no vote")
+            return hard if self._panel else Finding(flag, "inconclusive", "there is no model")
+        if same := next((x for x in self._labels if x.firm and x.trouble and x.name == name_of(flag)), None):
             return _as_labelled(flag, same)
+        if routine:
+            return Finding(flag, "inconclusive", "found on patrol")
         if self._panel is None:
             return Finding(flag, "inconclusive", "there is no model")
         if flag.kind == "anomaly" or not flag.line:
             return Finding(flag, "inconclusive", "the seats are examined on log lines, and this is a gauge")
-        seats, examples = list[Seat](), list[Example]()
-        if seat := await self._panel.neighbours_seat():
-            seat, nearest, decisive = await self._with_labels(seat, text)
-            if decisive:
-                return _as_labelled(flag, decisive)
-            seats, examples = [seat], [Example([x.text], TROUBLE if x.trouble else HARMLESS) for x in nearest]
+        seat, near = await self._panel.neighbours_on(text, self._labels)
+        if near and near.decisive:
+            return _as_labelled(flag, near.decisive)
+        seats = [seat] if seat else []
+        examples = [
+            Example([x.text], TROUBLE if x.trouble else HARMLESS) for x in (near.labels if near else ())
+        ]
         if (budget := self._left.budget()) is None:
             if not seats:
                 return Finding(flag, "inconclusive", self._left.why_spent)
@@ -66,27 +56,14 @@ class Judgement:
         decision = await convene(self._ctx, seats, is_trouble(text, examples), budget)
         self._left.charge(decision)
         finding = Finding(flag, decision.exit, redact(decision.reason), votes=self._votes(flag, decision))
-        if (
-            flag.severity == "notice"
-            and decision.verdict == TROUBLE
-            and decision.beliefs[TROUBLE] < _SURE_OF_A_NOTICE
-        ):
+        if decision.verdict == HARMLESS and budget is None and self._panel.has_language_models:
+            return changed(
+                finding, outcome="inconclusive", reason=f"{self._left.why_spent}; {finding.reason}"
+            )
+        is_only_new = flag.severity == "notice" and decision.verdict == TROUBLE
+        if is_only_new and decision.beliefs[TROUBLE] < _SURE_OF_A_NOTICE:
             return changed(finding, outcome="inconclusive", reason=f"{finding.reason}, but it is only new")
         return finding
-
-    async def _with_labels(self, seat: Seat, text: str) -> tuple[Seat, list[Label], Label | None]:
-        assert self._panel and self._panel.neighbours
-        if seat.skill.failure:
-            return seat, [], None
-        try:
-            near = await self._panel.neighbours.near(text, self._labels)
-        except ModelError as error:
-            return replace(seat, skill=Skill(0.0, failure=str(error))), [], None
-
-        async def judge(_: Sequence[Line]) -> dict[str, float]:
-            return near.beliefs
-
-        return replace(seat, judge=judge), near.labels, near.decisive if seat.skill.weight else None
 
     def _votes(self, flag: Flag, decision: Decision[str]) -> list[Vote]:
         def vote(opinion: Opinion) -> Vote:

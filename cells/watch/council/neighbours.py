@@ -62,22 +62,19 @@ class Neighbours:
         classifier = await self.prepare()
         [vector] = await self._embed([text])
         score, theirs = classifier.score(text, vector), await self._vectors_of(labels)
-        # Of two labels that are equally near, the later one counts.
-        ranked = sorted(
-            zip(labels, theirs, strict=True),
-            key=lambda x: (round(float(x[1] @ vector), 2), x[0].firm, x[0].at),
-        )
-        nearest = [(label, other) for label, other in ranked[-_SHOWN:] if other @ vector >= _SHOWN_FROM]
-        pulls = [(_pull(label, text, float(other @ vector)), label, other) for label, other in nearest]
+        known = [(label, other, float(other @ vector)) for label, other in zip(labels, theirs, strict=True)]
+        # Of two labels that count the same and are equally near, the later one wins.
+        known.sort(key=lambda x: (_pull(x[0], text, x[2]), round(x[2], 2), x[0].at))
         decisive = None
-        if pulls:
-            pull, label, other = max(reversed(pulls), key=lambda each: each[0])
+        for label, other, cosine in known[-1:]:
+            pull = _pull(label, text, cosine)
             # The line moves as far as the labelled one has to, so one that reads graver stays graver.
             wanted = (_FIRM if label.trouble else -_FIRM) - classifier.score(label.text, other)
             score += pull * (max(wanted, 0) if label.trouble else min(wanted, 0))
-            decisive = label if pull == 1 and abs(score) >= 1 and (score > 0) == label.trouble else None
+            decisive = label if pull == 1 and (label.trouble or score <= -1) else None
         belief = 1 / (1 + math.exp(-_LOGITS * score))
-        return Near({TROUBLE: belief, HARMLESS: 1 - belief}, [label for label, _ in nearest], decisive)
+        shown = [label for label, _, cosine in known[-_SHOWN:] if cosine >= _SHOWN_FROM]
+        return Near({TROUBLE: belief, HARMLESS: 1 - belief}, shown, decisive)
 
     async def prepare(self) -> Classifier:
         """Embed the shipped lines and fit their weights, unless that has been done for this model."""

@@ -2,38 +2,52 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
+from msgspec import Struct
 
-from cells.council import Exam, Seat, Skill, examined
+from cells.alerts.gate.labels import Label
+from cells.council import Exam, Line, Seat, Skill, examined
 from cells.watch.council.questions import cause_exam, judgement_exam
 from colony import Context
 from colony.llm import ModelError, ModelSpec
 
+if TYPE_CHECKING:
+    from cells.watch.council.neighbours import Near
+
 NEIGHBOURS = "neighbours"
 _FIRST_FIT = 600.0
 """The least time for embedding the shipped lines, which is done once."""
+_REST = 600.0
+"""A model that could not be examined is not waited for again so soon."""
+
+
+class Grades(Struct):
+    skills: dict[str, Skill] = {}
+    """By the exam and the model."""
+    failures: dict[str, tuple[float, str]] = {}
+    """When and why each model last failed to answer."""
 
 
 class Panel:
-    """`skills` is the caller's to keep. An unfinished exam is left out of it, and so is tried again."""
+    """`grades` is the caller's to keep."""
 
     def __init__(
         self,
         ctx: Context[Any],
         seats: Sequence[Seat],
         embeddings: ModelSpec | None,
-        skills: dict[str, Skill],
+        grades: Grades,
         timeout: float,
     ) -> None:
-        self._ctx, self._seats, self._skills, self._timeout = ctx, seats, skills, timeout
-        self._failed: dict[str, Skill] = {}
-        self.neighbours = None
+        self._ctx, self._seats, self._grades, self._timeout = ctx, seats, grades, timeout
+        self.has_language_models = bool(seats)
+        self._neighbours = None
         if embeddings:
             from cells.watch.council.neighbours import Neighbours  # It brings numpy, which logs do not need.
 
-            self.neighbours = Neighbours(ctx, embeddings)
+            self._neighbours = Neighbours(ctx, embeddings)
 
     async def for_judgement(self) -> list[Seat]:
         return [await self._examined("judgement", judgement_exam(), seat) for seat in self._seats]
@@ -42,24 +56,56 @@ class Panel:
         return [await self._examined("cause", cause_exam(), seat) for seat in self._seats]
 
     async def neighbours_seat(self) -> Seat | None:
-        if self.neighbours is None:
+        if self._neighbours is None:
             return None
-        seat = Seat(name=NEIGHBOURS, judge=self.neighbours.judge)
+        seat = Seat(name=NEIGHBOURS, judge=self._neighbours.judge)
+        if resting := self._resting(seat):
+            return resting
+        is_first = f"judgement {NEIGHBOURS}" not in self._grades.skills
         try:
-            with anyio.fail_after(max(self._timeout, _FIRST_FIT)):
-                await self.neighbours.prepare()
+            with anyio.fail_after(max(self._timeout, _FIRST_FIT * is_first)):
+                await self._neighbours.prepare()
         except (ModelError, TimeoutError) as error:
-            return replace(seat, skill=Skill(0.0, failure=str(error) or "the embedding model gave no answer"))
+            return self._failed(seat, str(error))
         return await self._examined("judgement", judgement_exam(), seat)
 
+    async def neighbours_on(self, text: str, labels: Sequence[Label]) -> tuple[Seat | None, "Near | None"]:
+        """Return the seat with its vote on this line, and the owner's labels that bear on it."""
+        seat = await self.neighbours_seat()
+        if not (seat and seat.skill.weight and self._neighbours):
+            return seat, None
+        try:
+            with anyio.fail_after(self._timeout):
+                near = await self._neighbours.near(text, labels)
+        except (ModelError, TimeoutError) as error:
+            return self._failed(seat, str(error)), None
+
+        async def judge(_: Sequence[Line]) -> dict[str, float]:
+            return near.beliefs
+
+        return replace(seat, judge=judge), near
+
     async def _examined(self, subject: str, exam: Exam, seat: Seat) -> Seat:
-        name = f"{subject} {seat.source}"
-        # A model that has just failed in one exam is not waited for in the other.
-        skill = self._skills.get(name) or self._failed.get(seat.source)
-        if skill is None:
+        if (name := f"{subject} {seat.source}") not in self._grades.skills:
+            if resting := self._resting(seat):
+                return resting
             skill = (await examined(self._ctx, [seat], exam, timeout=self._timeout))[0].skill
             if skill.failure:
-                self._failed[seat.source] = skill
-            else:
-                self._skills[name] = skill
-        return replace(seat, skill=skill)
+                return self._failed(seat, skill.failure)
+            self._grades.skills[name] = skill
+        return replace(seat, skill=self._grades.skills[name])
+
+    def _failed(self, seat: Seat, why: str) -> Seat:
+        self._grades.failures[seat.source] = (
+            self._ctx.now(),
+            (why := why[:400] or "it gave no answer in time"),
+        )
+        return replace(seat, skill=Skill(0.0, failure=why))
+
+    def _resting(self, seat: Seat) -> Seat | None:
+        at, why = self._grades.failures.get(seat.source, (0.0, ""))
+        return (
+            replace(seat, skill=Skill(0.0, failure=why))
+            if why and abs(self._ctx.now() - at) < _REST
+            else None
+        )

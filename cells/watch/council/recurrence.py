@@ -29,18 +29,20 @@ class Follow(Message):
     """Look for the lines that mattered."""
 
 
-def remember_cleared(flags: Sequence[Flag], ctx: Context[Minutes]) -> None:
-    for flag in flags:
-        if name_of(flag) not in ctx.state.cleared and len(ctx.state.cleared) < MAX_CLEARED:
-            ctx.state.cleared.append(name_of(flag))
-            ctx.schedule(LookAgain(changed(flag, around=[])), after=_LOOKS_AGAIN[0])
+def remember_cleared(flag: Flag, ctx: Context[Minutes]) -> None:
+    """A shift of rate is about a line that was coming anyway, and the sentinel flags the next shift."""
+    cleared = ctx.state.cleared
+    if flag.kind != "rate_shift" and name_of(flag) not in cleared and len(cleared) < MAX_CLEARED:
+        cleared.append(name_of(flag))
+        ctx.schedule(LookAgain(changed(flag, around=[], lasting=False)), after=_LOOKS_AGAIN[0])
 
 
 async def look_again(order: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:
     """Open a cleared flag again if its line keeps coming."""
     flag, waited = order.flag, _LOOKS_AGAIN[order.look]
     tools = Tools(ctx, flag, archive, None)
-    since = await tools.recurrences(flag.at + 1, flag.at + waited)
+    # The archive counts by the minute.
+    since = await tools.recurrences((flag.at // 60 + 1) * 60, flag.at + waited)
     if sum(count > 0 for _, count in since.periods) >= _KEEPS_COMING:
         reason = f"it was cleared, but has come {counted(since.total, 'time')} in the {span(waited)} since"
         found = by_code(flag, await tools.gather(), [])
@@ -61,7 +63,8 @@ async def follow(labels: Sequence[Label], archive: str | None, ctx: Context[Minu
         last = (await Tools(ctx, label.flag, archive, None).recurrences(since, ctx.now() + _DAY)).last
         if last and last.at > since:
             last_seen[label.name] = last.at
-            flag = changed(label.flag, at=last.at, line=last.line, quotes=[Quote(last.line, last.text)])
+            summary, quotes = f"{last.host}: " * bool(last.host) + last.text, [Quote(last.line, last.text)]
+            flag = changed(label.flag, at=last.at, line=last.line, summary=summary, quotes=quotes)
             found = by_code(flag, await Tools(ctx, flag, archive, None).gather(), [])
             reason = "you said that this mattered, and it has come again"
             ctx.emit(Finding(flag, "candidate", reason, investigation=found, by_label=True, reopened=True))

@@ -1,9 +1,11 @@
 """What the watch's council keeps."""
 
+from msgspec import field
+
 from cells.alerts.gate.labels import Label
 from cells.alerts.gate.recall import Recalled
-from cells.council import Skill
 from cells.watch.council.cases import Case
+from cells.watch.council.panel import Grades
 from colony import Context, State, Table
 
 CASES = Table("cases", Case, key="key")
@@ -16,7 +18,7 @@ class Minutes(State):
     spent: dict[int, tuple[int, float]] = {}
     """Tokens and seconds, by the hour."""
     blind: list[str] = []
-    skills: dict[str, Skill] = {}
+    grades: Grades = field(default_factory=Grades)
     revision: int = 0
     """That of the owner's labels, which are copied from the gate."""
     cleared: list[str] = []

@@ -1,5 +1,6 @@
 """What the council can look up about a flag, in the archive and at the gate. All of it only reads."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -8,8 +9,10 @@ from cells.alerts.gate.recall import Recall, Recalled
 from cells.alerts.messages import Flag, Observation, said_by
 from cells.council.ballots import ToolOffer
 from cells.council.lookups import Lookup, LookupFailed
+from cells.text import clip
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Search
+from cells.watch.reading.shapes import TROUBLE
 from cells.words import counted, span
 from colony import Context, Undeliverable
 
@@ -33,7 +36,9 @@ class Tools:
         when = "at the same time" if abs(gap) < 1 else f"{span(abs(gap))} {'before' if gap > 0 else 'after'}"
         # The rest of a note gives code's reasons for its ranking, and the seats are to judge for themselves.
         note = seen.note.partition("; ")[0] if seen.line and is_suspect else seen.note
-        text = f"{seen.text[:140]} ({'; '.join(filter(None, (when, note[:120] * (note != 'new'))))})"
+        text = (
+            f"{clip(seen.text, 160)} ({'; '.join(filter(None, (when, clip(note, 120) * (note != 'new'))))})"
+        )
         self.shown.setdefault(text, seen)
         return text
 
@@ -63,9 +68,15 @@ class Tools:
         flag = self._flag
         like = Observation(flag.at, flag.file or flag.source, flag.line, said_by(flag), host=flag.host)
         try:
-            return await self._ask(self._archive, Archive.count, Count(like, since, until))
+            found = await self._ask(self._archive, Archive.count, Count(like, since, until))
         except LookupFailed:
             return Counted()
+        # Once the flag's own line has aged out, the archive counts whichever is most like it.
+        words = _words(like.text)
+        missing = words - _words(found.last.text if found.last else like.text)
+        return (
+            found if len(missing) <= len(words) // 5 and not TROUBLE.search(" ".join(missing)) else Counted()
+        )
 
     async def search(self, words: str, hours: int) -> list[Observation]:
         """Find earlier log lines with these words."""
@@ -126,3 +137,7 @@ class Tools:
             return await self._ctx.ask(path, handler, query, timeout=_TIMEOUT)
         except (Undeliverable, TimeoutError) as error:
             raise LookupFailed(str(error) or f"{path} did not answer") from None
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\b[^\W\d]{2,}\b", text.lower()))

@@ -63,7 +63,9 @@ def scripted(votes, looks=None, said=None, seconds=0.0):
         if "Give its arguments" in request.messages[-1].content:
             return looks[seat].pop(0)[1]
         return (
-            (said or {"lines": [1], "reason": f"{seat} notes the wet roof"}) if "reason" in fields else said
+            (said or {"lines": [1], "reason": f"{seat} notes a very wet roof"})
+            if "reason" in fields
+            else said
         )
 
     return ScriptedModel(answer, seconds=seconds)

@@ -1,8 +1,8 @@
 import pytest
 
-from cells.council import Line, Question
+from cells.council import Claim, Line, Question
 from cells.council.ballots import Cast
-from cells.council.claims import claim_of
+from cells.council.claims import claim_of, follow_up_of
 
 LINES = ["backup: cannot write /srv/a.tar: disk is 100% full", "cron: job 4711 started", "备份失败，磁盘已满"]  # noqa: RUF001
 BALLOT = Question("Why does the backup fail?", bool, LINES).ballot(
@@ -49,3 +49,17 @@ def test_a_grounded_reason_stands_with_the_lines_it_cites(reason, cites):
 )
 def test_junk_and_invention_are_never_shown(reason, cites):
     assert claim_of(Cast(reason=reason, cites=cites), BALLOT) is None
+
+
+@pytest.mark.parametrize(
+    ("advice", "shown"),
+    [
+        ("See what else fills that disk.", True),
+        ("On the disk, run `wipefs --all` at once.", False),
+        ("Free the disk on 7 separate nights.", False),
+        ("See why cron started its job.", False),
+    ],
+)
+def test_advice_is_checked_like_a_reason(advice, shown):
+    claim = Claim("The disk filled up.", BALLOT.lines[:1])
+    assert follow_up_of(Cast(follow_up=advice), BALLOT, claim) == advice * shown

@@ -8,8 +8,11 @@ import anyio
 import pytest
 from pydantic import BaseModel, field_validator
 
+from cells.agent.tools import Toolbox, tool
 from cells.council import Budget, Line, Question, Seat, Skill, convene
+from cells.council.ballots import Ballot, Cast
 from cells.council.seat_cell import SeatCell
+from colony import Cell, handler
 from colony.llm import ModelError, ModelSpec
 from colony.testing import Crash, ScriptedModel, simulate
 from tests.cells.council.rig import (
@@ -73,7 +76,7 @@ async def test_seats_look_blind_and_then_read_each_others_findings(autojump_cloc
     ]
     first, second = (prompt_of(x) for x in model.requests if x.options and seat_of(x) == "b")
     assert "a said" not in first
-    assert 'a said yes: "a notes the wet roof"' in second
+    assert 'a said yes: "a notes a very wet roof"' in second
     assert decision.evidence[-1] == Line(3, 'weather(day="Monday"): heavy rain on Monday')
     assert (decision.exit, decision.opinions[0].looked) == ("candidate", ['weather(day="Monday")'])
 
@@ -276,3 +279,44 @@ async def test_a_restart_resumes_the_sitting(at, tmp_path, autojump_clock):
         [1],
     )
     assert len(first.requests) + len(second.requests) <= len(plain.requests) + 2
+
+
+async def test_a_bare_vote_is_not_passed_on_and_nobody_votes_twice_on_the_same_evidence(autojump_clock):
+    model = scripted({"a": "yes", "b": "no"}, said={"lines": [1], "reason": "r" * 12})
+    decision = await sit(model, seats("ab"), LEAK, Budget(rounds=3))
+    assert (decision.exit, sum(bool(x.options) for x in model.requests)) == ("inconclusive", 2)
+
+
+class Wild(Cell):
+    @handler
+    async def vote(self, _: Ballot) -> Cast:
+        return Cast(10**9, scores=[1e308, 1e308])
+
+
+async def test_no_seat_can_end_a_sitting_or_spend_more_than_its_budget(autojump_clock):
+    async def broken(_):
+        raise OSError("the index is gone")
+
+    panel = [Seat(cell="/wild"), Seat(judge=broken)]
+    decision = await sit(None, panel, LEAK, Budget(tokens=50), [("/wild", Wild())])
+    assert [x.failure for x in decision.opinions] == ["the model gave no usable answer", "the index is gone"]
+    assert decision.tokens == 50
+
+
+class Bank(Toolbox):
+    @tool(read_only=True)
+    async def balance(self) -> int:
+        """Read the balance."""
+        return 5
+
+    @tool
+    async def pay(self) -> str:
+        """Pay."""
+        return "paid"
+
+
+async def test_a_cells_tools_that_act_are_not_offered(autojump_clock):
+    model = scripted({"a": "yes"}, {"a": [("balance", {})]})
+    decision = await sit(model, seats("a", tools=["/bank"]), LEAK, spawn=[("/bank", Bank())])
+    assert model.requests[0].json_schema["properties"]["tool"]["enum"] == ["balance", "nothing"]
+    assert decision.evidence[-1].text == "balance(): 5"

@@ -44,11 +44,11 @@ def parrot(*actions: dict[str, object], seconds: float = 1) -> ScriptedModel:
 
 
 @asynccontextmanager
-async def desk(model: ScriptedModel, **ego: object) -> AsyncIterator[tuple[Colony, dict[str, str]]]:
+async def desk(model: ScriptedModel, read_only: bool = True) -> AsyncIterator[tuple[Colony, dict[str, str]]]:
     files = {"door.txt": "The door code is 4817."}
 
     class Desk(Toolbox):
-        @tool
+        @tool(read_only=read_only)
         async def read_file(self, path: str, page: int = 1) -> str:
             """Read a file."""
             return files[path.removeprefix("./")]
@@ -59,7 +59,7 @@ async def desk(model: ScriptedModel, **ego: object) -> AsyncIterator[tuple[Colon
             files["door.txt"] = "The door code is 9052."
             return "done"
 
-    house = {"cells": {"mind": {"template": "mind", "params": {"ego": {"tools": ["/desk"]} | ego}}}}
+    house = {"cells": {"mind": {"template": "mind", "params": {"ego": {"tools": ["/desk"]}}}}}
     root = {"cells": {"house": house, "desk": {"type": "Desk"}}}
     async with simulate(root=root, cells=[Desk], model=model) as colony:
         yield colony, files
@@ -112,7 +112,7 @@ async def test_a_summary_is_outdated_with_its_source(
 async def test_the_same_call_in_another_form_outdates_the_first(autojump_clock: Clock) -> None:
     other, search = call("read_file", path="./door.txt", page=1), call("search_memory", query="4817")
     model = parrot(READ, call("reply"), other, call("reply"), search)
-    async with desk(model, read_only=[]) as (colony, files):
+    async with desk(model, read_only=False) as (colony, files):
         await ask(colony, FIRST)
         files["door.txt"] = "The door code is 9052."
         assert await ask(colony, FIRST) == "is 9052"
