@@ -47,4 +47,4 @@ async def main(model: str = "HuggingFaceTB/SmolLM3-3B", name: str = "test") -> N
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:])
+    anyio.run(lambda: main(*sys.argv[1:]))

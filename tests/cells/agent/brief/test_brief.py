@@ -32,7 +32,7 @@ FILES = {
 
 EXAM = parse_planted(Path(question.__file__).with_name("exam.txt").read_text())
 PLANTED = [json.dumps(x.faulty.lines[x.line - 1]) for x in EXAM]
-REASON = "It passes the order to eval \x1b[2J unchecked."
+REASON = "It passes the order to eval \x1b[H unchecked."
 
 
 def prompt(request: Request) -> str:
