@@ -7,6 +7,7 @@ together they weigh as much as code.
 
 import argparse
 import tempfile
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -41,6 +42,8 @@ class Investigate(Message):
 class Found(Struct):
     investigation: Investigation
     suspects: list[int]
+    first: int | None
+    """The line with the most belief, whether or not that is enough to name it."""
     blind: int | None = None
     """The line that the models alone prefer in the first round."""
     tokens: int = 0
@@ -57,7 +60,7 @@ class Investigator(CouncilParams):
         found = by_code(order.flag, gathered, [])
         suspects = [x.line for x in sorted((x.observation for x in gathered.suspects), key=lambda x: x.at)]
         if not (members := self.members()):
-            return Found(found, suspects)
+            return Found(found, suspects, next((x.observation.line for x in gathered.suspects), None))
         for spec in self.models():
             await ctx.model(spec).footprint()
         seats = [replace(seat, skill=Skill(CODE.weight / len(members))) for seat in members]
@@ -67,11 +70,13 @@ class Investigator(CouncilParams):
         )
         choice = tally([x for x in decision.opinions if x.round == 1 and x.seat != "code"], 0.5, None).choice
         blind = {letter(number): line for number, line in enumerate(suspects, 1)}.get(choice or "")
-        return Found(found, suspects, blind, decision.tokens, decision.seconds)
+        lines = {letter(x.line): tools.shown[x.text].line for x in decision.evidence}
+        first = lines.get(max(lines, key=lambda x: decision.beliefs.get(x, 0), default=""))
+        return Found(found, suspects, first, blind, decision.tokens, decision.seconds)
 
 
 async def measure(scenarios: list[Scenario], investigator: Investigator, folder: Path, show: bool) -> None:
-    right, blind, listed, now, results = 0, 0, 0, 0.0, []
+    counts, now, results = Counter[str](), 0.0, []
     async with open_colony(cells=[Investigator], clock=lambda: now) as colony:
         council = await colony.spawn("/council", investigator)
         for number, scenario in enumerate(scenarios):
@@ -82,24 +87,16 @@ async def measure(scenarios: list[Scenario], investigator: Investigator, folder:
             texts = log.read_text().splitlines()[: flag.line]
             await colony.tell(path, Lines(str(log), 1, texts, now, live=False))
             results.append(found := await council.ask(Investigator.investigate, Investigate(flag, path)))
-            cause = found.investigation.cause
-            right += (is_right := cause is not None and cause.line in truth.cause_lines)
-            blind += found.blind in truth.cause_lines
-            listed += bool(truth.cause_lines & set(found.suspects))
+            cause, right = found.investigation.cause, truth.cause_lines
+            counts["Among code's suspects"] += bool(right & set(found.suspects))
+            counts["Ranked first"] += found.first in right
+            counts["Named rightly"] += cause is not None and cause.line in right
+            counts["Named wrongly"] += cause is not None and cause.line not in right
+            counts["First for the models alone, blind"] += found.blind in right
             if show:
-                print(
-                    number,
-                    is_right,
-                    truth.cause_lines & set(found.suspects),
-                    *found.investigation.votes,
-                    sep=" | ",
-                    flush=True,
-                )
-    cost = f"{fmean(x.tokens for x in results):.0f} tokens and {fmean(x.seconds for x in results):.1f} s each"
-    none = sum(x.investigation.cause is None for x in results)
-    print(f"Right: {share(right, len(results))}; none named: {none}; among the suspects: {listed}; {cost}")
-    if investigator.members():
-        print(f"The models alone, blind: {share(blind, len(results))}")
+                print(number, right & set(found.suspects), *found.investigation.votes, sep=" | ", flush=True)
+    print(*(f"{name}: {share(count, len(results))}" for name, count in counts.items()), sep="\n")
+    print(f"{fmean(x.tokens for x in results):.0f} tokens and {fmean(x.seconds for x in results):.1f} s each")
 
 
 def main() -> None:

@@ -27,6 +27,8 @@ def claim_of(cast: Cast, ballot: Ballot) -> Claim | None:
     if not (labels and all(label in shown for label in labels) and (text := sentence(cast.reason, ballot))):
         return None
     cited = [shown[label] for label in labels[:MAX_CITES]]
+    if not ballot.lettered:  # The line that the reason says most about comes first.
+        cited.sort(key=lambda line: -len(_stems(text) & _stems(line.text)))
     holds = _is_about(text, cited, ballot) and _quotes_hold(text, cited, ballot)
     return Claim(text, cited) if holds else None
 

@@ -10,7 +10,7 @@ from colony.terminal import AsJson, say, say_json
 
 def brief(
     repo: Annotated[Path, typer.Argument(help="A git repository, or a folder in one.")],
-    model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name. Needed.")] = None,
+    model: Annotated[str | None, typer.Option(help="A GGUF file or a Hugging Face name.")] = None,
     excerpts: Annotated[int, typer.Option(min=1, max=1000, help="How many each seat chooses.")] = 2,
     limit: Annotated[str, typer.Option("--for", help="Report on what was read by then.")] = "10m",
     as_json: AsJson = False,
@@ -23,6 +23,7 @@ def brief(
     from cells.agent.brief.review import review, why_nothing_was_read
     from cells.agent.brief.tree import read_tree
     from cells.agent.git import GitError
+    from cells.models import DEMO_MODEL
     from colony import ColonyError, open_colony, seconds
 
     try:
@@ -35,11 +36,6 @@ def brief(
         raise ColonyError(str(error)) from None
     if not tree.excerpts:
         raise ColonyError(f"no text is committed under {repo}")
-    if not model:
-        raise ColonyError(
-            "name a model with --model; there is no default, since SmolLM3-3B and the demo model both fail "
-            "the exam on code"
-        )
 
     def progress(text: str) -> None:
         if not as_json:
@@ -47,7 +43,7 @@ def brief(
 
     async def sit() -> Brief:
         async with open_colony(cells=[Reader]) as colony:
-            return await review(colony, model, tree, excerpts, time, progress)
+            return await review(colony, model or DEMO_MODEL, tree, excerpts, time, progress)
 
     found = anyio.run(sit)
     # A script can read a failed exam's score, too.

@@ -19,7 +19,7 @@ SECONDS = 120.0
 Row = tuple[str, str]
 
 _WITHOUT_IT = {
-    "judgement": "it can neither raise nor clear a flag",
+    "judgement": "it can only explain, and neither raise nor clear",
     "cause": "it can only explain what code finds",
 }
 
@@ -53,6 +53,8 @@ async def exam_rows(council: CouncilParams) -> list[Row]:
                 skill = await _sit(seat.model, name, deadline)
             answered = len(exam.answers_of(seat.source))
             rows.append(_row(seat.source, name, skill, f"{answered} of {len(exam.cases)}" * bool(answered)))
+            if not (skill and skill.weight):
+                break
     return rows
 
 

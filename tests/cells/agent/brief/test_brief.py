@@ -202,11 +202,6 @@ def test_what_is_no_repository_is_refused_in_a_line(tmp_path: Path) -> None:
     assert done.returncode == 1 and re.fullmatch("colony: .*not a git repository.*\n", done.stderr)
 
 
-def test_no_model_is_fetched_unless_one_is_named(repo: Path) -> None:
-    done = colony_command("brief", repo)
-    assert done.returncode == 1 and re.fullmatch("colony: name a model with --model.*\n", done.stderr)
-
-
 def test_a_model_that_is_not_there_is_refused_in_a_line(repo: Path) -> None:
     done = colony_command("brief", repo, "--model", repo / "absent.gguf", "--json")
     assert done.returncode == 1 and re.fullmatch("colony: .*there is no model file.*\n", done.stderr)
