@@ -120,3 +120,10 @@ def test_the_reference_lists_every_public_name():
 def test_importing_loads_nothing_heavy(tmp_path, program, unwanted):
     loaded = python(tmp_path, "-c", f"{program}; import sys; print(*sys.modules)").splitlines()[-1].split()
     assert set(loaded).isdisjoint(unwanted.split())
+
+
+@pytest.mark.parametrize("page", ["docs/council.md", "docs/watch-council.md"])
+def test_the_councils_documents_are_valid(tmp_path, page):
+    [document] = blocks(page, "toml")
+    (tmp_path / "colony.toml").write_text('template = "watch"\n' * ("[params" in document) + document)
+    assert expand(tmp_path / "colony.toml")[0]

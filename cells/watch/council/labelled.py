@@ -7,6 +7,8 @@ from cells.council import Example
 from cells.council.ballots import letter
 
 TROUBLE, HARMLESS = "trouble", "harmless"
+LEARNT = "system", "applications", "terse"
+"""The files that the seat of embeddings learns from."""
 
 _FOLDER = Path(__file__).with_name("examples")
 

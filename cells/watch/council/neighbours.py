@@ -12,7 +12,7 @@ from msgspec import Struct
 from cells.alerts.gate.labels import Label
 from cells.council import Line, cache
 from cells.watch.council.classifier import Classifier, Floats, program_of, wording
-from cells.watch.council.labelled import HARMLESS, TROUBLE, labelled_lines
+from cells.watch.council.labelled import HARMLESS, LEARNT, TROUBLE, labelled_lines
 from colony import Context, Table
 from colony.llm import ModelSpec
 
@@ -79,7 +79,7 @@ class Neighbours:
     async def prepare(self) -> Classifier:
         """Embed the shipped lines and fit their weights, unless that has been done for this model."""
         if self._classifier is None:
-            examples = labelled_lines("system", "applications")
+            examples = labelled_lines(*LEARNT)
             texts = [each.evidence[0] for each in examples]
             known = [self._spec.name, self._spec.endpoint, examples, list(map(wording, texts))]
             name = f"lines-{hashlib.sha256(msgspec.msgpack.encode(known)).hexdigest()[:32]}"

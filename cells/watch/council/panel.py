@@ -53,7 +53,7 @@ class Panel:
         return [await self._examined("judgement", judgement_exam(), seat) for seat in self._seats]
 
     async def for_causes(self) -> list[Seat]:
-        """A model that cannot tell trouble from noise is spared the longer exam, and has no say here either."""
+        """A model that cannot tell trouble from noise is spared the longer exam, and has no say here."""
         seats = await self.for_judgement()
         return [await self._examined("cause", cause_exam(), x) if x.skill.weight else x for x in seats]
 

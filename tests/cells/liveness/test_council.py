@@ -1,11 +1,9 @@
 """One council in three processes."""
 
-import time
-
 import anyio
 import pytest
 
-from cells.alerts.messages import Flag, Quote
+from cells.council.cell import Matter
 from colony import connect
 from colony.llm import open_model
 from colony.llm.files import find
@@ -33,23 +31,24 @@ async def fetch():
 async def hold_council(seat, nats, a, b, c):
     async def flag(number):
         async with connect(a.db) as colony:
-            facts = "error", "postgres", "warning", f"box/{number}", LINE, [Quote(number, LINE)]
-            await colony.tell("/council", Flag("log", number, time.time(), *facts))
+            await colony.tell("/council", Matter(f"line {number}", [LINE]))
 
     async def finding(number):
-        found = (await until(lambda: a.got("/findings", at_least=number), 240))[-1]
-        return found, [vote["seat"] for vote in found["votes"] if vote["verdict"] == "failed"]
+        found = (await until(lambda: a.got("/findings", at_least=number), 240))[-1]["decision"]
+        return found, [vote["seat"] for vote in found["opinions"] if vote["failure"]]
 
     async def is_voting(node):
         return 'colony_mailbox_depth{cell="/seat"} 1' in (await node.http("/metrics")).text
 
-    seats = [
-        {"role": role, "cell": x} for role, x in {"operator": "seat", "skeptic": "b", "steward": "c"}.items()
-    ]
+    seats = [{"name": x, "cell": y} for x, y in {"operator": "seat", "skeptic": "b", "steward": "c"}.items()]
+    question = {"question": "Is this line trouble?", "verdict": ["yes", "no"], "all_clear": "no"}
     cells = {
         "bridge": bridge(nats, "a", ["b", "c"]),
         "seat": seat,
-        "council": {"type": "council", "params": {"seats": seats, "rounds": 1, "time": "4m"}},
+        "council": {
+            "type": "general-council",
+            "params": {**question, "seats": seats, "rounds": 1, "time": "4m"},
+        },
         **{name: remote(name, "seat", timeout="4m") for name in "bc"},
         **{name: {"type": "Recorder"} for name in ("findings", "late")},
     }
@@ -65,7 +64,7 @@ async def hold_council(seat, nats, a, b, c):
         victim.kill()
         victim.start()
     whole, missing = await finding(1)
-    assert ([vote["seat"] for vote in whole["votes"]], missing) == (["operator", "skeptic", "steward"], [])
+    assert ([vote["seat"] for vote in whole["opinions"]], missing) == (["operator", "skeptic", "steward"], [])
     assert ("colony_kv_slot_tokens{" in (await c.http("/metrics")).text) == (seat["type"] == "seat")
 
     c.kill()
@@ -74,7 +73,7 @@ async def hold_council(seat, nats, a, b, c):
     await flag(2)
     partial, missing = await finding(2)
     assert missing == ["steward"]
-    assert partial["outcome"] != "nothing_wrong"
+    assert partial["exit"] != "nothing_wrong"
     assert "steward" in partial["reason"] and "c/seat gave no reply" in partial["reason"]
     assert (len(await a.got("/findings")), await a.got("/late")) == (2, [])
-    print(*(f"{x['outcome']}: {x['reason']}" for x in (whole, partial)), sep="\n")
+    print(*(f"{x['exit']}: {x['reason']}" for x in (whole, partial)), sep="\n")

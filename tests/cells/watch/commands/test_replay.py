@@ -29,6 +29,8 @@ def test_the_crash_loop_is_delivered_once_by_the_second_kill():
     assert (delivery["severity"], delivery["line"] <= SECOND_KILL) == ("critical", True)
     assert ("llama-server" in delivery["teaser"], "nginx" in delivery["teaser"]) == (True, False)
     assert "Killed process 4101" in delivery["text"]
+    [found] = [each for each in result["investigations"] if "llama-server" in each["summary"]]
+    assert "prompt cache size" in LINES[found["cause"]["line"] - 1]
     assert (result["lines"], result["councils"]["inconclusive"]) == (len(LINES), result["flags"])
 
 
@@ -64,7 +66,8 @@ def test_a_real_model_sits_and_cannot_veto(tmp_path):
     (tmp_path / "loop.log").write_text("".join(LINES[1255:1360]))
     done = cli("replay", "--votes", "--model", "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "loop.log")
     assert done.stdout.count("[CRITICAL") == 1, done.stderr
-    assert "% trouble)" in done.stdout
+    assert "neighbours, round 1: trouble" in done.stdout
+    assert "SmolLM2-135M-Instruct failed its exam" in done.stdout
     assert "47,185,920 bytes per slot" in done.stdout  # 30 layers, 3 heads of 64, K and V, f16, 2,048 tokens.
 
 

@@ -5,7 +5,7 @@ from cells.alerts.keys import blind_key
 from cells.alerts.messages import changed
 from cells.council.seat_cell import SeatCell
 from cells.watch.council.cell import MAX_WAITING
-from cells.watch.council.labelled import labelled_lines
+from cells.watch.council.labelled import LEARNT, labelled_lines
 from colony import MutationRejected
 from colony.llm import ModelError
 from colony.testing import simulate
@@ -63,9 +63,7 @@ async def test_with_no_embedding_model_to_be_had_the_others_can_still_raise(lean
 
 
 def test_no_line_of_the_exam_is_one_that_a_seat_learns_from():
-    learnt, exam = (
-        {x.evidence[0] for x in labelled_lines(*y)} for y in (("system", "applications"), ("exam",))
-    )
+    learnt, exam = ({x.evidence[0] for x in labelled_lines(*y)} for y in (LEARNT, ("exam",)))
     assert (len(exam), learnt & exam) == (48, set())
 
 
