@@ -167,7 +167,9 @@ class Investigation(Struct, frozen=True):
     advice: str = ""
     """A model's words on what to check."""
     votes: list[str] = []
-    """Each seat's choice in each round. Empty if code alone has looked."""
+    """Each seat's choice in each round. Empty if there was no sitting."""
+    by_models: bool = False
+    """A model's vote counted."""
 
     @property
     def is_likely(self) -> bool:
@@ -189,8 +191,8 @@ class Finding(Message):
     investigation: Investigation | None = None
     by_label: bool = False
     """What the operator said of a similar line has decided it."""
-    patrol: bool = False
-    """The flag is the council's own, from its daily patrol."""
+    own: bool = False
+    """The flag is the council's own, as from its daily patrol."""
     reopened: bool = False
     """The line of an earlier flag has come again."""
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from cells.council.ballots import Example
 from cells.council.decision import Decision
 from cells.council.exam import Exam, examined
-from cells.council.question import MAX_ROUNDS, Budget, Question
+from cells.council.question import MAX_LINE_CHARACTERS, MAX_LINES, MAX_ROUNDS, Budget, Question
 from cells.council.seat_cell import SITTING
 from cells.council.seats import MAX_SEATS, Seat, seated
 from cells.council.sitting import convene
@@ -16,14 +16,14 @@ from cells.council.skill import Skill
 from colony import Cell, Context, Message, Started, State, handler, seconds
 from colony.llm import ModelSpec
 
-Text = Annotated[str, Meta(max_length=4000)]
+Text = Annotated[str, Meta(max_length=MAX_LINE_CHARACTERS)]
 
 
 class Matter(Message):
     """Something for a council to decide."""
 
     subject: Text = ""
-    evidence: list[str] = []
+    evidence: Annotated[list[Text], Meta(max_length=MAX_LINES)] = []
 
 
 class Decided(Message):

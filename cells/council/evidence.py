@@ -13,6 +13,8 @@ class Evidence:
 
     def __init__(self, lines: list[Line], most_lines: int) -> None:
         self.shared = list(lines)
+        self.failing: dict[str, str] = {}
+        """The tools whose last call failed, each with the cause."""
         self._lines = list(lines)
         self._most_lines = most_lines
         self._found: dict[str, list[Line]] = defaultdict(list)
@@ -38,8 +40,10 @@ class Evidence:
         try:
             texts = await look_up(lookup, arguments)
             result = "" if texts else " found nothing"
+            self.failing.pop(lookup.offer.name, None)
         except LookupFailed as error:
             texts, result = [], f" failed: {one_line(str(error), 200)}"
+            self.failing[lookup.offer.name] = one_line(str(error), 200)
         for text in texts:
             line = next((x for x in self._lines if x.text == text), None)
             if line is None and len(self._lines) >= self._most_lines:

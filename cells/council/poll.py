@@ -80,7 +80,9 @@ class Poll:
         question = self.question
         all_clear = None if question.all_clear is None else question.kind.option_of(question.all_clear)
         count = tally(list(self.last.values()), question.sure, all_clear)
-        return count._replace(exit="inconclusive") if self.is_no_line(count.choice) else count
+        failed = "".join(f"; the tool {name} failed: {why}" for name, why in self.evidence.failing.items())
+        is_open = self.is_no_line(count.choice) or (failed and count.exit == "nothing_wrong")
+        return count._replace(exit="inconclusive" if is_open else count.exit, reason=count.reason + failed)
 
     def is_no_line(self, choice: str | None) -> bool:
         return self.question.kind.is_line and choice == NO_LINE

@@ -42,8 +42,8 @@ class Seat:
     def __post_init__(self) -> None:
         if sum(x is not None for x in (self.model, self.cell, self.judge)) != 1:
             raise ValueError("a seat needs one of a model, a cell and a judge")
-        if isinstance(self.tools, str):
-            raise TypeError(f"tools is the one str {self.tools!r:.80}; pass a list")
+        if isinstance(self.tools, str) or callable(self.tools):
+            raise TypeError(f"tools is the one tool {self.tools!r:.80}; pass a list")
 
     @property
     def source(self) -> str:
@@ -87,6 +87,8 @@ async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
 async def _judged(judge: Judge, ballot: Ballot) -> Cast:
     try:
         said = await judge([*ballot.lines, *ballot.found])
+        if unknown := [option for option in said if option not in ballot.options]:
+            return Cast(failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}")
         return Cast(scores=[math.log(said[x]) if said.get(x) else -math.inf for x in ballot.options])
     except Exception as error:  # The other seats may still settle the question.
         return Cast(failure=cause(error))

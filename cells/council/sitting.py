@@ -99,7 +99,7 @@ class _Sitting:
                     self._lookups[seat.name] = await lookups_of(poll.ctx, seat.tools)
                 except (Undeliverable, LookupFailed) as error:
                     self._lookups[seat.name] = {}
-                    made[seat.name].append(f"its tools failed: {one_line(str(error), 200)}")
+                    poll.evidence.failing[f"of {seat.name}"] = one_line(str(error), 200)
         for _ in range(self._budget.looks):
             ballots = {
                 x.name: poll.ballot(x, number, task="look", offers=[y.offer for y in tools.values()])

@@ -33,7 +33,7 @@ class Skill(Struct, frozen=True):
         if not (self.asked or self.failure):
             return "has sat no exam"
         if self.failure:
-            return f"has not finished its exam: {self.failure}"
+            return f"could not be examined: {self.failure}"
         guessed, needed = round(self.chance * self.asked), pass_mark(self.asked, self.chance)
         score = f"{self.right} of {self.asked} right (guessing gets {guessed}, and {needed} pass)"
         return f"passed its exam, with {score}" if self.weight else f"failed its exam, with {score}"

@@ -29,5 +29,7 @@ def tally(opinions: Sequence[Opinion], sure: float, all_clear: str | None) -> Ta
     if choice == all_clear:
         settled = beliefs[choice] >= sure and len(choices) == 1 and not failed
         return Tally("nothing_wrong" if settled else "inconclusive", choice, beliefs, reason)
-    settled = beliefs[choice] >= sure and weight >= sum(x.weight for x in failed)
+    # A seat that is down must not silence an alarm.
+    has_quorum = all_clear is not None or weight >= sum(x.weight for x in failed)
+    settled = beliefs[choice] >= sure and has_quorum
     return Tally("candidate" if settled else "inconclusive", choice, beliefs, reason)

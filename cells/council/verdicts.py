@@ -2,6 +2,7 @@
 
 import sys
 from enum import Enum
+from itertools import permutations
 from typing import Any, Literal, get_args, get_origin
 
 from cells.council.ballots import Line
@@ -33,6 +34,11 @@ class VerdictType:
         self.choices = dict(pairs)
         if not 2 <= len(self.choices) == len(pairs) <= MAX_OPTIONS or not all(map(str.strip, self.choices)):
             raise ValueError(f"a verdict has 2 to {MAX_OPTIONS} different options, and none is empty")
+        for short, long in permutations(self.choices, 2):
+            if long.startswith(short):
+                raise ValueError(
+                    f"the option {long!r} begins with {short!r}, so a vote cannot tell them apart"
+                )
 
     def option_of(self, choice: object) -> str:
         """Take an option, or its value."""

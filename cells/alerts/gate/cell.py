@@ -107,7 +107,7 @@ class Gate(Cell):
             return
         incident = await store.current(finding.flag.key)
         # Nothing but its finding tells of a flag from the patrol, or of one that keeps coming.
-        is_news = finding.reopened or finding.patrol
+        is_news = finding.reopened or finding.own
         if incident is None or incident.fact_of(finding.flag) is None or is_news:
             incident = await _file(store, finding.flag)
         if incident:

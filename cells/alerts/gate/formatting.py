@@ -29,13 +29,13 @@ def investigation_lines(found: Investigation, zone: tzinfo | None) -> list[str]:
     if found.cause:
         how = "Likely" if found.is_likely else "Possible"
         lines += (
-            f"{how} cause ({found.belief:.0%}, by {'the council' if found.votes else 'code alone'}):",
+            f"{how} cause ({found.belief:.0%}, by {'the council' if found.by_models else 'code alone'}):",
             row(found.cause),
         )
         lines += [f'  A model explains: "{printable(found.explanation)}"'] * bool(found.explanation)
     elif found.timeline:
         lines.append("No cause was found.")
-    lines += [f"  {printable(vote)}" for vote in found.votes]
+    lines += [f"  {printable(vote)}" for vote in found.votes] * (len(found.votes) > 1)
     if len(found.timeline) > 1:
         lines += "Timeline:", *(row(seen, 1) for seen in found.timeline)
     if found.past:
@@ -115,4 +115,6 @@ def standing(incident: Incident, now: float) -> str:
         return incident.severity + ", acknowledged" * incident.acked
     if (finding := incident.finding) is None:
         return "not judged"
-    return "keeps coming" if finding.reopened else "found on patrol" if finding.patrol else finding.outcome
+    if any(fact.alerts for fact in incident.facts):
+        return "candidate"
+    return "keeps coming" if finding.reopened else finding.reason if finding.own else finding.outcome

@@ -15,7 +15,8 @@ _IDS = frozenset(
         "id pid ppid tid uid gid port task job session request req line seq sequence serial version build "
         "rev revision step epoch batch iteration run cycle round tick block height offset index number no "
         "order invoice user process uptime up ts time timestamp code status generation snapshot attempt "
-        "sector inode slot worker",
+        "sector inode slot worker message msg mail event record item entry row document file chunk page "
+        "frame packet transaction txn ticket",
     )
 )
 _NAMES = re.compile(r"[A-Za-z_]+").findall

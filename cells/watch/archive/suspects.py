@@ -114,10 +114,12 @@ def _is_part_of(case: Case, failure: Failure, each: Candidate) -> bool:
 
 def _says_it_again(case: Case, failure: Failure, each: Candidate) -> bool:
     """If the flag says what went wrong, the lines that were written with it are of the same event."""
-    is_same_moment = case.onset - each.began <= SAME_MOMENT
-    return (
-        is_same_moment and bool(failure.topics or not case.is_exit) and not _is_last_word(case, failure, each)
-    )
+    if case.onset - each.began > SAME_MOMENT or _is_last_word(case, failure, each):
+        return False
+    is_a_change = topics.matches(topics.CHANGE, each.terms.lowered) and each.level < Level.WARNING
+    if is_a_change and each.began <= case.onset and not failure.is_from(each.terms):
+        return False  # Someone else's command can break a thing at once.
+    return bool(failure.topics or not case.is_exit)
 
 
 def _is_last_word(case: Case, failure: Failure, each: Candidate) -> bool:

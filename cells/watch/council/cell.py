@@ -6,7 +6,7 @@ from msgspec import Struct
 from cells.alerts.gate.cell import Gate
 from cells.alerts.gate.labels import Relabelled, name_of
 from cells.alerts.gate.recall import Recall, Recalled
-from cells.alerts.keys import blind_key
+from cells.alerts.keys import blind_key, source_key
 from cells.alerts.messages import Finding, Flag, Recovered, changed, weight
 from cells.council import Skill
 from cells.council.seat_cell import SITTING
@@ -114,6 +114,7 @@ class WatchCouncil(CouncilParams):
             if finding.outcome == "nothing_wrong" and self.archive:
                 remember_cleared(finding.flag, ctx)
             ctx.emit(finding)
+            _report_failed_seats(finding, ctx)
         if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
             tokens, time = state.spent.get(hour, (0, 0.0))
             state.spent[hour] = tokens + left.tokens_spent, time + anyio.current_time() - began
@@ -174,7 +175,20 @@ async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:
     if len(state.waiting) > MAX_WAITING:
         least = await _take(min(reversed(state.waiting), key=state.waiting.__getitem__), ctx)
         reason = "too many flags were waiting"
-        ctx.emit(Finding(least.flags[0], "inconclusive", reason, least.count, patrol=least.routine))
+        ctx.emit(Finding(least.flags[0], "inconclusive", reason, least.count, own=least.routine))
+
+
+def _report_failed_seats(finding: Finding, ctx: Context[Minutes]) -> None:
+    """Put a seat that cannot vote in the digest, once a day."""
+    now, told = ctx.now(), ctx.state.told_failed
+    for vote in finding.votes:
+        if vote.verdict == "failed" and abs(now - told.get(vote.seat, 0)) >= _DAY:
+            told[vote.seat] = now
+            said = f"the council's seat {vote.seat} could not vote: {vote.remark}"
+            flag = Flag(
+                ctx.path, 0, now, "seat_failed", vote.seat, "warning", source_key(ctx.path, vote.seat), said
+            )
+            ctx.emit(Finding(changed(flag, floor="digest"), "inconclusive", "a seat failed", own=True))
 
 
 async def _take(key: str, ctx: Context[Minutes]) -> Case:

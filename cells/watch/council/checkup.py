@@ -49,7 +49,8 @@ async def exam_rows(council: CouncilParams) -> list[Row]:
     for seat in {each.source: each for each in council.members()}.values():
         for name, exam in _exams():
             skill = exam.on_record(seat.source)
-            if skill is None and isinstance(seat.model, ModelSpec):
+            # An endpoint may be down, or serve another model by now.
+            if isinstance(seat.model, ModelSpec) and (skill is None or seat.model.endpoint):
                 skill = await _sit(seat.model, name, deadline)
             answered = len(exam.answers_of(seat.source))
             rows.append(_row(seat.source, name, skill, f"{answered} of {len(exam.cases)}" * bool(answered)))

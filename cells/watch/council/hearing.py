@@ -42,7 +42,7 @@ class Hearing(NamedTuple):
                 finding = changed(finding, investigation=await self._investigate(flag, with_seats))
             cost = {"tokens": self.left.tokens_spent - tokens, "seconds": self.left.seconds_spent - seconds}
             count = 1 if findings else case.count - len(flags) + 1
-            findings.append(changed(finding, flags=count, patrol=case.routine, **cost))
+            findings.append(changed(finding, flags=count, own=case.routine, **cost))
         return findings
 
     async def _investigate(self, flag: Flag, with_seats: bool) -> Investigation:

@@ -70,6 +70,7 @@ async def by_council(
         next_check=_next_check(flag, cause),
         advice=redact(decision.follow_up),
         votes=votes,
+        by_models=any(each.beliefs and each.seat != "code" for each in decision.opinions),
     ), decision
 
 

@@ -13,6 +13,7 @@ from cells.alerts.gate.labels import Label
 from cells.council import Line, cache
 from cells.watch.council.classifier import Classifier, Floats, program_of, wording
 from cells.watch.council.labelled import HARMLESS, LEARNT, TROUBLE, labelled_lines
+from cells.watch.reading import shapes
 from colony import Context, Table
 from colony.llm import ModelSpec
 
@@ -22,7 +23,7 @@ _LOGITS = 3.0
 _SHOWN, _SHOWN_FROM = 3, 0.55
 # The cosine from which a label begins to count, and from which it decides. To raise is safer than to clear.
 _REACH = {True: (0.6, 0.8), False: (0.7, 0.85)}
-_FIRM, _WEAK_PULL, _OTHER_PROGRAM_PULL = 1.5, 0.25, 0.5
+_FIRM, _WEAK_PULL = 1.5, 0.25
 
 
 class Embedded(Struct):
@@ -120,12 +121,21 @@ class Neighbours:
 
 
 def _pull(label: Label, text: str, cosine: float) -> float:
-    """Return how much a label counts for a line, from 0 to 1."""
+    """Return how much a label counts for a line, from 0 to 1.
+
+    What is noise from one program says nothing of another, or of a line that adds a word such as "fatal".
+    """
     begins, decides = _REACH[label.trouble]
     pull = min(max((cosine - begins) / (decides - begins), 0.0), 1.0)
-    if not label.firm:
-        return pull * _WEAK_PULL
-    return pull if label.trouble or program_of(label.text) == program_of(text) else pull * _OTHER_PROGRAM_PULL
+    if not label.trouble and (
+        program_of(label.text) != program_of(text) or _alarms(text) - _alarms(label.text)
+    ):
+        return 0.0
+    return pull if label.firm else pull * _WEAK_PULL
+
+
+def _alarms(text: str) -> set[str]:
+    return {word.lower() for word in shapes.TROUBLE.findall(text)}
 
 
 def _read(name: str, texts: Sequence[str]) -> Classifier | None:

@@ -23,6 +23,8 @@ class Minutes(State):
     """That of the owner's labels, which are copied from the gate."""
     cleared: list[str] = []
     """The cleared flags that will be looked at again."""
+    told_failed: dict[str, float] = {}
+    """When the digest was last given each seat's failure."""
     last_seen: dict[str, float] = {}
     """When each line that mattered last came."""
 

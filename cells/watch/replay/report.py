@@ -41,7 +41,7 @@ class Report:
             case Flag():
                 self._flags += 1
             case Finding():
-                self._outcomes[event.outcome] += 0 if event.patrol or event.reopened else event.flags
+                self._outcomes[event.outcome] += 0 if event.own or event.reopened else event.flags
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
             case Delivery():
                 self._deliveries.append(event)
@@ -81,8 +81,8 @@ class Report:
 
     def _finding(self, finding: Finding) -> Iterator[str]:
         head, *votes = finding_lines(finding)
-        if finding.patrol:
-            yield f"On patrol: {printable(finding.flag.summary)}"
+        if finding.own:
+            yield f"{finding.reason.capitalize()}: {printable(finding.flag.summary)}"
         elif votes or finding.reopened:
             yield from (f"{head}, on line {finding.flag.line}", *(votes if self._votes else ()))
         # That of a warning is in its alert. A critical alert does not wait for it.

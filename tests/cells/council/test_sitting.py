@@ -46,7 +46,7 @@ def seats(names="abc", **more):
         (("no", "no", "no"), "nothing_wrong", False, 1),
         (("no", "yes", "no"), "inconclusive", None, 2),
         (("no", "no", ModelError("it broke")), "inconclusive", None, 2),
-        (("yes", ModelError("it broke"), ModelError("it broke")), "inconclusive", None, 2),
+        (("yes", ModelError("it broke"), ModelError("it broke")), "candidate", True, 1),
         ((TORN,) * 3, "inconclusive", None, 2),
         (({"yes": math.nan, "no": 0},) * 3, "inconclusive", None, 1),
         (({},) * 3, "inconclusive", None, 1),
@@ -135,6 +135,8 @@ async def test_a_models_choice_is_voted_on_and_its_other_fields_are_filled_in(co
         (lambda: Question("Well?", str), "nothing to vote on"),
         (lambda: Question("Well?", ["one"]), "2 to 26"),
         (lambda: Question("Well?", ["a", "a"]), "different"),
+        (lambda: Question("Well?", ["pay", "pay later"]), "begins with 'pay'"),
+        (lambda: Seat("", "m", print), "pass a list"),
         (lambda: Question(" ", bool), "empty"),
         (lambda: Question("Well?", bool, "one text"), "pass a list"),
         (lambda: Question("Well?", bool, ["x"] * 1001), "1,000 lines"),
@@ -320,3 +322,30 @@ async def test_a_cells_tools_that_act_are_not_offered(autojump_clock):
     decision = await sit(model, seats("a", tools=["/bank"]), LEAK, spawn=[("/bank", Bank())])
     assert model.requests[0].json_schema["properties"]["tool"]["enum"] == ["balance", "nothing"]
     assert decision.evidence[-1].text == "balance(): 5"
+
+
+async def test_with_no_alarm_to_raise_a_minority_decides_nothing(autojump_clock):
+    model = scripted({"a": "yes", "b": ModelError("down"), "c": ModelError("down")})
+    assert (await sit(model, seats(), Question("Buy it?", bool, EVIDENCE))).exit == "inconclusive"
+
+
+async def test_a_judges_misspelt_option_is_a_failure(autojump_clock):
+    async def judge(_):
+        return {"no": 0.1, "yess": 0.9}
+
+    decision = await sit(None, [Seat(judge=judge)], LEAK)
+    assert (decision.exit, "gave 'yess'" in decision.reason) == ("inconclusive", True)
+
+
+def offline_meter() -> int:
+    raise OSError("the meter is offline")
+
+
+@pytest.mark.parametrize(
+    ("broken", "said"), [(offline_meter, "the meter is offline"), ("/nowhere", "/nowhere")]
+)
+async def test_there_is_no_all_clear_while_a_tool_fails(broken, said, autojump_clock):
+    decision = await sit(
+        scripted({"a": "no"}, {"a": [("offline_meter", {})]}), seats("a", tools=[broken]), LEAK
+    )
+    assert (decision.exit, said in decision.reason) == ("inconclusive", True)

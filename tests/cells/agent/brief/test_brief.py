@@ -171,7 +171,7 @@ def test_a_model_that_fails_the_exam_reads_nothing_and_says_so(command: Callable
 
 def test_a_model_that_breaks_down_is_not_said_to_have_failed_the_exam(command: Callable[..., Result]) -> None:
     done = command(lambda _: ModelError("out of memory"))
-    assert done.exit_code == 1 and "has not finished its exam: out of memory" in said(done)
+    assert done.exit_code == 1 and "could not be examined: out of memory" in said(done)
 
 
 def test_no_time_to_read_is_said_with_the_way_out(command: Callable[..., Result]) -> None:

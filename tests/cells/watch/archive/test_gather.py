@@ -1,6 +1,7 @@
 import pytest
 
 from cells.alerts.messages import Check, Flag, Reading, Readings
+from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Gather, Gathered
 from cells.watch.messages import Lines
@@ -148,3 +149,25 @@ async def test_an_empty_archive_has_nothing_to_say():
     async with archive() as fed:
         flag = Flag("log", 3, float("nan"), "test", "", "warning", "key", "")
         assert await fed.ref.ask(Archive.gather, Gather(flag)) == Gathered()
+
+
+@pytest.mark.parametrize("lag", [0, 2, 30])
+@pytest.mark.parametrize(
+    ("command", "fault"),
+    [
+        (
+            "/usr/bin/chown -R root:root /srv/shop/uploads",
+            "cannot write /srv/shop/uploads/a.jpg: Permission denied",
+        ),
+        ("/usr/bin/rm /etc/shop/tls/site.pem", "cannot load certificate /etc/shop/tls/site.pem"),
+        ("/usr/bin/systemctl stop redis", "cannot connect to redis at 127.0.0.1:6379: Connection refused"),
+    ],
+)
+async def test_a_command_just_before_a_fault_is_its_cause(command, fault, lag):
+    rows = [(DAY - lag, f"sudo[5]: ops : USER=root ; COMMAND={command}"), (DAY, f"shop[9]: ERROR {fault}")]
+    found = await gathered(rows, fault)
+    assert command in first(found).text and found.suspects[0].score > 0
+
+
+def test_the_number_of_a_message_is_no_amount():
+    assert amounts_in("mailer: sent message 1399 to queue") == []

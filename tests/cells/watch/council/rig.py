@@ -65,7 +65,9 @@ async def hear(model, *flags, **params):
         for each in flags or [soft()]:
             await raise_flag(colony, each)
         await anyio.sleep(3000)
-        return [x.finding for x in await incidents(colony)], await sent(colony)
+        return [x.finding for x in await incidents(colony) if not (x.finding and x.finding.own)], await sent(
+            colony
+        )
 
 
 def asked(model):

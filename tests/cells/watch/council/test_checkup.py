@@ -23,7 +23,7 @@ def test_doctor_says_why_an_endpoint_could_not_be_examined():
     [(status, detail)] = rows(
         model=ModelSpec("m", endpoint="http://127.0.0.1:1/v1", api_key_env="NO_SUCH_KEY")
     )
-    assert (status, "has not finished its exam" in detail, "key" in detail) == ("warn", True, True)
+    assert (status, "could not be examined" in detail, "key" in detail) == ("warn", True, True)
 
 
 @pytest.mark.model

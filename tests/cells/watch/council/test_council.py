@@ -97,7 +97,8 @@ async def test_the_days_budget_ends_and_comes_back(budget, autojump_clock):
         for name, wait in ("a", 60), ("b", 26 * 3600), ("c", 60):
             await raise_flag(colony, soft(name))
             await anyio.sleep(wait)
-        assert ["day's budget" in x.finding.reason for x in await incidents(colony)] == [False, True, False]
+        findings = [x.finding for x in await incidents(colony) if not x.finding.own]
+        assert ["day's budget" in x.reason for x in findings] == [False, True, False]
 
 
 async def test_a_blind_source_is_never_cleared(autojump_clock):
@@ -146,5 +147,5 @@ async def test_a_seat_may_be_a_cell_and_a_missing_one_is_named(autojump_clock):
             await colony.spawn(f"/{role}", SeatCell("scripted"))
         await raise_flag(colony, soft())
         await anyio.sleep(60)
-        [incident] = await incidents(colony)
+        incident, _ = await incidents(colony)
     assert (incident.finding.outcome, "; steward: " in incident.finding.reason) == ("candidate", True)

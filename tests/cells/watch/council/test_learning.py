@@ -49,10 +49,11 @@ async def test_to_ignore_a_line_clears_the_next_like_it_but_to_ignore_a_service_
         await order(colony, Gate.ignore, Ignore(pattern))
         similar = await judged(colony, LOUD.format(2), "b")
         elsewhere = await judged(colony, LOUD.format(2).replace("kiln", "boiler"), "c")
+        graver = await judged(colony, LOUD.format(2) + ", panic", "e")
         await order(colony, Gate.ignore, Ignore(pattern, undo=True))
         later = await judged(colony, LOUD.format(3), "d")
     assert [x.finding.outcome for x in (first, similar, later)] == ["candidate", outcome, "candidate"]
-    assert elsewhere.finding.outcome != "nothing_wrong"
+    assert (elsewhere.finding.outcome, graver.finding.outcome) == ("candidate", "candidate")
     assert similar.owes_digest or outcome == "candidate"
 
 

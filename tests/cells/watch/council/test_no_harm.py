@@ -4,6 +4,7 @@ import anyio
 
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered
 from cells.alerts.gate.labels import LABELS
+from colony.llm import ModelError
 from colony.testing import ScriptedModel
 from tests.cells.watch.council.rig import ONE_MODEL, hear, model, soft
 from tests.cells.watch.council.test_investigation import FAULT, FULL, ROUTINE, Log
@@ -93,7 +94,7 @@ async def test_models_that_hang_are_waited_for_once(autojump_clock):
         for number in range(4):
             await raise_flag(colony, soft(summary=f"web: error {number}", fact=str(number)))
         await anyio.sleep(20_000)
-        [incident] = await incidents(colony)
+        incident, *_ = await incidents(colony)
     assert max(at for at, what in incident.trail if "the council" in what) - began < 900
 
 
@@ -118,3 +119,13 @@ async def test_weak_labels_do_not_crowd_out_one_that_mattered(autojump_clock):
         await anyio.sleep(60)
         assert sum(not x.firm for x in await rows(colony, "gate", LABELS)) >= 3
         assert (await incidents(colony))[-1].finding.by_label
+
+
+async def test_a_seat_that_is_down_silences_no_alarm_and_is_in_the_digest(autojump_clock):
+    async with watch(model=model(ModelError("503")), council={"model": "scripted"}) as colony:
+        for name in "ab":
+            await raise_flag(colony, soft(name, summary="postgres: PANIC: could not write to file"))
+        await anyio.sleep(86400)
+        warning, digest = await sent(colony)
+    assert warning.teaser.startswith("2 incidents")
+    assert digest.text.endswith("a seat failed, 1 flag: the council's seat operator could not vote: 503")
