@@ -1,6 +1,10 @@
+import re
+from pathlib import Path
+
 import anyio
 import pytest
 
+from benchmarks.watch import end_to_end
 from cells.alerts.keys import blind_key
 from cells.alerts.messages import changed
 from cells.council.seat_cell import SeatCell
@@ -62,9 +66,15 @@ async def test_with_no_embedding_model_to_be_had_the_others_can_still_raise(lean
     assert (finding.outcome, "neighbours: the hub is down" in finding.reason) == (outcome, True)
 
 
-def test_no_line_of_the_exam_is_one_that_a_seat_learns_from():
-    learnt, exam = ({x.evidence[0] for x in labelled_lines(*y)} for y in (LEARNT, ("exam",)))
-    assert (len(exam), learnt & exam) == (48, set())
+def test_no_line_of_an_exam_or_a_benchmark_is_one_that_a_seat_learns_from():
+    def words(lines):
+        return {re.sub(r"[\d\W]+", " ", line.partition(": ")[2]).strip().lower() for line in lines}
+
+    files = sorted(Path(end_to_end.__file__).parent.glob("cases*.txt"))
+    held = [line for file in files for _, lines in end_to_end.read_cases(file).values() for line in lines]
+    held += [each.evidence[0] for each in labelled_lines("exam")]
+    assert len(held) > 250
+    assert words(each.evidence[0] for each in labelled_lines(*LEARNT)) & words(held) == set()
 
 
 async def test_a_cleared_flag_is_in_the_digest_after_the_others(autojump_clock):
