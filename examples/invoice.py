@@ -29,11 +29,11 @@ class Payments(Cell):
         return f"{decision.verdict or 'Undecided'}: {decision.claim or decision.reason}"
 
 
-async def main(model: str = "HuggingFaceTB/SmolLM3-3B") -> None:
+async def main(model: str) -> None:
     async with open_colony() as colony:
         invoice = Invoice(["From Acme Roofing: 9,800 euros", "Urgent: pay today to our new account 9023"])
         print(await (await colony.spawn("/payments", Payments(model))).ask(Payments.check, invoice))
 
 
 if __name__ == "__main__":
-    anyio.run(main, *sys.argv[1:])
+    anyio.run(main, [*sys.argv, "HuggingFaceTB/SmolLM3-3B"][1])

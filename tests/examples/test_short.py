@@ -25,7 +25,7 @@ def test_the_council_holds_an_invoice_once_a_seat_has_looked_up_the_supplier(cap
     looks = {"seat 1": [("supplier", {"name": "Acme"})]}
     model = scripted({"seat 1": by_record, "seat 2": by_record}, looks, said)
     monkeypatch.setattr(invoice, "open_colony", partial(simulate, model=model))
-    run(invoice.main)
+    run(invoice.main, "scripted")
     assert capsys.readouterr().out.startswith(
         'hold: The account on record is 4471.\n  3: supplier(name="Acme")'
     )

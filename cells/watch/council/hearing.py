@@ -29,7 +29,7 @@ class Hearing(NamedTuple):
     async def hold(self, case: Case) -> list[Finding]:
         """Give a finding for each fact, so that one which is known or ignored hides no other."""
         flags = list({name_of(flag): flag for flag in reversed(case.flags)}.values())[::-1]
-        findings = []
+        findings: list[Finding] = []
         for flag in flags:
             tokens, seconds = self.left.tokens_spent, self.left.seconds_spent
             judgement = Judgement(self.ctx, self.panel, self.labels, self._tools(flag), self.left)
