@@ -13,9 +13,9 @@ _QUOTED = re.compile(r"\"([^\"]+)\"|`([^`]+)`|“([^”]+)”|(?<!\w)'([^']+)'(?
 # A number, or a path.
 _PARTICULAR = re.compile(r"\d+(?:[.,:]\d+)*|(?<![\w/])/\w+(?:[./-]\w+)*")
 _IS_COMMON = re.compile(
-    "about|after|also|because|been|before|being|could|does|evidence|from|have|hours|into|lines?|minutes|more|only|other|"
-    "over|reason|same|sentence|short|should|shows|some|such|than|that|their|them|then|there|these|they|this|"
-    "what|when|which|while|will|with|would"
+    "about|after|also|because|been|before|being|could|does|evidence|from|have|hours|into|lines?|minutes|more|"
+    "only|other|over|reason|same|sentence|short|should|shows|some|such|than|that|their|them|then|there|these|"
+    "they|this|what|when|which|while|will|with|would"
 ).fullmatch
 _STEM = 4
 
@@ -39,9 +39,8 @@ def sentence(text: str, ballot: Ballot) -> str:
     if len(text) >= MAX_SENTENCE - 2:  # The grammar has cut it off.
         text = text[:MAX_SENTENCE].rpartition(". ")[0]
     words = _WORD.findall(text.lower())
-    if (len(set(words)) < 3 and (_has_spaces(text) or len(set(text)) < 8)) or 2 * len(set(words)) <= len(
-        words
-    ):
+    is_short = len(set(words)) < 3 if _has_spaces(text) else len(set(text)) < 8
+    if is_short or 2 * len(set(words)) <= len(words):
         return ""
     lines = [f"{x.line} {x.text}" for x in (*ballot.lines, *ballot.found)]
     known = _plain(" ".join([ballot.question, ballot.subject, ballot.brief, *lines]))

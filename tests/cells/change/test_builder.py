@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -72,10 +73,9 @@ async def test_the_model_is_held_to_what_is_in_the_catalogue_and_not_guarded(aut
     model = ScriptedModel([adding()])
     await draft(model)
     grammar = json_rule(model.requests[0].json_schema)
-    assert [word for word in ("timer", "at_start", "submit", "script", "gate") if f'"{word}"' in grammar] == [
-        "timer",
-        "at_start",
-    ]
+    offered = re.findall(r'"template": \{"const": "([\w-]+)"', json.dumps(model.requests[0].json_schema))
+    assert {"timer", "submit", "script", "gate"} & set(offered) == {"timer"}
+    assert '"at_start"' in grammar
 
 
 async def test_a_builder_cannot_be_wired_to_the_door(autojump_clock):
