@@ -4,7 +4,6 @@ PART is `test`, `development` (the cases that settings are chosen on), or `speed
 model-labelled. Intervals are Wilson's, at 95%.
 """
 
-import math
 import statistics
 import sys
 import time
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import anyio
 
+from benchmarks.intervals import share
 from cells.agent.memory.cell import Memory, Recall, Remember
 from cells.agent.messages import Remembered
 from cells.models import EMBEDDING_MODEL
@@ -50,11 +50,8 @@ def read_cases(part: str) -> tuple[list[Case], list[str]]:
     return [Case(*x.split(" | ")) for x in rows if x[0] != "?"], [x[2:] for x in rows if x[0] == "?"]
 
 
-def share(hits: list[bool]) -> str:
-    count, total, z = sum(hits), len(hits), 1.96
-    spread = z * math.sqrt(count * (total - count) / total + z * z / 4)
-    low, high = ((count + z * z / 2 + sign * spread) / (total + z * z) for sign in (-1, 1))
-    return f"{count} of {total} ({max(low, 0):.0%} to {high:.0%})"
+def share_of(hits: list[bool]) -> str:
+    return share(sum(hits), len(hits))
 
 
 async def quality(part: str, model: str) -> None:
@@ -77,9 +74,9 @@ async def quality(part: str, model: str) -> None:
         print(model or "words alone")
         for kind in "paraphrased", "exact":
             lists = [(case.topic, await topics(getattr(case, kind))) for case in cases]
-            print(f"  {kind}: first {share([found[:1] == [topic] for topic, found in lists])}", end="")
-            print(f", among {SHOWN} {share([topic in found for topic, found in lists])}")
-        print(f"  unrelated: recalls anything {share([bool(await topics(query)) for query in unrelated])}")
+            print(f"  {kind}: first {share_of([found[:1] == [topic] for topic, found in lists])}", end="")
+            print(f", among {SHOWN} {share_of([topic in found for topic, found in lists])}")
+        print(f"  unrelated: recalls anything {share_of([bool(await topics(query)) for query in unrelated])}")
         print(f"  median recall {1000 * statistics.median(seconds):.0f} ms")
 
 

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from cells.alerts.messages import Flag, Observation
+from cells.alerts.messages import Flag, Observation, said_by
 from cells.watch.archive import history, lookup, oddities, topics
 from cells.watch.archive.history import Hosts, Stretch
 from cells.watch.archive.kinds import OTHER, template_of, text_of, wording_of
@@ -68,8 +68,7 @@ async def gather(store: Store, flag: Flag) -> Gathered:
 
 
 def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
-    summary = flag.summary.removeprefix(f"{flag.host}: ")
-    terms = terms_of(" ".join(dict.fromkeys([text, summary, *quoted]))[:1500])
+    terms = terms_of(" ".join(dict.fromkeys([text, said_by(flag), *quoted]))[:1500])
     lowered = text.lower()
     if flag.kind.startswith("new_") and topics.matches(topics.HARMLESS, lowered):
         is_trouble = False

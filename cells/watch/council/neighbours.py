@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -82,8 +83,7 @@ class Neighbours:
         if self._classifier is None:
             examples = labelled_lines(*LEARNT)
             texts = [each.evidence[0] for each in examples]
-            known = [self._spec.name, self._spec.endpoint, examples, list(map(wording, texts))]
-            name = f"lines-{hashlib.sha256(msgspec.msgpack.encode(known)).hexdigest()[:32]}"
+            name = _file_name(self._spec.name, self._spec.endpoint)
             # A name may come to stand for another model, which gives another vector.
             [first] = await self._embed(texts[:1])
             is_real = await cache.is_real(self._ctx, self._spec)
@@ -136,6 +136,13 @@ def _pull(label: Label, text: str, cosine: float) -> float:
 
 def _alarms(text: str) -> set[str]:
     return {word.lower() for word in shapes.TROUBLE.findall(text)}
+
+
+@lru_cache(maxsize=8)
+def _file_name(model: str, endpoint: str | None) -> str:
+    examples = labelled_lines(*LEARNT)
+    known = [model, endpoint, examples, [wording(each.evidence[0]) for each in examples]]
+    return f"lines-{hashlib.sha256(msgspec.msgpack.encode(known)).hexdigest()[:32]}"
 
 
 def _read(name: str, texts: Sequence[str]) -> Classifier | None:

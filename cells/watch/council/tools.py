@@ -4,6 +4,8 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from msgspec import structs
+
 from cells.alerts.gate.cell import Gate
 from cells.alerts.gate.recall import Recall, Recalled
 from cells.alerts.messages import Flag, Observation, said_by
@@ -93,7 +95,7 @@ class Tools:
             )
             counts = ", ".join(str(count) for _, count in found.periods)
             note = f"{counted(found.total, 'time')} in a day: {counts}"
-            return [Observation(seen.at, seen.source, seen.line, seen.text, note, seen.host)]
+            return [structs.replace(seen, note=note)]
         return []
 
     async def gauges(self) -> list[Observation]:
