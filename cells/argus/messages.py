@@ -65,6 +65,24 @@ class Effect(Struct, frozen=True):
     samples: int
 
 
+class GateResult(Struct, frozen=True):
+    """What a trial has shown of one condition of its gate."""
+
+    gate: str
+    state: Literal["holds", "fails", "undecided", "unmeasured"]
+    old: float | None = None
+    new: float | None = None
+    limit: float | None = None
+    """What the new value was held against. That of a relative gate comes from `old`."""
+    low: float | None = None
+    high: float | None = None
+    """The interval of `new`. For a relative gate it includes the doubt about `old`."""
+    samples: int = 0
+    """Under the new value."""
+    needed: int | None = None
+    """About how many would decide it, if the figures stayed as they are."""
+
+
 class Finding(Struct, frozen=True):
     reason: str
     """A stable code."""
@@ -82,6 +100,13 @@ class Entry(Message):
     trial: int | None = None
     """The tick that began the trial."""
     effect: Effect | None = None
+    also: list[Change] = []
+    """Other params of the same cell that move together with `change`."""
+    gates: list[GateResult] = []
+    settings: dict[str, Value] = {}
+    """The cell's tunable numbers and choices before the change."""
+    draft: str | None = None
+    """The id of a drafted text."""
 
 
 class Agenda(Message):
@@ -115,13 +140,14 @@ class Case(Message):
     goal: Goal
     baseline: Baseline
     params: dict[str, Any]
-    """The present values of the cell's tunable params."""
+    """The present values of the cell's tunable params. A model's is its name."""
 
 
 class Decision(Message):
     case: Case
     change: Change
     why: str
+    also: list[Change] = []
 
 
 class Trial(Message):

@@ -48,8 +48,10 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
         since,
         until,
     )
-    sql = f"SELECT name, count(*), avg(value) FROM scores {window} GROUP BY name"
-    scores = {name: Score(count, mean) for name, count, mean in await database.read(sql, cell, since, until)}
+    sql = f"""SELECT name, count(*), avg(value), min(value), max(value),
+                     coalesce(max(avg(value * value) - avg(value) * avg(value), 0), 0)
+              FROM scores {window} GROUP BY name"""
+    scores = {name: Score(*numbers) for name, *numbers in await database.read(sql, cell, since, until)}
     pruned = bool(await database.read("SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?", since))
     ranked = sorted(seconds)
     p50, p95, p99 = (ranked[math.ceil(q * len(ranked)) - 1] if ranked else None for q in (0.5, 0.95, 0.99))

@@ -152,6 +152,9 @@ class KeyView(Struct, frozen=True):
 class Score(Struct, frozen=True):
     count: int
     mean: float
+    low: float = 0.0
+    high: float = 0.0
+    variance: float = 0.0
 
 
 class Stats(Struct, frozen=True):
@@ -172,6 +175,9 @@ class Stats(Struct, frozen=True):
     """What the cell reported with `ctx.score`, by name."""
     pruned: bool = False
     """Part of the window has given way to the quota."""
+    response_mean: float | None = None
+    response_p95: float | None = None
+    """Of the seconds from a message's sending to the end of its turn, and so with its wait in the mailbox."""
 
 
 class Totals(Struct, frozen=True):

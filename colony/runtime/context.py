@@ -396,15 +396,20 @@ class Context(Struct, Generic[StateT], eq=False):
             )
         return Rows(table, turn.rows)
 
-    def score(self, name: str, value: float) -> None:
-        """Report a number about this turn, such as whether the answer was right. `stats` has their means."""
+    def score(self, name: str, value: float, *, at: float | None = None) -> None:
+        """Report a number about this turn, such as whether the answer was right. `stats` has their means.
+
+        For a late verdict on earlier work, `at` is when that work was done. The score counts for that time.
+        """
+        if at is not None and not math.isfinite(at):
+            raise ValueError(f"a score's `at` is a time such as ctx.now() gives, not {at!r}")
         scores = self._turn.open().scores
         if (
             not (name.isidentifier() and len(name) <= 64 and math.isfinite(value))
             or len(scores) >= MAX_SCORES
         ):
             raise ValueError(f"a turn has up to {MAX_SCORES} scores, each an identifier and a finite number")
-        scores[name] = float(value)
+        scores[name, at] = float(value)
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up a cell's work from the ledger, up to this moment."""

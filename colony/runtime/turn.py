@@ -103,7 +103,8 @@ class Effects(Struct, eq=False):
 
     timers: dict[str, Timer | None] = {}
     addressed: list[Addressed] = []
-    scores: dict[str, float] = {}
+    scores: dict[tuple[str, float | None], float] = {}
+    """By name, and by the time of the work that they are about if that is not this turn."""
     at_end: list[Callable[[], None]] = []
     """What a `Proxy` does once the turn can no longer fail."""
     overlay: dict[str, Any] | None = None

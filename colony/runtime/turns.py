@@ -200,8 +200,8 @@ class Turns:
         services, batch = self._services, self._committer.batch
         instance, cell, message = turn.instance, turn.instance.owner, turn.message
         turn.close()
-        for name, value in effects.scores.items():
-            batch.add_score(at, cell.id, message.id, name, value)
+        for (name, about), value in effects.scores.items():
+            batch.add_score(at if about is None else min(about, at), cell.id, message.id, name, value)
         for name, timer in effects.timers.items():
             services.timers.set(instance.address, name, timer)
         self._send(turn, effects, emitted, at)

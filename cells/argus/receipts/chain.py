@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from cells.argus.messages import Act, Change, Effect, Entry, Outcome, Reading
+from cells.argus.charter.model import Value
+from cells.argus.messages import Act, Change, Effect, Entry, GateResult, Outcome, Reading
 from colony import Table
 
 GENESIS = "0" * 64
@@ -33,11 +34,19 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     goal: str | None = None
     trial: int | None = None
     change: Change | None = None
+    also: list[Change] = []
     effect: Effect | None = None
+    gates: list[GateResult] = []
+    settings: dict[str, Value] = {}
+    draft: str | None = None
     readings: list[Reading] = []
     acts: list[Act] = []
     prev: str
     hash: str
+
+    @property
+    def changes(self) -> list[Change]:
+        return [self.change, *self.also] if self.change else []
 
 
 RECEIPTS = Table("receipts", Link, key="seq")
@@ -62,7 +71,11 @@ def link(head: Head, at: float, entry: Entry) -> Link:
         goal=entry.goal,
         trial=entry.trial,
         change=entry.change,
+        also=entry.also,
         effect=entry.effect,
+        gates=entry.gates,
+        settings=entry.settings,
+        draft=entry.draft,
         readings=cycle.readings if cycle else [],
         acts=cycle.acts if cycle else [],
         prev=head.hash,
