@@ -4,11 +4,11 @@ from importlib import import_module as _import
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from colony.cell import Cell, background, handler
+    from colony.cell import Cell, background, handler, rehearsable
     from colony.colony import Colony
     from colony.door.toml import parse_toml
     from colony.durations import seconds
-    from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
+    from colony.errors import CannotRehearse, ColonyClosed, ColonyError, LedgerError, Undeliverable
     from colony.ledger.queries import Ledger, open_ledger
     from colony.messages import DiskAlarm, Envelope, Message, Started, State, StuckAlarm, Tune
     from colony.opening import open_colony
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from colony.tables import Table
 
 __all__ = [
+    "CannotRehearse",
     "Cell",
     "Colony",
     "ColonyClosed",
@@ -52,17 +53,18 @@ __all__ = [
     "open_colony",
     "open_ledger",
     "parse_toml",
+    "rehearsable",
     "seconds",
     "step_key",
 ]
 
 # Each name is imported when it is first used, so that a command or a child process loads only what it needs.
 _HOMES = {
-    "cell": "Cell background handler",
+    "cell": "Cell background handler rehearsable",
     "colony": "Colony",
     "door.toml": "parse_toml",
     "durations": "seconds",
-    "errors": "ColonyClosed ColonyError LedgerError Undeliverable",
+    "errors": "CannotRehearse ColonyClosed ColonyError LedgerError Undeliverable",
     "ledger.queries": "Ledger open_ledger",
     "messages": "DiskAlarm Envelope Message Started State StuckAlarm Tune",
     "opening": "open_colony",

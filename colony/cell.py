@@ -13,6 +13,7 @@ from colony.tables import Table
 MethodT = TypeVar("MethodT", bound=Callable[..., Awaitable[Any]])
 
 ROLE = "__colony_role__"
+REHEARSABLE = "__colony_rehearsable__"
 
 if TYPE_CHECKING:
 
@@ -81,6 +82,15 @@ def handler(method: MethodT) -> MethodT:
     underscore is private: no edge carries its message, so that only the cell itself can send it.
     """
     setattr(method, ROLE, "handler")
+    return method
+
+
+def rehearsable(method: MethodT) -> MethodT:
+    """Let `ctx.rehearse` run this handler again on a recorded message. It goes above or below `@handler`.
+
+    The author promises that the handler acts on the world only through `ctx`. Colony cannot check that.
+    """
+    setattr(method, REHEARSABLE, True)
     return method
 
 

@@ -50,6 +50,10 @@ class Undeliverable(ColonyError):
         return f"{self.code}: {self.detail}"
 
 
+class CannotRehearse(ColonyError):
+    """`ctx.rehearse` cannot run this turn again. It says nothing about the values that were to be tried."""
+
+
 class WaitTimedOut(TimeoutError):
     """The end of a `ctx.wait_for`. It is on record, so no retry can cure it."""
 

@@ -1,5 +1,6 @@
 """The types that colony's methods return, for annotations. They may gain fields."""
 
+from colony.ledger.recorded import RecordedTurn, Rehearsal
 from colony.ledger.views import (
     DeadLetter,
     EdgeView,
@@ -35,6 +36,8 @@ __all__ = [
     "Offer",
     "Piece",
     "Preview",
+    "RecordedTurn",
+    "Rehearsal",
     "Retried",
     "Rows",
     "Score",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, TypeVarTuple, cast, overload
@@ -16,6 +16,7 @@ from colony.cellspec import handler_of
 from colony.codec import encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
+from colony.ledger.recorded import RecordedTurn, Rehearsal
 from colony.ledger.records import DeadLetterCode, Timer
 from colony.ledger.views import GraphView, Stats
 from colony.llm import Model, ModelSpec
@@ -304,6 +305,14 @@ class Context(Struct, Generic[StateT], eq=False):
         if answer.refusal:
             raise ColonyError(f"{path}: {answer.refusal}")
         return answer.before
+
+    async def recorded(self, path: str, *, since: float = 0.0, limit: int = 100) -> list[RecordedTurn]:
+        """Return another cell's latest handled turns, oldest first. It needs an edge, as `tune` does."""
+        raise NotImplementedError
+
+    async def rehearse(self, path: str, message_id: int, values: Mapping[str, Any]) -> Rehearsal:
+        """Run another cell's handler again on a recorded message, with `values` over its tunable params."""
+        raise NotImplementedError
 
     def _address(self, path: str) -> str:
         return paths.seen_from(self.path, path)
