@@ -1,60 +1,55 @@
-"""The steps that the judge may choose among. No I/O."""
+"""The values that a param may move to, and the steps that a model may choose among. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from cells.argus.charter.model import Rule, Value
+from cells.argus.judge.history import HARMFUL, Tried, goes_as_far, settings_of, trials_of, way
 from cells.argus.messages import Case, Change
 from cells.argus.mutator.vetting import is_number, largest_step, same, why_outside
 from cells.argus.receipts.chain import Link
 
 MAX_STEPS = 32
 
-# The endings that say something about the value, as a restart or an operator's edit does not.
-_FRUITLESS = {"no_effect", "gain_too_small", "out_of_time", "gate_unmeasured", "target_refused"}
-_HARMFUL = {"worse", "quality_gate", "target_failed"}
-
 
 def steps_for(case: Case, earlier: Sequence[Link]) -> list[Change]:
     """Return the full and the half step each way for every param, less what `earlier` rules out."""
-    cell, steps = case.baseline.reading.cell, []
-    for param, present in case.params.items():
-        if (rule := case.charter.rule(cell, param)) and isinstance(present, Value):
-            for value in dict.fromkeys(_values(rule, present)):
-                step = Change(cell, param, present, value)
-                if not (same(value, present) or why_outside(rule, present, value)):
-                    steps += [] if any(_rules_out(receipt, step) for receipt in earlier) else [step]
-    return steps[:MAX_STEPS]
+    cell, trials, steps = case.baseline.reading.cell, trials_of(case, earlier), []
+    for param, present in settings_of(case).items():
+        if rule := case.charter.rule(cell, param):
+            values = rule.choices
+            if is_number(present) and not values:
+                values = [moved(rule, present, share) for share in (-1, -0.5, 0.5, 1)]
+            steps += [Change(cell, param, present, value) for value in allowed(rule, present, values)]
+    return [step for step in steps if not any(_rules_out(trial, step) for trial in trials)][:MAX_STEPS]
 
 
-def _values(rule: Rule, present: Value) -> Iterator[Value]:
-    if rule.choices or not is_number(present):
-        yield from rule.choices
-        return
-    for share in -1, -0.5, 0.5, 1:
-        value = present + share * largest_step(rule, present)
-        value = value if rule.min is None else max(value, rule.min)
-        value = value if rule.max is None else min(value, rule.max)
-        if isinstance(present, int):
-            yield present + int(value - present)  # Towards the present value, to stay within the step.
-        else:
-            yield float(f"{value:.12g}")
+def moved(rule: Rule, present: float, share: float) -> float:
+    """Return the value after a share of the largest step, or the bound if that comes first."""
+    value = present + share * largest_step(rule, present)
+    value = value if rule.min is None else max(value, rule.min)
+    value = value if rule.max is None else min(value, rule.max)
+    if isinstance(present, int):
+        return present + int(value - present)  # Towards the present value, to stay within the step.
+    return float(f"{value:.12g}")
 
 
-def _rules_out(receipt: Link, step: Change) -> bool:
-    tried = receipt.change
-    if tried is None or (tried.cell, tried.param) != (step.cell, step.param):
+def allowed(rule: Rule, present: Value, values: Iterable[Value]) -> list[Value]:
+    """Return the values that the mutator would take, each of them once."""
+    distinct = {(value, isinstance(value, bool)): value for value in values}.values()
+    return [value for value in distinct if not (same(value, present) or why_outside(rule, present, value))]
+
+
+def _rules_out(trial: Tried, step: Change) -> bool:
+    receipt = trial.receipt
+    tried = next((change for change in receipt.changes if change.param == step.param), None)
+    # Of params that moved together, any one may have made the gain or done the harm.
+    if tried is None or receipt.also:
         return False
-    if receipt.outcome == "kept":  # Going back would undo a proven gain.
-        undoes = same(step.new, tried.old) or _way(step.old, step.new) * _way(tried.old, tried.new) < 0
-        return same(step.old, tried.new) and undoes
-    if receipt.reason in _HARMFUL:  # Further the same way is no safer.
-        way = _way(tried.old, tried.new)
+    onward = way(step.old, step.new) * way(tried.old, tried.new)
+    if trial.kept:  # Going back would undo a proven gain.
+        return same(step.old, tried.new) and (same(step.new, tried.old) or onward < 0)
+    if receipt.reason in HARMFUL:
         # A gate may well hold at half the step, but the metric is unlikely to turn round.
-        limit = tried.old if receipt.reason == "worse" else tried.new
-        further = _way(limit, step.new) * way > 0 and _way(step.old, step.new) * way > 0
-        return same(step.new, tried.new) or further
-    return receipt.reason in _FRUITLESS and same(tried.old, step.old) and same(tried.new, step.new)
-
-
-def _way(start: object, end: object) -> int:
-    return (end > start) - (end < start) if is_number(start) and is_number(end) else 0
+        worse = receipt.reason == "worse" and way(tried.old, step.new) == way(tried.old, tried.new)
+        return same(step.new, tried.new) or (onward > 0 and (worse or goes_as_far(step.new, tried)))
+    return same(tried.old, step.old) and same(tried.new, step.new)

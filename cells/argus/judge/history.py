@@ -1,0 +1,56 @@
+"""What earlier receipts say about the values of one cell. No I/O."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from cells.argus.charter.model import Value
+from cells.argus.messages import Case, Change
+from cells.argus.mutator.vetting import is_number, same
+from cells.argus.receipts.chain import Link
+
+# The endings that say something about the value, as a restart or an operator's edit does not.
+FRUITLESS = {"no_effect", "gain_too_small", "out_of_time", "gate_unmeasured", "target_refused"}
+HARMFUL = {"worse", "rehearsal", "quality_gate", "gate_undecided", "target_failed"}
+"""A longer step the same way would end no better."""
+
+Settings = Mapping[str, Value]
+
+
+class Tried(Struct, frozen=True):
+    """A step, with the settings of the whole cell on each side of it."""
+
+    receipt: Link
+    before: Settings
+    after: Settings
+
+    @property
+    def kept(self) -> bool:
+        return self.receipt.outcome == "kept"
+
+
+def settings_of(case: Case) -> dict[str, Value]:
+    return {param: value for param, value in case.params.items() if isinstance(value, Value)}
+
+
+def trials_of(case: Case, earlier: Sequence[Link]) -> list[Tried]:
+    """Return the steps of the case's cell whose endings say something about their values, oldest first."""
+    cell, known, trials = case.baseline.reading.cell, settings_of(case), []
+    # Newest first: where a receipt lacks a setting, it is taken to be what it was afterwards.
+    for receipt in reversed(earlier):
+        changes = receipt.changes
+        telling = receipt.outcome == "kept" or receipt.reason in FRUITLESS | HARMFUL
+        if telling and changes and changes[0].cell == cell:
+            olds = {change.param: change.old for change in changes if change.old is not None}
+            known = {**known, **receipt.settings, **olds}
+            trials.append(Tried(receipt, known, {**known, **{c.param: c.new for c in changes}}))
+    return trials[::-1]
+
+
+def way(start: object, end: object) -> int:
+    """Return 1 for up, -1 for down, and 0 for no move or for values that are no numbers."""
+    return (end > start) - (end < start) if is_number(start) and is_number(end) else 0
+
+
+def goes_as_far(value: object, tried: Change) -> bool:
+    return same(value, tried.new) or way(tried.new, value) * way(tried.old, tried.new) > 0
