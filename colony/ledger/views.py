@@ -30,6 +30,8 @@ class EdgeView(Struct, frozen=True, omit_defaults=True):
             parts = {
                 "set_hop": dict(m.set_hop),
                 "set_context": dict(m.set_context),
+                "compute_hop": dict(m.compute_hop),
+                "compute_context": dict(m.compute_context),
                 "delete_hop": list(m.delete_hop),
                 "delete_context": list(m.delete_context),
             }
@@ -178,6 +180,9 @@ class Stats(Struct, frozen=True):
     response_mean: float | None = None
     response_p95: float | None = None
     """Of the seconds from a message's sending to the end of its turn, and so with its wait in the mailbox."""
+    histogram: dict[float, int] = {}
+    """How many turns took up to so many seconds, in steps of 1%. Those of two windows can be added."""
+    response_histogram: dict[float, int] = {}
 
 
 class Totals(Struct, frozen=True):
