@@ -108,7 +108,6 @@ class Flag(Message):
     quotes: list[Quote] = []
     floor: Floor = "none"
     """The least that the gate does with it, whatever the council says."""
-    around: list[Quote] = []
     history: str = ""
     """What was usual for this metric or kind of line."""
     file: str = ""

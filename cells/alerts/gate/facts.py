@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cells.alerts.messages import RANK, Flag, changed, weight
+from cells.alerts.messages import RANK, Flag, weight
 
 HOUR, DAY = 3600.0, 86400.0
 Level = Literal["warning", "critical"]
@@ -60,7 +60,7 @@ class Fact(Struct):
         # Lesser flags must not keep a graver fact alive, or they would hide its return.
         eases = not flag.count and not (self.news and self.level == "critical")
         if self.ended or eases or weight(flag) >= weight(self.flag):
-            self.flag, self.last, self.ended = changed(flag, around=[]), now, False
+            self.flag, self.last, self.ended = flag, now, False
             self.alerts |= flag.floor == "alert"
         if RANK[self.level] >= RANK[self.known]:
             self.eased = None

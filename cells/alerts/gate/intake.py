@@ -74,7 +74,7 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
             was_open = _has_trouble(incident, now)
             fact.alerts = True
             if fact.flag.floor != "alert":
-                fact.flag = changed(finding.flag, around=[])
+                fact.flag = finding.flag
             _raise(incident, fact, was_open, now, recurs=True)
             _choose_flag(incident, now)
     if incident.finding is None or (fact and fact.is_about(incident.flag)) or _reopens(incident, finding):

@@ -45,7 +45,7 @@ async def add_labels(
     for flag in list(flags)[-MAX_AN_ORDER:]:
         name = name_of(flag)
         is_followed = firm and trouble and flag.kind in ("new_error", "new_template")
-        kept = changed(flag, quotes=[], around=[]) if is_followed else None
+        kept = changed(flag, quotes=[]) if is_followed else None
         if firm or name not in known:
             known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now(), kept)
             table.put(known[name])

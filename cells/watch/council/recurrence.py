@@ -34,7 +34,7 @@ def remember_cleared(flag: Flag, ctx: Context[Minutes]) -> None:
     cleared = ctx.state.cleared
     if flag.kind != "rate_shift" and name_of(flag) not in cleared and len(cleared) < MAX_CLEARED:
         cleared.append(name_of(flag))
-        ctx.schedule(LookAgain(changed(flag, around=[], lasting=False)), after=_LOOKS_AGAIN[0])
+        ctx.schedule(LookAgain(changed(flag, lasting=False)), after=_LOOKS_AGAIN[0])
 
 
 async def look_again(order: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:

@@ -75,7 +75,6 @@ class Recording:
 
     def flags(self) -> Iterator[Flag]:
         """Yield each flag, but of an error that persists, or a site that fails, only the first."""
-        self._judge.context_lines = 0  # Nothing that lists flags shows them, and redacting them is slow.
         told: set[str] = set()
         for each in self._said():
             if isinstance(each, Recovered):

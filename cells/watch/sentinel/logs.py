@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct, field
 
-from cells.alerts.messages import Flag, Quote, Recovered, changed
+from cells.alerts.messages import Flag, Recovered, changed
 from cells.watch.messages import Lines
 from cells.watch.reading.records import Place, Record, read_records
 from cells.watch.reading.requests import request_in
@@ -15,7 +15,7 @@ from cells.watch.reading.traces import Part, unfold
 from cells.watch.sentinel.error_ratio import ErrorRatios, Site
 from cells.watch.sentinel.event_judge import broken_off, conclude, with_frames
 from cells.watch.sentinel.exits import WINDOW, Exits
-from cells.watch.sentinel.flags import Claim, flag_of, key_of, quote
+from cells.watch.sentinel.flags import Claim, flag_of, key_of
 from cells.watch.sentinel.gists import Batch, Gist, gists_of, level_of
 from cells.watch.sentinel.multiline import PAUSE, Event, Span, join
 from cells.watch.sentinel.novelty import LEARN_LINES, Novelty, Schooling
@@ -24,7 +24,6 @@ from cells.watch.sentinel.repeats import Repeats
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
 from cells.watch.sentinel.rules import Rule
 
-CONTEXT_LINES = 3
 TICK = 60.0
 SUMMED_UP = ("persistent_error", "error_ratio")
 """The kinds of flag that stand for many lines."""
@@ -40,8 +39,6 @@ class Memory(Struct):
     place: Place = field(default_factory=Place)
     schooling: Schooling = field(default_factory=Schooling)
     said: dict[str, float] = {}
-    file: str = ""
-    before: list[Quote] = []
     rules: RuleMemory = field(default_factory=RuleMemory)
     held: dict[str, Flag] = {}
     events: list[Event] = []
@@ -67,8 +64,6 @@ class LogJudge:
     ) -> None:
         self._novelty = Novelty(memory.schooling, learn_lines)
         self.pages = self._novelty.pages
-        self.context_lines = CONTEXT_LINES
-        """How many lines before and after a flagged one go with the flag."""
         self._source = source
         self._memory = memory
         self._exits = exits
@@ -95,8 +90,6 @@ class LogJudge:
     def judge(self, batch: Batch, lines: Lines, start: int = 0, stop: int | None = None) -> Said:
         """Yield what the lines lead to. A batch may be judged in parts, from `start` to before `stop`."""
         memory, exits, spans = self._memory, self._exits, self._spans
-        if memory.file != lines.file:
-            memory.file, memory.before = lines.file, []
         if memory.runs.began is None and batch:
             memory.runs.began = batch[0][0].at
         schooling, watched, sites = memory.schooling, self._persistence.watched, memory.sites
@@ -143,12 +136,9 @@ class LogJudge:
                     and each.line in (telling, record.line)
                     and each.kind not in SUMMED_UP
                 ):
-                    around = [x for x in self._around(batch, index) if x not in each.quotes]
-                    yield changed(each, around=around, file=lines.file)
+                    yield changed(each, file=lines.file)
                 else:
                     yield each
-        if stop is None or stop == len(batch):
-            memory.before = [*memory.before, *(quote(x) for x, _ in batch[-CONTEXT_LINES:])][-CONTEXT_LINES:]
 
     def tick(self, at: float) -> Said:
         """Yield what was held back, and what follows from the log's time having reached `at`.
@@ -240,12 +230,3 @@ class LogJudge:
 
     def _is_in_a_report(self, record: Record) -> bool:
         return 0 <= record.at - self._memory.rules.report <= _ONE_LOOK
-
-    def _around(self, batch: Batch, index: int) -> list[Quote]:
-        if not (count := self.context_lines):
-            return []
-        before = [*self._memory.before, *(quote(x) for x, _ in batch[max(index - count, 0) : index])]
-        # Only what a live watch would have read in the same look, or a replay would see the future.
-        soon = batch[index][0].at + _ONE_LOOK
-        after = [quote(x) for x, _ in batch[index + 1 : index + 1 + count] if x.at <= soon]
-        return [*before[-count:], *after]

@@ -15,6 +15,7 @@ async def test_a_released_watch_that_was_killed_in_a_sitting_opens_whole(tmp_pat
     (db := tmp_path / "db").write_bytes(
         gzip.decompress(Path(__file__).with_name("released.db.gz").read_bytes())
     )
+    assert b"around" in db.read_bytes()  # A field of its rows and mail that `Flag` no longer has.
     assert (await check_db(db, root=ROOT)).unreadable == []
     async with simulate(db, root=ROOT, model=model()) as colony:
         await anyio.sleep(3600)

@@ -92,7 +92,7 @@ def test_a_bad_rule_names_itself():
 
 def test_no_flag_carries_a_secret():
     [found] = flags([stamped(0, "app[1]: token=s3cr3t"), stamped(0, "app[1]: ERROR login password=hunter2")])
-    assert found.around
+    assert found.quotes
     assert "hunter2" not in repr(found)
     assert "s3cr3t" not in repr(found)
 
