@@ -71,9 +71,15 @@ class TurnRecord(Struct, array_like=True, gc=False):
     """It is no part of the cell's work."""
     dropped: bool = False
     """No handler ran: the operator dropped the dead letter."""
+    sent: float | None = None
+    """When the message was sent. Older files do not have it."""
 
 
-TurnRow = tuple[int, int, int, float, float, bool] | tuple[int, int, int, float, float, bool, bool]
+TurnRow = (
+    tuple[int, int, int, float, float, bool]
+    | tuple[int, int, int, float, float, bool, bool]
+    | tuple[int, int, int, float, float, bool, bool, float]
+)
 """A `TurnRecord` as it is written. It has the same encoding, and costs less to make."""
 
 

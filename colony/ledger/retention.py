@@ -108,7 +108,8 @@ class Retention:
             ("INSERT OR REPLACE INTO meta VALUES ('horizon', ?)", [horizon]),
         ]
         for table in _TIMED:
-            # Rows are in the order of time, so this stops at the first that is new enough.
+            # Rows are in the order of their writing, so this stops at the first that is new enough.
+            # A backdated score behind that one goes in a later step.
             first_kept = f"(SELECT rowid FROM {table} NOT INDEXED WHERE at > ? ORDER BY rowid LIMIT 1)"
             statements.append((f"DELETE FROM {table} WHERE rowid < coalesce({first_kept}, 9e18)", [horizon]))
         return statements

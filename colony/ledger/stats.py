@@ -2,17 +2,20 @@
 
 import math
 from array import array
+from bisect import bisect_right
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 
 from colony.codec import decoder
 from colony.ledger.database import Database
+from colony.ledger.drivers import Row
 from colony.ledger.records import TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import Score, Stats
 
 _decode_turns = decoder(list[TurnRecord])
-_SEGMENTS_A_READ = 32
+_BYTES_A_READ = 256 << 10
+_HISTOGRAM_STEP = 1.01
 
 
 async def _turns(
@@ -20,28 +23,69 @@ async def _turns(
 ) -> AsyncIterator[list[TurnRecord]]:
     # A segment is stamped after its turns, which may have ended while the one before was being written.
     # Stamps go back when the clock does, so the window's segments need not be in a row.
-    stamped = await database.read(
-        """SELECT id FROM segments WHERE at >= ?1 AND at < ?2
-           UNION ALL SELECT * FROM (SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1)""",
+    sizes = await database.read(
+        """SELECT id, length(turns) FROM segments WHERE id IN (
+               SELECT id + column1 FROM (
+                   SELECT id FROM segments WHERE at >= ?1 AND at < ?2
+                   UNION ALL SELECT * FROM (SELECT id FROM segments WHERE at >= ?2 ORDER BY at, id LIMIT 1)
+               ), (VALUES (0), (1), (2)))
+           AND length(turns) > 1 ORDER BY id""",
         since,
         until,
     )
-    segments = sorted({number + later for (number,) in stamped for later in range(3)})
-    for start in range(0, len(segments), _SEGMENTS_A_READ):
-        sql = f"SELECT turns FROM segments WHERE id {IN_LIST} ORDER BY id"
-        rows = await database.read(sql, as_list(segments[start : start + _SEGMENTS_A_READ]))
-        turns = (x for (data,) in rows for x in _decode_turns(data) if x.cell == cell)
-        yield [x for x in turns if since <= x.at < until and not x.upkeep]
+    sql = f"SELECT turns FROM segments WHERE id {IN_LIST} ORDER BY id"
+    for segments in _reads(sizes):
+        yield [
+            x
+            for (data,) in await database.read(sql, as_list(segments))
+            for x in _decode_turns(data)
+            if x.cell == cell and since <= x.at < until and not x.upkeep
+        ]
+
+
+def _reads(sizes: Iterable[Row]) -> Iterator[list[int]]:
+    """Group segments by their bytes. A quiet colony has one for each turn, and each read takes a thread."""
+    segments, total = [], 0
+    for number, size in sizes:
+        segments.append(number)
+        if (total := total + size) >= _BYTES_A_READ:
+            yield segments
+            segments, total = [], 0
+    if segments:
+        yield segments
+
+
+def _summary(ranked: list[float], *quantiles: float) -> list[float | None]:
+    """Return the mean, and then the quantiles."""
+    if not ranked:
+        return [None] * (1 + len(quantiles))
+    return [math.fsum(ranked) / len(ranked), *(ranked[math.ceil(q * len(ranked)) - 1] for q in quantiles)]
+
+
+def _histogram(ranked: list[float]) -> dict[float, int]:
+    """Count the values under the least of zero and the powers of the step that they do not exceed."""
+    start = bisect_right(ranked, 0.0)
+    counts = {0.0: start} if start else {}
+    while start < len(ranked):
+        power = math.floor(math.log(ranked[start], _HISTOGRAM_STEP))
+        while (bound := _HISTOGRAM_STEP**power) < ranked[start]:
+            power += 1
+        end = bisect_right(ranked, bound, start)
+        counts[bound], start = end - start, end
+    return counts
 
 
 async def read_stats(database: Database, cell: int, since: float, until: float) -> Stats:
-    seconds = array("d")
+    seconds, responses = array("d"), array("d")
     async for turns in _turns(database, cell, since, until):
-        seconds.extend(turn.seconds for turn in turns)
+        seconds.extend([x.seconds for x in turns])
+        # A response takes at least its turn, even if the clock was set back meanwhile.
+        responses.extend([max(x.at - x.sent, x.seconds) for x in turns if x.sent is not None])
     window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
-    [(failures, dead, calls, model_seconds, prompt, output)] = await database.read(
+    [(failures, dead, pruned, calls, model_seconds, prompt, output)] = await database.read(
         f"""SELECT (SELECT count(*) FROM failures {window}),
                    (SELECT count(*) FROM dead_letters WHERE node = ?1 AND at >= ?2 AND at < ?3),
+                   EXISTS (SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?2),
                    count(*), total(seconds), total(prompt_tokens), total(output_tokens)
             FROM model_calls {window}""",
         cell,
@@ -52,14 +96,13 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
                      coalesce(max(avg(value * value) - avg(value) * avg(value), 0), 0)
               FROM scores {window} GROUP BY name"""
     scores = {name: Score(*numbers) for name, *numbers in await database.read(sql, cell, since, until)}
-    pruned = bool(await database.read("SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?", since))
-    ranked = sorted(seconds)
-    p50, p95, p99 = (ranked[math.ceil(q * len(ranked)) - 1] if ranked else None for q in (0.5, 0.95, 0.99))
-    mean = math.fsum(ranked) / len(ranked) if ranked else None
-    tokens = int(prompt), int(output)
+    ranked, ranked_responses = sorted(seconds), sorted(responses)
+    mean, p50, p95, p99 = _summary(ranked, 0.5, 0.95, 0.99)
+    response_mean, response_p95 = _summary(ranked_responses, 0.95)
     return Stats(
-        len(ranked), failures, dead, mean, p50, p95, p99, calls, model_seconds, *tokens, scores, pruned
-    )
+        len(seconds), failures, dead, mean, p50, p95, p99, calls, model_seconds, int(prompt), int(output),
+        scores, bool(pruned), response_mean, response_p95, _histogram(ranked), _histogram(ranked_responses),
+    )  # fmt: skip
 
 
 async def read_peak(database: Database, cell: int, seconds: float) -> int:

@@ -107,7 +107,9 @@ class TurnLoop:
             turns.last_at = at = clock()
             if batch.waiting.pop(message.id, None) is None:
                 batch.consumed.add(message.id)
-            batch.turns.append((message.id, message.trace, cell.id, at, now - turn.began, handler.upkeep))
+            batch.turns.append(
+                (message.id, message.trace, cell.id, at, now - turn.began, handler.upkeep, False, message.at)
+            )
             batch.bytes += OVERHEAD
             if committer.asleep:
                 committer.nudge()

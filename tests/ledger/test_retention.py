@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from colony import Cell, Context, MutationRejected, Table, handler, open_colony
-from colony.testing import simulate
+from colony.testing import EPOCH, simulate
 from tests.specimens import Add, Counter, Echo, Note, Sink, texts
 
 QUOTA = 2 << 20
@@ -17,6 +17,13 @@ class Reader(Cell):
         ctx.score("length", len(note.text))
         if len(note.text) < 10:
             ctx.table(KEPT).put(note)
+
+
+class LateReader(Cell):
+    @handler
+    async def note(self, _: Note, ctx: Context[None]) -> None:
+        ctx.score("late", 1, at=EPOCH)
+        ctx.score("prompt", 1)
 
 
 def on_disk(folder):
@@ -53,6 +60,18 @@ async def test_the_file_and_its_log_stay_under_the_quota_and_only_the_record_giv
         assert [letter.body for letter in await colony.ledger.dead_letters()] == [{"text": "lost"}]
         assert len(await colony.ledger.mutations()) == 4
         assert await colony.tell("/n", Add()) > last
+
+
+async def test_backdated_scores_give_way_too_and_take_no_newer_one_along(tmp_path, autojump_clock):
+    async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
+        reader = await colony.spawn("/reader", LateReader())
+        for _ in range(200):
+            await anyio.sleep(1)
+            await reader.ask(LateReader.note, Note("x" * 20_000))
+        stats = await colony.ledger.stats("/reader")
+    assert stats.pruned and stats.turns < 150
+    assert stats.scores["prompt"].count == pytest.approx(stats.turns, abs=1)
+    assert stats.scores["late"].count == pytest.approx(stats.turns, abs=2)
 
 
 async def test_a_flood_of_dead_letters_pushes_out_its_own_kind_and_says_so(tmp_path, caplog, autojump_clock):
