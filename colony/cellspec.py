@@ -24,6 +24,8 @@ logger = logging.getLogger("colony")
 
 Method = Callable[..., Awaitable[Any]]
 
+CONCURRENCY = "concurrency"
+"""The one setting of a class that may be in its `tunable`."""
 KEYS_AT_ONCE = 256
 MAX_CONCURRENCY = 10_000
 _MAX_RATE = 1_000_000
@@ -79,16 +81,13 @@ class CellSpec(Struct, frozen=True):
     keyed_by: str | None
     """As the field is named in an encoded message."""
     concurrency: int
+    overlaps: bool
+    """Whether the turns of one mailbox may run at once, now or after a `Tune`. No `Tune` changes this."""
     rate_limit: tuple[int, float] | None
     messages: tuple[type[Message], ...]
     """The classes that it handles, awaits or emits."""
     renamed: dict[str, type[Message]]
     """Those that have been renamed, by each of their names, the present one too."""
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether the turns of one mailbox run at once."""
-        return self.concurrency > 1 and self.keyed_by is None
 
     def class_for(self, route: str) -> type[Message] | None:
         """Return the class that others' messages of this type are read as."""
@@ -146,8 +145,8 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
                 f"{cls.__name__}.{name} must be a tuple of Message classes, as in `{name} = (Job,)`; "
                 "annotate it only as a ClassVar"
             )
-    if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= set(cls.__struct_fields__):
-        raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names")
+    if not isinstance(cls.tunable, tuple) or not set(cls.tunable) <= {*cls.__struct_fields__, CONCURRENCY}:
+        raise TypeError(f"{cls.__name__}.tunable must be a tuple of its params' names, or {CONCURRENCY!r}")
     if not isinstance(cls.supervision, Supervision):
         raise TypeError(f"{cls.__name__}.supervision must be a Supervision; annotate it only as a ClassVar")
     members = [member for _, member in inspect.getmembers(cls, inspect.isfunction)]
@@ -171,6 +170,8 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
     named = *(x.message for x in handlers.values()), *cls.awaits, *cls.emits
     messages = tuple(x for x in dict.fromkeys(named) if x is not Message)
     by_old_name((x.__name__, x) for x in messages)
+    keyed_by, concurrency = _key_field(cls, [*from_others, *cls.awaits]), _concurrency(cls, state)
+    may_rise = CONCURRENCY in cls.tunable and CONCURRENCY not in cls.__struct_fields__ and state is None
     return CellSpec(
         handlers | {old: x for x in handlers.values() for old in old_names(x.message)},
         {each.type_id: each for each in handlers.values() if each.type_id != UNTYPED},
@@ -181,8 +182,9 @@ def _spec_of(cls: type[Cell]) -> CellSpec:
         tuple(member for member in members if getattr(member, ROLE, None) == "background"),
         cls.supervision,
         {name: x for x in cls.awaits for name in all_names(x)},
-        _key_field(cls, [*from_others, *cls.awaits]),
-        _concurrency(cls, state),
+        keyed_by,
+        concurrency,
+        keyed_by is None and (concurrency > 1 or may_rise),
         _rate_limit(cls),
         messages,
         {name: x for x in messages if old_names(x) for name in all_names(x)},
@@ -218,7 +220,7 @@ def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
 
 
 def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
-    is_a_param = "concurrency" in cls.__struct_fields__
+    is_a_param = CONCURRENCY in cls.__struct_fields__
     if is_a_param:
         logger.warning("%s.concurrency is annotated, so it is a param and no setting", cls.__name__)
     if (turns := cls.concurrency) is None or is_a_param:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from colony import Cell, Context, Message, State, Supervision, handler
+from colony import Cell, Context, Message, State, Supervision, handler, rehearsable
 from colony.llm import BadAnswer, ChatMessage, ModelSpec, Reply
 
 MAX_REMEMBERED = 256
@@ -48,7 +48,7 @@ class Llm(Cell):
     emits = (Answer,)
     # The first turn may download the model. An outage is still reported after the usual five minutes.
     supervision = Supervision(timeout=86400)
-    tunable = ("max_tokens", "temperature", "remember")
+    tunable = ("max_tokens", "temperature", "remember", "model", "think", "system")
     touches_host = True
 
     def __post_init__(self) -> None:
@@ -77,6 +77,7 @@ class Llm(Cell):
         return (self._spec,)
 
     @handler
+    @rehearsable
     async def prompt(self, prompt: Prompt, ctx: Context[Conversation]) -> Answer:
         earlier, trim = ctx.state.messages if self.remember else (), bool(self.remember)
         if len(earlier) > 2 * self.remember:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 import anyio
@@ -16,7 +16,7 @@ from colony.codec import decoder, encode
 from colony.door.catalog import catalog_of
 from colony.door.celltypes import CellTypes, params_of, scrub
 from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.commit import commit, touched_cells
+from colony.door.commit import _untouched, commit, touched_cells
 from colony.door.describe import describe
 from colony.door.draft import Changes
 from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
@@ -41,12 +41,15 @@ from colony.llm.files import find
 from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
 from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
+from colony.runtime.tuning import models_of
 
 edits = logging.getLogger("colony.edits")
 
 OPERATOR = "operator"
 _SHORTEST_SECRET = 8
 _MAX_LOGGED_BYTES = 64 << 10
+_SECONDS_FOR_A_TUNE = 45
+"""Less than the minute for which argus waits for the reply."""
 
 
 class Door:
@@ -188,7 +191,29 @@ class Door:
         return catalog_of(self.standing)
 
     def models(self) -> list[ModelSpec]:
-        return specs_of(x.cell for x in list(self._cells.values()) if x.cell)
+        return list(dict.fromkeys(spec for x in list(self._cells.values()) for spec in x.models()))
+
+    async def why_models_refused(self, live: LiveCell, asked: Collection[ModelSpec]) -> str | None:
+        """Check the models that a `Tune` would give a cell. A refusal begins with its code.
+
+        The caller must not await before it applies the `Tune`, or a mutation might take the same room.
+        """
+        settings = self._runtime.settings
+        why = (
+            f"{Code.INVALID_PARAMS}: the models could not be checked within {_SECONDS_FOR_A_TUNE} s; "
+            "try again, or download them first"
+        )
+        if cause := next(filter(None, map(settings.why_unusable, asked)), None):
+            return self.scrubbed(live.id, f"{Code.INVALID_PARAMS}: {cause}")
+        with anyio.move_on_after(_SECONDS_FOR_A_TUNE):
+            async with self._lock:
+                staying = self.models()
+                if set(asked) <= set(staying):
+                    return None
+                if not (faults := model_faults(await settings.why_refused(asked, staying))):
+                    return None
+                why = f"{faults[0]['code']}: {faults[0]['message']}"
+        return self.scrubbed(live.id, why)
 
     async def model_warnings(self) -> list[str]:
         """Say why stored cells' models would not load today. No header is fetched, so a boot stays quick."""
@@ -269,16 +294,19 @@ class Door:
         return receipt
 
     async def _model_faults(self, plan: Plan) -> tuple[Fault, ...]:
-        if not (asked := specs_of(plan.cells.values())):
+        asked, staying = specs_of(plan.cells.values()), list[ModelSpec]()
+        for number, cell in plan.cells.items():
+            if (live := self._cells.get(number)) and live.overlay:
+                tuned = models_of(cell, _untouched(plan, live))
+                # A tuned model that the plan leaves alone takes room, but is no fault if its file has gone.
+                had = live.models() if live.cell else tuned
+                asked += (spec for spec in tuned if spec not in had)
+                staying += (spec for spec in tuned if spec in had and spec not in asked)
+        if not asked or set(asked) <= set(self.models()):
             return ()
-        running = {number: cell for number, x in self._cells.items() if (cell := x.cell)}
-        if set(asked) <= set(self.models()):
-            return ()
-        staying = specs_of(
-            x
-            for number, x in running.items()
-            if number not in plan.draft.retired and number not in plan.cells
-        )
+        for number, live in self._cells.items():
+            is_leaving = number in plan.draft.retired or number in plan.cells
+            staying += live.kept_models if is_leaving else live.models()
         self._reviewed = {*asked, *staying}
         return model_faults(await self._runtime.settings.why_refused(asked, staying))
 

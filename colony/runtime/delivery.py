@@ -177,6 +177,7 @@ class Delivery:
             keys.room -= OVERHEAD + len(message.body)
         elif message.route == TUNE:
             instance.update_held()
+            self._ready.note_tune(instance)
         if not instance.busy:
             self._ready.wake(instance)
         return instance if in_memory else None

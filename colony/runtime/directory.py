@@ -16,6 +16,7 @@ from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
 from colony.ledger.records import Address
 from colony.ledger.snapshot import Snapshot
+from colony.llm import ModelSpec
 from colony.message_types import are_related, known_classes
 from colony.messages import Message, Tune
 from colony.runtime.clocks import Callback
@@ -23,8 +24,9 @@ from colony.runtime.limits import Limits
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
-from colony.runtime.tuning import TUNE
+from colony.runtime.tuning import TUNE, previous_overlay_key
 from colony.tables import MAX_KEY_CHARACTERS
+from colony.values import plain
 
 _NO_HANDLERS = spec_of(Cell)
 
@@ -86,6 +88,12 @@ class LiveCell:
     """That mail has greater ids than this."""
 
     overlay: dict[str, Any] | None = None
+    previous_overlay: dict[str, Any] | None = None
+    """The one that it had before a `Tune` last changed its models. Going back to those needs no check."""
+    kept_models: tuple[ModelSpec, ...] = ()
+    """Those that it has been tuned away from in this run, and that are never unloaded."""
+    tune_lock: anyio.Lock | None = None
+    """Keeps its `Tune`s in order while one waits for a check. The first makes it."""
     cell: Cell | None = None
     """None while it is dormant: this process cannot build it, and its mail waits."""
     declared: Cell | None = None
@@ -126,13 +134,20 @@ class LiveCell:
         """Take on a cell's behaviour, or none, between its own turns. The stored state must decode."""
         self.cell = cell
         self.spec = spec = _NO_HANDLERS if cell is None else spec_of(type(cell))
-        if self.limits is None and (spec.keyed_by or spec.concurrency > 1 or spec.rate_limit):
+        if self.limits is None and (spec.keyed_by or spec.overlaps or spec.rate_limit):
             self.limits = Limits(spec)
+        elif self.limits and cell is not None:
+            self.limits.concurrency = spec.concurrency
         assert self.own.state
         self.own.state.read_as(spec.state)
         for instance in self.instances():
             instance.failures_in_a_row = 0
             instance.update_held()
+
+    def models(self) -> list[ModelSpec]:
+        """Return the models that need room. The declared ones do, since it can always go back to them."""
+        cells = self.declared, self.cell
+        return [*(spec for cell in cells if cell for spec in cell.models()), *self.kept_models]
 
     def is_tuned_by(self, route: str, sent: type[Message] | None) -> bool:
         """Whether the runtime handles this message for the cell, as a `Tune`."""
@@ -167,6 +182,8 @@ class Directory:
                 cell = self.add(node, stored.states.get(node.id))
                 cell.own.mailbox.overflow = stored.backlog.get(node.id, 0)
                 cell.overlay = stored.overlays.get(node.id)
+                if isinstance(previous := stored.meta.get(previous_overlay_key(node.id)), bytes):
+                    cell.previous_overlay = plain(previous)
                 if backlog := stored.backlog_of_keys.get(node.id):
                     cell.backlog, cell.backlog_after = backlog, 0
 

@@ -7,6 +7,7 @@ import anyio
 
 from colony.cell import Cell
 from colony.cellspec import Method
+from colony.codec import encode
 from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import DeadLetterCode
@@ -21,7 +22,7 @@ from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tuning import overlaid
+from colony.runtime.tuning import is_same, overlaid, previous_overlay_key
 from colony.runtime.turn import Services
 
 logger = logging.getLogger("colony")
@@ -84,6 +85,23 @@ class Lifecycle:
             live.overlay = overlay or None
             self._services.committer.edit().set_overlay(live.id, overlay)
 
+    def retune(self, live: LiveCell, overlay: dict[str, Any]) -> None:
+        """Start a running cell anew with another overlay. Its turns under way go on with the old values."""
+        old, previous = live.cell, live.overlay
+        if not (old and live.declared) or is_same(overlay, previous or {}):
+            return
+        self.set_overlay(live, overlay)
+        self.start(live, live.declared)
+        if live.cell and set(live.cell.models()) != set(old.models()):
+            self._set_previous_overlay(live, previous)
+            kept = (spec for spec in old.models() if spec.idle_seconds is None and spec.endpoint is None)
+            live.kept_models = tuple(dict.fromkeys((*live.kept_models, *kept)))
+
+    def _set_previous_overlay(self, live: LiveCell, overlay: dict[str, Any] | None) -> None:
+        if overlay or live.previous_overlay:
+            live.previous_overlay, key = overlay, previous_overlay_key(live.id)
+            self._services.committer.edit().set_meta(key, encode(overlay) if overlay else None)
+
     def cancel_tasks(self, live: LiveCell) -> None:
         for scope in live.tasks:
             scope.cancel()
@@ -94,6 +112,7 @@ class Lifecycle:
         services, detail = self._services, f"{live.path} was removed"
         self.stop(live)
         self.set_overlay(live, {})
+        self._set_previous_overlay(live, None)
         live.removed, live.own.state = True, CellState(None)  # A `Ref` may keep the cell.
         for instance in list(live.keys.values()):
             self._cache.unload(instance)

@@ -20,7 +20,7 @@ _TUNE_TYPES = UNTYPED, message_type(Tune).id
 class Mailbox:
     """A message leaves `queue` for its turn, and counts in `bytes` until it is handled or a dead letter."""
 
-    __slots__ = "attempts", "bytes", "overflow", "postponed", "queue"
+    __slots__ = "attempts", "bytes", "may_have_tune", "overflow", "postponed", "queue"
 
     def __init__(self) -> None:
         self.queue: deque[StoredMessage] = deque()
@@ -31,13 +31,15 @@ class Mailbox:
         self.bytes = 0
         self.overflow = 0
         """The bytes of the mail that is in the ledger alone. While there is any, new mail goes behind it."""
+        self.may_have_tune = False
+        """While it is false, `queue` need not be searched for one."""
 
     def add(self, message: StoredMessage) -> bool:
         """Return whether it is kept in memory."""
         is_full = self.overflow or self.bytes >= MAILBOX_BYTES
-        if is_full and not (
-            message.route == TUNE and message.type_id in _TUNE_TYPES and self.bytes < _MAX_BYTES
-        ):
+        if message.route == TUNE and _is_tune(message) and self.bytes < _MAX_BYTES:
+            self.may_have_tune = True
+        elif is_full:
             self.overflow += OVERHEAD + len(message.body)
             return False
         self.queue.append(message)
@@ -47,6 +49,11 @@ class Mailbox:
     def put_tune_first(self) -> bool:
         """Return whether a `Tune` waits. It may be the cure for a message that fails, so it passes that."""
         return self.put_first(lambda message: message.route == TUNE)
+
+    def put_new_tune_first(self) -> bool:
+        """As `put_tune_first`, but cheap enough for every turn. One that has had a turn may be missed."""
+        self.may_have_tune = self.may_have_tune and self.put_first(_is_tune)
+        return self.may_have_tune
 
     def put_first(self, is_wanted: Callable[[StoredMessage], bool]) -> bool:
         index = next((index for index, x in enumerate(self.queue) if is_wanted(x)), None)
@@ -71,5 +78,10 @@ class Mailbox:
             self.queue.append(message)
             self.bytes += message.size
             self.overflow -= message.size
+            self.may_have_tune |= _is_tune(message)
             if attempts:
                 self.attempts[message.id] = attempts
+
+
+def _is_tune(message: StoredMessage) -> bool:
+    return message.route == TUNE and message.type_id in _TUNE_TYPES

@@ -50,8 +50,9 @@ class ReadyQueue:
 
     def begin_turn(self, limits: Limits[Instance], instance: Instance, now: float) -> StoredMessage | None:
         """Take the next message of a cell that has limits. If they do not allow it, queue it when they do."""
-        cell = instance.owner
-        if limits.starts is not None or len(limits.running) >= limits.concurrency:
+        cell, mailbox = instance.owner, instance.mailbox
+        is_tune = mailbox.may_have_tune and _tunes_pass(cell) and mailbox.put_new_tune_first()
+        if not is_tune and (limits.starts is not None or len(limits.running) >= limits.concurrency):
             wait = limits.seconds_to_wait(now)
             # What is for the whole of a keyed cell passes: a `Tune` may be the cure for what holds it up.
             if (wait > 0 or _is_full_for(limits, instance)) and (instance.key or not cell.keyed_by):
@@ -60,7 +61,7 @@ class ReadyQueue:
                 return None
             if limits.starts is not None and wait <= 0:
                 limits.starts.append(now)
-        message = instance.mailbox.queue.popleft()
+        message = mailbox.queue.popleft()
         limits.running[message.id] = instance
         instance.last_turn = now
         if limits.overlaps:
@@ -98,6 +99,12 @@ class ReadyQueue:
             if not self.summoned:
                 self.summon()
 
+    def note_tune(self, instance: Instance) -> None:
+        """A `Tune` has come. Queue the cell if a limit holds it back that the `Tune` passes."""
+        if _tunes_pass(cell := instance.owner) and cell.limits and instance in cell.limits.blocked:
+            del cell.limits.blocked[instance]
+            self.release(instance)
+
     def _time(self, cell: LiveCell, limits: Limits[Instance], wait: float) -> None:
         def go_on() -> None:
             limits.is_timed = False
@@ -125,6 +132,11 @@ class ReadyQueue:
         while not done():
             self._progress = self._progress or anyio.Event()
             await self._progress.wait()
+
+
+def _tunes_pass(cell: LiveCell) -> bool:
+    """Where turns have no order, a `Tune` passes the other mail and the limits. It may be their cure."""
+    return cell.spec.overlaps and bool(cell.cell and cell.cell.tunable)
 
 
 def _is_full_for(limits: Limits[Instance], instance: Instance) -> bool:

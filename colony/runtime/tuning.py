@@ -1,14 +1,19 @@
 """Overlays: values that stand in for a cell's tunable params, with no mutation."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from colony.cell import Cell
+from colony.cellspec import CONCURRENCY, spec_of
 from colony.codec import from_plain, to_plain
 from colony.errors import did_you_mean
+from colony.graph import ANY, Node
+from colony.llm import ModelSpec
 from colony.messages import Tune
 
 TUNE = Tune.__name__
@@ -20,24 +25,26 @@ class Acknowledgement(Struct, frozen=True):
 
 
 def tunables_of(cell: Cell) -> dict[str, Any]:
-    return {name: msgspec.to_builtins(getattr(cell, name), enc_hook=to_plain) for name in cell.tunable}
+    return {
+        name: _plain(getattr(cell, name))
+        if name in cell.__struct_fields__
+        else spec_of(type(cell)).concurrency
+        for name in cell.tunable
+    }
 
 
 def overlaid(declared: Cell, overlay: Mapping[str, Any]) -> Cell:
     """Return the cell with the overlay's values, or raise `ValueError`."""
     if not overlay:
         return declared
-    fields = {field.name: field for field in msgspec.structs.fields(type(declared))}
-    values = {name: getattr(declared, name) for name in fields}
+    values = msgspec.structs.asdict(declared)
     for name, value in overlay.items():
-        if name not in declared.tunable:
-            raise ValueError(f"{name!r} is no tunable param{did_you_mean(name, declared.tunable)}")
-        try:
-            values[name] = msgspec.convert(value, fields[name].type, dec_hook=from_plain)
-        except msgspec.ValidationError as error:
-            raise ValueError(f"{name}: {error}") from None
+        values[name] = _converted(declared, name, value)
     try:
-        return type(declared)(**values)
+        cls = type(declared)
+        if CONCURRENCY in overlay and CONCURRENCY not in cls.__struct_fields__:
+            cls = _with_concurrency(cls, values.pop(CONCURRENCY))
+        return cls(**values)
     except Exception as error:  # A `__post_init__` may raise anything.
         raise ValueError(str(error)) from None
 
@@ -46,7 +53,85 @@ def retuned(declared: Cell, overlay: Mapping[str, Any], tune: Tune) -> dict[str,
     """Return the next overlay, or raise `ValueError`. A value that is the declared one needs none."""
     now = tunables_of(overlaid(declared, overlay))
     for name, value in tune.expect.items():
-        if now.get(name) != value:
+        if not (name in now and _stands_for(declared, name, value, now[name])):
             raise ValueError(f"{name} is {now.get(name)!r}, not the expected {value!r}")
-    wanted, plain = tunables_of(overlaid(declared, {**overlay, **tune.values})), tunables_of(declared)
-    return {name: wanted[name] for name in {**overlay, **tune.values} if wanted[name] != plain[name]}
+    values = {**overlay, **tune.values}
+    wanted, plain = tunables_of(overlaid(declared, values)), tunables_of(declared)
+    return {name: wanted[name] for name in values if not is_same(wanted[name], plain[name])}
+
+
+def is_same(one: object, other: object) -> bool:
+    """Compare plain values. Unlike with `==`, True is not 1, and a tuple equals the list that stores it."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(x, other[key]) for key, x in one.items())
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and one == other
+
+
+def models_of(declared: Cell, overlay: Mapping[str, Any]) -> list[ModelSpec]:
+    """Return the models that the cell has with the overlay. With one that no longer fits it has none."""
+    try:
+        return list(overlaid(declared, overlay).models())
+    except ValueError:
+        return []
+
+
+def guarded_change(old: Cell, new: Cell) -> str | None:
+    """Name what differs between the two that a diff could change only with the capability `code.author`."""
+    if set(old.models()) != set(new.models()):
+        return "this cell's models"
+    if old.touches_host:  # Any value but a number may be a command, a file, a host or a prompt.
+        before = tunables_of(old)
+        for name, value in tunables_of(new).items():
+            are_numbers = all(isinstance(x, int | float | None) for x in (value, before[name]))
+            if not (are_numbers or is_same(value, before[name])):
+                return f"{name} in a cell that touches the host"
+    return None
+
+
+def why_untrusted(sender: str, node: Node | None, cell: Cell | None) -> str | None:
+    """Say why the cell at `sender` may not make a guarded change. `cell` is None if it is dormant."""
+    if not (node and node.guarded):
+        return f"{sender} is not guarded"
+    has_handler = TUNE in node.handles and not (cell and cell.tunable)
+    if has_handler or ANY in node.handles or ANY in node.emits:
+        return f"{sender} can pass on what others send it"
+    return None
+
+
+def previous_overlay_key(node: int) -> str:
+    """Name the row of `meta` that has `LiveCell.previous_overlay`."""
+    return f"previous_overlay:{node}"
+
+
+def _plain(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=to_plain)
+
+
+def _converted(declared: Cell, name: str, value: object) -> Any:
+    if name not in declared.tunable:
+        raise ValueError(f"{name!r} is no tunable param{did_you_mean(name, declared.tunable)}")
+    kind = next((x.type for x in msgspec.structs.fields(declared) if x.name == name), int)
+    try:
+        return msgspec.convert(value, kind, dec_hook=from_plain)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _stands_for(declared: Cell, name: str, given: object, present: object) -> bool:
+    """The given value may leave out fields that have their defaults."""
+    if is_same(given, present):
+        return True
+    with suppress(ValueError):
+        return is_same(_plain(_converted(declared, name, given)), present)
+    return False
+
+
+@cache
+def _with_concurrency(cls: type[Cell], turns: int) -> type[Cell]:
+    """A setting belongs to a class. So a subclass has the tuned one, under the rules for any class."""
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
+    tuned: type[Cell] = type(cls.__name__, (cls,), {**names, CONCURRENCY: turns})
+    spec_of(tuned)
+    return tuned

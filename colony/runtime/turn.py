@@ -1,7 +1,7 @@
 """One attempt at one message: its deadline and its effects, which are recorded together or not at all."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -16,11 +16,12 @@ from colony.ledger.committer import Committer
 from colony.ledger.queries import Ledger
 from colony.ledger.reader import Reader
 from colony.ledger.records import DeadLetterCode, StoredMessage, Timer
+from colony.llm import ModelSpec
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.asks import Asks, Vertex, vertex
 from colony.runtime.crashes import CrashGuard
 from colony.runtime.delivery import Addressed, Delivery
-from colony.runtime.directory import Directory, Instance
+from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.keys import Keys
 from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
@@ -46,6 +47,8 @@ class DoorForCells(Protocol):
     async def preview(self, manifest: str) -> Preview: ...
 
     def catalog(self) -> Catalog: ...
+
+    async def why_models_refused(self, live: LiveCell, asked: Collection[ModelSpec]) -> str | None: ...
 
 
 @dataclass(frozen=True, slots=True)

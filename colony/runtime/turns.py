@@ -1,7 +1,9 @@
 """The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
 
 import logging
+from typing import Any
 
+import anyio
 from msgspec.structs import replace
 
 from colony.cell import Cell, handler
@@ -26,7 +28,15 @@ from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.times import record_times
-from colony.runtime.tuning import Acknowledgement, retuned, tunables_of
+from colony.runtime.tuning import (
+    Acknowledgement,
+    guarded_change,
+    models_of,
+    overlaid,
+    retuned,
+    tunables_of,
+    why_untrusted,
+)
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
 
 logger = logging.getLogger("colony")
@@ -214,9 +224,8 @@ class Turns:
             self.forget(instance)
         for action in effects.at_end:
             action()
-        if effects.overlay is not None and cell.declared and effects.overlay != (cell.overlay or {}):
-            self._lifecycle.set_overlay(cell, effects.overlay)
-            self._lifecycle.start(cell, cell.declared)
+        if effects.overlay is not None:
+            self._lifecycle.retune(cell, effects.overlay)
 
     def _send(
         self,
@@ -324,13 +333,36 @@ class Turns:
 @handler
 async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
     turn, live = ctx._turn, ctx._turn.instance.owner
-    try:
-        turn.open().overlay = retuned(live.declared or cell, live.overlay or {}, tune)
-    except ValueError as error:
-        if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
-            raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
-        return Acknowledgement(tunables_of(cell), str(error))
+    live.tune_lock = live.tune_lock or anyio.Lock(fast_acquire=True)
+    async with live.tune_lock:  # Nothing awaits between its release and the end of the turn.
+        cell = live.cell or cell
+        try:
+            turn.open().overlay = await _admitted_overlay(turn, cell, tune)
+        except ValueError as error:
+            if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
+                raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
+            return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
+
+
+async def _admitted_overlay(turn: Turn, cell: Cell, tune: Tune) -> dict[str, Any]:
+    """Return the overlay that the `Tune` asks for, or raise `ValueError`."""
+    live, sender, directory = turn.instance.owner, turn.message.sender, turn.services.directory
+    declared = live.declared or cell
+    overlay = retuned(declared, live.overlay or {}, tune)
+    tuned = overlaid(declared, overlay)
+    if sender is not None and (change := guarded_change(cell, tuned)):
+        theirs = directory.at(sender)
+        if why := why_untrusted(sender, directory.graph.node(sender), theirs.cell if theirs else None):
+            raise ValueError(
+                f"only the operator or a guarded cell may change {change}, and {why}; "
+                "send the Tune straight from one of those"
+            )
+    admitted = {*declared.models(), *cell.models(), *models_of(declared, live.previous_overlay or {})}
+    asked = [spec for spec in tuned.models() if spec not in admitted]
+    if asked and (refusal := await turn.services.door().why_models_refused(live, asked)):
+        raise ValueError(refusal)
+    return overlay
 
 
 @handler

@@ -3,7 +3,7 @@ from typing import Any
 import pytest
 
 from cells.basic.llm import Answer, Llm, Prompt
-from colony import Cell, ColonyError, Context, Message, MutationRejected, State, handler, open_colony
+from colony import Cell, ColonyError, Context, Message, MutationRejected, State, Tune, handler, open_colony
 from colony.llm import ModelSpec
 from colony.testing import ScriptedModel, Thought, simulate
 
@@ -122,3 +122,41 @@ async def test_an_answer_that_is_blank_when_cut_off_is_an_error(autojump_clock: 
         cell = await colony.spawn("/llm", Llm("a/b", max_tokens=1))
         with pytest.raises(ColonyError, match="still empty at 1 tokens"):
             await cell.ask(Llm.prompt, Prompt("Lunch?"))
+
+
+async def test_the_conversation_and_the_lane_outlast_a_change_of_model_and_system(
+    autojump_clock: object,
+) -> None:
+    model = ScriptedModel(lambda request: f"re {request.messages[-1].content}")
+    async with simulate(model=model) as colony:
+        cell = await colony.spawn("/llm", Llm("a/b", "Old.", remember=4))
+        await cell.ask(Llm.prompt, Prompt("1"))
+        await colony.tell("/llm", Tune({"model": "a/c", "system": "New."}))
+        await cell.ask(Llm.prompt, Prompt("2"))
+        await colony.tell("/llm", Tune({"model": "a/b", "system": "Old."}))
+        await cell.ask(Llm.prompt, Prompt("3"))
+    assert [message.content for message in model.requests[1].messages] == ["New.", "1", "re 1", "2"]
+    assert [message.content for message in model.requests[2].messages][:4] == ["Old.", "1", "re 1", "2"]
+    assert (model.loads, len({request.lane for request in model.requests})) == (2, 1)
+
+
+async def test_a_budget_of_one_token_is_not_taken_for_true(autojump_clock: object) -> None:
+    async with simulate() as colony:
+        await colony.spawn("/llm", Llm("a/b", think=True))
+        seen = []
+        for think, expect in (1, True), (0, True), (0, 1), (False, 0), (True, False):
+            await colony.tell("/llm", Tune({"think": think}, {"think": expect}))
+            await colony.wait_idle()
+            await colony.flush()
+            seen.append(repr((await colony.ledger.graph()).nodes[0].tuned.get("think")))
+    assert seen == ["1", "1", "0", "False", "None"]
+
+
+async def test_an_expected_model_may_leave_out_its_defaults(autojump_clock: object) -> None:
+    async with simulate() as colony:
+        await colony.spawn("/llm", Llm(ModelSpec("a/b", lanes=1)))
+        await colony.tell("/llm", Tune({"model": "a/c"}, {"model": {"name": "a/b", "lanes": 1}}))
+        await colony.tell("/llm", Tune({"model": "a/d"}, {"model": {"name": "a/b", "lanes": 1}}))
+        await colony.wait_idle()
+        await colony.flush()
+        assert (await colony.ledger.graph()).nodes[0].tuned == {"model": "a/c"}
