@@ -14,6 +14,8 @@ from colony.ledger.bodies import joined
 from colony.ledger.committer import Committer
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
+from colony.ledger.past_turns import read_messages, read_recorded
+from colony.ledger.recorded import RecordedTurn
 from colony.ledger.records import (
     WAIT_TIMER,
     Address,
@@ -292,6 +294,16 @@ class Reader:
             if entry[0].path == path or (inside and entry[0].path.startswith(prefix))
         ]
         return [node for *_, node in sorted(removed)]
+
+    async def recorded(self, node: int, since: float, limit: int) -> list[RecordedTurn]:
+        await self._committer.flush()
+        return await read_recorded(self._database, node, since, limit)
+
+    async def past_message(self, message: int) -> StoredMessage | None:
+        """Return a message as it was first sent, if it is still on record."""
+        if message > self._committer.committed_id:
+            await self._committer.flush()
+        return next(iter(await read_messages(self._database, [message])), None)
 
     async def changes_of(self, mutation: int) -> list[bytes | None]:
         """Return what a logged mutation changed, or None if it was refused; nothing if it is not logged."""

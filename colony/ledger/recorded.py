@@ -1,9 +1,19 @@
-"""A cell's past turns, with the scores that they led to."""
+"""What `ctx.recorded` and `ctx.rehearse` return, and the rules for scores that the two share. No I/O."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct
 
+MAX_RECORDED = 1000
+MAX_DEPTH = 4
+"""How many hops from a turn its scores are gathered."""
+MAX_DESCENDANTS = 64
+"""Of how many messages that descend from it."""
+
+Report = tuple[str, str, float]
+"""A cell's path, and the name and value of a score that it reported."""
 Scores = dict[str, dict[str, float]]
 """By cell path, then by name."""
 
@@ -34,3 +44,14 @@ class Rehearsal(Struct, frozen=True):
     """These three are the cell's own, and not a grader's."""
     failure: str | None = None
     """The error in words, if the handler raised."""
+
+
+def mean_scores(reports: Iterable[Report]) -> Scores:
+    """A cell may report a score several times, as when it marks each of several emissions."""
+    values: dict[str, dict[str, list[float]]] = {}
+    for path, name, value in reports:
+        values.setdefault(path, {}).setdefault(name, []).append(value)
+    return {
+        path: {name: math.fsum(x / len(each) for x in each) for name, each in named.items()}
+        for path, named in values.items()
+    }

@@ -29,15 +29,16 @@ from colony.runtime.ask_all import ask_all
 from colony.runtime.delivery import missing_key
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing, plain_outgoing
 from colony.runtime.resources import Resources
-from colony.runtime.routing import Recipient
 from colony.runtime.run_ask import run_ask
 from colony.runtime.run_model import RecordedModel
+from colony.runtime.run_rehearsal import recorded, rehearse
 from colony.runtime.run_step import run_step
 from colony.runtime.run_wait import run_sleep, run_wait
 from colony.runtime.step_state import state_unchanged
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
+from colony.runtime.tune_rights import tunable_cell
 from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.runtime.turn import Turn
 from colony.tables import Rows, RowT, Table, TurnRows, turn_is_over
@@ -287,32 +288,28 @@ class Context(Struct, Generic[StateT], eq=False):
 
         This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses.
         """
-        services, path = self._turn.services, self._address(path)
-        what, to = (
-            outgoing(update, self._turn.message.context, message_type(Tune)),
-            services.directory.at(path),
-        )
-        reached = services.delivery.walk(self.path, services.committer.last_id, what)
-        if not (
-            to
-            and to.cell
-            and to.cell.tunable
-            and any(isinstance(x, Recipient) and x.cell == to.id for x in reached)
-        ):
-            why = f"no edge carries a Tune from {self.path} to a running cell with tunable params at {path}"
-            raise Undeliverable(DeadLetterCode.NO_ROUTE.value, why)
+        path, what = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
+        tunable_cell(self._turn, path, what)
         answer: Acknowledgement = await run_ask(self._turn, path, what, Acknowledgement)
         if answer.refusal:
             raise ColonyError(f"{path}: {answer.refusal}")
         return answer.before
 
     async def recorded(self, path: str, *, since: float = 0.0, limit: int = 100) -> list[RecordedTurn]:
-        """Return another cell's latest handled turns, oldest first. It needs an edge, as `tune` does."""
-        raise NotImplementedError
+        """Return up to 1,000 of another cell's latest turns, oldest first. It needs an edge, as `tune` does.
+
+        Only the newest part of the ledger is searched, so a cell that has long been idle may have none.
+        """
+        return await recorded(self._turn, self._address(path), since, limit)
 
     async def rehearse(self, path: str, message_id: int, values: Mapping[str, Any]) -> Rehearsal:
-        """Run another cell's handler again on a recorded message, with `values` over its tunable params."""
-        raise NotImplementedError
+        """Run another cell's handler again on a recorded message, with `values` over its tunable params.
+
+        It needs an edge, as `tune` does. The colony does not change, but model calls are real, and count as
+        this cell's. Raises `CannotRehearse` if the turn cannot be run in this way, `ModelError` if a model is
+        out of reach, and `ColonyError` if the values are refused. Cancelling the call cancels the handler.
+        """
+        return await rehearse(self._turn, self._address(path), message_id, values, Context)
 
     def _address(self, path: str) -> str:
         return paths.seen_from(self.path, path)

@@ -22,7 +22,9 @@ _decode_completion = decoder(Completion)
 
 
 @dataclass(frozen=True)
-class _SharedBackend:
+class SharedBackend:
+    """Its calls are accounted to the turn's cell."""
+
     turn: Turn
     spec: ModelSpec
 
@@ -48,7 +50,7 @@ class _SharedBackend:
 
 class RecordedModel(Model):
     def __init__(self, turn: Turn, spec: ModelSpec) -> None:
-        super().__init__(_SharedBackend(turn, spec))
+        super().__init__(SharedBackend(turn, spec))
         self._turn = turn
         self._name = storable(spec.name)
 

@@ -1,0 +1,51 @@
+"""Who may tune a cell, and to what. The same rules hold for reading its turns and rehearsing them."""
+
+from typing import Any
+
+from colony.errors import Undeliverable
+from colony.ledger.records import DeadLetterCode
+from colony.messages import Tune
+from colony.runtime.directory import LiveCell
+from colony.runtime.outgoing import Outgoing
+from colony.runtime.routing import Recipient
+from colony.runtime.tuning import guarded_change, models_of, overlaid, retuned, why_untrusted
+from colony.runtime.turn import Services, Turn
+
+
+def reached_cell(turn: Turn, path: str, tune: Outgoing) -> LiveCell | None:
+    """Return the cell at `path`, running or dormant, if the edges would take this `Tune` to it."""
+    services = turn.services
+    to = services.directory.at(path)
+    reached = services.delivery.walk(turn.instance.owner.path, services.committer.last_id, tune)
+    return to if to and any(isinstance(x, Recipient) and x.cell == to.id for x in reached) else None
+
+
+def tunable_cell(turn: Turn, path: str, tune: Outgoing, way_out: str = "") -> LiveCell:
+    """Like `reached_cell`, for a running cell that has tunable params. Raises `Undeliverable`."""
+    if (to := reached_cell(turn, path, tune)) and to.cell and to.cell.tunable:
+        return to
+    me = turn.instance.owner.path
+    why = f"no edge carries a Tune from {me} to a running cell with tunable params at {path}{way_out}"
+    raise Undeliverable(DeadLetterCode.NO_ROUTE.value, why)
+
+
+async def admitted_overlay(
+    services: Services, live: LiveCell, sender: str | None, tune: Tune
+) -> dict[str, Any]:
+    """Return the overlay that a `Tune` would give a running cell, or raise `ValueError`."""
+    cell, declared, directory = live.cell, live.declared, services.directory
+    assert cell and declared
+    overlay = retuned(declared, live.overlay or {}, tune)
+    tuned = overlaid(declared, overlay)
+    if sender is not None and (change := guarded_change(cell, tuned)):
+        theirs = directory.at(sender)
+        if why := why_untrusted(sender, directory.graph.node(sender), theirs.cell if theirs else None):
+            raise ValueError(
+                f"only the operator or a guarded cell may change {change}, and {why}; "
+                "send the values straight from one of those"
+            )
+    admitted = {*declared.models(), *cell.models(), *models_of(declared, live.previous_overlay or {})}
+    asked = [spec for spec in tuned.models() if spec not in admitted]
+    if asked and (refusal := await services.door().why_models_refused(live, asked)):
+        raise ValueError(refusal)
+    return overlay
