@@ -78,10 +78,14 @@ class MoveNode(Strict, frozen=True):
 
 
 class Modifier(Strict, frozen=True):
+    """`set_` takes values as they stand. `compute_` takes CEL, which reads what a condition reads."""
+
     set_hop: dict[str, HeaderValue] = {}
     set_context: dict[str, HeaderValue] = {}
     delete_hop: list[str] = []
     delete_context: list[str] = []
+    compute_hop: dict[str, str] = {}
+    compute_context: dict[str, str] = {}
 
 
 class AddEdge(Strict, frozen=True):

@@ -77,6 +77,8 @@ class Modifier(Struct, frozen=True, omit_defaults=True):
     set_context: tuple[tuple[str, HeaderValue], ...] = ()
     delete_hop: tuple[str, ...] = ()
     delete_context: tuple[str, ...] = ()
+    compute_hop: tuple[tuple[str, str], ...] = ()
+    compute_context: tuple[tuple[str, str], ...] = ()
 
 
 class Edge(Struct, frozen=True, omit_defaults=True):

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from colony import paths
+from colony.diff import Modifier
 from colony.door.codes import Code, Faults, Refusal, at, fault, refuse
 from colony.door.names import Scope
 from colony.door.substitution import with_ctx
@@ -33,6 +34,8 @@ class PlannedEdge(Struct, frozen=True):
     edge: Edge
     scope: str
     place: str
+    written_modifier: Modifier | None = None
+    """Before substitution."""
 
 
 class Blueprint:
@@ -110,7 +113,7 @@ class Blueprint:
         for index, edge in enumerate(node.edges):
             where = at(at(place, "edges"), index)
             with self._faults.gathering():
-                self.wires.append(PlannedEdge(scope.edge(edge, where), scope.hive, where))
+                self.wires.append(PlannedEdge(scope.edge(edge, where), scope.hive, where, edge.modifier))
 
     def override(self, path: str, params: dict[str, Any], scope: Scope, place: str) -> None:
         """Set a cell's params, or for a hive those of the cells that the keys name."""

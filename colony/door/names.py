@@ -2,13 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
 from colony import diff, paths
 from colony.codec import encode
-from colony.conditions import MAX_CONDITION_CHARACTERS, MAX_MACROS, compile_condition, count_macros
+from colony.conditions import (
+    MAX_CONDITION_CHARACTERS,
+    MAX_MACROS,
+    compile_condition,
+    compile_header,
+    count_macros,
+)
 from colony.door.codes import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH, Code, at, refuse
 from colony.door.substitution import resolved
 from colony.graph import Edge, Modifier
@@ -65,29 +71,32 @@ class Scope(Struct, frozen=True):
         return Edge(source, target, condition, self.modifier(written.modifier, place), written.default)
 
     def _condition(self, written: str | None, place: str) -> str | None:
-        if written is None:
-            return None
-        condition = self.text(written, place)
-        if len(condition) > MAX_CONDITION_CHARACTERS or count_macros(condition) > MAX_MACROS:
-            limit = f"a condition may have at most {MAX_CONDITION_CHARACTERS:,} characters"
+        return None if written is None else self._cel(written, place, "a condition", compile_condition)
+
+    def _cel(self, written: str, place: str, noun: str, parse: Callable[[str], object]) -> str:
+        source = self.text(written, place)
+        if len(source) > MAX_CONDITION_CHARACTERS or count_macros(source) > MAX_MACROS:
+            limit = f"{noun} may have at most {MAX_CONDITION_CHARACTERS:,} characters"
             raise refuse(Code.LIMIT_EXCEEDED, place, f"{limit}, and {MAX_MACROS} macros such as exists")
         try:
-            compile_condition(condition)
+            parse(source)
         except ValueError as error:
             raise refuse(Code.EDGE_SCHEMA, place, str(error)) from None
-        return condition
+        return source
 
     def modifier(self, written: diff.Modifier | None, place: str) -> Modifier | None:
         if written is None:
             return None
         place = at(place, "modifier")
-        if "route" in written.set_hop or "route" in written.delete_hop:
+        if "route" in (*written.set_hop, *written.compute_hop, *written.delete_hop):
             raise refuse(Code.EDGE_SCHEMA, place, "hop.route is the message's type, and cannot be changed")
         modifier = Modifier(
             self._headers(written.set_hop, place),
             self._headers(written.set_context, place),
             tuple(sorted(set(written.delete_hop))),
             tuple(sorted(set(written.delete_context))),
+            self._computed(written.compute_hop, written.set_hop, at(place, "compute_hop")),
+            self._computed(written.compute_context, written.set_context, at(place, "compute_context")),
         )
         if len(encode(modifier)) > MAX_HEADER_BYTES:
             raise refuse(
@@ -102,6 +111,17 @@ class Scope(Struct, frozen=True):
             (name, self.text(value, place) if isinstance(value, str) else value)
             for name, value in sorted(headers.items())
         )
+
+    def _computed(
+        self, written: Mapping[str, str], fixed: Headers, place: str
+    ) -> tuple[tuple[str, str], ...]:
+        computed = []
+        for name, source in sorted(written.items()):
+            where = at(place, name)
+            if name in fixed:
+                raise refuse(Code.EDGE_SCHEMA, where, f"{name!r} is both set and computed; keep one of them")
+            computed.append((name, self._cel(source, where, "a header's expression", compile_header)))
+        return tuple(computed)
 
 
 def check_path(path: str, place: str) -> None:

@@ -11,6 +11,7 @@ from colony.door.blueprint import Blueprint, PlannedEdge, PlannedNode
 from colony.door.codes import Code, Refusal, at, refuse
 from colony.door.folders import shipped
 from colony.door.instantiate import cell_of, make_room, plant, seed_table
+from colony.door.literals import ambiguous_literals, ambiguous_literals_in
 from colony.door.names import Scope, check_path
 from colony.door.plan import Plan
 from colony.door.template_registry import SizeEstimator
@@ -72,6 +73,7 @@ class Operations:
                     Code.TEMPLATE_NAME_TAKEN, place, f"{template} holds other text; raise the version"
                 )
             if not known:
+                plan.faults.add(*ambiguous_literals_in(template.node, template.place))
                 template = replace(template, place="")  # Later faults belong to whatever uses it.
                 plan.registry.put(template)
                 plan.templates.append(template)
@@ -258,6 +260,7 @@ class Operations:
         draft.put(replace(new, successor=None))
 
     def _add_edge(self, entry: diff.AddEdge, place: str) -> None:
+        self._plan.faults.add(*ambiguous_literals(entry.modifier, place))
         self._plan.draw(PlannedEdge(self._scope.edge(entry, place), self._scope.hive, place))
 
     def _seed(self, entry: diff.SeedRows, place: str) -> None:

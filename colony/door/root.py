@@ -14,6 +14,7 @@ from colony.door.blueprint import Blueprint, PlannedNode
 from colony.door.codes import Code, Refusal, refuse
 from colony.door.folders import is_template, load_template, read_text, shipped
 from colony.door.instantiate import cell_of, grow, note_blueprint
+from colony.door.literals import ambiguous_literals
 from colony.door.names import Scope, check_path
 from colony.door.parsing import parse
 from colony.door.plan import Plan
@@ -144,6 +145,8 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
                 cell_of(plan, planned, is_new=False)
     kept = set(old.edges)
     for wire in blueprint.wires:
+        if wire.edge not in kept:
+            plan.faults.add(*ambiguous_literals(wire.written_modifier, wire.place))
         ends = wire.edge.source, wire.edge.target
         if wire.edge not in kept or (not grown.isdisjoint(ends) and all(map(plan.draft.node, ends))):
             with plan.faults.gathering():

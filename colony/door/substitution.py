@@ -21,6 +21,11 @@ def escaped(data: Any) -> Any:
     return _each_string(data, "", lambda text, _: text.replace("${", "$${"))
 
 
+def masked(text: str) -> str:
+    """Put the name `x` in place of each placeholder."""
+    return _PLACEHOLDER.sub("x", text)
+
+
 def with_ctx(params: dict[str, Any], ctx: Headers, place: str) -> dict[str, Any]:
     """Fill in the ctx. A string that is one placeholder and no more takes on the value's type."""
 

@@ -10,14 +10,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from colony.conditions import compile_condition
+from colony.codec import encode
+from colony.conditions import Expression, as_header, compile_condition, compile_header
 from colony.graph import Edge, Graph, Modifier, Node
-from colony.messages import HeaderValue
+from colony.messages import MAX_HEADER_BYTES, HeaderValue
 from colony.runtime.failures import is_failure
 from colony.runtime.outgoing import HeaderDict
 from colony.values import plain
 
 MAX_EDGES_WALKED = 200_000
+"""Each computed header counts as an edge too."""
 
 
 class Way(Struct, frozen=True):
@@ -28,8 +30,8 @@ class Way(Struct, frozen=True):
     onward: tuple["Way", ...] = ()
     last_trace: int | None = None
     """For the way out through a successor's edges: the last trace that may take it."""
-    seen_as: Mapping[str, str] | None = None
-    """For a condition that names a renamed type, the name that it uses by each of the type's others."""
+    seen_as: Mapping[tuple[str, str], str] | None = None
+    """The name that an expression uses for a renamed type, by the expression and the type's other name."""
 
 
 class Recipient(Struct, frozen=True):
@@ -39,6 +41,8 @@ class Recipient(Struct, frozen=True):
 
 
 class BadCondition(Struct, frozen=True):
+    """An edge's condition failed, or a header that it computes."""
+
     detail: str
 
 
@@ -74,17 +78,23 @@ def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool
     return ways_from(path, inward)
 
 
-def _seen_as(graph: Graph, edge: Edge) -> dict[str, str] | None:
-    if not (graph.renames and (condition := edge.condition)):
+def _seen_as(graph: Graph, edge: Edge) -> dict[tuple[str, str], str] | None:
+    if not (graph.renames and (sources := _expressions(edge))):
         return None
     names: dict[str, list[str]] = {}
     for old, new in graph.renames:
         names.setdefault(new, [new]).append(old)
-    seen_as: dict[str, str] = {}
-    for each in names.values():
-        if used := [x for x in each if f"'{x}'" in condition or f'"{x}"' in condition]:
-            seen_as |= {x: used[0] for x in each if x not in used}
+    seen_as: dict[tuple[str, str], str] = {}
+    for source in sources:
+        for each in names.values():
+            if used := [x for x in each if f"'{x}'" in source or f'"{x}"' in source]:
+                seen_as |= {(source, x): used[0] for x in each if x not in used}
     return seen_as
+
+
+def _expressions(edge: Edge) -> list[str]:
+    computed = (*edge.modifier.compute_context, *edge.modifier.compute_hop) if edge.modifier else ()
+    return [source for _, source in computed] + ([edge.condition] if edge.condition else [])
 
 
 def unconditional(ways: Iterable[Way], limit: int = 1000) -> list[int] | None:
@@ -148,17 +158,18 @@ class Walk:
                 try:
                     if not self._passes(way, context, hop):
                         continue
+                    fired = True  # Even if a header fails: the message is this edge's, and no default's.
+                    change = way.edge.modifier
+                    headers = (context, hop) if change is None else self._modified(way, change, context, hop)
                 except ValueError as error:
                     yield BadCondition(f"{way.edge}: {error}")
                     if self._edges > MAX_EDGES_WALKED:
                         return
                     continue
-                headers = _modified(way.edge.modifier, context, hop)
                 if way.cell is None:
                     yield from self.follow(way.onward, *headers)
                 else:
                     yield Recipient(way.cell, *headers)
-                fired = True
             if fired:
                 return
 
@@ -170,35 +181,67 @@ class Walk:
             return self._trace <= way.last_trace
         if not (condition := way.edge.condition):
             return True
+        result = self._evaluate(compile_condition, condition, way, context, hop)
+        if not isinstance(result, bool):
+            raise ValueError(f"`{condition}` gave a {type(result).__name__}, not true or false")
+        return result
+
+    def _modified(
+        self, way: Way, change: Modifier, context: HeaderDict, hop: HeaderDict
+    ) -> tuple[HeaderDict, HeaderDict]:
+        """Every expression reads the headers as they came to the edge."""
+        new_context = _edit(context, change.delete_context, change.set_context)
+        new_hop = _edit(hop, change.delete_hop, change.set_hop)
+        if change.compute_context:
+            new_context = self._computed(new_context, "context", change.compute_context, way, context, hop)
+        if change.compute_hop:
+            new_hop = self._computed(new_hop, "hop", change.compute_hop, way, context, hop)
+        return new_context, new_hop
+
+    def _computed(
+        self,
+        edited: HeaderDict,
+        part: str,
+        sources: tuple[tuple[str, str], ...],
+        way: Way,
+        context: HeaderDict,
+        hop: HeaderDict,
+    ) -> HeaderDict:
+        headers = edited or {}
+        self._edges += len(sources)
+        for name, source in sources:
+            try:
+                result = self._evaluate(compile_header, source, way, context, hop)
+            except ValueError as error:
+                raise ValueError(f"cannot compute {part}.{name}: {error}") from error
+            try:
+                headers[name] = as_header(result)
+            except ValueError as error:
+                raise ValueError(f"cannot compute {part}.{name}: `{source}` gave {error}") from None
+        if (size := len(encode(headers))) > MAX_HEADER_BYTES:
+            limit = f"they may take at most {MAX_HEADER_BYTES:,}"
+            raise ValueError(f"with those computed, the {part} headers take {size:,} bytes; {limit}")
+        return headers
+
+    def _evaluate(
+        self, parse: Callable[[str], Expression], source: str, way: Way, context: HeaderDict, hop: HeaderDict
+    ) -> object:
         try:
             if self._fields is None:
                 self._fields = plain(self._body)
-            route = way.seen_as.get(self._route, self._route) if way.seen_as else self._route
+            route = way.seen_as.get((source, self._route), self._route) if way.seen_as else self._route
             seen = {
                 "hop": {**(hop or {}), "route": route},
                 "context": context or {},
                 "body": self._fields,
             }
-            result = compile_condition(condition)(seen)
+            return parse(source)(seen)
         except KeyError as error:
-            raise ValueError(
-                f"`{condition}` reads {error}, which is not there; test it with has()"
-            ) from error
+            raise ValueError(f"`{source}` reads {error}, which is not there; test it with has()") from error
         except BaseException as error:  # CEL raises whichever built-in error fits, or panics.
             if not is_failure(error):
                 raise
-            raise ValueError(f"`{condition}` failed: {error}") from error
-        if not isinstance(result, bool):
-            raise ValueError(f"`{condition}` gave a {type(result).__name__}, not true or false")
-        return result
-
-
-def _modified(change: Modifier | None, context: HeaderDict, hop: HeaderDict) -> tuple[HeaderDict, HeaderDict]:
-    if change is None:
-        return context, hop
-    return _edit(context, change.delete_context, change.set_context), _edit(
-        hop, change.delete_hop, change.set_hop
-    )
+            raise ValueError(f"`{source}` failed: {error}") from error
 
 
 def _edit(headers: HeaderDict, drop: tuple[str, ...], put: Iterable[tuple[str, HeaderValue]]) -> HeaderDict:
