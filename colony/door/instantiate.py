@@ -16,6 +16,11 @@ from colony.errors import did_you_mean
 from colony.graph import HIVE, Node
 from colony.tables import encode_row, parse_row
 
+_FROM_MECLAW = (
+    'are in meclaw\'s format, which begins with a line {"schema": ...}. Here a cell declares its columns, '
+    "so delete that line. A charter of argus needs more, and `colony charter check FILE` says how to port it"
+)
+
 
 def plant(plan: Plan, blueprint: Blueprint, *, upgrading: bool = False) -> None:
     note_blueprint(plan, blueprint)
@@ -128,6 +133,9 @@ def seed_table(
     table = tables[names.index(name)]
     for where, fields in rows:
         found = [fault(Code.SCHEMA, *each) for each in complaints(fields, table.row, where, "column")]
+        if found and isinstance(fields, dict) and list(fields) == ["schema"]:
+            # The table is not named, so that several such files of one cell make one fault.
+            raise refuse(Code.SCHEMA, place, f"the seeds of {node.path} {_FROM_MECLAW}")
         plan.faults.add(*found)
         if not found:
             try:

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from cells.argus.charter.meclaw import HOW_TO_PORT, sign_of_meclaw
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
 from cells.words import hint, literal
 from colony import ColonyError, parse_toml
@@ -50,6 +51,10 @@ def read_charter(path: Path) -> Charter:
         raise BadCharter(
             f"{path}: there is no goal in it; `colony charter new` writes a charter to start from"
         )
+    if found := sign_of_meclaw(document):
+        place, sign = found
+        where = f"{path}:{number}" if (number := line_of(place)) else path
+        raise BadCharter(f"{where}: this is a charter in meclaw's format: it has {sign}. {HOW_TO_PORT}")
     try:
         return Charter.model_validate(document)
     except ValidationError as error:
