@@ -79,6 +79,8 @@ class Ballot(Message):
     details: dict[str, Any] | None = None
     """The JSON Schema of further fields to fill in with the explanation."""
     priority: Literal["background", "normal"] = "normal"
+    think: int = 0
+    """The most tokens of thought before a vote."""
 
     def with_only(self, label: str) -> "Ballot":
         lines = [line for line in self.lines if self.label(line) == label]

@@ -44,8 +44,8 @@ class Poll:
         # A bare vote is not passed on: a model would follow it, and the agreement would prove nothing.
         others = [Heard(x.seat, x.choice, x.claim.text) for x in earlier.values() if x.choice and x.claim]
         own = {"brief": seat.brief, "others": others, "looked": self.evidence.calls_by(seat.name)}
-        found = self.evidence.found_by(seat.name)
-        return self.question.ballot(seat.name, number, self.evidence.shared, found, **own, **more)
+        shared, found = self.evidence.shared, self.evidence.found_by(seat.name)
+        return self.question.ballot(seat.name, number, shared, found, think=seat.think, **own, **more)
 
     async def ask(
         self, ballots: Mapping[str, Ballot], casts: dict[str, Cast] | None = None

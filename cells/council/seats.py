@@ -38,6 +38,8 @@ class Seat:
     judge: Judge | None = None
     """Code that votes: it takes the evidence, and gives the probability of each option."""
     skill: Skill = field(default_factory=Skill)
+    think: int = 0
+    """The most tokens that its model may think before each vote. It does not think in an exam."""
 
     def __post_init__(self) -> None:
         if sum(x is not None for x in (self.model, self.cell, self.judge)) != 1:

@@ -33,7 +33,11 @@ class Voter:
     async def _vote(self) -> Cast:
         ballot = self._ballot
         reply = await self._model.score(
-            prompts.vote(ballot), ballot.options, lane=self._lane, priority=ballot.priority
+            prompts.vote(ballot),
+            ballot.options,
+            lane=self._lane,
+            priority=ballot.priority,
+            think=ballot.think or False,
         )
         self._charge(reply.usage)
         return Cast(scores=[reply.value[option] for option in ballot.options])
