@@ -169,6 +169,8 @@ class Investigation(Struct, frozen=True):
     """Each seat's choice in each round. Empty if there was no sitting."""
     by_models: bool = False
     """A model's vote counted."""
+    sat_at: float | None = None
+    """When the seats were asked about the cause, if they were."""
 
     @property
     def is_likely(self) -> bool:
@@ -194,10 +196,21 @@ class Finding(Message):
     """The flag is the council's own, as from its daily patrol."""
     reopened: bool = False
     """The line of an earlier flag has come again."""
+    judged_at: float | None = None
+    """When the seats were asked for the verdict, if they were."""
 
     def is_about(self, flag: Flag) -> bool:
         """Whether it tells of the same occurrence, as far as can be known."""
         return self.flag.fact_name == flag.fact_name and abs(self.flag.at - flag.at) < 3600
+
+
+class Explained(Message):
+    """What the seats made of a finding's cause. It changes an incident's text, and nothing else."""
+
+    flag: Flag
+    investigation: Investigation
+    tokens: int = 0
+    seconds: float = 0.0
 
 
 class Alert(Message):

@@ -6,16 +6,17 @@ from msgspec import Meta, field
 
 from cells.alerts.gate import intake, stuck
 from cells.alerts.gate.clock import hours_of_day, time_of_day, zone_named
+from cells.alerts.gate.corrections import CauseRating, score_cause, score_verdicts, why_no_cause
 from cells.alerts.gate.formatting import full_text
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.labels import add_labels, remove_labels, tell_councils
+from cells.alerts.gate.labels import Label, Relabelled, add_labels, remove_labels, tell_councils
 from cells.alerts.gate.matching import MAX_PATTERN, Ignored, as_pattern
 from cells.alerts.gate.policy import Policy
-from cells.alerts.gate.recall import Recall, Recalled, recall
+from cells.alerts.gate.recall import CountFlags, Recall, Recalled, recall
 from cells.alerts.gate.review import Review, review
 from cells.alerts.gate.store import SENT, GateState, Store
 from cells.alerts.keys import source_key
-from cells.alerts.messages import Alert, Finding, Flag, Ping, Recovered, changed
+from cells.alerts.messages import Alert, Explained, Finding, Flag, Ping, Recovered, changed
 from cells.paths import beside
 from cells.words import printable
 from colony import Cell, Context, DiskAlarm, Message, Started, StuckAlarm, Supervision, handler, seconds
@@ -29,6 +30,8 @@ class Ack(Message):
     """The operator knows of this incident. It speaks again only with a new or graver fact, or to recover."""
 
     number: int
+    cause: CauseRating | None = None
+    """What the operator thinks of the cause that it shows."""
 
 
 class Ignore(Message):
@@ -95,6 +98,7 @@ class Gate(Cell):
     @handler
     async def flagged(self, flag: Flag, ctx: Context[GateState]) -> None:
         store = Store(ctx)
+        ctx.state.flags += flag.count > 0
         if (rule := store.ignores(flag)) and not rule.flags:
             await _label_as_noise(rule, [flag], ctx)
         if incident := await _file(store, flag):
@@ -113,6 +117,16 @@ class Gate(Cell):
         if incident:
             intake.add_finding(incident, finding, store.now)
             await self._save(incident, ctx)
+
+    @handler
+    async def explained(self, news: Explained, ctx: Context[GateState]) -> None:
+        """The council's tunables shape this message, so it must not lead to a review."""
+        store = Store(ctx)
+        incident = await store.current(news.flag.key)
+        if incident and (finding := incident.finding) and finding.is_about(news.flag):
+            cost = {"tokens": finding.tokens + news.tokens, "seconds": finding.seconds + news.seconds}
+            incident.finding = changed(finding, investigation=news.investigation, **cost)
+            store.amend(incident)
 
     @handler
     async def recovered(self, recovery: Recovered, ctx: Context[GateState]) -> None:
@@ -173,8 +187,13 @@ class Gate(Cell):
         if not incidents and (push := await _sent(ctx, order.number)):
             current = [await store.current(key) for key in push.keys]
             incidents = [each for each in current if each and each.number < push.number]
+        if order.cause and incidents:
+            if refusal := why_no_cause(order.number, incidents):
+                return refusal
+            await score_cause(ctx, incidents[0], order.cause)
         if told := [each.flag for each in incidents if each.told and not each.drill]:
-            await add_labels(ctx, told, f"ack {order.number}", trouble=True, firm=False)
+            labels = await add_labels(ctx, told, f"ack {order.number}", trouble=True, firm=False)
+            await score_verdicts(ctx, labels, incidents)
         for incident in incidents:
             incident.acknowledge(store.now)
             store.put(incident, store.now)
@@ -187,7 +206,7 @@ class Gate(Cell):
         if refusal := self._refusal(ctx):
             return refusal
         if order.undo:
-            await tell_councils(ctx)
+            await tell_councils(ctx, Relabelled())
             return (
                 None if await remove_labels(ctx, name) else f"you have not said that {order.number} mattered"
             )
@@ -195,8 +214,9 @@ class Gate(Cell):
             return _unknown(order.number)
         if rule := store.ignores(incident.flag):
             return f"that incident is ignored; first undo that with `colony ignore {rule.pattern!r} --off`"
-        await add_labels(ctx, [incident.flag], name, trouble=True, firm=True)
-        await tell_councils(ctx)
+        labels = await add_labels(ctx, [incident.flag], name, trouble=True, firm=True)
+        await score_verdicts(ctx, labels, [incident])
+        await tell_councils(ctx, Relabelled())
         incident.note(store.now, "the operator says that it mattered")
         store.put(incident, store.now)
         await review(self.policy(), ctx)
@@ -207,6 +227,11 @@ class Gate(Cell):
         """Only the gate's own hive may read this."""
         hive = ctx.path.rpartition("/")[0]
         return await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else Recalled()
+
+    @handler
+    async def count_flags(self, _: CountFlags, ctx: Context[GateState]) -> int:
+        """A council cannot see its own mailbox, and learns here that a flag waits in it."""
+        return ctx.state.flags
 
     @handler
     async def mute(self, order: Mute, ctx: Context[GateState]) -> str | None:
@@ -251,7 +276,8 @@ class Gate(Cell):
         if order.undo:
             await remove_labels(ctx, f"ignore {pattern}")
         else:
-            await _label_as_noise(rules[pattern], [fact.flag for x in incidents for fact in x.facts], ctx)
+            flags = [fact.flag for x in incidents for fact in x.facts]
+            await score_verdicts(ctx, await _label_as_noise(rules[pattern], flags, ctx), incidents)
         for incident in incidents:
             if intake.follow_ignored(incident, lambda flag: store.ignores(flag) is not None, store.now):
                 store.put(incident, store.now)
@@ -316,9 +342,9 @@ async def _file(store: Store, flag: Flag) -> Incident | None:
     return incident
 
 
-async def _label_as_noise(rule: Ignored, flags: list[Flag], ctx: Context[GateState]) -> None:
-    if meant := list(filter(rule.is_about_the_line, flags)):
-        await add_labels(ctx, meant, f"ignore {rule.pattern}", trouble=False, firm=True)
+async def _label_as_noise(rule: Ignored, flags: list[Flag], ctx: Context[GateState]) -> list[Label]:
+    meant = list(filter(rule.is_about_the_line, flags))
+    return await add_labels(ctx, meant, f"ignore {rule.pattern}", trouble=False, firm=True) if meant else []
 
 
 async def _sent(ctx: Context[GateState], number: int) -> Alert | None:

@@ -53,6 +53,8 @@ class Incident(Struct):
     said_stays_down: bool = False
     follows: int | None = None
     """The number of the last incident of the same thing."""
+    scored: list[str] = []
+    """What the operator has said of its latest findings, so that nothing is scored twice."""
 
     def __post_init__(self) -> None:
         if self.flags and not self.facts:

@@ -38,9 +38,12 @@ def name_of(flag: Flag) -> str:
 
 async def add_labels(
     ctx: Context[GateState], flags: Iterable[Flag], order: str, *, trouble: bool, firm: bool
-) -> None:
-    """A firm label replaces any other of its fact. When there are too many, the weak and the old go first."""
-    table = ctx.table(LABELS)
+) -> list[Label]:
+    """Return those that were given.
+
+    A firm label replaces any other of its fact. When there are too many, the weak and the old go first.
+    """
+    table, given = ctx.table(LABELS), []
     known = {label.name: label async for label in table}
     for flag in list(flags)[-MAX_AN_ORDER:]:
         name = name_of(flag)
@@ -49,9 +52,11 @@ async def add_labels(
         if firm or name not in known:
             known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now(), kept)
             table.put(known[name])
+            given.append(known[name])
             ctx.state.revision += 1
     for label in sorted(known.values(), key=lambda x: (x.firm, x.at))[:-MAX_LABELS]:
         table.delete(label.name)
+    return given
 
 
 async def remove_labels(ctx: Context[GateState], order: str) -> bool:
@@ -64,9 +69,10 @@ async def remove_labels(ctx: Context[GateState], order: str) -> bool:
     return bool(given)
 
 
-async def tell_councils(ctx: Context[GateState]) -> None:
+async def tell_councils(ctx: Context[GateState], *messages: Message) -> None:
     graph = await ctx.graph()
     senders = {edge.source for edge in graph.edges if edge.target == ctx.path}
     for node in graph.nodes:
         if node.type == "council" and node.path in senders:
-            ctx.tell(node.path, Relabelled())
+            for message in messages:
+                ctx.tell(node.path, message)

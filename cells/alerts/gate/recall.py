@@ -19,6 +19,13 @@ class Recall(Message):
     """Ask for any incidents that have these, and not for the earlier ones of `key`."""
     revision: int | None = None
     """That of the labels which the asker has. None asks for no labels."""
+    causes: bool = True
+    """Whether past incidents come with their causes."""
+
+
+class CountFlags(Message):
+    at: float
+    """Makes each ask differ, so that a turn that is tried again gets no recorded answer."""
 
 
 class Recalled(Struct, frozen=True):
@@ -42,13 +49,14 @@ async def recall(query: Recall, ctx: Context[GateState]) -> Recalled:
             past.append(last)
     revision = ctx.state.revision
     labels = None if query.revision in (None, revision) else [label async for label in ctx.table(LABELS)]
-    return Recalled(list(map(_observed, past)), current.finding if current else None, labels, revision)
+    seen = [_observed(each, query.causes) for each in past]
+    return Recalled(seen, current.finding if current else None, labels, revision)
 
 
-def _observed(incident: Incident) -> Observation:
+def _observed(incident: Incident, with_cause: bool) -> Observation:
     flag, notes = incident.flag, [f"incident {incident.number}"]
     found = incident.finding and incident.finding.investigation
-    notes += [f"likely cause: {found.cause.text}"] if found and found.cause else []
+    notes += [f"likely cause: {found.cause.text}"] if with_cause and found and found.cause else []
     notes += [f"over: {incident.recovered.summary}"] if incident.recovered else []
     return Observation(
         flag.at, flag.file or flag.source, flag.line, said_by(flag)[:200], "; ".join(notes)[:300], flag.host

@@ -58,6 +58,8 @@ class GateState(State):
     reviewed: float = 0.0
     revision: int = 0
     """Grows with each change of the labels."""
+    flags: int = 0
+    """How many have come."""
 
 
 class Store:
@@ -101,6 +103,10 @@ class Store:
             state.held[number] = again_at
         if incident.owes_digest or incident.news:
             state.digest.append(number)
+
+    def amend(self, incident: Incident) -> None:
+        """Save a change that has no bearing on what is sent, or when."""
+        self._incidents.put(incident)
 
     def send(self, alert: Alert) -> None:
         self.state.serials += 1

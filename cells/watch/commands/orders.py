@@ -1,7 +1,7 @@
 """`colony ack`, `mattered`, `mute` and `ignore`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -29,13 +29,16 @@ def give(db: Path, handler: Any, order: Any) -> None:
 
 def ack(
     number: Annotated[int, typer.Argument(min=1, max=2**62, help="The number in the teaser.")],
+    cause: Annotated[
+        Literal["right", "wrong"] | None, typer.Option(help="Rate the cause that `colony show` gives.")
+    ] = None,
     db: Db = DEFAULT_DB,
     as_json: AsJson = False,
 ) -> None:
     """Say that you know of an incident. Reminders stop; a new or graver fact is still sent."""
     from cells.alerts.gate.cell import Ack, Gate
 
-    give(db, Gate.ack, Ack(number))
+    give(db, Gate.ack, Ack(number, cause))
     typer.echo(f'{{"acknowledged": {number}}}' if as_json else f"Incident {number} is acknowledged.")
 
 

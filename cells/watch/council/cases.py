@@ -25,3 +25,12 @@ class Case(Struct):
             self.flags = sorted([*self.flags, flag], key=weight, reverse=True)
             self.unread += len(self.flags[MAX_READ:])
             del self.flags[MAX_READ:]
+
+
+class Inquiry(Struct):
+    """A finding whose cause the seats have yet to go over."""
+
+    name: str
+    flag: Flag
+    routine: bool = False
+    tries: int = 0

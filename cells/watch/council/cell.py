@@ -1,32 +1,40 @@
 """The watch's council: a queue of cases, a day's budget for hearing them, and its daily rounds."""
 
+import hashlib
+import secrets
+
 import anyio
 from msgspec import Struct
 
 from cells.alerts.gate.cell import Gate
+from cells.alerts.gate.corrections import Corrected
 from cells.alerts.gate.labels import Relabelled, name_of
 from cells.alerts.gate.recall import Recall, Recalled
 from cells.alerts.keys import blind_key, source_key
-from cells.alerts.messages import Finding, Flag, Recovered, changed, weight
-from cells.council import Skill
+from cells.alerts.messages import Explained, Finding, Flag, Recovered, changed, weight
+from cells.council import Seat, Skill
 from cells.council.seat_cell import SITTING
+from cells.paths import beside
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Patrol
+from cells.watch.council import inquiries
 from cells.watch.council.allowance import Allowance
 from cells.watch.council.cases import Case
 from cells.watch.council.hearing import Hearing
+from cells.watch.council.inquiries import Inquire, NextInquiry
 from cells.watch.council.panel import Grades, Panel
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.recurrence import Follow, LookAgain, follow, look_again, remember_cleared
-from cells.watch.council.state import CASES, Minutes, copy_labels
+from cells.watch.council.state import CASES, Minutes, Spent, copy_labels
 from cells.watch.council.tools import Tools
 from colony import Context, Message, Started, handler, seconds
-from colony.llm import Footprint, ModelError
+from colony.llm import Footprint, ModelError, ModelSpec
 
 MAX_WAITING = 200
 GATHER = 2.0
 """How long a flag waits for others of its incident."""
 _DAY = 86400.0
+_THIS_PROCESS = secrets.token_hex(8)
 
 
 class Sit(Message):
@@ -56,8 +64,10 @@ class Ready(Struct, frozen=True):
 class WatchCouncil(CouncilParams):
     """Judges flags and looks for their causes, within a budget."""
 
-    emits = (Finding,)
+    emits = (Finding, Explained)
     supervision = SITTING
+    # Every other param can change whether or when an alert is sent. Only `inquiries` may read these.
+    tunable = ("cause_model", "cause_rounds", "cause_tokens", "cause_think")
 
     @handler
     async def flagged(self, flag: Flag, ctx: Context[Minutes]) -> None:
@@ -79,15 +89,20 @@ class WatchCouncil(CouncilParams):
             footprints = [await ctx.model(spec).footprint() for spec in self.language_models()]
         except ModelError as error:
             return Ready(failure=str(error))
-        if (panel := self._panel(ctx)) is None:
-            return Ready()
-        seats = [await panel.neighbours_seat(), *await panel.for_judgement(), *await panel.for_causes()]
+        panel = self._panel(ctx)
+        seats = [await panel.neighbours_seat(), *await panel.for_judgement()] if panel else []
+        seats += await inquiries.cause_panel(self, ctx).for_causes()
         failure = next((seat.skill.failure for seat in seats if seat and seat.skill.failure), None)
-        return Ready(footprints, ctx.state.grades.skills, failure)
+        return Ready(footprints, ctx.state.cause_grades.skills, failure)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Minutes]) -> None:
-        ctx.state.grades = Grades()
+        """A `Tune` starts the cell again too, and must cost no exam and move no timer."""
+        fixed = [getattr(self, name) for name in self.__struct_fields__ if name not in self.tunable]
+        graded_in = hashlib.sha256(f"{_THIS_PROCESS} {fixed}".encode()).hexdigest()[:16]
+        if ctx.state.graded_in == graded_in:
+            return
+        ctx.state.graded_in, ctx.state.grades, ctx.state.cause_grades = graded_in, Grades(), Grades()
         if ctx.state.waiting:
             ctx.schedule(Sit(), after=0, key="sit")
         if self.archive:
@@ -96,17 +111,21 @@ class WatchCouncil(CouncilParams):
     @handler
     async def _sit(self, _: Sit, ctx: Context[Minutes]) -> None:
         """Take a case off the queue in a turn of its own: one that kills the model is not heard again."""
+        ctx.state.hearing = bool(ctx.state.waiting)
         if waiting := ctx.state.waiting:
             ctx.after_commit(Hear(await _take(max(waiting, key=waiting.__getitem__), ctx)))
             # The hearing brings this forward, unless it dies.
             ctx.schedule(Sit(), after=seconds(self.time) + 60, key="sit")
+        else:
+            inquiries.resume_inquiries(ctx)
 
     @handler
     async def _hear(self, order: Hear, ctx: Context[Minutes]) -> None:
-        case, state, hour, began = order.case, ctx.state, int(ctx.now() // 3600), anyio.current_time()
+        case, state, hour, began = order.case, ctx.state, _hour(ctx), anyio.current_time()
         ctx.schedule(Sit(), after=0, key="sit")
+        state.hearing = False
         recalled = await Tools(ctx, case.flags[0], self.archive, self.gate).recall(state.revision)
-        labels, left = await copy_labels(recalled, ctx), self._allowance(state, hour, case.routine)
+        labels, left = await copy_labels(recalled, ctx), self._allowance(ctx, case.routine)
         hearing = Hearing(ctx, self._panel(ctx), labels, recalled, left, self.archive, self.gate)
         for finding in await hearing.hold(case):
             if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
@@ -115,9 +134,27 @@ class WatchCouncil(CouncilParams):
                 remember_cleared(finding.flag, ctx)
             ctx.emit(finding)
             _report_failed_seats(finding, ctx)
+            if self.archive and self.gate and self.cause_members():
+                inquiries.add_inquiry(finding, case.routine, ctx)
         if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
-            tokens, time = state.spent.get(hour, (0, 0.0))
-            state.spent[hour] = tokens + left.tokens_spent, time + anyio.current_time() - began
+            _charge(state.spent, hour, left.tokens_spent, anyio.current_time() - began)
+
+    @handler
+    async def _next_inquiry(self, _: NextInquiry, ctx: Context[Minutes]) -> None:
+        await inquiries.begin_next(self.gate, ctx)
+
+    @handler
+    async def _inquire(self, order: Inquire, ctx: Context[Minutes]) -> None:
+        hour, began = _hour(ctx), anyio.current_time()
+        left = self._allowance(ctx, order.inquiry.routine, for_a_cause=True)
+        await inquiries.inquire(self, order, left, ctx)
+        _charge(ctx.state.cause_spent, hour, left.tokens_spent, anyio.current_time() - began)
+
+    @handler
+    async def corrected(self, correction: Corrected, ctx: Context[Minutes]) -> None:
+        """Only the gate knows what the operator has said."""
+        if self.gate and ctx.sender == beside(ctx.path, self.gate):
+            ctx.score(correction.score, correction.value, at=correction.at)
 
     @handler
     async def _look_again(self, order: LookAgain, ctx: Context[Minutes]) -> None:
@@ -135,8 +172,12 @@ class WatchCouncil(CouncilParams):
 
     @handler
     async def _patrol(self, _: GoOnPatrol, ctx: Context[Minutes]) -> None:
-        if any(seat.cell for seat in self.seats) or any(spec.endpoint for spec in self.models()):
-            ctx.state.grades = Grades()  # The name may stand for another model by now.
+        # A name may stand for another model by now.
+        embeddings = self.embedding_model()
+        if _is_remote(self.members()) or (embeddings and embeddings.endpoint):
+            ctx.state.grades = Grades()
+        if _is_remote(self.cause_members()):
+            ctx.state.cause_grades = Grades()
 
         async def now() -> float:
             return ctx.now()
@@ -151,15 +192,34 @@ class WatchCouncil(CouncilParams):
             return None
         return Panel(ctx, self.members(), self.embedding_model(), ctx.state.grades, seconds(self.time))
 
-    def _allowance(self, state: Minutes, hour: int, routine: bool) -> Allowance:
-        """The patrol leaves half of the day's budget to flags."""
-        state.spent = {then: spent for then, spent in state.spent.items() if abs(hour - then) <= 24}
-        share = 2 if routine else 1
-        tokens = self.daily_tokens // share - sum(spent for spent, _ in state.spent.values())
-        time = seconds(self.daily_time) / share - sum(spent for _, spent in state.spent.values())
-        whose = "day's" if tokens < self.tokens or time < seconds(self.time) else "sitting's"
-        limits = min(self.tokens, tokens), min(seconds(self.time), time)
-        return Allowance(self.rounds, *limits, f"the {whose} budget is spent")
+    def _allowance(self, ctx: Context[Minutes], routine: bool, *, for_a_cause: bool = False) -> Allowance:
+        """The patrol leaves half of the day's budget to flags. Causes take none of it from judgement."""
+        state, share = ctx.state, 2 if routine else 1
+        state.spent, state.cause_spent = _last_day(state.spent, ctx), _last_day(state.cause_spent, ctx)
+        spent = [*state.spent.values(), *(state.cause_spent.values() if for_a_cause else ())]
+        rounds, most = (self.cause_rounds, self.cause_tokens) if for_a_cause else (self.rounds, self.tokens)
+        tokens = self.daily_tokens // share - sum(each for each, _ in spent)
+        time = seconds(self.daily_time) / share - sum(each for _, each in spent)
+        whose = "day's" if tokens < most or time < seconds(self.time) else "sitting's"
+        limits = min(most, tokens), min(seconds(self.time), time)
+        return Allowance(rounds, *limits, f"the {whose} budget is spent")
+
+
+def _hour(ctx: Context[Minutes]) -> int:
+    return int(ctx.now() // 3600)
+
+
+def _last_day(spent: Spent, ctx: Context[Minutes]) -> Spent:
+    return {then: each for then, each in spent.items() if abs(_hour(ctx) - then) <= 24}
+
+
+def _charge(spent: Spent, hour: int, tokens: int, time: float) -> None:
+    tokens_before, time_before = spent.get(hour, (0, 0.0))
+    spent[hour] = tokens_before + tokens, time_before + time
+
+
+def _is_remote(seats: list[Seat]) -> bool:
+    return any(x.cell or (isinstance(x.model, ModelSpec) and x.model.endpoint) for x in seats)
 
 
 async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:

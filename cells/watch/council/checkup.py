@@ -46,7 +46,7 @@ async def exam_rows(council: CouncilParams) -> list[Row]:
     if embeddings := council.embedding_model():
         skill = await _sit(embeddings, "embeddings", deadline)
         rows.append(_row(embeddings.name, "judgement", skill, ""))
-    for seat in {each.source: each for each in council.members()}.values():
+    for seat in {each.source: each for each in (*council.members(), *council.cause_members())}.values():
         for name, exam in _exams():
             skill = exam.on_record(seat.source)
             # An endpoint may be down, or serve another model by now.

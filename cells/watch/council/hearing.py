@@ -1,4 +1,4 @@
-"""One case from its flags to its findings: gather, judge, and then look for the cause."""
+"""One case from its flags to its findings: the seats judge, and code looks for the cause."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from cells.alerts.gate.recall import Recalled
 from cells.alerts.messages import Finding, Flag, Investigation, changed
 from cells.watch.council.allowance import Allowance
 from cells.watch.council.cases import Case
-from cells.watch.council.investigation import by_code, by_council
+from cells.watch.council.investigation import by_code
 from cells.watch.council.judgement import Judgement
 from cells.watch.council.panel import Panel
 from cells.watch.council.tools import Tools
@@ -38,29 +38,20 @@ class Hearing(NamedTuple):
                 unread = f"{case.unread} of {case.count} flags went unread"
                 finding = changed(finding, outcome="inconclusive", reason=unread)
             if finding.outcome != "nothing_wrong":
-                with_seats = case.routine or finding.outcome == "candidate"
-                finding = changed(finding, investigation=await self._investigate(flag, with_seats))
+                finding = changed(finding, investigation=await self._investigate(flag))
             cost = {"tokens": self.left.tokens_spent - tokens, "seconds": self.left.seconds_spent - seconds}
             count = 1 if findings else case.count - len(flags) + 1
             findings.append(changed(finding, flags=count, own=case.routine, **cost))
         return findings
 
-    async def _investigate(self, flag: Flag, with_seats: bool) -> Investigation:
-        tools = self._tools(flag)
-        gathered = await tools.gather()
+    async def _investigate(self, flag: Flag) -> Investigation:
+        gathered = await self._tools(flag).gather()
         found = by_code(flag, gathered, self.recalled.past)
-        if not (self.panel and with_seats and self.archive and (budget := self.left.budget())):
-            return found
         last = self.recalled.finding  # More flags of the same fact get the same answer, while it fits.
         known = last.investigation if last and last.is_about(flag) else None
         suspects = [each.observation.text for each in gathered.suspects]
         if known and known.votes and known.cause and known.cause.text in suspects:
             return structs.replace(known, timeline=found.timeline)
-        seats = await self.panel.for_causes()
-        if not (seats and (gathered.suspects or any(seat.skill.weight for seat in seats))):
-            return found
-        found, decision = await by_council(self.ctx, flag, gathered, found, seats, tools, budget)
-        self.left.charge(decision)
         return found
 
     def _tools(self, flag: Flag) -> Tools:

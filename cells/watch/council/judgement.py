@@ -53,9 +53,11 @@ class Judgement:
                 return Finding(flag, "inconclusive", self._left.why_spent)
         else:
             seats += [replace(x, tools=self._tools.lookups()) for x in await self._panel.for_judgement()]
+        began = self._ctx.now()
         decision = await convene(self._ctx, seats, is_trouble(text, examples), budget)
         self._left.charge(decision)
-        finding = Finding(flag, decision.exit, redact(decision.reason), votes=self._votes(flag, decision))
+        votes = self._votes(flag, decision)
+        finding = Finding(flag, decision.exit, redact(decision.reason), votes=votes, judged_at=began)
         if decision.verdict == HARMLESS and budget is None and self._panel.has_language_models:
             return changed(
                 finding, outcome="inconclusive", reason=f"{self._left.why_spent}; {finding.reason}"

@@ -1,5 +1,7 @@
 """The watch's council as its owner sets it up."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -51,6 +53,11 @@ class CouncilParams(Cell):
     archive: str | None = None
     gate: str | None = None
     """With `archive`, the cells that the council looks things up in. The template names both."""
+    cause_model: str | ModelSpec = ""
+    """Takes every seat when a cause is looked for. With none, each seat keeps its own."""
+    cause_rounds: Annotated[int, Meta(ge=1, le=4)] = 2
+    cause_tokens: Positive = 6000
+    cause_think: Annotated[int, Meta(ge=0, le=512)] = 0
 
     def __post_init__(self) -> None:
         if not 0 < seconds(self.time) <= 3600 or not seconds(self.daily_time):
@@ -74,7 +81,8 @@ class CouncilParams(Cell):
         return bool(self.members() or self.embeddings)
 
     def language_models(self) -> list[ModelSpec]:
-        return list(dict.fromkeys(x.model for x in self.members() if isinstance(x.model, ModelSpec)))
+        seats = *self.members(), *self.cause_members()
+        return list(dict.fromkeys(x.model for x in seats if isinstance(x.model, ModelSpec)))
 
     def embedding_model(self) -> ModelSpec | None:
         model = EMBEDDING_MODEL if self.embeddings is None and self.members() else self.embeddings
@@ -83,7 +91,17 @@ class CouncilParams(Cell):
 
     def members(self) -> list[Seat]:
         """Return the seats that have a language model, here or in a cell."""
-        models = [None if seat.cell else seat.model or self.model for seat in self.seats]
+        return self._seated([None if seat.cell else seat.model or self.model for seat in self.seats])
+
+    def cause_members(self) -> list[Seat]:
+        """Return the seats that look for causes. One in a cell does not think: it cannot be interrupted."""
+        seats = self.members()
+        if model := self.cause_model:
+            loaded = (x.model for x in seats if isinstance(x.model, ModelSpec) and x.model.name == model)
+            seats = self._seated([next(loaded, model)] * len(self.seats))
+        return [x if x.cell else replace(x, think=self.cause_think) for x in seats]
+
+    def _seated(self, models: Sequence[str | ModelSpec | None]) -> list[Seat]:
         members = []
         for place, (seat, model) in enumerate(zip(self.seats, models, strict=True), 1):
             twice = sum(each.role == seat.role for each in self.seats) > 1
@@ -91,5 +109,6 @@ class CouncilParams(Cell):
             # Two lanes at least, so that each of the two questions stays warm.
             spec = spec_for(model, max(models.count(model), 2)) if model else None
             if spec or seat.cell:
-                members.append(Seat(seat.brief or ROLES[seat.role], spec, name=name, cell=seat.cell or None))
+                cell = None if spec else seat.cell
+                members.append(Seat(seat.brief or ROLES[seat.role], spec, name=name, cell=cell))
         return members

@@ -28,8 +28,12 @@ _HOURS = {"type": "integer", "minimum": 1, "maximum": _MAX_HOURS, "description":
 
 
 class Tools:
-    def __init__(self, ctx: Context[Any], flag: Flag, archive: str | None, gate: str | None) -> None:
+    def __init__(
+        self, ctx: Context[Any], flag: Flag, archive: str | None, gate: str | None, *, causes: bool = False
+    ) -> None:
+        """Tunables shape the `causes` of past incidents, so a seat that judges is not shown them."""
         self._ctx, self._flag, self._archive, self._gate = ctx, flag, archive, gate
+        self._causes = causes
         self.shown: dict[str, Observation] = {}
         """What each line of evidence stands for."""
 
@@ -60,7 +64,7 @@ class Tools:
         except LookupFailed:
             return Gathered()
 
-    async def recall(self, revision: int) -> Recalled:
+    async def recall(self, revision: int | None) -> Recalled:
         try:
             return await self._ask(self._gate, Gate.recall, Recall(self._flag.key, revision=revision))
         except LookupFailed:
@@ -109,7 +113,8 @@ class Tools:
 
     async def past_incidents(self, words: str) -> list[Observation]:
         """Recall earlier incidents with these words."""
-        return (await self._ask(self._gate, Gate.recall, Recall(self._flag.key, words))).past
+        query = Recall(self._flag.key, words, causes=self._causes)
+        return (await self._ask(self._gate, Gate.recall, query)).past
 
     def _lookup(self, tool: Callable[..., Awaitable[list[Observation]]], fields: dict[str, Any]) -> Lookup:
         async def run(given: dict[str, Any]) -> list[str]:

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from cells.alerts.gate.cell import Gate
 from cells.alerts.gate.incidents import Incident
+from cells.alerts.gate.labels import name_of
 from cells.alerts.gate.policy import FOLLOW_UP, MERGE
 from cells.alerts.gate.store import INCIDENTS, MAX_INCIDENTS
-from cells.alerts.messages import Alert, Finding, Flag, Recovered
+from cells.alerts.messages import Alert, Explained, Finding, Flag, Recovered, changed
 from cells.watch.archive.rows import Samples
 from cells.watch.council.cell import GATHER, Load, Ready, WatchCouncil
 from cells.watch.sentinel.cell import Sentinel
@@ -40,12 +41,13 @@ class Ended(Struct, frozen=True):
     errors: list[Template] = []
 
 
-Event = Ready | Flag | Finding | Delivery | Ended
+Event = Ready | Flag | Finding | Explained | Delivery | Ended
 
 
 class Heard(State):
     findings: list[Finding] = []
     alerts: list[Alert] = []
+    explained: list[Explained] = []
 
 
 class Collect(Message):
@@ -70,13 +72,17 @@ class Stage(Cell):
         ctx.state.findings.append(finding)
 
     @handler
+    async def explained(self, news: Explained, ctx: Context[Heard]) -> None:
+        ctx.state.explained.append(news)
+
+    @handler
     async def alert(self, alert: Alert, ctx: Context[Heard]) -> None:
         ctx.state.alerts.append(alert)
 
     @handler
     async def collect(self, _: Collect, ctx: Context[Heard]) -> Heard:
-        heard = Heard(ctx.state.findings, ctx.state.alerts)
-        ctx.state.findings, ctx.state.alerts = [], []
+        heard = Heard(ctx.state.findings, ctx.state.alerts, ctx.state.explained)
+        ctx.state.findings, ctx.state.alerts, ctx.state.explained = [], [], []
         return heard
 
 
@@ -162,7 +168,12 @@ class Player:
     async def _listen(self, colony: Colony) -> None:
         await colony.wait_idle()
         heard = await colony.ref("/stage", Stage).ask(Stage.collect, Collect())
+        causes = {name_of(each.flag): each for each in heard.explained}
         for finding in heard.findings:
+            if news := causes.get(name_of(finding.flag)):  # Show the seats' cause, and not code's as well.
+                finding = changed(finding, investigation=news.investigation)
             self._tell(finding)
+        for news in heard.explained:
+            self._tell(news)
         for alert in heard.alerts:
             self._tell(Delivery(alert, self._read.source, self._read.line))

@@ -10,7 +10,7 @@ import typer
 
 from cells.alerts.gate.formatting import finding_lines, investigation_lines, standing, where
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.messages import Finding, Flag, Outcome, weight
+from cells.alerts.messages import Explained, Finding, Flag, Outcome, weight
 from cells.alerts.redaction import redact
 from cells.alerts.sinks.sender import headline
 from cells.watch.council.cell import Ready
@@ -42,6 +42,8 @@ class Report:
                 self._flags += 1
             case Finding():
                 self._outcomes[event.outcome] += 0 if event.own or event.reopened else event.flags
+                self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
+            case Explained():
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
             case Delivery():
                 self._deliveries.append(event)

@@ -93,7 +93,7 @@ async def test_seats_that_doubt_codes_suspects_look_further(look, found, autojum
 
 async def test_a_skilled_seat_can_find_a_cause_that_code_did_not_list(autojump_clock):
     seats = model(cause="quota lowered", look=("search", {"words": "quota lowered", "hours": 24}))
-    async with watch(model=seats, council={**ONE_MODEL, "rounds": 3}) as colony:
+    async with watch(model=seats, council={**ONE_MODEL, "cause_rounds": 3}) as colony:
         _, incident, _ = await failed_backup(colony)
     found = incident.finding.investigation
     assert (found.cause.text, found.cause in found.timeline) == (HINT, True)

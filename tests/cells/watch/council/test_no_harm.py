@@ -79,7 +79,7 @@ async def test_a_line_that_mattered_is_not_mistaken_for_its_success_once_it_has_
 
 async def test_a_long_line_in_another_script_can_be_the_cause(autojump_clock):
     seats = model(2, cause="zebra", look=("search", {"words": "zebra", "hours": 48}))
-    async with watch(model=seats, council={**ONE_MODEL, "rounds": 3}) as colony:
+    async with watch(model=seats, council={**ONE_MODEL, "cause_rounds": 3}) as colony:
         log = Log(colony)
         await log.write("zebra: " + "磁盘配额已被夜间策略降低" * 14, wait=40 * 3600)
         await log.routine(2)

@@ -1,0 +1,140 @@
+"""The seats' search for a cause, which is all that the council's tunables bear on.
+
+It begins once the gate has the finding and no flag waits, and stops when a flag comes. It has its own grades
+and its own account of what is spent. So its values can change an alert's text, but not whether it is sent.
+"""
+
+import anyio
+from msgspec import structs
+
+from cells.alerts.gate.cell import Gate
+from cells.alerts.gate.labels import name_of
+from cells.alerts.gate.recall import CountFlags
+from cells.alerts.messages import Explained, Finding, weight
+from cells.council import Budget
+from cells.watch.council.allowance import Allowance
+from cells.watch.council.cases import Inquiry
+from cells.watch.council.investigation import by_code, by_council
+from cells.watch.council.panel import Panel
+from cells.watch.council.params import CouncilParams
+from cells.watch.council.state import INQUIRIES, Minutes
+from cells.watch.council.tools import Tools
+from colony import Context, Message, Undeliverable, seconds
+
+MAX_INQUIRIES = 50
+MAX_TRIES = 6
+LOOK_EVERY = 1.0
+"""The longest that a flag waits for the search to stop, if the gate answers at once."""
+EXAM_SECONDS = 60.0
+"""What one try may take beyond the council's `time`. An exam that is cut short goes on at the next."""
+_GATE_TIMEOUT = 5.0
+_TRY_AGAIN_AFTER = 10.0
+
+
+class NextInquiry(Message):
+    pass
+
+
+class Inquire(Message):
+    inquiry: Inquiry
+    flags: int | None
+    """The gate's count. It was read before this message was sent, so none of those flags is behind it."""
+
+
+def add_inquiry(finding: Finding, routine: bool, ctx: Context[Minutes]) -> None:
+    """Queue an alert, or what the patrol found, unless the seats have gone over it already."""
+    flag, found = finding.flag, finding.investigation
+    if found and not found.votes and (routine or finding.outcome == "candidate" or flag.floor == "alert"):
+        _put(Inquiry(name_of(flag), flag, routine), ctx)
+
+
+def resume_inquiries(ctx: Context[Minutes], after: float = 0.0) -> None:
+    if ctx.state.inquiries:
+        ctx.schedule(NextInquiry(), after=after, key="inquiry")
+
+
+async def begin_next(gate: str | None, ctx: Context[Minutes]) -> None:
+    """Take the gravest off the queue in a turn of its own: one that kills the model is not tried again."""
+    if (waiting := ctx.state.inquiries) and not _flags_wait(ctx.state):
+        inquiry = await ctx.table(INQUIRIES).get(max(waiting, key=waiting.__getitem__))
+        assert inquiry is not None
+        _remove(inquiry.name, ctx)
+        ctx.after_commit(Inquire(inquiry, await _count_flags(gate, ctx)))
+
+
+async def inquire(council: CouncilParams, order: Inquire, left: Allowance, ctx: Context[Minutes]) -> None:
+    """Make one try, and charge `left` with its tokens."""
+    inquiry, budget = order.inquiry, left.budget()
+    is_done = budget is None or not council.cause_members()
+
+    async def no_new_flag() -> bool:
+        return order.flags is not None and await _count_flags(council.gate, ctx) == order.flags
+
+    async def stop_at_a_flag(scope: anyio.CancelScope) -> None:
+        while not scope.cancel_called:
+            await anyio.sleep(LOOK_EVERY)
+            if not await no_new_flag():
+                scope.cancel()
+
+    if budget and not is_done and not _flags_wait(ctx.state) and await no_new_flag():
+        async with anyio.create_task_group() as tasks:
+            tasks.cancel_scope.deadline = anyio.current_time() + seconds(council.time) + EXAM_SECONDS
+            tasks.start_soon(stop_at_a_flag, tasks.cancel_scope)
+            await _sit(council, inquiry, budget, left, ctx)
+            is_done = True
+            tasks.cancel_scope.cancel()
+    if not is_done and inquiry.tries + 1 < MAX_TRIES and inquiry.name not in ctx.state.inquiries:
+        _put(structs.replace(inquiry, tries=inquiry.tries + 1), ctx)
+    resume_inquiries(ctx, 0 if is_done else _TRY_AGAIN_AFTER)
+
+
+def cause_panel(council: CouncilParams, ctx: Context[Minutes]) -> Panel:
+    grades = ctx.state.cause_grades
+    grades.skills |= ctx.state.grades.skills
+    return Panel(ctx, council.cause_members(), None, grades, seconds(council.time))
+
+
+async def _sit(
+    council: CouncilParams, inquiry: Inquiry, budget: Budget, left: Allowance, ctx: Context[Minutes]
+) -> None:
+    flag, began = inquiry.flag, ctx.now()
+    tools = Tools(ctx, flag, council.archive, council.gate, causes=True)
+    gathered = await tools.gather()
+    found = by_code(flag, gathered, (await tools.recall(None)).past)
+    seats = await cause_panel(council, ctx).for_causes()
+    if not (gathered.suspects or any(seat.skill.weight for seat in seats)):
+        return
+    left.tokens_spent = budget.tokens  # A sitting that is cancelled does not say what it has cost.
+    found, decision = await by_council(ctx, flag, gathered, found, seats, tools, budget)
+    left.tokens_spent = decision.tokens
+    if gathered.suspects:
+        ctx.score("explained", bool(found.cause and found.explanation), at=began)
+    ctx.emit(Explained(flag, structs.replace(found, sat_at=began), decision.tokens, decision.seconds))
+
+
+async def _count_flags(gate: str | None, ctx: Context[Minutes]) -> int | None:
+    if not gate:
+        return None
+    try:
+        return await ctx.ask(gate, Gate.count_flags, CountFlags(ctx.now()), timeout=_GATE_TIMEOUT)
+    except (Undeliverable, TimeoutError):
+        return None
+
+
+def _flags_wait(state: Minutes) -> bool:
+    """If so, the last of their sittings resumes the inquiries."""
+    return bool(state.waiting) or state.hearing
+
+
+def _put(inquiry: Inquiry, ctx: Context[Minutes]) -> None:
+    """If too many wait, the least is left with the cause that code has found."""
+    waiting = ctx.state.inquiries
+    ctx.table(INQUIRIES).put(inquiry)
+    waiting[inquiry.name] = (0, 0) if inquiry.routine else weight(inquiry.flag)
+    if len(waiting) > MAX_INQUIRIES:
+        _remove(min(waiting, key=waiting.__getitem__), ctx)
+
+
+def _remove(name: str, ctx: Context[Minutes]) -> None:
+    ctx.table(INQUIRIES).delete(name)
+    del ctx.state.inquiries[name]
