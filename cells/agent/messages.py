@@ -24,6 +24,15 @@ class Remembered(Message):
     topic: str = ""
 
 
+class Rating(Message):
+    """What an owner thinks of the last answer that they had been given by the time `at`."""
+
+    person: str
+    """As in their `Question`."""
+    good: bool
+    at: float
+
+
 class Percept(Message):
     """Something for an agent to think about, which nobody waits for an answer to."""
 

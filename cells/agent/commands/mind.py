@@ -1,7 +1,7 @@
 """`colony mind`: talking to an agent, and looking into it. Each works whether or not it is running."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -59,6 +59,30 @@ def say(
     else:
         for line in answer.splitlines():
             terminal.say(line)
+
+
+@mind.command()
+def rate(
+    rating: Annotated[Literal["good", "bad"], typer.Argument(metavar="good|bad")],
+    db: Db = DEFAULT_DB,
+    hive: Hive = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rate the last answer to `colony mind say`."""
+    import time
+
+    from cells.agent.messages import Rating
+    from cells.agent.mind.ego import Ego
+    from cells.agent.mind.ratings import NOT_RATED
+    from colony import ColonyError
+
+    said = _ask(db, hive, "ego", Ego.rate, Rating("operator", rating == "good", time.time()))
+    if said.startswith(NOT_RATED):
+        raise ColonyError(said.removeprefix(NOT_RATED))
+    if as_json:
+        terminal.say_json({"rated": rating})
+    else:
+        terminal.say(said)
 
 
 @mind.command()

@@ -6,17 +6,18 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import replace
 
-from cells.agent.messages import Percept, TurnEnded, Wake
-from cells.agent.mind import prompts
-from cells.agent.mind.episode import Episode, OfferedTool, Setting
+from cells.agent.messages import Percept, Rating, TurnEnded, Wake
+from cells.agent.mind import prompts, ratings
+from cells.agent.mind.episode import NOTHING_SAID, Episode, OfferedTool, Setting
 from cells.agent.mind.schemas import defaults, loosen
 from cells.agent.mind.state import Self
-from cells.agent.mind.thinker import THINKING, Unable
+from cells.agent.mind.thinker import THINKING, AskStyle, Thinker, Unable
 from cells.agent.params import duration
 from cells.agent.tools import Toolbox
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.messages import Check
 from cells.alerts.sinks.sender import Answer, Question
+from cells.paths import beside
 from cells.text import one_line, weigh
 from cells.toolbox.messages import ListTools, ToolSpec
 from colony import Cell, Context, Message, Started, Undeliverable, backoff, handler
@@ -49,6 +50,8 @@ class Ego(Cell):
     tool_timeout: str = "2m"
     thinker: str = "thinker"
     memory: str = "memory"
+    deputies: Annotated[list[str], Meta(max_length=10)] = field(default_factory=lambda: ["telegram"])
+    """Cells that pass on the owner's ratings."""
 
     emits = (TurnEnded, *ALARMS)
     supervision = THINKING
@@ -69,20 +72,37 @@ class Ego(Cell):
     @handler
     async def question(self, question: Question, ctx: Context[Self]) -> str:
         setting, checks = await self._setting(ctx)
-        episode = Episode(setting, ctx, for_a_person=True)
+        style = await ctx.ask(self.thinker, Thinker.style, AskStyle())
+        episode = Episode(setting._replace(threads=style.threads), ctx, for_a_person=True)
         try:
             await episode.perceive("Message", question.text)
             await episode.act()
             await episode.read_again()
-            answer = await episode.speak(self.persona, question.text)
+            answer = await episode.speak(self.persona, style, question.text)
+            failed = answer.startswith(NOTHING_SAID)
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:
-            answer = f"{UNABLE}{unable}"
+            answer, failed = f"{UNABLE}{unable}", True
             self._give_in(unable, ctx)
+        ratings.note_reply(question, style.at, failed, self.thinker, ctx)
         self._report(checks, episode, ctx)
         if ctx.sender is not None:
             ctx.tell(ctx.sender, Answer(answer))
         return answer
+
+    @handler
+    async def rate(self, rating: Rating, ctx: Context[Self]) -> str:
+        if ctx.sender not in (None, *(beside(ctx.path, x) for x in self.deputies)):
+            said = f"{ratings.NOT_RATED}{ctx.sender} is not among the deputies of {ctx.path}"
+        else:
+            said = ratings.rate(rating, self.thinker, ctx)
+        if ctx.sender is not None:
+            ctx.tell(ctx.sender, Answer(said))
+        return said
+
+    @handler
+    async def _settle(self, _: ratings.Settle, ctx: Context[Self]) -> None:
+        ratings.settle_due(self.thinker, ctx)
 
     @handler
     async def perceive(self, percept: Percept, ctx: Context[Self]) -> None:

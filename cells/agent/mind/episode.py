@@ -21,7 +21,7 @@ from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_ac
 from cells.agent.mind.reply import word_reply
 from cells.agent.mind.sources import Known, caveat, quoted, source_of, with_call
 from cells.agent.mind.state import Self
-from cells.agent.mind.thinker import Refusal, Unable, think
+from cells.agent.mind.thinker import Refusal, ReplyStyle, Unable, think
 from cells.agent.mind.view import View
 from cells.agent.tools import Toolbox
 from cells.alerts.messages import Flag, Quote
@@ -33,6 +33,7 @@ from colony import Context, Undeliverable
 from colony.llm import ChatMessage, FunctionCall, Reply, Usage
 from colony.tools import BudgetSpent, Tool, ToolResult, run_tools
 
+NOTHING_SAID = "(The model said nothing.)"
 _RESULT_BYTES = 1400
 _MAX_READ_AGAIN = 3
 _ACTION_TOKENS, _THOUGHT_TOKENS = 700, 80
@@ -56,6 +57,8 @@ class Setting(NamedTuple):
     context: int
     steps: int
     tool_seconds: float
+    threads: int = SHOWN
+    """How many of the recalled threads a prompt shows."""
 
 
 class Action(Struct, frozen=True):
@@ -114,8 +117,8 @@ class Episode:
         if me.unread:
             lines.append(f"While you could not think, {me.unread} things went unread.")
         self._found.times, self._found.threads = lines, found.threads
-        threads = recollection.for_choosing(found.threads, self._setting.tools, self._past)[:SHOWN]
-        lines = [*lines, *prompts.memories(threads, now)]
+        threads = recollection.for_choosing(found.threads, self._setting.tools, self._past)
+        lines = [*lines, *prompts.memories(threads[: self._setting.threads], now)]
         self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
@@ -161,7 +164,8 @@ class Episode:
 
     async def read_again(self) -> None:
         """Make again each read-only call that the reply may rest on. A small model seldom chooses to."""
-        earlier, due = recollection.in_question(self._found.threads[:SHOWN], self._past), dict[str, Action]()
+        shown = self._found.threads[: self._setting.threads]
+        earlier, due = recollection.in_question(shown, self._past), dict[str, Action]()
         for source in earlier:
             tool, last = self._setting.tools.get(source.tool), self._past.calls.get(source.call)
             if tool and tool.read_only and last and last.arguments is not None:
@@ -175,12 +179,12 @@ class Episode:
                     Known(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
                 )
 
-    async def speak(self, persona: str, question: str) -> str:
+    async def speak(self, persona: str, style: ReplyStyle, question: str) -> str:
         setting, found = self._setting, self._found
         said, trusted, sources = await word_reply(
-            self.view, setting.thinker, persona, question, found, setting.context
+            self.view, setting.thinker, persona, style, question, found, setting.context
         )
-        answer = said or "(The model said nothing.)"
+        answer = said or NOTHING_SAID
         # A topic is short, so a long message stands in the thread's text too.
         told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
         if trusted and not sources:

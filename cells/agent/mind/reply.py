@@ -9,15 +9,14 @@ from typing import NamedTuple
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.threads import Source, Thread
 from cells.agent.mind import prompts, recollection
-from cells.agent.mind.recollection import RECALLED, SHOWN, Findings
+from cells.agent.mind.recollection import RECALLED, Findings
 from cells.agent.mind.sources import Known, is_outdated
 from cells.agent.mind.state import Self
-from cells.agent.mind.thinker import think
+from cells.agent.mind.thinker import ReplyStyle, think
 from cells.agent.mind.view import View
 from cells.text import clip, weigh
 from colony.llm import ChatMessage
 
-_ANSWER_TOKENS = 400
 _NEWS = 3
 
 
@@ -28,22 +27,22 @@ class Worded(NamedTuple):
 
 
 async def word_reply(
-    view: View, thinker: str, persona: str, question: str, findings: Findings, context: int
+    view: View, thinker: str, persona: str, style: ReplyStyle, question: str, findings: Findings, context: int
 ) -> Worded:
     me: Self = view.ctx.state
     untrusted, query = view._replace(trusted=False), " ".join([*findings.searches, question])[:4000]
     found = await untrusted.recall(Recall(query, RECALLED, archive=True, renew=True, only="untrusted"))
     own, news = view.reads(me), findings.still_true(found.threads, me)[:_NEWS]
-    threads = findings.still_true(findings.threads, own)[:SHOWN]
+    threads = findings.still_true(findings.threads, own)[: style.threads]
     results = [x for x in findings.results if not is_outdated(x.sources, own.calls)]
     view = untrusted if news else view
 
-    system = ChatMessage("system", f"{persona} {prompts.SPEAK}")
+    system = ChatMessage("system", f"{persona} {style.prompt} {prompts.NOTES}")
     room, asked = context - prompts.size_of([system]), clip(question, context // 4)
     notes = _notes(findings, threads, news, results, room - context // 2)
     exchange = [prompts.user(f"{notes}\n\n{asked}".strip())]
     messages = [system, *prompts.fit(recollection.conversation(view.reads(me)), exchange, room)]
-    said = await think(view.ctx, thinker, messages, _ANSWER_TOKENS, for_a_person=True, lane="talk")
+    said = await think(view.ctx, thinker, messages, style.tokens, for_a_person=True, lane="talk")
 
     known = [*(Known(x.text, x.sources) for x in [*threads, *news]), *findings.read_again, *results]
     sources = recollection.sources_of_answer(said, question, known, view.reads(me))

@@ -18,6 +18,17 @@ class Past(Struct):
     quotes: dict[str, tuple[Source, ...]] = {}
 
 
+class Replied(Struct):
+    person: str
+    question: str
+    """Its first words."""
+    began: float
+    ended: float
+    rated: bool = False
+    settled: bool = False
+    """It has its score `accepted`."""
+
+
 class Self(Alarmed):
     history: list[Episode] = []
     talk: list[Episode] = []
@@ -36,3 +47,5 @@ class Self(Alarmed):
     next_wake: float | None = None
     unread: int = 0
     notices: int = 0
+    replies: list[Replied] = []
+    """The latest answers to people, oldest first."""

@@ -1,9 +1,9 @@
 """The one cell of a mind that holds the model, so that no layer can get round the budget."""
 
 import hashlib
+import logging
 import secrets
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import anyio
@@ -11,17 +11,25 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from cells.agent.mind.budget import TokenBudget, most_tokens
+from cells.agent.mind.prompts import SPEAK
+from cells.agent.mind.recollection import RECALLED, SHOWN
 from cells.agent.params import duration
 from cells.alerts.alarms import ALARMS, Alarmed, report
 from cells.alerts.gate.clock import zone_named
 from cells.alerts.messages import Check, Flag, Quote
 from cells.alerts.redaction import redact
 from cells.models import DEMO_MODEL
-from cells.text import one_line
+from cells.paths import beside
+from cells.text import one_line, weigh
 from colony import Cell, Context, Message, Supervision, handler
 from colony.llm import BadAnswer, ChatMessage, Model, ModelError, ModelSpec, Usage
 
+logger = logging.getLogger("colony")
+
 _LANES, _TOKENS_A_LANE = 4, 4096
+_REPLY_TOKENS = 400
+_MAX_PROMPT_BYTES = 1000
+_MAX_UNUSED_TICKETS = 10_000
 _SHARE_OF_THE_UNASKED = 0.9
 
 THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
@@ -39,6 +47,12 @@ class Ticket(Struct, frozen=True):
     number: str
     day: int
     tokens: int
+    for_a_person: bool = False
+
+
+_unused_tickets: dict[tuple[str, Ticket], None] = {}
+"""With the thinker's path, oldest first. They must outlast a `Tune`, as a resource would not, and must not
+come back after a crash, as state would."""
 
 
 class Refusal(Struct, frozen=True):
@@ -66,6 +80,27 @@ class Thought(Struct, frozen=True):
     refusal: Refusal | None = None
 
 
+class AskStyle(Message):
+    pass
+
+
+class ReplyStyle(Struct, frozen=True):
+    """The thinker's tunables that the ego applies, and when they were read."""
+
+    at: float
+    tokens: int
+    prompt: str
+    threads: int
+
+
+class Scored(Message):
+    """How the reply that was begun at `at` turned out."""
+
+    score: Literal["accepted", "good"]
+    value: bool
+    at: float
+
+
 class Spending(Message):
     pass
 
@@ -89,29 +124,67 @@ class Thinker(Cell):
     time_zone: str | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] = 0.0
     timeout: str = "5m"
+    reply_model: ModelSpec | str = ""
+    """Makes the calls that answer a person. With none, `model` does."""
+    reply_think: Annotated[int, Meta(ge=0)] = 0
+    reply_tokens: Annotated[int, Meta(ge=16)] = _REPLY_TOKENS
+    reply_prompt: str = SPEAK
+    reply_threads: Annotated[int, Meta(ge=1, le=RECALLED)] = SHOWN
+    ego: str = "ego"
+    """The one cell that may score its replies."""
 
     emits = ALARMS
     supervision = THINKING
     touches_host = True
+    # Only replies get scores. And in an unprompted turn, a worse model might fail to notify the owner.
+    tunable = ("reply_model", "reply_think", "reply_tokens", "reply_prompt", "reply_threads")
 
     def __post_init__(self) -> None:
         zone_named(self.time_zone)
         duration("timeout", self.timeout, longest="1h")
+        if (size := weigh(self.reply_prompt)) > _MAX_PROMPT_BYTES:
+            raise ValueError(f"reply_prompt takes {size:,} bytes; the limit is {_MAX_PROMPT_BYTES:,}")
+        lane = self._spec(for_a_person=True).tokens_per_lane
+        for name, most in ("reply_think", lane // 4), ("reply_tokens", max(lane // 4, _REPLY_TOKENS)):
+            if (value := getattr(self, name)) > most:
+                raise ValueError(f"{name} is {value:,}; a lane of {lane:,} tokens allows at most {most:,}")
 
     def models(self) -> Sequence[ModelSpec]:
-        return (ModelSpec(self.model, _LANES, _TOKENS_A_LANE) if isinstance(self.model, str) else self.model,)
+        return list(dict.fromkeys((self._spec(for_a_person=False), self._spec(for_a_person=True))))
+
+    def _spec(self, *, for_a_person: bool) -> ModelSpec:
+        usual = _as_spec(self.model)
+        is_other = for_a_person and self.reply_model not in ("", usual.name)
+        return _as_spec(self.reply_model) if is_other else usual
+
+    @handler
+    async def style(self, _: AskStyle, ctx: Context[ThinkerState]) -> ReplyStyle:
+        return ReplyStyle(ctx.now(), self.reply_tokens, self.reply_prompt, self.reply_threads)
+
+    @handler
+    async def scored(self, news: Scored, ctx: Context[ThinkerState]) -> None:
+        """Scores are reported here, beside the tunables and the model calls that they are about."""
+        if ctx.sender == beside(ctx.path, self.ego):
+            ctx.score(news.score, news.value, at=news.at)
+        else:
+            logger.warning(
+                "%s drops a score from %s, since its param ego is %r", ctx.path, ctx.sender, self.ego
+            )
 
     @handler
     async def reserve(self, wish: Reserve, ctx: Context[ThinkerState]) -> Reservation:
         """A turn of its own, so that it is on disk before the model runs and a crash refunds nothing."""
         budget = self._budget(ctx)
         limit = self.daily_tokens if wish.for_a_person else int(self.daily_tokens * _SHARE_OF_THE_UNASKED)
-        if budget.set_aside(wish.tokens, limit):
-            ticket = Ticket(secrets.token_hex(8), budget.day, wish.tokens)
-            (await ctx.resource(_unused_tickets)).add(ticket)
+        tokens = wish.tokens + self.reply_think * wish.for_a_person
+        if budget.set_aside(tokens, limit):
+            ticket = Ticket(secrets.token_hex(8), budget.day, tokens, wish.for_a_person)
+            _unused_tickets[ctx.path, ticket] = None
+            if len(_unused_tickets) > _MAX_UNUSED_TICKETS:
+                del _unused_tickets[next(iter(_unused_tickets))]
             return Reservation(ticket)
-        if wish.tokens > limit:
-            why = f"one call could cost {wish.tokens:,} tokens; raise daily_tokens, or lower the context"
+        if tokens > limit:
+            why = f"one call could cost {tokens:,} tokens; raise daily_tokens, or lower the context"
             return Reservation(None, Refusal("budget", why))
         said = f"today's budget of {self.daily_tokens:,} tokens is spent"
         if not budget.stopped:
@@ -135,26 +208,31 @@ class Thinker(Cell):
 
     @handler
     async def think(self, wish: Think, ctx: Context[ThinkerState]) -> Thought:
-        ticket, unused = wish.ticket, await ctx.resource(_unused_tickets)
+        ticket = wish.ticket
         # A turn that is tried again finds its ticket gone, so that nothing runs twice for one payment.
-        if ticket not in unused or ticket.day != self._budget(ctx).day:
-            unused.discard(ticket)
+        is_unused = (ctx.path, ticket) in _unused_tickets
+        _unused_tickets.pop((ctx.path, ticket), None)
+        if not is_unused or ticket.day != self._budget(ctx).day:
             return Thought("", Refusal("interrupted", "the call was interrupted"))
-        unused.remove(ticket)
-        if ticket.tokens < most_tokens(wish.messages, wish.max_tokens):
+        if (spare := ticket.tokens - most_tokens(wish.messages, wish.max_tokens)) < 0:
             return Thought("", Refusal("budget", "too few tokens were set aside for this call"))
-        model, cost, text, trouble = ctx.model(self.models()[0]), 0, "", None
+        # A `Tune` may have raised reply_think since the tokens were set aside.
+        thought = min(self.reply_think * ticket.for_a_person, spare)
+        spec = self._spec(for_a_person=ticket.for_a_person)
+        model, cost, text, trouble = ctx.model(spec), 0, "", None
         try:
             await model.footprint()  # A model that does not load costs nothing.
             cost, trouble = ticket.tokens, f"no answer within {self.timeout}"
             with anyio.move_on_after(duration("timeout", self.timeout)):
-                text, usage = await self._call(model, wish, f"{ctx.sender}#{wish.lane[:40]}")
+                text, usage = await self._call(model, wish, f"{ctx.sender}#{wish.lane[:40]}", thought)
                 cost, trouble = usage.prompt_tokens + usage.output_tokens, None
         except ModelError as error:
             trouble = one_line(redact(str(error)), 300)
         self._budget(ctx).settle(ticket.day, ticket.tokens, cost)
-        said = f"the model of {ctx.path} {f'fails: {trouble}' if trouble else 'answers again'}"
-        report(ctx, Check("model", ctx.path, trouble is not None, said, patience=3))
+        # The person is told of a reply_model that fails. One that answers must not hide a model that fails.
+        if spec == self._spec(for_a_person=False):
+            said = f"the model of {ctx.path} {f'fails: {trouble}' if trouble else 'answers again'}"
+            report(ctx, Check("model", ctx.path, trouble is not None, said, patience=3))
         return Thought(text, None if trouble is None else Refusal("model", f"the model failed: {trouble}"))
 
     @handler
@@ -166,8 +244,9 @@ class Thinker(Cell):
         ctx.state.budget.turn_to(ctx.now(), zone_named(self.time_zone))
         return ctx.state.budget
 
-    async def _call(self, model: Model, wish: Think, lane: str) -> tuple[str, Usage]:
+    async def _call(self, model: Model, wish: Think, lane: str, thought: int) -> tuple[str, Usage]:
         how: dict[str, Any] = {"max_tokens": wish.max_tokens, "temperature": self.temperature, "trim": True}
+        how["think"] = thought or False
         if wish.schema is None:
             try:
                 said = await model.chat(wish.messages, lane=lane, **how)
@@ -180,9 +259,8 @@ class Thinker(Cell):
         return msgspec.json.encode(answer.value).decode(), answer.usage
 
 
-@asynccontextmanager
-async def _unused_tickets() -> AsyncIterator[set[Ticket]]:
-    yield set()
+def _as_spec(model: ModelSpec | str) -> ModelSpec:
+    return ModelSpec(model, _LANES, _TOKENS_A_LANE) if isinstance(model, str) else model
 
 
 class Unable(Exception):

@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 import anyio
 from msgspec import Meta, Struct, field
 
+from cells.agent.messages import Rating
 from cells.agent.telegram import outbox
 from cells.agent.telegram.api import ApiError, Post, open_bot
 from cells.agent.telegram.outbox import Address, TelegramState, chat_name
-from cells.agent.telegram.rules import HELP, Usage, addressed, may_order, order_in
+from cells.agent.telegram.rules import HELP, Rate, Usage, addressed, may_order, order_in
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.gate.cell import Ack, Gate, Mute, Show
 from cells.alerts.messages import Alert, Check
@@ -166,28 +167,33 @@ class Telegram(Cell):
         sender = Address(
             post.chat.id, post.message_id, post.message_thread_id if post.is_topic_message else None
         )
+        order, person = order_in(text), f"telegram:{post.author.id if post.author else ''}"
         try:
-            if (order := order_in(text)) is not None:
-                allowed = may_order(post, self.chats) or isinstance(order, Usage)
-                said = (
-                    await self._obey(order, ctx)
-                    if allowed
-                    else "Only my owners give orders, in their own words."
-                )
-                await outbox.post(ctx, sender, said)
+            if order is not None and not (may_order(post, self.chats) or isinstance(order, Usage)):
+                await outbox.post(ctx, sender, "Only my owners give orders, in their own words.")
+            elif isinstance(order, Rate) and self.agent:
+                await self._pass_on(Rating(person, order.good, ctx.now()), sender, ctx)
+            elif order is not None:
+                await outbox.post(ctx, sender, await self._obey(order, ctx))
             elif not (text and self.agent):
                 await outbox.post(ctx, sender, "I read only text." if self.agent else HELP)
             else:
-                ctx.tell(self.agent, Question(f"telegram:{post.author.id if post.author else ''}", text))
-                asked = ctx.table(_ASKED)
-                for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
-                    asked.delete(old.trace)
-                asked.put(Asked(ctx.envelope.trace, sender))
+                await self._pass_on(Question(person, text), sender, ctx)
         except Undeliverable as error:
             await outbox.post(ctx, sender, f"That did not arrive: {error.detail.splitlines()[-1]}")
 
-    async def _obey(self, order: Show | Ack | Mute | Usage, ctx: Context[TelegramState]) -> str:
+    async def _pass_on(self, message: Question | Rating, by: Address, ctx: Context[TelegramState]) -> None:
+        """It does not wait for the agent, since an alert may be next in line."""
+        ctx.tell(self.agent, message)
+        asked = ctx.table(_ASKED)
+        for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
+            asked.delete(old.trace)
+        asked.put(Asked(ctx.envelope.trace, by))
+
+    async def _obey(self, order: Show | Ack | Mute | Rate | Usage, ctx: Context[TelegramState]) -> str:
         match order:
+            case Rate():
+                return "There is no agent here whose answer you could rate."
             case Usage(text):
                 return text
             case Show():

@@ -16,13 +16,19 @@ MAX_PARTS = 10
 
 HELP = """/show 12: the full text of incident 12
 /ack 12: I know of it
+/ack 12 right, /ack 12 wrong: and its cause is right, or wrong
 /mute PATTERN 2h: hold what matches (for a day if you give no time)
-/unmute PATTERN"""
+/unmute PATTERN
+/good, /bad: rate the last answer that an agent gave me"""
 _DAY = 86400.0
 
 
 class Usage(Struct, frozen=True):
     text: str
+
+
+class Rate(Struct, frozen=True):
+    good: bool
 
 
 def addressed(post: Post, username: str) -> str | None:
@@ -42,12 +48,16 @@ def may_order(post: Post, chats: Collection[int]) -> bool:
     return post.author is not None and post.author.id in chats and post.forward_origin is None
 
 
-def order_in(text: str) -> Show | Ack | Mute | Usage | None:
+def order_in(text: str) -> Show | Ack | Mute | Rate | Usage | None:
     """Without the slash only `show 12`, `ack 12` and a mute with a time are orders, and the rest is talk."""
     slash, (verb, *rest) = text.startswith("/"), text.removeprefix("/").split() or [""]
     match verb.lower(), rest:
         case "show" | "ack" as word, [number] if re.fullmatch("#?[0-9]{1,15}", number):
             return (Show if word == "show" else Ack)(int(number.lstrip("#")))
+        case "ack", [number, "right" | "wrong" as cause] if slash and re.fullmatch("#?[0-9]{1,15}", number):
+            return Ack(int(number.lstrip("#")), "right" if cause == "right" else "wrong")
+        case "good" | "bad" as word, [] if slash:
+            return Rate(word == "good")
         case "mute", [_, *_, last] if (length := _length(last)) is not None:
             return Mute(" ".join(rest[:-1]), length)
         case "mute", [_, *_] if slash:

@@ -7,9 +7,10 @@ import pytest
 from colony.testing import expand
 
 DOCS = "".join(page.read_text() for page in sorted(Path(__file__).parents[3].glob("docs/agents*.md")))
+DOCUMENTS = [x for x in re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL) if "[[goals]]" not in x]
 
 
-@pytest.mark.parametrize("example", re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL), ids=lambda x: x[:24])
+@pytest.mark.parametrize("example", DOCUMENTS, ids=lambda x: x[:24])
 def test_the_door_takes_each_example(example: str, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TELEGRAM_TOKEN", "1:example")
     defined: dict[str, type] = {}

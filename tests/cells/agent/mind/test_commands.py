@@ -24,5 +24,8 @@ def test_a_mind_that_cannot_answer_fails_with_the_cause(tmp_path: Path) -> None:
     db = start(tmp_path, thinker={"daily_tokens": 20_000}, ego={"context": 100_000})
     done = colony_command("mind", "say", "word " * 5000, "--db", db)
     assert done.returncode == 1 and done.stderr.startswith("colony: one call could cost")
+    assert "is rated as bad" in colony_command("mind", "rate", "bad", "--db", db).stdout
+    done = colony_command("mind", "rate", "good", "--db", db)
+    assert done.returncode == 1 and "already rated" in done.stderr
     done = colony_command("mind", "budget", "--db", db, "--mind", "/other")
     assert done.returncode == 1 and "has no thinker under /other/" in done.stderr

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 import pytest
 
+from cells.agent.messages import Rating
 from cells.agent.telegram import cell
 from cells.agent.telegram.cell import Telegram
 from cells.agent.telegram.outbox import OUTBOX
@@ -28,6 +29,10 @@ class Echo(Cell):
     @handler
     async def question(self, question: Question, ctx: Context[None]) -> None:
         ctx.tell(ctx.sender or "", Answer(question.text * self.times))
+
+    @handler
+    async def rate(self, rating: Rating, ctx: Context[None]) -> None:
+        ctx.tell(ctx.sender or "", Answer(f"{rating.person} {rating.good}"))
 
 
 class Phone(Service):
@@ -188,6 +193,15 @@ async def test_show_ack_and_mute_work_from_the_phone_for_owners_alone(phone: Pho
         assert len(await phone.heard(colony)) == 6
         await phone.clock.advance(colony, 2 * HOUR + 1)
         assert "redis keeps dying" in (await phone.heard(colony))[6]
+
+
+async def test_only_an_owners_rating_reaches_the_agent(phone: Phone) -> None:
+    async with phone.bridge() as colony:
+        phone.post(GROUP, "/bad@HomeBot", STRANGER)
+        phone.post(OWNER, "/bad", forward_origin={"type": "user"})
+        phone.post(OWNER, "/good")
+        *refused, rated = await phone.heard(colony)
+    assert (["Only my owners" in x for x in refused], rated) == ([True, True], f"telegram:{OWNER} True")
 
 
 async def test_nothing_unprompted_gets_past_the_gate(phone: Phone) -> None:

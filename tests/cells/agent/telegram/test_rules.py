@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cells.agent.telegram.api import Chat, Post, User
-from cells.agent.telegram.rules import HELP, Usage, addressed, order_in, split
+from cells.agent.telegram.rules import HELP, Rate, Usage, addressed, order_in, split
 from cells.alerts.gate.cell import Ack, Mute, Show
 
 
@@ -40,6 +40,10 @@ def test_another_bot_is_never_heard() -> None:
         ("mute nginx 2H", Mute("nginx", 7200)),
         ("/mute my disk", Mute("my disk", 86400)),
         ("/unmute nginx", Mute("nginx", 0)),
+        ("/ack 3 wrong", Ack(3, "wrong")),
+        ("/good", Rate(True)),
+        ("/Bad", Rate(False)),
+        ("good", None),
         ("/ack twelve", Usage(HELP)),
         ("/start", Usage(HELP)),
         ("show me the news", None),

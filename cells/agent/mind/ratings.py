@@ -1,0 +1,58 @@
+"""The scores of the ego's replies.
+
+An owner may speak up only to complain, and the mean of such ratings is 0 however good the replies are. So
+every reply is a sample of `accepted`, rated or not. Only rated ones are samples of `good`.
+"""
+
+from cells.agent.messages import Rating
+from cells.agent.mind.state import Replied, Self
+from cells.agent.mind.thinker import Scored
+from cells.alerts.sinks.sender import Question
+from cells.text import one_line
+from colony import Context, Message
+
+TIME_TO_OBJECT = 3600.0
+MAX_REPLIES = 100
+NOT_RATED = "Nothing was rated: "
+
+
+class Settle(Message):
+    pass
+
+
+def note_reply(question: Question, began: float, failed: bool, thinker: str, ctx: Context[Self]) -> None:
+    replies = ctx.state.replies
+    replies.append(Replied(question.person[:100], one_line(question.text, 60), began, ctx.now()))
+    if failed:
+        _settle(replies[-1], False, thinker, ctx)
+    if len(replies) > MAX_REPLIES:
+        _settle(replies.pop(0), True, thinker, ctx)
+    settle_due(thinker, ctx)
+
+
+def rate(rating: Rating, thinker: str, ctx: Context[Self]) -> str:
+    """Return what to tell the owner."""
+    theirs = [x for x in ctx.state.replies if x.person == rating.person and x.ended <= rating.at]
+    if not theirs:
+        return f"{NOT_RATED}there is no recent answer to you"
+    if (reply := theirs[-1]).rated:
+        return f'{NOT_RATED}you have already rated the answer to "{reply.question}"'
+    reply.rated = True
+    ctx.tell(thinker, Scored("good", rating.good, reply.began))
+    _settle(reply, rating.good, thinker, ctx)
+    return f'The answer to "{reply.question}" is rated as {"good" if rating.good else "bad"}.'
+
+
+def settle_due(thinker: str, ctx: Context[Self]) -> None:
+    """Accept each reply that nobody has objected to in time."""
+    for reply in (x for x in ctx.state.replies if not x.settled):
+        if (due := reply.ended + TIME_TO_OBJECT) > ctx.now():
+            ctx.schedule(Settle(), at=due, key="settle")
+            return
+        _settle(reply, True, thinker, ctx)
+
+
+def _settle(reply: Replied, accepted: bool, thinker: str, ctx: Context[Self]) -> None:
+    if not reply.settled:
+        reply.settled = True
+        ctx.tell(thinker, Scored("accepted", accepted, reply.began))
