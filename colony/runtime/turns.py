@@ -1,7 +1,6 @@
 """The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
 
 import logging
-from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -28,15 +27,8 @@ from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.times import record_times
-from colony.runtime.tuning import (
-    Acknowledgement,
-    guarded_change,
-    models_of,
-    overlaid,
-    retuned,
-    tunables_of,
-    why_untrusted,
-)
+from colony.runtime.tune_rights import admitted_overlay
+from colony.runtime.tuning import Acknowledgement, tunables_of
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
 
 logger = logging.getLogger("colony")
@@ -337,32 +329,12 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
     async with live.tune_lock:  # Nothing awaits between its release and the end of the turn.
         cell = live.cell or cell
         try:
-            turn.open().overlay = await _admitted_overlay(turn, cell, tune)
+            turn.open().overlay = await admitted_overlay(turn.services, live, turn.message.sender, tune)
         except ValueError as error:
             if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
                 raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
             return Acknowledgement(tunables_of(cell), str(error))
     return Acknowledgement(tunables_of(cell))
-
-
-async def _admitted_overlay(turn: Turn, cell: Cell, tune: Tune) -> dict[str, Any]:
-    """Return the overlay that the `Tune` asks for, or raise `ValueError`."""
-    live, sender, directory = turn.instance.owner, turn.message.sender, turn.services.directory
-    declared = live.declared or cell
-    overlay = retuned(declared, live.overlay or {}, tune)
-    tuned = overlaid(declared, overlay)
-    if sender is not None and (change := guarded_change(cell, tuned)):
-        theirs = directory.at(sender)
-        if why := why_untrusted(sender, directory.graph.node(sender), theirs.cell if theirs else None):
-            raise ValueError(
-                f"only the operator or a guarded cell may change {change}, and {why}; "
-                "send the Tune straight from one of those"
-            )
-    admitted = {*declared.models(), *cell.models(), *models_of(declared, live.previous_overlay or {})}
-    asked = [spec for spec in tuned.models() if spec not in admitted]
-    if asked and (refusal := await turn.services.door().why_models_refused(live, asked)):
-        raise ValueError(refusal)
-    return overlay
 
 
 @handler
