@@ -16,7 +16,7 @@ from cells.argus.charter.model import Rule, Value
 
 GATE = 0.9
 KEEPABLE_QUALITY = 0.93
-"""The best setting is the best of those 3 points above the gate. No trial can show that a closer one holds."""
+"""The best setting is the best of those 3 points above the gate. A closer one is not reliably kept."""
 LEAST_START = 1.3
 
 Surface = Callable[[Mapping[str, Any]], Any]

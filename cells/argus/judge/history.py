@@ -28,6 +28,22 @@ class Tried(Struct, frozen=True):
     def kept(self) -> bool:
         return self.receipt.outcome == "kept"
 
+    @property
+    def explained(self) -> bool:
+        """Whether the receipt has the figures that led to its ending."""
+        receipt = self.receipt
+        if receipt.reason in ("quality_gate", "gate_undecided"):
+            return any(
+                gate.state in ("fails", "undecided") and None not in (gate.old, gate.new, gate.limit)
+                for gate in receipt.gates
+            )
+        return self.kept or (
+            receipt.reason in ("no_effect", "gain_too_small", "worse") and bool(receipt.effect)
+        )
+
+    def change_of(self, param: str) -> Change | None:
+        return next((change for change in self.receipt.changes if change.param == param), None)
+
 
 def settings_of(case: Case) -> dict[str, Value]:
     return {param: value for param, value in case.params.items() if isinstance(value, Value)}
@@ -54,3 +70,8 @@ def way(start: object, end: object) -> int:
 
 def goes_as_far(value: object, tried: Change) -> bool:
     return same(value, tried.new) or way(tried.new, value) * way(tried.old, tried.new) > 0
+
+
+def same_way(one: Change, other: Change) -> bool:
+    """Return whether two changes of a param go in the same direction, or to the same choice."""
+    return same(one.new, other.new) or way(one.old, one.new) * way(other.old, other.new) > 0

@@ -1,5 +1,6 @@
 """The values that a param may move to, and the steps that a model may choose among. No I/O."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from cells.argus.charter.model import Rule, Value
@@ -28,7 +29,7 @@ def moved(rule: Rule, present: float, share: float) -> float:
     value = present + share * largest_step(rule, present)
     value = value if rule.min is None else max(value, rule.min)
     value = value if rule.max is None else min(value, rule.max)
-    if isinstance(present, int):
+    if isinstance(present, int) and math.isfinite(value):
         return present + int(value - present)  # Towards the present value, to stay within the step.
     return float(f"{value:.12g}")
 
@@ -41,9 +42,9 @@ def allowed(rule: Rule, present: Value, values: Iterable[Value]) -> list[Value]:
 
 def _rules_out(trial: Tried, step: Change) -> bool:
     receipt = trial.receipt
-    tried = next((change for change in receipt.changes if change.param == step.param), None)
-    # Of params that moved together, any one may have made the gain or done the harm.
-    if tried is None or receipt.also:
+    tried = trial.change_of(step.param)
+    # Of params that failed together, any one may be to blame.
+    if tried is None or (receipt.also and not trial.kept):
         return False
     onward = way(step.old, step.new) * way(tried.old, tried.new)
     if trial.kept:  # Going back would undo a proven gain.

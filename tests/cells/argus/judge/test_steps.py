@@ -20,8 +20,9 @@ def case(present, note="", **rule):
     return Case(Cycle(1), 0, charter, goal, baseline, {"n": present, "unruled": 5})
 
 
-def ended(outcome, reason, old, new):
-    return link(Head(), 0, Entry(outcome, Finding(reason, ""), None, "g", Change("/w", "n", old, new)))
+def ended(outcome, reason, old, new, also=()):
+    change = Change("/w", "n", old, new)
+    return link(Head(), 0, Entry(outcome, Finding(reason, ""), None, "g", change, also=list(also)))
 
 
 @pytest.mark.parametrize(
@@ -54,10 +55,35 @@ def test_every_step_offered_is_one_that_the_mutator_would_take(present, rule, va
         (ended("reverted", "worse", 32, 48), [16, 24]),
         (ended("reverted", "no_effect", 32, 24), [16, 40, 48]),
         (ended("reverted", "interrupted", 32, 24), [16, 24, 40, 48]),
+        (ended("reverted", "gate_undecided", 32, 24), [40, 48]),
+        (ended("refused", "rehearsal", 32, 16), [24, 40, 48]),
+        (ended("refused", "target_refused", 32, 48), [16, 24, 40]),
     ],
 )
 def test_earlier_trials_rule_steps_out(receipt, values):
     assert [step.new for step in steps_for(case(32), [receipt])] == values
+
+
+@pytest.mark.parametrize("reason", ["worse", "quality_gate", "no_effect"])
+def test_a_joint_step_that_failed_leaves_its_params_free_to_move_alone(reason):
+    joint = ended("reverted", reason, 32, 24, [Change("/w", "unruled", 5, 3)])
+    assert steps_for(case(32), [joint]) == steps_for(case(32), [])
+
+
+def test_a_joint_step_that_was_kept_is_not_undone():
+    joint = link(
+        Head(),
+        0,
+        Entry(
+            "kept",
+            Finding("improved", ""),
+            None,
+            "g",
+            Change("/w", "unruled", 8, 5),
+            also=[Change("/w", "n", 64, 32)],
+        ),
+    )
+    assert [step.new for step in steps_for(case(32), [joint])] == [16, 24]
 
 
 def test_a_note_stays_one_quoted_line_of_the_prompt():
