@@ -51,7 +51,7 @@ class Cell(_Params):
     """At most so many turns start within so many seconds, as in `(600, 60)`."""
 
     tunable: ClassVar[tuple[str, ...]] = ()
-    """The params that another cell may change with `ctx.tune`."""
+    """The params that another cell may change with `ctx.tune`. The setting `concurrency` may be one."""
 
     supervision: ClassVar[Supervision] = Supervision()
 

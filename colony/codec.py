@@ -85,3 +85,12 @@ def _decoder(wanted: Any) -> Callable[[bytes], Any]:
 
 
 decoder: Callable[[Any], Callable[[bytes], Any]] = cache(_decoder)
+
+
+def is_same(one: object, other: object) -> bool:
+    """Compare plain values. Unlike with `==`, True is not 1, and a tuple equals the list that stores it."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(is_same(x, other[key]) for key, x in one.items())
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and one == other

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from colony.codec import is_same
 from colony.door.draft import Changes
 from colony.door.operations import UNTIL_THE_COMMIT
 from colony.door.plan import Plan
@@ -11,6 +12,7 @@ from colony.graph import Node, Successor
 from colony.ledger.batch import Batch
 from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
+from colony.runtime.tuning import tunables_of
 
 
 def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCell]:
@@ -24,16 +26,18 @@ def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCe
 def _restarts(running: LiveCell | None, plan: Plan, number: int) -> bool:
     if running is None or running.declared != plan.cells[number]:
         return True
-    return _untouched(plan, running) != (running.overlay or {})
+    if not is_same(tunables_of(running.declared), tunables_of(plan.cells[number])):  # To `==`, True is 1.
+        return True
+    return unedited_overlay(plan, running) != (running.overlay or {})
 
 
-def _untouched(plan: Plan, running: LiveCell) -> dict[str, Any]:
+def unedited_overlay(plan: Plan, running: LiveCell) -> dict[str, Any]:
     """Return the part of an overlay whose params the plan does not edit."""
     old, new = plan.draft.base.by_id.get(running.id), plan.draft.after(running.id)
     if not (running.overlay and old and new):
         return running.overlay or {}
     overlay = running.overlay.items()
-    return {name: x for name, x in overlay if old.params.get(name, ...) == new.params.get(name, ...)}
+    return {name: x for name, x in overlay if is_same(old.params.get(name, ...), new.params.get(name, ...))}
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
@@ -44,7 +48,7 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
     live = [_sealed(new, runtime.committer.last_id) for _, new in changes.nodes if new]
     starting = [number for number in plan.cells if _restarts(cells.get(number), plan, number)]
     for running in filter(None, map(cells.get, starting)):
-        runtime.lifecycle.set_overlay(running, _untouched(plan, running))
+        runtime.lifecycle.set_overlay(running, unedited_overlay(plan, running))
     _record(runtime.committer.edit(), plan, changes, live)
     for template in plan.templates:
         standing.registry.put(template)

@@ -12,11 +12,11 @@ import msgspec
 
 from colony import paths
 from colony.cell import Cell
-from colony.codec import decoder, encode
+from colony.codec import decoder, encode, is_same
 from colony.door.catalog import catalog_of
 from colony.door.celltypes import CellTypes, params_of, scrub
 from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.commit import _untouched, commit, touched_cells
+from colony.door.commit import commit, touched_cells, unedited_overlay
 from colony.door.describe import describe
 from colony.door.draft import Changes
 from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
@@ -146,7 +146,7 @@ class Door:
             if (
                 runtime.stopping
                 or not node
-                or (node.type, node.params) != (kind, params)
+                or not is_same((node.type, node.params), (kind, params))
                 or not self._picks_up(node)
             ):
                 receipt = await self._decide(
@@ -297,7 +297,7 @@ class Door:
         asked, staying = specs_of(plan.cells.values()), list[ModelSpec]()
         for number, cell in plan.cells.items():
             if (live := self._cells.get(number)) and live.overlay:
-                tuned = models_of(cell, _untouched(plan, live))
+                tuned = models_of(cell, unedited_overlay(plan, live))
                 # A tuned model that the plan leaves alone takes room, but is no fault if its file has gone.
                 had = live.models() if live.cell else tuned
                 asked += (spec for spec in tuned if spec not in had)

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from colony import paths
+from colony.codec import is_same
 from colony.graph import Edge, Graph, Node
 
 
@@ -124,4 +125,5 @@ class Draft:
 
     def changes(self) -> Changes:
         pairs = [(self.base.by_id.get(number), after) for number, after in self._after.items()]
-        return Changes([pair for pair in pairs if pair[0] != pair[1]], list(self._cut), list(self._top.edges))
+        changed = [(a, b) for a, b in pairs if a != b or (a and b and not is_same(a.params, b.params))]
+        return Changes(changed, list(self._cut), list(self._top.edges))

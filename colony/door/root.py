@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from colony import paths
-from colony.codec import decoder, encode
+from colony.codec import decoder, encode, is_same
 from colony.door.blueprint import Blueprint, PlannedNode
 from colony.door.codes import Code, Refusal, refuse
 from colony.door.folders import is_template, load_template, read_text, shipped
@@ -132,7 +132,7 @@ def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
                 grow(plan, PlannedNode(path, HIVE, place), upgrading=True)
             else:
                 plan.remove(path, place)
-    grown = {path for path in nodes if old.nodes.get(path) != nodes[path]}
+    grown = {path for path in nodes if not is_same(old.nodes.get(path), nodes[path])}
     for path, planned in blueprint.nodes.items():
         if path in grown and path in old.nodes and _was_moved(plan, path):
             why = f"a mutation has moved {path}; give it its new path here too, or move it back"

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from colony.cell import Cell
 from colony.cellspec import CONCURRENCY, spec_of
-from colony.codec import from_plain, to_plain
+from colony.codec import from_plain, is_same, to_plain
 from colony.errors import did_you_mean
 from colony.graph import ANY, Node
 from colony.llm import ModelSpec
@@ -58,15 +58,6 @@ def retuned(declared: Cell, overlay: Mapping[str, Any], tune: Tune) -> dict[str,
     values = {**overlay, **tune.values}
     wanted, plain = tunables_of(overlaid(declared, values)), tunables_of(declared)
     return {name: wanted[name] for name in values if not is_same(wanted[name], plain[name])}
-
-
-def is_same(one: object, other: object) -> bool:
-    """Compare plain values. Unlike with `==`, True is not 1, and a tuple equals the list that stores it."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(is_same(x, other[key]) for key, x in one.items())
-    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(is_same, one, other))
-    return isinstance(one, bool) == isinstance(other, bool) and one == other
 
 
 def models_of(declared: Cell, overlay: Mapping[str, Any]) -> list[ModelSpec]:

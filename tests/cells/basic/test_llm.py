@@ -160,3 +160,21 @@ async def test_an_expected_model_may_leave_out_its_defaults(autojump_clock: obje
         await colony.wait_idle()
         await colony.flush()
         assert (await colony.ledger.graph()).nodes[0].tuned == {"model": "a/c"}
+
+
+async def test_an_edit_of_think_from_one_token_to_true_takes_effect(autojump_clock: object) -> None:
+    model = ScriptedModel(["a", "b"])
+    async with simulate(model=model) as colony:
+        for think in 1, True:
+            cell = await colony.spawn("/llm", Llm("a/b", think=think))
+            await cell.ask(Llm.prompt, Prompt("hi"))
+        await colony.flush()
+        assert (await colony.ledger.graph()).nodes[0].params["think"] is True
+    assert [repr(request.think) for request in model.requests] == ["1", "True"]
+
+
+async def test_the_same_edit_in_a_root_document_takes_effect(autojump_clock: object, tmp_path: Any) -> None:
+    for think in 1, True:
+        root = {"cells": {"llm": {"type": "llm", "params": {"model": "a/b", "think": think}}}}
+        async with simulate(tmp_path / "c.db", root=root) as colony:
+            assert (await colony.ledger.graph()).nodes[0].params["think"] is think
