@@ -1,1 +1,1 @@
-"""How often argus keeps a change that does nothing, and one that helps."""
+"""How often argus decides rightly, and how soon it finds a good setting."""

@@ -1,50 +1,80 @@
-"""`python -m benchmarks.argus`. It exits with 1 if a target is missed."""
+"""`python -m benchmarks.argus`: how often a trial ends rightly. It exits with 1 if a target is missed."""
 
 import argparse
-import itertools
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from statistics import fmean
+from statistics import fmean, median
 
-from benchmarks.argus.world import World, by_argus, by_before_and_after
+from msgspec.structs import replace
 
-MOST_FLUKES = 0.03
-FEWEST_GAINS = 0.90
+from benchmarks.argus.world import Ending, World, by_argus, by_rules
+
+Target = Callable[[Sequence[Ending]], bool]
+ABSOLUTE, RELATIVE = "score.correct >= 0.9", "score.correct >= 0.98 * baseline"
+
+
+def _share(endings: Sequence[Ending], reason: str) -> float:
+    return fmean(ending.reason == reason for ending in endings)
+
+
+def _seldom_kept(endings: Sequence[Ending]) -> bool:
+    return _share(endings, "improved") <= 0.01
+
+
+def _mostly_kept(endings: Sequence[Ending]) -> bool:
+    return _share(endings, "improved") >= 0.9
+
+
+def _soon_gone(endings: Sequence[Ending]) -> bool:
+    return all(ending.reason != "improved" and ending.windows <= 1 / 3 for ending in endings)
+
+
+ROWS: list[tuple[str, World, Target | None]] = [
+    ("3 points below", World(ABSOLUTE, 0.93, 0.87, 0.2), _seldom_kept),
+    ("3 points above", World(ABSOLUTE, 0.93, 0.93, 0.2), _mostly_kept),
+    ("Useless", World(ABSOLUTE, 0.93, 0.93, 0), _seldom_kept),
+    ("Doubles latency", World(ABSOLUTE, 0.93, 0.93, -1), _soon_gone),
+    ("3 points below", World(RELATIVE, 0.95, 0.901, 0.2), _seldom_kept),
+    ("3 points above", World(RELATIVE, 0.95, 0.961, 0.2), _mostly_kept),
+    ("At the limit", World(ABSOLUTE, 0.93, 0.9, 0.2), None),
+    ("At the limit", World(RELATIVE, 0.95, 0.931, 0.2), None),
+    ("Quality unchanged", World(RELATIVE, 0.95, 0.95, 0.2), None),
+    ("Quality falls", World(RELATIVE, 0.99, 0.91, 0.2), _seldom_kept),
+    ("3 points above", World(ABSOLUTE, 0.93, 0.93, 0.2, turns=500), None),
+    ("2 points above", World(ABSOLUTE, 0.93, 0.92, 0.2, turns=4000), None),
+    ("5 points below", World(ABSOLUTE, 0.93, 0.85, 0.5, turns=120), _seldom_kept),
+    ("Doubles latency", World(ABSOLUTE, 0.93, 0.93, -1, turns=240), None),
+]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description="How often argus keeps a useless change, and a useful one.")
+    parser = argparse.ArgumentParser(description="How often argus keeps a good change, and a bad one.")
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument(
-        "--metric", default="latency_mean", choices=["latency_mean", "latency_p50", "latency_p95"]
-    )
-    parser.add_argument("--gain", type=int, nargs="+", default=[0, 20], choices=[0, 20], help="in percent")
-    parser.add_argument("--drift", type=int, nargs="+", default=[-30, 30], help="in percent")
+    parser.add_argument("--rows", type=int, nargs="+", choices=range(1, len(ROWS) + 1), metavar="N")
+    parser.add_argument("--hive", action="store_true", help="run the whole hive, which is far slower")
     parser.add_argument("--processes", type=int, help="by default one for each CPU")
     options = parser.parse_args()
     print(
-        "| True gain | Drift | argus keeps | With min_delta_pct 0 | Interval holds the truth "
-        "| Samples a trial | Before-and-after keeps | With a z-test |\n" + "|---" * 8 + "|"
+        "| Change | Gate | Quality | Latency | Turns a window | Kept | Gate broke | Undecided "
+        "| Windows: median, longest |\n" + "|---" * 9 + "|"
     )
     missed = False
     with ProcessPoolExecutor(options.processes) as pool:
-        for gain, drift in itertools.product(options.gain, options.drift):
-            worlds = [World(seed, gain / 100, drift / 100) for seed in range(options.seeds)]
-            kept, effects = zip(*pool.map(by_argus, worlds, itertools.repeat(options.metric)), strict=True)
-            plain, tested = zip(*map(by_before_and_after, worlds), strict=True)
-            proven = fmean(effect.high_pct < 0 for effect in effects)
-            covered = fmean(effect.low_pct <= -gain <= effect.high_pct for effect in effects)
+        for name, world, target in [ROWS[number - 1] for number in options.rows] if options.rows else ROWS:
+            worlds = [replace(world, seed=seed) for seed in range(options.seeds)]
+            endings = list(pool.map(by_argus if options.hive else by_rules, worlds))
+            shares = (f"{_share(endings, x):.1%}" for x in ("improved", "quality_gate", "gate_undecided"))
+            windows = [ending.windows for ending in endings]
+            misses = bool(target and not target(endings))
             print(
-                f"| {gain}% | {drift:+}% | {fmean(kept):.1%} | {proven:.1%} | {covered:.1%} "
-                f"| {fmean(effect.samples for effect in effects):,.0f} "
-                f"| {fmean(plain):.1%} | {fmean(tested):.1%} |",
+                f"| {name} | `{world.gate.removeprefix('score.correct ')}` | {world.old} to {world.new} "
+                f"| {-world.gain or 0:+.0%} | {world.turns:,} | {' | '.join(shares)} "
+                f"| {median(windows):.2f}, {max(windows):.2f} |{' missed' * misses}",
                 flush=True,
             )
-            missed |= fmean(kept) < FEWEST_GAINS if gain else fmean(kept) > MOST_FLUKES
-    print(
-        f"Targets: at most {MOST_FLUKES:.0%} with no gain, at least {FEWEST_GAINS:.0%} with one.",
-        "Missed." if missed else "Met.",
-    )
+            missed |= misses
+    print("A target is missed." if missed else "Every target is met.")
     return missed
 
 

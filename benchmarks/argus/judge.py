@@ -11,11 +11,12 @@ import anyio
 
 from cells.argus.charter.model import Charter, Goal
 from cells.argus.judge.brief import brief, ruling_among
-from cells.argus.judge.cell import DEFAULT_MODEL
 from cells.argus.judge.steps import steps_for
 from cells.argus.messages import Baseline, Case, Cycle, Reading
 from cells.argus.metrics import Prices
 from colony.llm import Model, ModelSpec, open_model
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 Labelled = tuple[str, str, float, str, int, str]
 """A direction, a metric and its reading, a param and its value, and the way that it should go."""

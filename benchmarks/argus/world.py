@@ -1,40 +1,96 @@
-"""One trial by the shipped argus on the virtual clock, and the same world judged by before-and-after."""
+"""A simulated cell whose true gain and quality are known, and two ways to put a change of it on trial."""
 
 import math
 import random
-from statistics import NormalDist, fmean, variance
+from bisect import bisect_left
 
 import anyio
 from msgspec import Struct
 
 from cells.argus.charter.cell import CharterCell, Load
-from cells.argus.charter.model import Charter, Goal
-from cells.argus.messages import Effect
-from cells.argus.probe.effect import CONFIDENCE
+from cells.argus.charter.model import WINDOWS_A_TRIAL, Charter, Goal, Rule
+from cells.argus.messages import Baseline, Change, Effect, Reading, Trial
+from cells.argus.metrics import Prices
+from cells.argus.probe.plan import seconds_between_looks
+from cells.argus.probe.trial import Progress
+from cells.argus.probe.verdicts import Measured
 from cells.argus.receipts.chain import RECEIPTS
+from cells.argus.samples import Sample, share
 from cells.basic.timer import Tick
 from colony import Cell, Context, handler
-from colony.testing import EPOCH, ScriptedModel, run, simulate
+from colony.testing import EPOCH, run, simulate
 
-SAMPLES = 1000
 SIGMA = 0.5
 WINDOW = 3600.0
-BASELINE = WINDOW / 2
+BEFORE = WINDOW / 4
 """The traffic before the trial begins."""
-MEDIAN_SECONDS = 0.2
-MIN_DELTA_PCT = 5
+MEDIAN_SECONDS = 0.1
+LATENCY_DRIFT = 0.3
+QUALITY_DRIFT = 0.01
 
 
 class World(Struct, frozen=True):
-    seed: int
+    gate: str
+    old: float
+    new: float
+    """The share of answers that are correct under each value."""
     gain: float
     """The share of the latency that the new value truly saves."""
-    drift: float
-    """The share by which the latency moves of itself, evenly, from the trial's start to its end."""
+    turns: int = 2000
+    """In a window."""
+    seed: int = 0
 
-    def latency(self, noise: random.Random, progress: float, *, new: bool) -> float:
-        level = (1 + self.drift * min(max(progress, 0), 1)) * (1 - self.gain * new)
-        return MEDIAN_SECONDS * level * noise.lognormvariate(0, SIGMA)
+    def draw(self, noise: random.Random, at: float, *, new: bool) -> tuple[float, bool]:
+        """Return the latency of a turn so many seconds into the trial, and whether it is correct.
+
+        Latency drifts evenly through the first window, up for odd seeds and down for even ones. Quality
+        swings about its mean, once in two windows.
+        """
+        way, windows = 1 if self.seed % 2 else -1, max(at, 0) / WINDOW
+        level = (1 + way * LATENCY_DRIFT * min(windows, 1)) * (1 - self.gain * new)
+        quality = (self.new if new else self.old) + way * QUALITY_DRIFT * math.cos(math.pi * windows)
+        return MEDIAN_SECONDS * level * noise.lognormvariate(0, SIGMA), noise.random() < quality
+
+    @property
+    def goal(self) -> Goal:
+        fields = {"id": "faster", "metric": "latency_mean", "direction": "lower", "enabled": True}
+        return Goal.model_validate(fields | {"window_minutes": WINDOW / 60, "quality_gate": self.gate})
+
+
+class Ending(Struct, frozen=True):
+    reason: str
+    windows: float
+    """How long the trial lasted."""
+    effect: Effect | None
+
+
+def by_rules(world: World) -> Ending:
+    """Run the probe's own code on drawn samples, with no colony around it."""
+    return run(_by_rules, world)
+
+
+async def _by_rules(world: World) -> Ending:
+    noise, times = random.Random(repr(world)), list[float]()
+    latencies, correct = list[float](), list[bool]()
+
+    async def read(since: float, until: float) -> Measured:
+        first, end = bisect_left(times, since), bisect_left(times, until)
+        count = end - first
+        latency = Sample(sum(latencies[first:end]) / count, count) if count else Sample()
+        return Measured(latency, [share(sum(correct[first:end]), count)], share(0, count))
+
+    baseline = Baseline(Reading("faster", "/worker", "latency_mean", None, 0), 0, Prices())
+    trial = Trial(1, world.goal, Change("/worker", "knob", 2, 1), baseline, WINDOWS_A_TRIAL * WINDOW)
+    progress, now = Progress.begin(trial, str(world.seed), 0), 0.0
+    while not (verdict := await progress.look(now, read)):
+        progress.open_block(now)
+        now += seconds_between_looks(world.goal)
+        while (at := (len(times) + 0.5) * WINDOW / world.turns) <= now:
+            latency, is_correct = world.draw(noise, at, new=progress.wants_new)
+            times.append(at)
+            latencies.append(latency)
+            correct.append(is_correct)
+    return Ending(verdict.finding.reason, now / WINDOW, verdict.effect)
 
 
 class Worker(Cell):
@@ -46,55 +102,39 @@ class Worker(Cell):
     @handler
     async def work(self, tick: Tick, ctx: Context[None]) -> None:
         noise = random.Random(f"{self.world}/{round(tick.at - EPOCH, 1)}")
-        progress = (ctx.now() - EPOCH - BASELINE) / WINDOW
-        await anyio.sleep(self.world.latency(noise, progress, new=self.knob == 1))
+        latency, correct = self.world.draw(noise, ctx.now() - EPOCH - BEFORE, new=self.knob == 1)
+        await anyio.sleep(latency)
+        ctx.score("correct", correct)
 
 
-def by_argus(world: World, metric: str) -> tuple[bool, Effect]:
-    """Return whether argus kept the new value, and the effect on its receipt."""
-    return run(_trial, world, metric)
+def by_argus(world: World) -> Ending:
+    """Run the shipped hive on the virtual clock."""
+    return run(_by_argus, world)
 
 
-async def _trial(world: World, metric: str) -> tuple[bool, Effect]:
+async def _by_argus(world: World) -> Ending:
     params = {"clock": {"every": "1w", "at_start": False}, "probe": {"seed": world.seed}}
+    fields = {name: getattr(world, name) for name in world.__struct_fields__}
     root = {
         "cells": {
             "argus": {"template": "argus", "params": params},
-            "load": {"type": "timer", "params": {"every": f"{WINDOW / SAMPLES}s"}},
-            "worker": {
-                "type": "Worker",
-                "params": {"world": {"seed": world.seed, "gain": world.gain, "drift": world.drift}},
-            },
+            "load": {"type": "timer", "params": {"every": f"{WINDOW / world.turns}s"}},
+            "worker": {"type": "Worker", "params": {"world": fields}},
         },
         "edges": [{"from": "load", "to": "worker"}, {"from": "argus", "to": "worker"}],
     }
-    goal = Goal(
-        id="faster",
-        metric=metric,
-        direction="lower",
-        window_minutes=WINDOW / 60,
-        min_delta_pct=MIN_DELTA_PCT,
-        enabled=True,
-    )
-    judge = ScriptedModel([{"action": "change", "param": "knob", "value": 1, "revert_to": 2}])
-    async with simulate(root=root, cells=[Worker], model=judge) as colony:
-        await colony.ref("/argus/charter", CharterCell).ask(CharterCell.load, Load(Charter(goals=[goal])))
-        await anyio.sleep(BASELINE)
-        await colony.tell("/argus", Tick())
-        await anyio.sleep(WINDOW + 60)
-        await colony.flush()
-        last = (await colony.ledger.scan("/argus/receipts", RECEIPTS))[-1]
-    if last.effect is None:
-        raise RuntimeError(f"the trial in {world} did not run to its end: {last}")
-    return last.outcome == "kept", last.effect
-
-
-def by_before_and_after(world: World) -> tuple[bool, bool]:
-    """Change the value halfway. Return whether the mean fell enough, and whether a z-test agrees as well."""
-    noise, half = random.Random(str(world)), SAMPLES // 2
-    latencies = [world.latency(noise, n / SAMPLES, new=n >= half) for n in range(SAMPLES)]
-    before, after = latencies[:half], latencies[half:]
-    fall = fmean(before) - fmean(after)
-    enough = 100 * fall / fmean(before) >= MIN_DELTA_PCT
-    error = math.sqrt((variance(before) + variance(after)) / half)
-    return enough, enough and fall > error * NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
+    charter = Charter(goals=[world.goal], rules=[Rule(param="knob", choices=[1, 2])])
+    async with simulate(root=root, cells=[Worker]) as colony:
+        await colony.ref("/argus/charter", CharterCell).ask(CharterCell.load, Load(charter))
+        await anyio.sleep(BEFORE)
+        while True:
+            receipts = await colony.ledger.scan("/argus/receipts", RECEIPTS)
+            if receipts and receipts[-1].tick is None:
+                start, end = receipts[-2:]
+                return Ending(end.reason, (end.at - start.at) / WINDOW, end.effect)
+            if receipts[20:]:
+                raise RuntimeError(f"no trial begins: {receipts[-1].detail}")
+            # By chance the gate may fail in the traffic before a tick.
+            if not receipts or receipts[-1].outcome != "applied":
+                await colony.tell("/argus", Tick())
+            await anyio.sleep(WINDOW / 20)

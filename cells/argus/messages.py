@@ -5,6 +5,8 @@ clock -Tick-> charter -Agenda-> meter -Case-> judge -Decision-> mutator -Trial->
 Whichever cell ends a tick sends its `Entry` to receipts.
 """
 
+import hashlib
+import json
 import posixpath
 from typing import Any, Literal
 
@@ -12,6 +14,7 @@ from msgspec import Struct
 
 from cells.argus.charter.model import Charter, Goal, Value
 from cells.argus.metrics import Prices
+from cells.argus.samples import Sample
 from colony import ColonyError, Context, Message
 
 Outcome = Literal[
@@ -50,6 +53,24 @@ class Change(Struct, frozen=True):
     old: Value | None
     """The revert plan: the value to go back to."""
     new: Value
+
+
+class Draft(Struct, frozen=True):
+    """A text that the judge wrote, and that needs the operator's approval."""
+
+    id: str
+    at: float
+    goal: str
+    change: Change
+    why: str
+    rehearsal: str = ""
+    state: Literal["waiting", "approved", "denied", "tried"] = "waiting"
+
+
+def draft_id(change: Change) -> str:
+    return hashlib.sha256(
+        json.dumps([change.cell, change.param, change.old, change.new]).encode()
+    ).hexdigest()[:8]
 
 
 class Effect(Struct, frozen=True):
@@ -107,11 +128,14 @@ class Entry(Message):
     """The cell's tunable numbers and choices before the change."""
     draft: str | None = None
     """The id of a drafted text."""
+    rehearsal: str = ""
+    """What the change did on recorded turns, or why it was not tried on them."""
 
 
 class Agenda(Message):
     cycle: Cycle
     charter: Charter
+    drafts: list[Draft] = []
 
 
 class Opened(Message):
@@ -131,6 +155,9 @@ class Baseline(Struct, frozen=True):
     fault_rate: float
     """Failures and dead letters, as a share of those and the turns."""
     prices: Prices
+    attempts: int = 0
+    """What `fault_rate` is a share of."""
+    gates: list[Sample] = []
 
 
 class Case(Message):
@@ -141,6 +168,7 @@ class Case(Message):
     baseline: Baseline
     params: dict[str, Any]
     """The present values of the cell's tunable params. A model's is its name."""
+    drafts: list[Draft] = []
 
 
 class Decision(Message):
@@ -149,6 +177,25 @@ class Decision(Message):
     why: str
     also: list[Change] = []
 
+    @property
+    def changes(self) -> list[Change]:
+        return [self.change, *self.also]
+
+    @property
+    def settings(self) -> dict[str, Value]:
+        """The params that may move by steps or choices. A drafted prompt would swell every receipt."""
+        found = {}
+        for name, value in self.case.params.items():
+            rule = self.case.charter.rule(self.change.cell, name)
+            if rule and isinstance(value, Value) and (rule.choices or not isinstance(value, str)):
+                found[name] = value
+        return found
+
+    @property
+    def draft(self) -> str | None:
+        rule = self.case.charter.rule(self.change.cell, self.change.param)
+        return draft_id(self.change) if rule and rule.draft else None
+
 
 class Trial(Message):
     number: int
@@ -156,6 +203,13 @@ class Trial(Message):
     change: Change
     baseline: Baseline
     deadline: float
+    also: list[Change] = []
+    settings: dict[str, Value] = {}
+    draft: str | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return [self.change, *self.also]
 
 
 class Verdict(Message):
@@ -163,6 +217,7 @@ class Verdict(Message):
     keep: bool
     finding: Finding
     effect: Effect | None = None
+    gates: list[GateResult] = []
 
 
 def hive_of(path: str) -> str:

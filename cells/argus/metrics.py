@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from cells.argus.samples import Sample, share
 from cells.words import hint
-from colony.views import Stats
+from colony.views import ModelUse, Stats
 
 SCORE = "score."
 
 
-class Prices(Struct, frozen=True, forbid_unknown_fields=True):
-    """What `cost` charges, in any one currency."""
+class Price(Struct, frozen=True, forbid_unknown_fields=True):
+    """What `cost` charges for a model, in any one currency."""
 
     million_prompt_tokens: float = 1.0
     million_output_tokens: float = 4.0
@@ -24,56 +25,67 @@ class Prices(Struct, frozen=True, forbid_unknown_fields=True):
         if not all(0 <= price <= 1e9 for price in prices):
             raise ValueError("a price is from 0 to 1e9")
 
+    def of(self, use: ModelUse) -> float:
+        tokens = (
+            use.prompt_tokens * self.million_prompt_tokens + use.output_tokens * self.million_output_tokens
+        )
+        return tokens / 1e6 + use.seconds / 3600 * self.model_hour
 
-class Sample(Struct, frozen=True):
-    """A metric's value over `count` samples. With none there is no value, which is not a zero."""
 
-    value: float | None = None
-    count: int = 0
+class Prices(Price, frozen=True):
+    models: dict[str, Price] = {}
+    """By name, for the models that have prices of their own."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    meaning: str
     read: Callable[[Stats, Prices], Sample]
     lowest: float = 0.0
     highest: float = math.inf
+    below: float | None = None
+    """Of a percentile: the share of the samples that do not exceed it."""
     fewest: int = 1
     """The samples that one value needs to mean what its name says."""
 
 
-def _share(total: float, count: int) -> Sample:
-    return Sample(total / count, count) if count else Sample()
+def _a_turn(total: float, stats: Stats) -> Sample:
+    return Sample(total / stats.turns, stats.turns) if stats.turns else Sample()
 
 
 def fault_rate(stats: Stats) -> Sample:
     faults = stats.failures + stats.dead_letters
-    return _share(faults, stats.turns + faults)
+    return share(faults, stats.turns + faults)
 
 
 def _cost(stats: Stats, prices: Prices) -> Sample:
-    tokens = stats.prompt_tokens * prices.million_prompt_tokens
-    tokens += stats.output_tokens * prices.million_output_tokens
-    return _share(tokens / 1e6 + stats.model_seconds / 3600 * prices.model_hour, stats.turns)
+    return _a_turn(sum(prices.models.get(name, prices).of(use) for name, use in stats.models.items()), stats)
+
+
+def _latency(value: float | None, stats: Stats) -> Sample:
+    return Sample(value, stats.turns, histogram=stats.histogram)
+
+
+def _responses(stats: Stats) -> int:
+    return sum(stats.response_histogram.values())
 
 
 METRICS = {
-    "latency_mean": Metric("mean seconds a turn", lambda s, _: Sample(s.mean, s.turns)),
-    "latency_p50": Metric("median seconds a turn", lambda s, _: Sample(s.p50, s.turns), fewest=3),
-    "latency_p95": Metric("seconds of a slow turn", lambda s, _: Sample(s.p95, s.turns), fewest=20),
-    "latency_p99": Metric("seconds of a very slow turn", lambda s, _: Sample(s.p99, s.turns), fewest=100),
-    "error_rate": Metric(
-        "share of attempts that fail", lambda s, _: _share(s.failures, s.turns + s.failures), highest=1
+    "latency_mean": Metric(lambda s, _: Sample(s.mean, s.turns)),
+    "latency_p50": Metric(lambda s, _: _latency(s.p50, s), below=0.5, fewest=3),
+    "latency_p95": Metric(lambda s, _: _latency(s.p95, s), below=0.95, fewest=20),
+    "latency_p99": Metric(lambda s, _: _latency(s.p99, s), below=0.99, fewest=100),
+    "response_mean": Metric(lambda s, _: Sample(s.response_mean, _responses(s))),
+    "response_p95": Metric(
+        lambda s, _: Sample(s.response_p95, _responses(s), histogram=s.response_histogram),
+        below=0.95,
+        fewest=20,
     ),
-    "dead_letter_rate": Metric(
-        "share of messages never handled",
-        lambda s, _: _share(s.dead_letters, s.turns + s.dead_letters),
-        highest=1,
-    ),
-    "tokens": Metric("tokens a turn", lambda s, _: _share(s.prompt_tokens + s.output_tokens, s.turns)),
-    "prompt_tokens": Metric("tokens read a turn", lambda s, _: _share(s.prompt_tokens, s.turns)),
-    "output_tokens": Metric("tokens written a turn", lambda s, _: _share(s.output_tokens, s.turns)),
-    "cost": Metric("cost a turn", _cost),
+    "error_rate": Metric(lambda s, _: share(s.failures, s.turns + s.failures), highest=1),
+    "dead_letter_rate": Metric(lambda s, _: share(s.dead_letters, s.turns + s.dead_letters), highest=1),
+    "tokens": Metric(lambda s, _: _a_turn(s.prompt_tokens + s.output_tokens, s)),
+    "prompt_tokens": Metric(lambda s, _: _a_turn(s.prompt_tokens, s)),
+    "output_tokens": Metric(lambda s, _: _a_turn(s.output_tokens, s)),
+    "cost": Metric(_cost),
 }
 
 
@@ -87,6 +99,8 @@ def metric_named(name: str) -> Metric:
 
     def read(stats: Stats, _: Prices) -> Sample:
         found = stats.scores.get(score)
-        return Sample(found.mean, found.count) if found and math.isfinite(found.mean) else Sample()
+        if not (found and math.isfinite(found.mean) and math.isfinite(found.variance)):
+            return Sample()
+        return Sample(found.mean, found.count, found.variance, (min(found.low, 0), max(found.high, 1)))
 
-    return Metric(f"mean of the score {score}", read, lowest=-math.inf)
+    return Metric(read, lowest=-math.inf)

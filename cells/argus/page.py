@@ -5,7 +5,8 @@ from typing import get_args
 
 from cells.argus import messages
 from cells.argus.receipts.chain import RECEIPTS, Link
-from cells.words import figure, literal
+from cells.argus.receipts.wording import difference, is_prose, moves
+from cells.words import figure
 from colony.page import Badge, Block, Count, Entry, Extension, Gauge, Panel, Record, Tone
 
 _READ, _SHOWN = 500, 8
@@ -24,10 +25,7 @@ async def receipts(record: Record) -> list[Entry]:
 
 
 def _entry(path: str, receipt: Link) -> Entry:
-    change, effect = receipt.change, receipt.effect
-    title = receipt.reason
-    if change:
-        title = f"{change.cell} {change.param} {literal(change.old)} → {literal(change.new)}"
+    title, effect = moves(receipt.changes, "→") or receipt.reason, receipt.effect
     note = f"{effect.metric} {effect.pct:+.1f}%" if effect else receipt.goal or ""
     badge = Badge(receipt.outcome, _TONES.get(receipt.outcome, "plain"))
     return Entry(f"{path}-{receipt.seq}", badge, title, note, receipt.at, [Block("", (), [*_facts(receipt)])])
@@ -36,6 +34,10 @@ def _entry(path: str, receipt: Link) -> Entry:
 def _facts(receipt: Link) -> Iterator[tuple[str, str]]:
     yield "Receipt", f"{receipt.seq}, hash {receipt.hash[:12]}"
     yield "Reason", f"{receipt.reason}: {receipt.detail}"
+    for change in filter(is_prose, receipt.changes):
+        yield from ((change.param, line) for line in difference(change))
+    if receipt.rehearsal:
+        yield "Rehearsal", receipt.rehearsal
     if x := receipt.effect:
         interval = f"{x.low_pct:+.1f}% to {x.high_pct:+.1f}% at {x.confidence:.1%} confidence"
         yield "Effect", f"{figure(x.old)} → {figure(x.new)}; {interval}, {x.samples:,} samples"

@@ -3,7 +3,7 @@
 import random
 
 from cells.basic.llm import Answer, Prompt
-from colony import Cell, Context, Message, Started, State, handler, seconds
+from colony import Cell, Context, Message, Started, State, handler, rehearsable, seconds
 
 
 class _Next(Message):
@@ -43,6 +43,7 @@ class Quiz(Cell):
         ctx.emit(Prompt(question), context={"expected": self.questions[question]})
 
     @handler
+    @rehearsable
     async def mark(self, answer: Answer, ctx: Context[_Round]) -> None:
         if expected := ctx.envelope.context.get("expected"):
             ctx.score("correct", str(expected).casefold() in answer.text.casefold())

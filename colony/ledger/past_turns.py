@@ -125,6 +125,7 @@ async def read_recorded(database: Database, node: int, since: float, limit: int)
             displayable(x.message.body),
             [(route, displayable(body)) for route, body in x.emitted],
             mean_scores(reports.get(number, ())),
+            x.message.context or {},
         )
         for number, x in descent.found.items()
         if x.message

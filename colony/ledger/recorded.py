@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from colony.messages import HeaderValue
+
 MAX_RECORDED = 1000
 MAX_DEPTH = 4
 """How many hops from a turn its scores are gathered."""
@@ -30,6 +32,8 @@ class RecordedTurn(Struct, frozen=True):
     """The type and plain body of what the turn sent."""
     scores: Scores
     """The turn's own, and those that other cells reported on what it sent."""
+    context: dict[str, HeaderValue] = {}
+    """The headers that the message kept along its trace."""
 
 
 class Rehearsal(Struct, frozen=True):

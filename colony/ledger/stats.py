@@ -11,7 +11,7 @@ from colony.ledger.database import Database
 from colony.ledger.drivers import Row
 from colony.ledger.records import TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
-from colony.ledger.views import Score, Stats
+from colony.ledger.views import ModelUse, Score, Stats
 
 _decode_turns = decoder(list[TurnRecord])
 _BYTES_A_READ = 256 << 10
@@ -82,12 +82,10 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
         # A response takes at least its turn, even if the clock was set back meanwhile.
         responses.extend([max(x.at - x.sent, x.seconds) for x in turns if x.sent is not None])
     window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
-    [(failures, dead, pruned, calls, model_seconds, prompt, output)] = await database.read(
+    [(failures, dead, pruned)] = await database.read(
         f"""SELECT (SELECT count(*) FROM failures {window}),
                    (SELECT count(*) FROM dead_letters WHERE node = ?1 AND at >= ?2 AND at < ?3),
-                   EXISTS (SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?2),
-                   count(*), total(seconds), total(prompt_tokens), total(output_tokens)
-            FROM model_calls {window}""",
+                   EXISTS (SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?2)""",
         cell,
         since,
         until,
@@ -96,12 +94,17 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
                      coalesce(max(avg(value * value) - avg(value) * avg(value), 0), 0)
               FROM scores {window} GROUP BY name"""
     scores = {name: Score(*numbers) for name, *numbers in await database.read(sql, cell, since, until)}
+    sql = f"""SELECT model, count(*), total(seconds), sum(prompt_tokens), sum(output_tokens)
+              FROM model_calls {window} GROUP BY model"""
+    by_model = await database.read(sql, cell, since, until)
+    calls, model_seconds, prompt, output = (sum(row[column] for row in by_model) for column in (1, 2, 3, 4))
     ranked, ranked_responses = sorted(seconds), sorted(responses)
     mean, p50, p95, p99 = _summary(ranked, 0.5, 0.95, 0.99)
     response_mean, response_p95 = _summary(ranked_responses, 0.95)
     return Stats(
-        len(seconds), failures, dead, mean, p50, p95, p99, calls, model_seconds, int(prompt), int(output),
+        len(seconds), failures, dead, mean, p50, p95, p99, calls, float(model_seconds), prompt, output,
         scores, bool(pruned), response_mean, response_p95, _histogram(ranked), _histogram(ranked_responses),
+        {name: ModelUse(*use) for name, *use in by_model},
     )  # fmt: skip
 
 

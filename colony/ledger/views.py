@@ -159,6 +159,13 @@ class Score(Struct, frozen=True):
     variance: float = 0.0
 
 
+class ModelUse(Struct, frozen=True):
+    calls: int
+    seconds: float
+    prompt_tokens: int
+    output_tokens: int
+
+
 class Stats(Struct, frozen=True):
     """One cell's work in a window of time. The mean and the percentiles are of its turns' seconds."""
 
@@ -183,6 +190,8 @@ class Stats(Struct, frozen=True):
     histogram: dict[float, int] = {}
     """How many turns took up to so many seconds, in steps of 1%. Those of two windows can be added."""
     response_histogram: dict[float, int] = {}
+    models: dict[str, ModelUse] = {}
+    """The calls and tokens above, by the model's name."""
 
 
 class Totals(Struct, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from cells.argus.charter.model import Charter, Goal
 from cells.argus.messages import hive_of
-from cells.argus.probe.trial import samples_needed
+from cells.argus.probe.plan import samples_needed
 from cells.words import hint
 from colony import Ledger
 
@@ -16,8 +16,8 @@ async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIte
     cells = [node.path for node in graph.nodes if node.type != "hive" and hive_of(node.path) != argus]
     wired = {edge.target for edge in graph.edges if edge.source == argus} & set(cells)
     for goal in charter.beside(argus).goals:
-        for path in goal.cell, *(gate.cell for gate in goal.gates):
-            if path and path not in cells:
+        for path in goal.cells_named:
+            if path not in cells:
                 yield f"{goal.id}: there is no cell at {path} outside argus; {hint(path, cells[:20])}"
         subjects = (
             [goal.cell] if goal.cell else sorted(wired) if wired and goal.direction != "observe" else cells

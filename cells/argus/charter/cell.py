@@ -2,10 +2,22 @@
 
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from cells.argus.charter.model import Budget, Charter, Goal, Rule
-from cells.argus.messages import Act, Agenda, Amended, Cycle, Entry, Finding, Opened, hive_of
+from cells.argus.messages import (
+    Act,
+    Agenda,
+    Amended,
+    Cycle,
+    Draft,
+    Entry,
+    Finding,
+    Opened,
+    hive_of,
+    only_from,
+)
 from cells.basic.timer import Tick
 from cells.words import counted, hint
 from colony import Cell, ColonyError, Context, Message, State, Table, handler
@@ -14,9 +26,11 @@ GOALS = Table("goals", Goal, key="id")
 RULES = Table("rules", Rule)
 BUDGET = Table("budget", Budget)
 ACTS = Table("acts", Act, key="number")
+DRAFTS = Table("drafts", Draft, key="id")
 
 ACTS_A_RECEIPT = 16
 MAX_NAME = 200
+DRAFTS_KEPT = 64
 
 
 class Load(Message):
@@ -37,6 +51,30 @@ class Enable(Message):
 
 class Show(Message):
     """Ask for the charter in force."""
+
+
+class Review(Message):
+    """Approve or deny a draft. Only an operator may send it."""
+
+    draft: str
+    approved: bool
+    by: str = ""
+
+
+class Drafted(Message):
+    """The mutator has a draft that waits for approval."""
+
+    draft: Draft
+
+
+class Tried(Message):
+    """A draft has had its trial."""
+
+    draft: str
+
+
+class ShowDraft(Message):
+    draft: str
 
 
 class Done(Message):
@@ -75,7 +113,7 @@ class CharterCell(Cell):
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path))))
+            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path)), await ctx.table(DRAFTS).scan()))
         else:
             ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
 
@@ -89,7 +127,8 @@ class CharterCell(Cell):
         on = [goal.id for goal in goals if goal.enabled]
         named = ", ".join(on[:8]) + (f" and {len(on) - 8} more" if on[8:] else "")
         did = f"loaded {load.source[-MAX_NAME:] or 'a charter'}: {counted(len(goals), 'goal')}, "
-        return _amend(ctx, load.charter, load.by, did + f"{named or 'none'} enabled")
+        ctx.state.charter = load.charter
+        return _act(ctx, load.by, did + f"{named or 'none'} enabled")
 
     @handler
     async def enable(self, enable: Enable, ctx: Context[_Held]) -> Done:
@@ -104,8 +143,44 @@ class CharterCell(Cell):
         if goal.enabled == enable.enabled:
             return Done(f"{goal.id} is {state} already")
         turned = goal.model_copy(update={"enabled": enable.enabled})
-        amended = charter.model_copy(update={"goals": [turned if x is goal else x for x in charter.goals]})
-        return _amend(ctx, amended, enable.by, f"{state} {goal.id}")
+        goals = [turned if x is goal else x for x in charter.goals]
+        ctx.state.charter = charter.model_copy(update={"goals": goals})
+        return _act(ctx, enable.by, f"{state} {goal.id}")
+
+    @handler
+    async def review(self, review: Review, ctx: Context[_Held]) -> Done:
+        drafts, state = ctx.table(DRAFTS), "approved" if review.approved else "denied"
+        if (draft := await drafts.get(review.draft[:MAX_NAME])) is None:
+            known = [each.id for each in await drafts.scan() if each.state == "waiting"]
+            return Done(f"there is no draft {review.draft!r:.80}; {hint(review.draft, known)}", refused=True)
+        if draft.state == state:
+            return Done(f"the draft {draft.id} is {state} already")
+        if draft.state == "tried":
+            return Done(f"the draft {draft.id} has had its trial; see `colony receipts`", refused=True)
+        drafts.put(replace(draft, state="approved" if review.approved else "denied"))
+        return _act(
+            ctx, review.by, f"{state} the draft {draft.id} for {draft.change.param} of {draft.change.cell}"
+        )
+
+    @handler
+    async def drafted(self, drafted: Drafted, ctx: Context[_Held]) -> None:
+        only_from(ctx, "mutator")
+        drafts = ctx.table(DRAFTS)
+        known = sorted(await drafts.scan(), key=lambda x: (x.state in ("waiting", "approved"), x.at))
+        for old in known[: max(len(known) + 1 - DRAFTS_KEPT, 0)]:
+            drafts.delete(old.id)
+        drafts.put(replace(drafted.draft, state="waiting"))
+
+    @handler
+    async def tried(self, tried: Tried, ctx: Context[_Held]) -> None:
+        only_from(ctx, "mutator")
+        if draft := await ctx.table(DRAFTS).get(tried.draft):
+            ctx.table(DRAFTS).put(replace(draft, state="tried"))
+
+    @handler
+    async def show_draft(self, show: ShowDraft, ctx: Context[_Held]) -> Draft | None:
+        only_from(ctx, "mutator", "probe")
+        return await ctx.table(DRAFTS).get(show.draft)
 
 
 async def _in_force(ctx: Context[_Held]) -> Charter:
@@ -121,10 +196,10 @@ async def _in_force(ctx: Context[_Held]) -> Charter:
         raise ValueError(f"the seeds do not fit together: {error.errors()[0]['msg']}; load another") from None
 
 
-def _amend(ctx: Context[_Held], charter: Charter, by: str, did: str) -> Done:
+def _act(ctx: Context[_Held], by: str, did: str) -> Done:
+    """Put what the turn has changed on record. If the sender is no operator it raises, which undoes that."""
     if ctx.sender is not None:
         raise ColonyError(f"only the operator may change the charter, and {ctx.sender} is a cell")
-    ctx.state.charter = charter
     ctx.state.acts += 1
     ctx.table(ACTS).put(Act(ctx.state.acts, ctx.now(), by[:MAX_NAME] or "the operator", did))
     ctx.emit(Amended())

@@ -1,4 +1,4 @@
-"""Quality gates, such as `score.correct of /grader >= 0.8 and error_rate <= 1%`. No I/O."""
+"""Quality gates, such as `score.correct of /grader >= 0.98 * baseline and error_rate <= 1%`. No I/O."""
 
 import math
 import operator
@@ -8,29 +8,46 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from cells.argus.metrics import metric_named
+from cells.argus.metrics import SCORE, metric_named
 
 MAX_GATES = 8
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?(?:\s*%)?"
 _GATE = re.compile(
     r"(?P<metric>[^\s<>=]+)(?:\s+of\s+(?P<cell>[^\s<>=]+))?\s*(?P<sign>[<>]=?)\s*"
-    r"(?P<limit>[-+]?(?:[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)\s*(?P<percent>%?)"
+    rf"(?:(?P<limit>[-+]?{_NUMBER})"
+    rf"|(?:(?P<before>{_NUMBER})\s*\*\s*(?i:baseline)|(?i:baseline)(?:\s*\*\s*(?P<after>{_NUMBER}))?)"
+    rf"\s*(?P<offset>[-+]\s*{_NUMBER})?)"
 )
 
 
 class Gate(Struct, frozen=True):
+    """The metric under the new value is held against `factor` times that under the old, plus `offset`."""
+
     metric: str
     cell: str | None
     """Whose metric it is. None is the cell on trial."""
     sign: str
-    limit: float
+    offset: float
+    factor: float = 0.0
 
-    def holds(self, value: float) -> bool:
-        return bool(_COMPARISONS[self.sign](value, self.limit))
+    @property
+    def is_floor(self) -> bool:
+        return self.sign.startswith(">")
+
+    def limit(self, baseline: float) -> float:
+        return self.factor * baseline + self.offset if self.factor else self.offset
+
+    def holds(self, value: float, baseline: float = 0.0) -> bool:
+        return bool(_COMPARISONS[self.sign](value, self.limit(baseline)))
 
     def __str__(self) -> str:
-        return f"{self.metric}{f' of {self.cell}' if self.cell else ''} {self.sign} {self.limit:g}"
+        limit = f"{self.offset:g}"
+        if self.factor:
+            limit = "baseline" if self.factor == 1 else f"{self.factor:g} * baseline"
+            limit += f" {'-' if self.offset < 0 else '+'} {abs(self.offset):g}" if self.offset else ""
+        return f"{self.metric}{f' of {self.cell}' if self.cell else ''} {self.sign} {limit}"
 
 
 def parse_gates(text: str) -> list[Gate]:
@@ -39,9 +56,12 @@ def parse_gates(text: str) -> list[Gate]:
     if len(gates) > MAX_GATES:
         raise ValueError(f"a gate may have at most {MAX_GATES} conditions")
     for one, other in combinations(gates, 2):
-        edges = _about(one.limit) + _about(other.limit)
-        same = (one.metric, one.cell) == (other.metric, other.cell)
-        if same and not any(one.holds(value) and other.holds(value) for value in edges):
+        edges = _about(one.limit(1)) + _about(other.limit(1))
+        alike = one.factor == other.factor or (
+            one.factor and other.factor and one.offset == other.offset == 0
+        )
+        same = alike and (one.metric, one.cell) == (other.metric, other.cell)
+        if same and not any(one.holds(value, 1) and other.holds(value, 1) for value in edges):
             raise ValueError(f"{one} and {other} can never both hold; drop one of them")
     return gates
 
@@ -50,8 +70,8 @@ def resolve(path: str, scope: str) -> str:
     return "/" + posixpath.normpath(posixpath.join(scope, path)).lstrip("/")
 
 
-def resolve_gates(text: str, scope: str) -> str:
-    """Return a `quality_gate` with its cells' paths in full."""
+def resolve_paths(text: str, scope: str) -> str:
+    """Return a `metric` or a `quality_gate` with its cells' paths in full."""
     return re.sub(r"(\sof\s+)([^\s<>=]+)", lambda found: found[1] + resolve(found[2], scope), text)
 
 
@@ -59,19 +79,31 @@ def _about(limit: float) -> list[float]:
     return [math.nextafter(limit, -math.inf), limit, math.nextafter(limit, math.inf)]
 
 
+def _number(text: str) -> float:
+    return float(re.sub(r"[\s%]", "", text)) / (100 if text.endswith("%") else 1)
+
+
 def _parse(text: str) -> Gate:
     if not (found := _GATE.fullmatch(text)):
         raise ValueError(
-            f"{text!r:.80} is no condition; write a metric, a comparison and a number, "
-            "as in 'error_rate <= 1%' or 'score.correct of /grader >= 0.8'"
+            f"{text!r:.80} is no condition; write a metric, a comparison and a limit, "
+            "as in 'error_rate <= 1%' or 'score.correct of /grader >= 0.98 * baseline'"
         )
-    limit = float(found["limit"]) / (100 if found["percent"] else 1)
-    gate = Gate(found["metric"], found["cell"], found["sign"], limit)
-    metric = metric_named(gate.metric)
-    if gate.holds(metric.lowest) == gate.holds(metric.highest):
-        fate = "fail" if gate.holds(metric.lowest) else "hold"
+    metric, offset = metric_named(found["metric"]), found["limit"] or found["offset"] or "0"
+    factor = 0.0 if found["limit"] else _number(found["before"] or found["after"] or "1")
+    gate = Gate(found["metric"], found["cell"], found["sign"], _number(offset), factor)
+    if found["offset"] and offset.endswith("%") and metric.highest != 1 and not gate.metric.startswith(SCORE):
+        raise ValueError(
+            f"{gate.metric} is no share, so a percentage cannot be added to it; "
+            f"write '{factor + gate.offset:g} * baseline', or add a plain number"
+        )
+    baselines = metric.lowest, metric.highest
+    outcomes = {gate.holds(value, baseline) for value in baselines for baseline in (*baselines, 1)}
+    if len(outcomes) == 1:
         span = "is from 0 to 1; write a share as 0.05 or 5%"
         if metric.highest != 1:
             span = "is never negative; raise the limit"
-        raise ValueError(f"{gate} can never {fate}, since {gate.metric} {span}")
+        raise ValueError(
+            f"{gate} can never {'fail' if True in outcomes else 'hold'}, since {gate.metric} {span}"
+        )
     return gate

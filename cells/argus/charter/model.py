@@ -1,5 +1,6 @@
 """What a charter may say. No I/O."""
 
+import re
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -14,14 +15,15 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from cells.argus.charter.gates import Gate, parse_gates, resolve, resolve_gates
-from cells.argus.metrics import METRICS, metric_named
+from cells.argus.charter.gates import Gate, parse_gates, resolve, resolve_paths
+from cells.argus.metrics import METRICS, SCORE, metric_named
 
 MAX_GOALS = 64
 MAX_RULES = 256
 MAX_WINDOW_MINUTES = 31 * 24 * 60
 DEFAULT_STEP_PCT = 50.0
 WINDOWS_A_TRIAL = 4
+MAX_DRAFT_LENGTH = 8000
 
 Value = bool | int | float | str
 
@@ -36,6 +38,11 @@ def _a_path(path: str) -> str:
     if not path.strip("/") or not path.isprintable():
         raise ValueError(f"{path!r:.80} is no cell's path; write one such as 'worker', or leave the key out")
     return path
+
+
+def _split(metric: str) -> tuple[str, str | None]:
+    found = re.fullmatch(r"(\S+)\s+of\s+([^\s<>=]+)", metric)
+    return (found[1], _a_path(found[2])) if found else (metric, None)
 
 
 def _clash(place: tuple[int | str, ...], why: str) -> PydanticCustomError:
@@ -62,8 +69,8 @@ class Goal(_Part):
 
     id: str = Field(min_length=1, max_length=64)
     """The goal's name in commands and receipts."""
-    metric: str = Field(examples=[*METRICS, "score.correct"])
-    """What is measured."""
+    metric: str = Field(examples=[*METRICS, "score.correct", "score.correct of grader"], max_length=1200)
+    """What is measured. With `of`, it is another cell's metric."""
     direction: Literal["lower", "higher", "observe"]
     """Which way is better. With observe, the number is recorded and nothing changes."""
     cell: CellPath | None = None
@@ -74,7 +81,9 @@ class Goal(_Part):
     """The fewest samples that a window, and a trial, must hold."""
     min_delta_pct: Number = Field(default=5, ge=0, le=10**6)
     """The least improvement worth keeping, in percent."""
-    quality_gate: str = Field(default="", max_length=2000, examples=["error_rate <= 1%"])
+    quality_gate: str = Field(
+        default="", max_length=2000, examples=["error_rate <= 1%", "score.correct >= 0.98 * baseline"]
+    )
     """What must hold under a new value. Join conditions with `and`."""
     enabled: bool = Field(default=False, json_schema_extra={"type": ["boolean", "integer"]})
     """Whether argus pursues the goal."""
@@ -90,14 +99,14 @@ class Goal(_Part):
 
     @field_validator("metric")
     @classmethod
-    def _known(cls, name: str) -> str:
-        metric_named(name)
-        return name
+    def _known(cls, metric: str) -> str:
+        metric_named(_split(metric)[0])
+        return metric
 
     @field_validator("min_delta_pct")
     @classmethod
     def _reachable(cls, percent: float, info: ValidationInfo) -> float:
-        name = info.data.get("metric")
+        name = _split(info.data.get("metric", ""))[0]
         if percent > 100 and info.data.get("direction") == "lower" and name in METRICS:
             raise ValueError(f"{name} can never fall by {percent:g}%; ask for 100 or less")
         return percent
@@ -116,6 +125,23 @@ class Goal(_Part):
     @property
     def gates(self) -> list[Gate]:
         return parse_gates(self.quality_gate)
+
+    @property
+    def metric_name(self) -> str:
+        return _split(self.metric)[0]
+
+    @property
+    def metric_cell(self) -> str | None:
+        """Whose metric it is. None is the cell that is tuned."""
+        return _split(self.metric)[1]
+
+    @property
+    def cells_named(self) -> list[str]:
+        return [path for path in (self.cell, self.metric_cell, *(gate.cell for gate in self.gates)) if path]
+
+    @property
+    def is_for_a_score(self) -> bool:
+        return self.metric.startswith(SCORE) and self.direction != "observe"
 
     @property
     def window(self) -> float:
@@ -139,13 +165,26 @@ class Rule(_Part):
     """The largest step, in percent of the present value. It is 50 if neither step is given."""
     choices: list[Value] = Field(default=[], max_length=16)
     """The only values allowed, in place of bounds and steps. A param that is no number needs them."""
+    draft: bool = False
+    """Whether the judge may write a new text for the param, from turns that scored badly."""
+    needs_approval: bool = True
+    """Whether a draft waits for `colony charter approve` before it meets live traffic."""
+    max_length: Count = Field(default=2000, ge=20, le=MAX_DRAFT_LENGTH)
+    """The most characters that a draft may have."""
 
     @model_validator(mode="after")
     def _leaves_room(self) -> Self:
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise ValueError(f"{self.param} can never move: min must be below max")
-        if self.choices and {self.min, self.max, self.max_step, self.max_step_pct} != {None}:
+        is_bounded = {self.min, self.max, self.max_step, self.max_step_pct} != {None}
+        if self.choices and is_bounded:
             raise ValueError("give choices, or bounds and steps, not both")
+        if self.draft and (self.choices or is_bounded):
+            raise ValueError("a draft is free text; drop draft, or drop the choices, bounds and steps")
+        if self.draft and self.param == "model":
+            raise ValueError("a model's name cannot be drafted; list the models as choices")
+        if not self.draft and not self.needs_approval:
+            raise ValueError("only drafts need approval; add draft = true, or drop needs_approval")
         return self
 
 
@@ -157,7 +196,13 @@ class Budget(_Part):
     judge_seconds: Number = Field(default=300, ge=1, le=1500)
     """The time that the judge may take, with loading its model."""
     trial_minutes: Number | None = Field(default=None, gt=0, le=WINDOWS_A_TRIAL * MAX_WINDOW_MINUTES)
-    """When an unfinished trial is reverted. It is four windows if not given."""
+    """When an undecided trial is reverted. It is four windows if not given."""
+    rehearsal_turns: Count = Field(default=32, ge=0, le=1000)
+    """How many recorded turns a change is tried on before its trial. With 0 there is no rehearsal."""
+    rehearsal_seconds: Number | None = Field(default=None, ge=1, le=1500)
+    """The time that a rehearsal may take. If not given it is one window, and at most ten minutes."""
+    drafts: Count = Field(default=3, ge=1, le=32)
+    """How many drafts the judge may write to replace one text, within its `retry_after`."""
 
 
 PartT = TypeVar("PartT", Goal, Rule)
@@ -187,6 +232,9 @@ class Charter(_Part):
                 raise _clash(
                     ("rules", index, "param"), f"an earlier rule is for {rule.param!r}; merge the two"
                 )
+            if rule.draft and not any(goal.is_for_a_score for goal in self.goals):
+                why = "drafts come from turns that scored badly; add a goal whose metric is a score.NAME"
+                raise _clash(("rules", index, "draft"), why)
         return self
 
     def beside(self, argus: str) -> Self:
@@ -196,7 +244,12 @@ class Charter(_Part):
         def placed(part: PartT, **more: str) -> PartT:
             return part.model_copy(update={"cell": part.cell and resolve(part.cell, scope), **more})
 
-        goals = [placed(goal, quality_gate=resolve_gates(goal.quality_gate, scope)) for goal in self.goals]
+        goals = [
+            placed(
+                x, metric=resolve_paths(x.metric, scope), quality_gate=resolve_paths(x.quality_gate, scope)
+            )
+            for x in self.goals
+        ]
         return self.model_copy(update={"goals": goals, "rules": [placed(rule) for rule in self.rules]})
 
     def goal(self, name: str) -> Goal | None:
@@ -204,6 +257,9 @@ class Charter(_Part):
 
     def trial_seconds(self, goal: Goal) -> float:
         return 60 * (self.budget.trial_minutes or WINDOWS_A_TRIAL * goal.window_minutes)
+
+    def rehearsal_seconds(self, goal: Goal) -> float:
+        return self.budget.rehearsal_seconds or min(goal.window, 600)
 
     def rule(self, cell: str, param: str) -> Rule | None:
         """Return the rule under which a param may move, or None if it may not."""

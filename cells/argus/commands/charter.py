@@ -16,14 +16,13 @@ import colony
 from cells.argus.commands.options import At
 from cells.words import counted, hint
 from colony import ColonyError, Remote, connect, open_ledger
-from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json, when
+from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json
 
 if TYPE_CHECKING:
     from cells.argus.charter.cell import Done
     from cells.argus.charter.model import Charter
 
 SCHEMA_FILE = "charter.schema.json"
-ACTS_SHOWN = 20
 
 charter = typer.Typer(
     help="Write, check and load the goals of argus, and turn them on and off.",
@@ -34,6 +33,7 @@ charter = typer.Typer(
 
 File = Annotated[Path, typer.Argument(help="A charter, in TOML or JSON Lines.", readable=False)]
 GoalId = Annotated[str, typer.Argument(metavar="GOAL", help="A goal's id.")]
+DraftId = Annotated[str, typer.Argument(metavar="DRAFT", help="A draft's id.")]
 
 
 @charter.command()
@@ -103,21 +103,23 @@ def disable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = 
 
 
 @charter.command()
+def approve(draft: DraftId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """Let a drafted prompt go to its trial, on live traffic. `colony charter show` has its text."""
+    _review(draft, True, db, at, as_json)
+
+
+@charter.command()
+def deny(draft: DraftId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
+    """Drop a drafted prompt. Its trial, if one is running, is reverted."""
+    _review(draft, False, db, at, as_json)
+
+
+@charter.command()
 def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
-    """List the goals in force, and the operator's latest acts."""
-    from cells.argus.charter.cell import ACTS, CharterCell, Show
+    """Say where each goal stands, which drafts wait, and when the next tick comes."""
+    from cells.argus.commands.overview import show_overview
 
-    async def main() -> None:
-        path = await _charter_cell(db, at)
-        async with connect(db) as remote:
-            held = await remote.ask(path, CharterCell.show, Show())
-        async with open_ledger(db) as ledger:
-            acts = (await ledger.scan(path, ACTS, limit=ACTS_SHOWN, reverse=True))[::-1]
-        _list_goals(held, as_json, acts=acts)
-        for act in () if as_json else acts:
-            say(f"{when(act.at)}  {act.by} {act.did}")
-
-    anyio.run(main)
+    anyio.run(show_overview, db, at, as_json)
 
 
 def _schema() -> str:
@@ -141,11 +143,10 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
     if as_json:
         say_json(listed.model_dump(mode="json") | more)
         return
-    width = max((len(goal.id) for goal in listed.goals), default=0)
-    for goal in listed.goals:
-        aim = f"{goal.direction} {goal.metric}{f' of {goal.cell}' if goal.cell else ''}"
-        gate = f", while {goal.quality_gate}" if goal.quality_gate else ""
-        say(f"{goal.id:<{width}}  {'enabled ' if goal.enabled else 'disabled'}  {aim}{gate}")
+    from cells.argus.commands.overview import goal_lines
+
+    for line in goal_lines(listed):
+        say(line)
     say(f"{counted(len(listed.goals), 'goal')}, {counted(len(listed.rules), 'rule')}.")
 
 
@@ -170,6 +171,13 @@ def _turn(goal: str, enabled: bool, db: Path, at: str | None, as_json: bool) -> 
         raise ColonyError(f"there is no goal {goal!a}")
     message = Enable(goal, enabled, _operator())
     _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.enable, message))
+
+
+def _review(draft: str, approved: bool, db: Path, at: str | None, as_json: bool) -> None:
+    from cells.argus.charter.cell import CharterCell, Review
+
+    message = Review(printable(draft), approved, _operator())
+    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.review, message))
 
 
 def _act(db: Path, at: str | None, as_json: bool, ask: Callable[[Remote, str], Awaitable[Done]]) -> None:

@@ -1,33 +1,53 @@
 """`colony receipts`."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import msgspec
 import typer
 
 from cells.argus.commands.options import At
-from cells.words import counted, literal
+from cells.words import counted
 from colony import ColonyError, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 
+if TYPE_CHECKING:
+    from cells.argus.receipts.chain import Link
+
+DEFAULT_PLOT = Path("receipts.png")
+_INDENT = " " * 7
+
 
 def receipts(
+    file: Annotated[
+        Path | None, typer.Argument(help=f"Where --plot draws. By default {DEFAULT_PLOT}.")
+    ] = None,
     db: Db = DEFAULT_DB,
     at: At = None,
     last: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the latest N.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check the hash chain instead.")] = False,
+    plot: Annotated[bool, typer.Option("--plot", help="Draw them into a .png, .svg or .pdf file.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List what argus did at each tick, and why."""
-    anyio.run(_run, db, at, last, verify, as_json)
+    if file and not plot:
+        raise ColonyError(f"to draw into {file} add --plot; to read a colony's file write --db {file}")
+    if plot and verify:
+        raise ColonyError("give --plot or --verify, not both")
+    anyio.run(_run, db, at, last, verify, (file or DEFAULT_PLOT) if plot else None, as_json)
 
 
-async def _run(db: Path, at: str | None, last: int | None, verifying: bool, as_json: bool) -> None:
+async def _run(
+    db: Path, at: str | None, last: int | None, verifying: bool, plot: Path | None, as_json: bool
+) -> None:
     from cells.argus.receipts.chain import Broken
+    from cells.argus.receipts.chart import Chart
     from cells.argus.receipts.reading import find_argus, read_chain, recorded_head, verify
 
+    chart = Chart(plot) if plot else None
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at)
         try:
@@ -40,24 +60,44 @@ async def _run(db: Path, at: str | None, last: int | None, verifying: bool, as_j
             after, count = max((await recorded_head(ledger, argus)).seq - last, 0) if last else 0, 0
             async for row in read_chain(ledger, argus, after):
                 count += 1
-                say_json(row) if as_json else _show(row)
+                if chart:
+                    chart.add(_read(row))
+                if as_json:
+                    say_json(row)
+                elif not chart:
+                    _show(_read(row))
         except Broken as broken:
             raise ColonyError(str(broken)) from None
-    if not count:
+    if chart:
+        left_out = chart.draw()
+        more = f" It leaves out {left_out:,} more series; pick a time with --last." if left_out else ""
+        say(f"Wrote {plot}.{more}", err=as_json)
+    elif not count:
         say("There is no receipt: argus has not ticked yet.", err=True)
 
 
-def _show(row: dict[str, Any]) -> None:
+def _read(row: dict[str, Any]) -> Link:
     from cells.argus.receipts.chain import Broken, Link
 
     try:
         receipt = msgspec.convert(row, Link)
-        time, acts = when(receipt.at), [(when(act.at), act) for act in receipt.acts]
+        for at in receipt.at, *(act.at for act in receipt.acts):
+            when(at)
     except (ValueError, OverflowError, OSError) as error:
         raise Broken(f"receipt {row.get('seq')} was edited: {error}") from None
-    for acted, act in acts:
-        say(f"{'':>5}  {acted}  {act.by} {act.did}")
-    step = ""
-    if change := receipt.change:
-        step = f"{change.cell} {change.param} {literal(change.old)} -> {literal(change.new)}: "
-    say(f"{receipt.seq:>5}  {time}  {receipt.outcome:<9}  {receipt.reason}: {step}{receipt.detail}")
+    return receipt
+
+
+def _show(receipt: Link) -> None:
+    from cells.argus.receipts.wording import difference, is_prose, moves
+
+    for act in receipt.acts:
+        say(f"{_INDENT}{when(act.at)}  {act.by} {act.did}")
+    detail = f"{moves(receipt.changes)}: {receipt.detail}" if receipt.change else receipt.detail
+    say(f"{receipt.seq:>5}  {when(receipt.at)}  {receipt.outcome:<9}  {receipt.reason}: {detail}")
+    if receipt.rehearsal:
+        say(f"{_INDENT}{receipt.rehearsal}")
+    # The end of a trial would only repeat the text of its start.
+    for change in receipt.changes if receipt.outcome != "reverted" else ():
+        for line in difference(change) if is_prose(change) else ():
+            say(f"{_INDENT}{line}")

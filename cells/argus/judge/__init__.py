@@ -1,1 +1,1 @@
-"""The model that chooses the next step."""
+"""What chooses the next change."""

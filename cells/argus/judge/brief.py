@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from cells.argus.charter.model import Value
 from cells.argus.messages import Case, Change
 from cells.argus.receipts.chain import Link
+from cells.argus.receipts.wording import whose
 from cells.words import figure, literal
 from colony.llm import ChatMessage
 
@@ -102,7 +103,7 @@ def _by_param(steps: Sequence[Change]) -> dict[str, list[Change]]:
 
 def brief(case: Case, earlier: Sequence[Link], steps: Sequence[Change]) -> list[ChatMessage]:
     goal, reading = case.goal, case.baseline.reading
-    lines = [f"Goal: {goal.direction} {goal.metric} of {reading.cell}"]
+    lines = [f"Goal: {goal.direction} {whose(goal.metric, reading.cell)}"]
     lines += [f"Note: {json.dumps(goal.note[:300], ensure_ascii=False)}"] if goal.note else []
     lines += [f"Now: {figure(reading.value or 0)} over {reading.samples} samples"]
     lines += [f"Gate: {' and '.join(map(str, goal.gates))}"] if goal.gates else []

@@ -1,31 +1,39 @@
-"""The judge: a model looks at one case, and chooses a step, nothing, or an idea for a person."""
+"""The judge: it looks at one case, and chooses a change, nothing, or an idea for a person."""
 
 from collections.abc import Sequence
 
 import anyio
 
+from cells.argus.charter.model import Rule
+from cells.argus.judge import drafting
 from cells.argus.judge.brief import Ruling, brief, ruling_among
+from cells.argus.judge.search import suggest
 from cells.argus.judge.steps import steps_for
-from cells.argus.messages import Case, Change, Decision, Entry, Finding, Outcome, only_from
+from cells.argus.messages import Case, Change, Decision, Entry, Finding, Outcome, draft_id, only_from
+from cells.argus.mutator.cell import Mutator, ReadTurns
 from cells.argus.receipts.cell import Recall, Receipts
+from cells.argus.receipts.chain import Link
+from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
-from colony.llm import ModelSpec
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+from colony.llm import BadAnswer, ModelSpec
 
 
 class _Bench(State):
     rose: float = 0.0
     """When it last finished with a model."""
+    drafts: dict[str, list[float]] = {}
+    """When it wrote drafts, by the text that they were to replace."""
 
 
 class Judge(Cell):
-    """Has a model choose the next step of argus."""
+    """Chooses the next change of argus."""
 
-    model: ModelSpec | str = DEFAULT_MODEL
-    """It is loaded for the first case, and never while no goal is ready for one."""
+    model: ModelSpec | str | None = None
+    """A model to choose the steps. With none, they come from what earlier trials measured."""
+    draft_model: ModelSpec | str | None = None
+    """The model that drafts prompts, if that is not `model`."""
     retry_after: str = "7d"
-    """How long a trial's result rules the same step out."""
+    """How long a trial's result counts."""
 
     emits = (Decision, Entry)
     supervision = Supervision(stuck_after=1800)  # A charter may give it 25 minutes.
@@ -36,11 +44,17 @@ class Judge(Cell):
         seconds(self.retry_after)
 
     @property
-    def _spec(self) -> ModelSpec:
+    def _chooser(self) -> ModelSpec | None:
         return ModelSpec(self.model, lanes=1) if isinstance(self.model, str) else self.model
 
+    @property
+    def _drafter(self) -> ModelSpec | None:
+        if isinstance(self.draft_model, str):
+            return ModelSpec(self.draft_model, lanes=1, tokens_per_lane=4096)
+        return self.draft_model or self._chooser
+
     def models(self) -> Sequence[ModelSpec]:
-        return (self._spec,)
+        return [spec for spec in dict.fromkeys([self._chooser, self._drafter]) if spec]
 
     @handler
     async def judge(self, case: Case, ctx: Context[_Bench]) -> None:
@@ -59,21 +73,86 @@ class Judge(Cell):
         ctx.state.rose = ctx.now()
 
     async def _hear(self, case: Case, ctx: Context[_Bench]) -> Decision | Entry:
+        cell, since = case.baseline.reading.cell, ctx.now() - seconds(self.retry_after)
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
-        since = ctx.now() - seconds(self.retry_after)
-        steps = steps_for(case, [receipt for receipt in earlier if receipt.at > since])
-        if not steps:
-            why = f"the rules and earlier trials leave no step for {case.baseline.reading.cell}"
-            return _entry(case, "no_action", "no_step_left", why)
-        reply = await ctx.model(self._spec).answer(
-            brief(case, earlier, steps),
-            ruling_among(steps),
-            # A charter may allow more than a lane holds, and the brief needs its share.
-            max_tokens=min(case.charter.budget.judge_tokens, self._spec.tokens_per_lane // 2),
-            priority="background",
-            show_schema=False,
+        recent = [receipt for receipt in earlier if receipt.at > since]
+        ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
+        no_drafts = []
+        for param, present in case.params.items() if case.goal.is_for_a_score else ():
+            if (rule := case.charter.rule(cell, param)) and rule.draft and isinstance(present, str):
+                drafted = await self._draft(case, rule, present, ctx)
+                if isinstance(drafted, Decision):
+                    return drafted
+                no_drafts.append(drafted)
+        if self._chooser and (steps := steps_for(case, recent)):
+            return await _ask_a_model(self._chooser, case, earlier, steps, ctx)
+        if not self._chooser and (found := suggest(case, recent)):
+            return Decision(case, found.changes[0], found.why, found.changes[1:])
+        if no_drafts:
+            return Entry("no_action", no_drafts[0], case.cycle, case.goal.id)
+        return _entry(
+            case, "no_action", "no_step_left", f"the rules and earlier trials leave no step for {cell}"
         )
-        return _passed_on(case, reply.value)
+
+    async def _draft(self, case: Case, rule: Rule, present: str, ctx: Context[_Bench]) -> Decision | Finding:
+        """Return an approved draft or a new one, or else why there is neither."""
+        cell, what = case.baseline.reading.cell, f"{rule.param} of {case.baseline.reading.cell}"
+        for draft in case.drafts:
+            change = draft.change
+            if (change.param, change.old) == (rule.param, present) and len(
+                str(change.new)
+            ) <= rule.max_length:
+                if draft.state == "approved" or (draft.state == "waiting" and not rule.needs_approval):
+                    return Decision(case, change, draft.why)
+                if draft.state == "waiting":
+                    why = f"a draft of {what} waits for `colony charter approve {draft.id}`"
+                    return Finding("draft_waiting", why)
+        if (spec := self._drafter) is None:
+            return Finding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
+        written = ctx.state.drafts.get(key := draft_id(Change(cell, rule.param, present, present)), [])
+        if len(written) >= case.charter.budget.drafts:
+            why = f"{counted(len(written), 'draft')} of {what} came to nothing"
+            return Finding("no_draft", f"{why}; the next comes {self.retry_after} after the last")
+        turns = await ctx.ask("mutator", Mutator.read_turns, ReadTurns(cell))
+        if not (chosen := drafting.examples(case.goal, cell, turns, f"{key}/{case.cycle.tick}")):
+            return Finding(
+                "no_draft", f"none of the latest {counted(len(turns), 'turn')} of {cell} scored badly"
+            )
+        most = min(drafting.tokens_for(rule), spec.tokens_per_lane // 2)
+        try:
+            reply = await ctx.model(spec).answer(
+                drafting.request(case.goal, cell, present, chosen, spec.tokens_per_lane - most),
+                drafting.schema(rule),
+                max_tokens=most,
+                temperature=0.7 * bool(written),
+                seed=case.cycle.tick,
+                priority="background",
+            )
+        except BadAnswer as error:
+            ctx.state.drafts[key] = [*written, ctx.now()]
+            return Finding("no_draft", f"the draft of {what} is of no use: {str(error)[:300]}")
+        ctx.state.drafts[key] = [*written, ctx.now()]
+        change = Change(cell, rule.param, present, reply.value["new_prompt"].strip())
+        if change.new in ("", present) or any(draft.change == change for draft in case.drafts):
+            return Finding("no_draft", f"the model wrote nothing new for {what}")
+        read = counted(sum(is_bad for _, is_bad in chosen), "turn")
+        return Decision(
+            case, change, f"drafted from {read} that scored badly: {reply.value['mistake'].strip()}"
+        )
+
+
+async def _ask_a_model(
+    spec: ModelSpec, case: Case, earlier: Sequence[Link], steps: Sequence[Change], ctx: Context[_Bench]
+) -> Decision | Entry:
+    reply = await ctx.model(spec).answer(
+        brief(case, earlier, steps),
+        ruling_among(steps),
+        # A charter may allow more than a lane holds, and the brief needs its share.
+        max_tokens=min(case.charter.budget.judge_tokens, spec.tokens_per_lane // 2),
+        priority="background",
+        show_schema=False,
+    )
+    return _passed_on(case, reply.value)
 
 
 def _passed_on(case: Case, ruling: Ruling) -> Decision | Entry:

@@ -2,15 +2,30 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.model import Goal
+from cells.argus.charter.model import Charter, Goal
 from cells.argus.messages import Agenda, Baseline, Case, Entry, Finding, Reading, hive_of, only_from
-from cells.argus.meter.readiness import described, listed, subjects, why_too_few, why_unfit
+from cells.argus.meter.readiness import described, listed, subjects, why_hopeless, why_too_few, why_unfit
 from cells.argus.meter.window import Pruned, Window
 from cells.argus.metrics import Prices
 from cells.argus.mutator.cell import Mutator, Reach, Survey
-from colony import Cell, ColonyError, Context, State, handler
+from colony import Cell, ColonyError, Context, State, Supervision, Table, handler
+
+
+class LastTick(Struct, frozen=True):
+    """What the meter found at its latest tick, for `colony charter show`. A receipt is about one goal."""
+
+    at: float
+    readings: list[Reading]
+    obstacles: dict[str, Finding]
+    """By goal, for those that could not be pursued or observed."""
+    busy: Finding | None
+    name: str = "last"
+
+
+LAST_TICK = Table("last_tick", LastTick, key="name")
 
 
 class _Rota(State):
@@ -19,12 +34,20 @@ class _Rota(State):
 
 @dataclass
 class _Round:
+    charter: Charter
+    reach: Reach
+    now: float
     readings: list[Reading] = field(default_factory=list)
     observed: list[Reading] = field(default_factory=list)
     fit: list[tuple[Goal, Baseline]] = field(default_factory=list)
-    obstacles: list[Finding] = field(default_factory=list)
-    gaps: list[Finding] = field(default_factory=list)
-    """Why an observe-only goal saw nothing."""
+    missed: list[tuple[Goal, Finding]] = field(default_factory=list)
+
+    def findings(self, *, observing: bool) -> list[Finding]:
+        return [finding for goal, finding in self.missed if (goal.direction == "observe") == observing]
+
+    def obstacles(self) -> dict[str, Finding]:
+        served = {goal.id for goal, _ in self.fit} | {reading.goal for reading in self.observed}
+        return {goal.id: finding for goal, finding in reversed(self.missed) if goal.id not in served}
 
 
 class Meter(Cell):
@@ -33,6 +56,7 @@ class Meter(Cell):
     prices: Prices = Prices()
 
     emits = (Case, Entry)
+    supervision = Supervision(stuck_after=1800)  # It waits for the mutator, which may be rehearsing.
     guarded = True
 
     @handler
@@ -40,56 +64,60 @@ class Meter(Cell):
         only_from(ctx, "charter")
         try:
             reach = await ctx.ask("mutator", Mutator.survey, Survey())
-            now = ctx.now()
-            found = await self._read(agenda, reach, now, ctx)
+            await self._read(found := _Round(agenda.charter, reach, ctx.now()), ctx)
         except ColonyError as error:
             ctx.emit(Entry("skipped", Finding("meter_failed", str(error)[-500:]), agenda.cycle))
             return
+        ctx.table(LAST_TICK).put(LastTick(found.now, found.readings, found.obstacles(), reach.busy))
         cycle = replace(agenda.cycle, readings=found.readings)
+        obstacles, gaps = found.findings(observing=False), found.findings(observing=True)
         if reach.busy:
             ctx.emit(Entry("skipped", reach.busy, cycle))
         elif found.fit:
             goal, baseline = found.fit[ctx.state.cases % len(found.fit)]
             ctx.state.cases += 1
-            ctx.emit(Case(cycle, now, agenda.charter, goal, baseline, reach.params[baseline.reading.cell]))
-        elif found.obstacles or not found.observed:
-            why = found.obstacles + found.gaps
+            cell = baseline.reading.cell
+            drafts = [draft for draft in agenda.drafts if draft.change.cell == cell]
+            ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell], drafts))
+        elif obstacles or not found.observed:
+            why = obstacles + gaps
             ctx.emit(Entry("skipped", Finding(why[0].reason, listed([each.detail for each in why])), cycle))
         else:
-            seen = [described(reading) for reading in found.observed] + [gap.detail for gap in found.gaps]
+            seen = [described(reading) for reading in found.observed] + [gap.detail for gap in gaps]
             ctx.emit(Entry("observed", Finding("observe_only", listed(seen)), cycle))
 
-    async def _read(self, agenda: Agenda, reach: Reach, now: float, ctx: Context[_Rota]) -> _Round:
+    async def _read(self, found: _Round, ctx: Context[_Rota]) -> None:
         nodes, own = (await ctx.graph()).nodes, hive_of(ctx.path)
         measurable = {node.path for node in nodes if node.type != "hive" and hive_of(node.path) != own}
-        found, windows = _Round(), dict[float, Window]()
-        for goal in (goal for goal in agenda.charter.goals if goal.enabled):
-            observes = goal.direction == "observe"
-            missed = found.gaps if observes else found.obstacles
-            cells = subjects(goal, measurable, reach.params)
+        windows: dict[float, Window] = {}
+        for goal in (goal for goal in found.charter.goals if goal.enabled):
+            cells = subjects(goal, measurable, found.reach.params)
             if isinstance(cells, Finding):
-                missed.append(cells)
+                found.missed.append((goal, cells))
                 continue
             for cell in cells:
                 # What came before the last trial ended was measured under other values.
-                since = max(now - goal.window, 0 if observes else reach.settled.get(cell, 0))
+                settled = 0 if goal.direction == "observe" else found.reach.settled.get(cell, 0)
+                since = max(found.now - goal.window, settled)
                 window = windows.setdefault(since, Window(ctx, self.prices, since))
                 try:
-                    await self._read_one(goal, cell, window, reach, found)
+                    finding = await self._read_one(goal, cell, window, found.now - since, found)
                 except Pruned as pruned:
-                    missed.append(Finding("window_pruned", f"{goal.id}: {pruned}"))
-        return found
+                    finding = Finding("window_pruned", f"{goal.id}: {pruned}")
+                found.missed += [(goal, finding)] if finding else []
 
-    async def _read_one(self, goal: Goal, cell: str, window: Window, reach: Reach, found: _Round) -> None:
-        sample = await window.sample(goal.metric, cell)
+    async def _read_one(
+        self, goal: Goal, cell: str, window: Window, seconds: float, found: _Round
+    ) -> Finding | None:
+        sample = await window.metric(goal, cell)
         found.readings.append(reading := Reading(goal.id, cell, goal.metric, sample.value, sample.count))
         if goal.direction == "observe":
-            if gap := why_too_few(goal, reading):
-                found.gaps.append(gap)
-            else:
-                found.observed.append(reading)
-        elif obstacle := why_unfit(goal, reading, await window.gates(goal, cell), reach.params):
-            found.obstacles.append(obstacle)
-        else:
-            faults = await window.faults(cell)
-            found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices)))
+            gap = why_too_few(goal, reading)
+            found.observed += [] if gap else [reading]
+            return gap
+        gates, faults = await window.gates(goal, cell), await window.faults(cell)
+        obstacle = why_unfit(goal, reading, gates, found.reach.params)
+        obstacle = obstacle or why_hopeless(goal, gates, seconds, found.charter.trial_seconds(goal))
+        if not obstacle:
+            found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices, faults.count, gates)))
+        return obstacle

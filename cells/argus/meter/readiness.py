@@ -1,12 +1,13 @@
 """Which cells a goal is about, and whether one is fit for a trial. No I/O."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 
-from cells.argus.charter.gates import Gate
 from cells.argus.charter.model import Goal
 from cells.argus.messages import Finding, Reading
-from cells.argus.metrics import Sample
-from cells.argus.probe.trial import samples_needed
+from cells.argus.probe.plan import MOST_WINDOWS, Plan, samples_needed
+from cells.argus.probe.quality import fewest_samples
+from cells.argus.receipts.wording import whose
+from cells.argus.samples import Sample
 from cells.words import counted, figure
 
 MAX_CELLS_A_GOAL = 32
@@ -14,11 +15,13 @@ MAX_CELLS_A_GOAL = 32
 
 def subjects(goal: Goal, measurable: Collection[str], wired: Collection[str]) -> list[str] | Finding:
     """Return the cells to read for a goal, or why there are none."""
-    for path in goal.cell, *(gate.cell for gate in goal.gates):
-        if path and path not in measurable:
+    for path in goal.cells_named:
+        if path not in measurable:
             return Finding("no_such_cell", f"{goal.id}: there is no cell at {path} outside argus")
     if goal.cell:
         return [goal.cell]
+    if goal.direction == "observe" and goal.metric_cell:
+        return [goal.metric_cell]
     cells = sorted(measurable if goal.direction == "observe" else wired)
     if len(cells) > MAX_CELLS_A_GOAL:
         why = f"{len(cells):,} cells fit, and a goal reads at most {MAX_CELLS_A_GOAL}; name its cell"
@@ -33,12 +36,12 @@ def subjects(goal: Goal, measurable: Collection[str], wired: Collection[str]) ->
 def why_too_few(goal: Goal, reading: Reading) -> Finding | None:
     if reading.samples >= (needed := samples_needed(goal)):
         return None
-    has = f"{reading.cell} has {counted(reading.samples, 'sample')} of {goal.metric}"
+    has = f"{goal.metric_cell or reading.cell} has {counted(reading.samples, 'sample')} of {goal.metric_name}"
     return Finding("too_few_samples", f"{goal.id}: {has}, and needs {needed:,}")
 
 
 def why_unfit(
-    goal: Goal, reading: Reading, gates: Mapping[Gate, Sample], wired: Collection[str]
+    goal: Goal, reading: Reading, gates: Sequence[Sample], wired: Collection[str]
 ) -> Finding | None:
     """Say why no trial should begin. A gate that fails already could not tell the new value's harm."""
     if reading.cell not in wired:
@@ -46,18 +49,37 @@ def why_unfit(
         return Finding("no_edge", f"{goal.id}: {why}")
     if too_few := why_too_few(goal, reading):
         return too_few
-    for gate, sample in gates.items():
+    for gate, sample in zip(goal.gates, gates, strict=True):
         if sample.value is None:
             return Finding("gate_unmeasured", f"{goal.id}: nothing in the window measures the gate {gate}")
-        if not gate.holds(sample.value):
+        if not gate.factor and not gate.holds(sample.value):
             why = f"the gate {gate} fails before any change, at {figure(sample.value)}"
             return Finding("gate_failing", f"{goal.id}: {why}")
     return None
 
 
+def why_hopeless(goal: Goal, gates: Sequence[Sample], seconds: float, trial_seconds: float) -> Finding | None:
+    """Say why no trial could show the gate to hold, at the traffic that gave `gates` in so many `seconds`."""
+    plan = Plan(trial_seconds / goal.window)
+    for gate, sample in zip(goal.gates, gates, strict=True):
+        needed = fewest_samples(gate, sample, plan.keep_alpha)
+        if needed is None:
+            why = f"no number of samples could show that {gate} holds, from {figure(sample.value or 0)}"
+            fix = "leave it some room, as in 'score.correct >= 0.99' or 'error_rate <= baseline + 0.5%'"
+            return Finding("gate_unprovable", f"{goal.id}: {why}; {fix}")
+        expected = round(sample.count / seconds * min(plan.windows, MOST_WINDOWS) * goal.window / 2)
+        if 2 * expected < needed:  # The traffic may well double.
+            why = f"to show that {gate} holds would take {needed:,} samples of the new value or more"
+            fix = "raise trial_minutes or window_minutes, or loosen the gate"
+            return Finding(
+                "too_few_samples", f"{goal.id}: {why}, and a trial would get about {expected:,}; {fix}"
+            )
+    return None
+
+
 def described(reading: Reading) -> str:
     value = "unmeasured" if reading.value is None else figure(reading.value)
-    return f"{reading.metric} of {reading.cell} is {value} over {counted(reading.samples, 'sample')}"
+    return f"{whose(reading.metric, reading.cell)} is {value} over {counted(reading.samples, 'sample')}"
 
 
 def listed(sentences: list[str], most: int = 4) -> str:

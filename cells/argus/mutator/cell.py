@@ -5,32 +5,41 @@ so none overwrites an operator's.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.cell import CharterCell, Show
-from cells.argus.charter.model import Value
-from cells.argus.messages import Change, Decision, Entry, Finding, Outcome, Trial, Verdict, only_from
-from cells.argus.mutator.vetting import same, why_refused
-from cells.words import literal
-from colony import (
-    Cell,
-    ColonyError,
-    Context,
-    Message,
-    Started,
-    State,
-    Tune,
-    Undeliverable,
-    backoff,
-    handler,
-    seconds,
+from cells.argus.charter.cell import CharterCell, Drafted, Show, ShowDraft, Tried
+from cells.argus.charter.model import Charter, Value
+from cells.argus.messages import (
+    Change,
+    Decision,
+    Draft,
+    Entry,
+    Finding,
+    Outcome,
+    Trial,
+    Verdict,
+    draft_id,
+    only_from,
 )
+from cells.argus.mutator.rehearsal import rehearse
+from cells.argus.mutator.targets import Refused, Unanswered, declared_params, present_values, update
+from cells.argus.mutator.vetting import is_approved, needs_approval, same, why_refused
+from cells.words import literal
+from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
+from colony.views import RecordedTurn
 
 LONGEST_RETRY = 3600.0
+TURNS_READ = 200
+
+_CUT_SHORT = {
+    *("goal_disabled", "goal_changed", "out_of_bounds", "not_approved", "operator_edit"),
+    *("interrupted", "no_acknowledgement", "probe_failed", "gate_failing"),
+}
+"""The endings after which a draft is still to be tried."""
 
 
 class Survey(Message):
@@ -45,6 +54,12 @@ class Reach(Struct, frozen=True):
     busy: Finding | None
 
 
+class ReadTurns(Message):
+    """Ask for a target's latest turns under its present values. It takes an edge to read them."""
+
+    cell: str
+
+
 class Hold(Message):
     """Have the new value stand, or else the old. The reply says why the trial cannot go on."""
 
@@ -54,6 +69,7 @@ class Hold(Message):
 
 class _Apply(Message):
     decision: Decision
+    rehearsal: str = ""
 
 
 class _Expire(Message):
@@ -76,14 +92,6 @@ class _Desk(State):
     settled: dict[str, float] = {}
 
 
-class _Refused(Exception):
-    """The target answered, and changed nothing."""
-
-
-class _Unanswered(Exception):
-    """The update may be lost, or may still be in the target's mail."""
-
-
 class Mutator(Cell):
     """Sends the params updates of argus along its edges, and takes them back."""
 
@@ -91,6 +99,7 @@ class Mutator(Cell):
     """How long a target may take to acknowledge an update."""
 
     emits = (Entry, Trial, Tune)
+    supervision = Supervision(stuck_after=1800)  # A charter may give a rehearsal 25 minutes.
     guarded = True
 
     def __post_init__(self) -> None:
@@ -102,45 +111,62 @@ class Mutator(Cell):
         # A time from a clock that has since gone back would leave the meter no samples until then.
         now = math.nextafter(ctx.now(), math.inf)
         ctx.state.settled = {cell: min(at, now) for cell, at in ctx.state.settled.items()}
-        return Reach(ctx.tunables(), ctx.state.settled, _why_busy(ctx.state))
+        return Reach(present_values(ctx), ctx.state.settled, _why_busy(ctx.state))
+
+    @handler
+    async def read_turns(self, read: ReadTurns, ctx: Context[_Desk]) -> list[RecordedTurn]:
+        only_from(ctx, "judge")
+        return await ctx.recorded(read.cell, since=ctx.state.settled.get(read.cell, 0), limit=TURNS_READ)
 
     @handler
     async def decide(self, decision: Decision, ctx: Context[_Desk]) -> None:
         only_from(ctx, "judge")
-        case, change = decision.case, decision.change
-        charter = await ctx.ask("charter", CharterCell.show, Show())
-        declared = await _declared(ctx, change.cell)
-        refusal = _why_busy(ctx.state) or why_refused(charter, case.goal, change, ctx.tunables())
-        if not refusal and change.cell != (measured := case.baseline.reading.cell):
-            refusal = Finding("out_of_bounds", f"the case is about {measured}, not {change.cell}")
+        case, change, rehearsal = decision.case, decision.change, ""
+        charter, draft, refusal = await _vet(decision, ctx)
+        if not refusal and draft:
+            rehearsal = draft.rehearsal
+        elif not refusal:
+            rehearsed = await rehearse(case, decision.changes, ctx)
+            rehearsal = rehearsed.summary
+            # That may have taken minutes.
+            charter, draft, refusal = await _vet(decision, ctx)
+            refusal = refusal or rehearsed.refusal
         if refusal:
-            ctx.emit(Entry("refused", refusal, case.cycle, case.goal.id, change))
-            return
-        deadline = ctx.now() + charter.trial_seconds(case.goal)
-        trial = Trial(case.cycle.tick, case.goal, change, case.baseline, deadline)
-        ctx.state.open = _Open(trial, declared or {}, list(ctx.tunables()))
-        ctx.after_commit(_Apply(decision))
+            ctx.emit(_entry(decision, "refused", refusal, rehearsal))
+        elif needs_approval(charter, change) and not draft:
+            name = draft_id(change)
+            ctx.tell(
+                "charter", Drafted(Draft(name, ctx.now(), case.goal.id, change, decision.why, rehearsal))
+            )
+            why = f"{decision.why}; it waits for `colony charter approve {name}`"
+            ctx.emit(_entry(decision, "proposed", Finding("draft", why), rehearsal))
+        else:
+            deadline = ctx.now() + charter.trial_seconds(case.goal)
+            more = decision.also, decision.settings, decision.draft
+            trial = Trial(case.cycle.tick, case.goal, change, case.baseline, deadline, *more)
+            ctx.state.open = _Open(trial, await declared_params(ctx, change.cell) or {}, list(ctx.tunables()))
+            ctx.after_commit(_Apply(decision, rehearsal))
 
     @handler
     async def _apply(self, apply: _Apply, ctx: Context[_Desk]) -> None:
-        case, change, open_ = apply.decision.case, apply.decision.change, ctx.state.open
+        decision, open_ = apply.decision, ctx.state.open
         assert open_ is not None  # Nothing can end a trial before this turn.
         trial = open_.trial
         try:
-            await self._show(open_, ctx, new=True)
-        except _Refused as refusal:
-            ctx.emit(
-                Entry("refused", Finding("target_refused", str(refusal)), case.cycle, case.goal.id, change)
-            )
+            await self._show(open_, trial.changes, ctx, new=True)
+        except Refused as refusal:
+            ctx.emit(_entry(decision, "refused", Finding("target_refused", str(refusal)), apply.rehearsal))
+            _note_tried(trial, ctx)
             ctx.state.open = None
             return
-        except _Unanswered as silence:
+        except Unanswered as silence:
             finding = Finding("no_acknowledgement", str(silence))
-            ctx.emit(Entry("refused", finding, case.cycle, case.goal.id, change, trial.number))
+            ctx.emit(_entry(decision, "refused", finding, apply.rehearsal, trial.number))
             await self._end(open_, Verdict(trial.number, False, finding), ctx)
             return
-        finding = Finding("trial_started", apply.decision.why)
-        ctx.emit(Entry("applied", finding, case.cycle, case.goal.id, change, trial.number))
+        ctx.emit(
+            _entry(decision, "applied", Finding("trial_started", decision.why), apply.rehearsal, trial.number)
+        )
         ctx.emit(trial)
         # The probe ends the trial by its deadline. This is for when the probe is gone.
         ctx.schedule(
@@ -164,7 +190,7 @@ class Mutator(Cell):
         if not verdict.keep:
             await self._end(open_, verdict, ctx)
         elif upset := await self._hold(open_, ctx, new=True):
-            await self._end(open_, Verdict(verdict.trial, False, upset, verdict.effect), ctx)
+            await self._end(open_, replace(verdict, keep=False, finding=upset), ctx)
         else:
             _close(open_, "kept", verdict, ctx)
 
@@ -181,93 +207,119 @@ class Mutator(Cell):
             await self._end(open_, Verdict(expire.trial, False, finding), ctx)
 
     async def _hold(self, open_: _Open, ctx: Context[_Desk], *, new: bool) -> Finding | None:
-        change = open_.trial.change
-        declared = await _declared(ctx, change.cell)
+        changes, cell = open_.trial.changes, open_.trial.change.cell
+        declared = await declared_params(ctx, cell)
         if declared != open_.declared:
             # Before a crash, this very turn may have got as far as its update.
-            open_.shows_new |= same(_present(ctx, change), change.new)
+            open_.shows_new |= bool(_standing(changes, ctx, new=True))
             return Finding(
-                "operator_edit", f"{change.cell} was {'moved or removed' if declared is None else 'edited'}"
+                "operator_edit", f"{cell} was {'moved or removed' if declared is None else 'edited'}"
             )
         try:
-            if new != open_.shows_new or not same(_present(ctx, change), _value(change, new=new)):
-                await self._show(open_, ctx, new=new)
-        except _Refused as refusal:
+            if new != open_.shows_new or _standing(changes, ctx, new=new) != changes:
+                await self._show(open_, changes, ctx, new=new)
+        except Refused as refusal:
+            if _standing(changes, ctx, new=open_.shows_new) == changes:
+                return Finding("target_refused", str(refusal))
             return Finding("operator_edit", f"someone else has tuned {refusal}")
-        except _Unanswered as silence:
+        except Unanswered as silence:
             return Finding("no_acknowledgement", str(silence))
         return None
 
-    async def _show(self, open_: _Open, ctx: Context[_Desk], *, new: bool) -> None:
-        change = open_.trial.change
-        expected = _value(change, new=open_.shows_new)
+    async def _show(self, open_: _Open, changes: Sequence[Change], ctx: Context[_Desk], *, new: bool) -> None:
+        cell = open_.trial.change.cell
         try:
-            with anyio.fail_after(seconds(self.patience)):
-                await ctx.tune(
-                    change.cell, Tune({change.param: _value(change, new=new)}, {change.param: expected})
-                )
-        except TimeoutError:
-            open_.shows_new |= new
-            raise _Unanswered(f"{change.cell} did not acknowledge within {self.patience}") from None
-        except Undeliverable as error:
-            raise _Unanswered(error.detail[-300:]) from None
-        except ColonyError as error:
-            if type(error) is not ColonyError:
-                raise  # The colony is stopping, and this turn is taken again.
-            raise _Refused(str(error)[:500]) from None
-        if not new and same(_present(ctx, change), change.new):  # A retried turn gets a recorded reply.
-            raise _Unanswered(f"{change.cell} has acknowledged an earlier update, not this one")
+            await update(
+                ctx, cell, _values(changes, new=new), _values(changes, new=open_.shows_new), self.patience
+            )
+        except Unanswered as silence:
+            open_.shows_new |= new and silence.late
+            raise
+        if not new and _standing(changes, ctx, new=True):  # A retried turn gets a recorded reply.
+            raise Unanswered(f"{cell} has acknowledged an earlier update, not this one")
         open_.shows_new = new
 
     async def _end(self, open_: _Open, verdict: Verdict, ctx: Context[_Desk]) -> None:
-        """Take the new value back, unless the operator has set the param since."""
+        """Take the new values back, but for any param that the operator has set since."""
         await _follow_a_move(open_, ctx)
-        change, open_.ending = open_.trial.change, open_.ending or verdict
-        declared = await _declared(ctx, change.cell)
-        edited = declared is None or declared.get(change.param) != open_.declared.get(change.param)
+        changes, ending = open_.trial.changes, open_.ending or verdict
+        open_.ending, declared = ending, await declared_params(ctx, open_.trial.change.cell)
+        if declared is None:
+            _close(open_, "reverted", ending, ctx)
+            return
+        unedited = [x for x in changes if declared.get(x.param) == open_.declared.get(x.param)]
+        # If none has the new value, its update may still be in the target's mail.
+        owed = _standing(unedited, ctx, new=True) or unedited
         try:
-            if open_.shows_new and not edited:
-                await self._show(open_, ctx, new=False)
-        except (_Refused, _Unanswered) as failure:
-            present = _present(ctx, change)
-            if isinstance(failure, _Unanswered) or same(present, change.new):
+            if open_.shows_new and owed:
+                await self._show(open_, owed, ctx, new=False)
+        except (Refused, Unanswered) as failure:
+            if isinstance(failure, Unanswered) or _standing(owed, ctx, new=True):
                 open_.obstacle, open_.retries = str(failure), open_.retries + 1
                 wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
                 return
-            edited = not same(present, change.old)
-        ending = open_.ending
-        if edited and declared is not None:
-            detail = f"{ending.finding.detail}; the operator's value of {change.param} stands"
-            ending = Verdict(ending.trial, False, Finding(ending.finding.reason, detail), ending.effect)
+        is_wired = open_.trial.change.cell in ctx.tunables()
+        reverted = _standing(unedited, ctx, new=False) if is_wired else unedited
+        if theirs := [change.param for change in changes if change not in reverted]:
+            detail = f"{ending.finding.detail}; the operator's value of {' and '.join(theirs)} stands"
+            ending = replace(ending, finding=Finding(ending.finding.reason, detail))
         _close(open_, "reverted", ending, ctx)
 
 
-def _value(change: Change, *, new: bool) -> Value | None:
-    return change.new if new else change.old
+async def _vet(decision: Decision, ctx: Context[_Desk]) -> tuple[Charter, Draft | None, Finding | None]:
+    """Return the charter in force, the approved draft that the decision is for, and why it is refused."""
+    charter, change = await ctx.ask("charter", CharterCell.show, Show()), decision.change
+    measured, params, refusal = decision.case.baseline.reading.cell, present_values(ctx), _why_busy(ctx.state)
+    for each in decision.changes:
+        refusal = refusal or why_refused(charter, decision.case.goal, each, params)
+        if not refusal and each.cell != measured:
+            refusal = Finding("out_of_bounds", f"the case is about {measured}, not {each.cell}")
+        if not refusal and decision.also and needs_approval(charter, each):
+            refusal = Finding("out_of_bounds", f"a draft of {each.param} is tried alone")
+    if refusal or not needs_approval(charter, change):
+        return charter, None, refusal
+    draft = await ctx.ask("charter", CharterCell.show_draft, ShowDraft(draft_id(change)))
+    if draft and not is_approved(change, draft):
+        return charter, None, Finding("not_approved", f"the draft {draft.id} is {draft.state}")
+    return charter, draft, None
 
 
-def _present(ctx: Context[_Desk], change: Change) -> object:
-    return ctx.tunables().get(change.cell, {}).get(change.param)
+def _entry(
+    decision: Decision, outcome: Outcome, finding: Finding, rehearsal: str = "", trial: int | None = None
+) -> Entry:
+    case = decision.case
+    return Entry(
+        outcome,
+        finding,
+        case.cycle,
+        case.goal.id,
+        decision.change,
+        trial,
+        also=decision.also,
+        settings=decision.settings,
+        draft=decision.draft,
+        rehearsal=rehearsal,
+    )
 
 
-async def _declared(ctx: Context[_Desk], cell: str) -> dict[str, Any] | None:
-    return next((node.params for node in (await ctx.graph()).nodes if node.path == cell), None)
+def _values(changes: Sequence[Change], *, new: bool) -> dict[str, Value | None]:
+    return {change.param: change.new if new else change.old for change in changes}
+
+
+def _standing(changes: Sequence[Change], ctx: Context[_Desk], *, new: bool) -> list[Change]:
+    """Return those whose param now has the new value, or else the old."""
+    present = present_values(ctx)
+    return [x for x in changes if same(present.get(x.cell, {}).get(x.param), x.new if new else x.old)]
 
 
 async def _follow_a_move(open_: _Open, ctx: Context[_Desk]) -> None:
     """A moved cell takes its tuned values and its edges along, so the revert is owed at its new path."""
-    change, wired = open_.trial.change, ctx.tunables()
-    if change.cell not in wired:
-        for path in wired.keys() - open_.wired:
-            if (
-                same(wired[path].get(change.param), change.new)
-                and await _declared(ctx, path) == open_.declared
-            ):
-                was, open_.shows_new = open_.trial, True
-                open_.trial = Trial(
-                    was.number, was.goal, replace(change, cell=path), was.baseline, was.deadline
-                )
+    wired = ctx.tunables()
+    for path in wired.keys() - open_.wired if open_.trial.change.cell not in wired else ():
+        moved = [replace(change, cell=path) for change in open_.trial.changes]
+        if _standing(moved, ctx, new=True) == moved and await declared_params(ctx, path) == open_.declared:
+            open_.trial, open_.shows_new = replace(open_.trial, change=moved[0], also=moved[1:]), True
 
 
 def _running(desk: _Desk, number: int) -> _Open | None:
@@ -277,17 +329,26 @@ def _running(desk: _Desk, number: int) -> _Open | None:
 def _why_busy(desk: _Desk) -> Finding | None:
     if desk.open is None:
         return None
-    change = desk.open.trial.change
-    what = f"{change.param} of {change.cell}"
+    changes = desk.open.trial.changes
+    names = " and ".join(change.param for change in changes)
+    what = f"{names} of {changes[0].cell} {'are' if changes[1:] else 'is'}"
     if desk.open.ending:
-        why = f"{what} is not back at {literal(change.old)}: {desk.open.obstacle}"
-        return Finding("revert_pending", f"{why}; mend that, or set {change.param} yourself")
-    return Finding("trial_running", f"{what} is on trial")
+        why = f"{what} not back at {' and '.join(literal(x.old) for x in changes)}: {desk.open.obstacle}"
+        return Finding("revert_pending", f"{why}; mend that, or set {names} yourself")
+    return Finding("trial_running", f"{what} on trial")
+
+
+def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:
+    if trial.draft:
+        ctx.tell("charter", Tried(trial.draft))
 
 
 def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]) -> None:
     trial, wired = open_.trial, ctx.tunables()
-    ctx.emit(Entry(outcome, verdict.finding, None, trial.goal.id, trial.change, trial.number, verdict.effect))
+    about = trial.goal.id, trial.change, trial.number, verdict.effect, trial.also, verdict.gates
+    ctx.emit(Entry(outcome, verdict.finding, None, *about, trial.settings, trial.draft))
+    if verdict.finding.reason not in _CUT_SHORT:
+        _note_tried(trial, ctx)
     ctx.unschedule("expire")
     settled = {cell: at for cell, at in ctx.state.settled.items() if cell in wired}
     # A turn that ended at this very instant may have had the other value.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeGuard
 
 from cells.argus.charter.model import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
-from cells.argus.messages import Change, Finding
+from cells.argus.messages import Change, Draft, Finding
 from cells.words import hint, literal
 
 
@@ -25,6 +25,12 @@ def largest_step(rule: Rule, present: float) -> float:
 
 
 def why_outside(rule: Rule, present: Value | None, new: Value) -> Finding | None:
+    if rule.draft:
+        if isinstance(present, str) and isinstance(new, str) and len(new) <= rule.max_length:
+            return None
+        return Finding(
+            "out_of_bounds", f"{rule.param} may only be text of up to {rule.max_length:,} characters"
+        )
     if rule.choices:
         if any(same(new, choice) for choice in rule.choices):
             return None
@@ -70,3 +76,12 @@ def why_withdrawn(charter: Charter, goal: Goal, change: Change) -> Finding | Non
     if (rule := charter.rule(change.cell, change.param)) is None:
         return Finding("out_of_bounds", f"no rule lets {change.param} of {change.cell} move")
     return why_outside(rule, change.old, change.new)
+
+
+def needs_approval(charter: Charter, change: Change) -> bool:
+    rule = charter.rule(change.cell, change.param)
+    return bool(rule and rule.draft and rule.needs_approval)
+
+
+def is_approved(change: Change, draft: Draft | None) -> bool:
+    return draft is not None and draft.state == "approved" and draft.change == change

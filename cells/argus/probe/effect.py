@@ -1,4 +1,4 @@
-"""The test of a trial: an exact randomisation interval for the difference within pairs of blocks. No I/O.
+"""The test of a goal's metric: an exact interval for the difference within pairs of blocks. No I/O.
 
 A coin chose the order within each pair. So if the value does nothing, each pair's difference is as likely to
 have the other sign, whatever the drift, the noise or the dependence between samples. The shifts that this
@@ -29,8 +29,13 @@ def interval(differences: Sequence[float]) -> tuple[float, float]:
 
 def effect_of(metric: str, old: Sequence[float], new: Sequence[float], samples: int) -> Effect:
     """`old` and `new` are the blocks' values, pair by pair."""
-    before, after = fmean(old), fmean(new)
-    low, high = interval([b - a for a, b in zip(old, new, strict=True)])
-    percent = 100 / (abs(before) or abs(after) or 1)  # Any move from zero counts as 100%.
-    change = (after - before) * percent
-    return Effect(metric, before, after, change, low * percent, high * percent, CONFIDENCE, samples)
+    shift = interval([b - a for a, b in zip(old, new, strict=True)])
+    return in_percent(metric, fmean(old), fmean(new), shift, CONFIDENCE, samples)
+
+
+def in_percent(
+    metric: str, old: float, new: float, shift: tuple[float, float], confidence: float, samples: int
+) -> Effect:
+    percent = 100 / (abs(old) or abs(new) or 1)  # Any move from zero counts as 100%.
+    low, high = (end * percent for end in shift)
+    return Effect(metric, old, new, (new - old) * percent, low, high, confidence, samples)

@@ -1,105 +1,109 @@
-"""The rules of a trial: its order of blocks, when a block is full, and when it ends. No I/O."""
+"""The course of a trial: its blocks, and when it looks at them. It reads through a function that it is given.
+
+a block of each value, in an order that a coin picks      a pair
+after each quarter of a block                             is there harm? Then revert
+after 12 pairs                                            is the metric better? If not, revert
+then, and after 24, 48, ... pairs and at the deadline     does the gate hold? Then keep
+"""
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
-from cells.argus.charter.model import Goal
-from cells.argus.messages import Effect, Finding, Trial, Verdict
-from cells.argus.metrics import Sample, metric_named
-from cells.argus.probe.effect import effect_of
-from cells.words import counted, figure
+from cells.argus.messages import Finding, Trial, Verdict
+from cells.argus.mutator.vetting import is_number
+from cells.argus.probe.plan import BLOCKS, LOOKS_A_BLOCK, PAIRS, Plan, samples_needed
+from cells.argus.probe.verdicts import Measured, Totals, conclude, harm, is_worse
 
-PAIRS = 12
-BLOCKS = 2 * PAIRS
-LOOKS_A_BLOCK = 4
-SAMPLES_TO_BLOW_A_GATE = 20
-"""In mid-trial. At the end a gate is judged on what there is."""
+Read = Callable[[float, float], Awaitable[Measured]]
+"""Measures from one time up to another."""
 
 
-class Block(Struct, frozen=True):
-    """What was measured while one value stood."""
+class Progress(Struct):
+    trial: Trial
+    plan: Plan
+    seed: str
+    """Of the coins."""
+    old: Totals
+    new: Totals
+    warming: bool
+    """The new value has yet to take a turn, and its first may load a model. That turn is in no block."""
+    blocks: list[tuple[float, float]] = []
+    """When each full block began and ended."""
+    since: float | None = None
+    """When the present block began. None until its value stands."""
+    read_to: float = 0.0
+    looks: int = 0
+    samples: int = 0
 
-    new: bool
-    metric: Sample
-    gates: list[Sample]
-    faults: Sample
+    @classmethod
+    def begin(cls, trial: Trial, seed: str, now: float) -> "Progress":
+        plan, empty = Plan((trial.deadline - now) / trial.goal.window), Totals.before(trial)
+        return cls(trial, plan, seed, empty, empty, not all(is_number(x.new) for x in trial.changes))
+
+    def is_new(self, block: int) -> bool:
+        return (random.Random(f"{self.seed}/{block // 2}").random() < 0.5) == (block % 2 == 0)
+
+    @property
+    def wants_new(self) -> bool:
+        return self.warming or self.is_new(len(self.blocks))
+
+    def open_block(self, now: float) -> None:
+        """Call it once the value that it wants stands."""
+        if self.since is None:
+            self.since = self.read_to = _after(now)
+            self.looks = self.samples = 0
+
+    async def look(self, now: float, read: Read) -> Verdict | None:
+        """Return the verdict, if this look ends the trial."""
+        trial, until = self.trial, _after(now)
+        if self.read_to > until:
+            return Verdict(trial.number, False, Finding("interrupted", "the clock was set back in mid-trial"))
+        if self.since is not None and (verdict := await self._take_in(self.since, until, read)):
+            return verdict
+        pairs, is_late = len(self.blocks) // 2, now >= trial.deadline
+        if pairs >= PAIRS and (is_late or (self.since is None and self.plan.decides_after(len(self.blocks)))):
+            return await self._decide(read, last=is_late or self.plan.ends_after(len(self.blocks)))
+        if is_late:
+            why = f"the time ran out with {len(self.blocks)} of {BLOCKS} blocks full"
+            return Verdict(trial.number, False, Finding("out_of_time", why))
+        return None
+
+    async def _take_in(self, since: float, until: float, read: Read) -> Verdict | None:
+        trial, part = self.trial, await read(self.read_to, until)
+        self.read_to, self.looks, self.samples = until, self.looks + 1, self.samples + part.metric.count
+        if self.warming:
+            self.new = self.new.plus_faults(part.faults)
+            if part.faults.count and part.faults.value != 1:
+                self.warming, self.since = False, None
+        elif self.wants_new:
+            self.new = self.new.plus(part)
+        else:
+            self.old = self.old.plus(part)
+        if verdict := harm(trial, self.plan, self.old, self.new):
+            return verdict
+        if self.warming or self.since is None or self.looks < LOOKS_A_BLOCK:
+            return None
+        enough = math.ceil(samples_needed(trial.goal) / BLOCKS)
+        # A score may have come in late for a part that was read before.
+        if self.samples < enough and (await read(since, until)).metric.count < enough:
+            return None
+        self.blocks.append((since, until))
+        self.since = None
+        # One pair is too few: something else may have slowed the machine for a block.
+        return is_worse(trial, self.old, self.new) if 4 <= len(self.blocks) < BLOCKS else None
+
+    async def _decide(self, read: Read, *, last: bool) -> Verdict | None:
+        """The blocks are read again, with the scores that have come in late."""
+        pairs = []
+        for first in range(0, len(self.blocks) - 1, 2):
+            one, other = await read(*self.blocks[first]), await read(*self.blocks[first + 1])
+            pairs.append((other, one) if self.is_new(first) else (one, other))
+        return conclude(self.trial, self.plan, pairs, last=last)
 
 
-def draw_order(coins: random.Random) -> list[bool]:
-    """Return, for each block, whether it has the new value. Each pair has one of each."""
-    firsts = [coins.random() < 0.5 for _ in range(PAIRS)]
-    return [new for first in firsts for new in (first, not first)]
-
-
-def _fewest_a_block(goal: Goal) -> int:
-    return max(metric_named(name).fewest for name in (goal.metric, *(gate.metric for gate in goal.gates)))
-
-
-def samples_needed(goal: Goal) -> int:
-    """Return the samples that a window must hold: `min_samples`, and enough to fill a trial's blocks."""
-    if goal.direction == "observe":
-        return goal.min_samples
-    return max(goal.min_samples, BLOCKS * _fewest_a_block(goal))
-
-
-def seconds_between_looks(goal: Goal) -> float:
-    return goal.window / BLOCKS / LOOKS_A_BLOCK
-
-
-def is_full(goal: Goal, block: Block, looks: int) -> bool:
-    return looks >= LOOKS_A_BLOCK and block.metric.count >= math.ceil(samples_needed(goal) / BLOCKS)
-
-
-def _pooled(samples: Sequence[Sample]) -> Sample:
-    count = sum(sample.count for sample in samples)
-    return Sample(math.fsum((x.value or 0) * x.count for x in samples) / count, count) if count else Sample()
-
-
-def harm(trial: Trial, blocks: Sequence[Block], *, final: bool = False) -> Finding | None:
-    """Say how the new value has done harm in these blocks, the unfinished one included."""
-    tried = [block for block in blocks if block.new]
-    faults = _pooled([block.faults for block in tried])
-    seen, usual = round((faults.value or 0) * faults.count), trial.baseline.fault_rate * faults.count
-    if seen > usual + 4 * math.sqrt(usual) + (2 if usual else 0):
-        why = f"{trial.change.cell} failed {counted(seen, 'time')} under the new value"
-        return Finding("target_failed", f"{why}, where its record explains {figure(usual)}")
-    for number, gate in enumerate(trial.goal.gates):
-        sample = _pooled([block.gates[number] for block in tried])
-        if sample.value is None:
-            if final:
-                return Finding("gate_unmeasured", f"nothing measured the gate {gate} under the new value")
-        elif not gate.holds(sample.value) and (final or sample.count >= SAMPLES_TO_BLOW_A_GATE):
-            why = f"{figure(sample.value)} over {counted(sample.count, 'sample')} under the new value"
-            return Finding("quality_gate", f"the gate {gate} broke: {why}")
-    return None
-
-
-def conclude(trial: Trial, blocks: Sequence[Block]) -> Verdict:
-    """Keep the new value only if the whole interval is a gain, and the estimate a large enough one."""
-    goal = trial.goal
-    old, new = ([block.metric.value or 0.0 for block in blocks if block.new == arm] for arm in (False, True))
-    effect = effect_of(goal.metric, old, new, sum(block.metric.count for block in blocks))
-    better = -1 if goal.direction == "lower" else 1
-    least, most = sorted((better * effect.low_pct, better * effect.high_pct))
-    if harmed := harm(trial, blocks, final=True):
-        finding = harmed
-    elif most < 0:
-        finding = Finding("worse", _told(effect))
-    elif least <= 0:
-        finding = Finding("no_effect", f"{_told(effect)}, which may be chance")
-    elif better * effect.pct < goal.min_delta_pct and not math.isclose(abs(effect.pct), goal.min_delta_pct):
-        finding = Finding("gain_too_small", f"{_told(effect)}, short of {goal.min_delta_pct:g}%")
-    else:
-        finding = Finding("improved", _told(effect))
-    return Verdict(trial.number, finding.reason == "improved", finding, effect)
-
-
-def _told(effect: Effect) -> str:
-    return (
-        f"{effect.metric} went from {figure(effect.old)} to {figure(effect.new)}: {effect.pct:+.1f}% "
-        f"({effect.confidence:.0%} interval {effect.low_pct:+.1f}% to {effect.high_pct:+.1f}%, "
-        f"{counted(effect.samples, 'sample')})"
-    )
+def _after(now: float) -> float:
+    """A turn that ended at this very instant belongs to the time before it."""
+    return math.nextafter(now, math.inf)

@@ -22,17 +22,21 @@ class _Overdue(Message):
     last_chance: bool
 
 
-class _Memory(Struct, frozen=True):
+class Memory(Struct, frozen=True):
+    """The numbers of a goal's latest receipts."""
+
     goal: str
     trials: list[int] = []
+    """Those that show what a value is worth."""
     others: list[int] = []
+    latest: int = 0
 
 
 class _Chain(State):
     head: Head = Head()
 
 
-_MEMORY = Table("memory", _Memory, key="goal")
+MEMORY = Table("memory", Memory, key="goal")
 
 
 class Receipts(Cell):
@@ -46,19 +50,19 @@ class Receipts(Cell):
         if entry.cycle:
             ctx.unschedule(str(entry.cycle.tick))
         seq = _append(ctx, entry)
-        if entry.goal is None or entry.outcome in ("skipped", "applied"):
+        if entry.goal is None:
             return
-        known = await ctx.table(_MEMORY).get(entry.goal) or _Memory(entry.goal)
+        known = await ctx.table(MEMORY).get(entry.goal) or Memory(entry.goal)
         trials, others = known.trials, known.others
-        if entry.outcome in ("kept", "reverted"):
+        if entry.outcome in ("kept", "reverted") or entry.finding.reason in ("rehearsal", "target_refused"):
             trials = [*trials, seq][-TRIALS_REMEMBERED:]
-        else:
+        elif entry.outcome not in ("skipped", "applied"):
             others = [*others, seq][-OTHERS_REMEMBERED:]
-        ctx.table(_MEMORY).put(_Memory(entry.goal, trials, others))
+        ctx.table(MEMORY).put(Memory(entry.goal, trials, others, seq))
 
     @handler
     async def recall(self, recall: Recall, ctx: Context[_Chain]) -> list[Link]:
-        known = await ctx.table(_MEMORY).get(recall.goal) or _Memory(recall.goal)
+        known = await ctx.table(MEMORY).get(recall.goal) or Memory(recall.goal)
         found = [await ctx.table(RECEIPTS).get(seq) for seq in sorted(known.trials + known.others)]
         return [receipt for receipt in found if receipt]
 

@@ -39,6 +39,7 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     gates: list[GateResult] = []
     settings: dict[str, Value] = {}
     draft: str | None = None
+    rehearsal: str = ""
     readings: list[Reading] = []
     acts: list[Act] = []
     prev: str
@@ -76,6 +77,7 @@ def link(head: Head, at: float, entry: Entry) -> Link:
         gates=entry.gates,
         settings=entry.settings,
         draft=entry.draft,
+        rehearsal=entry.rehearsal,
         readings=cycle.readings if cycle else [],
         acts=cycle.acts if cycle else [],
         prev=head.hash,

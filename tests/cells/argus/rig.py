@@ -22,7 +22,7 @@ GOAL = {
     "metric": "latency_mean",
     "direction": "lower",
     "window_minutes": WINDOW / MINUTE,
-    "quality_gate": "score.correct >= 0.9",
+    "quality_gate": "score.correct >= 0.8",
     "enabled": True,
 }
 WIRE = {"from": "argus", "to": "worker"}
@@ -57,10 +57,11 @@ def change(value: object = 50, **more: object) -> dict[str, object]:
 
 
 def root(*, wired: bool = True, **params: object) -> dict[str, Any]:
-    clock = {"every": "52w", "at_start": False}
+    """The judge has a model, so that a test can script its choices."""
+    clock, judge = {"every": "52w", "at_start": False}, {"model": "scripted"}
     return {
         "cells": {
-            "argus": {"template": "argus", "params": {"clock": clock, "probe": {"seed": 1}}},
+            "argus": {"template": "argus", "params": {"clock": clock, "probe": {"seed": 1}, "judge": judge}},
             "load": {"type": "timer", "params": {"every": "20s"}},
             "worker": {"type": "Worker", "params": params},
         },

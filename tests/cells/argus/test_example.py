@@ -11,28 +11,20 @@ CAPITALS = dict(zip(COUNTRIES.split(), CITIES.split(), strict=True))
 
 
 def stand_in(request):
-    """A judge that takes the first step on offer, and a worker that names the capital in its sixth word."""
-    if request.json_schema is None:
-        (capital,) = (city for country, city in CAPITALS.items() if country in request.messages[-1].content)
-        return " ".join(["well"] * 5 + [capital] + ["more"] * 99)
-    step = request.json_schema["anyOf"][0]["properties"]
-    value, present = step["value"]["enum"][0], step["revert_to"]["const"]
-    return {"action": "change", "param": "max_tokens", "value": value, "revert_to": present}
+    """A worker that names the capital in its sixth word."""
+    (capital,) = (city for country, city in CAPITALS.items() if country in request.messages[-1].content)
+    return " ".join(["well"] * 5 + [capital] + ["more"] * 99)
 
 
 async def test_the_example_walks_down_to_the_gate_and_stops(autojump_clock):
-    model = ScriptedModel(stand_in, seconds=0.5)
+    model = ScriptedModel(stand_in, seconds=0.25)
     async with simulate(root="argus-example", model=model) as colony:
         argus = Rig(colony, model, "/argus-example/argus")
         await anyio.sleep(1)
         await argus.enable("shorter-answers", True)
-        await anyio.sleep(8 * MINUTE)
+        await anyio.sleep(6 * MINUTE)
         receipts = await argus.receipts()
-        assert [(x.outcome, x.change.new) for x in receipts if x.tick is None] == [
-            ("kept", 8),
-            ("reverted", 4),
-            ("kept", 6),
-            ("reverted", 5),
-        ]
+        assert [x.change.new for x in receipts if x.outcome == "kept"] == [8, 6]
+        assert [x.change.new for x in receipts if x.reason == "rehearsal"] == [4, 5]
         assert receipts[-1].reason == "no_step_left"
         assert await colony.ledger.dead_letters() == []

@@ -1,7 +1,7 @@
 import pytest
 
-from cells.argus.metrics import Prices, Sample, metric_named
-from colony.views import Score, Stats
+from cells.argus.metrics import Price, Prices, metric_named
+from colony.views import ModelUse, Score, Stats
 
 BUSY = Stats(
     turns=8,
@@ -16,6 +16,10 @@ BUSY = Stats(
     prompt_tokens=8_000_000,
     output_tokens=800_000,
     scores={"ok": Score(4, 0.75)},
+    response_mean=3,
+    response_p95=7,
+    response_histogram={7.0: 8},
+    models={"small": ModelUse(10, 7200, 8_000_000, 0), "large": ModelUse(6, 0, 0, 800_000)},
 )
 QUIET = Stats(0, 0, 0, None, None, None, None, 0, 0, 0, 0, {})
 
@@ -27,6 +31,8 @@ QUIET = Stats(0, 0, 0, None, None, None, None, 0, 0, 0, 0, {})
         ("latency_p50", 0.1, 8),
         ("latency_p95", 0.5, 8),
         ("latency_p99", 0.9, 8),
+        ("response_mean", 3, 8),
+        ("response_p95", 7, 8),
         ("error_rate", 0.2, 10),
         ("dead_letter_rate", 0.5, 16),
         ("tokens", 1_100_000, 8),
@@ -38,5 +44,10 @@ QUIET = Stats(0, 0, 0, None, None, None, None, 0, 0, 0, 0, {})
 )
 def test_a_metric_is_read_from_the_aggregates_and_silence_is_no_zero(name, value, count):
     metric, prices = metric_named(name), Prices(2, 10, 4)
-    assert metric.read(BUSY, prices) == Sample(pytest.approx(value), count)
-    assert metric.read(QUIET, prices) == Sample(None, 0)
+    busy, quiet = metric.read(BUSY, prices), metric.read(QUIET, prices)
+    assert (busy.value, busy.count, quiet.value, quiet.count) == (pytest.approx(value), count, None, 0)
+
+
+def test_a_model_may_have_prices_of_its_own():
+    prices = Prices(2, 10, 4, {"large": Price(million_output_tokens=50)})
+    assert metric_named("cost").read(BUSY, prices).value == pytest.approx((8 * 2 + 2 * 4 + 0.8 * 50) / 8)

@@ -58,6 +58,11 @@ async def test_goals_take_turns_before_the_judge(autojump_clock):
         (GOAL | {"quality_gate": "error_rate of argus/probe < 1%"}, {}, "no_such_cell"),
         (GOAL | {"quality_gate": "score.polite > 0"}, {}, "gate_unmeasured"),
         (GOAL, {"needs": 200}, "gate_failing"),
+        (GOAL | {"quality_gate": "error_rate <= 1%"}, {}, "too_few_samples"),
+        (GOAL | {"quality_gate": "latency_p99 <= 5"}, {}, "too_few_samples"),
+        (GOAL | {"quality_gate": "score.correct >= 1"}, {}, "gate_unprovable"),
+        (GOAL | {"quality_gate": "error_rate <= 2 * baseline"}, {}, "gate_unprovable"),
+        (GOAL | {"metric": "score.correct of nobody"}, {}, "no_such_cell"),
     ],
 )
 async def test_a_goal_that_cannot_be_pursued_says_why(autojump_clock, goal, params, reason):
@@ -138,7 +143,7 @@ async def test_a_tick_that_no_cell_finishes_still_leaves_a_receipt(autojump_cloc
 
 async def test_a_step_that_did_harm_is_not_offered_again_until_its_time_is_up(autojump_clock):
     document = root(needs=60)
-    document["cells"]["argus"]["params"]["judge"] = {"retry_after": "2h"}
+    document["cells"]["argus"]["params"]["judge"]["retry_after"] = "2h"
     async with rig([change(), *[{"action": "no_action"}] * 2], document=document) as argus:
         await argus.begin(rules=[{"param": "effort"}])
         for _ in range(2):

@@ -32,9 +32,7 @@ async def test_a_true_gain_is_kept_with_its_effect_and_no_mutation(autojump_cloc
     ("answer", "goal", "reason"),
     [
         (change(5, param="colour", revert_to=10), {}, "no_effect"),
-        (change(150), {}, "worse"),
         (change(95), {"min_delta_pct": 10}, "gain_too_small"),
-        (change(50), {"direction": "higher"}, "worse"),
     ],
 )
 async def test_a_change_that_is_not_proven_is_reverted(autojump_clock, answer, goal, reason):
@@ -44,6 +42,36 @@ async def test_a_change_that_is_not_proven_is_reverted(autojump_clock, answer, g
         assert ending(reverted) == ("reverted", reason)
         assert reverted.effect.samples >= 70
         assert not any(node.tuned for node in (await argus.colony.ledger.graph()).nodes)
+
+
+@pytest.mark.parametrize(("answer", "goal"), [(change(150), {}), (change(50), {"direction": "higher"})])
+async def test_a_clearly_worse_value_is_gone_within_a_third_of_the_window(autojump_clock, answer, goal):
+    async with rig([answer]) as argus:
+        await argus.begin(GOAL | goal)
+        reverted = await argus.after(WINDOW / 3)
+        assert ending(reverted) == ("reverted", "worse")
+        assert abs(reverted.effect.pct) == pytest.approx(50)
+        assert await argus.effort() == 100
+
+
+async def test_a_trial_goes_on_until_its_samples_show_the_gate(autojump_clock):
+    async with rig() as argus:
+        await argus.begin(GOAL | {"quality_gate": "score.correct >= 0.9"})
+        assert (await argus.after(TRIAL)).outcome == "applied"  # 36 right answers do not show 90%.
+        kept = await argus.after(WINDOW)
+        [gate] = kept.gates
+        assert (kept.outcome, gate.state, gate.old, gate.new) == ("kept", "holds", 1, 1)
+        assert 0.9 < gate.low < 0.95 and "the gate score.correct >= 0.9 held: 1 (0.92" in kept.detail
+
+
+async def test_a_gate_that_the_samples_cannot_show_says_how_many_it_would_take(autojump_clock):
+    async with rig() as argus:
+        await argus.begin(GOAL | {"quality_gate": "score.correct >= 0.97 * baseline"})
+        reverted = await argus.after(4 * WINDOW + MINUTE)
+        assert ending(reverted) == ("reverted", "gate_undecided")
+        assert reverted.gates[0].needed == 190  # 0.97 ** 188 is a third of 1%.
+        assert "it would take about 190" in reverted.detail
+        assert await argus.effort() == 100
 
 
 async def test_a_blown_gate_reverts_before_the_trial_is_over(autojump_clock):

@@ -70,6 +70,15 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, on, newline):
         ('quality_gate = "good"', ":5: goals[0].quality_gate: 'good' is no condition"),
         ('quality_gate = "eror_rate < 1%"', ":5: goals[0].quality_gate: unknown metric 'eror_rate'; did you"),
         ('quality_gate = "error_rate <= 5"', ":5: goals[0].quality_gate: error_rate <= 5 can never fail"),
+        (
+            'quality_gate = "cost < 98% of baseline"',
+            ":5: goals[0].quality_gate: 'cost < 98% of baseline' is no",
+        ),
+        ('quality_gate = "cost <= baseline + 10%"', ":5: goals[0].quality_gate: cost is no share, so a"),
+        (
+            'quality_gate = "error_rate <= baseline + 5"',
+            ":5: goals[0].quality_gate: error_rate <= baseline + 5 can",
+        ),
         ('quality_gate = "tokens < 0"', ":5: goals[0].quality_gate: tokens < 0 can never hold"),
         (
             'quality_gate = "cost > 2 and cost < 2"',

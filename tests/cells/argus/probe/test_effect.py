@@ -4,7 +4,7 @@ import random
 import pytest
 
 from cells.argus.probe.effect import effect_of, interval
-from cells.argus.probe.trial import PAIRS, draw_order
+from cells.argus.probe.plan import PAIRS
 
 
 def test_of_all_the_ways_the_coins_can_fall_half_a_percent_at_most_look_like_a_gain():
@@ -30,9 +30,3 @@ def test_too_few_pairs_have_no_interval():
 def test_an_effect_is_in_percent_of_the_old_value(old, new, pct):
     effect = effect_of("score.x", [old] * PAIRS, [new] * PAIRS, 24)
     assert (effect.low_pct, effect.pct, effect.high_pct) == pytest.approx((pct, pct, pct))
-
-
-def test_every_pair_has_both_values_in_an_order_left_to_chance():
-    orders = [draw_order(random.Random(seed)) for seed in range(200)]
-    assert all(order[n] != order[n + 1] for order in orders for n in range(0, 2 * PAIRS, 2))
-    assert all(70 < sum(column) < 130 for column in zip(*orders, strict=True))

@@ -1,0 +1,148 @@
+"""Trying a change on recorded turns, to drop what is clearly worse before it meets live traffic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import anyio
+
+from cells.argus.charter.gates import Gate
+from cells.argus.messages import Case, Change, Finding
+from cells.argus.metrics import SCORE, Prices, metric_named
+from cells.argus.mutator.targets import in_full
+from cells.argus.probe.intervals import chance_of_at_least
+from cells.argus.probe.plan import WRONG_HARM
+from cells.argus.probe.quality import Arm, Comparison, told
+from cells.argus.samples import Sample
+from cells.words import counted, figure
+from colony import CannotRehearse, ColonyClosed, ColonyError, Context
+from colony.llm import ModelError
+from colony.views import Rehearsal, Score, Stats
+
+_COMPUTED_AGAIN = SCORE, "tokens", "prompt_tokens", "output_tokens"
+"""Times, and so costs, are not among them: a rehearsal's model calls wait for the live ones."""
+
+
+@dataclass
+class Rehearsed:
+    case: Case
+    pairs: list[tuple[Rehearsal, Rehearsal]] = field(default_factory=list)
+    """Each turn under the old values and under the new."""
+    obstacle: str = "no turn is on record"
+    refusal: Finding | None = None
+
+    @property
+    def summary(self) -> str:
+        if not self.pairs:
+            return f"not rehearsed: {self.obstacle}"
+        goal, said = self.case.goal, []
+        for metric, cell in dict.fromkeys(
+            [(goal.metric_name, goal.metric_cell), *((x.metric, x.cell) for x in goal.gates)]
+        ):
+            if values := self._values(metric, cell):
+                old, new = (fmean(pair[side] for pair in values) for side in (0, 1))
+                said.append(f"{metric} went from {figure(old)} to {figure(new)}")
+        if failed := sum(bool(new.failure) for _, new in self.pairs):
+            said.append(f"{failed:,} failed")
+        return f"rehearsed on {counted(len(self.pairs), 'recorded turn')}: {', '.join(said) or 'none failed'}"
+
+    def why_worse(self) -> str | None:
+        """It is asked after each turn, so each gets a part of the chance of error."""
+        goal, alpha = self.case.goal, WRONG_HARM / self.case.charter.budget.rehearsal_turns
+        if _is_beyond_chance([bool(new.failure) - bool(old.failure) for old, new in self.pairs], alpha):
+            error = next(new.failure for _, new in self.pairs if new.failure)
+            return f"it fails where the old value does not: {error}"
+        for gate in goal.gates:
+            if why := self._why_broken(gate, alpha):
+                return why
+        loss, values = (
+            1 if goal.direction == "lower" else -1,
+            self._values(goal.metric_name, goal.metric_cell),
+        )
+        if _is_beyond_chance([loss * (new - old) for old, new in values], alpha):
+            return f"{goal.metric} is worse, beyond chance"
+        return None
+
+    def _why_broken(self, gate: Gate, alpha: float) -> str | None:
+        old, new = Arm(), Arm()
+        for before, after in self._samples(gate.metric, gate.cell):
+            old, new = old.plus(before), new.plus(after)
+        comparison = Comparison(gate, old, new)
+        # If the old value fails too, these turns cannot be run again as they were.
+        if not comparison.seems_to_fail or (not gate.factor and Comparison(gate, new, old).seems_to_fail):
+            return None
+        result = comparison.result(alpha)
+        return told(result) if result.state == "fails" and result.samples >= 4 else None
+
+    def _samples(self, metric: str, cell: str | None) -> list[tuple[Sample, Sample]]:
+        own = self.case.baseline.reading.cell
+        if not metric.startswith(_COMPUTED_AGAIN) or (
+            cell not in (None, own) and not metric.startswith(SCORE)
+        ):
+            return []
+        whole = [(old, new) for old, new in self.pairs if not (old.failure or new.failure)]
+        read = [(_read(metric, cell or own, old), _read(metric, cell or own, new)) for old, new in whole]
+        return [(old, new) for old, new in read if old.count and new.count]
+
+    def _values(self, metric: str, cell: str | None) -> list[tuple[float, float]]:
+        return [(old.value or 0, new.value or 0) for old, new in self._samples(metric, cell)]
+
+
+def _read(metric: str, cell: str, turn: Rehearsal) -> Sample:
+    scores = {name: Score(1, value, value, value) for name, value in turn.scores.get(cell, {}).items()}
+    usage = turn.model_seconds, turn.prompt_tokens, turn.output_tokens
+    return metric_named(metric).read(Stats(1, 0, 0, None, None, None, None, 0, *usage, scores), Prices())
+
+
+def _is_beyond_chance(losses: Sequence[float], alpha: float) -> bool:
+    """The sign test, and the losses must outweigh the gains."""
+    worse, changed = sum(loss > 0 for loss in losses), sum(loss != 0 for loss in losses)
+    return sum(losses) > 0 and chance_of_at_least(worse, changed, 0.5) <= alpha
+
+
+async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> Rehearsed:
+    """Run the latest turns under both values, until the new one is clearly worse or the budget is spent."""
+    budget, cell, found = case.charter.budget, changes[0].cell, Rehearsed(case)
+    values = in_full(
+        ctx, cell, {change.param: change.new for change in changes if change.param != "concurrency"}
+    )
+    if not (budget.rehearsal_turns and values):
+        found.obstacle = "it takes live traffic to show concurrency" if not values else "rehearsal_turns is 0"
+        return found
+    patience = case.charter.rehearsal_seconds(case.goal)
+    with anyio.move_on_after(patience) as limit:
+        try:
+            await _run(found, cell, values, ctx)
+        except ColonyClosed:
+            raise
+        except ModelError as error:
+            found.obstacle = str(error)[:300]
+        except ColonyError as error:
+            found.refusal = Finding("target_refused", str(error)[:500])
+    if limit.cancelled_caught:
+        found.obstacle = f"no turn ended within {patience:g} seconds; its model may have no lane to spare"
+    return found
+
+
+async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context[Any]) -> None:
+    refused_types = set()
+    for turn in reversed(await ctx.recorded(cell, limit=found.case.charter.budget.rehearsal_turns)):
+        if turn.type in refused_types:
+            continue
+        try:
+            old = await ctx.rehearse(cell, turn.id, {})
+            try:
+                new = await ctx.rehearse(cell, turn.id, values)
+            except ModelError as error:
+                if found.pairs:
+                    raise
+                raise ColonyError(f"{cell}: its model fails under the new value: {error}") from None
+        except CannotRehearse as error:
+            refused_types.add(turn.type)
+            found.obstacle = str(error)[:300]
+            continue
+        found.pairs.append((old, new))
+        if why := found.why_worse():
+            found.refusal = Finding("rehearsal", why[:500])
+            return

@@ -1,0 +1,63 @@
+"""The cells that the mutator's edges lead to: their present values, and the updates that it sends them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+
+from colony import ColonyError, Context, Tune, Undeliverable, seconds
+
+
+class Refused(Exception):
+    """The target answered, and changed nothing."""
+
+
+class Unanswered(Exception):
+    """The update is lost, or with `late` is still in the target's mail."""
+
+    def __init__(self, why: str, *, late: bool = False) -> None:
+        super().__init__(why)
+        self.late = late
+
+
+def _is_model_spec(value: object) -> bool:
+    return isinstance(value, dict) and {"name", "lanes", "tokens_per_lane"} <= value.keys()
+
+
+def present_values(ctx: Context[Any]) -> dict[str, dict[str, Any]]:
+    """By cell and param. A model's spec counts as its name, so that a charter can list models by name."""
+    return {
+        cell: {name: value["name"] if _is_model_spec(value) else value for name, value in params.items()}
+        for cell, params in ctx.tunables().items()
+    }
+
+
+def in_full(ctx: Context[Any], cell: str, values: Mapping[str, object]) -> dict[str, Any]:
+    """Return the values as the cell takes them. A new model keeps the rest of the present one's spec."""
+    params = ctx.tunables().get(cell, {})
+    return {
+        name: params[name] | {"name": value} if _is_model_spec(params.get(name)) else value
+        for name, value in values.items()
+    }
+
+
+async def declared_params(ctx: Context[Any], cell: str) -> dict[str, Any] | None:
+    """Return a cell's params in the graph, where an operator's edit shows."""
+    return next((node.params for node in (await ctx.graph()).nodes if node.path == cell), None)
+
+
+async def update(
+    ctx: Context[Any], cell: str, values: Mapping[str, object], expect: Mapping[str, object], patience: str
+) -> None:
+    """Raise `Refused` or `Unanswered` unless the cell has taken the values."""
+    try:
+        with anyio.fail_after(seconds(patience)):
+            await ctx.tune(cell, Tune(in_full(ctx, cell, values), in_full(ctx, cell, expect)))
+    except TimeoutError:
+        raise Unanswered(f"{cell} did not acknowledge within {patience}", late=True) from None
+    except Undeliverable as error:
+        raise Unanswered(error.detail[-300:]) from None
+    except ColonyError as error:
+        if type(error) is not ColonyError:
+            raise  # The colony is stopping, and this turn is taken again.
+        raise Refused(str(error)[:500]) from None

@@ -1,0 +1,58 @@
+"""A trial's size, and how its chances of error are split among its looks. No I/O.
+
+The looks are fixed before the trial begins, and each gets an equal part of the chance. So the whole stays
+within its bound however the looks depend on each other.
+"""
+
+import math
+
+from msgspec import Struct
+
+from cells.argus.charter.model import Goal
+from cells.argus.metrics import metric_named
+
+PAIRS = 12
+BLOCKS = 2 * PAIRS
+LOOKS_A_BLOCK = 4
+MOST_WINDOWS = 32
+
+WRONG_KEEP = 0.01
+"""The most that a trial may risk of keeping a value that breaks its gate."""
+WRONG_HARM = 0.05
+"""The same for each sign of harm that is only chance. That costs a trial, and does no damage."""
+
+
+class Plan(Struct, frozen=True):
+    windows: float
+    """How many the trial may last."""
+
+    def decides_after(self, blocks: int) -> bool:
+        windows, rest = divmod(blocks, BLOCKS)
+        return not rest and windows in self._decisions
+
+    def ends_after(self, blocks: int) -> bool:
+        return blocks >= MOST_WINDOWS * BLOCKS
+
+    @property
+    def keep_alpha(self) -> float:
+        """The deadline is one more decision."""
+        return WRONG_KEEP / (len(self._decisions) + 1)
+
+    @property
+    def harm_alpha(self) -> float:
+        return WRONG_HARM / (math.ceil(self.windows) * BLOCKS * LOOKS_A_BLOCK)
+
+    @property
+    def _decisions(self) -> list[int]:
+        return [2**power for power in range(MOST_WINDOWS.bit_length()) if 2**power < self.windows]
+
+
+def samples_needed(goal: Goal) -> int:
+    """Return the samples that a window must hold: `min_samples`, and enough to fill a trial's blocks."""
+    if goal.direction == "observe":
+        return goal.min_samples
+    return max(goal.min_samples, BLOCKS * metric_named(goal.metric_name).fewest)
+
+
+def seconds_between_looks(goal: Goal) -> float:
+    return goal.window / BLOCKS / LOOKS_A_BLOCK

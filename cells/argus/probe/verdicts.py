@@ -1,0 +1,178 @@
+"""From a trial's measurements to its verdict. No I/O."""
+
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cells.argus.charter.gates import Gate
+from cells.argus.messages import Effect, Finding, GateResult, Trial, Verdict
+from cells.argus.probe.effect import effect_of, in_percent
+from cells.argus.probe.intervals import chance_of_at_least
+from cells.argus.probe.plan import BLOCKS, PAIRS, WRONG_HARM, Plan
+from cells.argus.probe.quality import Arm, Comparison, told
+from cells.argus.samples import Sample, pooled, share
+from cells.words import counted, figure
+
+_WORSE_ALPHA = WRONG_HARM / 2 / BLOCKS
+
+
+class Measured(Struct, frozen=True):
+    """A stretch of time in which one value stood."""
+
+    metric: Sample
+    gates: list[Sample]
+    faults: Sample
+
+
+class Totals(Struct, frozen=True):
+    """All the time so far in which one value stood."""
+
+    metric: Arm
+    gates: list[Arm]
+    faults: Sample = Sample()
+
+    @classmethod
+    def before(cls, trial: Trial) -> "Totals":
+        return cls(Arm(), [Arm() for _ in trial.goal.gates])
+
+    def plus(self, part: Measured) -> "Totals":
+        gates = [arm.plus(sample) for arm, sample in zip(self.gates, part.gates, strict=True)]
+        return Totals(self.metric.plus(part.metric), gates, pooled([self.faults, part.faults]))
+
+    def plus_faults(self, faults: Sample) -> "Totals":
+        return replace(self, faults=pooled([self.faults, faults]))
+
+
+def harm(trial: Trial, plan: Plan, old: Totals, new: Totals) -> Verdict | None:
+    """Return a verdict if the target fails or the gate breaks under the new value, beyond chance."""
+    finding = _more_faults(trial, old.faults, new.faults, plan.harm_alpha)
+    comparisons = [
+        Comparison(gate, old_arm.on_the_scale_of(before), new_arm)
+        for (gate, before), old_arm, new_arm in zip(_gates(trial), old.gates, new.gates, strict=True)
+    ]
+    if not finding and not any(
+        x.seems_to_fail and x.result(plan.harm_alpha).state == "fails" for x in comparisons
+    ):
+        return None
+    results = [each.result(plan.harm_alpha) for each in comparisons]
+    finding = finding or _broken(comparisons, results)
+    return (
+        Verdict(trial.number, False, finding, _effect_so_far(trial, old, new), results) if finding else None
+    )
+
+
+def is_worse(trial: Trial, old: Totals, new: Totals) -> Verdict | None:
+    """Return a verdict if the goal's own metric is clearly worse under the new value."""
+    effect = _effect_so_far(trial, old, new)
+    if effect and _gains(trial, effect)[1] < 0:
+        return Verdict(trial.number, False, Finding("worse", f"{_told(effect)}, so it stopped early"), effect)
+    return None
+
+
+def conclude(
+    trial: Trial, plan: Plan, pairs: Sequence[tuple[Measured, Measured]], *, last: bool
+) -> Verdict | None:
+    """Return a verdict, or None if only the gate is in doubt and the trial may go on. A pair is (old, new).
+
+    The metric is tested on the first 12 pairs alone, so that a longer trial gives a fluke no second chance.
+    """
+    old, new = ([pair[side].metric.value or 0.0 for pair in pairs[:PAIRS]] for side in (0, 1))
+    effect = effect_of(
+        trial.goal.metric, old, new, sum(x.metric.count for pair in pairs[:PAIRS] for x in pair)
+    )
+    comparisons = [
+        Comparison.of_pairs(gate, [(a.gates[number], b.gates[number]) for a, b in pairs], before)
+        for number, (gate, before) in enumerate(_gates(trial))
+    ]
+    results = [each.result(plan.keep_alpha) for each in comparisons]
+    finding = _broken(comparisons, results) or _why_no_gain(trial, effect)
+    if not finding and any(result.state != "holds" for result in results):
+        if not last:
+            return None
+        results = [
+            replace(result, needed=each.needed(plan.keep_alpha)) if result.state == "undecided" else result
+            for each, result in zip(comparisons, results, strict=True)
+        ]
+        finding = _in_doubt(effect, [result for result in results if result.state != "holds"])
+    faults = (pooled(pair[side].faults for pair in pairs) for side in (0, 1))
+    finding = finding or _more_faults(trial, next(faults), next(faults), WRONG_HARM)
+    if finding:
+        return Verdict(trial.number, False, finding, effect, results)
+    improved = Finding("improved", "; ".join([_told(effect), *map(told, results)]))
+    return Verdict(trial.number, True, improved, effect, results)
+
+
+def _gates(trial: Trial) -> list[tuple[Gate, Sample]]:
+    """Return each with its samples from before the trial."""
+    gates = trial.goal.gates
+    return [(gate, before or Sample()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate]
+
+
+def _more_faults(trial: Trial, old: Sample, new: Sample, alpha: float) -> Finding | None:
+    """If the value made no difference, each fault would fall to it by its share of the attempts."""
+    attempts = trial.baseline.attempts
+    usual = pooled([old, share(round(trial.baseline.fault_rate * attempts), attempts)])
+    seen, others = (round((x.value or 0) * x.count) for x in (new, usual))
+    if not seen or chance_of_at_least(seen, seen + others, new.count / (new.count + usual.count)) > alpha:
+        return None
+    why = f"{trial.change.cell} failed {counted(seen, 'time')} in {new.count:,} under the new value"
+    return Finding("target_failed", f"{why}, and {others:,} in {usual.count:,} under the old")
+
+
+def _broken(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> Finding | None:
+    failed = [
+        (each, result) for each, result in zip(comparisons, results, strict=True) if result.state == "fails"
+    ]
+    for each, result in failed:
+        if each.gate.factor or Comparison(each.gate, each.new, each.old).result(WRONG_HARM).state != "fails":
+            return Finding("quality_gate", told(result))
+    return Finding("gate_failing", f"{told(failed[0][1])}, which fails it too") if failed else None
+
+
+def _in_doubt(effect: Effect, results: Sequence[GateResult]) -> Finding:
+    reason = "gate_unmeasured" if any(x.state == "unmeasured" for x in results) else "gate_undecided"
+    return Finding(reason, f"{_told(effect)}, but {'; '.join(map(told, results))}")
+
+
+def _why_no_gain(trial: Trial, effect: Effect) -> Finding | None:
+    """The whole interval must be a gain, and the estimate a large enough one."""
+    (least, most), wanted = _gains(trial, effect), trial.goal.min_delta_pct
+    if most < 0:
+        return Finding("worse", _told(effect))
+    if least <= 0:
+        return Finding("no_effect", f"{_told(effect)}, which may be chance")
+    gain = -effect.pct if trial.goal.direction == "lower" else effect.pct
+    if gain < wanted and not math.isclose(gain, wanted):
+        return Finding("gain_too_small", f"{_told(effect)}, short of {wanted:g}%")
+    return None
+
+
+def _gains(trial: Trial, effect: Effect) -> tuple[float, float]:
+    """Return the least and the most that the goal has gained."""
+    return (
+        (-effect.high_pct, -effect.low_pct)
+        if trial.goal.direction == "lower"
+        else (effect.low_pct, effect.high_pct)
+    )
+
+
+def _effect_so_far(trial: Trial, old: Totals, new: Totals) -> Effect | None:
+    metric = trial.goal.metric
+    found = Comparison(Gate(trial.goal.metric_name, None, "<=", 0, 1), old.metric, new.metric).result(
+        _WORSE_ALPHA
+    )
+    if found.old is None or found.new is None or found.low is None or found.high is None:
+        return None
+    samples, shift = old.metric.samples.count + found.samples, (found.low - found.old, found.high - found.old)
+    return in_percent(metric, found.old, found.new, shift, 1 - 2 * _WORSE_ALPHA, samples)
+
+
+def _told(effect: Effect) -> str:
+    return (
+        f"{effect.metric} went from {figure(effect.old)} to {figure(effect.new)}: {effect.pct:+.1f}% "
+        f"({100 * effect.confidence:.3g}% interval {effect.low_pct:+.1f}% to {effect.high_pct:+.1f}%, "
+        f"{counted(effect.samples, 'sample')})"
+    )

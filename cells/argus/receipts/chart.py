@@ -1,0 +1,141 @@
+"""The receipts as a picture: each goal's metric over time, with its trials and what was kept."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cells.argus.receipts.chain import Link
+from cells.argus.receipts.wording import moves, whose
+from cells.words import printable
+from colony import ColonyError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_PANELS = 8
+MAX_LABELS = 12
+_COLOURS = {"kept": "#009e73", "reverted": "#d55e00", "running": "#777777"}
+_MARKERS = {"kept": "o", "reverted": "X", "running": "."}
+
+
+@dataclass
+class Series:
+    """One goal's record for one cell."""
+
+    goal: str
+    cell: str
+    metric: str = ""
+    readings: list[tuple[float, float]] = field(default_factory=list)
+    trials: dict[int, list[Link]] = field(default_factory=dict)
+    """By number: the receipt of its start, of its end, or both."""
+    dropped: list[float] = field(default_factory=list)
+    """When a rehearsal dropped a change."""
+
+
+class Chart:
+    def __init__(self, target: Path) -> None:
+        if target.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ColonyError(f"cannot draw into {target}; name a .png, .svg or .pdf file")
+        if importlib.util.find_spec("matplotlib") is None:
+            raise ColonyError("a plot needs matplotlib; run `pip install matplotlib`")
+        self._target = target
+        self._last = 0.0
+        self.series: dict[tuple[str, str, str], Series] = {}
+        self._latest: dict[tuple[str, str], Series] = {}
+
+    def add(self, receipt: Link) -> None:
+        self._last = receipt.at
+        for reading in receipt.readings:
+            key = reading.goal, reading.cell, reading.metric  # A goal may have had another metric before.
+            series = self._latest[key[:2]] = self.series.setdefault(key, Series(*key))
+            if reading.value is not None:
+                series.readings.append((receipt.at, reading.value))
+        if (
+            receipt.goal
+            and receipt.change
+            and (found := self._latest.get((receipt.goal, receipt.change.cell)))
+        ):
+            if receipt.trial is not None:
+                found.trials.setdefault(receipt.trial, []).append(receipt)
+            elif receipt.reason == "rehearsal":
+                found.dropped.append(receipt.at)
+
+    def draw(self) -> int:
+        """Return how many series were left out. Those with trials come first."""
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        found = sorted((x for x in self.series.values() if x.readings), key=lambda x: not x.trials)
+        if not found:
+            raise ColonyError("there is nothing to draw: no receipt has a reading; enable a goal")
+        shown = found[:MAX_PANELS]
+        with rc_context({"text.parse_math": False}):  # A name may have dollar signs.
+            figure = Figure(figsize=(11, 0.5 + 3.5 * len(shown)), layout="constrained")
+            for series, [axes] in zip(shown, figure.subplots(len(shown), squeeze=False), strict=True):
+                _draw_series(series, axes, self._last)
+            try:
+                figure.savefig(self._target)
+            except OSError as error:
+                raise ColonyError(f"cannot write {self._target}: {error.strerror}") from None
+        return len(found) - len(shown)
+
+
+def _day(at: float) -> float:
+    """Return a local time as matplotlib counts it."""
+    offset = datetime.fromtimestamp(at).astimezone().utcoffset()
+    return (at + (offset.total_seconds() if offset else 0)) / 86400
+
+
+def _draw_series(series: Series, axes: Axes, now: float) -> None:
+    from matplotlib import dates
+
+    times, values = zip(*series.readings, strict=True)
+    axes.plot([*map(_day, times)], values, color="#0072b2", marker=".", markersize=3, label="at each tick")
+    trials = list(series.trials.values())
+    labelled = sorted(trials, key=lambda receipts: receipts[-1].outcome == "kept")[-MAX_LABELS:]
+    for receipts in trials:
+        _draw_trial(receipts, axes, now, labelled=any(receipts is each for each in labelled))
+    for at in series.dropped:
+        axes.axvline(_day(at), color=_COLOURS["reverted"], linestyle=":", label="dropped in rehearsal")
+    axes.xaxis.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    axes.set_title(printable(f"{series.goal}: {whose(series.metric, series.cell)}", 100), loc="left")
+    axes.set_ylabel(series.metric.split()[0])
+    axes.margins(y=0.15)
+    handles, labels = axes.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
+    axes.legend(once.values(), once.keys(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _draw_trial(receipts: Sequence[Link], axes: Axes, now: float, *, labelled: bool) -> None:
+    """Shade its time, and mark the new value's estimate with its interval."""
+    end = receipts[-1]
+    outcome = end.outcome if end.outcome in _COLOURS else "running"
+    began, ended, colour = (
+        _day(receipts[0].at),
+        _day(now if outcome == "running" else end.at),
+        _COLOURS[outcome],
+    )
+    axes.axvspan(began, ended, color=colour, alpha=0.15, linewidth=0, label=f"trial, {outcome}")
+    if effect := end.effect:
+        unit = (abs(effect.old) or abs(effect.new) or 1) / 100
+        bars = [[max(effect.pct - effect.low_pct, 0) * unit], [max(effect.high_pct - effect.pct, 0) * unit]]
+        axes.errorbar(
+            ended,
+            effect.new,
+            bars,
+            color=colour,
+            fmt=_MARKERS[outcome],
+            capsize=3,
+            label=f"new value, {outcome}",
+        )
+    if labelled:
+        text = moves(end.changes, "→").split(" ", 1)[-1]
+        text = printable(text if len(text) <= 44 else f"{text[:12]}…{text[-31:]}", 60)
+        where = axes.get_xaxis_transform()
+        axes.text((began + ended) / 2, 0.02, text, transform=where, rotation=90, ha="center", fontsize=8)

@@ -1,0 +1,51 @@
+"""Summaries of measurements, which can be pooled. No I/O."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """A metric's value over `count` samples. With none there is no value, which is not a zero."""
+
+    value: float | None = None
+    count: int = 0
+    variance: float = 0.0
+    scale: tuple[float, float] | None = None
+    """Of a share or a score: the least and the most that one sample is known to take."""
+    histogram: dict[float, int] = {}
+    """Of a percentile: how many samples were up to each value."""
+
+
+def share(part: int, whole: int) -> Sample:
+    return Sample(part / whole, whole, part / whole * (1 - part / whole), (0, 1)) if whole else Sample()
+
+
+def pooled(samples: Iterable[Sample]) -> Sample:
+    """The value is the mean of theirs, by count. A percentile of them all comes from the histogram."""
+    parts = [sample for sample in samples if sample.value is not None]
+    if not (count := sum(x.count for x in parts)):
+        return Sample()
+    mean = math.fsum((x.value or 0) * (x.count / count) for x in parts)
+    apart = [(x.value or 0) - mean for x in parts]
+    variance = sum((x.variance + d * d) * (x.count / count) for x, d in zip(parts, apart, strict=True))
+    histogram: Counter[float] = Counter()
+    for sample in parts:
+        histogram.update(sample.histogram)
+    return Sample(mean, count, variance, widest(parts), dict(histogram))
+
+
+def widest(samples: Iterable[Sample]) -> tuple[float, float] | None:
+    scales = [sample.scale for sample in samples if sample.scale]
+    return (min(low for low, _ in scales), max(high for _, high in scales)) if scales else None
+
+
+def percentile(histogram: dict[float, int], below: float) -> float:
+    """Return the least value that the share `below` of the samples do not exceed."""
+    left = below * sum(histogram.values())
+    for value in sorted(histogram):
+        if (left := left - histogram[value]) <= 1e-9:
+            return value
+    return math.inf
