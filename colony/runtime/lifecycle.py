@@ -22,7 +22,8 @@ from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tuning import is_same, overlaid, previous_overlay_key
+from colony.codec import is_same
+from colony.runtime.tuning import overlaid, previous_overlay_key
 from colony.runtime.turn import Services
 
 logger = logging.getLogger("colony")
