@@ -56,6 +56,9 @@ def test_the_operators_commands_work_on_a_running_watch_and_on_a_stopped_one(hom
         assert {x["source"]: x["status"] for x in status["sources"]} == {"app.log": "ok", "gone.log": "BLIND"}
         [panic] = [x["number"] for x in status["incidents"] if x["told"]]
         assert status["running"]
+        assert any(
+            json.loads(cli("why", panic, "--json").stdout)["incidents"][0]["finding"] for _ in range(30)
+        )
         assert cli("mute", "backup", "--for", "2h").stdout.startswith(
             "backup is muted for 2 hours. It matches 1 incident"
         )
@@ -68,7 +71,8 @@ def test_the_operators_commands_work_on_a_running_watch_and_on_a_stopped_one(hom
     assert "Ignored since" in cli("ignore").stdout and "backup:" not in cli("status").stdout
     assert cli("ignore", "target is gone", "--off").returncode == 0
     assert json.loads(cli("ignore", "--json").stdout) == {"ignored": []}
-    assert cli("ack", panic).returncode == 0
+    assert cli("ack", panic, "--cause", "wrong").returncode == 0
+    assert "the operator says that the cause is wrong" in cli("why", panic).stdout
     after = cli("status").stdout
     assert ("panicked" in after, "Muted until" in after, "NOT RUNNING" in after) == (False, True, True)
     for refused in cli("ack", 99), cli("show", 99), cli("drill"), cli("status", "--db", "none.db"):

@@ -32,7 +32,8 @@ EXTREMES = {
 
 @asynccontextmanager
 async def tuned_watch(models, **council):
-    document = with_tuner({"cells": {"watch": root(council=ONE_MODEL | council)}}, "watch/council")
+    watch = root(council=ONE_MODEL | council, gate={"daily_cap": 100})
+    document = with_tuner({"cells": {"watch": watch}}, "watch/council")
     async with simulate(root=document, cells=[Tuner], model=models) as colony:
         yield colony
         await colony.flush()
@@ -50,8 +51,8 @@ async def full_disk(colony, wait=600):
     await log.write(FAULT, wait=wait)
 
 
-async def a_bad_day(seed, tuning):
-    """Return the alerts and the verdicts. The budget runs out in the course of it."""
+async def a_bad_day(seed, daily_time, tuning):
+    """Return the alerts and the verdicts."""
     events, moves, verdicts = random.Random(seed), random.Random(-seed), {"operator": 0}
 
     async def keep_tuning():
@@ -65,7 +66,7 @@ async def a_bad_day(seed, tuning):
         hangs=ScriptedModel(lambda _: anyio.sleep_forever()),
         fails=ScriptedModel(lambda _: ModelError("503")),
     )
-    async with tuned_watch(models, daily_time="32s", time="30s") as colony:
+    async with tuned_watch(models, daily_time=daily_time, time="30s") as colony:
         await Log(colony).write(FULL)
         async with anyio.create_task_group() as tasks:
             if tuning:
@@ -86,15 +87,19 @@ async def a_bad_day(seed, tuning):
                 await anyio.sleep(events.choice([8.3, 8.3, 21.7, 190.1]))
             tasks.cancel_scope.cancel()
         await anyio.sleep(86400)
-        trails = [(x.number, what) for x in await incidents(colony) for _, what in x.trail]
+        trails = [(x.number, what, at) for x in await incidents(colony) for at, what in x.trail]
         return await sent(colony), [x for x in trails if x[1].startswith("the council")]
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
-def test_no_value_of_a_tunable_changes_which_alerts_are_sent_or_delays_one_by_over_a_second(seed):
-    (usual, verdicts), (tuned, tuned_verdicts) = (run(a_bad_day, seed, x) for x in (False, True))
-    assert all(any(x in what for _, what in verdicts) for x in ("candidate (1 trouble", "budget is spent"))
-    assert tuned_verdicts == verdicts
+@pytest.mark.parametrize("seed", range(1, 4))
+@pytest.mark.parametrize(("daily_time", "runs_out"), [("32s", True), ("1d", False)])
+def test_no_value_of_a_tunable_changes_which_alerts_are_sent_or_delays_one_by_over_a_second(
+    seed, daily_time, runs_out
+):
+    (usual, verdicts), (tuned, tuned_verdicts) = (run(a_bad_day, seed, daily_time, x) for x in (False, True))
+    assert ("candidate (1 trouble" in repr(verdicts), "budget is spent" in repr(verdicts)) == (True, runs_out)
+    assert [x[:2] for x in tuned_verdicts] == [x[:2] for x in verdicts]
+    assert all(y[2] - x[2] <= LOOK_EVERY for x, y in zip(verdicts, tuned_verdicts, strict=True))
     assert [(x.severity, x.teaser, x.keys) for x in tuned] == [(x.severity, x.teaser, x.keys) for x in usual]
     assert all(after.at - before.at <= LOOK_EVERY for before, after in zip(usual, tuned, strict=True))
 
