@@ -64,7 +64,11 @@ class Draft(Struct, frozen=True):
     change: Change
     why: str
     rehearsal: str = ""
-    state: Literal["waiting", "approved", "denied", "tried"] = "waiting"
+    state: Literal["waiting", "approved", "denied", "tried", "outdated"] = "waiting"
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("waiting", "approved")
 
 
 def draft_id(change: Change) -> str:
@@ -135,7 +139,6 @@ class Entry(Message):
 class Agenda(Message):
     cycle: Cycle
     charter: Charter
-    drafts: list[Draft] = []
 
 
 class Opened(Message):
@@ -168,7 +171,6 @@ class Case(Message):
     baseline: Baseline
     params: dict[str, Any]
     """The present values of the cell's tunable params. A model's is its name."""
-    drafts: list[Draft] = []
 
 
 class Decision(Message):

@@ -29,7 +29,7 @@ class GoalState(Struct, frozen=True):
 
 async def open_drafts(ledger: Ledger, argus: str) -> list[Draft]:
     drafts = await ledger.scan(f"{argus}/charter", DRAFTS)
-    return sorted((x for x in drafts if x.state in ("waiting", "approved")), key=lambda draft: draft.at)
+    return sorted((x for x in drafts if x.is_open), key=lambda draft: draft.at)
 
 
 async def next_tick(ledger: Ledger, argus: str) -> float | None:

@@ -1,6 +1,6 @@
 """The charter cell: it holds the charter, takes the operator's acts, and opens each tick."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 from pydantic import ValidationError
@@ -67,14 +67,17 @@ class Drafted(Message):
     draft: Draft
 
 
-class Tried(Message):
-    """A draft has had its trial."""
+class CloseDraft(Message):
+    """A draft has had its trial, or the text that it was to replace is gone."""
 
     draft: str
+    state: Literal["tried", "outdated"]
 
 
-class ShowDraft(Message):
-    draft: str
+class ShowDrafts(Message):
+    """Ask for the drafts for one cell."""
+
+    cell: str
 
 
 class Done(Message):
@@ -113,7 +116,7 @@ class CharterCell(Cell):
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path)), await ctx.table(DRAFTS).scan()))
+            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path))))
         else:
             ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
 
@@ -155,8 +158,13 @@ class CharterCell(Cell):
             return Done(f"there is no draft {review.draft!r:.80}; {hint(review.draft, known)}", refused=True)
         if draft.state == state:
             return Done(f"the draft {draft.id} is {state} already")
-        if draft.state == "tried":
-            return Done(f"the draft {draft.id} has had its trial; see `colony receipts`", refused=True)
+        if draft.state in ("tried", "outdated"):
+            why = (
+                "has had its trial"
+                if draft.state == "tried"
+                else "is for a text or a rule that has changed since"
+            )
+            return Done(f"the draft {draft.id} {why}", refused=True)
         drafts.put(replace(draft, state="approved" if review.approved else "denied"))
         return _act(
             ctx, review.by, f"{state} the draft {draft.id} for {draft.change.param} of {draft.change.cell}"
@@ -166,21 +174,21 @@ class CharterCell(Cell):
     async def drafted(self, drafted: Drafted, ctx: Context[_Held]) -> None:
         only_from(ctx, "mutator")
         drafts = ctx.table(DRAFTS)
-        known = sorted(await drafts.scan(), key=lambda x: (x.state in ("waiting", "approved"), x.at))
+        known = sorted(await drafts.scan(), key=lambda x: (x.is_open, x.at))
         for old in known[: max(len(known) + 1 - DRAFTS_KEPT, 0)]:
             drafts.delete(old.id)
         drafts.put(replace(drafted.draft, state="waiting"))
 
     @handler
-    async def tried(self, tried: Tried, ctx: Context[_Held]) -> None:
-        only_from(ctx, "mutator")
-        if draft := await ctx.table(DRAFTS).get(tried.draft):
-            ctx.table(DRAFTS).put(replace(draft, state="tried"))
+    async def close_draft(self, close: CloseDraft, ctx: Context[_Held]) -> None:
+        only_from(ctx, "judge", "mutator")
+        if draft := await ctx.table(DRAFTS).get(close.draft):
+            ctx.table(DRAFTS).put(replace(draft, state=close.state))
 
     @handler
-    async def show_draft(self, show: ShowDraft, ctx: Context[_Held]) -> Draft | None:
-        only_from(ctx, "mutator", "probe")
-        return await ctx.table(DRAFTS).get(show.draft)
+    async def show_drafts(self, show: ShowDrafts, ctx: Context[_Held]) -> list[Draft]:
+        only_from(ctx, "judge", "mutator", "probe")
+        return [draft for draft in await ctx.table(DRAFTS).scan() if draft.change.cell == show.cell]
 
 
 async def _in_force(ctx: Context[_Held]) -> Charter:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import anyio
 
+from cells.argus.charter.cell import CharterCell, CloseDraft, ShowDrafts
 from cells.argus.charter.model import Rule
 from cells.argus.judge import drafting
 from cells.argus.judge.brief import Ruling, brief, ruling_among
 from cells.argus.judge.search import suggest
 from cells.argus.judge.steps import steps_for
-from cells.argus.messages import Case, Change, Decision, Entry, Finding, Outcome, draft_id, only_from
+from cells.argus.messages import Case, Change, Decision, Draft, Entry, Finding, Outcome, draft_id, only_from
 from cells.argus.mutator.cell import Mutator, ReadTurns
+from cells.argus.mutator.vetting import draft_of, why_outside
 from cells.argus.receipts.cell import Recall, Receipts
 from cells.argus.receipts.chain import Link
 from cells.words import counted
@@ -77,10 +79,10 @@ class Judge(Cell):
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
         recent = [receipt for receipt in earlier if receipt.at > since]
         ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
-        no_drafts = []
+        drafts, no_drafts = await _drafts(case, ctx), []
         for param, present in case.params.items() if case.goal.is_for_a_score else ():
             if (rule := case.charter.rule(cell, param)) and rule.draft and isinstance(present, str):
-                drafted = await self._draft(case, rule, present, ctx)
+                drafted = await self._draft(case, rule, present, drafts, ctx)
                 if isinstance(drafted, Decision):
                     return drafted
                 no_drafts.append(drafted)
@@ -94,19 +96,18 @@ class Judge(Cell):
             case, "no_action", "no_step_left", f"the rules and earlier trials leave no step for {cell}"
         )
 
-    async def _draft(self, case: Case, rule: Rule, present: str, ctx: Context[_Bench]) -> Decision | Finding:
+    async def _draft(
+        self, case: Case, rule: Rule, present: str, drafts: Sequence[Draft], ctx: Context[_Bench]
+    ) -> Decision | Finding:
         """Return an approved draft or a new one, or else why there is neither."""
         cell, what = case.baseline.reading.cell, f"{rule.param} of {case.baseline.reading.cell}"
-        for draft in case.drafts:
-            change = draft.change
-            if (change.param, change.old) == (rule.param, present) and len(
-                str(change.new)
-            ) <= rule.max_length:
-                if draft.state == "approved" or (draft.state == "waiting" and not rule.needs_approval):
-                    return Decision(case, change, draft.why)
-                if draft.state == "waiting":
-                    why = f"a draft of {what} waits for `colony charter approve {draft.id}`"
-                    return Finding("draft_waiting", why)
+        for draft in drafts:
+            if draft.is_open and draft.change.param == rule.param:
+                if draft.state == "approved" or not rule.needs_approval:
+                    return Decision(case, draft.change, draft.why)
+                return Finding(
+                    "draft_waiting", f"a draft of {what} waits for `colony charter approve {draft.id}`"
+                )
         if (spec := self._drafter) is None:
             return Finding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
         written = ctx.state.drafts.get(key := draft_id(Change(cell, rule.param, present, present)), [])
@@ -133,12 +134,25 @@ class Judge(Cell):
             return Finding("no_draft", f"the draft of {what} is of no use: {str(error)[:300]}")
         ctx.state.drafts[key] = [*written, ctx.now()]
         change = Change(cell, rule.param, present, reply.value["new_prompt"].strip())
-        if change.new in ("", present) or any(draft.change == change for draft in case.drafts):
+        if change.new in ("", present) or draft_of(change, drafts):
             return Finding("no_draft", f"the model wrote nothing new for {what}")
         read = counted(sum(is_bad for _, is_bad in chosen), "turn")
         return Decision(
             case, change, f"drafted from {read} that scored badly: {reply.value['mistake'].strip()}"
         )
+
+
+async def _drafts(case: Case, ctx: Context[_Bench]) -> list[Draft]:
+    """Return the drafts for the case's cell, and close those that can no longer be tried."""
+    cell, found = case.baseline.reading.cell, []
+    for draft in await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(cell)):
+        change, rule = draft.change, case.charter.rule(cell, draft.change.param)
+        is_allowed = rule and rule.draft and not why_outside(rule, change.old, change.new)
+        if draft.is_open and not (is_allowed and change.old == case.params.get(change.param)):
+            ctx.tell("charter", CloseDraft(draft.id, "outdated"))
+        else:
+            found.append(draft)
+    return found
 
 
 async def _ask_a_model(

@@ -77,8 +77,7 @@ class Meter(Cell):
             goal, baseline = found.fit[ctx.state.cases % len(found.fit)]
             ctx.state.cases += 1
             cell = baseline.reading.cell
-            drafts = [draft for draft in agenda.drafts if draft.change.cell == cell]
-            ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell], drafts))
+            ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell]))
         elif obstacles or not found.observed:
             why = obstacles + gaps
             ctx.emit(Entry("skipped", Finding(why[0].reason, listed([each.detail for each in why])), cycle))

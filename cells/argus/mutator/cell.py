@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.cell import CharterCell, Drafted, Show, ShowDraft, Tried
+from cells.argus.charter.cell import CharterCell, CloseDraft, Drafted, Show, ShowDrafts
 from cells.argus.charter.model import Charter, Value
 from cells.argus.messages import (
     Change,
@@ -27,7 +27,7 @@ from cells.argus.messages import (
 )
 from cells.argus.mutator.rehearsal import rehearse
 from cells.argus.mutator.targets import Refused, Unanswered, declared_params, present_values, update
-from cells.argus.mutator.vetting import is_approved, needs_approval, same, why_refused
+from cells.argus.mutator.vetting import draft_of, needs_approval, same, why_refused
 from cells.words import literal
 from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
 from colony.views import RecordedTurn
@@ -279,8 +279,8 @@ async def _vet(decision: Decision, ctx: Context[_Desk]) -> tuple[Charter, Draft 
             refusal = Finding("out_of_bounds", f"a draft of {each.param} is tried alone")
     if refusal or not needs_approval(charter, change):
         return charter, None, refusal
-    draft = await ctx.ask("charter", CharterCell.show_draft, ShowDraft(draft_id(change)))
-    if draft and not is_approved(change, draft):
+    draft = draft_of(change, await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(change.cell)))
+    if draft and draft.state != "approved":
         return charter, None, Finding("not_approved", f"the draft {draft.id} is {draft.state}")
     return charter, draft, None
 
@@ -340,7 +340,7 @@ def _why_busy(desk: _Desk) -> Finding | None:
 
 def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:
     if trial.draft:
-        ctx.tell("charter", Tried(trial.draft))
+        ctx.tell("charter", CloseDraft(trial.draft, "tried"))
 
 
 def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]) -> None:

@@ -1,7 +1,7 @@
 """What a charter lets a change be. No I/O."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
 from cells.argus.charter.model import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
@@ -83,5 +83,5 @@ def needs_approval(charter: Charter, change: Change) -> bool:
     return bool(rule and rule.draft and rule.needs_approval)
 
 
-def is_approved(change: Change, draft: Draft | None) -> bool:
-    return draft is not None and draft.state == "approved" and draft.change == change
+def draft_of(change: Change, drafts: Iterable[Draft]) -> Draft | None:
+    return next((draft for draft in drafts if draft.change == change), None)

@@ -4,11 +4,11 @@ import secrets
 from functools import partial
 from typing import Any
 
-from cells.argus.charter.cell import CharterCell, Show, ShowDraft
+from cells.argus.charter.cell import CharterCell, Show, ShowDrafts
 from cells.argus.messages import Amended, Finding, Trial, Verdict, draft_id, only_from
 from cells.argus.meter.window import Window
 from cells.argus.mutator.cell import Hold, Mutator
-from cells.argus.mutator.vetting import is_approved, needs_approval, why_withdrawn
+from cells.argus.mutator.vetting import draft_of, needs_approval, why_withdrawn
 from cells.argus.probe.plan import seconds_between_looks
 from cells.argus.probe.trial import Progress
 from cells.argus.probe.verdicts import Measured
@@ -84,8 +84,10 @@ async def _why_withdrawn(trial: Trial, ctx: Context[_Running]) -> Finding | None
         if finding := why_withdrawn(charter, trial.goal, change):
             return finding
         if needs_approval(charter, change):
-            draft = await ctx.ask("charter", CharterCell.show_draft, ShowDraft(draft_id(change)))
-            if not is_approved(change, draft):
+            draft = draft_of(
+                change, await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(change.cell))
+            )
+            if not draft or draft.state != "approved":
                 return Finding("not_approved", f"the draft {draft_id(change)} lacks the operator's approval")
     return None
 

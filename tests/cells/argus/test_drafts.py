@@ -8,7 +8,8 @@ import pytest
 
 from cells.argus.charter.cell import CharterCell, Review
 from cells.argus.states import open_drafts
-from colony import Cell, Context, Message, handler
+from cells.basic.timer import Tick
+from colony import Cell, Context, Message, Tune, handler
 from colony.llm import ModelError
 from colony.testing import ScriptedModel, simulate
 from tests.cells.argus.rig import MINUTE, WINDOW, Rig, ending, root
@@ -56,7 +57,7 @@ class Script:
 
 
 @asynccontextmanager
-async def quizzed(*drafts, db=None, judge=None):
+async def quizzed(*drafts, db=None, judge=None, seconds=0):
     document, script = root(), Script(drafts)
     document["cells"]["argus"]["params"]["judge"] = {"draft_model": "writer"} if judge is None else judge
     document["cells"] |= {
@@ -66,7 +67,7 @@ async def quizzed(*drafts, db=None, judge=None):
     }
     del document["cells"]["load"]
     document["edges"][:1] = [{"from": "quiz", "to": "worker"}, {"from": "worker", "to": "quiz"}]
-    model = ScriptedModel(script)
+    model = ScriptedModel(script, seconds=seconds)
     async with simulate(db, root=document, cells=[Impostor], model=model) as colony:
         yield Rig(colony, model), script
 
@@ -180,3 +181,24 @@ async def test_drafts_that_come_to_nothing_stop_and_an_outage_is_not_one_of_them
 async def test_a_judge_with_no_model_says_that_drafts_need_one(autojump_clock):
     async with quizzed(judge={}) as (argus, _):
         assert "give the judge a draft_model" in (await argus.begin(GOAL, rules=[RULE])).detail
+
+
+async def test_a_tick_that_comes_during_a_rehearsal_draws_no_second_draft(autojump_clock):
+    async with quizzed(GOOD, BAD, seconds=1) as (argus, script):
+        await argus.load(GOAL, rules=[RULE])
+        for wait in WINDOW, 20:
+            await anyio.sleep(wait)
+            await argus.colony.tell("/argus", Tick())
+        await anyio.sleep(5 * MINUTE)
+        assert [x.reason for x in await argus.receipts()] == ["draft", "draft_waiting"]
+        assert len(script.asked) == 1
+
+
+async def test_a_draft_is_closed_when_the_operator_changes_the_prompt(autojump_clock):
+    async with quizzed(GOOD) as (argus, _):
+        draft = (await argus.begin(GOAL, rules=[RULE])).draft
+        await argus.colony.tell("/worker", Tune({"system": GOOD}))
+        await anyio.sleep(WINDOW)
+        assert (await argus.tick()).reason == "no_draft"
+        assert await open_drafts(argus.colony.ledger, "/argus") == []
+        assert "has changed since" in (await review(argus, draft)).summary
