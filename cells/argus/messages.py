@@ -139,6 +139,8 @@ class Entry(Message):
 class Agenda(Message):
     cycle: Cycle
     charter: Charter
+    revised: dict[str, float] = {}
+    """By goal, when the operator last changed what its trials must show or how long they last."""
 
 
 class Opened(Message):
@@ -171,6 +173,7 @@ class Case(Message):
     baseline: Baseline
     params: dict[str, Any]
     """The present values of the cell's tunable params. A model's is its name."""
+    revised: float = 0.0
 
 
 class Decision(Message):

@@ -91,6 +91,7 @@ class _Held(State):
     ticks: int = 0
     acts: int = 0
     acts_receipted: int = 0
+    revised: dict[str, float] = {}
 
 
 class CharterCell(Cell):
@@ -116,7 +117,7 @@ class CharterCell(Cell):
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path))))
+            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path)), held.revised))
         else:
             ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
 
@@ -130,7 +131,14 @@ class CharterCell(Cell):
         on = [goal.id for goal in goals if goal.enabled]
         named = ", ".join(on[:8]) + (f" and {len(on) - 8} more" if on[8:] else "")
         did = f"loaded {load.source[-MAX_NAME:] or 'a charter'}: {counted(len(goals), 'goal')}, "
+        before, revised = ctx.state.charter, ctx.state.revised
         ctx.state.charter = load.charter
+        ctx.state.revised = {
+            goal.id: revised.get(goal.id, 0.0)
+            if before and before.terms(goal.id) == load.charter.terms(goal.id)
+            else ctx.now()
+            for goal in goals
+        }
         return _act(ctx, load.by, did + f"{named or 'none'} enabled")
 
     @handler

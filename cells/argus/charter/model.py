@@ -258,6 +258,11 @@ class Charter(_Part):
     def trial_seconds(self, goal: Goal) -> float:
         return 60 * (self.budget.trial_minutes or WINDOWS_A_TRIAL * goal.window_minutes)
 
+    def terms(self, name: str) -> object:
+        """Return all that a goal's trials are judged by, to compare with another charter's."""
+        goal = self.goal(name)
+        return goal and (goal.model_dump(exclude={"enabled", "note"}), self.trial_seconds(goal))
+
     def rehearsal_seconds(self, goal: Goal) -> float:
         return self.budget.rehearsal_seconds or min(goal.window, 600)
 

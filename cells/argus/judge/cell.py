@@ -19,6 +19,8 @@ from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
 from colony.llm import BadAnswer, ModelSpec
 
+_FELL_SHORT = {"no_effect", "gain_too_small", "gate_undecided", "gate_unmeasured", "out_of_time", "rehearsal"}
+
 
 class _Bench(State):
     rose: float = 0.0
@@ -77,7 +79,7 @@ class Judge(Cell):
     async def _hear(self, case: Case, ctx: Context[_Bench]) -> Decision | Entry:
         cell, since = case.baseline.reading.cell, ctx.now() - seconds(self.retry_after)
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
-        recent = [receipt for receipt in earlier if receipt.at > since]
+        recent = [receipt for receipt in earlier if receipt.at > since and _still_counts(receipt, case)]
         ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
         drafts, no_drafts = await _drafts(case, ctx), []
         for param, present in case.params.items() if case.goal.is_for_a_score else ():
@@ -140,6 +142,16 @@ class Judge(Cell):
         return Decision(
             case, change, f"drafted from {read} that scored badly: {reply.value['mistake'].strip()}"
         )
+
+
+def _still_counts(receipt: Link, case: Case) -> bool:
+    """A step that only fell short of a goal's earlier terms gets another trial under the new ones."""
+    if receipt.at >= case.revised:
+        return True
+    if receipt.reason == "quality_gate":
+        gates = set(map(str, case.goal.gates))
+        return any(result.state == "fails" and result.gate in gates for result in receipt.gates)
+    return receipt.reason not in _FELL_SHORT
 
 
 async def _drafts(case: Case, ctx: Context[_Bench]) -> list[Draft]:

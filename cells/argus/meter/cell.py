@@ -77,7 +77,8 @@ class Meter(Cell):
             goal, baseline = found.fit[ctx.state.cases % len(found.fit)]
             ctx.state.cases += 1
             cell = baseline.reading.cell
-            ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell]))
+            revised = agenda.revised.get(goal.id, 0.0)
+            ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell], revised))
         elif obstacles or not found.observed:
             why = obstacles + gaps
             ctx.emit(Entry("skipped", Finding(why[0].reason, listed([each.detail for each in why])), cycle))

@@ -168,3 +168,15 @@ async def test_a_late_score_counts_for_the_value_that_did_the_work(autojump_cloc
         await argus.begin()
         reverted = await argus.after(WINDOW + 2 * MINUTE)
         assert (reverted.reason, reverted.gates[0].old, reverted.gates[0].new) == ("quality_gate", 1, 0)
+
+
+async def test_an_undecided_step_is_tried_again_once_the_operator_gives_it_more_time(autojump_clock):
+    goal = GOAL | {"quality_gate": "score.correct >= 0.94"}
+    rules = [{"param": "effort", "choices": [50, 100]}]
+    async with rig(document=without_a_model()) as argus:
+        await argus.begin(goal, rules=rules, budget={"trial_minutes": 40})
+        assert (await argus.after(41 * MINUTE)).reason == "gate_undecided"
+        same = await argus.begin(goal | {"note": "again"}, rules=rules, budget={"trial_minutes": 40})
+        assert same.reason == "no_step_left"
+        assert (await argus.begin(goal, rules=rules)).outcome == "applied"
+        assert (await argus.after(4 * WINDOW + MINUTE)).outcome == "kept"
