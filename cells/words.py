@@ -49,7 +49,7 @@ def hint(name: str, known: Iterable[str]) -> str:
 
 
 def figure(number: float) -> str:
-    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.3g}"
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.3g}"
 
 
 def literal(value: object) -> str:

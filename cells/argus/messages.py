@@ -134,6 +134,8 @@ class Entry(Message):
     """The id of a drafted text."""
     rehearsal: str = ""
     """What the change did on recorded turns, or why it was not tried on them."""
+    dead_letters: int = 0
+    """The target's, under the new value."""
 
 
 class Agenda(Message):
@@ -158,7 +160,7 @@ class Baseline(Struct, frozen=True):
 
     reading: Reading
     fault_rate: float
-    """Failures and dead letters, as a share of those and the turns."""
+    """The messages that failed, as a share of those and the turns."""
     prices: Prices
     attempts: int = 0
     """What `fault_rate` is a share of."""
@@ -223,6 +225,7 @@ class Verdict(Message):
     finding: Finding
     effect: Effect | None = None
     gates: list[GateResult] = []
+    dead_letters: int = 0
 
 
 def hive_of(path: str) -> str:

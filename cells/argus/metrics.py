@@ -53,8 +53,8 @@ def _a_turn(total: float, stats: Stats) -> Sample:
 
 
 def fault_rate(stats: Stats) -> Sample:
-    faults = stats.failures + stats.dead_letters
-    return share(faults, stats.turns + faults)
+    """By message, since the attempts at one message fail together."""
+    return share(stats.failed_messages, stats.turns + stats.failed_messages)
 
 
 def _cost(stats: Stats, prices: Prices) -> Sample:

@@ -59,6 +59,8 @@ class Door:
         self._last_mutation = stored.last_mutation
         self._reviewed: set[ModelSpec] = set()
         """The models that were last checked together."""
+        self._admitted: tuple[set[ModelSpec], set[ModelSpec]] | None = None
+        """The latest models that a `Tune` may have, and beside which. Its sender and its target both ask."""
         self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
         self._cells = runtime.directory.cells
         registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
@@ -208,9 +210,10 @@ class Door:
         with anyio.move_on_after(_SECONDS_FOR_A_TUNE):
             async with self._lock:
                 staying = self.models()
-                if set(asked) <= set(staying):
+                if set(asked) <= set(staying) or self._admitted == (set(asked), set(staying)):
                     return None
                 if not (faults := model_faults(await settings.why_refused(asked, staying))):
+                    self._admitted = set(asked), set(staying)
                     return None
                 why = f"{faults[0]['code']}: {faults[0]['message']}"
         return self.scrubbed(live.id, why)

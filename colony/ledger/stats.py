@@ -82,9 +82,12 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
         # A response takes at least its turn, even if the clock was set back meanwhile.
         responses.extend([max(x.at - x.sent, x.seconds) for x in turns if x.sent is not None])
     window = "WHERE cell = ?1 AND at >= ?2 AND at < ?3"
-    [(failures, dead, pruned)] = await database.read(
+    [(failures, dead, failed_messages, pruned)] = await database.read(
         f"""SELECT (SELECT count(*) FROM failures {window}),
                    (SELECT count(*) FROM dead_letters WHERE node = ?1 AND at >= ?2 AND at < ?3),
+                   (SELECT count(*) FROM (
+                        SELECT coalesce(letter, -rowid) FROM failures {window}
+                        UNION SELECT id FROM dead_letters WHERE node = ?1 AND at >= ?2 AND at < ?3)),
                    EXISTS (SELECT 1 FROM meta WHERE key = 'horizon' AND value >= ?2)""",
         cell,
         since,
@@ -104,7 +107,7 @@ async def read_stats(database: Database, cell: int, since: float, until: float) 
     return Stats(
         len(seconds), failures, dead, mean, p50, p95, p99, calls, float(model_seconds), prompt, output,
         scores, bool(pruned), response_mean, response_p95, _histogram(ranked), _histogram(ranked_responses),
-        {name: ModelUse(*use) for name, *use in by_model},
+        {name: ModelUse(*use) for name, *use in by_model}, failed_messages,
     )  # fmt: skip
 
 

@@ -192,6 +192,8 @@ class Stats(Struct, frozen=True):
     response_histogram: dict[float, int] = {}
     models: dict[str, ModelUse] = {}
     """The calls and tokens above, by the model's name."""
+    failed_messages: int = 0
+    """The messages that had a failure or became a dead letter, each counted once."""
 
 
 class Totals(Struct, frozen=True):

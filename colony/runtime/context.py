@@ -38,7 +38,7 @@ from colony.runtime.step_state import state_unchanged
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
-from colony.runtime.tune_rights import tunable_cell
+from colony.runtime.tune_rights import check_models_first, tunable_cell
 from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
 from colony.runtime.turn import Turn
 from colony.tables import Rows, RowT, Table, TurnRows, turn_is_over
@@ -289,7 +289,7 @@ class Context(Struct, Generic[StateT], eq=False):
         This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses.
         """
         path, what = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
-        tunable_cell(self._turn, path, what)
+        await check_models_first(self._turn, tunable_cell(self._turn, path, what), what)
         answer: Acknowledgement = await run_ask(self._turn, path, what, Acknowledgement)
         if answer.refusal:
             raise ColonyError(f"{path}: {answer.refusal}")

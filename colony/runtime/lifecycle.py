@@ -7,7 +7,7 @@ import anyio
 
 from colony.cell import Cell
 from colony.cellspec import Method
-from colony.codec import encode
+from colony.codec import encode, is_same
 from colony.errors import ColonyClosed, Undeliverable
 from colony.forks import exit_if_forked
 from colony.ledger.records import DeadLetterCode
@@ -22,7 +22,6 @@ from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.codec import is_same
 from colony.runtime.tuning import overlaid, previous_overlay_key
 from colony.runtime.turn import Services
 

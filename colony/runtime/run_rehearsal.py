@@ -27,7 +27,7 @@ from colony.runtime.outgoing import outgoing
 from colony.runtime.rehearsed_turn import MakeContext, RehearsedTurn
 from colony.runtime.routing import Recipient
 from colony.runtime.tune_rights import admitted_overlay, reached_cell, tunable_cell
-from colony.runtime.tuning import overlaid
+from colony.runtime.tuning import overlaid, why_untrusted
 from colony.runtime.turn import Turn
 from colony.values import codec_of
 
@@ -40,6 +40,7 @@ async def recorded(turn: Turn, path: str, since: float, limit: int) -> list[Reco
     if math.isnan(since):
         raise ValueError("since is a time such as ctx.now() gives, not nan")
     target = tunable_cell(turn, path, outgoing(Tune({}), turn.message.context), _NEEDS_AN_EDGE)
+    _refuse_unless_guarded(turn, path)
     with turn.working():
         return await turn.services.reader.recorded(target.id, since, limit)
 
@@ -61,6 +62,13 @@ async def rehearse(
     return Rehearsal(mean_scores(reports), first.seconds, first.model_seconds, *tokens, failure)
 
 
+def _refuse_unless_guarded(turn: Turn, path: str) -> None:
+    """A plain edge carries a `Tune` too, so an edge alone would open a cell's mail to its senders."""
+    me = turn.instance.owner
+    if why := why_untrusted(me.path, turn.services.directory.graph.node(me.path), me.cell):
+        raise ColonyError(f"only a guarded cell may read or rehearse the turns of {path}, and {why}")
+
+
 async def _tuned(turn: Turn, path: str, values: Mapping[str, Any]) -> tuple[LiveCell, Cell]:
     """Return the cell at `path`, and what a `Tune` with these values would make of it."""
     try:
@@ -71,6 +79,7 @@ async def _tuned(turn: Turn, path: str, values: Mapping[str, Any]) -> tuple[Live
     if (dormant := reached_cell(turn, path, what)) and dormant.cell is None:
         raise CannotRehearse(f"{path} is dormant: {dormant.why_dormant}; try again once it runs")
     target = tunable_cell(turn, path, what, _NEEDS_AN_EDGE)
+    _refuse_unless_guarded(turn, path)
     try:
         overlay = await admitted_overlay(turn.services, target, turn.instance.owner.path, tune)
         if not (target.cell and target.declared):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from colony.errors import Undeliverable
+from colony.errors import ColonyError, Undeliverable
 from colony.ledger.records import DeadLetterCode
 from colony.messages import Tune
 from colony.runtime.directory import LiveCell
@@ -10,6 +10,11 @@ from colony.runtime.outgoing import Outgoing
 from colony.runtime.routing import Recipient
 from colony.runtime.tuning import guarded_change, models_of, overlaid, retuned, why_untrusted
 from colony.runtime.turn import Services, Turn
+from colony.values import codec_of
+
+
+class _ModelsRefused(ValueError):
+    pass
 
 
 def reached_cell(turn: Turn, path: str, tune: Outgoing) -> LiveCell | None:
@@ -47,5 +52,17 @@ async def admitted_overlay(
     admitted = {*declared.models(), *cell.models(), *models_of(declared, live.previous_overlay or {})}
     asked = [spec for spec in tuned.models() if spec not in admitted]
     if asked and (refusal := await services.door().why_models_refused(live, asked)):
-        raise ValueError(refusal)
+        raise _ModelsRefused(refusal)
     return overlay
+
+
+async def check_models_first(turn: Turn, live: LiveCell, tune: Outgoing) -> None:
+    """The check may fetch a model's header. In the sender's turn, that holds up none of the target's mail."""
+    try:
+        values = codec_of(Tune).decode(tune[2]).values
+        with turn.working():
+            await admitted_overlay(turn.services, live, turn.instance.owner.path, Tune(values))
+    except _ModelsRefused as refusal:
+        raise ColonyError(f"{live.path}: {refusal}") from None
+    except ValueError:
+        pass  # The target says what else is wrong, with the values that it has by then.

@@ -126,6 +126,7 @@ class Actor(Cell):
 
 class Tuner(Cell):
     emits = (Tune,)
+    guarded = True
 
     @handler
     async def do(self, _: Do, ctx: Context[None]) -> None:
@@ -135,11 +136,11 @@ class Tuner(Cell):
             HOOKS["result"] = error
 
 
-class GuardedTuner(Tuner):
-    guarded = True
+class UnguardedTuner(Tuner):
+    guarded = False
 
 
-CELLS = Worker, KeyedWorker, Grader, Actor, Tuner, GuardedTuner
+CELLS = Worker, KeyedWorker, Grader, Actor, Tuner, UnguardedTuner
 
 
 def paris(seconds=0.0):
@@ -155,8 +156,8 @@ def staged(path=None, *, model=None, more=(), cells=CELLS, **types):
 
 async def as_tuner(colony, function, path="/tuner"):
     HOOKS["tuner"] = function
-    is_guarded = any(x.type == "GuardedTuner" for x in (await colony.ledger.graph()).nodes)
-    await colony.ref(path, GuardedTuner if is_guarded else Tuner).ask(Tuner.do, Do())
+    is_unguarded = any(x.type == "UnguardedTuner" for x in (await colony.ledger.graph()).nodes)
+    await colony.ref(path, UnguardedTuner if is_unguarded else Tuner).ask(Tuner.do, Do())
     if isinstance(result := HOOKS.pop("result"), Exception):
         raise result
     return result
@@ -521,7 +522,6 @@ async def test_both_calls_need_an_edge_that_carries_a_tune(autojump_clock):
         ({"token": 1}, "did you mean 'tokens'"),
         ({"tokens": "few"}, "Expected `int`"),
         ({"tokens": object()}, "must be plain data"),
-        ({"model": {"name": "large"}}, "/tuner is not guarded"),
     ],
 )
 async def test_values_that_a_tune_could_not_set_are_refused(autojump_clock, values, cause):
@@ -529,6 +529,27 @@ async def test_values_that_a_tune_could_not_set_are_refused(autojump_clock, valu
         with pytest.raises(ColonyError, match=cause) as raised:
             await rehearse(colony, await asked(colony), **values)
     assert type(raised.value) is ColonyError
+
+
+async def test_an_edge_alone_does_not_open_a_cells_turns(autojump_clock):
+    async with staged(tuner="UnguardedTuner") as colony:
+        for call in lambda: recorded(colony), lambda: rehearse(colony, 1):
+            with pytest.raises(ColonyError, match="/tuner is not guarded"):
+                await call()
+
+
+async def test_the_check_of_a_tuned_model_holds_up_none_of_the_targets_mail(autojump_clock):
+    async def slow(asked, staying):
+        await anyio.sleep(40)
+
+    async with staged() as colony, anyio.create_task_group() as tasks:
+        with_settings(colony, why_refused=slow)
+        tasks.start_soon(as_tuner, colony, lambda ctx: ctx.tune("worker", Tune({"model": {"name": "large"}})))
+        for _ in range(100):
+            await colony.tell("/worker", Question("France?", "ann"))
+            await anyio.sleep(1)
+        assert (await colony.ledger.stats("/worker")).response_p95 < 1
+        assert [node.path for node in (await colony.ledger.graph()).nodes if node.tuned] == ["/worker"]
 
 
 def with_settings(colony, **changes):
@@ -539,7 +560,7 @@ async def test_another_model_must_pass_the_doors_check(autojump_clock):
     async def too_large(asked, staying):
         return ModelError(f"{min(x.name for x in asked)} does not fit beside {min(x.name for x in staying)}")
 
-    async with staged(tuner="GuardedTuner", model=(model := paris())) as colony:
+    async with staged(model=(model := paris())) as colony:
         number = await asked(colony)
         with_settings(colony, why_refused=too_large)
         with pytest.raises(ColonyError, match="large does not fit beside small"):
@@ -554,7 +575,7 @@ async def test_a_load_is_not_timed_and_a_rehearsed_model_does_not_stay(autojump_
         yield model.backend(spec)
         HOOKS["unloaded"] = spec.name
 
-    async with staged(tuner="GuardedTuner", model=(model := paris(2))) as colony:
+    async with staged(model=(model := paris(2))) as colony:
         number = await asked(colony)
         colony._runtime.turns._services.models._open_backend = load_slowly
         rehearsal = await rehearse(colony, number, model={"name": "large", "idle_seconds": None})

@@ -63,6 +63,7 @@ async def test_a_turn_that_raises_leaves_nothing_and_its_message_is_a_dead_lette
         assert "Traceback" in letter.detail and letter.detail.endswith("ValueError: cannot digest this")
         stats = await colony.ledger.stats("/brittle")
         assert (stats.turns, stats.failures, stats.dead_letters, stats.scores["length"].count) == (5, 3, 1, 2)
+        assert stats.failed_messages == 1
 
 
 async def test_a_cell_that_keeps_failing_rests_with_its_mail(autojump_clock):

@@ -2,6 +2,9 @@
 
 An owner may speak up only to complain, and the mean of such ratings is 0 however good the replies are. So
 every reply is a sample of `accepted`, rated or not. Only rated ones are samples of `good`.
+
+Each sample of `accepted` is reported an hour after its reply. If the zeros came sooner, the latest hour would
+hold nothing else.
 """
 
 from cells.agent.messages import Rating
@@ -22,11 +25,11 @@ class Settle(Message):
 
 def note_reply(question: Question, began: float, failed: bool, thinker: str, ctx: Context[Self]) -> None:
     replies = ctx.state.replies
-    replies.append(Replied(question.person[:100], one_line(question.text, 60), began, ctx.now()))
-    if failed:
-        _settle(replies[-1], False, thinker, ctx)
+    replies.append(
+        Replied(question.person[:100], one_line(question.text, 60), began, ctx.now(), rejected=failed)
+    )
     if len(replies) > MAX_REPLIES:
-        _settle(replies.pop(0), True, thinker, ctx)
+        _settle(replies.pop(0), thinker, ctx)
     settle_due(thinker, ctx)
 
 
@@ -39,20 +42,20 @@ def rate(rating: Rating, thinker: str, ctx: Context[Self]) -> str:
         return f'{NOT_RATED}you have already rated the answer to "{reply.question}"'
     reply.rated = True
     ctx.tell(thinker, Scored("good", rating.good, reply.began))
-    _settle(reply, rating.good, thinker, ctx)
+    reply.rejected |= not rating.good
     return f'The answer to "{reply.question}" is rated as {"good" if rating.good else "bad"}.'
 
 
 def settle_due(thinker: str, ctx: Context[Self]) -> None:
-    """Accept each reply that nobody has objected to in time."""
+    """Score each reply whose time for an objection is over."""
     for reply in (x for x in ctx.state.replies if not x.settled):
         if (due := reply.ended + TIME_TO_OBJECT) > ctx.now():
             ctx.schedule(Settle(), at=due, key="settle")
             return
-        _settle(reply, True, thinker, ctx)
+        _settle(reply, thinker, ctx)
 
 
-def _settle(reply: Replied, accepted: bool, thinker: str, ctx: Context[Self]) -> None:
+def _settle(reply: Replied, thinker: str, ctx: Context[Self]) -> None:
     if not reply.settled:
         reply.settled = True
-        ctx.tell(thinker, Scored("accepted", accepted, reply.began))
+        ctx.tell(thinker, Scored("accepted", not reply.rejected, reply.began))

@@ -25,6 +25,7 @@ class Replied(Struct):
     began: float
     ended: float
     rated: bool = False
+    rejected: bool = False
     settled: bool = False
     """It has its score `accepted`."""
 

@@ -261,7 +261,8 @@ class Charter(_Part):
     def terms(self, name: str) -> object:
         """Return all that a goal's trials are judged by, to compare with another charter's."""
         goal = self.goal(name)
-        return goal and (goal.model_dump(exclude={"enabled", "note"}), self.trial_seconds(goal))
+        rehearsal = self.budget.rehearsal_turns
+        return goal and (goal.model_dump(exclude={"enabled", "note"}), self.trial_seconds(goal), rehearsal)
 
     def rehearsal_seconds(self, goal: Goal) -> float:
         return self.budget.rehearsal_seconds or min(goal.window, 600)

@@ -8,6 +8,7 @@ from cells.argus.charter.cell import CharterCell, CloseDraft, ShowDrafts
 from cells.argus.charter.model import Rule
 from cells.argus.judge import drafting
 from cells.argus.judge.brief import Ruling, brief, ruling_among
+from cells.argus.judge.lessons import still_counting
 from cells.argus.judge.search import suggest
 from cells.argus.judge.steps import steps_for
 from cells.argus.messages import Case, Change, Decision, Draft, Entry, Finding, Outcome, draft_id, only_from
@@ -18,8 +19,6 @@ from cells.argus.receipts.chain import Link
 from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
 from colony.llm import BadAnswer, ModelSpec
-
-_FELL_SHORT = {"no_effect", "gain_too_small", "gate_undecided", "gate_unmeasured", "out_of_time", "rehearsal"}
 
 
 class _Bench(State):
@@ -79,9 +78,9 @@ class Judge(Cell):
     async def _hear(self, case: Case, ctx: Context[_Bench]) -> Decision | Entry:
         cell, since = case.baseline.reading.cell, ctx.now() - seconds(self.retry_after)
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
-        recent = [receipt for receipt in earlier if receipt.at > since and _still_counts(receipt, case)]
+        recent = still_counting(case, earlier, since)
         ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
-        drafts, no_drafts = await _drafts(case, ctx), []
+        drafts, no_drafts = await _drafts(case, recent, ctx), []
         for param, present in case.params.items() if case.goal.is_for_a_score else ():
             if (rule := case.charter.rule(cell, param)) and rule.draft and isinstance(present, str):
                 drafted = await self._draft(case, rule, present, drafts, ctx)
@@ -104,7 +103,7 @@ class Judge(Cell):
         """Return an approved draft or a new one, or else why there is neither."""
         cell, what = case.baseline.reading.cell, f"{rule.param} of {case.baseline.reading.cell}"
         for draft in drafts:
-            if draft.is_open and draft.change.param == rule.param:
+            if draft.is_open and (draft.goal, draft.change.param) == (case.goal.id, rule.param):
                 if draft.state == "approved" or not rule.needs_approval:
                     return Decision(case, draft.change, draft.why)
                 return Finding(
@@ -144,24 +143,21 @@ class Judge(Cell):
         )
 
 
-def _still_counts(receipt: Link, case: Case) -> bool:
-    """A step that only fell short of a goal's earlier terms gets another trial under the new ones."""
-    if receipt.at >= case.revised:
-        return True
-    if receipt.reason == "quality_gate":
-        gates = set(map(str, case.goal.gates))
-        return any(result.state == "fails" and result.gate in gates for result in receipt.gates)
-    return receipt.reason not in _FELL_SHORT
-
-
-async def _drafts(case: Case, ctx: Context[_Bench]) -> list[Draft]:
+async def _drafts(case: Case, recent: Sequence[Link], ctx: Context[_Bench]) -> list[Draft]:
     """Return the drafts for the case's cell, and close those that can no longer be tried."""
     cell, found = case.baseline.reading.cell, []
     for draft in await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(cell)):
         change, rule = draft.change, case.charter.rule(cell, draft.change.param)
-        is_allowed = rule and rule.draft and not why_outside(rule, change.old, change.new)
+        is_allowed = (
+            case.charter.goal(draft.goal)
+            and rule
+            and rule.draft
+            and not why_outside(rule, change.old, change.new)
+        )
         if draft.is_open and not (is_allowed and change.old == case.params.get(change.param)):
             ctx.tell("charter", CloseDraft(draft.id, "outdated"))
+        elif draft.is_open and any((x.draft, x.reason) == (draft.id, "target_failed") for x in recent):
+            ctx.tell("charter", CloseDraft(draft.id, "tried"))
         else:
             found.append(draft)
     return found

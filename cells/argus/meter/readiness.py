@@ -62,6 +62,10 @@ def why_hopeless(goal: Goal, gates: Sequence[Sample], seconds: float, trial_seco
     """Say why no trial could show the gate to hold, at the traffic that gave `gates` in so many `seconds`."""
     plan = Plan(trial_seconds / goal.window)
     for gate, sample in zip(goal.gates, gates, strict=True):
+        if gate.factor not in (0, 1) and not gate.offset and (sample.value or 0) <= 0:
+            why = f"{gate} leaves no room, since the baseline is {figure(sample.value or 0)}"
+            fix = f"write 'baseline {'-' if gate.is_floor else '+'} 0.01', with a margin that you can accept"
+            return Finding("gate_unprovable", f"{goal.id}: {why}; {fix}")
         needed = fewest_samples(gate, sample, plan.keep_alpha)
         if needed is None:
             why = f"no number of samples could show that {gate} holds, from {figure(sample.value or 0)}"

@@ -33,6 +33,9 @@ class Window:
     async def faults(self, cell: str) -> Sample:
         return fault_rate(await self._stats(cell))
 
+    async def dead_letters(self, cell: str) -> int:
+        return (await self._stats(cell)).dead_letters
+
     async def _sample(self, metric: str, cell: str) -> Sample:
         return metric_named(metric).read(await self._stats(cell), self._prices)
 

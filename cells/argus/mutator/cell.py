@@ -85,6 +85,8 @@ class _Open(Struct):
     ending: Verdict | None = None
     obstacle: str = ""
     retries: int = 0
+    pending: bool = False
+    """Its first update has yet to be sent."""
 
 
 class _Desk(State):
@@ -131,6 +133,9 @@ class Mutator(Cell):
             # That may have taken minutes.
             charter, draft, refusal = await _vet(decision, ctx)
             refusal = refusal or rehearsed.refusal
+            if not refusal and rehearsed.outage and not needs_approval(charter, change):
+                ctx.emit(_entry(decision, "skipped", Finding("rehearsal_failed", rehearsed.obstacle)))
+                return
         if refusal:
             ctx.emit(_entry(decision, "refused", refusal, rehearsal))
         elif needs_approval(charter, change) and not draft:
@@ -144,14 +149,19 @@ class Mutator(Cell):
             deadline = ctx.now() + charter.trial_seconds(case.goal)
             more = decision.also, decision.settings, decision.draft
             trial = Trial(case.cycle.tick, case.goal, change, case.baseline, deadline, *more)
-            ctx.state.open = _Open(trial, await declared_params(ctx, change.cell) or {}, list(ctx.tunables()))
+            ctx.state.open = _Open(
+                trial, await declared_params(ctx, change.cell) or {}, list(ctx.tunables()), pending=True
+            )
             ctx.after_commit(_Apply(decision, rehearsal))
 
     @handler
     async def _apply(self, apply: _Apply, ctx: Context[_Desk]) -> None:
         decision, open_ = apply.decision, ctx.state.open
-        assert open_ is not None  # Nothing can end a trial before this turn.
-        trial = open_.trial
+        if open_ is None or open_.trial.number != decision.case.cycle.tick:
+            finding = Finding("interrupted", "argus stopped before the trial began")
+            ctx.emit(_entry(decision, "skipped", finding, apply.rehearsal))
+            return
+        trial, open_.pending = open_.trial, False
         try:
             await self._show(open_, trial.changes, ctx, new=True)
         except Refused as refusal:
@@ -196,7 +206,11 @@ class Mutator(Cell):
 
     @handler
     async def start(self, _: Started, ctx: Context[_Desk]) -> None:
-        if open_ := ctx.state.open:
+        open_ = ctx.state.open
+        if open_ and open_.pending and not _standing(open_.trial.changes, ctx, new=True):
+            ctx.state.open = None
+        elif open_:
+            open_.shows_new |= open_.pending
             finding = Finding("interrupted", "argus stopped in mid-trial")
             await self._end(open_, Verdict(open_.trial.number, False, finding), ctx)
 
@@ -280,8 +294,12 @@ async def _vet(decision: Decision, ctx: Context[_Desk]) -> tuple[Charter, Draft 
     if refusal or not needs_approval(charter, change):
         return charter, None, refusal
     draft = draft_of(change, await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(change.cell)))
-    if draft and draft.state != "approved":
-        return charter, None, Finding("not_approved", f"the draft {draft.id} is {draft.state}")
+    if draft and (draft.state, draft.goal) != ("approved", decision.case.goal.id):
+        return (
+            charter,
+            None,
+            Finding("not_approved", f"the draft {draft.id} for {draft.goal} is {draft.state}"),
+        )
     return charter, draft, None
 
 
@@ -346,8 +364,19 @@ def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:
 def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]) -> None:
     trial, wired = open_.trial, ctx.tunables()
     about = trial.goal.id, trial.change, trial.number, verdict.effect, trial.also, verdict.gates
-    ctx.emit(Entry(outcome, verdict.finding, None, *about, trial.settings, trial.draft))
-    if verdict.finding.reason not in _CUT_SHORT:
+    ctx.emit(
+        Entry(
+            outcome,
+            verdict.finding,
+            None,
+            *about,
+            trial.settings,
+            trial.draft,
+            dead_letters=verdict.dead_letters,
+        )
+    )
+    may_be_an_outage = verdict.finding.reason == "target_failed" and not verdict.dead_letters
+    if verdict.finding.reason not in _CUT_SHORT and not may_be_an_outage:
         _note_tried(trial, ctx)
     ctx.unschedule("expire")
     settled = {cell: at for cell, at in ctx.state.settled.items() if cell in wired}

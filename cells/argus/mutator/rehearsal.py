@@ -1,6 +1,7 @@
 """Trying a change on recorded turns, to drop what is clearly worse before it meets live traffic."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -30,6 +31,8 @@ class Rehearsed:
     pairs: list[tuple[Rehearsal, Rehearsal]] = field(default_factory=list)
     """Each turn under the old values and under the new."""
     obstacle: str = "no turn is on record"
+    outage: bool = False
+    """A model failed, and not through the new value."""
     refusal: Finding | None = None
 
     @property
@@ -117,7 +120,7 @@ async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> 
         except ColonyClosed:
             raise
         except ModelError as error:
-            found.obstacle = str(error)[:300]
+            found.obstacle, found.outage = str(error)[:300], True
         except ColonyError as error:
             found.refusal = Finding("target_refused", str(error)[:500])
     if limit.cancelled_caught:
@@ -132,12 +135,7 @@ async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context
             continue
         try:
             old = await ctx.rehearse(cell, turn.id, {})
-            try:
-                new = await ctx.rehearse(cell, turn.id, values)
-            except ModelError as error:
-                if found.pairs:
-                    raise
-                raise ColonyError(f"{cell}: its model fails under the new value: {error}") from None
+            new = await _under_new_values(cell, turn.id, values, ctx)
         except CannotRehearse as error:
             refused_types.add(turn.type)
             found.obstacle = str(error)[:300]
@@ -146,3 +144,14 @@ async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context
         if why := found.why_worse():
             found.refusal = Finding("rehearsal", why[:500])
             return
+
+
+async def _under_new_values(cell: str, turn: int, values: dict[str, Any], ctx: Context[Any]) -> Rehearsal:
+    """They are to blame if their model fails twice, and the old values work in between."""
+    with suppress(ModelError):
+        return await ctx.rehearse(cell, turn, values)
+    await ctx.rehearse(cell, turn, {})
+    try:
+        return await ctx.rehearse(cell, turn, values)
+    except ModelError as error:
+        raise ColonyError(f"{cell}: its model fails under the new value: {error}") from None

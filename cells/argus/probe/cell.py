@@ -102,6 +102,5 @@ async def _step(progress: Progress, ctx: Context[_Running]) -> Verdict | Finding
 
 async def _read(trial: Trial, ctx: Context[_Running], since: float, until: float) -> Measured:
     window, goal, cell = Window(ctx, trial.baseline.prices, since, until), trial.goal, trial.change.cell
-    return Measured(
-        await window.metric(goal, cell), await window.gates(goal, cell), await window.faults(cell)
-    )
+    metric, gates = await window.metric(goal, cell), await window.gates(goal, cell)
+    return Measured(metric, gates, await window.faults(cell), await window.dead_letters(cell))

@@ -36,6 +36,6 @@ def effect_of(metric: str, old: Sequence[float], new: Sequence[float], samples: 
 def in_percent(
     metric: str, old: float, new: float, shift: tuple[float, float], confidence: float, samples: int
 ) -> Effect:
-    percent = 100 / (abs(old) or abs(new) or 1)  # Any move from zero counts as 100%.
-    low, high = (end * percent for end in shift)
-    return Effect(metric, old, new, (new - old) * percent, low, high, confidence, samples)
+    whole = abs(old) or abs(new) or 1  # Any move from zero counts as 100%.
+    change, low, high = (min(max(x / whole * 100, -1e9), 1e9) for x in (new - old, *shift))
+    return Effect(metric, old, new, change, low, high, confidence, samples)

@@ -11,6 +11,7 @@ import random
 from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cells.argus.messages import Finding, Trial, Verdict
 from cells.argus.mutator.vetting import is_number
@@ -37,6 +38,8 @@ class Progress(Struct):
     read_to: float = 0.0
     looks: int = 0
     samples: int = 0
+    dead_letters: int = 0
+    """Under the new value."""
 
     @classmethod
     def begin(cls, trial: Trial, seed: str, now: float) -> "Progress":
@@ -58,6 +61,10 @@ class Progress(Struct):
 
     async def look(self, now: float, read: Read) -> Verdict | None:
         """Return the verdict, if this look ends the trial."""
+        verdict = await self._look(now, read)
+        return verdict and replace(verdict, dead_letters=self.dead_letters)
+
+    async def _look(self, now: float, read: Read) -> Verdict | None:
         trial, until = self.trial, _after(now)
         if self.read_to > until:
             return Verdict(trial.number, False, Finding("interrupted", "the clock was set back in mid-trial"))
@@ -74,6 +81,7 @@ class Progress(Struct):
     async def _take_in(self, since: float, until: float, read: Read) -> Verdict | None:
         trial, part = self.trial, await read(self.read_to, until)
         self.read_to, self.looks, self.samples = until, self.looks + 1, self.samples + part.metric.count
+        self.dead_letters += part.dead_letters * self.wants_new
         if self.warming:
             self.new = self.new.plus_faults(part.faults)
             if part.faults.count and part.faults.value != 1:

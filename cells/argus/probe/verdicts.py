@@ -25,6 +25,7 @@ class Measured(Struct, frozen=True):
     metric: Sample
     gates: list[Sample]
     faults: Sample
+    dead_letters: int = 0
 
 
 class Totals(Struct, frozen=True):
@@ -116,10 +117,12 @@ def _more_faults(trial: Trial, old: Sample, new: Sample, alpha: float) -> Findin
     attempts = trial.baseline.attempts
     usual = pooled([old, share(round(trial.baseline.fault_rate * attempts), attempts)])
     seen, others = (round((x.value or 0) * x.count) for x in (new, usual))
+    if not others:  # Only the first few faults are then looked at, and waiting for more may lose messages.
+        alpha = max(alpha, WRONG_HARM / 2)
     if not seen or chance_of_at_least(seen, seen + others, new.count / (new.count + usual.count)) > alpha:
         return None
-    why = f"{trial.change.cell} failed {counted(seen, 'time')} in {new.count:,} under the new value"
-    return Finding("target_failed", f"{why}, and {others:,} in {usual.count:,} under the old")
+    why = f"{trial.change.cell} failed on {counted(seen, 'message')} of {new.count:,} under the new value"
+    return Finding("target_failed", f"{why}, and on {others:,} of {usual.count:,} under the old")
 
 
 def _broken(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> Finding | None:

@@ -40,6 +40,7 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     settings: dict[str, Value] = {}
     draft: str | None = None
     rehearsal: str = ""
+    dead_letters: int = 0
     readings: list[Reading] = []
     acts: list[Act] = []
     prev: str
@@ -78,6 +79,7 @@ def link(head: Head, at: float, entry: Entry) -> Link:
         settings=entry.settings,
         draft=entry.draft,
         rehearsal=entry.rehearsal,
+        dead_letters=entry.dead_letters,
         readings=cycle.readings if cycle else [],
         acts=cycle.acts if cycle else [],
         prev=head.hash,

@@ -77,12 +77,18 @@ async def inquire(council: CouncilParams, order: Inquire, left: Allowance, ctx: 
                 scope.cancel()
 
     if budget and not is_done and not _flags_wait(ctx.state) and await no_new_flag():
+        began, deadline = ctx.now(), anyio.current_time() + seconds(council.time) + EXAM_SECONDS
         async with anyio.create_task_group() as tasks:
-            tasks.cancel_scope.deadline = anyio.current_time() + seconds(council.time) + EXAM_SECONDS
+            tasks.cancel_scope.deadline = deadline
             tasks.start_soon(stop_at_a_flag, tasks.cancel_scope)
             await _sit(council, inquiry, budget, left, ctx)
             is_done = True
             tasks.cancel_scope.cancel()
+        if not is_done and left.tokens_spent:
+            done = await ctx.stats(ctx.path, since=began)
+            left.tokens_spent = min(done.prompt_tokens + done.output_tokens, budget.tokens)
+            if anyio.current_time() >= deadline:
+                ctx.score("explained", False, at=began)
     if not is_done and inquiry.tries + 1 < MAX_TRIES and inquiry.name not in ctx.state.inquiries:
         _put(structs.replace(inquiry, tries=inquiry.tries + 1), ctx)
     resume_inquiries(ctx, 0 if is_done else _TRY_AGAIN_AFTER)
@@ -104,7 +110,7 @@ async def _sit(
     seats = await cause_panel(council, ctx).for_causes()
     if not (gathered.suspects or any(seat.skill.weight for seat in seats)):
         return
-    left.tokens_spent = budget.tokens  # A sitting that is cancelled does not say what it has cost.
+    left.tokens_spent = budget.tokens  # Until it is known what the sitting has cost.
     found, decision = await by_council(ctx, flag, gathered, found, seats, tools, budget)
     left.tokens_spent = decision.tokens
     if gathered.suspects:

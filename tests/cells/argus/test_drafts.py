@@ -46,6 +46,7 @@ class Script:
 
     def __init__(self, drafts):
         self.drafts, self.asked = list(drafts), []
+        self.fails, self.calls = lambda system, calls: False, 0
 
     def __call__(self, request):
         if request.json_schema:
@@ -53,6 +54,9 @@ class Script:
             draft = self.drafts.pop(0)
             return draft if isinstance(draft, Exception) else {"mistake": "No number.", "new_prompt": draft}
         system, question = request.messages[0].content, request.messages[-1].content
+        self.calls += system == GOOD
+        if self.fails(system, self.calls):
+            return ModelError("503")
         return "sorry" if system == BAD else "1" if "One" in question else "2" if system == GOOD else "sorry"
 
 
@@ -202,3 +206,50 @@ async def test_a_draft_is_closed_when_the_operator_changes_the_prompt(autojump_c
         assert (await argus.tick()).reason == "no_draft"
         assert await open_drafts(argus.colony.ledger, "/argus") == []
         assert "has changed since" in (await review(argus, draft)).summary
+
+
+async def test_a_restart_in_mid_rehearsal_loses_no_tick_and_claims_no_trial(autojump_clock, tmp_path):
+    async with quizzed(db=tmp_path / "c.db", seconds=1) as (argus, _):
+        await argus.load(GOAL, rules=[{"param": "system", "choices": [OLD, GOOD]}])
+        await anyio.sleep(WINDOW)
+        await argus.colony.tell("/argus", Tick())
+        await anyio.sleep(30)
+    async with quizzed(db=tmp_path / "c.db", seconds=1) as (argus, _):
+        await anyio.sleep(3 * MINUTE)
+        assert [(x.tick, *ending(x)) for x in await argus.receipts()] == [(1, "skipped", "interrupted")]
+        assert (await prompt(argus), await argus.colony.ledger.dead_letters()) == (OLD, [])
+        await argus.colony.tell("/argus", Tick())
+        assert (await argus.after(2 * MINUTE)).outcome == "applied"
+
+
+@pytest.mark.parametrize(
+    ("fails", "ends"),
+    [
+        (lambda system, calls: system == GOOD and calls == 1, "trial_started"),
+        (lambda system, calls: system == GOOD, "target_refused"),
+        (lambda system, calls: calls >= 1, "rehearsal_failed"),
+    ],
+)
+async def test_a_rehearsal_tells_an_outage_from_a_value_that_fails(autojump_clock, fails, ends):
+    async with quizzed() as (argus, script):
+        script.fails = fails
+        assert (await argus.begin(GOAL, rules=[{"param": "system", "choices": [OLD, GOOD]}])).reason == ends
+
+
+async def test_failures_that_lose_nothing_close_a_draft_only_the_second_time(autojump_clock):
+    async with quizzed(GOOD, BAD) as (argus, script):
+        await review(argus, (await argus.begin(GOAL, rules=[RULE])).draft)
+        script.fails = lambda system, _: system == GOOD
+        for _ in range(2):
+            assert (await argus.tick()).change.new == GOOD
+            assert ending(await argus.after(WINDOW)) == ("reverted", "target_failed")
+        assert (await argus.tick()).change.new == BAD
+        assert await argus.colony.ledger.dead_letters() == []
+
+
+async def test_a_draft_is_tried_only_under_the_goal_that_it_was_approved_for(autojump_clock):
+    async with quizzed(GOOD, BAD) as (argus, _):
+        other = GOAL | {"id": "other"}
+        await review(argus, (await argus.begin(GOAL, other, rules=[RULE])).draft)
+        turns = [await argus.tick() for _ in range(2)]
+        assert [(x.goal, x.change.new) for x in turns] == [("other", BAD), ("right", GOOD)]

@@ -62,6 +62,7 @@ async def test_goals_take_turns_before_the_judge(autojump_clock):
         (GOAL | {"quality_gate": "latency_p99 <= 5"}, {}, "too_few_samples"),
         (GOAL | {"quality_gate": "score.correct >= 1"}, {}, "gate_unprovable"),
         (GOAL | {"quality_gate": "error_rate <= 2 * baseline"}, {}, "gate_unprovable"),
+        (GOAL | {"quality_gate": "score.correct >= 0.9 * baseline"}, {"needs": 200}, "gate_unprovable"),
         (GOAL | {"metric": "score.correct of nobody"}, {}, "no_such_cell"),
     ],
 )

@@ -114,7 +114,9 @@ async def test_a_reply_model_that_fails_scores_badly_and_spends_no_alert(autojum
         await tune(colony, THINKER, reply_model="other")
         for _ in range(3):
             assert "503" in await ask(colony, "Are you there?")
-        await anyio.sleep(600)
+        await anyio.sleep(3500)
+        assert await scores(colony, THINKER) == {}  # Or the latest hour would hold only zeros.
+        await anyio.sleep(200)
         assert (await scores(colony, THINKER), await alerts(colony)) == ({"accepted": (3, 0)}, [])
 
 

@@ -105,7 +105,8 @@ def test_one_low_score_is_no_evidence_on_a_scale_that_goes_higher():
     ("usual", "now", "reason"),
     [
         (0, share(1, 100), None),
-        (0, share(3, 10), "target_failed"),
+        (0, share(1, 10), "target_failed"),
+        (0.001, share(1, 10), None),
         (0.05, share(8, 100), None),
         (0.05, share(30, 100), "target_failed"),
     ],
@@ -114,9 +115,9 @@ def test_failures_count_as_harm_when_the_cells_record_does_not_explain_them(usua
     assert harm_of(trial(fault_rate=usual), Sample(), Sample(), now) == reason
 
 
-def test_a_value_that_lost_a_message_where_the_old_lost_none_is_not_kept():
+def test_a_value_that_failed_on_a_few_messages_where_the_old_failed_on_none_is_not_kept():
     good = share(100, 100)
-    pairs = [pair(good, good)] * (PAIRS - 1) + [pair(good, good, faults=4)]  # Three tries and a dead letter.
+    pairs = [pair(good, good)] * (PAIRS - 1) + [pair(good, good, faults=4)]
     assert concluded("score.ok >= 0.9", pairs).finding.reason == "target_failed"
 
 
