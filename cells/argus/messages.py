@@ -20,6 +20,8 @@ from colony import ColonyError, Context, Message
 Outcome = Literal[
     "idle", "skipped", "observed", "no_action", "proposed", "refused", "applied", "kept", "reverted"
 ]
+STALLED = "target_failed", "out_of_time"
+"""The endings of a trial that an outage can bring about."""
 
 
 class Act(Struct, frozen=True):

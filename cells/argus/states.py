@@ -12,8 +12,8 @@ from cells.argus.meter.readiness import described, listed
 from cells.argus.receipts.cell import MEMORY
 from cells.argus.receipts.chain import RECEIPTS, Link
 from cells.argus.receipts.wording import moves
-from cells.words import moment
 from colony import Ledger
+from colony.terminal import when
 
 
 class GoalState(Struct, frozen=True):
@@ -60,8 +60,8 @@ def _state(
     if latest and latest.trial is not None and latest.outcome not in ("kept", "reverted"):
         if last.busy and last.busy.reason == "revert_pending":
             return GoalState(goal.id, "reverting", last.busy.detail, readings, latest)
-        first, final = (moment(latest.at + x) for x in (goal.window, charter.trial_seconds(goal)))
-        why = f"{moves(latest.changes)}, since {moment(latest.at)}; a verdict is due from {first} to {final}"
+        first, final = (when(latest.at + x) for x in (goal.window, charter.trial_seconds(goal)))
+        why = f"{moves(latest.changes)}, since {when(latest.at)}; a verdict is due from {first} to {final}"
         return GoalState(goal.id, "on_trial", why, readings, latest)
     if not goal.enabled:
         return GoalState(goal.id, "disabled", latest=latest)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +21,7 @@ from colony.ledger.reader import TABLES_OF_A_KEY, decode_node
 from colony.ledger.records import CELL_TIMERS, Address, Step, StoredMessage
 from colony.ledger.snapshot import decode_edge
 from colony.tables import Key
+from colony.values import plain
 
 _ROWS_A_PAGE = 2048
 _BYTES_A_PAGE = 8 << 20
@@ -33,6 +35,7 @@ class StoredShape(Struct):
     with_data: set[int]
     last_node: int
     root: bytes | None
+    overlays: dict[int, dict[str, Any]] = {}
 
 
 class StoredValues:
@@ -51,10 +54,12 @@ class StoredValues:
                     SELECT state FROM instances WHERE removed_in AND node = nodes.id AND key = '') FROM nodes
                 UNION ALL SELECT 1, rowid, edge, 0, NULL FROM edges
                 UNION ALL SELECT 2, key, value, 0, NULL FROM meta WHERE key IN ('root', 'last_node')
+                UNION ALL SELECT 3, cell, overlay, 0, NULL FROM overlays
                 ORDER BY 1, 2"""
         )
         meta = {name: value for part, name, value, *_ in rows if part == 2}
         shape = StoredShape(Graph(), [], {}, set(), meta.get("last_node", 0), meta.get("root"))
+        shape.overlays = {cell: plain(value) for part, cell, value, *_ in rows if part == 3}
         for part, removed_in, data, has_any, state in rows:
             if part == 1:
                 shape.graph.link(decode_edge(data))

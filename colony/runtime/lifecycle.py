@@ -22,7 +22,7 @@ from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tuning import overlaid, previous_overlay_key
+from colony.runtime.tuning import fitting, overlaid, previous_overlay_key
 from colony.runtime.turn import Services
 
 logger = logging.getLogger("colony")
@@ -50,11 +50,15 @@ class Lifecycle:
         services = self._services
         self.stop(live)
         live.declared, live.why_dormant = cell, None
-        try:
-            cell = overlaid(cell, live.overlay or {})
-        except ValueError as error:
-            logger.warning("%s drops its tuned params, which no longer fit: %s", live.path, error)
-            self.set_overlay(live, {})
+        if live.overlay:
+            overlay, causes = fitting(cell, live.overlay)
+            for name, why in causes.items():
+                logger.warning(
+                    "%s drops its tuned value of %s, which no longer fits: %s", live.path, name, why
+                )
+            if causes:
+                self.set_overlay(live, overlay)
+            cell = overlaid(cell, overlay)
         services.directory.learn(type(cell))
         live.become(cell)
         self._ready.note_progress()

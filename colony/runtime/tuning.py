@@ -49,6 +49,22 @@ def overlaid(declared: Cell, overlay: Mapping[str, Any]) -> Cell:
         raise ValueError(str(error)) from None
 
 
+def fitting(declared: Cell, overlay: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the values of an overlay that still fit a changed cell, and why each other does not."""
+    with suppress(ValueError):
+        overlaid(declared, overlay)
+        return dict(overlay), {}
+    kept, causes = dict[str, Any](), dict[str, str]()
+    for name in *overlay, *overlay:  # Twice, since a value may fit only beside a later one.
+        try:
+            overlaid(declared, {**kept, name: overlay[name]})
+        except ValueError as error:
+            causes[name] = str(error)
+        else:
+            kept[name] = overlay[name]
+    return kept, {name: why for name, why in causes.items() if name not in kept}
+
+
 def retuned(declared: Cell, overlay: Mapping[str, Any], tune: Tune) -> dict[str, Any]:
     """Return the next overlay, or raise `ValueError`. A value that is the declared one needs none."""
     now = tunables_of(overlaid(declared, overlay))
@@ -61,11 +77,8 @@ def retuned(declared: Cell, overlay: Mapping[str, Any], tune: Tune) -> dict[str,
 
 
 def models_of(declared: Cell, overlay: Mapping[str, Any]) -> list[ModelSpec]:
-    """Return the models that the cell has with the overlay. With one that no longer fits it has none."""
-    try:
-        return list(overlaid(declared, overlay).models())
-    except ValueError:
-        return []
+    """Return the models that the cell has with what still fits of the overlay."""
+    return list(overlaid(declared, fitting(declared, overlay)[0]).models())
 
 
 def guarded_change(old: Cell, new: Cell) -> str | None:

@@ -19,6 +19,7 @@ from colony.door.template_registry import TemplateRegistry
 from colony.graph import Node
 from colony.ledger.stored_values import StoredShape, open_stored_values
 from colony.runtime.mutation_cell import DOOR_NODE
+from colony.runtime.tuning import fitting
 from colony.tables import Table
 from colony.upgrades.findings import Finding, Report
 from colony.upgrades.used_tables import tables_named_by
@@ -122,6 +123,11 @@ class _CellCheck:
             field = spec.keyed_by or before.keyed_by or ""
             values.unreadable.add(Finding(node.path, "keyed_by", name, field, why))
         cell = self._plan.cells.get(node.id) or self._built(cls, node)
+        causes = fitting(cell, self._shape.overlays.get(node.id, {}))[1] if cell else {}
+        for param, why in causes.items():
+            values.warnings.add(
+                Finding(node.path, "params", name, param, f"its tuned value is dropped: {why}")
+            )
         tables: dict[str, list[Table[Any]]] = {}
         for table in (*((cell and cell.seedable()) or ()), *self._tables_of(cls)):
             if table not in tables.setdefault(table.name, []):

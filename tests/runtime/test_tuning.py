@@ -1,7 +1,11 @@
+import math
+
+import msgspec
 import pytest
 
 from colony import Cell, ColonyError, Context, Message, Tune, handler
 from colony.testing import simulate
+from colony.upgrades import check_db
 from tests.specimens import Read, dead, edges
 
 
@@ -83,3 +87,22 @@ async def test_a_refused_update_that_nobody_waits_for_is_a_dead_letter(autojump_
     async with panel() as colony:
         await colony.tell("/dial", Tune({"level": 11}))
         assert await dead(colony) == ["handler_failed"]
+
+
+async def test_a_new_version_loses_only_the_tuned_values_that_no_longer_fit(autojump_clock, tmp_path):
+    def version(*names):
+        fields = [(name, int, 1) for name in names]
+        return msgspec.defstruct("Mixer", fields, bases=(Cell,), namespace={"tunable": names})
+
+    root = {"cells": {"mixer": {"type": "Mixer"}}}
+    async with simulate(tmp_path / "c.db", root=root, cells=[version("bass", "padding", "treble")]) as colony:
+        await colony.tell("/mixer", Tune({"bass": 2, "padding": 3, "treble": 4}))
+        await colony.wait_idle()
+    second = version("bass", "pad", "treble")
+    autojump_clock.autojump_threshold = math.inf  # The check reads in a thread.
+    [warning] = (await check_db(tmp_path / "c.db", cells=[second])).warnings
+    assert (warning.path, warning.field) == ("/mixer", "padding")
+    autojump_clock.autojump_threshold = 0
+    async with simulate(tmp_path / "c.db", cells=[second]) as colony:
+        await colony.flush()
+        assert (await colony.ledger.graph()).nodes[0].tuned == {"bass": 2, "treble": 4}

@@ -4,7 +4,11 @@ from collections.abc import AsyncIterator
 
 from cells.argus.charter.model import Charter, Goal
 from cells.argus.messages import hive_of
+from cells.argus.meter.cell import LAST_TICK
+from cells.argus.meter.readiness import stray_rules, why_gate_is_unfit
+from cells.argus.metrics import SCORE, Prices, metric_named
 from cells.argus.probe.plan import samples_needed
+from cells.argus.samples import pooled
 from cells.words import hint
 from colony import Ledger
 
@@ -24,6 +28,27 @@ async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIte
         )
         if goal.cell in (None, *cells) and (why := await _why_starved(goal, subjects, ledger)):
             yield f"{goal.id}: {why}"
+        if goal.direction != "observe" and (goal.cell or wired) and set(goal.cells_named) <= set(cells):
+            async for why in _about_scores(goal, subjects[:MAX_CELLS_READ], ledger):
+                yield f"{goal.id}: {why}"
+    if any(node.path == f"{argus}/meter" for node in graph.nodes):
+        for last in await ledger.scan(f"{argus}/meter", LAST_TICK):
+            for why in stray_rules(charter.beside(argus), last.tunables):
+                yield why
+
+
+async def _about_scores(goal: Goal, subjects: list[str], ledger: Ledger) -> AsyncIterator[str]:
+    """Hold the scores that a goal names against all that are on record."""
+    named = [(None, goal.metric_name, goal.metric_cell), *((x, x.metric, x.cell) for x in goal.gates)]
+    for gate, metric, cell in (each for each in named if each[1].startswith(SCORE)):
+        stats = [await ledger.stats(path) for path in ([cell] if cell else subjects)]
+        present = pooled(metric_named(metric).read(each, Prices()) for each in stats)
+        if present.value is None and any(each.turns for each in stats):
+            known = sorted({f"{SCORE}{name}" for each in stats for name in each.scores})
+            fix = hint(metric, known) if known else f"if another cell scores it, write '{metric} of CELL'"
+            yield f"{cell or ', '.join(subjects[:4])} has never reported {metric}; {fix}"
+        elif gate and present.value is not None and (finding := why_gate_is_unfit(gate, present)):
+            yield finding.detail
 
 
 async def _why_starved(goal: Goal, cells: list[str], ledger: Ledger) -> str | None:

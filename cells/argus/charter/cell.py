@@ -168,14 +168,15 @@ class CharterCell(Cell):
             return Done(f"the draft {draft.id} is {state} already")
         if draft.state in ("tried", "outdated"):
             why = (
-                "has had its trial"
+                "has had its trial; to undo a kept text, edit the param"
                 if draft.state == "tried"
                 else "is for a text or a rule that has changed since"
             )
             return Done(f"the draft {draft.id} {why}", refused=True)
         drafts.put(replace(draft, state="approved" if review.approved else "denied"))
+        what = f"the draft {draft.id} for {draft.change.param} of {draft.change.cell}"
         return _act(
-            ctx, review.by, f"{state} the draft {draft.id} for {draft.change.param} of {draft.change.cell}"
+            ctx, review.by, f"{state} {what}" + f", which was {draft.state}" * (draft.state != "waiting")
         )
 
     @handler

@@ -11,7 +11,19 @@ from cells.argus.judge.brief import Ruling, brief, ruling_among
 from cells.argus.judge.lessons import still_counting
 from cells.argus.judge.search import suggest
 from cells.argus.judge.steps import steps_for
-from cells.argus.messages import Case, Change, Decision, Draft, Entry, Finding, Outcome, draft_id, only_from
+from cells.argus.messages import (
+    STALLED,
+    Case,
+    Change,
+    Decision,
+    Draft,
+    Entry,
+    Finding,
+    Outcome,
+    draft_id,
+    only_from,
+)
+from cells.argus.meter.readiness import listed, stray_rules
 from cells.argus.mutator.cell import Mutator, ReadTurns
 from cells.argus.mutator.vetting import draft_of, why_outside
 from cells.argus.receipts.cell import Recall, Receipts
@@ -93,9 +105,9 @@ class Judge(Cell):
             return Decision(case, found.changes[0], found.why, found.changes[1:])
         if no_drafts:
             return Entry("no_action", no_drafts[0], case.cycle, case.goal.id)
-        return _entry(
-            case, "no_action", "no_step_left", f"the rules and earlier trials leave no step for {cell}"
-        )
+        why = [f"the rules and earlier trials leave no step for {cell}"]
+        why += stray_rules(case.charter, {cell: case.params})
+        return _entry(case, "no_action", "no_step_left", listed(why))
 
     async def _draft(
         self, case: Case, rule: Rule, present: str, drafts: Sequence[Draft], ctx: Context[_Bench]
@@ -134,13 +146,14 @@ class Judge(Cell):
             ctx.state.drafts[key] = [*written, ctx.now()]
             return Finding("no_draft", f"the draft of {what} is of no use: {str(error)[:300]}")
         ctx.state.drafts[key] = [*written, ctx.now()]
-        change = Change(cell, rule.param, present, reply.value["new_prompt"].strip())
+        change = Change(
+            cell, rule.param, present, drafting.without_secrets(reply.value["new_prompt"].strip(), present)
+        )
         if change.new in ("", present) or draft_of(change, drafts):
             return Finding("no_draft", f"the model wrote nothing new for {what}")
         read = counted(sum(is_bad for _, is_bad in chosen), "turn")
-        return Decision(
-            case, change, f"drafted from {read} that scored badly: {reply.value['mistake'].strip()}"
-        )
+        mistake = drafting.without_secrets(reply.value["mistake"]).strip().rstrip(".")
+        return Decision(case, change, f"drafted from {read} that scored badly: {mistake}")
 
 
 async def _drafts(case: Case, recent: Sequence[Link], ctx: Context[_Bench]) -> list[Draft]:
@@ -156,7 +169,7 @@ async def _drafts(case: Case, recent: Sequence[Link], ctx: Context[_Bench]) -> l
         )
         if draft.is_open and not (is_allowed and change.old == case.params.get(change.param)):
             ctx.tell("charter", CloseDraft(draft.id, "outdated"))
-        elif draft.is_open and any((x.draft, x.reason) == (draft.id, "target_failed") for x in recent):
+        elif draft.is_open and any(x.draft == draft.id and x.reason in STALLED for x in recent):
             ctx.tell("charter", CloseDraft(draft.id, "tried"))
         else:
             found.append(draft)

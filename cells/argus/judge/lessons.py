@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cells.argus.messages import Case
+from cells.argus.messages import STALLED, Case
 from cells.argus.receipts.chain import Link
 
 _FELL_SHORT = {"no_effect", "gain_too_small", "gate_undecided", "gate_unmeasured", "out_of_time", "rehearsal"}
@@ -23,7 +23,7 @@ def _holds_under_the_present_terms(receipt: Link, case: Case) -> bool:
 
 
 def _may_be_an_outage(receipt: Link, recent: Sequence[Link]) -> bool:
-    """Failures that lost no message are held against a step when they come in a second trial of it."""
-    if receipt.reason != "target_failed" or receipt.dead_letters:
+    """A trial that stalled and lost no message is held against its step only the second time."""
+    if receipt.reason not in STALLED or receipt.dead_letters:
         return False
-    return sum(x.reason == "target_failed" and x.changes == receipt.changes for x in recent) < 2
+    return sum(x.reason in STALLED and x.changes == receipt.changes for x in recent) < 2

@@ -206,6 +206,10 @@ def _why(goal: Goal, step: _Step, trials: Sequence[Tried]) -> str:
     names = " and ".join(filter(None, (", ".join(params[:-1]), params[-1])))
     if not (own := [trial for trial in trials if any(trial.change_of(param) for param in params)]):
         return f"This is a first look at {names}."
+    for move in step.changes:
+        seen = [value for _, x in _trials_of_param(move.param, trials) for value in (x.old, x.new)]
+        if not way(move.old, move.new) and not any(same(move.new, value) for value in seen):
+            return f"This is a first look at this choice of {move.param}."
     if not (measured := sum(trial.receipt.effect is not None for trial in own)):
         return f"No trial has yet measured {goal.metric} under a new value of {names}."
     change = f"a change of {round(outlook.low_pct):+}% to {round(outlook.high_pct):+}% in {goal.metric}"

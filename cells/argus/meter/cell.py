@@ -11,6 +11,7 @@ from cells.argus.meter.readiness import described, listed, subjects, why_hopeles
 from cells.argus.meter.window import Pruned, Window
 from cells.argus.metrics import Prices
 from cells.argus.mutator.cell import Mutator, Reach, Survey
+from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, Table, handler
 
 
@@ -22,6 +23,8 @@ class LastTick(Struct, frozen=True):
     obstacles: dict[str, Finding]
     """By goal, for those that could not be pursued or observed."""
     busy: Finding | None
+    tunables: dict[str, list[str]] = {}
+    """The params that argus can reach, by cell."""
     name: str = "last"
 
 
@@ -68,7 +71,8 @@ class Meter(Cell):
         except ColonyError as error:
             ctx.emit(Entry("skipped", Finding("meter_failed", str(error)[-500:]), agenda.cycle))
             return
-        ctx.table(LAST_TICK).put(LastTick(found.now, found.readings, found.obstacles(), reach.busy))
+        tunables = {cell: list(params) for cell, params in reach.params.items()}
+        ctx.table(LAST_TICK).put(LastTick(found.now, found.readings, found.obstacles(), reach.busy, tunables))
         cycle = replace(agenda.cycle, readings=found.readings)
         obstacles, gaps = found.findings(observing=False), found.findings(observing=True)
         if reach.busy:
@@ -118,6 +122,9 @@ class Meter(Cell):
         gates, faults = await window.gates(goal, cell), await window.faults(cell)
         obstacle = why_unfit(goal, reading, gates, found.reach.params)
         obstacle = obstacle or why_hopeless(goal, gates, seconds, found.charter.trial_seconds(goal))
+        if obstacle and obstacle.reason == "too_few_samples" and faults.value:
+            failed = counted(round(faults.value * faults.count), "message")
+            return Finding(obstacle.reason, f"{obstacle.detail}. {cell} has failed on {failed} in the window")
         if not obstacle:
             found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices, faults.count, gates)))
         return obstacle

@@ -1,14 +1,15 @@
 """Which cells a goal is about, and whether one is fit for a trial. No I/O."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from cells.argus.charter.model import Goal
+from cells.argus.charter.gates import Gate
+from cells.argus.charter.model import Charter, Goal
 from cells.argus.messages import Finding, Reading
 from cells.argus.probe.plan import MOST_WINDOWS, Plan, samples_needed
 from cells.argus.probe.quality import fewest_samples
 from cells.argus.receipts.wording import whose
 from cells.argus.samples import Sample
-from cells.words import counted, figure
+from cells.words import counted, figure, hint
 
 MAX_CELLS_A_GOAL = 32
 
@@ -50,22 +51,43 @@ def why_unfit(
     if too_few := why_too_few(goal, reading):
         return too_few
     for gate, sample in zip(goal.gates, gates, strict=True):
-        if sample.value is None:
-            return Finding("gate_unmeasured", f"{goal.id}: nothing in the window measures the gate {gate}")
-        if not gate.factor and not gate.holds(sample.value):
-            why = f"the gate {gate} fails before any change, at {figure(sample.value)}"
-            return Finding("gate_failing", f"{goal.id}: {why}")
+        if finding := why_gate_is_unfit(gate, sample):
+            return Finding(finding.reason, f"{goal.id}: {finding.detail}")
     return None
+
+
+def why_gate_is_unfit(gate: Gate, present: Sample) -> Finding | None:
+    if present.value is None:
+        return Finding("gate_unmeasured", f"nothing in the window measures the gate {gate}")
+    if not gate.factor and not gate.holds(present.value):
+        return Finding("gate_failing", f"the gate {gate} fails before any change, at {figure(present.value)}")
+    if gate.factor not in (0, 1) and not gate.offset and present.value <= 0:
+        why = f"{gate} leaves no room, since the baseline is {figure(present.value)}"
+        fix = f"write 'baseline {'-' if gate.is_floor else '+'} 0.01', with a margin that you can accept"
+        return Finding("gate_unprovable", f"{why}; {fix}")
+    # A relative limit may pass 1 by itself, as twice a rate of 0.6 does. A number that does so is a mistake.
+    if present.scale == (0, 1) and abs(gate.offset) >= 1 and gate.holds(not gate.is_floor, present.value):
+        why = f"{gate} cannot fail, since every {gate.metric} so far is from 0 to 1"
+        return Finding("gate_cannot_fail", f"{why}; write a share as 0.02 or 2%")
+    return None
+
+
+def stray_rules(charter: Charter, params: Mapping[str, Collection[str]]) -> list[str]:
+    """Say which rules name no tunable param. `params` has those of the wired cells."""
+    found = []
+    for rule in charter.rules:
+        known = sorted(
+            {name for cell, names in params.items() if rule.cell in (None, cell) for name in names}
+        )
+        if known and rule.param not in known:
+            found.append(f"the rule for {rule.param!r} names no tunable param; {hint(rule.param, known)}")
+    return found
 
 
 def why_hopeless(goal: Goal, gates: Sequence[Sample], seconds: float, trial_seconds: float) -> Finding | None:
     """Say why no trial could show the gate to hold, at the traffic that gave `gates` in so many `seconds`."""
     plan = Plan(trial_seconds / goal.window)
     for gate, sample in zip(goal.gates, gates, strict=True):
-        if gate.factor not in (0, 1) and not gate.offset and (sample.value or 0) <= 0:
-            why = f"{gate} leaves no room, since the baseline is {figure(sample.value or 0)}"
-            fix = f"write 'baseline {'-' if gate.is_floor else '+'} 0.01', with a margin that you can accept"
-            return Finding("gate_unprovable", f"{goal.id}: {why}; {fix}")
         needed = fewest_samples(gate, sample, plan.keep_alpha)
         if needed is None:
             why = f"no number of samples could show that {gate} holds, from {figure(sample.value or 0)}"

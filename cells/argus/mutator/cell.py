@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from cells.argus.charter.cell import CharterCell, CloseDraft, Drafted, Show, ShowDrafts
 from cells.argus.charter.model import Charter, Value
 from cells.argus.messages import (
+    STALLED,
     Change,
     Decision,
     Draft,
@@ -273,9 +274,13 @@ class Mutator(Cell):
                 wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
                 return
-        is_wired = open_.trial.change.cell in ctx.tunables()
-        reverted = _standing(unedited, ctx, new=False) if is_wired else unedited
-        if theirs := [change.param for change in changes if change not in reverted]:
+        tunable, reverted = (
+            ctx.tunables().get(open_.trial.change.cell, {}),
+            _standing(unedited, ctx, new=False),
+        )
+        if theirs := [
+            x.param for x in changes if x not in unedited or (x.param in tunable and x not in reverted)
+        ]:
             detail = f"{ending.finding.detail}; the operator's value of {' and '.join(theirs)} stands"
             ending = replace(ending, finding=Finding(ending.finding.reason, detail))
         _close(open_, "reverted", ending, ctx)
@@ -375,7 +380,7 @@ def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]
             dead_letters=verdict.dead_letters,
         )
     )
-    may_be_an_outage = verdict.finding.reason == "target_failed" and not verdict.dead_letters
+    may_be_an_outage = verdict.finding.reason in STALLED and not verdict.dead_letters
     if verdict.finding.reason not in _CUT_SHORT and not may_be_an_outage:
         _note_tried(trial, ctx)
     ctx.unschedule("expire")

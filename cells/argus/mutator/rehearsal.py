@@ -30,7 +30,8 @@ class Rehearsed:
     case: Case
     pairs: list[tuple[Rehearsal, Rehearsal]] = field(default_factory=list)
     """Each turn under the old values and under the new."""
-    obstacle: str = "no turn is on record"
+    obstacle: str = ""
+    """Why it has fewer turns than the budget allows."""
     outage: bool = False
     """A model failed, and not through the new value."""
     refusal: Finding | None = None
@@ -38,7 +39,7 @@ class Rehearsed:
     @property
     def summary(self) -> str:
         if not self.pairs:
-            return f"not rehearsed: {self.obstacle}"
+            return "" if self.refusal else f"not rehearsed: {self.obstacle or 'no turn is on record'}"
         goal, said = self.case.goal, []
         for metric, cell in dict.fromkeys(
             [(goal.metric_name, goal.metric_cell), *((x.metric, x.cell) for x in goal.gates)]
@@ -48,11 +49,16 @@ class Rehearsed:
                 said.append(f"{metric} went from {figure(old)} to {figure(new)}")
         if failed := sum(bool(new.failure) for _, new in self.pairs):
             said.append(f"{failed:,} failed")
+        said += [f"and then {self.obstacle}"] if self.obstacle else []
         return f"rehearsed on {counted(len(self.pairs), 'recorded turn')}: {', '.join(said) or 'none failed'}"
 
+    @property
+    def looks(self) -> list[int]:
+        return [2**power for power in range(3, 10) if 2**power < self.case.charter.budget.rehearsal_turns]
+
     def why_worse(self) -> str | None:
-        """It is asked after each turn, so each gets a part of the chance of error."""
-        goal, alpha = self.case.goal, WRONG_HARM / self.case.charter.budget.rehearsal_turns
+        """It is asked at each of the `looks` and at the end, which share the chance of error."""
+        goal, alpha = self.case.goal, WRONG_HARM / (len(self.looks) + 1)
         if _is_beyond_chance([bool(new.failure) - bool(old.failure) for old, new in self.pairs], alpha):
             error = next(new.failure for _, new in self.pairs if new.failure)
             return f"it fails where the old value does not: {error}"
@@ -124,7 +130,10 @@ async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> 
         except ColonyError as error:
             found.refusal = Finding("target_refused", str(error)[:500])
     if limit.cancelled_caught:
-        found.obstacle = f"no turn ended within {patience:g} seconds; its model may have no lane to spare"
+        found.obstacle = f"its {patience:g} seconds ran out"
+        found.obstacle += "" if found.pairs else "; the model may be down, or have no lane to spare"
+    if not found.refusal and (why := found.why_worse()):
+        found.refusal = Finding("rehearsal", why[:500])
     return found
 
 
@@ -138,11 +147,11 @@ async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context
             new = await _under_new_values(cell, turn.id, values, ctx)
         except CannotRehearse as error:
             refused_types.add(turn.type)
-            found.obstacle = str(error)[:300]
+            found.obstacle = "" if found.pairs else str(error)[:300]
             continue
         found.pairs.append((old, new))
-        if why := found.why_worse():
-            found.refusal = Finding("rehearsal", why[:500])
+        found.obstacle = ""
+        if len(found.pairs) in found.looks and found.why_worse():
             return
 
 

@@ -62,6 +62,9 @@ class Progress(Struct):
     async def look(self, now: float, read: Read) -> Verdict | None:
         """Return the verdict, if this look ends the trial."""
         verdict = await self._look(now, read)
+        if verdict and verdict.finding.reason == "target_failed" and not self.dead_letters:
+            detail = f"{verdict.finding.detail}. None was lost, so this may be an outage: see the cell's log"
+            return replace(verdict, finding=Finding("target_failed", detail))
         return verdict and replace(verdict, dead_letters=self.dead_letters)
 
     async def _look(self, now: float, read: Read) -> Verdict | None:
@@ -75,6 +78,7 @@ class Progress(Struct):
             return await self._decide(read, last=is_late or self.plan.ends_after(len(self.blocks)))
         if is_late:
             why = f"the time ran out with {len(self.blocks)} of {BLOCKS} blocks full"
+            why += ", and the target had failures" if self.old.faults.value or self.new.faults.value else ""
             return Verdict(trial.number, False, Finding("out_of_time", why))
         return None
 

@@ -174,6 +174,8 @@ def _effect_so_far(trial: Trial, old: Totals, new: Totals) -> Effect | None:
 
 
 def _told(effect: Effect) -> str:
+    if not effect.old:  # There is no percentage of nothing.
+        return f"{effect.metric} went from 0 to {figure(effect.new)} ({counted(effect.samples, 'sample')})"
     return (
         f"{effect.metric} went from {figure(effect.old)} to {figure(effect.new)}: {effect.pct:+.1f}% "
         f"({100 * effect.confidence:.3g}% interval {effect.low_pct:+.1f}% to {effect.high_pct:+.1f}%, "

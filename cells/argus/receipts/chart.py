@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -55,6 +56,15 @@ class Chart:
             series = self._latest[key[:2]] = self.series.setdefault(key, Series(*key))
             if reading.value is not None:
                 series.readings.append((receipt.at, reading.value))
+        for series in self._latest.values() if receipt.tick else ():
+            if (
+                series.readings
+                and series.readings[-1][0] < receipt.at
+                and not math.isnan(series.readings[-1][1])
+            ):
+                series.readings.append(
+                    (series.readings[-1][0], math.nan)
+                )  # No line across a tick without it.
         if (
             receipt.goal
             and receipt.change
@@ -107,6 +117,7 @@ def _draw_series(series: Series, axes: Axes, now: float) -> None:
     axes.set_title(printable(f"{series.goal}: {whose(series.metric, series.cell)}", 100), loc="left")
     axes.set_ylabel(series.metric.split()[0])
     axes.margins(y=0.15)
+    axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
     handles, labels = axes.get_legend_handles_labels()
     once = dict(zip(labels, handles, strict=True))
     axes.legend(once.values(), once.keys(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
@@ -137,5 +148,14 @@ def _draw_trial(receipts: Sequence[Link], axes: Axes, now: float, *, labelled: b
     if labelled:
         text = moves(end.changes, "→").split(" ", 1)[-1]
         text = printable(text if len(text) <= 44 else f"{text[:12]}…{text[-31:]}", 60)
-        where = axes.get_xaxis_transform()
-        axes.text((began + ended) / 2, 0.02, text, transform=where, rotation=90, ha="center", fontsize=8)
+        where, backing = axes.get_xaxis_transform(), {"color": "white", "alpha": 0.8, "pad": 1}
+        axes.text(
+            (began + ended) / 2,
+            0.02,
+            text,
+            transform=where,
+            rotation=90,
+            ha="center",
+            fontsize=8,
+            bbox=backing,
+        )

@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from cells.argus.charter.cell import CharterCell, Review
+from cells.argus.judge.drafting import without_secrets
 from cells.argus.states import open_drafts
 from cells.basic.timer import Tick
 from colony import Cell, Context, Message, Tune, handler
@@ -122,6 +123,24 @@ async def test_the_writer_sees_bad_and_good_turns_as_quotes_without_their_secret
         assert bad[0].startswith('Given: "Two? password=') and "hunter2secret" not in script.asked[0]
         assert bad[1:] == ['Headers: "expected: 2"', 'Answered: "sorry"']
         assert "Good answer, correct = 1" in lines
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("my password is Hunter2!xyz, ok", "Hunter2"),
+        ("card 4111 1111 1111 1111.", "1111"),
+        ("token=abc123xyz", "abc"),
+    ],
+)
+def test_a_secret_is_hidden_as_people_write_it_but_not_in_the_owners_own_prompt(text, secret):
+    assert secret not in without_secrets(text)
+    assert without_secrets(f"{text}\nMy password is wrong.", text) == f"{text}\nMy password is wrong."
+
+
+async def test_a_secret_that_the_writer_repeats_reaches_no_receipt(autojump_clock):
+    async with quizzed(f"{OLD}\nThe password is Tr0ub4dor.") as (argus, _):
+        assert "Tr0ub4dor" not in (await argus.begin(GOAL, rules=[RULE])).change.new
 
 
 async def test_a_charter_may_do_without_approval(autojump_clock):

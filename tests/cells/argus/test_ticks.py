@@ -63,6 +63,8 @@ async def test_goals_take_turns_before_the_judge(autojump_clock):
         (GOAL | {"quality_gate": "score.correct >= 1"}, {}, "gate_unprovable"),
         (GOAL | {"quality_gate": "error_rate <= 2 * baseline"}, {}, "gate_unprovable"),
         (GOAL | {"quality_gate": "score.correct >= 0.9 * baseline"}, {"needs": 200}, "gate_unprovable"),
+        (GOAL | {"quality_gate": "score.correct >= baseline - 2"}, {}, "gate_cannot_fail"),
+        (GOAL | {"quality_gate": "score.correct <= 5"}, {}, "gate_cannot_fail"),
         (GOAL | {"metric": "score.correct of nobody"}, {}, "no_such_cell"),
     ],
 )
@@ -105,6 +107,11 @@ async def test_an_answer_that_starts_no_trial_changes_nothing(autojump_clock, an
         graph = await argus.colony.ledger.graph()
         assert (graph.revision, [node for node in graph.nodes if node.tuned]) == (1, [])
         assert await argus.colony.ledger.dead_letters() == []
+
+
+async def test_a_misspelt_rule_is_named(autojump_clock):
+    async with rig() as argus:
+        assert "did you mean 'effort'?" in (await argus.begin(rules=[{"param": "efort"}])).detail
 
 
 async def test_a_slow_judge_is_cut_off_and_ticks_do_not_queue_for_it(autojump_clock):

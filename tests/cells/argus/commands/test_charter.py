@@ -52,6 +52,9 @@ def test_check_lists_every_fault_and_prints_no_json(colony):
         ({"min_samples": 72}, None),
         ({"min_samples": 80}, "min_samples is 80, and no 24-minute window has seen more than 7"),
         ({"metric": "latency_p95"}, "min_samples is 30, a trial needs 480, and no 24-minute window"),
+        ({"quality_gate": "score.corect > 0.5"}, "/worker has never reported score.corect; did you mean"),
+        ({"quality_gate": "score.correct >= 85"}, "the gate score.correct >= 85 fails before any change"),
+        ({"quality_gate": "score.correct >= baseline - 2"}, "score.correct >= baseline - 2 cannot fail"),
         ({"cell": "wroker"}, "there is no cell at /wroker outside argus; did you mean '/worker'?"),
     ],
 )

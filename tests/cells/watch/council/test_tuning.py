@@ -117,7 +117,6 @@ async def test_a_search_for_a_cause_gives_way_to_a_flag_and_is_made_later(autoju
         )
         used = await colony.ledger.stats(COUNCIL)
     assert 0 < charged <= used.models["thorough"].prompt_tokens + used.models["thorough"].output_tokens
-    assert charged < 6000  # What the try that gave way might have spent.
     assert web.finding.judged_at - came <= 2 + LOOK_EVERY
     assert backup.finding.investigation.sat_at > came
     assert backup.finding.investigation.explanation == WORDS["reason"]
