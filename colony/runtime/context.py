@@ -296,18 +296,19 @@ class Context(Struct, Generic[StateT], eq=False):
         return answer.before
 
     async def recorded(self, path: str, *, since: float = 0.0, limit: int = 100) -> list[RecordedTurn]:
-        """Return up to 1,000 of another cell's latest turns, oldest first. It needs an edge, as `tune` does.
+        """Return up to 1,000 of another cell's latest turns, oldest first.
 
-        Only the newest part of the ledger is searched, so a cell that has long been idle may have none.
+        It takes a guarded cell with an edge there. Only the newest part of the ledger is searched, so a cell
+        that has long been idle may have none.
         """
         return await recorded(self._turn, self._address(path), since, limit)
 
     async def rehearse(self, path: str, message_id: int, values: Mapping[str, Any]) -> Rehearsal:
         """Run another cell's handler again on a recorded message, with `values` over its tunable params.
 
-        It needs an edge, as `tune` does. The colony does not change, but model calls are real, and count as
-        this cell's. Raises `CannotRehearse` if the turn cannot be run in this way, `ModelError` if a model is
-        out of reach, and `ColonyError` if the values are refused. Cancelling the call cancels the handler.
+        It takes a guarded cell with an edge there. The colony does not change, but model calls are real, and
+        count as this cell's. Raises `CannotRehearse` if the turn cannot be run in this way, `ModelError` if a
+        model is out of reach, and `ColonyError` if the values are refused. Cancelling it cancels the handler.
         """
         return await rehearse(self._turn, self._address(path), message_id, values, Context)
 

@@ -11,24 +11,22 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.cell import CharterCell, CloseDraft, Drafted, Show, ShowDrafts
-from cells.argus.charter.model import Charter, Value
+from cells.argus.charter.cell import CloseDraft
+from cells.argus.charter.model import Value
 from cells.argus.messages import (
     STALLED,
     Change,
     Decision,
-    Draft,
     Entry,
     Finding,
     Outcome,
     Trial,
     Verdict,
-    draft_id,
     only_from,
 )
-from cells.argus.mutator.rehearsal import rehearse
+from cells.argus.mutator.decisions import entry_for, prepare
 from cells.argus.mutator.targets import Refused, Unanswered, declared_params, present_values, update
-from cells.argus.mutator.vetting import draft_of, needs_approval, same, why_refused
+from cells.argus.mutator.vetting import same
 from cells.words import literal
 from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
 from colony.views import RecordedTurn
@@ -124,35 +122,14 @@ class Mutator(Cell):
     @handler
     async def decide(self, decision: Decision, ctx: Context[_Desk]) -> None:
         only_from(ctx, "judge")
-        case, change, rehearsal = decision.case, decision.change, ""
-        charter, draft, refusal = await _vet(decision, ctx)
-        if not refusal and draft:
-            rehearsal = draft.rehearsal
-        elif not refusal:
-            rehearsed = await rehearse(case, decision.changes, ctx)
-            rehearsal = rehearsed.summary
-            # That may have taken minutes.
-            charter, draft, refusal = await _vet(decision, ctx)
-            refusal = refusal or rehearsed.refusal
-            if not refusal and rehearsed.outage and not needs_approval(charter, change):
-                ctx.emit(_entry(decision, "skipped", Finding("rehearsal_failed", rehearsed.obstacle)))
-                return
-        if refusal:
-            ctx.emit(_entry(decision, "refused", refusal, rehearsal))
-        elif needs_approval(charter, change) and not draft:
-            name = draft_id(change)
-            ctx.tell(
-                "charter", Drafted(Draft(name, ctx.now(), case.goal.id, change, decision.why, rehearsal))
-            )
-            why = f"{decision.why}; it waits for `colony charter approve {name}`"
-            ctx.emit(_entry(decision, "proposed", Finding("draft", why), rehearsal))
+        if busy := _why_busy(ctx.state):
+            ctx.emit(entry_for(decision, "refused", busy))
+        elif isinstance(found := await prepare(decision, ctx), Entry):
+            ctx.emit(found)
         else:
-            deadline = ctx.now() + charter.trial_seconds(case.goal)
-            more = decision.also, decision.settings, decision.draft
-            trial = Trial(case.cycle.tick, case.goal, change, case.baseline, deadline, *more)
-            ctx.state.open = _Open(
-                trial, await declared_params(ctx, change.cell) or {}, list(ctx.tunables()), pending=True
-            )
+            trial, rehearsal = found
+            declared = await declared_params(ctx, trial.change.cell) or {}
+            ctx.state.open = _Open(trial, declared, list(ctx.tunables()), pending=True)
             ctx.after_commit(_Apply(decision, rehearsal))
 
     @handler
@@ -160,23 +137,25 @@ class Mutator(Cell):
         decision, open_ = apply.decision, ctx.state.open
         if open_ is None or open_.trial.number != decision.case.cycle.tick:
             finding = Finding("interrupted", "argus stopped before the trial began")
-            ctx.emit(_entry(decision, "skipped", finding, apply.rehearsal))
+            ctx.emit(entry_for(decision, "skipped", finding, apply.rehearsal))
             return
         trial, open_.pending = open_.trial, False
         try:
             await self._show(open_, trial.changes, ctx, new=True)
         except Refused as refusal:
-            ctx.emit(_entry(decision, "refused", Finding("target_refused", str(refusal)), apply.rehearsal))
+            ctx.emit(entry_for(decision, "refused", Finding("target_refused", str(refusal)), apply.rehearsal))
             _note_tried(trial, ctx)
             ctx.state.open = None
             return
         except Unanswered as silence:
             finding = Finding("no_acknowledgement", str(silence))
-            ctx.emit(_entry(decision, "refused", finding, apply.rehearsal, trial.number))
+            ctx.emit(entry_for(decision, "refused", finding, apply.rehearsal, trial.number))
             await self._end(open_, Verdict(trial.number, False, finding), ctx)
             return
         ctx.emit(
-            _entry(decision, "applied", Finding("trial_started", decision.why), apply.rehearsal, trial.number)
+            entry_for(
+                decision, "applied", Finding("trial_started", decision.why), apply.rehearsal, trial.number
+            )
         )
         ctx.emit(trial)
         # The probe ends the trial by its deadline. This is for when the probe is gone.
@@ -274,56 +253,13 @@ class Mutator(Cell):
                 wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
                 return
-        tunable, reverted = (
-            ctx.tunables().get(open_.trial.change.cell, {}),
-            _standing(unedited, ctx, new=False),
-        )
-        if theirs := [
-            x.param for x in changes if x not in unedited or (x.param in tunable and x not in reverted)
-        ]:
+        tunable = ctx.tunables().get(open_.trial.change.cell, {})
+        reverted = _standing(unedited, ctx, new=False)
+        retuned = [x for x in unedited if x.param in tunable and x not in reverted]
+        if theirs := [x.param for x in changes if x not in unedited or x in retuned]:
             detail = f"{ending.finding.detail}; the operator's value of {' and '.join(theirs)} stands"
             ending = replace(ending, finding=Finding(ending.finding.reason, detail))
         _close(open_, "reverted", ending, ctx)
-
-
-async def _vet(decision: Decision, ctx: Context[_Desk]) -> tuple[Charter, Draft | None, Finding | None]:
-    """Return the charter in force, the approved draft that the decision is for, and why it is refused."""
-    charter, change = await ctx.ask("charter", CharterCell.show, Show()), decision.change
-    measured, params, refusal = decision.case.baseline.reading.cell, present_values(ctx), _why_busy(ctx.state)
-    for each in decision.changes:
-        refusal = refusal or why_refused(charter, decision.case.goal, each, params)
-        if not refusal and each.cell != measured:
-            refusal = Finding("out_of_bounds", f"the case is about {measured}, not {each.cell}")
-        if not refusal and decision.also and needs_approval(charter, each):
-            refusal = Finding("out_of_bounds", f"a draft of {each.param} is tried alone")
-    if refusal or not needs_approval(charter, change):
-        return charter, None, refusal
-    draft = draft_of(change, await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(change.cell)))
-    if draft and (draft.state, draft.goal) != ("approved", decision.case.goal.id):
-        return (
-            charter,
-            None,
-            Finding("not_approved", f"the draft {draft.id} for {draft.goal} is {draft.state}"),
-        )
-    return charter, draft, None
-
-
-def _entry(
-    decision: Decision, outcome: Outcome, finding: Finding, rehearsal: str = "", trial: int | None = None
-) -> Entry:
-    case = decision.case
-    return Entry(
-        outcome,
-        finding,
-        case.cycle,
-        case.goal.id,
-        decision.change,
-        trial,
-        also=decision.also,
-        settings=decision.settings,
-        draft=decision.draft,
-        rehearsal=rehearsal,
-    )
 
 
 def _values(changes: Sequence[Change], *, new: bool) -> dict[str, Value | None]:
@@ -368,18 +304,9 @@ def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:
 
 def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]) -> None:
     trial, wired = open_.trial, ctx.tunables()
-    about = trial.goal.id, trial.change, trial.number, verdict.effect, trial.also, verdict.gates
-    ctx.emit(
-        Entry(
-            outcome,
-            verdict.finding,
-            None,
-            *about,
-            trial.settings,
-            trial.draft,
-            dead_letters=verdict.dead_letters,
-        )
-    )
+    entry = Entry(outcome, verdict.finding, None, trial.goal.id, trial.change, trial.number, verdict.effect)
+    entry = replace(entry, also=trial.also, settings=trial.settings, draft=trial.draft)
+    ctx.emit(replace(entry, gates=verdict.gates, dead_letters=verdict.dead_letters))
     may_be_an_outage = verdict.finding.reason in STALLED and not verdict.dead_letters
     if verdict.finding.reason not in _CUT_SHORT and not may_be_an_outage:
         _note_tried(trial, ctx)

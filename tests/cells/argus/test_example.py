@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import anyio
 
-from colony.testing import ScriptedModel, simulate
+from cells.argus.charter.files import read_charter
+from colony.testing import ScriptedModel, expand, simulate
 from tests.cells.argus.rig import MINUTE, Rig
 
 COUNTRIES = "France Japan Italy Spain Germany Egypt Russia China "
@@ -28,3 +31,12 @@ async def test_the_example_walks_down_to_the_gate_and_stops(autojump_clock):
         assert [x.change.new for x in receipts if x.reason == "rehearsal"] == [4, 5]
         assert receipts[-1].reason == "no_step_left"
         assert await colony.ledger.dead_letters() == []
+
+
+def test_the_example_with_real_models_is_valid():
+    folder = Path(__file__).parents[3] / "examples" / "argus"
+    worker = expand(folder / "colony.toml")[0]["/worker"]
+    for name in "prompt.toml", "model.toml":
+        charter = read_charter(folder / name)
+        assert {rule.param for rule in charter.rules} <= set(worker.tunable)
+        assert not any(goal.enabled for goal in charter.goals)
