@@ -12,10 +12,10 @@ from cells.argus.charter.gates import Gate
 from cells.argus.messages import Case, Change, Finding
 from cells.argus.metrics import SCORE, Prices, metric_named
 from cells.argus.mutator.targets import in_full
-from cells.argus.probe.intervals import chance_of_at_least
+from cells.argus.probe.intervals import chance_of_at_least, of_mean
 from cells.argus.probe.plan import WRONG_HARM
 from cells.argus.probe.quality import Arm, Comparison, told
-from cells.argus.samples import Sample
+from cells.argus.samples import Sample, pooled
 from cells.words import counted, figure
 from colony import CannotRehearse, ColonyClosed, ColonyError, Context
 from colony.llm import ModelError
@@ -82,7 +82,15 @@ class Rehearsed:
         if not comparison.seems_to_fail or (not gate.factor and Comparison(gate, new, old).seems_to_fail):
             return None
         result = comparison.result(alpha)
-        return told(result) if result.state == "fails" and result.samples >= 4 else None
+        if result.state == "fails" and result.samples >= 4:
+            return told(result)
+        # Both values met the same turns, which a test by pairs can use.
+        loss, values = -1 if gate.is_floor else 1, self._values(gate.metric, gate.cell)
+        excess = pooled(Sample(loss * (after - gate.limit(before)), 1) for before, after in values)
+        is_worse = _is_beyond_chance([loss * (after - before) for before, after in values], alpha)
+        if gate.factor and is_worse and of_mean(excess, alpha)[0] > 0:
+            return f"the gate {gate} broke, turn for turn"
+        return None
 
     def _samples(self, metric: str, cell: str | None) -> list[tuple[Sample, Sample]]:
         own = self.case.baseline.reading.cell
