@@ -20,7 +20,7 @@ from colony.runtime.outgoing import Outgoing, outgoing
 from colony.runtime.replies import Stream
 from colony.runtime.runtime import Runtime
 
-__all__ = ["Admin", "CellStatus", "Mail", "NoSuchMessage", "Which"]
+__all__ = ["Admin", "CellStatus", "Health", "Mail", "NoSuchMessage", "Which"]
 
 Which = int | Literal["all"]
 """An envelope's id, or all the dead letters that a filter lets through."""
@@ -35,6 +35,13 @@ class CellStatus(Struct, frozen=True):
     path: str
     state: Literal["running", "retrying", "stuck", "resting", "dormant"]
     trouble: str
+
+
+class Health(Struct, frozen=True):
+    """What only a running colony knows of itself."""
+
+    troubled: list[CellStatus]
+    disk_full: bool
 
 
 class Mail(Struct, frozen=True):
@@ -95,6 +102,9 @@ class Admin:
                 failures = worst.failures_in_a_row
                 failed = f"{worst.name} failed its last {failures} turns" * bool(failures)
                 yield CellStatus(x.id, x.path, "resting" if worst.rest else "running", failed)
+
+    def health(self) -> Health:
+        return Health([x for x in self.cells() if x.trouble], self._runtime.disk.full)
 
     async def count_mail(self) -> dict[int, Mail]:
         found = {}

@@ -11,7 +11,7 @@ import anyio
 import msgspec
 
 from colony import paths
-from colony.admin import Which
+from colony.admin import Health, Which
 from colony.cell import Cell
 from colony.cellspec import handler_of
 from colony.codec import decoder
@@ -185,6 +185,11 @@ async def is_running(path: str | os.PathLike[str]) -> bool:
     except OSError:
         return False
     return True
+
+
+async def health_of(file: Path) -> Health:
+    """Ask the colony that runs on a file. Raises `ColonyClosed` if none does."""
+    return cast("Health", await Remote(partial(_over_socket, file))._call(wire.GetHealth(), Health))
 
 
 async def _over_socket(file: Path, request: wire.Request) -> wire.Response:

@@ -13,6 +13,7 @@ from colony.errors import ColonyError
 
 _OWN = {
     "run": "run",
+    "status": "status",
     "check": "check",
     "apply": "apply",
     "revert": "apply",

@@ -14,6 +14,9 @@ def open(
     at: Annotated[
         str | None, typer.Option(metavar="URL", help="Where the browser reaches it, as through a tunnel.")
     ] = None,
+    act: Annotated[
+        bool, typer.Option("--act", help="Let the page acknowledge, mute, retry, approve and so on.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print a link to a running colony's page. It works once."""
@@ -26,16 +29,18 @@ def open(
         raise ColonyError(absent)
     try:
         headers = {"Authorization": f"Bearer {server.key}"}
-        ticket = (
-            httpx.post(f"{server.url}/tickets", headers=headers, trust_env=False).raise_for_status().json()
-        )
+        response = httpx.post(f"{server.url}/tickets", params={"act": act}, headers=headers, trust_env=False)
+        ticket = response.raise_for_status().json()
         url, minutes = (at or server.url).rstrip("/") + ticket["path"], ticket["seconds"] // 60
     except httpx.TimeoutException:
         raise ColonyError(f"the colony at {server.url} does not answer") from None
     except (httpx.HTTPError, ValueError, LookupError, TypeError):
         raise ColonyError(absent) from None
     if as_json:
-        say_json({"url": url})
+        say_json({"url": url, "act": act})
     else:
         say(url)
-        say(f"The link works once, within {minutes} minutes.", err=True)
+        rights = (
+            "Whoever opens it can act as you." if act else "It is read-only; --act gives one with buttons."
+        )
+        say(f"The link works once, within {minutes} minutes. {rights}", err=True)

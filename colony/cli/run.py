@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shlex
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -30,7 +31,9 @@ def run(
     target: Annotated[str, typer.Argument(help="A colony.toml, a template's folder or a shipped template.")],
     db: Db = DEFAULT_DB,
     duration: Annotated[str | None, typer.Option("--for", help="Stop after this long, as in 5s.")] = None,
-    listen: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve the HTTP API.")] = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve the API, and the page: see `colony open`.")
+    ] = None,
     quota: Annotated[
         str, typer.Option(help="The disk that the ledger may take.")
     ] = f"{DEFAULT_QUOTA >> 30}GiB",
@@ -56,7 +59,7 @@ def run(
     cells = imported_cells(imports)
     provider = _tracer_provider() if otel else None
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    for name in "colony.edits", "colony.llm":
+    for name in "colony.actions", "colony.edits", "colony.llm":
         logging.getLogger(name).setLevel(logging.INFO)
 
     async def main() -> None:
@@ -99,6 +102,8 @@ async def _serve(colony: Colony, address: tuple[str, int], db: Path) -> None:
     url = await serve(colony, *address)
     where = "COLONY_TOKEN" if os.environ.get("COLONY_TOKEN", "").strip() else token_file(db)
     say(f"The API is at {url} and its token in {where}", err=True)
+    option = f" --db {shlex.quote(str(db))}" * (db != DEFAULT_DB)
+    say(f"For the page, `colony open{option}` prints a link.", err=True)
 
 
 def _tracer_provider() -> "TracerProvider":

@@ -278,6 +278,13 @@ class Batch:
         self._append("mutation_log", *head, msgspec.json.encode(x.details).decode(), x.body, changes)
         self._refused |= x.outcome == "rejected"
 
+    @property
+    def changes_graph(self) -> bool:
+        """Whether `Ledger.graph` may give something else once this is committed."""
+        return bool(
+            self.nodes or self._keyed.keys() & {"edges", "overlays"} or "mutation_log" in self._appended
+        )
+
     def _append(self, table: str, *row: object) -> None:
         self._appended.setdefault(table, []).append(row)
         self.bytes += _size_of(row)

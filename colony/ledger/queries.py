@@ -11,18 +11,20 @@ import msgspec
 from msgspec.structs import replace
 
 from colony import paths
-from colony.codec import decoder
 from colony.errors import ColonyError, did_you_mean
 from colony.ledger.backup import read_migrated
-from colony.ledger.batch import pack_traces, storable
+from colony.ledger.batch import storable
 from colony.ledger.bodies import decode_segment, joined
+from colony.ledger.contents import CellContents
 from colony.ledger.database import Database
 from colony.ledger.keys import read_key, read_keys, read_waits
+from colony.ledger.nodes import find_node
 from colony.ledger.reader import decode_node, read_rows
-from colony.ledger.records import DeadLetterCode, StoredMessage, TurnRecord
+from colony.ledger.records import DeadLetterCode
 from colony.ledger.snapshot import TROUBLED, decode_edge
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_peak, read_stats
+from colony.ledger.traces import Traces
 from colony.ledger.views import (
     DeadLetter,
     DeadLetterFilter,
@@ -42,13 +44,8 @@ from colony.messages import Envelope
 from colony.tables import Key, RowT, Table, decode_row, scan_span
 from colony.values import displayable, plain
 
-_decode_turns = decoder(list[TurnRecord])
 _SEGMENTS_A_READ = 32
 _LARGEST = (1 << 63) - 1
-
-
-class NoSuchCell(ColonyError):
-    pass
 
 
 class NotKeyed(ColonyError):
@@ -61,6 +58,8 @@ class Ledger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.traces = Traces(database)
+        self.contents = CellContents(database)
 
     async def graph(self) -> GraphView:
         # One statement, so that a mutation cannot fall between the nodes and the edges.
@@ -90,34 +89,7 @@ class Ledger:
 
     async def trace(self, trace: int, *, limit: int = 10_000) -> list[Hop]:
         """Return the first `limit` envelopes of a trace, oldest first; none if there is no such trace."""
-        if not 0 < trace <= _LARGEST:
-            return []
-        segments = await self._database.read(
-            """SELECT id FROM segments INDEXED BY segments_by_trace
-               WHERE last_id >= ?1 AND oldest_trace <= ?1 AND instr(traces, ?2) ORDER BY id""",
-            trace,
-            pack_traces(trace),
-        )
-        hops: dict[int, Hop] = {}
-        for (segment,) in segments:
-            sql = "SELECT letters, turns FROM segments WHERE id = ?"
-            if not (rows := await self._database.read(sql, segment)):
-                continue  # It has just given way to the quota.
-            [(messages, turns)] = rows
-            for message in decode_segment(messages):
-                if message.trace == trace and (len(hops) < limit or message.id in hops):
-                    hops[message.id] = _hop(message)
-            for turn in _decode_turns(turns):
-                if (hop := hops.get(turn.message)) and turn.dropped:
-                    hop.outcome = "dropped"
-                elif hop:
-                    hop.outcome, hop.seconds = "handled", turn.seconds
-        for number, code in await self._database.read(
-            "SELECT id, code FROM dead_letters WHERE trace = ?", trace
-        ):
-            if hop := hops.get(number):
-                hop.outcome, hop.code = "dead", code
-        return list(hops.values())
+        return await self.traces.hops(trace, limit)
 
     async def recent_traces(self, *, limit: int = 20) -> list[Envelope]:
         """Return the envelope that began each of the latest traces, newest first."""
@@ -182,7 +154,7 @@ class Ledger:
 
         `path` is one cell's. For the next page, pass the last id as `after`.
         """
-        node = None if path is None else await self._cell(path)
+        node = None if path is None else await find_node(self._database, path)
         return await read_waits(self._database, limit, min(after, _LARGEST), node)
 
     async def keys(self, path: str, *, after: str = "", limit: int = 1000) -> list[str]:
@@ -222,39 +194,26 @@ class Ledger:
         For a keyed cell, `key` says whose table.
         """
         span = scan_span(table, after, limit, reverse)
-        rows = await read_rows(self._database, (await self._cell(path), storable(str(key))), span)
+        rows = await read_rows(
+            self._database, (await find_node(self._database, path), storable(str(key))), span
+        )
         return [decode_row(table, data) for _, data in rows]
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
         """Sum up the work of one cell that ended at `since` or later, and before `until`."""
-        return await read_stats(self._database, await self._cell(path), since, until)
+        return await read_stats(self._database, await find_node(self._database, path), since, until)
 
     async def peak_turns(self, path: str, seconds: float) -> int:
         """Return the most turns that a cell has ever taken within so many seconds."""
-        return await read_peak(self._database, await self._cell(path), seconds)
+        return await read_peak(self._database, await find_node(self._database, path), seconds)
 
     async def _keyed_cell(self, path: str, key: str | int | None = None) -> int:
         """A cell that had keys before its class changed may still have something stored for them."""
-        node = await self._cell(path)
+        node = await find_node(self._database, path)
         [(data,)] = await self._database.read("SELECT node FROM nodes WHERE id = ?", node)
         if key == "" or decode_node(data).keyed_by or await read_keys(self._database, node, "", 1):
             return node
         raise NotKeyed(paths.join(paths.ROOT, path))
-
-    async def _cell(self, path: str) -> int:
-        path = paths.join(paths.ROOT, path)
-        rows = await self._database.read(
-            "SELECT id FROM nodes WHERE path = ? ORDER BY removed_in IS NULL DESC, removed_in DESC", path
-        )
-        if not rows:
-            near = await self._database.read("SELECT path FROM nodes WHERE removed_in IS NULL LIMIT 1000")
-            known = [each for (each,) in near]
-            raise NoSuchCell(f"there is no cell at {path}{did_you_mean(path, known)}")
-        return int(rows[0][0])
-
-
-def _hop(message: StoredMessage) -> Hop:
-    return Hop(message.envelope(), message.at, displayable(message.body))
 
 
 def _matching(wanted: DeadLetterFilter) -> tuple[str, list[object]]:

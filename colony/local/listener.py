@@ -101,6 +101,8 @@ async def _carry_out(admin: Admin, request: wire.Request) -> object:
             return await admin.door.revert(mutation, dry_run=dry_run)
         case wire.ListCatalog():
             return admin.door.catalog()
+        case wire.GetHealth():
+            return admin.health()
         case wire.Send(path, route, body, False, type_id, _, once):
             return await admin.tell(path, (route, type_id, body, None, None), once)
         case wire.Send(path, route, body, _, type_id, timeout, once):

@@ -65,7 +65,11 @@ class ListCatalog(Struct, frozen=True, tag=True):
     pass
 
 
-Request = Apply | Revert | Send | Forget | ListCatalog | RetryMessages | DropMessages | GiveUp
+class GetHealth(Struct, frozen=True, tag=True):
+    pass
+
+
+Request = Apply | Revert | Send | Forget | ListCatalog | GetHealth | RetryMessages | DropMessages | GiveUp
 
 
 class Response(Struct, frozen=True):

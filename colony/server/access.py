@@ -1,4 +1,4 @@
-"""Who may use the API: whoever has its token. A browser's cookie is good for GET alone."""
+"""Who may use the API: whoever has its token. A browser may GET, and with a grant press buttons."""
 
 import hmac
 import os
@@ -10,11 +10,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from colony.errors import ColonyError
 from colony.ledger.files import beside
-from colony.server.replies import failure
+from colony.server.actions import ACT
+from colony.server.errors import Failure
+from colony.server.rendering import ASSETS, wants_html
 from colony.server.tickets import MINT, REDEEM, SPENT, Tickets
 
-_OPEN_TO_ALL = "/health"
+_OPEN_TO_ALL = {"/health", *(f"/assets/{name}" for name in ASSETS)}
 _HOW = "send the header `Authorization: Bearer TOKEN`; for a browser, `colony open` prints a link"
+_NO_SESSION = "this browser has no session, or it has ended; run `colony open` for a link"
+_WHY = {REDEEM: SPENT, ACT: "this browser may not act; `colony open --act` prints a link that allows it"}
 
 
 def token_file(database: Path) -> Path:
@@ -49,23 +53,30 @@ class RequireToken:
         self._token = os.fsencode(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == _OPEN_TO_ALL or self._admits(scope):
+        if scope["path"] in _OPEN_TO_ALL or self._admits(HTTPConnection(scope)):
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            refusal = failure(401, "unauthorized", SPENT if scope["path"] == REDEEM else _HOW)
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            await refusal(scope, receive, send)
+            connection = HTTPConnection(scope)
+            why = _WHY.get(scope["path"], _NO_SESSION if wants_html(connection) else _HOW)
+            refusal = Failure(401, "unauthorized", why, {"WWW-Authenticate": "Bearer"})
+            response = refusal.response_to(connection, signed_in=self._tickets.has_session(connection))
+            await response(scope, receive, send)
         else:
             await send({"type": "websocket.close"})
 
-    def _admits(self, scope: Scope) -> bool:
-        connection, asked = HTTPConnection(scope), (scope.get("method"), scope["path"])
+    def _admits(self, connection: HTTPConnection) -> bool:
+        asked, headers = (connection.scope.get("method"), connection.scope["path"]), connection.headers
         if asked == ("GET", REDEEM):
             return self._tickets.is_good(connection)
         if asked[0] == "GET" and self._tickets.has_session(connection):
             return True
-        scheme, _, given = connection.headers.get("authorization", "").partition(" ")
+        grant = self._tickets.grant_for(connection) if asked == ("POST", ACT) else None
+        if grant and _is_same(headers.get("colony-grant", ""), grant.encode()):
+            return True
+        scheme, _, given = headers.get("authorization", "").partition(" ")
         keys = [self._token, self._tickets.key.encode()] if asked == ("POST", MINT) else [self._token]
-        return scheme.lower() == "bearer" and any(
-            hmac.compare_digest(given.strip().encode("latin-1"), key) for key in keys
-        )
+        return scheme.lower() == "bearer" and any(_is_same(given, key) for key in keys)
+
+
+def _is_same(header: str, secret: bytes) -> bool:
+    return hmac.compare_digest(header.strip().encode("latin-1"), secret)

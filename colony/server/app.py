@@ -1,38 +1,38 @@
 """The routes."""
 
-import logging
-from importlib.metadata import entry_points
-
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.routing import Route
 
 from colony.colony import Colony, admin_of
-from colony.page import Extension
+from colony.page.builtin import models
+from colony.page.installed import installed_extensions
 from colony.server.access import RequireToken
+from colony.server.actions import ACT, Actions
 from colony.server.api import Api
 from colony.server.asks import OpenAsks
 from colony.server.dead_letters import DeadLetterApi
-from colony.server.errors import EXPLAINED, explain
+from colony.server.errors import EXPLAINED, explain, explain_bug
 from colony.server.keys import KeyApi
 from colony.server.messages import MessageApi
 from colony.server.metrics import Metrics
-from colony.server.page import Page
+from colony.server.page import Pages
+from colony.server.records import LiveRecord
+from colony.server.rendering import asset
 from colony.server.tickets import MINT, REDEEM, Tickets
-
-logger = logging.getLogger("colony")
 
 
 async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
-    admin, extensions = admin_of(colony), _extensions()
-    api, dead, metrics = Api(colony), DeadLetterApi(admin), Metrics(admin, extensions)
+    admin = admin_of(colony)
+    live, extensions = LiveRecord(admin), [*installed_extensions(), models.extension_for(admin)]
+    api, dead, metrics = Api(colony), DeadLetterApi(admin), Metrics(admin, live, extensions)
     open_asks = OpenAsks()
     messages, keys = MessageApi(admin, open_asks), KeyApi(admin, open_asks)
-    page = Page(admin, metrics, extensions)
     await metrics.start()
     routes = [
-        Route("/", page.show),
-        Route("/assets/{name}", page.asset),
+        Route("/", Pages(admin, live, metrics.counters, tickets, extensions).show),
+        Route(ACT, Actions(admin, extensions).act, methods=["POST"]),
+        Route("/assets/{name}", asset),
         Route("/metrics", metrics.scrape),
         Route(MINT, tickets.mint, methods=["POST"]),
         Route(REDEEM, tickets.redeem),
@@ -57,17 +57,5 @@ async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
     return Starlette(
         routes=routes,
         middleware=[Middleware(RequireToken, token, tickets)],
-        exception_handlers=dict.fromkeys(EXPLAINED, explain),
+        exception_handlers=dict.fromkeys(EXPLAINED, explain) | {Exception: explain_bug},
     )
-
-
-def _extensions() -> list[Extension]:
-    found = []
-    for point in sorted(entry_points(group="colony.pages"), key=lambda point: point.name):
-        try:
-            if not isinstance(extension := point.load(), Extension):
-                raise TypeError(f"{point.value} is no colony.page.Extension")
-            found.append(extension)
-        except Exception as error:  # Another package's import may raise anything.
-            logger.error("the page and /metrics go without %s, which does not load: %s", point.name, error)
-    return found

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
 from colony.door.codes import Code, Refusal
 from colony.errors import ColonyClosed, LedgerError, Undeliverable, without_traceback
+from colony.server.rendering import html_response, wants_html
 from colony.server.replies import error_body, reply
 
 _STATUS = {
@@ -20,6 +21,8 @@ _STATUS = {
     **dict.fromkeys(("not_carried", "not_exported"), 502),
     **dict.fromkeys(("handler_timed_out", "no_reply"), 504),
 }
+_HEADINGS = {400: "This address has a mistake", 401: "You need a new link", 404: "Not found"}
+_NO_PAGE = "there is no page at this address"
 
 
 @dataclass
@@ -37,12 +40,31 @@ class Failure(Exception):
         response.headers.update(self.headers)
         return response
 
+    def response_to(self, connection: HTTPConnection, *, signed_in: bool = True) -> Response:
+        """A browser gets a page with a way on."""
+        if not wants_html(connection):
+            return self.response()
+        way_on = "sign in" if not signed_in else "search" if self.status == 404 else "home"
+        heading = _HEADINGS.get(self.status, "That did not work")
+        message = _NO_PAGE if self.message == "Not Found" else self.message
+        response = html_response(
+            connection, "error.html", self.status, heading=heading, message=message, way_on=way_on
+        )
+        response.headers.update(self.headers)
+        return response
+
 
 EXPLAINED = Failure, HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
 
 
-async def explain(_: Request, error: Exception) -> Response:
-    return failure_of(error).response()
+async def explain(request: Request, error: Exception) -> Response:
+    return failure_of(error).response_to(request)
+
+
+async def explain_bug(request: Request, error: Exception) -> Response:
+    """The server then logs it, with its traceback."""
+    why = f"{type(error).__name__}: {error}"[:1000] + "; the colony's log has the traceback"
+    return Failure(500, "internal_error", why).response_to(request)
 
 
 def failure_of(error: Exception) -> Failure:

@@ -10,7 +10,8 @@ from starlette.responses import Response
 
 from colony.admin import Admin
 from colony.diff import Strict
-from colony.ledger.queries import NoSuchCell, NotKeyed
+from colony.ledger.nodes import NoSuchCell
+from colony.ledger.queries import NotKeyed
 from colony.server.api import Limit, query_of
 from colony.server.asks import OpenAsks, Timeout
 from colony.server.errors import Failure

@@ -1,32 +1,29 @@
 """/metrics. Counters run from the moment that the server started."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Literal
 
-import anyio
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from colony.admin import Admin, Mail
+from colony.admin import Admin
 from colony.door.codes import Code
 from colony.ledger.records import DeadLetterCode
-from colony.ledger.views import GraphView
 from colony.llm import metrics as models
-from colony.page import Extension, Record
+from colony.page import Extension
 from colony.server.counters import BUCKETS, MAX_CELLS, Counters
+from colony.server.records import LiveRecord
 from colony.server.replies import HEADERS
 
 logger = logging.getLogger("colony")
 
 MAX_SERIES_A_GAUGE = 1000
-_MAIL_COUNTED_A_SECOND = 20_000
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -55,17 +52,14 @@ class _Families(Collector):
 
 
 class Metrics:
-    def __init__(self, admin: Admin, extensions: Sequence[Extension]) -> None:
+    def __init__(self, admin: Admin, live: LiveRecord, extensions: Sequence[Extension]) -> None:
         self._admin = admin
+        self._live = live
         self._counts = [count for extension in extensions for count in extension.counts]
         self._gauges = [gauge for extension in extensions for gauge in extension.gauges]
         self._mutations = _Log("mutations", ("committed", *Code))
         self._dead = _Log("dead_letters", DeadLetterCode)
         self._process = ProcessCollector(registry=None)
-        self._graph: GraphView | None = None
-        self._mail: dict[int, Mail] = {}
-        self._mail_expires = -math.inf
-        self._counting = anyio.Lock()
         self.counters = Counters(admin.graph, self._counts)
 
     async def start(self) -> None:
@@ -78,22 +72,6 @@ class Metrics:
                 self.counters.label(cell)
         admin.observe(self.counters.observe)
 
-    async def record(self) -> Record:
-        """The graph of a large colony takes long to read, so it is read once a revision."""
-        ledger = self._admin.ledger
-        if self._graph is None or self._graph.revision != (await ledger.totals()).revision:
-            self._graph = await ledger.graph()
-        return Record(ledger, self._graph, self._admin.clock())
-
-    async def mail(self) -> dict[int, Mail]:
-        """Counting holds up the colony's own reads, so a large count is used again for a while."""
-        async with self._counting:
-            if anyio.current_time() >= self._mail_expires:
-                self._mail = await self._admin.count_mail()
-                total = sum(x.backlog + x.waits + x.behind_waits for x in self._mail.values())
-                self._mail_expires = anyio.current_time() + total // _MAIL_COUNTED_A_SECOND
-            return self._mail
-
     async def scrape(self, _: Request) -> Response:
         # No flush: a colony that cannot commit must still be able to say so.
         admin = self._admin
@@ -101,7 +79,7 @@ class Metrics:
         for log in self._mutations, self._dead:
             await log.catch_up(admin)
         depth, waits, behind = (Counter(dict.fromkeys(self.counters.work, 0)) for _ in range(3))
-        for cell, mail in (await self.mail()).items():
+        for cell, mail in (await self._live.mail()).items():
             depth[label := self.counters.label(cell)] += mail.backlog
             waits[label] += mail.waits
             behind[label] += mail.behind_waits
@@ -151,7 +129,7 @@ class Metrics:
         yield latency
 
     async def _read_gauges(self) -> list[Metric]:
-        record = await self.record()
+        record = await self._live.record()
         types = {node.type for node in record.graph.nodes}
         families: list[Metric] = []
         unread = {}

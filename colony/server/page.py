@@ -1,157 +1,137 @@
-"""The page at `/`. It is drawn here; its script only fetches it again, and swaps in what has changed."""
+"""`GET /`. The address's first parameter names a view, or is `find`. With neither it is the overview."""
 
-import logging
-import re
-from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.resources import files
-from urllib.parse import urlencode
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
 
-import jinja2
+import msgspec
 from msgspec import Struct
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 
 from colony import paths
-from colony.admin import Admin, Mail
+from colony.admin import Admin
+from colony.errors import ColonyError, LedgerError, did_you_mean
 from colony.graph import HIVE
-from colony.page import Entry, Extension
-from colony.server import layout, panels
+from colony.ledger.nodes import NoSuchCell
+from colony.page import Extension, Finder, Listing, NotFound, Record
+from colony.page.overview import read_overview
+from colony.server.actions import as_request, command_line
 from colony.server.api import query_of
-from colony.server.metrics import Metrics
-from colony.server.picture import Picture, picture_of
-from colony.server.replies import HEADERS
+from colony.server.counters import Counters
+from colony.server.errors import Failure
+from colony.server.graph_section import GraphSection
+from colony.server.records import LiveRecord
+from colony.server.rendering import html_response
+from colony.server.search_form import SearchForm
+from colony.server.tickets import Tickets
 
-logger = logging.getLogger("colony")
+_SECONDS_BETWEEN_REFRESHES = 2, 30
+_REST_PER_SECOND_OF_WORK = 25
+"""An open page waits this many times as long as it took to make, and so costs the colony 4% at most."""
 
-MAX_CHARACTERS = 4000
-MAX_ENTRIES = 50
-_ASSETS = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
-# Control characters but for tab and newline, and the marks that reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+Content = tuple[str, dict[str, Any]]
+"""A template, and the values that it alone needs."""
 
 
-class _Wanted(Struct, frozen=True):
+class _Scope(Struct, frozen=True):
     scope: str = paths.ROOT
-    trace: int | None = None
 
 
-@dataclass
-class _Life:
-    """What the cells behind one box are doing."""
-
-    turns: int = 0
-    waiting: int = 0
-    trouble: str = ""
-    stuck: bool = False
-
-
-@dataclass(frozen=True)
-class _Section:
-    title: str
-    empty: str
-    entries: Sequence[Entry] = ()
-    failure: str = ""
-
-
-class Page:
-    def __init__(self, admin: Admin, metrics: Metrics, extensions: Sequence[Extension]) -> None:
+class Pages:
+    def __init__(
+        self,
+        admin: Admin,
+        live: LiveRecord,
+        counters: Counters,
+        tickets: Tickets,
+        extensions: Sequence[Extension],
+    ) -> None:
         self._admin = admin
-        self._metrics = metrics
-        self._panels = [panel for extension in extensions for panel in extension.panels]
-        self._picture: Picture | None = None
-        self._assets = {name: (files(__package__) / "assets" / name).read_bytes() for name in _ASSETS}
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "assets"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            finalize=_shown,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        environment.filters |= {"iso": _iso, "query": urlencode, "parent": paths.parent}
-        self._template = environment.get_template("page.html")
-
-    async def asset(self, request: Request) -> Response:
-        if (name := request.path_params["name"]) not in _ASSETS:
-            raise HTTPException(404)
-        return Response(self._assets[name], headers=HEADERS, media_type=_ASSETS[name])
+        self._live = live
+        self._tickets = tickets
+        self._graph = GraphSection(admin, counters)
+        self._panels = [x for extension in extensions for x in extension.panels]
+        self._views = {x.name: x for extension in extensions for x in extension.views}
+        self._finders = [x for extension in extensions for x in extension.finders]
 
     async def show(self, request: Request) -> Response:
-        admin, wanted = self._admin, query_of(request, _Wanted)
-        record = await self._metrics.record()
-        types = {node.path: node.type for node in record.graph.nodes}
-        if wanted.scope != paths.ROOT and types.get(wanted.scope) != HIVE:
-            raise HTTPException(404, f"there is no hive at {wanted.scope}")
-        picture = self._picture
-        if not picture or (picture.scope, picture.revision) != (wanted.scope, record.graph.revision):
-            picture = self._picture = picture_of(record.graph, wanted.scope)
-        held = await _section("Held up", "", panels.held(record))
-        sections = [
-            *[
-                await _section(panel.title, panel.empty, panel.read(record))
-                for panel in self._panels
-                if panel.cell_type in types.values()
-            ],
-            _Section("KV cache", "No model is loaded.", list(panels.kv_slots(admin.graph))),
-            await _section("Mutation log", "Nothing has been submitted.", panels.mutations(record)),
-            await _section("Dead letters", "There are none.", panels.dead_letters(record)),
-        ]
-        mail = await self._metrics.mail()
-        html = self._template.render(
-            name=admin.path.stem if admin.path else "in memory",
-            now=record.now,
-            last_turn=admin.last_turn,
-            totals=await admin.ledger.totals(),
-            backlog=sum(x.backlog for x in mail.values()),
-            waits=sum(x.waits for x in mail.values()),
-            behind_waits=sum(x.behind_waits for x in mail.values()),
-            cells=sum(kind != HIVE for kind in types.values()),
-            picture=picture,
-            hives=[paths.ROOT, *reversed([wanted.scope, *paths.ancestors(wanted.scope)][:-1])],
-            box=(layout.BOX_WIDTH, layout.BOX_HEIGHT),
-            lives=self._lives(picture, mail),
-            held=held if held.entries or held.failure else None,
-            sections=sections,
-            trace=await _section("Trace", "No message has been sent.", panels.trace(record, wanted.trace)),
+        began, database = time.monotonic(), self._admin.path
+        record = await self._live.record(_zone_of(request))
+        types = {None, *(node.type for node in record.graph.nodes)}
+        finders = {x.name: x for x in self._finders if x.cell_type in types}
+        try:
+            template, values = await self._content(request, record, finders)
+        except (NotFound, NoSuchCell) as error:
+            raise Failure(404, "not_found", str(error)) from None
+        response = html_response(
+            request,
+            template,
+            name=database.stem if database else "in memory",
+            folder=str(database.absolute().parent) if database else "",
+            record=record,
+            zone=datetime.fromtimestamp(record.now, UTC).astimezone(record.zone).tzname(),
+            finders=finders.values(),
+            acts=self._tickets.is_for_acting(request),
+            as_request=as_request,
+            command_line=partial(command_line, database=database),
+            **values,
         )
-        return HTMLResponse(html, headers={**HEADERS, "Content-Security-Policy": _POLICY})
+        least, most = _SECONDS_BETWEEN_REFRESHES
+        rest = min(max(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began), least), most)
+        response.headers["Refresh-After"] = f"{rest:.1f}"
+        return response
 
-    def _lives(self, picture: Picture, mail: dict[int, Mail]) -> dict[str, _Life]:
-        lives = {box: _Life() for box in picture.types}
-        work = self._metrics.counters.work
-        for cell in self._admin.cells():
-            if life := lives.get(picture.box_of.get(cell.path, "")):
-                life.turns += work[cell.path].turns if cell.path in work else 0
-                life.waiting += mail[cell.node].backlog if cell.node in mail else 0
-                if cell.trouble and not life.stuck:
-                    life.trouble, life.stuck = cell.trouble, cell.state == "stuck"
-        return lives
+    async def _content(self, request: Request, record: Record, finders: dict[str, Finder]) -> Content:
+        names = [*(x for x in request.query_params if x in self._views or x == "find"), ""]
+        if view := self._views.get(names[0]):
+            return "thing.html", {"page": await view.read(record, query_of(request, view.query))}
+        if names[0] == "find":
+            return await _found(query_of(request, SearchForm), record, finders)
+        return await self._overview(record, query_of(request, _Scope).scope)
+
+    async def _overview(self, record: Record, scope: str) -> Content:
+        mail = await self._live.mail()
+        return "overview.html", {
+            "drawing": self._graph.draw(record.graph, scope, mail),
+            "overview": await read_overview(record, self._panels),
+            "last_turn": self._admin.last_turn,
+            "totals": await record.ledger.totals(),
+            "cells": sum(node.type != HIVE for node in record.graph.nodes),
+            "backlog": sum(x.backlog for x in mail.values()),
+            "waits": sum(x.waits for x in mail.values()),
+            "behind_waits": sum(x.behind_waits for x in mail.values()),
+        }
 
 
-async def _section(title: str, empty: str, reading: Awaitable[Sequence[Entry]]) -> _Section:
+async def _found(form: SearchForm, record: Record, finders: dict[str, Finder]) -> Content:
+    if (finder := finders.get(form.find)) is None:
+        raise NotFound(f"this colony has no {form.find!r:.80} to find{did_you_mean(form.find, finders)}")
+    listing, refusal = Listing([]), ""
     try:
-        return _Section(title, empty, (await reading)[:MAX_ENTRIES])
-    except Exception as error:  # A panel that cannot be read says so, and does not pass for an empty one.
-        logger.exception("the page cannot read %s", title)
-        return _Section(title, empty, failure=f"{type(error).__name__}: {error}")
+        listing = await finder.find(record, form.search(record.zone))
+    except LedgerError:
+        raise
+    except ColonyError as error:  # It is shown under the form, which keeps what was typed.
+        refusal = str(error)
+    newest = {name: value for name, value in msgspec.to_builtins(form).items() if name != "after"}
+    return "find.html", {
+        "finder": finder,
+        "form": form,
+        "listing": listing,
+        "refusal": refusal,
+        "status": 400 if refusal else 200,
+        "newest": newest,
+        "older": newest | {"after": listing.cursor} if listing.cursor else None,
+    }
 
 
-def _shown(value: object) -> object:
-    if not isinstance(value, str) or hasattr(value, "__html__"):  # The second is what a macro made.
-        return value
-    cut = value if len(value) <= MAX_CHARACTERS else f"{value[:MAX_CHARACTERS]}…"
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], cut)
-
-
-def _iso(at: float) -> str:
+def _zone_of(request: Request) -> tzinfo | None:
+    """The page's script puts the browser's time zone in a cookie."""
     try:
-        return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    except (OverflowError, OSError, ValueError):
-        return "no valid time"
+        return ZoneInfo(request.cookies.get("colony-zone", ""))
+    except (LookupError, ValueError, OSError):
+        return None

@@ -10,9 +10,5 @@ def reply(content: object, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, HEADERS, "application/json")
 
 
-def failure(status: int, code: str, message: str) -> Response:
-    return reply(error_body(code, message), status)
-
-
 def error_body(code: str, message: str) -> dict[str, object]:
     return {"error_code": code, "message": message.encode(errors="backslashreplace").decode()}

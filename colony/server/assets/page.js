@@ -1,65 +1,93 @@
-// Fetches the page again every two seconds, and swaps in the parts that have changed.
+// Keeps the page current, and sends the commands of its buttons. The server draws everything.
 
-const PERIOD = 2000;
-const parts = (root) => [...root.querySelectorAll("header, section")];
-const drawn = new Map(parts(document).map((part) => [part.id, part.outerHTML]));
-const notice = document.getElementById("stale");
-let heard = new Date();
+const page = () => document.getElementById("page");
+const stale = document.getElementById("stale");
+const result = document.getElementById("result");
+const all = (selector) => [...document.querySelectorAll(selector)];
 
-function showLocalTimes(root) {
-  for (const time of root.querySelectorAll("time")) {
-    const at = new Date(time.dateTime);
-    if (isNaN(at)) continue;
-    const day = at.toDateString() === new Date().toDateString() ? {} : { dateStyle: "medium" };
-    time.textContent = at.toLocaleString([], { timeStyle: "medium", hourCycle: "h23", ...day });
+// A refresh changes neither what the reader has opened nor what they have typed.
+const keepReadersChanges = {
+  beforeAttributeUpdated: (name) => name !== "open",
+  beforeNodeMorphed: (node) => node.id !== "search",
+};
+
+function show(fresh) {
+  const turns = new Map(all(".node").map((node) => [node.dataset.path, Number(node.dataset.turns)]));
+  const place = (button) => `${button.getBoundingClientRect().top} ${button.dataset.command}`;
+  const places = new Set(all("[data-command]").map(place));
+  Idiomorph.morph(page(), fresh.getElementById("page"), { callbacks: keepReadersChanges });
+  document.title = fresh.title;
+  // A button that has just come under the pointer must not take the click that was meant for another.
+  for (const button of all("[data-command]").filter((button) => !places.has(place(button)))) {
+    button.classList.add("moved");
+    setTimeout(() => button.classList.remove("moved"), 600);
+  }
+  for (const node of all(".node")) {
+    if (node.dataset.turns > turns.get(node.dataset.path)) node.classList.add("active");
   }
 }
 
-function swap(old, fresh) {
-  for (const details of old.querySelectorAll("details")) {
-    const twin = fresh.querySelector(`#${CSS.escape(details.id)}`);
-    if (twin) twin.open = details.open;
-  }
-  const turns = new Map([...old.querySelectorAll(".node")].map((node) => [node.dataset.path, node.dataset.turns]));
-  for (const node of fresh.querySelectorAll(".node")) {
-    node.classList.toggle("active", Number(node.dataset.turns) > Number(turns.get(node.dataset.path)));
-  }
-  const scrolled = [...old.querySelectorAll(".block")].map((block) => block.scrollLeft);
-  const focused = old.contains(document.activeElement) && document.activeElement.closest("details")?.id;
-  showLocalTimes(fresh);
-  old.replaceWith(fresh);
-  fresh.querySelectorAll(".block").forEach((block, index) => (block.scrollLeft = scrolled[index] ?? 0));
-  if (focused) document.getElementById(focused)?.firstElementChild.focus({ preventScroll: true });
-}
+let timer;
+let latest = 0;
 
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(10_000) });
-  if (response.status === 401) throw new Error("This session has ended; run `colony open` again.");
-  if (!response.ok) throw new Error(`The colony answers with status ${response.status}.`);
-  const fresh = parts(new DOMParser().parseFromString(await response.text(), "text/html"));
-  if (fresh.map((part) => part.id).join() !== [...drawn.keys()].join()) return location.reload();
-  const selection = getSelection();
-  for (const part of fresh) {
-    const old = document.getElementById(part.id);
-    const beingRead = !selection.isCollapsed && selection.containsNode(old, true);
-    if (drawn.get(part.id) === part.outerHTML || beingRead) continue;
-    drawn.set(part.id, part.outerHTML);
-    swap(old, part);
+  clearTimeout(timer);
+  const mine = ++latest;
+  let [seconds, trouble] = [2, ""];
+  try {
+    const response = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(10_000) });
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (mine !== latest) return;
+    if (fresh.getElementById("page")) show(fresh);
+    else trouble = `${fresh.getElementById("cause")?.textContent ?? `The server answers with status ${response.status}`}.`;
+    seconds = Number(response.headers.get("Refresh-After") ?? seconds);
+  } catch {
+    if (mine !== latest) return;
+    trouble = "The colony does not answer.";
   }
-  heard = new Date();
+  // A page that has stopped changing must not pass for a quiet colony.
+  stale.textContent = trouble && `${trouble} What you see is from ${page().dataset.asOf}.`;
+  stale.hidden = !trouble;
+  if (trouble || "live" in page().dataset) refreshAfter(seconds);
 }
 
-showLocalTimes(document);
-for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, PERIOD));
-  if (document.hidden) continue;
+function refreshAfter(seconds) {
+  timer = setTimeout(() => document.hidden || refresh(), 1000 * seconds);
+}
+
+function report(text, tone) {
+  result.firstElementChild.textContent = text;
+  result.className = tone;
+  result.hidden = false;
+}
+
+async function act({ command, confirm: question }) {
+  if (result.className === "busy" || (question && !confirm(question))) return;
+  report("Working…", "busy");
   try {
-    await refresh();
-    notice.hidden = true;
-  } catch (error) {
-    // A page that has stopped changing must not pass for a quiet colony.
-    const why = error.name === "Error" ? error.message : "The colony does not answer.";
-    notice.textContent = `${why} What you see is from ${heard.toLocaleTimeString()}.`;
-    notice.hidden = false;
+    const grant = localStorage.getItem(`colony-grant ${new URL(".", location).pathname}`);
+    const response = await fetch("act", { method: "POST", headers: { "Colony-Grant": grant }, body: command });
+    const { message } = await response.json();
+    const unknown = response.status >= 500;
+    report(response.ok ? message : `${unknown ? "Not confirmed" : "Refused"}: ${message}`, response.ok ? "good" : "bad");
+  } catch {
+    report("Not confirmed: the colony does not answer. Look before you try again.", "bad");
   }
+  await refresh();
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (target.dataset.command) act(target.dataset);
+  else if (target === result.lastElementChild) result.hidden = true;
+});
+
+if ("live" in page().dataset) {
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  refreshAfter(2);
+}
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+if (zone !== page().dataset.zone) {
+  document.cookie = `colony-zone=${zone}; SameSite=Lax`;
+  refresh();
 }

@@ -1,0 +1,3 @@
+from colony.page import Extension
+
+extension = Extension()

@@ -1,0 +1,58 @@
+"""How a package adds to the page, to `colony status` and to /metrics.
+
+It names an `Extension` in the entry-point group `colony.pages`. An extension gives plain values and never
+markup, so that text from a log or a model stays text.
+"""
+
+from colony.page.commands import Command
+from colony.page.extension import Count, Extension, Finder, Gauge, NotFound, Panel, Search, View
+from colony.page.record import Record
+from colony.page.values import (
+    Badge,
+    Bar,
+    Block,
+    Button,
+    Chart,
+    Entry,
+    Link,
+    Listing,
+    Page,
+    Period,
+    Section,
+    Series,
+    Span,
+    Time,
+    Tone,
+    Value,
+    Verbatim,
+)
+
+__all__ = [
+    "Badge",
+    "Bar",
+    "Block",
+    "Button",
+    "Chart",
+    "Command",
+    "Count",
+    "Entry",
+    "Extension",
+    "Finder",
+    "Gauge",
+    "Link",
+    "Listing",
+    "NotFound",
+    "Page",
+    "Panel",
+    "Period",
+    "Record",
+    "Search",
+    "Section",
+    "Series",
+    "Span",
+    "Time",
+    "Tone",
+    "Value",
+    "Verbatim",
+    "View",
+]

@@ -1,0 +1,6 @@
+from colony.admin import Admin
+from colony.page.extension import Extension
+
+
+def extension_for(admin: Admin) -> Extension:
+    return Extension()

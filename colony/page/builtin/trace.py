@@ -1,0 +1,3 @@
+from colony.page.extension import Extension
+
+extension = Extension()

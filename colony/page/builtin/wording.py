@@ -1,0 +1,25 @@
+"""Values that several of the built-in pages show."""
+
+import msgspec
+
+from colony.ledger.views import addressee
+from colony.messages import Envelope
+from colony.page.values import Link, Verbatim
+
+
+def cell_link(path: str, key: str = "") -> Link:
+    return Link(addressee(path, key), {"cell": path, "key": key} if key else {"cell": path})
+
+
+def trace_link(number: int) -> Link:
+    return Link(f"trace {number}", {"trace": number})
+
+
+def from_and_to(envelope: Envelope) -> str:
+    return f"{envelope.sender or 'outside'} → {addressee(envelope.target, envelope.key) or 'nowhere'}"
+
+
+def as_json(value: object, *, whole: bool = False) -> Verbatim:
+    """A short value takes one line."""
+    data = msgspec.json.encode(value)
+    return Verbatim(msgspec.json.format(data, indent=2 if len(data) > 100 else 0).decode(), whole)

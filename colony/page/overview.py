@@ -1,0 +1,72 @@
+"""Reading the panels. The first page and `colony status` both show what this returns."""
+
+import logging
+from collections.abc import Iterable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from colony.page.extension import Panel
+from colony.page.record import Record
+from colony.page.values import Badge, Entry, Listing
+
+logger = logging.getLogger("colony")
+
+MAX_ENTRIES = 200
+_GRAVEST_FIRST = "bad", "warn", "plain", "good"
+
+
+class Filled(Struct, frozen=True):
+    """A panel that has been read."""
+
+    title: str
+    listing: Listing
+    empty: str = ""
+    above: int = 0
+    """How many of its entries are under "What needs me"."""
+
+
+class Overview(Struct, frozen=True):
+    needs: list[Filled]
+    """The entries that need the operator, by panel, with the gravest panel first."""
+    panels: list[Filled]
+    """All other entries."""
+
+    @property
+    def count(self) -> int:
+        return sum(len(x.listing.entries) for x in self.needs)
+
+
+async def read_overview(record: Record, panels: Iterable[Panel]) -> Overview:
+    types, overview = {None, *(node.type for node in record.graph.nodes)}, Overview([], [])
+    for panel in (x for x in panels if x.cell_type in types):
+        listing = await _read(panel, record)
+        urgent = [x for x in listing.entries if x.needs_operator and panel.in_status]
+        others = [x for x in listing.entries if not (x.needs_operator and panel.in_status)]
+        if urgent:
+            # What is left out is mentioned after the last entry, wherever that stands.
+            its = Listing(urgent) if others else listing
+            overview.needs.append(Filled(panel.title, its))
+        if others or (panel.empty and not urgent) or (listing.note and not urgent):
+            overview.panels.append(
+                Filled(panel.title, replace(listing, entries=others), panel.empty, len(urgent))
+            )
+    overview.needs.sort(key=lambda x: min(_GRAVEST_FIRST.index(y.badge.tone) for y in x.listing.entries))
+    return overview
+
+
+async def _read(panel: Panel, record: Record) -> Listing:
+    try:
+        found = await panel.read(record)
+        listing = found if isinstance(found, Listing) else Listing(list(found))
+        entries = sorted(listing.entries, key=lambda x: not x.needs_operator)
+    except Exception as error:  # A panel that cannot be read says so, and does not pass for an empty one.
+        logger.debug("cannot read the panel %s", panel.title, exc_info=True)
+        cause = f"{type(error).__name__}: {error}"
+        return Listing([Entry("unread", Badge("not read", "bad"), cause, needs_operator=True)])
+    if record.everything or len(entries) <= MAX_ENTRIES:
+        return replace(listing, entries=entries)
+    note = f"{len(entries) - MAX_ENTRIES:,} more are left out. {listing.note}".strip()
+    return replace(
+        listing, entries=entries[:MAX_ENTRIES], note=note, command=listing.command or "colony status --all"
+    )

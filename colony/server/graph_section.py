@@ -1,0 +1,51 @@
+"""The graph on the first page: its picture, and what the cells behind each box are doing."""
+
+from dataclasses import dataclass
+
+from colony import paths
+from colony.admin import Admin, Mail
+from colony.graph import HIVE
+from colony.ledger.views import GraphView
+from colony.page import NotFound
+from colony.server import layout
+from colony.server.counters import Counters
+from colony.server.picture import Picture, picture_of
+
+
+@dataclass
+class Activity:
+    turns: int = 0
+    waiting: int = 0
+    trouble: str = ""
+    stuck: bool = False
+
+
+@dataclass(frozen=True)
+class Drawing:
+    picture: Picture
+    hives: list[str]
+    """From the root to the one that is drawn."""
+    activity: dict[str, Activity]
+    box: tuple[int, int] = layout.BOX_WIDTH, layout.BOX_HEIGHT
+
+
+class GraphSection:
+    def __init__(self, admin: Admin, counters: Counters) -> None:
+        self._admin = admin
+        self._counters = counters
+        self._picture: Picture | None = None
+
+    def draw(self, graph: GraphView, scope: str, mail: dict[int, Mail]) -> Drawing:
+        if scope != paths.ROOT and not any((x.path, x.type) == (scope, HIVE) for x in graph.nodes):
+            raise NotFound(f"there is no hive at {scope}")
+        picture = self._picture
+        if not picture or (picture.scope, picture.revision) != (scope, graph.revision):
+            picture = self._picture = picture_of(graph, scope)
+        activity, work = {box: Activity() for box in picture.types}, self._counters.work
+        for cell in self._admin.cells():
+            if its := activity.get(picture.box_of.get(cell.path, "")):
+                its.turns += work[cell.path].turns if cell.path in work else 0
+                its.waiting += mail[cell.node].backlog if cell.node in mail else 0
+                if cell.trouble and not its.stuck:
+                    its.trouble, its.stuck = cell.trouble, cell.state == "stuck"
+        return Drawing(picture, [paths.ROOT, *reversed([scope, *paths.ancestors(scope)][:-1])], activity)

@@ -1,0 +1,55 @@
+"""Where the marks of a chart go, in percent of its area from the top left. No I/O."""
+
+import math
+from dataclasses import dataclass
+
+from colony.page.values import Chart, Period
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Plot:
+    start: float
+    end: float
+    lines: list[list[Point]]
+    """One for each series."""
+    periods: list[tuple[float, float, Period]]
+    """Each with its left edge and its width."""
+    levels: list[tuple[float, str]]
+    ticks: list[tuple[float, str]]
+
+
+def plot_of(chart: Chart) -> Plot:
+    series = [[x for x in each.points if all(map(math.isfinite, x))] for each in chart.series]
+    levels = [(label, value) for label, value in chart.levels if math.isfinite(value)]
+    times = [at for points in series for at, _ in points]
+    times += (at for period in chart.periods for at in (period.start, period.end))
+    values = [value for points in series for _, value in points] + [value for _, value in levels]
+    start, end = min(times, default=0.0), max(times, default=0.0)
+    ticks = _ticks(min(values, default=0.0), max(values, default=0.0))
+
+    def x(at: float) -> float:
+        return round(100 * (at - start) / (end - start), 2) if end > start else 50.0
+
+    def y(value: float) -> float:
+        return round(100 * (ticks[-1] - value) / (ticks[-1] - ticks[0]), 2)
+
+    return Plot(
+        start,
+        end,
+        [[(x(at), y(value)) for at, value in points] for points in series],
+        [(x(each.start), round(max(x(each.end) - x(each.start), 0.3), 2), each) for each in chart.periods],
+        [(y(value), label) for label, value in levels],
+        [(y(value), f"{value:,.6g}") for value in ticks],
+    )
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Return round values that span the range. It reaches down to zero, so that no change looks too large."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    rough = (high - low) / 4 or 0.25
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(x * power for x in (1, 2, 2.5, 5, 10) if x * power >= rough)
+    first = math.floor(low / step)
+    return [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]

@@ -1,0 +1,41 @@
+"""From the fields of the search form to a `Search`. No I/O."""
+
+import math
+from datetime import datetime, tzinfo
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from colony.errors import ColonyError
+from colony.page import Search
+from colony.tables import MAX_KEY_CHARACTERS
+
+_Text = Annotated[str, Meta(max_length=MAX_KEY_CHARACTERS)]
+
+
+class SearchForm(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    find: str
+    cell: _Text = ""
+    type: _Text = ""
+    key: _Text = ""
+    text: _Text = ""
+    since: _Text = ""
+    until: _Text = ""
+    after: _Text = ""
+
+    def search(self, zone: tzinfo | None) -> Search:
+        since = _moment("since", self.since, zone) if self.since else -math.inf
+        until = _moment("until", self.until, zone) if self.until else math.inf
+        if until <= since:
+            raise ColonyError("the time under Until must come after the one under Since")
+        return Search(
+            self.cell.strip(), self.type.strip(), self.key, self.text.strip(), since, until, self.after
+        )
+
+
+def _moment(name: str, text: str, zone: tzinfo | None) -> float:
+    try:
+        given = datetime.fromisoformat(text.strip())
+        return (given if given.tzinfo else given.replace(tzinfo=zone)).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise ColonyError(f"{name} is {text!r:.80}; write a time such as 2026-01-31T18:30") from None
