@@ -37,7 +37,7 @@ Content = tuple[str, dict[str, Any]]
 """A template, and the values that it alone needs."""
 
 
-class _Scope(Struct, frozen=True):
+class _Scope(Struct, frozen=True, forbid_unknown_fields=True):
     scope: str = paths.ROOT
 
 

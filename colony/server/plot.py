@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from colony.page.values import Chart, Period
 
 Point = tuple[float, float]
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Plot:
 
 
 def plot_of(chart: Chart) -> Plot:
-    series = [[x for x in each.points if all(map(math.isfinite, x))] for each in chart.series]
-    levels = [(label, value) for label, value in chart.levels if math.isfinite(value)]
+    series = [[(at, _bounded(x)) for at, x in each.points if math.isfinite(x)] for each in chart.series]
+    levels = [(label, _bounded(x)) for label, x in chart.levels if math.isfinite(x)]
     times = [at for points in series for at, _ in points]
     times += (at for period in chart.periods for at in (period.start, period.end))
     values = [value for points in series for _, value in points] + [value for _, value in levels]
@@ -45,10 +46,14 @@ def plot_of(chart: Chart) -> Plot:
     )
 
 
+def _bounded(value: float) -> float:
+    return max(-_LARGEST, min(value, _LARGEST))
+
+
 def _ticks(low: float, high: float) -> list[float]:
     """Return round values that span the range. It reaches down to zero, so that no change looks too large."""
     low, high = min(low, 0.0), max(high, 0.0)
-    rough = (high - low) / 4 or 0.25
+    rough = max((high - low) / 4, 1 / _LARGEST) if high > low else 0.25
     power = 10 ** math.floor(math.log10(rough))
     step = next(x * power for x in (1, 2, 2.5, 5, 10) if x * power >= rough)
     first = math.floor(low / step)

@@ -86,7 +86,7 @@ async def test_a_long_panel_is_cut_with_a_note_and_never_loses_what_needs_the_op
     )
     async with served(root=ONE_RELAY) as (_, client):
         html = (await client.get("/")).text
-    assert html.index("the last order") < html.index('id="graph"') < html.index("order 0")
+    assert html.index("the last order") < html.index('id="totals"') < html.index("order 0")
     assert "7 more are left out" in html
 
 

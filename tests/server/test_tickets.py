@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import time
 
@@ -29,15 +30,15 @@ async def link(client):
 async def test_the_link_works_once_and_its_cookie_for_get_alone(tmp_path, browser):
     async with served(tmp_path / "colony.db") as (_, client):
         at = client.base_url.join
-        for path in "/", "/metrics", "/assets/page.js", "/open", "/open?ticket=guess":
+        for path in "/", "/metrics", "/open", "/open?ticket=guess":
             assert (await browser.get(at(path))).status_code == 401
         url = (await colony_open(tmp_path / "colony.db")).stdout.decode().strip()
         assert (await browser.head(url)).status_code == 401
         cookie = (await browser.get(url)).headers["set-cookie"]
-        assert {"HttpOnly", "SameSite=Strict"} <= set(cookie.split("; "))
+        assert {"HttpOnly", "SameSite=lax"} <= set(cookie.split("; "))
         for path in "/", "/metrics", "/colony/graph":
             assert (await browser.get(at(path))).status_code == 200
-        for path in "/colony/mutations", "/messages", "/tickets":
+        for path in "/colony/mutations", "/messages", "/tickets", "/act":
             assert (await browser.post(at(path), json={})).status_code == 401
         assert (await browser.get(url)).status_code == 401
 
@@ -56,6 +57,37 @@ async def test_links_and_cookies_expire_and_a_cookie_cannot_be_prolonged(browser
         for forged in f"9{value}", "", "x.y", "\xe9":
             headers = {b"Cookie": f"{name}={forged}".encode("latin-1")}
             assert (await browser.get(client.base_url, headers=headers)).status_code == 401
+
+
+async def test_acting_takes_both_the_cookie_and_the_grant_and_buys_nothing_else(tmp_path, browser):
+    async with served(tmp_path / "colony.db") as (_, client):
+        at = client.base_url.join
+        url = (await colony_open(tmp_path / "colony.db", "--act")).stdout.decode().strip()
+        [grant] = re.findall(r'data-grant="(\w+)"', (await browser.get(url)).text)
+        drop_all = {
+            "command": "colony.page.builtin.dead_letters:DropDeadLetters",
+            "arguments": {"which": "all"},
+        }
+
+        async def status(path="/act", grant=grant):
+            return (await browser.post(at(path), json=drop_all, headers={"Colony-Grant": grant})).status_code
+
+        assert await status() == 200
+        assert grant not in (await browser.get(client.base_url)).text
+        [(name, cookie)] = browser.cookies.items()
+        for guess in "", "null", cookie, cookie.partition(".")[2]:
+            assert await status(grant=guess) == 401
+        for path in "/colony/mutations", "/messages", "/tickets", "/colony/dead_letters/all/drop":
+            assert await status(path) == 401
+
+        await browser.get(await link(client))
+        assert await status() == 401
+        promoted = browser.cookies[name].replace(".", "-act.")
+        browser.cookies.clear()
+        assert await status() == 401
+        assert (
+            await browser.get(client.base_url, headers={"Cookie": f"{name}={promoted}"})
+        ).status_code == 401
 
 
 async def test_the_file_that_open_reads_is_private_and_buys_only_tickets(tmp_path, browser):
