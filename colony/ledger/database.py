@@ -43,7 +43,7 @@ class Database:
 
     def __init__(self, driver: Driver, path: Path | None) -> None:
         self.path = path
-        self._writer = self._reader = driver
+        self._writer = self._reader = self._scanner = driver
         self._lookups = driver if isinstance(driver, InlineDriver) else None
         self._unsynced: InlineDriver | None = None
         self._process = os.getpid()
@@ -52,6 +52,10 @@ class Database:
 
     async def read(self, sql: str, *values: Any) -> list[Row]:
         return await self._run(self._reader, [(sql, values)], shield=False)
+
+    async def read_aside(self, sql: str, *values: Any) -> list[Row]:
+        """Read much, as for a search, on a connection for which the colony's own reads do not wait."""
+        return await self._run(self._scanner, [(sql, values)], shield=False)
 
     def read_now(self, sql: str, *values: Any) -> list[Row]:
         """Look up a few rows by key without leaving the event loop, which costs far less than a thread."""
@@ -125,6 +129,7 @@ class Database:
             return
         async with (
             connected(uri_of(path, "mode=ro"), path, connect) as reads,
+            connected(uri_of(path, "mode=ro"), path, drivers.connect_with_no_own_thread) as scans,
             connected(uri_of(path, "mode=ro"), path, inline) as lookups,
             connected(uri_of(path), path, inline) as unsynced,
         ):
@@ -133,6 +138,7 @@ class Database:
             for setting in "synchronous = NORMAL", "wal_autocheckpoint = 0", "busy_timeout = 0":
                 await unsynced.configure(f"PRAGMA {setting}")
             self._reader, self._lookups, self._unsynced = reads._reader, lookups._lookups, unsynced._lookups
+            self._scanner = scans._reader
             yield
 
 

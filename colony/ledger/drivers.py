@@ -98,6 +98,11 @@ class _AiosqliteDriver:
         await self._connection.close()
 
 
+async def connect_with_no_own_thread(uri: str) -> Driver:
+    """For a connection that is seldom used. It borrows a worker thread for each call."""
+    return _ThreadDriver(uri)
+
+
 async def connect(uri: str) -> Driver:
     if uri == ":memory:":  # There is no disk to wait for, and a second connection could not see it.
         return InlineDriver(uri)

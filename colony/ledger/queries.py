@@ -5,22 +5,21 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal
-
-import msgspec
-from msgspec.structs import replace
+from typing import Literal
 
 from colony import paths
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.ledger.backup import read_migrated
 from colony.ledger.batch import storable
-from colony.ledger.bodies import decode_segment, joined
+from colony.ledger.bodies import decode_segment
 from colony.ledger.contents import CellContents
 from colony.ledger.database import Database
+from colony.ledger.dead_letters import matching, read_dead_letters
 from colony.ledger.keys import read_key, read_keys, read_waits
+from colony.ledger.mutations import read_mutations
 from colony.ledger.nodes import find_node
 from colony.ledger.reader import decode_node, read_rows
-from colony.ledger.records import DeadLetterCode
+from colony.ledger.search.searches import Searches
 from colony.ledger.snapshot import TROUBLED, decode_edge
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_peak, read_stats
@@ -36,13 +35,12 @@ from colony.ledger.views import (
     MutationRecord,
     NodeView,
     Stats,
-    StepView,
     Totals,
     Wait,
 )
 from colony.messages import Envelope
 from colony.tables import Key, RowT, Table, decode_row, scan_span
-from colony.values import displayable, plain
+from colony.values import plain
 
 _SEGMENTS_A_READ = 32
 _LARGEST = (1 << 63) - 1
@@ -60,6 +58,7 @@ class Ledger:
         self._database = database
         self.traces = Traces(database)
         self.contents = CellContents(database)
+        self.search = Searches(database)
 
     async def graph(self) -> GraphView:
         # One statement, so that a mutation cannot fall between the nodes and the edges.
@@ -112,25 +111,8 @@ class Ledger:
         since: float | None = None,
     ) -> list[DeadLetter]:
         """Return the latest dead letters, oldest first. `cell` may be a hive, and `type` is a name."""
-        where, values = _matching(DeadLetterFilter(cell=cell, code=code, type=type, since=since))
-        sql = f"""SELECT at, code, detail, message, body FROM dead_letters WHERE {where}
-                  ORDER BY position DESC LIMIT ?"""
-        found, bodies = [], dict[bytes, Any]()
-        for at, its_code, detail, data, digest in reversed(await self._database.read(sql, *values, limit)):
-            message = joined(data, None)
-            if digest and digest not in bodies:
-                if not (rows := await self._database.read("SELECT body FROM bodies WHERE hash = ?", digest)):
-                    continue  # It has just been retried or dropped.
-                bodies[digest] = displayable(rows[0][0])
-            body = bodies[digest] if digest else displayable(message.body)
-            found.append(DeadLetter(message.id, at, its_code, detail, message.envelope(), body))
-        steps: dict[int, list[StepView]] = {}
-        sql = (
-            f"SELECT message, kind, name, status FROM steps WHERE message {IN_LIST} ORDER BY message, number"
-        )
-        for number, *step in await self._database.read(sql, as_list([x.id for x in found])):
-            steps.setdefault(number, []).append(StepView(*step))
-        return [replace(x, steps=tuple(steps[x.id])) if x.id in steps else x for x in found]
+        where, values = matching(DeadLetterFilter(cell=cell, code=code, type=type, since=since))
+        return await read_dead_letters(self._database, where, values, limit)
 
     async def held(self, *, limit: int = 1000) -> list[HeldMessage]:
         """Return the messages that wait for a retry, or that a cell is stuck on, oldest first."""
@@ -167,17 +149,7 @@ class Ledger:
 
     async def mutations(self, *, limit: int = 1000) -> list[MutationRecord]:
         """Return the latest submissions to the door, oldest first."""
-        rows = await self._database.read(
-            """SELECT id, at, requester, digest, outcome, revision, error_code, details, body
-               FROM mutation_log ORDER BY id DESC LIMIT ?""",
-            limit,
-        )
-        return [
-            MutationRecord(
-                number, at, who, digest, outcome, revision, code, msgspec.json.decode(details), body
-            )
-            for number, at, who, digest, outcome, revision, code, details, body in reversed(rows)
-        ]
+        return await read_mutations(self._database, "1", (), limit)
 
     async def scan(
         self,
@@ -214,28 +186,6 @@ class Ledger:
         if key == "" or decode_node(data).keyed_by or await read_keys(self._database, node, "", 1):
             return node
         raise NotKeyed(paths.join(paths.ROOT, path))
-
-
-def _matching(wanted: DeadLetterFilter) -> tuple[str, list[object]]:
-    if wanted.code is not None and wanted.code not in (codes := list(DeadLetterCode)):
-        hint = did_you_mean(wanted.code, map(str, codes))
-        raise ColonyError(f"there is no dead letter code {wanted.code!r}{hint}")
-    given = {
-        "code = ?": wanted.code,
-        "route = ?": wanted.type and storable(wanted.type),
-        "at >= ?": wanted.since,
-    }
-    tests: dict[str, object] = {test: value for test, value in given.items() if value is not None}
-    if wanted.cell is not None:
-        tests["instr(path || '/', ?) = 1"] = f"{storable(paths.join(paths.ROOT, wanted.cell)).rstrip('/')}/"
-    return " AND ".join(tests) or "1", list(tests.values())
-
-
-async def dead_letter_ids(database: Database, wanted: DeadLetterFilter) -> list[int]:
-    """Return them in the order in which they were sent."""
-    where, values = _matching(wanted)
-    rows = await database.read(f"SELECT DISTINCT id FROM dead_letters WHERE {where} ORDER BY id", *values)
-    return [number for (number,) in rows]
 
 
 async def count_codes(
