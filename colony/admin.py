@@ -13,7 +13,9 @@ from colony.errors import ColonyError, Undeliverable
 from colony.graph import Graph
 from colony.ledger import keys, queries
 from colony.ledger.batch import Batch
+from colony.ledger.dead_letters import dead_letter_ids
 from colony.ledger.views import DeadLetterFilter, Retried
+from colony.llm.spec import ModelSpec
 from colony.messages import ForgetKey, Message
 from colony.runtime.interventions import NoSuchMessage
 from colony.runtime.outgoing import Outgoing, outgoing
@@ -105,6 +107,14 @@ class Admin:
 
     def health(self) -> Health:
         return Health([x for x in self.cells() if x.trouble], self._runtime.disk.full)
+
+    def named_models(self) -> dict[ModelSpec, list[int]]:
+        """Return the models that cells name, each with the ids of those cells' nodes."""
+        found: dict[ModelSpec, list[int]] = {}
+        for cell in self._runtime.directory.cells.values():
+            for spec in dict.fromkeys(cell.models()):
+                found.setdefault(spec, []).append(cell.id)
+        return found
 
     async def count_mail(self) -> dict[int, Mail]:
         found = {}
@@ -221,7 +231,7 @@ class Admin:
         if only.cell == "":  # As from a shell variable that is not set.
             raise ColonyError("the filter's cell is empty; name one, or / for all")
         if which == "all":
-            return await queries.dead_letter_ids(self._runtime.database, only)
+            return await dead_letter_ids(self._runtime.database, only)
         if type(which) is not int:
             raise TypeError(f"name an envelope's id, or 'all'; not {which!r:.80}")
         if only != DeadLetterFilter():

@@ -33,6 +33,14 @@ async def _turns(
         since,
         until,
     )
+    async for turns in read_turns(database, sizes, cell, since, until):
+        yield turns
+
+
+async def read_turns(
+    database: Database, sizes: Iterable[Row], cell: int, since: float, until: float = math.inf
+) -> AsyncIterator[list[TurnRecord]]:
+    """Yield a cell's turns from some segments, each given as its id and the size of its turns."""
     sql = f"SELECT turns FROM segments WHERE id {IN_LIST} ORDER BY id"
     for segments in _reads(sizes):
         yield [

@@ -1,8 +1,10 @@
-"""What the models of this process have done, for Prometheus."""
+"""What the models of this process have done, for Prometheus and the page."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -37,6 +39,54 @@ _OPEN: list["Metered"] = []
 
 def registry() -> CollectorRegistry:
     return _REGISTRY
+
+
+@dataclass
+class ModelCounts:
+    """What the models of one name have done since the process began."""
+
+    calls: dict[str, int] = field(default_factory=dict)
+    """By outcome."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """By kind."""
+    evictions: int = 0
+    preemptions: int = 0
+    first_token_seconds: float = 0.0
+    """The sum over the answered calls."""
+    first_tokens_within: dict[float, int] = field(default_factory=dict)
+    """How many came within so many seconds."""
+
+    def first_token_bound(self, share: float) -> float:
+        """Return a time within which this share of the first tokens came."""
+        needed = share * self.calls.get("answered", 0)
+        return min((x for x, count in self.first_tokens_within.items() if count >= needed), default=math.inf)
+
+
+def counts_by_name() -> dict[str, ModelCounts]:
+    found: dict[str, ModelCounts] = defaultdict(ModelCounts)
+    families = (
+        x for metric in (_CALLS, _TOKENS, _EVICTIONS, _PREEMPTIONS, _FIRST_TOKEN) for x in metric.collect()
+    )
+    for name, labels, value, *_ in (sample for family in families for sample in family.samples):
+        counts = found[labels["model"]]
+        match name.removeprefix("colony_model_"):
+            case "calls_total":
+                counts.calls[labels["outcome"]] = int(value)
+            case "tokens_total":
+                counts.tokens[labels["kind"]] = int(value)
+            case "evictions_total":
+                counts.evictions = int(value)
+            case "preemptions_total":
+                counts.preemptions = int(value)
+            case "first_token_seconds_sum":
+                counts.first_token_seconds = value
+            case "first_token_seconds_bucket":
+                counts.first_tokens_within[float(labels["le"])] = int(value)
+    return dict(found)
+
+
+def open_models() -> list["Metered"]:
+    return list(_OPEN)
 
 
 def loaded() -> list["Metered"]:

@@ -15,7 +15,7 @@ from colony.words import counted
 
 def admit_all(
     asked: Sequence[Wanted], staying: Sequence[Wanted], held: Sequence[Placed], known: Room | Sides
-) -> list[Placed]:
+) -> tuple[list[Placed], Room]:
     """Place models that are to be loaded at once. One of `staying` that cannot load refuses nothing.
 
     `known` is the room, or else what loaded models take of it.
@@ -28,7 +28,7 @@ def admit_all(
         for spec, path in asked:
             if planner.model(path).cut_off:
                 raise ModelError(f"the file of {spec.name} ends within its weights; get it again")
-        return placed
+        return placed, room
 
 
 def admit_one(

@@ -25,6 +25,7 @@ from colony.llm.spec import ModelSpec, Placement
 logger = logging.getLogger("colony.llm")
 
 SECONDS_FOR_A_HEADER = 30
+_MOST_REMEMBERED = 256
 
 Specs = Callable[[], Collection[ModelSpec]]
 
@@ -49,10 +50,43 @@ class Review(NamedTuple):
     """Why headers could not be had. Those models are checked when they are loaded."""
 
 
+class KnownPlan(NamedTuple):
+    """What the planner has found so far in this process."""
+
+    room: Room | None
+    """As it was at the latest check or load."""
+    placed: dict[ModelSpec, Placed]
+    """Each spec as it is loaded, or else as it was when it was last checked or loaded."""
+    loading: set[ModelSpec]
+    loaded: list[Placed]
+
+
 # Memory is the process's, whichever colony or event loop a model belongs to.
 _claims: list[Claim] = []
 _colonies: list[tuple[Specs, Specs]] = []
+_planned: dict[ModelSpec, tuple[Placed, Room]] = {}
+"""The latest is last."""
 _lock = threading.Lock()
+
+
+def known_plan() -> KnownPlan:
+    """This asks the planner nothing, and so costs nothing."""
+    with _lock:
+        planned, claims = list(_planned.values()), list(_claims)
+    placed = {model.spec: model for model in (*(x for x, _ in planned), *(x.model for x in claims))}
+    loading = {x.model.spec for x in claims if not x.loaded}
+    return KnownPlan(
+        planned[-1][1] if planned else None, placed, loading, [x.model for x in claims if x.loaded]
+    )
+
+
+def _remember(placed: Iterable[Placed], room: Room) -> None:
+    with _lock:
+        for model in placed:
+            _planned.pop(model.spec, None)
+            _planned[model.spec] = model, room
+        for spec in list(_planned)[:-_MOST_REMEMBERED]:
+            del _planned[spec]
 
 
 @contextmanager
@@ -91,9 +125,11 @@ async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec]
         return Review(None, [], unchecked)
     try:
         others, _ = await _with_headers(staying - fixed)
-        placed = await in_child(admit_all, new, others, held, _known(list(_claims)))
+        placed, room = await in_child(admit_all, new, others, held, _known(list(_claims)))
     except ModelError as error:
         return Review(error, [], unchecked)
+    # The change may be only a preview, so the models that stay keep the places that they had.
+    _remember((model for model in placed if model.spec in asked), room)
     return Review(None, placed, unchecked)
 
 
@@ -126,6 +162,7 @@ async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
                 _claims.append(mine := Claim(model, room))
                 break
     try:
+        _remember([model], room)
         *_, line = describe([*(other.model for other in before), model])
         logger.info("%s", line)
         yield mine

@@ -1,3 +1,0 @@
-from colony.page.extension import Extension
-
-extension = Extension()

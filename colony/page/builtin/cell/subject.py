@@ -1,0 +1,120 @@
+"""The cell that a page is about, its addresses, and how its values are written."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import anyio.to_thread
+from msgspec import Meta, Struct
+
+from colony.graph import Node
+from colony.ledger.contents import MOST_COUNTED, CellContents, StoredValue, Whose
+from colony.ledger.records import Address
+from colony.page.builtin.masking import Mask
+from colony.page.record import Record
+from colony.page.values import Block, Link, Value, Verbatim
+from colony.values import displayable
+from colony.words import counted
+
+LARGEST_PREVIEWED = 16 << 10
+CHARACTERS_A_PAGE = 200_000
+
+Part = Literal["params", "state", "tables", "keys", "mail", "kept", "timers", "failures"]
+
+
+class CellQuery(Struct, frozen=True):
+    cell: Annotated[str, Meta(max_length=4096)]
+    key: Annotated[str, Meta(max_length=1024)] = ""
+    show: Part | None = None
+    table: str | None = None
+    row: str | None = None
+    message: Annotated[int, Meta(ge=0, le=(1 << 63) - 1)] = 0
+    after: str | None = None
+    """The last key, table or row of the page before."""
+    skip: Annotated[int, Meta(ge=0, le=1 << 40)] = 0
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
+class Subject:
+    record: Record
+    node: Node
+    removed_in: int | None
+    query: CellQuery
+    mask: Mask
+
+    @property
+    def contents(self) -> CellContents:
+        return self.record.ledger.contents
+
+    @property
+    def address(self) -> Address:
+        return self.node.id, self.query.key
+
+    @property
+    def whose(self) -> Whose:
+        return self.node.id, self.query.key or None
+
+    def link(self, text: str, **more: str | int) -> Link:
+        key = {"key": self.query.key} if self.query.key else {}
+        return Link(text, {"cell": self.node.path, **key, **more})
+
+    def preview(self, value: StoredValue, characters: int, *, indent: bool = False) -> tuple[Verbatim, bool]:
+        """Return the start of a value, and whether that is all of it."""
+        if value.data is None:
+            return Verbatim(f"({value.size:,} bytes)"), False
+        text = self.mask.scrub(as_text(displayable(value.data), indent=indent))
+        return Verbatim(shortened(text, characters), whole=True), len(text) <= characters
+
+    async def whole(self, value: StoredValue, **address: str | int) -> Block:
+        """Show a value that was read whole. A very long one takes several pages."""
+
+        def write() -> str:
+            return self.mask.scrub(as_text(displayable(value.data or b""), indent=True))
+
+        text = write() if value.size <= LARGEST_PREVIEWED else await anyio.to_thread.run_sync(write)
+        return self.long_text(text, **address)
+
+    def long_text(self, text: str, **address: str | int) -> Block:
+        shown = text[self.query.skip : self.query.skip + CHARACTERS_A_PAGE]
+        note = self.pages("Characters", len(shown), len(text), CHARACTERS_A_PAGE, exact=True, **address)
+        return Block("", (), [[Verbatim(shown, whole=True)]] if shown else [], note)
+
+    def pages(
+        self, what: str, shown: int, total: int, step: int, /, exact: bool = False, **address: str | int
+    ) -> Sequence[Value]:
+        """Say which part of a list is shown, with links to the parts before and after it."""
+        skip, is_cut = self.query.skip, total > MOST_COUNTED and not exact
+        if not skip and shown >= total:
+            return ()
+        of = f"over {MOST_COUNTED:,}" if is_cut else f"{total:,}"
+        return [
+            f"{what} {skip + 1:,} to {skip + shown:,} of {of}" if shown else f"This is past the last of {of}",
+            *([self.link("Previous", **address, skip=max(min(skip, total) - step, 0))] if skip else ()),
+            *(
+                [self.link("Next", **address, skip=skip + shown)]
+                * (skip + shown < total or is_cut)
+                * bool(shown)
+            ),
+        ]
+
+
+def as_text(value: object, *, indent: bool = False) -> str:
+    """Write JSON, but with NaN and bytes as Python writes them. A short value takes one line."""
+    line = json.dumps(value, ensure_ascii=False, default=_not_json)
+    return (
+        json.dumps(value, ensure_ascii=False, default=_not_json, indent=2) if indent and line[100:] else line
+    )
+
+
+def _not_json(value: object) -> str:
+    return repr(value) if isinstance(value, bytes) else str(value)
+
+
+def shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
+def roughly_counted(count: int, noun: str) -> str:
+    return counted(count, noun) if count <= MOST_COUNTED else f"over {counted(MOST_COUNTED, noun)}"

@@ -1,0 +1,53 @@
+import pytest
+
+from colony.page.builtin.masking import Mask
+
+BOT = "123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "shown"),
+    [
+        ("token", "hunter2", "•••"),
+        ("botToken", "hunter2", "•••"),
+        ("api_key", "hunter2", "•••"),
+        ("key", "hunter2", "•••"),
+        ("password", 1234, "•••"),
+        ("token", "${BOT:-hunter2}", "${BOT:-•••}"),
+        ("token", "$${hunter2}", "•••"),
+        ("urls", [f"tgram://{BOT}/7", "ntfy://topic"], ["tgram://•••", "ntfy://•••"]),
+        ("urls", ["tgram://${BOT}/77"], ["tgram://${BOT}•••"]),
+        ("url", "https://ntfy.sh/my-topic", "https://ntfy.sh/•••"),
+        ("url", "https://host?k=v", "https://host?•••"),
+        ("servers", ["nats://me:hunter2@box:4222"], ["nats://•••@box:4222"]),
+        ("servers", ["nats://me:hun/ter2@box"], ["nats://•••"]),
+        ("headers", {"X-Mine": "hunter2"}, {"X-Mine": "•••"}),
+        ("nats", {"user": "me", "password": "x"}, {"user": "me", "password": "•••"}),
+        ("command", ["curl", "--token", "hunter2", "-v"], ["curl", "--token", "•••", "-v"]),
+        ("command", "curl -u me:hunter2 --password=x -v", "curl -u ••• --password=••• -v"),
+        ("note", f"use {BOT} or sk-abcdefghijklmnopqrs", "use ••• or •••"),
+    ],
+)
+def test_a_secret_is_hidden_by_its_name_or_its_form(name, written, shown):
+    assert Mask().params({name: written}) == {name: shown}
+
+
+def test_what_is_no_secret_stays():
+    params = {
+        "token": "${BOT}",
+        "password": "",
+        "urls": ["${PUSH_URL}"],
+        "max_tokens": 256,
+        "api_key_env": "OPENAI_KEY",
+        "key": "box/web*",
+        "endpoint": "http://localhost:8080/v1",
+        "model": "bartowski/Meta-Llama-3.1-8B-Instruct-GGUF:Q4_K_M",
+        "keyed": True,
+    }
+    assert Mask().params(params) == params
+
+
+def test_a_hidden_secret_is_taken_out_of_other_text():
+    mask = Mask()
+    mask.params({"urls": [f"tgram://{BOT}/7"], "password": 'quo"ted-one'})
+    assert mask.scrub(f'POST /bot{BOT}/send 7 "quo\\"ted-one"') == 'POST /bot•••/send 7 "•••"'
