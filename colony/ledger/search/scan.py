@@ -17,10 +17,10 @@ from colony.ledger.search.prefilter import Prefilter
 
 T = TypeVar("T")
 
-SECONDS = 0.7
+SECONDS = 0.8
 """How long one page of a search looks. The rest of a second is for reading and drawing what it found."""
 
-_BYTES_A_PIECE = 2 << 20
+_BYTES_A_PIECE = 1 << 20
 _FIRST_ROWS = 128
 _SECONDS_BETWEEN_PAUSES = 0.005
 _CURSOR = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})*")

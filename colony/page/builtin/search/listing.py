@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from colony import paths
 from colony.ledger.nodes import NoSuchCell
@@ -14,7 +14,7 @@ from colony.page.values import Button, Entry, Listing
 
 
 def criteria_of(search: Search) -> Criteria:
-    return Criteria(**asdict(search) | {"cell": search.cell and paths.join(paths.ROOT, search.cell)})
+    return replace(Criteria(**asdict(search)), cell=search.cell and paths.join(paths.ROOT, search.cell))
 
 
 async def listing_of(

@@ -1,0 +1,1 @@
+"""How fast the page answers on a large ledger, and what it costs a busy colony."""
