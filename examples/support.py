@@ -5,6 +5,8 @@
 The shop has `GET /orders/ID`, `POST /refunds` with an `Idempotency-Key`, and `POST /approvals`.
 Put the routes below behind your own authentication. Without the timeout, uvicorn would not stop while
 someone reads the reply to a ticket that waits for its approval.
+
+The operator can decide too: `colony waits --db support.db --approvals` lists the refunds that wait.
 """
 
 import os

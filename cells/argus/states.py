@@ -1,19 +1,22 @@
-"""Where each goal stands, read from outside the colony."""
+"""Where each goal stands, read from the ledger with no message sent. The page and the commands show this."""
 
+from collections.abc import Callable
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from cells.argus.charter.cell import DRAFTS
+from cells.argus.charter.cell import BUDGET, DRAFTS, GOALS, RULES, seeded_charter
 from cells.argus.charter.model import Charter, Goal
-from cells.argus.messages import Draft, Reading
+from cells.argus.messages import Change, Draft, Reading
 from cells.argus.meter.cell import LAST_TICK, LastTick
 from cells.argus.meter.readiness import described, listed
+from cells.argus.mutator.cell import why_not_back
 from cells.argus.receipts.cell import MEMORY
 from cells.argus.receipts.chain import RECEIPTS, Link
 from cells.argus.receipts.wording import moves
-from colony import Ledger
-from colony.terminal import when
+from colony import ColonyError, Ledger, terminal
+from colony.views import GraphView
 
 
 class GoalState(Struct, frozen=True):
@@ -25,6 +28,32 @@ class GoalState(Struct, frozen=True):
     readings: list[Reading] = []
     latest: Link | None = None
     """Its latest receipt."""
+    read_at: float | None = None
+    """The time of the tick that the state comes from, if it comes from one."""
+
+
+class OwedRevert(Struct, frozen=True):
+    """A trial has ended, and its target has not taken the old values back."""
+
+    goal: str
+    changes: list[Change]
+    detail: str
+
+
+class BadSeeds(ColonyError):
+    """The seeds make no charter, so argus skips every tick."""
+
+
+async def charter_in_force(ledger: Ledger, argus: str) -> Charter:
+    path = f"{argus}/charter"
+    held = await ledger.key(path, "")
+    if held and held.state and (loaded := held.state.get("charter")):
+        return Charter.model_validate(loaded).beside(argus)
+    seeds = await ledger.scan(path, GOALS), await ledger.scan(path, RULES), await ledger.scan(path, BUDGET)
+    try:
+        return seeded_charter(*seeds).beside(argus)
+    except ValueError as error:
+        raise BadSeeds(str(error)) from None
 
 
 async def open_drafts(ledger: Ledger, argus: str) -> list[Draft]:
@@ -32,45 +61,63 @@ async def open_drafts(ledger: Ledger, argus: str) -> list[Draft]:
     return sorted((x for x in drafts if x.is_open), key=lambda draft: draft.at)
 
 
-async def next_tick(ledger: Ledger, argus: str) -> float | None:
+async def next_tick(ledger: Ledger, graph: GraphView, argus: str) -> float | None:
     """Return when the clock is due, or None if argus has none."""
-    if not any(
-        (node.path, node.type) == (f"{argus}/clock", "timer") for node in (await ledger.graph()).nodes
-    ):
+    if not any((node.path, node.type) == (f"{argus}/clock", "timer") for node in graph.nodes):
         return None
     clock = await ledger.key(f"{argus}/clock", "")
     return clock.state.get("due") if clock and clock.state else None
 
 
-async def goal_states(ledger: Ledger, argus: str, charter: Charter) -> list[GoalState]:
-    last = next(iter(await ledger.scan(f"{argus}/meter", LAST_TICK)), LastTick(0, [], {}, None))
+async def last_tick(ledger: Ledger, argus: str) -> LastTick:
+    return next(iter(await ledger.scan(f"{argus}/meter", LAST_TICK)), LastTick(0, [], {}, None))
+
+
+async def owed_revert(ledger: Ledger, argus: str) -> OwedRevert | None:
+    """The mutator knows at once. The meter would only at its next tick, and only with a goal enabled."""
+    mutator = await ledger.key(f"{argus}/mutator", "")
+    if not (mutator and mutator.state and (open_ := mutator.state.get("open")) and open_.get("ending")):
+        return None
+    trial = open_["trial"]
+    changes = msgspec.convert([trial["change"], *trial.get("also", ())], list[Change])
+    return OwedRevert(trial["goal"]["id"], changes, why_not_back(changes, open_.get("obstacle", "")))
+
+
+async def goal_states(
+    ledger: Ledger, argus: str, charter: Charter, when: Callable[[float], str] = terminal.when
+) -> list[GoalState]:
+    """`when` writes the times in a state's detail."""
+    last, owed = await last_tick(ledger, argus), await owed_revert(ledger, argus)
     numbers = {x.goal: x.latest for x in await ledger.scan(f"{argus}/receipts", MEMORY) if x.latest}
     drafts, found = await open_drafts(ledger, argus), []
     for goal in charter.goals:
         seq = numbers.get(goal.id)
         rows = await ledger.scan(f"{argus}/receipts", RECEIPTS, after=seq - 1, limit=1) if seq else []
-        found.append(_state(charter, goal, last, next(iter(rows), None), drafts))
+        latest, readings = next(iter(rows), None), [x for x in last.readings if x.goal == goal.id]
+        if owed and owed.goal == goal.id:
+            found.append(GoalState(goal.id, "reverting", owed.detail, readings, latest))
+        elif latest and latest.trial is not None and latest.outcome not in ("kept", "reverted"):
+            first, final = (when(latest.at + x) for x in (goal.window, charter.trial_seconds(goal)))
+            why = (
+                f"{moves(latest.changes)}, since {when(latest.at)}; a verdict is due from {first} to {final}"
+            )
+            found.append(GoalState(goal.id, "on_trial", why, readings, latest))
+        else:
+            found.append(_between_trials(goal, last, readings, latest, drafts))
     return found
 
 
-def _state(
-    charter: Charter, goal: Goal, last: LastTick, latest: Link | None, drafts: list[Draft]
+def _between_trials(
+    goal: Goal, last: LastTick, readings: list[Reading], latest: Link | None, drafts: list[Draft]
 ) -> GoalState:
-    readings = [reading for reading in last.readings if reading.goal == goal.id]
-    if latest and latest.trial is not None and latest.outcome not in ("kept", "reverted"):
-        if last.busy and last.busy.reason == "revert_pending":
-            return GoalState(goal.id, "reverting", last.busy.detail, readings, latest)
-        first, final = (when(latest.at + x) for x in (goal.window, charter.trial_seconds(goal)))
-        why = f"{moves(latest.changes)}, since {when(latest.at)}; a verdict is due from {first} to {final}"
-        return GoalState(goal.id, "on_trial", why, readings, latest)
     if not goal.enabled:
         return GoalState(goal.id, "disabled", latest=latest)
     if waiting := [draft.id for draft in drafts if (draft.goal, draft.state) == (goal.id, "waiting")]:
         return GoalState(goal.id, "needs_approval", f"the draft {' and '.join(waiting)}", readings, latest)
     if obstacle := last.obstacles.get(goal.id):
         why = f"{obstacle.reason}: {obstacle.detail.removeprefix(f'{goal.id}: ')}"
-        return GoalState(goal.id, "blocked", why, readings, latest)
+        return GoalState(goal.id, "blocked", why, readings, latest, last.at)
     if not readings:
         return GoalState(goal.id, "new", "the next tick reads it", latest=latest)
-    seen = listed([described(reading) for reading in readings])
-    return GoalState(goal.id, "observed" if goal.direction == "observe" else "active", seen, readings, latest)
+    seen, observed = listed([described(reading) for reading in readings]), goal.direction == "observe"
+    return GoalState(goal.id, "observed" if observed else "active", seen, readings, latest, last.at)

@@ -1,6 +1,5 @@
 """`colony approve`, `colony deny` and `colony wish`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,24 +7,28 @@ import anyio
 import msgspec
 import typer
 
-from cells.change.messages import Draft, IsStale, Settle, Submitted, Wish
-from cells.change.submit import PARKED, Parked, Submit
+from cells.change.messages import Draft, Settle, Submitted, Wish
+from cells.change.parked import DIGEST_SHOWN, check, manifest_of, outcome_of, read_parked, settle
+from cells.change.submit import Parked
 from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 
-_SHOWN = 16
-"""The characters of a digest that are shown, and that must be typed."""
-
 _Digest = typer.Argument(help="The start of the manifest's digest.")
+_Ticket = Annotated[int | None, typer.Option(min=0, max=1 << 62, help="Only this submission of it.")]
 
 
 def approve(
-    digest: Annotated[str | None, _Digest] = None, db: Db = DEFAULT_DB, as_json: AsJson = False
+    digest: Annotated[str | None, _Digest] = None,
+    ticket: _Ticket = None,
+    db: Db = DEFAULT_DB,
+    as_json: AsJson = False,
 ) -> None:
     """Let a parked submission through the door. With no DIGEST, show those that wait."""
     if digest is not None:
-        _report(anyio.run(_settle, db, digest, True), as_json, wanted="committed")
+        _decide(db, Settle(digest, True, ticket), as_json)
         return
+    if ticket is not None:
+        raise typer.BadParameter("--ticket goes with DIGEST")
     waiting = anyio.run(_with_staleness, db)
     for entry, stale in waiting:
         if as_json:
@@ -36,66 +39,48 @@ def approve(
         say("No submission is waiting.")
 
 
-def deny(digest: Annotated[str, _Digest], db: Db = DEFAULT_DB, as_json: AsJson = False) -> None:
+def deny(
+    digest: Annotated[str, _Digest], ticket: _Ticket = None, db: Db = DEFAULT_DB, as_json: AsJson = False
+) -> None:
     """Refuse a parked submission."""
-    _report(anyio.run(_settle, db, digest, False), as_json, wanted="rejected")
+    _decide(db, Settle(digest, False, ticket), as_json)
 
 
 def _show(entry: Parked, stale: bool) -> None:
-    say(f"{entry.digest[:_SHOWN]}  from {entry.requester}, {when(entry.at)}, for revision {entry.revision}")
+    origin = f"from {entry.requester}, {when(entry.at)}, for revision {entry.revision}"
+    say(f"{entry.digest[:DIGEST_SHOWN]}  {origin}, ticket {entry.ticket}")
     if stale:
         say("  STALE: what this touches has changed, so it can only be denied")
     for line in entry.changes:
         say(f"  {line}")
     if entry.authors:  # The plan shortens long values, and code must be read whole.
         say(f"  It authors behaviour ({'; '.join(entry.authors)}). In full:")
-        for line in json.dumps(json.loads(entry.manifest.lstrip("\ufeff")), indent=2).splitlines():
+        for line in manifest_of(entry).splitlines():
             say(f"    {line}")
     say()
 
 
-async def _waiting(db: Path) -> tuple[int, list[tuple[str, Parked]]]:
-    async with open_ledger(db) as ledger:
-        graph = await ledger.graph()
-        paths = [node.path for node in graph.nodes if node.type == "submit"]
-        return graph.revision, [
-            (path, x) for path in paths for x in await ledger.scan(path, PARKED, limit=10_000)
-        ]
-
-
 async def _with_staleness(db: Path) -> list[tuple[Parked, bool]]:
-    revision, waiting = await _waiting(db)
-    if all(entry.revision == revision for _, entry in waiting):
-        return [(entry, False) for _, entry in waiting]
+    async with open_ledger(db) as ledger:
+        found = await read_parked(ledger, await ledger.graph())
+    if all(x.is_unchanged for x in found):
+        return [(x.entry, False) for x in found]
     async with connect(db) as colony:
-        return [
-            (x, x.revision != revision and await colony.ask(path, Submit.is_stale, IsStale(x.ticket)))
-            for path, x in waiting
-        ]
+        return [(x.entry, await check(colony, x)) for x in found]
 
 
-async def _settle(db: Path, digest: str, approve: bool) -> Submitted:
-    if len(digest) < _SHOWN:
-        raise ColonyError(f"give at least {_SHOWN} characters of the digest; `colony approve` shows them")
-    found = [(path, x.digest) for path, x in (await _waiting(db))[1] if x.digest.startswith(digest.lower())]
-    if len({whole for _, whole in found}) > 1:
-        raise ColonyError(f"several digests start with {digest}; `colony approve --json` has them whole")
-    for path, whole in found:
-        async with connect(db) as colony:
-            if receipt := await colony.ask(path, Submit.settle, Settle(whole, approve)):
-                return receipt
-    raise ColonyError(f"no submission with the digest {digest} is waiting")
+async def _settle(db: Path, word: Settle) -> Submitted:
+    async with connect(db) as colony, open_ledger(db) as ledger:
+        return await settle(colony, ledger, word)
 
 
-def _report(receipt: Submitted, as_json: bool, *, wanted: str) -> None:
+def _decide(db: Path, word: Settle, as_json: bool) -> None:
+    receipt = anyio.run(_settle, db, word)
     if as_json:
         say_json(receipt)
-    if receipt.outcome != wanted:
-        raise ColonyError(f"{receipt.error_code}: {receipt.details[0]['message']}")
-    if not as_json:
-        say(f"{'Committed' if wanted == 'committed' else 'Denied'} as mutation {receipt.id}.")
-        for line in receipt.changes:
-            say(f"  {line}")
+    said = outcome_of(receipt, word)
+    for line in () if as_json else (said, *(f"  {x}" for x in receipt.changes)):
+        say(line)
 
 
 def wish(

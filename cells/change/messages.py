@@ -42,6 +42,8 @@ class Settle(Message):
 
     digest: str
     approve: bool
+    ticket: int | None = None
+    """Which submission of this manifest. Another, made earlier or later, may have another plan."""
 
 
 class IsStale(Message):

@@ -45,7 +45,16 @@ class Parked(Struct, frozen=True):
         return now.receipt.revision != self.revision if self.effect is None else now.effect != self.effect
 
 
+class Checked(Struct, frozen=True):
+    """The latest answer to `IsStale`, for readers that send no message."""
+
+    ticket: int
+    revision: int
+    stale: bool
+
+
 PARKED = Table("parked", Parked, key="ticket")
+CHECKED = Table("checked", Checked, key="ticket")
 
 
 class Submit(Cell):
@@ -101,8 +110,9 @@ class Submit(Cell):
         """Return None if no such submission is parked."""
         _require_operator(ctx)
         async for entry in ctx.table(PARKED):
-            if entry.digest == word.digest:
+            if entry.digest == word.digest and word.ticket in (None, entry.ticket):
                 ctx.table(PARKED).delete(entry.ticket)
+                ctx.table(CHECKED).delete(entry.ticket)
                 if word.approve:
                     return await self._approve(entry, ctx)
                 denied = _fault("requester_not_permitted", "the operator denied this")
@@ -125,8 +135,11 @@ class Submit(Cell):
     async def is_stale(self, question: IsStale, ctx: Context[None]) -> bool:
         """One that is no longer parked is stale too."""
         _require_operator(ctx)
-        entry = await ctx.table(PARKED).get(question.ticket)
-        return entry is None or entry.is_stale(await _preview(ctx, entry.manifest))
+        if (entry := await ctx.table(PARKED).get(question.ticket)) is None:
+            return True
+        preview = await _preview(ctx, entry.manifest)
+        ctx.table(CHECKED).put(Checked(entry.ticket, preview.receipt.revision, entry.is_stale(preview)))
+        return entry.is_stale(preview)
 
 
 def _require_operator(ctx: Context[None]) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from colony.codec import decoder, encode
+from colony.codec import encode
 from colony.errors import WaitTimedOut
+from colony.ledger.questions import FROM_A_PERSON, CallQuestion, WaitInput, decode_wait
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
 from colony.messages import Message
 from colony.renames import all_names
@@ -25,7 +27,17 @@ from colony.values import codec_of
 _FIRST_LOOK, _LAST_LOOK = 0.001, 1.0
 """The seconds between looks at whether a turn's other tasks have come to wait too."""
 
-_decode_times = decoder(tuple[float, float])
+
+@dataclass(frozen=True)
+class AnswerTo:
+    """A `where` for a person's answer. The wait then has the question on record, for the operator to see."""
+
+    accepts: Callable[[Any], object]
+    question: Callable[[str | None], CallQuestion]
+    """Takes the cell's key field, as it is named in an encoded message."""
+
+    def __call__(self, message: object) -> object:
+        return self.accepts(message)
 
 
 async def run_sleep(turn: Turn, seconds: float) -> None:
@@ -56,7 +68,8 @@ async def run_wait(
         return None
 
     seconds = math.inf if timeout is None else _checked("timeout", timeout)
-    body = await _run(turn, all_names(cls), seconds, lambda body: bool(where(decode(body))), first_match)
+    question = where.question(owner.keyed_by) if isinstance(where, AnswerTo) else None
+    body = await _run(turn, all_names(cls), seconds, lambda x: bool(where(decode(x))), first_match, question)
     if body is None:
         raise WaitTimedOut(f"no {route} came within {seconds:g} s")
     return decode(body)
@@ -74,6 +87,7 @@ async def _run(
     seconds: float,
     accepts: Callable[[bytes], bool],
     look: Callable[[float], StoredMessage | None],
+    question: CallQuestion | None = None,
 ) -> bytes | None:
     """Return the body of the message that came, or None if the time ran out."""
     refuse_in_a_step(turn.message.id, "wait")
@@ -84,7 +98,24 @@ async def _run(
         await anyio.lowlevel.checkpoint_if_cancelled()
         turn.setbacks().record()
     step = claim_wait(turn, names, seconds, accepts)
-    return await make_call(turn, (StepKind.WAIT, names[0], step.number), partial(_wait, turn, step, look))
+    if step.awaits is not None and not question:  # An earlier attempt went another way, and asked a person.
+        log.save(step := replace(step, awaits=None))
+    wait = partial(_ask, question) if question and step.status != StepStatus.DONE else _wait
+    return await make_call(turn, (StepKind.WAIT, names[0], step.number), partial(wait, turn, step, look))
+
+
+async def _ask(
+    question: CallQuestion, turn: Turn, step: Step, look: Callable[[float], StoredMessage | None]
+) -> bytes | None:
+    log, wait = turn.steps(), encode(replace(_input_of(step), question=question))
+    if (asking := replace(step, input=wait, awaits=FROM_A_PERSON)) != step:
+        log.save(asking)
+    try:
+        return await _wait(turn, asking, look)
+    except BaseException:
+        if not turn.worker.cancelled:  # The handler goes on without an answer.
+            log.save(replace(asking, awaits=None))
+        raise
 
 
 async def _wait(turn: Turn, step: Step, look: Callable[[float], StoredMessage | None]) -> bytes | None:
@@ -102,7 +133,7 @@ async def _wait(turn: Turn, step: Step, look: Callable[[float], StoredMessage | 
         services.waits.take(turn.instance.address, message)
         handled = message.id, message.trace, turn.instance.owner.id, services.clock(), 0.0, True
         services.committer.edit().turns.append(handled)
-    log.save(replace(step, status=StepStatus.DONE, result=message.body if message else None))
+    log.save(replace(step, status=StepStatus.DONE, result=message.body if message else None, awaits=None))
     return message.body if message else None
 
 
@@ -115,9 +146,9 @@ def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callab
     log, now, name = turn.steps(), turn.services.clock(), names[0]
     recorded = (x for each in names for x in log.candidates(StepKind.WAIT, each))
     fitting = [x for x in recorded if x.result is None or accepts(x.result)]
-    best = min(fitting, key=lambda x: (_decode_times(x.input or b"")[1] != seconds, x.number), default=None)
+    best = min(fitting, key=lambda x: (_input_of(x).seconds != seconds, x.number), default=None)
     if step := log.claim(StepKind.WAIT, best.name if best else name, lambda x: x is best):
-        deadline, seconds = _decode_times(step.input or b"")
+        deadline, seconds = (wait := _input_of(step)).deadline, wait.seconds
         if step.status == StepStatus.DONE or deadline <= now + seconds:  # Otherwise the clock was set back.
             return step
     step = replace(step or log.new(StepKind.WAIT, name, None), input=encode((now + seconds, seconds)))
@@ -126,8 +157,12 @@ def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callab
 
 
 def deadline_of(step: Step) -> float:
-    deadline: float = _decode_times(step.input or b"")[0]
-    return deadline
+    return _input_of(step).deadline
+
+
+def _input_of(step: Step) -> WaitInput:
+    wait: WaitInput = decode_wait(step.input or b"")
+    return wait
 
 
 class Pause:

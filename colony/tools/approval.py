@@ -1,15 +1,22 @@
 """Having a person approve one call of a tool."""
 
 import inspect
+import json
 import math
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from colony.codec import from_plain
 from colony.errors import did_you_mean
+from colony.ledger.questions import CallQuestion
 from colony.messages import Message
 from colony.runtime.context import Context
+from colony.runtime.outgoing import outgoing
+from colony.runtime.run_wait import AnswerTo
 from colony.tools.parameters import open_parameters
 
 
@@ -81,12 +88,29 @@ async def decide(ctx: Context[Any], approval: Approval, request: ApprovalRequest
     else:
         # A lambda's contents are not compared. A plain `notify` gets a thread.
         await ctx.step(f"notify {request.id}", lambda: _without_result(notify(request)))
+    answer = AnswerTo(lambda x: x.request == request.id, partial(_question, approval.decision, request))
     try:
-        return await ctx.wait_for(
-            approval.decision, timeout=approval.timeout, where=lambda x: x.request == request.id
-        )
+        return await ctx.wait_for(approval.decision, timeout=approval.timeout, where=answer)
     except TimeoutError:
         return None
+
+
+def _question(decision: type[Decision], request: ApprovalRequest, keyed_by: str | None) -> CallQuestion:
+    name = decision.__name__
+    asked = partial(CallQuestion, request.id, request.tool, json.dumps(request.arguments), name)
+    try:
+        own = [x for x in msgspec.structs.fields(decision) if x.name not in ("request", "approved")]
+        if missing := [x.name for x in own if x.required and x.encode_name != keyed_by]:
+            return asked(obstacle=f"a {name} needs {' and '.join(missing)} as well")
+        key = {
+            x.name: msgspec.convert(request.key, x.type, strict=False, dec_hook=from_plain)
+            for x in own
+            if x.encode_name == keyed_by
+        }
+        yes, no = (outgoing(decision(request=request.id, approved=x, **key))[2] for x in (True, False))
+    except Exception as error:  # A message's own `__post_init__` may raise anything.
+        return asked(obstacle=f"a {name} cannot be made of a yes or a no alone: {error!r:.200}")
+    return asked(yes, no)
 
 
 async def _without_result(result: object) -> None:

@@ -1,10 +1,13 @@
-from contextlib import asynccontextmanager
+import sqlite3
+from contextlib import asynccontextmanager, closing
 from functools import partial
 
 import anyio
 import pytest
 
 from colony import Cell, Context, Message, State, handler
+from colony.codec import encode
+from colony.ledger.questions import decode_wait, open_questions
 from colony.testing import ScriptedModel, simulate
 from colony.tools import Approval, ApprovalRequest, Decision, Tool, run_tools
 from tests.tools.rig import DAY, SPEC, Go, call, outcome, told
@@ -86,6 +89,24 @@ async def test_only_a_call_over_the_limit_waits_and_it_does_so_across_restarts(t
     [request] = shop.requests
     assert (request.tool, request.arguments, request.key) == ("refund", {"euros": 150}, "ada")
     assert shop.paid == [("ada", 40), ("ada", 150)] and len(shop.model.requests) == 3
+
+
+async def test_a_wait_with_no_question_on_record_goes_on_and_gets_one_when_woken(tmp_path, autojump_clock):
+    async with (shop := Shop(150)).open(tmp_path / "db"):
+        await shop.complain()
+    with closing(sqlite3.connect(tmp_path / "db")) as connection, connection:
+        [(data,)] = connection.execute("SELECT input FROM steps WHERE kind = 'wait'")
+        times = encode(((wait := decode_wait(data)).deadline, wait.seconds))
+        connection.execute("UPDATE steps SET input = ?, awaits = NULL WHERE kind = 'wait'", [times])
+    async with shop.open(tmp_path / "db"):
+        assert await open_questions(shop.colony.ledger, limit=9) == []
+        await shop.colony.tell("/customers", Verdict("ada", request="another", approved=True))
+        await anyio.sleep(60)
+        [found] = await open_questions(shop.colony.ledger, limit=9)
+        assert (found.question.id, found.until, found.answered) == (shop.requests[0].id, wait.deadline, False)
+        await shop.decide(0)
+        assert await open_questions(shop.colony.ledger, limit=9) == []
+    assert (shop.paid, len(shop.requests)) == ([("ada", 150)], 1)
 
 
 async def test_a_refusal_goes_to_the_model_and_the_person_is_not_asked_the_same_again(autojump_clock):

@@ -119,7 +119,7 @@ class CharterCell(Cell):
             ctx.emit(Opened(cycle))
             ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path)), held.revised))
         else:
-            ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal is enabled"), cycle))
+            ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal was enabled at this tick"), cycle))
 
     @handler
     async def show(self, _: Show, ctx: Context[_Held]) -> Charter:
@@ -203,10 +203,13 @@ class CharterCell(Cell):
 async def _in_force(ctx: Context[_Held]) -> Charter:
     if ctx.state.charter is not None:
         return ctx.state.charter
-    budgets = await ctx.table(BUDGET).scan(limit=2)
+    goals, rules = await ctx.table(GOALS).scan(), await ctx.table(RULES).scan()
+    return seeded_charter(goals, rules, await ctx.table(BUDGET).scan(limit=2))
+
+
+def seeded_charter(goals: list[Goal], rules: list[Rule], budgets: list[Budget]) -> Charter:
     if budgets[1:]:
         raise ValueError("the charter is seeded with several budgets; load another")
-    goals, rules = await ctx.table(GOALS).scan(), await ctx.table(RULES).scan()
     try:
         return Charter(goals=goals, rules=rules, budget=budgets[0] if budgets else Budget())
     except ValidationError as error:

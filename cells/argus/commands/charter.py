@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import getpass
 import json
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,11 +14,11 @@ import typer
 import colony
 from cells.argus.commands.options import At
 from cells.words import counted, hint
-from colony import ColonyError, Remote, connect, open_ledger
+from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json
 
 if TYPE_CHECKING:
-    from cells.argus.charter.cell import Done
+    from cells.argus.charter.cell import Enable, Load, Review
     from cells.argus.charter.model import Charter
 
 SCHEMA_FILE = "charter.schema.json"
@@ -82,11 +81,10 @@ def check(
 @charter.command()
 def load(file: File, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
     """Replace the charter in force with this file's."""
-    from cells.argus.charter.cell import CharterCell, Load
+    from cells.argus.charter.cell import Load
 
     read = _read(file)
-    message = Load(read, printable(file.name), _operator())
-    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.load, message))
+    _act(db, at, as_json, Load(read, printable(file.name), _operator()))
     _warn(file, anyio.run(_warnings, read, db, at))
 
 
@@ -165,38 +163,28 @@ def _warn(file: Path, warnings: list[str]) -> None:
 
 
 def _turn(goal: str, enabled: bool, db: Path, at: str | None, as_json: bool) -> None:
-    from cells.argus.charter.cell import CharterCell, Enable
+    from cells.argus.charter.cell import Enable
 
     if not goal.isprintable():
         raise ColonyError(f"there is no goal {goal!a}")
-    message = Enable(goal, enabled, _operator())
-    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.enable, message))
+    _act(db, at, as_json, Enable(goal, enabled, _operator()))
 
 
 def _review(draft: str, approved: bool, db: Path, at: str | None, as_json: bool) -> None:
-    from cells.argus.charter.cell import CharterCell, Review
+    from cells.argus.charter.cell import Review
 
-    message = Review(printable(draft), approved, _operator())
-    _act(db, at, as_json, lambda remote, path: remote.ask(path, CharterCell.review, message))
-
-
-def _act(db: Path, at: str | None, as_json: bool, ask: Callable[[Remote, str], Awaitable[Done]]) -> None:
-    async def main() -> Done:
-        path = await _charter_cell(db, at)
-        async with connect(db) as remote:
-            return await ask(remote, path)
-
-    done = anyio.run(main)
-    if done.refused:
-        raise ColonyError(done.summary)
-    say_json({"summary": done.summary}) if as_json else say(done.summary)
+    _act(db, at, as_json, Review(printable(draft), approved, _operator()))
 
 
-async def _charter_cell(db: Path, at: str | None) -> str:
-    from cells.argus.receipts.reading import find_argus
+def _act(db: Path, at: str | None, as_json: bool, act: Load | Enable | Review) -> None:
+    from cells.argus.acts import send_act
 
-    async with open_ledger(db) as ledger:
-        return f"{await find_argus(ledger, at)}/charter"
+    async def main() -> str:
+        async with connect(db) as remote, open_ledger(db) as ledger:
+            return await send_act(remote, ledger, at, act)
+
+    summary = anyio.run(main)
+    say_json({"summary": summary}) if as_json else say(summary)
 
 
 def _operator() -> str:

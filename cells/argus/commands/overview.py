@@ -3,14 +3,14 @@
 import time
 from pathlib import Path
 
-from cells.argus.charter.cell import ACTS, CharterCell, Show
+from cells.argus.charter.cell import ACTS
 from cells.argus.charter.model import Charter
 from cells.argus.messages import Draft
 from cells.argus.receipts.reading import find_argus
-from cells.argus.receipts.wording import difference, moves, whose
-from cells.argus.states import GoalState, goal_states, next_tick, open_drafts
+from cells.argus.receipts.wording import aim_of, difference, moves
+from cells.argus.states import GoalState, charter_in_force, goal_states, next_tick, open_drafts
 from cells.words import counted, span
-from colony import connect, is_running, open_ledger
+from colony import is_running, open_ledger
 from colony.terminal import say, say_json, when
 
 ACTS_SHOWN = 20
@@ -20,12 +20,10 @@ async def show_overview(db: Path, at: str | None, as_json: bool) -> None:
     running = await is_running(db)
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at)
-    async with connect(db) as remote:
-        charter = await remote.ask(f"{argus}/charter", CharterCell.show, Show())
-    async with open_ledger(db) as ledger:
+        charter = await charter_in_force(ledger, argus)
         acts = (await ledger.scan(f"{argus}/charter", ACTS, limit=ACTS_SHOWN, reverse=True))[::-1]
         states, drafts = await goal_states(ledger, argus, charter), await open_drafts(ledger, argus)
-        due = await next_tick(ledger, argus) if running else None
+        due = await next_tick(ledger, await ledger.graph(), argus) if running else None
     if as_json:
         more = {"acts": acts, "states": states, "drafts": drafts, "running": running, "next_tick": due}
         say_json(charter.model_dump(mode="json") | more)
@@ -43,13 +41,8 @@ async def show_overview(db: Path, at: str | None, as_json: bool) -> None:
 
 
 def goal_lines(charter: Charter) -> list[str]:
-    width, lines = max((len(goal.id) for goal in charter.goals), default=0), []
-    for goal in charter.goals:
-        aim = f"{goal.direction} {whose(goal.metric, goal.cell)}"
-        aim += f" by tuning {goal.cell}" if goal.cell and goal.metric_cell else ""
-        gate = f", while {goal.quality_gate}" if goal.quality_gate else ""
-        lines.append(f"{goal.id:<{width}}  {'enabled ' if goal.enabled else 'disabled'}  {aim}{gate}")
-    return lines
+    width = max((len(goal.id) for goal in charter.goals), default=0)
+    return [f"{x.id:<{width}}  {'enabled ' if x.enabled else 'disabled'}  {aim_of(x)}" for x in charter.goals]
 
 
 def _show_state(state: GoalState) -> None:

@@ -44,10 +44,11 @@ async def _run(
     db: Path, at: str | None, last: int | None, verifying: bool, plot: Path | None, as_json: bool
 ) -> None:
     from cells.argus.receipts.chain import Broken
-    from cells.argus.receipts.chart import Chart
+    from cells.argus.receipts.chart import PlotFile
     from cells.argus.receipts.reading import find_argus, read_chain, recorded_head, verify
+    from cells.argus.receipts.series import SeriesBuilder
 
-    chart = Chart(plot) if plot else None
+    chart, series = PlotFile(plot) if plot else None, SeriesBuilder()
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at)
         try:
@@ -61,7 +62,7 @@ async def _run(
             async for row in read_chain(ledger, argus, after):
                 count += 1
                 if chart:
-                    chart.add(_read(row))
+                    series.add(_read(row))
                 if as_json:
                     say_json(row)
                 elif not chart:
@@ -69,7 +70,7 @@ async def _run(
         except Broken as broken:
             raise ColonyError(str(broken)) from None
     if chart:
-        left_out = chart.draw()
+        left_out = chart.draw(series)
         more = f" It leaves out {left_out:,} more series; pick a time with --last." if left_out else ""
         say(f"Wrote {plot}.{more}", err=as_json)
     elif not count:

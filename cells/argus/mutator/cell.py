@@ -289,12 +289,18 @@ def _why_busy(desk: _Desk) -> Finding | None:
     if desk.open is None:
         return None
     changes = desk.open.trial.changes
-    names = " and ".join(change.param for change in changes)
-    what = f"{names} of {changes[0].cell} {'are' if changes[1:] else 'is'}"
     if desk.open.ending:
-        why = f"{what} not back at {' and '.join(literal(x.old) for x in changes)}: {desk.open.obstacle}"
-        return Finding("revert_pending", f"{why}; mend that, or set {names} yourself")
-    return Finding("trial_running", f"{what} on trial")
+        return Finding("revert_pending", why_not_back(changes, desk.open.obstacle))
+    return Finding("trial_running", f"{_params_are(changes)} on trial")
+
+
+def why_not_back(changes: Sequence[Change], obstacle: str) -> str:
+    names, old = " and ".join(x.param for x in changes), " and ".join(literal(x.old) for x in changes)
+    return f"{_params_are(changes)} not back at {old}: {obstacle}; mend that, or set {names} yourself"
+
+
+def _params_are(changes: Sequence[Change]) -> str:
+    return f"{' and '.join(x.param for x in changes)} of {changes[0].cell} {'are' if changes[1:] else 'is'}"
 
 
 def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cells.argus.receipts.chain import Link
+from cells.argus.receipts.series import GoalSeries, SeriesBuilder, TrialReceipts
 from cells.argus.receipts.wording import moves, whose
 from cells.words import printable
 from colony import ColonyError
@@ -24,70 +21,26 @@ _COLOURS = {"kept": "#009e73", "reverted": "#d55e00", "running": "#777777"}
 _MARKERS = {"kept": "o", "reverted": "X", "running": "."}
 
 
-@dataclass
-class Series:
-    """One goal's record for one cell."""
-
-    goal: str
-    cell: str
-    metric: str = ""
-    readings: list[tuple[float, float]] = field(default_factory=list)
-    trials: dict[int, list[Link]] = field(default_factory=dict)
-    """By number: the receipt of its start, of its end, or both."""
-    dropped: list[float] = field(default_factory=list)
-    """When a rehearsal dropped a change."""
-
-
-class Chart:
+class PlotFile:
     def __init__(self, target: Path) -> None:
         if target.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ColonyError(f"cannot draw into {target}; name a .png, .svg or .pdf file")
         if importlib.util.find_spec("matplotlib") is None:
             raise ColonyError("a plot needs matplotlib; run `pip install matplotlib`")
         self._target = target
-        self._last = 0.0
-        self.series: dict[tuple[str, str, str], Series] = {}
-        self._latest: dict[tuple[str, str], Series] = {}
 
-    def add(self, receipt: Link) -> None:
-        self._last = receipt.at
-        for reading in receipt.readings:
-            key = reading.goal, reading.cell, reading.metric  # A goal may have had another metric before.
-            series = self._latest[key[:2]] = self.series.setdefault(key, Series(*key))
-            if reading.value is not None:
-                series.readings.append((receipt.at, reading.value))
-        for series in self._latest.values() if receipt.tick else ():
-            if (
-                series.readings
-                and series.readings[-1][0] < receipt.at
-                and not math.isnan(series.readings[-1][1])
-            ):
-                series.readings.append(
-                    (series.readings[-1][0], math.nan)
-                )  # No line across a tick without it.
-        if (
-            receipt.goal
-            and receipt.change
-            and (found := self._latest.get((receipt.goal, receipt.change.cell)))
-        ):
-            if receipt.trial is not None:
-                found.trials.setdefault(receipt.trial, []).append(receipt)
-            elif receipt.reason == "rehearsal":
-                found.dropped.append(receipt.at)
-
-    def draw(self) -> int:
+    def draw(self, builder: SeriesBuilder) -> int:
         """Return how many series were left out. Those with trials come first."""
         from matplotlib import rc_context
         from matplotlib.figure import Figure
 
-        found = sorted((x for x in self.series.values() if x.readings), key=lambda x: not x.trials)
-        if not found:
+        if not (found := builder.series()):
             raise ColonyError("there is nothing to draw: no receipt has a reading; enable a goal")
         shown = found[:MAX_PANELS]
         with rc_context({"text.parse_math": False}):  # A name may have dollar signs.
             figure = Figure(figsize=(11, 0.5 + 3.5 * len(shown)), layout="constrained")
             for series, [axes] in zip(shown, figure.subplots(len(shown), squeeze=False), strict=True):
-                _draw_series(series, axes, self._last)
+                _draw_series(series, axes, builder.end)
             try:
                 figure.savefig(self._target)
             except OSError as error:
@@ -101,15 +54,15 @@ def _day(at: float) -> float:
     return (at + (offset.total_seconds() if offset else 0)) / 86400
 
 
-def _draw_series(series: Series, axes: Axes, now: float) -> None:
+def _draw_series(series: GoalSeries, axes: Axes, now: float) -> None:
     from matplotlib import dates
 
     times, values = zip(*series.readings, strict=True)
     axes.plot([*map(_day, times)], values, color="#0072b2", marker=".", markersize=3, label="at each tick")
     trials = list(series.trials.values())
-    labelled = sorted(trials, key=lambda receipts: receipts[-1].outcome == "kept")[-MAX_LABELS:]
-    for receipts in trials:
-        _draw_trial(receipts, axes, now, labelled=any(receipts is each for each in labelled))
+    labelled = sorted(trials, key=lambda trial: trial.outcome == "kept")[-MAX_LABELS:]
+    for trial in trials:
+        _draw_trial(trial, axes, now, labelled=any(trial is each for each in labelled))
     for at in series.dropped:
         axes.axvline(_day(at), color=_COLOURS["reverted"], linestyle=":", label="dropped in rehearsal")
     axes.xaxis.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
@@ -123,15 +76,10 @@ def _draw_series(series: Series, axes: Axes, now: float) -> None:
     axes.legend(once.values(), once.keys(), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def _draw_trial(receipts: Sequence[Link], axes: Axes, now: float, *, labelled: bool) -> None:
+def _draw_trial(trial: TrialReceipts, axes: Axes, now: float, *, labelled: bool) -> None:
     """Shade its time, and mark the new value's estimate with its interval."""
-    end = receipts[-1]
-    outcome = end.outcome if end.outcome in _COLOURS else "running"
-    began, ended, colour = (
-        _day(receipts[0].at),
-        _day(now if outcome == "running" else end.at),
-        _COLOURS[outcome],
-    )
+    end, outcome, colour = trial.latest, trial.outcome, _COLOURS[trial.outcome]
+    began, ended = map(_day, trial.period(now))
     axes.axvspan(began, ended, color=colour, alpha=0.15, linewidth=0, label=f"trial, {outcome}")
     if effect := end.effect:
         unit = (abs(effect.old) or abs(effect.new) or 1) / 100

@@ -5,13 +5,19 @@ from typing import Any
 
 from cells.argus.receipts.chain import HEAD, PLAIN_RECEIPTS, Broken, Head, arrive, follow
 from colony import ColonyError, Ledger
+from colony.views import GraphView
 
 _PAGE = 1000
 
 
+def argus_paths(graph: GraphView) -> list[str]:
+    """That of an argus at the root is empty."""
+    return [x.path.rpartition("/")[0] for x in graph.nodes if x.type == "argus-charter"]
+
+
 async def find_argus(ledger: Ledger, at: str | None, *, or_else: str | None = None) -> str:
     """Return the path of the argus at `at`, or of the only one. `or_else` is for a colony with none."""
-    found = [x.path.rpartition("/")[0] for x in (await ledger.graph()).nodes if x.type == "argus-charter"]
+    found = argus_paths(await ledger.graph())
     if at is not None and (wanted := f"/{at.strip('/')}".rstrip("/")) in found:
         return wanted
     if at is None and len(found) == 1:
@@ -48,6 +54,22 @@ async def recorded_head(ledger: Ledger, argus: str) -> Head:
         return next(iter(await ledger.scan(f"{argus}/receipts", HEAD)), Head())
     except (TypeError, ValueError):
         raise Broken("the record of the chain's end was edited: it cannot be read") from None
+
+
+async def verify_end(ledger: Ledger, argus: str, count: int) -> None:
+    """Raise `Broken` unless the latest `count` receipts are whole, and lead to the recorded head."""
+    recorded = await recorded_head(ledger, argus)
+    reached = Head(max(recorded.seq - count, 0))
+    try:
+        limit = recorded.seq - reached.seq
+        rows = await ledger.scan(f"{argus}/receipts", PLAIN_RECEIPTS, after=reached.seq, limit=limit or 1)
+    except (TypeError, ValueError):
+        raise Broken("one of the latest receipts was edited: it cannot be read") from None
+    if reached.seq and rows:
+        reached = Head(reached.seq, rows[0].get("prev", ""))
+    for row in rows[:limit]:
+        reached = follow(reached, row)
+    arrive(reached, recorded)
 
 
 async def verify(ledger: Ledger, argus: str) -> Head:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
+from cells.argus.charter.model import Goal
 from cells.argus.messages import Change
 from cells.words import literal
 
@@ -25,7 +26,18 @@ def moves(changes: Sequence[Change], arrow: str = "->") -> str:
 def difference(change: Change) -> list[str]:
     """Return all of both texts, a sentence to a line, marked as in a diff. Nothing is cut or left out."""
     old, new = (re.split(r"\n|(?<=[.!?]) ", str(text)) if text else [] for text in (change.old, change.new))
-    return [line for line in difflib.ndiff(old, new) if not line.startswith("?")]
+    lines = []
+    # Not `ndiff`, whose search for similar lines can take seconds.
+    for kind, a, b, c, d in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        lines += [f"{' ' if kind == 'equal' else '-'} {x}" for x in old[a:b]]
+        lines += [f"+ {x}" for x in new[c:d] if kind != "equal"]
+    return lines
+
+
+def aim_of(goal: Goal) -> str:
+    aim = f"{goal.direction} {whose(goal.metric, goal.cell)}"
+    aim += f" by tuning {goal.cell}" if goal.cell and goal.metric_cell else ""
+    return aim + (f", while {goal.quality_gate}" if goal.quality_gate else "")
 
 
 def whose(metric: str, cell: str | None) -> str:

@@ -1,3 +1,147 @@
-from colony.page.extension import Extension
+"""Tool calls that wait for a person's approval, and the buttons to decide them."""
 
-extension = Extension()
+import json
+import time
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from colony.errors import ColonyError, Undeliverable
+from colony.ledger.queries import Ledger
+from colony.ledger.questions import OpenQuestion, open_question, open_questions
+from colony.ledger.views import addressee
+from colony.local import wire
+from colony.message_types import UNTYPED
+from colony.page.builtin.wording import cell_link, trace_link
+from colony.page.commands import Command
+from colony.page.extension import Extension, NotFound, Panel, View
+from colony.page.record import Record
+from colony.page.values import (
+    Badge,
+    Block,
+    Button,
+    Entry,
+    Link,
+    Listing,
+    Page,
+    Section,
+    Time,
+    Value,
+    Verbatim,
+)
+from colony.remote import Remote
+
+_SHOWN = 20
+_ALL = 10_000
+_LONGEST_IN_A_LIST = 2000
+"""Longer arguments are shown, and approved, on the call's own page."""
+_WHY_GONE = "it has been decided, has timed out, or its message was given up"
+
+
+class DecideCall(Command, frozen=True):
+    request: str
+    """Stands for one call with its arguments, so nothing else can be approved by it."""
+    approved: bool
+
+    def words(self) -> Sequence[str]:
+        return "waits", "--approve" if self.approved else "--deny", self.request
+
+    async def run(self, colony: Remote, ledger: Ledger) -> str:
+        if (found := await open_question(ledger, self.request)) is None:
+            raise ColonyError(f"no call waits as {self.request!a:.80}; if one did, {_WHY_GONE}")
+        question = found.question
+        call = f"the call of {question.tool} by {addressee(found.path, found.key)}"
+        if why := why_closed(found, time.time()):
+            raise ColonyError(f"{call} cannot be decided from here: {why}")
+        # With this key, the second of two people who disagree at the same moment is refused.
+        body, once = question.yes if self.approved else question.no, f"the decision on {question.id}"
+        try:
+            await colony._call(wire.Send(found.path, question.route, body, False, UNTYPED, None, once), int)
+        except Undeliverable as error:
+            if error.code == "idempotency_mismatch":
+                raise ColonyError(f"{call} has just been decided the other way") from None
+            raise
+        return f"{'Approved' if self.approved else 'Denied'} {call}."
+
+
+def why_closed(found: OpenQuestion, now: float) -> str:
+    """Say why the operator cannot decide a call, or return "" if they can."""
+    if found.answered:
+        return "it has its decision, which the cell has yet to take"
+    if found.until <= now:
+        return "its time has run out"
+    if obstacle := found.question.obstacle:
+        return f"{obstacle}, so it has to come from your own program"
+    return ""
+
+
+def arguments_of(found: OpenQuestion) -> str:
+    return json.dumps(json.loads(found.question.arguments), indent=2, ensure_ascii=False)
+
+
+def _badge(found: OpenQuestion, now: float) -> Badge:
+    if found.answered:
+        return Badge("decided")
+    return Badge("timed out") if found.until <= now else Badge("to approve", "warn")
+
+
+def _title(found: OpenQuestion) -> str:
+    return f"{addressee(found.path, found.key)} wants to call {found.question.tool}"
+
+
+def _plan(found: OpenQuestion, now: float) -> Block:
+    request, why = found.question.id, why_closed(found, now)
+    rows: list[Sequence[Value]] = [
+        ("Cell", cell_link(found.path, found.key)),
+        ("Trace", trace_link(found.trace)),
+        ("Request", request),
+        ("Tool", found.question.tool),
+        ("Arguments", Verbatim(arguments_of(found), whole=True)),
+    ]
+    buttons = Button("Approve", DecideCall(request, True)), Button("Deny", DecideCall(request, False))
+    return Block("", (), rows, [f"It cannot be decided from here: {why}."] if why else buttons)
+
+
+def _entry(found: OpenQuestion, now: float) -> Entry:
+    request, size, badge = found.question.id, len(found.question.arguments), _badge(found, now)
+    whole = Link("Read all of it, and decide", {"approval": request})
+    too_long = Block("", (), [], [f"The arguments take {size:,} characters.", whole])
+    return Entry(
+        request,
+        badge,
+        _title(found),
+        [Time(found.until, "until"), why_closed(found, now)],
+        found.since,
+        [_plan(found, now) if size <= _LONGEST_IN_A_LIST else too_long],
+        link=whole.query,
+        needs_operator=badge.tone == "warn",
+    )
+
+
+async def _calls(record: Record) -> Listing:
+    limit = _ALL if record.everything else _SHOWN
+    found = await open_questions(record.ledger, limit=limit + 1)
+    entries = [_entry(x, record.now) for x in found[:limit]]
+    if len(found) <= limit:
+        return Listing(entries)
+    return Listing(entries, f"These are the oldest {limit:,}; more wait.", command="colony waits --approvals")
+
+
+class _CallQuery(Struct, frozen=True):
+    approval: Annotated[str, Meta(max_length=64)]
+
+
+async def _call_page(record: Record, query: _CallQuery) -> Page:
+    if (found := await open_question(record.ledger, query.approval)) is None:
+        raise NotFound(f"No call waits as {query.approval}. If one did, {_WHY_GONE}.")
+    times = Time(found.since, "since"), Time(found.until, "until")
+    sections = [Section("The call", [_plan(found, record.now)])]
+    return Page(_title(found), sections, _badge(found, record.now), times)
+
+
+extension = Extension(
+    panels=[Panel("Tool calls", None, _calls, "")],
+    views=[View("approval", _CallQuery, _call_page)],
+    commands=[DecideCall],
+)

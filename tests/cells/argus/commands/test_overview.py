@@ -4,7 +4,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from cells.argus.receipts.chart import Chart
+from cells.argus.receipts.series import SeriesBuilder
 from cells.argus.states import next_tick
 from colony.testing import EPOCH, run, simulate
 from tests.cells.argus import test_drafts as drafts
@@ -38,7 +38,8 @@ def test_show_gives_each_goals_state(colony):
 async def test_the_next_tick_is_the_clocks(autojump_clock):
     async with simulate(root="argus") as running:
         await anyio.sleep(20 * MINUTE)
-        assert await next_tick(running.ledger, "/argus") == pytest.approx(EPOCH + 30 * MINUTE, abs=1)
+        due = await next_tick(running.ledger, await running.ledger.graph(), "/argus")
+        assert due == pytest.approx(EPOCH + 30 * MINUTE, abs=1)
 
 
 def test_a_draft_is_shown_whole_and_harmless_and_can_be_approved(colony):
@@ -66,12 +67,12 @@ def test_the_plot_has_the_metric_and_each_trial(colony):
             await argus.after(WINDOW)
             return await argus.receipts()
 
-    chart = Chart(Path("unused.png"))
+    builder = SeriesBuilder()
     for receipt in run(main):
-        chart.add(receipt)
-    [series] = chart.series.values()
+        builder.add(receipt)
+    [series] = builder.series()
     assert [value for _, value in series.readings] == pytest.approx([1, 0.5])
-    assert [trial[-1].outcome for trial in series.trials.values()] == ["kept", "reverted"]
+    assert [trial.outcome for trial in series.trials.values()] == ["kept", "reverted"]
     assert colony("receipts", "--plot") == (0, "Wrote receipts.png.\n", "")
     assert Path("receipts.png").read_bytes().startswith(b"\x89PNG")
     assert colony("receipts", "--plot", "r.svg")[0] == 0

@@ -1,0 +1,52 @@
+"""What the buttons of argus do."""
+
+from collections.abc import Sequence
+
+from cells.argus.acts import send_act
+from cells.argus.charter.cell import Enable, Review
+from cells.argus.charter.model import Goal
+from cells.argus.page.hives import ArgusHive
+from cells.argus.states import GoalState
+from colony import Ledger, Remote
+from colony.page import Button, Command
+
+_BY = "the page"
+
+
+class SwitchGoal(Command, frozen=True):
+    goal: str
+    enabled: bool
+    at: str | None = None
+
+    def words(self) -> Sequence[str]:
+        return _words("enable" if self.enabled else "disable", self.goal, self.at)
+
+    async def run(self, colony: Remote, ledger: Ledger) -> str:
+        return _sentence(await send_act(colony, ledger, self.at, Enable(self.goal, self.enabled, _BY)))
+
+
+class ReviewDraft(Command, frozen=True):
+    draft: str
+    approved: bool
+    at: str | None = None
+
+    def words(self) -> Sequence[str]:
+        return _words("approve" if self.approved else "deny", self.draft, self.at)
+
+    async def run(self, colony: Remote, ledger: Ledger) -> str:
+        return _sentence(await send_act(colony, ledger, self.at, Review(self.draft, self.approved, _BY)))
+
+
+def switch_button(hive: ArgusHive, goal: Goal, state: GoalState) -> Button:
+    if not goal.enabled:
+        return Button("Enable", SwitchGoal(goal.id, True, hive.at))
+    question = f"Disable {goal.id}, and revert its running trial?" * (state.state == "on_trial")
+    return Button("Disable", SwitchGoal(goal.id, False, hive.at), question)
+
+
+def _words(verb: str, name: str, at: str | None) -> list[str]:
+    return ["charter", verb, *([f"--at={at}"] if at else ()), *["--"] * name.startswith("-"), name]
+
+
+def _sentence(summary: str) -> str:
+    return f"Done: {summary}."

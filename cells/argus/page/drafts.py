@@ -1,0 +1,112 @@
+"""Drafted prompts that wait for approval, each with both texts in full."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from cells.argus.messages import Draft
+from cells.argus.page.buttons import ReviewDraft
+from cells.argus.page.hives import ArgusHive, argus_hives
+from cells.argus.page.variables import is_hidden
+from cells.argus.receipts.wording import difference
+from cells.argus.states import open_drafts
+from colony.page import (
+    Badge,
+    Block,
+    Button,
+    Entry,
+    Link,
+    NotFound,
+    Page,
+    Record,
+    Section,
+    Time,
+    Value,
+    Verbatim,
+)
+
+_LONGEST_IN_A_LIST = 2000
+"""Longer texts are shown, and approved, on the draft's own page."""
+_TO_APPROVE, _STALE = Badge("to approve", "warn"), Badge("stale")
+
+
+class DraftQuery(Struct, frozen=True):
+    draft: Annotated[str, Meta(max_length=64)]
+    at: str = ""
+
+
+async def drafts(record: Record) -> list[Entry]:
+    return [
+        draft_entry(record, hive, draft)
+        for hive in argus_hives(record)
+        for draft in await open_drafts(record.ledger, hive.path)
+    ]
+
+
+async def draft_page(record: Record, query: DraftQuery) -> Page:
+    for hive in argus_hives(record, query.at):
+        for draft in await open_drafts(record.ledger, hive.path):
+            if draft.id == query.draft:
+                badge, why = _standing(record, draft)
+                sections = [Section("The draft", [_plan(record, hive, draft)])]
+                return Page(_title(hive, draft), sections, badge, [Time(draft.at, "drafted"), why])
+    raise NotFound(
+        f"No draft {query.draft} is open. If one was, it has been denied or tried, or is outdated."
+    )
+
+
+def draft_entry(record: Record, hive: ArgusHive, draft: Draft) -> Entry:
+    badge, why = _standing(record, draft)
+    size = len(f"{draft.change.old or ''}{draft.change.new}")
+    whole = Link("Read all of it, and decide", hive.address("draft", draft.id))
+    too_long = Block("", (), [], [f"The two texts take {size:,} characters.", whole])
+    return Entry(
+        f"{hive.path}/{draft.id}",
+        badge,
+        _title(hive, draft),
+        [f"draft {draft.id}", f"for the goal {draft.goal}", why],
+        draft.at,
+        [_plan(record, hive, draft) if size <= _LONGEST_IN_A_LIST else too_long],
+        link=whole.query,
+        needs_operator=badge is _TO_APPROVE,
+    )
+
+
+def _title(hive: ArgusHive, draft: Draft) -> str:
+    return hive.named(f"A new text for {draft.change.param} of {draft.change.cell}")
+
+
+def _standing(record: Record, draft: Draft) -> tuple[Badge, str]:
+    if _is_stale(record, draft):
+        return _STALE, "the text that it was to replace is gone, so it will not be tried"
+    return (_TO_APPROVE, "") if draft.state == "waiting" else (Badge("approved"), "")
+
+
+def _is_stale(record: Record, draft: Draft) -> bool:
+    change = draft.change
+    if (node := next((x for x in record.graph.nodes if x.path == change.cell), None)) is None:
+        return True
+    present = (node.params | node.tuned).get(change.param, change.old)
+    on_trial = draft.state == "approved" and present == change.new
+    return not (present == change.old or on_trial or is_hidden(record.graph, change))
+
+
+def _plan(record: Record, hive: ArgusHive, draft: Draft) -> Block:
+    goal = "Goal", Link(draft.goal, hive.address("goal", draft.goal))
+    deny = Button("Deny", ReviewDraft(draft.id, False, hive.at))
+    if is_hidden(record.graph, draft.change):
+        why = "The text holds the value of a variable. Read and approve it with `colony charter show`."
+        return Block("", (), [goal], [why, deny])
+    rows: list[Sequence[Value]] = [
+        goal,
+        ("Why", Verbatim(draft.why, whole=True)),
+        ("Rehearsal", draft.rehearsal or "none"),
+        ("Difference", Verbatim("\n".join(difference(draft.change)), whole=True)),
+    ]
+    if _standing(record, draft)[0] is not _TO_APPROVE:
+        return Block("", (), rows, [deny])
+    rows.append(
+        ("Caution", "A model wrote this from untrusted text. Approving starts a trial on live traffic.")
+    )
+    return Block("", (), rows, [Button("Approve", ReviewDraft(draft.id, True, hive.at)), deny])

@@ -1,0 +1,94 @@
+"""The panel of goals: where each stands, and what in argus needs the operator."""
+
+from collections.abc import AsyncIterator
+
+from cells.argus.charter.model import Goal
+from cells.argus.page.buttons import switch_button
+from cells.argus.page.hives import ArgusHive, argus_hives
+from cells.argus.page.variables import shown_text
+from cells.argus.receipts.chain import Broken
+from cells.argus.receipts.reading import verify_end
+from cells.argus.receipts.wording import aim_of
+from cells.argus.states import BadSeeds, GoalState, charter_in_force, goal_states, next_tick, owed_revert
+from colony.page import Badge, Entry, Listing, Record, Time, Value
+
+_VERIFIED = 20
+_LATE = 60.0
+_BADGES = {
+    "disabled": Badge("disabled"),
+    "new": Badge("enabled"),
+    "active": Badge("active", "good"),
+    "observed": Badge("observed", "good"),
+    "on_trial": Badge("on trial", "good"),
+    "needs_approval": Badge("needs approval", "warn"),
+    "blocked": Badge("blocked", "warn"),
+    "reverting": Badge("reverting", "bad"),
+}
+
+
+async def goals(record: Record) -> Listing:
+    entries, notes = list[Entry](), []
+    for hive in argus_hives(record):
+        entries += [x async for x in _troubles(record, hive)]
+        try:
+            charter = await charter_in_force(record.ledger, hive.path)
+        except BadSeeds as error:
+            entries.append(_trouble(hive, "no charter", str(error), "see `colony charter load`"))
+            continue
+        try:
+            states = await goal_states(record.ledger, hive.path, charter, record.when)
+        except ValueError as error:
+            entries.append(_trouble(hive, "not read", f"the goals' states cannot be read: {error}"))
+            continue
+        pairs = sorted(zip(charter.goals, states, strict=True), key=lambda pair: not pair[0].enabled)
+        entries += (_entry(record, hive, *pair) for pair in pairs)
+        notes.append(hive.named(await tick_note(record, hive)))
+    return Listing(entries, " ".join(notes))
+
+
+def badge_of(record: Record, state: GoalState) -> Badge:
+    badge = _BADGES[state.state]
+    return Badge(badge.text) if badge.tone == "good" and record.health is None else badge
+
+
+def standing(record: Record, state: GoalState) -> list[Value]:
+    detail = shown_text(record.graph, state.latest.changes if state.latest else (), state.detail)
+    return [detail, *([Time(state.read_at, "at the tick of")] if state.read_at else ())]
+
+
+async def tick_note(record: Record, hive: ArgusHive) -> str:
+    if record.health is None:
+        return "No tick is due while the colony is stopped or does not answer."
+    if (due := await next_tick(record.ledger, record.graph, hive.path)) is None:
+        return "No tick is due: argus has no clock, and ticks when it is sent a Tick."
+    if due < record.now - _LATE:
+        return f"A tick was due at {record.when(due)}, and has not come."
+    return f"The next tick is at {record.when(due)}."
+
+
+def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Entry:
+    return Entry(
+        f"{hive.path}/goal/{goal.id}",
+        badge_of(record, state),
+        hive.named(f"{goal.id}: {aim_of(goal)}"),
+        standing(record, state),
+        link=hive.address("goal", goal.id),
+        buttons=[switch_button(hive, goal, state)],
+    )
+
+
+async def _troubles(record: Record, hive: ArgusHive) -> AsyncIterator[Entry]:
+    # An entry of its own, since the goal may have left the charter.
+    if owed := await owed_revert(record.ledger, hive.path):
+        why = shown_text(record.graph, owed.changes, owed.detail)
+        yield _trouble(
+            hive, "revert stuck", why, f"argus tries nothing else until the trial of {owed.goal} is undone"
+        )
+    try:
+        await verify_end(record.ledger, hive.path, _VERIFIED)
+    except Broken as broken:
+        yield _trouble(hive, "chain broken", str(broken), "`colony receipts --verify` checks all receipts")
+
+
+def _trouble(hive: ArgusHive, what: str, title: str, note: str = "") -> Entry:
+    return Entry(f"{hive.path}/{what}", Badge(what, "bad"), hive.named(title), note, needs_operator=True)
