@@ -1,65 +1,158 @@
-"""What the bridge and the liveness cells add to the page and to /metrics."""
+"""What the bridge and the liveness cells add to the page, to `colony status` and to /metrics."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, get_args
 
+from cells.alerts.redaction import redact
 from cells.liveness.bridge.messages import PeerStatus
 from cells.liveness.bridge.session import STATUSES
-from cells.liveness.pulse import OUTLETS
+from cells.liveness.pulse import OUTLETS, Outlet
+from cells.liveness.reports import PeerRecord
 from cells.liveness.siblings import SIBLINGS
-from cells.liveness.verdicts import Standing
-from colony import Table
-from colony.page import Badge, Block, Entry, Extension, Gauge, Panel, Record, Tone
+from cells.liveness.verdicts import Standing, last_work
+from cells.words import counted
+from colony import Table, seconds
+from colony.page import Badge, Entry, Extension, Gauge, Panel, Record, Time, Value
+from colony.views import NodeView
 
 RowT = TypeVar("RowT")
 Samples = dict[tuple[str, ...], float]
 
-_TONES: dict[Standing, Tone] = {"silent": "bad", "unknown": "warn", "alive": "good"}
+_ORDER: list[Standing] = ["silent", "unknown", "alive"]
 
 
 async def _rows(record: Record, cell_type: str, table: Table[RowT]) -> list[RowT]:
     return [row for path in record.paths_of(cell_type) for row in await record.ledger.scan(path, table)]
 
 
-async def siblings(record: Record) -> list[Entry]:
-    rows = sorted(await _rows(record, "siblings", SIBLINGS), key=lambda x: [*_TONES].index(x.standing))
+def _nodes(record: Record, cell_type: str) -> list[NodeView]:
+    return [node for node in record.graph.nodes if node.type == cell_type]
+
+
+def _why_outdated(record: Record, node: NodeView, written: float | None = None) -> str:
+    """Say why a cell's row may no longer hold. Give `written` if the cell renews it `every` so often."""
+    if record.health is None:
+        return "the colony is not running, or does not answer"
+    if any(x.path == node.path and x.state == "dormant" for x in record.health.troubled):
+        return f"{node.path} is dormant"
+    try:
+        every = seconds(node.params.get("every", "1m"))
+    except ValueError:  # It comes from a variable.
+        every = 86400.0
+    is_overdue = written is not None and record.now - written > 2 * every + 60
+    return f"{node.path} is overdue" * is_overdue
+
+
+async def _siblings(record: Record) -> list[Entry]:
+    entries = []
+    for node in _nodes(record, "siblings"):
+        rows = sorted(await record.ledger.scan(node.path, SIBLINGS), key=lambda x: _ORDER.index(x.standing))
+        entries += [_sibling(node, x, _why_outdated(record, node, x.looked)) for x in rows]
+        unseen = set(node.params.get("siblings", ())) - {x.node for x in rows}
+        why = _why_outdated(record, node) or "it has not been looked at yet"
+        entries += [
+            Entry(f"{node.path}-{x}", Badge("NOT LOOKING", "warn"), x, why, needs_operator=True)
+            for x in sorted(unseen)
+        ]
+    return entries
+
+
+def _sibling(node: NodeView, sibling: PeerRecord, outdated: str) -> Entry:
+    last, well = last_work(sibling.signs), sibling.standing == "alive"
+    if not well:
+        badge = Badge(sibling.standing.upper(), "bad" if sibling.standing == "silent" else "warn")
+    else:
+        badge = Badge("NOT LOOKING", "warn") if outdated else Badge("alive", "good")
+    note: list[Value] = [
+        outdated,
+        Time(last, "last work") if last else "no work seen",
+        *(f"{sign}: {said}" for sign, said in sibling.evidence().items() if not well),
+        f"relaunched {counted(len(sibling.relaunches), 'time')}" * bool(sibling.relaunches),
+        "its relaunches are used up" * sibling.gave_up,
+        Time(sibling.looked, "last look"),
+    ]
+    return Entry(
+        f"{node.path}-{sibling.node}",
+        badge,
+        sibling.node,
+        note,
+        link={"cell": node.path},
+        needs_operator=badge.tone != "good",
+    )
+
+
+async def _peers(record: Record) -> list[Entry]:
     return [
-        Entry(
-            x.node,
-            Badge(x.standing, _TONES[x.standing]),
-            x.node,
-            f"recent relaunches: {len(x.relaunches)}" if x.relaunches else "",
-            x.looked,
-            [Block("", (), list(x.evidence().items()))],
-        )
-        for x in rows
+        _peer(node, x, _why_outdated(record, node))
+        for node in _nodes(record, "bridge")
+        for x in sorted(await record.ledger.scan(node.path, STATUSES), key=lambda x: not x.trouble)
     ]
 
 
-async def peers(record: Record) -> list[Entry]:
-    def entry(x: PeerStatus) -> Entry:
-        if x.trouble:
-            badge = Badge("cut off", "bad")
-        elif x.retries or x.heard_at is None:
-            badge = Badge("no answer", "warn")
-        else:
-            badge = Badge("last heard")
-        return Entry(x.peer, badge, x.peer, f"{x.staged:,} staged. {x.trouble or ''}", x.heard_at)
-
-    return sorted(map(entry, await _rows(record, "bridge", STATUSES)), key=lambda x: x.badge.tone == "plain")
-
-
-async def pulse(record: Record) -> list[Entry]:
-    return [
-        Entry(
-            x.name,
-            Badge("fails", "bad") if x.trouble else Badge("beat", "good"),
-            x.name,
-            x.trouble or "",
-            x.at,
-        )
-        for x in await _rows(record, "pulse", OUTLETS)
+def _peer(node: NodeView, peer: PeerStatus, outdated: str) -> Entry:
+    trouble = outdated or redact(peer.trouble or "")
+    if trouble:
+        badge = Badge("CUT OFF", "bad")
+    elif peer.retries or peer.heard_at is None:
+        badge = Badge("NO REPLY", "warn")
+    else:
+        badge = Badge("ok")  # Not green: a peer that has died with no mail waiting for it looks the same.
+    note: list[Value] = [
+        "never heard" if peer.heard_at is None else Time(peer.heard_at, "last heard"),
+        f"{counted(peer.staged, 'message')} waiting" * bool(peer.staged),
+        trouble,
     ]
+    return Entry(
+        f"{node.path}-{peer.peer}",
+        badge,
+        peer.peer,
+        note,
+        link={"cell": node.path},
+        needs_operator=bool(trouble or (peer.retries and peer.staged)),
+    )
+
+
+async def _pulse(record: Record) -> list[Entry]:
+    entries = []
+    for node in _nodes(record, "pulse"):
+        outlets = await record.ledger.scan(node.path, OUTLETS)
+        idle = any(x.name == "work" and x.trouble for x in outlets)
+        for x in outlets:
+            held = "a cell that it stands for does no work" * (idle and x.name != "work")
+            entries.append(_outlet(node, x, held or _why_outdated(record, node, x.at)))
+    return entries
+
+
+def _outlet(node: NodeView, outlet: Outlet, stopped: str) -> Entry:
+    if stopped or outlet.trouble:
+        badge = Badge("NO BEAT" if stopped else "FAILING", "bad")
+    else:
+        badge = Badge("ok", "good")
+    return Entry(
+        f"{node.path}-{outlet.name}",
+        badge,
+        outlet.name,
+        (stopped, outlet.trouble or ""),
+        outlet.at,
+        link={"cell": node.path},
+        needs_operator=badge.tone == "bad",
+    )
+
+
+async def _status_json(record: Record) -> dict[str, object]:
+    siblings = [
+        {
+            "node": x.node,
+            "standing": x.standing,
+            "last_work": last_work(x.signs),
+            "looked": x.looked,
+            "signs": x.evidence(),
+            "relaunches": x.relaunches,
+        }
+        for x in sorted(await _rows(record, "siblings", SIBLINGS), key=lambda x: _ORDER.index(x.standing))
+    ]
+    peers = sorted(await _rows(record, "bridge", STATUSES), key=lambda x: not x.trouble)
+    return {name: rows for name, rows in (("siblings", siblings), ("peers", peers)) if rows}
 
 
 async def _standings(record: Record) -> Samples:
@@ -80,10 +173,11 @@ def _by_peer(value: Callable[[PeerStatus], float]) -> Callable[[Record], Awaitab
 
 extension = Extension(
     panels=[
-        Panel("Siblings", "siblings", siblings, "None has been looked at yet."),
-        Panel("Bridge", "bridge", peers, "It has not started yet."),
-        Panel("Pulse", "pulse", pulse, "It has not beaten yet."),
+        Panel("Siblings", "siblings", _siblings, "None has been looked at yet."),
+        Panel("Bridge", "bridge", _peers, "It has not started yet."),
+        Panel("Pulse", "pulse", _pulse, "It has not beaten yet."),
     ],
+    status_json=_status_json,
     gauges=[
         Gauge("colony_sibling", "1 for a sibling's standing", "siblings", ["node", "standing"], _standings),
         Gauge("colony_pulse_up", "Whether the last beat got out", "pulse", ["outlet"], _outlets),

@@ -1,5 +1,7 @@
 """An incident: what is true of one thing, and what the operator has been told of it. No I/O."""
 
+import re
+
 from msgspec import Struct
 
 from cells.alerts.gate.facts import DAY, HOUR, Fact, Level
@@ -11,7 +13,9 @@ FLAPS = 3
 STEADY = HOUR
 FIRST_REMINDER: dict[Level, float] = {"critical": 4 * HOUR, "warning": DAY}
 LONGEST_REMINDER = 7 * DAY
-_MAX_TRAIL = 30
+HANDED_ON = "handed to the sinks"
+"""The gate cannot say more: whether an alert arrived is in the sinks' outboxes."""
+MAX_TRAIL = 30
 
 
 class Incident(Struct):
@@ -118,11 +122,15 @@ class Incident(Struct):
     def fact_of(self, flag: Flag) -> Fact | None:
         return next((fact for fact in self.facts if fact.is_about(flag)), None)
 
+    def steps(self) -> list[tuple[float, str]]:
+        """Return the trail to show. Release 0.1 stored "sent" for what was only handed on."""
+        return [(at, re.sub(r"\Asent(?= as | in )", HANDED_ON, what)) for at, what in self.trail]
+
     def note(self, now: float, what: str) -> None:
         if not self.trail or self.trail[-1][1] != what:
             self.trail.append((now, what))
-        if len(self.trail) > _MAX_TRAIL:
-            del self.trail[_MAX_TRAIL // 3]
+        if len(self.trail) > MAX_TRAIL:
+            del self.trail[MAX_TRAIL // 3]
 
     def acknowledge(self, now: float) -> None:
         self.acked = True

@@ -173,7 +173,7 @@ def _recur(incident: Incident, fact: Fact, now: float, recurs: bool) -> None:
     if fact.recurred and fact.level == "critical" and now >= incident.told_at + incident.remind_after:
         _make_news(incident, fact, now)
     else:
-        incident.note(now, "counted, and not sent again now, because the operator knows of it")
+        incident.note(now, "counted, and not sent again now, because it is no news")
 
 
 def _make_news(incident: Incident, fact: Fact, now: float) -> None:

@@ -4,7 +4,7 @@ from typing import get_args
 
 from cells.alerts.gate import pushes
 from cells.alerts.gate.clock import next_time
-from cells.alerts.gate.incidents import Incident
+from cells.alerts.gate.incidents import HANDED_ON, Incident
 from cells.alerts.gate.policy import (
     Defer,
     Hold,
@@ -84,7 +84,7 @@ async def _push(policy: Policy, store: Store, kind: Kind, numbers: list[int]) ->
     store.send(alert)
     if not all(incident.drill for incident in incidents):
         state.history.record(kind, alert.severity == "critical", now)
-    how = f"sent as {'a reminder' if kind == 'reminder' else alert.severity}"
+    how = f"{HANDED_ON} as {'a reminder' if kind == 'reminder' else alert.severity}"
     for incident in incidents:
         incident.mark_sent(now, how if len(numbers) == 1 else f"{how}, in push {number}")
         _rule_on(policy, store, incident)
@@ -111,7 +111,7 @@ async def _digest(policy: Policy, store: Store) -> None:
     store.send(pushes.digest_of(number, new, still_open, state.crowded_out, now))
     state.crowded_out = 0
     for incident in new:
-        incident.mark_digested(now, f"sent in digest {number}")
+        incident.mark_digested(now, f"{HANDED_ON} in digest {number}")
         _rule_on(policy, store, incident)
     for incident in incidents:
         await store.delete_if_done(incident)

@@ -15,6 +15,10 @@ _LATEST_INCIDENTS = 2000
 _OLDER_OPEN_INCIDENTS = 1000
 MAX_INCIDENTS = _LATEST_INCIDENTS + _OLDER_OPEN_INCIDENTS
 MAX_ALERTS = 2000
+KEPT = (
+    f"A gate keeps its last {_LATEST_INCIDENTS:,} incidents and alerts, "
+    f"and up to {_OLDER_OPEN_INCIDENTS:,} older incidents that are still open."
+)
 
 
 class Current(Struct):

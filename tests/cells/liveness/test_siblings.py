@@ -5,12 +5,13 @@ import anyio
 import pytest
 
 from cells.liveness import relaunch, signs
-from cells.liveness.status import status
+from cells.liveness.page import extension
 from cells.liveness.verdicts import Seen, Unreadable
 from colony import MutationRejected, open_colony
 from colony.server import serve
 from colony.testing import EPOCH, simulate
 from tests.cells.liveness.rig import CELLS, Job, edges, got
+from tests.page.watch_rig import record_of, status_of
 from tests.server.rig import free_port, need
 
 MINUTE = 60
@@ -101,21 +102,22 @@ async def test_a_node_that_stays_silent_is_told_of_again_until_it_is_taken_out(
         assert (await got(colony.ledger, "/seen"))[-1].fields["unproven"]
 
 
-async def test_status_lists_the_silent_first_and_is_empty_without_siblings(mock_clock, files, tmp_path):
+async def test_status_lists_the_silent_first_and_trusts_no_old_look(mock_clock, files, tmp_path):
     files["b"], files["c"] = Seen(EPOCH, "now"), Seen(EPOCH - 3 * 60 * MINUTE, "stuck")
     async with watcher(tmp_path / "a.db") as colony:
         await colony.wait_idle()
-    async with open_colony(tmp_path / "lone.db"):
-        pass
-    data, lines = await status(tmp_path / "a.db", EPOCH + anyio.current_time() + 10 * MINUTE)
-    assert [(x["node"], x["standing"]) for x in data["siblings"]] == [("c", "silent"), ("b", "alive")]
-    assert lines == [
-        "Siblings:",
-        "  SILENT   c: last work 3 hours ago; looked at 10 minutes ago",
-        "           file: last work 3 hours ago",
-        "  alive    b: last work 10 minutes ago; looked at 10 minutes ago",
-    ]
-    assert await status(tmp_path / "lone.db", EPOCH) == ({}, [])
+        now = EPOCH + anyio.current_time()
+        data = await extension.status_json(await record_of(colony, now))
+        assert [(x["node"], x["standing"]) for x in data["siblings"]] == [("c", "silent"), ("b", "alive")]
+        needs, rest = await status_of(colony, now)
+        assert "SILENT  c" in needs and "file: last work 3 hours ago" in needs and "alive  b" in rest
+        for needs, rest in (
+            await status_of(colony, now + 10 * MINUTE),
+            await status_of(colony, now, health=None),
+        ):
+            assert "NOT LOOKING  b" in needs and "alive" not in rest
+    async with open_colony(tmp_path / "lone.db") as colony:
+        assert await extension.status_json(await record_of(colony)) == {}
 
 
 async def test_an_unknown_node_is_flagged_as_such_and_never_relaunched(autojump_clock, files, commands):

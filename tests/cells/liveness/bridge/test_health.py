@@ -5,10 +5,10 @@ import pytest
 
 from cells.liveness.bridge.cell import Bridge
 from cells.liveness.bridge.messages import AskPeers
-from cells.liveness.status import status
 from cells.selftests.clock import Clock
 from colony import open_colony
 from tests.cells.liveness.rig import CELLS, Job, bridge, edges, got, remote
+from tests.page.watch_rig import status_of
 from tests.server.rig import on_asyncio, until
 
 MINUTE = 60
@@ -49,7 +49,7 @@ async def test_a_bridge_that_stays_down_is_flagged_and_recovers(nats, wires, tmp
         await comes_to(colony, lambda x: x.trouble != "connecting")
         await clock.advance(colony, 4 * MINUTE)
         await colony.flush()
-        assert "CUT OFF  b: never heard" in (await status(tmp_path / "db", clock.now))[1][1]
+        assert "CUT OFF  b  (never heard" in (await status_of(colony, clock.now))[0]
         assert await pushes(colony) == []
         await clock.advance(colony, 6 * MINUTE)
         [(severity, teaser)] = await pushes(colony)

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from cells.alerts.conditions import Sense
 from cells.alerts.gate.cell import Ack, Gate
-from cells.watch.formatting import sight, status
+from cells.watch.formatting import sight
 from cells.watch.obstacles import obstacles
 from cells.watch.records import Records, read_records
 from cells.watch.survey import MODELS, pick_model
-from tests.cells.watch.rig import cli, command, flag, incidents, now, raise_flag, stamped, until, watch
+from tests.cells.watch.rig import cli, command, flag, now, raise_flag, stamped, until, watch
+from tests.page.watch_rig import status_of
 
 CONFIG = """template = "watch"
 [params]
@@ -74,7 +75,7 @@ def test_the_operators_commands_work_on_a_running_watch_and_on_a_stopped_one(hom
     assert cli("ack", panic, "--cause", "wrong").returncode == 0
     assert "the operator says that the cause is wrong" in cli("why", panic).stdout
     after = cli("status").stdout
-    assert ("panicked" in after, "Muted until" in after, "NOT RUNNING" in after) == (False, True, True)
+    assert ("panicked" in after, "Muted  backup" in after, "NOT RUNNING" in after) == (False, True, True)
     for refused in cli("ack", 99), cli("show", 99), cli("drill"), cli("status", "--db", "none.db"):
         assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert b"s3cr3t" not in (home / "colony.db").read_bytes()
@@ -172,10 +173,8 @@ async def test_status_keeps_an_acknowledged_fault_in_sight_and_does_not_call_it_
     async with watch() as colony:
         await raise_flag(colony, flag(lasting=True))
         await colony.ref("/watch/gate", Gate).ask(Gate.ack, Ack(1))
-        records = Records(incidents=await incidents(colony))
-        *_, heading, row = status(records, now(), False, True)
-        assert heading.startswith("Acknowledged") and row.endswith("web is warning")
-        assert "warning, acknowledged, not sent" in list(status(records, now(), True, True))[-1]
+        needs, rest = await status_of(colony, now())
+        assert "web" not in needs and "acknowledged  web is warning  (#1; 1 flag; warning; not sent;" in rest
 
 
 def test_a_source_that_has_stopped_looking_is_not_ok():

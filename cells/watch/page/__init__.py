@@ -1,0 +1,16 @@
+"""What the watch adds to the page, to `colony status` and to /metrics."""
+
+from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered
+from cells.watch.page import finder, incident, incidents, metrics, mutes, pushes, sources
+from cells.watch.page.status_json import status_json
+from colony.page import Extension
+
+extension = Extension(
+    panels=[incidents.panel, pushes.panel, sources.panel, mutes.panel],
+    counts=metrics.counts,
+    gauges=metrics.gauges,
+    views=[incident.view],
+    finders=[finder.finder],
+    commands=[Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered],
+    status_json=status_json,
+)

@@ -1,0 +1,53 @@
+"""The panel of what is muted or ignored, with the buttons to lift each."""
+
+from cells.alerts.gate.matching import Ignored
+from cells.alerts.gate.store import IGNORED
+from cells.watch.orders import IgnoreAlerts, MuteAlerts
+from cells.watch.page.gates import address_of, named_if_several
+from cells.watch.records import read_mutes
+from cells.words import counted
+from colony.page import Badge, Button, Entry, Listing, Panel, Record, Time
+
+_MAX_IGNORED = 20
+
+
+async def _read(record: Record) -> Listing:
+    mutes, ignored = list[Entry](), list[tuple[Ignored, str | None]]()
+    for path in record.paths_of("gate"):
+        gate, its = named_if_several(record, path), await read_mutes(record.ledger, path)
+        mutes += [_muted(pattern, until, gate) for pattern, until in its.items() if until > record.now]
+        ignored += [(rule, gate) for rule in await record.ledger.scan(path, IGNORED)]
+    ignored.sort(key=lambda x: x[0].since, reverse=True)
+    shown = ignored if record.everything else ignored[:_MAX_IGNORED]
+    entries = [*mutes, *(_ignored(rule, gate) for rule, gate in shown)]
+    if len(shown) == len(ignored):
+        return Listing(entries)
+    note = f"These are the latest {len(shown)} of {len(ignored):,} patterns that are ignored."
+    return Listing(entries, note, command="colony status --all")
+
+
+def _muted(pattern: str, until: float, gate: str | None) -> Entry:
+    is_a_number = pattern.isdecimal()
+    return Entry(
+        f"muted-{gate}-{pattern}",
+        Badge("Muted", "warn"),
+        f"incident {pattern}" if is_a_number else pattern,
+        (Time(until, "until"), "critical alerts too", gate or ""),
+        link=address_of(int(pattern), gate) if is_a_number else None,
+        buttons=[Button("Unmute", MuteAlerts(pattern, off=True, gate=gate))],
+    )
+
+
+def _ignored(rule: Ignored, gate: str | None) -> Entry:
+    caught = f"{counted(rule.flags, 'flag')} so far", f"last: {rule.last}" * bool(rule.last)
+    return Entry(
+        f"ignored-{gate}-{rule.pattern}",
+        Badge("Ignored"),
+        rule.pattern if rule.key is None else f"incident {rule.pattern}",
+        (Time(rule.since, "since"), *caught, gate or ""),
+        link=None if rule.key is None else {"find": "incidents", "key": rule.key},
+        buttons=[Button("Stop ignoring", IgnoreAlerts(rule.pattern, off=True, gate=gate))],
+    )
+
+
+panel = Panel("Muted and ignored", "gate", _read, "")

@@ -1,0 +1,111 @@
+"""The panel of pushes that have not arrived, by target, and of gates whose alerts cannot get out."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cells.alerts.gate.incidents import Incident
+from cells.alerts.messages import Alert
+from cells.alerts.sinks.push import PushItem
+from cells.alerts.sinks.sender import headline
+from cells.watch.delivery import Deliveries, push_line
+from cells.watch.orders import Acknowledge
+from cells.watch.page.gates import WEEK, address_of, named_if_several
+from cells.watch.records import Records, read_incidents, read_pushes
+from cells.watch.wiring import faults_of, sinks_of_gate
+from cells.words import counted
+from colony.page import Badge, Block, Button, Entry, Link, Panel, Record, Time, Value
+
+_SECONDS_FOR_A_FIRST_ATTEMPT = 60.0
+_ROWS_IN_THE_PANEL = 5
+_ROWS_ON_A_PAGE = 100
+
+
+async def _read(record: Record) -> list[Entry]:
+    return [entry for gate in record.paths_of("gate") for entry in await _of_gate(record, gate)]
+
+
+async def _of_gate(record: Record, gate: str) -> list[Entry]:
+    entries = [
+        Entry(f"{gate}-{fault}", Badge("CUT OFF", "bad"), fault, link={"cell": gate}, needs_operator=True)
+        for fault in faults_of(sinks_of_gate(record.graph, gate), gate)
+    ]
+    by_target = defaultdict[str, list[PushItem]](list)
+    for push in await read_pushes(record.ledger, record.graph, gate):
+        by_target[push.target].append(push)
+    deliveries, name = None, named_if_several(record, gate)
+    for target, pushes in by_target.items():
+        if not (failed := [x for x in pushes if _has_failed(x, record)]):
+            continue
+        last, unacknowledged = failed[-1], list[Incident]()
+        waiting = [x for x in failed if x.status == "waiting"]
+        mended = any(x.status == "sent" and x.serial > last.serial for x in pushes)
+        if not (waiting or mended or record.now - last.alert.at > WEEK):
+            deliveries = deliveries or Deliveries(
+                Records(incidents=await read_incidents(record.ledger, gate))
+            )
+            unacknowledged = deliveries.unacknowledged(last.alert)
+        urgent = bool(waiting or unacknowledged)
+        note: list[Value] = [
+            name or "",
+            next((x.detail for x in reversed(waiting or failed) if x.detail), "no attempt has ended yet"),
+            f"{len(waiting):,} waiting to be tried again" * bool(waiting),
+            f"{len(failed) - len(waiting):,} refused for good" * (len(failed) > len(waiting)),
+            "a later push got through" * (mended and not waiting),
+            f"last: #{last.alert.number}" * bool(last.alert.number),
+        ]
+        entries.append(
+            Entry(
+                f"{gate}-{target}",
+                Badge("NOT DELIVERED", "bad" if urgent else "plain"),
+                f"{counted(len(failed), 'alert')} to {target}",
+                note,
+                last.alert.at,
+                [pushes_block(failed, name, _ROWS_IN_THE_PANEL)],
+                buttons=[acknowledge_button(last.alert, unacknowledged, name)] if unacknowledged else [],
+                needs_operator=urgent,
+            )
+        )
+        if record.everything:
+            entries += [
+                Entry(
+                    f"{gate}-{target}-{x.serial}",
+                    Badge(x.status),
+                    headline(x.alert),
+                    push_line(x),
+                    x.alert.at,
+                )
+                for x in failed
+            ]
+    return entries
+
+
+def _has_failed(push: PushItem, record: Record) -> bool:
+    age = record.now - push.alert.at
+    if push.status == "waiting":
+        return bool(push.attempts) or age > _SECONDS_FOR_A_FIRST_ATTEMPT or record.health is None
+    return push.status == "refused" and (age < WEEK or record.everything)
+
+
+def acknowledge_button(alert: Alert, incidents: Sequence[Incident], gate: str | None) -> Button:
+    if len(incidents) == 1 or not alert.number:
+        return Button(f"Acknowledge #{incidents[0].number}", Acknowledge(incidents[0].number, gate=gate))
+    question = f"Acknowledge all {len(incidents):,} incidents in push {alert.number}? Their reminders stop."
+    return Button(f"Acknowledge all in #{alert.number}", Acknowledge(alert.number, gate=gate), question)
+
+
+def pushes_block(pushes: Sequence[PushItem], gate: str | None, limit: int = _ROWS_ON_A_PAGE) -> Block:
+    def row(x: PushItem) -> Sequence[Value]:
+        alert = x.alert
+        what = Link(f"{alert.severity} #{alert.number}", address_of(alert.number, gate))
+        fate = {
+            "sent": Badge("delivered", "good"),
+            "waiting": Badge("waiting", "warn"),
+            "refused": Badge("refused", "bad"),
+        }[x.status]
+        return Time(alert.at), what if alert.number else alert.severity, x.target, fate, x.attempts, x.detail
+
+    cut = [f"These are the latest {limit:,} of {len(pushes):,}."] * (len(pushes) > limit)
+    return Block("", ("Made", "Alert", "To", "Fate", "Attempts", "Why"), [*map(row, pushes[-limit:])], cut)
+
+
+panel = Panel("Pushes", "gate", _read, "")
