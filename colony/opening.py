@@ -49,6 +49,7 @@ async def open_colony(
     ttl: int = DEFAULT_TTL,
     trace_budget: int = DEFAULT_TRACE_BUDGET,
     quota: int = DEFAULT_QUOTA,
+    keep_prompts: bool = True,
     clock: Callable[[], float] = time.time,
     tracer_provider: "TracerProvider | None" = None,
 ) -> AsyncIterator[Colony]:
@@ -58,13 +59,14 @@ async def open_colony(
     has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
     name. `ttl` is the hops that a trace may make, and `trace_budget` the messages that it may add by
     branching in a loop. `quota` is the bytes that the file and its write-ahead log may take; the oldest of
-    the record gives way. With a `tracer_provider`, each turn, step and model call is an OpenTelemetry span.
+    the record gives way. `keep_prompts=False` keeps the prompts and replies of model calls off the record.
+    With a `tracer_provider`, each turn, step and model call is an OpenTelemetry span.
 
     Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
     the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
     """
     settings = real_settings(clock, ttl, quota, trace_budget, tracer_provider=tracer_provider)
-    async with boot(path, root, cells, settings) as colony:
+    async with boot(path, root, cells, replace(settings, keep_prompts=keep_prompts)) as colony:
         yield colony
 
 

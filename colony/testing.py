@@ -56,6 +56,7 @@ async def simulate(
     ttl: int = DEFAULT_TTL,
     trace_budget: int = DEFAULT_TRACE_BUDGET,
     quota: int = DEFAULT_QUOTA,
+    keep_prompts: bool = True,
     model: ScriptedModel | None = None,
     crash_after: int | None = None,
     tracer_provider: "TracerProvider | None" = None,
@@ -87,6 +88,7 @@ async def simulate(
         why_unusable=lambda _: None,
         why_refused=fits,
         simulated=True,
+        keep_prompts=keep_prompts,
     )
     try:
         async with boot(path, root, cells, settings, connect) as colony:

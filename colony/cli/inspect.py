@@ -18,6 +18,7 @@ T = TypeVar("T")
 Row = Sequence[object]
 
 _DEEPEST_INDENT = 20
+_MOST_HOPS = 10_000
 
 
 def read_ledger(db: Path, query: Callable[[Ledger], Awaitable[T]]) -> T:
@@ -76,9 +77,12 @@ def trace(
         rows = [(x.trace, x.hop["route"], x.sender or "outside", addressee(x.target, x.key)) for x in firsts]
         show(firsts, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet.")
         return
-    hops = read_ledger(db, lambda ledger: ledger.trace(trace))
+    hops = read_ledger(db, lambda ledger: ledger.trace(trace, limit=_MOST_HOPS + 1))
     if not hops:
         raise ColonyError(f"there is no trace {trace}; `colony trace` lists the latest")
+    if len(hops) > _MOST_HOPS:
+        del hops[_MOST_HOPS:]
+        say(f"These are its first {_MOST_HOPS:,} hops. The page has all, at /?trace={trace}.", err=True)
     if as_json:
         for hop in hops:
             say_json(hop)

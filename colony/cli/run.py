@@ -44,6 +44,9 @@ def run(
         int,
         typer.Option(min=1, max=1 << 62, help="The messages that a trace may add by branching in a loop."),
     ] = DEFAULT_TRACE_BUDGET,
+    keep_prompts: Annotated[
+        bool, typer.Option(help="Keep the prompts and replies of model calls on record, for the page.")
+    ] = True,
     otel: Annotated[
         bool, typer.Option("--otel", help="Make spans with the global OpenTelemetry provider.")
     ] = False,
@@ -73,6 +76,7 @@ def run(
                 ttl=ttl,
                 trace_budget=trace_budget,
                 quota=room,
+                keep_prompts=keep_prompts,
                 tracer_provider=provider,
             )
             async with opening as colony:

@@ -11,6 +11,7 @@ from colony.codec import encode
 from colony.graph import Edge, Node
 from colony.ledger import sql
 from colony.ledger.bodies import LARGE_BODY, Bodies, encode_segments
+from colony.ledger.calls import ModelCall, StepRun
 from colony.ledger.drivers import Row, Statement
 from colony.ledger.records import (
     OVERHEAD,
@@ -31,6 +32,7 @@ from colony.tables import Changes
 LARGE_MESSAGE = OVERHEAD + LARGE_BODY
 MAX_REFUSED_MUTATIONS = 1000
 _MAX_DETAIL_CHARACTERS = 16_000
+_RUNS_A_ROW = 100
 _trace = attrgetter("trace")
 _trace_of_turn = itemgetter(1)
 
@@ -83,6 +85,7 @@ class Batch:
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
         """Each with the revision of its removal. None is a node that was purged."""
         self.failures: list[tuple[float, int, int | None, str]] = []
+        self._requests: list[tuple[Address, int, float, bytes, bytes | None]] = []
         self._traces: set[int] = set()
         """Of the messages, but for those that the hot path added with the turn that sent them."""
         self._refused = False
@@ -214,7 +217,8 @@ class Batch:
             self.bytes += size
 
     def forget(self, address: Address) -> None:
-        """Delete a key's state and rows."""
+        """Delete a key's state and rows, and the texts of its model calls, which may repeat them."""
+        self._requests = [(*x[:-1], None) if x[0] == address else x for x in self._requests]
         self.states.pop(address, None)
         self.rows.pop(address, None)
         self.forgotten.add(address)
@@ -249,6 +253,15 @@ class Batch:
         call = at, node, message, storable(model), seconds
         self._append("model_calls", *call, *tokens, used.first_token_seconds, used.evictions)
 
+    def add_model_request(self, address: Address, message: int, call: ModelCall, text: bytes | None) -> None:
+        self._requests.append((address, message, call.at, data := encode(call), text))
+        self.bytes += OVERHEAD + len(data) + len(text or b"")
+
+    def add_step_runs(self, at: float, message: int, runs: Sequence[StepRun]) -> None:
+        for start in range(0, len(runs), _RUNS_A_ROW):
+            part = runs[start : start + _RUNS_A_ROW]
+            self._append("step_runs", at, message, len(part), encode(part))
+
     # The colony's shape
 
     def set_meta(self, name: str, value: int | bytes | None) -> None:
@@ -259,7 +272,7 @@ class Batch:
         self.bytes += OVERHEAD
 
     def purge_node(self, node: int) -> None:
-        """Delete a removed node with its state and rows."""
+        """Delete a removed node with its state, its rows and the texts of its model calls."""
         self.nodes[node] = None
         self.bytes += OVERHEAD
 
@@ -307,7 +320,7 @@ class Batch:
         if self.steps:
             yield from self._steps()
         if self.forgotten:
-            for table in "instances", "cell_rows":
+            for table in "instances", "cell_rows", "model_texts":
                 yield from sql.delete(table, "node, key", list(self.forgotten))
         if self.states:
             states = [(*address, state) for address, state in self.states.items()]
@@ -326,6 +339,8 @@ class Batch:
             yield from sql.insert(table, appended)
         if self.failures:
             yield from sql.insert("failures", self.failures)
+        if self._requests:
+            yield from self._model_requests()
         if self._refused:
             refused = "FROM mutation_log WHERE outcome = 'rejected'"
             newest_to_go = f"SELECT id {refused} ORDER BY id DESC LIMIT 1 OFFSET {MAX_REFUSED_MUTATIONS}"
@@ -410,14 +425,24 @@ class Batch:
         yield f"DELETE FROM idempotency WHERE {expired} AND NOT {unhandled}", values
         yield f"UPDATE idempotency SET expires = ?1 + 86400 WHERE {expired} AND {unhandled}", values
 
+    def _model_requests(self) -> Iterator[Statement]:
+        add_text = """INSERT INTO model_texts VALUES (
+                          ? + coalesce((SELECT max(position) FROM model_texts), 0),
+                          last_insert_rowid(), ?, ?, ?, ?)"""
+        for (node, key), message, at, call, text in self._requests:
+            yield "INSERT INTO model_requests VALUES (NULL, ?, ?, ?, ?)", (node, message, at, call)
+            if text is not None:
+                yield add_text, (OVERHEAD + 2 * len(key) + len(text), at, node, key, text)
+
     def _nodes(self) -> Iterator[Statement]:
         kept = [entry for entry in self.nodes.values() if entry]
         yield from sql.insert(
             "nodes", [(x.id, x.path, x.type, removed_in, encode(x)) for x, removed_in in kept]
         )
         purged = [node for node, entry in self.nodes.items() if entry is None]
-        for table, column in (("nodes", "id"), ("instances", "node"), ("cell_rows", "node")):
-            yield from sql.delete_ids(table, column, purged)
+        yield from sql.delete_ids("nodes", "id", purged)
+        for table in "instances", "cell_rows", "model_texts":
+            yield from sql.delete_ids(table, "node", purged)
 
 
 def put_steps(steps: Iterable[Step]) -> Iterator[Statement]:

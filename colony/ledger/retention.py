@@ -1,7 +1,8 @@
 """Keeping a colony.db and its write-ahead log under a quota, by dropping the oldest of the record.
 
 Mail, state, tables, timers, the topology and committed mutations are never dropped. Dead letters go only
-when they alone take most of the room, and never in silence.
+when they alone take most of the room, and never in silence. The texts of model calls have a share of
+the room, and go before the hops that they belong to.
 """
 
 import logging
@@ -19,7 +20,8 @@ MIN_QUOTA = 2 << 20
 _PAGE_BYTES = 4096
 _LARGEST_STEP = 2 << 20
 _DEAD_LETTERS_SHARE = 0.6
-_TIMED = "failures", "model_calls", "scores"
+_TEXTS_SHARE = 0.2
+_TIMED = "failures", "model_calls", "model_requests", "model_texts", "step_runs", "scores"
 _DEAD_LETTER_BYTES = "128 + length(detail) + length(message)"
 _WITH_SHARES = """dead_letters LEFT JOIN (
     SELECT hash, length(bodies.body) / count(*) AS share
@@ -63,6 +65,8 @@ class Retention:
         """Drop more than the last batch can have added. It stays `due` until the file is small enough."""
         [(pages, free)] = await self._database.read("SELECT * FROM pragma_page_count, pragma_freelist_count")
         size, used = pages * _PAGE_BYTES, (pages - free) * _PAGE_BYTES
+        if await self._drop_texts(is_full=used > self._limit):
+            return
         if used > self._limit:
             if await self._drop_dead_letters():
                 return
@@ -78,6 +82,27 @@ class Retention:
             await self._database.write([("PRAGMA incremental_vacuum(1)", ())] * min(free, 256))
             return
         self._unseen = 0
+
+    async def _drop_texts(self, *, is_full: bool) -> bool:
+        [(start, first, last)] = await self._database.read(
+            """SELECT (SELECT position - length(text) FROM model_texts ORDER BY position LIMIT 1),
+                      (SELECT min(position) FROM model_texts), (SELECT max(position) FROM model_texts)"""
+        )
+        if last is None:
+            return False
+        room = self._limit
+        if is_full:  # State or mail may have most of the file. The share is then of what the record has left.
+            [(segments,)] = await self._database.read(
+                """SELECT avg(bytes) * ((SELECT max(id) FROM segments) - min(id) + 1) FROM (
+                       SELECT id, 64 + length(turns) + length(letters) AS bytes FROM segments
+                       ORDER BY id LIMIT 256)"""
+            )
+            room = min(room, int(segments or 0) + last - start)
+        if (excess := last - start - int(room * _TEXTS_SHARE)) <= 0:
+            return False
+        end = max(first, start + min(excess, 2 * self.step))
+        await self._database.write([("DELETE FROM model_texts WHERE position <= ?", [end])])
+        return True
 
     async def _oldest_refusals(self) -> list[Statement]:
         """Refused mutations may take a tenth of what there is room for."""

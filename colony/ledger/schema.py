@@ -5,7 +5,7 @@ one row of `segments`, and only the envelopes still waiting at the commit get a 
 """
 
 APPLICATION_ID = int.from_bytes(b"CLNY")
-VERSION = 3
+VERSION = 4
 
 TABLES = (
     # The shape. `meta` holds the revision, the last root document applied, and other single values.
@@ -86,11 +86,30 @@ TABLES = (
         letter INTEGER,  -- NULL for a background task
         error TEXT NOT NULL)""",
     "CREATE INDEX failures_by_cell ON failures (cell, at)",
+    "CREATE INDEX failures_by_letter ON failures (letter)",
+    # The calls that were answered, in the form that `stats` adds up.
     """CREATE TABLE model_calls (
         at REAL NOT NULL, cell INTEGER NOT NULL, letter INTEGER NOT NULL, model TEXT NOT NULL,
         seconds REAL NOT NULL, prompt_tokens INTEGER NOT NULL, reused_tokens INTEGER NOT NULL,
         output_tokens INTEGER NOT NULL, first_token_seconds REAL, evictions INTEGER)""",
     "CREATE INDEX model_calls_by_cell ON model_calls (cell, at)",
+    "CREATE INDEX model_calls_by_letter ON model_calls (letter)",
+    # Every call, failed ones too, as a `ModelCall`.
+    """CREATE TABLE model_requests (
+        id INTEGER PRIMARY KEY, cell INTEGER NOT NULL, letter INTEGER NOT NULL, at REAL NOT NULL,
+        call BLOB NOT NULL)""",
+    "CREATE INDEX model_requests_by_letter ON model_requests (letter)",
+    # A request's packed `CallText`. `position` is the bytes of this row and of all before it, so the first
+    # and the last row tell how much the table holds.
+    """CREATE TABLE model_texts (
+        position INTEGER PRIMARY KEY, request INTEGER NOT NULL, at REAL NOT NULL, node INTEGER NOT NULL,
+        key TEXT NOT NULL, text BLOB NOT NULL)""",
+    "CREATE INDEX model_texts_by_request ON model_texts (request)",
+    "CREATE INDEX model_texts_by_instance ON model_texts (node, key)",
+    # `count` of an attempt's `StepRun`s. They are written at its end, so a step's commit costs no more.
+    """CREATE TABLE step_runs (
+        at REAL NOT NULL, letter INTEGER NOT NULL, count INTEGER NOT NULL, runs BLOB NOT NULL)""",
+    "CREATE INDEX step_runs_by_letter ON step_runs (letter, count)",
     """CREATE TABLE scores (
         at REAL NOT NULL, cell INTEGER NOT NULL, letter INTEGER NOT NULL, name TEXT NOT NULL,
         value REAL NOT NULL)""",

@@ -221,7 +221,7 @@ class _Backend:
             spec = replace(spec, idle_seconds=_IDLE_SECONDS)  # It must not keep its memory for good.
         self._rehearsed = rehearsed
         self._spec = spec
-        self._shared = SharedBackend(rehearsed.caller, spec)
+        self._shared = SharedBackend(rehearsed.caller, spec, rehearsed=True)
 
     async def footprint(self) -> Footprint:
         async with self._loaded():

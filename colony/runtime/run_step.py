@@ -15,6 +15,7 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from colony.codec import decoder, encode
+from colony.ledger.calls import StepRun
 from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
 from colony.renames import old_names
 from colony.runtime.calls import make_call
@@ -81,12 +82,14 @@ async def _run(
         )
         raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
     step = step or log.new(StepKind.STEP, name, request)
+    if step.status == StepStatus.DONE:
+        log.runs.append(StepRun(name, turn.services.clock(), "replayed"))
     with turn.working():
         try:
             if step.status != StepStatus.DONE:
                 await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
                 try:
-                    result = await _call(turn, step, partial(function, *args, **kwargs))
+                    result = await _call(turn, log, step, partial(function, *args, **kwargs))
                 except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
                     if turn.emitted is not None:
                         log.save(replace(step, status=StepStatus.FAILED))
@@ -112,15 +115,23 @@ def _is_still_wanted(log: StepLog, step: Step) -> bool:
     return now is not None and now.status != StepStatus.DONE and replace(now, status=step.status) == step
 
 
-async def _call(turn: Turn, step: Step, call: "partial[Any]") -> Any:
+async def _call(turn: Turn, log: StepLog, step: Step, call: "partial[Any]") -> Any:
     token, tracing = running_step.set((turn.message, step)), turn.services.tracing
+    log.runs.append(run := StepRun(step.name, turn.services.clock(), "interrupted"))
+    began = turn.services.loop_time()
     try:
         with tracing.step(step.name, call.func) if tracing else _NO_SPAN:
             in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
             # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
             [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
-            return await result if inspect.isawaitable(result) else result
+            result = await result if inspect.isawaitable(result) else result
+            run.outcome = "done"
+            return result
+    except Exception as error:
+        run.outcome, run.error = "failed", turn.error_text(error)
+        raise
     finally:
+        run.seconds = turn.services.loop_time() - began
         running_step.reset(token)
 
 

@@ -66,6 +66,8 @@ class Settings(Struct, frozen=True):
     simulated: bool = False
     """True uses no thread, and no socket for commands."""
     tracing: "Tracing | None" = None
+    keep_prompts: bool = False
+    """A command that opens the file for a moment cannot know the owner's choice, and so keeps none."""
 
 
 class _Door(DoorForCells, Protocol):
@@ -126,6 +128,10 @@ class Runtime:
         waits: Waits = Waits(committer, reader, directory, ready, keys, delivery, asks, timers, clock)
         self._crash_guard = CrashGuard(committer, ready, keys, callbacks)
         self.models = Models(tasks, settings.open_backend)
+
+        def scrub(node: int, text: str) -> str:
+            return door().scrubbed(node, text)
+
         services = Services(
             tasks=tasks,
             clock=clock,
@@ -146,12 +152,10 @@ class Runtime:
             models=self.models,
             crash_guard=self._crash_guard,
             tracing=settings.tracing,
+            keep_prompts=settings.keep_prompts,
+            scrub=scrub,
             door=door,
         )
-
-        def scrub(node: int, text: str) -> str:
-            return door().scrubbed(node, text)
-
         self.stuck = stuck = StuckCells(committer, delivery, clock, stored.stuck)
         self._supervisor = supervisor = Supervisor(
             committer, ready, asks, stuck, callbacks, clock, scrub, runs_cells

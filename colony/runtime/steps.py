@@ -10,6 +10,7 @@ from contextvars import ContextVar
 
 from msgspec.structs import replace
 
+from colony.ledger.calls import StepRun
 from colony.ledger.committer import Committer
 from colony.ledger.reader import Reader
 from colony.ledger.records import Step, StepKind, StepStatus, StoredMessage
@@ -55,6 +56,8 @@ class StepLog:
         self._message = message
         self._node = node
         self.claimed = 0
+        self.runs: list[StepRun] = []
+        """Each `ctx.step` that this attempt has come to."""
         recorded = reader.steps(message)
         self._next_number = recorded[-1].number + 1 if recorded else 0
         self._earlier = {step.number for step in recorded}
@@ -139,6 +142,11 @@ class StepLog:
     def release(self, step: Step) -> None:
         """Let a later, equal request of this attempt take the place of one that did not finish."""
         self._unclaimed.setdefault((step.kind, step.name), deque()).append(step)
+
+    def record_runs(self, at: float, *, handled: bool) -> None:
+        """Call when the attempt ends. Only the last lists its replays: a long workflow has many attempts."""
+        if runs := [x for x in self.runs if handled or x.outcome != "replayed"]:
+            self._committer.edit().add_step_runs(at, self._message, runs)
 
     def prune(self) -> None:
         """A prompt that holds the time is new at each attempt, and a day of them would pile up."""

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from colony.cellspec import CellSpec
 from colony.errors import Undeliverable
+from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.queries import Ledger
 from colony.ledger.reader import Reader
@@ -22,6 +23,7 @@ from colony.runtime.asks import Asks, Vertex, vertex
 from colony.runtime.crashes import CrashGuard
 from colony.runtime.delivery import Addressed, Delivery
 from colony.runtime.directory import Directory, Instance, LiveCell
+from colony.runtime.failures import describe
 from colony.runtime.keys import Keys
 from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 
 MAX_MESSAGES_A_TURN = 100_000
 MAX_BYTES_A_TURN = 256 << 20
+_MAX_ERROR_CHARACTERS = 1000
 
 
 class DoorForCells(Protocol):
@@ -74,6 +77,9 @@ class Services:
     models: Models
     crash_guard: CrashGuard
     tracing: "Tracing | None"
+    keep_prompts: bool
+    scrub: Callable[[int, str], str]
+    """Takes the values of the variables in a node's params out of a text."""
     door: Callable[[], DoorForCells]
     """The door is built on the runtime, and so after it."""
 
@@ -217,6 +223,11 @@ class Turn(Struct, eq=False):
         effects = self.open()
         effects.setbacks = effects.setbacks or Setbacks(self.steps())
         return effects.setbacks
+
+    def error_text(self, error: BaseException) -> str:
+        """Describe an error of one of its steps or model calls, for the record."""
+        text = self.services.scrub(self.instance.owner.id, describe(error))
+        return storable(text[:_MAX_ERROR_CHARACTERS] + "…" * (len(text) > _MAX_ERROR_CHARACTERS))
 
     def end_as_dead_letter(self, code: DeadLetterCode, detail: str) -> Undeliverable:
         """Return the error to raise. The turn is not tried again, even if its handler catches that."""

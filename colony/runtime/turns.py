@@ -209,6 +209,7 @@ class Turns:
         self._send(turn, effects, emitted, at)
         if effects.steps:
             batch.delete_steps(message.id)
+            effects.steps.record_runs(at, handled=True)
             if skipped := effects.steps.last_wait >= 0 and effects.steps.left_out():
                 said = "%s: a %s took another way after its wait, and did not come to what it had done: %s"
                 logger.error(said, instance.name, message.route, ", ".join(x.name for x in skipped[:10]))
@@ -283,6 +284,7 @@ class Turns:
             self._guard.acquit(instance, message.id)
         if effects and effects.steps:
             effects.steps.prune()
+            effects.steps.record_runs(self._clock(), handled=False)
         if effects and effects.setbacks:
             if suspended:
                 effects.setbacks.record()

@@ -298,7 +298,8 @@ def tables(path, but):
         names = [name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         found = {name: database.execute(f"SELECT * FROM {name}").fetchall() for name in names}
     segments = found.pop("segments")
-    found["model_calls"] = [row for row in found["model_calls"] if row[1] != node]
+    for name in "model_calls", "model_requests":
+        found[name] = [row for row in found[name] if row[1] != node]
     found["messages"] = [x for row in segments for x in past_turns.decode_segment(row[6]) if x.cell != node]
     found["turns"] = [x for row in segments for x in past_turns._decode_turns(row[5]) if x.cell != node]
     return found
