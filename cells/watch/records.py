@@ -1,6 +1,6 @@
 """What a watch has on record, read from its colony.db whether or not it is running."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ from colony.views import GraphView
 
 RowT = TypeVar("RowT")
 
-_ROWS_A_READ = 500
+_ROWS_A_READ = 100
 """The rows of one read are decoded on the event loop."""
 
 
@@ -140,9 +140,18 @@ async def read_pushes(ledger: Ledger, graph: GraphView, gate: str) -> list[PushI
     return pushes
 
 
+def incident_pages(ledger: Ledger, gate: str) -> AsyncIterator[list[Incident]]:
+    return _pages(ledger, gate, INCIDENTS, lambda x: x.number)
+
+
 async def _all_rows(ledger: Ledger, path: str, table: Table[RowT], key: Callable[[RowT], int]) -> list[RowT]:
-    rows = page = await ledger.scan(path, table, limit=_ROWS_A_READ)
+    return [row async for page in _pages(ledger, path, table, key) for row in page]
+
+
+async def _pages(
+    ledger: Ledger, path: str, table: Table[RowT], key: Callable[[RowT], int]
+) -> AsyncIterator[list[RowT]]:
+    page = await ledger.scan(path, table, limit=_ROWS_A_READ)
+    yield page
     while len(page) == _ROWS_A_READ:
-        page = await ledger.scan(path, table, after=key(page[-1]), limit=_ROWS_A_READ)
-        rows = rows + page
-    return rows
+        yield (page := await ledger.scan(path, table, after=key(page[-1]), limit=_ROWS_A_READ))

@@ -1,55 +1,75 @@
 """The panel of incidents. It ranks all that the gates have on record."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import weight
 from cells.watch.page.evidence import summary_blocks
-from cells.watch.page.gates import GateView, is_known_fault, is_unanswered, is_unsettled, read_gate_views
+from cells.watch.page.gates import GateView, is_known_fault, is_unanswered, is_unsettled, read_gate_view
+from cells.watch.records import incident_pages
 from colony.page import Entry, Link, Listing, Panel, Record
 
-_MAX_CRITICAL = 150
-_MAX_WARNINGS = 20
-_MAX_KNOWN = 10
-_MAX_LESSER = 5
+_CRITICAL, _WARNINGS = "open and critical", "open as warnings"
+_KNOWN, _LESSER, _REST = "acknowledged and not over", "lesser", "past or settled"
+_MOST_SHOWN = {_CRITICAL: 150, _WARNINGS: 20, _KNOWN: 10, _LESSER: 5, _REST: 0}
 _WITH_EVIDENCE = 10
 
-_Filed = tuple[GateView, Incident]
+_Filed = tuple[str, Incident]
+"""With the path of its gate."""
 
 
 async def _read(record: Record) -> Listing:
-    now = record.now
-    critical, warnings, known, lesser, rest = groups = [list[_Filed]() for _ in range(5)]
-    for gate in await read_gate_views(record):
-        for x in gate.records.incidents:
-            if is_unanswered(x, now):
-                group = critical if x.severity == "critical" else warnings
-            else:
-                group = known if is_known_fault(x) else lesser if is_unsettled(x, now) else rest
-            group.append((gate, x))
-    # By what further flags leave as it is, so that an entry stays in its place while it is read.
-    for group in critical, warnings, known:
-        group.sort(key=lambda x: (x[1].severity == "critical", x[1].began, x[1].number), reverse=True)
-    lesser.sort(key=lambda x: (weight(x[1].flag), x[1].opened, x[1].number), reverse=True)
-    rest.sort(key=lambda x: x[1].last, reverse=True)
-
-    limits = [_MAX_CRITICAL, _MAX_WARNINGS, _MAX_KNOWN, _MAX_LESSER, 0]
-    if record.everything:
-        limits = list(map(len, groups))
-    elif len(critical) > _MAX_CRITICAL or len(warnings) > _MAX_WARNINGS:
-        limits[2:] = 0, 0, 0  # The note follows the last entry, and must stand with the open ones.
-    shown = [x for group, limit in zip(groups, limits, strict=True) for x in group[:limit]]
-    entries = [_entry(gate, x, place, now) for place, (gate, x) in enumerate(shown)]
-    kinds = "open and critical", "open as warnings", "acknowledged and not over", "lesser", "past or settled"
-    left_out = [
-        f"{len(group) - limit:,} {kind}"
-        for group, limit, kind in zip(groups, limits, kinds, strict=True)
-        if len(group) > limit
-    ]
+    groups, totals, successors = await _gravest(record)
+    if any(totals[name] > len(groups[name]) for name in (_CRITICAL, _WARNINGS)):
+        # The note follows the last entry, and must stand with the open ones.
+        groups |= {_KNOWN: [], _LESSER: []}
+    shown, gates = [x for group in groups.values() for x in group], dict[str, GateView]()
+    for path in record.paths_of("gate"):
+        its = {x.number: x for gate, x in (*shown, *successors) if gate == path}
+        gates[path] = await read_gate_view(record, path, [its[number] for number in sorted(its)])
+    entries = [_entry(gates[path], x, place, record.now) for place, (path, x) in enumerate(shown)]
+    left_out = [f"{totals[name] - len(x):,} {name}" for name, x in groups.items() if totals[name] > len(x)]
     if not left_out:
         return Listing(entries)
     everything = Link("All incidents", {"find": "incidents"})
     return Listing(entries, f"Left out: {', '.join(left_out)}.", everything, "colony status --all")
+
+
+async def _gravest(record: Record) -> tuple[dict[str, list[_Filed]], Counter[str], list[_Filed]]:
+    """Return the first of each group, the groups' sizes, and the incidents that took over from those.
+
+    The others are dropped page by page. Holding thousands makes the garbage collector work hard.
+    """
+    groups, totals, successors = (
+        {name: list[_Filed]() for name in _MOST_SHOWN},
+        Counter[str](),
+        list[_Filed](),
+    )
+    for path in record.paths_of("gate"):
+        async for page in incident_pages(record.ledger, path):
+            for incident in page:
+                groups[name := _group_of(incident, record.now)].append((path, incident))
+                totals[name] += 1
+            for name, group in groups.items():
+                group.sort(key=lambda x: _rank(x[1]), reverse=True)
+                if not record.everything:
+                    del group[_MOST_SHOWN[name] :]
+            kept = {x.number for group in groups.values() for gate, x in group if gate == path}
+            successors += [(path, x) for x in page if x.follows in kept]
+    return groups, totals, successors
+
+
+def _group_of(incident: Incident, now: float) -> str:
+    if is_unanswered(incident, now):
+        return _CRITICAL if incident.severity == "critical" else _WARNINGS
+    return _KNOWN if is_known_fault(incident) else _LESSER if is_unsettled(incident, now) else _REST
+
+
+def _rank(incident: Incident) -> tuple[object, ...]:
+    """More of the same flag leaves this as it is, so that an entry stays in its place while it is read."""
+    return weight(incident.flag), incident.began, incident.number
 
 
 def _entry(gate: GateView, incident: Incident, place: int, now: float) -> Entry:
