@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 
 from benchmarks.page.ledgers import build_busy, build_quiet
-from benchmarks.page.measure import Timing, page_times, speeds
+from benchmarks.page.measure import Speed, Timing, page_times, speeds
 
 MOST_SECONDS = 1.0
 MOST_COST = 0.05
@@ -48,13 +48,16 @@ def report_times(by_ledger: Mapping[str, Mapping[str, Timing]]) -> list[str]:
     ]
 
 
-def report_cost(address: str, pairs: Sequence[tuple[float, float]]) -> list[str]:
-    ratios = [with_page / without for without, with_page in pairs]
-    ratio, without = statistics.median(ratios), statistics.median(x for x, _ in pairs)
-    print(
-        f"| `{address}` | {without:,.0f} | {ratio:.3f} ({min(ratios):.3f} to {max(ratios):.3f}) |", flush=True
-    )
-    return [f"the cost of {address}"] if 1 - ratio >= MOST_COST else []
+def _spread(ratios: Sequence[float]) -> str:
+    return f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+
+
+def report_cost(address: str, pairs: Sequence[tuple[Speed, Speed]]) -> list[str]:
+    by_clock = [with_page.by_clock / without.by_clock for without, with_page in pairs]
+    by_cpu = [with_page.by_cpu / without.by_cpu for without, with_page in pairs]
+    usual = statistics.median(without.by_clock for without, _ in pairs)
+    print(f"| `{address}` | {usual:,.0f} | {_spread(by_clock)} | {_spread(by_cpu)} |", flush=True)
+    return [f"the cost of {address}"] if 1 - statistics.median(by_clock) >= MOST_COST else []
 
 
 def main(arguments: Sequence[str] | None = None) -> list[str]:
@@ -79,7 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> list[str]:
         print(f"{options.hops:,} hops. The quiet ledger is the busy one, split to one hop a segment.\n")
         missed = report_times({x: anyio.run(page_times, copy_of(x)) for x in ledgers})
         if options.rounds:
-            print("\n| Open page | Hops a second without it | With it, as a ratio |\n|---|---|---|")
+            print("\n| Open page | Hops a second without it | With it, as a ratio | The same by CPU time |")
+            print("|---|---|---|---|")
             for address in options.open:
                 pairs = anyio.run(speeds, copy_of("busy"), address, options.rounds, options.seconds)
                 missed += report_cost(address, pairs)

@@ -36,6 +36,14 @@ class Timing(Struct, frozen=True):
     ran_out: bool
 
 
+class Speed(Struct, frozen=True):
+    """In hops a second."""
+
+    by_clock: float
+    by_cpu: float
+    """Of the colony's process. Other work on the machine disturbs this less."""
+
+
 @asynccontextmanager
 async def _served(path: Path) -> AsyncIterator[tuple[Colony, Call]]:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -89,8 +97,8 @@ async def page_times(path: Path) -> dict[str, Timing]:
     return timings
 
 
-async def speeds(path: Path, address: str, rounds: int, seconds: float) -> list[tuple[float, float]]:
-    """Return for each round the hops a second with no page open, and with one."""
+async def speeds(path: Path, address: str, rounds: int, seconds: float) -> list[tuple[Speed, Speed]]:
+    """Return for each round the speed with no page open, and with one."""
     async with _served(path) as (colony, call), anyio.create_task_group() as tasks:
 
         async def keep_busy() -> None:
@@ -99,10 +107,12 @@ async def speeds(path: Path, address: str, rounds: int, seconds: float) -> list[
                 await place_orders(colony, first, _ORDERS_AT_ONCE, refunds=False)
                 first += _ORDERS_AT_ONCE
 
-        async def speed(is_open: bool) -> float:
+        async def speed(is_open: bool) -> Speed:
             before, began = (await colony.ledger.totals()).envelopes, time.perf_counter()
+            cpu = time.process_time()
             await (call(client.keep_open, address, seconds) if is_open else anyio.sleep(seconds))
-            return ((await colony.ledger.totals()).envelopes - before) / (time.perf_counter() - began)
+            hops = (await colony.ledger.totals()).envelopes - before
+            return Speed(hops / (time.perf_counter() - began), hops / (time.process_time() - cpu))
 
         tasks.start_soon(keep_busy)
         await anyio.sleep(seconds / 2)

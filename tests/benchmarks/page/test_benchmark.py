@@ -4,7 +4,7 @@ from contextlib import closing
 import anyio
 
 from benchmarks.page.__main__ import main, report_cost, report_times
-from benchmarks.page.measure import Timing
+from benchmarks.page.measure import Speed, Timing
 from colony import open_ledger
 
 
@@ -35,5 +35,5 @@ def test_a_slow_page_a_missing_page_and_a_costly_one_are_missed_targets():
         "missing": Timing(0.1, 0.1, 404, None, False),
     }
     assert report_times({"busy": timings}) == ["slow once (busy)", "missing (busy)"]
-    assert report_cost("/", [(100, 96), (100, 80), (100, 99)]) == []
-    assert report_cost("/", [(100, 94), (100, 80), (100, 99)]) == ["the cost of /"]
+    for middle, missed in (96, []), (94, ["the cost of /"]):
+        assert report_cost("/", [(Speed(100, 100), Speed(x, 100)) for x in (80, middle, 99)]) == missed
