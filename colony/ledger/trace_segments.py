@@ -94,14 +94,19 @@ class TraceSegments:
         for _ in range(_JUMPS):
             if (reached := await self._read_turns_from(start, missing)) is None:
                 return
-            # SQLite looks for a few turns far faster than Python decodes them all.
-            heads = [self._head_of(number) for number in sorted(missing)[:_TURNS_A_JUMP]]
-            test = " OR ".join(["instr(turns, ?)"] * len(heads))
-            async with aclosing(self._matching("turns", reached + 1, test, *heads, most=1)) as segments:
-                if (found := await anext(segments, None)) is None:
-                    return
-            start = found[0]
+            if (found := await self._next_with_a_turn(reached + 1, sorted(missing)[:_TURNS_A_JUMP])) is None:
+                return
+            start = found
         await self._read_turns_from(start, missing)
+
+    async def _next_with_a_turn(self, start: int, of: Collection[int]) -> int | None:
+        """SQLite finds the bytes of a few turns far faster than Python decodes them all."""
+        test = " OR ".join(["instr(turns, ?)"] * len(of))
+        async with aclosing(self._matching("turns", start, test, *map(self._head_of, of))) as segments:
+            async for segment, data in segments:
+                if not set(of).isdisjoint([x.id for x in _decode_heads(data)]):  # Small ids match by chance.
+                    return segment
+        return None
 
     async def _read_turns_from(self, start: int, missing: set[int]) -> int | None:
         """Return the segment at which the room ran out, or None if there is no more to find."""
@@ -140,10 +145,10 @@ class TraceSegments:
         return int(first)
 
     async def _matching(
-        self, column: str, start: int, test: str, *values: object, most: int = _SEGMENTS_A_READ
+        self, column: str, start: int, test: str, *values: object
     ) -> AsyncGenerator[tuple[int, bytes]]:
         """Yield a column of each of the trace's segments that passes a test, oldest first."""
-        read, size = self._database.read_aside, min(most, 4)
+        read, size = self._database.read_aside, 1
         [(first, last)] = await read("SELECT (SELECT min(id) FROM segments), (SELECT max(id) FROM segments)")
         start = max(start, first or 0)
         its: tuple[object, ...]
@@ -155,7 +160,7 @@ class TraceSegments:
                 where, its = f"id {IN_LIST}", (as_list([x for x in few if x >= start]),)
             sql = f"SELECT id, length({column}) FROM segments WHERE {where} AND ({test}) ORDER BY id LIMIT ?"
             found = await read(sql, *its, *values, size) if few != [] else []
-            start, size = found[-1][0] + 1 if len(found) == size else end, min(4 * size, most)
+            start, size = found[-1][0] + 1 if len(found) == size else end, min(4 * size, _SEGMENTS_A_READ)
             while found:
                 ids, room = [], _BYTES_A_READ
                 while found and room > 0:
