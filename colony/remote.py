@@ -23,6 +23,7 @@ from colony.ledger.ownership import InUse
 from colony.ledger.views import DeadLetterFilter, Retried
 from colony.local import wire
 from colony.local.listener import respond
+from colony.message_types import UNTYPED
 from colony.messages import Message
 from colony.opening import boot, real_settings
 from colony.receipts import Catalog, Receipt, accepted
@@ -135,6 +136,11 @@ class Remote:
         if response.code:
             raise Undeliverable(response.code, response.error, transient=response.transient)
         raise (TimeoutError if response.timed_out else ColonyError)(response.error)
+
+
+async def tell_encoded(colony: Remote, path: str, route: str, body: bytes, idempotency_key: str) -> None:
+    """Send a message whose class this process may not have."""
+    await colony._call(wire.Send(path, route, body, False, UNTYPED, None, idempotency_key), int)
 
 
 def _checked(idempotency_key: str | None) -> str | None:

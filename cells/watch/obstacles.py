@@ -8,6 +8,7 @@ from cells.alerts.keys import DRILL, service_key, this_host
 from cells.alerts.messages import Flag
 from cells.watch.formatting import sight
 from cells.watch.records import Records
+from cells.watch.wiring import faults_of, sinks_of_gate
 from cells.words import moment, span
 from colony.views import GraphView
 
@@ -35,15 +36,4 @@ def _wiring(graph: GraphView, gate: str) -> Iterator[str]:
     for node in graph.nodes:
         if node.type in _SOURCES and "sentinel" not in map(kinds.get, sinks_of(graph, [node.path])):
             yield f"no edge leads from {node.path} to a sentinel"
-    reached = sinks_of(graph, [gate])
-    for node in graph.nodes:
-        if node.type == "push" and node.params.get("urls") and node.path not in reached:
-            yield f"no edge leads from {gate} to {node.path}"
-
-    def delivers(path: str) -> bool:
-        params = next((node.params for node in graph.nodes if node.path == path), {})
-        silent = {"push": not params.get("urls"), "console": params.get("enabled") is False}
-        return not silent.get(kinds.get(path, ""), kinds.get(path) in ("hive", "relay"))
-
-    if not any(map(delivers, reached)):
-        yield "alerts go nowhere: set urls under [params.push], or turn the console on"
+    yield from faults_of(sinks_of_gate(graph, gate), gate)

@@ -12,7 +12,7 @@ from colony.cli.dead_letters import change
 from colony.cli.inspect import read_ledger
 from colony.cli.options import PageSize
 from colony.ledger.queries import open_ledger
-from colony.ledger.questions import OpenQuestion, open_questions
+from colony.ledger.questions import OpenQuestion
 from colony.ledger.views import Wait, addressee
 from colony.page.builtin.approvals import DecideCall, arguments_of, why_closed
 from colony.remote import Remote
@@ -59,7 +59,7 @@ def waits(
         say("No turn waits.")
     if len(found) > limit:
         say(f"These are the oldest {limit:,}; --after or --limit shows more.", err=True)
-    if not as_json and read_ledger(db, lambda ledger: open_questions(ledger, path=path, limit=1)):
+    if not as_json and read_ledger(db, lambda ledger: ledger.questions.all(path=path, limit=1)):
         say("A tool call waits for approval; --approvals shows it.", err=True)
 
 
@@ -73,7 +73,7 @@ def _decide(db: Path, command: DecideCall, as_json: bool) -> None:
 
 
 def _list_approvals(db: Path, path: str | None, limit: int, as_json: bool) -> None:
-    found = read_ledger(db, lambda ledger: open_questions(ledger, path=path, limit=limit + 1))
+    found = read_ledger(db, lambda ledger: ledger.questions.all(path=path, limit=limit + 1))
     for x in found[:limit]:
         say_json(_as_data(x)) if as_json else _say_approval(x)
     if not found and not as_json:

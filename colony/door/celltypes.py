@@ -17,7 +17,7 @@ from colony.cellspec import spec_of
 from colony.codec import to_plain
 from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.conform import complaints, convert, field_complaints
-from colony.door.substitution import escaped, with_environment
+from colony.door.substitution import escaped, variables_in, with_environment
 from colony.errors import did_you_mean
 from colony.graph import ANY, HIVE, INTERFACE, Node
 from colony.message_types import is_shipped
@@ -25,6 +25,9 @@ from colony.messages import Message
 from colony.renames import by_old_name, old_names
 from colony.values import codec_of
 from colony.values.versions import NewerVersion, migrated, migrations_of
+
+SHORTEST_SECRET = 8
+"""A shorter value is left in a text, since it would match by chance."""
 
 
 @cache
@@ -152,6 +155,12 @@ def why_unreadable(cls: type[Cell], stored: bytes | None, key: str = "") -> str 
             way_out = f"Give a new field a default, and for other changes add to {state.__name__}.migrations"
             return f"{whose} is no {state.__name__} as that is now declared: {error}. {way_out}"
     return None
+
+
+def scrub_secrets(text: str, params: Any, environ: Mapping[str, str]) -> str:
+    """Take out the values of the variables that the params name, but for short ones."""
+    values = {name: environ.get(name, "") for name in variables_in(params)}
+    return scrub(text, {name: value for name, value in values.items() if len(value) >= SHORTEST_SECRET})
 
 
 def scrub(text: str, variables: Mapping[str, str]) -> str:

@@ -14,7 +14,7 @@ from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder, encode, is_same
 from colony.door.catalog import catalog_of
-from colony.door.celltypes import CellTypes, params_of, scrub
+from colony.door.celltypes import CellTypes, params_of, scrub_secrets
 from colony.door.codes import Code, Refusal, fault, refuse
 from colony.door.commit import commit, touched_cells, unedited_overlay
 from colony.door.describe import describe
@@ -28,7 +28,7 @@ from colony.door.parsing import parse
 from colony.door.plan import Plan, Standing
 from colony.door.planner import check_base, is_manifest, make_plan, plan_document
 from colony.door.root import Root, plan_root
-from colony.door.substitution import escaped, variables_in
+from colony.door.substitution import escaped
 from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import Node
@@ -46,7 +46,6 @@ from colony.runtime.tuning import models_of
 edits = logging.getLogger("colony.edits")
 
 OPERATOR = "operator"
-_SHORTEST_SECRET = 8
 _MAX_LOGGED_BYTES = 64 << 10
 _SECONDS_FOR_A_TUNE = 45
 """Less than the minute for which argus waits for the reply."""
@@ -229,9 +228,8 @@ class Door:
 
     def scrubbed(self, node: int, text: str) -> str:
         """Take the values of the variables in a cell's params out of a traceback, but for short ones."""
-        found, environ = self._runtime.graph.by_id.get(node), self.standing.environ
-        values = {name: environ.get(name, "") for name in variables_in(found.params if found else {})}
-        return scrub(text, {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET})
+        found = self._runtime.graph.by_id.get(node)
+        return scrub_secrets(text, found.params if found else {}, self.standing.environ)
 
     async def _submit(
         self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool

@@ -18,6 +18,7 @@ from colony.ledger.dead_letters import matching, read_dead_letters
 from colony.ledger.keys import read_key, read_keys, read_waits
 from colony.ledger.mutations import read_mutations
 from colony.ledger.nodes import find_node
+from colony.ledger.questions import Questions
 from colony.ledger.reader import decode_node, read_rows
 from colony.ledger.search.searches import Searches
 from colony.ledger.snapshot import TROUBLED, decode_edge
@@ -58,6 +59,7 @@ class Ledger:
         self._database = database
         self.traces = Traces(database)
         self.contents = CellContents(database)
+        self.questions = Questions(database)
         self.search = Searches(database)
 
     async def graph(self) -> GraphView:

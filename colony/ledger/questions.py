@@ -9,7 +9,6 @@ from msgspec import Struct
 from colony.codec import decoder
 from colony.ledger.database import Database
 from colony.ledger.nodes import find_node
-from colony.ledger.queries import Ledger
 from colony.ledger.records import WAIT_TIMER
 
 FROM_A_PERSON = 0
@@ -57,19 +56,21 @@ class OpenQuestion(Struct, frozen=True):
     """An answer has come, and the turn has yet to take it."""
 
 
-async def open_questions(ledger: Ledger, *, path: str | None = None, limit: int) -> list[OpenQuestion]:
-    """Return those of the turns that wait, oldest first. `path` is one cell's."""
-    database = ledger._database
-    if path is None:
-        return await _read(database, "1", limit)
-    return await _read(database, "mail.node = ?", await find_node(database, path), limit)
+class Questions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
+    async def all(self, *, path: str | None = None, limit: int) -> list[OpenQuestion]:
+        """Return those of the turns that wait, oldest first. `path` is one cell's."""
+        if path is None:
+            return await _read(self._database, "1", limit)
+        return await _read(self._database, "mail.node = ?", await find_node(self._database, path), limit)
 
-async def open_question(ledger: Ledger, id: str) -> OpenQuestion | None:
-    if len(id) != _ID_LENGTH:  # A shorter text would match, and read, nearly all.
-        return None
-    found = await _read(ledger._database, "instr(input, ?)", id.encode(errors="replace"), -1)
-    return next((x for x in found if x.question.id == id), None)
+    async def one(self, id: str) -> OpenQuestion | None:
+        if len(id) != _ID_LENGTH:  # A shorter text would match, and read, nearly all.
+            return None
+        found = await _read(self._database, "instr(input, ?)", id.encode(errors="replace"), -1)
+        return next((x for x in found if x.question.id == id), None)
 
 
 async def _read(database: Database, test: str, *values: object) -> list[OpenQuestion]:

@@ -142,7 +142,7 @@ class Step(Struct, frozen=True):
     result: bytes | None = None
     callee: int | None = None
     awaits: int | None = None
-    """The id of an ask's message."""
+    """The id of an ask's message, or 0 while a wait has an open question for a person."""
 
 
 class Timer(Struct, frozen=True):

@@ -38,8 +38,8 @@ from colony.runtime.step_state import state_unchanged
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
-from colony.runtime.tune_rights import check_models_first, tunable_cell
-from colony.runtime.tuning import TUNE, Acknowledgement, tunables_of
+from colony.runtime.tune_rights import check_models_first, tunable_cell, visible_tunables
+from colony.runtime.tuning import TUNE, Acknowledgement
 from colony.runtime.turn import Turn
 from colony.tables import Rows, RowT, Table, TurnRows, turn_is_over
 from colony.values import plain
@@ -279,9 +279,15 @@ class Context(Struct, Generic[StateT], eq=False):
         turn.open().addressed.append((to, what, False))
 
     def tunables(self) -> dict[str, dict[str, Any]]:
-        """Return the present values of the tunable params that this cell's edges lead to, by path."""
-        reached = self._turn.services.delivery.could_reach(self.path, TUNE, message_type(Tune).id)
-        return {x.path: tunables_of(x.cell) for x in reached if x.cell and x.cell.tunable}
+        """Return the present values of the tunable params that this cell's edges lead to, by path.
+
+        A param that holds the value of a `${VAR}` is left out, unless that is short or a model's name.
+        """
+        services = self._turn.services
+        reached = services.delivery.could_reach(self.path, TUNE, message_type(Tune).id)
+        return {
+            x.path: visible_tunables(services, x.id, x.cell) for x in reached if x.cell and x.cell.tunable
+        }
 
     async def tune(self, path: str, update: Tune) -> dict[str, Any]:
         """Have another cell change its tunable params, and return them as they were. An edge must lead there.

@@ -1,14 +1,16 @@
 """Who may tune a cell, and to what. The same rules hold for reading its turns and rehearsing them."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from colony.cell import Cell
 from colony.errors import ColonyError, Undeliverable
 from colony.ledger.records import DeadLetterCode
 from colony.messages import Tune
 from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.routing import Recipient
-from colony.runtime.tuning import guarded_change, models_of, overlaid, retuned, why_untrusted
+from colony.runtime.tuning import guarded_change, models_of, overlaid, retuned, tunables_of, why_untrusted
 from colony.runtime.turn import Services, Turn
 from colony.values import codec_of
 
@@ -32,6 +34,30 @@ def tunable_cell(turn: Turn, path: str, tune: Outgoing, way_out: str = "") -> Li
     me = turn.instance.owner.path
     why = f"no edge carries a Tune from {me} to a running cell with tunable params at {path}{way_out}"
     raise Undeliverable(DeadLetterCode.NO_ROUTE.value, why)
+
+
+def visible_tunables(services: Services, node: int, cell: Cell) -> dict[str, Any]:
+    """Leave out a param that holds the value of a `${VAR}`, which whoever tunes it would put on record.
+
+    A model's name is on record with each of its calls, and so is no secret.
+    """
+    stored = services.directory.graph.by_id.get(node)
+
+    def holds_a_secret(name: str, value: object) -> bool:
+        if not stored or "${" not in repr(stored.params.get(name)):
+            return False
+        text = "\n".join(x for x in _strings_in(value) if all(x != spec.name for spec in cell.models()))
+        return services.scrub(node, text) != text
+
+    return {name: value for name, value in tunables_of(cell).items() if not holds_a_secret(name, value)}
+
+
+def _strings_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings_in(each)
 
 
 async def admitted_overlay(

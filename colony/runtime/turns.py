@@ -27,8 +27,8 @@ from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.times import record_times
-from colony.runtime.tune_rights import admitted_overlay
-from colony.runtime.tuning import Acknowledgement, tunables_of
+from colony.runtime.tune_rights import admitted_overlay, visible_tunables
+from colony.runtime.tuning import Acknowledgement
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
 
 logger = logging.getLogger("colony")
@@ -329,14 +329,15 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
     turn, live = ctx._turn, ctx._turn.instance.owner
     live.tune_lock = live.tune_lock or anyio.Lock(fast_acquire=True)
     async with live.tune_lock:  # Nothing awaits between its release and the end of the turn.
-        cell = live.cell or cell
+        before = visible_tunables(turn.services, live.id, live.cell or cell)
         try:
             turn.open().overlay = await admitted_overlay(turn.services, live, turn.message.sender, tune)
         except ValueError as error:
+            why = turn.services.scrub(live.id, str(error))
             if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
-                raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, str(error)) from None
-            return Acknowledgement(tunables_of(cell), str(error))
-    return Acknowledgement(tunables_of(cell))
+                raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, why) from None
+            return Acknowledgement(before, why)
+    return Acknowledgement(before)
 
 
 @handler

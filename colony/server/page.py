@@ -120,7 +120,7 @@ async def _found(form: SearchForm, record: Record, finders: dict[str, Finder]) -
     newest = {name: value for name, value in msgspec.to_builtins(form).items() if name != "after"}
     return "find.html", {
         "finder": finder,
-        "form": form,
+        "form": form.as_shown(record.zone),
         "listing": listing,
         "refusal": refusal,
         "status": 400 if refusal else 200,

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from colony.page.values import Chart, Period
 
 Point = tuple[float, float]
 _LARGEST = 1e100
+_USUAL_GAPS = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,15 @@ def plot_of(chart: Chart) -> Plot:
         [(y(value), label) for label, value in levels],
         [(y(value), f"{value:,.6g}") for value in ticks],
     )
+
+
+def runs_of(line: list[Point]) -> list[list[Point]]:
+    """Split a line where readings are missing, so that it claims nothing about that time."""
+    gaps = [after[0] - before[0] for before, after in pairwise(line)]
+    longest, runs = _USUAL_GAPS * median([x for x in gaps if x > 0] or [100]), [line[:1]] if line else []
+    for gap, point in zip(gaps, line[1:], strict=True):
+        runs.append([point]) if gap > longest else runs[-1].append(point)
+    return runs
 
 
 def _bounded(value: float) -> float:

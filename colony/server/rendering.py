@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 
 from colony import paths
 from colony.page.values import Block, Chart, Listing, Query
-from colony.server.plot import plot_of
+from colony.server.plot import plot_of, runs_of
 from colony.server.replies import HEADERS
 
 MAX_CHARACTERS = 4000
@@ -84,6 +84,7 @@ _environment.filters |= {
     "kind": lambda value: type(value).__name__,
     "parent": paths.parent,
     "plot": plot_of,
+    "runs": runs_of,
 }
 _environment.tests["filled"] = _has_content
 

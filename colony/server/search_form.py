@@ -1,10 +1,11 @@
 """From the fields of the search form to a `Search`. No I/O."""
 
 import math
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from colony.errors import ColonyError
 from colony.page import Search
@@ -31,6 +32,18 @@ class SearchForm(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         return Search(
             self.cell.strip(), self.type.strip(), self.key, self.text.strip(), since, until, self.after
         )
+
+    def as_shown(self, zone: tzinfo | None) -> "SearchForm":
+        """A browser shows a time in any other form as an empty field, though the search has used it."""
+        return replace(self, since=_for_a_field(self.since, zone), until=_for_a_field(self.until, zone))
+
+
+def _for_a_field(text: str, zone: tzinfo | None) -> str:
+    try:
+        local = datetime.fromtimestamp(_moment("", text, zone), UTC).astimezone(zone)
+    except (ColonyError, ValueError, OverflowError, OSError):
+        return ""
+    return local.replace(tzinfo=None).isoformat(timespec="seconds" if local.second else "minutes")
 
 
 def _moment(name: str, text: str, zone: tzinfo | None) -> float:

@@ -12,7 +12,6 @@ from cells.change.messages import Submission
 from cells.change.page import SettleSubmission
 from cells.change.submit import CHECKED, PARKED, Submit
 from colony import Cell, ColonyError, Context, Message, Tune, connect, handler
-from colony.ledger.questions import open_questions
 from colony.page import Button
 from colony.page.builtin.approvals import DecideCall
 from colony.testing import ScriptedModel, simulate
@@ -238,7 +237,7 @@ class Desk:
 
         async def waits():
             await colony.flush()
-            return [x for x in await open_questions(colony.ledger, limit=100) if x.key == str(customer)]
+            return [x for x in await colony.ledger.questions.all(limit=100) if x.key == str(customer)]
 
         return (await until(waits))[0].question.id
 
@@ -301,7 +300,7 @@ async def test_only_the_whole_id_of_an_open_request_decides_and_only_in_time(tmp
             await DecideCall(request, True).run(remote, colony.ledger)
         with pytest.raises(AssertionError, match="not both"):
             await run_command(db, "waits", "--approve", request, "--deny", request)
-        await colony.give_up((await open_questions(colony.ledger, limit=1))[0].message)
+        await colony.give_up((await colony.ledger.questions.all(limit=1))[0].message)
         await colony.flush()
         with pytest.raises(ColonyError, match="no call waits"):
             await DecideCall(request, True).run(remote, colony.ledger)
@@ -328,4 +327,4 @@ async def test_a_question_that_its_turn_has_left_is_not_listed(autojump_clock):
         await anyio.sleep(60)
         await colony.flush()
         assert [x.waits_for for x in await colony.ledger.waits()] == ["Verdict"]
-        assert await open_questions(colony.ledger, limit=10) == []
+        assert await colony.ledger.questions.all(limit=10) == []

@@ -16,6 +16,7 @@ from cells.argus.receipts.series import thinned
 from cells.basic.timer import Tick
 from colony import ColonyError, open_ledger
 from colony.page import Chart, NotFound, Record, Search
+from colony.page.builtin.search import traces
 from colony.testing import simulate
 from tests.cells.argus import test_drafts as drafts
 from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, WIRE, Rig, Worker, change, rig
@@ -241,13 +242,12 @@ def test_thinning_keeps_the_ends_and_a_lone_peak():
     assert len(few) <= 300 and few == sorted(few) and {points[0], points[777], points[-1]} <= set(few)
 
 
-async def test_the_value_of_a_variable_is_on_no_page(autojump_clock, monkeypatch):
-    monkeypatch.setenv("PROMPT", f"{drafts.OLD} The code is zebra.")
+async def test_argus_never_gets_the_value_of_a_variable(autojump_clock, monkeypatch):
+    monkeypatch.setenv("PROMPT", f"{drafts.OLD} The code is\nzebra.")
     monkeypatch.setattr(drafts, "OLD", "${PROMPT}")
     async with drafts.quizzed(drafts.GOOD) as (argus, _):
-        proposed = await argus.begin(drafts.GOAL, rules=[drafts.RULE])
+        receipt = await argus.begin(drafts.GOAL, rules=[drafts.RULE])
         record = await record_of(argus.colony)
-        shown = repr([await goal_page(record, GoalQuery("right")), await latest_receipts(record)])
+        assert (await traces.finder.find(record, Search(text="zebra"))).entries == []
         assert (await search.find_receipts(record, Search(text="zebra"))).entries == []
-    assert "zebra" in proposed.change.old and "zebra" not in shown
-    assert "colony charter show" in shown and "approved=True" not in shown
+    assert receipt.change is None and "${VAR}" in receipt.detail

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from colony.page.builtin.masking import Mask
+from tests.server.rig import served
 
 BOT = "123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"
 
@@ -51,3 +54,15 @@ def test_a_hidden_secret_is_taken_out_of_other_text():
     mask = Mask()
     mask.params({"urls": [f"tgram://{BOT}/7"], "password": 'quo"ted-one'})
     assert mask.scrub(f'POST /bot{BOT}/send 7 "quo\\"ted-one"') == 'POST /bot•••/send 7 "•••"'
+
+
+async def test_a_secret_in_a_mutation_is_masked_whether_or_not_the_door_could_read_it():
+    node = {"name": "push", "template": "push", "params": {"urls": [f"tgram://{BOT}/1"]}}
+    body = json.dumps({"diff": {"add_nodes": [node]}})
+    async with served() as (_, client):
+        for sent in body[:-1], body.replace("urls", "api_key"), body:
+            await client.post("/colony/mutations", content=sent)
+        pages = [
+            (await client.get(f"/?{x}")).text for x in ("", "find=mutations", "mutation=1", "mutation=3")
+        ]
+    assert all("•••" in page and BOT not in page for page in pages)

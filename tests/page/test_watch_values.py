@@ -285,3 +285,13 @@ async def test_with_two_gates_a_button_and_its_command_line_reach_the_gate_that_
         ("/b/gate", "not pushed"),
     ]
     assert (status["incidents"], [*status["mutes"]], len(status["ignored"])) == ([], ["-x y"], 2)
+
+
+async def test_the_sources_of_a_removed_cell_need_the_operator_for_a_day(tmp_path, autojump_clock):
+    (tmp_path / "app.log").touch()
+    async with watch(logs={"paths": [str(tmp_path / "app.log")]}, **CONSOLE) as colony:
+        assert (await after(colony))[0] == NOTHING
+        await colony.apply({"diff": {"remove_nodes": [{"match": {"name": "watch/logs"}}]}})
+        assert "/watch/logs was removed" in (await after(colony))[0]
+        needs, rest = await status_of(colony, now() + 2 * 86400)
+    assert needs == NOTHING and "/watch/logs was removed" in rest

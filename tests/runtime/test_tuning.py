@@ -106,3 +106,15 @@ async def test_a_new_version_loses_only_the_tuned_values_that_no_longer_fit(auto
     async with simulate(tmp_path / "c.db", cells=[second]) as colony:
         await colony.flush()
         assert (await colony.ledger.graph()).nodes[0].tuned == {"bass": 2, "treble": 4}
+
+
+async def test_whoever_tunes_is_not_told_the_value_of_a_variable(monkeypatch, autojump_clock):
+    monkeypatch.setenv("CODE", "zebra crossing")
+    monkeypatch.setenv("MODEL", "owner/some-model")
+    llm = {"type": "llm", "params": {"model": "${MODEL}", "system": "The code is ${CODE}."}}
+    root = {"cells": {"llm": llm, "hand": {"type": "Hand"}}, "edges": edges(("hand", "llm"))}
+    async with simulate(root=root, cells=[Hand]) as colony:
+        tuned = await turn(colony, {"max_tokens": 9}, "llm")
+        refused = await turn(colony, {"max_tokens": 8}, "llm", system="a guess")
+    assert "'max_tokens': 9" in tuned and "owner/some-model" in tuned and "zebra" not in tuned
+    assert "system is 'The code is ${CODE}.'" in refused

@@ -7,7 +7,7 @@ import pytest
 
 from colony import Cell, Context, Message, State, handler
 from colony.codec import encode
-from colony.ledger.questions import decode_wait, open_questions
+from colony.ledger.questions import decode_wait
 from colony.testing import ScriptedModel, simulate
 from colony.tools import Approval, ApprovalRequest, Decision, Tool, run_tools
 from tests.tools.rig import DAY, SPEC, Go, call, outcome, told
@@ -99,13 +99,13 @@ async def test_a_wait_with_no_question_on_record_goes_on_and_gets_one_when_woken
         times = encode(((wait := decode_wait(data)).deadline, wait.seconds))
         connection.execute("UPDATE steps SET input = ?, awaits = NULL WHERE kind = 'wait'", [times])
     async with shop.open(tmp_path / "db"):
-        assert await open_questions(shop.colony.ledger, limit=9) == []
+        assert await shop.colony.ledger.questions.all(limit=9) == []
         await shop.colony.tell("/customers", Verdict("ada", request="another", approved=True))
         await anyio.sleep(60)
-        [found] = await open_questions(shop.colony.ledger, limit=9)
+        [found] = await shop.colony.ledger.questions.all(limit=9)
         assert (found.question.id, found.until, found.answered) == (shop.requests[0].id, wait.deadline, False)
         await shop.decide(0)
-        assert await open_questions(shop.colony.ledger, limit=9) == []
+        assert await shop.colony.ledger.questions.all(limit=9) == []
     assert (shop.paid, len(shop.requests)) == ([("ada", 150)], 1)
 
 

@@ -80,7 +80,8 @@ def stray_rules(charter: Charter, params: Mapping[str, Collection[str]]) -> list
             {name for cell, names in params.items() if rule.cell in (None, cell) for name in names}
         )
         if known and rule.param not in known:
-            found.append(f"the rule for {rule.param!r} names no tunable param; {hint(rule.param, known)}")
+            why = "names no tunable param, or one that holds the value of a ${VAR}"
+            found.append(f"the rule for {rule.param!r} {why}; {hint(rule.param, known)}")
     return found
 
 

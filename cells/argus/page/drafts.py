@@ -8,7 +8,6 @@ from msgspec import Meta, Struct
 from cells.argus.messages import Draft
 from cells.argus.page.buttons import ReviewDraft
 from cells.argus.page.hives import ArgusHive, argus_hives
-from cells.argus.page.variables import is_hidden
 from cells.argus.receipts.wording import difference
 from cells.argus.states import open_drafts
 from colony.page import (
@@ -89,15 +88,12 @@ def _is_stale(record: Record, draft: Draft) -> bool:
         return True
     present = (node.params | node.tuned).get(change.param, change.old)
     on_trial = draft.state == "approved" and present == change.new
-    return not (present == change.old or on_trial or is_hidden(record.graph, change))
+    return not (present == change.old or on_trial)
 
 
 def _plan(record: Record, hive: ArgusHive, draft: Draft) -> Block:
     goal = "Goal", Link(draft.goal, hive.address("goal", draft.goal))
     deny = Button("Deny", ReviewDraft(draft.id, False, hive.at))
-    if is_hidden(record.graph, draft.change):
-        why = "The text holds the value of a variable. Read and approve it with `colony charter show`."
-        return Block("", (), [goal], [why, deny])
     rows: list[Sequence[Value]] = [
         goal,
         ("Why", Verbatim(draft.why, whole=True)),

@@ -12,7 +12,6 @@ from cells.argus.page.drafts import draft_entry
 from cells.argus.page.goals import badge_of, standing, tick_note
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.page.receipts import receipt_entry
-from cells.argus.page.variables import HIDDEN, has_variable, shown_receipt
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import Link as Receipt
 from cells.argus.receipts.series import SeriesBuilder
@@ -74,7 +73,7 @@ async def _page(record: Record, hive: ArgusHive, charter: Charter, goal: Goal, b
         Section("Terms", [Block("", (), [*_terms(charter, goal)])]),
         Section("Other receipts", [_listing(record, hive, goal, others)]),
     ]
-    note = [aim_of(goal), *standing(record, state), await tick_note(record, hive) if goal.enabled else ""]
+    note = [aim_of(goal), *standing(state), await tick_note(record, hive) if goal.enabled else ""]
     title, buttons = hive.named(f"Goal {goal.id}"), [switch_button(hive, goal, state)]
     return Page(title, sections, badge_of(record, state), note, buttons)
 
@@ -89,7 +88,7 @@ async def _history(
     skipped = max(last - MAX_RECEIPTS, 0)
     for after in range(skipped, last, _A_READ):
         rows = await record.ledger.scan(path, RECEIPTS, after=after, limit=min(_A_READ, last - after))
-        for receipt in (shown_receipt(record.graph, x) for x in rows):
+        for receipt in rows:
             builder.add(receipt)
             own += [receipt] * (receipt.goal == goal.id)
     address = hive.address("goal", goal.id)
@@ -105,7 +104,7 @@ async def _history(
 
 
 def _listing(record: Record, hive: ArgusHive, goal: Goal, receipts: Sequence[Receipt]) -> Listing:
-    entries = [receipt_entry(record, hive, x) for x in reversed(receipts[-_ENTRIES:])]
+    entries = [receipt_entry(hive, x) for x in reversed(receipts[-_ENTRIES:])]
     if len(entries) == len(receipts):
         return Listing(entries)
     query = {"find": "receipts", "key": goal.id} | ({"cell": hive.at} if hive.at else {})
@@ -129,7 +128,7 @@ async def _params(record: Record, hive: ArgusHive, charter: Charter, goal: Goal)
         (
             Link(node.path, {"cell": node.path}),
             name,
-            _present(record, node, name),
+            _present(node, name),
             _origin(node, name),
             _room(rule),
         )
@@ -142,11 +141,9 @@ async def _params(record: Record, hive: ArgusHive, charter: Charter, goal: Goal)
     return Block("", ("Cell", "Param", "Now", "Set by", "May move"), rows[:_ROWS], note)
 
 
-def _present(record: Record, node: NodeView, name: str) -> Value:
+def _present(node: NodeView, name: str) -> Value:
     if name not in (values := node.params | node.tuned):
         return "its default"
-    if name in node.tuned and has_variable(record.graph, node.path, name):
-        return HIDDEN
     value = values[name]
     if isinstance(value, dict) and "name" in value:  # A model's spec.
         value = value["name"]

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from cells.argus.charter.model import Goal
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.hives import ArgusHive, argus_hives
-from cells.argus.page.variables import shown_text
 from cells.argus.receipts.chain import Broken
 from cells.argus.receipts.reading import verify_end
 from cells.argus.receipts.wording import aim_of
@@ -51,9 +50,8 @@ def badge_of(record: Record, state: GoalState) -> Badge:
     return Badge(badge.text) if badge.tone == "good" and record.health is None else badge
 
 
-def standing(record: Record, state: GoalState) -> list[Value]:
-    detail = shown_text(record.graph, state.latest.changes if state.latest else (), state.detail)
-    return [detail, *([Time(state.read_at, "at the tick of")] if state.read_at else ())]
+def standing(state: GoalState) -> list[Value]:
+    return [state.detail, *([Time(state.read_at, "at the tick of")] if state.read_at else ())]
 
 
 async def tick_note(record: Record, hive: ArgusHive) -> str:
@@ -71,7 +69,7 @@ def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Ent
         f"{hive.path}/goal/{goal.id}",
         badge_of(record, state),
         hive.named(f"{goal.id}: {aim_of(goal)}"),
-        standing(record, state),
+        standing(state),
         link=hive.address("goal", goal.id),
         buttons=[switch_button(hive, goal, state)],
     )
@@ -80,9 +78,11 @@ def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Ent
 async def _troubles(record: Record, hive: ArgusHive) -> AsyncIterator[Entry]:
     # An entry of its own, since the goal may have left the charter.
     if owed := await owed_revert(record.ledger, hive.path):
-        why = shown_text(record.graph, owed.changes, owed.detail)
         yield _trouble(
-            hive, "revert stuck", why, f"argus tries nothing else until the trial of {owed.goal} is undone"
+            hive,
+            "revert stuck",
+            owed.detail,
+            f"argus tries nothing else until the trial of {owed.goal} is undone",
         )
     try:
         await verify_end(record.ledger, hive.path, _VERIFIED)

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from cells.argus.messages import GateResult
 from cells.argus.page.hives import ArgusHive, argus_hives
-from cells.argus.page.variables import shown_receipt
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import Link as Receipt
 from cells.argus.receipts.wording import difference, is_prose, moves
@@ -23,7 +22,7 @@ async def latest_receipts(record: Record) -> Listing:
     for hive in argus_hives(record):
         latest = await record.ledger.scan(f"{hive.path}/receipts", RECEIPTS, limit=_READ, reverse=True)
         shown = [*latest[:1], *(x for x in latest[1:] if x.change)][:_SHOWN]
-        entries += (receipt_entry(record, hive, receipt) for receipt in shown)
+        entries += (receipt_entry(hive, receipt) for receipt in shown)
         total += latest[0].seq if latest else 0
     if total <= len(entries):
         return Listing(entries)
@@ -31,8 +30,8 @@ async def latest_receipts(record: Record) -> Listing:
     return Listing(entries, note, Link("All receipts", {"find": "receipts"}), "colony receipts")
 
 
-def receipt_entry(record: Record, hive: ArgusHive, receipt: Receipt) -> Entry:
-    receipt, effect = shown_receipt(record.graph, receipt), receipt.effect
+def receipt_entry(hive: ArgusHive, receipt: Receipt) -> Entry:
+    effect = receipt.effect
     return Entry(
         f"{hive.path}/{receipt.seq}",
         Badge(receipt.outcome, TONES.get(receipt.outcome, "plain")),

@@ -5,7 +5,6 @@ from collections import deque
 
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.page.receipts import receipt_entry
-from cells.argus.page.variables import shown_receipt
 from cells.argus.receipts.chain import RECEIPTS, Link
 from cells.argus.receipts.wording import moves
 from colony import ColonyError, Ledger
@@ -50,10 +49,10 @@ async def find_receipts(record: Record, search: Search) -> Listing:
             )
             return Listing(entries, note, cursor=",".join(map(str, cursor)))
         receipt, read = chain.take(), read + 1
-        if _matches(record, chain.hive, receipt, search):
+        if _matches(chain.hive, receipt, search):
             if len(entries) == search.limit:
                 return Listing(entries, cursor=",".join(map(str, cursor)))
-            entries.append(receipt_entry(record, chain.hive, receipt))
+            entries.append(receipt_entry(chain.hive, receipt))
     return Listing(entries)
 
 
@@ -66,7 +65,7 @@ def _places(cursor: str, count: int) -> list[int]:
     return [*map(int, parts)]
 
 
-def _matches(record: Record, hive: ArgusHive, receipt: Link, search: Search) -> bool:
+def _matches(hive: ArgusHive, receipt: Link, search: Search) -> bool:
     if not search.since <= receipt.at < search.until:
         return False
     if search.type and search.type.lower() not in (receipt.outcome, receipt.reason):
@@ -81,7 +80,7 @@ def _matches(record: Record, hive: ArgusHive, receipt: Link, search: Search) -> 
         )
         if not any(f"{x}/".startswith(f"/{scope}/") for x in cells):
             return False
-    return not search.text or search.text.casefold() in _text(shown_receipt(record.graph, receipt)).casefold()
+    return not search.text or search.text.casefold() in _text(receipt).casefold()
 
 
 def _text(x: Link) -> str:

@@ -15,6 +15,7 @@ from colony.views import NodeView
 
 _MAX_IN_TROUBLE = 50
 _MAX_OK = 20
+_DAY = 86400
 _NAMES_IN_A_TITLE = 3
 _TONES: dict[Sight, Tone] = {"NOT LOOKING": "bad", "BLIND": "bad", "FAILING": "warn", "ok": "good"}
 _LISTS_OF_SOURCES = {
@@ -50,12 +51,18 @@ def _why_stopped(record: Record, cell: str, sentinel: str) -> str:
     """Return what is known to stop a cell's looks, before any of them is overdue."""
     if record.health is None:
         return "the colony is not running, or does not answer"
-    if any(x.path == cell for x in record.graph.nodes) and sentinel not in sinks_of(record.graph, [cell]):
+    if _was_removed(record, cell):
+        return f"{cell} was removed"
+    if cell and sentinel not in sinks_of(record.graph, [cell]):
         return f"no edge leads from {cell} to {sentinel}"
     if record.health.disk_full:
         return "the colony's disk is full"
     dormant = (x.path for x in record.health.troubled if x.state == "dormant" and x.path in (cell, sentinel))
     return next((f"{path} is dormant" for path in dormant), "")
+
+
+def _was_removed(record: Record, cell: str) -> bool:
+    return bool(cell) and all(x.path != cell for x in record.graph.nodes)
 
 
 async def _read(record: Record) -> Listing:
@@ -72,7 +79,7 @@ async def _read(record: Record) -> Listing:
         for x in sorted(ungated)
         if gates
     ]
-    entries += [*_not_looking(sources, record.everything), *_never_reported(record, sources)]
+    entries += [*_not_looking(record, sources), *_never_reported(record, sources)]
     entries += [
         _entry(x, x.sentinel in ungated) for its in ("BLIND", "FAILING") for x in sources if x.sight == its
     ]
@@ -102,27 +109,31 @@ def _entry(source: SourceState, ungated: bool) -> Entry:
     )
 
 
-def _not_looking(sources: list[SourceState], one_by_one: bool) -> Iterator[Entry]:
+def _not_looking(record: Record, sources: list[SourceState]) -> Iterator[Entry]:
     """Sources that have stopped for one reason share an entry."""
     groups = defaultdict[str, list[SourceState]](list)
     for x in sources:
         if x.sight == "NOT LOOKING":
-            groups[f"{x.sentinel}-{x.sense.source}" if one_by_one else x.why].append(x)
+            groups[f"{x.sentinel}-{x.sense.source}" if record.everything else x.why].append(x)
     for key, group in groups.items():
         names, more = [x.sense.source for x in group[:_NAMES_IN_A_TITLE]], len(group) - _NAMES_IN_A_TITLE
-        note: list[Value] = [group[0].why, Time(max(x.sense.looked for x in group), "last look")]
+        looked = max(x.sense.looked for x in group)
+        note: list[Value] = [group[0].why, Time(looked, "last look")]
         if troubled := [x.sense for x in group if x.sense.blind or x.sense.failing]:
             first = troubled[0]
             note.append(f"{first.source} was {sight(first, first.looked)}: {facts_of(first)[0]}")
             note.append(f"{len(troubled) - 1:,} more were in trouble" * (len(troubled) > 1))
         title = ", ".join(names) + f" and {more:,} more" * (more > 0)
-        yield Entry(key, Badge("NOT LOOKING", "bad"), title, note, needs_operator=True)
+        meant = record.now - looked > _DAY and all(_was_removed(record, x.sense.cell) for x in group)
+        yield Entry(
+            key, Badge("NOT LOOKING", "plain" if meant else "bad"), title, note, needs_operator=not meant
+        )
 
 
 def _never_reported(record: Record, sources: list[SourceState]) -> Iterator[Entry]:
     sentinels, cells = set(record.paths_of("sentinel")), {x.sense.cell for x in sources}
     configured = [x.path for x in record.graph.nodes if _has_sources(x)]
-    # A source is filed under the path that first sent it, so reports may come from a cell that has moved.
+    # Reports may come through another cell, such as a relay.
     unclaimed = {x.sentinel for x in sources if x.sight != "NOT LOOKING" and x.sense.cell not in configured}
     for path in (x for x in configured if x not in cells):
         reached = sentinels & sinks_of(record.graph, [path])

@@ -161,8 +161,9 @@ class Sentinel(Cell):
             raise ValueError(
                 f"a sentinel takes {MAX_SOURCES:,} sources, with names of up to 1,000 characters"
             )
-        sources[source] = ctx.sender or ""
-        return await ctx.table(SENSES).get(source) or Sense(source, ctx.sender or "")
+        sense = await ctx.table(SENSES).get(source) or Sense(source, "")
+        sense.cell = sources[source] = ctx.sender or ""
+        return sense
 
     async def _sample(self, sense: Sense, reading: Reading, ctx: Context[Watchful]) -> None:
         from cells.watch.sentinel.metrics import SeriesJudge  # It brings numpy, which logs do not need.

@@ -9,10 +9,8 @@ from msgspec import Meta, Struct
 
 from colony.errors import ColonyError, Undeliverable
 from colony.ledger.queries import Ledger
-from colony.ledger.questions import OpenQuestion, open_question, open_questions
+from colony.ledger.questions import OpenQuestion
 from colony.ledger.views import addressee
-from colony.local import wire
-from colony.message_types import UNTYPED
 from colony.page.builtin.wording import cell_link, trace_link
 from colony.page.commands import Command
 from colony.page.extension import Extension, NotFound, Panel, View
@@ -30,7 +28,7 @@ from colony.page.values import (
     Value,
     Verbatim,
 )
-from colony.remote import Remote
+from colony.remote import Remote, tell_encoded
 
 _SHOWN = 20
 _ALL = 10_000
@@ -48,7 +46,7 @@ class DecideCall(Command, frozen=True):
         return "waits", "--approve" if self.approved else "--deny", self.request
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        if (found := await open_question(ledger, self.request)) is None:
+        if (found := await ledger.questions.one(self.request)) is None:
             raise ColonyError(f"no call waits as {self.request!a:.80}; if one did, {_WHY_GONE}")
         question = found.question
         call = f"the call of {question.tool} by {addressee(found.path, found.key)}"
@@ -57,7 +55,7 @@ class DecideCall(Command, frozen=True):
         # With this key, the second of two people who disagree at the same moment is refused.
         body, once = question.yes if self.approved else question.no, f"the decision on {question.id}"
         try:
-            await colony._call(wire.Send(found.path, question.route, body, False, UNTYPED, None, once), int)
+            await tell_encoded(colony, found.path, question.route, body, once)
         except Undeliverable as error:
             if error.code == "idempotency_mismatch":
                 raise ColonyError(f"{call} has just been decided the other way") from None
@@ -121,7 +119,7 @@ def _entry(found: OpenQuestion, now: float) -> Entry:
 
 async def _calls(record: Record) -> Listing:
     limit = _ALL if record.everything else _SHOWN
-    found = await open_questions(record.ledger, limit=limit + 1)
+    found = await record.ledger.questions.all(limit=limit + 1)
     entries = [_entry(x, record.now) for x in found[:limit]]
     if len(found) <= limit:
         return Listing(entries)
@@ -133,7 +131,7 @@ class _CallQuery(Struct, frozen=True):
 
 
 async def _call_page(record: Record, query: _CallQuery) -> Page:
-    if (found := await open_question(record.ledger, query.approval)) is None:
+    if (found := await record.ledger.questions.one(query.approval)) is None:
         raise NotFound(f"No call waits as {query.approval}. If one did, {_WHY_GONE}.")
     times = Time(found.since, "since"), Time(found.until, "until")
     sections = [Section("The call", [_plan(found, record.now)])]

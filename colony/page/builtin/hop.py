@@ -6,9 +6,9 @@ from colony.errors import without_traceback
 from colony.ledger.hop_work import HopWork, WorkLimits
 from colony.ledger.traces import Dead, Dropped, Handled, TracedHop, Unhandled
 from colony.page.builtin.dead_letters import dead_letter_buttons
-from colony.page.builtin.hop_calls import call_block, call_title, duration, kept_block, shown, steps_block
+from colony.page.builtin.hop_calls import call_block, call_title, kept_block, shown, steps_block
 from colony.page.builtin.stuck import held_buttons
-from colony.page.builtin.wording import as_json, cell_link, from_and_to
+from colony.page.builtin.wording import as_json, cell_link, duration, from_and_to
 from colony.page.values import Badge, Block, Button, Entry, Link, Section, Span, Time, Value
 from colony.words import counted
 

@@ -4,19 +4,16 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from colony.door.celltypes import scrub
-from colony.door.substitution import variables_in
+from colony.door.celltypes import scrub_secrets
 from colony.ledger.calls import ModelCall, StepRun
 from colony.ledger.hop_work import KeptStep, RecordedCall
 from colony.page.builtin.masking import Mask
-from colony.page.builtin.seconds import show_seconds
-from colony.page.builtin.wording import as_json
+from colony.page.builtin.wording import as_json, duration
 from colony.page.values import Badge, Bar, Block, Time, Tone, Value, Verbatim
 from colony.words import counted
 
 _CHARACTERS_IN_A_LIST = 1500
 _MESSAGES_IN_A_LIST = 4
-_SHORTEST_SECRET = 8
 _TONES: dict[str, Tone] = {"done": "good", "replayed": "plain", "failed": "bad", "invalid": "bad"}
 _NO_TEXT = {
     "kept": "Its prompt and reply are gone: they gave way to the quota, or its key or cell was deleted.",
@@ -24,13 +21,6 @@ _NO_TEXT = {
     "rehearsal": "It was part of a rehearsal, whose prompts and replies are not kept.",
     "older": "An older version of colony made it, and kept only these counts.",
 }
-
-
-def duration(seconds: float) -> str:
-    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {unit}"
-    return show_seconds(round(seconds, 6))
 
 
 def shown(text: str, *, whole: bool) -> Verbatim:
@@ -66,8 +56,6 @@ def kept_block(title: str, steps: Sequence[KeptStep], most_bytes: int, note: Seq
 
 
 def _result(step: KeptStep, most_bytes: int) -> Value:
-    values = {name: os.environ.get(name, "") for name in variables_in(step.params)}
-    secrets = {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET}
     (mask := Mask()).params(step.params)
 
     def scrubbed(value: Any) -> Any:
@@ -78,7 +66,7 @@ def _result(step: KeptStep, most_bytes: int) -> Value:
         if isinstance(value, list | tuple):
             return [scrubbed(each) for each in value]
         if isinstance(value, str | int):
-            clean = mask.scrub(scrub(str(value), secrets))
+            clean = mask.scrub(scrub_secrets(str(value), step.params, os.environ))
             return value if clean == str(value) else clean
         return value
 
@@ -86,7 +74,7 @@ def _result(step: KeptStep, most_bytes: int) -> Value:
         return ""
     if step.result_bytes > most_bytes:
         return f"{step.result_bytes:,} bytes, too large to show here"
-    return as_json(scrubbed(step.result), whole=True)
+    return as_json(Mask().value(scrubbed(step.result)), whole=True)
 
 
 def call_title(recorded: RecordedCall) -> str:

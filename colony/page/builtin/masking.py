@@ -8,9 +8,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from colony.door.celltypes import SHORTEST_SECRET
+
 HIDDEN = "•••"
 
-_SHORTEST_SCRUBBED = 8
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORD = re.compile(
     r"\w*(?:token|password|passwd|passphrase|secret|credential|cookie)s?|(?:api|n)?keys?"
@@ -45,6 +46,9 @@ class Mask:
     def params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self._value(value, _is_secret(name, value)) for name, value in params.items()}
 
+    def value(self, value: Any) -> Any:
+        return self._value(value, False)
+
     def text(self, text: str) -> str:
         """Hide what has the form of a secret: a token, or the parts of a URL that may be one."""
         text = _URL.sub(self._url, text)
@@ -54,7 +58,7 @@ class Mask:
     def scrub(self, text: str) -> str:
         """Take out what was hidden before, but for short values."""
         for secret in sorted(self.hidden, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SCRUBBED:
+            if len(secret) >= SHORTEST_SECRET:
                 in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
                 text = text.replace(secret, HIDDEN).replace(in_json, HIDDEN)
         return text

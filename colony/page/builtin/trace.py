@@ -19,8 +19,7 @@ from colony.page.builtin.hop import (
     hop_sections,
     title_of,
 )
-from colony.page.builtin.hop_calls import duration
-from colony.page.builtin.wording import trace_link
+from colony.page.builtin.wording import duration, trace_link
 from colony.page.extension import Extension, NotFound, View
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Link, Listing, Page, Section, Span, Time, Value

@@ -19,6 +19,13 @@ def from_and_to(envelope: Envelope) -> str:
     return f"{envelope.sender or 'outside'} → {addressee(envelope.target, envelope.key) or 'nowhere'}"
 
 
+def duration(seconds: float) -> str:
+    for unit, size in ("days", 86400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{round(1000 * seconds, 3):.3g} ms" if seconds < 0.9995 else f"{seconds:,.2f} s"
+
+
 def as_json(value: object, *, whole: bool = False) -> Verbatim:
     """A short value takes one line."""
     data = msgspec.json.encode(value)

@@ -11,7 +11,17 @@ const keepReadersChanges = {
   beforeNodeMorphed: (node) => node.id !== "search",
 };
 
+// Idiomorph would match the white space between entries and move the entries, which ends a selection.
+function trimAroundEntries(root) {
+  for (const element of root.querySelectorAll("div[id], section[id]")) {
+    for (const side of ["previousSibling", "nextSibling"]) {
+      while (element[side]?.nodeType === Node.TEXT_NODE && !element[side].data.trim()) element[side].remove();
+    }
+  }
+}
+
 function show(fresh) {
+  [document, fresh].forEach(trimAroundEntries);
   const turns = new Map(all(".node").map((node) => [node.dataset.path, Number(node.dataset.turns)]));
   const place = (button) => `${button.getBoundingClientRect().top} ${button.dataset.command}`;
   const places = new Set(all("[data-command]").map(place));

@@ -8,8 +8,7 @@ from colony.errors import without_traceback
 from colony.ledger.activity import MOST_CALLS, MOST_SCORES, FailureReport, RecentWork
 from colony.ledger.records import TurnRecord
 from colony.page.builtin.cell.subject import Subject, shortened
-from colony.page.builtin.seconds import show_seconds
-from colony.page.builtin.wording import cell_link
+from colony.page.builtin.wording import cell_link, duration
 from colony.page.values import (
     Badge,
     Block,
@@ -52,7 +51,7 @@ def _latency(activity: RecentWork) -> Section:
     responses = [max(x.at - x.sent, x.seconds) for x in turns if x.sent is not None]
     measured = {"Turn": sorted(x.seconds for x in turns), "Response": sorted(responses)}
     rows = [
-        [name, *(show_seconds(_quantile(ranked, q)) for q in _QUANTILES.values())]
+        [name, *(duration(_quantile(ranked, q)) for q in _QUANTILES.values())]
         for name, ranked in measured.items()
         if ranked
     ]
@@ -83,8 +82,8 @@ def _model_use(activity: RecentWork) -> Section:
         (
             Link(shortened(name.rpartition("/")[2], 40), {"models": "all"}),
             f"{x.calls:,}",
-            show_seconds(x.seconds / x.calls),
-            "unknown" if x.first_token_seconds is None else show_seconds(x.first_token_seconds),
+            duration(x.seconds / x.calls),
+            "unknown" if x.first_token_seconds is None else duration(x.first_token_seconds),
             f"{x.prompt_tokens:,}",
             f"{x.reused_tokens / (x.prompt_tokens or 1):.0%}",
             f"{x.output_tokens:,}",

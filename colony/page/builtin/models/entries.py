@@ -7,8 +7,7 @@ from colony.graph import Graph
 from colony.llm.metrics import Metered, ModelCounts
 from colony.llm.sizes import show_size
 from colony.page.builtin.models.listed import ListedModel
-from colony.page.builtin.seconds import show_seconds
-from colony.page.builtin.wording import cell_link
+from colony.page.builtin.wording import cell_link, duration
 from colony.page.values import Badge, Bar, Block, Entry, Value, Verbatim
 from colony.words import counted
 
@@ -77,8 +76,8 @@ def _calls(counts: ModelCounts, model: ListedModel) -> Iterator[Sequence[Value]]
     if counts.preemptions:
         yield "Gave way", counted(counts.preemptions, "time")
     bound = counts.first_token_bound(0.95)
-    most = f", and 95% within {show_seconds(bound)}" if bound < math.inf else ""
-    yield "First token", f"{show_seconds(counts.first_token_seconds / answered)} on average{most}"
+    most = f", and 95% within {duration(bound)}" if bound < math.inf else ""
+    yield "First token", f"{duration(counts.first_token_seconds / answered)} on average{most}"
 
 
 def _lanes(cache: Metered, graph: Graph) -> Block:

@@ -4,11 +4,10 @@ import hashlib
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from colony.errors import ColonyError
 from colony.ledger.batch import MAX_REFUSED_MUTATIONS
-from colony.page.builtin.mutations import mutation_entry
+from colony.page.builtin.mutations import masked_body, mutation_entry
 from colony.page.builtin.search.listing import criteria_of, listing_of
 from colony.page.extension import Finder, NotFound, Search, View
 from colony.page.record import Record
@@ -26,7 +25,7 @@ async def _find(record: Record, search: Search) -> Listing:
     if search.key:
         raise ColonyError("a mutation has no key; leave that out of the address")
     found = await record.ledger.search.mutations(wanted := criteria_of(search))
-    entries = [replace(mutation_entry(x), link={"mutation": x.id}) for x in found.items]
+    entries = [mutation_entry(x) for x in found.items]
     return await listing_of(record, wanted, found, entries, [] if found.cursor else [_REFUSALS_KEPT])
 
 
@@ -36,7 +35,7 @@ async def _read(record: Record, query: MutationQuery) -> Page:
     entry = mutation_entry(x)
     faults = [(each["code"], each["place"], each["message"]) for each in x.details]
     is_whole = hashlib.sha256(x.body.encode()).hexdigest() == x.digest
-    body = [("Digest", Verbatim(x.digest)), ("Body", Verbatim(x.body, whole=True))]
+    body = [("Digest", Verbatim(x.digest)), ("Body", Verbatim(masked_body(x), whole=True))]
     return Page(
         entry.title,
         [
