@@ -13,6 +13,7 @@ from colony.colony import admin_of
 from colony.ledger import activity
 from colony.page import Button, Chart, NotFound, Time, Verbatim
 from colony.page.builtin.cell import extension, subject
+from colony.page.builtin.wording import duration
 from colony.testing import run, simulate
 from tests.page.browser import MARKUP, at_both_sizes, browsing
 from tests.page.reading import address, entries_of, parts_of, read_view, rows_of, section, text_of
@@ -209,7 +210,7 @@ async def test_latency_says_how_much_of_the_record_it_covers(monkeypatch):
             await colony.flush()
         page, stats = await look(colony, "/keeper"), await colony.ledger.stats("/keeper")
         assert "4 turns in the last 24 hours" in text_of(section(page, "Latency"))
-        assert rows_of(section(page, "Latency"))[0][:2] == ["Turn", f"{1000 * stats.p50:.3g} ms"]
+        assert rows_of(section(page, "Latency"))[0][:2] == ["Turn", duration(stats.p50)]
         assert rows_of(section(page, "Scores")) == [["rows", "4", "1.5", "0", "3"]]
         tomorrow = await look(colony, "/keeper", now=admin_of(colony).clock() + 90_000)
         assert "0 turns in the last" in text_of(tomorrow) and not rows_of(section(tomorrow, "Scores"))
