@@ -24,6 +24,7 @@ class Filled(Struct, frozen=True):
     empty: str = ""
     above: int = 0
     """How many of its entries are under "What needs me"."""
+    in_status: bool = True
 
 
 class Overview(Struct, frozen=True):
@@ -49,7 +50,9 @@ async def read_overview(record: Record, panels: Iterable[Panel]) -> Overview:
             overview.needs.append(Filled(panel.title, its))
         if others or (panel.empty and not urgent) or (listing.note and not urgent):
             overview.panels.append(
-                Filled(panel.title, replace(listing, entries=others), panel.empty, len(urgent))
+                Filled(
+                    panel.title, replace(listing, entries=others), panel.empty, len(urgent), panel.in_status
+                )
             )
     overview.needs.sort(key=lambda x: min(_GRAVEST_FIRST.index(y.badge.tone) for y in x.listing.entries))
     return overview

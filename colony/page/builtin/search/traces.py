@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from colony.ledger.search.hops import FoundHop
 from colony.ledger.search.text import json_line, number_in
 from colony.page.builtin.search.listing import criteria_of, listing_of
@@ -67,7 +69,8 @@ async def _latest(record: Record) -> Listing:
     found = await record.ledger.search.latest_traces(_LATEST)
     note = "These were active last, and each shows its newest hop." * bool(found.items)
     more = Link("Find a trace", {"find": "traces"}) if found.items or found.cursor else None
-    return Listing([_entry(x) for x in found.items], note, more)
+    entries = [replace(_entry(x), note=trace_link(x.envelope.trace).text) for x in found.items]
+    return Listing(entries, note, more)
 
 
 finder = Finder("traces", "Traces", None, _find)
