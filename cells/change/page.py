@@ -25,7 +25,6 @@ from colony.page import (
     Command,
     Entry,
     Extension,
-    Link,
     Listing,
     NotFound,
     Page,
@@ -36,11 +35,10 @@ from colony.page import (
     Value,
     Verbatim,
     View,
+    plan_or_link,
 )
 
 _SHOWN = 20
-_LONGEST_IN_A_LIST = 2000
-"""A longer plan is shown, and approved, on the submission's own page."""
 
 _Ticket = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -102,16 +100,15 @@ def _plan(pending: Pending) -> Block:
 def _entry(pending: Pending) -> Entry:
     entry, (badge, why) = pending.entry, _standing(pending)
     size = sum(map(len, (entry.manifest, *entry.changes, *entry.authors)))
-    whole = Link("Read all of it, and decide", {"submission": entry.ticket})
-    too_long = Block("", (), [], [f"The plan and its manifest take {size:,} characters.", whole])
+    address = {"submission": entry.ticket}
     return Entry(
         str(entry.ticket),
         badge,
         _title(pending),
         [entry.digest[:DIGEST_SHOWN], "it authors behaviour" * bool(entry.authors), why],
         entry.at,
-        [_plan(pending) if size <= _LONGEST_IN_A_LIST else too_long],
-        link=whole.query,
+        [plan_or_link(lambda: _plan(pending), size, address)],
+        link=address,
         needs_operator=True,
     )
 

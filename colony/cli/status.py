@@ -56,6 +56,7 @@ async def _read(db: Path, everything: bool, as_json: bool) -> tuple[dict[str, An
             for panel in overview.needs
             for x in panel.listing.entries
         ],
+        "left_out": {x.title: x.listing.note for x in overview.needs if x.listing.note},
         **more,
     }
     for point in sorted(entry_points(group="colony.status"), key=lambda point: point.name):

@@ -4,10 +4,12 @@ A class is known because the program handed it over, or because an installed pac
 entry-point group `colony.cells`. A document can only ever choose among those.
 """
 
+import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import msgspec
 from msgspec.structs import replace
@@ -166,6 +168,14 @@ def scrub_secrets(text: str, params: Any, environ: Mapping[str, str]) -> str:
 def scrub(text: str, variables: Mapping[str, str]) -> str:
     """Take the environment's values out of a message, which goes on record."""
     for name, value in sorted(variables.items(), key=lambda variable: -len(variable[1])):
-        if value:
-            text = text.replace(repr(value)[1:-1], f"${{{name}}}").replace(value, f"${{{name}}}")
+        for form in _written_forms(value) if value else ():
+            text = text.replace(form, f"${{{name}}}")
     return text
+
+
+def _written_forms(value: str) -> list[str]:
+    """Return a value as it stands in a traceback, in JSON and in a URL, the longest first."""
+    quoted = repr(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
+    data = value.encode(errors="surrogateescape")
+    forms = {*(x[1:-1] for x in quoted), quote(data), quote(data, safe=""), quote_plus(data), value}
+    return sorted(forms, key=len, reverse=True)

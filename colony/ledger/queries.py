@@ -117,14 +117,18 @@ class Ledger:
         return await read_dead_letters(self._database, where, values, limit)
 
     async def held(self, *, limit: int = 1000) -> list[HeldMessage]:
-        """Return the messages that wait for a retry, or that a cell is stuck on, oldest first."""
+        """Return the messages that wait for a retry, or that a cell is stuck on, oldest first.
+
+        If there are more than `limit`, the stuck ones are the last to be left out.
+        """
         rows = await self._database.read(
             f"""SELECT mail.id, path, route, attempts, cause, nullif(not_before, 0), nullif(stuck_since, 0),
                        mail.node, key
                 FROM mail JOIN nodes ON nodes.id = mail.node
-                WHERE {TROUBLED} AND (attempts OR stuck_since) ORDER BY mail.id LIMIT ?""",
+                WHERE {TROUBLED} AND (attempts OR stuck_since) ORDER BY NOT stuck_since, mail.id LIMIT ?""",
             limit,
         )
+        rows.sort()
         counts = await self._database.read(
             f"""SELECT node, key, (SELECT count(*) FROM mail WHERE node = its.node AND key = its.key)
                 FROM (SELECT DISTINCT node, key FROM mail WHERE id {IN_LIST}) AS its""",

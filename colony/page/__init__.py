@@ -6,6 +6,7 @@ markup, so that text from a log or a model stays text.
 
 from colony.page.commands import Command
 from colony.page.extension import Count, Extension, Finder, Gauge, NotFound, Panel, Search, View
+from colony.page.plans import plan_or_link
 from colony.page.record import Record
 from colony.page.values import (
     Badge,
@@ -55,4 +56,5 @@ __all__ = [
     "Value",
     "Verbatim",
     "View",
+    "plan_or_link",
 ]

@@ -34,7 +34,7 @@ class Verbatim(Struct, frozen=True):
 
     text: str
     whole: bool = False
-    """Other text is cut at 4,000 characters, with a note of how much is left out."""
+    """Show all of it, with invisible characters as escapes. Other text is cut at 4,000 characters."""
 
 
 class Link(Struct, frozen=True):

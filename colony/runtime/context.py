@@ -293,6 +293,7 @@ class Context(Struct, Generic[StateT], eq=False):
         """Have another cell change its tunable params, and return them as they were. An edge must lead there.
 
         This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses.
+        What `tunables` leaves out is not returned either.
         """
         path, what = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
         await check_models_first(self._turn, tunable_cell(self._turn, path, what), what)

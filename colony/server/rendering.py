@@ -35,8 +35,15 @@ _HEADERS = HEADERS | {
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def _printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+# All that a browser may draw as nothing. Some of it belongs in ordinary text, but not in a plan to approve.
+_INVISIBLE = re.compile(
+    "[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028\u2029\u2060-\u206f\u3164"
+    "\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
+
+
+def _printable(text: str, unwanted: re.Pattern[str] = _UNPRINTABLE) -> str:
+    return unwanted.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _shown(value: object) -> object:
@@ -49,6 +56,10 @@ def _shown(value: object) -> object:
 
 def _whole(text: str) -> Markup:
     return escape(_printable(text))
+
+
+def _exact(text: str) -> Markup:
+    return _whole(_printable(text, _INVISIBLE))
 
 
 def _address(query: Query) -> Markup:
@@ -79,6 +90,7 @@ _environment = jinja2.Environment(
 )
 _environment.filters |= {
     "whole": _whole,
+    "exact": _exact,
     "address": _address,
     "as_id": _as_id,
     "kind": lambda value: type(value).__name__,

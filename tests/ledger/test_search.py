@@ -207,7 +207,7 @@ async def test_paging_neither_skips_nor_repeats_while_the_colony_goes_on(autojum
         ([122, 122, 122], ["122"], ["zzz"]),
         (b"raw bytes", [], ["raw"]),
         ((1.5, 2), ["1.5", "1.50"], ["tuple"]),
-        ({"order": 4711}, ['"order": 4711', "ORDER", "4711"], ['"order": 4712', "471"]),
+        ({"order": 4711}, ['"order": 4711', '"order":4711', "ORDER", "4711"], ['"order": 4712', "471"]),
         ('a "b"\nc', ['a "b"', r"\"b\"\nc"], ["a b"]),
         (datetime(2031, 5, 6, 7, 8, tzinfo=UTC), ["2031-05-06", "07:08"], ["2031-05-07"]),
         ("Grüße aus İzmir", ["GRÜSSE", "grüße", "İzmir"], ["gruesse"]),

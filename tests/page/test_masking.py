@@ -66,3 +66,13 @@ async def test_a_secret_in_a_mutation_is_masked_whether_or_not_the_door_could_re
             (await client.get(f"/?{x}")).text for x in ("", "find=mutations", "mutation=1", "mutation=3")
         ]
     assert all("•••" in page and BOT not in page for page in pages)
+
+
+def test_entries_whose_names_are_masked_alike_all_stay():
+    masked = Mask().value({"https://a.example/one": 1, "https://a.example/two": 2})
+    assert masked == {"https://a.example/•••": 1, "https://a.example/••• (2)": 2}
+
+
+@pytest.mark.parametrize("broken", ['a = 1\npassword = "hunter 22"\n[', '{"x": {"X-Auth": "hunter 22'])
+def test_a_broken_document_is_masked_by_its_names(broken):
+    assert "hunter" not in Mask().unreadable(broken) and "22" not in Mask().unreadable(broken)

@@ -1,15 +1,17 @@
+import json
 from contextlib import suppress
 
 import pytest
 from playwright.async_api import expect
 
-from colony import MutationRejected, Undeliverable
-from colony.page import Badge, Entry, Extension, Gauge, Panel, installed
+from colony import Cell, MutationRejected, Retry, Supervision, Undeliverable, handler
+from colony.page import Badge, Block, Entry, Extension, Gauge, Panel, Verbatim, installed
+from colony.page.builtin import stuck
 from colony.page.overview import MAX_ENTRIES
 from colony.server import app
 from tests.cells.liveness.rig import Job
 from tests.page.browser import MARKUP, at_both_sizes, browsing, run_command
-from tests.server.rig import busy_colony, on_asyncio, served
+from tests.server.rig import busy_colony, on_asyncio, served, until
 
 ONE_RELAY = {"cells": {"r": {"type": "relay"}}}
 
@@ -118,3 +120,46 @@ async def test_a_time_is_in_the_browsers_zone_and_has_a_date_unless_it_is_todays
         async with browsing(client, "phone", timezone_id=zone) as browser:
             await expect(browser.page.locator("#days time")).to_have_text([today, yesterday])
             await browser.check("days")
+
+
+async def test_a_stuck_cell_is_seen_among_many_that_retry_and_json_says_what_it_leaves_out(
+    tmp_path, monkeypatch
+):
+    class Flaky(Cell):
+        keyed_by = "text"
+
+        @handler
+        async def fail(self, _: Job) -> None:
+            raise Retry("later", after=3600)
+
+    class Stuck(Flaky):
+        supervision = Supervision(stuck_after=0.01)
+
+    monkeypatch.setattr(stuck, "_READ", 3)
+    async with served(tmp_path / "colony.db") as (colony, client):
+        await colony.spawn("/flaky", Flaky())
+        await colony.spawn("/pay", Stuck())
+        for number in range(6):
+            await colony.tell("/flaky", Job(1, str(number)))
+            with suppress(Undeliverable):
+                await colony.tell("/nowhere", Job(number, ""))
+        await colony.tell("/pay", Job(1, "x"))
+
+        async def is_stuck():
+            return any(x.stuck_since for x in await colony.ledger.held())
+
+        await until(is_stuck)
+        assert "/pay[" in (await client.get("/")).text.partition('id="totals"')[0]
+        status = json.loads(await run_command(tmp_path / "colony.db", "status", "--json"))
+    assert [x["status"] for x in status["needs"]] == ["stuck", *["no_such_cell"] * 5]
+    assert status["left_out"] == {"Dead letters": "These are the latest 5 of 6."}
+
+
+async def test_a_whole_text_shows_what_a_browser_would_hide(monkeypatch):
+    async def plan(_):
+        text = Verbatim("pay\u200b 5\U000e0041\ufe01 é", whole=True)
+        return [Entry("", Badge("to approve"), "", blocks=[Block("", (), [[text]])])]
+
+    monkeypatch.setattr(app, "installed_extensions", lambda: [Extension([Panel("Plans", None, plan, "")])])
+    async with served() as (_, client):
+        assert r"pay\u200b 5\U000e0041\ufe01 é" in (await client.get("/")).text

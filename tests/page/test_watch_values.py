@@ -295,3 +295,10 @@ async def test_the_sources_of_a_removed_cell_need_the_operator_for_a_day(tmp_pat
         assert "/watch/logs was removed" in (await after(colony))[0]
         needs, rest = await status_of(colony, now() + 2 * 86400)
     assert needs == NOTHING and "/watch/logs was removed" in rest
+
+
+async def test_muted_warnings_do_not_crowd_out_one_that_is_not(autojump_clock):
+    async with watch(**CONSOLE) as colony:
+        await after(colony, Mute("noisy*", 3600), flag("disk"))
+        needs, rest = await after(colony, *(flag(f"noisy{n}") for n in range(25)))
+    assert "disk is warning" in needs and "noisy" not in needs and "15 muted warnings" in rest

@@ -23,10 +23,9 @@ from colony.page import (
     Time,
     Value,
     Verbatim,
+    plan_or_link,
 )
 
-_LONGEST_IN_A_LIST = 2000
-"""Longer texts are shown, and approved, on the draft's own page."""
 _TO_APPROVE, _STALE = Badge("to approve", "warn"), Badge("stale")
 
 
@@ -58,16 +57,15 @@ async def draft_page(record: Record, query: DraftQuery) -> Page:
 def draft_entry(record: Record, hive: ArgusHive, draft: Draft) -> Entry:
     badge, why = _standing(record, draft)
     size = len(f"{draft.change.old or ''}{draft.change.new}")
-    whole = Link("Read all of it, and decide", hive.address("draft", draft.id))
-    too_long = Block("", (), [], [f"The two texts take {size:,} characters.", whole])
+    address = hive.address("draft", draft.id)
     return Entry(
         f"{hive.path}/{draft.id}",
         badge,
         _title(hive, draft),
         [f"draft {draft.id}", f"for the goal {draft.goal}", why],
         draft.at,
-        [_plan(record, hive, draft) if size <= _LONGEST_IN_A_LIST else too_long],
-        link=whole.query,
+        [plan_or_link(lambda: _plan(record, hive, draft), size, address)],
+        link=address,
         needs_operator=badge is _TO_APPROVE,
     )
 

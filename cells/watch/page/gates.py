@@ -1,5 +1,6 @@
 """A gate's records as the page uses them: how each incident stands, and what can be done about it."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from cells.alerts.gate.incidents import Incident
@@ -47,6 +48,12 @@ def is_unsettled(incident: Incident, now: float) -> bool:
     """Whether it was flagged this week, and nobody has cleared it."""
     settled = incident.acked or incident.recovered or incident.ignored
     return now - incident.last < WEEK and incident.flags > incident.cleared and not settled
+
+
+def is_muted(incident: Incident, mutes: Collection[str]) -> bool:
+    """Whether these patterns hold all that it could alert about."""
+    facts = [x for x in incident.facts if x.is_open] or incident.facts
+    return all(any(matches(x, fact.flag, incident.number) for x in mutes) for fact in facts)
 
 
 def state_of(incident: Incident, now: float) -> IncidentState:
@@ -102,17 +109,12 @@ class GateView:
             if any(matches(pattern, fact.flag, incident.number) for fact in incident.facts)
         }
 
-    def is_muted(self, incident: Incident) -> bool:
-        """Whether mutes hold all that it could alert about."""
-        facts = [x for x in incident.facts if x.is_open] or incident.facts
-        return all(any(matches(x, fact.flag, incident.number) for x in self.mutes) for fact in facts)
-
     def note(self, incident: Incident) -> list[Value]:
         note: list[Value] = [f"#{incident.number}", self.name or "", counted(incident.flags, "flag")]
         if state_of(incident, self._now) in ("flapping", "acknowledged", "past"):
             note.append(incident.flag.severity)
         if mutes := self.mutes_of(incident):
-            how = "Muted" if self.is_muted(incident) else "Muted in part"
+            how = "Muted" if is_muted(incident, self.mutes) else "Muted in part"
             note += Badge(how, "warn"), Time(max(mutes.values()), "until")
         fate = self.deliveries.of_incident(incident, self._now)
         return [*note, str(fate)] if fate.state == "not sent" else [*note, *fate_values(fate)]
@@ -123,7 +125,7 @@ class GateView:
         if not incident.ignored:
             if not incident.acked and (incident.is_open(self._now) or not incident.recovered):
                 buttons.append(Button("Acknowledge", Acknowledge(number, gate=gate)))
-            if not incident.closed and not self.is_muted(incident):
+            if not incident.closed and not is_muted(incident, self.mutes):
                 buttons.append(Button("Mute 1 hour", MuteAlerts(str(number), "1h", gate=gate)))
                 buttons += [Button("Mute 1 day", MuteAlerts(str(number), "1d", gate=gate))] * all_of_them
             question = (

@@ -90,7 +90,7 @@ class TextMatcher:
     def _is_in_body(self, body: bytes) -> bool:
         if not self._prefilter.passes(body):
             return False
-        if self._is_json and self.is_in(json_line(displayable(body))):
+        if self._is_json and self._is_in_json(displayable(body)):
             return True
         try:
             return self._is_in_parts(plain(split_version(body)[1]))
@@ -98,7 +98,11 @@ class TextMatcher:
             return False
 
     def is_in_value(self, value: Any) -> bool:
-        return self._is_in_parts(value) or (self._is_json and self.is_in(json_line(value)))
+        return self._is_in_parts(value) or (self._is_json and self._is_in_json(value))
+
+    def _is_in_json(self, value: object) -> bool:
+        """With spaces after commas and colons as the page writes it, or without as commands do."""
+        return self.is_in(json_line(value)) or self.is_in(msgspec.json.encode(value).decode())
 
     def _is_in_parts(self, value: Any) -> bool:
         parts = [value]

@@ -14,13 +14,13 @@ from colony.ledger.views import addressee
 from colony.page.builtin.wording import cell_link, trace_link
 from colony.page.commands import Command
 from colony.page.extension import Extension, NotFound, Panel, View
+from colony.page.plans import plan_or_link
 from colony.page.record import Record
 from colony.page.values import (
     Badge,
     Block,
     Button,
     Entry,
-    Link,
     Listing,
     Page,
     Section,
@@ -32,8 +32,6 @@ from colony.remote import Remote, tell_encoded
 
 _SHOWN = 20
 _ALL = 10_000
-_LONGEST_IN_A_LIST = 2000
-"""Longer arguments are shown, and approved, on the call's own page."""
 _WHY_GONE = "it has been decided, has timed out, or its message was given up"
 
 
@@ -103,16 +101,15 @@ def _plan(found: OpenQuestion, now: float) -> Block:
 
 def _entry(found: OpenQuestion, now: float) -> Entry:
     request, size, badge = found.question.id, len(found.question.arguments), _badge(found, now)
-    whole = Link("Read all of it, and decide", {"approval": request})
-    too_long = Block("", (), [], [f"The arguments take {size:,} characters.", whole])
+    address = {"approval": request}
     return Entry(
         request,
         badge,
         _title(found),
         [Time(found.until, "until"), why_closed(found, now)],
         found.since,
-        [_plan(found, now) if size <= _LONGEST_IN_A_LIST else too_long],
-        link=whole.query,
+        [plan_or_link(lambda: _plan(found, now), size, address)],
+        link=address,
         needs_operator=badge.tone == "warn",
     )
 

@@ -20,15 +20,16 @@ _SECRET_WORD = re.compile(
 _NAMES_A_PLACE = re.compile(r"(?i).[_-](?:env|file|path|dir)$")
 _PLACEHOLDER = re.compile(r"((?<!\$)\$\{\w+(?=\}|:-)\}?)")
 _URL = re.compile(r"(?i)(?<![a-z0-9+.-])([a-z][a-z0-9+.-]{0,30})://(\S+)")
-_HOST_AND_REST = re.compile(r"(?:([^/?#]*)@)?([^/?#@]*)([^@]*)")
+_HOST_AND_REST = re.compile(r"((?:[^/?#@]*+@)*+)([^/?#@]*+)([^@]*+)")
 _SCHEMES_WITH_A_HOST = {"http", "https", "ws", "wss", "nats", "tls", "tcp", "udp"}
 _COMMON_PATH = re.compile(
     r"(?:/(?:v\d|api|health|healthz|ready|readyz|metrics|status|ping|mcp|-|healthy))*/?"
 )
 _ASSIGNED = re.compile(
-    r"""(?i)((?:token|password|passwd|secret|api[_-]?key|authorization)["']?[=:] ?(?:bearer |basic )?"""
+    r"""(?i)((?:token|password|passwd|secret|api[_-]?key|authorization)["']? ?[=:] ?(?:bearer |basic )?"""
     r"""|\bbearer |(?<!\S)(?:-u|--user|--[\w-]{0,30}(?:token|password|secret|key)) )("[^"]*"|'[^']*'|\S+)"""
 )
+_NAMED_TEXT = re.compile(r"""((?<![\w-])([\w-]++)["']? *+[=:] *+)("[^"]*+"?|'[^']*+'?)""")
 _KNOWN_FORM = re.compile(
     r"(?<![\w-])(?:(?:sk-|sk_live_|gh[pos]_|github_pat_|hf_|xox[abpr]-|glpat-|tk_)[\w-]{16,}"
     r"|\d{6,12}:[\w-]{30,}|eyJ[\w.-]{20,}|A[KS]IA[A-Z0-9]{16})"
@@ -55,6 +56,14 @@ class Mask:
         text = _ASSIGNED.sub(lambda found: found[1] + self._hide(found[2]), text)
         return _KNOWN_FORM.sub(lambda found: self._hide(found[0]), text)
 
+    def unreadable(self, document: str) -> str:
+        """Hide what `value` would, as far as a broken document shows where its values end."""
+
+        def one(found: re.Match[str]) -> str:
+            return found[1] + (self._hide(found[3]) if _is_secret(found[2], found[3]) else found[3])
+
+        return self.text(_NAMED_TEXT.sub(one, document))
+
     def scrub(self, text: str) -> str:
         """Take out what was hidden before, but for short values."""
         for secret in sorted(self.hidden, key=len, reverse=True):
@@ -68,10 +77,12 @@ class Mask:
             case str():
                 return self._hide(value) if is_secret else self.text(value)
             case dict():
-                return {
-                    self.text(str(name)): self._value(x, is_secret or _is_secret(str(name), x))
-                    for name, x in value.items()
-                }
+                masked: dict[str, Any] = {}
+                for name, x in value.items():
+                    shown = self.text(str(name))
+                    shown += f" ({len(masked) + 1})" * (shown in masked)
+                    masked[shown] = self._value(x, is_secret or _is_secret(str(name), x))
+                return masked
             case list() | tuple():
                 pairs = zip([None, *value], value, strict=False)
                 return [self._value(x, is_secret or _takes_a_secret(before)) for before, x in pairs]
@@ -84,7 +95,7 @@ class Mask:
             return f"{scheme}://{self._hide(rest)}"
         login, host, path = parts.groups()
         path = path if _COMMON_PATH.fullmatch(path) else path[0] + self._hide(path[1:])
-        return f"{scheme}://{f'{self._hide(login)}@' if login else ''}{host}{path}"
+        return f"{scheme}://{f'{self._hide(login[:-1])}@' if login else ''}{host}{path}"
 
     def _hide(self, text: str) -> str:
         parts = _PLACEHOLDER.split(text)

@@ -22,7 +22,7 @@ def masked_body(x: MutationRecord) -> str:
         masked = (mask := Mask()).value(data)
         return json.dumps(masked, indent=2, ensure_ascii=False, default=str) if mask.hidden else x.body
     except (ValueError, RecursionError):  # It was refused as unreadable, or the log has cut it short.
-        return Mask().text(x.body)
+        return Mask().unreadable(x.body)
 
 
 def mutation_entry(x: MutationRecord) -> Entry:
