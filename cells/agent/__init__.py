@@ -1,1 +1,1 @@
-"""Cells for agents that run for months: a mind, its senses, and the monitors that keep it honest."""
+"""Cells for long-running agents: the mind, its memory, feeds, tools, Telegram and monitors."""

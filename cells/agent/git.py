@@ -1,4 +1,4 @@
-"""Questions to git. They block, and change nothing in the repository."""
+"""Runs read-only git commands. Blocking I/O."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ class GitError(ValueError):
 
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    # Inside a hook these name another repository than the folder's.
+    # Inside a git hook, these variables point to the hook's repository instead of the folder's.
     environment = {
         name: value
         for name, value in os.environ.items()

@@ -1,10 +1,10 @@
-"""What an agent and the cells around it tell each other. Times are seconds since the epoch."""
+"""Messages between an agent and the cells around it. Times are seconds since the epoch."""
 
 from colony import Message
 
 
 class Wake(Message):
-    """From a watchdog, to an agent that has been still for too long."""
+    """From a watchdog, to an agent that has been inactive for too long."""
 
     text: str
 
@@ -13,19 +13,19 @@ class TurnEnded(Message):
     """An agent's sign of life. It answers a wake, and counts as a heartbeat."""
 
     next_wake: float | None = None
-    """When the agent will go on by itself."""
+    """When the agent will next wake by itself."""
     idle: bool = False
     """It did no work, so it had nothing to remember."""
 
 
 class Remembered(Message):
-    """A memory has gained something that it did not hold."""
+    """A memory has stored something new."""
 
     topic: str = ""
 
 
 class Rating(Message):
-    """What an owner thinks of the last answer that they had been given by the time `at`."""
+    """An owner's rating of the last answer that they received before the time `at`."""
 
     person: str
     """As in their `Question`."""
@@ -34,9 +34,9 @@ class Rating(Message):
 
 
 class Percept(Message):
-    """Something for an agent to think about, which nobody waits for an answer to."""
+    """Input for an agent to think about. Nobody waits for an answer."""
 
     source: str
     text: str
     foreign: bool = False
-    """Strangers wrote it."""
+    """The text comes from outside, and is untrusted."""

@@ -1,4 +1,4 @@
-"""Params that several of these cells have."""
+"""Param types and validation that the agent cells share."""
 
 from typing import Annotated
 
@@ -7,7 +7,7 @@ from msgspec import Meta
 from colony import seconds
 
 Command = Annotated[list[str], Meta(max_length=100)]
-"""A program and its arguments. No shell reads them."""
+"""A program and its arguments. It runs without a shell."""
 
 
 def duration(name: str, value: str, shortest: str = "1s", longest: str = "366d") -> float:

@@ -1,4 +1,4 @@
-"""Work that comes round on a period, which a restart neither brings forward nor puts off."""
+"""A periodic timer that keeps its schedule across restarts."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ class Round(Message):
 
 
 def resume(ctx: Context[Any], last: float | None, period: float) -> float:
-    """Set the series going from its last round, and return that time. None, or one to come, is now."""
+    """Schedule rounds counting from `last`, and return it. If it is None or in the future, use now."""
     now = ctx.now()
     last = now if last is None else min(last, now)
     ctx.schedule(Round(), after=last + period - now, every=period, key="round")

@@ -1,4 +1,4 @@
-"""Moments as people and scripts write them."""
+"""Parses timestamps in the formats that people and scripts write."""
 
 import re
 from datetime import datetime
@@ -18,7 +18,7 @@ def parse_time(text: str) -> float:
         return datetime.fromisoformat(re.sub(r" ?(UTC|GMT|Z)$", "Z", text.upper())).timestamp()
     except (ValueError, OverflowError):
         pass
-    # The parser of mail dates takes a zone that it does not know for none at all.
+    # The parser for mail dates silently ignores a zone that it does not know.
     if re.search(r":\d\d (GMT|UTC|[+-]\d{4})$", text):
         try:
             return parsedate_to_datetime(text.replace(" -0000", " +0000")).timestamp()

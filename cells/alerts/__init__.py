@@ -1,1 +1,1 @@
-"""What the cells that send alerts share."""
+"""Alerting: the gate, its sinks, and the messages, outbox and redaction that they share."""

@@ -1,4 +1,4 @@
-"""How a cell with checks of its own reaches the gate: one that fails is flagged, until it recovers."""
+"""Lets any cell report its own health checks to the gate. A failing check is flagged until it recovers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ class Alarmed(State):
 
 
 def alarms(ctx: Context[Any], *checks: Check, blind: str | None = None) -> list[Flag | Recovered]:
-    """Take every check that the cell has, and return what is new. The cell's state is an `Alarmed`."""
+    """Given all of the cell's checks, return the new flags and recoveries. Its state must be an `Alarmed`."""
     return list(take_reading(ctx.state.sense, Reading(ctx.path, blind, list(checks)), "", ctx.now()))
 
 
@@ -27,7 +27,7 @@ def report(
     blind: str | None = None,
     quotes: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Emit the `alarms`. `quotes` has the evidence for a kind of check, with the telling line last."""
+    """Emit the `alarms`. `quotes` has the evidence for each kind of check, with the key line last."""
     for message in alarms(ctx, *checks, blind=blind):
         lines = (quotes or {}).get(message.kind) if isinstance(message, Flag) else None
         ctx.emit(changed(message, quotes=[Quote(0, line) for line in lines]) if lines else message)

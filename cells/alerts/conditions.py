@@ -1,4 +1,4 @@
-"""From a source's readings to flags. A check that fails is flagged and kept current, until it recovers."""
+"""Turns a source's readings into flags. A failing check is flagged and refreshed until it recovers."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class Failing(Struct):
 
 
 class Sense(Struct):
-    """What is known of one source. `colony status` shows it."""
+    """The status of one source. `colony status` shows it."""
 
     source: str
     cell: str
@@ -38,15 +38,18 @@ def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Itera
     sense.looked, sense.blind = now, reading.blind
     source = reading.source
     said = f"BLIND: {source}: {reading.blind}" if reading.blind else f"{source} can be read again"
-    sight = Check("blind", source, reading.blind is not None, said)
-    checks = {f"{check.kind} {check.subject}": check for check in (sight, *reading.checks)}
+    readable = Check("blind", source, reading.blind is not None, said)
+    checks = {f"{check.kind} {check.subject}": check for check in (readable, *reading.checks)}
     for name, check in checks.items():
         if not check.failing:
             if (past := sense.failing.pop(name, None)) and past.flagged:
                 yield Recovered(past.key, now, check.summary, True, [check.kind])
             continue
         state = sense.failing.setdefault(name, Failing(_key(source, check, host)))
-        differs = _words(check.summary) != _words(state.summary) or check.severity != state.flagged
+        differs = (
+            _without_numbers(check.summary) != _without_numbers(state.summary)
+            or check.severity != state.flagged
+        )
         state.looks, state.summary = state.looks + 1, check.summary
         worse = state.looks >= check.patience and RANK[check.severity] > RANK[state.flagged]
         if worse or (state.flagged and (differs or abs(now - state.flagged_at) >= _REFRESH)):
@@ -55,7 +58,7 @@ def take_reading(sense: Sense, reading: Reading, host: str, now: float) -> Itera
             yield Flag(
                 source, 0, now, *facts, [Quote(0, check.summary)], "alert", lasting=True, count=int(worse)
             )
-    # A blind source has not seen its trouble end.
+    # If the source could not be read, a missing check does not mean that it has ended.
     if reading.blind is None:
         yield from stop_watching(sense, [name for name in sense.failing if name not in checks], now)
 
@@ -67,8 +70,8 @@ def stop_watching(sense: Sense, names: list[str], now: float) -> Iterator[Recove
             yield Recovered(past.key, now, f"{subject} is no longer watched", True, [kind], unproven=True)
 
 
-def _words(summary: str) -> str:
-    """A new cause is passed on at once, and a new figure at the next refresh."""
+def _without_numbers(summary: str) -> str:
+    """Mask numbers, so that a new cause is flagged at once and a new number only at the next refresh."""
     return re.sub(r"[\d.,]+", "0", summary)
 
 

@@ -1,10 +1,10 @@
-"""What makes two flags one incident. No model's words ever enter a key."""
+"""Incident keys: flags with the same key belong to one incident. A key never contains model output."""
 
 import socket
 from functools import lru_cache
 
 DRILL = "colony-drill-"
-"""Begins the name of a drill's process."""
+"""The prefix of a drill's process name."""
 
 
 def this_host() -> str:

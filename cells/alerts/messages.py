@@ -1,4 +1,4 @@
-"""What sources, the gate and its sinks tell each other. Times are seconds since the epoch."""
+"""Messages between sources, the gate and its sinks. Times are seconds since the epoch."""
 
 from typing import Any, Literal, TypeVar, cast
 
@@ -30,13 +30,13 @@ class Check(Struct, frozen=True):
     summary: str
     severity: Severity = "warning"
     patience: int = 1
-    """How many looks in a row must fail."""
+    """How many readings in a row must fail before it is flagged."""
     service: bool = False
     """The subject is a service of this host, so that log lines about it belong to the same incident."""
 
 
 class Reading(Struct, frozen=True):
-    """One look at one source."""
+    """The result of polling one source once."""
 
     source: str
     blind: str | None = None
@@ -46,11 +46,11 @@ class Reading(Struct, frozen=True):
 
 
 class Readings(Message):
-    """A look at every source that the sender has. One that it no longer lists is forgotten."""
+    """A reading of every source that the sender has. A source that it no longer lists is forgotten."""
 
     readings: list[Reading]
     every: float = 60.0
-    """When the next is to be expected."""
+    """The seconds until the next readings are expected."""
 
 
 class Ping(Message):
@@ -81,14 +81,14 @@ class Recovered(Message):
     at: float
     summary: str
     probed: bool = False
-    """A check passed. That ends what a check began, but not a crash loop that a log tells of."""
+    """A check passed. That ends facts from checks, but not those from logs, such as a crash loop."""
     facts: list[str] = []
-    """The lasting facts that it ends, by `Flag.fact_name`. None named is all of them."""
+    """The lasting facts that it ends, by `Flag.fact_name`. Empty means all of them."""
     unproven: bool = False
-    """It is closed without being known to be well, as when nobody looks any more."""
+    """It is closed without evidence of a recovery, for example because it is no longer watched."""
 
     def ends(self, flag: "Flag") -> bool:
-        """A check cannot end what a log tells of, such as a crash loop, nor a log what a check sees."""
+        """A check cannot end a fact from a log, such as a crash loop. Nor can a log end a check's fact."""
         named = not (flag.lasting and self.facts) or flag.fact_name in self.facts
         return named and self.probed != bool(flag.line)
 
@@ -115,9 +115,9 @@ class Flag(Message):
     fact: str = ""
     """What it says about the incident's subject, if that is more than its `kind`. A new fact is news."""
     lasting: bool = False
-    """It tells of a state, such as a failed disk, which holds until a `Recovered` or an `ack`.
+    """It reports a state, such as a failed disk, which holds until a `Recovered` or an `ack`.
 
-    Otherwise it tells of an event, such as a login, which the gate tells again only if it recurs.
+    Otherwise it reports an event, such as a login, which the gate sends again only if it recurs.
     """
     count: int = 1
     """How many occurrences it stands for. With 0 it only brings a lasting fact up to date."""
@@ -135,7 +135,7 @@ def said_by(flag: Flag) -> str:
 
 
 def weight(flag: Flag) -> tuple[int, int]:
-    """Sorts flags, gravest last."""
+    """A sort key for flags, most severe last."""
     return RANK[flag.severity], ("none", "digest", "alert").index(flag.floor)
 
 
@@ -144,13 +144,13 @@ class Vote(Struct, frozen=True):
     round: int
     verdict: Verdict
     belief: float | None = None
-    """How likely the seat holds trouble to be, from 0 to 1."""
+    """The seat's probability that this is trouble, from 0 to 1."""
     cites: int | None = None
     remark: str = ""
     """The model's own words, or why the seat failed."""
     tool: str | None = None
     weight: float | None = None
-    """How much say the seat has earned."""
+    """The weight of the seat's vote."""
 
 
 class Investigation(Struct, frozen=True):
@@ -161,7 +161,7 @@ class Investigation(Struct, frozen=True):
     """A model's words about the cause's line, checked against it."""
     timeline: list[Observation] = []
     past: list[Observation] = []
-    """Earlier incidents of the same thing."""
+    """Earlier incidents with the same key."""
     next_check: str = ""
     advice: str = ""
     """A model's words on what to check."""
@@ -191,7 +191,7 @@ class Finding(Message):
     seconds: float = 0.0
     investigation: Investigation | None = None
     by_label: bool = False
-    """What the operator said of a similar line has decided it."""
+    """The operator's label on a similar line decided it."""
     own: bool = False
     """The flag is the council's own, as from its daily patrol."""
     reopened: bool = False
@@ -200,12 +200,12 @@ class Finding(Message):
     """When the seats were asked for the verdict, if they were."""
 
     def is_about(self, flag: Flag) -> bool:
-        """Whether it tells of the same occurrence, as far as can be known."""
+        """Whether it is about the same occurrence, as far as can be known."""
         return self.flag.fact_name == flag.fact_name and abs(self.flag.at - flag.at) < 3600
 
 
 class Explained(Message):
-    """What the seats made of a finding's cause. It changes an incident's text, and nothing else."""
+    """The seats' investigation of a finding's cause. It changes an incident's text, and nothing else."""
 
     flag: Flag
     investigation: Investigation
@@ -221,6 +221,6 @@ class Alert(Message):
     teaser: str
     text: str
     brief: str = ""
-    """What a push carries below the teaser: the telling line, or the first rows of a list."""
+    """What a push shows below the teaser: the key log line, or the first rows of a list."""
     keys: list[str] = []
-    """The keys of the incidents that it tells of. Alerts that share one must arrive in order."""
+    """The keys of the incidents that it is about. Alerts that share one must arrive in order."""

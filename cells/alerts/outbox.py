@@ -1,6 +1,6 @@
 """A durable outbox with a queue for each target. An item is marked sent only once the service has it.
 
-The waits are timers and not `Retry`, which would hold up all of the cell's mail for the sake of one target,
+Retries use timers and not `Retry`, which would block all of the cell's mail because of one target,
 and would give up after a day. The names of the table, of the fields and of `Attempt` are in stored files.
 """
 
@@ -35,14 +35,14 @@ class OutboxItem(Struct, kw_only=True):
     """While it waits: the pieces that have arrived, as the last `Result` named them."""
 
     def queue(self) -> str:
-        """Return the name of its target. That goes into the log, so it is no secret."""
+        """Return the name of its target. It is logged, so it must contain no secret."""
         raise NotImplementedError
 
     def is_urgent(self) -> bool:
         return False
 
     def incidents(self) -> Collection[str] | None:
-        """Return the keys of the incidents that it tells of, or None if it may tell of any."""
+        """Return the keys of the incidents that it is about, or None if it may be about any."""
         return None
 
 
@@ -77,11 +77,11 @@ class OutboxState(State):
     last_failure: float = 0.0
     """When the latest wait began. A clock that shows an earlier time has been set back."""
     dropped: dict[str, int] = {}
-    """By target, the items that were dropped since it last took one."""
+    """By target, how many items were dropped since its last successful send."""
 
 
 class Attempt(Message):
-    """From the cell to itself. One too many does no harm, nor does one for no known target."""
+    """From the cell to itself. An extra one is harmless, and so is one for an unknown target."""
 
     target: str = ""
 
@@ -118,7 +118,7 @@ class Outbox(Generic[ItemT]):
             await self._abandon(serial, f"dropped: over {MAX_WAITING:,} were waiting")
 
     async def resume(self) -> None:
-        """Build the queues from the rows, which are the record, and see to an attempt for each."""
+        """Rebuild the queues from the table, which is the source of truth, and start an attempt for each."""
         state = self._state
         state.waiting, state.finished = {target: [] for target in state.waiting}, []
         async for item in self._rows:
@@ -137,7 +137,7 @@ class Outbox(Generic[ItemT]):
         try:
             result = await send(taken[0])
         except Exception as error:
-            # A failed turn would set no timer, and the queue would stand still. The text may hold a secret.
+            # A failed turn would set no timer, and the queue would stall. The error's text may hold a secret.
             result = Result("retry", f"sending failed ({type(error).__name__})")
         return await self.record(taken[0].serial, result)
 
@@ -181,7 +181,7 @@ class Outbox(Generic[ItemT]):
         return item
 
     async def move(self, old: str, new: str, readdress: Callable[[ItemT, str], ItemT]) -> None:
-        """Forget a target, and give what waits for it to another."""
+        """Remove a target, and move its waiting items to another."""
         state = self._state
         if dropped := state.dropped.get(old):
             state.dropped[new] = state.dropped.get(new, 0) + dropped
@@ -194,7 +194,7 @@ class Outbox(Generic[ItemT]):
         self._ctx.after_commit(Attempt(new))
 
     async def remove(self, target: str, why: str) -> None:
-        """Forget a target, and mark what waits for it as refused."""
+        """Remove a target, and mark its waiting items as refused."""
         for serial in self._forget(target):
             await self._abandon(serial, why)
 

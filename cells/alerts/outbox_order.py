@@ -1,7 +1,7 @@
 """Which item of a queue is sent first, and which is dropped first. No I/O.
 
 Urgent items go first and are dropped last. But two items about one incident never change places, and the
-later is never dropped while the earlier waits. Otherwise the last word on that incident could be false.
+later is never dropped while the earlier waits. Otherwise the last message about it could be out of date.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -12,7 +12,7 @@ class Queued(Protocol):
     def is_urgent(self) -> bool: ...
 
     def incidents(self) -> Collection[str] | None:
-        """Return the keys of the incidents that it tells of, or None if it may tell of any."""
+        """Return the keys of the incidents that it is about, or None if it may be about any."""
 
 
 QueuedT = TypeVar("QueuedT", bound=Queued)

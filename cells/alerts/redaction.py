@@ -1,4 +1,4 @@
-"""Taking secrets out of text, before it is stored, shown to a model or sent.
+"""Redacts secrets from text, before it is stored, shown to a model or sent.
 
 Every pattern takes linear time: a part that can fail is bounded in length, and a part that is not bounded
 is consumed by the match. Where the end of a secret is in doubt, more is hidden.
@@ -55,7 +55,7 @@ def _hiding(kept: str, secret: str, *, any_case: bool = True) -> str:
     return f"{'(?i)' * any_case}(?P<kept>{kept})(?:{secret})"
 
 
-# Each with the words, in lower case, without one of which it cannot match.
+# Each pattern comes with lower-case keywords, and is tried only on a line that contains one of them.
 _PATTERNS = [
     (("://",), _hiding(r"://[^\s/:@]{0,200}:", r"[^\s/]{1,500}(?=@)")),
     (
@@ -129,8 +129,8 @@ def _joined(option: str) -> list[str]:
     ]
 
 
-def _either(option: str) -> list[str]:
-    """For one that may also be the next argument."""
+def _joined_or_separate(option: str) -> list[str]:
+    """For a secret that is joined to its option, or is the next argument."""
     apart = _hiding(rf"{_START}{option}{_NEXT}{_NO_OPTION}", _VALUE, any_case=False)
     return [*_joined(rf"{option}(?!{_NEXT})"), apart]
 
@@ -146,8 +146,8 @@ def _login(option: str, mark: str) -> list[str]:
 
 
 _FIND_OPTIONS = r"(?!(?:rint[0f]?|erm|ath|rune)\b)"
-# What means a secret only after one of these programs or statements: -p is a port to most.
-_AFTER = [
+# Options that hold a secret only after one of these programs or statements. For most, -p is a port.
+_PATTERNS_BY_PROGRAM = [
     (
         r"mysql(?:dump|admin|import|check|show|pump|binlog|slap|sh|_upgrade)?|maria(?:db(?:-[a-z]{1,10})?|backup)"
         r"|xtrabackup|7z[arz]?|(?:un)?rar",
@@ -160,12 +160,12 @@ _AFTER = [
     (
         r"mongo(?:sh|dump|restore|export|import|stat)?|mydumper|cqlsh|user(?:add|mod)|check_(?:mysql|pgsql)"
         rf"|(?:docker|podman|buildah|skopeo|registry|oc|az){_NEXT}(?:{_QUOTE})?login",
-        _either("-p"),
+        _joined_or_separate("-p"),
     ),
-    (r"ipmitool|mosquitto_(?:pub|sub|rr)|sqlcmd|bcp|(?:un)?zip|check_ldaps?", _either("-P")),
-    (r"(?:redis|valkey|keydb)-cli", _either("-a")),
-    (r"ldap(?:search|add|modify|delete|passwd|whoami)", _either("-w")),
-    (r"snmp(?:bulk)?(?:get|walk|set)", _either("-[cAX]")),
+    (r"ipmitool|mosquitto_(?:pub|sub|rr)|sqlcmd|bcp|(?:un)?zip|check_ldaps?", _joined_or_separate("-P")),
+    (r"(?:redis|valkey|keydb)-cli", _joined_or_separate("-a")),
+    (r"ldap(?:search|add|modify|delete|passwd|whoami)", _joined_or_separate("-w")),
+    (r"snmp(?:bulk)?(?:get|walk|set)", _joined_or_separate("-[cAX]")),
     (r"openssl", [_hiding(rf"{_START}-[kK]{_NEXT}", _VALUE, any_case=False)]),
     (r"curl", _login(r"(?:-[a-zA-Z]{0,6}?[uU]|--(?:proxy-)?user)", ":")),
     (r"https?|xh|check_(?:http|curl)", _login("(?:-a|--auth(?:orization)?)", ":")),
@@ -185,7 +185,7 @@ _AFTER = [
     ),
 ]
 _CONTEXT = r"""(?<![\w.-])(?:%s)(?=[\s"'\\#%%])"""
-_ANY_CONTEXT = _CONTEXT % "|".join(names for names, _ in _AFTER)
+_ANY_CONTEXT = _CONTEXT % "|".join(names for names, _ in _PATTERNS_BY_PROGRAM)
 _CONTEXT_CUES = ("pass", "identified", "rabbitmqctl", ".psk")
 _ANY_OPTION = re.compile(r"""-(?<=[\s"']-)[a-zA-Z-]""")
 # Only its own -p: the next one is the port of the ssh that it runs.
@@ -210,7 +210,7 @@ def redact(line: str) -> str:
     lowered = line.lower()
     cued = _ANY_OPTION.search(line) or any(map(lowered.__contains__, _CONTEXT_CUES))
     if cued and _compiled(_ANY_CONTEXT).search(line):
-        for names, patterns in _AFTER:
+        for names, patterns in _PATTERNS_BY_PROGRAM:
             if found := _compiled(_CONTEXT % names).search(line):
                 rest = line[found.end() :]
                 for pattern in patterns:

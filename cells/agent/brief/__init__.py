@@ -1,1 +1,1 @@
-"""Four readers of a git repository, their disagreements, and what none of them read."""
+"""`colony brief`: four seats review a git repository, and report disagreements and unread code."""

@@ -1,4 +1,4 @@
-"""Functions with a planted fault, in the form of exam.txt. No I/O."""
+"""Parses exam.txt: functions, each in a correct version and one with a planted bug. No I/O."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The cell in whose turns the council sits: once for the exam, and once for each excerpt."""
+"""The cell that runs the council: once for the exam, and once for each excerpt."""
 
 import math
 from dataclasses import replace as changed
@@ -15,9 +15,9 @@ from cells.council import Budget, Decision, Opinion, Question, Seat, Skill, conv
 from colony import Cell, Context, Message, Supervision, handler
 from colony.llm import ModelError, ModelSpec
 
-_SURE = 0.6
-"""The belief that a verdict needs."""
-_TOKENS_A_SEAT = 2048
+_MIN_BELIEF = 0.6
+"""The least belief that gives a verdict other than `unsure`."""
+_TOKENS_PER_SEAT = 2048
 
 
 class Examine(Message):
@@ -34,7 +34,7 @@ class Read(Message):
 class Reader(Cell):
     model: str
 
-    # A first download can take hours, and a reading ends itself.
+    # A first download can take hours, and `read` has its own deadline.
     supervision = Supervision(attempts=1, timeout=math.inf, stuck_after=math.inf)
 
     @handler
@@ -46,14 +46,14 @@ class Reader(Cell):
         return (await examined(ctx, [Seat(model=self._spec())], code_exam()))[0].skill
 
     @handler
-    async def read(self, order: Read, ctx: Context[None]) -> Reading:
-        """All seats vote, blind. Where one objects, each side then gives one reason."""
-        deadline, question = anyio.current_time() + order.seconds, is_faulty(order.excerpt)
-        seats = [Seat(x.brief, self._spec(), name=x.name, skill=order.skill) for x in order.seats]
-        vote = await convene(ctx, seats, question, Budget(rounds=1, seconds=order.seconds))
+    async def read(self, request: Read, ctx: Context[None]) -> Reading:
+        """All seats vote independently. If any finds a problem, each side then gives one reason."""
+        deadline, question = anyio.current_time() + request.seconds, is_faulty(request.excerpt)
+        seats = [Seat(x.brief, self._spec(), name=x.name, skill=request.skill) for x in request.seats]
+        vote = await convene(ctx, seats, question, Budget(rounds=1, seconds=request.seconds))
         opinions, tokens = {x.seat: x for x in vote.opinions}, vote.tokens
-        remarks = {x.name: _remark(x, order.excerpt, opinions[x.name]) for x in order.seats}
-        if anyio.current_time() >= deadline:  # A seat that the time has cut short has not failed.
+        remarks = {x.name: _remark(x, request.excerpt, opinions[x.name]) for x in request.seats}
+        if anyio.current_time() >= deadline:  # Do not report a seat that ran out of time as failed.
             return Reading([x for x in remarks.values() if x.verdict != "failed"], tokens)
         is_objected_to = any(x.verdict == "problem" for x in remarks.values())
         for verdict, choice in (("problem", FAULTY), ("sound", SOUND)) if is_objected_to else ():
@@ -70,13 +70,13 @@ class Reader(Cell):
         return Reading(list(remarks.values()), tokens)
 
     def _spec(self) -> ModelSpec:
-        return ModelSpec(self.model, len(SEATS), _TOKENS_A_SEAT)
+        return ModelSpec(self.model, len(SEATS), _TOKENS_PER_SEAT)
 
 
 async def _explain(
     ctx: Context[None], side: list[Seat], question: Question[str], seconds: float
 ) -> Decision[str]:
-    """A council explains only the verdict that wins, so a side sits alone. Its votes are still cached."""
+    """A council explains only the winning verdict, so ask one side alone. Its votes are cached."""
     return await convene(ctx, side, changed(question, explain=True), Budget(rounds=1, seconds=seconds))
 
 
@@ -85,8 +85,8 @@ def _remark(seat: Perspective, excerpt: Excerpt, opinion: Opinion) -> Remark:
     if not opinion.beliefs:
         return Remark(*place, "failed", reason=opinion.failure)
     verdict: Verdict = "unsure"
-    if opinion.beliefs[FAULTY] >= _SURE:
+    if opinion.beliefs[FAULTY] >= _MIN_BELIEF:
         verdict = "problem"
-    elif opinion.beliefs[SOUND] >= _SURE:
+    elif opinion.beliefs[SOUND] >= _MIN_BELIEF:
         verdict = "sound" if seat.may_praise else "nothing_found"
     return Remark(*place, verdict, belief=opinion.beliefs[FAULTY])

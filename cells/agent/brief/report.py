@@ -1,4 +1,4 @@
-"""From the seats' remarks to the brief. No I/O."""
+"""Builds the brief from the seats' remarks, and formats it as text. No I/O."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -28,13 +28,13 @@ class Remark(Struct, frozen=True):
     quote: str = ""
     """That line, from the file and not from the model."""
     reason: str = ""
-    """One seat gives the reason for all that share its verdict. Of a seat that failed, this is the cause."""
+    """One seat gives the reason for all that share its verdict. For a failed seat, this is the error."""
     belief: float | None = None
-    """How likely the seat holds a problem to be."""
+    """The seat's probability that there is a problem."""
 
 
 class Reading(Struct, frozen=True):
-    """What the seats made of one excerpt."""
+    """The seats' remarks on one excerpt."""
 
     remarks: list[Remark]
     tokens: int
@@ -73,7 +73,7 @@ class Brief(Struct, frozen=True):
     model: str
     exam: ExamResult
     tokens: int
-    """Those that the reading cost, without the exam."""
+    """The tokens used for reading, not counting the exam."""
 
 
 def brief_of(tree: Tree, model: str, skill: Skill, readings: Sequence[Reading]) -> Brief:
@@ -81,7 +81,7 @@ def brief_of(tree: Tree, model: str, skill: Skill, readings: Sequence[Reading]) 
     remarks = sorted((x for each in readings for x in each.remarks), key=lambda x: (x.path, x.first))
     by_excerpt: dict[tuple[str, int], list[Remark]] = {}
     for remark in remarks:
-        if remark.verdict != "failed":  # A seat that failed has not looked.
+        if remark.verdict != "failed":  # A failed seat does not count as having read it.
             by_excerpt.setdefault((remark.path, remark.first), []).append(remark)
     disagreements, problems = [], []
     for (path, first), said in by_excerpt.items():
@@ -142,7 +142,7 @@ def as_text(brief: Brief) -> Iterator[str]:
 
 
 def _sides(remarks: Sequence[Remark]) -> Iterator[tuple[Remark, str]]:
-    """Yield each verdict on each excerpt once: the remark that speaks for it, and who holds it."""
+    """Yield each verdict on each excerpt once: its first remark, and the seats that gave it."""
     for _, group in groupby(remarks, lambda x: (x.path, x.first, x.verdict)):
         side = list(group)
         yield side[0], " + ".join(x.seat for x in side)

@@ -1,4 +1,4 @@
-"""One run of `colony brief`: the exam, and then the excerpts in turn while the time lasts."""
+"""One run of `colony brief`: the exam, and then one excerpt after another until the time limit."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ async def review(
 ) -> Brief:
     """`seconds` start after the exam. A model that has not passed it reads nothing.
 
-    Raises `ColonyError` if the model cannot be loaded, or breaks down in the exam.
+    Raises `ColonyError` if the model cannot be loaded, or has an error during the exam.
     """
     reader, exam = await colony.spawn("/reader", Reader(model)), code_exam()
     if exam.on_record(model) is None:

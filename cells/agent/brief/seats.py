@@ -12,16 +12,16 @@ from cells.agent.brief.tree import Excerpt, Tree
 class Perspective(NamedTuple):
     name: str
     brief: str
-    """Short, since the exam measures how a model leans under the critic's alone."""
+    """The seat's prompt. Keep it short: the exam measures a model's bias with the critic's prompt only."""
     files: str
-    """A pattern of the paths that it turns to first."""
+    """A pattern for the paths that it prefers."""
     signs: str
-    """A pattern of what draws its eye."""
+    """A pattern for the lines that make it prefer an excerpt."""
     may_praise: bool = True
 
 
 _CODE = r"\.(py|rs|go|[jt]sx?|c|cc|cpp|h|java|kt|rb|php|cs|swift|sh|lua|exs?)$"
-_MACHINE_MADE = re.compile(
+_GENERATED = re.compile(
     r"(^|/)(vendor|node_modules|third_party|dist)/|\.(lock|sum|svg|log|csv|map)$|-lock\.|\.min\.|LICENSE"
 )
 _TESTS = re.compile(r"(^|/)(tests?|spec)/|_test\.|\.(test|spec)\.")
@@ -63,25 +63,22 @@ def reading_list(tree: Tree, count: int) -> list[Excerpt]:
 
 
 def _choose(seat: Perspective, tree: Tree, count: int) -> list[Excerpt]:
-    """Take the excerpts that draw the seat most, from as many files as it can."""
+    """Return the excerpts that score highest for the seat, from as many files as possible."""
 
-    def draw(excerpt: Excerpt) -> float:
+    def score_of(excerpt: Excerpt) -> float:
         path, signs = excerpt.path, sum(bool(re.search(seat.signs, line)) for line in excerpt.lines)
-        worth = (
+        score = (
             3 * bool(re.search(seat.files, path))
             + math.log1p(signs)
             + math.log1p(tree.changes.get(path, 0)) / 2
         )
         return (
-            worth
-            - 10 * bool(_MACHINE_MADE.search(path))
-            - 2 * bool(_TESTS.search(path))
-            - path.count("/") / 4
+            score - 10 * bool(_GENERATED.search(path)) - 2 * bool(_TESTS.search(path)) - path.count("/") / 4
         )
 
     taken: Counter[str] = Counter()
     ranked = []
-    for worth, excerpt in sorted(((draw(x), x) for x in tree.excerpts), key=lambda pair: -pair[0]):
-        ranked.append((worth - 2 * taken[excerpt.path], excerpt))
+    for score, excerpt in sorted(((score_of(x), x) for x in tree.excerpts), key=lambda pair: -pair[0]):
+        ranked.append((score - 2 * taken[excerpt.path], excerpt))
         taken[excerpt.path] += 1
     return [excerpt for _, excerpt in sorted(ranked, key=lambda pair: -pair[0])[:count]]

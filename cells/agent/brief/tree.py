@@ -1,4 +1,4 @@
-"""A repository's files as committed, cut into excerpts. It blocks."""
+"""Reads a repository's committed files, and splits them into excerpts. Blocking I/O."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,13 +28,13 @@ class Tree(Struct):
     commit: str
     excerpts: list[Excerpt] = []
     skipped: dict[str, str] = {}
-    """Files that nobody can read, each with the cause."""
+    """Files that were not split into excerpts, each with the reason."""
     changes: dict[str, int] = {}
     """How many of the latest commits touched each file."""
 
 
 def read_tree(folder: Path) -> Tree:
-    """Read what lies at or under a folder. Raises `GitError`."""
+    """Read the committed files in a folder and its subfolders. Raises `GitError`."""
     if (commit := head_of(folder)) is None:
         raise GitError(f"{folder} has no commit yet, and a brief reads what is committed")
     tree, wanted, total = Tree(commit), list[tuple[str, bytes, int]](), 0

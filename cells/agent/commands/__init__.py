@@ -1,1 +1,1 @@
-"""The subcommands of `colony` that these cells bring."""
+"""The `colony` subcommands for agents."""

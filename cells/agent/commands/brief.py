@@ -27,7 +27,7 @@ def brief(
     from colony import ColonyError, open_colony, seconds
 
     try:
-        time = seconds(limit)
+        time_limit = seconds(limit)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
     try:
@@ -41,12 +41,12 @@ def brief(
         if not as_json:
             say(text, err=True)
 
-    async def sit() -> Brief:
+    async def run_review() -> Brief:
         async with open_colony(cells=[Reader]) as colony:
-            return await review(colony, model or DEMO_MODEL, tree, excerpts, time, progress)
+            return await review(colony, model or DEMO_MODEL, tree, excerpts, time_limit, progress)
 
-    found = anyio.run(sit)
-    # A script can read a failed exam's score, too.
+    found = anyio.run(run_review)
+    # Print the JSON after a failed exam too, so that a script can read the score.
     if as_json and (found.lines_read or not found.exam.passed):
         say_json(found)
     if not found.lines_read:

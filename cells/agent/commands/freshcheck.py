@@ -33,7 +33,7 @@ def freshcheck(
     from colony import ColonyError
 
     now = time.time()
-    relaunch, store = _moment(since, now), hashes or kept.default_file()
+    relaunch, store = _parse_since(since, now), hashes or kept.default_file()
     earlier, seen, failures = kept.load(store), {}, []
     files: dict[str, None] = {}
     for path in paths:
@@ -67,7 +67,7 @@ def freshcheck(
         raise ColonyError(f"not checked: {failures[0]}{more}")
 
 
-def _moment(since: str, now: float) -> float:
+def _parse_since(since: str, now: float) -> float:
     from cells.agent.times import parse_time
     from colony import seconds
 

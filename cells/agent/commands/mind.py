@@ -1,4 +1,4 @@
-"""`colony mind`: talking to an agent, and looking into it. Each works whether or not it is running."""
+"""`colony mind`: talk to an agent and inspect it. Each command works whether or not it is running."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

@@ -1,1 +1,1 @@
-"""News from outside, and the filter that keeps it from flooding a mind."""
+"""News feeds, and the filter that limits how many items reach a mind."""

@@ -1,4 +1,4 @@
-"""Feeds, read side by side so that each fails alone."""
+"""The feeds cell. It polls all feeds concurrently, and one that fails does not affect the others."""
 
 import hashlib
 from contextlib import AsyncExitStack
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import httpx
 
 PATIENCE = 3
-"""How many rounds in a row a feed may fail before the operator hears of it."""
+"""How many rounds in a row a feed must fail before it is flagged."""
 _LONGEST_WAIT = 86400.0
 
 
@@ -48,7 +48,7 @@ class Feed(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Standing(Struct):
-    """What is known of one feed."""
+    """The stored status of one feed."""
 
     name: str
     origin: str = ""
@@ -78,10 +78,10 @@ class Feeds(Cell):
     timeout: str = "30s"
     max_bytes: Annotated[int, Meta(ge=1000, le=8 << 20)] = 2 << 20
     max_items: Annotated[int, Meta(ge=1, le=50)] = 30
-    """The most that one feed brings in one round."""
+    """The most items to emit from one feed in one round."""
 
     emits = (News, *ALARMS)
-    # A feed may take 10 minutes. The next round is the retry of one that fails.
+    # A feed may take 10 minutes. A failed round is not retried, since the next one does the same work.
     supervision = Supervision(bugs=(Exception,), stuck_after=900)
     touches_host = True
 
@@ -104,7 +104,7 @@ class Feeds(Cell):
         known = {row.name: row.origin async for row in ctx.table(FEEDS)}
         for name in known.keys() - self.sources.keys():
             ctx.table(FEEDS).delete(name)
-        changed = known != {name: _origin(feed) for name, feed in self.feeds().items()}
+        changed = known != {name: _params_hash(feed) for name, feed in self.feeds().items()}
         if changed or ctx.state.last is None:
             ctx.schedule(Round(), after=0, every=duration("every", self.every), key="round")
         else:
@@ -119,13 +119,13 @@ class Feeds(Cell):
 
         async def read(name: str) -> None:
             feed, row = feeds[name], rows[name]
-            if row.origin != _origin(feed):
-                row.origin, row.etag, row.modified, row.not_before = _origin(feed), "", "", 0.0
+            if row.origin != _params_hash(feed):
+                row.origin, row.etag, row.modified, row.not_before = _params_hash(feed), "", "", 0.0
             if 0 < row.not_before - now <= _LONGEST_WAIT:  # A later time came from a wrong clock.
                 return
             try:
                 found[name], row.trouble, row.read_at = await self._read(feed, row, client), "", now
-            except Exception as error:  # A parser can fail in any way on what a stranger sends.
+            except Exception as error:  # A parser can raise anything on untrusted input.
                 row.trouble = redact(cause(error))
                 wait = min(getattr(error, "wait", 0.0), _LONGEST_WAIT)
                 row.not_before = now + wait if wait else 0.0
@@ -173,7 +173,7 @@ class Feeds(Cell):
         items = await anyio.to_thread.run_sync(
             partial(parse, row.name, got.data, got.content_type, feed.items, lines=bool(feed.command))
         )
-        # Only now, or a broken document would count as read and come back as "not modified".
+        # Save these only after parsing, or a broken document would come back as "not modified".
         row.etag, row.modified = got.etag, got.modified
         seen = set(row.seen)
         row.seen = list(dict.fromkeys([*(item.id for item in items), *row.seen]))[
@@ -182,7 +182,7 @@ class Feeds(Cell):
         return [item for item in items if item.id not in seen]
 
 
-def _origin(feed: Feed) -> str:
+def _params_hash(feed: Feed) -> str:
     return hashlib.sha256(repr(feed).encode()).hexdigest()[:12]
 
 

@@ -29,12 +29,14 @@ class Refused(ValueError):
 async def fetch(
     client: httpx.AsyncClient, url: str, headers: dict[str, str], etag: str, modified: str, limit: int
 ) -> Fetched:
-    asked = httpx.Headers({"User-Agent": "colony-feeds", "Accept": _ACCEPT, "Accept-Encoding": "gzip"})
-    asked.update(headers)
+    request_headers = httpx.Headers(
+        {"User-Agent": "colony-feeds", "Accept": _ACCEPT, "Accept-Encoding": "gzip"}
+    )
+    request_headers.update(headers)
     conditions = {"If-None-Match": etag, "If-Modified-Since": modified}
-    asked.update({name: value for name, value in conditions.items() if value})
-    request = client.build_request("GET", url, headers=asked)
-    # By hand, since httpx would read the body of each redirect whole.
+    request_headers.update({name: value for name, value in conditions.items() if value})
+    request = client.build_request("GET", url, headers=request_headers)
+    # Follow redirects here, since httpx would read the whole body of each one.
     for _ in range(_MAX_REDIRECTS + 1):
         response = await client.send(request, stream=True)
         try:
@@ -50,12 +52,12 @@ async def fetch(
 
 
 async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetched:
-    said = response.headers
+    received = response.headers
     if response.status_code == 304 and conditional:
         return Fetched(None)
     if response.status_code != 200:
-        raise Refused(f"status {response.status_code}", requested_wait(said))
-    coding = said.get("Content-Encoding", "identity").lower()
+        raise Refused(f"status {response.status_code}", requested_wait(received))
+    coding = received.get("Content-Encoding", "identity").lower()
     if coding not in ("identity", "gzip", "deflate"):
         raise Refused(f"it is compressed with {coding:.20}, which was not asked for")
     data = await gather(response.aiter_raw(), limit)
@@ -65,6 +67,6 @@ async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetc
         raise Refused(f"it is over the limit of {limit:,} bytes")
     etag, modified = (
         x if len(x) <= 500 and x.isascii() else ""
-        for x in (said.get("ETag", ""), said.get("Last-Modified", ""))
+        for x in (received.get("ETag", ""), received.get("Last-Modified", ""))
     )
-    return Fetched(data, said.get("Content-Type", ""), etag, modified)
+    return Fetched(data, received.get("Content-Type", ""), etag, modified)

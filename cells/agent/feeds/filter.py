@@ -1,4 +1,4 @@
-"""The cell around the sifting."""
+"""The news filter cell: passes selected feed items on to a mind."""
 
 from random import Random
 from typing import Annotated

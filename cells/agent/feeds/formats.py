@@ -1,4 +1,4 @@
-"""From a feed's bytes to its items: RSS, Atom, JSON, or a command's lines. No I/O."""
+"""Parses a feed into items: RSS, Atom, JSON, or a command's lines. No I/O."""
 
 import calendar
 import hashlib
@@ -29,7 +29,7 @@ _TAG = re.compile(r"</?[A-Za-z!][^<>]*>")
 
 
 def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool) -> list[Item]:
-    """Raise `ValueError` if it is no feed. `place` is the dotted path of a JSON document's list."""
+    """Raise `ValueError` if the data is not a feed. `place` is the dotted path to a JSON document's list."""
     text = data.decode("utf-8-sig", "replace").strip()
     if re.match(r"\{|\[\s*([\[\]{\"]|$)", text):
         entries = _of_json(text, place)
@@ -49,7 +49,7 @@ def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool)
 def _of_xml(data: bytes, content_type: str) -> Iterator[dict[str, Any]]:
     import feedparser  # type: ignore[import-untyped]
 
-    # As a stream, or feedparser would take the bytes for the name of a file.
+    # Pass a stream, or feedparser would treat the bytes as a file name.
     headers = {"content-type": content_type} if content_type else {}
     parsed = feedparser.parse(
         io.BytesIO(data.lstrip()), response_headers=headers, resolve_relative_uris=False

@@ -1,4 +1,4 @@
-"""What feeds bring."""
+"""The message that the feeds cell emits, and its items."""
 
 from msgspec import Struct
 

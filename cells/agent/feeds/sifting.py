@@ -1,4 +1,4 @@
-"""Which items a mind gets to see. No I/O."""
+"""Selects the feed items to show to a mind, and formats them. No I/O."""
 
 from collections.abc import Sequence
 from random import Random
@@ -10,21 +10,21 @@ from cells.agent.memory.threads import Thread
 from cells.text import ago, clip, one_line, weigh
 
 _READOUT_BYTES = 2200
-_WORDS_OF_THE_TEXT = 3
+_MIN_SHARED_WORDS = 3
 
 
 class Pick(NamedTuple):
     item: Item
     topic: str | None
-    """Of the thread that it matches. A random pick has none."""
+    """The topic of the thread that it matches, or None for a random pick."""
 
 
 def sift(
-    items: Sequence[Item], threads: Sequence[Thread], most: int, strays: int, chance: Random
+    items: Sequence[Item], threads: Sequence[Thread], max_matches: int, random_picks: int, random: Random
 ) -> tuple[list[Pick], int]:
     """Return the best matches and then the random picks, and how many matches there was no room for.
 
-    Without the random ones a mind would only ever hear of what it thinks about already.
+    Without the random picks, a mind would only see news on topics that it already has.
     """
     live = [(thread, terms(thread.topic), thread.terms) for thread in threads if thread.stage == "live"]
     matches, others = [], []
@@ -33,16 +33,16 @@ def sift(
         fits = [
             (thread.kind == "interest", len(words & whole), thread.topic)
             for thread, topic, whole in live
-            if len(words & topic) >= min(2, len(topic) or 1) or len(words & whole) >= _WORDS_OF_THE_TEXT
+            if len(words & topic) >= min(2, len(topic) or 1) or len(words & whole) >= _MIN_SHARED_WORDS
         ]
         if fits:
             matches.append((max(fits), item))
         else:
             others.append(item)
     matches.sort(key=lambda match: match[0][:2], reverse=True)
-    picks = [Pick(item, fit[2]) for fit, item in matches[:most]]
-    picks += [Pick(item, None) for item in chance.sample(others, min(strays, len(others)))]
-    return picks, max(len(matches) - most, 0)
+    picks = [Pick(item, fit[2]) for fit, item in matches[:max_matches]]
+    picks += [Pick(item, None) for item in random.sample(others, min(random_picks, len(others)))]
+    return picks, max(len(matches) - max_matches, 0)
 
 
 def readout(news: News, picks: Sequence[Pick], crowded_out: int, now: float) -> str:

@@ -31,16 +31,16 @@ from colony.llm import ModelError, ModelSpec
 
 logger = logging.getLogger("colony")
 
-_LANES, _TOKENS_A_LANE = 4, 256
+_LANES, _TOKENS_PER_LANE = 4, 256
 _QUERY_BYTES = 1000
-_BETWEEN_BATCHES = 0.25
-_SHORTEST_REST, _LONGEST_REST = 60.0, 3600.0
+_SECONDS_BETWEEN_BATCHES = 0.25
+_MIN_BACKOFF, _MAX_BACKOFF = 60.0, 3600.0
 
 Interest = Annotated[str, Meta(min_length=1, max_length=MAX_TOPIC_BYTES)]
 
 
 class Remember(Message):
-    """Begin a thread, or renew the one with this topic. Other text takes the place of what it held."""
+    """Start a thread, or renew the one with this topic. Different text replaces the old text."""
 
     topic: str
     text: str
@@ -48,13 +48,13 @@ class Remember(Message):
     replaces: list[int] = []
     """Threads that this one sums up. They go to the archive."""
     trusted: bool = True
-    """False if a stranger's text may have shaped it. It then neither replaces nor renews a trusted thread."""
+    """False if untrusted text may have influenced it. It then cannot replace or renew a trusted thread."""
     sources: Annotated[tuple[Source, ...], Meta(max_length=MAX_SOURCES)] = ()
 
 
 class Recall(Message):
     query: str = ""
-    """With none, the threads come in the order of their renewal, latest first."""
+    """If empty, the threads are sorted by their last renewal, latest first."""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 5
     archive: bool = False
     renew: bool = False
@@ -86,7 +86,7 @@ class Counts(State):
     trouble: str | None = None
     failures: int = 0
     rests_until: float = 0.0
-    """Until then no recall waits for the model."""
+    """After a failure, the model is not called again until this time."""
 
 
 class Memory(Cell):
@@ -113,7 +113,7 @@ class Memory(Cell):
     def models(self) -> Sequence[ModelSpec]:
         if isinstance(self.model, ModelSpec):
             return (self.model,)
-        return (ModelSpec(self.model, _LANES, _TOKENS_A_LANE),) if self.model else ()
+        return (ModelSpec(self.model, _LANES, _TOKENS_PER_LANE),) if self.model else ()
 
     @handler
     async def remember(self, note: Remember, ctx: Context[Counts]) -> None:
@@ -138,29 +138,29 @@ class Memory(Cell):
             self._embed_soon(ctx)
 
     @handler
-    async def recall(self, wish: Recall, ctx: Context[Counts]) -> Recalled:
-        live, now, counts, unindexed = await self._sweep(ctx), ctx.now(), ctx.state, 0
-        threads = live + [thread async for thread in ctx.table(ARCHIVE)] if wish.archive else live
-        if wish.only:
-            threads = [thread for thread in threads if thread.trusted == (wish.only == "trusted")]
-        if wish.query:
-            near, query = {}, one_line(wish.query, _QUERY_BYTES)
+    async def recall(self, request: Recall, ctx: Context[Counts]) -> Recalled:
+        live, now, state, unindexed = await self._sweep(ctx), ctx.now(), ctx.state, 0
+        threads = live + [thread async for thread in ctx.table(ARCHIVE)] if request.archive else live
+        if request.only:
+            threads = [thread for thread in threads if thread.trusted == (request.only == "trusted")]
+        if request.query:
+            near, query = {}, one_line(request.query, _QUERY_BYTES)
             if threads and query and self._may_embed(ctx):
-                # What was written just now, or in a stopped colony, has had no batch yet.
-                missing = await counts.index.missing(ctx, live)
+                # A thread that was written just now, or in a stopped colony, has no vector yet.
+                missing = await state.index.missing(ctx, live)
                 if vector := await self._embed(ctx, missing, query):
-                    compared = await counts.index.compare(ctx, vector, threads)
+                    compared = await state.index.compare(ctx, vector, threads)
                     near = {key: x for key, x in compared.items() if x >= self.min_similarity}
                     unindexed = len(threads) - len(compared)
                 if missing or unindexed:
                     self._embed_soon(ctx)
-            found = best(wish.query[:4000], threads, wish.limit, near)
+            found = best(request.query[:4000], threads, request.limit, near)
         else:
-            found = sorted(threads, key=lambda thread: (-thread.renewed, -thread.number))[: wish.limit]
-        if wish.renew and found and found[0].stage != "archived":
+            found = sorted(threads, key=lambda thread: (-thread.renewed, -thread.number))[: request.limit]
+        if request.renew and found and found[0].stage != "archived":
             ctx.table(THREADS).put(replace(found[0], renewed=now))
-        trouble = counts.trouble if self.model else None
-        return Recalled(now, found, counts.archived - counts.forgotten, counts.forgotten, trouble, unindexed)
+        trouble = state.trouble if self.model else None
+        return Recalled(now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Counts]) -> None:
@@ -175,40 +175,40 @@ class Memory(Cell):
             ctx.state.threads += 1
             new = Thread(ctx.state.threads, topic, "", "interest", ctx.now(), ctx.now(), trusted=True)
             ctx.table(THREADS).put(new)
-        counts = ctx.state
-        counts.trouble, counts.failures, counts.rests_until = None, 0, 0.0
-        if self.model and counts.index.model != self._model_name():
-            counts.index.use(self._model_name(), [])
+        state = ctx.state
+        state.trouble, state.failures, state.rests_until = None, 0, 0.0
+        if self.model and state.index.model != self._model_name():
+            state.index.use(self._model_name(), [])
         self._embed_soon(ctx)
 
     @handler
     async def _embed_batch(self, _: EmbedBatch, ctx: Context[Counts]) -> None:
-        """One batch is a turn, so that a recall waits for no more than one."""
-        counts = ctx.state
-        if not self._may_embed(ctx):  # A recall has begun a rest since this was sent.
-            if self.model and counts.trouble:
-                ctx.schedule(EmbedBatch(), after=max(counts.rests_until - ctx.now(), 1), key="embed")
+        """Embed one batch per turn, so that a recall waits for at most one batch."""
+        state = ctx.state
+        if not self._may_embed(ctx):  # A recall has started a backoff since this was sent.
+            if self.model and state.trouble:
+                ctx.schedule(EmbedBatch(), after=max(state.rests_until - ctx.now(), 1), key="embed")
             return
-        missing = await counts.index.missing(ctx, await self._sweep(ctx))
-        if missing or counts.trouble:
+        missing = await state.index.missing(ctx, await self._sweep(ctx))
+        if missing or state.trouble:
             await self._embed(ctx, missing)
-        if missing or await ctx.table(ARCHIVE).scan(after=counts.index.done_up_to, limit=1):
-            self._embed_soon(ctx, _BETWEEN_BATCHES)
+        if missing or await ctx.table(ARCHIVE).scan(after=state.index.done_up_to, limit=1):
+            self._embed_soon(ctx, _SECONDS_BETWEEN_BATCHES)
 
     def _embed_soon(self, ctx: Context[Counts], after: float = 0) -> None:
         if self._may_embed(ctx):
             ctx.schedule(EmbedBatch(), after=after, key="embed")
 
     def _may_embed(self, ctx: Context[Counts]) -> bool:
-        """A rest that is too long was begun by a wrong clock."""
-        return bool(self.model) and not 0 < ctx.state.rests_until - ctx.now() <= _LONGEST_REST
+        """Ignore a backoff that is longer than the maximum: it comes from a wrong clock."""
+        return bool(self.model) and not 0 < ctx.state.rests_until - ctx.now() <= _MAX_BACKOFF
 
     def _model_name(self) -> str:
         return "".join(f"{spec.name} {spec.endpoint or ''}" for spec in self.models()).strip()
 
     async def _embed(self, ctx: Context[Counts], threads: Sequence[Thread], query: str = "") -> bytes:
-        """Store the threads' vectors, and return the query's. It is empty if there is none to be had."""
-        counts, [spec] = ctx.state, self.models()
+        """Store the threads' vectors, and return the query's. Return empty bytes if there is none."""
+        state, [spec] = ctx.state, self.models()
         texts = [f"{thread.topic}: {thread.text}" for thread in threads] + [query] * bool(query)
         try:
             done = await embed(
@@ -216,30 +216,31 @@ class Memory(Cell):
                 texts,
                 "normal" if query else "background",
                 duration("timeout", self.timeout),
-                needs_weights=self.model == EMBEDDING_MODEL,  # A script expects no call that nobody chose.
+                needs_weights=self.model
+                == EMBEDDING_MODEL,  # Scripted models do not expect the default's calls.
             )
         except ModelError as error:
             trouble = one_line(redact(f"the embedding model {spec.name} fails: {error}"), 400)
-            if trouble != counts.trouble:
+            if trouble != state.trouble:
                 logger.warning("%s recalls by words alone: %s", ctx.path, trouble)
-            counts.trouble, counts.failures = trouble, counts.failures + 1
-            counts.rests_until = ctx.now() + (rest := backoff(counts.failures, _SHORTEST_REST, _LONGEST_REST))
-            ctx.schedule(EmbedBatch(), after=rest, key="embed")
+            state.trouble, state.failures = trouble, state.failures + 1
+            state.rests_until = ctx.now() + (delay := backoff(state.failures, _MIN_BACKOFF, _MAX_BACKOFF))
+            ctx.schedule(EmbedBatch(), after=delay, key="embed")
             return b""
-        counts.trouble, counts.failures = None, 0
-        counts.rests_until = 0.0 if done else ctx.now() + _LONGEST_REST
+        state.trouble, state.failures = None, 0
+        state.rests_until = 0.0 if done else ctx.now() + _MAX_BACKOFF
         if done is None:
             return b""
-        counts.index.use(self._model_name(), done.probes)
-        counts.index.put(ctx, threads, done.vectors[: len(threads)])
+        state.index.use(self._model_name(), done.probes)
+        state.index.put(ctx, threads, done.vectors[: len(threads)])
         return done.vectors[-1] if query else b""
 
     async def _sweep(self, ctx: Context[Counts]) -> list[Thread]:
         """Archive what is due, and return the rest. Every turn begins with it, so no timer is needed."""
-        life, now = (duration("ttl", self.ttl), duration("fade", self.fade, "0s")), ctx.now()
-        threads = [replace(x, stage=stage_of(x, *life, now)) async for x in ctx.table(THREADS)]
+        lifetime, now = (duration("ttl", self.ttl), duration("fade", self.fade, "0s")), ctx.now()
+        threads = [replace(x, stage=stage_of(x, *lifetime, now)) async for x in ctx.table(THREADS)]
         for place, thread in enumerate(threads):
-            if thread.renewed > now:  # By a wrong clock. It would never fade.
+            if thread.renewed > now:  # The clock was wrong, and the thread would never fade.
                 threads[place] = replace(thread, renewed=now)
                 ctx.table(THREADS).put(threads[place])
         leaving = [thread for thread in threads if thread.stage == "archived"]
@@ -249,12 +250,12 @@ class Memory(Cell):
         return [thread for thread in threads if thread not in leaving]
 
     async def _archive(self, thread: Thread, ctx: Context[Counts]) -> None:
-        counts = ctx.state
+        state = ctx.state
         ctx.table(THREADS).delete(thread.number)
-        counts.archived += 1
-        ctx.table(ARCHIVE).put(archived := replace(thread, number=counts.archived, stage="archived"))
+        state.archived += 1
+        ctx.table(ARCHIVE).put(archived := replace(thread, number=state.archived, stage="archived"))
         await move_vector(ctx, thread.number, archived.key)
-        while counts.archived - counts.forgotten > self.max_archive:
-            counts.forgotten += 1
-            ctx.table(ARCHIVE).delete(counts.forgotten)
-            ctx.table(VECTORS).delete(-counts.forgotten)
+        while state.archived - state.forgotten > self.max_archive:
+            state.forgotten += 1
+            ctx.table(ARCHIVE).delete(state.forgotten)
+            ctx.table(VECTORS).delete(-state.forgotten)

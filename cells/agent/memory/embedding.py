@@ -1,4 +1,4 @@
-"""Asking a model for vectors, within a time, and so that one bad text does not hold up the others."""
+"""Gets embeddings from a model, with a timeout. One rejected text does not fail the others."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ Priority = Literal["background", "normal"]
 class Embedded(NamedTuple):
     probes: list[bytes]
     vectors: list[bytes]
-    """That of a text which the model refuses is empty."""
+    """The vector is empty for a text that the model rejects."""
 
 
 async def embed(
@@ -22,7 +22,7 @@ async def embed(
 ) -> Embedded | None:
     """Raises `ModelError`. With `needs_weights`, a simulation's scripted model is not asked, and gives None.
 
-    A load that outlasts `seconds` goes on, and is there for a later call.
+    If loading the model takes longer than `seconds`, it continues, and a later call can use the model.
     """
     with anyio.move_on_after(seconds):
         if needs_weights and not (await model.footprint()).total_bytes:
@@ -31,7 +31,7 @@ async def embed(
             vectors = await _vectors(model, [*PROBES, *texts], priority)
         except ValueError:
             vectors = await _vectors(model, PROBES, priority)
-            vectors += [await _vector_if_taken(model, text, priority) for text in texts]
+            vectors += [await _vector_or_empty(model, text, priority) for text in texts]
         if len({len(vector) for vector in vectors if vector}) != 1:
             raise ModelError("its vectors differ in length")
         return Embedded(vectors[: len(PROBES)], vectors[len(PROBES) :])
@@ -42,7 +42,7 @@ async def _vectors(model: Model, texts: Sequence[str], priority: Priority) -> li
     return [packed(vector) for vector in (await model.embed(texts, priority=priority, trim=True)).value]
 
 
-async def _vector_if_taken(model: Model, text: str, priority: Priority) -> bytes:
+async def _vector_or_empty(model: Model, text: str, priority: Priority) -> bytes:
     try:
         return (await _vectors(model, [text], priority))[0]
     except ValueError:

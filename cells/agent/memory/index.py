@@ -11,12 +11,12 @@ from cells.agent.memory.vectors import is_same_model, similarities
 from colony import Context, Table
 
 BATCH = 16
-_ROWS_A_LOOK = 256
+_ROWS_PER_SCAN = 256
 
 
 class Vector(Struct, frozen=True):
     key: int
-    """Its thread's."""
+    """The `Thread.key` of its thread."""
     generation: int
     values: bytes
 
@@ -25,7 +25,7 @@ VECTORS = Table("vectors", Vector, key="key")
 
 
 class Index(Struct):
-    """Only vectors of the present generation count. Another model begins another."""
+    """Only vectors of the current generation are used. A change of model starts a new generation."""
 
     model: str = ""
     probes: list[bytes] = []
@@ -38,17 +38,17 @@ class Index(Struct):
             self.model, self.probes, self.generation, self.done_up_to = model, probes, self.generation + 1, 0
 
     async def missing(self, ctx: Context[Any], live: Sequence[Thread]) -> list[Thread]:
-        """Return a batch of threads that have no vector. Trusted ones do not wait behind news."""
+        """Return a batch of threads that have no vector. Trusted live threads come first."""
         latest = sorted(live, key=lambda thread: (not thread.trusted, -thread.number))
         found = [thread for thread in latest if not await self._has(ctx, thread)]
-        unbroken = True
-        for thread in await ctx.table(ARCHIVE).scan(after=self.done_up_to, limit=_ROWS_A_LOOK):
+        no_gap = True
+        for thread in await ctx.table(ARCHIVE).scan(after=self.done_up_to, limit=_ROWS_PER_SCAN):
             if len(found) >= BATCH:
                 break
             if not await self._has(ctx, thread):
                 found.append(thread)
-                unbroken = False
-            elif unbroken:
+                no_gap = False
+            elif no_gap:
                 self.done_up_to = thread.number
         return found[:BATCH]
 
@@ -57,12 +57,12 @@ class Index(Struct):
             ctx.table(VECTORS).put(Vector(thread.key, self.generation, values))
 
     async def compare(self, ctx: Context[Any], query: bytes, threads: Sequence[Thread]) -> dict[int, float]:
-        """Return by key how similar each thread is that has its vector. It holds one page at a time."""
+        """Return the similarity of each thread that has a vector, by key. Reads one page at a time."""
         keys, found = {thread.key for thread in threads}, dict[int, float]()
         after = min(keys) - 1
         while page := await ctx.table(VECTORS).scan(after=after):
             after, rows = page[-1].key, [x for x in page if x.key in keys and x.generation == self.generation]
-            # A text that the model refused is like nothing.
+            # A text that the model rejected gets a zero vector, which matches nothing.
             vectors = [row.values or bytes(len(query)) for row in rows]
             found.update(zip((x.key for x in rows), similarities(query, vectors, self.probes), strict=True))
         return found

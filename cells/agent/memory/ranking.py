@@ -1,4 +1,4 @@
-"""One order for the threads that match a query by their words, their meaning or both. No I/O."""
+"""Ranks the threads that match a query by their words, their meaning or both. No I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,17 +6,17 @@ from cells.agent.memory.terms import scores, terms
 from cells.agent.memory.threads import Thread
 
 _WEIGHT_OF_WORDS = 0.5
-"""What it counts to have all of the query's words, where to have its very meaning counts 1."""
+"""The score for containing all of the query's words. An identical meaning scores 1."""
 
 
 def best(
     query: str, threads: Sequence[Thread], limit: int, similar: Mapping[int, float] | None = None
 ) -> list[Thread]:
-    """Return the threads that match best, and of equal ones the latest.
+    """Return the threads that match best. On a tie, the latest comes first.
 
-    `similar` has, by `Thread.key`, those that are near enough in meaning. Any other must share a word.
+    `similar` maps `Thread.key` to similarity, for threads that are close enough. Others must share a word.
     """
-    # The versions of one topic count as equally near, or an old one could come before what replaced it.
+    # All versions of a topic get the same similarity, or an old one could rank above its replacement.
     nearness: dict[tuple[str, str, bool], float] = {}
     for thread in threads:
         if similar and thread.key in similar:

@@ -19,7 +19,7 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]{2,}")
 
 
 def terms(text: str) -> frozenset[str]:
-    """Return the words that tell a text apart. Scripts that have no spaces give pairs of characters."""
+    """Return a text's words without stop words. Scripts that have no spaces give pairs of characters."""
     text = _folded(text)
     pairs = [run[at : at + 2] for run in _UNSPACED.findall(text) for at in range(len(run) - 1)]
     words = re.findall(r"[^\W_]+", _UNSPACED.sub(" ", text))
@@ -28,7 +28,7 @@ def terms(text: str) -> frozenset[str]:
 
 
 def shared_terms(query: frozenset[str], text: str) -> frozenset[str]:
-    """A term is the start of its word, so most texts are ruled out before they are split."""
+    """A term is a prefix of its word, so a substring test rules out most texts before they are split."""
     folded = _folded(text)
     return query & terms(text) if any(term in folded for term in query) else frozenset()
 

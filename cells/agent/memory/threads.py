@@ -1,4 +1,4 @@
-"""A thread's life: live until its time runs out, then fading, then archived. No I/O."""
+"""Memory threads and their stages: live until the TTL ends, then fading, then archived. No I/O."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -19,7 +19,7 @@ Stage = Literal["live", "fading", "archived"]
 
 
 class Source(Struct, frozen=True):
-    """A tool's result, which a text quotes or rests on. `call` and `result` are digests."""
+    """A tool's result that a text quotes or is based on. `call` and `result` are digests."""
 
     tool: str
     call: str
@@ -35,12 +35,12 @@ class Thread(Struct, frozen=True):
     renewed: float
     stage: Stage = "live"
     trusted: bool = False
-    """Whoever wrote it had read no stranger's text. A row that does not say so is not trusted."""
+    """Its writer had read no untrusted text. A stored row without this field is untrusted."""
     sources: tuple[Source, ...] = ()
 
     @property
     def key(self) -> int:
-        """The archive has numbers of its own. This tells all threads apart."""
+        """Unique across live and archived threads, which are numbered separately."""
         return -self.number if self.stage == "archived" else self.number
 
     @property
@@ -65,13 +65,15 @@ def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> Stage:
 
 
 def crowded_out(threads: Sequence[Thread], limit: int) -> list[Thread]:
-    """Trusted threads and the others have a limit each, so that news cannot push out what the owner said."""
-    mortal = [thread for thread in threads if thread.kind != "interest"]
-    return [x for side in (True, False) for x in _over([y for y in mortal if y.trusted == side], limit)]
+    """Trusted and untrusted threads have separate limits, so news cannot evict what the owner said."""
+    evictable = [thread for thread in threads if thread.kind != "interest"]
+    return [
+        x for side in (True, False) for x in _over_limit([y for y in evictable if y.trusted == side], limit)
+    ]
 
 
-def _over(mortal: list[Thread], limit: int) -> list[Thread]:
-    """Episodes give way before notes and summaries, and the least lately renewed first."""
-    mortal.sort(key=lambda x: (x.stage == "live", x.kind != "episode", x.renewed, x.number))
-    newest = max(mortal, key=lambda thread: (thread.renewed, thread.number), default=None)
-    return [thread for thread in mortal if thread is not newest][: max(len(mortal) - limit, 0)]
+def _over_limit(evictable: list[Thread], limit: int) -> list[Thread]:
+    """Evict episodes before notes and summaries, and the least recently renewed first."""
+    evictable.sort(key=lambda x: (x.stage == "live", x.kind != "episode", x.renewed, x.number))
+    newest = max(evictable, key=lambda thread: (thread.renewed, thread.number), default=None)
+    return [thread for thread in evictable if thread is not newest][: max(len(evictable) - limit, 0)]

@@ -7,8 +7,8 @@ PROBES = "Granite is a hard rock.", "She sang in the choir.", "Compile with debu
 """They are embedded in every call. Their vectors tell one model from another, whatever its name, and show
 how alike it finds texts that have nothing in common."""
 
-_SAME_MODEL = 0.98
-_HIGHEST_CHANCE = 0.9
+_SAME_MODEL_COSINE = 0.98
+_MAX_BASELINE = 0.9
 
 
 def packed(vector: Sequence[float]) -> bytes:
@@ -19,7 +19,7 @@ def packed(vector: Sequence[float]) -> bytes:
 
 
 def cosines(query: bytes, vectors: Sequence[bytes]) -> list[float]:
-    """All have one length."""
+    """All vectors must have the same length."""
     import numpy as np
 
     rows = np.frombuffer(b"".join([query, *vectors]), np.int8).reshape(-1, len(query)).astype(np.float32)
@@ -31,7 +31,7 @@ def cosines(query: bytes, vectors: Sequence[bytes]) -> list[float]:
 
 def is_same_model(probes: Sequence[bytes], earlier: Sequence[bytes]) -> bool:
     return len(probes) == len(earlier) and all(
-        len(one) == len(other) and cosines(one, [other])[0] >= _SAME_MODEL
+        len(one) == len(other) and cosines(one, [other])[0] >= _SAME_MODEL_COSINE
         for one, other in zip(probes, earlier, strict=True)
     )
 
@@ -39,5 +39,5 @@ def is_same_model(probes: Sequence[bytes], earlier: Sequence[bytes]) -> bool:
 def similarities(query: bytes, vectors: Sequence[bytes], probes: Sequence[bytes]) -> list[float]:
     """Return 1 for the same text and about 0 for an unrelated one. Some models give those a cosine of 0.7."""
     unrelated = [cosines(one, [other])[0] for one, other in itertools.combinations(probes, 2)]
-    chance = min(max(sum(unrelated) / len(unrelated), 0), _HIGHEST_CHANCE)
-    return [(cosine - chance) / (1 - chance) for cosine in cosines(query, vectors)]
+    baseline = min(max(sum(unrelated) / len(unrelated), 0), _MAX_BASELINE)
+    return [(cosine - baseline) / (1 - baseline) for cosine in cosines(query, vectors)]

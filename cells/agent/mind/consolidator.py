@@ -18,10 +18,10 @@ from cells.agent.rounds import Round, resume
 from colony import Cell, Context, Started, State, handler
 from colony.llm import ChatMessage
 
-_GROUPS_A_PASS = 3
+_GROUPS_PER_PASS = 3
 _LARGEST_GROUP = 5
-_BRIEF = 'Sum up these notes in one. Keep names and numbers. Answer as JSON: {"topic": ..., "summary": ...}'
-_FORM = record(topic=text(60), summary=text(400))
+_PROMPT = 'Sum up these notes in one. Keep names and numbers. Answer as JSON: {"topic": ..., "summary": ...}'
+_SCHEMA = record(topic=text(60), summary=text(400))
 
 
 class Summary(Struct, frozen=True):
@@ -34,22 +34,22 @@ class Passes(State):
 
 
 def groups_of(threads: Sequence[Thread], before: float) -> list[list[Thread]]:
-    """Gather the older episodes that are about the same things, oldest first. Trusted ones keep apart."""
+    """Group older episodes by topic, oldest first. Trusted and untrusted ones never share a group."""
     left = sorted((x for x in threads if x.kind == "episode" and x.renewed <= before), key=lambda x: x.number)
     groups: list[list[Thread]] = []
-    while left and len(groups) < _GROUPS_A_PASS:
+    while left and len(groups) < _GROUPS_PER_PASS:
         first = left.pop(0)
         near = [
             x for x in left if x.trusted == first.trusted and len(terms(x.topic) & terms(first.topic)) >= 2
         ]
-        if kin := best(f"{first.topic} {first.text}", near, _LARGEST_GROUP - 1):
-            groups.append([first, *kin])
-            left = [thread for thread in left if thread not in kin]
+        if related := best(f"{first.topic} {first.text}", near, _LARGEST_GROUP - 1):
+            groups.append([first, *related])
+            left = [thread for thread in left if thread not in related]
     return groups
 
 
 def is_grounded(summary: str, group: Sequence[Thread]) -> bool:
-    """A summary may bring no number of its own, and at least half of its words must be the notes'."""
+    """A summary must add no new number, and at least half of its words must come from the notes."""
     said, known = terms(summary), frozenset[str]().union(*(thread.terms for thread in group))
     invented = said - known
     return bool(said) and 2 * len(invented) <= len(said) and not any(word.isdigit() for word in invented)
@@ -79,13 +79,13 @@ class Consolidator(Cell):
             notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)
             try:
                 said = await think(
-                    ctx, self.thinker, [ChatMessage("system", _BRIEF), user(notes)], 500, _FORM
+                    ctx, self.thinker, [ChatMessage("system", _PROMPT), user(notes)], 500, _SCHEMA
                 )
-                whole = msgspec.json.decode(said, type=Summary)
+                summed_up = msgspec.json.decode(said, type=Summary)
             except (Unable, msgspec.DecodeError):  # The episodes stay, and the next pass tries again.
                 return
-            ctx.score("grounded", grounded := is_grounded(whole.summary, group))
+            ctx.score("grounded", grounded := is_grounded(summed_up.summary, group))
             if grounded:
                 view = View(ctx, self.memory, trusted=all(thread.trusted for thread in group))
                 numbers, sources = tuple(x.number for x in group), [y for x in group for y in x.sources]
-                await view.remember(whole.topic, whole.summary, "summary", numbers, sources)
+                await view.remember(summed_up.topic, summed_up.summary, "summary", numbers, sources)

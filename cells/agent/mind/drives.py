@@ -1,4 +1,4 @@
-"""The layer of a mind that proposes. It has no tools, and its words reach only the ego."""
+"""The layer of a mind that proposes actions. It has no tools, and its output goes only to the ego."""
 
 from typing import Annotated
 
@@ -16,9 +16,9 @@ from cells.text import one_line
 from colony import Cell, Context, Started, State, handler
 from colony.llm import ChatMessage
 
-_KEPT = 12
-_ALIKE = 0.8
-_BRIEF = "You are one drive of an agent. Propose, in one sentence, the next small thing that it should do."
+_MAX_PROPOSALS = 12
+_SAME_PROPOSAL_OVERLAP = 0.8
+_PROMPT = "You are one drive of an agent. Propose, in one sentence, the next small thing that it should do."
 
 Name = Annotated[str, Meta(min_length=1, max_length=40)]
 Want = Annotated[str, Meta(min_length=1, max_length=500)]
@@ -55,20 +55,22 @@ class Drives(Cell):
         if not self.wants:
             ctx.unschedule("round")
             return
-        urges = ctx.state
-        urges.last, urges.rounds = ctx.now(), urges.rounds + 1
-        name, want = list(self.wants.items())[(urges.rounds - 1) % len(self.wants)]
+        state = ctx.state
+        state.last, state.rounds = ctx.now(), state.rounds + 1
+        name, want = list(self.wants.items())[(state.rounds - 1) % len(self.wants)]
         found = await View(ctx, self.memory, trusted=True).recall(Recall(limit=6))
         known = remembered(found.threads, found.now) or "- nothing yet"
-        before = "".join(f"\n- {proposal}" for proposal in urges.latest)
+        before = "".join(f"\n- {proposal}" for proposal in state.latest)
         already = f"\nAlready proposed:{before}" if before else ""
         asked = f"The agent remembers:\n{known}{already}\nYou want: {want}"
         try:
-            said = await think(ctx, self.thinker, [ChatMessage("system", _BRIEF), user(asked)], 60)
+            said = await think(ctx, self.thinker, [ChatMessage("system", _PROMPT), user(asked)], 60)
         except Unable:  # The thinker tells the operator, and the next round tries again.
             return
         proposal = one_line(said, 300)
-        if proposal and all(likeness(terms(proposal), terms(other)) < _ALIKE for other in urges.proposed):
+        if proposal and all(
+            likeness(terms(proposal), terms(other)) < _SAME_PROPOSAL_OVERLAP for other in state.proposed
+        ):
             ctx.emit(Percept(f"Your {name} proposes", proposal))
-        urges.proposed = [*urges.proposed[1 - _KEPT :], proposal]
-        urges.latest = [*urges.latest[-2:], proposal]
+        state.proposed = [*state.proposed[1 - _MAX_PROPOSALS :], proposal]
+        state.latest = [*state.latest[-2:], proposal]

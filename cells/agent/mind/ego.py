@@ -1,4 +1,4 @@
-"""The layer of a mind that acts."""
+"""The ego cell: the layer of a mind that answers people and calls tools."""
 
 import hashlib
 from typing import Annotated
@@ -39,9 +39,9 @@ class Ego(Cell):
     tools: Annotated[list[str], Meta(max_length=16)] = field(default_factory=list)
     """The paths of cells that have tools."""
     tools_on_news: bool = False
-    """Whether a turn that began with strangers' text may use them."""
+    """Whether a turn that began with untrusted text may use the tools."""
     read_only: Annotated[list[str], Meta(max_length=prompts.MAX_TOOLS)] = field(default_factory=list)
-    """Tools that change nothing, beside those that say so. Only such tools are called again."""
+    """Read-only tools, in addition to those that declare it. Only read-only tools are called again."""
     steps: Annotated[int, Meta(ge=1, le=12)] = 4
     context: Annotated[int, Meta(ge=9000, le=400_000)] = 12_000
     """The most bytes in a prompt."""
@@ -83,7 +83,7 @@ class Ego(Cell):
             ctx.emit(TurnEnded(ctx.state.next_wake))
         except Unable as unable:
             answer, failed = f"{UNABLE}{unable}", True
-            self._give_in(unable, ctx)
+            self._sleep_if_out_of_budget(unable, ctx)
         ratings.note_reply(question, style.at, failed, self.thinker, ctx)
         self._report(checks, episode, ctx)
         if ctx.sender is not None:
@@ -109,26 +109,26 @@ class Ego(Cell):
         setting, checks = await self._setting(ctx)
         if percept.foreign and not self.tools_on_news:
             setting = setting._replace(tools={}, preamble=prompts.preamble(self.persona, []))
-        episode, me = Episode(setting, ctx, foreign=percept.foreign), ctx.state
+        episode, state = Episode(setting, ctx, foreign=percept.foreign), ctx.state
         try:
             await episode.perceive(one_line(percept.source, 100), percept.text)
             await episode.reflect()
             minutes = (await episode.act()).arguments.get("minutes")
         except Unable as unable:
-            me.unread += 1
-            self._give_in(unable, ctx)
+            state.unread += 1
+            self._sleep_if_out_of_budget(unable, ctx)
         else:
-            me.repeating_turns = me.repeating_turns + 1 if episode.repeated else 0
-            if me.repeating_turns >= MAX_REPEATING_TURNS:
-                for past in episode.view.writes(me):
-                    past.history.clear()  # A model copies what it sees itself to have done.
+            state.repeating_turns = state.repeating_turns + 1 if episode.repeated else 0
+            if state.repeating_turns >= MAX_REPEATING_TURNS:
+                for past in episode.view.writes(state):
+                    past.history.clear()  # A model tends to repeat the actions in its history.
             wanted = 60 * minutes if isinstance(minutes, int) else 0
             longest = duration("longest_sleep", self.longest_sleep)
             shortest = backoff(
-                me.repeating_turns + 1, duration("shortest_sleep", self.shortest_sleep), longest
+                state.repeating_turns + 1, duration("shortest_sleep", self.shortest_sleep), longest
             )
             _sleep(ctx.now() + min(max(wanted, shortest), longest), ctx)
-            ctx.emit(TurnEnded(me.next_wake))
+            ctx.emit(TurnEnded(state.next_wake))
         self._report(checks, episode, ctx)
 
     @handler
@@ -144,17 +144,17 @@ class Ego(Cell):
     async def _started(self, _: Started, ctx: Context[Self]) -> None:
         ctx.state.launched = ctx.now()
 
-    def _give_in(self, unable: Unable, ctx: Context[Self]) -> None:
-        """To rest until the budget returns is to be alive. With a dead model the watchdog gets no sign."""
+    def _sleep_if_out_of_budget(self, unable: Unable, ctx: Context[Self]) -> None:
+        """Send a heartbeat when out of budget, but not when the model failed."""
         if (until := unable.refusal.until) is not None:
             _sleep(until, ctx)
             ctx.emit(TurnEnded(until, idle=True))
 
     async def _setting(self, ctx: Context[Self]) -> tuple[Setting, list[Check]]:
         tools: dict[str, OfferedTool] = {}
-        checks, patience = [], duration("tool_timeout", self.tool_timeout)
+        checks, timeout = [], duration("tool_timeout", self.tool_timeout)
         for cell in self.tools:
-            specs, trouble = await self._tools_of(cell, patience, ctx)
+            specs, trouble = await self._tools_of(cell, timeout, ctx)
             checks.append(
                 Check("tools", cell, bool(trouble), f"the tools of {cell}: {trouble or 'they are back'}")
             )
@@ -172,20 +172,20 @@ class Ego(Cell):
         checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))
         tools = {spec.name: tools[spec.name] for spec in kept}
         preamble = prompts.preamble(self.persona, lines)
-        return Setting(self.thinker, self.memory, preamble, tools, self.context, self.steps, patience), checks
+        return Setting(self.thinker, self.memory, preamble, tools, self.context, self.steps, timeout), checks
 
-    async def _tools_of(self, cell: str, patience: float, ctx: Context[Self]) -> tuple[list[ToolSpec], str]:
-        """Return its tools, or why there are none. Either is recorded, since every prompt lists them."""
+    async def _tools_of(self, cell: str, timeout: float, ctx: Context[Self]) -> tuple[list[ToolSpec], str]:
+        """Return the cell's tools, or the error. This is a recorded step, since every prompt lists them."""
 
         async def attempt() -> tuple[list[ToolSpec], str]:
             try:
-                return await ctx.ask(cell, Toolbox.list_tools, ListTools(), timeout=patience), ""
+                return await ctx.ask(cell, Toolbox.list_tools, ListTools(), timeout=timeout), ""
             except TimeoutError:
                 return [], f"no answer within {self.tool_timeout}"
             except Undeliverable as error:
                 return [], one_line(error.detail.rpartition("\n")[2], 200)
 
-        # The cell is in the name, so that a turn whose params have changed goes on and is no mismatch.
+        # The step's name includes the cell, so that a replay after a change of params is not a mismatch.
         return await ctx.step(f"list {hashlib.sha256(cell.encode()).hexdigest()[:32]}", attempt)
 
     def _report(self, checks: list[Check], episode: Episode, ctx: Context[Self]) -> None:

@@ -1,7 +1,7 @@
 """One turn of the ego: perceive, think, act, remember.
 
-It acts in `run_tools`, which records each choice and each result, so a turn that is tried again takes the
-same way and calls no tool twice. A replay skips `_choose` and `_perform`, so only `_note` changes anything.
+`run_tools` records each choice and each result, so a retried turn takes the same path and calls no tool
+twice. A replay skips `_choose` and `_perform`, so only `_on_result` may change state.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ _NO_TOKEN_LIMIT = 1 << 62
 class OfferedTool(NamedTuple):
     cell: str
     spec: ToolSpec
-    """As the cell knows it."""
+    """With the name that its cell uses."""
     defaults: dict[str, Any]
     read_only: bool
 
@@ -76,7 +76,7 @@ class Action(Struct, frozen=True):
 
 
 class Found(Outcome, frozen=True):
-    """What a search of the memory gave."""
+    """The result of a memory search."""
 
     sources: tuple[Source, ...] = ()
 
@@ -88,10 +88,10 @@ class Episode:
         self.repeated = False
         self.recall_trouble: str | None = None
         self.view = View(ctx, setting.memory, trusted=not foreign)
-        self._setting, self._ctx, self._self = setting, ctx, ctx.state
+        self._setting, self._ctx, self._state = setting, ctx, ctx.state
         self._past = self.view.reads(ctx.state)
         self._for_a_person = for_a_person
-        self._ending = REPLY if for_a_person else SLEEP
+        self._final_tool = REPLY if for_a_person else SLEEP
         offered = [replace(tool.spec, name=name) for name, tool in setting.tools.items()]
         offered += [SEARCH] if for_a_person else [SEARCH, NOTE, NOTIFY]
         self._offered = {spec.name: spec for spec in offered}
@@ -99,36 +99,36 @@ class Episode:
         self._prompt: list[ChatMessage] = []
         self._done: list[Action] = []
         self._found = Findings()
-        self._passing: dict[int, ChatMessage] = {}
-        """By their place, what later turns are shown instead of this turn's results."""
+        self._placeholders: dict[int, ChatMessage] = {}
+        """By message index, the placeholders that later turns see instead of this turn's results."""
 
     async def perceive(self, label: str, text: str) -> None:
-        asked, me, thought_at = self._for_a_person, self._self, self._past.thought_at
+        asked, state, thought_at = self._for_a_person, self._state, self._past.thought_at
         found = await self.view.recall(Recall(text[:4000], RECALLED, asked, asked))
         if not (found.threads or asked):
             found = await self.view.recall(Recall(limit=3))
-        now = self._found.now = found.now  # Recorded, unlike the clock.
+        now = self._found.now = found.now  # A replay gets the same value, unlike from the clock.
         self.recall_trouble = found.trouble
         lines = [] if asked else [f"It is {moment(now)}."]
-        if thought_at is not None and thought_at < me.launched:
-            lines.append(f"You were relaunched {ago(me.launched, now)}.")
-        if thought_at is not None and (thought_at < me.launched or now - thought_at >= 3600):
+        if thought_at is not None and thought_at < state.launched:
+            lines.append(f"You were relaunched {ago(state.launched, now)}.")
+        if thought_at is not None and (thought_at < state.launched or now - thought_at >= 3600):
             lines.append(f"All above is from {ago(thought_at, now)} or earlier.")
-        if me.unread:
-            lines.append(f"While you could not think, {me.unread} things went unread.")
+        if state.unread:
+            lines.append(f"While you could not think, {state.unread} things went unread.")
         self._found.times, self._found.threads = lines, found.threads
         threads = recollection.for_choosing(found.threads, self._setting.tools, self._past)
         lines = [*lines, *prompts.memories(threads[: self._setting.threads], now)]
         self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
     async def reflect(self, prompt: str = prompts.REFLECT) -> None:
-        """It is offered no tool, and what it says is never read as a call."""
+        """Let the model think in plain text. It gets no tools, and its output is never parsed as a call."""
         self._add(user(f"{self._messages.pop().content}\n{prompt}"))
         thought = await self._think(_THOUGHT_TOKENS, None)
         self._add(ChatMessage("assistant", clip(thought, 500) or "Nothing."), user(prompts.ACT))
 
     async def act(self) -> Action:
-        """Call tools until the model ends its turn, or must. Return the `reply` or the `sleep`."""
+        """Call tools until the model ends its turn or has no steps left. Return the `reply` or `sleep`."""
         tools = [
             Tool(
                 partial(self._perform, name),
@@ -146,24 +146,24 @@ class Episode:
                 self._prompt,
                 tools,
                 max_calls=self._setting.steps + 1,
-                token_budget=_NO_TOKEN_LIMIT,  # The thinker keeps the budget.
-                on_result=self._note,
+                token_budget=_NO_TOKEN_LIMIT,  # The thinker enforces the budget.
+                on_result=self._on_result,
                 name="act",
             )
         except BudgetSpent as error:
             raise Unable(Refusal("model", str(error))) from None
         action = msgspec.json.decode(finished.value, type=Action)
-        self._messages = [self._passing.get(place, x) for place, x in enumerate(self._messages)]
+        self._messages = [self._placeholders.get(place, x) for place, x in enumerate(self._messages)]
         self._messages.append(prompts.call(action.tool, action.arguments))
-        for past in self.view.writes(self._self):
+        for past in self.view.writes(self._state):
             past.history.append(self._messages)
             past.thought_at = self._found.now
             prompts.fit(past.history, [], self._room)
-        self._self.unread = 0
+        self._state.unread = 0
         return action
 
     async def read_again(self) -> None:
-        """Make again each read-only call that the reply may rest on. A small model seldom chooses to."""
+        """Repeat each read-only call that the reply may depend on. A small model rarely does so itself."""
         shown = self._found.threads[: self._setting.threads]
         earlier, due = recollection.in_question(shown, self._past), dict[str, Action]()
         for source in earlier:
@@ -173,7 +173,7 @@ class Episode:
         for call in [call for call in due if call not in self._found.called][:_MAX_READ_AGAIN]:
             action = due[call]
             done = await self._ctx.step(f"read again {call}", self._perform, action.tool, **action.arguments)
-            source = await self._keep(action, outcome := msgspec.json.decode(done, type=Outcome))
+            source = await self._record_call(action, outcome := msgspec.json.decode(done, type=Outcome))
             if any(other.call == call and other != source for other in earlier):
                 self._found.read_again.append(
                     Known(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
@@ -185,7 +185,7 @@ class Episode:
             self.view, setting.thinker, persona, style, question, found, setting.context
         )
         answer = said or NOTHING_SAID
-        # A topic is short, so a long message stands in the thread's text too.
+        # Topics are short, so a long message goes into the thread's text too.
         told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
         if trusted and not sources:
             self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
@@ -210,23 +210,23 @@ class Episode:
         )
 
     async def _choose(self, _: Sequence[ChatMessage], tools: Sequence[Tool]) -> Reply[FunctionCall | str]:
-        """The prompt is the episode's own, which has its reflections and is cut to fit `context`."""
+        """Use the episode's own prompt, which includes its reflections and is cut to fit `context`."""
         action = await self._one_of([self._offered[x.name] for x in tools if x.name in self._offered])
-        if self._has_done(action):  # It has the result already, and would only go round again.
+        if self._has_done(action):  # It has the result already, and would only loop.
             action = await self._one_of([])
-        if action.tool == self._ending.name:
+        if action.tool == self._final_tool.name:
             return Reply(msgspec.json.encode(action).decode(), Usage())
         return Reply(FunctionCall(action.tool, msgspec.json.encode(action.arguments).decode()), Usage())
 
     def _has_done(self, action: Action) -> bool:
-        """A tool that only reads is worth calling again after another, which may have changed something."""
+        """A read-only call may be repeated after another call, which may have changed something."""
         tool = self._setting.tools.get(action.tool)
         if tool and tool.read_only:
             return [action] == [x for x in self._done if x.tool in self._setting.tools][-1:]
         return action in self._done
 
     async def _one_of(self, tools: Sequence[ToolSpec]) -> Action:
-        answer = await self._think(_ACTION_TOKENS, prompts.choice_of([*tools, self._ending]))
+        answer = await self._think(_ACTION_TOKENS, prompts.choice_of([*tools, self._final_tool]))
         try:
             return msgspec.json.decode(answer, type=Action)
         except msgspec.DecodeError as error:
@@ -238,7 +238,7 @@ class Episode:
         match tool:
             case NOTIFY.name:
                 said = "You have said that already. It was not sent."
-                outcome = Outcome(said if self._has_said(action) else "It is on its way.")
+                outcome = Outcome(said if self._already_notified(action) else "It is on its way.")
             case NOTE.name:
                 topic, text = action.text("topic"), action.text()
                 await self.view.remember(topic, text, sources=quoted(text, topic, self._found.results))
@@ -254,54 +254,54 @@ class Episode:
 
     async def _call(self, action: Action) -> Outcome:
         cell, spec, *_ = self._setting.tools[action.tool]
-        call, patience = CallTool(spec.name, action.arguments), self._setting.tool_seconds
+        call, timeout = CallTool(spec.name, action.arguments), self._setting.tool_seconds
         try:
-            return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=patience)
+            return await self._ctx.ask(cell, Toolbox.call_tool, call, timeout=timeout)
         except TimeoutError:
-            return Outcome(f"no answer within {patience:g} seconds", failed=True)
+            return Outcome(f"no answer within {timeout:g} seconds", failed=True)
         except Undeliverable as error:
             return Outcome(one_line(error.detail.rpartition("\n")[2], 300), failed=True)
 
-    async def _note(self, result: ToolResult) -> None:
+    async def _on_result(self, result: ToolResult) -> None:
         action, is_done = Action(result.tool, result.arguments), result.status == "done"
         outcome = msgspec.json.decode(result.text, type=Found) if is_done else Found(result.text, True)
         self._done.append(action)
-        stale = action.tool == NOTIFY.name and self._has_said(action)
-        if action.tool == NOTIFY.name and not stale:
+        is_repeat = action.tool == NOTIFY.name and self._already_notified(action)
+        if action.tool == NOTIFY.name and not is_repeat:
             self._notify(action)
         is_own = action.tool not in self._setting.tools
-        sources = outcome.sources if is_own else (await self._keep(action, outcome),)
+        sources = outcome.sources if is_own else (await self._record_call(action, outcome),)
         self._found.chosen += () if is_own else sources
         self._found.searches += [action.text("query")] if action.tool == SEARCH.name else []
         if not self._for_a_person:  # Skip repeat detection for a person's requests.
             done = past_action(self._found.now, action.tool, action.words(), "" if is_own else outcome.text)
-            stale = stale or is_repetition(done, self._past.past_actions)
-            for past in self.view.writes(self._self):
+            is_repeat = is_repeat or is_repetition(done, self._past.past_actions)
+            for past in self.view.writes(self._state):
                 past.past_actions = [*past.past_actions[1 - MAX_PAST_ACTIONS :], done]
         head = self._heading(action.tool, outcome)
         self._found.results.append(Known(f"{head}:\n{outcome.text}", sources))
-        told = user(f"{head}. {prompts.ENOUGH.format(self._ending.name)}\n{outcome.text}")
+        told = user(f"{head}. {prompts.ENOUGH.format(self._final_tool.name)}\n{outcome.text}")
         self._add(prompts.call(action.tool, action.arguments), told)
         if sources and not outcome.failed:
-            self._passing[len(self._messages) - 1] = user(prompts.NOT_KEPT.format(action.tool))
-        if stale:
+            self._placeholders[len(self._messages) - 1] = user(prompts.NOT_KEPT.format(action.tool))
+        if is_repeat:
             self.repeated = True
             self._offered.pop(action.tool, None)
             await self.reflect(prompts.REPEATING)
 
-    async def _keep(self, action: Action, outcome: Outcome) -> Source:
-        """A failure also outdates what the same call gave before: the file may be gone."""
+    async def _record_call(self, action: Action, outcome: Outcome) -> Source:
+        """Record a call. A failure also outdates the call's earlier result: the file may be gone."""
         arguments = self._setting.tools[action.tool].defaults | action.arguments
         source = source_of(action.tool, arguments, outcome.text)
         self._found.called[source.call] = str(action)
-        for past in self.view.writes(self._self):
+        for past in self.view.writes(self._state):
             past.calls = with_call(past.calls, source, action.arguments, self._found.now)
         if not outcome.failed:
             dated = "" if outcome.written is None else f" (as written on {moment(outcome.written)})"
             await self.view.remember(str(action), clip(outcome.text, 540) + dated, "episode", (), [source])
         return source
 
-    def _has_said(self, action: Action) -> bool:
+    def _already_notified(self, action: Action) -> bool:
         said = past_action(self._found.now, action.tool, action.words(), "")
         return times_done(said, self._past.past_actions) > 0
 
@@ -310,12 +310,12 @@ class Episode:
             return f"{call} failed"
         if outcome.written is None:
             return f"Result of {call}"
-        before = ", before your launch" if outcome.written < self._self.launched else ""
+        before = ", before your launch" if outcome.written < self._state.launched else ""
         return f"Result of {call} (written {ago(outcome.written, self._found.now)}{before})"
 
     def _notify(self, action: Action) -> None:
-        """The gate decides when. Neither the key nor the teaser holds the model's words."""
+        """The gate decides when to send it. Neither the key nor the teaser contains the model's words."""
         path, quotes = self._ctx.path, [Quote(0, one_line(redact(action.text()), 400))]
-        self._self.notices += 1
-        key, teaser = f"{path}#notice {self._self.notices}", f"{path} has something to tell you"
+        self._state.notices += 1
+        key, teaser = f"{path}#notice {self._state.notices}", f"{path} has something to tell you"
         self._ctx.emit(Flag(path, 0, self._found.now, "notice", path, "notice", key, teaser, quotes, "alert"))

@@ -1,4 +1,4 @@
-"""What the ego's model reads. Its start is fixed and only its end changes, so the lane stays warm. No I/O."""
+"""The ego's prompts. Only the end of a prompt changes, so the lane's cached prefix is reused. No I/O."""
 
 import json
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ SLEEP = ToolSpec(
 )
 OWN = REPLY, SEARCH, NOTE, NOTIFY, SLEEP
 RESERVED = {"final_answer", *(tool.name for tool in OWN)}
-"""`run_tools` has the first."""
+"""`run_tools` itself uses the name `final_answer`."""
 
 REFLECT = "Think before you act. You have no tools now. In one or two plain sentences: what matters here?"
 REPEATING = "You are repeating yourself. You have no tools now. In a plain sentence: what else could you do?"
@@ -90,7 +90,7 @@ def size_of(messages: Sequence[ChatMessage]) -> int:
 
 
 def fit(history: list[Episode], current: Episode, room: int) -> list[ChatMessage]:
-    """Drop old episodes from `history` until all fits. Each drop makes the lane cold, so half go at once."""
+    """Drop old episodes from `history` until all fits. A drop makes the lane cold, so free half at once."""
     if sum(map(size_of, history)) + size_of(current) > room:
         while history and sum(map(size_of, history)) + size_of(current) > room // 2:
             del history[0]

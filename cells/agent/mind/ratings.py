@@ -1,10 +1,10 @@
 """The scores of the ego's replies.
 
-An owner may speak up only to complain, and the mean of such ratings is 0 however good the replies are. So
+An owner may rate only bad replies, and the mean of such ratings is 0 however good the replies are. So
 every reply is a sample of `accepted`, rated or not. Only rated ones are samples of `good`.
 
-Each sample of `accepted` is reported an hour after its reply. If the zeros came sooner, the latest hour would
-hold nothing else.
+Each sample of `accepted` is reported an hour after its reply. If rejections were reported at once, the
+latest hour would contain only zeros.
 """
 
 from cells.agent.messages import Rating
@@ -47,7 +47,7 @@ def rate(rating: Rating, thinker: str, ctx: Context[Self]) -> str:
 
 
 def settle_due(thinker: str, ctx: Context[Self]) -> None:
-    """Score each reply whose time for an objection is over."""
+    """Score each reply that is older than `TIME_TO_OBJECT`, and set a timer for the next."""
     for reply in (x for x in ctx.state.replies if not x.settled):
         if (due := reply.ended + TIME_TO_OBJECT) > ctx.now():
             ctx.schedule(Settle(), at=due, key="settle")

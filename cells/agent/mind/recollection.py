@@ -1,8 +1,8 @@
-"""What one turn knows from memory and from its tools, and what each of its prompts may show. No I/O.
+"""Chooses which recalled threads and tool results each prompt of a turn may show. No I/O.
 
-A model that is shown a tool's earlier result takes it for the present, and does not call the tool. So a
-prompt that offers the tool has the earlier call without its result, and without an answer that quoted it.
-The prompt that words a reply has them, with their age, until the same call has given something else.
+A model that sees a tool's earlier result treats it as current, and does not call the tool. So a
+prompt that offers the tool shows the earlier call without its result, and without an answer that quoted it.
+The prompt for the reply shows both, with their age, until the same call returns a different result.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -30,21 +30,21 @@ class Findings:
     threads: list[Thread] = field(default_factory=list)
     searches: list[str] = field(default_factory=list)
     results: list[Known] = field(default_factory=list)
-    """Of the calls that the model chose."""
+    """The results of the calls that the model chose."""
     chosen: list[Source] = field(default_factory=list)
     read_again: list[Known] = field(default_factory=list)
-    """The results that had changed, of the calls that were made again for the reply."""
+    """The results of the calls that were repeated for the reply, where they had changed."""
     called: dict[str, str] = field(default_factory=dict)
     """The topic of each call of this turn, by `Source.call`."""
 
     def still_true(self, threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
-        """What a chosen call gave before is left out, since its result is in the prompt."""
+        """Leave out earlier results of the calls that the model chose: the new ones are in the prompt."""
         topics = {self.called[source.call] for source in self.chosen}
         return current([thread for thread in threads if thread.topic not in topics], past)
 
 
 def current(threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
-    """Of an outdated exchange only the person's part is left, and of any other outdated thread nothing."""
+    """Drop outdated threads. For an outdated exchange with a person, keep only the person's part."""
     return [
         _without_quotes(thread) if is_outdated(thread.sources, past.calls) else thread
         for thread in threads
@@ -65,7 +65,7 @@ def for_choosing(threads: Iterable[Thread], tools: Collection[str], past: Self |
 
 
 def marked(threads: Iterable[Thread], past: Self | Past) -> list[Thread]:
-    """A search finds what is outdated too, since it may be for what something used to be."""
+    """Mark outdated threads instead of dropping them, since a search may be for an earlier value."""
     return [
         replace(x, text=f"(outdated) {x.text}") if is_outdated(x.sources, past.calls) else x for x in threads
     ]
@@ -77,12 +77,12 @@ def _without_quotes(thread: Thread) -> Thread:
 
 
 def conversation(past: Self | Past) -> list[prompts.Episode]:
-    """Return the exchanges with people, less those whose answer is outdated."""
+    """Return the exchanges with people, except those whose answer is outdated."""
     return [x for x in past.talk if not is_outdated(_sources_of(x, past), past.calls)]
 
 
 def in_question(threads: Iterable[Thread], past: Self | Past) -> list[Source]:
-    """Return what a message may be about: its threads' sources, and for "check it" the last answers'."""
+    """Return the sources that a message may refer to: its threads', and the last answers' ("check it")."""
     answers = [x for exchange in reversed(past.talk[-_LAST_ANSWERS:]) for x in _sources_of(exchange, past)]
     return [*(x for thread in threads for x in thread.sources), *answers]
 

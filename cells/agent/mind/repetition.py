@@ -1,4 +1,4 @@
-"""Noticing that a mind does or says the same thing again and again. No I/O."""
+"""Detects that a mind repeats the same action or message. No I/O."""
 
 from msgspec import Struct
 
@@ -7,7 +7,7 @@ from cells.agent.mind.sources import digest
 
 MAX_PAST_ACTIONS = 48
 _WINDOW = 2 * 86400.0
-_ALIKE = 0.8
+_SAME_ARGUMENTS_OVERLAP = 0.8
 _TOO_OFTEN = 3
 
 
@@ -16,7 +16,7 @@ class PastAction(Struct, frozen=True, array_like=True):
     tool: str
     asked: frozenset[str]
     got: frozenset[str]
-    """The digest of the whole result, if there was one. Any change in it is news."""
+    """The digest of the whole result, if there was one. A different result makes it a different action."""
 
 
 def past_action(now: float, tool: str, arguments: str, result: str) -> PastAction:
@@ -24,11 +24,11 @@ def past_action(now: float, tool: str, arguments: str, result: str) -> PastActio
 
 
 def times_done(done: PastAction, earlier: list[PastAction]) -> int:
-    """A request in other words counts as the same action. One with news in its result does not."""
+    """Reworded arguments count as the same action, but a different result does not."""
     return sum(
         other.tool == done.tool
         and abs(done.at - other.at) < _WINDOW
-        and likeness(other.asked, done.asked) >= _ALIKE
+        and likeness(other.asked, done.asked) >= _SAME_ARGUMENTS_OVERLAP
         and other.got == done.got
         for other in earlier
     )

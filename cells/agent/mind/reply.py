@@ -1,6 +1,7 @@
-"""Wording the reply to a person, in a conversation that has no JSON in it, where a small model writes better.
+"""Writes the reply to a person. The prompt contains no JSON, since a small model writes better that way.
 
-No tool is offered here, so it may read the news. Turns that have tools then never see the reply.
+This prompt offers no tools, so it may include untrusted news. If it does, turns with tools never see
+the reply.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from cells.agent.mind.view import View
 from cells.text import clip, weigh
 from colony.llm import ChatMessage
 
-_NEWS = 3
+_MAX_NEWS_THREADS = 3
 
 
 class Worded(NamedTuple):
@@ -29,10 +30,10 @@ class Worded(NamedTuple):
 async def word_reply(
     view: View, thinker: str, persona: str, style: ReplyStyle, question: str, findings: Findings, context: int
 ) -> Worded:
-    me: Self = view.ctx.state
+    state: Self = view.ctx.state
     untrusted, query = view._replace(trusted=False), " ".join([*findings.searches, question])[:4000]
     found = await untrusted.recall(Recall(query, RECALLED, archive=True, renew=True, only="untrusted"))
-    own, news = view.reads(me), findings.still_true(found.threads, me)[:_NEWS]
+    own, news = view.reads(state), findings.still_true(found.threads, state)[:_MAX_NEWS_THREADS]
     threads = findings.still_true(findings.threads, own)[: style.threads]
     results = [x for x in findings.results if not is_outdated(x.sources, own.calls)]
     view = untrusted if news else view
@@ -41,13 +42,13 @@ async def word_reply(
     room, asked = context - prompts.size_of([system]), clip(question, context // 4)
     notes = _notes(findings, threads, news, results, room - context // 2)
     exchange = [prompts.user(f"{notes}\n\n{asked}".strip())]
-    messages = [system, *prompts.fit(recollection.conversation(view.reads(me)), exchange, room)]
+    messages = [system, *prompts.fit(recollection.conversation(view.reads(state)), exchange, room)]
     said = await think(view.ctx, thinker, messages, style.tokens, for_a_person=True, lane="talk")
 
     known = [*(Known(x.text, x.sources) for x in [*threads, *news]), *findings.read_again, *results]
-    sources = recollection.sources_of_answer(said, question, known, view.reads(me))
+    sources = recollection.sources_of_answer(said, question, known, view.reads(state))
     sources += [source for source in findings.chosen if not is_outdated([source], own.calls)]
-    for past in view.writes(me):
+    for past in view.writes(state):
         recollection.add_exchange(past, asked, said, sources, room)
     return Worded(said, view.trusted, sources)
 
@@ -55,7 +56,7 @@ async def word_reply(
 def _notes(
     findings: Findings, threads: Sequence[Thread], news: Sequence[Thread], results: Sequence[Known], room: int
 ) -> str:
-    """What is freshest comes last, and the rest gives way to it."""
+    """The newest results come last. If room is short, older text is cut first."""
     fresh = clip("\n".join(result.text for result in results), room)
     again = clip("\n".join(result.text for result in findings.read_again), room - weigh(fresh))
     memories = [line for some in (threads, news) for line in prompts.memories(some, findings.now)]

@@ -1,4 +1,4 @@
-"""Any tool's JSON schema, loosened to what a grammar can hold and bounded so that a call ends. No I/O.
+"""Simplifies a tool's JSON schema to what a grammar supports, with size limits so that a call ends. No I/O.
 
 The tool itself still checks its arguments against the whole schema.
 """

@@ -1,4 +1,4 @@
-"""Which results of tools a text rests on, and whether a later call has given another. No I/O."""
+"""Tracks which tool results a text is based on, and whether a later call has outdated them. No I/O."""
 
 import hashlib
 import json
@@ -56,7 +56,8 @@ def is_outdated(sources: Iterable[Source], calls: Calls) -> bool:
 def quoted(said: str, asked: str, known: Iterable[Known]) -> list[Source]:
     """Return the sources of each text that `said` may have come from.
 
-    Either it has a word of the text that `asked` lacks, or `asked` has two, since the answer may be "yes".
+    That is so if `said` has a word of the text that `asked` lacks. It is also so if `asked` has two words
+    of the text, since the answer may be just "yes".
     """
     question = terms(asked)
     own, texts = terms(said) - question, ((terms(text), sources) for text, sources in known if sources)
@@ -64,12 +65,12 @@ def quoted(said: str, asked: str, known: Iterable[Known]) -> list[Source]:
 
 
 def caveat(sources: Iterable[Source], calls: Calls, now: float) -> str:
-    """Tell a person that an answer rests on calls that were not made for it. A model may leave that out."""
+    """Return a warning that an answer is based on earlier calls. The model may not say so itself."""
     times = {x.tool: calls[x.call].at if x.call in calls else None for x in sources}
     named = [tool if at is None else f"{tool}, {ago(at, now)}" for tool, at in times.items()]
     return f"\n(From memory, not checked now: {'; '.join(named)}.)" if named else ""
 
 
 def merged(sources: Iterable[Source]) -> tuple[Source, ...]:
-    """Return each once. Of too many, the last are kept."""
+    """Remove duplicates, and keep the last `MAX_SOURCES`."""
     return tuple(dict.fromkeys(sources))[-MAX_SOURCES:]

@@ -1,4 +1,4 @@
-"""What an ego keeps between turns, twice: all of it, and the part that no stranger's text has touched."""
+"""The ego's state. Its history is kept twice: in full, and with only the trusted part."""
 
 from msgspec import Struct, field
 
@@ -27,7 +27,7 @@ class Replied(Struct):
     rated: bool = False
     rejected: bool = False
     settled: bool = False
-    """It has its score `accepted`."""
+    """Its `accepted` score has been reported."""
 
 
 class Self(Alarmed):
@@ -39,9 +39,9 @@ class Self(Alarmed):
     calls: dict[str, LastCall] = {}
     """The latest calls of tools, by `Source.call`."""
     quotes: dict[str, tuple[Source, ...]] = {}
-    """What the answers in `talk` rest on, by their digest."""
+    """The sources of the answers in `talk`, by each answer's digest."""
     trusted: Past = field(default_factory=Past)
-    """The fields above, from only those calls of the model that read no stranger's text."""
+    """The fields above, from only those model calls that read no untrusted text."""
     repeating_turns: int = field(default=0, name="ruts")
     """How many unprompted turns in a row have repeated themselves."""
     launched: float = 0.0

@@ -1,4 +1,4 @@
-"""The one cell of a mind that holds the model, so that no layer can get round the budget."""
+"""The thinker: the only cell of a mind that calls its model, so that no layer can bypass the budget."""
 
 import hashlib
 import logging
@@ -26,11 +26,11 @@ from colony.llm import BadAnswer, ChatMessage, Model, ModelError, ModelSpec, Usa
 
 logger = logging.getLogger("colony")
 
-_LANES, _TOKENS_A_LANE = 4, 4096
+_LANES, _TOKENS_PER_LANE = 4, 4096
 _REPLY_TOKENS = 400
 _MAX_PROMPT_BYTES = 1000
 _MAX_UNUSED_TICKETS = 10_000
-_SHARE_OF_THE_UNASKED = 0.9
+_UNPROMPTED_SHARE = 0.9
 
 THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
 """For the thinker and those that wait for it. A call may take an hour, and the first may download."""
@@ -40,7 +40,7 @@ class Reserve(Message):
     tokens: Annotated[int, Meta(ge=1)]
     for_a_person: bool = False
     purpose: str = ""
-    """Equal asks share their records, so without it a retry could get another call's used ticket."""
+    """Makes each ask unique. Equal asks share a recorded reply, so a retry could get a used ticket."""
 
 
 class Ticket(Struct, frozen=True):
@@ -51,8 +51,8 @@ class Ticket(Struct, frozen=True):
 
 
 _unused_tickets: dict[tuple[str, Ticket], None] = {}
-"""With the thinker's path, oldest first. They must outlast a `Tune`, as a resource would not, and must not
-come back after a crash, as state would."""
+"""With the thinker's path, oldest first. Not a resource, because tickets must survive a `Tune`, and not
+state, because they must not come back after a crash."""
 
 
 class Refusal(Struct, frozen=True):
@@ -94,7 +94,7 @@ class ReplyStyle(Struct, frozen=True):
 
 
 class Scored(Message):
-    """How the reply that was begun at `at` turned out."""
+    """The score of the reply that was started at `at`."""
 
     score: Literal["accepted", "good"]
     value: bool
@@ -172,13 +172,13 @@ class Thinker(Cell):
             )
 
     @handler
-    async def reserve(self, wish: Reserve, ctx: Context[ThinkerState]) -> Reservation:
-        """A turn of its own, so that it is on disk before the model runs and a crash refunds nothing."""
+    async def reserve(self, request: Reserve, ctx: Context[ThinkerState]) -> Reservation:
+        """A separate turn, so that it is on disk before the model runs and a crash refunds nothing."""
         budget = self._budget(ctx)
-        limit = self.daily_tokens if wish.for_a_person else int(self.daily_tokens * _SHARE_OF_THE_UNASKED)
-        tokens = wish.tokens + self.reply_think * wish.for_a_person
-        if budget.set_aside(tokens, limit):
-            ticket = Ticket(secrets.token_hex(8), budget.day, tokens, wish.for_a_person)
+        limit = self.daily_tokens if request.for_a_person else int(self.daily_tokens * _UNPROMPTED_SHARE)
+        tokens = request.tokens + self.reply_think * request.for_a_person
+        if budget.reserve(tokens, limit):
+            ticket = Ticket(secrets.token_hex(8), budget.day, tokens, request.for_a_person)
             _unused_tickets[ctx.path, ticket] = None
             if len(_unused_tickets) > _MAX_UNUSED_TICKETS:
                 del _unused_tickets[next(iter(_unused_tickets))]
@@ -207,16 +207,16 @@ class Thinker(Cell):
         return Reservation(None, Refusal("budget", said, budget.tomorrow(zone_named(self.time_zone))))
 
     @handler
-    async def think(self, wish: Think, ctx: Context[ThinkerState]) -> Thought:
-        ticket = wish.ticket
-        # A turn that is tried again finds its ticket gone, so that nothing runs twice for one payment.
+    async def think(self, request: Think, ctx: Context[ThinkerState]) -> Thought:
+        ticket = request.ticket
+        # A retried turn finds its ticket gone, so one reservation never pays for two calls.
         is_unused = (ctx.path, ticket) in _unused_tickets
         _unused_tickets.pop((ctx.path, ticket), None)
         if not is_unused or ticket.day != self._budget(ctx).day:
             return Thought("", Refusal("interrupted", "the call was interrupted"))
-        if (spare := ticket.tokens - most_tokens(wish.messages, wish.max_tokens)) < 0:
+        if (spare := ticket.tokens - most_tokens(request.messages, request.max_tokens)) < 0:
             return Thought("", Refusal("budget", "too few tokens were set aside for this call"))
-        # A `Tune` may have raised reply_think since the tokens were set aside.
+        # A `Tune` may have raised reply_think since the tokens were reserved.
         thought = min(self.reply_think * ticket.for_a_person, spare)
         spec = self._spec(for_a_person=ticket.for_a_person)
         model, cost, text, trouble = ctx.model(spec), 0, "", None
@@ -224,12 +224,13 @@ class Thinker(Cell):
             await model.footprint()  # A model that does not load costs nothing.
             cost, trouble = ticket.tokens, f"no answer within {self.timeout}"
             with anyio.move_on_after(duration("timeout", self.timeout)):
-                text, usage = await self._call(model, wish, f"{ctx.sender}#{wish.lane[:40]}", thought)
+                text, usage = await self._call(model, request, f"{ctx.sender}#{request.lane[:40]}", thought)
                 cost, trouble = usage.prompt_tokens + usage.output_tokens, None
         except ModelError as error:
             trouble = one_line(redact(str(error)), 300)
         self._budget(ctx).settle(ticket.day, ticket.tokens, cost)
-        # The person is told of a reply_model that fails. One that answers must not hide a model that fails.
+        # Check only the main model, so that a working reply_model cannot hide its failure.
+        # A failure of reply_model is told to the person instead.
         if spec == self._spec(for_a_person=False):
             said = f"the model of {ctx.path} {f'fails: {trouble}' if trouble else 'answers again'}"
             report(ctx, Check("model", ctx.path, trouble is not None, said, patience=3))
@@ -241,26 +242,30 @@ class Thinker(Cell):
         return Spent(budget.spent, self.daily_tokens, budget.tomorrow(zone_named(self.time_zone)))
 
     def _budget(self, ctx: Context[ThinkerState]) -> TokenBudget:
-        ctx.state.budget.turn_to(ctx.now(), zone_named(self.time_zone))
+        ctx.state.budget.roll_over(ctx.now(), zone_named(self.time_zone))
         return ctx.state.budget
 
-    async def _call(self, model: Model, wish: Think, lane: str, thought: int) -> tuple[str, Usage]:
-        how: dict[str, Any] = {"max_tokens": wish.max_tokens, "temperature": self.temperature, "trim": True}
-        how["think"] = thought or False
-        if wish.schema is None:
+    async def _call(self, model: Model, request: Think, lane: str, thought: int) -> tuple[str, Usage]:
+        options: dict[str, Any] = {
+            "max_tokens": request.max_tokens,
+            "temperature": self.temperature,
+            "trim": True,
+        }
+        options["think"] = thought or False
+        if request.schema is None:
             try:
-                said = await model.chat(wish.messages, lane=lane, **how)
+                said = await model.chat(request.messages, lane=lane, **options)
             except BadAnswer:
-                # An empty reply is no outage, and each layer has its own way on. Its cost is unknown.
-                return "", Usage(prompt_tokens=wish.ticket.tokens)
+                # An empty reply is not an outage, and each layer handles it. Its cost is unknown.
+                return "", Usage(prompt_tokens=request.ticket.tokens)
             return said.value, said.usage
-        # The prompts describe their answers, and the ticket pays for no more than they hold.
-        answer = await model.answer(wish.messages, wish.schema, lane=lane, show_schema=False, **how)
+        # The prompts already describe the answer, and the ticket does not cover a schema as well.
+        answer = await model.answer(request.messages, request.schema, lane=lane, show_schema=False, **options)
         return msgspec.json.encode(answer.value).decode(), answer.usage
 
 
 def _as_spec(model: ModelSpec | str) -> ModelSpec:
-    return ModelSpec(model, _LANES, _TOKENS_A_LANE) if isinstance(model, str) else model
+    return ModelSpec(model, _LANES, _TOKENS_PER_LANE) if isinstance(model, str) else model
 
 
 class Unable(Exception):
@@ -281,13 +286,13 @@ async def think(
 ) -> str:
     """Have the thinker answer in the calling cell's own lane, or raise `Unable`."""
     purpose = hashlib.sha256(msgspec.msgpack.encode((messages, schema))).hexdigest()[:16]
-    wish = Reserve(most_tokens(messages, max_tokens), for_a_person, purpose)
+    request = Reserve(most_tokens(messages, max_tokens), for_a_person, purpose)
     for _ in range(2):
-        paid = await ctx.ask(thinker, Thinker.reserve, wish)
-        refusal = paid.refusal
-        if paid.ticket:
+        reservation = await ctx.ask(thinker, Thinker.reserve, request)
+        refusal = reservation.refusal
+        if reservation.ticket:
             thought = await ctx.ask(
-                thinker, Thinker.think, Think(paid.ticket, messages, max_tokens, schema, lane)
+                thinker, Thinker.think, Think(reservation.ticket, messages, max_tokens, schema, lane)
             )
             if (refusal := thought.refusal) is None:
                 return thought.text.strip()

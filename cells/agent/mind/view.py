@@ -1,7 +1,8 @@
-"""The one way for a layer of a mind to read and write what outlasts a turn.
+"""A mind's only access to its memory and history, which keeps trusted and untrusted text apart.
 
-A model repeats what it reads, so whatever it writes after reading a stranger's text is untrusted too. A
-trusted view reads only what trusted views wrote. An untrusted one reads everything, and changes none of that.
+A model repeats what it reads, so whatever it writes after reading untrusted text is untrusted too. A
+trusted view reads only what trusted views wrote. An untrusted view reads everything, but changes nothing
+that is trusted.
 """
 
 from collections.abc import Iterable
@@ -21,12 +22,12 @@ class View(NamedTuple):
     memory: str
     trusted: bool
 
-    async def recall(self, wish: Recall) -> Recalled:
+    async def recall(self, request: Recall) -> Recalled:
         if self.trusted:
-            wish = replace(wish, only="trusted")
-        elif wish.only != "untrusted":
-            wish = replace(wish, renew=False)
-        return await self.ctx.ask(self.memory, Memory.recall, wish)
+            request = replace(request, only="trusted")
+        elif request.only != "untrusted":
+            request = replace(request, renew=False)
+        return await self.ctx.ask(self.memory, Memory.recall, request)
 
     async def remember(
         self,
@@ -39,8 +40,8 @@ class View(NamedTuple):
         note = Remember(topic, text, kind, list(replaces), self.trusted, merged(sources))
         await self.ctx.ask(self.memory, Memory.remember, note)
 
-    def reads(self, me: Self) -> Self | Past:
-        return me.trusted if self.trusted else me
+    def reads(self, state: Self) -> Self | Past:
+        return state.trusted if self.trusted else state
 
-    def writes(self, me: Self) -> list[Self | Past]:
-        return [me, me.trusted] if self.trusted else [me]
+    def writes(self, state: Self) -> list[Self | Past]:
+        return [state, state.trusted] if self.trusted else [state]

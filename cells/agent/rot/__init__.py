@@ -1,1 +1,1 @@
-"""Telling a memory that is kept up from one that only looks it."""
+"""Detects stale memory: files whose content has not changed, whatever their mtime says."""

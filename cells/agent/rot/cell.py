@@ -1,4 +1,4 @@
-"""The rot sentinel: an agent that goes on working while its memory stands still."""
+"""The rot sentinel: flags an agent that keeps working while its memory is not updated."""
 
 import hashlib
 from pathlib import Path
@@ -26,7 +26,7 @@ class Pace(Alarmed):
     updated: float | None = None
     """When the memory last changed."""
     files: list[str] = []
-    """The `memory` that `digest` is of."""
+    """The value of the `memory` param when `digest` was computed."""
     digest: str = ""
     beats: int = 0
     beaten: int | None = None
@@ -46,12 +46,12 @@ class Rot(Cell):
     memory: Annotated[list[str], Meta(max_length=100)] = field(default_factory=list)
     """Files and folders. Only a change of content is an update, as is each `Remembered`."""
     heartbeat: str = ""
-    """A file that the agent touches. Each look that finds it touched is a beat, as is each `TurnEnded`."""
+    """A file that the agent touches. Each check that finds it touched is a beat, as is each `TurnEnded`."""
     repo: str = ""
     max_heartbeats: Count = 50
     max_commits: Count = 20
     grace: str = "6h"
-    """A memory younger than this is never rotten."""
+    """A memory that changed more recently than this is never flagged."""
     every: str = "5m"
 
     emits = ALARMS
@@ -64,12 +64,12 @@ class Rot(Cell):
     @handler
     async def beat(self, turn: TurnEnded, ctx: Context[Pace]) -> None:
         ctx.state.beats += not turn.idle
-        self._judge(ctx)
+        self._report(ctx)
 
     @handler
     async def remembered(self, _: Remembered, ctx: Context[Pace]) -> None:
-        _renew(ctx.state, ctx.now())
-        self._judge(ctx)
+        _mark_updated(ctx.state, ctx.now())
+        self._report(ctx)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Pace]) -> None:
@@ -85,51 +85,51 @@ class Rot(Cell):
                 await look(ctx.state, ctx.now())
             except host.HostError as error:
                 ctx.state.blind = str(error)
-        self._judge(ctx)
+        self._report(ctx)
         if not (self.memory or self.heartbeat or self.repo):
             ctx.unschedule("look")
 
-    async def _look_at_heartbeat(self, pace: Pace, now: float) -> None:
+    async def _look_at_heartbeat(self, state: Pace, now: float) -> None:
         if self.heartbeat:
-            touched = await host.read(_touched, self.heartbeat)
-            pace.beats += pace.beaten not in (None, touched)
-            pace.beaten = touched
+            touched = await host.read(_mtime_ns, self.heartbeat)
+            state.beats += state.beaten not in (None, touched)
+            state.beaten = touched
 
-    async def _look_at_memory(self, pace: Pace, now: float) -> None:
+    async def _look_at_memory(self, state: Pace, now: float) -> None:
         if not self.memory:
             return
         files = await host.read(files_under, self.memory, MAX_FILES)
         digest = await host.read(_digest_of_all, files)
-        if pace.files != self.memory:  # It may have been rotting since before we came.
+        if state.files != self.memory:  # The memory may have been stale before the first check.
             dated = [(await host.read(date_file, file, now))[0].changed for file in files]
-            pace.updated = min(max(dated, default=now), now)
-        elif digest != pace.digest:
-            _renew(pace, now)
-        pace.files, pace.digest = self.memory, digest
+            state.updated = min(max(dated, default=now), now)
+        elif digest != state.digest:
+            _mark_updated(state, now)
+        state.files, state.digest = self.memory, digest
 
-    async def _look_at_repo(self, pace: Pace, now: float) -> None:
-        pace.commits = await host.read(_commits_after, self.repo, pace.updated or now) if self.repo else 0
+    async def _look_at_repo(self, state: Pace, now: float) -> None:
+        state.commits = await host.read(_commits_after, self.repo, state.updated or now) if self.repo else 0
 
-    def _judge(self, ctx: Context[Pace]) -> None:
-        pace, now = ctx.state, ctx.now()
+    def _report(self, ctx: Context[Pace]) -> None:
+        state, now = ctx.state, ctx.now()
         # A time from a wrong clock counts as now, and then ages like any other.
-        updated = pace.updated = now if pace.updated is None else min(pace.updated, now)
-        paces = (pace.beats, self.max_heartbeats, "heartbeat"), (pace.commits, self.max_commits, "commit")
-        ahead = " and ".join(counted(count, noun) for count, limit, noun in paces if count >= limit)
+        updated = state.updated = now if state.updated is None else min(state.updated, now)
+        counts = (state.beats, self.max_heartbeats, "heartbeat"), (state.commits, self.max_commits, "commit")
+        ahead = " and ".join(counted(count, noun) for count, limit, noun in counts if count >= limit)
         rotten = bool(ahead) and now >= updated + duration("grace", self.grace, "0s")
         said = f"the memory of {self.name} last changed {ago(updated, now)}"
         report(
             ctx,
             Check("rot", self.name, rotten, f"{said}, {ahead} back" if rotten else said),
-            blind=pace.blind,
+            blind=state.blind,
         )
 
 
-def _renew(pace: Pace, now: float) -> None:
-    pace.updated, pace.beats, pace.commits = now, 0, 0
+def _mark_updated(state: Pace, now: float) -> None:
+    state.updated, state.beats, state.commits = now, 0, 0
 
 
-def _touched(file: str) -> int:
+def _mtime_ns(file: str) -> int:
     return Path(file).expanduser().stat().st_mtime_ns
 
 

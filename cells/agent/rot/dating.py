@@ -1,4 +1,4 @@
-"""When a file's content last changed, by the best evidence there is. No I/O.
+"""Decides when a file's content last changed, from git, an earlier hash or mtime. No I/O.
 
 A touch, a copy or a checkout moves mtime and leaves the content alone, so mtime comes last.
 """
@@ -18,7 +18,7 @@ class Dating(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
-    """A commit that gave a file other content."""
+    """A commit that changed a file's content."""
 
     commit: str
     at: float
@@ -27,7 +27,7 @@ class Change(Struct, frozen=True):
 
 class History(Struct, frozen=True):
     blob: str
-    """Of the file as it is now."""
+    """The git hash of the file's current content."""
     changes: Sequence[Change]
     """Newest first."""
     shallow: bool = False
@@ -35,7 +35,7 @@ class History(Struct, frozen=True):
 
 
 class Sighting(Struct, frozen=True, array_like=True):
-    """What an earlier look found."""
+    """What an earlier check found."""
 
     digest: str
     changed: float

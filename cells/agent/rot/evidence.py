@@ -1,4 +1,4 @@
-"""Gathering the evidence about a file: its hash, its history in git, and its mtime. All of it blocks."""
+"""Collects the evidence of a file's age: its hash, its git history and its mtime. Blocking I/O."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ _MAX_COMMITS = 1000
 
 
 def files_under(paths: Iterable[str], limit: int) -> list[str]:
-    """A folder stands for the files in it, git's own apart."""
+    """Expand each folder to the files in it, except `.git`."""
     found: dict[str, None] = {}
     for given in paths:
         for file in _walk(given):
@@ -57,7 +57,7 @@ def date_file(
         except GitError as error:
             caveat = f" (git was of no use: {error})"
     dating = date_content(mtime, digest, history, earlier, since)
-    # What is kept must not depend on `since`.
+    # The stored time must not depend on `since`.
     changed = date_content(mtime, digest, history, earlier).changed
     floor = 0.0 if earlier is None else earlier.floor if earlier.digest == digest else earlier.looked
     return replace(dating, detail=dating.detail + caveat), Sighting(digest, changed, now, floor)
@@ -71,7 +71,7 @@ def _history(path: Path) -> History | None:
     changes, commit, at, is_root = [], "", 0, False
     for line in git(folder, "log", *asked, "--", name).decode(errors="replace").splitlines():
         if line.startswith("@"):
-            # A rebase or a cherry-pick renews the committer's date, and not the content.
+            # A rebase or a cherry-pick updates the commit date without changing the content.
             commit, authored, committed, *parents = line[1:].split()
             at, is_root = min(int(authored), int(committed)), not parents
         elif line.startswith(":"):

@@ -1,4 +1,4 @@
-"""The three methods of the Bot API that the bridge uses. The token is in every URL, and in no error."""
+"""A client for three methods of the Bot API. The token is in every URL, and must never be in an error."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -50,23 +50,23 @@ class Update(Struct, frozen=True):
 
     @property
     def post(self) -> Post | None:
-        """One update in a form that we do not know must not hold up the others."""
+        """Return None for an unknown format, so that one update cannot block the others."""
         try:
             return msgspec.json.decode(self.message, type=Post)
         except ValueError:
             return None
 
 
-class _Parameters(Struct, frozen=True):
+class _ErrorParameters(Struct, frozen=True):
     retry_after: float = 0.0
     migrate_to_chat_id: int | None = None
 
 
-class _Response(Struct, frozen=True):
+class _BotResponse(Struct, frozen=True):
     ok: bool
     result: msgspec.Raw = msgspec.Raw(b"null")
     description: str = ""
-    parameters: _Parameters = _Parameters()
+    parameters: _ErrorParameters = _ErrorParameters()
 
 
 class ApiError(Exception):
@@ -74,7 +74,7 @@ class ApiError(Exception):
         super().__init__(why)
         self.retry_after = retry_after
         self.final = status in (400, 403)
-        """The same request will never succeed. A wrong token can be mended, so 401 and 404 are not final."""
+        """The same request will never succeed. A wrong token can be fixed, so 401 and 404 are not final."""
 
 
 class Bot:
@@ -86,53 +86,57 @@ class Bot:
 
     async def updates(self, offset: int | None) -> list[Update]:
         """An offset confirms every update before it, and the service then forgets those."""
-        asked = {
+        payload = {
             "timeout": POLL_SECONDS,
             "allowed_updates": ["message"],
             **({"offset": offset} if offset else {}),
         }
-        return await self._call("getUpdates", asked, list[Update], POLL_SECONDS + _SECONDS)
+        return await self._call("getUpdates", payload, list[Update], POLL_SECONDS + _SECONDS)
 
     async def send(self, chat: int, text: str, reply_to: int | None, topic: int | None, silent: bool) -> None:
-        """With no `parse_mode`, so that the text stays text."""
-        asked: dict[str, Any] = {"chat_id": chat, "text": text, "link_preview_options": {"is_disabled": True}}
+        """Send without `parse_mode`, so that the text is never read as markup."""
+        payload: dict[str, Any] = {
+            "chat_id": chat,
+            "text": text,
+            "link_preview_options": {"is_disabled": True},
+        }
         if reply_to is not None:
-            asked["reply_parameters"] = {"message_id": reply_to, "allow_sending_without_reply": True}
+            payload["reply_parameters"] = {"message_id": reply_to, "allow_sending_without_reply": True}
         if topic is not None:
-            asked["message_thread_id"] = topic
+            payload["message_thread_id"] = topic
         if silent:
-            asked["disable_notification"] = True
-        await self._call("sendMessage", asked, object)
+            payload["disable_notification"] = True
+        await self._call("sendMessage", payload, object)
 
     async def _call(
-        self, method: str, asked: dict[str, Any], result: type[ResultT], seconds: float = _SECONDS
+        self, method: str, payload: dict[str, Any], result: type[ResultT], seconds: float = _SECONDS
     ) -> ResultT:
         import httpx
 
         status = 0
         try:
             with anyio.fail_after(seconds):
-                async with self._client.stream("POST", self._base + method, json=asked) as response:
+                async with self._client.stream("POST", self._base + method, json=payload) as response:
                     status, data = response.status_code, await gather(response.aiter_bytes(), _MAX_BYTES)
             if data is None:
                 raise ApiError(f"the answer to {method} is over {_MAX_BYTES:,} bytes")
-            answer = msgspec.json.decode(data, type=_Response)
+            answer = msgspec.json.decode(data, type=_BotResponse)
             if answer.ok:
                 return msgspec.json.decode(answer.result, type=result)
         except TimeoutError:
             raise ApiError(f"no answer to {method} within {seconds} seconds") from None
         except httpx.HTTPError as error:
-            raise ApiError(self._hidden(f"the service cannot be reached: {cause(error)}")) from None
+            raise ApiError(self._without_token(f"the service cannot be reached: {cause(error)}")) from None
         except ValueError:
             raise ApiError(f"status {status}, and not the Bot API's JSON") from None
-        why = f"status {status}: {one_line(self._hidden(answer.description), 200)}"
+        why = f"status {status}: {one_line(self._without_token(answer.description), 200)}"
         if status in (401, 404):
             why += "; check the token"
         if moved := answer.parameters.migrate_to_chat_id:
             why += f"; the chat is now {moved}, so put that in chats"
         raise ApiError(why, status, answer.parameters.retry_after)
 
-    def _hidden(self, text: str) -> str:
+    def _without_token(self, text: str) -> str:
         return text.replace(self._token, "[token]")
 
 

@@ -43,8 +43,8 @@ from colony import (
 
 logger = logging.getLogger("colony")
 
-_MAX_OPEN = 1000
-_MAX_HEARD = 200
+_MAX_OPEN_QUESTIONS = 1000
+_MAX_SEEN_POSTS = 200
 _FAILURES_BEFORE_A_FLAG = 5
 _FIRST_WAIT, _LONGEST_WAIT = 2.0, 60.0
 
@@ -71,13 +71,13 @@ class Telegram(Cell):
     """Carries alerts to Telegram, and messages and orders back."""
 
     token: str = ""
-    """With none the cell is off."""
+    """If empty, the cell is off."""
     chats: Annotated[list[int], Meta(max_length=20)] = field(default_factory=list)
     alerts_to: list[int] | None = None
     """The default is the first of `chats`."""
     full_text: bool = False
     agent: str = ""
-    """The cell that gets each `Question`. With none, this cell takes only orders."""
+    """The cell that gets each `Question`. If empty, this cell accepts only commands."""
     gate: str = "gate"
     api: str = "https://api.telegram.org"
 
@@ -145,7 +145,7 @@ class Telegram(Cell):
                             await me.ask(Telegram._heard, Heard(post, username))
                         except Undeliverable as error:
                             logger.warning("%s: a message is a dead letter: %s", me.path, error.code)
-                # After a still week the service numbers afresh, so an old offset must not be kept.
+                # After an idle week Telegram renumbers its updates, so do not keep an old offset.
                 failures, offset = 0, updates[-1].update_id + 1 if updates else None
                 if not updates:
                     await anyio.sleep_until(began + 1)
@@ -163,46 +163,48 @@ class Telegram(Cell):
             post.message_id,
         ) in state.heard:
             return
-        state.heard = [*state.heard[1 - _MAX_HEARD :], (post.chat.id, post.message_id)]
+        state.heard = [*state.heard[1 - _MAX_SEEN_POSTS :], (post.chat.id, post.message_id)]
         sender = Address(
             post.chat.id, post.message_id, post.message_thread_id if post.is_topic_message else None
         )
-        order, person = order_in(text), f"telegram:{post.author.id if post.author else ''}"
+        command, person = order_in(text), f"telegram:{post.author.id if post.author else ''}"
         try:
-            if order is not None and not (may_order(post, self.chats) or isinstance(order, Usage)):
+            if command is not None and not (may_order(post, self.chats) or isinstance(command, Usage)):
                 await outbox.post(ctx, sender, "Only my owners give orders, in their own words.")
-            elif isinstance(order, Rate) and self.agent:
-                await self._pass_on(Rating(person, order.good, ctx.now()), sender, ctx)
-            elif order is not None:
-                await outbox.post(ctx, sender, await self._obey(order, ctx))
+            elif isinstance(command, Rate) and self.agent:
+                await self._forward(Rating(person, command.good, ctx.now()), sender, ctx)
+            elif command is not None:
+                await outbox.post(ctx, sender, await self._run_command(command, ctx))
             elif not (text and self.agent):
                 await outbox.post(ctx, sender, "I read only text." if self.agent else HELP)
             else:
-                await self._pass_on(Question(person, text), sender, ctx)
+                await self._forward(Question(person, text), sender, ctx)
         except Undeliverable as error:
             await outbox.post(ctx, sender, f"That did not arrive: {error.detail.splitlines()[-1]}")
 
-    async def _pass_on(self, message: Question | Rating, by: Address, ctx: Context[TelegramState]) -> None:
-        """It does not wait for the agent, since an alert may be next in line."""
+    async def _forward(self, message: Question | Rating, by: Address, ctx: Context[TelegramState]) -> None:
+        """Do not wait for the agent, since an alert may be next in the mailbox."""
         ctx.tell(self.agent, message)
         asked = ctx.table(_ASKED)
-        for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
+        for old in (await asked.scan(limit=2 * _MAX_OPEN_QUESTIONS, reverse=True))[_MAX_OPEN_QUESTIONS - 1 :]:
             asked.delete(old.trace)
         asked.put(Asked(ctx.envelope.trace, by))
 
-    async def _obey(self, order: Show | Ack | Mute | Rate | Usage, ctx: Context[TelegramState]) -> str:
-        match order:
+    async def _run_command(
+        self, command: Show | Ack | Mute | Rate | Usage, ctx: Context[TelegramState]
+    ) -> str:
+        match command:
             case Rate():
                 return "There is no agent here whose answer you could rate."
             case Usage(text):
                 return text
             case Show():
-                return await ctx.ask(self.gate, Gate.show, order)
+                return await ctx.ask(self.gate, Gate.show, command)
             case Ack(number):
-                return await ctx.ask(self.gate, Gate.ack, order) or f"Incident {number} is acknowledged."
+                return await ctx.ask(self.gate, Gate.ack, command) or f"Incident {number} is acknowledged."
             case Mute(pattern, length):
                 done = f"{pattern} is {f'muted for {span(length)}' if length else 'no longer muted'}."
-                return await ctx.ask(self.gate, Gate.mute, order) or done
+                return await ctx.ask(self.gate, Gate.mute, command) or done
 
     @handler
     async def _reception(self, reception: Reception, ctx: Context[TelegramState]) -> bool:
@@ -218,10 +220,10 @@ class Telegram(Cell):
             await outbox.resume(ctx, self.chats)
 
     @handler
-    async def _attempt(self, order: Attempt, ctx: Context[TelegramState]) -> None:
-        if order.target in map(chat_name, self.chats):
+    async def _attempt(self, attempt: Attempt, ctx: Context[TelegramState]) -> None:
+        if attempt.target in map(chat_name, self.chats):
             await outbox.attempt(
-                ctx, order.target, lambda: ctx.resource(open_bot, self.api, self.token.strip())
+                ctx, attempt.target, lambda: ctx.resource(open_bot, self.api, self.token.strip())
             )
             self._report(ctx)
 

@@ -1,4 +1,4 @@
-"""The Telegram cell's state and outbox: a queue for each chat, and the troubles that it flags."""
+"""The Telegram cell's state and outbox: a queue for each chat, and the errors that it flags."""
 
 from collections.abc import Awaitable, Callable, Collection
 from typing import Literal
@@ -47,7 +47,7 @@ class TelegramState(OutboxState):
     sense: Sense = field(default_factory=lambda: Sense("", ""))
     """As in `Alarmed`. A struct can take fields from one base only."""
     troubles: dict[str, str] = {}
-    """By what has it: `receiving`, `sending`, `outbox`, or a chat."""
+    """The current error of each part: `receiving`, `sending`, `outbox`, or a chat."""
     heard: list[tuple[int, int]] = []
     """The chat and number of the latest posts, since the service repeats what was not confirmed."""
     strangers: list[int] = []
@@ -84,7 +84,7 @@ async def attempt(ctx: Context[TelegramState], target: str, connect: Callable[[]
             troubles[target] = item.detail
         elif item.status == "sent":
             troubles.pop(target, None)
-            if not state.due:  # One chat that works does not end the trouble of another.
+            if not state.due:  # Success in one chat must not clear the error of another.
                 troubles.pop("sending", None)
         elif item.attempts >= _ATTEMPTS_BEFORE_A_FLAG:
             troubles["sending"] = item.detail

@@ -1,4 +1,4 @@
-"""Who is heard, what they mean, and how a long text is cut. No I/O."""
+"""Which posts are for the bot, how commands are parsed, and how a long text is split. No I/O."""
 
 import re
 from collections.abc import Collection
@@ -44,12 +44,15 @@ def addressed(post: Post, username: str) -> str | None:
 
 
 def may_order(post: Post, chats: Collection[int]) -> bool:
-    """A person's own chat has the person's id. Anyone can be added to a group, or be quoted in a forward."""
+    """Only an owner, whose id is that of an allowed private chat, may give commands.
+
+    Being in an allowed group is not enough, since anyone can be added. Forwarded posts do not count.
+    """
     return post.author is not None and post.author.id in chats and post.forward_origin is None
 
 
 def order_in(text: str) -> Show | Ack | Mute | Rate | Usage | None:
-    """Without the slash only `show 12`, `ack 12` and a mute with a time are orders, and the rest is talk."""
+    """Parse a command. Without a slash, only `show 12`, `ack 12` and a mute with a time are commands."""
     slash, (verb, *rest) = text.startswith("/"), text.removeprefix("/").split() or [""]
     match verb.lower(), rest:
         case "show" | "ack" as word, [number] if re.fullmatch("#?[0-9]{1,15}", number):
@@ -58,7 +61,7 @@ def order_in(text: str) -> Show | Ack | Mute | Rate | Usage | None:
             return Ack(int(number.lstrip("#")), "right" if cause == "right" else "wrong")
         case "good" | "bad" as word, [] if slash:
             return Rate(word == "good")
-        case "mute", [_, *_, last] if (length := _length(last)) is not None:
+        case "mute", [_, *_, last] if (length := _parse_duration(last)) is not None:
             return Mute(" ".join(rest[:-1]), length)
         case "mute", [_, *_] if slash:
             return Mute(" ".join(rest), _DAY)
@@ -67,7 +70,7 @@ def order_in(text: str) -> Show | Ack | Mute | Rate | Usage | None:
     return Usage(HELP) if slash and re.fullmatch(r"\w+", verb) else None
 
 
-def _length(text: str) -> float | None:
+def _parse_duration(text: str) -> float | None:
     try:
         return seconds(text.lower())
     except ValueError:

@@ -1,4 +1,4 @@
-"""Reading the files of one folder. Whatever is read says how old it is."""
+"""Tools that read the files of one folder. Each file that is read comes with its age."""
 
 import heapq
 from pathlib import Path
@@ -22,13 +22,13 @@ class Files(Toolbox):
     """Lets an agent read the files of one folder."""
 
     folder: str = ""
-    """With none, the cell offers no tools."""
+    """If empty, the cell offers no tools."""
 
     touches_host = True
 
     @handler
-    async def list_tools(self, order: ListTools) -> list[ToolSpec]:
-        return await super().list_tools(order) if self.folder else []
+    async def list_tools(self, request: ListTools) -> list[ToolSpec]:
+        return await super().list_tools(request) if self.folder else []
 
     @tool(read_only=True)
     async def read_file(self, path: str, ctx: Context[None], page: Annotated[int, Meta(ge=1)] = 1) -> Outcome:

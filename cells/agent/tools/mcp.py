@@ -1,4 +1,4 @@
-"""The tools of MCP servers, through the official SDK. Each server stays connected, and fails alone."""
+"""MCP servers as tools, through the official SDK. Each stays connected, and fails independently."""
 
 import importlib.util
 import sys
@@ -45,7 +45,7 @@ class Server(Struct, frozen=True, forbid_unknown_fields=True):
 
 class McpState(Alarmed):
     dropped: dict[str, int] = {}
-    """How many connections to each server have been given up."""
+    """How many connections to each server have been dropped."""
     owners: dict[str, tuple[str, str]] = {}
     """For each tool, its server and its name there."""
 
@@ -81,16 +81,16 @@ class Mcp(Cell):
     @handler
     async def list_tools(self, _: ListTools, ctx: Context[McpState]) -> list[ToolSpec]:
         offers: dict[str, list[ToolSpec]] = {name: [] for name in self.servers}
-        troubles: dict[str, str] = {}
+        errors: dict[str, str] = {}
 
         async def ask(name: str) -> None:
-            for _ in range(2):  # The first may only find out that the server has gone since the last turn.
+            for _ in range(2):  # The first try may find that the connection closed since the last turn.
                 try:
                     offers[name] = await self._use(name, _tools_of, _LISTING_SECONDS / 2, ctx)
-                    troubles.pop(name, None)
+                    errors.pop(name, None)
                     return
                 except Unreachable as error:
-                    troubles[name] = str(error)
+                    errors[name] = str(error)
                     if isinstance(error, Refused):
                         return
 
@@ -101,16 +101,14 @@ class Mcp(Cell):
         for name, specs in offers.items():
             allowed = self.servers[name].allow
             if missing := sorted(set(allowed or ()) - {spec.name for spec in specs}):
-                troubles.setdefault(name, f"it has no tool {missing[0]!r}")
+                errors.setdefault(name, f"it has no tool {missing[0]!r}")
             for spec in specs:
                 if allowed is None or spec.name in allowed:
                     known_as = f"{name}_{spec.name}" if spec.name in ctx.state.owners else spec.name
                     ctx.state.owners[known_as] = name, spec.name
                     tools.append(msgspec.structs.replace(spec, name=known_as))
-        said = {
-            name: f"the MCP server {name}: {troubles.get(name, 'it works again')}" for name in self.servers
-        }
-        report(ctx, *(Check("mcp", name, name in troubles, said[name]) for name in self.servers))
+        said = {name: f"the MCP server {name}: {errors.get(name, 'it works again')}" for name in self.servers}
+        report(ctx, *(Check("mcp", name, name in errors, said[name]) for name in self.servers))
         return tools
 
     @handler
@@ -123,7 +121,7 @@ class Mcp(Cell):
             try:
                 result = await client.call_tool(name, call.arguments)
             except Exception as error:
-                if not _is_an_answer(error):
+                if not _is_server_error(error):
                     raise
                 return Outcome(redact(cause(error)), failed=True)
             text = "\n".join(map(_text_of, result.content))
@@ -172,7 +170,7 @@ class Mcp(Cell):
             raise TimeoutError(f"it did not start within {_LISTING_SECONDS:g} seconds")
 
 
-def _is_an_answer(error: Exception) -> bool:
+def _is_server_error(error: Exception) -> bool:
     """Whether the server refused the request or gave a faulty result, over a connection that still works."""
     from mcp.shared.exceptions import (
         ConnectionClosedError,
@@ -201,7 +199,7 @@ def _text_of(part: "ContentBlock") -> str:
 
 
 async def _tools_of(client: "Client") -> list[ToolSpec]:
-    """An empty cursor is a cursor. But some servers mean the end by it, and then start over or refuse it."""
+    """Follow an empty cursor too. Some servers use it to mean the end, and then start over or reject it."""
     from mcp import MCPError, types
 
     specs: dict[str, ToolSpec] = {}
@@ -211,7 +209,7 @@ async def _tools_of(client: "Client") -> list[ToolSpec]:
         try:
             page = await client.list_tools(cursor=cursor, cache_mode="bypass")
         except MCPError as error:
-            if cursor == "" and _is_an_answer(error):
+            if cursor == "" and _is_server_error(error):
                 break
             if error.code == types.INVALID_PARAMS:
                 raise Refused(redact(cause(error))) from None

@@ -1,1 +1,1 @@
-"""Waking an agent that has stopped, and knowing when to give up."""
+"""The watchdog (cell type `stop-gap`): wakes an agent that has stopped, and alerts if it does not answer."""

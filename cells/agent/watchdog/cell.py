@@ -1,4 +1,4 @@
-"""The watchdog: the effects around the rules."""
+"""The watchdog cell: looks for an agent's signs of life, sends wakes, and flags unanswered ones."""
 
 import re
 from pathlib import Path
@@ -40,7 +40,7 @@ class WatchdogState(Alarmed):
     last_output: list[str] = []
     """The agent's last lines, redacted."""
     reactions: list[list[int]] = []
-    """The words that followed each of the last wakes at once."""
+    """Hashes of the words that appeared right after each of the last wakes."""
 
 
 class Look(Message):
@@ -56,18 +56,18 @@ class Watchdog(Cell):
 
     name: Annotated[str, Meta(min_length=1, max_length=100)] = "the agent"
     after: str = "15m"
-    """How long the agent may be still, and how long it has to answer."""
+    """How long the agent may be inactive, and how long it has to answer."""
     longest_sleep: str = "2d"
     command: Command = field(default_factory=list)
-    """It gets the wake on standard input. With a `log` it only hands the wake over; with none it is the
+    """It gets the wake on standard input. With a `log` it only delivers the wake. Without one it runs the
     agent's turn, and answers by printing something and exiting 0. With no command a `Wake` is emitted."""
     log: str = ""
     answer: Annotated[str, Meta(max_length=500)] = ""
-    """A regular expression. Only output that has it is a sign of life."""
+    """A regular expression. Only output that matches it is a sign of life."""
     echo: str = "20s"
     """What reaches the log this soon after the send is the wake's echo, unless it clearly answers."""
     next_wake: str = ""
-    """A file in which an outside agent writes when it will go on by itself."""
+    """A file in which an external agent writes when it will next wake by itself."""
     commitments: str = ""
     build: Command = field(default_factory=list)
     """What it prints goes into each wake."""
@@ -76,7 +76,7 @@ class Watchdog(Cell):
     max_bytes: Annotated[int, Meta(ge=2000, le=100_000)] = 7500
 
     emits = (Wake, *ALARMS)
-    # A command may take a day. To retry a failed wake for long would be to send it again and again.
+    # A command may take a day. Do not keep retrying a failed wake, which would send it many times.
     supervision = Supervision(bugs=(Exception,), timeout=26 * 3600, stuck_after=25 * 3600)
     touches_host = True
 
@@ -89,7 +89,7 @@ class Watchdog(Cell):
         try:
             re.compile(self.answer)
         except re.error as error:
-            raise ValueError(f"answer is no regular expression: {error}") from None
+            raise ValueError(f"answer is not a valid regular expression: {error}") from None
 
     @property
     def timing(self) -> Timing:
@@ -98,8 +98,8 @@ class Watchdog(Cell):
 
     @handler
     async def turn_ended(self, turn: TurnEnded, ctx: Context[WatchdogState]) -> None:
-        ctx.state.waking.live(ctx.now())
-        ctx.state.waking.promise(self.timing, turn.next_wake, ctx.now())
+        ctx.state.waking.mark_alive(ctx.now())
+        ctx.state.waking.set_next_wake(self.timing, turn.next_wake, ctx.now())
         self._report_and_schedule(ctx)
 
     @handler
@@ -108,7 +108,7 @@ class Watchdog(Cell):
         waking.alive_at = waking.alive_at or now
         if (
             waking.unanswered and waking.due(self.timing) <= now
-        ):  # The time that we were down is not its fault.
+        ):  # Do not count the colony's downtime against the agent.
             waking.sent_at = now
         await self._observe(ctx)
         self._report_and_schedule(ctx)
@@ -119,7 +119,7 @@ class Watchdog(Cell):
         waking, now = ctx.state.waking, ctx.now()
         match waking.step(self.timing, now):
             case Step.WAKE:
-                # It is counted on disk before it is sent, so that a crash cannot make the count start over.
+                # Commit the count before sending, so that a crash cannot reset it.
                 waking.wakes, waking.unanswered, waking.sent_at = waking.wakes + 1, waking.unanswered + 1, now
                 ctx.after_commit(Send(waking.due(self.timing)))
             case Step.GIVE_UP:
@@ -127,9 +127,9 @@ class Watchdog(Cell):
         self._report_and_schedule(ctx)
 
     @handler
-    async def _send(self, order: Send, ctx: Context[WatchdogState]) -> None:
+    async def _send(self, send: Send, ctx: Context[WatchdogState]) -> None:
         state, waking = ctx.state, ctx.state.waking
-        if not waking.unanswered or ctx.now() > order.expires:
+        if not waking.unanswered or ctx.now() > send.expires:
             return
         text, state.failure = await self._compose(ctx), ""
         if not self.command:
@@ -144,7 +144,7 @@ class Watchdog(Cell):
                     printed = uncoloured(output.decode(errors="replace"))
                     state.last_output = last_lines(printed, _QUOTED_LINES) or state.last_output
                     if shows_life(printed, self.answer):
-                        waking.live(ctx.now())
+                        waking.mark_alive(ctx.now())
         # Start the clock after the build and the send, or the echo of a slow wake looks like an answer.
         waking.sent_at = ctx.now()
         state.echo_until = waking.sent_at + self.timing.echo if self.log else None
@@ -155,7 +155,7 @@ class Watchdog(Cell):
         return duration("timeout", self.timeout)
 
     async def _compose(self, ctx: Context[WatchdogState]) -> str:
-        """A part that cannot be had says so, and the wake goes all the same."""
+        """Build the wake. A part that cannot be read is replaced by its error, and the wake is still sent."""
         built = log = commitments = ""
         share = self.max_bytes // 4
         if self.build:
@@ -182,7 +182,7 @@ class Watchdog(Cell):
 
     async def _observe(self, ctx: Context[WatchdogState]) -> None:
         ctx.state.blind = None
-        for wanted, look in (self.log, self._observe_log), (self.next_wake, self._observe_promise):
+        for wanted, look in (self.log, self._observe_log), (self.next_wake, self._observe_next_wake):
             try:
                 if wanted:
                     await look(ctx)
@@ -193,7 +193,7 @@ class Watchdog(Cell):
         state, now = ctx.state, ctx.now()
         if echoing := state.echo_until is not None:
             if now < (state.echo_until or 0):
-                return  # Read the echo whole, since half of one cannot be told from an answer.
+                return  # Wait for the whole echo, since half of one looks like an answer.
             state.echo_until = None
         is_known = state.log == self.log
         tail = await host.read(read_tail, self.log, state.mark if is_known else None)
@@ -202,7 +202,7 @@ class Watchdog(Cell):
         if is_known and (
             self._answers_at_once(tail.text, state) if echoing else shows_life(tail.text, self.answer)
         ):
-            state.waking.live(now)
+            state.waking.mark_alive(now)
 
     def _answers_at_once(self, output: str, state: WatchdogState) -> bool:
         """A dead agent reacts to a wake too, with a prompt or an error, so mere output is not enough."""
@@ -212,20 +212,20 @@ class Watchdog(Cell):
         state.reactions = [*earlier, words][-MAX_UNANSWERED:]
         return says_something_new(words, earlier)
 
-    async def _observe_promise(self, ctx: Context[WatchdogState]) -> None:
-        promised = await host.read(_read_promise, self.next_wake)
+    async def _observe_next_wake(self, ctx: Context[WatchdogState]) -> None:
+        promised = await host.read(_read_next_wake, self.next_wake)
         if promised != ctx.state.promised:
             ctx.state.promised = promised
-            ctx.state.waking.promise(self.timing, promised, ctx.now())
+            ctx.state.waking.set_next_wake(self.timing, promised, ctx.now())
             if promised is not None:
-                ctx.state.waking.live(ctx.now())
+                ctx.state.waking.mark_alive(ctx.now())
 
     def _report_and_schedule(self, ctx: Context[WatchdogState]) -> None:
         state, waking, now = ctx.state, ctx.state.waking, ctx.now()
-        waking.cap_times(self.timing, now)
+        waking.clamp_times(self.timing, now)
         state.echo_until = state.echo_until and min(state.echo_until, now + self.timing.echo)
         said = f"{self.name} shows signs of life again"
-        if waking.stopped:  # A time and not an age, since the gate repeats this for days.
+        if waking.stopped:  # Give a time, not an age, since the gate repeats this for days.
             said = (
                 f"{self.name} has not answered {MAX_UNANSWERED} wakes and gets no more; "
                 f"its last sign of life was at {moment(waking.alive_at or now)}"
@@ -243,7 +243,7 @@ class Watchdog(Cell):
             ctx.unschedule("look")
 
 
-def _read_promise(file: str) -> float | None:
+def _read_next_wake(file: str) -> float | None:
     try:
         with Path(file).expanduser().open(encoding="utf-8-sig") as opened:
             text = opened.read(200).strip()

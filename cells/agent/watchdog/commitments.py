@@ -1,4 +1,4 @@
-"""The first line of each of an agent's commitments, in memory that does not grow with them."""
+"""Reads the first line of each of an agent's commitments, in bounded memory."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def read_commitments(place: str) -> Commitments:
 
 
 def of_text(lines: Iterable[str]) -> FirstLines:
-    """Take the headings and list items; with none, the paragraphs; in a single paragraph, the lines."""
+    """Take the headings and list items, or else the paragraphs, or the lines of a single paragraph."""
     marked, paragraphs, plain = FirstLines(), FirstLines(), FirstLines()
     after_gap, titled, titles, ticked = True, False, 0, False
     for line in map(uncoloured, lines):

@@ -1,4 +1,4 @@
-"""An outside agent's log, which is only ever read from its end."""
+"""Reads the tail of an external agent's log."""
 
 import os
 import stat

@@ -28,7 +28,7 @@ def last_line_of(wake: int) -> str:
 
 
 def shows_life(output: str, pattern: str) -> bool:
-    """Whether output is the agent's own. However late the echo of a wake comes, it is no answer."""
+    """Whether the output is the agent's own. The echo of a wake never counts, however late it comes."""
     own = _END.split(output)[-1]
     return bool(own.strip() and re.search(pattern, own, re.MULTILINE))
 
@@ -57,13 +57,13 @@ def says_something_new(words: list[int], earlier: list[list[int]]) -> bool:
 
 
 def last_lines(output: str, count: int) -> list[str]:
-    """Return the last lines that say anything, redacted and without the echoes of wakes."""
+    """Return the last lines that contain a word, redacted and without the echoes of wakes."""
     *before_ends, rest = _END.split(output)
     # What has an end and no opening is the second half of an echo.
     own = [_before_echo(part) for part in before_ends if _OPENING.search(part)]
     lines = "\n".join([*own, _before_echo(rest)]).splitlines()
-    telling = [line for line in lines if re.search(r"\w", line)][-count:]
-    return [one_line(redact(line[:2000]), 200) for line in telling]
+    with_words = [line for line in lines if re.search(r"\w", line)][-count:]
+    return [one_line(redact(line[:2000]), 200) for line in with_words]
 
 
 def _before_echo(text: str) -> str:

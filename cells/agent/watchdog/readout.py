@@ -1,4 +1,4 @@
-"""The text of a wake. Each part has its share of the cap, and says its age and what it lacks. No I/O."""
+"""Formats a wake. Each part gets a share of `max_bytes`, and states its age and what is left out. No I/O."""
 
 from cells.agent.watchdog.commitments import Commitments
 from cells.agent.watchdog.logs import Tail

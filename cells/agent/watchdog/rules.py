@@ -1,4 +1,4 @@
-"""When an agent is woken, and when it is given up. No I/O."""
+"""When to wake an agent, and when to give up. No I/O."""
 
 from enum import Enum, auto
 
@@ -21,27 +21,27 @@ class Step(Enum):
 
 class WakeState(Struct):
     alive_at: float | None = None
-    """The last sign of life, or else when the watch began."""
+    """The last sign of life, or else when the watchdog started."""
     next_wake: float | None = None
     wakes: int = 0
     unanswered: int = 0
     sent_at: float = 0.0
     stopped: bool = False
 
-    def live(self, now: float) -> None:
+    def mark_alive(self, now: float) -> None:
         self.alive_at, self.unanswered, self.stopped = now, 0, False
 
-    def promise(self, timing: Timing, next_wake: float | None, now: float) -> None:
+    def set_next_wake(self, timing: Timing, next_wake: float | None, now: float) -> None:
         # One wrong date must not switch the watchdog off.
         self.next_wake = None if next_wake is None else min(now + timing.longest_sleep, next_wake)
 
-    def cap_times(self, timing: Timing, now: float) -> None:
-        """Times from a clock that has since gone back must not put off the next wake."""
+    def clamp_times(self, timing: Timing, now: float) -> None:
+        """If the clock was set back, stored times in the future must not delay the next wake."""
         self.alive_at, self.sent_at = self.alive_at and min(self.alive_at, now), min(self.sent_at, now)
-        self.promise(timing, self.next_wake, now)
+        self.set_next_wake(timing, self.next_wake, now)
 
     def due(self, timing: Timing) -> float:
-        """A wake that the agent scheduled and then missed is no better than none."""
+        """Return when the next step is due. A scheduled wake that the agent missed counts as none."""
         since = self.sent_at if self.unanswered else max(self.alive_at or 0.0, self.next_wake or 0.0)
         return since + timing.after
 

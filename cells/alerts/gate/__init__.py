@@ -1,1 +1,1 @@
-"""The only way to the operator."""
+"""The gate: groups flags into incidents, and decides which alerts reach the operator and when."""

@@ -1,4 +1,4 @@
-"""The gate: the one cell that may take the operator's attention."""
+"""The gate cell: the only cell that may alert the operator. Handles flags and the operator's commands."""
 
 from typing import Annotated
 
@@ -27,29 +27,29 @@ Cap = Annotated[int, Meta(ge=1, le=1000)]
 
 
 class Ack(Message):
-    """The operator knows of this incident. It speaks again only with a new or graver fact, or to recover."""
+    """Acknowledge an incident. It alerts again only for a new or more severe fact, or when it recovers."""
 
     number: int
     cause: CauseRating | None = None
-    """What the operator thinks of the cause that it shows."""
+    """The operator's rating of the cause that it shows."""
 
 
 class Ignore(Message):
-    """What matches a pattern is noise, until this is undone."""
+    """Treat flags that match a pattern as noise, until this is undone."""
 
     pattern: str
     undo: bool = False
 
 
 class Mattered(Message):
-    """This incident was real trouble, so the council is to raise lines like it."""
+    """This incident was real trouble, so the council should raise similar lines."""
 
     number: int
     undo: bool = False
 
 
 class Mute(Message):
-    """Hold what matches a pattern for a time. No time lifts the mute."""
+    """Hold alerts that match a pattern for a time. 0 seconds ends the mute."""
 
     pattern: str
     seconds: float
@@ -77,7 +77,7 @@ class Gate(Cell):
     digest_at: str = "09:00"
     settle: str = "2m"
     deputies: Annotated[list[str], Meta(max_length=10)] = field(default_factory=list)
-    """Cells that pass on the operator's orders, such as a chat bridge."""
+    """Cells that may forward the operator's commands, such as a chat bridge."""
     report_stuck: bool = True
     """Whether a cell that is stuck on a message is an incident."""
 
@@ -101,7 +101,7 @@ class Gate(Cell):
         ctx.state.flags += flag.count > 0
         if (rule := store.ignores(flag)) and not rule.flags:
             await _label_as_noise(rule, [flag], ctx)
-        if incident := await _file(store, flag):
+        if incident := await _add_to_incident(store, flag):
             await self._save(incident, ctx)
 
     @handler
@@ -110,17 +110,17 @@ class Gate(Cell):
         if store.ignores(finding.flag):
             return
         incident = await store.current(finding.flag.key)
-        # Nothing but its finding tells of a flag from the patrol, or of one that keeps coming.
+        # A flag from the patrol, or one that keeps recurring, reaches the gate only inside its finding.
         is_news = finding.reopened or finding.own
         if incident is None or incident.fact_of(finding.flag) is None or is_news:
-            incident = await _file(store, finding.flag)
+            incident = await _add_to_incident(store, finding.flag)
         if incident:
             intake.add_finding(incident, finding, store.now)
             await self._save(incident, ctx)
 
     @handler
     async def explained(self, news: Explained, ctx: Context[GateState]) -> None:
-        """The council's tunables shape this message, so it must not lead to a review."""
+        """The council's tunables affect this message, so it must not trigger a review."""
         store = Store(ctx)
         incident = await store.current(news.flag.key)
         if incident and (finding := incident.finding) and finding.is_about(news.flag):
@@ -148,7 +148,7 @@ class Gate(Cell):
     async def _stuck(self, alarm: StuckAlarm, ctx: Context[GateState]) -> None:
         known, key, now = ctx.state.stuck, stuck.stuck_key(alarm.path), ctx.now()
         if not alarm.stuck:
-            # By message too, since the mail may have gone to a cell with another path.
+            # Match by message too, since the mail may have moved to a cell with another path.
             for each in [x for x, envelope in known.items() if x == key or envelope == alarm.envelope]:
                 del known[each]
                 incident = await Store(ctx).current(each)
@@ -167,51 +167,53 @@ class Gate(Cell):
                     await self.flagged(flag, ctx)
 
     async def _sink_stuck(self, flag: Flag, ctx: Context[GateState]) -> None:
-        """A sink may be stuck on the news that it was stuck. To send it more would never end."""
+        """A sink may get stuck on the alert that says it was stuck. Sending another would loop for ever."""
         store = Store(ctx)
         last = await store.current(flag.key)
         if not (last and last.closed and store.now - last.changed_at < stuck.SINK_ECHO_SECONDS):
             await self.flagged(flag, ctx)
-        elif incident := await _file(store, changed(flag, floor="digest")):
+        elif incident := await _add_to_incident(store, changed(flag, floor="digest")):
             incident.unreported = 0
             incident.note(store.now, f"not sent, because this sink was stuck in incident {last.number} too")
             store.put(incident)
 
     @handler
-    async def ack(self, order: Ack, ctx: Context[GateState]) -> str | None:
-        """Like the other orders, return why it is refused. A merged push's number stands for all in it."""
+    async def ack(self, command: Ack, ctx: Context[GateState]) -> str | None:
+        """Return None, or why it is refused, as all commands do. A merged push's number acks all in it."""
         if refusal := self._refusal(ctx):
             return refusal
         store = Store(ctx)
-        incidents = await store.load([order.number])
-        if not incidents and (push := await _sent(ctx, order.number)):
+        incidents = await store.load([command.number])
+        if not incidents and (push := await _find_sent_alert(ctx, command.number)):
             current = [await store.current(key) for key in push.keys]
             incidents = [each for each in current if each and each.number < push.number]
-        if order.cause and incidents:
-            if refusal := why_no_cause(order.number, incidents):
+        if command.cause and incidents:
+            if refusal := why_no_cause(command.number, incidents):
                 return refusal
-            await score_cause(ctx, incidents[0], order.cause)
+            await score_cause(ctx, incidents[0], command.cause)
         if told := [each.flag for each in incidents if each.told and not each.drill]:
-            labels = await add_labels(ctx, told, f"ack {order.number}", trouble=True, firm=False)
+            labels = await add_labels(ctx, told, f"ack {command.number}", trouble=True, firm=False)
             await score_verdicts(ctx, labels, incidents)
         for incident in incidents:
             incident.acknowledge(store.now)
             store.put(incident, store.now)
         await review(self.policy(), ctx)
-        return None if incidents else _unknown(order.number)
+        return None if incidents else _no_such_incident(command.number)
 
     @handler
-    async def mattered(self, order: Mattered, ctx: Context[GateState]) -> str | None:
-        store, name = Store(ctx), f"mattered {order.number}"
+    async def mattered(self, command: Mattered, ctx: Context[GateState]) -> str | None:
+        store, name = Store(ctx), f"mattered {command.number}"
         if refusal := self._refusal(ctx):
             return refusal
-        if order.undo:
+        if command.undo:
             await tell_councils(ctx, Relabelled())
             return (
-                None if await remove_labels(ctx, name) else f"you have not said that {order.number} mattered"
+                None
+                if await remove_labels(ctx, name)
+                else f"you have not said that {command.number} mattered"
             )
-        if (incident := await store.get(order.number)) is None:
-            return _unknown(order.number)
+        if (incident := await store.get(command.number)) is None:
+            return _no_such_incident(command.number)
         if rule := store.ignores(incident.flag):
             return f"that incident is ignored; first undo that with `colony ignore {rule.pattern!r} --off`"
         labels = await add_labels(ctx, [incident.flag], name, trouble=True, firm=True)
@@ -234,34 +236,34 @@ class Gate(Cell):
         return ctx.state.flags
 
     @handler
-    async def mute(self, order: Mute, ctx: Context[GateState]) -> str | None:
-        store, history, pattern = Store(ctx), ctx.state.history, as_pattern(order.pattern)
+    async def mute(self, command: Mute, ctx: Context[GateState]) -> str | None:
+        store, history, pattern = Store(ctx), ctx.state.history, as_pattern(command.pattern)
         history.forget(store.now)
         if refusal := self._refusal(ctx):
             return refusal
-        if not 0 < len(pattern) <= MAX_PATTERN or not 0 <= order.seconds <= 366 * 86400:
+        if not 0 < len(pattern) <= MAX_PATTERN or not 0 <= command.seconds <= 366 * 86400:
             return f"a mute has a pattern of 1 to {MAX_PATTERN} characters, and lasts at most 366 days"
-        if not order.seconds and pattern not in history.mutes:
-            return f"{order.pattern!r} is not muted; muted are: {', '.join(history.mutes) or 'none'}"
+        if not command.seconds and pattern not in history.mutes:
+            return f"{command.pattern!r} is not muted; muted are: {', '.join(history.mutes) or 'none'}"
         if pattern not in history.mutes and len(history.mutes) >= MAX_MUTES:
             return f"there may be at most {MAX_MUTES} mutes; lift one with --off"
-        history.mutes[pattern] = store.now + order.seconds
-        await store.publish_orders()
+        history.mutes[pattern] = store.now + command.seconds
+        await store.publish_mutes_and_ignores()
         await review(self.policy(), ctx, everything=True)
         return None
 
     @handler
-    async def ignore(self, order: Ignore, ctx: Context[GateState]) -> str | None:
-        store, rules, pattern = Store(ctx), ctx.state.ignored, as_pattern(order.pattern)
+    async def ignore(self, command: Ignore, ctx: Context[GateState]) -> str | None:
+        store, rules, pattern = Store(ctx), ctx.state.ignored, as_pattern(command.pattern)
         if refusal := self._refusal(ctx):
             return refusal
-        if order.undo:
+        if command.undo:
             if rules.pop(pattern, None) is None:
-                return f"{order.pattern!r} is not ignored; `colony ignore` lists what is"
+                return f"{command.pattern!r} is not ignored; `colony ignore` lists what is"
         elif not 0 < len(pattern) <= MAX_PATTERN:
             return f"a pattern has 1 to {MAX_PATTERN} characters"
         elif not any(character.isalnum() for character in pattern):
-            return f"{order.pattern!r} would match nearly everything; `colony mute` does that for a time"
+            return f"{command.pattern!r} would match nearly everything; `colony mute` does that for a time"
         elif pattern not in rules and len(rules) >= MAX_IGNORED:
             return f"at most {MAX_IGNORED} patterns may be ignored; undo one with --off"
         elif not pattern.isdecimal():
@@ -271,9 +273,9 @@ class Gate(Cell):
             rules[pattern] = Ignored(pattern, store.now, named.flag.key, facts, last=named.flag.summary[:200])
         else:
             return f"there is no incident {pattern}; to match a number in a line, give a word with it"
-        await store.publish_orders()
+        await store.publish_mutes_and_ignores()
         incidents = await store.all()
-        if order.undo:
+        if command.undo:
             await remove_labels(ctx, f"ignore {pattern}")
         else:
             flags = [fact.flag for x in incidents for fact in x.facts]
@@ -285,23 +287,23 @@ class Gate(Cell):
         return None
 
     @handler
-    async def tell(self, order: Tell, ctx: Context[GateState]) -> str | None:
+    async def tell(self, command: Tell, ctx: Context[GateState]) -> str | None:
         store = Store(ctx)
-        incident = await store.get(order.number)
+        incident = await store.get(command.number)
         if (refusal := self._refusal(ctx)) or incident is None:
-            return refusal or _unknown(order.number)
+            return refusal or _no_such_incident(command.number)
         teaser, text = printable(incident.flag.summary), full_text(incident, self.policy().zone)
         store.send(Alert(incident.number, store.now, "reply", teaser, text))
         return None
 
     @handler
-    async def show(self, order: Show, ctx: Context[GateState]) -> str:
+    async def show(self, command: Show, ctx: Context[GateState]) -> str:
         if refusal := self._refusal(ctx):
             return refusal
-        if incident := await Store(ctx).get(order.number):
+        if incident := await Store(ctx).get(command.number):
             return f"{printable(incident.flag.summary)}\n{full_text(incident, self.policy().zone)}"
-        alert = await _sent(ctx, order.number)
-        return f"{alert.teaser}\n{alert.text}" if alert else _unknown(order.number)
+        alert = await _find_sent_alert(ctx, command.number)
+        return f"{alert.teaser}\n{alert.text}" if alert else _no_such_incident(command.number)
 
     @handler
     async def ping(self, _: Ping) -> None:
@@ -325,8 +327,8 @@ class Gate(Cell):
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
 
 
-async def _file(store: Store, flag: Flag) -> Incident | None:
-    """Add a flag to its incident. An ignored event is only counted, but a state is kept for the undo."""
+async def _add_to_incident(store: Store, flag: Flag) -> Incident | None:
+    """Add a flag to its incident. An ignored flag is only counted, but a lasting one is kept for an undo."""
     if rule := store.ignores(flag):
         store.count_ignored(rule, flag)
         if not flag.lasting:
@@ -347,12 +349,12 @@ async def _label_as_noise(rule: Ignored, flags: list[Flag], ctx: Context[GateSta
     return await add_labels(ctx, meant, f"ignore {rule.pattern}", trouble=False, firm=True) if meant else []
 
 
-async def _sent(ctx: Context[GateState], number: int) -> Alert | None:
+async def _find_sent_alert(ctx: Context[GateState], number: int) -> Alert | None:
     async for sent in ctx.table(SENT):
         if sent.alert.number == number:
             return sent.alert
     return None
 
 
-def _unknown(number: int) -> str:
+def _no_such_incident(number: int) -> str:
     return f"there is no incident {number}; `colony status --all` lists them"

@@ -1,4 +1,4 @@
-"""The operator's day: quiet hours and the time of the digest, right across clock changes."""
+"""Quiet hours and the digest time in the operator's time zone, correct across daylight saving changes."""
 
 import re
 from datetime import UTC, datetime, time, timedelta, tzinfo
@@ -14,19 +14,19 @@ def zone_named(name: str | None) -> tzinfo | None:
     try:
         return ZoneInfo(name) if name else None
     except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{name!r} is no time zone; write one such as Europe/Berlin") from None
+        raise ValueError(f"{name!r} is not a time zone; write one such as Europe/Berlin") from None
 
 
 def time_of_day(text: str) -> time:
     if not (found := re.fullmatch(_TIME, text)):
-        raise ValueError(f"{text!r} is no time of day; write one such as 09:00")
+        raise ValueError(f"{text!r} is not a time of day; write one such as 09:00")
     return time(int(found[1]), int(found[2]))
 
 
 def hours_of_day(text: str) -> tuple[time, time]:
     parts = re.split("[-\u2013]", text)
     if len(parts) != 2 or time_of_day(parts[0]) == time_of_day(parts[1]):
-        raise ValueError(f"{text!r} is no span of hours; write one such as 22:00-07:00")
+        raise ValueError(f"{text!r} is not a range of hours; write one such as 22:00-07:00")
     return time_of_day(parts[0]), time_of_day(parts[1])
 
 
@@ -35,13 +35,13 @@ def _local(at: float, zone: tzinfo | None) -> datetime:
 
 
 def end_of_quiet(hours: tuple[time, time], zone: tzinfo | None, at: float) -> float:
-    """Return the first moment from `at` on at which the operator's clock shows no quiet hour."""
-    return _first_loud_minute(hours, zone, int(at // 60)) * 60 if _is_quiet(hours, zone, at) else at
+    """Return the first time, from `at` on, that is outside the quiet hours."""
+    return _first_minute_after_quiet(hours, zone, int(at // 60)) * 60 if _is_quiet(hours, zone, at) else at
 
 
 @lru_cache(maxsize=64)
-def _first_loud_minute(hours: tuple[time, time], zone: tzinfo | None, minute: int) -> int:
-    """Walking real minutes needs no rule for an hour that is skipped or comes twice."""
+def _first_minute_after_quiet(hours: tuple[time, time], zone: tzinfo | None, minute: int) -> int:
+    """Step through real minutes, so that a skipped or repeated hour needs no special case."""
     return next(each for each in count(minute) if not _is_quiet(hours, zone, each * 60))
 
 

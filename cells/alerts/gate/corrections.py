@@ -1,4 +1,4 @@
-"""The scores that the operator's orders give to the council's work."""
+"""Scores the council's verdicts and causes from the operator's commands."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -9,11 +9,11 @@ from cells.alerts.gate.store import GateState, Store
 from colony import Context, Message
 
 CauseRating = Literal["right", "wrong"]
-_REMEMBERED = 8
+_MAX_SCORED = 8
 
 
 class Corrected(Message):
-    """Tells a council what the operator thinks of the work that it did at `at`."""
+    """Tells a council the operator's score for the work that it did at `at`."""
 
     score: Literal["agreed", "cause_right"]
     value: bool
@@ -29,7 +29,7 @@ async def score_verdicts(
         finding = incident.finding
         if finding and finding.judged_at is not None and name_of(finding.flag) in trouble:
             is_trouble = trouble.pop(name_of(finding.flag))
-            if _is_first(ctx, incident, f"{finding.judged_at} {'trouble' if is_trouble else 'noise'}"):
+            if _mark_scored(ctx, incident, f"{finding.judged_at} {'trouble' if is_trouble else 'noise'}"):
                 agreed = (finding.outcome == "candidate") == is_trouble
                 scores.append(Corrected("agreed", agreed, finding.judged_at))
     if scores:
@@ -46,16 +46,17 @@ def why_no_cause(number: int, incidents: Sequence[Incident]) -> str | None:
 
 
 async def score_cause(ctx: Context[GateState], incident: Incident, rating: CauseRating) -> None:
-    """What code found alone gets no score, since no tunable bears on it."""
+    """A cause found without a model gets no score, since no tunable affects it."""
     incident.note(ctx.now(), f"the operator says that the cause is {rating}")
     found = incident.finding and incident.finding.investigation
-    if found and found.sat_at is not None and _is_first(ctx, incident, f"{found.sat_at} cause"):
+    if found and found.sat_at is not None and _mark_scored(ctx, incident, f"{found.sat_at} cause"):
         await tell_councils(ctx, Corrected("cause_right", rating == "right", found.sat_at))
 
 
-def _is_first(ctx: Context[GateState], incident: Incident, said: str) -> bool:
+def _mark_scored(ctx: Context[GateState], incident: Incident, said: str) -> bool:
+    """Return False if it was already scored."""
     if said in incident.scored:
         return False
-    incident.scored = [*incident.scored[1 - _REMEMBERED :], said]
+    incident.scored = [*incident.scored[1 - _MAX_SCORED :], said]
     Store(ctx).amend(incident)
     return True

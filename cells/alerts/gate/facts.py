@@ -1,4 +1,4 @@
-"""One thing that is wrong with an incident's subject, and what the operator knows of it. No I/O."""
+"""A fact: one thing that is wrong with an incident's subject, and what the operator knows of it. No I/O."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ HOUR, DAY = 3600.0, 86400.0
 Level = Literal["warning", "critical"]
 
 STILL: dict[Level, float] = {"critical": 1.5 * DAY, "warning": 8 * DAY}
-"""An event that has not recurred for this long is past. Both leave slack for a daily or a weekly job."""
+"""An event that has not recurred for this long is past. The times allow for a daily or a weekly job."""
 
 
 class Fact(Struct):
@@ -19,27 +19,27 @@ class Fact(Struct):
     flag: Flag
     """The latest, with its evidence."""
     first: float
-    """When it began, or began anew after it was past."""
+    """When it began, or began again after it was past."""
     last: float
     count: int = 0
     alerts: bool = False
     """It is worth a push: by its floor, or as the council's candidate."""
     known: Level | None = None
-    """How grave the operator knows it to be, from a push, a digest or their own `ack`."""
+    """The level that the operator knows of, from a push, a digest or their own `ack`."""
     news: bool = False
     """It waits for a push."""
     unsaid: bool = False
-    """It asks for no push of its own, and no message has named it yet."""
+    """It needs no push of its own, and no alert has mentioned it yet."""
     recurred: bool = False
     """It has happened again since the operator was told."""
     ended: bool = False
     eased: float | None = None
-    """When it ended, or became less grave than the operator knows."""
+    """When it ended, or dropped below the level that the operator knows of."""
     ignored: bool = False
 
     @property
     def level(self) -> Level:
-        """A notice that comes as far as a push is a warning. No verdict makes anything critical."""
+        """A notice that is pushed counts as a warning. A council's verdict never makes a fact critical."""
         return "critical" if self.flag.severity == "critical" and self.flag.floor == "alert" else "warning"
 
     @property
@@ -49,15 +49,15 @@ class Fact(Struct):
     def is_about(self, flag: Flag) -> bool:
         return self.flag.fact_name == flag.fact_name and bool(self.flag.line) == bool(flag.line)
 
-    def is_still(self, now: float) -> bool:
+    def is_stale(self, now: float) -> bool:
         return now - self.last > STILL[self.level]
 
     def add(self, flag: Flag, now: float) -> None:
         self.count += flag.count
         if self.eased is not None and now - self.eased >= HOUR:
-            # It has been better for long enough that to worsen is news again.
+            # It has been better for long enough, so getting worse counts as news again.
             self.known, self.eased = None if self.ended else self.level, None
-        # Lesser flags must not keep a graver fact alive, or they would hide its return.
+        # Less severe flags must not keep a more severe fact open, or they would hide its return.
         eases = not flag.count and not (self.news and self.level == "critical")
         if self.ended or eases or weight(flag) >= weight(self.flag):
             self.flag, self.last, self.ended = flag, now, False

@@ -1,4 +1,4 @@
-"""An incident as the operator reads it."""
+"""Formats an incident as text for the operator."""
 
 from datetime import tzinfo
 
@@ -61,7 +61,10 @@ def finding_lines(finding: Finding) -> list[str]:
 
 
 def when(at: float, zone: tzinfo | None) -> str:
-    """The time may be a sender's. An error here would fail every turn for as long as the incident is held."""
+    """Format a time, which a sender may have set to anything.
+
+    Raising here would fail every turn for as long as the incident is held.
+    """
     try:
         return moment(at, zone)
     except (ValueError, OverflowError, OSError):
@@ -69,13 +72,13 @@ def when(at: float, zone: tzinfo | None) -> str:
 
 
 def telling_line(flag: Flag) -> str:
-    """Return the line to show beside the summary, or nothing if the summary has said it."""
+    """Return the log line to show beside the summary, or "" if the summary already contains it."""
     line = flag.quotes[-1].text if flag.quotes else ""
     return "" if line in flag.summary else printable(line)
 
 
 def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None) -> str:
-    """Give the evidence for one flag, by default the gravest, and a summary of each other fact."""
+    """Give the evidence for one flag, by default the most severe, and a summary of each other fact."""
     is_push, flag, lines = flag is not None, flag or incident.flag, []
     if over := incident.recovered:
         lines += [f"Over at {when(over.at, zone)}: {printable(over.summary)}"]

@@ -1,4 +1,4 @@
-"""An incident: what is true of one thing, and what the operator has been told of it. No I/O."""
+"""An incident: the facts about one subject, and what the operator has been told of them. No I/O."""
 
 import re
 
@@ -9,7 +9,7 @@ from cells.alerts.keys import DRILL
 from cells.alerts.messages import RANK, Finding, Flag, Recovered, Severity
 
 FLAPS = 3
-"""So many failures in a row are flapping."""
+"""This many failures in a row count as flapping."""
 STEADY = HOUR
 FIRST_REMINDER: dict[Level, float] = {"critical": 4 * HOUR, "warning": DAY}
 LONGEST_REMINDER = 7 * DAY
@@ -23,7 +23,7 @@ class Incident(Struct):
 
     number: int
     flag: Flag
-    """The latest flag of its gravest fact."""
+    """The latest flag of its most severe fact."""
     opened: float
     last: float
     flags: int = 0
@@ -32,19 +32,19 @@ class Incident(Struct):
     finding: Finding | None = None
     recovered: Recovered | None = None
     asked_at: float = 0.0
-    """When the news that waits began to."""
+    """Since when its unsent news has been waiting."""
     told: Severity | None = None
     """The severity at which it was last sent."""
     digested: bool = False
     closed: bool = False
-    """It is over, and there is no more to say of it."""
+    """It is over, and nothing more will be sent about it."""
     acked: bool = False
     trail: list[tuple[float, str]] = []
     facts: list[Fact] = []
     unlisted: int = 0
-    """Facts that had to make room for others before any message had named them."""
+    """How many facts were evicted before any alert had mentioned them."""
     unreported: int = 0
-    """Flags that ask for no push, and that no message has named."""
+    """How many flags need no push, and have not been mentioned in any alert."""
     told_at: float = 0.0
     remind_after: float = 0.0
     changed_at: float = 0.0
@@ -53,12 +53,12 @@ class Incident(Struct):
     """How often in a row it has begun to fail with the fact `failed_as`, each change within `STEADY`."""
     failed_as: str = ""
     said_over_at: float | None = None
-    """When the operator was told that this thing had recovered, if that is the last they heard."""
+    """When the operator was told that the subject had recovered, if that was the last alert about it."""
     said_stays_down: bool = False
     follows: int | None = None
-    """The number of the last incident of the same thing."""
+    """The number of the previous incident with the same key."""
     scored: list[str] = []
-    """What the operator has said of its latest findings, so that nothing is scored twice."""
+    """The operator's ratings of its latest findings, so that nothing is scored twice."""
 
     def __post_init__(self) -> None:
         if self.flags and not self.facts:
@@ -88,7 +88,7 @@ class Incident(Struct):
 
     @property
     def began(self) -> float:
-        """When its latest trouble began. Lesser flags may have opened the incident long before."""
+        """When its latest trouble began. Minor flags may have opened the incident long before."""
         recent = (x for x in self.facts if x.alerts and not self.is_past(x, self.changed_at))
         return min((fact.first for fact in recent), default=self.opened)
 
@@ -102,7 +102,7 @@ class Incident(Struct):
 
     @property
     def owes_digest(self) -> bool:
-        """No verdict changes this, so neither a wrong council nor a dead one hides anything."""
+        """No verdict affects this, so a wrong or failed council cannot hide anything."""
         unsaid = any(fact.unsaid and fact.alerts and not fact.ignored for fact in self.facts)
         return unsaid or (self.unreported > 0 and not self.ignored)
 
@@ -110,14 +110,14 @@ class Incident(Struct):
         return self.failures >= FLAPS and not (self.recovered and now - self.changed_at >= STEADY)
 
     def is_open(self, now: float) -> bool:
-        """Whether there is trouble worth a push, which as far as the gate knows goes on."""
+        """Whether there is trouble worth a push that, as far as the gate knows, is still going on."""
         if self.recovered:
             return self.is_flapping(now) and not (self.closed or self.ignored)
         return any(fact.is_open and not self.is_past(fact, now) for fact in self.facts)
 
     def is_past(self, fact: Fact, now: float) -> bool:
-        """A log may never tell of the cure, so what it told of lasts only until it is acknowledged."""
-        return fact.is_still(now) and not (fact.flag.lasting and not (self.acked and fact.flag.line))
+        """A log may never report the fix, so a lasting fact from a log can expire once it is acknowledged."""
+        return fact.is_stale(now) and not (fact.flag.lasting and not (self.acked and fact.flag.line))
 
     def fact_of(self, flag: Flag) -> Fact | None:
         return next((fact for fact in self.facts if fact.is_about(flag)), None)
@@ -134,19 +134,19 @@ class Incident(Struct):
 
     def acknowledge(self, now: float) -> None:
         self.acked = True
-        self._learn()
-        self._forget_lesser_flags()
+        self._mark_facts_known()
+        self._mark_minor_flags_reported()
         self.closed |= self.recovered is not None and not self.told
         self.note(now, "acknowledged")
 
     def mark_sent(self, now: float, how: str) -> None:
-        """A push names the facts that wait, unless it is the recovery.
+        """Record a push. It covers the facts that are waiting, unless it is the recovery.
 
-        It stands for lesser flags too, but not if it is the council's: any line may sway that.
+        It covers minor flags too, unless only the council raised it: any log line can influence the council.
         """
         recovery_follows = bool(self.told and self.news)
         if self.recovered or any(fact.flag.floor == "alert" for fact in self.news):
-            self._forget_lesser_flags()
+            self._mark_minor_flags_reported()
         elif self.news:
             self.unreported = sum(fact.count for fact in self.facts if fact.unsaid and not fact.alerts)
         if self.news or not self.recovered:
@@ -155,16 +155,16 @@ class Incident(Struct):
             self.remind_after = FIRST_REMINDER[self.severity] if fresh else longer
             self.said_stays_down |= self.is_flapping(now) and not self.news
             self.told, self.told_at, self.unlisted = self.severity, now, 0
-            self._learn()
+            self._mark_facts_known()
         self._forget_ended_facts(now)
         self.closed = self.recovered is not None and not (self.is_flapping(now) or recovery_follows)
         self.said_over_at = now if self.recovered and not self.is_flapping(now) else None
         self.note(now, how)
 
     def mark_digested(self, now: float, how: str) -> None:
-        """A digest stands in for a warning that waits, but not for a reminder."""
+        """Record a digest. It replaces a waiting warning, but not a reminder."""
         self.digested, self.unlisted = True, 0
-        self._forget_lesser_flags()
+        self._mark_minor_flags_reported()
         if self.news and self.is_open(now):
             self.mark_sent(now, how)
             return
@@ -181,26 +181,26 @@ class Incident(Struct):
             fact.news, fact.recurred, fact.unsaid = False, False, True
         self.note(now, f"left to the digest, because {why}")
 
-    def keep_before(self, now: float) -> None:
-        """After the clock is set back, no wait may count from a time that is yet to come."""
+    def clamp_times(self, now: float) -> None:
+        """If the clock was set back, move stored times from the future to now, so that no wait grows."""
         self.asked_at, self.told_at = min(self.asked_at, now), min(self.told_at, now)
         self.changed_at = min(self.changed_at, now)
         for fact in self.facts:
             fact.first, fact.last = min(fact.first, now), min(fact.last, now)
             fact.eased = fact.eased and min(fact.eased, now)
 
-    def _learn(self) -> None:
+    def _mark_facts_known(self) -> None:
         for fact in self.facts:
             if fact.alerts and not fact.ignored:
                 fact.known, fact.news, fact.unsaid, fact.recurred = fact.level, False, False, False
 
     def _forget_ended_facts(self, now: float) -> None:
-        """A message has shown them as over, so their return is news."""
+        """An alert has shown them as over, so their return is news."""
         for fact in self.facts:
             if fact.ended and not self.is_flapping(now):
                 fact.known = None
 
-    def _forget_lesser_flags(self) -> None:
+    def _mark_minor_flags_reported(self) -> None:
         self.unreported = 0
         for fact in self.facts:
             fact.unsaid &= fact.alerts

@@ -1,4 +1,4 @@
-"""What a flag, a finding or a recovery does to an incident, and when that is news. No I/O."""
+"""Applies a flag, a finding or a recovery to an incident, and decides whether that is news. No I/O."""
 
 from collections.abc import Callable
 
@@ -7,12 +7,12 @@ from cells.alerts.gate.incidents import FLAPS, STEADY, Incident
 from cells.alerts.messages import RANK, Finding, Flag, Recovered, changed, weight
 
 MAX_FACTS = 50
-_LOGS_APART = 600.0
-"""How much later than the first a second log may tell of the same event."""
+_MAX_LOG_LAG = 600.0
+"""How much later than the first log a second log may report the same event."""
 
 
 def belongs_to(incident: Incident, flag: Flag, now: float) -> bool:
-    """Otherwise the flag begins a new incident."""
+    """Whether the flag belongs to this incident. If not, it starts a new one."""
     if incident.closed:
         return False
     owed = incident.news or (incident.told and incident.recovered)
@@ -20,16 +20,16 @@ def belongs_to(incident: Incident, flag: Flag, now: float) -> bool:
 
 
 def is_late_copy(incident: Incident, flag: Flag, now: float) -> bool:
-    """Whether a second log tells of something that the first has already seen end."""
+    """Whether a second log reports something that the first has already reported as ended."""
     fact = incident.fact_of(flag)
     just_ended = (
-        incident.recovered and not incident.recovered.probed and now - incident.changed_at < _LOGS_APART
+        incident.recovered and not incident.recovered.probed and now - incident.changed_at < _MAX_LOG_LAG
     )
     return bool(just_ended and incident.recovered and fact and flag.line and flag.at < incident.recovered.at)
 
 
 def take_over(incident: Incident, before: Incident, now: float) -> None:
-    """Take over from the last incident of the same thing."""
+    """Carry over the flapping count and the last recovery from the previous incident with the same key."""
     incident.follows = before.number
     if before.said_over_at is not None and now - before.said_over_at < STILL["warning"]:
         incident.said_over_at = before.said_over_at
@@ -51,14 +51,14 @@ def add_flag(incident: Incident, flag: Flag, now: float, *, ignored: bool = Fals
     if flag.count:
         incident.note(now, f"flagged as {flag.kind}: {flag.summary}")
     if flag.floor == "alert":
-        _raise(incident, fact, was_open, now, recurs=flag.count > 0)
+        _decide_if_news(incident, fact, was_open, now, recurs=flag.count > 0)
     else:
         incident.unreported += flag.count
         fact.unsaid |= flag.count > 0 and not fact.alerts
         if not any(each.alerts for each in incident.facts):
             incident.recovered = None
         elif incident.recovered:
-            fact.end(now)  # A line about the restart must not take back the recovery.
+            fact.end(now)  # A line about the restart must not undo the recovery.
     _choose_flag(incident, now)
 
 
@@ -75,7 +75,7 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
             fact.alerts = True
             if fact.flag.floor != "alert":
                 fact.flag = finding.flag
-            _raise(incident, fact, was_open, now, recurs=True)
+            _decide_if_news(incident, fact, was_open, now, recurs=True)
             _choose_flag(incident, now)
     if incident.finding is None or (fact and fact.is_about(incident.flag)) or _reopens(incident, finding):
         last = incident.finding
@@ -84,7 +84,7 @@ def add_finding(incident: Incident, finding: Finding, now: float) -> None:
 
 
 def add_recovery(incident: Incident, recovery: Recovered, now: float) -> None:
-    """It is over when no lasting fact is left, and its events end with it."""
+    """The incident is over when no lasting fact is left. Its event facts then end too."""
     ending = [fact for fact in incident.facts if not fact.ended and recovery.ends(fact.flag)]
     for fact in ending:
         fact.end(now)
@@ -108,12 +108,12 @@ def add_recovery(incident: Incident, recovery: Recovered, now: float) -> None:
 
 
 def follow_ignored(incident: Incident, is_noise: Callable[[Flag], bool], now: float) -> bool:
-    """Follow a change in what is ignored, and return whether it touches this incident."""
+    """Apply a change of the ignore rules, and return whether it affects this incident."""
     touched = [fact for fact in incident.facts if fact.ignored != is_noise(fact.flag)]
     for fact in touched:
         fact.ignored, fact.news = not fact.ignored, False
         if fact.is_open and fact.flag.lasting:
-            _raise(incident, fact, True, now, recurs=False)
+            _decide_if_news(incident, fact, True, now, recurs=False)
         elif not fact.flag.lasting:
             fact.known, fact.recurred = None, False
         incident.note(now, f"{'ignored' if fact.ignored else 'no longer ignored'}: {fact.flag.summary}")
@@ -133,14 +133,14 @@ def _has_trouble(incident: Incident, now: float) -> bool:
 
 def _new_fact(incident: Incident, flag: Flag, now: float) -> Fact:
     if len(incident.facts) >= MAX_FACTS:
-        least = min(incident.facts, key=_worth_keeping)
+        least = min(incident.facts, key=_eviction_rank)
         incident.unlisted += least.alerts and (least.news or least.unsaid)
         incident.facts.remove(least)
     incident.facts.append(Fact(flag, now, now))
     return incident.facts[-1]
 
 
-def _raise(incident: Incident, fact: Fact, was_open: bool, now: float, *, recurs: bool) -> None:
+def _decide_if_news(incident: Incident, fact: Fact, was_open: bool, now: float, *, recurs: bool) -> None:
     """Decide whether a fact that is worth a push is news."""
     if fact.ignored:
         return
@@ -149,14 +149,14 @@ def _raise(incident: Incident, fact: Fact, was_open: bool, now: float, *, recurs
         again = now - incident.changed_at < STEADY and incident.failed_as == fact.flag.fact_name
         incident.failures, incident.failed_as = incident.failures + 1 if again else 1, fact.flag.fact_name
         incident.changed_at, begins_to_flap = now, incident.failures == FLAPS
-    # A log and a check may both tell of the same fact.
+    # A log and a check may both report the same fact.
     alike = [x for x in incident.facts if x.is_open and x.flag.fact_name == fact.flag.fact_name]
     known = max((x.known for x in alike if not incident.is_past(x, now)), key=RANK.__getitem__, default=None)
     if begins_to_flap and not incident.acked:
         _make_news(incident, fact, now)
     elif RANK[fact.level] <= RANK[known]:
         fact.known = known
-        _recur(incident, fact, now, recurs)
+        _handle_repeat(incident, fact, now, recurs)
     elif fact.level == "warning" and any(_just_told_critical(x, now) for x in incident.facts):
         fact.unsaid = True
         incident.note(now, "left to the digest, because it is lesser news of a critical incident")
@@ -165,10 +165,10 @@ def _raise(incident: Incident, fact: Fact, was_open: bool, now: float, *, recurs
         _make_news(incident, fact, now)
 
 
-def _recur(incident: Incident, fact: Fact, now: float, recurs: bool) -> None:
+def _handle_repeat(incident: Incident, fact: Fact, now: float, recurs: bool) -> None:
     if not recurs or fact.news:
         return
-    # What follows within the hour is more of the event that was told.
+    # A repeat within an hour of the push counts as part of the same event.
     fact.recurred |= now - incident.told_at > HOUR and not (incident.acked or fact.flag.lasting)
     if fact.recurred and fact.level == "critical" and now >= incident.told_at + incident.remind_after:
         _make_news(incident, fact, now)
@@ -189,7 +189,7 @@ def _choose_flag(incident: Incident, now: float) -> None:
     incident.flag = max(reversed(incident.facts), key=rank).flag
 
 
-def _worth_keeping(fact: Fact) -> tuple[object, ...]:
+def _eviction_rank(fact: Fact) -> tuple[object, ...]:
     return fact.is_open and fact.flag.lasting, fact.news, fact.alerts and fact.unsaid, weight(fact.flag)
 
 

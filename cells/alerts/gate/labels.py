@@ -1,4 +1,4 @@
-"""What the operator's orders say about a kind of line. The council learns from it."""
+"""Labels: the operator's commands mark a kind of line as trouble or noise, and the council learns from it."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ MAX_AN_ORDER = 20
 
 class Label(Struct, frozen=True):
     name: str
-    """Of the fact that it was given to."""
+    """Identifies the fact that it labels."""
     text: str
     trouble: bool
     firm: bool
@@ -22,7 +22,7 @@ class Label(Struct, frozen=True):
     order: str
     at: float
     flag: Flag | None = None
-    """Of a line that mattered, and that the sentinel will not flag again."""
+    """Kept for a line that mattered and that the sentinel will not flag again."""
 
 
 class Relabelled(Message):
@@ -39,9 +39,9 @@ def name_of(flag: Flag) -> str:
 async def add_labels(
     ctx: Context[GateState], flags: Iterable[Flag], order: str, *, trouble: bool, firm: bool
 ) -> list[Label]:
-    """Return those that were given.
+    """Label the flags, and return the labels that were added.
 
-    A firm label replaces any other of its fact. When there are too many, the weak and the old go first.
+    A firm label replaces any other for its fact. Over the limit, weak labels go first, then the oldest.
     """
     table, given = ctx.table(LABELS), []
     known = {label.name: label async for label in table}
@@ -60,7 +60,7 @@ async def add_labels(
 
 
 async def remove_labels(ctx: Context[GateState], order: str) -> bool:
-    """Return whether that order had given any."""
+    """Remove the labels that a command added, and return whether there were any."""
     table = ctx.table(LABELS)
     given = [label async for label in table if label.order == order]
     for label in given:

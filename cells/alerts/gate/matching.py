@@ -1,4 +1,4 @@
-"""Which flags the operator means by a number, a name, a glob or some words. No I/O."""
+"""Matches flags against mute and ignore patterns: a number, a name, a glob or some words. No I/O."""
 
 import re
 from fnmatch import fnmatchcase
@@ -22,7 +22,7 @@ def as_pattern(text: str) -> str:
 def matches(pattern: str, flag: Flag, number: int = 0) -> bool:
     """`pattern` has been through `as_pattern`.
 
-    Words match whole, and a part of a path is no word: `backup` does not match "/backup is full".
+    Only whole words match, and not parts of a path: `backup` does not match "/backup is full".
     """
     if pattern.isdecimal():
         return pattern == str(number)
@@ -47,20 +47,20 @@ def _names(flag: Flag) -> set[str]:
 
 
 class Ignored(Struct):
-    """What the operator calls noise."""
+    """An ignore rule."""
 
     pattern: str
     since: float
     key: str | None = None
-    """Where the pattern is an incident's number: its key, for the number will change."""
+    """If the pattern is an incident's number, that incident's key: later incidents get other numbers."""
     facts: dict[str, Severity] = {}
-    """That incident's facts. Another fact, or a graver one, is not ignored."""
+    """That incident's facts. Another fact, or a more severe one, is not ignored."""
     flags: int = 0
     last: str = ""
-    """The summary of the last flag that it caught."""
+    """The summary of the last flag that it matched."""
 
     def is_about_the_line(self, flag: Flag) -> bool:
-        """To ignore a whole service says nothing about what its lines mean."""
+        """Whether the rule matches by the line's content. Ignoring a whole service labels no lines."""
         return self.catches(flag) and (self.key is not None or not is_a_name(self.pattern, flag))
 
     def catches(self, flag: Flag) -> bool:

@@ -1,15 +1,15 @@
-"""When the operator may be disturbed. No I/O.
+"""The gate's rules for when to send: caps, quiet hours, mutes, merging and reminders. No I/O.
 
 The gate may merge news and hold a warning. It drops nothing, and holds a critical alert only to merge it,
-or for a mute. Each kind of push has its own pace, so that no kind can crowd out another:
+or for a mute. Each kind of push has its own rate limit, so that no kind can crowd out another:
 
-| Kind | Carries | Pace |
+| Kind | Carries | Rate limit |
 |---|---|---|
 | critical | A new critical fact | At once up to `critical_cap` a day, and then every `MERGE` seconds |
-| warning | A new lesser fact | After `settle`, up to `daily_cap` a day |
+| warning | A new non-critical fact | After `settle`, up to `daily_cap` a day |
 | cap | What the cap holds when it is first reached | Once a day |
-| correction | A lesser fact after a RECOVERED, or a critical one that is long over | `_BURST` an hour |
-| recovered | The end of what was told | `_BURST` an hour |
+| correction | A non-critical fact after a RECOVERED, or a critical one that is long over | `_BURST` an hour |
+| recovered | The end of an incident that was sent | `_BURST` an hour |
 | reminder | What lasts or recurs | At doubling intervals, and `_REMINDERS_APART` at least |
 """
 
@@ -26,8 +26,8 @@ from cells.alerts.gate.matching import matches
 
 MERGE = 240.0
 FOLLOW_UP = 60.0
-"""What comes this soon after a push is likely more of the same, and is gathered into one more."""
-_BURST, _AFTER_A_BURST = 5, 900.0
+"""News this soon after a push is probably related, and is merged into one more push."""
+_BURST, _GAP_AFTER_BURST = 5, 900.0
 _REMINDERS_APART = 2 * HOUR
 _STAYS_DOWN = 1800.0
 
@@ -84,7 +84,7 @@ class Send(Struct, frozen=True):
 class Hold(Struct, frozen=True):
     until: float
     reason: str = ""
-    """Empty where nothing is held back, and it is merely too early for a reminder."""
+    """Empty if nothing is held back, and it is only too early for a reminder."""
 
 
 class Defer(Struct, frozen=True):
@@ -98,7 +98,7 @@ Ruling = Send | Hold | Defer
 
 
 def decide(policy: Policy, history: History, incident: Incident, now: float) -> Ruling | None:
-    """Return what to do next about an incident, or None if only a new flag or an order can change that."""
+    """Return what to do next about an incident, or None if nothing is due until a new flag or a command."""
     if incident.closed or incident.ignored:
         return None
     rulings = [rule(policy, history, incident, now) for rule in (_news, _recovery, _stays_down, _reminder)]
@@ -116,7 +116,7 @@ def may_remind_early(history: History, incident: Incident, now: float) -> bool:
 
 def room_for_warnings(policy: Policy, history: History) -> float:
     """The cap holds for any 24 hours, not only from midnight to midnight."""
-    return _room(history.ordinary, policy.daily_cap, DAY)
+    return _next_free_slot(history.ordinary, policy.daily_cap, DAY)
 
 
 def after_quiet_hours(policy: Policy, at: float) -> float:
@@ -141,7 +141,7 @@ def _news(policy: Policy, history: History, incident: Incident, now: float) -> R
         ruling = _warning(policy, history, incident, now, capped=not (critical or corrects))
     if not isinstance(ruling, Hold):
         return ruling
-    # Before then a graver fact may come out of its mute, or the flapping end.
+    # Decide again sooner if another fact's mute ends, or the flapping does.
     changes = [history.muted_until(incident, [fact]) for fact in incident.news if fact not in news]
     changes += [incident.changed_at + STEADY] if incident.recovered and incident.is_flapping(now) else []
     return Hold(min([ruling.until, *changes]), ruling.reason)
@@ -149,26 +149,26 @@ def _news(policy: Policy, history: History, incident: Incident, now: float) -> R
 
 def _critical(policy: Policy, history: History, incident: Incident, now: float) -> Ruling:
     capped = f"more than {policy.critical_cap} critical alerts a day are merged"
-    return _send(
+    return _send_unless_held(
         "critical",
         now,
-        Hold(_paced(history.critical, policy.critical_cap, DAY, MERGE), capped),
+        Hold(_rate_limited_until(history.critical, policy.critical_cap, DAY, MERGE), capped),
         Hold(incident.told_at + FOLLOW_UP if incident.told == "critical" else 0, "it was sent just now"),
     )
 
 
 def _warning(policy: Policy, history: History, incident: Incident, now: float, *, capped: bool) -> Ruling:
     settled = incident.asked_at + (0 if incident.is_flapping(now) else policy.settle)
-    holds = [Hold(settled, "the gate waits to see whether it lasts"), _quiet(policy, now)]
+    holds = [Hold(settled, "the gate waits to see whether it lasts"), _hold_for_quiet_hours(policy, now)]
     if not capped:
-        return _send("correction", now, *holds, _merged(policy, history, "correction"))
+        return _send_unless_held("correction", now, *holds, _hold_for_merging(policy, history, "correction"))
     gathered = history.ordinary[-1] + min(FOLLOW_UP, policy.settle) if history.ordinary else 0
     holds.append(Hold(gathered, "warnings that come close together are merged"))
     if (room := room_for_warnings(policy, history)) <= now:
-        return _send("warning", now, *holds)
+        return _send_unless_held("warning", now, *holds)
     if not history.others.get("cap"):
-        return _send("cap", now, *holds)
-    return _send(
+        return _send_unless_held("cap", now, *holds)
+    return _send_unless_held(
         "warning", now, *holds, Hold(room, f"the cap of {policy.daily_cap} warnings a day is reached")
     )
 
@@ -177,20 +177,20 @@ def _recovery(policy: Policy, history: History, incident: Incident, now: float) 
     if not (incident.recovered and incident.told) or incident.news:
         return None
     wait = max(policy.settle, STEADY * incident.is_flapping(now))
-    # Whoever was woken by the alert wants to hear that they can go back to sleep.
+    # If the alert was sent during these quiet hours, send its recovery during them too.
     woken = after_quiet_hours(policy, incident.told_at) > now
-    return _send(
+    return _send_unless_held(
         "recovered",
         now,
         Hold(history.muted_until(incident, (x for x in incident.facts if x.alerts)), "it is muted"),
         Hold(incident.changed_at + wait, "the gate waits to see whether the recovery lasts"),
-        Hold(0) if woken else _quiet(policy, now),
-        _merged(policy, history, "recovered"),
+        Hold(0) if woken else _hold_for_quiet_hours(policy, now),
+        _hold_for_merging(policy, history, "recovered"),
     )
 
 
 def _stays_down(policy: Policy, history: History, incident: Incident, now: float) -> Ruling | None:
-    """Once, since "flapping" would be a false last word on something that no longer comes back."""
+    """Send one more push if a flapping service stays down, since "flapping" is then no longer true."""
     facts = [fact for fact in incident.facts if fact.is_open and fact.flag.lasting]
     if (
         not (facts and incident.is_flapping(now))
@@ -232,25 +232,25 @@ def _worth_a_reminder(incident: Incident, now: float) -> list[Fact]:
     return [fact for fact in facts if fact.flag.lasting or fact.recurred]
 
 
-def _send(kind: Kind, now: float, *holds: Hold) -> Send | Hold:
+def _send_unless_held(kind: Kind, now: float, *holds: Hold) -> Send | Hold:
     return next((hold for hold in holds if hold.until > now), Send(kind))
 
 
-def _quiet(policy: Policy, now: float) -> Hold:
+def _hold_for_quiet_hours(policy: Policy, now: float) -> Hold:
     return Hold(after_quiet_hours(policy, now), "of the quiet hours")
 
 
-def _merged(policy: Policy, history: History, kind: Kind) -> Hold:
+def _hold_for_merging(policy: Policy, history: History, kind: Kind) -> Hold:
     sent = history.others.get(kind, [])
     gathered = sent[-1] + min(FOLLOW_UP, policy.settle) if sent else 0
-    until = max(gathered, _paced(sent, _BURST, HOUR, _AFTER_A_BURST))
+    until = max(gathered, _rate_limited_until(sent, _BURST, HOUR, _GAP_AFTER_BURST))
     return Hold(until, "such pushes are merged when they come close together")
 
 
-def _room(sent: list[float], cap: int, window: float) -> float:
+def _next_free_slot(sent: list[float], cap: int, window: float) -> float:
     return sent[-cap] + window if len(sent) >= cap else 0.0
 
 
-def _paced(sent: list[float], cap: int, window: float, gap: float) -> float:
+def _rate_limited_until(sent: list[float], cap: int, window: float, gap: float) -> float:
     """Return when one more may go: at once up to the cap, and beyond it `gap` after the last."""
-    return min(_room(sent, cap, window), sent[-1] + gap) if sent else 0.0
+    return min(_next_free_slot(sent, cap, window), sent[-1] + gap) if sent else 0.0

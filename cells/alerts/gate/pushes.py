@@ -1,4 +1,4 @@
-"""The alerts that the gate sends. A teaser is made of the sentinel's facts, never of a model's words."""
+"""Builds the text of pushes and digests. A teaser uses the sentinel's facts, never a model's words."""
 
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
@@ -10,7 +10,7 @@ from cells.alerts.gate.policy import Kind, Policy
 from cells.alerts.messages import RANK, Alert, changed, weight
 from cells.words import counted, printable, span
 
-_TEASER = 200
+_TEASER_LENGTH = 200
 _BRIEF_ROWS = 8
 _QUOTED_ROWS = 50
 _MAX_CHARACTERS = 250_000
@@ -31,9 +31,9 @@ def push_of(
         brief = [*(text for text, _ in more[:_BRIEF_ROWS]), teaser[1]]
         if kind == "recovered":
             brief = [f"It began at {when(first.began, zone)}."]
-        text = full_text(first, zone, None if kind == "recovered" else _to_tell(kind, first)[0].flag)
+        text = full_text(first, zone, None if kind == "recovered" else _facts_to_report(kind, first)[0].flag)
         rest = f" (and {len(more)} more)" * bool(more)
-        head = printable(teaser[0], _TEASER - len(rest)) + rest
+        head = printable(teaser[0], _TEASER_LENGTH - len(rest)) + rest
         return changed(alert, teaser=head, text=text, brief="\n".join(filter(None, brief)))
     said = [(each.number, *statement) for each in ranked for statement in _statements(kind, each, now)]
     rows = [
@@ -49,11 +49,11 @@ def push_of(
     teaser_text = f"{len(ranked) + lost:,} {noun}: {'; '.join(names[:_BRIEF_ROWS])}"
     brief_text = _listing(rows[:_BRIEF_ROWS], len(rows) + lost, f"`colony show {number}`")
     text = _listing(rows, len(rows) + lost, "`colony status --all`")
-    return changed(alert, teaser=printable(teaser_text, _TEASER), text=text, brief=brief_text)
+    return changed(alert, teaser=printable(teaser_text, _TEASER_LENGTH), text=text, brief=brief_text)
 
 
 def cap_notice(alert: Alert, policy: Policy, room: float) -> Alert:
-    """Add to the push that finds the cap reached that it is the last for a while."""
+    """Add a notice to the push that reaches the cap, saying that further warnings will wait."""
     reached = f"The cap of {counted(policy.daily_cap, 'warning')} a day is reached"
     rest = (
         f"Further warnings wait for the digest at {policy.digest_at:%H:%M}, or until "
@@ -61,7 +61,7 @@ def cap_notice(alert: Alert, policy: Policy, room: float) -> Alert:
     )
     return changed(
         alert,
-        teaser=printable(f"{reached}, with {alert.teaser}", _TEASER),
+        teaser=printable(f"{reached}, with {alert.teaser}", _TEASER_LENGTH),
         text=f"{alert.text}\n{rest}",
         brief=f"{alert.brief}\n{rest}".lstrip("\n"),
     )
@@ -83,20 +83,20 @@ def digest_of(
     text = _listing(rows, len(rows) + lost, "`colony status --all`")
     brief = _listing(rows[:_BRIEF_ROWS], len(rows) + lost, f"`colony show {number}`")
     keys = [each.flag.key for each in ranked]
-    return Alert(number, now, "digest", printable(teaser, _TEASER), text, brief, keys)
+    return Alert(number, now, "digest", printable(teaser, _TEASER_LENGTH), text, brief, keys)
 
 
 def _digest_rows(incident: Incident, now: float) -> Iterator[str]:
     head = f"{incident.number:>5}  {standing(incident, now)}, {counted(incident.flags, 'flag')}"
-    yield f"{head}: {printable(incident.flag.summary, _TEASER)}"
+    yield f"{head}: {printable(incident.flag.summary, _TEASER_LENGTH)}"
     if (finding := incident.finding) and finding.flag.fact_name == incident.flag.fact_name:
-        yield from [f"       {printable(finding.reason, _TEASER)}"] * finding.reopened
+        yield from [f"       {printable(finding.reason, _TEASER_LENGTH)}"] * finding.reopened
         if (found := finding.investigation) and found.cause and found.is_likely:
-            yield f"       likely cause: {printable(found.cause.text, _TEASER)}"
+            yield f"       likely cause: {printable(found.cause.text, _TEASER_LENGTH)}"
     for fact in incident.facts:
         lasts = fact.is_open and fact.flag.lasting
         if fact.flag != incident.flag and not fact.ignored and (fact.news or fact.unsaid or lasts):
-            yield f"       {'over' if fact.ended else 'also'}: {printable(fact.flag.summary, _TEASER)}"
+            yield f"       {'over' if fact.ended else 'also'}: {printable(fact.flag.summary, _TEASER_LENGTH)}"
     if incident.unlisted:
         yield f"       and {counted(incident.unlisted, 'more fact')}, too many to keep"
 
@@ -112,32 +112,36 @@ def _listing(rows: Sequence[str], total: int, command: str) -> str:
     return "\n".join(shown)
 
 
-def _to_tell(kind: Kind, incident: Incident) -> list[Fact]:
-    """Return the facts that a push is about, the gravest and latest first."""
+def _facts_to_report(kind: Kind, incident: Incident) -> list[Fact]:
+    """Return the facts that a push is about, the most severe and latest first."""
     reminds = kind == "reminder" or not incident.news
 
     def is_due(x: Fact) -> bool:
         return x.news or (x.alerts and x.unsaid) or (reminds and x.is_open and (x.flag.lasting or x.recurred))
 
     facts = [fact for fact in incident.facts if is_due(fact) and not fact.ignored]
-    # Among equals, one that fits the teaser leads.
+    # On a tie, prefer one that fits in the teaser.
     ranked = sorted(
-        facts, key=lambda x: (x.news, not x.ended, weight(x.flag), len(x.flag.summary) < _TEASER, x.last)
+        facts,
+        key=lambda x: (x.news, not x.ended, weight(x.flag), len(x.flag.summary) < _TEASER_LENGTH, x.last),
     )
-    # A log and a check may both tell of the same fact.
+    # A log and a check may both report the same fact.
     best = {fact.flag.fact_name: fact for fact in ranked}
     return [fact for fact in reversed(ranked) if best[fact.flag.fact_name] is fact]
 
 
 def _statements(kind: Kind, incident: Incident, now: float) -> list[tuple[str, str]]:
-    """Return a sentence for each thing that there is to tell, with the line that shows it."""
+    """Return a sentence for each thing to report, with the log line that shows it."""
     if incident.recovered and not incident.news:
         lasted = span(max(incident.changed_at - incident.began, 0))
         how = "Closed" if incident.recovered.unproven else "Back to normal"
-        return [(printable(f"{how} after {lasted}: {incident.recovered.summary}", _TEASER), "")]
+        return [(printable(f"{how} after {lasted}: {incident.recovered.summary}", _TEASER_LENGTH), "")]
     said = [
-        (printable(f"{_prefix(incident, fact, now)}{fact.flag.summary}", _TEASER), telling_line(fact.flag))
-        for fact in _to_tell(kind, incident)
+        (
+            printable(f"{_prefix(incident, fact, now)}{fact.flag.summary}", _TEASER_LENGTH),
+            telling_line(fact.flag),
+        )
+        for fact in _facts_to_report(kind, incident)
     ]
     if incident.unlisted:
         said.append((f"{counted(incident.unlisted, 'more fact')} of this incident, too many to keep", ""))

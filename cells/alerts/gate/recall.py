@@ -1,4 +1,4 @@
-"""What the council may read at the gate: past incidents, and the operator's labels."""
+"""The council's queries to the gate: past incidents, and the operator's labels."""
 
 from msgspec import Struct
 
@@ -14,25 +14,25 @@ MAX_PAST = 3
 
 class Recall(Message):
     key: str
-    """That of the incident at hand, which is not in the answer."""
+    """The key of the current incident, which is left out of the answer."""
     words: str = ""
-    """Ask for any incidents that have these, and not for the earlier ones of `key`."""
+    """If set, find any incidents with these words instead of the earlier incidents of `key`."""
     revision: int | None = None
-    """That of the labels which the asker has. None asks for no labels."""
+    """The revision of the labels that the caller already has. None asks for no labels."""
     causes: bool = True
     """Whether past incidents come with their causes."""
 
 
 class CountFlags(Message):
     at: float
-    """Makes each ask differ, so that a turn that is tried again gets no recorded answer."""
+    """Makes each ask unique, so that a retried turn does not get a recorded answer."""
 
 
 class Recalled(Struct, frozen=True):
     past: list[Observation] = []
     """Latest first."""
     finding: Finding | None = None
-    """The last one of the incident at hand."""
+    """The last finding of the current incident."""
     labels: list[Label] | None = None
     """None if they have not changed."""
     revision: int = 0

@@ -1,4 +1,4 @@
-"""Sending what is due, and setting the timer for the rest."""
+"""The gate's review: sends the pushes and the digest that are due, and sets the timer for the next."""
 
 from typing import get_args
 
@@ -38,7 +38,7 @@ async def review(policy: Policy, ctx: Context[GateState], *, everything: bool = 
     due = [number for number, at in state.held.items() if at <= now or everything]
     ready: dict[Kind, list[int]] = {kind: [] for kind in get_args(Kind)}
     for incident in await store.load(due):
-        if kind := _rule_on(policy, store, incident):
+        if kind := _apply_policy(policy, store, incident):
             ready[kind].append(incident.number)
     if ready["reminder"]:
         waiting = await store.load(number for number, at in list(state.held.items()) if at > now)
@@ -52,7 +52,7 @@ async def review(policy: Policy, ctx: Context[GateState], *, everything: bool = 
     _set_timer(policy, ctx)
 
 
-def _rule_on(policy: Policy, store: Store, incident: Incident) -> Kind | None:
+def _apply_policy(policy: Policy, store: Store, incident: Incident) -> Kind | None:
     """Save the incident with its next time, and return the kind of push that is due now."""
     now = store.now
     while True:
@@ -87,15 +87,15 @@ async def _push(policy: Policy, store: Store, kind: Kind, numbers: list[int]) ->
     how = f"{HANDED_ON} as {'a reminder' if kind == 'reminder' else alert.severity}"
     for incident in incidents:
         incident.mark_sent(now, how if len(numbers) == 1 else f"{how}, in push {number}")
-        _rule_on(policy, store, incident)
+        _apply_policy(policy, store, incident)
 
 
 async def _digest(policy: Policy, store: Store) -> None:
-    """List what calls for a digest, and with it every open incident."""
+    """Send a digest of the incidents that need one, and of every open incident."""
     state, now = store.state, store.now
 
     def may_list(incident: Incident) -> bool:
-        # One whose recovery is about to be sent may yet fail again, and "over" would be the last word.
+        # Leave out one whose recovery is waiting: it may fail again, and "over" would be the last message.
         settling = incident.told and not incident.closed and not incident.is_open(now) and incident.recovered
         pushed_soon = incident.news and state.held.get(incident.number, now) <= now + _SOON
         if settling or pushed_soon:
@@ -112,7 +112,7 @@ async def _digest(policy: Policy, store: Store) -> None:
     state.crowded_out = 0
     for incident in new:
         incident.mark_digested(now, f"{HANDED_ON} in digest {number}")
-        _rule_on(policy, store, incident)
+        _apply_policy(policy, store, incident)
     for incident in incidents:
         await store.delete_if_done(incident)
 

@@ -1,4 +1,4 @@
-"""What the gate keeps: its state, and its tables of incidents and of what has gone out."""
+"""The gate's storage: its state, and its tables of incidents and sent alerts."""
 
 from collections.abc import Iterable
 
@@ -48,12 +48,12 @@ class GateState(State):
     serials: int = 0
     history: History = field(default_factory=History)
     held: dict[int, float] = {}
-    """When to rule again on each incident that has, or will have, something to say."""
+    """When to apply the policy again to each incident that has, or will have, something to send."""
     digest: list[int] = []
-    """The incidents that call for a digest."""
+    """The incidents that need a digest."""
     digest_due: float | None = None
     crowded_out: int = 0
-    """How many incidents were deleted to make room, before any message had named them."""
+    """How many incidents were deleted to make room, before any alert had mentioned them."""
     stuck: dict[str, int] = {}
     """By the key of its incident, the message that a cell is stuck on."""
     ignored: dict[str, Ignored] = {}
@@ -63,11 +63,11 @@ class GateState(State):
     revision: int = 0
     """Grows with each change of the labels."""
     flags: int = 0
-    """How many have come."""
+    """How many flags the gate has received."""
 
 
 class Store:
-    """The gate's records for one turn."""
+    """Per-turn access to the gate's state and tables."""
 
     def __init__(self, ctx: Context[GateState]) -> None:
         self.now = ctx.now()
@@ -77,7 +77,7 @@ class Store:
 
     async def get(self, number: int) -> Incident | None:
         if incident := await self._incidents.get(number):
-            incident.keep_before(self.now)
+            incident.clamp_times(self.now)
         return incident
 
     async def load(self, numbers: Iterable[int]) -> list[Incident]:
@@ -99,7 +99,7 @@ class Store:
         return incident
 
     def put(self, incident: Incident, again_at: float | None = None) -> None:
-        """Save an incident, with the time at which to rule on it again."""
+        """Save an incident, with the time at which to apply the policy to it again."""
         state, number = self.state, incident.number
         self._incidents.put(incident)
         self._unlist(number)
@@ -109,7 +109,7 @@ class Store:
             state.digest.append(number)
 
     def amend(self, incident: Incident) -> None:
-        """Save a change that has no bearing on what is sent, or when."""
+        """Save a change that does not affect what is sent, or when."""
         self._incidents.put(incident)
 
     def send(self, alert: Alert) -> None:
@@ -127,7 +127,7 @@ class Store:
         rule.flags, rule.last = rule.flags + flag.count, flag.summary[:200]
         self._ctx.table(IGNORED).put(rule)
 
-    async def publish_orders(self) -> None:
+    async def publish_mutes_and_ignores(self) -> None:
         """Copy the mutes and what is ignored to tables, where `colony status` can read them."""
         mutes, ignored = self._ctx.table(MUTES), self._ctx.table(IGNORED)
         for muted in await mutes.scan():
@@ -154,7 +154,7 @@ class Store:
         return state.numbers
 
     async def delete_if_done(self, incident: Incident) -> None:
-        """Free the place of an old incident that was kept because it was open."""
+        """Delete an old incident that was kept only because it was open, once it no longer is."""
         listed = incident.number in self.state.held or incident.number in self.state.digest
         if incident.number in self.state.kept and not (listed or incident.is_open(self.now)):
             await self._delete(incident)

@@ -11,9 +11,9 @@ from colony import StuckAlarm
 from colony.views import GraphView
 
 SINK_ECHO_SECONDS = 2 * 86400.0
-"""How long after a sink moved on the gate may still send it news of that, in a digest at the latest."""
+"""How long after a sink recovers the gate may still send it an alert or a digest about that."""
 
-_PASS_MAIL_ON = "hive", "relay"
+_FORWARDING_TYPES = "hive", "relay"
 
 
 def stuck_key(path: str) -> str:
@@ -21,7 +21,7 @@ def stuck_key(path: str) -> str:
 
 
 def flag_for(alarm: StuckAlarm, now: float) -> Flag:
-    """It is a warning: a service that is down for a night holds up mail, and loses none."""
+    """Only a warning: a service that is down for a night delays mail, but loses none."""
     # The command comes before the cause, which a teaser may cut off.
     return changed(_flag(alarm, now, "stuck", "is stuck (see `colony stuck`)"), lasting=True)
 
@@ -48,7 +48,7 @@ def gates_of(graph: GraphView, own_path: str) -> set[str]:
 
 
 def reporter(gates: Collection[str], stuck: str) -> str:
-    """Return the gate that shares the most hives with the cell, and among equals the first by path.
+    """Return the gate that shares the most hives with the cell. On a tie, the first by path.
 
     A gate reports itself only if there is no other.
     """
@@ -62,7 +62,7 @@ def reporter(gates: Collection[str], stuck: str) -> str:
 
 def sinks_of(graph: GraphView, gates: Collection[str]) -> set[str]:
     """Return the cells that the gates' edges lead to, also by way of hives and relays."""
-    passing = {node.path for node in graph.nodes if node.type in _PASS_MAIL_ON}
+    passing = {node.path for node in graph.nodes if node.type in _FORWARDING_TYPES}
     sinks, senders = set[str](), set(gates)
     while senders:
         reached = {edge.target for edge in graph.edges if edge.source in senders} - sinks

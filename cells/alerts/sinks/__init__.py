@@ -1,1 +1,1 @@
-"""Where the alerts of the gate go."""
+"""Sinks: the cells that deliver the gate's alerts, to the console or through Apprise."""

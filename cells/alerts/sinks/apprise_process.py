@@ -1,8 +1,8 @@
 """One attempt to send one message through Apprise. It runs as a child process, with a job on standard input.
 
-Apprise does not say why it failed, so the causes are read off `requests`, `smtplib` and its log. In a child
-those patches harm nobody, a service that hangs can be killed, and the watch does not carry Apprise's plugins
-in its memory.
+Apprise does not say why it failed, so this patches `requests` and `smtplib` and reads its log. In a child
+process the patches affect nothing else, a call that hangs can be killed, and the watch does not have to
+load Apprise's plugins.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from cells.alerts.sinks.job import SECONDS, Job
 from cells.alerts.sinks.priorities import params_for
 
 _TIMEOUT = 30.0
-"""For each connection and each answer. Apprise's own 4 seconds take a slow success for a failure."""
+"""For each connection and each response. Apprise's own 4 seconds make a slow success look like a failure."""
 _UNCLEAR_ATTEMPTS = 5
 _TYPES = {"critical": "failure", "warning": "warning", "recovered": "success"}
 
@@ -36,7 +36,7 @@ class _OutOfTime(BaseException):
 
 
 class _CaughtErrors(logging.Handler):
-    """Apprise logs from inside its `except` blocks, so the error that it caught is at hand."""
+    """Apprise logs from inside its `except` blocks, so a log handler can read the exception."""
 
     def __init__(self, found: list[Result]) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class _CaughtErrors(logging.Handler):
             self._found.append(failures.of_error(error))
 
 
-class _Delivery:
+class _PartSender:
     """Sends a job's parts, and notes who got them and what went wrong.
 
     A piece is named by its part's number and, if the service has several recipients, a hash of one.
@@ -60,7 +60,7 @@ class _Delivery:
         self._refused_copy: Result | None = None
         self._part, self._recipient, self._status, self._is_late = 0, "", 0, False
         self._unconfirmed = Counter[str]()
-        """For this part: how often sending to each recipient began, less how often it succeeded."""
+        """For this part: the sends started minus the sends that succeeded, for each recipient."""
 
     def run(self, messages: list[tuple[str, str]]) -> Result:
         self._patch()
@@ -74,7 +74,7 @@ class _Delivery:
         return Result(cause.outcome, detail, cause.wait, False, sorted(self._delivered), sorted(self._missed))
 
     def _send(self, title: str, body: str) -> bool:
-        """Return whether anyone has this part, and so can take the next."""
+        """Return whether any recipient has this part, and so can be sent the next."""
         self._recipient, self._unconfirmed, earlier = "", Counter(), len(self._failures)
         kind = _TYPES.get(self._job.kind, "info")
         try:
@@ -87,22 +87,22 @@ class _Delivery:
         missed = {x for x, left in self._unconfirmed.items() if left > 0}
         if sent and missed.isdisjoint({*self._missed, *self._job.leave_out}):
             self._delivered.add(str(self._part))
-            del self._failures[earlier:]  # Apprise got past them.
+            del self._failures[earlier:]  # Apprise recovered from them.
             return True
         self._missed |= missed
         return len(missed) < len(self._unconfirmed)
 
     def _cause(self) -> Result:
-        passing = [each for each in self._failures if each.outcome == "retry"]
-        if passing:
-            return max(passing, key=lambda each: each.wait)
+        temporary = [each for each in self._failures if each.outcome == "retry"]
+        if temporary:
+            return max(temporary, key=lambda each: each.wait)
         if not self._missed.isdisjoint(self._job.leave_out):
             return Result("retry", "a recipient still waits for an earlier push")
         if self._failures:
             return self._failures[-1]
         if not self._status:
             return Result("retry", "Apprise failed and gave no cause; try the URL with `apprise -vv`")
-        # The service may have taken it, and then each further attempt is a repeat.
+        # The service may have accepted it, and then each further attempt is a duplicate.
         unclear = f"status {self._status}, which Apprise takes for a failure; try the URL with `apprise -vv`"
         return Result("retry" if self._job.attempt < _UNCLEAR_ATTEMPTS else "refused", unclear)
 
@@ -121,7 +121,7 @@ class _Delivery:
             self._unconfirmed[name] -= 1
 
     def _name(self, key: object) -> str | None:
-        """A topic's name is a secret. A bare object is Apprise's mark for a whole message."""
+        """Hash a recipient, since a topic's name is a secret. A bare `object` means the whole message."""
         salted = f"{self._job.url} {key!r}".encode(errors="replace")
         return None if type(key) is object else hashlib.sha256(salted).hexdigest()[:12]
 
@@ -170,10 +170,10 @@ def attempt(job: Job) -> Result:
     if "rto" not in given:
         service.socket_read_timeout = _TIMEOUT
     if "overflow" in given:
-        return _Delivery(job, service).run([(job.title, job.text)])
+        return _PartSender(job, service).run([(job.title, job.text)])
     if not counts_plain_text(service):  # Its own dialect of markup may make a part longer still.
         service.overflow_mode = apprise.OverflowMode.SPLIT
-    return _Delivery(job, service).run(messages_for(job, service))
+    return _PartSender(job, service).run(messages_for(job, service))
 
 
 def _give_up(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""Alerts on standard output, which under systemd is the journal."""
+"""Prints alerts to standard output, which under systemd is the journal."""
 
 import sys
 
@@ -7,7 +7,7 @@ from cells.alerts.sinks.sender import Sender, headline
 from colony import Context, Message, handler
 
 MARK = "colony| "
-"""Begins each line of output that is no terminal, so that a watch that reads its own output can skip it."""
+"""Prefixes each line unless the output is a terminal, so that a watch can skip its own output in a log."""
 
 
 class Print(Message):
@@ -25,7 +25,7 @@ class Console(Sender):
 
     @handler
     async def accept(self, alert: Alert, ctx: Context[None]) -> None:
-        await self.send_for_the_gate(alert, ctx)
+        await self.send_if_from_gate(alert, ctx)
 
     @handler
     async def _print(self, job: Print) -> None:

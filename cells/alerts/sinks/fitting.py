@@ -36,7 +36,7 @@ def messages_for(job: Job, service: Any) -> list[tuple[str, str]]:
             return len(json.dumps(text))
         if is_short or counts_plain_text(service):
             return len(text.encode("utf-16-le", "replace")) // 2
-        # Others count characters, UTF-16 units or bytes, and the bytes are the most.
+        # Other services count characters, UTF-16 units or bytes. Bytes are the largest of the three.
         marked_up: str = convert_between(NotifyFormat.TEXT, markup, text)  # type: ignore[no-untyped-call]
         return len(marked_up.encode(errors="replace"))
 

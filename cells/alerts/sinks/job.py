@@ -1,4 +1,4 @@
-"""What the push cell asks of its child process."""
+"""The request that the push cell sends to its Apprise child process."""
 
 from typing import Literal
 
@@ -13,18 +13,18 @@ SECONDS = 120
 class Job(Struct, frozen=True):
     url: str
     title: str = ""
-    """With none the URL is only checked."""
+    """If empty, the URL is only validated."""
     body: str = ""
     kind: Kind = "reply"
     key: str = ""
-    """The same on every attempt."""
+    """The idempotency key, which is the same on every attempt."""
     rest: str = ""
     """The command that shows the full text."""
     notes: list[str] = []
     """Lines for the end. Unlike the body they may change between attempts."""
     attempt: int = 1
     delivered: list[str] = []
-    """What earlier attempts got through."""
+    """The pieces that earlier attempts delivered."""
     leave_out: list[str] = []
     """Recipients that still wait for an earlier message."""
 

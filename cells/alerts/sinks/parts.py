@@ -1,4 +1,4 @@
-"""Fitting a text into a service's messages. No I/O."""
+"""Splits a long text into parts that each fit in one message. No I/O."""
 
 from bisect import bisect_left
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""How loud a push is, in each service's own terms. A param that the user's URL sets is left as it is."""
+"""Maps a push's severity to each service's priority. A param that the user's URL sets is left as it is."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Alerts through Apprise, from a durable outbox. Each URL has a queue and a sending task of its own.
+"""Sends alerts through Apprise, from a durable outbox. Each URL has its own queue and sending task.
 
 The tasks send outside the cell's turns, so a service that hangs holds up neither the cell nor another URL.
 """
@@ -56,7 +56,7 @@ class _Next(Message):
     target: str
 
 
-class _Order(Struct, frozen=True):
+class _Assignment(Struct, frozen=True):
     serial: int
     job: Job
     """Without its URL, since a reply may be stored."""
@@ -86,13 +86,13 @@ class Push(Sender):
         return {f"{x.partition(':')[0]} {hashlib.sha256(x.encode()).hexdigest()[:6]}": x for x in self.urls}
 
     async def send(self, alert: Alert, ctx: Context[PushState]) -> None:
-        await self._follow_urls(ctx)  # An alert that waited through a restart comes before `Started`.
+        await self._apply_url_changes(ctx)  # An alert that waited through a restart comes before `Started`.
         for target in self.targets():
             await Outbox(OUTBOX, ctx).add(PushItem(target, alert))
 
     @background
-    async def vet(self, me: Ref["Push"]) -> None:
-        """A wrong URL is told of now, and not with the first alert."""
+    async def validate_urls(self, me: Ref["Push"]) -> None:
+        """Log an invalid URL at the start, instead of when the first alert is sent."""
         for target, url in self.targets().items():
             if (result := await run_apprise(Job(url))).outcome == "refused":
                 logger.warning("%s cannot send to %s: %s", me.path, target, result.detail)
@@ -102,9 +102,9 @@ class Push(Sender):
         async def serve(target: str, url: str) -> None:
             with suppress(ColonyClosed):
                 while True:
-                    if order := await me.ask(Push._next, _Next(target)):
-                        result = await run_apprise(replace(order.job, url=url))
-                        await me.ask(Push._ended, _Ended(order.serial, result))
+                    if due := await me.ask(Push._next, _Next(target)):
+                        result = await run_apprise(replace(due.job, url=url))
+                        await me.ask(Push._ended, _Ended(due.serial, result))
 
         async with anyio.create_task_group() as tasks:
             for target, url in self.targets().items():
@@ -112,39 +112,39 @@ class Push(Sender):
 
     @handler
     async def accept(self, alert: Alert, ctx: Context[PushState]) -> None:
-        await self.send_for_the_gate(alert, ctx)
+        await self.send_if_from_gate(alert, ctx)
 
     @handler
     async def _started(self, _: Started, ctx: Context[PushState]) -> None:
         for target in ctx.state.idle.keys() - self.targets():
-            self._dismiss(target, ctx)
-        await self._follow_urls(ctx)
+            self._close_idle_ask(target, ctx)
+        await self._apply_url_changes(ctx)
         await Outbox(OUTBOX, ctx).resume()
 
     @handler
-    async def _attempt(self, order: Attempt, ctx: Context[PushState]) -> None:
-        if order.target in ctx.state.idle and (due := await self._due(order.target, ctx)):
-            Proxy(ctx).reply(ctx.state.idle.pop(order.target), due)
+    async def _attempt(self, attempt: Attempt, ctx: Context[PushState]) -> None:
+        if attempt.target in ctx.state.idle and (due := await self._due(attempt.target, ctx)):
+            Proxy(ctx).reply(ctx.state.idle.pop(attempt.target), due)
 
     @handler
-    async def _next(self, wish: _Next, ctx: Context[PushState]) -> _Order | None:
+    async def _next(self, request: _Next, ctx: Context[PushState]) -> _Assignment | None:
         """Reply as soon as an item is due for the target."""
-        self._dismiss(wish.target, ctx)
-        if (due := await self._due(wish.target, ctx)) is None:
+        self._close_idle_ask(request.target, ctx)
+        if (due := await self._due(request.target, ctx)) is None:
             Proxy(ctx).defer()
-            ctx.state.idle[wish.target] = ctx.envelope.id
+            ctx.state.idle[request.target] = ctx.envelope.id
         return due
 
     @handler
     async def _ended(self, ended: _Ended, ctx: Context[PushState]) -> None:
         await Outbox(OUTBOX, ctx).record(ended.serial, ended.result)
 
-    def _dismiss(self, target: str, ctx: Context[PushState]) -> None:
-        """End the ask of a task that has been cancelled since."""
+    def _close_idle_ask(self, target: str, ctx: Context[PushState]) -> None:
+        """Reply to the open ask of a task that has since been cancelled."""
         if (ask := ctx.state.idle.pop(target, None)) is not None:
             Proxy(ctx).reply(ask, None)
 
-    async def _due(self, target: str, ctx: Context[PushState]) -> _Order | None:
+    async def _due(self, target: str, ctx: Context[PushState]) -> _Assignment | None:
         if target not in self.targets() or (taken := await Outbox(OUTBOX, ctx).take(target)) is None:
             return None
         item, leave_out = taken
@@ -158,10 +158,10 @@ class Push(Sender):
             notes.append(f"The full outbox dropped {counted(dropped, 'older alert')}: colony status --all")
         key = f"colony-{alert.at:.0f}-{item.serial}"
         job = Job("", headline(alert), body, alert.severity, key, rest, notes, item.attempts + 1)
-        return _Order(item.serial, replace(job, delivered=item.delivered, leave_out=leave_out))
+        return _Assignment(item.serial, replace(job, delivered=item.delivered, leave_out=leave_out))
 
-    async def _follow_urls(self, ctx: Context[PushState]) -> None:
-        """What waits for a URL that has been taken out or mended goes to a URL that is new."""
+    async def _apply_url_changes(self, ctx: Context[PushState]) -> None:
+        """Move the waiting items of a removed or edited URL to a new URL, if there is one."""
         known, targets, outbox = ctx.state.waiting, self.targets(), Outbox(OUTBOX, ctx)
         new = [target for target in targets if target not in known]
         for place, gone in enumerate([target for target in known if target not in targets]):

@@ -1,4 +1,4 @@
-"""What all sinks share: they send for the gate, or in answer to a person whom the owner allows."""
+"""The base class of sinks. A sink sends only for the gate, or in answer to a person whom the owner allows."""
 
 import sys
 from typing import Annotated, Any
@@ -11,19 +11,19 @@ from cells.words import printable, span
 from colony import Cell, Context, Message, Supervision, Table, handler
 
 MAX_REPLIES = 3
-_MAX_OPEN = 100
+_MAX_OPEN_QUESTIONS = 100
 _LATE_AFTER = 300.0
 
-# A refusal is never retried, and a cell that is refused again and again must not make a sink rest.
+# Never retry a refusal, and do not let repeated refusals use up the sink's restart budget.
 SINK_SUPERVISION = Supervision(attempts=1, restarts=sys.maxsize)
 
 
 class NotAllowed(ValueError):
-    """A sink refuses this sender. A `PermissionError` would have a cell that asked try again for a day."""
+    """A sink refuses this sender. Not a `PermissionError`, which the asking cell would retry for a day."""
 
 
 class Question(Message):
-    """From a person, by way of something outside the colony that knows who they are."""
+    """A message from a person, whom something outside the colony has authenticated."""
 
     person: str
     text: str
@@ -44,7 +44,7 @@ _ASKED = Table("asked", Asked, key="trace")
 
 
 def require_gate(name: str, ctx: Context[Any]) -> None:
-    """Raise unless the gate sent the envelope, which makes it a dead letter, on record."""
+    """Raise unless the gate sent the message. The refused message is kept as a dead letter."""
     gate = beside(ctx.path, name)
     if ctx.sender != gate:
         raise NotAllowed(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
@@ -62,7 +62,7 @@ class Sender(Cell):
     async def send(self, alert: Alert, ctx: Context[Any]) -> None:
         raise NotImplementedError
 
-    async def send_for_the_gate(self, alert: Alert, ctx: Context[Any]) -> None:
+    async def send_if_from_gate(self, alert: Alert, ctx: Context[Any]) -> None:
         require_gate(self.gate, ctx)
         await self.send(alert, ctx)
 
@@ -74,7 +74,7 @@ class Sender(Cell):
                 f"{ctx.sender or repr(question.person[:80])} is not among the people of {ctx.path}"
             )
         asked = ctx.table(_ASKED)
-        for old in (await asked.scan(limit=2 * _MAX_OPEN, reverse=True))[_MAX_OPEN - 1 :]:
+        for old in (await asked.scan(limit=2 * _MAX_OPEN_QUESTIONS, reverse=True))[_MAX_OPEN_QUESTIONS - 1 :]:
             asked.delete(old.trace)
         asked.put(Asked(ctx.envelope.trace))
         ctx.emit(question)
@@ -101,7 +101,7 @@ def is_whole(alert: Alert, full_text: bool) -> bool:
 
 
 def incidents_of(alert: Alert) -> list[str] | None:
-    """None stands for any: an alert that an older version stored has no keys."""
+    """Return the alert's incident keys. None means any: alerts that an older version stored have no keys."""
     return alert.keys or (None if alert.number else [])
 
 

@@ -135,7 +135,7 @@ async def test_what_nobody_read_is_exactly_the_rest(repo: Path) -> None:
     assert (brief.unread[-1].path, brief.unread[-1].reason) == ("logo.png", "not text in UTF-8")
 
 
-async def test_a_seat_that_fails_has_not_looked(repo: Path) -> None:
+async def test_an_excerpt_whose_seats_failed_counts_as_unread(repo: Path) -> None:
     def failing(request: Request) -> object:
         return ModelError("out of memory") if "make serve" in prompt(request) else reader(request)
 
@@ -169,12 +169,12 @@ def test_a_model_that_fails_the_exam_reads_nothing_and_says_so(command: Callable
     assert (found["exam"]["passed"], found["lines_read"], found["remarks"]) == (False, 0, [])
 
 
-def test_a_model_that_breaks_down_is_not_said_to_have_failed_the_exam(command: Callable[..., Result]) -> None:
+def test_a_model_error_is_not_reported_as_a_failed_exam(command: Callable[..., Result]) -> None:
     done = command(lambda _: ModelError("out of memory"))
     assert done.exit_code == 1 and "could not be examined: out of memory" in said(done)
 
 
-def test_no_time_to_read_is_said_with_the_way_out(command: Callable[..., Result]) -> None:
+def test_running_out_of_time_gives_an_error_that_names_the_option(command: Callable[..., Result]) -> None:
     assert "0s ran out; allow more with --for" in said(command(reader, "--for", "0s"))
 
 
@@ -197,7 +197,7 @@ def test_a_folder_of_a_repository_is_read_alone(repo: Path) -> None:
     assert {excerpt.path for excerpt in tree.excerpts} == set(tree.changes) == {"pay.py", "long file.py"}
 
 
-def test_what_is_no_repository_is_refused_in_a_line(tmp_path: Path) -> None:
+def test_a_folder_outside_git_is_refused_in_one_line(tmp_path: Path) -> None:
     done = colony_command("brief", tmp_path)
     assert done.returncode == 1 and re.fullmatch("colony: .*not a git repository.*\n", done.stderr)
 

@@ -93,7 +93,7 @@ async def test_requests_are_conditional_and_an_item_comes_once_across_restarts(t
     assert [[item["title"] for item in each["items"]] for each in news] == [["one"], ["two"]]
 
 
-async def test_retry_after_is_kept_and_a_key_follows_no_redirect_to_another_server() -> None:
+async def test_retry_after_is_honoured_and_a_key_is_not_sent_to_another_server() -> None:
     asked, clock = [], Clock(time.time())
 
     def busy(_: str, headers: dict[str, str], __: bytes) -> Response:
@@ -145,7 +145,7 @@ def test_each_form_gives_its_items(data: bytes, place: str) -> None:
         (__file__.encode(), "not RSS"),
     ],
 )
-def test_what_is_no_feed_is_not_an_empty_one(data: bytes, cause: str) -> None:
+def test_invalid_data_is_an_error_and_not_an_empty_feed(data: bytes, cause: str) -> None:
     with pytest.raises(ValueError, match=cause):
         parse("f", data, "", "", lines=False)
 

@@ -14,13 +14,13 @@ OTHERS = [Item("f", str(n), f"Elections in district {n}") for n in range(30)]
 
 def test_the_matches_of_live_threads_pass_and_three_others_at_random() -> None:
     matching = [Item("f", "a", "A cheaper BATTERY for solar roofs"), Item("f", "b", "Tomato prices")]
-    items, strays = [*OTHERS, Item("f", "c", "Solar eclipse"), *matching], set()
+    items, random_ids = [*OTHERS, Item("f", "c", "Solar eclipse"), *matching], set()
     for seed in range(10):
         picks, crowded_out = sift(items, THREADS, 8, 3, Random(seed))
         assert [pick.topic for pick in picks] == ["Solar batteries", "tomatoes", None, None, None]
         assert crowded_out == 0
-        strays |= {pick.item.id for pick in picks[2:]}
-    assert len(strays) > 10
+        random_ids |= {pick.item.id for pick in picks[2:]}
+    assert len(random_ids) > 10
 
 
 def test_the_readout_is_bounded_and_says_what_it_lacks_and_how_old_each_item_is() -> None:

@@ -44,7 +44,7 @@ async def test_new_text_sends_the_old_to_the_archive_and_each_carries_its_age() 
     ]
 
 
-async def test_both_tables_are_bounded_and_episodes_give_way_before_notes() -> None:
+async def test_both_tables_are_bounded_and_episodes_are_evicted_before_notes() -> None:
     async with alone("memory", WORDS | {"max_threads": 3, "max_archive": 5}, Clock(1e9)) as colony:
         await keep(colony, "note")
         for count in range(20):

@@ -23,7 +23,7 @@ MEANINGS = [("car", "vehicle"), ("cat", "pet"), ("boiler", "heating"), *((probe,
 
 
 def vectors(request: Request, *, turned: int = 0, common: float = 0.0) -> list[list[float]]:
-    """Texts of no known meaning are all alike. `turned` makes another model, and `common` a blunter one."""
+    """Unknown texts are all alike. `turned` makes another model, and `common` a less discriminating one."""
     rows = [[float(any(x in text for x in words)) for words in MEANINGS] for text in request.texts]
     rows = [[*row, float(not any(row))] for row in rows]
     return [[*row[turned:], *row[:turned], common] for row in rows]
@@ -52,7 +52,7 @@ async def topics(colony: Colony, query: str, **more: object) -> list[str]:
 
 
 @pytest.mark.parametrize("common", [0, math.sqrt(3)], ids=["unrelated at 0", "unrelated at 0.75"])
-async def test_a_thread_is_found_by_meaning_or_words_but_not_for_being_nearest(
+async def test_a_thread_needs_a_shared_word_or_the_minimum_similarity(
     common: float, autojump_clock: Clock
 ) -> None:
     async with memory(ScriptedModel(lambda request: vectors(request, common=common))) as colony:
@@ -125,7 +125,7 @@ async def test_vectors_of_two_models_are_never_compared(
 
 
 @pytest.mark.parametrize("hangs", [False, True])
-async def test_while_the_model_fails_words_go_on_and_it_is_seldom_tried(
+async def test_a_failing_model_is_backed_off_and_recall_falls_back_to_words(
     hangs: bool, autojump_clock: Clock
 ) -> None:
     async def script(request: Request) -> object:
@@ -146,7 +146,7 @@ async def test_while_the_model_fails_words_go_on_and_it_is_seldom_tried(
         assert (len(found.threads), found.trouble) == (100, None)
 
 
-async def test_a_batch_that_was_waiting_keeps_to_the_rest_that_a_recall_began(autojump_clock: Clock) -> None:
+async def test_a_waiting_batch_respects_the_backoff_that_a_recall_started(autojump_clock: Clock) -> None:
     async with memory(model := ScriptedModel(lambda _: ModelError("no network"), seconds=10)) as colony:
         await colony.tell("/it", Remember("car", "x"))
         await colony.tell("/it", Recall("car"))

@@ -151,7 +151,7 @@ async def test_it_notices_that_it_repeats_itself_says_it_once_and_slows_down(aut
 
 
 @pytest.mark.parametrize(("tool", "stuck"), [("read_sign", True), ("read_meter", False)])
-async def test_the_same_call_is_a_repetition_only_if_it_brings_no_news(
+async def test_the_same_call_is_a_repetition_only_if_its_result_is_unchanged(
     tool: str, stuck: bool, autojump_clock: Clock
 ) -> None:
     async with mind(habit(lambda _: call(tool))) as colony:

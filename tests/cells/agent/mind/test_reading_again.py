@@ -1,4 +1,4 @@
-"""What a tool gave earlier never passes for what it would give now."""
+"""A tool's earlier result is never presented as its current one."""
 
 import itertools
 import re
@@ -82,7 +82,7 @@ async def test_a_changed_file_is_read_anew_though_the_model_never_chooses_to(
             assert await ask(colony, message) == f"is {code}"
 
 
-async def test_a_change_past_what_a_thread_holds_is_seen(autojump_clock: Clock) -> None:
+async def test_a_change_beyond_a_threads_length_limit_is_detected(autojump_clock: Clock) -> None:
     async with desk(parrot(READ)) as (colony, files):
         for code in 4817, 9052:
             files["door.txt"] = f"{'word ' * 200}The door code is {code}."

@@ -79,7 +79,7 @@ async def test_a_tune_past_a_limit_is_refused(values, why, autojump_clock):
             await tune(colony, THINKER, **values)
 
 
-async def test_a_tune_between_payment_and_call_loses_no_call_and_overspends_nothing(autojump_clock):
+async def test_a_tune_between_reservation_and_call_loses_no_call_and_overspends_nothing(autojump_clock):
     async with tuned_mind(model := habit(), reply_think=100) as colony:
         thinker = colony.ref(THINKER, Thinker)
         ticket = (await thinker.ask(Thinker.reserve, Reserve(256 + 16 + 2 + 10, for_a_person=True))).ticket
@@ -91,7 +91,7 @@ async def test_a_tune_between_payment_and_call_loses_no_call_and_overspends_noth
     assert [x.think for x in model.requests] == [100]
 
 
-async def test_a_trials_tunes_are_no_relaunch(autojump_clock):
+async def test_a_trials_tunes_do_not_count_as_a_relaunch(autojump_clock):
     async with tuned_mind(model := habit()) as colony:
         for block in range(24):
             await tune(colony, THINKER, reply_tokens=100 + block % 2)

@@ -51,7 +51,7 @@ async def test_turns_count_as_beats_unless_idle_and_a_young_memory_is_not_rotten
         assert len(await received(colony, "Flag")) == 1
 
 
-async def test_what_cannot_be_read_is_blind(tmp_path: Path) -> None:
+async def test_an_unreadable_path_is_flagged_as_blind(tmp_path: Path) -> None:
     for params in {"memory": [tmp_path / "gone"]}, {"repo": tmp_path}, {"heartbeat": tmp_path / "gone"}:
         async with alone("rot", params, Clock(time.time())) as colony:
             assert [flag["kind"] for flag in await received(colony, "Flag")] == ["blind"]

@@ -29,7 +29,7 @@ def check(*paths: Path, since: float = RELAUNCH) -> dict[str, tuple[str, str]]:
     return {Path(row["path"]).name: (row["status"], row["evidence"]) for row in rows}
 
 
-def test_git_overrules_an_mtime_that_lies_either_way(tmp_path: Path) -> None:
+def test_git_overrules_an_mtime_that_is_too_old_or_too_new(tmp_path: Path) -> None:
     commit(tmp_path, {"touched": "a", "kept up": "a", "edited": "a", "*": "a"}, BEFORE)
     commit(tmp_path, {"kept up": "b"}, AFTER)
     os.utime(tmp_path / "kept up", (BEFORE, BEFORE))
@@ -54,7 +54,7 @@ def test_a_rename_a_chmod_a_round_trip_or_a_checkout_renews_nothing(tmp_path: Pa
     assert check(tmp_path) == dict.fromkeys(("new name", "mode", "trip", "restored"), ("FOSSIL", "git"))
 
 
-def test_a_merge_brings_old_content_or_makes_new(tmp_path: Path) -> None:
+def test_a_merge_is_dated_by_whether_its_content_is_new(tmp_path: Path) -> None:
     commit(tmp_path, {"brought": "a", "resolved": "a"}, BEFORE)
     git(tmp_path, "checkout", "-b", "side")
     commit(tmp_path, {"brought": "b", "resolved": "b"}, BEFORE + 1)
@@ -64,7 +64,7 @@ def test_a_merge_brings_old_content_or_makes_new(tmp_path: Path) -> None:
     assert check(tmp_path) == {"brought": ("FOSSIL", "git"), "resolved": ("LIVE", "git")}
 
 
-def test_without_git_an_earlier_hash_sees_through_a_touch(tmp_path: Path) -> None:
+def test_without_git_an_earlier_hash_shows_that_a_touch_changed_nothing(tmp_path: Path) -> None:
     for name in "touched", "rewritten":
         (tmp_path / name).write_text("a")
         os.utime(tmp_path / name, (BEFORE, BEFORE))

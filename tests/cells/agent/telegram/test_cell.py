@@ -213,7 +213,7 @@ async def test_nothing_unprompted_gets_past_the_gate(phone: Phone) -> None:
         assert len(await colony.ledger.dead_letters()) == 2
 
 
-async def test_updates_that_are_numbered_afresh_after_a_still_time_are_heard(phone: Phone) -> None:
+async def test_updates_that_are_renumbered_after_an_idle_time_are_received(phone: Phone) -> None:
     phone.post(OWNER, "one")
     async with phone.bridge() as colony:
         await phone.heard(colony)

@@ -52,7 +52,7 @@ def test_another_bot_is_never_heard() -> None:
         ("", None),
     ],
 )
-def test_orders_are_told_from_talk(text: str, order: object) -> None:
+def test_commands_are_distinguished_from_ordinary_messages(text: str, order: object) -> None:
     assert order_in(text) == order
 
 

@@ -200,7 +200,7 @@ async def test_an_outside_agent_schedules_its_wake_in_a_file(tmp_path: Path, clo
         (["no-such-agent"], "cannot run no-such-agent"),
     ],
 )
-async def test_a_command_that_is_the_turn_answers_by_succeeding(
+async def test_without_a_log_a_successful_command_counts_as_an_answer(
     clock: Clock, command: list[str], cause: str | None
 ) -> None:
     async with alone("stop-gap", {"command": command}, clock) as colony:
@@ -217,7 +217,7 @@ async def test_a_missing_log_is_blind_and_the_wake_still_goes(tmp_path: Path, cl
     assert "log could not be read" in wake["text"] and "could not be built" in wake["text"]
 
 
-async def test_a_wake_is_small_whatever_the_log_and_the_commitments_weigh(
+async def test_a_wake_is_small_however_large_the_log_and_the_commitments_are(
     tmp_path: Path, clock: Clock, log: Path
 ) -> None:
     with log.open("r+b") as sparse:

@@ -27,7 +27,7 @@ def test_each_form_gives_the_first_lines(tmp_path: Path, name: str, text: str) -
     assert (lines.kept, lines.count) == (["Call Ana", "Pay rent"], 2)
 
 
-def test_a_folder_holds_one_in_each_file(tmp_path: Path) -> None:
+def test_a_folder_holds_one_commitment_per_file(tmp_path: Path) -> None:
     (tmp_path / "roof.md").write_text("\n# Call Ana\nsoon")
     (tmp_path / ".roof.md.swp").write_text("noise")
     assert read_commitments(str(tmp_path)).lines.kept == ["roof.md: Call Ana"]

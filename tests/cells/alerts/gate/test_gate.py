@@ -33,7 +33,7 @@ async def story(colony):
     return [(round(x.at - EPOCH), x.severity) for x in await sent(colony)]
 
 
-async def test_an_incident_speaks_only_when_it_begins_worsens_or_recovers(autojump_clock):
+async def test_an_incident_alerts_only_when_it_begins_worsens_or_recovers(autojump_clock):
     async with watch() as colony:
         for severity in "warning", "warning", "critical", "critical", "warning":
             await raise_flag(colony, flag(severity=severity))
@@ -57,7 +57,7 @@ async def test_quiet_hours_hold_a_warning_through_a_restart_but_not_a_critical(t
         assert await story(colony) == [(0, "critical"), (7 * HOUR, "warning")]
 
 
-async def test_what_the_night_held_goes_out_as_one_warning(autojump_clock):
+async def test_warnings_held_by_quiet_hours_are_merged_into_one(autojump_clock):
     async with watch(gate=NIGHT) as colony:
         for name in "abc":
             await raise_flag(colony, flag(name))
@@ -138,7 +138,7 @@ async def test_a_mute_holds_until_it_ends(autojump_clock):
         assert "is not muted" in await gate.ask(Gate.mute, Mute("w*", 0))
 
 
-async def test_an_acknowledged_incident_speaks_only_if_it_worsens(autojump_clock):
+async def test_an_acknowledged_incident_alerts_only_if_it_worsens(autojump_clock):
     async with watch() as colony:
         gate = colony.ref("/watch/gate", Gate)
         await raise_flag(colony, flag())
@@ -316,7 +316,7 @@ async def test_open_incidents_are_in_each_digest(autojump_clock):
     assert [x.text.splitlines()[0].strip() for x in digests] == ["1  critical, 1 flag: raid is critical"] * 2
 
 
-async def test_whoever_was_woken_hears_of_the_recovery_in_the_quiet_hours(autojump_clock):
+async def test_an_alert_sent_in_quiet_hours_gets_its_recovery_in_them_too(autojump_clock):
     async with watch(gate=NIGHT) as colony:
         await raise_flag(colony, flag(severity="critical"))
         await raise_flag(colony, over())
@@ -356,7 +356,7 @@ async def test_what_is_ignored_stays_silent_through_a_restart_until_that_is_undo
         assert "nearly everything" in await order(colony, Gate.ignore, Ignore("*"))
 
 
-async def test_to_ignore_an_incident_hides_no_other_fact_and_no_graver_one(autojump_clock):
+async def test_ignoring_an_incident_hides_no_other_or_more_severe_fact(autojump_clock):
     async with watch() as colony:
         await raise_flag(colony, flag(fact="slow"))
         assert await order(colony, Gate.ignore, Ignore("1")) is None
@@ -400,7 +400,7 @@ async def test_nothing_waits_a_year_after_the_clock_was_wrong(monkeypatch, autoj
         ]
 
 
-async def test_an_open_incident_outlasts_the_lesser_ones_that_crowd_the_records(monkeypatch, autojump_clock):
+async def test_a_full_store_evicts_minor_incidents_before_an_open_one(monkeypatch, autojump_clock):
     monkeypatch.setattr(store, "_LATEST_INCIDENTS", 5)
     async with watch() as colony:
         await raise_flag(colony, flag("raid", "critical", lasting=True))
@@ -413,7 +413,7 @@ async def test_an_open_incident_outlasts_the_lesser_ones_that_crowd_the_records(
     assert (recovered.number, digest.teaser[:10]) == (1, "10 matters")
 
 
-def test_an_incident_of_the_first_release_keeps_what_it_had_to_say():
+def test_an_incident_stored_by_the_first_release_keeps_its_unsent_news():
     def stored(**fields):
         crash = dict.fromkeys(("source", "kind", "subject", "key", "summary"), "x") | {"line": 1, "at": 0}
         row = {"number": 1, "flag": {**crash, "severity": "critical", "floor": "alert"}}

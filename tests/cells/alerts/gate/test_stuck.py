@@ -71,7 +71,7 @@ async def test_a_stuck_cell_is_one_alert_and_recovers_after_a_restart(tmp_path, 
     assert over.teaser.endswith(": /worker is no longer stuck: its Job has been handled")
 
 
-async def test_a_message_that_became_a_dead_letter_is_a_warning_and_no_good_news(autojump_clock):
+async def test_a_stuck_message_that_becomes_a_dead_letter_sends_a_warning(autojump_clock):
     async with running(hive()) as colony:
         job = await colony.tell("/worker", Job(DAY))
         await anyio.sleep(HOUR)

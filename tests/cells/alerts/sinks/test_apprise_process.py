@@ -118,7 +118,7 @@ def test_a_retry_goes_on_with_the_part_that_failed(web):
         ("data", "552 Too large", "refused", "(552) the message"),
     ],
 )
-def test_a_mail_servers_refusal_is_named_and_is_final_if_it_says_so(mail, command, reply, outcome, cause):
+def test_a_mail_servers_refusal_is_named_and_is_final_for_a_5xx(mail, command, reply, outcome, cause):
     mail.refusals[command] = reply
     result = attempt(mail.url)
     assert (result.outcome, cause in result.detail, mail.mails) == (outcome, True, 0)

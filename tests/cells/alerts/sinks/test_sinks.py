@@ -8,7 +8,7 @@ from colony import Cell, Context, Message, Undeliverable, handler, open_colony
 from colony.testing import simulate
 
 
-async def test_refusals_are_final_and_do_not_make_a_sink_rest(capsys, autojump_clock):
+async def test_refusals_are_final_and_do_not_use_up_a_sinks_restarts(capsys, autojump_clock):
     async with simulate() as colony:
         console = await colony.spawn("/console", Console())
         for _ in range(100):
