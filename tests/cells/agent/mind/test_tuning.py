@@ -66,8 +66,8 @@ async def test_the_tunables_shape_replies_and_leave_unprompted_turns_alone(autoj
 @pytest.mark.parametrize(
     ("values", "why"),
     [
-        ({"daily_tokens": 10**9}, "no tunable param"),
-        ({"model": "other"}, "no tunable param"),
+        ({"daily_tokens": 10**9}, "is not a tunable param"),
+        ({"model": "other"}, "is not a tunable param"),
         ({"reply_think": 2000}, "a lane of 4,096 tokens allows at most 1,024"),
         ({"reply_tokens": 2000}, "a lane of 4,096 tokens allows at most 1,024"),
         ({"reply_prompt": "x" * 1001}, "the limit is 1,000"),
