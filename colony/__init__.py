@@ -59,7 +59,7 @@ __all__ = [
 ]
 
 # Each name is imported when it is first used, so that a command or a child process loads only what it needs.
-_HOMES = {
+_NAMES_BY_MODULE = {
     "cell": "Cell background handler rehearsable",
     "colony": "Colony",
     "door.toml": "parse_toml",
@@ -80,9 +80,9 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names.split():
-                globals()[name] = found = getattr(_import(f"colony.{home}"), name)
+                globals()[name] = found = getattr(_import(f"colony.{module}"), name)
                 return found
         raise AttributeError(f"module 'colony' has no attribute {name!r}")
 

@@ -1,4 +1,4 @@
-"""What the server, the socket and the command may ask of a running colony."""
+"""Admin operations on a running colony, used by the HTTP server, the local socket and the CLI."""
 
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, suppress
@@ -25,10 +25,10 @@ from colony.runtime.runtime import Runtime
 __all__ = ["Admin", "CellStatus", "Health", "Mail", "NoSuchMessage", "Which"]
 
 Which = int | Literal["all"]
-"""An envelope's id, or all the dead letters that a filter lets through."""
+"""An envelope's id, or "all" for every dead letter that matches a filter."""
 
 _MAX_CAUSES = 10
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 _LETTERS_BETWEEN_CHECKPOINTS = 256
 
 
@@ -40,21 +40,21 @@ class CellStatus(Struct, frozen=True):
 
 
 class Health(Struct, frozen=True):
-    """What only a running colony knows of itself."""
+    """Health information that is only in the memory of a running colony."""
 
     troubled: list[CellStatus]
     disk_full: bool
 
 
 class Mail(Struct, frozen=True):
-    """The messages that a cell has yet to handle."""
+    """Counts of the messages that a cell has not handled yet."""
 
     backlog: int
-    """They wait for a turn."""
+    """Messages that are queued for a turn."""
     waits: int
-    """Their turns wait, for a message or for a time."""
+    """Messages whose turns are suspended until a message arrives or a time is reached."""
     behind_waits: int
-    """They cannot have a turn before one of those has ended."""
+    """Messages that are blocked until one of those suspended turns has ended."""
 
 
 class Admin:
@@ -74,11 +74,11 @@ class Admin:
         self._runtime.sender.refuse_if_closed()
 
     def note_signal(self) -> None:
-        """The process has been told to end, and does so in time even if a handler does not."""
+        """Note that a signal arrived. The process then exits in time, even if a handler hangs."""
         self._runtime.was_signalled = True
 
     def start_task(self, function: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
-        """Run it until the colony closes."""
+        """Run `function` as a task until the colony closes."""
         self._runtime.tasks.start_soon(function, name=name)
 
     def observe(self, observer: Callable[[Batch], None]) -> None:
@@ -131,28 +131,32 @@ class Admin:
         return await queries.count_codes(self._runtime.database, log, after)
 
     def message_class(self, path: str, route: str) -> type[Message] | None:
-        """Return the class that a running cell reads a type of message as, if others may send that."""
+        """Return the class that a running cell decodes this route as, or None if its handler is private."""
         live = self._runtime.directory.at(path)
         return live.spec.class_for(route) if live else None
 
-    async def tell(self, path: str, what: Outgoing, idempotency_key: str | None = None) -> int:
+    async def tell(self, path: str, payload: Outgoing, idempotency_key: str | None = None) -> int:
         """Return the trace's id once the message is on disk."""
-        trace = await self._runtime.sender.tell(path, what, None, idempotency_key)
+        trace = await self._runtime.sender.tell(path, payload, None, idempotency_key)
         await self.flush()
         return trace
 
     def asking(
-        self, path: str, what: Outgoing, seconds: float | None, idempotency_key: str | None = None
+        self, path: str, payload: Outgoing, seconds: float | None, idempotency_key: str | None = None
     ) -> AbstractAsyncContextManager[Stream[Any]]:
         if (node := self.graph.node(path)) and node.is_hive:
             raise Undeliverable("no_handler", f"{path} is a hive, which gives no reply; ask one of its cells")
-        live = self._runtime.delivery.find(None, path, what[0], what[1])
-        reply = handler.reply if (handler := live.spec.handler_for(what[0])) else Any
-        return self._runtime.sender.asking(live, what, None, reply, timeout=seconds, once=idempotency_key)
+        live = self._runtime.delivery.find(None, path, payload[0], payload[1])
+        reply = handler.reply if (handler := live.spec.handler_for(payload[0])) else Any
+        return self._runtime.sender.asking(
+            live, payload, None, reply, timeout=seconds, idempotency_key=idempotency_key
+        )
 
-    async def ask(self, path: str, what: Outgoing, seconds: float | None, idempotency_key: str | None) -> Any:
-        async with self.asking(path, what, seconds, idempotency_key) as stream:
-            if not await self._ends(stream):
+    async def ask(
+        self, path: str, payload: Outgoing, seconds: float | None, idempotency_key: str | None
+    ) -> Any:
+        async with self.asking(path, payload, seconds, idempotency_key) as stream:
+            if not await self._wait_for_end(stream):
                 raise ColonyError(
                     f"{path} cannot reply while no colony runs: it is held up by a wait or a retry; message "
                     f"{stream.id} is kept for the next run. See `colony waits` and `colony stuck`"
@@ -160,8 +164,8 @@ class Admin:
             return await stream.reply()
 
     async def forget(self, path: str, key: str, seconds: float | None) -> bool:
-        """Return whether it is done. If not, the order is on disk, behind the key's earlier mail."""
-        runtime, path, what = self._runtime, paths.join(paths.ROOT, path), outgoing(ForgetKey())
+        """Return whether the key is deleted. If not, the request is on disk, behind its earlier mail."""
+        runtime, path, payload = self._runtime, paths.join(paths.ROOT, path), outgoing(ForgetKey())
         self.refuse_if_stopping()
         if (live := runtime.directory.at(path)) is None:
             raise Undeliverable("no_such_cell", f"there is no cell at {path}")
@@ -169,32 +173,32 @@ class Admin:
             raise queries.NotKeyed(path)
         if live.cell is None:
             runtime.disk.refuse_if_full()
-            if not (done := runtime.interventions.forget_if_idle(live, key)):
-                runtime.delivery.deliver(runtime.delivery.create(None, None, live, what, key=key), live)
+            if not (done := runtime.operator_actions.forget_if_idle(live, key)):
+                runtime.delivery.deliver(runtime.delivery.create(None, None, live, payload, key=key), live)
         else:
-            async with runtime.sender.asking(live, what, None, None, timeout=seconds, key=key) as stream:
+            async with runtime.sender.asking(live, payload, None, None, timeout=seconds, key=key) as stream:
                 with suppress(TimeoutError):
-                    if await self._ends(stream):
+                    if await self._wait_for_end(stream):
                         await stream.reply()
                 done = stream.done
         await self.flush()
         return done
 
-    async def _ends(self, stream: Stream[Any]) -> bool:
-        """Return False if the turn cannot end, since the colony is open for one command alone."""
+    async def _wait_for_end(self, stream: Stream[Any]) -> bool:
+        """Return False if the turn cannot end because the colony is open only for one command."""
         while not self._runtime.runs_cells and not stream.done:
-            with anyio.move_on_after(_SECONDS_BETWEEN_LOOKS), suppress(ColonyError):
+            with anyio.move_on_after(_POLL_SECONDS), suppress(ColonyError):
                 await stream.reply()
             if not stream.done and self._runtime.is_held_up():
                 return False
         return True
 
     async def retry(self, which: Which, only: DeadLetterFilter, *, forget: str | None) -> Retried:
-        interventions, count, causes = self._runtime.interventions, 0, list[str]()
-        for index, number in enumerate(await self._chosen(which, only)):
-            await self._pace(index)
+        operator_actions, count, causes = self._runtime.operator_actions, 0, list[str]()
+        for index, number in enumerate(await self._selected_ids(which, only)):
+            await self._throttle(index)
             try:
-                count += interventions.retry_dead_letter(number, forget=forget)
+                count += operator_actions.retry_dead_letter(number, forget=forget)
             except Undeliverable as error:
                 if which != "all":
                     raise
@@ -202,29 +206,29 @@ class Admin:
         if which != "all" and not count:
             if forget:
                 raise NoSuchMessage(
-                    f"{which} is no dead letter's id, and only a dead letter's steps can be forgotten"
+                    f"{which} is not a dead letter's id, and only a dead letter's steps can be forgotten"
                 )
-            await interventions.retry_now(which)
+            await operator_actions.retry_now(which)
             count = 1
         await self.flush()
         return Retried(count, len(causes), tuple(causes[:_MAX_CAUSES]))
 
     async def drop(self, which: Which, only: DeadLetterFilter) -> int:
         count = 0
-        for index, number in enumerate(await self._chosen(which, only)):
-            await self._pace(index)
-            count += self._runtime.interventions.drop_dead_letter(number)
+        for index, number in enumerate(await self._selected_ids(which, only)):
+            await self._throttle(index)
+            count += self._runtime.operator_actions.drop_dead_letter(number)
         if which != "all" and not count:
-            raise NoSuchMessage(f"{which} is no dead letter's id; see `colony dead-letters`")
+            raise NoSuchMessage(f"{which} is not a dead letter's id; see `colony dead-letters`")
         await self.flush()
         return count
 
     async def give_up(self, number: int) -> None:
-        await self._chosen(number, DeadLetterFilter())
-        await self._runtime.interventions.give_up(number)
+        await self._selected_ids(number, DeadLetterFilter())
+        await self._runtime.operator_actions.give_up(number)
         await self.flush()
 
-    async def _chosen(self, which: Which, only: DeadLetterFilter) -> list[int]:
+    async def _selected_ids(self, which: Which, only: DeadLetterFilter) -> list[int]:
         self.refuse_if_stopping()
         self._runtime.disk.refuse_if_full()
         await self.flush()
@@ -240,7 +244,7 @@ class Admin:
             raise NoSuchMessage(f"there is no message {which}")
         return [which]
 
-    async def _pace(self, index: int) -> None:
+    async def _throttle(self, index: int) -> None:
         if index and not index % _LETTERS_BETWEEN_CHECKPOINTS:
             await anyio.lowlevel.checkpoint()
         await self._runtime.committer.wait_for_room()

@@ -1,4 +1,4 @@
-"""The base class of cells, and the marks that go on their methods."""
+"""The base class of cells, and the decorators for their methods."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
@@ -33,7 +33,7 @@ class Cell(_Params):
     """
 
     renamed_from: ClassVar[tuple[str, ...]] = ()
-    """The names that the type had before. It takes up the stored cells of those types, with all they have."""
+    """The type's earlier names. Stored cells of those types are loaded as this type, with all their data."""
 
     emits: ClassVar[tuple[type[Message], ...]] = ()
     """The message types that `ctx.emit` takes. `Message` itself stands for every type."""
@@ -59,8 +59,10 @@ class Cell(_Params):
     """Whether only the operator may create, change, seed or rewire the cell; never a submitted diff."""
 
     touches_host: ClassVar[bool] = False
-    """Whether its params choose a command to run, a file to use or a host to call. To submit such a cell is
-    to author behaviour, which takes the capability `code.author`."""
+    """Whether its params choose a command to run, a file to use or a host to call.
+
+    Submitting such a cell counts as writing code, and needs the capability `code.author`.
+    """
 
     def seedable(self) -> Sequence[Table[Any]] | None:
         """Return the tables that seed files and `seed_rows` may fill, or None if the cell is no store."""

@@ -1,4 +1,4 @@
-"""What the substrate reads off a cell class: its handlers, its state and its tasks."""
+"""Inspecting and validating a cell class: its handlers, state, background tasks and settings."""
 
 import inspect
 import logging
@@ -25,13 +25,13 @@ logger = logging.getLogger("colony")
 Method = Callable[..., Awaitable[Any]]
 
 CONCURRENCY = "concurrency"
-"""The one setting of a class that may be in its `tunable`."""
+"""The only class setting that may be listed in `tunable`."""
 KEYS_AT_ONCE = 256
 MAX_CONCURRENCY = 10_000
 _MAX_RATE = 1_000_000
 
 _NOTICES = Started, DiskAlarm, StuckAlarm
-"""What only the runtime sends."""
+"""Messages that only the runtime sends."""
 
 
 class Handler(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Handler(Struct, frozen=True):
     reply: Any
     """The return annotation, by which a recorded reply is decoded."""
     upkeep: bool
-    """Its turns are the substrate's doing, and no part of the cell's work."""
+    """Whether it handles a system message. Such turns do not count as the cell's work."""
 
     @property
     def route(self) -> str:
@@ -87,7 +87,7 @@ class CellSpec(Struct, frozen=True):
     messages: tuple[type[Message], ...]
     """The classes that it handles, awaits or emits."""
     renamed: dict[str, type[Message]]
-    """Those that have been renamed, by each of their names, the present one too."""
+    """The renamed message classes, by each of their old and current names."""
 
     def class_for(self, route: str) -> type[Message] | None:
         """Return the class that others' messages of this type are read as."""
@@ -95,7 +95,7 @@ class CellSpec(Struct, frozen=True):
         return found.message if found and not found.private else self.awaits.get(route)
 
     def handler_for(self, route: str, sent: type[Message] | None = None) -> Handler | None:
-        """With `sent`, the message's class, a handler of an unrelated class of that name is passed over."""
+        """Return a route's handler. With `sent`, skip the handler of an unrelated class of the same name."""
         found = self.handlers.get(route)
         if found and (sent is None or are_related(sent, found.message)):
             return found
@@ -111,7 +111,9 @@ def handler_of(function: Method) -> Handler:
     """Read a handler's signature, or raise `TypeError`."""
     name = getattr(function, "__qualname__", repr(function))
     if getattr(function, ROLE, None) != "handler" or inspect.ismethod(function):
-        raise TypeError(f"{name} is no handler; name a @handler method through its class, as in Worker.work")
+        raise TypeError(
+            f"{name} is not a handler; name a @handler method through its class, as in Worker.work"
+        )
     parameters = list(inspect.signature(function).parameters)[1:]
     if not inspect.iscoroutinefunction(function) or len(parameters) not in (1, 2):
         raise TypeError(f"{name} must be `async def (self, message)` or `async def (self, message, ctx)`")
@@ -138,7 +140,7 @@ def handler_of(function: Method) -> Handler:
 def _spec_of(cls: type[Cell]) -> CellSpec:
     """Read a cell class, or raise `TypeError`."""
     if not _is_subclass(cls, Cell):
-        raise TypeError(f"{cls!r} is no subclass of colony.Cell")
+        raise TypeError(f"{cls!r} is not a subclass of colony.Cell")
     for name, classes in ("emits", cls.emits), ("awaits", cls.awaits):
         if not isinstance(classes, tuple) or not all(_is_subclass(each, Message) for each in classes):
             raise TypeError(
@@ -222,7 +224,7 @@ def _key_field(cls: type[Cell], messages: list[type[Message]]) -> str | None:
 def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
     is_a_param = CONCURRENCY in cls.__struct_fields__
     if is_a_param:
-        logger.warning("%s.concurrency is annotated, so it is a param and no setting", cls.__name__)
+        logger.warning("%s.concurrency is annotated, so it is a param, not a setting", cls.__name__)
     if (turns := cls.concurrency) is None or is_a_param:
         return KEYS_AT_ONCE if cls.keyed_by else 1
     if type(turns) is not int or not 1 <= turns <= MAX_CONCURRENCY:
@@ -240,7 +242,7 @@ def _concurrency(cls: type[Cell], state: type[State] | None) -> int:
 def _rate_limit(cls: type[Cell]) -> tuple[int, float] | None:
     if "rate_limit" in cls.__struct_fields__:
         if any(x.name == "rate_limit" and isinstance(x.default, tuple) for x in structs.fields(cls)):
-            raise TypeError(f"{cls.__name__}.rate_limit is annotated, which makes it a param and no limit")
+            raise TypeError(f"{cls.__name__}.rate_limit is annotated, which makes it a param, not a limit")
         return None
     match cls.rate_limit:
         case None:

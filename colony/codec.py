@@ -1,6 +1,6 @@
 """How values become bytes: MessagePack, with paths and pydantic models allowed.
 
-Nothing here checks that a value survives the trip. `colony.values` does that.
+Nothing here checks that a value decodes back unchanged. `colony.values` does that.
 """
 
 from collections import Counter, OrderedDict, defaultdict, deque

@@ -1,4 +1,4 @@
-"""A running colony, as the program that opened it sees it."""
+"""The `Colony` class: the API of a running colony for the program that opened it."""
 
 import signal
 
@@ -31,11 +31,14 @@ class Colony:
 
     @property
     def ledger(self) -> Ledger:
-        """The record. It shows what is committed, so call `flush` first to see everything."""
+        """Read access to the ledger.
+
+        It shows only committed data, so call `flush` first to see everything.
+        """
         return self._runtime.ledger
 
     async def spawn(self, path: str, cell: CellT) -> Ref[CellT]:
-        """Add a cell through the door, or pick up the one of this type that is there, with its state.
+        """Add a cell through the door, or reuse the existing cell of this type at `path`, with its state.
 
         Raises `MutationRejected`. Cancellation is as for `apply`.
         """
@@ -83,8 +86,8 @@ class Colony:
 
         Raises `Undeliverable` if nothing is there to take it.
         """
-        what = outgoing(message, checked_headers(context))
-        return await self._runtime.sender.tell(paths.join(paths.ROOT, path), what, None, idempotency_key)
+        payload = outgoing(message, checked_headers(context))
+        return await self._runtime.sender.tell(paths.join(paths.ROOT, path), payload, None, idempotency_key)
 
     async def retry(
         self,
@@ -98,9 +101,10 @@ class Colony:
     ) -> Retried:
         """Run a dead letter again, by its envelope's id, or `"all"` that match as for `Ledger.dead_letters`.
 
-        It keeps its id and its recorded steps, but for those named `forget`, which run again. The id of a
-        message that holds up its cell has that tried now. This returns once the retry is on disk, and raises
-        `ColonyError` if the one id cannot be retried. If cancelled, each is retried or still dead.
+        It keeps its id and its recorded steps, except the steps named `forget`, which run again. With the id
+        of a message that blocks its cell, that message is tried now. This returns once the retry is on disk,
+        and raises `ColonyError` if a single id cannot be retried. If cancelled, each message is either
+        retried or still a dead letter.
         """
         only = DeadLetterFilter(cell=cell, code=code, type=type, since=since)
         return await self._admin.retry(envelope, only, forget=forget)
@@ -114,19 +118,19 @@ class Colony:
         type: str | None = None,
         since: float | None = None,
     ) -> int:
-        """Delete dead letters for good, chosen as for `retry`, and return how many."""
+        """Delete dead letters permanently, selected as for `retry`, and return how many."""
         return await self._admin.drop(
             envelope, DeadLetterFilter(cell=cell, code=code, type=type, since=since)
         )
 
     async def give_up(self, envelope: int) -> None:
-        """Make the dead letter `given_up` of a message that is in a turn, in a wait, or waits for a retry."""
+        """Turn a message that is running, waiting or awaiting a retry into the dead letter `given_up`."""
         await self._admin.give_up(envelope)
 
     async def wait_idle(self) -> None:
         """Wait until all that is due has been handled, with its quick retries.
 
-        That leaves out the mail of cells that are dormant, rest, or wait for an outage to end, and turns
+        This ignores the mail of cells that are dormant, resting or waiting for an outage to end, and turns
         that are in `ctx.wait_for` or `ctx.sleep`.
         """
         await self._runtime.wait_idle()
@@ -144,8 +148,9 @@ class Colony:
     async def wait_for_signal(self) -> None:
         """Wait for SIGTERM or SIGINT, so that leaving the `async with` then shuts down cleanly.
 
-        If a task has not ended 7 seconds into that, as in a thread, the colony commits and the process exits.
-        If a handler blocks the event loop, it exits after 10 seconds, with status 1 and without the commit.
+        If a task, such as one in a thread, is still running 7 seconds later, the colony commits and the
+        process exits. If a handler blocks the event loop, the process exits after 10 seconds, with status 1
+        and without the commit.
         """
         deadline = ExitDeadline()
         try:
@@ -158,5 +163,5 @@ class Colony:
 
 
 def admin_of(colony: Colony) -> Admin:
-    """For colony's own front ends."""
+    """Return the admin interface. It is for colony's own CLI and server."""
     return colony._admin

@@ -1,4 +1,4 @@
-"""The CEL of an edge, over `hop`, `context` and `body`: its condition, and the headers that it computes."""
+"""Compiling an edge's condition and computed headers: CEL expressions over `hop`, `context` and `body`."""
 
 import math
 import re
@@ -11,7 +11,7 @@ from colony.messages import MAX_HEADER_BYTES, HeaderValue
 
 MAX_CONDITION_CHARACTERS = 1024
 MAX_MACROS = 2
-"""Macros nest, and each multiplies the time that one message holds up the event loop."""
+"""Macros can nest, and each level multiplies the time for which one message blocks the event loop."""
 VARIABLES = ("hop", "context", "body")
 
 _FUNCTIONS = (
@@ -46,7 +46,7 @@ def compile_header(source: str) -> Expression:
 
 
 def as_header(result: object) -> HeaderValue:
-    """Return an expression's result, or raise `ValueError` with what it is instead of a header."""
+    """Return an expression's result, or raise `ValueError` that says why it is not a valid header value."""
     if not isinstance(result, str | int | float):
         kind = _CEL_NAMES.get(type(result), f"a {type(result).__name__}")
         raise ValueError(f"{kind}, not text, a number, true or false")

@@ -1,4 +1,4 @@
-"""Colony's exceptions, split by who is to blame."""
+"""Colony's exception classes."""
 
 import difflib
 import re
@@ -16,7 +16,7 @@ class ColonyError(Exception):
     """A refusal or failure whose message names the cause. The `colony` command prints it as one line."""
 
     transient = False
-    """Whether waiting may cure it. A handler that lets it through is then retried for long."""
+    """Whether a later retry may succeed. If a handler raises it, the message is retried for a long time."""
 
 
 class LedgerError(ColonyError):
@@ -44,7 +44,7 @@ class Undeliverable(ColonyError):
         self.callee: str | None = None
         """The path of the cell whose turn failed."""
         self.retry_after = retry_after
-        """The seconds that the callee's `Retry` named."""
+        """The delay in seconds that the callee's `Retry` asked for."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.detail}"
@@ -55,7 +55,7 @@ class CannotRehearse(ColonyError):
 
 
 class WaitTimedOut(TimeoutError):
-    """The end of a `ctx.wait_for`. It is on record, so no retry can cure it."""
+    """A `ctx.wait_for` timed out. The timeout is recorded, so a retry would time out too."""
 
 
 class Crash(BaseException):

@@ -1,4 +1,4 @@
-"""Keeping a colony's locks, sockets and connections from a child that a handler forks."""
+"""Fork safety: a child that a handler forks must not inherit the colony's locks, sockets or connections."""
 
 import ctypes
 import os
@@ -61,7 +61,7 @@ def _after_fork() -> None:
     for descriptor, registered in list(_descriptors.values()):
         with suppress(OSError):
             if os.path.samestat(os.fstat(descriptor), registered):
-                # The number stays taken, since the child's copy of its holder may still close it.
+                # Keep the descriptor number in use: the child's copy of the owning object may still close it.
                 os.dup2(null, descriptor, inheritable=False)
     os.close(null)
 

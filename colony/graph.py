@@ -1,4 +1,4 @@
-"""The colony's shape: nodes, and the edges between them. No I/O."""
+"""The colony's graph: nodes, and the edges between them. No I/O."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ INTERFACE = "handles", "emits", "private", "awaits", "keyed_by", "guarded", "ren
 
 
 class Contract(Struct, frozen=True, omit_defaults=True):
-    """What a hive promises."""
+    """A hive's declared interface."""
 
     ports: tuple[str, ...] | None = None
     accepts: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Successor(Struct, frozen=True):
 
 class Node(Struct, frozen=True, omit_defaults=True):
     id: int
-    """Stays with the node through moves and upgrades. State, mail, rows and timers are filed under it."""
+    """Stays with the node through moves and upgrades. State, mail, rows and timers are stored under it."""
     path: str
     type: str
     params: dict[str, Any] = {}
@@ -45,9 +45,9 @@ class Node(Struct, frozen=True, omit_defaults=True):
     handles: frozenset[str] = frozenset()
     emits: frozenset[str] = frozenset()
     private: frozenset[str] = frozenset()
-    """What a cell that handles every type takes from itself alone."""
+    """For a cell that handles every type: the routes that it accepts only from itself."""
     awaits: frozenset[str] = frozenset()
-    """Those of `handles` that are kept for `ctx.wait_for`, with their old names."""
+    """The routes in `handles` that are kept for `ctx.wait_for`, with their old names."""
     keyed_by: str | None = None
     """The key's field, as it is named in an encoded message."""
     guarded: bool = False
@@ -103,7 +103,7 @@ class Edge(Struct, frozen=True, omit_defaults=True):
 
 
 class Shape(Protocol):
-    """A graph to read: the present one, or the planner's draft of the next."""
+    """Read access to a graph: the current one, or the planner's draft."""
 
     def node(self, path: str) -> Node | None: ...
 
@@ -114,12 +114,12 @@ class Shape(Protocol):
     def edges_to(self, path: str) -> Iterable[Edge]: ...
 
 
-def subtree(shape: Shape, path: str) -> Iterator[Node]:
+def subtree(graph: Shape, path: str) -> Iterator[Node]:
     """Yield the node at `path` and all inside it, each hive before its children."""
-    if node := shape.node(path):
+    if node := graph.node(path):
         yield node
-        for child in list(shape.children(path)):
-            yield from subtree(shape, child)
+        for child in list(graph.children(path)):
+            yield from subtree(graph, child)
 
 
 class Graph:
@@ -154,7 +154,7 @@ class Graph:
 
     def drop(self, path: str) -> None:
         self._count_renames(self.by_id.pop(self.nodes.pop(path).id), None)
-        _unfile(self._children, paths.parent(path), path)
+        _remove_from_index(self._children, paths.parent(path), path)
 
     def _count_renames(self, old: Node | None, new: Node | None) -> None:
         if old and old.renamed:
@@ -169,11 +169,11 @@ class Graph:
 
     def unlink(self, edge: Edge) -> None:
         del self.edges[edge]
-        _unfile(self._from, edge.source, edge)
-        _unfile(self._to, edge.target, edge)
+        _remove_from_index(self._from, edge.source, edge)
+        _remove_from_index(self._to, edge.target, edge)
 
 
-def _unfile(index: dict[str, dict[Any, None]], path: str, entry: object) -> None:
+def _remove_from_index(index: dict[str, dict[Any, None]], path: str, entry: object) -> None:
     del index[path][entry]
     if not index[path]:
         del index[path]

@@ -18,7 +18,7 @@ UNTYPED = 0
 class MessageType(Struct, frozen=True):
     route: str
     id: int
-    """Stands for the class's module and name, and is the same in every process."""
+    """A hash of the class's module and name. It is the same in every process."""
     encode: Callable[[Message], bytes]
 
 
@@ -26,7 +26,7 @@ known_classes: dict[int, type[Message]] = {}
 """By type id, the classes that this process has sent or has a handler for."""
 
 renamed_classes: dict[str, type[Message]] = {}
-"""Those of them that have been renamed, by each of their names. For messages whose type id says nothing."""
+"""The known classes that were renamed, by each of their names. For messages with an unknown type id."""
 
 
 def _message_type(cls: type[Message]) -> MessageType:

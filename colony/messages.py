@@ -1,4 +1,4 @@
-"""What cells exchange and keep."""
+"""The base classes of messages and state, the runtime's own messages, and the envelope."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
@@ -29,7 +29,7 @@ class Message(Frozen):
     """The base of every message: a frozen msgspec Struct, known on the wire by its class name."""
 
     renamed_from: ClassVar[tuple[str, ...]] = ()
-    """The names that the class had before. What was stored or is sent under one of them is this type."""
+    """The names that the class had before. Messages stored or sent under them are read as this type."""
 
 
 class State(Struct):
@@ -59,7 +59,7 @@ class StuckAlarm(Message):
     """The id of the message, for `Colony.retry` and `Colony.give_up`."""
     cause: str
     dead_letter: bool = False
-    """It has moved on because the message became one."""
+    """Whether the cell moved on because the message became a dead letter."""
 
 
 class Answered(Message):
@@ -85,7 +85,7 @@ class Tune(Message):
 
 
 class Envelope(Struct, frozen=True):
-    """The headers that came with a message. Only the substrate writes them."""
+    """The headers that came with a message. Only the runtime writes them."""
 
     id: int
     trace: int

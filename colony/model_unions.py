@@ -1,4 +1,4 @@
-"""A union of pydantic models as one custom type: how its values are marked with their class, and read."""
+"""Encoding and decoding unions of pydantic models. Each stored value is tagged with its class."""
 
 import types
 import typing
@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 CLASS_KEY = "$model"
-"""Beside a model's fields, the name of its class."""
+"""The key that holds a model's class name, next to its fields."""
 ROOT_KEY = "$root"
 """Holds a model that is not written as fields, such as a `RootModel`."""
 
@@ -16,7 +16,7 @@ _SCALARS = str, int, float, bool
 
 
 def is_model(cls: object) -> bool:
-    # By its looks, so that a program without pydantic models never imports pydantic.
+    # Duck typing, so that a program without pydantic models never imports pydantic.
     return hasattr(cls, "model_validate") and hasattr(cls, "model_fields")
 
 
@@ -30,7 +30,7 @@ def is_union(annotation: Any) -> bool:
 
 
 def members_of(annotation: Any) -> Iterator[Any]:
-    """See through `Annotated`, aliases and nested unions."""
+    """Yield a union's members, unwrapping `Annotated`, aliases and nested unions."""
     if typing.get_origin(annotation) is Annotated:
         yield from members_of(annotation.__origin__)
     elif is_union(annotation):
@@ -95,7 +95,7 @@ class _Choice:
         return {CLASS_KEY: name, ROOT_KEY: content}
 
     def from_input(self, data: Any) -> Any:
-        """Read JSON from outside. What two members would write alike must name its class."""
+        """Decode external JSON. Data that fits two members equally well must name its class."""
         if is_marked(data):
             cls, content = unmarked(data, self._models)
             return _validated(cls.__name__, cls.model_validate, content)
@@ -106,14 +106,14 @@ class _Choice:
         for cls in self._models:
             with suppress(ValueError):
                 fitting.append(cls.model_validate(data))
-        # Params are kept as their JSON, so a member's own JSON must lead back to it.
+        # Params are stored as JSON, so a member's own JSON must decode to the same member.
         best = [x for x in fitting if to_json(x) == data] or [
             x for x in fitting if to_json(x) == to_json(chosen)
         ]
         if len(best) > 1:
             names = [self._names[type(each)] for each in best]
-            way_out = f'add "{CLASS_KEY}": "{names[0]}", say, or give the union a discriminator'
-            raise ValueError(f"it fits {' and '.join(names)} alike; {way_out}")
+            advice = f'add "{CLASS_KEY}": "{names[0]}", say, or give the union a discriminator'
+            raise ValueError(f"it fits {' and '.join(names)} alike; {advice}")
         return best[0] if best else chosen
 
     def from_stored(self, data: Any) -> Any:
@@ -170,14 +170,15 @@ def unmarked(data: dict[Any, Any], models: list[Any]) -> tuple[Any, Any]:
     found = [each for each in models if name in (each.__name__, _full_name(each))]
     found += [each for each in models if name in vars(each).get("renamed_from", ())]
     if not found:
-        # Another member may fit, but an approval must not be read as a refusal of the same shape.
+        # Another member may fit, but could mean the opposite: an approval and a refusal can have the same
+        # fields.
         listed = ", ".join(each.__name__ for each in models)
         raise ValueError(f"its {CLASS_KEY} is {name!r:.80}, which is none of {listed}")
     fields = {key: each for key, each in data.items() if key != CLASS_KEY}
     return found[0], fields.get(ROOT_KEY, fields)
 
 
-# A model is stored under its aliases or its names, and its dates as text, whatever it asks of input.
+# A model is stored by alias or by name, with its dates as text, whatever its own input settings are.
 _AS_STORED = {"strict": False, "by_alias": True, "by_name": True}
 
 
@@ -196,7 +197,7 @@ def _validated(name: str, validate: Any, data: Any, **options: bool) -> Any:
 
 
 def _without_input(name: str, error: ValueError) -> ValueError:
-    """pydantic's own text quotes the input. Give the first fault of the model, or of each member."""
+    """Give the first error of the model, or of each member. pydantic's own text would quote the input."""
     if not hasattr(error, "errors"):
         return error
     first: dict[Any, str] = {}

@@ -1,4 +1,4 @@
-"""Booting a colony, and shutting it down."""
+"""`open_colony`: starting a colony, and shutting it down."""
 
 import logging
 import os
@@ -58,9 +58,9 @@ async def open_colony(
     `root` is a root document: a colony.toml, a template's folder, a shipped template's name or a dict. What
     has changed in it since the last one is applied. `cells` are classes that stored nodes and documents may
     name. `ttl` is the hops that a trace may make, and `trace_budget` the messages that it may add by
-    branching in a loop. `quota` is the bytes that the file and its write-ahead log may take; the oldest of
-    the record gives way. `keep_prompts=False` keeps the prompts and replies of model calls off the record.
-    With a `tracer_provider`, each turn, step and model call is an OpenTelemetry span.
+    branching in a loop. `quota` is the bytes that the file and its write-ahead log may take; the oldest
+    history is deleted to stay within it. `keep_prompts=False` does not store the prompts and replies of model
+    calls. With a `tracer_provider`, each turn, step and model call is an OpenTelemetry span.
 
     Leaving the block gives the turns under way 5 seconds, cancels the rest and commits. Cancellation skips
     the 5 seconds, but not the commit. Mail that was not handled is delivered when the file is next opened.
@@ -117,7 +117,7 @@ async def boot(
                             with nullcontext() if settings.simulated else expected:
                                 yield await _start(runtime, door, document)
                         except Exception as error:
-                            # The caller's own, which must not come back inside a group.
+                            # The caller's own exception must not be wrapped in an exception group.
                             raised = error
                         finally:
                             shutdown.begin()

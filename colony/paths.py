@@ -19,7 +19,7 @@ def parent(path: str) -> str:
 
 
 def seen_from(cell: str, path: str) -> str:
-    """A cell names another by its whole path, or from its own hive."""
+    """Resolve a path that a cell gives: absolute, or relative to the cell's own hive."""
     return join(ROOT if path.startswith("/") else parent(cell), path)
 
 

@@ -1,4 +1,4 @@
-"""What goes to the door from a cell, and what the door says to anyone."""
+"""Proposals that cells send to the door, and its replies: receipts, previews and the catalog."""
 
 from typing import Any, Literal, TypedDict
 
@@ -83,10 +83,10 @@ class Proposal(Message):
     manifest: str
     """A mutation or a manifest, in JSON."""
     requester: str | None = None
-    """On whose behalf the sender asks."""
+    """Who the sender is asking for."""
     base: int | None = None
     refusal: tuple[Fault, ...] = ()
-    """When given, the door plans nothing, and only puts this refusal on record."""
+    """When given, the door plans nothing, and only logs this refusal."""
     effect: str | None = None
     """Refuse with `stale_revision` unless a `Preview` would still give this `effect`."""
     guarded: str | None = None

@@ -32,7 +32,7 @@ from colony.runtime.idempotency import checked_name
 from colony.runtime.outgoing import outgoing
 from colony.tables import checked_key
 
-_PATIENCE = 10.0
+_CONNECT_TIMEOUT = 10.0
 """The seconds to wait for a colony that is just starting or stopping, or for another command."""
 
 
@@ -60,8 +60,8 @@ class Remote:
     async def tell(self, path: str, message: Message, *, idempotency_key: str | None = None) -> int:
         """As `Colony.tell`. With no colony running, the message waits for one."""
         route, type_id, body, *_ = outgoing(message)
-        once = _checked(idempotency_key)
-        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id, None, once)
+        idempotency_key = _checked(idempotency_key)
+        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id, None, idempotency_key)
         return cast("int", await self._call(request, int))
 
     async def ask(
@@ -75,11 +75,13 @@ class Remote:
     ) -> ReplyT:
         """As `Ref.ask`. With no colony running, the cell handles its earlier mail and then this, here.
 
-        If a wait or a retry then holds it up, this raises `ColonyError`, and the message is kept.
+        If a wait or a retry then blocks it, this raises `ColonyError`, and the message is kept.
         """
-        wanted, once = handler_of(handler), _checked(idempotency_key)
+        wanted, idempotency_key = handler_of(handler), _checked(idempotency_key)
         route, type_id, body, *_ = outgoing(message, None, wanted.type_for(message))
-        request = wire.Send(paths.join(paths.ROOT, path), route, body, True, type_id, timeout, once)
+        request = wire.Send(
+            paths.join(paths.ROOT, path), route, body, True, type_id, timeout, idempotency_key
+        )
         return cast("ReplyT", await self._call(request, wanted.reply))
 
     async def forget(self, path: str, key: str | int, *, timeout: float | None = None) -> None:
@@ -159,7 +161,7 @@ async def connect(
     file, cells = Path(path), tuple(cells)
     if not create and not await anyio.Path(file).exists():
         raise LedgerError(f"{file} does not exist; `colony run` or `colony apply` creates it")
-    deadline = anyio.current_time() + _PATIENCE
+    deadline = anyio.current_time() + _CONNECT_TIMEOUT
     async with AsyncExitStack() as stack:
         while not await is_running(file):
             try:

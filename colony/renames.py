@@ -7,13 +7,13 @@ from msgspec import Struct
 
 MAX_OLD_NAMES = 16
 
-_read: WeakKeyDictionary[type, tuple[str, ...]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[type, tuple[str, ...]] = WeakKeyDictionary()
 
 
 def old_names(cls: type) -> tuple[str, ...]:
     """Return a class's own `renamed_from`, or raise `TypeError`. A subclass is another type, and has none."""
-    if (names := _read.get(cls)) is None:
-        names = _read[cls] = _declared(cls) if issubclass(cls, Struct) else ()
+    if (names := _cache.get(cls)) is None:
+        names = _cache[cls] = _declared(cls) if issubclass(cls, Struct) else ()
     return names
 
 

@@ -1,7 +1,8 @@
-"""The one retry policy: who is to blame for a failure, how long to wait, and when to give up. No I/O.
+"""The retry policy: classifying a failure, how long to back off, and when to give up. No I/O.
 
 A bug in the code or the message fails the same way each time, so it gets a few quick tries and then a dead
-letter. Anything else is taken for a transient fault, such as a service that is down, and is waited out.
+letter. Anything else is treated as a transient fault, such as a service that is down, and is retried with
+backoff.
 """
 
 import math
@@ -32,7 +33,7 @@ _BUGS = (
 _LONGEST_WAIT_FOR_AN_ASKER = 5.0
 
 SHORTEST_WAIT = 0.01
-"""After the quick tries, whatever the policy says. With no wait, an outage would be a busy loop."""
+"""The minimum delay after the quick tries, whatever the policy says. It prevents a busy loop in an outage."""
 
 
 class Retry(Exception):
@@ -51,9 +52,9 @@ class Supervision(Struct, frozen=True, kw_only=True):
     attempts: int | None = None
     """When given, the turns that a message gets before it is a dead letter, whatever was raised."""
     quick_tries: int = 3
-    """The turns that a message gets when it meets a bug, or when someone waits for its reply."""
+    """The attempts that a message gets when it hits a bug, or when someone waits for its reply."""
     retry_for: float = 86400.0
-    """How long a transient fault is waited out. Time in which the colony is down does not count."""
+    """How long a transient fault is retried. Time in which the colony is down does not count."""
     backoff: float = 0.05
     """The first wait before a retry. It doubles with each one, up to `rest`."""
     restarts: int = 30
@@ -66,9 +67,9 @@ class Supervision(Struct, frozen=True, kw_only=True):
     ordered: bool = True
     """False lets later mail pass a message that waits for its retry."""
     bugs: tuple[type[BaseException], ...] = ()
-    """More exceptions to take for bugs."""
+    """More exception classes to treat as bugs."""
     transient: tuple[type[BaseException], ...] = ()
-    """Exceptions to take for transient faults. They win over `bugs`."""
+    """Exception classes to treat as transient faults. They take precedence over `bugs`."""
 
     def __post_init__(self) -> None:
         for name in "attempts", "quick_tries", "restarts", "timeout", "stuck_after":
@@ -90,14 +91,14 @@ def backoff(failures: int, first: float, longest: float) -> float:
 
 
 def is_transient(error: BaseException, policy: Supervision) -> bool:
-    """Whether waiting may cure the failure, as opposed to a bug in the code or the message."""
+    """Whether a later retry may succeed, as opposed to a bug in the code or the message."""
     if isinstance(error, (Retry, *policy.transient)):
         return True
     if isinstance(error, (WaitTimedOut, *policy.bugs)):
         return False
-    if isinstance(error, BaseExceptionGroup):  # Once the outage is over, a bug beside it is raised alone.
+    if isinstance(error, BaseExceptionGroup):  # Any bug in the group is raised alone after the outage.
         return any(is_transient(each, policy) for each in error.exceptions)
-    if isinstance(error, OSError):  # Some, such as a certificate's, are ValueErrors too.
+    if isinstance(error, OSError):  # Some, such as certificate errors, are ValueErrors too.
         return True
     if isinstance(error, _BUGS) or not isinstance(error, Exception):
         return False
@@ -105,7 +106,7 @@ def is_transient(error: BaseException, policy: Supervision) -> bool:
 
 
 def requested_wait(error: BaseException) -> float | None:
-    """Return the wait that a `Retry` named, also one that the callee of an ask raised."""
+    """Return the delay that a `Retry` asked for, including one raised by the callee of an ask."""
     if isinstance(error, BaseExceptionGroup):
         return max((x for x in map(requested_wait, error.exceptions) if x is not None), default=None)
     if not isinstance(error, Retry | Undeliverable):

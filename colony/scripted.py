@@ -108,7 +108,7 @@ class _Lanes:
 
     @asynccontextmanager
     async def hold(self, request: Request, seconds: float) -> AsyncIterator[_Call]:
-        """Enter the block once the call has had a lane for so long."""
+        """Enter the block once the call has held a lane for `seconds`."""
         self._calls.append(call := _Call(request))
         try:
             self._assign()
@@ -180,7 +180,7 @@ class _Loaded:
 def _fit(request: Request, room: int) -> tuple[Request, Usage, int]:
     """Return the request as it fits a lane, what its prompt uses, and the budget of its thought."""
     reply = max(map(_count, request.options), default=request.max_tokens)
-    thought = int(request.think)  # `True` makes do with what is left.
+    thought = int(request.think)  # `True` uses whatever room is left.
     for messages in shortenings(request, room):
         fitted = replace(request, messages=messages)
         prompt = len(_prompt(fitted))
@@ -233,7 +233,7 @@ def _completion(request: Request, answer: Any, on_text: OnText | None) -> Comple
         on_text(written)
     truncated = len(tokens) > request.max_tokens and not text.stopped
     done = Completion(written, truncated=truncated, usage=Usage(output_tokens=_count(written)))
-    # Plain text is no call. `call_tool` refuses it, and the tool loop takes it for the answer.
+    # Plain text is not a tool call. `call_tool` refuses it, and the tool loop treats it as the answer.
     return read_call(done) if request.tools and written.lstrip().startswith("{") else done
 
 

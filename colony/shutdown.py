@@ -1,4 +1,7 @@
-"""Ending in time, whatever a handler is stuck in. Nothing can cancel a thread, so that takes an exit."""
+"""Shutting down within a deadline, even if a handler hangs.
+
+A thread cannot be cancelled, so a handler that is stuck in one needs a process exit.
+"""
 
 import asyncio
 import logging
@@ -41,7 +44,10 @@ class Shutdown:
                 self._deadline.start()
 
     async def close(self, *, commit: bool) -> None:
-        """The program may go on without its colony, and is then not ended."""
+        """Close the runtime.
+
+        The program may continue without its colony, so this cancels the exit deadline.
+        """
         if self.runtime is None:
             return
         try:
@@ -64,19 +70,19 @@ class Shutdown:
                 with anyio.CancelScope(deadline=began + GRACE + CANCEL_GRACE):
                     await self.tasks_ended.wait()
                 if self.runtime and not self.tasks_ended.is_set():
-                    await _commit_without_them(self.runtime)
+                    await _commit_despite_stuck_tasks(self.runtime)
 
 
 def _exit_if_only_threads_remain(loop: asyncio.AbstractEventLoop) -> None:
     """Once its main task has ended, `asyncio.run` waits for each `to_thread`, though that was cancelled."""
     while not loop.is_closed():
-        was_waiting = getattr(loop, "_executor_shutdown_called", False)  # Nothing public tells.
+        was_waiting = getattr(loop, "_executor_shutdown_called", False)  # No public API for this.
         time.sleep(_SECONDS_FOR_THREADS)
         if was_waiting and not loop.is_closed():
             _exit_now(0)
 
 
-async def _commit_without_them(runtime: Runtime) -> None:
+async def _commit_despite_stuck_tasks(runtime: Runtime) -> None:
     who = (
         ", ".join(x.instance.name for x in runtime.turns.running()[:10]) or "a background task or a resource"
     )
@@ -94,7 +100,7 @@ async def _commit_without_them(runtime: Runtime) -> None:
 
 
 class ExitDeadline:
-    """Ends the process from a thread. If that is nothing but its colony, enter this around the event loop."""
+    """Forces a process exit from a timer thread. If the process runs only a colony, wrap the loop in this."""
 
     def __init__(self) -> None:
         self._timers: list[threading.Timer] = []
@@ -107,18 +113,18 @@ class ExitDeadline:
         self._exit_after(_SECONDS_TO_END, 1)
 
     def start_at_a_signal(self) -> None:
-        """Call once the loop receives signals. A handler may block the loop, which then hears of none."""
-        of_the_loop: dict[int, Any] = {x: signal.getsignal(x) for x in (signal.SIGTERM, signal.SIGINT)}
+        """Call after the loop has installed its signal handlers. A blocked loop would not see the signal."""
+        loop_handlers: dict[int, Any] = {x: signal.getsignal(x) for x in (signal.SIGTERM, signal.SIGINT)}
 
         def on_signal(number: int, frame: FrameType | None) -> None:
             self.start()
-            of_the_loop[number](number, frame)
+            loop_handlers[number](number, frame)
 
-        for number in of_the_loop:
+        for number in loop_handlers:
             signal.signal(number, on_signal)
 
     def note_committed(self) -> None:
-        """asyncio, and then Python itself, would wait for every thread that a handler has left running."""
+        """Exit soon. Otherwise asyncio, and then Python, would wait for every thread that a handler left."""
         self._exit_after(_SECONDS_FOR_THREADS, 0)
 
     def __exit__(self, *_: object) -> None:

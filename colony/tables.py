@@ -92,13 +92,13 @@ def check_key_kept(table: Table[RowT], row: RowT, key: Key | None) -> None:
 
 
 def _with_unknown_fields(table: Table[Any], old: bytes, new: bytes) -> bytes:
-    """Add to a row what only another version of its class knows of the one that it replaces."""
+    """Copy into a new row the old row's fields that only another version of its class knows."""
     try:
         codec = codec_of(table.row)
         if not table.migrations and codec.encode(codec.decode(old)) == old:
             return new
         keep = unknown_fields(table.row, migrated(old, table.migrations))
-    except Exception:  # The turn has not read a row that cannot be read, and only replaces it.
+    except Exception:  # The turn cannot have read an undecodable row, so just replace it.
         return new
     if keep is None:
         return new
@@ -193,7 +193,7 @@ class TurnRows:
         self._read_only = read_only
         self.gets = 0
         self.scans = 0
-        """How many are under way."""
+        """How many scans are in progress."""
         self.read: set[str] = set()
         """The tables of which the turn has read a row. A put into any other need not look at the old one."""
         self._put: dict[str, list[Key]] = {}
@@ -320,7 +320,7 @@ class Rows(Generic[RowT]):
 
 
 class _Cursor(AsyncIterator[RowT]):
-    """No generator, which would need closing after a `break`."""
+    """Not a generator, because that would need closing after a `break`."""
 
     def __init__(self, table: Table[RowT], rows: TurnRows) -> None:
         self._table = table

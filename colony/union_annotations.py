@@ -53,7 +53,7 @@ class _Plan:
             self.root = self._replaced(wanted)
 
     def _replaced(self, annotation: Any) -> Any:
-        """Return the very same object if it has no such union."""
+        """Return the annotation with its model unions replaced, or the same object if it has none."""
         origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
         if origin in (Literal, ClassVar):
             return annotation

@@ -60,7 +60,7 @@ class Untunable(Cell):
         (Untunable, "its params' names"),
     ],
 )
-async def test_an_unsound_class_is_refused_with_the_way_out(cls, cause):
+async def test_an_invalid_class_is_refused_with_a_suggested_fix(cls, cause):
     async with simulate() as colony:
         with pytest.raises(TypeError, match=cause):
             await colony.spawn("/x", cls())

@@ -35,7 +35,7 @@ async def test_a_schema_that_the_engine_refuses_is_refused():
     assert (await behind_a_server.answer(HELLO, Ticket)).value.name == "INC"
 
 
-async def test_a_script_that_runs_out_is_a_bug_and_no_outage():
+async def test_a_script_that_runs_out_is_a_bug_and_not_an_outage():
     with pytest.raises(ValueError, match="no answer for call 1"):
         await scripted([]).chat(HELLO)
 

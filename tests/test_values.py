@@ -342,7 +342,7 @@ _values = st.recursive(
 
 @given(_values)
 @settings(derandomize=True, database=None, deadline=None, max_examples=150)
-def test_untyped_data_survives_the_trip_and_can_be_shown(value):
+def test_untyped_data_round_trips_and_can_be_shown(value):
     data = codec_of(Any).store(value)
     back = codec_of(Any).decode(data)
     assert (back, fingerprint(back)) == (value, fingerprint(value))
@@ -508,6 +508,6 @@ def test_a_struct_that_gains_a_field_with_a_default_keeps_its_fingerprint():
     ("value", "name"),
     [(object(), "object"), ([cycle], "function"), (Box([].append), "method"), (cycle(), "list")],
 )
-def test_what_has_no_value_has_no_fingerprint(value, name):
+def test_an_object_that_is_not_a_plain_value_has_no_fingerprint(value, name):
     with pytest.raises(TypeError, match=name):
         fingerprint(value)

@@ -1,1 +1,1 @@
-"""Mailboxes, turns and their failures. pyproject.toml lists the order in which these modules may import."""
+"""The runtime: mailboxes, turns, routing and supervision. pyproject.toml lists the import order."""

@@ -19,33 +19,35 @@ from colony.runtime.steps import ALL_ASKS
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint, under_every_name
 
-_decode_places = decoder(list[int])
+_decode_indexes = decoder(list[int])
 
 
 async def ask_all(
-    turn: Turn, paths: Sequence[str], what: Outgoing, cls: type, reply: Any, seconds: float
+    turn: Turn, paths: Sequence[str], payload: Outgoing, cls: type, reply: Any, seconds: float
 ) -> dict[int, Any]:
-    """Return the replies by their places in `paths`. A later attempt gets the same ones, and no late one."""
+    """Return the replies by their index in `paths`. A later attempt gets the same ones, and no late one."""
     check_timeout(seconds)
-    log, name = turn.steps(), f"{ALL_ASKS}{what[0]}"
-    message = codec_of(cls).decode(what[2])
+    log, name = turn.steps(), f"{ALL_ASKS}{payload[0]}"
+    message = codec_of(cls).decode(payload[2])
     requests = under_every_name(lambda: fingerprint((list(paths), message)))
-    former = (log.candidates(StepKind.WAIT, f"{ALL_ASKS}{old}") for old in old_names(known_classes[what[1]]))
+    former = (
+        log.candidates(StepKind.WAIT, f"{ALL_ASKS}{old}") for old in old_names(known_classes[payload[1]])
+    )
     _, recorded_as = min(
         ((x.number, x.name) for xs in former for x in xs if x.input in requests), default=(0, name)
     )
     if step := log.claim(StepKind.WAIT, recorded_as, lambda recorded: recorded.input in requests):
-        return {x: await run_ask(turn, paths[x], what, reply) for x in _decode_places(step.result or b"")}
+        return {x: await run_ask(turn, paths[x], payload, reply) for x in _decode_indexes(step.result or b"")}
     step, replies = log.new(StepKind.WAIT, name, requests[0]), {}
 
-    async def ask(place: int) -> None:
+    async def ask(index: int) -> None:
         with suppress(Undeliverable):
-            replies[place] = await run_ask(turn, paths[place], what, reply)
+            replies[index] = await run_ask(turn, paths[index], payload, reply)
 
     with anyio.move_on_after(seconds):
         async with anyio.create_task_group() as asks:
-            for place in range(len(paths)):
-                asks.start_soon(ask, place)
+            for index in range(len(paths)):
+                asks.start_soon(ask, index)
     turn.steps()  # Raises if an ask has ended the turn.
     log.save(replace(step, status=StepStatus.DONE, result=encode(sorted(replies))))
     return dict(sorted(replies.items()))

@@ -1,4 +1,4 @@
-"""Messages that want a reply, from the moment they are sent until they are answered or dead letters."""
+"""Open asks: tracking each until it is answered or fails, and detecting cycles and deadlocks."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -29,13 +29,13 @@ _SECONDS_TO_START = 5.0
 """A program may open its colony first, and then spawn its cells one by one."""
 
 FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
-"""Only the operator sends such an ask again. Its caller would undo the giving up, or kill once more."""
+"""Only the operator may resend an ask that failed so. Its caller would undo a give-up, or crash again."""
 
 _decode_failure = decoder(tuple[str, str])
 
 
 Vertex = Address | int
-"""What one turn at a time holds up: an instance, or where turns overlap only the turn's own message."""
+"""A vertex of the wait-for graph: an instance, or one message if the cell's turns run concurrently."""
 
 
 @dataclass(slots=True, eq=False)
@@ -48,7 +48,7 @@ class Ask:
     keeps_reply: bool = False
     """Its reply is recorded under an idempotency key."""
     was_told: bool = False
-    """Its sender did not wait for a reply, so those who now do must not cut its retries short."""
+    """It was sent with `tell`, so callers who wait for it now must not shorten its retries."""
     waiters: int = 0
     reply: Any = None
     error: ColonyError | None = None
@@ -61,7 +61,7 @@ class Ask:
         return self.step is not None or self.keeps_reply
 
     def note_change(self) -> None:
-        """It has ended, its turn has begun to wait, or its stream has another piece."""
+        """Wake the waiters: the ask has ended, its turn has begun to wait, or its stream has a new piece."""
         if self._changed:
             self._changed.set()
             self._changed = None
@@ -100,14 +100,14 @@ class Asks:
     ) -> None:
         """`wake_caller` is given the record of an ask that has ended while no turn was waiting for it.
 
-        `holding` gives the messages whose waits hold up an instance.
+        `holding` gives the messages whose suspended turns block an instance.
         """
         self._holding = holding
         self._by_callee: dict[Address, dict[Ask, None]] = {}
         self.open: dict[int, Ask] = {}
         """The unanswered asks, by message."""
         self.by_caller: dict[int, set[Ask]] = {}
-        """Those of them that a turn made, by that turn's message."""
+        """The unanswered asks that turns made, by the calling turn's message."""
         self._committer = committer
         self._directory = directory
         self._ready = ready
@@ -162,7 +162,7 @@ class Asks:
         if caller:
             self._waits.setdefault(caller, []).append(ask)
         if not ask.done:
-            # It may be behind a backlog, or have been passed over while only awaited cells could run.
+            # It may be behind a backlog, or have been skipped while only awaited cells could run.
             self._ready.wake(self._keys.load(ask.callee, ask.key))
             if caller:
                 self._prevent_deadlock(ask, caller)
@@ -177,7 +177,7 @@ class Asks:
 
     def _prevent_deadlock(self, ask: Ask, caller: Vertex) -> None:
         """Let an ask exceed its cell's concurrency if one of that cell's turns cannot end without it."""
-        for each, through_limit in self._reach(ask):
+        for each, through_limit in self._dependencies(ask):
             if each == caller and through_limit and (limits := through_limit.callee.limits):
                 instance = self._keys.load(through_limit.callee, through_limit.key)
                 limits.exempt[through_limit.message] = through_limit.key
@@ -187,8 +187,8 @@ class Asks:
                 self._ready.wake(instance)
                 return
 
-    def _reach(self, first: Ask) -> Iterator[tuple[Vertex, Ask | None]]:
-        """Yield what an ask's reply depends on, each with the last ask on the way that needs a free turn."""
+    def _dependencies(self, first: Ask) -> Iterator[tuple[Vertex, Ask | None]]:
+        """Yield each vertex that a reply depends on, with the last ask before it that needs a free slot."""
         seen: set[Vertex] = set()
         full: set[LiveCell] = set()
         todo: list[tuple[Ask, Ask | None]] = [(first, None)]
@@ -217,7 +217,7 @@ class Asks:
             self._end(ask, (error.code, storable(error.detail)))
 
     def interrupt(self, ask: Ask, error: ColonyError) -> None:
-        """End the wait, though the message may yet be handled. A turn that is tried again waits anew."""
+        """End the wait, though the message may yet be handled. A turn that is tried again waits again."""
         if ask.step and ask.step.kind == StepKind.DETACHED_ASK and isinstance(error, Undeliverable):
             self.fail(ask.message, error)
             return
@@ -268,7 +268,7 @@ class Asks:
     def of_instance(self, instance: Instance) -> list[Ask]:
         return list(self._by_callee.get(instance.address, ()))
 
-    def hand_over(self, ask: Ask, successor: LiveCell) -> None:
+    def move_to_successor(self, ask: Ask, successor: LiveCell) -> None:
         self._close(ask)
         ask.callee = successor
         self.begin(ask, record=False)
@@ -294,12 +294,12 @@ class Asks:
         return [ask for message in self._holding(turn) for ask in self.by_caller.get(message, ())]
 
     def needs(self, turn: Vertex, instance: Instance) -> bool:
-        """Whether a turn waits, at whatever remove, for a reply that this instance has to give."""
+        """Whether a turn waits, directly or indirectly, for a reply from this instance."""
         its = {vertex(ask.callee, ask.key, ask.message) for ask in self.of_instance(instance)}
         waits = (ask for ask in self._waits.get(turn, ()) if not ask.done)
-        return any(each in its for ask in waits for each, _ in self._reach(ask))
+        return any(each in its for ask in waits for each, _ in self._dependencies(ask))
 
-    def holds_up(self, turn: Vertex) -> bool:
+    def has_open_ask(self, turn: Vertex) -> bool:
         return any(not ask.done for ask in self._waits.get(turn, ()))
 
     def anyone_awaits(self, callee: Instance) -> bool:
@@ -325,7 +325,7 @@ def final_failure(step: Step) -> Undeliverable | None:
 
 
 def _needs_a_free_turn(ask: Ask, limits: Limits[Instance]) -> bool:
-    """Whether its cell is at its limit, and the ask neither has a turn nor is behind one of its own key's."""
+    """Whether the cell is at its limit, and neither the ask nor another message of its key is running."""
     if len(limits.running) < limits.concurrency or ask.message in limits.exempt:
         return False
     if limits.overlaps:

@@ -1,4 +1,4 @@
-"""The event loop's clock, which waits and deadlines use because nobody can set it."""
+"""The event loop's monotonic clock, used for waits and deadlines, and delayed callbacks that run on it."""
 
 import asyncio
 import heapq
@@ -16,7 +16,7 @@ def _is_asyncio() -> bool:
 
 
 def loop_clock() -> Callable[[], float]:
-    """Return the quickest way to read it. Every turn does."""
+    """Return the fastest function that reads the loop's clock. Every turn calls it."""
     if _is_asyncio():
         loop = asyncio.get_running_loop()
         return time.monotonic if type(loop).time is asyncio.BaseEventLoop.time else loop.time

@@ -1,4 +1,4 @@
-"""What a handler can do besides returning."""
+"""`Context`: the `ctx` that a handler uses to emit, ask, run steps, set timers and open tables."""
 
 from __future__ import annotations
 
@@ -75,7 +75,10 @@ class Context(Struct, Generic[StateT], eq=False):
 
     @property
     def key(self) -> str:
-        """In a keyed cell, whose turn this is. It is empty in others, and for the cell as a whole."""
+        """In a keyed cell, this turn's key.
+
+        It is empty in other cells, and for messages to the whole cell.
+        """
         return self._turn.message.key
 
     @property
@@ -113,7 +116,7 @@ class Context(Struct, Generic[StateT], eq=False):
                     emitted.append((kind.route, kind.id, body, turn.message.context, None))
                     return
             except Exception:
-                pass  # The long way says what is wrong.
+                pass  # The slow path raises the proper error.
         self._emit(outgoing(message), hop, context)
 
     def forward(self, *, hop: Headers | None = None, context: Headers | None = None) -> None:
@@ -136,8 +139,8 @@ class Context(Struct, Generic[StateT], eq=False):
         """Emit a message of the type named `route` without having its class."""
         self._emit(plain_outgoing(route, fields), hop, context)
 
-    def _emit(self, what: Outgoing, hop: Headers | None, context: Headers | None) -> None:
-        turn, (route, type_id, body, *_) = self._turn, what
+    def _emit(self, payload: Outgoing, hop: Headers | None, context: Headers | None) -> None:
+        turn, (route, type_id, body, *_) = self._turn, payload
         emits, kept = turn.spec.emits, turn.message.context
         if turn.emitted is None:
             raise turn_is_over()
@@ -150,10 +153,10 @@ class Context(Struct, Generic[StateT], eq=False):
             raise TypeError(f"{name} emits a {route}: add that to its `emits`")
         if context:
             kept = checked_headers({**(kept or {}), **context})
-        what = route, type_id, body, kept, checked_headers(hop) if hop else None
+        payload = route, type_id, body, kept, checked_headers(hop) if hop else None
         if turn.emitted:
-            turn.count(what)
-        turn.emitted.append(what)
+            turn.count(payload)
+        turn.emitted.append(payload)
 
     async def ask(
         self,
@@ -165,14 +168,14 @@ class Context(Struct, Generic[StateT], eq=False):
     ) -> ReplyT:
         """Ask another cell, and wait for its reply. A path with no leading `/` names a cell of this hive.
 
-        The callee's turn stands even if this one fails or is cancelled, and the next attempt gets the
-        recorded reply to an equal ask. Raises `Undeliverable` if the message becomes a dead letter or the
-        cell is dormant, and `TimeoutError` after `timeout` seconds. That does not take the message back: the
-        next attempt, or an equal ask in this one, waits for the same one.
+        The callee's turn stays committed even if this one fails or is cancelled, and the next attempt gets
+        the recorded reply to an equal ask. Raises `Undeliverable` if the message becomes a dead letter or the
+        cell is dormant, and `TimeoutError` after `timeout` seconds. A timeout does not withdraw the message:
+        the next attempt, or an equal ask in this one, waits for the same one.
         """
         wanted = handler_of(handler)
-        what = outgoing(message, self._turn.message.context, wanted.type_for(message))
-        return cast("ReplyT", await run_ask(self._turn, self._address(path), what, wanted.reply, timeout))
+        payload = outgoing(message, self._turn.message.context, wanted.type_for(message))
+        return cast("ReplyT", await run_ask(self._turn, self._address(path), payload, wanted.reply, timeout))
 
     async def ask_all(
         self,
@@ -189,10 +192,10 @@ class Context(Struct, Generic[StateT], eq=False):
         if isinstance(paths, str):
             raise TypeError(f"paths is the one str {paths!r:.80}; pass a list of them")
         wanted, given = handler_of(handler), list(dict.fromkeys(paths))
-        what = outgoing(message, self._turn.message.context, wanted.type_for(message))
+        payload = outgoing(message, self._turn.message.context, wanted.type_for(message))
         addresses = [self._address(path) for path in given]
-        replies = await ask_all(self._turn, addresses, what, type(message), wanted.reply, timeout)
-        return {given[place]: reply for place, reply in replies.items()}
+        replies = await ask_all(self._turn, addresses, payload, type(message), wanted.reply, timeout)
+        return {given[index]: reply for index, reply in replies.items()}
 
     async def wait_for(
         self,
@@ -225,10 +228,10 @@ class Context(Struct, Generic[StateT], eq=False):
         if size > MAX_PIECE_BYTES:
             raise ValueError(f"a piece of a stream may take at most {MAX_PIECE_BYTES:,} bytes")
         if effects.pieces is None:
-            # With an idempotency key, a reader may yet come.
+            # With an idempotency key, a reader may still attach later.
             if not turn.message.keeps_reply and number not in services.streams.by_message:
                 return
-            effects.pieces = turn.until_over().enter_context(services.streams.using(number))
+            effects.pieces = turn.exit_stack().enter_context(services.streams.using(number))
             effects.pieces.begin_attempt(self.attempt)
         effects.pieces.add(plain(data), size)
         if ask := services.asks.open.get(number):
@@ -254,8 +257,8 @@ class Context(Struct, Generic[StateT], eq=False):
 
         It runs once all that led to it is on disk, and its result is on disk before this returns. Later
         attempts at the message get that result, read by the function's return annotation, and do not call it.
-        If it raises or is cancelled, the next attempt calls it again with the same `step_key()`. Coming to
-        the same name with other arguments ends the turn as the dead letter `step_mismatch`.
+        If it raises or is cancelled, the next attempt calls it again with the same `step_key()`. Reaching the
+        same name with other arguments ends the turn as the dead letter `step_mismatch`.
 
         It is an error for the function to change state or rows, send or schedule, which a replay would skip.
         """
@@ -271,12 +274,12 @@ class Context(Struct, Generic[StateT], eq=False):
         Raises `Undeliverable` if there is no such cell, or it does not handle the message.
         """
         self._refuse_in_a_step("tell")
-        turn, what = self._turn, outgoing(message, self._turn.message.context)
-        turn.count(what)
-        to = turn.services.delivery.find(self.path, self._address(path), what[0], what[1])
-        if to.keyed_by and what[0] != TUNE and not to.key_in(what[2]):
-            raise Undeliverable(DeadLetterCode.MISSING_KEY.value, missing_key(to, what[0]))
-        turn.open().addressed.append((to, what, False))
+        turn, payload = self._turn, outgoing(message, self._turn.message.context)
+        turn.count(payload)
+        to = turn.services.delivery.find(self.path, self._address(path), payload[0], payload[1])
+        if to.keyed_by and payload[0] != TUNE and not to.key_in(payload[2]):
+            raise Undeliverable(DeadLetterCode.MISSING_KEY.value, missing_key(to, payload[0]))
+        turn.open().addressed.append((to, payload, False))
 
     def tunables(self) -> dict[str, dict[str, Any]]:
         """Return the present values of the tunable params that this cell's edges lead to, by path.
@@ -295,9 +298,9 @@ class Context(Struct, Generic[StateT], eq=False):
         This is an ask, and no mutation. It raises `ColonyError`, having changed nothing, if the cell refuses.
         What `tunables` leaves out is not returned either.
         """
-        path, what = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
-        await check_models_first(self._turn, tunable_cell(self._turn, path, what), what)
-        answer: Acknowledgement = await run_ask(self._turn, path, what, Acknowledgement)
+        path, payload = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
+        await check_models_first(self._turn, tunable_cell(self._turn, path, payload), payload)
+        answer: Acknowledgement = await run_ask(self._turn, path, payload, Acknowledgement)
         if answer.refusal:
             raise ColonyError(f"{path}: {answer.refusal}")
         return answer.before
@@ -305,17 +308,18 @@ class Context(Struct, Generic[StateT], eq=False):
     async def recorded(self, path: str, *, since: float = 0.0, limit: int = 100) -> list[RecordedTurn]:
         """Return up to 1,000 of another cell's latest turns, oldest first.
 
-        It takes a guarded cell with an edge there. Only the newest part of the ledger is searched, so a cell
-        that has long been idle may have none.
+        The caller must be a guarded cell with an edge to `path`. Only the newest part of the ledger is
+        searched, so a cell that has long been idle may have none.
         """
         return await recorded(self._turn, self._address(path), since, limit)
 
     async def rehearse(self, path: str, message_id: int, values: Mapping[str, Any]) -> Rehearsal:
         """Run another cell's handler again on a recorded message, with `values` over its tunable params.
 
-        It takes a guarded cell with an edge there. The colony does not change, but model calls are real, and
-        count as this cell's. Raises `CannotRehearse` if the turn cannot be run in this way, `ModelError` if a
-        model is out of reach, and `ColonyError` if the values are refused. Cancelling it cancels the handler.
+        The caller must be a guarded cell with an edge to `path`. The colony does not change, but model calls
+        are real, and count as this cell's. Raises `CannotRehearse` if the turn cannot be run in this way,
+        `ModelError` if a model is out of reach, and `ColonyError` if the values are refused. Cancelling it
+        cancels the handler.
         """
         return await rehearse(self._turn, self._address(path), message_id, values, Context)
 
@@ -324,11 +328,11 @@ class Context(Struct, Generic[StateT], eq=False):
 
     async def propose(self, proposal: Proposal) -> Receipt:
         """Ask the door for a change. Raises `Undeliverable` unless the root document wired the cell to it."""
-        what = outgoing(proposal, self._turn.message.context, message_type(Proposal))
-        return cast("Receipt", await run_ask(self._turn, paths.DOOR, what, Receipt))
+        payload = outgoing(proposal, self._turn.message.context, message_type(Proposal))
+        return cast("Receipt", await run_ask(self._turn, paths.DOOR, payload, Receipt))
 
     async def preview(self, manifest: str) -> Preview:
-        """Learn what the door would do with a mutation or manifest in JSON, were a cell to propose it."""
+        """Return what the door would do if a cell proposed this mutation or manifest, given as JSON."""
         return await self._turn.services.door().preview(manifest)
 
     def catalog(self) -> Catalog:
@@ -359,18 +363,18 @@ class Context(Struct, Generic[StateT], eq=False):
         that runs on that period already keeps its times, and a new one begins after one period.
         """
         turn, timers = self._turn, self._turn.services.timers.of(self._turn.instance.address)
-        changed, what = turn.open().timers, self._to_self(message)
+        changed, payload = turn.open().timers, self._to_self(message)
         if key is None and every is None:
             name = f"#{turn.message.id}.{len(changed)}"
         else:
-            name = timer_name(what[0] if key is None else key)
+            name = timer_name(payload[0] if key is None else key)
         whose, most = ("key", MAX_TIMERS_A_KEY) if self.key else ("cell", MAX_TIMERS_A_CELL)
         if len(timers) + len(changed) > most:
             raise ValueError(f"a {whose} may have at most {most:,} timers")
         before = changed[name] if name in changed else timers.get(name)
         others = self._series_renamed(name)
         changed[name] = new_timer(
-            what, turn.services.clock(), after, at, every, before or next(iter(others.values()), None)
+            payload, turn.services.clock(), after, at, every, before or next(iter(others.values()), None)
         )
         changed.update(dict.fromkeys(others))
 
@@ -394,9 +398,9 @@ class Context(Struct, Generic[StateT], eq=False):
         Its handler is the place for an effect on the outside world. It runs at least once, and always with
         the same `ctx.envelope.id`, which serves as the idempotency key.
         """
-        turn, what = self._turn, self._to_self(message)
-        turn.count(what)
-        turn.open().addressed.append((turn.instance.owner, what, True))
+        turn, payload = self._turn, self._to_self(message)
+        turn.count(payload)
+        turn.open().addressed.append((turn.instance.owner, payload, True))
 
     def table(self, table: Table[RowT]) -> Rows[RowT]:
         """Open one of this cell's tables. Large data belongs there: `state` is encoded on every turn."""
@@ -413,7 +417,7 @@ class Context(Struct, Generic[StateT], eq=False):
     def score(self, name: str, value: float, *, at: float | None = None) -> None:
         """Report a number about this turn, such as whether the answer was right. `stats` has their means.
 
-        For a late verdict on earlier work, `at` is when that work was done. The score counts for that time.
+        To score earlier work, `at` is when that work was done. The score counts for that time.
         """
         if at is not None and not math.isfinite(at):
             raise ValueError(f"a score's `at` is a time such as ctx.now() gives, not {at!r}")
@@ -426,7 +430,7 @@ class Context(Struct, Generic[StateT], eq=False):
         scores[name, at] = float(value)
 
     async def stats(self, path: str, *, since: float = 0.0, until: float = math.inf) -> Stats:
-        """Sum up a cell's work from the ledger, up to this moment."""
+        """Return statistics of a cell's turns from the ledger, up to this moment."""
         services = self._turn.services
         with self._turn.working():
             await services.committer.flush()
@@ -445,7 +449,7 @@ class Context(Struct, Generic[StateT], eq=False):
                 self._turn.services.tasks, cell.path
             )
             effects.resources.enter()
-            self._turn.until_over().callback(effects.resources.leave)
+            self._turn.exit_stack().callback(effects.resources.leave)
         with self._turn.working():
             return cast("T", await effects.resources.borrow(opener, arguments))
 
@@ -458,10 +462,12 @@ class Context(Struct, Generic[StateT], eq=False):
 
     def _to_self(self, message: Message) -> Outgoing:
         self._refuse_in_a_step("schedule or send a message")
-        what, owner = outgoing(message, self._turn.message.context), self._turn.instance.owner
-        if not owner.spec.handler_for(what[0], type(message)):
-            raise TypeError(f"{type(owner.cell).__name__} sends itself a {what[0]} but has no handler for it")
-        return what
+        payload, owner = outgoing(message, self._turn.message.context), self._turn.instance.owner
+        if not owner.spec.handler_for(payload[0], type(message)):
+            raise TypeError(
+                f"{type(owner.cell).__name__} sends itself a {payload[0]} but has no handler for it"
+            )
+        return payload
 
 
 HandlerOf: TypeAlias = (

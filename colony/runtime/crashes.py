@@ -1,12 +1,13 @@
-"""Finding the message that kills the process, without blaming those that were only under way.
+"""Detecting a poison message that kills the process, without blaming others that ran at the same time.
 
-After an unclean boot, the first messages are put on disk before their turns, so that a killer which came from
-a timer or another turn is waiting mail at the next boot. From the third unclean boot on the same mail, turns
-run one at a time, and the ledger says whose it is before it starts. Two deaths in such a turn convict it.
-After the first it goes before all others, or kills from outside at a steady pace would find it each time.
+After an unclean boot, the first messages are written to disk before their turns start. So a poison message
+that came from a timer or another turn is in a mailbox at the next boot. From the third unclean boot with the
+same mail, turns run one at a time, and the ledger records which message runs before it starts. A message that
+is running alone in two process deaths becomes a dead letter. After the first death it runs before all others;
+otherwise external kills at regular intervals would hit the same message each time.
 
-A death for which no message turns out to be to blame shows that something outside is killing the process.
-Each of those raises the number of deaths that it takes, until the process has lived for a while.
+If a suspected message later succeeds, something external is killing the process. Each such unexplained death
+raises the number of deaths needed for a dead letter, until the process has stayed up for a while.
 """
 
 import logging
@@ -26,19 +27,19 @@ logger = logging.getLogger("colony")
 BOOTS_BEFORE_ONE_AT_A_TIME = 3
 DEATHS_TO_CONVICT = 2
 MOST_DEATHS_TO_CONVICT = 12
-_SECONDS_OF_CALM = 600
+_STABLE_AFTER_SECONDS = 600
 
 _TURNS_ON_DISK_FIRST = 1000
 _TURNS_ONE_AT_A_TIME = 10_000
 """More than one commit can hold, so each such boot gets further than a crash can roll back."""
-_FIRST_PATIENCE = 60.0
-_LONGEST_PATIENCE = 64 * _FIRST_PATIENCE
+_FIRST_SOLO_TIMEOUT = 60.0
+_LONGEST_SOLO_TIMEOUT = 64 * _FIRST_SOLO_TIMEOUT
 
 
 class CrashGuard:
     def __init__(self, committer: Committer, ready: ReadyQueue, keys: Keys, callbacks: Callbacks) -> None:
-        self.is_wary = False
-        """Whether either of the next two may be above zero."""
+        self.is_active = False
+        """Whether `on_disk_first` or `one_at_a_time` may be above zero."""
         self.on_disk_first = 0
         """How many more turns wait until their message is on disk."""
         self.one_at_a_time = 0
@@ -52,22 +53,24 @@ class CrashGuard:
         self._go_first: set[Instance] = set()
         self._got_further: set[int] = set()
         self._unexplained = 0
-        self._patience = _FIRST_PATIENCE
+        self._solo_timeout = _FIRST_SOLO_TIMEOUT
         self._running: dict[int, Callback | None] = {}
-        """The messages whose handlers are at work. The value ends the wait for one, and is then None."""
-        self._passed_over: deque[Instance] = deque()
+        """The running messages, each with its timeout callback. After the timeout the value is None."""
+        self._deferred: deque[Instance] = deque()
 
     def note_unclean_boot(self, mail: list[Suspect], unexplained: int) -> None:
         self._unexplained = unexplained
-        self._callbacks.call_later(_SECONDS_OF_CALM, lambda: self._set_unexplained(0))
-        self.is_wary, self.on_disk_first = True, _TURNS_ON_DISK_FIRST
+        self._callbacks.call_later(_STABLE_AFTER_SECONDS, lambda: self._set_unexplained(0))
+        self.is_active, self.on_disk_first = True, _TURNS_ON_DISK_FIRST
         self._suspects = {
             node for node, _, boots, deaths in mail if deaths or boots >= BOOTS_BEFORE_ONE_AT_A_TIME
         }
         self._died_once = {(node, key) for node, key, _, deaths in mail if deaths}
-        # A slow turn holds up the others for only so long, and for longer each time that this was too short.
+        # A slow turn blocks the others only until a timeout, which doubles with each unclean boot.
         most = max((boots for *_, boots, _ in mail), default=0)
-        self._patience = backoff(most - BOOTS_BEFORE_ONE_AT_A_TIME + 1, _FIRST_PATIENCE, _LONGEST_PATIENCE)
+        self._solo_timeout = backoff(
+            most - BOOTS_BEFORE_ONE_AT_A_TIME + 1, _FIRST_SOLO_TIMEOUT, _LONGEST_SOLO_TIMEOUT
+        )
 
     def note_start(self, cell: LiveCell) -> None:
         if cell.id in self._suspects:
@@ -75,13 +78,13 @@ class CrashGuard:
             self._go_first |= {self._keys.load(cell, key) for node, key in self._died_once if node == cell.id}
             if not self.one_at_a_time:
                 logger.warning("the process keeps dying on the same mail; turns run one at a time for now")
-            self.is_wary, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
+            self.is_active, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
 
-    def is_guilty(self, attempts: Attempts) -> bool:
+    def is_poison(self, attempts: Attempts) -> bool:
         return attempts.deaths >= min(DEATHS_TO_CONVICT + 2 * self._unexplained, MOST_DEATHS_TO_CONVICT)
 
-    def acquit(self, instance: Instance, message: int) -> None:
-        """Its turn has ended, or got further than before, so it did not cause the deaths."""
+    def clear_suspicion(self, instance: Instance, message: int) -> None:
+        """Reset a message's death count: its turn ended or got further, so it did not cause the deaths."""
         if (attempts := instance.mailbox.attempts.get(message)) and attempts.deaths:
             self._set_unexplained(self._unexplained + attempts.deaths)
             attempts.deaths = 0
@@ -94,13 +97,13 @@ class CrashGuard:
 
     def note_turn(self, message: int) -> None:
         self.on_disk_first = max(self.on_disk_first - 1, 0)
-        self.is_wary = bool(self.on_disk_first or self.one_at_a_time)
+        self.is_active = bool(self.on_disk_first or self.one_at_a_time)
         self.enter(message)
 
     def admits(self, instance: Instance) -> bool:
         must_yield = instance not in self._go_first and any(x.busy for x in self._go_first)
         if must_yield or any(self._running.values()):
-            self._passed_over.append(instance)
+            self._deferred.append(instance)
             return False
         if instance.mailbox.queue:  # Otherwise it only reads its mail now.
             self._go_first.discard(instance)
@@ -110,14 +113,14 @@ class CrashGuard:
         """A handler is about to start, or to go on after an ask. Flush before it does."""
         if self.one_at_a_time:
             self._running[message] = self._callbacks.call_later(
-                self._patience, lambda: self._lose_patience(message)
+                self._solo_timeout, lambda: self._on_solo_timeout(message)
             )
             self._record()
 
     def leave(self, message: int) -> None:
         if message in self._running:
-            if patience := self._running.pop(message):
-                patience.cancel()
+            if timeout := self._running.pop(message):
+                timeout.cancel()
             self._record()
             self.one_at_a_time -= 1
             if self.one_at_a_time:
@@ -126,8 +129,8 @@ class CrashGuard:
                 self.stop()
 
     def note_progress(self, instance: Instance, message: int) -> None:
-        """Its turn got further than any before, so a death in this run is not held against it."""
-        self.acquit(instance, message)
+        """The turn got further than any earlier attempt, so a death in this run does not count against it."""
+        self.clear_suspicion(instance, message)
         if self.one_at_a_time:
             self._got_further.add(message)
             self._record()
@@ -139,27 +142,27 @@ class CrashGuard:
 
     def stop(self) -> None:
         self.one_at_a_time = 0
-        for patience in filter(None, self._running.values()):
-            patience.cancel()
+        for timeout in filter(None, self._running.values()):
+            timeout.cancel()
         self._running.clear()
         self._record()
-        while self._passed_over:
-            self._ready.wake(self._passed_over.popleft())
+        while self._deferred:
+            self._ready.wake(self._deferred.popleft())
 
-    def _lose_patience(self, message: int) -> None:
+    def _on_solo_timeout(self, message: int) -> None:
         self._running[message] = None
         self._wake_next()
 
     def _wake_next(self) -> bool:
-        while self._passed_over:
-            self._ready.wake(instance := self._passed_over.popleft())
+        while self._deferred:
+            self._ready.wake(instance := self._deferred.popleft())
             if instance.busy:
                 return True
         return False
 
     def _record(self) -> None:
         alone = next(iter(self._running)) if len(self._running) == 1 else None
-        if alone in self._got_further:  # That death will say nothing either way.
+        if alone in self._got_further:  # A death now would be no evidence for or against it.
             alone = None
         elif self.one_at_a_time:
             alone = alone or 0

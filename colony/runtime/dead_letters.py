@@ -54,8 +54,10 @@ class DeadLetters:
             step = replace(step, status=StepStatus.STARTED, result=None, callee=to.id)
             self._asks.begin(Ask(message.id, to, key, step))
         for to, x in others:
-            what = x.route, x.type_id, x.body, x.context, x.hop
-            self._delivery.deliver(self._delivery.create(replace(x, ttl=x.ttl + 1), x.sender, to, what), to)
+            payload = x.route, x.type_id, x.body, x.context, x.hop
+            self._delivery.deliver(
+                self._delivery.create(replace(x, ttl=x.ttl + 1), x.sender, to, payload), to
+            )
 
     def drop(self, dead: DeadLetterRecord) -> None:
         message, batch = dead.message, self._committer.edit()
@@ -78,7 +80,7 @@ class DeadLetters:
                 self._committer.edit().delete_step(step)
 
     def _replacement(self, node: int) -> LiveCell | None:
-        """Return the cell in whose mailbox a message died, or the one that now stands where that last did."""
+        """Return the cell whose mailbox held a dead letter, or the cell that is now at its last path."""
         if cell := self._directory.cells.get(node):
             return cell
         path = self._reader.last_path(node)
@@ -87,12 +89,12 @@ class DeadLetters:
     def _recipients(
         self, dead: DeadLetterRecord, message: StoredMessage
     ) -> list[tuple[LiveCell, StoredMessage]]:
-        # Its own cell first, wherever that has moved. It was let in there once, even to a private handler.
+        # Prefer its own cell, even if that has moved. The cell accepted it once, even for a private handler.
         if cell := self._directory.cells.get(message.cell):
             return [(cell, message)]
         if cell := self._replacement(dead.node):
             handler = cell.spec.handler_for(message.route, known_classes.get(message.type_id))
-            if not (handler and message.sender == message.target):  # Its own may be for a private handler.
+            if not (handler and message.sender == message.target):  # Self-sends may be private.
                 self._delivery.find(message.sender, cell.path, message.route, message.type_id)
             return [(cell, message)]
         node = self._directory.graph.node(message.target)
@@ -105,12 +107,12 @@ class DeadLetters:
         origin = message.target or message.sender or ""
         if not self._directory.graph.node(origin):
             raise Undeliverable(
-                dead.code, f"it had no target, and came from {origin or 'outside'}, which is no node"
+                dead.code, f"it had no target, and came from {origin or 'outside'}, which is not a node"
             )
         # The other edges have carried their copies already. The detail begins with the edge that failed.
         edge = dead.detail.partition(": ")[0] if dead.code == DeadLetterCode.CONDITION_FAILED else None
-        what, found = (message.route, message.type_id, message.body, message.context, message.hop), []
-        for outcome in self._delivery.walk(origin, message.trace, what, inward=bool(node), through=edge):
+        payload, found = (message.route, message.type_id, message.body, message.context, message.hop), []
+        for outcome in self._delivery.walk(origin, message.trace, payload, inward=bool(node), through=edge):
             if isinstance(outcome, BadCondition):
                 raise Undeliverable(DeadLetterCode.CONDITION_FAILED.value, outcome.detail)
             copy = replace(message, context=outcome.context, hop=outcome.hop)

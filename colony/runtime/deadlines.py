@@ -1,7 +1,7 @@
-"""Watching the turns under way: one that runs too long is reported as stuck, and in the end cancelled.
+"""Turn timeouts: a turn that runs too long is reported as stuck, and later cancelled.
 
-A timer for each turn would cost more than most turns. So while any worker is active, one task looks at them
-all as often as the shortest deadline of any cell needs.
+A timer for each turn would cost more than most turns. So while any worker is active, one task checks them all
+as often as the shortest deadline of any cell needs.
 """
 
 import logging
@@ -31,38 +31,38 @@ class Deadlines:
         self._ready = ready
         self._turns = turns
         self._stuck = stuck
-        self._next_look = math.inf
+        self._next_check = math.inf
         self._sleep = anyio.CancelScope()
 
     def note_work(self, now: float) -> None:
         """Call when a worker wakes."""
-        self._look_by(now + self._directory.shortest_deadline)
+        self._check_by(now + self._directory.shortest_deadline)
 
     def cancel(self, turn: Turn, dead_letter: tuple[DeadLetterCode, str] | None) -> None:
         """Cancel a turn, and go on without it if it does not end, as one that waits for a thread may not."""
         turn.cancel(dead_letter)
         turn.must_end_by = min(turn.must_end_by, self._now() + CANCEL_GRACE)
-        self._look_by(turn.must_end_by)
+        self._check_by(turn.must_end_by)
 
-    def _look_by(self, time: float) -> None:
-        if time < self._next_look:
-            self._next_look = time
+    def _check_by(self, time: float) -> None:
+        if time < self._next_check:
+            self._next_check = time
             self._sleep.cancel()
 
     async def run(self) -> None:
         while True:
             with anyio.CancelScope() as self._sleep:
-                if self._next_look == math.inf:
+                if self._next_check == math.inf:
                     await anyio.sleep_forever()
-                await sleep_without_jumping(max(self._next_look - self._now(), _RESOLUTION))
+                await sleep_without_jumping(max(self._next_check - self._now(), _RESOLUTION))
                 now = self._now()
-                self._next_look = (
+                self._next_check = (
                     now + self._directory.shortest_deadline if self._ready.active_workers else math.inf
                 )
                 for turn in self._turns.running():
-                    self._look_at(turn, now)
+                    self._check(turn, now)
 
-    def _look_at(self, turn: Turn, now: float) -> None:
+    def _check(self, turn: Turn, now: float) -> None:
         instance, message, policy = turn.instance, turn.message, turn.spec.supervision
         if turn.must_end_by <= now:
             self._abandon(turn)
@@ -74,15 +74,15 @@ class Deadlines:
             cause = "its handler waits for a reply" if awaited else "its handler has not returned"
             self._stuck.report(instance, message, held, None if earlier and earlier.cause else cause)
         else:
-            self._look_by(now + policy.stuck_after - held)
+            self._check_by(now + policy.stuck_after - held)
         if run >= policy.timeout:
             why = f"the handler ran for {policy.timeout:,g} s; if that is meant, raise Supervision(timeout=)"
             self.cancel(turn, (DeadLetterCode.HANDLER_TIMED_OUT, why))
-        elif turn.effects and turn.effects.asks_waiting:  # Its time stands still, so do not look too often.
-            self._look_by(now + max(policy.timeout - run, policy.timeout / 10))
+        elif turn.effects and turn.effects.asks_waiting:  # Its timeout is paused, so check less often.
+            self._check_by(now + max(policy.timeout - run, policy.timeout / 10))
         else:
-            self._look_by(now + policy.timeout - run)
-        self._look_by(turn.must_end_by)
+            self._check_by(now + policy.timeout - run)
+        self._check_by(turn.must_end_by)
 
     def _abandon(self, turn: Turn) -> None:
         logger.error("%s: a cancelled turn did not end; the cell goes on without it", turn.instance.name)

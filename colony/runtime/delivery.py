@@ -1,4 +1,4 @@
-"""The one way to send: numbering a message, putting it on record, and in a mailbox or among the dead letters.
+"""Message delivery: give a message its id, record it, and put it in a mailbox or among the dead letters.
 
 Nothing here awaits, so whatever one call does lands in one commit.
 """
@@ -56,7 +56,7 @@ class Delivery:
         self._graph = directory.graph
         self._ready = ready
         self._clock = clock
-        self._ways: dict[tuple[str, str, int, bool], tuple[Way, ...]] = {}
+        self._branches: dict[tuple[str, str, int, bool], tuple[Way, ...]] = {}
         self._fixed: dict[tuple[int, int], list[LiveCell]] = {}
         """By sender and type id, the other cells that get it, where nothing depends on the message."""
 
@@ -64,7 +64,7 @@ class Delivery:
         for sender, _ in self._fixed:
             if cell := self._directory.cells.get(sender):
                 cell.only_recipient.clear()
-        self._ways, self._fixed = {}, {}
+        self._branches, self._fixed = {}, {}
 
     def find(self, sender: str | None, path: str, route: str, type_id: int) -> LiveCell:
         """Return the cell that would take a message, or raise `Undeliverable`."""
@@ -106,18 +106,18 @@ class Delivery:
         cause: StoredMessage | None,
         sender: str | None,
         to: LiveCell | str,
-        what: Outgoing,
+        payload: Outgoing,
         at: float | None = None,
         key: str | None = None,
     ) -> StoredMessage:
-        """Put a new message on record. With no cause it begins a trace. The caller disposes of it.
+        """Record a new message. With no cause it begins a trace. The caller delivers or dead-letters it.
 
-        Unless `key` is given, that of a message for a keyed cell is read from its body.
+        Unless `key` is given, the key of a message for a keyed cell is read from its body.
         """
         committer = self._committer
         committer.last_id = number = committer.last_id + 1
         target, cell = (storable(to), NOBODY) if isinstance(to, str) else (to.path, to.id)
-        route, type_id, body, context, hop = what
+        route, type_id, body, context, hop = payload
         if key is None:
             key = "" if isinstance(to, str) else key_for(to, route, body)
         trace, parent, ttl = number, None, self.ttl
@@ -139,8 +139,8 @@ class Delivery:
         if to.removed:
             return DeadLetterCode.CELL_REMOVED, f"{to.path} was removed"
         if message.ttl <= 0:
-            way_out = "if that is meant, raise open_colony(ttl=) or --ttl"
-            return DeadLetterCode.TTL_EXPIRED, f"the trace used up its {self.ttl:,} hops; {way_out}"
+            advice = "if that is meant, raise open_colony(ttl=) or --ttl"
+            return DeadLetterCode.TTL_EXPIRED, f"the trace used up its {self.ttl:,} hops; {advice}"
         if to.keyed_by and not message.key and message.sender != message.target and message.route != TUNE:
             return DeadLetterCode.MISSING_KEY, missing_key(to, message.route)
         return None
@@ -183,12 +183,12 @@ class Delivery:
         return instance if in_memory else None
 
     def dead_letter(self, message: StoredMessage, code: DeadLetterCode, detail: str) -> None:
-        """For a message that is in no mailbox."""
+        """Record a dead letter for a message that is in no mailbox."""
         self._committer.edit().add_dead_letter(message, message.cell, self._clock(), code.value, detail)
 
-    def send_self(self, cell: LiveCell, what: Outgoing, key: str = "") -> int:
+    def send_self(self, cell: LiveCell, payload: Outgoing, key: str = "") -> int:
         """Begin a trace with a message from a cell to itself, and return its id."""
-        self.deliver(message := self.create(None, cell.path, cell, what, key=key), cell)
+        self.deliver(message := self.create(None, cell.path, cell, payload, key=key), cell)
         return message.id
 
     def notify(self, cell: LiveCell, notice: Message) -> None:
@@ -201,18 +201,18 @@ class Delivery:
         for cell in self._directory.cells.values():
             self.notify(cell, notice)
 
-    def emit_to(self, to: LiveCell, cause: StoredMessage, sender: str, what: Outgoing, at: float) -> None:
-        """`create` and `deliver` in one, for most hops: a worker's, along a fixed route, with hops to spare.
+    def emit_to(self, to: LiveCell, cause: StoredMessage, sender: str, payload: Outgoing, at: float) -> None:
+        """The fast path of `create` and `deliver`: a worker's emission along a fixed route, with hops left.
 
         The worker has woken the committer, and looks at the ready queue next.
         """
-        route, type_id, body, context, hop = what
+        route, type_id, body, context, hop = payload
         committer, size, key = self._committer, OVERHEAD + len(body), ""
         instance = to.own
         if to.keyed_by or to.awaits:
             loaded = to.keys.get(key := to.key_in(body)) if to.keyed_by and self._keys.room >= 0 else None
             if loaded is None or route in to.awaits:
-                self.deliver(self.create(cause, sender, to, what, at), to)
+                self.deliver(self.create(cause, sender, to, payload, at), to)
                 return
             instance = loaded
             self._keys.room -= size
@@ -249,83 +249,86 @@ class Delivery:
         messages, sender = self._committer.batch.messages, instance.owner
         first, is_spent = len(messages), self.budget.is_spent(cause.trace)
         headers = 0
-        for what in emitted:
+        for payload in emitted:
             sent = len(messages)
             if is_spent or sent - first >= MAX_DELIVERIES_A_TURN or headers >= MAX_HEADER_BYTES_A_TURN:
                 why = self.budget.detail if is_spent else _TOO_MANY_DELIVERIES
-                message = self.create(cause, sender.path, "", what, at)
+                message = self.create(cause, sender.path, "", payload, at)
                 self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, why)
-            elif (fixed := self._fixed.get((sender.id, what[1]))) and cause.ttl > 1:
+            elif (fixed := self._fixed.get((sender.id, payload[1]))) and cause.ttl > 1:
                 for to in fixed:
-                    self.emit_to(to, cause, sender.path, what, at)
+                    self.emit_to(to, cause, sender.path, payload, at)
             else:
-                self.route(cause, sender.path, what, at)
-            if what[3] or what[4]:
-                headers += header_bytes(what) * (len(messages) - sent)
+                self.route(cause, sender.path, payload, at)
+            if payload[3] or payload[4]:
+                headers += header_bytes(payload) * (len(messages) - sent)
         self._committer.batch.bytes += headers
         # These cost no hops, so only the budget ends a cell whose edge leads back to itself.
         by_own_edge = [(x.cell, x.key) for x in messages[first:]].count(instance.address)
-        for to, what, after_commit in addressed:
-            message = self.create(cause, sender.path, to, what, at, instance.key if after_commit else None)
+        for to, payload, after_commit in addressed:
+            message = self.create(cause, sender.path, to, payload, at, instance.key if after_commit else None)
             message.after_commit = after_commit
             if is_spent:
                 self.dead_letter(message, DeadLetterCode.TRACE_BUDGET_SPENT, self.budget.detail)
             else:
                 self.deliver(message, to)
         if (extra := max(len(messages) - first + asks - 1, by_own_edge)) > 0:
-            # Paging sends itself several messages a turn too, but its mailbox does not grow.
+            # A cell that pages through data also sends itself several messages, but its mailbox does not
+            # grow.
             multiplies = instance.mailbox.overflow > 0 and sum(to is sender for to, *_ in addressed) > 1
             self.budget.charge(cause, sender.id, extra, in_a_loop=multiplies or by_own_edge > 0)
 
     def route(
-        self, cause: StoredMessage, sender: str | None, what: Outgoing, at: float, hive: str = ""
+        self, cause: StoredMessage, sender: str | None, payload: Outgoing, at: float, hive: str = ""
     ) -> None:
         """Send an emission along its sender's edges, or along the edges that lead into `hive`."""
-        route, type_id, body, *_ = what
+        route, type_id, body, *_ = payload
         origin, found = hive or sender or "", False
-        for outcome in self.walk(origin, cause.trace, what, inward=bool(hive)):
+        for outcome in self.walk(origin, cause.trace, payload, inward=bool(hive)):
             found = True
             if isinstance(outcome, BadCondition):
-                message = self.create(cause, sender, hive, what, at)
+                message = self.create(cause, sender, hive, payload, at)
                 self.dead_letter(message, DeadLetterCode.CONDITION_FAILED, outcome.detail)
             else:
                 to = self._directory.cells[outcome.cell]
                 copy = route, type_id, body, outcome.context, outcome.hop
                 self.deliver(self.create(cause, sender, to, copy, at), to)
         if not found:
-            has_ways = self._ways_from(origin, route, type_id, bool(hive))
-            why = f"let this {route} through" if has_ways else f"leads to a cell that handles {route}"
-            message = self.create(cause, sender, hive, what, at)
+            has_branches = self._branches_from(origin, route, type_id, bool(hive))
+            why = f"let this {route} through" if has_branches else f"leads to a cell that handles {route}"
+            message = self.create(cause, sender, hive, payload, at)
             self.dead_letter(message, DeadLetterCode.NO_ROUTE, f"no edge from {origin} {why}")
 
     def walk(
-        self, origin: str, trace: int, what: Outgoing, *, inward: bool = False, through: str | None = None
+        self, origin: str, trace: int, payload: Outgoing, *, inward: bool = False, through: str | None = None
     ) -> Iterator[Recipient | BadCondition]:
         """Yield where a message would go from a node, or only by way of the edge that prints as `through`."""
-        route, type_id, body, context, hop = what
-        ways = self._ways_from(origin, route, type_id, inward)
+        route, type_id, body, context, hop = payload
+        branches = self._branches_from(origin, route, type_id, inward)
         return routing.Walk(trace, route, body).follow(
-            ways if through is None else routing.through(ways, through), context, hop
+            branches if through is None else routing.through(branches, through), context, hop
         )
 
     def could_reach(self, sender: str, route: str, type_id: int) -> list[LiveCell]:
         """Return the cells that any emission of this type could get to."""
-        ends = routing.ends(self._ways_from(sender, route, type_id, False))
+        ends = routing.ends(self._branches_from(sender, route, type_id, False))
         return [self._directory.cells[cell] for cell in ends]
 
-    def _ways_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[Way, ...]:
-        if ways := self._ways.get((path, route, type_id, inward)):
-            return ways
-        ways = routing.plan(self._graph, path, lambda node: self._takes(node, route, type_id), inward=inward)
-        if len(self._ways) >= _MAX_ROUTES_KEPT:  # Senders choose their messages' types freely.
+    def _branches_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[Way, ...]:
+        if branches := self._branches.get((path, route, type_id, inward)):
+            return branches
+        branches = routing.plan(
+            self._graph, path, lambda node: self._takes(node, route, type_id), inward=inward
+        )
+        if len(self._branches) >= _MAX_ROUTES_KEPT:  # Senders choose their messages' types freely.
             self.forget_routes()
-        self._ways[path, route, type_id, inward] = ways
+        self._branches[path, route, type_id, inward] = branches
         sender = self._graph.nodes[path].id
         if (
             type_id
             and route != TUNE
             and not inward
-            and (cells := routing.unconditional(ways))
+            and (cells := routing.unconditional(branches))
             and sender not in cells
             # Only `deliver` knows what a dormant cell awaits under an old name.
             and not any((x := self._directory.cells[cell]).awaits and x.cell is None for cell in cells)
@@ -334,11 +337,14 @@ class Delivery:
             self._fixed[sender, type_id] = recipients
             if len(recipients) == 1:
                 self._directory.cells[sender].only_recipient[type_id] = recipients[0]
-        return ways
+        return branches
 
 
 def _awaited_by_old_name(message: StoredMessage, dormant: LiveCell) -> bool:
-    """In the mailbox it would wait behind the very turn that waits for it."""
+    """Whether a dormant cell awaits this type under an old name.
+
+    In the mailbox, such a message would be stuck behind the turn that waits for it.
+    """
     sent = known_classes.get(message.type_id)
     return sent is not None and not dormant.awaits.isdisjoint(old_names(sent))
 

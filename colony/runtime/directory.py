@@ -1,4 +1,4 @@
-"""The cells at run time. An idle one is a `LiveCell` and nothing more: no task, no stream."""
+"""The in-memory objects for cells and their keys. An idle cell is only a `LiveCell`, with no task."""
 
 from __future__ import annotations
 
@@ -33,24 +33,24 @@ _NO_HANDLERS = spec_of(Cell)
 
 @dataclass(slots=True, eq=False)
 class Instance:
-    """What takes turns in order: a cell, or one key of a keyed cell."""
+    """The owner of one mailbox and one state: a cell, or one key of a keyed cell."""
 
     owner: LiveCell
     address: Address
     mailbox: Mailbox
     state: CellState | None
-    """A key's is read when a turn first needs it."""
+    """A key's state is loaded when a turn first needs it."""
     busy: bool = False
-    """In the ready queue, held back by a limit or with a worker, so that it is never in two of those."""
+    """It is in the ready queue, blocked by a limit, or with a worker. It is never in two of those."""
     held: bool = True
-    """No turn may start. `update_held` works it out."""
+    """While true, no turn may start. `update_held` computes it."""
     rest: Callback | None = None
-    """Ends its rest after too many failures."""
+    """The callback that ends its rest after too many failures."""
     failures_in_a_row: int = 0
     last_turn: float = 0.0
     """When a key's latest turn began, by the event loop's clock."""
     wakeups: int = 0
-    """How often something has come that its waits may be for."""
+    """Counts the events that may end one of its waits."""
 
     @property
     def key(self) -> str:
@@ -75,12 +75,12 @@ class LiveCell:
     """Its node's id."""
     path: str
     own: Instance = field(init=False)
-    """That of a keyed cell has the empty key, and takes what is for the whole cell, such as `Started`."""
+    """The cell's own instance. In a keyed cell it has the empty key, and gets messages such as `Started`."""
     keys: dict[str, Instance] = field(default_factory=dict)
-    """Those that are in memory."""
+    """The keys that are in memory."""
     keyed_by: str | None = None
     awaits: frozenset[str] = frozenset()
-    """These two are its node's, so they hold while it is dormant."""
+    """`keyed_by` and `awaits` are copied from the node, so they are valid while the cell is dormant."""
     read_key: Callable[[bytes], Any] = field(init=False)
     backlog: int = 0
     """About how many bytes of mail could be handled now, but belong to keys that are not in memory."""
@@ -89,18 +89,18 @@ class LiveCell:
 
     overlay: dict[str, Any] | None = None
     previous_overlay: dict[str, Any] | None = None
-    """The one that it had before a `Tune` last changed its models. Going back to those needs no check."""
+    """The overlay before a `Tune` last changed the models. Going back to those models needs no check."""
     kept_models: tuple[ModelSpec, ...] = ()
-    """Those that it has been tuned away from in this run, and that are never unloaded."""
+    """Models that it used before a `Tune` in this run, and that are never unloaded."""
     tune_lock: anyio.Lock | None = None
-    """Keeps its `Tune`s in order while one waits for a check. The first makes it."""
+    """Keeps its `Tune`s in order while one waits for a check. The first `Tune` creates it."""
     cell: Cell | None = None
     """None while it is dormant: this process cannot build it, and its mail waits."""
     declared: Cell | None = None
     """The cell as its node's params make it, without the overlay."""
     spec: CellSpec = _NO_HANDLERS
     limits: Limits[Instance] | None = None
-    """None if it takes one turn at a time, at any rate."""
+    """None if it takes one turn at a time and has no rate limit."""
     why_dormant: str | None = None
     removed: bool = False
     paused: bool = False
@@ -130,8 +130,8 @@ class LiveCell:
             return ""
         return key if len(key) <= MAX_KEY_CHARACTERS else ""
 
-    def become(self, cell: Cell | None) -> None:
-        """Take on a cell's behaviour, or none, between its own turns. The stored state must decode."""
+    def set_cell(self, cell: Cell | None) -> None:
+        """Set the cell object, or None for dormant. Call between turns. The stored state must decode."""
         self.cell = cell
         self.spec = spec = _NO_HANDLERS if cell is None else spec_of(type(cell))
         if self.limits is None and (spec.keyed_by or spec.overlaps or spec.rate_limit):
@@ -145,7 +145,7 @@ class LiveCell:
             instance.update_held()
 
     def models(self) -> list[ModelSpec]:
-        """Return the models that need room. The declared ones do, since it can always go back to them."""
+        """Return the models that need memory. Declared ones count, since the cell can go back to them."""
         cells = self.declared, self.cell
         return [*(spec for cell in cells if cell for spec in cell.models()), *self.kept_models]
 
@@ -154,7 +154,7 @@ class LiveCell:
         return bool(route == TUNE and self.cell and self.cell.tunable and are_related(sent or Tune, Tune))
 
     def retire_resources(self) -> None:
-        """Later turns open them anew. They close once no turn uses them."""
+        """Close the resources once no turn uses them. Later turns open new ones."""
         if self.resources:
             self.resources.retire()
             self.resources = None

@@ -17,7 +17,7 @@ from colony.runtime.clocks import Callbacks
 logger = logging.getLogger("colony")
 
 RESERVE_BYTES = 16 << 20
-_SECONDS_BETWEEN_LOOKS = 1.0
+_POLL_SECONDS = 1.0
 
 
 class Disk:
@@ -29,7 +29,7 @@ class Disk:
         self._reserve: IO[bytes] | None = None
 
     def reserve(self) -> bool:
-        """Set the reserve aside, if as much again stays free."""
+        """Allocate the reserve, if the same amount of space would still be free."""
         if self._path is None or self._reserve:
             return True
         try:
@@ -52,23 +52,23 @@ class Disk:
 
     def refuse_if_full(self) -> None:
         if self.full:
-            raise LedgerError(f"the disk that holds {self._path} is full; {_WAY_OUT}")
+            raise LedgerError(f"the disk that holds {self._path} is full; {_HINT}")
 
     def note_full(self) -> None:
         self.release()
         if not self.full:
-            logger.error("the disk that holds %s is full; %s", self._path, _WAY_OUT)
+            logger.error("the disk that holds %s is full; %s", self._path, _HINT)
             self.full = True
             self._on_change()
-            self._callbacks.call_later(_SECONDS_BETWEEN_LOOKS, self._look_for_room)
+            self._callbacks.call_later(_POLL_SECONDS, self._check_free_space)
 
-    def _look_for_room(self) -> None:
+    def _check_free_space(self) -> None:
         if self.reserve():
             logger.warning("there is room for %s again, and the colony goes on", self._path)
             self.full = False
             self._on_change()
         else:
-            self._callbacks.call_later(_SECONDS_BETWEEN_LOOKS, self._look_for_room)
+            self._callbacks.call_later(_POLL_SECONDS, self._check_free_space)
 
 
-_WAY_OUT = f"the colony is paused, and goes on by itself once {2 * RESERVE_BYTES >> 20} MiB are free"
+_HINT = f"the colony is paused, and goes on by itself once {2 * RESERVE_BYTES >> 20} MiB are free"

@@ -1,7 +1,9 @@
-"""What a turn has emitted or told goes out when it begins to wait, since the wait may be for its answer.
+"""Deduplicating the messages that a turn sends before a wait.
 
-Later attempts come to the same lines again. A message that is equal to one that went out is not sent twice.
-Nor is one from before the wait that only differs in content, as when it holds a random id.
+What a turn has emitted or told is sent when it begins to wait, since the wait may be for the answer.
+
+Later attempts run the same lines again. A message equal to one that was already sent is skipped. So is a
+message from before the wait that differs only in content, for example by a random id.
 """
 
 from collections import Counter
@@ -40,32 +42,32 @@ def unsent(
     sent = [earlier[at : at + _HASH_BYTES] for at in range(0, len(earlier), _HASH_BYTES)]
     contents, kinds = Counter(sent[::2]), Counter(sent[1::2])
     kind_of = dict(zip(sent[::2], sent[1::2], strict=True))
-    sends = [("", what, place < replayed[0]) for place, what in enumerate(emitted)]
-    sends += [(to.path, what, place < replayed[1]) for place, (to, what, _) in enumerate(addressed)]
+    sends = [("", payload, index < replayed[0]) for index, payload in enumerate(emitted)]
+    sends += [(to.path, payload, index < replayed[1]) for index, (to, payload, _) in enumerate(addressed)]
     is_new, new = [True] * len(sends), list[bytes]()
     early = [*range(len(emitted)), *(len(emitted) + n for n, x in enumerate(addressed) if not x[2])]
-    hashes = {place: [x[:_HASH_BYTES] for x in _hashes(*sends[place][:2])] for place in early}
-    for place in early:
-        if content := next((x for x in hashes[place] if contents[x] > 0), None):
+    hashes = {index: [x[:_HASH_BYTES] for x in _hashes(*sends[index][:2])] for index in early}
+    for index in early:
+        if content := next((x for x in hashes[index] if contents[x] > 0), None):
             contents[content] -= 1
             kinds[kind_of[content]] -= 1
-            is_new[place] = False
-    for place in filter(is_new.__getitem__, early):
-        path, what, is_replayed = sends[place]
-        kind = fingerprint((path, what[0]))[:_HASH_BYTES]
+            is_new[index] = False
+    for index in filter(is_new.__getitem__, early):
+        path, payload, is_replayed = sends[index]
+        kind = fingerprint((path, payload[0]))[:_HASH_BYTES]
         if is_replayed and kinds[kind] > 0:
             kinds[kind] -= 1
-            is_new[place] = False
+            is_new[index] = False
         else:
-            new += hashes[place][0], kind
+            new += hashes[index][0], kind
     if record and new:
         log.save(replace(log.new(StepKind.SENT, "", None), status=StepStatus.DONE, result=b"".join(new)))
     return list(compress(emitted, is_new)), list(compress(addressed, is_new[len(emitted) :]))
 
 
-def _hashes(path: str, what: Outgoing) -> list[bytes]:
+def _hashes(path: str, payload: Outgoing) -> list[bytes]:
     """Return the message's hash, and then those that it may have had before a rename."""
-    route, type_id, body, *_ = what
+    route, type_id, body, *_ = payload
     cls = known_classes.get(type_id)
     found = _by_value(path, cls, body) or [fingerprint((path, route, body))]
     if renamed := renamed_classes.get(route):

@@ -1,4 +1,4 @@
-"""Telling a cell's own failure from an interruption that must pass through. No I/O."""
+"""Telling an exception that fails a turn from an interruption that must propagate. No I/O."""
 
 import asyncio
 import math
@@ -13,9 +13,9 @@ SHUTDOWN_TASK = "colony shutdown"
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whatever a cell's code raises is its failure, `SystemExit` and a Rust library's panic too.
+    """Whether an exception is a cell's failure. Anything its code raises is, even `SystemExit` or a panic.
 
-    Let through, it would end the colony, and the same message would do so again at every boot.
+    If it propagated, it would stop the colony, and the same message would do so again at every boot.
     """
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_failure, error.exceptions))
@@ -31,7 +31,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def describe(error: BaseException, *, with_traceback: bool = False) -> str:
-    """Never raises, though printing an error runs the code of its class."""
+    """Format an exception. This never raises, even if the exception's own formatting code does."""
     format_lines = traceback.format_exception if with_traceback else traceback.format_exception_only
     try:
         return "".join(format_lines(error)).strip()

@@ -1,4 +1,4 @@
-"""Idempotency keys: a message that is sent again with the same one is the first message."""
+"""Idempotency keys: a message that is sent again with the same key is not delivered twice."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from colony.runtime.outgoing import Outgoing
 from colony.values import codec_of, fingerprint, hashed_name, plain, under_every_name
 
 KEPT_SECONDS = 7 * 86400
-"""From when the message is handled. Until then the key is kept for however long."""
+"""How long a key is kept after its message is handled. Before that, it never expires."""
 MAX_CHARACTERS = 255
 _HASH_BYTES = 16
 
@@ -26,12 +26,12 @@ def checked_name(name: object) -> str:
     return str.__str__(name)
 
 
-def digest_of(what: Outgoing, handled: type[Message] | None) -> bytes:
-    """Two hashes, of which either may match: one needs no class, and one outlasts a field's being added.
+def digest_of(payload: Outgoing, handled: type[Message] | None) -> bytes:
+    """Return two hashes, either of which may match: one needs no class, one survives an added field.
 
     They are followed by the hashes that the message has under its type's other names, which are not stored.
     """
-    route, type_id, body, *_ = what
+    route, type_id, body, *_ = payload
     cls, content = handled or known_classes.get(type_id) or renamed_classes.get(route), body
     by_value: list[bytes] = []
     try:
@@ -60,7 +60,7 @@ class Idempotency:
         self._clock = clock
 
     def first(self, node: int, path: str, key: str, name: str, digest: bytes) -> Idempotent | None:
-        """Return the record of the message that had this key. Raises `Undeliverable` if that was another."""
+        """Return the record of the first message with this key. Raises `Undeliverable` if it differs."""
         reader = self._reader
         if (found := reader.idempotent(node, path, key, name)) is None:
             return None

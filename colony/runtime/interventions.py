@@ -45,7 +45,7 @@ class Interventions:
         return dead is not None
 
     async def retry_now(self, number: int) -> None:
-        """End a held message's wait, or cancel its turn so that it gets another."""
+        """Skip a held message's retry delay, or cancel its running turn so that it is tried again."""
         instance, _, attempts = self._held(number)
         if turn := self._turn_of(number):
             await self._cancel(turn, None)
@@ -76,7 +76,7 @@ class Interventions:
             mailbox.queue.remove(in_memory[0])
         else:
             if instance.busy:
-                raise ColonyError(f"{instance.name} is just reading its mail; try again")
+                raise ColonyError(f"{instance.name} is loading its mail; try again")
             mailbox.overflow -= message.size
             mailbox.bytes += message.size
         self._services.waits.end(instance, number)
@@ -115,5 +115,5 @@ class Interventions:
         if self._reader.dead_letter(number):
             raise ColonyError(f"message {number} is a dead letter already")
         raise NoSuchMessage(
-            f"{number} is no dead letter's id, nor a held message's; see `colony dead-letters`"
+            f"{number} is not a dead letter's id or a held message's; see `colony dead-letters`"
         )

@@ -1,7 +1,7 @@
-"""Keeping the keys in memory within their cache, and going through the mail of those that are not.
+"""Evicting keys from memory to stay within the cache size, and reading the mail of evicted keys.
 
-A key that is not in memory is wholly in the ledger. If it has mail, either a timer will bring it back, since
-that mail waits, or its cell has a backlog, which one task reads in the order in which it was sent.
+An evicted key is entirely in the ledger. If its mail waits for a retry or a time, a timer loads it again.
+Otherwise its mail is part of the cell's backlog, which one task reads in the order it was sent.
 """
 
 import math
@@ -55,7 +55,7 @@ class KeyCache:
         loaded = [x for cell in cells for x in cell.keys.values() if x not in running]
         used = sum(map(_bytes, loaded))
         if used > cache.CACHE_BYTES * 3 // 4:
-            for instance in sorted(loaded, key=_use):
+            for instance in sorted(loaded, key=_eviction_order):
                 used -= _bytes(instance)
                 self.unload(instance)
                 if used <= cache.CACHE_BYTES // 2:
@@ -63,14 +63,14 @@ class KeyCache:
         self._keys.room = cache.CACHE_BYTES - used
 
     def unload(self, instance: Instance) -> None:
-        """For a key that is in no turn."""
+        """Evict a key that has no running turn."""
         cell, mailbox = instance.owner, instance.mailbox
         self._committer.edit().note_unloaded(instance.address, size := mailbox.bytes + mailbox.overflow)
         del cell.keys[instance.key]
         if cell.limits:
             cell.limits.blocked.pop(instance, None)
         has_work = mailbox.has_next and (not instance.held or cell.cell is None)
-        if (retry := self._supervisor.let_go(instance)) and size and not cell.removed:
+        if (retry := self._supervisor.cancel_waits(instance)) and size and not cell.removed:
             self._timers.set(instance.address, RETRY_TIMER, Timer(retry[0], "", 0, b"", retry[1]))
         if has_work:
             self._keys.add_backlog(cell, size, mailbox.queue[0].id if mailbox.queue else 1)
@@ -80,7 +80,7 @@ class KeyCache:
         """Call when a cell gets a backlog, and when it may go on with one."""
         if cell.backlog_after < math.inf and cell not in self._reading and self._may_read(cell):
             self._reading.add(cell)
-            self._ready.work_to_come += 1
+            self._ready.pending_work += 1
             self._tasks.start_soon(self._read_backlog, cell, name=f"colony backlog of {cell.path}")
 
     def _may_read(self, cell: LiveCell) -> bool:
@@ -90,11 +90,11 @@ class KeyCache:
         # The keys that it has loaded and that have had no turn since: their `last_turn`, and their bytes.
         ahead: dict[Instance, tuple[float, int]] = {}
 
-        def has_room(*, all_of_it: bool) -> bool:
+        def has_room(*, wait_for_all: bool) -> bool:
             for x, (was, _) in list(ahead.items()):
                 if x.last_turn != was or x.held or not x.mailbox.has_next:
                     del ahead[x]
-            return len(ahead) < (1 if all_of_it else _MAIL_A_PAGE // 2) or not self._may_read(cell)
+            return len(ahead) < (1 if wait_for_all else _MAIL_A_PAGE // 2) or not self._may_read(cell)
 
         try:
             while cell.backlog_after < math.inf and self._may_read(cell):
@@ -105,7 +105,7 @@ class KeyCache:
                     return
                 is_full, room = False, cache.CACHE_BYTES // 4 - sum(size for _, size in ahead.values())
                 for number, key, size in page:
-                    # Stop short of a trim, which would send these very keys back.
+                    # Stop before a trim is needed, which would evict these same keys.
                     if is_full := bool(ahead) and min(room, self._keys.room) < 0:
                         cell.backlog_after = min(cell.backlog_after, number - 1)
                         break
@@ -119,10 +119,10 @@ class KeyCache:
                 cell.backlog = 0 if cell.backlog_after == math.inf else max(cell.backlog, 1)
                 self._sender.note_room()
                 if cell.backlog_after < math.inf:
-                    await self._ready.wait_for(partial(has_room, all_of_it=is_full))
+                    await self._ready.wait_for(partial(has_room, wait_for_all=is_full))
         finally:
             self._reading.remove(cell)
-            self._ready.work_to_come -= 1
+            self._ready.pending_work -= 1
             self._ready.note_progress()
 
 
@@ -131,8 +131,8 @@ def _bytes(instance: Instance) -> int:
     return KEY_BYTES + instance.mailbox.bytes + (len(state) if state else 0)
 
 
-def _use(instance: Instance) -> tuple[bool, float]:
-    """Sorts first what is needed least."""
+def _eviction_order(instance: Instance) -> tuple[bool, float]:
+    """A sort key that puts the least needed instances first."""
     mailbox = instance.mailbox
     if instance.held or not mailbox.has_next:
         return False, instance.last_turn

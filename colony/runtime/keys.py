@@ -1,4 +1,4 @@
-"""Bringing a key of a keyed cell into memory. `key_cache` takes them out again."""
+"""Loading a key of a keyed cell into memory. `key_cache` evicts keys."""
 
 from collections.abc import Callable
 
@@ -23,14 +23,14 @@ class Keys:
         on_backlog: Callable[[LiveCell], None],
     ) -> None:
         self.room = CACHE_BYTES
-        """What is added is taken from this, and only `trim` works out how much is free again."""
+        """The free bytes in the cache. Additions are subtracted here, and only `trim` recomputes it."""
         self._committer = committer
         self._reader = reader
         self._trim = trim
         self._on_backlog = on_backlog
 
     def load(self, cell: LiveCell, key: str) -> Instance:
-        """Return the instance, which is not woken. Any other key that is in no turn may leave memory."""
+        """Return the instance, which is not woken. This may evict any other key with no running turn."""
         if not key:
             return cell.own
         if self.room < 0:

@@ -46,7 +46,7 @@ class Lifecycle:
         self._runs_cells = runs_cells
 
     def start(self, live: LiveCell, cell: Cell) -> None:
-        """Give a cell its behaviour, in place of any that it had. What waited for a retry is tried now."""
+        """Start a cell, replacing any earlier cell object. Messages that await a retry are tried now."""
         services = self._services
         self.stop(live)
         live.declared, live.why_dormant = cell, None
@@ -60,7 +60,7 @@ class Lifecycle:
                 self.set_overlay(live, overlay)
             cell = overlaid(cell, overlay)
         services.directory.learn(type(cell))
-        live.become(cell)
+        live.set_cell(cell)
         self._ready.note_progress()
         if not self._runs_cells:
             return
@@ -78,19 +78,19 @@ class Lifecycle:
         self.cancel_tasks(live)
         live.retire_resources()
         live.declared = None
-        live.become(None)
+        live.set_cell(None)
         for instance in live.instances():
             self._supervisor.end_rest(instance)
             self._supervisor.resume_all(instance)
 
     def set_overlay(self, live: LiveCell, overlay: dict[str, Any]) -> None:
-        """It takes effect when the cell is next started."""
+        """Store an overlay. It takes effect when the cell is next started."""
         if overlay or live.overlay:
             live.overlay = overlay or None
             self._services.committer.edit().set_overlay(live.id, overlay)
 
     def retune(self, live: LiveCell, overlay: dict[str, Any]) -> None:
-        """Start a running cell anew with another overlay. Its turns under way go on with the old values."""
+        """Restart a running cell with another overlay. Turns in progress keep the old values."""
         old, previous = live.cell, live.overlay
         if not (old and live.declared) or is_same(overlay, previous or {}):
             return
@@ -124,14 +124,14 @@ class Lifecycle:
         if services.timers.forget_cell(live.id, keyed=bool(live.keyed_by)) or live.keyed_by or live.awaits:
             services.committer.edit().empty_node(live.id, live.path, services.clock(), detail)
         mailbox, live.own.mailbox = live.own.mailbox, Mailbox()
-        # Its waits have gone with its timers. The successor's turns begin them again.
+        # Its waits were deleted with its timers. The successor's turns begin them again.
         mailbox.queue.extendleft(mailbox.postponed.pop(x) for x in sorted(mailbox.postponed, reverse=True))
         has_mail = bool(mailbox.queue or mailbox.overflow or live.keyed_by)
         if successor and successor.keyed_by != live.keyed_by:
             successor = None
         for ask in services.asks.of_callee(live):
             if successor and services.reader.is_waiting(ask.message):
-                services.asks.hand_over(ask, successor)
+                services.asks.move_to_successor(ask, successor)
             else:
                 services.asks.fail(ask.message, Undeliverable(DeadLetterCode.CELL_REMOVED.value, detail))
         if successor and has_mail:
@@ -139,7 +139,7 @@ class Lifecycle:
             services.committer.edit().move_mail(live.id, successor.id)
             if live.keyed_by:
                 services.keys.add_backlog(successor, max(live.backlog, 1), 1)
-            self._stuck.hand_over(live, successor)
+            self._stuck.move_to_successor(live, successor)
         elif has_mail:
             services.committer.edit().dead_letter_mail(live.id, live.path, services.clock(), detail)
             self._stuck.clear_all(live, "it was removed")
@@ -150,7 +150,7 @@ class Lifecycle:
     ) -> None:
         services, policy, failures = self._services, cell.supervision, 0
         with scope:
-            # It may act on the world, so the cell's birth goes on disk first.
+            # The task may have external effects, so commit the cell's creation first.
             await services.committer.flush()
             while True:
                 began = anyio.current_time()

@@ -14,11 +14,11 @@ class Limits(Generic[T]):
     def __init__(self, spec: CellSpec) -> None:
         self.concurrency, self.overlaps, rate = spec.concurrency, spec.overlaps, spec.rate_limit
         self.only_counts = not (self.overlaps or rate)
-        """Whether counting is all that a turn needs while there is room."""
+        """Whether a turn below the concurrency limit only needs to be counted."""
         self.running: dict[int, T] = {}
-        """By the message that is in a turn."""
+        """The instances with a running turn, by message id."""
         self.blocked: OrderedDict[T, None] = OrderedDict()
-        """Those that are ready but for a limit, in order."""
+        """The instances that are ready but blocked by a limit, in order."""
         self.exempt: dict[int, str] = {}
         """By message, the keys of the asks that a running turn waits for, and that may exceed the limit."""
         self.starts: deque[float] | None = deque(maxlen=rate[0]) if rate else None

@@ -12,7 +12,7 @@ MAILBOX_BYTES = 1 << 20
 """The mail that one cell keeps in memory. The rest waits in the ledger."""
 
 _MAX_BYTES = 32 << 20
-"""With the messages that wait for a retry, and the `Tune`s that pass them."""
+"""The hard limit, including messages that wait for a retry and the `Tune`s that overtake them."""
 
 _TUNE_TYPES = UNTYPED, message_type(Tune).id
 
@@ -27,12 +27,12 @@ class Mailbox:
         self.postponed: dict[int, StoredMessage] = {}
         """The messages that wait for a retry, or whose turns wait, by id."""
         self.attempts: dict[int, Attempts] = {}
-        """For the messages in memory that have had trouble."""
+        """The attempt records of the messages in memory that have failed, are stuck or have waited."""
         self.bytes = 0
         self.overflow = 0
         """The bytes of the mail that is in the ledger alone. While there is any, new mail goes behind it."""
         self.may_have_tune = False
-        """While it is false, `queue` need not be searched for one."""
+        """While it is false, `queue` need not be searched for a `Tune`."""
 
     def add(self, message: StoredMessage) -> bool:
         """Return whether it is kept in memory."""
@@ -47,7 +47,7 @@ class Mailbox:
         return True
 
     def put_tune_first(self) -> bool:
-        """Return whether a `Tune` waits. It may be the cure for a message that fails, so it passes that."""
+        """Move a `Tune` to the front, since it may fix a failing message. Return whether there is one."""
         return self.put_first(lambda message: message.route == TUNE)
 
     def put_new_tune_first(self) -> bool:

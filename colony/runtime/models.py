@@ -20,8 +20,8 @@ OpenBackend = Callable[[ModelSpec], AbstractAsyncContextManager[Backend]]
 @dataclass(eq=False)
 class _Shared:
     ready: anyio.Event = field(default_factory=anyio.Event)
-    gone: anyio.Event = field(default_factory=anyio.Event)
-    stay: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    unloaded: anyio.Event = field(default_factory=anyio.Event)
+    keep_loaded: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     """Its deadline is when the model is unloaded."""
     backend: Backend | None = None
     failure: str = "the colony is stopping"
@@ -29,8 +29,10 @@ class _Shared:
     last_used: float = 0.0
 
     @property
-    def leaving(self) -> bool:
-        return self.ready.is_set() and (self.stay.cancel_called or self.stay.deadline <= anyio.current_time())
+    def is_unloading(self) -> bool:
+        return self.ready.is_set() and (
+            self.keep_loaded.cancel_called or self.keep_loaded.deadline <= anyio.current_time()
+        )
 
 
 class Models:
@@ -42,47 +44,47 @@ class Models:
     @asynccontextmanager
     async def borrow(self, spec: ModelSpec) -> AsyncIterator[Backend]:
         """Cancelling the caller leaves the load running, so that a slow one is there for the next call."""
-        while (shared := self._shared.get(spec)) and shared.leaving:
-            await shared.gone.wait()
+        while (shared := self._shared.get(spec)) and shared.is_unloading:
+            await shared.unloaded.wait()
         if shared is None:
             shared = self._shared[spec] = _Shared()
-            self._tasks.start_soon(self._keep, spec, shared, name=f"colony model {spec.name}")
+            self._tasks.start_soon(self._load_and_keep, spec, shared, name=f"colony model {spec.name}")
         shared.callers += 1
-        shared.stay.deadline = math.inf
+        shared.keep_loaded.deadline = math.inf
         try:
             await shared.ready.wait()
             if shared.backend is None:
                 raise ModelError(shared.failure)
             yield shared.backend
         except ModelBroken:
-            shared.stay.cancel()
+            shared.keep_loaded.cancel()
             raise
         finally:
             shared.callers -= 1
             _start_idling(spec, shared)
 
-    async def _keep(self, spec: ModelSpec, shared: _Shared) -> None:
+    async def _load_and_keep(self, spec: ModelSpec, shared: _Shared) -> None:
         try:
             while not shared.ready.is_set():
                 try:
                     async with self._open_backend(spec) as shared.backend:
                         shared.ready.set()
                         _start_idling(spec, shared)
-                        with shared.stay:
+                        with shared.keep_loaded:
                             await anyio.sleep_forever()
                 except OverBudget:
                     if not await self._unload_one():
                         raise
-        except Exception as error:  # A dead model must not take the colony with it; its callers are told.
+        except Exception as error:  # A failed model must not stop the colony. Its callers get the error.
             shared.failure = str(error) if isinstance(error, ModelError) else f"{spec.name}: {error!r}"
         finally:
             shared.backend = None
             shared.ready.set()
-            shared.gone.set()
+            shared.unloaded.set()
             del self._shared[spec]
 
     def idle(self) -> list[ModelSpec]:
-        """Return the loaded models that may go if another needs their memory."""
+        """Return the loaded models that may be unloaded if another needs their memory."""
         return [
             spec
             for spec, shared in list(self._shared.items())
@@ -90,16 +92,16 @@ class Models:
         ]
 
     async def _unload_one(self) -> bool:
-        """Unload the model that has been idle for longest, if there is one that may go."""
+        """Unload the model that has been idle for longest, if any may be unloaded."""
         if not (idle := [self._shared[spec] for spec in self.idle()]):
             return False
         oldest = min(idle, key=lambda shared: shared.last_used)
-        oldest.stay.cancel()
-        await oldest.gone.wait()
+        oldest.keep_loaded.cancel()
+        await oldest.unloaded.wait()
         return True
 
 
 def _start_idling(spec: ModelSpec, shared: _Shared) -> None:
     if not shared.callers and shared.ready.is_set():
         shared.last_used = anyio.current_time()
-        shared.stay.deadline = shared.last_used + (spec.idle_seconds or math.inf)
+        shared.keep_loaded.deadline = shared.last_used + (spec.idle_seconds or math.inf)

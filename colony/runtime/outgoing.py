@@ -37,15 +37,15 @@ def checked_route(route: str) -> str:
     return str.__str__(route)  # A subclass of str would fail the commit, which cannot encode it.
 
 
-def checked_body(what: str, body: bytes) -> bytes:
+def checked_body(name: str, body: bytes) -> bytes:
     if len(body) > MAX_MESSAGE_BYTES:
         limit = f"the limit is {MAX_MESSAGE_BYTES:,}; keep large data in a table or a file"
-        raise ValueError(f"this {what} takes {len(body):,} bytes and {limit}")
+        raise ValueError(f"this {name} takes {len(body):,} bytes and {limit}")
     return body
 
 
-def header_bytes(what: Outgoing) -> int:
-    return len(encode(what[3:])) if what[3] or what[4] else 0
+def header_bytes(payload: Outgoing) -> int:
+    return len(encode(payload[3:])) if payload[3] or payload[4] else 0
 
 
 def checked_headers(headers: Headers | None) -> HeaderDict:

@@ -14,7 +14,7 @@ from colony.runtime.outgoing import checked_body, checked_headers, outgoing
 
 
 class Proxy:
-    """More of what a handler can do. Like the rest, it takes effect with the turn or not at all."""
+    """Extra operations for a handler. Like those of `ctx`, they commit with the turn or not at all."""
 
     def __init__(self, ctx: Context[Any]) -> None:
         self._ctx = ctx
@@ -45,11 +45,11 @@ class Proxy:
         to = delivery.find(me.path, self._ctx._address(path), route, UNTYPED)
         if to is me:
             raise Undeliverable(DeadLetterCode.NO_ROUTE.value, f"{to.path} cannot stand in for itself")
-        what = storable(route), UNTYPED, checked_body(route, body), checked_headers(context), None
-        encode(ask)  # Fails this turn if the name is no Unicode.
+        payload = storable(route), UNTYPED, checked_body(route, body), checked_headers(context), None
+        encode(ask)  # Fails this turn if the name is not valid Unicode.
 
         def send() -> None:
-            message = delivery.create(None, me.path, to, what)
+            message = delivery.create(None, me.path, to, payload)
             delivery.deliver(message, to)
             if ask is not None and route in to.awaits:
                 failure = DeadLetterCode.NO_HANDLER.value, f"{to.path} keeps this {route}, and gives no reply"

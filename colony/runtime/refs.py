@@ -1,4 +1,4 @@
-"""Typed addresses."""
+"""`Ref`: a typed address of a cell, for telling and asking it from outside a turn."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -53,8 +53,8 @@ class Ref(Generic[CellT]):
         If cancelled, nothing was sent. With an `idempotency_key` this returns once the message is on disk,
         and may be repeated, also after it was cancelled: a repeat sends nothing, and returns the same id.
         """
-        what = self._outgoing(handler, message, context)
-        return await self._sender.tell(self._cell, what, self._from, idempotency_key)
+        payload = self._outgoing(handler, message, context)
+        return await self._sender.tell(self._cell, payload, self._from, idempotency_key)
 
     async def ask(
         self,
@@ -68,7 +68,7 @@ class Ref(Generic[CellT]):
         """Send a message, and return a copy of the handler's reply once its turn is on disk.
 
         Raises `Undeliverable` if the message becomes a dead letter or the cell is dormant, and `TimeoutError`
-        after `timeout` seconds. Neither that nor cancelling takes the message back. A repeat with the same
+        after `timeout` seconds. Neither that nor cancelling withdraws the message. A repeat with the same
         `idempotency_key` gets the first one's reply.
         """
         asking = self.stream(
@@ -87,8 +87,10 @@ class Ref(Generic[CellT]):
         idempotency_key: str | None = None,
     ) -> AbstractAsyncContextManager[Stream[ReplyT]]:
         """As `ask`, and read what the turn gives to `ctx.stream`. Leaving the block stops no turn."""
-        what, reply = self._outgoing(handler, message, context), handler_of(handler).reply
-        return self._sender.asking(self._cell, what, self._from, reply, timeout=timeout, once=idempotency_key)
+        payload, reply = self._outgoing(handler, message, context), handler_of(handler).reply
+        return self._sender.asking(
+            self._cell, payload, self._from, reply, timeout=timeout, idempotency_key=idempotency_key
+        )
 
     async def forget(self, key: str | int, *, timeout: float | None = None) -> None:
         """Delete a key's state, rows and timers, once it has handled its earlier mail. Otherwise as `ask`."""
@@ -110,6 +112,6 @@ class Ref(Generic[CellT]):
 async def forget_key(sender: Sender, cell: LiveCell, key: str | int, timeout: float | None) -> None:
     if not cell.keyed_by:
         raise ColonyError(f"{cell.path} has no `keyed_by`, and so no keys")
-    what, key = outgoing(ForgetKey()), str(checked_key(key))
-    async with sender.asking(cell, what, None, None, timeout=timeout, key=key) as stream:
+    payload, key = outgoing(ForgetKey()), str(checked_key(key))
+    async with sender.asking(cell, payload, None, None, timeout=timeout, key=key) as stream:
         await stream.reply()

@@ -1,4 +1,4 @@
-"""One run of a handler that changes nothing.
+"""A dry run of a handler, with no effects, for `ctx.rehearse`.
 
 The handler's `ctx` passes on only the names that are listed here, so a method that `Context` gains is refused
 until someone lists it. Behind that is a real `Context` on a private `Turn`, which checks arguments as usual.
@@ -60,7 +60,7 @@ class RehearsedTurn:
         self.prompt_tokens = 0
         self.output_tokens = 0
         self.new_models = set(cell.models()) - set(live.models())
-        """Those that only the rehearsal's values bring in."""
+        """The models that are needed only because of the rehearsal's values."""
         self._cell = cell
         self._handler = handler
         self._scope = anyio.CancelScope()
@@ -68,7 +68,7 @@ class RehearsedTurn:
         self._load_began = 0.0
         self._load_seconds = 0.0
         self._fatal: Exception | None = None
-        """What `run` raises, whatever the handler makes of it."""
+        """The error that `run` raises, even if the handler catches it."""
         self._state = _copy_of_state(caller.services, live, message.key)
         owner = LiveCell(live.id, live.path, keyed_by=live.keyed_by, cell=cell, spec=live.spec)
         owner.own = instance = Instance(owner, (live.id, message.key), Mailbox(), self._state)
@@ -126,7 +126,7 @@ class RehearsedTurn:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """The time in which any of its calls waits for a model to load is not the handler's."""
+        """Exclude the time spent waiting for a model to load from the handler's time."""
         loop_time = self.caller.services.loop_time
         if not self._loads:
             self._load_began, self._scope.deadline = loop_time(), math.inf
@@ -158,7 +158,7 @@ def _copy_of_state(services: Services, live: LiveCell, key: str) -> CellState:
 
 
 def _outage_in(error: BaseException) -> Exception | None:
-    """Return the part of an error that says nothing about the handler or its params."""
+    """Return the part of an error that is an outage, and not caused by the handler or its params."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(_outage_in, error.exceptions)), None)
     if isinstance(error, ModelError | LedgerError | ColonyClosed) and not isinstance(error, ValueError):
@@ -218,7 +218,7 @@ class _ReadOnlyServices:
 class _Backend:
     def __init__(self, rehearsed: RehearsedTurn, spec: ModelSpec) -> None:
         if spec in rehearsed.new_models and spec.idle_seconds is None:
-            spec = replace(spec, idle_seconds=_IDLE_SECONDS)  # It must not keep its memory for good.
+            spec = replace(spec, idle_seconds=_IDLE_SECONDS)  # Unload it when idle.
         self._rehearsed = rehearsed
         self._spec = spec
         self._shared = SharedBackend(rehearsed.caller, spec, rehearsed=True)
@@ -248,6 +248,6 @@ class _Backend:
                     await stack.enter_async_context(rehearsed.caller.services.models.borrow(self._spec))
                 yield
         except ModelError as error:
-            if _outage_in(error):  # A handler's fallback would otherwise be taken for the values' effect.
+            if _outage_in(error):  # Otherwise a handler's fallback would look like an effect of the values.
                 rehearsed.end(error)
             raise

@@ -1,4 +1,4 @@
-"""What a caller outside any turn holds while it waits for a reply."""
+"""`Stream`: how a caller outside any turn reads streamed pieces and waits for the reply."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

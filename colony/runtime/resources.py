@@ -1,4 +1,4 @@
-"""What a cell keeps open between its turns: a child process, a connection."""
+"""`ctx.resource`: things that a cell keeps open between turns, such as a child process or a connection."""
 
 import logging
 from collections.abc import Callable

@@ -23,13 +23,13 @@ MAX_EDGES_WALKED = 200_000
 
 
 class Way(Struct, frozen=True):
-    """An edge that can carry the message, and where it leads: to a cell, or through a rim to more ways."""
+    """An edge that can carry the message, and where it leads: to a cell, or through a rim to more edges."""
 
     edge: Edge
     cell: int | None
     onward: tuple["Way", ...] = ()
     last_trace: int | None = None
-    """For the way out through a successor's edges: the last trace that may take it."""
+    """For a branch through a successor's edges: the last trace that may take it."""
     seen_as: Mapping[tuple[str, str], str] | None = None
     """The name that an expression uses for a renamed type, by the expression and the type's other name."""
 
@@ -47,10 +47,10 @@ class BadCondition(Struct, frozen=True):
 
 
 def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool) -> tuple[Way, ...]:
-    """Return the ways on from `path` for one message type: into a hive, or else out of a cell or hive."""
+    """Return the branches from `path` for one message type: into a hive, or else out of a cell or hive."""
     known: dict[tuple[str, bool], tuple[Way, ...]] = {}
 
-    def ways_from(path: str, inward: bool) -> tuple[Way, ...]:
+    def branches_from(path: str, inward: bool) -> tuple[Way, ...]:
         if (path, inward) not in known:
             known[path, inward] = ()  # Successors may form a ring.
             known[path, inward] = tuple(along(path, inward)) or tuple(() if inward else inherited(path))
@@ -63,7 +63,7 @@ def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool
                 continue
             if takes(target):
                 yield Way(edge, target.id, seen_as=_seen_as(graph, edge))
-            elif target.is_hive and (onward := ways_from(target.path, not edge.leaves)):
+            elif target.is_hive and (onward := branches_from(target.path, not edge.leaves)):
                 yield Way(edge, None, onward, seen_as=_seen_as(graph, edge))
 
     def inherited(path: str) -> Iterator[Way]:
@@ -71,11 +71,11 @@ def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool
         if (
             successor
             and (node := graph.by_id.get(successor.node))
-            and (onward := ways_from(node.path, False))
+            and (onward := branches_from(node.path, False))
         ):
             yield Way(Edge(path, node.path), None, onward, successor.last_trace)
 
-    return ways_from(path, inward)
+    return branches_from(path, inward)
 
 
 def _seen_as(graph: Graph, edge: Edge) -> dict[tuple[str, str], str] | None:
@@ -97,44 +97,51 @@ def _expressions(edge: Edge) -> list[str]:
     return [source for _, source in computed] + ([edge.condition] if edge.condition else [])
 
 
-def unconditional(ways: Iterable[Way], limit: int = 1000) -> list[int] | None:
-    """Return the cells that the ways reach if nothing depends on the message, and otherwise None."""
+def unconditional(branches: Iterable[Way], limit: int = 1000) -> list[int] | None:
+    """Return the cells that the branches reach if nothing depends on the message, and otherwise None."""
     cells: list[int] = []
-    for way in ways:
-        if way.edge.condition or way.edge.modifier or way.edge.default or way.last_trace is not None:
+    for branch in branches:
+        if (
+            branch.edge.condition
+            or branch.edge.modifier
+            or branch.edge.default
+            or branch.last_trace is not None
+        ):
             return None
-        found = [way.cell] if way.cell is not None else unconditional(way.onward, limit - len(cells))
+        found = [branch.cell] if branch.cell is not None else unconditional(branch.onward, limit - len(cells))
         if found is None or len(cells) >= limit:
             return None
         cells += found
     return cells
 
 
-def ends(ways: tuple[Way, ...]) -> list[int]:
-    """Return every cell that the ways lead to, whatever their conditions."""
+def ends(branches: tuple[Way, ...]) -> list[int]:
+    """Return every cell that the branches lead to, whatever their conditions."""
     cells: dict[int, None] = {}
-    seen, todo = {id(ways)}, [ways]
+    seen, todo = {id(branches)}, [branches]
     while todo:
-        for way in todo.pop():
-            if way.cell is not None:
-                cells[way.cell] = None
-            elif id(way.onward) not in seen:
-                seen.add(id(way.onward))
-                todo.append(way.onward)
+        for branch in todo.pop():
+            if branch.cell is not None:
+                cells[branch.cell] = None
+            elif id(branch.onward) not in seen:
+                seen.add(id(branch.onward))
+                todo.append(branch.onward)
     return list(cells)
 
 
-def through(ways: tuple[Way, ...], edge: str) -> tuple[Way, ...]:
-    """Keep only the ways that cross the edge which prints as `edge`."""
+def through(branches: tuple[Way, ...], edge: str) -> tuple[Way, ...]:
+    """Keep only the branches that cross the edge which prints as `edge`."""
     known: dict[int, tuple[Way, ...]] = {}
 
-    def kept(ways: tuple[Way, ...]) -> tuple[Way, ...]:
-        if id(ways) not in known:
-            cut = (x if str(x.edge) == edge else replace(x, cell=None, onward=kept(x.onward)) for x in ways)
-            known[id(ways)] = tuple(x for x in cut if x.cell is not None or x.onward)
-        return known[id(ways)]
+    def kept(branches: tuple[Way, ...]) -> tuple[Way, ...]:
+        if id(branches) not in known:
+            cut = (
+                x if str(x.edge) == edge else replace(x, cell=None, onward=kept(x.onward)) for x in branches
+            )
+            known[id(branches)] = tuple(x for x in cut if x.cell is not None or x.onward)
+        return known[id(branches)]
 
-    return kept(ways)
+    return kept(branches)
 
 
 class Walk:
@@ -148,54 +155,56 @@ class Walk:
         self._edges = 0
 
     def follow(
-        self, ways: tuple[Way, ...], context: HeaderDict, hop: HeaderDict
+        self, branches: tuple[Way, ...], context: HeaderDict, hop: HeaderDict
     ) -> Iterator[Recipient | BadCondition]:
         fired = False
         for default in (False, True):
-            for way in ways:
-                if way.edge.default != default:
+            for branch in branches:
+                if branch.edge.default != default:
                     continue
                 try:
-                    if not self._passes(way, context, hop):
+                    if not self._passes(branch, context, hop):
                         continue
-                    fired = True  # Even if a header fails: the message is this edge's, and no default's.
-                    change = way.edge.modifier
-                    headers = (context, hop) if change is None else self._modified(way, change, context, hop)
+                    fired = True  # Even if a header fails, no default edge is taken.
+                    change = branch.edge.modifier
+                    headers = (
+                        (context, hop) if change is None else self._modified(branch, change, context, hop)
+                    )
                 except ValueError as error:
-                    yield BadCondition(f"{way.edge}: {error}")
+                    yield BadCondition(f"{branch.edge}: {error}")
                     if self._edges > MAX_EDGES_WALKED:
                         return
                     continue
-                if way.cell is None:
-                    yield from self.follow(way.onward, *headers)
+                if branch.cell is None:
+                    yield from self.follow(branch.onward, *headers)
                 else:
-                    yield Recipient(way.cell, *headers)
+                    yield Recipient(branch.cell, *headers)
             if fired:
                 return
 
-    def _passes(self, way: Way, context: HeaderDict, hop: HeaderDict) -> bool:
+    def _passes(self, branch: Way, context: HeaderDict, hop: HeaderDict) -> bool:
         self._edges += 1
         if self._edges > MAX_EDGES_WALKED:
             raise ValueError(f"one message may cross at most {MAX_EDGES_WALKED:,} edges")
-        if way.last_trace is not None:
-            return self._trace <= way.last_trace
-        if not (condition := way.edge.condition):
+        if branch.last_trace is not None:
+            return self._trace <= branch.last_trace
+        if not (condition := branch.edge.condition):
             return True
-        result = self._evaluate(compile_condition, condition, way, context, hop)
+        result = self._evaluate(compile_condition, condition, branch, context, hop)
         if not isinstance(result, bool):
             raise ValueError(f"`{condition}` gave a {type(result).__name__}, not true or false")
         return result
 
     def _modified(
-        self, way: Way, change: Modifier, context: HeaderDict, hop: HeaderDict
+        self, branch: Way, change: Modifier, context: HeaderDict, hop: HeaderDict
     ) -> tuple[HeaderDict, HeaderDict]:
         """Every expression reads the headers as they came to the edge."""
         new_context = _edit(context, change.delete_context, change.set_context)
         new_hop = _edit(hop, change.delete_hop, change.set_hop)
         if change.compute_context:
-            new_context = self._computed(new_context, "context", change.compute_context, way, context, hop)
+            new_context = self._computed(new_context, "context", change.compute_context, branch, context, hop)
         if change.compute_hop:
-            new_hop = self._computed(new_hop, "hop", change.compute_hop, way, context, hop)
+            new_hop = self._computed(new_hop, "hop", change.compute_hop, branch, context, hop)
         return new_context, new_hop
 
     def _computed(
@@ -203,7 +212,7 @@ class Walk:
         edited: HeaderDict,
         part: str,
         sources: tuple[tuple[str, str], ...],
-        way: Way,
+        branch: Way,
         context: HeaderDict,
         hop: HeaderDict,
     ) -> HeaderDict:
@@ -211,7 +220,7 @@ class Walk:
         self._edges += len(sources)
         for name, source in sources:
             try:
-                result = self._evaluate(compile_header, source, way, context, hop)
+                result = self._evaluate(compile_header, source, branch, context, hop)
             except ValueError as error:
                 raise ValueError(f"cannot compute {part}.{name}: {error}") from error
             try:
@@ -224,12 +233,17 @@ class Walk:
         return headers
 
     def _evaluate(
-        self, parse: Callable[[str], Expression], source: str, way: Way, context: HeaderDict, hop: HeaderDict
+        self,
+        parse: Callable[[str], Expression],
+        source: str,
+        branch: Way,
+        context: HeaderDict,
+        hop: HeaderDict,
     ) -> object:
         try:
             if self._fields is None:
                 self._fields = plain(self._body)
-            route = way.seen_as.get((source, self._route), self._route) if way.seen_as else self._route
+            route = branch.seen_as.get((source, self._route), self._route) if branch.seen_as else self._route
             seen = {
                 "hop": {**(hop or {}), "route": route},
                 "context": context or {},

@@ -24,31 +24,31 @@ from colony.runtime.waits import A_REPLY
 from colony.values import codec_of, fingerprint
 
 
-async def run_ask(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None = None) -> Any:
-    run = partial(_run, turn, path, what, reply, seconds)
-    return await make_call(turn, (StepKind.ASK, what[0], (path, what[2])), run)
+async def run_ask(turn: Turn, path: str, payload: Outgoing, reply: Any, seconds: float | None = None) -> Any:
+    run = partial(_run, turn, path, payload, reply, seconds)
+    return await make_call(turn, (StepKind.ASK, payload[0], (path, payload[2])), run)
 
 
-async def _run(turn: Turn, path: str, what: Outgoing, reply: Any, seconds: float | None) -> Any:
+async def _run(turn: Turn, path: str, payload: Outgoing, reply: Any, seconds: float | None) -> Any:
     log, services = turn.steps(), turn.services
     callee = services.directory.at(path)
-    step = _claim(turn, log, path, callee, what)
+    step = _claim(turn, log, path, callee, payload)
     if step and step.status == StepStatus.DONE:
         return codec_of(reply).decode(step.result or b"")
     try:
         with reply_within(seconds, path), turn.waiting_for_a_reply():
-            data = await _reply(turn, log, step, path, what)
+            data = await _reply(turn, log, step, path, payload)
     finally:
         if services.crash_guard.one_at_a_time and not turn.worker.cancelled:
             await services.committer.flush()
     return codec_of(reply).decode(data)
 
 
-def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, what: Outgoing) -> Step | None:
+def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload: Outgoing) -> Step | None:
     def is_equal(recorded: Step) -> bool:
-        return _is_same(recorded, path, callee, what) is True
+        return _is_same(recorded, path, callee, payload) is True
 
-    name, former = what[0], old_names(known_classes[what[1]])
+    name, former = payload[0], old_names(known_classes[payload[1]])
     if former:
         # The order is the one that `claim` keeps within a name.
         firsts = (next(filter(is_equal, log.candidates(StepKind.ASK, x)), None) for x in (*former, name))
@@ -56,8 +56,8 @@ def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, what: O
             name = min(found)[2]
     if step := log.claim(StepKind.ASK, name, is_equal):
         return step
-    for name in (*former, what[0]):
-        if any(_is_same(x, path, callee, what) is None for x in log.unclaimed(StepKind.ASK, name)):
+    for name in (*former, payload[0]):
+        if any(_is_same(x, path, callee, payload) is None for x in log.unclaimed(StepKind.ASK, name)):
             why = (
                 f"an earlier attempt asked {path} a {name} that its class no longer reads, and may be this "
                 f"one; give new fields a default, or retry with --forget {name} to ask again"
@@ -78,7 +78,7 @@ def _is_to(step: Step, path: str, callee: LiveCell | None) -> bool:
     )
 
 
-async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: Outgoing) -> bytes:
+async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, payload: Outgoing) -> bytes:
     services, asks = turn.services, turn.services.asks
     try:
         if (callee := services.directory.at(path)) and callee.cell is None:
@@ -91,7 +91,7 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
             raise error
         ask = asks.open.get(step.awaits or 0) if step else None
         if ask is None:
-            ask = _send(turn, log, step, path, what)
+            ask = _send(turn, log, step, path, payload)
         elif asks.is_cycle(vertex(ask.callee, ask.key, ask.message), turn.vertex):
             raise ask_cycle(turn.instance.owner.path, path)
         elif ask.step and ask.step.node != turn.instance.owner.id:  # The cell that asked has been replaced.
@@ -110,7 +110,7 @@ async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, what: O
 
 
 async def _end_of(turn: Turn, ask: Ask) -> None:
-    """While the callee's turn waits, or one that it is behind, the caller's waits in the same way."""
+    """Wait for an ask to end. If the callee is suspended or behind a suspended turn, suspend too."""
     services, may_wait = turn.services, not (turn.has_deadline or turn.is_in_a_step)
     while not ask.done:
         with services.asks.waiting(ask, turn.vertex), turn.working():
@@ -123,35 +123,35 @@ async def _end_of(turn: Turn, ask: Ask) -> None:
 
 def _callee_waits(turn: Turn, ask: Ask) -> bool:
     instance = ask.callee.loaded(ask.key)
-    if instance and not instance.mailbox.attempts:  # As nearly always, and with no look at the disk.
+    if instance and not instance.mailbox.attempts:  # The usual case, which needs no disk read.
         return False
     waits, address = turn.services.waits, (ask.callee.id, ask.key)
     return bool(waits.holding(address)) or waits.of(address, ask.message) is not None
 
 
-def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoing) -> Ask:
-    """Return an ask that has failed already if it was refused.
+def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, payload: Outgoing) -> Ask:
+    """Send an ask. If it is refused, the returned ask has already failed.
 
-    One that failed before is sent again as the same envelope. The callee then finds its own steps, and an
-    outage leaves one dead letter and not one for each attempt, which a retry of them all would each run.
+    An ask that failed before is sent again as the same envelope, so the callee finds its recorded steps. An
+    outage then leaves one dead letter. With one for each attempt, retrying all would run the ask many times.
     """
     delivery, asks, caller = turn.services.delivery, turn.services.asks, turn.instance.owner
     to: LiveCell | None = None
     try:
-        to = delivery.find(caller.path, path, what[0], what[1])
+        to = delivery.find(caller.path, path, payload[0], payload[1])
     except Undeliverable as error:
         refusal: Undeliverable | None = error
     is_again = bool(failed and failed.input)
     if failed and failed.input:
-        cell, key = (to.id, key_for(to, what[0], what[2])) if to else (0, "")
+        cell, key = (to.id, key_for(to, payload[0], payload[2])) if to else (0, "")
         message = replace(
             joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=cell, key=key
         )
     else:
-        message = delivery.create(turn.message, caller.path, to or path, what)
+        message = delivery.create(turn.message, caller.path, to or path, payload)
         turn.open().asks_sent += 1
     step = replace(
-        failed or log.new(StepKind.ASK, what[0], None),
+        failed or log.new(StepKind.ASK, payload[0], None),
         node=caller.id,
         input=encode(message),
         status=StepStatus.STARTED,
@@ -171,11 +171,14 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, what: Outgoi
     return ask
 
 
-def _is_same(step: Step, path: str, callee: LiveCell | None, what: Outgoing) -> bool | None:
-    """Return None if that cannot be told. The callee may have moved, and the class have gained a field."""
+def _is_same(step: Step, path: str, callee: LiveCell | None, payload: Outgoing) -> bool | None:
+    """Whether a recorded ask equals this one, or None if unknown.
+
+    The callee may have moved, and the message's class may have gained a field.
+    """
     if not _is_to(step, path, callee) or step.input is None:
         return _is_to(step, path, callee)
-    recorded, (_, type_id, body, *_) = joined(step.input, None), what
+    recorded, (_, type_id, body, *_) = joined(step.input, None), payload
     if recorded.body == body:
         return True
     decode = codec_of(known_classes[type_id]).decode

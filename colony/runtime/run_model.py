@@ -30,7 +30,7 @@ class SharedBackend:
     turn: Turn
     spec: ModelSpec
     rehearsed: bool = False
-    """The prompts are another cell's, and may hold its secrets, so they stay off the record."""
+    """The prompts are another cell's, and may hold its secrets, so they are not stored."""
 
     async def footprint(self) -> Footprint:
         async with self.turn.services.models.borrow(self.spec) as backend:
@@ -42,7 +42,7 @@ class SharedBackend:
     async def call(
         self, request: Request, read: Callable[[Completion], T], on_text: OnText | None
     ) -> tuple[Completion, Reply[T]]:
-        """Make a call, and put it on record however it ends."""
+        """Make a call, and record it however it ends."""
         services, (node, key) = self.turn.services, self.turn.instance.address
         sent, began, done = request, services.loop_time(), None
         if request.lane is not None:  # Two cells, or two keys, may well give their lanes the same name.
@@ -87,7 +87,7 @@ class SharedBackend:
             kind=kind_of(request),
             lane=request.lane and storable(scrub(request.lane)),
             outcome=outcome,
-            error="" if done else why,  # What is wrong with an answer quotes it, and so goes with the text.
+            error="" if done else why,  # A validation error quotes the answer, so it goes in `text`.
             truncated=bool(done and done.truncated),
             text="rehearsal" if self.rehearsed else "kept" if services.keep_prompts else "off",
         )

@@ -63,7 +63,7 @@ async def rehearse(
 
 
 def _refuse_unless_guarded(turn: Turn, path: str) -> None:
-    """A plain edge carries a `Tune` too, so an edge alone would open a cell's mail to its senders."""
+    """A plain edge carries a `Tune` too, so an edge alone would let any sender read a cell's mail."""
     me = turn.instance.owner
     if why := why_untrusted(me.path, turn.services.directory.graph.node(me.path), me.cell):
         raise ColonyError(f"only a guarded cell may read or rehearse the turns of {path}, and {why}")
@@ -72,13 +72,13 @@ def _refuse_unless_guarded(turn: Turn, path: str) -> None:
 async def _tuned(turn: Turn, path: str, values: Mapping[str, Any]) -> tuple[LiveCell, Cell]:
     """Return the cell at `path`, and what a `Tune` with these values would make of it."""
     try:
-        what = outgoing(Tune(dict(values)), turn.message.context)
-        tune = codec_of(Tune).decode(what[2])
+        payload = outgoing(Tune(dict(values)), turn.message.context)
+        tune = codec_of(Tune).decode(payload[2])
     except (TypeError, ValueError) as error:
         raise ColonyError(f"{path}: the values must be plain data by param name: {error}") from None
-    if (dormant := reached_cell(turn, path, what)) and dormant.cell is None:
+    if (dormant := reached_cell(turn, path, payload)) and dormant.cell is None:
         raise CannotRehearse(f"{path} is dormant: {dormant.why_dormant}; try again once it runs")
-    target = tunable_cell(turn, path, what, _NEEDS_AN_EDGE)
+    target = tunable_cell(turn, path, payload, _NEEDS_AN_EDGE)
     _refuse_unless_guarded(turn, path)
     try:
         overlay = await admitted_overlay(turn.services, target, turn.instance.owner.path, tune)
@@ -139,7 +139,7 @@ async def _follow(
     while done:
         source, depth = done.popleft()
         for (name, about), value in source.scores.items():
-            if about is None or about >= first.message.at:  # Otherwise it is a late verdict on other work.
+            if about is None or about >= first.message.at:  # Otherwise it scores earlier work.
                 reports.append((source.path, name, value))
         for to, message in _deliveries(source) if depth < MAX_DEPTH and room else ():
             if to is target or not (to.cell and (handler := _handler(to, message)) and _is_marked(handler)):
@@ -154,17 +154,17 @@ async def _follow(
 
 
 def _deliveries(source: RehearsedTurn) -> Iterator[tuple[LiveCell, StoredMessage]]:
-    """Yield the messages that the turn's emissions would become. They are on no record, so their id is 0."""
+    """Yield the messages that the turn's emissions would become. They are not recorded, so their id is 0."""
     services, cause = source.caller.services, source.message
-    for what in source.emitted:
+    for payload in source.emitted:
         if services.directory.at(source.path) is None:  # The door has moved or removed it meanwhile.
             raise CannotRehearse(f"{source.path} went away during the rehearsal; try again")
-        route, type_id, body, *_ = what
-        for way in list(services.delivery.walk(source.path, cause.trace, what)):
-            if isinstance(way, Recipient) and (to := services.directory.cells.get(way.cell)):
+        route, type_id, body, *_ = payload
+        for outcome in list(services.delivery.walk(source.path, cause.trace, payload)):
+            if isinstance(outcome, Recipient) and (to := services.directory.cells.get(outcome.cell)):
                 message = StoredMessage(
                     0, cause.trace, cause.id, services.clock(), source.path, to.path, to.id, cause.ttl - 1,
-                    route, body, way.context, way.hop, False, type_id, key_for(to, route, body),
+                    route, body, outcome.context, outcome.hop, False, type_id, key_for(to, route, body),
                 )  # fmt: skip
                 if not services.delivery.why_undeliverable(message, to):
                     yield to, message

@@ -1,4 +1,4 @@
-"""`ctx.step`: a function that is run until it has once returned, and never after."""
+"""`ctx.step`: run a function until it succeeds once, and replay its recorded result after that."""
 
 import hashlib
 import inspect
@@ -76,11 +76,11 @@ async def _run(
     request = (step and step.input) or requests[0]  # `step_key` is made from it, and must outlast a rename.
     if step is None and log.may_have_run(StepKind.STEP, name):
         why = f"an earlier attempt ran the step {name!r} with other arguments, and it may have taken effect"
-        way_out = (
+        advice = (
             "if the code has changed, check what it did and retry with --forget; otherwise get what varies "
             "from a step too, and give steps that run in any order a name each"
         )
-        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {way_out}")
+        raise turn.end_as_dead_letter(DeadLetterCode.STEP_MISMATCH, f"{why}; {advice}")
     step = step or log.new(StepKind.STEP, name, request)
     if step.status == StepStatus.DONE:
         log.runs.append(StepRun(name, turn.services.clock(), "replayed"))
@@ -97,14 +97,14 @@ async def _run(
                 done = replace(step, status=StepStatus.DONE, result=_encode(turn, name, returns, result))
                 if turn.emitted is not None or _is_still_wanted(log, step):
                     log.save(done)
-                # A step whose name is new at each attempt is no progress,
-                # or its killer would never be convicted.
+                # A step with a new name at each attempt is not progress, or a poison message that makes such
+                # steps would never be detected.
                 if turn.services.crash_guard.one_at_a_time and log.has_caught_up:
                     turn.services.crash_guard.note_progress(turn.instance, turn.message.id)
                 step = done
             await committer.flush()
         except BaseException:
-            log.release(step)  # Also one that is done, if the handler was cancelled before it saw the result.
+            log.release(step)  # Even if done: the handler may be cancelled before it sees the result.
             raise
     return _decode(turn, step, returns)
 
@@ -146,10 +146,8 @@ def _fingerprint(
     try:
         return fingerprint((bound, args, kwargs) if bound or kwargs else (args,))
     except TypeError as error:
-        way_out = "bind what is no plain value with functools.partial"
-        raise TypeError(
-            f"the arguments of the step {name!r} cannot be compared: {error}; {way_out}"
-        ) from None
+        advice = "bind arguments that are not plain values with functools.partial"
+        raise TypeError(f"the arguments of the step {name!r} cannot be compared: {error}; {advice}") from None
 
 
 def _return_type(function: Callable[..., Any]) -> Any:

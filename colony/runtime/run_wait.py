@@ -1,4 +1,4 @@
-"""`ctx.wait_for` and `ctx.sleep`: waits that are on record, and that hold no worker."""
+"""`ctx.wait_for` and `ctx.sleep`: durable waits that do not occupy a worker."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,13 +24,13 @@ from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.turn import Turn
 from colony.values import codec_of
 
-_FIRST_LOOK, _LAST_LOOK = 0.001, 1.0
-"""The seconds between looks at whether a turn's other tasks have come to wait too."""
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.001, 1.0
+"""The seconds between checks of whether a turn's other tasks are waiting too."""
 
 
 @dataclass(frozen=True)
 class AnswerTo:
-    """A `where` for a person's answer. The wait then has the question on record, for the operator to see."""
+    """A `where` filter for a person's answer. The wait records the question, for the operator to see."""
 
     accepts: Callable[[Any], object]
     question: Callable[[str | None], CallQuestion]
@@ -78,7 +78,7 @@ async def run_wait(
 def _checked(name: str, seconds: float) -> float:
     if not (isinstance(seconds, int | float) and not math.isnan(seconds)):
         raise ValueError(f"{name} is a number of seconds, not {seconds!r:.80}")
-    return max(float(seconds), 0.0)  # The time left until a moment that has passed.
+    return max(float(seconds), 0.0)  # A time in the past means no wait.
 
 
 async def _run(
@@ -86,7 +86,7 @@ async def _run(
     names: Sequence[str],
     seconds: float,
     accepts: Callable[[bytes], bool],
-    look: Callable[[float], StoredMessage | None],
+    find_message: Callable[[float], StoredMessage | None],
     question: CallQuestion | None = None,
 ) -> bytes | None:
     """Return the body of the message that came, or None if the time ran out."""
@@ -94,31 +94,36 @@ async def _run(
     log, effects = turn.steps(), turn.open()
     if log.is_before_a_wait:
         effects.sent_before_waits = turn.sent
-    if turn.setbacks().has_unrecorded:
+    if turn.caught_failures().has_unrecorded:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        turn.setbacks().record()
+        turn.caught_failures().record()
     step = claim_wait(turn, names, seconds, accepts)
-    if step.awaits is not None and not question:  # An earlier attempt went another way, and asked a person.
+    # An earlier attempt took another branch, and asked a person.
+    if step.awaits is not None and not question:
         log.save(step := replace(step, awaits=None))
     wait = partial(_ask, question) if question and step.status != StepStatus.DONE else _wait
-    return await make_call(turn, (StepKind.WAIT, names[0], step.number), partial(wait, turn, step, look))
+    return await make_call(
+        turn, (StepKind.WAIT, names[0], step.number), partial(wait, turn, step, find_message)
+    )
 
 
 async def _ask(
-    question: CallQuestion, turn: Turn, step: Step, look: Callable[[float], StoredMessage | None]
+    question: CallQuestion, turn: Turn, step: Step, find_message: Callable[[float], StoredMessage | None]
 ) -> bytes | None:
     log, wait = turn.steps(), encode(replace(_input_of(step), question=question))
     if (asking := replace(step, input=wait, awaits=FROM_A_PERSON)) != step:
         log.save(asking)
     try:
-        return await _wait(turn, asking, look)
+        return await _wait(turn, asking, find_message)
     except BaseException:
         if not turn.worker.cancelled:  # The handler goes on without an answer.
             log.save(replace(asking, awaits=None))
         raise
 
 
-async def _wait(turn: Turn, step: Step, look: Callable[[float], StoredMessage | None]) -> bytes | None:
+async def _wait(
+    turn: Turn, step: Step, find_message: Callable[[float], StoredMessage | None]
+) -> bytes | None:
     log, services = turn.steps(), turn.services
     with turn.working():  # The turn's other tasks claim their records before this one goes on.
         await anyio.lowlevel.checkpoint()
@@ -127,7 +132,7 @@ async def _wait(turn: Turn, step: Step, look: Callable[[float], StoredMessage | 
         return step.result
     deadline = deadline_of(step)
     with waiting(turn, deadline, step.name) as pause:
-        while not (message := look(deadline)) and services.clock() < deadline:
+        while not (message := find_message(deadline)) and services.clock() < deadline:
             await pause.until_woken()
     if message:
         services.waits.take(turn.instance.address, message)
@@ -169,37 +174,39 @@ class Pause:
     def __init__(self, turn: Turn, deadline: float) -> None:
         self._turn = turn
         self._deadline = deadline
-        self._looks = 0
+        self._polls = 0
         self._claimed = turn.steps().claimed
 
     async def until_woken(self) -> None:
-        """Return when it is worth looking again, or else have the turn suspended, which cancels it."""
+        """Return when the caller should check again, or suspend the turn, which cancels it."""
         turn, listeners = self._turn, self._turn.services.waits.listeners
         address, woken = turn.instance.address, anyio.Event()
-        left = max(self._deadline - turn.services.clock(), _FIRST_LOOK)
-        self._looks += 1
+        left = max(self._deadline - turn.services.clock(), _FIRST_POLL_SECONDS)
+        self._polls += 1
         listeners.setdefault(address, set()).add(woken)
         try:
-            with anyio.move_on_after(min(left, backoff(self._looks, _FIRST_LOOK, _LAST_LOOK))):
+            with anyio.move_on_after(
+                min(left, backoff(self._polls, _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS))
+            ):
                 await woken.wait()
         finally:
             listeners[address].remove(woken)
             if not listeners[address]:
                 del listeners[address]
         await anyio.lowlevel.checkpoint_if_cancelled()  # Another task may have won a race in the same moment.
-        # A task that is between two calls is not at work, so no call may have begun since the last look.
+        # A task between two calls looks idle, so suspend only if no call has begun since the last check.
         was_idle, self._claimed = self._claimed == turn.steps().claimed, turn.steps().claimed
         if was_idle and not woken.is_set() and turn.services.clock() < self._deadline:
             turn.suspend_if_idle()
 
 
 @contextmanager
-def waiting(turn: Turn, deadline: float, what: str) -> Iterator[Pause]:
+def waiting(turn: Turn, deadline: float, waits_for: str) -> Iterator[Pause]:
     waits, pause = turn.open().waits, Pause(turn, deadline)
     with ExitStack() as stack:
-        waits.append((deadline, what))
-        stack.callback(waits.remove, (deadline, what))
-        if turn.has_deadline:  # That would begin anew at each attempt, so the turn has to stay running.
+        waits.append((deadline, waits_for))
+        stack.callback(waits.remove, (deadline, waits_for))
+        if turn.has_deadline:  # The deadline would restart at each attempt, so keep the turn running.
             stack.enter_context(turn.working())
             stack.enter_context(turn.waiting_for_a_reply())
         yield pause

@@ -1,4 +1,4 @@
-"""The runtime's parts, put together."""
+"""`Runtime`: constructs and connects the runtime's components, and starts and stops them."""
 
 import os
 from collections.abc import Awaitable, Callable, Collection
@@ -56,18 +56,18 @@ class Settings(Struct, frozen=True):
     ttl: int
     trace_budget: int
     quota: int | None
-    """None drops nothing."""
+    """With None, no history is deleted."""
     open_backend: OpenBackend
     why_unusable: Callable[[ModelSpec], str | None]
     why_refused: Callable[[Collection[ModelSpec], Collection[ModelSpec]], Awaitable[ModelError | None]]
-    """Why the first models would not load beside the second."""
+    """Says why the models in the first argument would not load alongside those in the second."""
     runs_cells: bool = True
     """False opens the colony for one command: no timer fires, and a cell takes turns only while asked."""
     simulated: bool = False
     """True uses no thread, and no socket for commands."""
     tracing: "Tracing | None" = None
     keep_prompts: bool = False
-    """A command that opens the file for a moment cannot know the owner's choice, and so keeps none."""
+    """A command that opens the file for a moment cannot know the owner's choice, so it stores no prompts."""
 
 
 class _Door(DoorForCells, Protocol):
@@ -92,7 +92,7 @@ class Runtime:
         self.graph = stored.graph
         self.graph.put(DOOR_NODE)
         self.directory = directory = Directory(stored)
-        directory.cells[DOOR_NODE.id].become(MutationCell())
+        directory.cells[DOOR_NODE.id].set_cell(MutationCell())
 
         self.ledger = Ledger(database)
         self.committer = committer = Committer(
@@ -105,7 +105,7 @@ class Runtime:
         budget = trace_budget.TraceBudget(
             committer, settings.trace_budget, spent if isinstance(spent, bytes) else None
         )
-        # The lambdas call parts that are built on the ones that get them.
+        # The lambdas break circular dependencies: they call components that are constructed later.
         keys = Keys(committer, reader, lambda: self._cache.trim(), lambda x: self._cache.read_backlog(x))
         self.delivery = delivery = Delivery(
             committer, directory, ready, budget, clock, settings.ttl, keys, lambda *x: waits.keep(*x)
@@ -166,7 +166,7 @@ class Runtime:
         self.lifecycle = Lifecycle(services, ready, supervisor, stuck, self._cache, runs_cells)
         self.turns = turns = Turns(services, ready, supervisor, self.lifecycle, stuck, self._cache)
         deadlines = Deadlines(services, ready, turns, stuck)
-        self.interventions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
+        self.operator_actions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
         self.scheduler = Scheduler(services, ready, turns, deadlines)
 
         self.was_signalled = False
@@ -198,7 +198,7 @@ class Runtime:
             self.tasks.start_soon(tick, name="colony timers")
 
     def _restrict(self) -> None:
-        """Settle which cells may start a turn."""
+        """Decide which cells may start a turn."""
         ready = self._ready
         if self.stopping or not self._started:
             ready.admits = self._asks.a_turn_awaits
@@ -221,7 +221,7 @@ class Runtime:
         self.sender.note_room()
 
     def _is_idle(self) -> bool:
-        return not (self._ready.active_workers or self._ready.work_to_come or self._supervisor.retrying_soon)
+        return not (self._ready.active_workers or self._ready.pending_work or self._supervisor.retrying_soon)
 
     async def wait_idle(self) -> None:
         while True:
@@ -236,9 +236,9 @@ class Runtime:
     def is_held_up(self) -> bool:
         """Whether no turn can end until a wait or an outage does. With `runs_cells` off, that is never."""
         ready, running = self._ready, self.turns.running()
-        if ready.work_to_come or self._supervisor.retrying_soon or ready.active_workers > len(running):
+        if ready.pending_work or self._supervisor.retrying_soon or ready.active_workers > len(running):
             return False
-        return all(self._asks.holds_up(turn.vertex) for turn in running)
+        return all(self._asks.has_open_ask(turn.vertex) for turn in running)
 
     def refuse_new_work(self) -> None:
         """From now on a cell starts a turn only if another's unfinished turn is waiting for it."""
@@ -250,7 +250,7 @@ class Runtime:
         self._ready.note_progress()
 
     async def drain(self) -> None:
-        """Let the turns under way finish, for as long as the grace lasts."""
+        """Let the turns under way finish, within the grace period."""
         with anyio.move_on_after(GRACE):
             await self._ready.wait_for(lambda: not self._ready.active_workers)
             # The server ends with the colony's tasks, and may give only replies that are on disk.

@@ -1,4 +1,4 @@
-"""The workers: tasks that take turns for one ready cell after another, and park when there is none."""
+"""The worker pool: tasks that run turns for one ready cell after another, and park when there is none."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -44,7 +44,7 @@ class Scheduler:
                     await services.committer.wait_for_room()
                     if not ready.parked:
                         self._add_worker()
-                    ready.summoned = False
+                    ready.has_spare_worker = False
                     if ready.instances:
                         self._deadlines.note_work(services.loop_time())
                         self._turns.workers.add(worker)
@@ -52,8 +52,8 @@ class Scheduler:
                 finally:
                     self._turns.workers.discard(worker)
                     ready.active_workers -= not worker.abandoned
-                    if ready.instances and not ready.summoned:
-                        ready.summon()
+                    if ready.instances and not ready.has_spare_worker:
+                        ready.wake_spare_worker()
                     if not ready.active_workers and services.crash_guard.one_at_a_time:
                         services.crash_guard.note_idle()
                     ready.note_progress()

@@ -1,4 +1,4 @@
-"""Messages from outside any turn. Their senders wait while the colony is behind."""
+"""Sending messages from outside any turn, with backpressure: senders wait while the colony is behind."""
 
 import math
 from collections.abc import AsyncIterator, Callable
@@ -87,60 +87,68 @@ class Sender:
             return False
         return any(max(x.backlog, (x.loaded(key) or x.own).mailbox.overflow) >= MAX_BACKLOG for x in near)
 
-    async def tell(self, to: LiveCell | str, what: Outgoing, sender: str | None, once: str | None) -> int:
-        """`to` may be the path of a cell or a hive. `once` is an idempotency key."""
-        once = None if once is None else checked_name(once)
+    async def tell(
+        self, to: LiveCell | str, payload: Outgoing, sender: str | None, idempotency_key: str | None
+    ) -> int:
+        """`to` may be the path of a cell or a hive."""
+        idempotency_key = None if idempotency_key is None else checked_name(idempotency_key)
         cell = self.directory.at(to) if isinstance(to, str) else to
-        await self._admit(to, sender, what[0], key_for(cell, what[0], what[2]) if cell else "")
-        number = self._tell(self._find(to, what) if isinstance(to, str) else to, what, sender, once)
-        if once is not None:  # Its sender will now stop repeating it.
+        await self._admit(to, sender, payload[0], key_for(cell, payload[0], payload[2]) if cell else "")
+        number = self._tell(
+            self._find(to, payload) if isinstance(to, str) else to, payload, sender, idempotency_key
+        )
+        if idempotency_key is not None:  # Its sender will now stop repeating it.
             await self._committer.flush()
         return number
 
-    def _traced(self, what: Outgoing, sender: str | None) -> Outgoing:
-        """A background task's current span is that of whoever opened the colony, and is no parent."""
-        route, type_id, body, context, hop = what
+    def _traced(self, payload: Outgoing, sender: str | None) -> Outgoing:
+        """Add the current span as parent. Not for a background task, whose span is the colony opener's."""
+        route, type_id, body, context, hop = payload
         if self._with_span and sender is None and "traceparent" not in (context or ()):
             return route, type_id, body, self._with_span(context), hop
-        return what
+        return payload
 
-    def _find(self, path: str, what: Outgoing) -> LiveCell | str:
+    def _find(self, path: str, payload: Outgoing) -> LiveCell | str:
         delivery, node = self._delivery, self.directory.graph.node(path)
         try:
-            return path if node and node.is_hive else delivery.find(None, path, what[0], what[1])
+            return path if node and node.is_hive else delivery.find(None, path, payload[0], payload[1])
         except Undeliverable as error:
-            message = delivery.create(None, None, path, what)
+            message = delivery.create(None, None, path, payload)
             delivery.dead_letter(message, DeadLetterCode(error.code), error.detail)
             raise
 
-    def _tell(self, to: LiveCell | str, what: Outgoing, sender: str | None, once: str | None) -> int:
+    def _tell(
+        self, to: LiveCell | str, payload: Outgoing, sender: str | None, idempotency_key: str | None
+    ) -> int:
         delivery, digest = self._delivery, b""
-        if once is not None:
-            first, digest = self._first(to, what, once)
+        if idempotency_key is not None:
+            first, digest = self._first(to, payload, idempotency_key)
             if first:
                 return first.message
-        message = delivery.create(None, sender, to, what := self._traced(what, sender))
+        message = delivery.create(None, sender, to, payload := self._traced(payload, sender))
         if not isinstance(to, str) and (why_not := delivery.why_undeliverable(message, to)):
             delivery.dead_letter(message, *why_not)
             raise Undeliverable(why_not[0].value, why_not[1])
-        if once is not None:
-            self._idempotency.record(message, self._node_of(to), once, digest, told=True)
+        if idempotency_key is not None:
+            self._idempotency.record(message, self._node_of(to), idempotency_key, digest, told=True)
         if isinstance(to, str):
             # The rim has no turn of its own, but one message must begin the trace however many it reaches.
             hive = self._node_of(to)
             self._committer.batch.turns.append((message.id, message.trace, hive, message.at, 0.0, False))
-            delivery.route(message, None, what, message.at, hive=to)
+            delivery.route(message, None, payload, message.at, hive=to)
         else:
             delivery.deliver(message, to)
         return message.id
 
-    def _first(self, to: LiveCell | str, what: Outgoing, once: str) -> tuple[Idempotent | None, bytes]:
+    def _first(
+        self, to: LiveCell | str, payload: Outgoing, idempotency_key: str
+    ) -> tuple[Idempotent | None, bytes]:
         if isinstance(to, str):
-            path, key, digest = to, "", digest_of(what, None)
+            path, key, digest = to, "", digest_of(payload, None)
         else:
-            path, key = to.path, key_for(to, what[0], what[2])
-            digest = digest_of(what, to.spec.class_for(what[0]))
-        return self._idempotency.first(self._node_of(to), path, key, once, digest), digest
+            path, key = to.path, key_for(to, payload[0], payload[2])
+            digest = digest_of(payload, to.spec.class_for(payload[0]))
+        return self._idempotency.first(self._node_of(to), path, key, idempotency_key, digest), digest
 
     def _node_of(self, to: LiveCell | str) -> int:
         return self.directory.graph.nodes[to].id if isinstance(to, str) else to.id
@@ -149,44 +157,46 @@ class Sender:
     async def asking(
         self,
         to: LiveCell,
-        what: Outgoing,
+        payload: Outgoing,
         sender: str | None,
         reply: Any,
         *,
         timeout: float | None = None,
-        once: str | None = None,
+        idempotency_key: str | None = None,
         key: str | None = None,
     ) -> AsyncIterator[Stream[Any]]:
         """`reply` is the type that a recorded reply is read as. `key` is for a message that has none."""
-        once = None if once is None else checked_name(once)
-        key = key_for(to, what[0], what[2]) if key is None else key
+        idempotency_key = None if idempotency_key is None else checked_name(idempotency_key)
+        key = key_for(to, payload[0], payload[2]) if key is None else key
         try:
             with reply_within(timeout, to.path):
                 deadline = math.inf if timeout is None else anyio.current_time() + timeout
-                await self._admit(to, sender, what[0], key)
-            ask = self._begin(to, key, what, sender, once)
+                await self._admit(to, sender, payload[0], key)
+            ask = self._begin(to, key, payload, sender, idempotency_key)
         except Undeliverable:
             await self._committer.flush()
             raise
         with self._asks.waiting(ask), self._streams.using(ask.message) as pieces:
             yield Stream(self._committer, ask, pieces, reply, deadline, timeout)
 
-    def _begin(self, to: LiveCell, key: str, what: Outgoing, sender: str | None, once: str | None) -> Ask:
-        first, digest = (None, b"") if once is None else self._first(to, what, once)
+    def _begin(
+        self, to: LiveCell, key: str, payload: Outgoing, sender: str | None, idempotency_key: str | None
+    ) -> Ask:
+        first, digest = (None, b"") if idempotency_key is None else self._first(to, payload, idempotency_key)
         if first and first.reply is not None:
             return Ask(first.message, to, key, keeps_reply=True, reply=first.reply, done=True)
         if to.cell is None and not to.removed:
             raise dormant(to)
         if first:
             return self._asks.open.get(first.message) or self._ask_again(to, first)
-        message = self._delivery.create(None, sender, to, self._traced(what, sender), key=key)
+        message = self._delivery.create(None, sender, to, self._traced(payload, sender), key=key)
         if refusal := self._asks.why_refused(message, to, None):
             self._delivery.dead_letter(message, DeadLetterCode(refusal.code), refusal.detail)
             raise refusal
-        if once is not None:
-            self._idempotency.record(message, to.id, once, digest, told=False)
+        if idempotency_key is not None:
+            self._idempotency.record(message, to.id, idempotency_key, digest, told=False)
         self._delivery.deliver(message, to)
-        return self._asks.begin(Ask(message.id, to, key, keeps_reply=once is not None))
+        return self._asks.begin(Ask(message.id, to, key, keeps_reply=idempotency_key is not None))
 
     def _ask_again(self, to: LiveCell, first: Idempotent) -> Ask:
         """A failure is never replayed: a dead letter is run again, and finds its own steps."""

@@ -1,10 +1,11 @@
-"""Calls that failed or were cancelled, after which the handler went on.
+"""Recording and replaying calls that failed or were cancelled, where the handler then continued.
 
 A failure that ends an attempt is never replayed: the next attempt makes the call again. But a handler may
-catch one and pay another way, or cancel the loser of a race. If the next attempt then saw that call succeed,
-it would take both ways. So a setback goes on record once the handler begins another step, ask or wait, and
-later attempts meet it again. It is taken off the record if it turns out to end the attempt after all, unless
-the handler may have undone earlier work in between.
+catch a failure and use a fallback, or cancel the loser of a race. If that call then succeeded in the next
+attempt, both branches would take effect: a customer could be charged twice. So a caught failure is recorded,
+as a step of the kind `SETBACK`, once the handler begins another step, ask or wait. Later attempts get the
+same failure. The record is deleted if the failure ends the attempt after all, unless the handler may have
+undone earlier work in between.
 """
 
 from collections import Counter
@@ -42,11 +43,11 @@ class Setbacks:
         self._calls: Counter[Call] = Counter()
         self.calls_begun = 0
         self._done = 0
-        self._met: list[Setback] = []
+        self._seen: list[Setback] = []
         self._unrecorded: list[Setback] = []
 
     def begin(self, call: Call) -> tuple[int, Setback | None]:
-        """Return the call's ordinal, and any setback there that an earlier attempt went on from."""
+        """Return the call's ordinal, and the failure that an earlier attempt caught there, if any."""
         self.calls_begun += 1
         self._calls[call] = ordinal = self._calls[call] + 1
         if not self._log.candidates(StepKind.SETBACK, call[1]):
@@ -54,31 +55,31 @@ class Setbacks:
         request = fingerprint((*call, ordinal))
         if not (record := self._log.claim(StepKind.SETBACK, call[1], lambda x: x.input == request)):
             return ordinal, None
-        self._log.pass_over(call[0], call[1], lambda step: _is_record_of(step, call))
+        self._log.skip(call[0], call[1], lambda step: _is_record_of(step, call))
         error = rebuilt_error(record.result) if record.result else None
-        self._met.append(setback := Setback(call, ordinal, error, self._done, record, is_new=False))
-        return ordinal, setback
+        self._seen.append(caught := Setback(call, ordinal, error, self._done, record, is_new=False))
+        return ordinal, caught
 
     def note(self, call: Call, ordinal: int, error: BaseException | None) -> None:
-        self._met.append(setback := Setback(call, ordinal, error, self._done))
-        self._unrecorded.append(setback)
+        self._seen.append(caught := Setback(call, ordinal, error, self._done))
+        self._unrecorded.append(caught)
 
     def note_success(self, call: Call) -> None:
-        """A call that was only tried until it worked is replayed as one that worked at once."""
+        """A call that was simply retried until it succeeded is replayed as if it had succeeded at once."""
         self._done += call[0] in (StepKind.STEP, StepKind.ASK)
         tries = [x for x in self._unrecorded if x.call == call]
         if tries and tries[0].ordinal + len(tries) == self._calls[call]:
             self._calls[call] -= len(tries)
             self._unrecorded = [x for x in self._unrecorded if x.call != call]
-            self._met = [x for x in self._met if x not in tries]
+            self._seen = [x for x in self._seen if x not in tries]
 
     @property
     def has_unrecorded(self) -> bool:
         return bool(self._unrecorded)
 
-    def record(self, but_for: Call | None = None) -> None:
-        """The handler goes on. Making the same call again is not going on."""
-        if all(x.call == but_for for x in self._unrecorded):
+    def record(self, except_for: Call | None = None) -> None:
+        """Record the caught failures, since the handler continues. Repeating the same call does not count."""
+        if all(x.call == except_for for x in self._unrecorded):
             return
         for x in self._unrecorded:
             step = self._log.new(StepKind.SETBACK, x.call[1], fingerprint((*x.call, x.ordinal)))
@@ -87,15 +88,15 @@ class Setbacks:
         self._unrecorded.clear()
 
     def interrupted(self) -> None:
-        """What was cancelled may have been so by the colony, and not by the handler."""
-        self._erase([x for x in self._met if x.is_new and x.error is None])
+        """Forget this attempt's cancelled calls: the colony may have cancelled them, and not the handler."""
+        self._erase([x for x in self._seen if x.is_new and x.error is None])
 
     def failed(self, error: BaseException, *, transient: bool) -> str | None:
-        """Let the next attempt make the calls again whose failure has ended this one, or say why none may."""
-        places = {id(x.error): place for place, x in enumerate(self._met) if x.error}
+        """Let the next attempt repeat the calls that failed this one, or say why a retry is unsafe."""
+        places = {id(x.error): place for place, x in enumerate(self._seen) if x.error}
         asked_for = isinstance(error, Retry)
         if found := _origins(error, places, follow=transient):
-            causes = self._met[min(found) :]
+            causes = self._seen[min(found) :]
             first = causes[0]
             if not asked_for and first.record and 0 < first.done_before < self._done:
                 return (
@@ -104,11 +105,11 @@ class Setbacks:
                 )
             self._erase(causes)
         elif asked_for:  # As when a handler gathers its failures first.
-            self._erase([x for x in self._met if x.record and x.record.number > self._log.last_wait])
+            self._erase([x for x in self._seen if x.record and x.record.number > self._log.last_wait])
         return None
 
-    def _erase(self, setbacks: list[Setback]) -> None:
-        for record in filter(None, (x.record for x in setbacks)):
+    def _erase(self, caught_failures: list[Setback]) -> None:
+        for record in filter(None, (x.record for x in caught_failures)):
             self._log.delete(record)
 
 

@@ -18,7 +18,10 @@ class CellState:
         self.value: Any = None
         """None if the cell has no state, or is not running."""
         self.stored = stored
-        """The state after the last whole turn. One of an older version stays so until the next."""
+        """The state after the last whole turn.
+
+        An older version is not migrated on disk until the next turn.
+        """
         self._cls: type[State] | None = None
         self._codec = _STATELESS
         self._version = 0
@@ -61,13 +64,13 @@ class CellState:
             return None
         if len(data) > MAX_STATE_BYTES:
             raise _too_large(data)
-        # Reading it back fails this turn over an ill-typed field, and not some boot months from now.
+        # Decode it now, so that a field of the wrong type fails this turn and not a boot months later.
         self.value = decode(data)
         self.stored = data
         return data
 
     def _keep_amended(self, value: Any, current: bytes) -> bytes | None:
-        """The rest of `keep`, for a state that is stored with a version or with unknown fields."""
+        """The slow path of `keep`, for a state that is stored with a version or with unknown fields."""
         if self._keep_unknown is not None:
             current = self._keep_unknown(current)
         if (data := with_version(self._version, current)) == self.stored:

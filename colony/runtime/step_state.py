@@ -12,18 +12,18 @@ from colony.values import codec_of
 
 @contextmanager
 def state_unchanged(turn: Turn, step: str, state: Callable[[], object]) -> Iterator[None]:
-    """The handler's other tasks may change the state too, so a step beside other calls is not judged."""
+    """The handler's other tasks may change the state too, so a step beside other calls is not checked."""
     effects = turn.open()
     if state() is None or effects.working or effects.waits or anyio.get_current_task().id != turn.worker.task:
         yield
         return
-    setbacks = turn.setbacks()
-    before, calls = _encoded(state()), setbacks.calls_begun
+    caught_failures = turn.caught_failures()
+    before, calls = _encoded(state()), caught_failures.calls_begun
     yield
-    if setbacks.calls_begun == calls + 1 and _encoded(state()) != before:
+    if caught_failures.calls_begun == calls + 1 and _encoded(state()) != before:
         why = f"ctx.state changed while the step {step!r} ran, and a replay would skip that"
-        way_out = "return the value from its function, and change the state in the handler"
-        raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, f"{why}; {way_out}")
+        advice = "return the value from its function, and change the state in the handler"
+        raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, f"{why}; {advice}")
 
 
 def _encoded(state: object) -> bytes | None:

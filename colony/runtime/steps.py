@@ -1,4 +1,4 @@
-"""Record and replay: what one attempt at a message finds of the attempts before it.
+"""The step log: recording a turn's steps, asks, waits and model calls, and replaying them on a retry.
 
 A recorded result goes only to an equal request, and to each of several equal ones in order. A request that
 failed is made again, as the same step: with the same key, or for an ask the same envelope.
@@ -20,7 +20,7 @@ _MAX_UNUSED_MODEL_CALLS = 1000
 
 running_step: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
 ALL_ASKS = "all "
-"""Begins the name of the record of an `ask_all`, which has the kind of a wait."""
+"""The name prefix of an `ask_all` record, which is stored with the kind of a wait."""
 
 
 def step_running_for(message: int) -> Step | None:
@@ -45,7 +45,7 @@ def key_seed(step: Step) -> bytes | None:
 
 
 def forgotten(step: Step) -> Step:
-    """Let a step run again with any arguments. It keeps its key, so a service that acted will not twice."""
+    """Let a step run again with any arguments. It keeps its key, so a service will not act twice."""
     return replace(step, status=StepStatus.FAILED, input=None, result=key_seed(step))
 
 
@@ -57,7 +57,7 @@ class StepLog:
         self._node = node
         self.claimed = 0
         self.runs: list[StepRun] = []
-        """Each `ctx.step` that this attempt has come to."""
+        """Each `ctx.step` that this attempt has reached."""
         recorded = reader.steps(message)
         self._next_number = recorded[-1].number + 1 if recorded else 0
         self._earlier = {step.number for step in recorded}
@@ -85,15 +85,18 @@ class StepLog:
                 return step if step.status == StepStatus.DONE else self.current(step) or step
         return None
 
-    def pass_over(self, kind: str, name: str, is_equal: Callable[[Step], bool]) -> None:
-        """Note that this attempt has come to a request, and has not made it. A later, equal one may."""
+    def skip(self, kind: str, name: str, is_equal: Callable[[Step], bool]) -> None:
+        """Note that this attempt reached a request and skipped it.
+
+        A later, equal one may claim the record.
+        """
         self._earlier -= {step.number for step in self._unclaimed.get((kind, name), ()) if is_equal(step)}
 
     def current(self, step: Step) -> Step | None:
         return next(iter(self._reader.steps(step.message, step.number)), None)
 
     def may_have_run(self, kind: StepKind, name: str) -> bool:
-        """Whether an earlier attempt began a step of this name that this one has not come to.
+        """Whether an earlier attempt began a step of this name that this one has not reached.
 
         One that raised counts too: a payment that timed out may have gone through.
         """
@@ -108,11 +111,11 @@ class StepLog:
 
     @property
     def is_before_a_wait(self) -> bool:
-        """Whether this attempt has yet to come to a wait that an earlier one began."""
+        """Whether this attempt has not yet reached a wait that an earlier one began."""
         return bool(self._earlier_waits)
 
     def left_out(self) -> list[Step]:
-        """Return the steps and asks that were done before a wait, and that this attempt has not come to."""
+        """Return the steps and asks that were done before a wait, and that this attempt has not reached."""
         earlier = (
             step for steps in self._unclaimed.values() for step in steps if step.number in self._earlier
         )
@@ -121,7 +124,7 @@ class StepLog:
 
     @property
     def has_caught_up(self) -> bool:
-        """Whether this attempt has come to every `ctx.step` of the earlier ones."""
+        """Whether this attempt has reached every `ctx.step` of the earlier ones."""
         return not (
             self._earlier and any(self.may_have_run(StepKind.STEP, name) for _, name in self._unclaimed)
         )
@@ -149,7 +152,7 @@ class StepLog:
             self._committer.edit().add_step_runs(at, self._message, runs)
 
     def prune(self) -> None:
-        """A prompt that holds the time is new at each attempt, and a day of them would pile up."""
+        """Delete the oldest unused model calls. A prompt that contains the time adds one at each attempt."""
         unused = [x for (kind, _), steps in self._unclaimed.items() if kind == StepKind.MODEL for x in steps]
         for step in sorted(unused, key=lambda step: step.number)[:-_MAX_UNUSED_MODEL_CALLS]:
             self.delete(step)

@@ -1,4 +1,4 @@
-"""An exception as bytes, so that a later attempt can be given it again. No I/O, and no import."""
+"""Serializing an exception, so that a later attempt can raise it again. No I/O, and no import."""
 
 from contextlib import suppress
 from types import SimpleNamespace
@@ -35,7 +35,7 @@ def stored_error(error: BaseException) -> bytes:
 
 
 def rebuilt_error(data: bytes) -> BaseException:
-    """Its class is the nearest one that this process has, and that can be made without its arguments."""
+    """Rebuild an exception, as the nearest of its classes that is loaded and needs no arguments."""
     classes, args, text, plain, objects = _decode(data)
     known, error = _exception_classes(), Exception()
     for cls in filter(None, map(known.get, classes)):

@@ -1,4 +1,4 @@
-"""Pieces of a reply, which a caller reads while the turn runs. They are in memory alone."""
+"""Buffers for `ctx.stream`: pieces of a reply that a caller reads while the turn runs. Never stored."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -25,10 +25,10 @@ class Piece(Struct, frozen=True):
 
 @dataclass(eq=False, slots=True)
 class Pieces:
-    """Those of one message. A position counts all that it has had."""
+    """The buffered pieces of one message. Positions count every piece ever added, across attempts."""
 
     users: int = 0
-    """Its readers, and the turn that writes."""
+    """A reference count: its readers, and the turn that writes."""
     attempt: int = 0
     start: int = 0
     """The position at which the latest attempt begins."""

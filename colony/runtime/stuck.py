@@ -1,4 +1,4 @@
-"""Saying that a cell is stuck on a message, and later that it has moved on."""
+"""Logging and sending alarms when a cell is stuck on a message, and when it moves on."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -30,7 +30,7 @@ class StuckCells:
         self._from_before = set(self.messages)
 
     def note_start(self, cell: LiveCell) -> None:
-        """The log of this run must say it too, though the alarm was sent in an earlier one."""
+        """Log a stuck cell again after a restart. The alarm was already sent in the earlier run."""
         if cell.id in self._from_before and (messages := self.messages.get(cell.id)):
             logger.error("%s is still stuck on message %d. See `colony stuck`", cell.path, min(messages))
         self._from_before.discard(cell.id)
@@ -38,7 +38,7 @@ class StuckCells:
     def report(
         self, instance: Instance, message: StoredMessage, seconds: float, cause: str | None = None
     ) -> None:
-        """Note that a message has been held for so long. With no cause, that is its last failure."""
+        """Report a message as stuck for `seconds`. The default `cause` is its last failure."""
         cell, attempts = instance.owner, instance.mailbox.attempts.setdefault(message.id, Attempts())
         if attempts.stuck_since:
             return
@@ -63,6 +63,6 @@ class StuckCells:
         for message in list(self.messages.get(cell.id, ())):
             self.clear(cell, message, outcome, dead_letter=True)
 
-    def hand_over(self, cell: LiveCell, successor: LiveCell) -> None:
+    def move_to_successor(self, cell: LiveCell, successor: LiveCell) -> None:
         if cell.id in self.messages:
             self.messages[successor.id] = self.messages.pop(cell.id)

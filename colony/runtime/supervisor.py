@@ -1,4 +1,4 @@
-"""What follows a failed attempt: a wait that holds no worker, a rest, or a dead letter."""
+"""Handling a failed attempt: schedule a retry, rest the cell, or make a dead letter."""
 
 import logging
 import math
@@ -46,7 +46,7 @@ class Supervisor:
         runs_cells: bool,
     ) -> None:
         self.retrying_soon: set[int] = set()
-        """The postponed messages whose fate will be settled in a bounded number of attempts."""
+        """The postponed messages that will succeed or become dead letters in a bounded number of attempts."""
         self._committer = committer
         self._ready = ready
         self._asks = asks
@@ -67,7 +67,7 @@ class Supervisor:
         self, instance: Instance, message: StoredMessage, error: BaseException, seconds: float
     ) -> None:
         if type(error) is Undeliverable and error.code == DeadLetterCode.TRACE_BUDGET_SPENT:
-            # No attempt can cure it, and counting thousands of these as bugs would rest the cell for days.
+            # No retry can succeed, and counting thousands of these as bugs would rest the cell for days.
             self.dead_letter(instance, message, error)
             return
         policy = instance.owner.spec.supervision
@@ -86,7 +86,8 @@ class Supervisor:
             bugs=attempts.bugs,
             seconds=attempts.seconds,
         )
-        # Resting spares the queue from becoming dead letters, which an outage that is waited out does not do.
+        # Resting keeps the queue from becoming dead letters. A transient fault with no attempt limit makes
+        # none.
         counts = not transient or policy.attempts is not None
         instance.failures_in_a_row += counts
         must_rest = counts and instance.failures_in_a_row >= policy.restarts
@@ -106,15 +107,15 @@ class Supervisor:
                     attempts.cause,
                 )
             if (ask := self._asks.open.get(message.id)) and ask.was_told:
-                self._answer_followers(ask, failure, policy, attempts.cause)
+                self._fail_waiters(ask, failure, policy, attempts.cause)
             attempts.not_before, attempts.wait = self._clock() + wait, wait
             self._committer.edit().set_attempts(message.id, attempts)
             self.postpone(instance, message, attempts)
         if must_rest:
             self._rest(instance)
 
-    def _answer_followers(self, ask: Ask, failure: Failure, policy: Supervision, cause: str) -> None:
-        """Those who wait for a told message's reply do so no longer than its asker would have."""
+    def _fail_waiters(self, ask: Ask, failure: Failure, policy: Supervision, cause: str) -> None:
+        """Fail callers who wait for a told message's reply, at the point where an ask would have failed."""
         if next_wait(policy, replace(failure, awaited=True)) is None:
             why = f"its turn has failed, and is being tried again: {cause}"
             self._asks.interrupt(ask, Undeliverable("retrying", why, transient=True))
@@ -146,17 +147,17 @@ class Supervisor:
         if is_brief or limit < math.inf:
             self.retrying_soon.add(message.id)
         else:
-            self.tell_commands(instance, f"a {message.route} that failed: {attempts.cause}")
+            self.fail_offline_asks(instance, f"a {message.route} that failed: {attempts.cause}")
 
-    def tell_commands(self, instance: Instance, what: str) -> None:
-        """A command that has opened the file must not wait for an outage or a wait to end."""
+    def fail_offline_asks(self, instance: Instance, what: str) -> None:
+        """Fail the asks of an offline command, which must not wait for an outage or a wait to end."""
         for ask in () if self._runs_cells or not instance.held else self._asks.of_instance(instance):
             why = f"{instance.name} is held up by {what}; the message is kept for the next run"
             if ask.step is None:  # A cell that asked would count this as a bug of its own.
                 self._asks.interrupt(ask, ColonyError(why))
 
-    def let_go(self, instance: Instance) -> tuple[float, float] | None:
-        """For a key that leaves memory. Return the time and the length of its earliest wait to go on."""
+    def cancel_waits(self, instance: Instance) -> tuple[float, float] | None:
+        """Cancel an evicted key's rest and retry callbacks. Return the earliest one's due time and length."""
         due = []
         if instance.rest:
             instance.rest.cancel()
@@ -173,7 +174,7 @@ class Supervisor:
         """For a wait that ended while its message was not in memory. Only time in this run counts."""
         if attempts.not_before:
             attempts.seconds += min(attempts.wait, self._callbacks.now() - self._booted)
-        # Even a wait of no length would leave the colony idle, which ends the search for a killer.
+        # Even a zero wait would leave the colony idle, which ends the search for a poison message.
         attempts.not_before = 0.0
 
     def resume(self, instance: Instance, message: int) -> None:
@@ -202,7 +203,7 @@ class Supervisor:
         return postponed
 
     def dead_letter(self, instance: Instance, message: StoredMessage, why: Undeliverable) -> None:
-        """For a message that has been taken from its mailbox's queue. Its steps stay."""
+        """Make a dead letter of a message that was taken from its mailbox's queue. Its steps are kept."""
         ask, why.callee = self._asks.open.get(message.id), instance.owner.path
         # An outage does this at each of the caller's tries.
         if why.transient and ask and ask.step and ask.waiters:

@@ -29,7 +29,7 @@ MAX_TIMER_BYTES = 64 << 10
 SHORTEST_PERIOD = 0.001
 
 MOST_IN_MEMORY = 16_384
-"""Of keys' timers, besides those that are not yet on disk."""
+"""The most key timers kept in memory, not counting those that are not yet on disk."""
 
 _LONGEST_SLEEP = 60.0
 _FIRED_AT_ONCE = 1024
@@ -44,7 +44,7 @@ def timer_name(key: str) -> str:
 
 
 def new_timer(
-    what: Outgoing,
+    payload: Outgoing,
     now: float,
     after: float | None,
     at: float | None,
@@ -52,7 +52,7 @@ def new_timer(
     before: Timer | None,
 ) -> Timer:
     """Check what `ctx.schedule` was given. `before` is the timer that this one replaces."""
-    route, type_id, body, *_ = what
+    route, type_id, body, *_ = payload
     if (after is not None and at is not None) or (after is None and at is None and every is None):
         raise TypeError("schedule takes after= or at=, or every= with or without one of them")
     if every is not None and not SHORTEST_PERIOD <= every < math.inf:
@@ -88,12 +88,12 @@ class Timers:
         self._clock = clock
         self._on_due = on_due
         self._set: dict[Address, dict[str, Timer]] = {}
-        self._count = self._of_keys = 0
+        self._count = self._key_timer_count = 0
         self._horizon: Place | None = _FIRST_PLACE if stored.has_key_timers else None
         """Keys' timers beyond this are only on disk. With None, all are in memory."""
-        self._most = MOST_IN_MEMORY
+        self._max_key_timers = MOST_IN_MEMORY
         self._disk_is_changing = False
-        # Replaced and cancelled timers stay in the heap until they surface or outnumber the rest.
+        # Replaced and cancelled timers stay in the heap until they reach the top or outnumber the rest.
         self._heap: list[tuple[float, int, Address, str, Timer]] = []
         self._serial = 0
         self._sleep = anyio.CancelScope()
@@ -119,8 +119,8 @@ class Timers:
             self._remember(address, name, timer)
             if self._heap[0][-1] is timer:
                 self._sleep.cancel()
-            if self._of_keys > self._most:
-                self._read_again()
+            if self._key_timer_count > self._max_key_timers:
+                self._drop_key_timers()
 
     def forget_cell(self, node: int, *, keyed: bool) -> bool:
         """Drop a cell's timers from memory alone, and return whether there were any."""
@@ -133,37 +133,41 @@ class Timers:
     def _remember(self, address: Address, name: str, timer: Timer) -> None:
         self._set.setdefault(address, {})[name] = timer
         self._count += 1
-        self._of_keys += bool(address[1])
+        self._key_timer_count += bool(address[1])
         self._serial += 1
         if len(self._heap) > 2 * self._count + 64:
-            self._heap = sorted(entry for entry in self._heap if self._stands(*entry[2:]))
+            self._heap = sorted(entry for entry in self._heap if self._is_current(*entry[2:]))
         heapq.heappush(self._heap, (timer.due, self._serial, address, name, timer))
 
     def _forget(self, address: Address, name: str) -> None:
         if (timers := self._set.get(address)) and timers.pop(name, None):
             self._count -= 1
-            self._of_keys -= bool(address[1])
+            self._key_timer_count -= bool(address[1])
             if not timers:
                 del self._set[address]
 
-    def _stands(self, address: Address, name: str, timer: Timer) -> bool:
+    def _is_current(self, address: Address, name: str, timer: Timer) -> bool:
         return self._set.get(address, {}).get(name) is timer
 
-    def _read_again(self) -> None:
+    def _drop_key_timers(self) -> None:
         """Drop the keys' timers from memory. The earliest are read when they are next needed."""
         self._set = {address: timers for address, timers in self._set.items() if not address[1]}
-        self._heap = sorted(entry for entry in self._heap if self._stands(*entry[2:]))
-        self._count, self._of_keys, self._horizon = self._count - self._of_keys, 0, _FIRST_PLACE
+        self._heap = sorted(entry for entry in self._heap if self._is_current(*entry[2:]))
+        self._count, self._key_timer_count, self._horizon = (
+            self._count - self._key_timer_count,
+            0,
+            _FIRST_PLACE,
+        )
         self._sleep.cancel()
 
     @property
     def next_due(self) -> float:
-        while self._horizon and not self._of_keys and not self._disk_is_changing:
+        while self._horizon and not self._key_timer_count and not self._disk_is_changing:
             page, self._horizon = self._on_disk.page(self._horizon, MOST_IN_MEMORY // 16 + 1)
             for (_, node, key, name), timer in page:
                 self._remember((node, key), name, timer)
-            self._most = self._of_keys + MOST_IN_MEMORY
-        while self._heap and not self._stands(*self._heap[0][2:]):
+            self._max_key_timers = self._key_timer_count + MOST_IN_MEMORY
+        while self._heap and not self._is_current(*self._heap[0][2:]):
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else math.inf
 
@@ -188,8 +192,8 @@ class Timers:
             return
         # A cell that is behind gets one message of a series.
         if not (sent and self._reader.is_waiting(sent)):
-            what = timer.route, timer.type_id, timer.body, None, None
-            sent = self._delivery.send_self(cell, what, address[1])
+            payload = timer.route, timer.type_id, timer.body, None, None
+            sent = self._delivery.send_self(cell, payload, address[1])
         if timer.every is not None:
             due = timer.due + timer.every * ((now - timer.due) // timer.every + 1)
             due = due if due > now else now + timer.every
@@ -206,7 +210,7 @@ class Timers:
             self._committer.edit().bring_timers_forward(now)
             await self._committer.flush()
             self._disk_is_changing = False
-            self._read_again()
+            self._drop_key_timers()
 
     async def run(self) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""`ctx.now` in a turn that waits. Up to its last wait, a later attempt sees the same times."""
+"""Recording and replaying `ctx.now`. Up to a turn's last wait, a later attempt sees the same times."""
 
 from msgspec.structs import replace
 

@@ -1,8 +1,8 @@
 """Ending a trace that branches in a loop, which would multiply long before it ran out of hops. No I/O.
 
 Only what a loop adds is counted: the messages beyond one that a cell sends when the trace has come back to
-it. A straight conversation costs nothing, nor does fan-out in a pipeline, however wide. A return is known by
-the hops that are left, so a cell that is reached by ways of unequal length counts as a loop too.
+it. A straight conversation costs nothing, nor does fan-out in a pipeline, however wide. A return is detected
+from the hops that are left, so a cell that is reached by routes of unequal length counts as a loop too.
 """
 
 import logging
@@ -43,7 +43,7 @@ class TraceBudget:
         self._cells = 0
         self._recent: dict[int, _Trace] = {}
         self._saved: dict[int, int] = decoder(dict[int, int])(stored) if stored else {}
-        """What the traces that have spent much have spent, so that a restart does not renew their budget."""
+        """The stored spending of the costliest traces, so that a restart does not renew their budget."""
 
     def is_spent(self, trace: int) -> bool:
         return self._saved.get(trace, 0) >= self._limit

@@ -1,4 +1,4 @@
-"""Who may tune a cell, and to what. The same rules hold for reading its turns and rehearsing them."""
+"""Permission checks for tuning a cell, and for reading its turns and rehearsing them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,19 +27,19 @@ def reached_cell(turn: Turn, path: str, tune: Outgoing) -> LiveCell | None:
     return to if to and any(isinstance(x, Recipient) and x.cell == to.id for x in reached) else None
 
 
-def tunable_cell(turn: Turn, path: str, tune: Outgoing, way_out: str = "") -> LiveCell:
+def tunable_cell(turn: Turn, path: str, tune: Outgoing, advice: str = "") -> LiveCell:
     """Like `reached_cell`, for a running cell that has tunable params. Raises `Undeliverable`."""
     if (to := reached_cell(turn, path, tune)) and to.cell and to.cell.tunable:
         return to
     me = turn.instance.owner.path
-    why = f"no edge carries a Tune from {me} to a running cell with tunable params at {path}{way_out}"
+    why = f"no edge carries a Tune from {me} to a running cell with tunable params at {path}{advice}"
     raise Undeliverable(DeadLetterCode.NO_ROUTE.value, why)
 
 
 def visible_tunables(services: Services, node: int, cell: Cell) -> dict[str, Any]:
-    """Leave out a param that holds the value of a `${VAR}`, which whoever tunes it would put on record.
+    """Leave out a param that holds the value of a `${VAR}`, since tuning it would store that value.
 
-    A model's name is on record with each of its calls, and so is no secret.
+    A model's name is stored with each of its calls, so it is not a secret.
     """
     stored = services.directory.graph.by_id.get(node)
 
@@ -83,7 +83,7 @@ async def admitted_overlay(
 
 
 async def check_models_first(turn: Turn, live: LiveCell, tune: Outgoing) -> None:
-    """The check may fetch a model's header. In the sender's turn, that holds up none of the target's mail."""
+    """Check new models in the sender's turn, so that fetching a model's header does not block the target."""
     try:
         values = codec_of(Tune).decode(tune[2]).values
         with turn.working():

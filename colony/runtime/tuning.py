@@ -1,4 +1,4 @@
-"""Overlays: values that stand in for a cell's tunable params, with no mutation."""
+"""Tuning: overlays of values that override a cell's tunable params without a mutation."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -69,7 +69,7 @@ def retuned(declared: Cell, overlay: Mapping[str, Any], tune: Tune) -> dict[str,
     """Return the next overlay, or raise `ValueError`. A value that is the declared one needs none."""
     now = tunables_of(overlaid(declared, overlay))
     for name, value in tune.expect.items():
-        if not (name in now and _stands_for(declared, name, value, now[name])):
+        if not (name in now and _matches(declared, name, value, now[name])):
             raise ValueError(f"{name} is {now.get(name)!r}, not the expected {value!r}")
     values = {**overlay, **tune.values}
     wanted, plain = tunables_of(overlaid(declared, values)), tunables_of(declared)
@@ -115,7 +115,7 @@ def _plain(value: object) -> Any:
 
 def _converted(declared: Cell, name: str, value: object) -> Any:
     if name not in declared.tunable:
-        raise ValueError(f"{name!r} is no tunable param{did_you_mean(name, declared.tunable)}")
+        raise ValueError(f"{name!r} is not a tunable param{did_you_mean(name, declared.tunable)}")
     kind = next((x.type for x in msgspec.structs.fields(declared) if x.name == name), int)
     try:
         return msgspec.convert(value, kind, dec_hook=from_plain)
@@ -123,8 +123,8 @@ def _converted(declared: Cell, name: str, value: object) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
-def _stands_for(declared: Cell, name: str, given: object, present: object) -> bool:
-    """The given value may leave out fields that have their defaults."""
+def _matches(declared: Cell, name: str, given: object, present: object) -> bool:
+    """Whether `given` equals `present`. It may leave out fields that have their defaults."""
     if is_same(given, present):
         return True
     with suppress(ValueError):
@@ -134,7 +134,7 @@ def _stands_for(declared: Cell, name: str, given: object, present: object) -> bo
 
 @cache
 def _with_concurrency(cls: type[Cell], turns: int) -> type[Cell]:
-    """A setting belongs to a class. So a subclass has the tuned one, under the rules for any class."""
+    """Return a subclass with the tuned `concurrency`, which is a class setting. It is validated as usual."""
     names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__, "__doc__": cls.__doc__}
     tuned: type[Cell] = type(cls.__name__, (cls,), {**names, CONCURRENCY: turns})
     spec_of(tuned)

@@ -79,9 +79,9 @@ class Services:
     tracing: "Tracing | None"
     keep_prompts: bool
     scrub: Callable[[int, str], str]
-    """Takes the values of the variables in a node's params out of a text."""
+    """Redacts the values of the variables in a node's params from a text."""
     door: Callable[[], DoorForCells]
-    """The door is built on the runtime, and so after it."""
+    """A function, because the door is constructed after the runtime."""
 
 
 @dataclass(slots=True, eq=False)
@@ -90,19 +90,19 @@ class Worker:
 
     scope: anyio.CancelScope
     deadline: float
-    """That of the cancel scopes around the whole colony."""
+    """The deadline of the cancel scopes around the whole colony."""
     task: int
     turn: "Turn | None" = None
     cancelled: bool = False
     abandoned: bool = False
-    """Its turn did not end when cancelled, and has been settled without it."""
+    """Its turn did not end when cancelled, and was aborted without waiting for it."""
 
 
 class Suspension(Struct, frozen=True):
     until: float
-    what: str
+    waits_for: str
     wakeups: int
-    """The instance's, when the turn was cancelled."""
+    """The instance's `wakeups` when the turn was cancelled."""
     sent: tuple[int, int]
     """How many it had emitted and addressed then. A `finally` block may add more."""
 
@@ -120,9 +120,9 @@ class Effects(Struct, eq=False):
     deferred: bool = False
     bytes: int = 0
     steps: StepLog | None = None
-    setbacks: Setbacks | None = None
+    caught_failures: Setbacks | None = None
     sent_before_waits: tuple[int, int] = (0, 0)
-    """How many it had emitted and addressed when it last came to a wait that an earlier attempt began."""
+    """How many it had emitted and addressed when it last reached a wait that an earlier attempt began."""
     asks_sent: int = 0
     asks_waiting: int = 0
     waiting_since: float = 0.0
@@ -135,10 +135,10 @@ class Effects(Struct, eq=False):
     forgets: bool = False
     resources: Resources | None = None
     pieces: Pieces | None = None
-    held: ExitStack | None = None
-    """What it lets go of when it is over."""
+    cleanups: ExitStack | None = None
+    """Cleanups that run when the turn ends."""
     fatal: tuple[DeadLetterCode, str] | None = None
-    """The dead letter that the message becomes, whatever the handler makes of the error."""
+    """The dead letter that the message becomes, even if the handler catches the error."""
 
 
 class Turn(Struct, eq=False):
@@ -155,7 +155,7 @@ class Turn(Struct, eq=False):
     if_cancelled: tuple[DeadLetterCode, str] | None = None
     """The dead letter that the message becomes. With none, a cancelled turn's message is delivered again."""
     must_end_by: float = math.inf
-    """When the cell goes on without it, if it has been cancelled and has not ended."""
+    """When a cancelled turn that has not ended is abandoned."""
     times: list[float] | None = None
     """What `ctx.now` has given."""
 
@@ -191,22 +191,22 @@ class Turn(Struct, eq=False):
         self.emitted = None
         if self.rows:
             self.rows.close()
-        if self.effects and self.effects.held:
-            self.effects.held.close()
+        if self.effects and self.effects.cleanups:
+            self.effects.cleanups.close()
 
-    def until_over(self) -> ExitStack:
+    def exit_stack(self) -> ExitStack:
         effects = self.open()
-        effects.held = effects.held or ExitStack()
-        return effects.held
+        effects.cleanups = effects.cleanups or ExitStack()
+        return effects.cleanups
 
-    def count(self, what: Outgoing) -> None:
-        """Hold a message that the turn will send against its limits."""
+    def count(self, payload: Outgoing) -> None:
+        """Count a message that the turn will send against the turn's limits."""
         effects = self.open()
         if len(self.emitted or ()) + len(effects.addressed) >= MAX_MESSAGES_A_TURN:
             raise ValueError(f"one turn may send at most {MAX_MESSAGES_A_TURN:,} messages")
-        if what[2] is not self.message.body:
-            effects.bytes += len(what[2])
-        effects.bytes += header_bytes(what)
+        if payload[2] is not self.message.body:
+            effects.bytes += len(payload[2])
+        effects.bytes += header_bytes(payload)
         if effects.bytes > MAX_BYTES_A_TURN:
             raise ValueError(f"one turn may send at most {MAX_BYTES_A_TURN >> 20} MiB")
 
@@ -219,10 +219,10 @@ class Turn(Struct, eq=False):
             effects.steps = StepLog(services.committer, services.reader, self.message.id, node)
         return effects.steps
 
-    def setbacks(self) -> Setbacks:
+    def caught_failures(self) -> Setbacks:
         effects = self.open()
-        effects.setbacks = effects.setbacks or Setbacks(self.steps())
-        return effects.setbacks
+        effects.caught_failures = effects.caught_failures or Setbacks(self.steps())
+        return effects.caught_failures
 
     def error_text(self, error: BaseException) -> str:
         """Describe an error of one of its steps or model calls, for the record."""
@@ -240,11 +240,11 @@ class Turn(Struct, eq=False):
         self.worker.scope.cancel()
 
     def suspend_if_idle(self) -> None:
-        """If the turn does nothing but wait, cancel it. Its message gets another when a wait may be over."""
+        """If the turn does nothing but wait, cancel it. It is run again when a wait may be over."""
         effects = self.open()
         if not (effects.working or (self.rows and self.rows.scans) or self.worker.cancelled):
-            what = " or ".join(dict.fromkeys(what for _, what in effects.waits))
-            effects.suspended = Suspension(min(effects.waits)[0], what, self.instance.wakeups, self.sent)
+            waits_for = " or ".join(dict.fromkeys(name for _, name in effects.waits))
+            effects.suspended = Suspension(min(effects.waits)[0], waits_for, self.instance.wakeups, self.sent)
             self.cancel()
 
     @contextmanager

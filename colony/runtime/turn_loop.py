@@ -1,7 +1,7 @@
-"""The loop that every hop runs: take a ready cell, handle its next message, and record all of that or none.
+"""The hot loop: take a ready cell, handle its next message, and record all of its effects or none.
 
-What most turns do is written out here, since a call would cost a twentieth of a hop. All else is behind a
-test, and in `Turns`. A function that an attribute holds is put in a local, which CPython calls much faster.
+The common path is inlined, since one function call costs about 5% of a hop. Everything else is behind a
+condition, and in `Turns`. Functions held in attributes are copied to locals, which CPython calls much faster.
 """
 
 from collections.abc import Callable
@@ -45,10 +45,10 @@ class TurnLoop:
             if not instances or committer.batch.bytes >= cap or worker.cancelled:
                 return
             instance = instances.popleft()
-            if not ready.summoned and instances:
-                ready.summon()
+            if not ready.has_spare_worker and instances:
+                ready.wake_spare_worker()
             cell = instance.owner
-            is_restricted = instance.held or cell.paused or guard.is_wary or ready.admits is not None
+            is_restricted = instance.held or cell.paused or guard.is_active or ready.admits is not None
             if is_restricted and not may_start(instance):
                 instance.busy = False
                 ready.unblock(cell)
@@ -69,7 +69,7 @@ class TurnLoop:
             if handler is None or mailbox.attempts or message.cell != cell.id:
                 handler = turns.prepare(instance, message)
                 if handler is None:
-                    ready.pass_turn(instance, message.id)
+                    ready.skip_turn(instance, message.id)
                     continue
 
             emitted: list[Outgoing] = []
@@ -78,7 +78,7 @@ class TurnLoop:
             if is_traced:
                 function = turns.traced(turn, function)
             try:
-                if message.after_commit or guard.is_wary:
+                if message.after_commit or guard.is_active:
                     await turns.wait_for_disk(turn)
                 decoded = decode(message.body)
                 if handler.takes_context:
@@ -121,7 +121,7 @@ class TurnLoop:
                     keys.room -= len(data)
             if turn.rows is not None:
                 batch.change_rows(instance.address, turn.rows.close())
-            if mailbox.attempts or asks.by_caller or guard.is_wary:
+            if mailbox.attempts or asks.by_caller or guard.is_active:
                 turns.forget_attempts(instance, message)
             if not is_plain:
                 turns.apply(turn, emitted, at)

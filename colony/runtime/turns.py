@@ -1,4 +1,4 @@
-"""The parts of taking a turn that most turns skip: loading mail, rarer effects, and every way to fail."""
+"""The slow paths that most turns skip: loading mail, applying rarer effects, and handling failures."""
 
 import logging
 
@@ -106,7 +106,7 @@ class Turns:
                     if turn.if_cancelled:
                         tracing.note_failure(span, turn.if_cancelled[0].value)
                     elif turn.effects and turn.effects.suspended:
-                        span.set_attribute("colony.waits_for", turn.effects.suspended.what)
+                        span.set_attribute("colony.waits_for", turn.effects.suspended.waits_for)
 
         return in_a_span
 
@@ -150,27 +150,27 @@ class Turns:
         return found
 
     def _is_due(self, instance: Instance, message: StoredMessage, attempts: Attempts) -> bool:
-        """Settle what a message that has had trouble, or a wait, was doing when it was last in memory."""
-        if self._guard.is_guilty(attempts):
-            self._convict(instance, message, attempts.deaths)
+        """Whether a message that failed or waited earlier may run now. If not, postpone or dead-letter it."""
+        if self._guard.is_poison(attempts):
+            self._dead_letter_poison(instance, message, attempts.deaths)
         elif attempts.not_before > self._clock():
             self._supervisor.postpone(instance, message, attempts)
         elif attempts.wait and (wait := self._services.waits.of(instance.address, message.id)):
-            self._set_aside(instance, message, wait.route)
+            self._postpone_for_wait(instance, message, wait.route)
         else:
             self._supervisor.note_wait_over(attempts)
             return True
         return False
 
-    def _set_aside(self, instance: Instance, message: StoredMessage, waits_for: str) -> None:
-        """For a message whose turn waits. A key that has nothing else to do leaves memory."""
+    def _postpone_for_wait(self, instance: Instance, message: StoredMessage, waits_for: str) -> None:
+        """Postpone a message whose turn waits. A key that has nothing else to do is evicted."""
         instance.mailbox.postponed[message.id] = message
         instance.update_held()
-        self._supervisor.tell_commands(instance, f"a {message.route} that waits for {waits_for}")
+        self._supervisor.fail_offline_asks(instance, f"a {message.route} that waits for {waits_for}")
         if instance.owner.keys.get(instance.key) and (instance.held or not instance.mailbox.has_next):
             self._cache.unload(instance)
 
-    def _convict(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
+    def _dead_letter_poison(self, instance: Instance, message: StoredMessage, deaths: int) -> None:
         why = f"the process died {deaths} times while this message's turn was the only one under way"
         self._dead_letter(instance, message, DeadLetterCode.PROCESS_DIED, why)
         cell = instance.owner
@@ -188,7 +188,7 @@ class Turns:
 
     def forget_attempts(self, instance: Instance, message: StoredMessage) -> None:
         self._guard.leave(message.id)
-        self._guard.acquit(instance, message.id)
+        self._guard.clear_suspicion(instance, message.id)
         self._asks.forget_caller(message.id)
         instance.update_held()
         if instance.mailbox.attempts.pop(message.id, None):
@@ -211,7 +211,7 @@ class Turns:
             batch.delete_steps(message.id)
             effects.steps.record_runs(at, handled=True)
             if skipped := effects.steps.last_wait >= 0 and effects.steps.left_out():
-                said = "%s: a %s took another way after its wait, and did not come to what it had done: %s"
+                said = "%s: a %s took another branch after its wait, and skipped steps that it had done: %s"
                 logger.error(said, instance.name, message.route, ", ".join(x.name for x in skipped[:10]))
         if effects.forgets:
             self.forget(instance)
@@ -230,8 +230,8 @@ class Turns:
     ) -> None:
         # A cell that was told something may have been replaced since.
         addressed = [
-            ((self._services.directory.at(to.path) or to) if to.removed else to, what, after_commit)
-            for to, what, after_commit in effects.addressed
+            ((self._services.directory.at(to.path) or to) if to.removed else to, payload, after_commit)
+            for to, payload, after_commit in effects.addressed
         ]
         if suspended:
             emitted, addressed = emitted[: suspended.sent[0]], addressed[: suspended.sent[1]]
@@ -254,7 +254,7 @@ class Turns:
             self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
 
     def fail(self, turn: Turn, error: BaseException, *, was_decoded: bool) -> bool:
-        """Settle a turn that raised. Return False if that was an interruption, which must pass on."""
+        """Abort a turn that raised. Return False if the error is an interruption, which must propagate."""
         exit_if_forked(self._services.process, error)
         failure = error if is_failure(error) else None
         if turn.worker.abandoned:
@@ -263,16 +263,16 @@ class Turns:
         if failure is not None and not was_decoded and not isinstance(error, ColonyClosed):
             detail = f"{turn.instance.owner.path} cannot read this {turn.message.route}: {describe(error)}"
             turn.end_as_dead_letter(DeadLetterCode.UNDECODABLE, detail)
-        if isinstance(error, Crash):  # At once: on asyncio, another worker would run before it got out.
+        if isinstance(error, Crash):  # Cancel now, or asyncio would run another worker first.
             self._services.tasks.cancel_scope.cancel()
         self.abort(turn, failure)
         return failure is not None
 
     def abort(self, turn: Turn, error: BaseException | None) -> None:
-        """Undo a turn that failed with `error`, or with None was interrupted, and settle its message."""
+        """Undo a failed turn, or with None an interrupted one, and decide what happens to its message."""
         instance, message, effects, emitted = turn.instance, turn.message, turn.effects, turn.emitted
-        verdict = (effects and effects.fatal) or turn.if_cancelled
-        suspended = effects.suspended if effects and not verdict else None
+        dead_letter = (effects and effects.fatal) or turn.if_cancelled
+        suspended = effects.suspended if effects and not dead_letter else None
         turn.close()
         turn.worker.turn = None
         if instance.state:
@@ -281,22 +281,24 @@ class Turns:
             instance.owner.retire_resources()
         self._guard.leave(message.id)
         if suspended or (error and not turn.worker.cancelled):
-            self._guard.acquit(instance, message.id)
+            self._guard.clear_suspicion(instance, message.id)
         if effects and effects.steps:
             effects.steps.prune()
             effects.steps.record_runs(self._clock(), handled=False)
-        if effects and effects.setbacks:
+        if effects and effects.caught_failures:
             if suspended:
-                effects.setbacks.record()
+                effects.caught_failures.record()
             elif error is None or turn.worker.cancelled:
-                effects.setbacks.interrupted()
-            elif why := effects.setbacks.failed(error, transient=is_transient(error, turn.spec.supervision)):
+                effects.caught_failures.interrupted()
+            elif why := effects.caught_failures.failed(
+                error, transient=is_transient(error, turn.spec.supervision)
+            ):
                 report = self._supervisor.record_failure(instance.owner, message.id, error)
-                verdict = verdict or (DeadLetterCode.HANDLER_FAILED, f"{why}. {report}")
-        if verdict:
-            if verdict[0] == DeadLetterCode.HANDLER_TIMED_OUT:
-                self._supervisor.record_failure(instance.owner, message.id, TimeoutError(verdict[1]))
-            self._dead_letter(instance, message, *verdict)
+                dead_letter = dead_letter or (DeadLetterCode.HANDLER_FAILED, f"{why}. {report}")
+        if dead_letter:
+            if dead_letter[0] == DeadLetterCode.HANDLER_TIMED_OUT:
+                self._supervisor.record_failure(instance.owner, message.id, TimeoutError(dead_letter[1]))
+            self._dead_letter(instance, message, *dead_letter)
         elif effects and suspended:
             self._send(turn, effects, emitted or [], self._clock(), suspended)
             if effects.steps and turn.times:
@@ -309,10 +311,12 @@ class Turns:
         self._ready.end_turn(instance, message.id)
 
     def _suspend(self, instance: Instance, message: StoredMessage, suspended: Suspension) -> None:
-        self._stuck.clear(instance.owner, message.id, f"its {message.route} now waits for {suspended.what}")
-        self._services.waits.begin(instance, message, suspended.until, suspended.what)
+        self._stuck.clear(
+            instance.owner, message.id, f"its {message.route} now waits for {suspended.waits_for}"
+        )
+        self._services.waits.begin(instance, message, suspended.until, suspended.waits_for)
         if instance.wakeups == suspended.wakeups:
-            self._set_aside(instance, message, suspended.what)
+            self._postpone_for_wait(instance, message, suspended.waits_for)
         else:  # What it waits for may have come while it was being cancelled.
             self._services.waits.end(instance, message.id)
             instance.mailbox.queue.appendleft(message)
@@ -334,7 +338,7 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> Acknowledgement:
             turn.open().overlay = await admitted_overlay(turn.services, live, turn.message.sender, tune)
         except ValueError as error:
             why = turn.services.scrub(live.id, str(error))
-            if turn.message.id not in turn.services.asks.open:  # With nobody to tell, a dead letter says it.
+            if turn.message.id not in turn.services.asks.open:  # No asker, so report it as a dead letter.
                 raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, why) from None
             return Acknowledgement(before, why)
     return Acknowledgement(before)

@@ -1,7 +1,8 @@
-"""Turns that wait, for a message or for a time, and the mail that is kept for them.
+"""Suspended turns, which wait for a message or a time, and the messages that are kept for them.
 
 A waiting turn has been cancelled, and its message is postponed for as long as it has a wait timer. Whatever
-may end the wait deletes that timer. The next attempt then replays up to the wait, and looks for itself.
+may end the wait deletes that timer. The next attempt then replays up to the wait, and checks whether it is
+over.
 """
 
 import math
@@ -61,7 +62,7 @@ class Waits:
         self._clock = clock
 
     def keep(self, message: StoredMessage, cell: LiveCell) -> None:
-        """Take a message that is in no mailbox, of a type that its cell awaits."""
+        """Store a message of a type that its cell awaits, instead of putting it in a mailbox."""
         timers = self._timers.of(address := (cell.id, message.key))
         if sum(name[0] == EXPIRY_TIMER for name in timers) >= MAX_KEPT:
             why = f"{cell.path} keeps {MAX_KEPT:,} messages already that no wait has taken"
@@ -111,12 +112,12 @@ class Waits:
         instance.update_held()
         return postponed
 
-    def begin(self, instance: Instance, message: StoredMessage, until: float, what: str) -> None:
-        """For a message that has been taken from its mailbox's queue. Its earlier failures are behind it."""
+    def begin(self, instance: Instance, message: StoredMessage, until: float, waits_for: str) -> None:
+        """Suspend a message that was taken from its mailbox's queue. This resets its failure counts."""
         seconds = max(until - self._clock(), 0.001)
-        timer = Timer(until, what, 0, b"", None if until == math.inf else seconds)
+        timer = Timer(until, waits_for, 0, b"", None if until == math.inf else seconds)
         self._timers.set(instance.address, f"{WAIT_TIMER}{message.id}", timer)
-        # With any attempts on record, a message is looked at more closely before its turn.
+        # An attempts record makes the message take the slow path, which checks for the wait.
         instance.mailbox.attempts[message.id] = attempts = Attempts(wait=seconds)
         self._committer.edit().set_attempts(message.id, attempts)
         for ask in self._asks.of_instance(instance):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from colony import Cell, Context, Message, Started, State, Supervision, Table, handler
 from colony.llm import ChatMessage, ModelSpec
 from colony.opening import DEFAULT_TTL
-from tests.faults.world import dice, world
+from tests.faults.world import rng, world
 from tests.specimens import Read
 
 MODEL = ModelSpec("scripted")
@@ -75,19 +75,19 @@ class Worker(Cell):
     @handler
     async def job(self, job: Job, ctx: Context[None]) -> None:
         # This prompt is new at each attempt, and so then is the ask.
-        guess = await price(ctx, f"guess {dice.random()}")
+        guess = await price(ctx, f"guess {rng.random()}")
         if (quote := await ctx.ask("/bank", Bank.quote, Quote(guess))) != 2 * guess:
             world.faults.append(f"the quote for {guess} was {quote}, the reply to another ask")
         cents, paid = await price(ctx, f"price {job.name}"), None
-        await world.mishap()
+        await world.inject_fault()
         with suppress(TimeoutError):
             paid = await ctx.ask("/bank", Bank.charge, Charge(job.name, cents), timeout=1)
         if paid is None:
-            timeout = dice.choice([2, None])
+            timeout = rng.choice([2, None])
             paid = await ctx.ask("/bank", Bank.charge, Charge(job.name, cents), timeout=timeout)
         shipped = await world.step(ctx, f"ship {job.name}", cents)
         ctx.emit(Booked(job.name, cents, paid, shipped, kept_its_place(ctx), job.padding))
-        await world.mishap()
+        await world.inject_fault()
 
 
 class Deputy(Worker):
@@ -107,7 +107,7 @@ class Bank(Cell):
     async def charge(self, charge: Charge, ctx: Context[Charges]) -> int:
         ctx.state.jobs.append(charge.job)
         receipt = await world.step(ctx, f"pay {charge.job}", charge.cents)
-        await world.mishap()
+        await world.inject_fault()
         return receipt
 
     @handler
@@ -124,8 +124,8 @@ class Audit(Cell):
         if it.in_order and kept_its_place(ctx):
             ctx.state.in_order.append(it.job)
         ctx.table(ROWS).put(it)
-        await world.mishap()
-        await world.mishap()
+        await world.inject_fault()
+        await world.inject_fault()
 
     @handler
     async def read(self, _: Read, ctx: Context[Book]) -> Book:
@@ -141,7 +141,7 @@ class Poller(Cell):
 
     @handler
     async def started(self, _: Started, ctx: Context[Count]) -> None:
-        if not ctx.state.value:  # Only once, or each boot would mend a series that had ended.
+        if not ctx.state.value:  # Only once, or each boot would restart a series that had ended.
             ctx.state.value = 1
             ctx.schedule(Tick(), every=TICK)
 

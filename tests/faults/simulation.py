@@ -1,4 +1,4 @@
-"""One seeded life of the shop, and its recovery from the states that its disk was in."""
+"""One seeded run of the shop, and its recovery from snapshots of its database."""
 
 from contextlib import asynccontextmanager, nullcontext, suppress
 
@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from colony import ColonyError
 from colony.opening import boot, real_settings
+from colony.runtime import delivery, mailbox, turns
 from colony.testing import ScriptedModel, run
 from tests.faults.shop import CELLS, ROWS, TICK, Audit, Bank, Job, LooseAudit, Poller
-from tests.faults.world import History, Restored, dice, world
+from tests.faults.world import History, Restored, rng, world
 from tests.specimens import Read, add, edges
 
 SENDERS, JOBS = "ab", 3
@@ -33,9 +34,9 @@ async def colony_on(disk, cells=CELLS):
 
 async def send(colony, sender):
     for number in range(JOBS):
-        await anyio.sleep(2 * dice.random())
-        await colony.tell("/in", Job(f"{sender}{number}", dice.choice(["", "", "x" * 1100])))
-        if dice.random() < 0.5:
+        await anyio.sleep(2 * rng.random())
+        await colony.tell("/in", Job(f"{sender}{number}", rng.choice(["", "", "x" * 1100])))
+        if rng.random() < 0.5:
             await colony.flush()
             world.history.accepted |= {f"{sender}{each}" for each in range(number + 1)}
 
@@ -51,8 +52,8 @@ async def mutate(colony):
 
     names, kind, was_replaced = {"worker": "worker", "audit": "audit"}, "Worker", False
     for generation in range(1, 5):  # noqa: B007
-        await anyio.sleep(8 * dice.random())
-        match dice.randrange(5):
+        await anyio.sleep(8 * rng.random())
+        match rng.randrange(5):
             case 0:
                 diff = replaced("bank", "Bank")
             case 1:
@@ -69,13 +70,13 @@ async def mutate(colony):
 
 async def operate(colony, rounds):
     for _ in range(rounds):
-        await anyio.sleep(5 * dice.random())
+        await anyio.sleep(5 * rng.random())
         dead, held = await colony.ledger.dead_letters(), await colony.ledger.held()
         with suppress(ColonyError):  # The message has moved on since the operator looked.
-            if held and dice.random() < 0.7:
-                await dice.choice([colony.give_up, colony.give_up, colony.retry])(dice.choice(held).id)
+            if held and rng.random() < 0.7:
+                await rng.choice([colony.give_up, colony.give_up, colony.retry])(rng.choice(held).id)
             elif dead:
-                await colony.retry(dice.choice(["all", dice.choice(dead).id]))
+                await colony.retry(rng.choice(["all", rng.choice(dead).id]))
 
 
 async def live(disk):
@@ -87,7 +88,7 @@ async def live(disk):
             "loose": "LooseAudit",
             "poller": "Poller",
         }
-        nodes = [add(name, kind) for name, kind in dice.sample([*cells.items(), ("in", "relay")], 6)]
+        nodes = [add(name, kind) for name, kind in rng.sample([*cells.items(), ("in", "relay")], 6)]
         wires = edges(("in", "worker"), ("worker", "audit"), ("worker", "loose"))
         await colony.apply({"diff": {"add_nodes": nodes, "add_edges": wires}})
         del disk.images[:-1]
@@ -108,7 +109,7 @@ async def recover(image):
 
 
 async def settle(colony, last_job):
-    """End the bad luck. The colony must then finish all of its work, and take more."""
+    """Stop injecting faults. The colony must then finish all of its work, and take more."""
     world.trouble = 0
     await colony.tell("/in", Job(last_job))
     await colony.flush()
@@ -173,16 +174,16 @@ async def check_nothing_is_left(colony, disk):
 
 
 def play(seed, disk, monkeypatch, images=None, live=live, recover=recover):
-    """Return what the life booked, and then each recovery. `images` is how many to draw, if not all."""
-    for module in "mailbox", "delivery", "turns":
-        monkeypatch.setattr(f"colony.runtime.{module}.MAILBOX_BYTES", MAILBOX_BYTES)
+    """Return what the run booked, and then each recovery. `images` is how many to draw, if not all."""
+    for module in mailbox, delivery, turns:
+        monkeypatch.setattr(module, "MAILBOX_BYTES", MAILBOX_BYTES)
     # As trio's Hypothesis plugin does, so that a seed replays the order of tasks too.
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
 
     def start(name, history, main, argument):
         trio._core._run._r.seed(name)
-        dice.seed(name)
-        world.reset(history, trouble=dice.choice([0.5, 1, 2]))
+        rng.seed(name)
+        world.reset(history, trouble=rng.choice([0.5, 1, 2]))
         try:
             return run(main, argument)
         except BaseException as error:
@@ -190,9 +191,9 @@ def play(seed, disk, monkeypatch, images=None, live=live, recover=recover):
             raise
 
     books = [start(f"seed {seed}", History(), live, disk)]
-    dice.seed(seed)
+    rng.seed(seed)
     numbers = range(len(disk.images))
-    for number in numbers if images is None else dice.sample(numbers, images):
+    for number in numbers if images is None else rng.sample(numbers, images):
         image, history = disk.images[number]
         books.append(start(f"seed {seed}, image {number}", history, recover, image))
     return books

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from tests.faults import filling
+from tests.faults import disk_filler
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_a_full_disk_stops_intake_lets_the_gate_speak_and_resumes(tmp_path, backend, bwrap):
+def test_a_full_disk_refuses_senders_lets_the_gate_alert_and_resumes(tmp_path, backend, bwrap):
     small_disk = [bwrap, "--dev-bind", "/", "/", "--size", str(48 << 20), "--tmpfs", tmp_path]
-    command = [*small_disk, sys.executable, filling.__file__, tmp_path, backend]
+    command = [*small_disk, sys.executable, disk_filler.__file__, tmp_path, backend]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)

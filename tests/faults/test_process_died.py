@@ -95,7 +95,7 @@ async def prepare(path, mail, order=("/caller", "/callee")):
 
 
 async def boot_until_it_lives(path):
-    """Return the count, and the messages that were convicted."""
+    """Return the count, and the messages that were blamed."""
     for _ in range(MOST_BOOTS):
         try:
             async with simulate(path, cells=CELLS) as colony:
@@ -124,9 +124,7 @@ async def boot_until_it_lives(path):
     ],
 )
 @pytest.mark.parametrize("beside", [[], [("/bystander", "slow")]], ids=["alone", "beside a slow turn"])
-async def test_only_the_message_that_kills_is_convicted(
-    tmp_path, text, guilty, order, beside, autojump_clock
-):
+async def test_only_the_message_that_kills_is_blamed(tmp_path, text, guilty, order, beside, autojump_clock):
     healthy = [("/caller", "healthy")] * 3
     await prepare(tmp_path / "c.db", [*beside, *healthy, ("/caller", text), *healthy], order)
     assert await boot_until_it_lives(tmp_path / "c.db") == (6, [guilty])
@@ -152,7 +150,7 @@ async def test_healthy_mail_outlives_any_number_of_kills_from_outside(tmp_path, 
     assert await boot_until_it_lives(tmp_path / "c.db") == (60, [])
 
 
-async def test_once_a_death_was_no_messages_fault_two_more_convict_nobody(tmp_path, autojump_clock):
+async def test_after_an_unexplained_death_two_more_deaths_blame_no_message(tmp_path, autojump_clock):
     await prepare(tmp_path / "c.db", [("/caller", "healthy")] * 5)
     # The first message is killed alone and then handled. The second is then killed alone three times.
     for seconds in *[0.005] * 3, 0.015, 0.005, 0.005:
@@ -163,7 +161,7 @@ async def test_once_a_death_was_no_messages_fault_two_more_convict_nobody(tmp_pa
     assert await boot_until_it_lives(tmp_path / "c.db") == (5, [])
 
 
-async def test_a_long_turn_that_gets_further_between_kills_is_not_convicted(tmp_path, autojump_clock):
+async def test_a_long_turn_that_gets_further_between_kills_is_not_blamed(tmp_path, autojump_clock):
     await prepare(tmp_path / "c.db", [("/caller", "steps")])
     for _ in range(8):
         with pytest.raises(Crash):
@@ -173,7 +171,7 @@ async def test_a_long_turn_that_gets_further_between_kills_is_not_convicted(tmp_
     assert await boot_until_it_lives(tmp_path / "c.db") == (1, [])
 
 
-async def test_a_message_that_kills_as_it_is_decoded_is_convicted(tmp_path, monkeypatch, autojump_clock):
+async def test_a_message_that_kills_as_it_is_decoded_is_blamed(tmp_path, monkeypatch, autojump_clock):
     await prepare(tmp_path / "c.db", [("/caller", "healthy"), ("/bystander", "healthy")])
     with pytest.raises(Crash):
         async with simulate(tmp_path / "c.db", cells=CELLS) as colony:

@@ -14,7 +14,7 @@ from tests.faults.victim import STAGES, WIDTH, Numbered, Stage
 KILLS = 100 if os.environ.get("COLONY_SOAK") else 6
 
 
-def kill_while_busy(path, backend, dice):
+def kill_while_busy(path, backend, rng):
     with subprocess.Popen(
         [sys.executable, victim.__file__, path, backend], stdout=subprocess.PIPE, text=True
     ) as child:
@@ -22,7 +22,7 @@ def kill_while_busy(path, backend, dice):
         while len(promised) < 2:
             what, count = child.stdout.readline().split()
             promised[what] = int(count)
-        time.sleep(dice.uniform(0, 0.3))  # The one real wait: it chooses the moment of death.
+        time.sleep(rng.uniform(0, 0.3))  # The one real wait: it chooses the moment of death.
         child.kill()
         whole_lines = child.stdout.read().split("\n")[:-1]
     return promised | {what: int(count) for what, count in map(str.split, whole_lines)}
@@ -36,9 +36,9 @@ async def examine(path):
 
 
 def test_after_sigkill_every_flushed_message_counts_once_and_the_graph_is_whole(tmp_path):
-    dice = random.Random(7)
+    rng = random.Random(7)
     for kill in range(KILLS):
-        promised = kill_while_busy(tmp_path / "c.db", ("asyncio", "trio")[kill % 2], dice)
+        promised = kill_while_busy(tmp_path / "c.db", ("asyncio", "trio")[kill % 2], rng)
         # A copy, so that the next victim has to recover too.
         (copy := tmp_path / "copy").mkdir()
         for name in "c.db", "c.db-wal":

@@ -39,7 +39,7 @@ anyio.run(main, backend=backend)
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("cents", [40, 400])
-def test_a_step_that_a_kill_cut_short_keeps_its_key_and_is_held_to_its_arguments(tmp_path, backend, cents):
+def test_a_step_that_a_kill_cut_short_keeps_its_key_and_must_keep_its_arguments(tmp_path, backend, cents):
     def run(*arguments):
         command = [sys.executable, "-c", PROGRAM, backend, *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)

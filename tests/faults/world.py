@@ -1,4 +1,4 @@
-"""What surrounds a simulated colony: a disk that keeps its every state, a service, a model and bad luck."""
+"""The environment of a simulated colony: disk snapshots, a service, a model and injected faults."""
 
 import copy
 import random
@@ -9,7 +9,7 @@ import anyio
 from colony import Retry, step_key
 from colony.ledger.drivers import InlineDriver
 
-dice = random.Random()
+rng = random.Random()
 
 
 @dataclass
@@ -31,44 +31,44 @@ class World:
     def reset(self, history, trouble):
         self.history = copy.copy(history)
         self.trouble = trouble
-        """Scales the chance of every mishap."""
+        """Scales the chance of every injected fault."""
         self.faults = []
         self._began, self._down_until = history.now, 0.0
 
     def clock(self):
         return 1000 + self._began + anyio.current_time()
 
-    def turn_page(self):
+    def next_history(self):
         """Begin the history that goes with the disk's next state. The last one has all up to this moment."""
         self.history = copy.copy(self.history)
         self.history.now = self.clock() - 1000
         return self.history
 
     def happens(self, chance):
-        return dice.random() < chance * self.trouble
+        return rng.random() < chance * self.trouble
 
-    async def mishap(self):
-        if dice.random() < 0.3:
-            await anyio.sleep(dice.random())
+    async def inject_fault(self):
+        if rng.random() < 0.3:
+            await anyio.sleep(rng.random())
         if self.happens(0.02):
-            await anyio.sleep(8)  # Past an ask's timeout, and the door's patience.
+            await anyio.sleep(8)  # Past an ask's timeout, and the door's grace period.
         if self.happens(0.015):
             await anyio.sleep_forever()
         if self.happens(0.02):
-            self._down_until = anyio.current_time() + 3 * dice.random()
+            self._down_until = anyio.current_time() + 3 * rng.random()
         if self.trouble and anyio.current_time() < self._down_until:
             raise ConnectionError("an outage")
         if self.happens(0.08):
-            raise dice.choice([OSError("a passing fault"), Retry(after=2), KeyError("a bug"), KeyError()])
+            raise rng.choice([OSError("a passing fault"), Retry(after=2), KeyError("a bug"), KeyError()])
 
     async def serve(self, action: str, cents: int) -> int:
         """A step's function. It may fail after the service has acted."""
         if action in self.history.returned:
             self.faults.append(f"the step {action} ran again after it had returned")
-        await self.mishap()
+        await self.inject_fault()
         if (key := step_key()) not in self.history.done:
-            self.history.done = {**self.history.done, key: (action, cents, dice.getrandbits(32))}
-        await self.mishap()
+            self.history.done = {**self.history.done, key: (action, cents, rng.getrandbits(32))}
+        await self.inject_fault()
         return self.history.done[key][2]
 
     async def step(self, ctx, action, cents):
@@ -78,8 +78,8 @@ class World:
 
     async def answer(self, _request):
         """The model, which seldom says the same twice."""
-        await self.mishap()
-        return str(dice.randrange(1, 1000))
+        await self.inject_fault()
+        return str(rng.randrange(1, 1000))
 
 
 world = World()
@@ -95,7 +95,7 @@ class Disk(InlineDriver):
     async def run(self, statements):
         rows = await super().run(statements)
         if statements[-1][0] == "COMMIT":
-            self.images.append((self._connection.serialize(), world.turn_page()))
+            self.images.append((self._connection.serialize(), world.next_history()))
         return rows
 
 

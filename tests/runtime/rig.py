@@ -1,4 +1,4 @@
-"""What the runtime's tests share."""
+"""Cells and helpers that the runtime's tests share."""
 
 import functools
 import inspect
@@ -33,7 +33,7 @@ class Job(Message):
 
 
 class Service:
-    """The world outside a worker. `errors` has what each job raises, by number."""
+    """A fake external service for a worker. `errors` has what each job raises, by number."""
 
     def __init__(self, errors=(), **supervision):
         self.errors, self.calls, self.done = dict(errors), [], []

@@ -77,7 +77,7 @@ class Narrower(Tier):
     concurrency = 64
 
 
-async def test_an_ask_of_a_full_cell_costs_no_square_of_the_concurrency(autojump_clock, monkeypatch):
+async def test_an_ask_of_a_full_cell_is_not_quadratic_in_the_concurrency(autojump_clock, monkeypatch):
     calls, vertex = [0], asks.vertex
 
     def counted(*arguments):

@@ -221,7 +221,7 @@ async def test_a_dropped_letter_is_gone_and_its_trace_says_so(autojump_clock):
         assert await colony.drop(number) == 1
         assert [hop.outcome for hop in await colony.ledger.trace(number)] == ["dropped"]
         for action in colony.retry, colony.drop, colony.give_up:
-            with pytest.raises(ColonyError, match="no dead letter"):
+            with pytest.raises(ColonyError, match="not a dead letter"):
                 await action(number)
 
 

@@ -38,7 +38,7 @@ async def test_an_asker_learns_of_a_timeout_and_the_cell_goes_on():
 
 @pytest.mark.parametrize("where", ["thread", "shield"])
 @on_both_backends
-async def test_a_turn_that_cannot_be_cancelled_is_left_behind_and_changes_nothing(where, monkeypatch):
+async def test_a_turn_that_cannot_be_cancelled_is_abandoned_and_changes_nothing(where, monkeypatch):
     monkeypatch.setattr(deadlines, "CANCEL_GRACE", 0.02)
     release, returned = threading.Event(), anyio.Event()
 
@@ -141,7 +141,9 @@ class Pager(Cell):
 
 @pytest.mark.parametrize("trouble", [OSError, anyio.sleep_forever])
 @pytest.mark.parametrize("end", ["recover", "give up", "remove"])
-async def test_stuck_is_said_at_each_boot_and_alarmed_once(tmp_path, trouble, end, caplog, autojump_clock):
+async def test_a_stuck_cell_is_logged_at_each_boot_and_alarmed_once(
+    tmp_path, trouble, end, caplog, autojump_clock
+):
     service = Service({0: trouble})
     async with simulate(tmp_path / "c.db") as colony:
         await colony.spawn("/pager", Pager())

@@ -266,7 +266,7 @@ async def test_timers_of_more_keys_than_memory_holds_fire_in_time(autojump_clock
             await ref.tell(Account.later, Later(who, 5000 - seconds))
             await ref.tell(Account.later, Later(who, seconds))
         await anyio.sleep(1495)
-        assert colony._runtime.timers._of_keys <= 40
+        assert colony._runtime.timers._key_timer_count <= 40
     async with simulate(tmp_path / "c.db", cells=[Account]) as colony:
         await anyio.sleep(9000)
         assert {who: await numbers(colony.ref("/a", Account), who) for who in due} == {
@@ -401,7 +401,7 @@ async def test_a_uuid_is_a_key_as_its_text():
         assert await ref.ask(Orders.take, Order(number)) == str(number)
 
 
-async def test_a_handler_whose_message_lacks_the_field_is_refused_with_a_guess():
+async def test_a_handler_whose_message_lacks_the_field_is_refused_with_a_suggestion():
     class Misspelt(Account):
         keyed_by = "whom"
 

@@ -50,7 +50,7 @@ async def db(tmp_path):
 
 @pytest.mark.parametrize("param", [("cap", str, ""), ("limit", str, "")], ids=["renamed", "retyped"])
 @pytest.mark.parametrize("way_out", ["document", "apply", "spawn"])
-async def test_a_changed_param_is_refused_by_name_and_each_way_out_works(db, param, way_out):
+async def test_a_changed_param_is_refused_by_name_and_each_suggested_fix_works(db, param, way_out):
     new, params = account(param), {param[0]: "five"}
     for root in None, document(limit=5):
         with pytest.raises(ColonyError, match="limit"):
@@ -70,7 +70,7 @@ async def test_a_changed_param_is_refused_by_name_and_each_way_out_works(db, par
         assert await colony.ref("/a", new).ask(new.add, Add()) == "2"
 
 
-async def test_a_retyped_field_is_refused_by_name_and_each_way_out_works(db):
+async def test_a_retyped_field_is_refused_by_name_and_each_suggested_fix_works(db):
     retyped = account(field=("balance", str, ""))
     for root in None, document(limit=5), document(limit=6):
         with pytest.raises(ColonyError, match="balance"):

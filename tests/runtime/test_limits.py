@@ -141,7 +141,7 @@ async def test_a_concurrent_cell_asks_itself_at_its_limit(autojump_clock):
         assert await ask_each(await colony.spawn("/a", cls()), cls, range(6)) == {n: n for n in range(6)}
 
 
-async def test_a_cycle_through_a_concurrent_cell_is_refused_and_a_mere_crossing_is_not(autojump_clock):
+async def test_a_cycle_through_a_concurrent_cell_is_refused_and_crossing_asks_are_not(autojump_clock):
     async def front(job, ctx):
         await anyio.sleep(1)
         return await ctx.ask("/b", back.work, job) if job.number else 0
@@ -253,5 +253,5 @@ async def test_params_that_have_the_names_of_settings_stay_params():
 
     async with simulate() as colony:
         assert await (await colony.spawn("/a", Crawler())).ask(Crawler.moved, Moved()) == (4, 0.5, ["a.txt"])
-        with pytest.raises(TypeError, match="annotated, which makes it a param and no limit"):
+        with pytest.raises(TypeError, match="annotated, which makes it a param, not a limit"):
             await colony.spawn("/b", Mistaken())

@@ -61,7 +61,7 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-async def test_a_cell_cannot_send_a_namesake(way, autojump_clock):
+async def test_a_cell_cannot_send_an_unrelated_class_of_the_same_name(way, autojump_clock):
     by, cells, wiring = WAYS[way]
     porter = {"type": "Porter", "params": {"by": by}}
     root = {"cells": {"porter": porter, "shop": SHOP, **cells}, "edges": wiring}
@@ -71,14 +71,14 @@ async def test_a_cell_cannot_send_a_namesake(way, autojump_clock):
         assert await codes(colony) and not got
 
 
-async def test_the_door_refuses_an_edge_between_namesakes(autojump_clock):
+async def test_the_door_refuses_an_edge_between_unrelated_classes_of_one_name(autojump_clock):
     root = {"cells": {"porter": {"type": "Porter"}, "shop": SHOP}, "edges": edges(("porter", "shop"))}
     with pytest.raises(MutationRejected, match=r"Doors\.Change.*Prices\.Change"):
         async with simulate(root=root, cells=[Porter, Shop]):
             pass
 
 
-async def test_a_namesake_from_outside_is_refused_with_both_names(autojump_clock):
+async def test_a_same_named_class_from_outside_is_refused_with_both_names(autojump_clock):
     async with simulate() as colony:
         shop = await colony.spawn("/shop", Shop())
         with pytest.raises(Undeliverable, match=r"Prices\.Change.*Doors\.Change"):
@@ -90,7 +90,7 @@ async def test_a_namesake_from_outside_is_refused_with_both_names(autojump_clock
         assert not got
 
 
-async def test_a_namesake_that_waited_for_a_dormant_cell_is_a_dead_letter(tmp_path, autojump_clock):
+async def test_a_same_named_class_that_waited_for_a_dormant_cell_is_a_dead_letter(tmp_path, autojump_clock):
     async with simulate(tmp_path / "c.db") as colony:
         await colony.spawn("/shop", Shop())
     async with simulate(tmp_path / "c.db") as colony:
@@ -100,7 +100,9 @@ async def test_a_namesake_that_waited_for_a_dormant_cell_is_a_dead_letter(tmp_pa
         assert (got, await codes(colony)) == ([], ["no_handler"])
 
 
-async def test_waiting_mail_does_not_pass_to_a_replacement_that_handles_a_namesake(tmp_path, autojump_clock):
+async def test_waiting_mail_does_not_pass_to_a_replacement_that_handles_a_same_named_class(
+    tmp_path, autojump_clock
+):
     async with simulate(tmp_path / "c.db", root={"cells": {"a": {"type": "Porter"}}}, cells=[Porter]):
         pass
     async with simulate(tmp_path / "c.db") as colony:

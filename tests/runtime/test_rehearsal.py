@@ -231,7 +231,7 @@ async def test_many_emissions_are_cut_short_and_their_scores_averaged(autojump_c
     assert turn.scores["/grader"] == rehearsal.scores["/grader"] == {"correct": 16 / 64}
 
 
-async def test_a_late_verdict_on_earlier_work_is_not_this_turns_score(autojump_clock):
+async def test_a_late_score_for_earlier_work_is_not_this_turns_score(autojump_clock):
     async def verdicts(ctx):
         ctx.score("old", 1, at=ctx.now() - 3600)
         ctx.score("this", 1, at=ctx.now() - 1)
@@ -243,9 +243,7 @@ async def test_a_late_verdict_on_earlier_work_is_not_this_turns_score(autojump_c
     assert set(turn.scores["/grader"]) == set(rehearsal.scores["/grader"]) == {"correct", "this"}
 
 
-async def test_only_the_newest_of_the_record_is_searched_but_a_message_may_be_older(
-    autojump_clock, monkeypatch
-):
+async def test_only_the_newest_turns_are_searched_but_a_message_may_be_older(autojump_clock, monkeypatch):
     monkeypatch.setattr(past_turns, "MAX_TURNS_SEARCHED", 30)
     monkeypatch.setattr(past_turns, "_SEGMENTS_A_PAGE", 4)
     async with staged(model=paris(1)) as colony:
@@ -532,7 +530,7 @@ async def test_values_that_a_tune_could_not_set_are_refused(autojump_clock, valu
     assert type(raised.value) is ColonyError
 
 
-async def test_an_edge_alone_does_not_open_a_cells_turns(autojump_clock):
+async def test_an_edge_alone_does_not_allow_reading_a_cells_turns(autojump_clock):
     async with staged(tuner="UnguardedTuner") as colony:
         for call in lambda: recorded(colony), lambda: rehearse(colony, 1):
             with pytest.raises(ColonyError, match="/tuner is not guarded"):
@@ -569,7 +567,7 @@ async def test_another_model_must_pass_the_doors_check(autojump_clock):
     assert model.loads == 1
 
 
-async def test_a_load_is_not_timed_and_a_rehearsed_model_does_not_stay(autojump_clock):
+async def test_a_load_is_not_timed_and_a_rehearsed_model_is_unloaded(autojump_clock):
     @asynccontextmanager
     async def load_slowly(spec):
         await anyio.sleep(700)

@@ -151,7 +151,7 @@ async def test_repeating_an_ask_that_failed_runs_the_same_envelope_again_with_it
         )
 
 
-async def test_following_a_told_message_neither_hangs_nor_cuts_its_retries_short(autojump_clock):
+async def test_waiting_for_a_told_message_neither_hangs_nor_cuts_its_retries_short(autojump_clock):
     service = Service({1: ConnectionError("the bank is down")})
     async with simulate() as colony:
         await service.start(colony)

@@ -1,4 +1,4 @@
-"""A later attempt takes the way that an earlier one took, also where that went on from a failure."""
+"""A later attempt takes the same branch as an earlier one, also after a caught failure."""
 
 import uuid
 from contextlib import suppress
@@ -71,7 +71,9 @@ async def test_a_fallback_is_not_paid_beside_the_first_choice(then, tmp_path, au
 @pytest.mark.parametrize(
     "shape", ["loop with sleeps", "warn and raise", "sleep and retry", "gather and retry"]
 )
-async def test_a_failure_that_is_meant_to_be_tried_again_still_heals_with_one_key(shape, autojump_clock):
+async def test_a_failure_that_is_meant_to_be_tried_again_still_succeeds_with_one_step_key(
+    shape, autojump_clock
+):
     bank = Bank()
 
     async def body(ctx):
@@ -180,7 +182,7 @@ async def test_an_ask_that_failed_or_timed_out_stays_so_after_a_wait(autojump_cl
 
 
 @pytest.mark.parametrize("repeat", range(8))  # trio runs a turn's tasks in a random order.
-async def test_a_race_that_is_decided_stays_decided(repeat, autojump_clock):
+async def test_a_race_has_the_same_winner_on_replay(repeat, autojump_clock):
     async def body(ticket, ctx):
         winners = []
 
@@ -249,10 +251,10 @@ async def test_a_step_that_a_replay_leaves_out_is_reported(autojump_clock, caplo
 
     async with acting(body):
         await anyio.sleep(2 * DAY)
-    assert "took another way after its wait, and did not come to what it had done: early" in caplog.text
+    assert "took another branch after its wait, and skipped steps that it had done: early" in caplog.text
 
 
-async def test_a_timeout_that_is_not_caught_is_no_outage(autojump_clock):
+async def test_an_uncaught_wait_timeout_is_not_retried_as_transient(autojump_clock):
     async def body(ticket, ctx):
         await ctx.wait_for(Decision, timeout=60)
 

@@ -55,7 +55,7 @@ async def outcome(body):
 
 
 @pytest.mark.parametrize("said", ACTS)
-async def test_it_is_refused_by_the_steps_name(said, autojump_clock):
+async def test_an_effect_inside_a_step_is_refused_with_the_steps_name(said, autojump_clock):
     counts, [detail] = await outcome(lambda ctx: ctx.step("book", lambda: ACTS[said](ctx)))
     assert not counts
     assert said in detail and "step 'book'" in detail

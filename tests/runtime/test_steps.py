@@ -168,7 +168,7 @@ async def test_a_forgotten_step_runs_again_with_its_key_and_the_others_do_not(ca
         assert (await dead(colony), calls, keys[0]) == ([], [40, "hi", "hello"], keys[1])
 
 
-async def test_a_step_that_raised_is_held_to_its_arguments(calls, autojump_clock):
+async def test_a_step_that_raised_must_keep_its_arguments(calls, autojump_clock):
     prices = iter([40, 400])
 
     async def times_out(cents: int) -> None:

@@ -199,7 +199,9 @@ class Client(Cell):
 
 @pytest.mark.parametrize(("count", "size"), [(2, 0), (20, 200_000), (2, 3 << 20)])
 @pytest.mark.parametrize("restart", [False, True])
-async def test_a_tune_passes_the_message_that_it_cures(tmp_path, count, size, restart, autojump_clock):
+async def test_a_tune_overtakes_the_failing_message_that_it_fixes(
+    tmp_path, count, size, restart, autojump_clock
+):
     async def cure(colony):
         await colony.wait_idle()
         await colony.tell("/client", Tune({"port": 80}))

@@ -216,7 +216,7 @@ async def test_any_cell_may_still_change_a_number(autojump_clock):
     ("hand", "cause"),
     [("relay", "is not guarded"), ("Forwarder", "can pass on"), ("CatchAll", "can pass on")],
 )
-async def test_a_cell_that_passes_an_update_on_lends_it_no_authority(hand, cause, autojump_clock):
+async def test_a_cell_that_passes_an_update_on_does_not_lend_it_its_permissions(hand, cause, autojump_clock):
     async with office(hand=hand) as colony:
         await colony.tell("/hand", Tune({"model": "m/b"}))
         await colony.wait_idle()

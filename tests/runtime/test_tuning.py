@@ -53,7 +53,7 @@ async def level(colony):
     return await colony.ref("/dial", Dial).ask(Dial.read, Read())
 
 
-async def test_an_overlay_is_no_mutation_and_lasts_until_the_operator_edits_that_param(
+async def test_an_overlay_is_not_a_mutation_and_lasts_until_the_operator_edits_that_param(
     tmp_path, autojump_clock
 ):
     async with panel(tmp_path / "c.db") as colony:
@@ -69,7 +69,7 @@ async def test_an_overlay_is_no_mutation_and_lasts_until_the_operator_edits_that
 @pytest.mark.parametrize(
     ("values", "how", "cause"),
     [
-        ({"label": "x"}, {}, "'label' is no tunable param"),
+        ({"label": "x"}, {}, "'label' is not a tunable param"),
         ({"level": "high"}, {}, "Expected `int`"),
         ({"level": 11}, {}, "level goes up to 10"),
         ({"level": 3}, {"level": 2}, "level is 1, not the expected 2"),

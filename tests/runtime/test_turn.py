@@ -185,7 +185,7 @@ async def test_a_background_task_is_run_again_after_it_fails_and_stops_with_its_
         assert runs == [1, 2, 3, "stopped"]
 
 
-async def test_started_comes_at_birth_at_boot_and_with_new_params(tmp_path, autojump_clock):
+async def test_started_comes_at_creation_at_boot_and_with_new_params(tmp_path, autojump_clock):
     starts = []
 
     class Starter(Cell):
@@ -240,7 +240,7 @@ class Careless(Cell):
         ("row", "at most 1024 characters"),
     ],
 )
-async def test_a_careless_turn_fails_at_once_and_names_the_cause(what, cause, autojump_clock):
+async def test_a_turn_that_misuses_ctx_fails_at_once_and_names_the_cause(what, cause, autojump_clock):
     async with simulate() as colony:
         careless = await colony.spawn("/careless", Careless())
         with pytest.raises(Undeliverable, match=cause):
@@ -267,7 +267,7 @@ def test_awaiting_a_cancelled_future_fails_the_turn_and_not_the_colony():
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_a_handler_that_exits_fails_its_turn_and_its_secret_stays_off_the_record(backend, monkeypatch):
+def test_a_handler_that_exits_fails_its_turn_and_its_secret_is_not_stored(backend, monkeypatch):
     class Quitter(Cell):
         password: str
         supervision = Supervision(attempts=1)

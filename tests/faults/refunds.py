@@ -1,4 +1,4 @@
-"""A simulated life with keys, concurrent turns, waits and idempotency keys.
+"""A simulated workload with keys, concurrent turns, waits and idempotency keys.
 
 Each customer's refund is priced by a concurrent cell, waits for a clerk's decision, sleeps, and is then paid.
 """
@@ -10,7 +10,7 @@ import anyio
 from colony import Cell, ColonyError, Context, Message, State, Supervision, Table, handler
 from tests.faults.shop import LIMITS, kept_its_place
 from tests.faults.simulation import check_nothing_is_left, colony_on, finish, operate
-from tests.faults.world import Restored, dice, world
+from tests.faults.world import Restored, rng, world
 from tests.specimens import add, edges
 
 CUSTOMERS, REFUNDS = "abcd", 2
@@ -58,7 +58,7 @@ class Customer(Cell):
         ctx.emit(Request(it.customer, it.name))
         decision = None
         while decision is None:
-            await world.mishap()
+            await world.inject_fault()
             with suppress(TimeoutError):
                 decision = await ctx.wait_for(Decision, timeout=9, where=lambda x: x.name == it.name)
         began = await ctx.step("began", ctx.now)
@@ -70,7 +70,7 @@ class Customer(Cell):
         ctx.state.in_order += [it.name] * kept_its_place(ctx)
         ctx.table(ROWS).put(it)
         ctx.schedule(Look(""), after=3)
-        await world.mishap()
+        await world.inject_fault()
         return receipt
 
     @handler
@@ -88,9 +88,9 @@ class Prices(Cell):
 
     @handler
     async def price(self, _: Refund, ctx: Context[None]) -> int:
-        await world.mishap()
-        await ctx.sleep(await ctx.step("delay", lambda: dice.choice([0, 4])))
-        return dice.randrange(1000)
+        await world.inject_fault()
+        await ctx.sleep(await ctx.step("delay", lambda: rng.choice([0, 4])))
+        return rng.randrange(1000)
 
 
 class Asked(State):
@@ -104,9 +104,9 @@ class Clerk(Cell):
     @handler
     async def request(self, it: Request, ctx: Context[Asked]) -> None:
         ctx.state.names.append(it.name)
-        await ctx.sleep(12 * dice.random())
+        await ctx.sleep(12 * rng.random())
         ctx.tell("/customers", Decision(it.customer, it.name))
-        await world.mishap()
+        await world.inject_fault()
 
 
 CELLS = Customer, Prices, Clerk
@@ -120,8 +120,8 @@ async def send(colony, name):
 
 async def customer(colony, who):
     for name in (name for name in NAMES if name[0] == who):
-        for _ in range(dice.choice([1, 2])):
-            await anyio.sleep(2 * dice.random())
+        for _ in range(rng.choice([1, 2])):
+            await anyio.sleep(2 * rng.random())
             await send(colony, name)
         with suppress(TimeoutError, ColonyError):
             ref = colony.ref("/customers", Customer)
@@ -130,8 +130,8 @@ async def customer(colony, who):
 
 async def mutate(colony):
     for generation in range(1, 4):
-        await anyio.sleep(10 * dice.random())
-        name, kind = dice.choice([("customers", "Customer"), ("prices", "Prices")])
+        await anyio.sleep(10 * rng.random())
+        name, kind = rng.choice([("customers", "Customer"), ("prices", "Prices")])
         new = {"template": kind, "params": {"generation": generation}}
         await colony.apply({"diff": {"replace_nodes": [{"match": {"name": name}, "with": new}]}})
 
@@ -154,7 +154,7 @@ async def recover(image):
         await operate(colony, 1)
         # What was accepted may come again, but must not need to.
         for name in NAMES:
-            if name not in world.history.accepted or dice.random() < 0.5:
+            if name not in world.history.accepted or rng.random() < 0.5:
                 await send(colony, name)
         return await check(colony, disk)
 

@@ -8,7 +8,7 @@ from colony.runtime import early_sends, key_cache, keys, timers, turns
 from colony.runtime.idempotency import Idempotency
 from colony.runtime.key_cache import KeyCache
 from colony.runtime.waits import Waits
-from tests.faults import desk
+from tests.faults import refunds
 from tests.faults.simulation import play
 from tests.faults.world import Disk
 
@@ -22,7 +22,7 @@ def played(monkeypatch):
         monkeypatch.setattr(keys, "CACHE_BYTES", 1 << 20 if seed % 2 else 4000)
         monkeypatch.setattr(key_cache, "_MAIL_A_PAGE", 1024 if seed % 2 else 2)
         monkeypatch.setattr(timers, "MOST_IN_MEMORY", 1024 if seed % 2 else 2)
-        return play(seed, Disk(), monkeypatch, images, desk.live, desk.recover)
+        return play(seed, Disk(), monkeypatch, images, refunds.live, refunds.recover)
 
     return played
 
@@ -30,12 +30,12 @@ def played(monkeypatch):
 @pytest.mark.skipif(not SOAK, reason="part of `make soak`")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_crash_at_every_commit_loses_no_refund_and_pays_none_twice(seed, played):
-    assert {len(paid) for paid in played(seed, None)} == {len(desk.NAMES)}
+    assert {len(paid) for paid in played(seed, None)} == {len(refunds.NAMES)}
 
 
 @pytest.mark.parametrize("seed", range(4, 400 if SOAK else 20))
 def test_a_crash_at_a_drawn_commit_loses_no_refund_and_pays_none_twice(seed, played):
-    assert {len(paid) for paid in played(seed, 3)} == {len(desk.NAMES)}
+    assert {len(paid) for paid in played(seed, 3)} == {len(refunds.NAMES)}
 
 
 def early_sends_are_not_recorded(monkeypatch):
