@@ -1,4 +1,4 @@
-"""A task that runs beside a block, without wrapping the block's errors in a group."""
+"""Run a background task during an `async with` block, without wrapping errors in an ExceptionGroup."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
@@ -8,7 +8,7 @@ import anyio
 
 @asynccontextmanager
 async def background_task(task: Callable[[], Coroutine[object, object, None]]) -> AsyncIterator[None]:
-    """Run `task` until the block ends, then cancel it. A lone error comes out bare."""
+    """Run `task` until the block ends, then cancel it. A single error is raised unwrapped."""
     try:
         async with anyio.create_task_group() as group:
             group.start_soon(task)

@@ -1,4 +1,4 @@
-"""The calls that a model takes, whatever runs behind it."""
+"""`Model`: the chat, stream, answer, call_tool, score and embed calls, for any backend."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class QueueOptions(TypedDict, total=False):
 
 class LaneOptions(QueueOptions, total=False):
     lane: str | None
-    """The name of a conversation to keep warm. Calls with the same name take turns."""
+    """The name of a conversation whose KV cache is kept. Calls with the same name run one at a time."""
     think: bool | int
     """Let the model think before it answers: True, or the most tokens that the thought may take."""
 
@@ -73,94 +73,96 @@ class Model:
         """Return what llama.cpp allocated. An endpoint takes no memory here, and reports none."""
         return await self._backend.footprint()
 
-    async def chat(self, messages: Sequence[ChatMessage], **how: Unpack[TextOptions]) -> Reply[str]:
+    async def chat(self, messages: Sequence[ChatMessage], **kwargs: Unpack[TextOptions]) -> Reply[str]:
         """Continue the conversation in free text, for at most `max_tokens`."""
-        return await self._call(_text_request(messages, how), _text)
+        return await self._call(_text_request(messages, kwargs), _text)
 
     @asynccontextmanager
     async def stream(
-        self, messages: Sequence[ChatMessage], **how: Unpack[TextOptions]
+        self, messages: Sequence[ChatMessage], **kwargs: Unpack[TextOptions]
     ) -> AsyncIterator[TextStream]:
-        """Like `chat`, but give the text as it is written. Leaving the block cancels what is left."""
-        stream = TextStream(self, _text_request(messages, how))
+        """Like `chat`, but stream the text as it is generated. Leaving the block cancels the call."""
+        stream = TextStream(self, _text_request(messages, kwargs))
         with stream._send, stream._receive:
-            async with background_task(stream._fill):
+            async with background_task(stream._produce):
                 yield stream
 
     @overload
     async def answer(
-        self, messages: Sequence[ChatMessage], schema: type[SchemaT], **how: Unpack[AnswerOptions]
+        self, messages: Sequence[ChatMessage], schema: type[SchemaT], **kwargs: Unpack[AnswerOptions]
     ) -> Reply[SchemaT]: ...
 
     @overload
     async def answer(
-        self, messages: Sequence[ChatMessage], schema: Mapping[str, Any], **how: Unpack[AnswerOptions]
+        self, messages: Sequence[ChatMessage], schema: Mapping[str, Any], **kwargs: Unpack[AnswerOptions]
     ) -> Reply[Any]: ...
 
     async def answer(
         self,
         messages: Sequence[ChatMessage],
         schema: type[BaseModel] | Mapping[str, Any],
-        **how: Unpack[AnswerOptions],
+        **kwargs: Unpack[AnswerOptions],
     ) -> Reply[Any]:
         """Answer with an instance of a pydantic model, or with plain data that follows a JSON Schema."""
         expected = AnswerSchema(schema)
-        request = Request(tuple(messages), json_schema=expected.json_schema, **how)
-        return await self._document(request, expected.name, lambda done: expected.read(done.text))
+        request = Request(tuple(messages), json_schema=expected.json_schema, **kwargs)
+        return await self._structured_call(request, expected.name, lambda done: expected.read(done.text))
 
     @overload
     async def call_tool(
         self,
         messages: Sequence[ChatMessage],
         tools: Sequence[type[SchemaT]],
-        **how: Unpack[GenerationOptions],
+        **kwargs: Unpack[GenerationOptions],
     ) -> Reply[ToolCall[SchemaT]]: ...
 
-    # mypy takes a list of several pydantic classes for a list of their metaclass.
+    # mypy infers a list of several pydantic classes as a list of their metaclass.
     @overload
     async def call_tool(
         self,
         messages: Sequence[ChatMessage],
         tools: Sequence[ModelMetaclass],
-        **how: Unpack[GenerationOptions],
+        **kwargs: Unpack[GenerationOptions],
     ) -> Reply[ToolCall[BaseModel]]: ...
 
     @overload
     async def call_tool(
-        self, messages: Sequence[ChatMessage], tools: TypeForm[SchemaT], **how: Unpack[GenerationOptions]
+        self, messages: Sequence[ChatMessage], tools: TypeForm[SchemaT], **kwargs: Unpack[GenerationOptions]
     ) -> Reply[ToolCall[SchemaT]]: ...
 
     async def call_tool(
-        self, messages: Sequence[ChatMessage], tools: object, **how: Unpack[GenerationOptions]
+        self, messages: Sequence[ChatMessage], tools: object, **kwargs: Unpack[GenerationOptions]
     ) -> Reply[ToolCall[Any]]:
         """Choose one tool and fill in its arguments. Running it is up to the caller.
 
         A tool is a pydantic model: its name, docstring and fields are what the language model is told.
-        Pass a list of them, or their union, which a type checker then knows the chosen tool to be.
+        Pass a list of them, or their union. With a union, a type checker knows the type of the chosen tool.
         """
         toolbox = Toolbox(tools)
-        request = Request(tuple(messages), tools=toolbox.specs(), **how)
-        return await self._document(request, "tool call", lambda done: toolbox.read(done.call))
+        request = Request(tuple(messages), tools=toolbox.specs(), **kwargs)
+        return await self._structured_call(request, "tool call", lambda done: toolbox.read(done.call))
 
     async def score(
-        self, messages: Sequence[ChatMessage], options: Sequence[str], **how: Unpack[LaneOptions]
+        self, messages: Sequence[ChatMessage], options: Sequence[str], **kwargs: Unpack[LaneOptions]
     ) -> Reply[dict[str, float]]:
-        """Give the log-probability that the answer starts with each option."""
+        """Return the log-probability that the answer starts with each option."""
         if not options:
             raise InvalidValue("there are no options to score")
-        request = Request(tuple(messages), options=_strings("options", options), **how)
+        request = Request(tuple(messages), options=_strings("options", options), **kwargs)
         return await self._call(request, lambda done: dict(zip(options, done.log_probabilities, strict=True)))
 
-    async def embed(self, texts: Sequence[str], **how: Unpack[QueueOptions]) -> Reply[list[list[float]]]:
-        """Give a vector of length 1 for each text, so that a dot product is their cosine similarity.
+    async def embed(self, texts: Sequence[str], **kwargs: Unpack[QueueOptions]) -> Reply[list[list[float]]]:
+        """Return a unit-length vector for each text, so that a dot product is their cosine similarity.
 
-        With `trim=True` a text that is too long for a lane loses its end.
+        With `trim=True`, a text that is too long for a lane is truncated.
         """
         if not (texts := _strings("texts", texts)):
             return Reply([], Usage())
-        return await self._call(Request((), texts=texts, **how), _vectors)
+        return await self._call(Request((), texts=texts, **kwargs), _vectors)
 
-    async def _document(self, request: Request, what: str, read: Callable[[Completion], T]) -> Reply[T]:
+    async def _structured_call(
+        self, request: Request, what: str, read: Callable[[Completion], T]
+    ) -> Reply[T]:
         def checked(done: Completion) -> T:
             if done.truncated:
                 raise BadAnswer(f"the {what} was cut off at {request.max_tokens} tokens; raise max_tokens")
@@ -174,12 +176,12 @@ class Model:
     async def _call(
         self, request: Request, read: Callable[[Completion], T], on_text: OnText | None = None
     ) -> Reply[T]:
-        """Every call comes this way. It has failed if `read` raises."""
+        """Every call goes through here. It counts as failed if `read` raises."""
         return to_reply(await self._backend.complete(request, on_text), read)
 
 
 async def complete(model: Model, request: Request, on_text: OnText | None = None) -> Completion:
-    """Make a call whose answer the caller checks, so that an invalid one still has its text and its usage."""
+    """Make a call and leave validation to the caller, so an invalid answer keeps its text and usage."""
     return (await model._call(request, lambda done: done, on_text)).value
 
 
@@ -189,17 +191,17 @@ def to_reply(done: Completion, read: Callable[[Completion], T]) -> Reply[T]:
 
 def _strings(name: str, values: Sequence[str]) -> tuple[str, ...]:
     if isinstance(values, str):
-        raise InvalidValue(f"{name} is the one str {values!r:.80}; pass a list of them")
+        raise InvalidValue(f"{name} is a single str, {values!r:.80}; pass a list of them")
     return tuple(values)
 
 
-def _text_request(messages: Sequence[ChatMessage], how: TextOptions) -> Request:
-    options: dict[str, Any] = {**how, "stop": _strings("stop", how.get("stop", ()))}
+def _text_request(messages: Sequence[ChatMessage], kwargs: TextOptions) -> Request:
+    options: dict[str, Any] = {**kwargs, "stop": _strings("stop", kwargs.get("stop", ()))}
     return Request(tuple(messages), **options)
 
 
 def _text(done: Completion) -> str:
-    # A reply that is cut off says so itself, unless thought took its place.
+    # A truncated reply is returned with `truncated` set, unless the thought used up all its tokens.
     if done.text.strip() or (done.truncated and not done.reasoning):
         return done.text
     if done.truncated:
@@ -212,11 +214,11 @@ def _vectors(done: Completion) -> list[list[float]]:
 
 
 class TextStream:
-    """The pieces of a reply, for `async for`. A slow reader holds up no lane: the pieces wait for it."""
+    """The pieces of a reply, for `async for`. They are buffered, so a slow reader does not block a lane."""
 
     def __init__(self, model: Model, request: Request) -> None:
         self.reply: Reply[str] | None = None
-        """Set once the reply is whole."""
+        """Set once the reply is complete."""
         self._model = model
         self._request = request
         self._failure: ModelError | None = None
@@ -237,7 +239,7 @@ class TextStream:
             pass
         raise self._failure or StopAsyncIteration
 
-    async def _fill(self) -> None:
+    async def _produce(self) -> None:
         with self._send:
             try:
                 self.reply = await self._model._call(self._request, _text, self._send.send_nowait)

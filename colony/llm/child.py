@@ -1,6 +1,6 @@
-"""Child processes, for what can neither be interrupted in a thread nor be allowed to kill this process.
+"""Child processes, for work that cannot be cancelled in a thread or that may crash the process.
 
-Both ends are this package, so they speak pickle: a frame is its length, then the pickle.
+Both ends run this package, so they use pickle. A frame is a length followed by the pickled value.
 """
 
 import os
@@ -21,12 +21,12 @@ from colony.llm.errors import ModelError
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SECONDS_TO_TIDY_UP = 1
-_LENGTH = 8
+_EXIT_TIMEOUT_SECONDS = 1
+_LENGTH_BYTES = 8
 
 
 def command(module: str, *arguments: str) -> list[str]:
-    # The child imports from where this process does, and not from a working directory besides.
+    # -P keeps the working directory off the child's path, so it imports only from where this process does.
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
@@ -37,7 +37,7 @@ def environment() -> dict[str, str]:
 
 @asynccontextmanager
 async def open_child(module: str, *arguments: str, stderr: IO[bytes] | None = None) -> AsyncIterator[Process]:
-    """Run a module for no longer than the block."""
+    """Run a module in a child process, and stop it when the block ends."""
     try:
         child = await anyio.open_process(command(module, *arguments), stderr=stderr, env=environment())
     except OSError as error:
@@ -48,7 +48,7 @@ async def open_child(module: str, *arguments: str, stderr: IO[bytes] | None = No
         with anyio.CancelScope(shield=True):
             for stop in child.terminate, child.kill:
                 if child.returncode is None:
-                    with suppress(ProcessLookupError), anyio.move_on_after(_SECONDS_TO_TIDY_UP):
+                    with suppress(ProcessLookupError), anyio.move_on_after(_EXIT_TIMEOUT_SECONDS):
                         stop()
                         await child.wait()
             await child.aclose()
@@ -62,7 +62,7 @@ def ending(status: int) -> str:
 
 def frame(value: object) -> bytes:
     data = pickle.dumps(value)
-    return len(data).to_bytes(_LENGTH) + data
+    return len(data).to_bytes(_LENGTH_BYTES) + data
 
 
 async def frames(child: Process) -> AsyncGenerator[Any, None]:
@@ -72,12 +72,12 @@ async def frames(child: Process) -> AsyncGenerator[Any, None]:
     with suppress(anyio.IncompleteRead):
         while True:
             yield pickle.loads(
-                await stream.receive_exactly(int.from_bytes(await stream.receive_exactly(_LENGTH)))
+                await stream.receive_exactly(int.from_bytes(await stream.receive_exactly(_LENGTH_BYTES)))
             )
 
 
 async def send(child: Process, data: bytes) -> None:
-    """A child that has died is no error here: its output ends, which is how its reader learns of it."""
+    """Ignore a dead child here: the reader notices when the child's output ends."""
     assert child.stdin is not None
     with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
         await child.stdin.send(data)
@@ -85,13 +85,13 @@ async def send(child: Process, data: bytes) -> None:
 
 def read_frame(source: IO[bytes]) -> Any:
     """Return the next value, or None at the end."""
-    length = int.from_bytes(source.read(_LENGTH))
+    length = int.from_bytes(source.read(_LENGTH_BYTES))
     data = source.read(length)
     return pickle.loads(data) if 0 < length == len(data) else None
 
 
 def take_stdout() -> BinaryIO:
-    """Return the way to the parent. From here on, whatever a library prints goes to standard error."""
+    """Return the pipe to the parent, and redirect all later standard output to standard error."""
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return out
@@ -107,8 +107,8 @@ async def in_child(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwarg
             status = await child.wait()
         if not answers:
             errors.seek(0)
-            last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ModelError(f"llama.cpp's process {ending(status)}: {last_words or 'it gave no reason'}")
+            last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ModelError(f"llama.cpp's process {ending(status)}: {last_line or 'it gave no reason'}")
     if isinstance(answers[0], ModelError):
         raise answers[0]
     return cast("R", answers[0])

@@ -1,4 +1,4 @@
-"""How a model fails. Those that are also a ValueError are the request's fault, and waiting cures none."""
+"""Model errors. Those that are also a ValueError are the request's fault, and a retry does not help."""
 
 from colony.errors import ColonyError
 
@@ -10,9 +10,10 @@ class ModelError(ColonyError):
 
 
 class InvalidValue(ModelError, ValueError):
-    """A spec is out of range, or a request is one that the model can never take.
+    """A spec is out of range, or the model can never accept the request.
 
-    As a ValueError it is a bad param to msgspec and the door, and in a turn a bug and no outage.
+    Because it is a ValueError, msgspec and the door treat it as a bad param, and a turn treats it as a bug
+    and not as an outage.
     """
 
 
@@ -25,7 +26,7 @@ class BadAnswer(ModelError, ValueError):
 
 
 class NoSuchFile(ModelError):
-    """A repository is there, and has nothing that the name could stand for."""
+    """The repository exists, but none of its files matches the name."""
 
 
 class OverBudget(ModelError):
@@ -33,7 +34,7 @@ class OverBudget(ModelError):
 
 
 class ModelBroken(ModelError):
-    """A loaded model will answer no more, and has to be opened again."""
+    """A loaded model can no longer answer, and must be opened again."""
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

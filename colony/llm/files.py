@@ -1,4 +1,4 @@
-"""What a model's name means, and where its file is. Nothing here touches the network."""
+"""Resolve a model's name to its file on disk. Nothing here uses the network."""
 
 import os
 import re
@@ -12,7 +12,7 @@ _LONGEST_HUB_NAME = 200
 
 
 def why_unusable(spec: ModelSpec) -> str | None:
-    """Give a one-line reason when it is plain, without loading anything, that `spec` cannot be opened."""
+    """Return a one-line reason if a quick check, which loads nothing, shows that `spec` cannot be opened."""
     if spec.endpoint is None:
         return why_missing(spec.name)
     if spec.api_key_env is not None and not os.environ.get(spec.api_key_env):
@@ -21,7 +21,7 @@ def why_unusable(spec: ModelSpec) -> str | None:
 
 
 def why_missing(name: str) -> str | None:
-    """Give a one-line reason when `name` is neither an existing file nor shaped like a Hugging Face name."""
+    """Return a one-line reason if `name` is neither an existing file nor a valid Hugging Face name."""
     if _local_file(name) is not None:
         return None
     if name.startswith(("/", ".", "~")) or (name.lower().endswith(".gguf") and ":" not in name):
@@ -41,12 +41,12 @@ def find(name: str) -> Path | None:
     entry = cache_entry(name)
     if not entry.is_file():
         return None
-    # One hop only: llama.cpp finds the other parts of a split model beside the name it is given.
+    # Follow one link only: llama.cpp looks for the other parts of a split model beside the given path.
     return entry.readlink() if entry.is_symlink() else entry
 
 
 def file_identity(path: Path) -> tuple[int, int, int, int]:
-    """Return what is equal for all names of one file, until the file is changed or replaced."""
+    """Return a key that is the same for all paths to one file, until the file is changed or replaced."""
     status = path.stat()
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 

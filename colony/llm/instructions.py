@@ -12,7 +12,7 @@ from colony.llm.request import ChatMessage, Completion, FunctionCall, Request, T
 
 _ANSWER = "Reply only with JSON that follows this schema:"
 _CALL = 'Call one of these tools. Reply only with JSON: {"name": <tool>, "arguments": <its arguments>}'
-_FORMS = {
+_DATE_FORMAT_HINTS = {
     "date": "Write a date as YYYY-MM-DD.",
     "date-time": "Write a date with a time as YYYY-MM-DDThh:mm:ss.",
     "time": "Write a time as hh:mm:ss, on the 24-hour clock.",
@@ -21,7 +21,7 @@ _FORMS = {
 
 
 def with_schema_shown(request: Request) -> Request:
-    """Write the schema after the last message, where it leaves the warm part of a lane as it is."""
+    """Append the schema to the last message, so that the lane's cached prefix stays valid."""
     if request.json_schema is None or not request.show_schema:
         return request
     shown = json.dumps(for_reading(request.json_schema), ensure_ascii=False)
@@ -35,19 +35,20 @@ def with_schema_shown(request: Request) -> Request:
 
 
 def what_was_added(request: Request) -> str:
-    """For an error about a prompt's length, which may be far more than that of the caller's messages."""
+    """Name what was added to the prompt, for a length error: it may far exceed the caller's messages."""
     if request.json_schema is not None and request.show_schema:
         return " with its schema, which show_schema=False leaves out,"
     return " with its tools" if request.tools else ""
 
 
 def with_forms(text: str, schema: dict[str, Any]) -> str:
-    """Add how the schema's dates and times are written, which a format's name does not tell a small model.
+    """Append how to write the schema's dates and times. A format's name is not enough for a small model.
 
-    One that begins "20 July" is held to four digits by the grammar, and ends with the year 2007.
+    Without this a model may begin "20 July", be forced by the grammar to four digits, and write the year
+    2007.
     """
     formats = {str(part.get("format")).removesuffix("-local") for part in parts(schema)}
-    forms = [form for name, form in _FORMS.items() if name in formats]
+    forms = [form for name, form in _DATE_FORMAT_HINTS.items() if name in formats]
     return "\n".join(filter(None, [text, *forms]))
 
 

@@ -40,9 +40,9 @@ async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
             weights: Hashable = object()
         else:
             path = await model_file(spec.name)
-            share = await stack.enter_async_context(claim(path, spec))
-            llama = await stack.enter_async_context(open_llama(path, spec, share.placement))
-            share.loaded = True
+            reservation = await stack.enter_async_context(claim(path, spec))
+            llama = await stack.enter_async_context(open_llama(path, spec, reservation.placement))
+            reservation.loaded = True
             backend, weights = llama, llama.weights
         yield stack.enter_context(metered(spec, backend, await backend.footprint(), weights))
 

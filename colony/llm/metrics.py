@@ -1,4 +1,4 @@
-"""What the models of this process have done, for Prometheus and the page."""
+"""Metrics of the models in this process, for Prometheus and the page."""
 
 import math
 from collections import defaultdict
@@ -18,10 +18,10 @@ _REGISTRY = CollectorRegistry()
 
 _CALLS = Counter("colony_model_calls", "Calls that ended", ["model", "outcome"], registry=_REGISTRY)
 _TOKENS = Counter("colony_model_tokens", "Tokens of answered calls", ["model", "kind"], registry=_REGISTRY)
-_EVICTIONS = Counter("colony_model_evictions", "Warm lanes that gave way", ["model"], registry=_REGISTRY)
+_EVICTIONS = Counter("colony_model_evictions", "Warm lanes that were evicted", ["model"], registry=_REGISTRY)
 _PREEMPTIONS = Counter(
     "colony_model_preemptions",
-    "Times that a call gave way to a more urgent one",
+    "Times that a call was preempted by a more urgent one",
     ["model"],
     registry=_REGISTRY,
 )
@@ -43,7 +43,7 @@ def registry() -> CollectorRegistry:
 
 @dataclass
 class ModelCounts:
-    """What the models of one name have done since the process began."""
+    """The counters for all models of one name, since the process started."""
 
     calls: dict[str, int] = field(default_factory=dict)
     """By outcome."""
@@ -54,7 +54,7 @@ class ModelCounts:
     first_token_seconds: float = 0.0
     """The sum over the answered calls."""
     first_tokens_within: dict[float, int] = field(default_factory=dict)
-    """How many came within so many seconds."""
+    """A cumulative histogram: for each number of seconds, how many first tokens came within it."""
 
     def first_token_bound(self, share: float) -> float:
         """Return a time within which this share of the first tokens came."""
@@ -110,7 +110,7 @@ def _by_weights() -> list[list["Metered"]]:
     return list(groups.values())
 
 
-class _Memory(Collector):
+class _ModelMemoryCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         sizes: dict[tuple[str, str], int] = defaultdict(int)
         for first, *_ in _by_weights():
@@ -124,7 +124,7 @@ class _Memory(Collector):
         yield family
 
 
-_REGISTRY.register(_Memory())
+_REGISTRY.register(_ModelMemoryCollector())
 
 
 @contextmanager

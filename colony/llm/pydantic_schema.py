@@ -68,10 +68,12 @@ class _Generator(GenerateJsonSchema):
         return out
 
     def date_schema(self, schema: core_schema.DateSchema) -> JsonSchemaValue:
-        return super().date_schema(schema) | _days(dict(schema))
+        return super().date_schema(schema) | _date_bounds(dict(schema))
 
     def datetime_schema(self, schema: core_schema.DatetimeSchema) -> JsonSchemaValue:
-        return _with_zone(super().datetime_schema(schema), schema.get("tz_constraint")) | _days(dict(schema))
+        return _with_zone(super().datetime_schema(schema), schema.get("tz_constraint")) | _date_bounds(
+            dict(schema)
+        )
 
     def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
         return _with_zone(super().time_schema(schema), schema.get("tz_constraint"))
@@ -97,8 +99,8 @@ def _with_zone(out: JsonSchemaValue, constraint: Any) -> JsonSchemaValue:
     return out if constraint is not None else out | {"x-format": f"{out['format']}-any"}
 
 
-def _days(schema: dict[str, Any]) -> JsonSchemaValue:
-    """Return the first and the last day. A time of day is left to validation."""
+def _date_bounds(schema: dict[str, Any]) -> JsonSchemaValue:
+    """Return the date bounds. The time of day is left to validation."""
     out = {"x-when": schema["now_op"]} if schema.get("now_op") else {}
     for name, keyword, days in (
         ("ge", "formatMinimum", 0),

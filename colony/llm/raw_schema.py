@@ -1,4 +1,4 @@
-"""A JSON Schema that a caller wrote: whether it is one, and whether an answer follows it."""
+"""Check a JSON Schema that the caller wrote, and validate answers against it."""
 
 import functools
 import json
@@ -27,8 +27,8 @@ class RawSchema:
         draft.check_schema(schema)
         # At a reference to a root that names its draft, jsonschema would go back to the plain validator.
         schema.pop("$schema", None)
-        # An empty registry, because the default one fetches.
-        self._validator = _exact(draft)(
+        # An empty registry, because the default one fetches remote references.
+        self._validator = _with_exact_multiples(draft)(
             schema, registry=referencing.Registry(), format_checker=draft.FORMAT_CHECKER
         )
 
@@ -70,7 +70,7 @@ def _as_dict(value: object) -> dict[str, Any]:
 
 
 def _check_parts(schema: dict[str, Any]) -> None:
-    """This comes before the check against the draft, which is too slow for a schema of any size."""
+    """Run this before validating against the draft, which is too slow for a very large schema."""
     for count, part in enumerate(parts(schema), 1):
         if count > MAX_PARTS:
             raise ValueError(f"it has over {MAX_PARTS} parts")
@@ -79,7 +79,7 @@ def _check_parts(schema: dict[str, Any]) -> None:
 
 
 @functools.cache
-def _exact(draft: Any) -> Any:
+def _with_exact_multiples(draft: Any) -> Any:
     return validators.extend(draft, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
 
 

@@ -1,4 +1,4 @@
-"""The parts of a JSON Schema, and the references between them. Nothing outside a schema is ever fetched."""
+"""Walk a JSON Schema and resolve its `$ref`s. Nothing outside the schema is ever fetched."""
 
 import json
 from collections.abc import Iterator

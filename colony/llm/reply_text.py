@@ -1,4 +1,4 @@
-"""The text of a reply as it is written: in whole characters, and up to a stop string."""
+"""Assemble a reply's text as it is generated: decode UTF-8, and end at a stop string."""
 
 import codecs
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from colony.llm.request import OnText
 
 
 class ReplyText:
-    """Text that may turn out to be the start of a stop string is held back until that is settled."""
+    """Text that may be the start of a stop string is buffered until that is known."""
 
     def __init__(self, stops: Sequence[str], on_text: OnText | None = None) -> None:
         self.stopped = False
@@ -24,19 +24,19 @@ class ReplyText:
         if found := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
             # The stop that ends first wins, so that the text does not depend on how it was cut into tokens.
             self.stopped, self.held = True, ""
-            self._give(text[: min(found)[1]])
+            self._emit(text[: min(found)[1]])
         else:
             ends = range(max(0, len(text) - self._longest), len(text))
             cut = next((at for at in ends if text[at:] in self._starts), len(text))
             self.held = text[cut:]
-            self._give(text[:cut])
+            self._emit(text[:cut])
 
     def finish(self) -> str:
         if not self.stopped:
-            self._give(self.held + self._decoder.decode(b"", final=True))
+            self._emit(self.held + self._decoder.decode(b"", final=True))
         return "".join(self._pieces)
 
-    def _give(self, piece: str) -> None:
+    def _emit(self, piece: str) -> None:
         if piece:
             self._pieces.append(piece)
             if self._on_text:
@@ -44,7 +44,7 @@ class ReplyText:
 
 
 class AnswerStart:
-    """The start of an answer, held back until it is known not to spell the opening of a thought."""
+    """Buffers the start of an answer until it is known not to be a thought's opening marker."""
 
     def __init__(self, opening: str) -> None:
         self._opening = opening.encode()

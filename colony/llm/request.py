@@ -1,4 +1,4 @@
-"""The data that passes between a caller and a language model, whatever runs behind it."""
+"""Requests, messages, replies and usage: the data between a caller and any model backend."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
@@ -44,7 +44,7 @@ class FunctionCall(Struct, frozen=True):
     arguments: str
     """A JSON object."""
     id: str = ""
-    """What an endpoint named the call, if it did."""
+    """The id that an endpoint gave the call, if any."""
 
 
 class ChatMessage(Struct, frozen=True, omit_defaults=True):
@@ -55,7 +55,7 @@ class ChatMessage(Struct, frozen=True, omit_defaults=True):
 
 
 class ToolSpec(Struct, frozen=True):
-    """A tool as a model is told of it."""
+    """A tool's definition, as it is shown to the model."""
 
     name: str
     description: str
@@ -73,13 +73,13 @@ class Usage(Struct, frozen=True):
     trimmed_messages: int = 0
     """How many messages `trim=True` left out, or for `embed` how many texts it shortened."""
     evictions: int = 0
-    """How many warm lanes of other conversations gave way to this call."""
+    """How many warm lanes of other conversations were evicted for this call."""
     first_token_seconds: float = 0.0
     """The time from the call to the model's first output, the wait for a lane included."""
     reasoning_tokens: int = 0
     """The part of `output_tokens` that was thought."""
     preemptions: int = 0
-    """How often the call gave up its lane to a more urgent one, and went on later."""
+    """How often a more urgent call preempted this one, which resumed later."""
 
 
 class Reply(Struct, Generic[T], frozen=True):
@@ -170,7 +170,7 @@ class Request(Struct, frozen=True):
 
 def _check_message(message: ChatMessage) -> None:
     if not isinstance(message, ChatMessage) or not isinstance(message.content, str):
-        raise InvalidValue(f"{message!r:.80} is no message; pass ChatMessage(role, text)")
+        raise InvalidValue(f"{message!r:.80} is not a message; pass ChatMessage(role, text)")
     # A template writes the role unescaped, so only these may reach it.
     if message.role not in get_args(Role):
         raise InvalidValue(f"the role {message.role!r:.80} is not system, user, assistant or tool")

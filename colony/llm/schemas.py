@@ -32,7 +32,7 @@ class AnswerSchema:
 
         if not is_model(schema):
             raise InvalidValue(
-                f"{schema!r:.80} is no schema; pass a pydantic model's class, or a JSON Schema as a dict"
+                f"{schema!r:.80} is not a schema; pass a pydantic model's class, or a JSON Schema as a dict"
             )
         self.name, self.json_schema, self.read = (
             schema.__name__,

@@ -1,4 +1,4 @@
-"""Which model to run, and the memory that it takes."""
+"""`ModelSpec` (a model's settings), `Placement` (where its weights go) and `Footprint` (its memory)."""
 
 import re
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     lanes: int = 4
     """How many calls are decoded together, and how many conversations stay warm."""
     tokens_per_lane: int = 2048
-    """The most that a prompt and its reply may come to."""
+    """The limit on the tokens of a prompt and its reply together."""
     threads: int | None = None
     """CPU threads for decoding. The default suits a machine that has little else to do."""
     reserved_lanes: int = 0
@@ -45,7 +45,7 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     api_key_env: str | None = None
     """The name of the environment variable that holds the endpoint's key."""
     idle_seconds: int | None = 900
-    """How long a colony keeps the model loaded after its last call. None keeps it for good."""
+    """How long a colony keeps the model loaded after its last call. None keeps it forever."""
     gpu_layers: int | None = None
     """How many layers go on the GPU, with the output counted as one. The default is as many as fit."""
     experts_in_ram: int | None = None
@@ -108,16 +108,16 @@ class Placement(Struct, frozen=True):
     gpu_layers: int = -1
     """As llama.cpp counts them: from the last, with the output as one more. -1 is all."""
     experts_in_ram: int = 0
-    """The experts of so many layers, from the first, stay in RAM."""
+    """The experts of this many layers, counted from the first, stay in RAM."""
     mapped: bool = False
-    """Map what stays in RAM, and do not copy it. Truncating the file then kills the process."""
+    """Use mmap for the weights in RAM, and do not copy them. Truncating the file then kills the process."""
 
     @property
     def offloads(self) -> bool:
         return self.gpu_layers >= 0 or self.experts_in_ram > 0
 
     def first_on_gpu(self, layers: int) -> int:
-        """Return the first of so many layers that is on the GPU. Layer number `layers` is the output."""
+        """Return the index of the first layer on the GPU. Layer number `layers` is the output."""
         return 0 if self.gpu_layers < 0 else max(0, layers + 1 - self.gpu_layers)
 
 
@@ -132,7 +132,7 @@ class Footprint(Struct, frozen=True):
     checkpoint_bytes: int = 0
     """The most that the checkpoints of all lanes take. They are always in RAM."""
     host_bytes: int = 0
-    """Beside a GPU, all that is in RAM, the checkpoints included. With no GPU it is 0."""
+    """With a GPU, everything that is in RAM, including the checkpoints. With no GPU it is 0."""
     host_weights_bytes: int = 0
     """The part of `host_bytes` that is weights."""
     host_kv_bytes: int = 0

@@ -1,4 +1,4 @@
-"""The child's end of `in_child`: make one call, send back its outcome, and exit."""
+"""The main module of `in_child`'s process: make one call, send back its result or error, and exit."""
 
 import signal
 import sys

@@ -47,7 +47,7 @@ class Toolbox:
         self._tools: dict[str, type[BaseModel]] = {}
         for tool in tools:
             if not is_model(tool):
-                raise InvalidValue(f"{tool!r:.80} is no tool; pass a subclass of pydantic's BaseModel")
+                raise InvalidValue(f"{tool!r:.80} is not a tool; pass a subclass of pydantic's BaseModel")
             if tool.__name__ in self._tools:
                 raise InvalidValue(f"two tools are named {tool.__name__}; rename one")
             self._tools[tool.__name__] = tool
@@ -66,7 +66,7 @@ def spec_of(name: str, tool: type[BaseModel]) -> ToolSpec:
     from colony.llm.pydantic_schema import json_schema
 
     schema = dict(json_schema(tool))
-    if reference := schema.pop("$ref", None):  # A model that holds itself is only a reference at the top.
+    if reference := schema.pop("$ref", None):  # A recursive model has only a `$ref` at the top.
         schema |= schema["$defs"][reference.rpartition("/")[2]]
     if schema.get("type") != "object":
         raise InvalidValue(f"the tool {name} has no fields; a tool's arguments are an object")

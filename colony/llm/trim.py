@@ -1,11 +1,11 @@
-"""Which turns a conversation loses when it has outgrown its lane."""
+"""Drop the oldest turns of a conversation that is too long for its lane."""
 
 from colony.llm.request import ChatMessage, Request
 
 # No vocabulary averages more characters than this to a token, so a longer ending is not worth tokenizing.
-_MOST_CHARACTERS_A_TOKEN = 16
+_MAX_CHARACTERS_PER_TOKEN = 16
 # A turn costs tokens in the chat template too.
-_CHARACTERS_A_TURN = 16
+_CHARACTERS_PER_TURN = 16
 
 
 def shortenings(request: Request, lane_tokens: int) -> list[tuple[ChatMessage, ...]]:
@@ -22,30 +22,30 @@ def shortenings(request: Request, lane_tokens: int) -> list[tuple[ChatMessage, .
         return [messages]
     first = next((index for index, message in enumerate(messages) if message.role != "system"), 0)
     sizes = list(map(_size, messages))
-    # A cut keeps the message at `asked`, if that is not None, and all from `start` on.
+    # A cut keeps the message at `question`, if that is not None, and all from `start` on.
     cuts: list[tuple[int | None, int]] = [(None, first)]
-    last, asked = cuts[0], first if messages[first].role == "user" else None
+    last, question = cuts[0], first if messages[first].role == "user" else None
     since_cut, remaining = 0, sum(sizes)
     for start in range(first + 1, len(messages)):
         since_cut += sizes[start - 1]
         remaining -= sizes[start - 1]
         message, previous = messages[start], messages[start - 1]
         if message.role == "user" and not (previous.role == "assistant" and previous.call):
-            last, asked = (None, start), start
+            last, question = (None, start), start
         elif message.role == "assistant" and message.call and previous.role == "tool":
-            last = asked, start
+            last = question, start
         else:
             continue
         if since_cut >= lane_tokens:
             since_cut = 0
-            if remaining <= lane_tokens * _MOST_CHARACTERS_A_TOKEN:
+            if remaining <= lane_tokens * _MAX_CHARACTERS_PER_TOKEN:
                 cuts.append(last)
     return [
-        messages[:first] + (() if asked is None else (messages[asked],)) + messages[start:]
-        for asked, start in dict.fromkeys([*cuts, last])
+        messages[:first] + (() if question is None else (messages[question],)) + messages[start:]
+        for question, start in dict.fromkeys([*cuts, last])
     ]
 
 
 def _size(message: ChatMessage) -> int:
     call = message.call if message.role == "assistant" else None
-    return len(message.content) + _CHARACTERS_A_TURN + (len(call.arguments) if call else 0)
+    return len(message.content) + _CHARACTERS_PER_TURN + (len(call.arguments) if call else 0)

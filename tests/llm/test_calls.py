@@ -78,7 +78,7 @@ async def test_even_random_weights_make_only_valid_calls(tiny: str) -> None:
 
 
 @pytest.mark.parametrize(
-    ("tools", "cause"), [([], "0 tools"), ([print], "is no tool"), ([Weather, Weather], "named Weather")]
+    ("tools", "cause"), [([], "0 tools"), ([print], "is not a tool"), ([Weather, Weather], "named Weather")]
 )
 async def test_bad_tools_are_named(tiny: str, tools: list[type[BaseModel]], cause: str) -> None:
     async with open_model(tiny) as model:
@@ -86,7 +86,7 @@ async def test_bad_tools_are_named(tiny: str, tools: list[type[BaseModel]], caus
             await model.call_tool(FRANCE, tools)
 
 
-async def test_a_trim_is_asked_for_and_declared(tiny: str) -> None:
+async def test_trimming_is_opt_in_and_reported_in_usage(tiny: str) -> None:
     async with open_model(ModelSpec(tiny, 1, 512, threads=1)) as model:
         with pytest.raises(ModelError, match="a lane holds 512"):
             await model.score(talk(20), ["a"])

@@ -36,7 +36,7 @@ async def test_the_door_refuses_lanes_that_do_not_fit_and_says_what_would(
     assert "/large" not in [node.path for node in nodes]
 
 
-async def test_an_idle_model_gives_way_to_one_that_is_needed(
+async def test_an_idle_model_is_unloaded_for_one_that_is_needed(
     make_gguf: Callable[..., str], monkeypatch: pytest.MonkeyPatch
 ) -> None:
     names = make_gguf(), make_gguf()

@@ -20,7 +20,7 @@ LONG = [ChatMessage("user", "word " * 300)]
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
 
 
-class Turnstile:
+class StepBarrier:
     """Holds llama.cpp's thread before a step, so that a test decides what happens between two."""
 
     def __init__(self) -> None:
@@ -33,18 +33,18 @@ class Turnstile:
 
 
 @pytest.fixture
-def turnstile(monkeypatch: pytest.MonkeyPatch) -> Iterator[Turnstile]:
-    turnstile, evaluate = Turnstile(), Context.evaluate
+def barrier(monkeypatch: pytest.MonkeyPatch) -> Iterator[StepBarrier]:
+    barrier, evaluate = StepBarrier(), Context.evaluate
 
     def held(self: Context, chunks: Any) -> Any:
-        turnstile.steps += 1
-        turnstile.arrival.set()
-        turnstile.open.wait(60)
+        barrier.steps += 1
+        barrier.arrival.set()
+        barrier.open.wait(60)
         return evaluate(self, chunks)
 
     monkeypatch.setattr(Context, "evaluate", held)
-    yield turnstile
-    turnstile.open.set()
+    yield barrier
+    barrier.open.set()
 
 
 def test_importing_loads_no_heavy_library() -> None:
@@ -56,23 +56,23 @@ def test_importing_loads_no_heavy_library() -> None:
 
 @pytest.mark.model
 @on_both_loops
-def test_a_cancelled_call_stops_at_the_next_step(smollm: str, turnstile: Turnstile, backend: str) -> None:
+def test_a_cancelled_call_stops_at_the_next_step(smollm: str, barrier: StepBarrier, backend: str) -> None:
     async def main() -> None:
         async with open_model(ModelSpec(smollm, lanes=1)) as model:
             async with anyio.create_task_group() as group:
                 group.start_soon(model.chat, LONG)
-                await turnstile.reached()
+                await barrier.reached()
                 group.cancel_scope.cancel()
-            turnstile.open.set()
+            barrier.open.set()
             assert (await model.chat(HELLO, max_tokens=1)).value
 
     anyio.run(main, backend=backend)
-    assert turnstile.steps == 2
+    assert barrier.steps == 2
 
 
 @on_both_loops
-def test_leaving_fails_the_calls_under_way(
-    tiny: str, turnstile: Turnstile, backend: str, monkeypatch: pytest.MonkeyPatch
+def test_closing_the_model_fails_its_running_calls(
+    tiny: str, barrier: StepBarrier, backend: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(llama_backend, "QUEUE", 3)
     causes: list[str] = []
@@ -83,24 +83,24 @@ def test_leaving_fails_the_calls_under_way(
         causes.append(str(caught.value))
 
     async def release() -> None:
-        turnstile.open.set()
+        barrier.open.set()
 
     async def main() -> None:
         async with anyio.create_task_group() as group, open_model(ModelSpec(tiny, lanes=1)) as model:
             for _ in range(5):
                 group.start_soon(call, model)
-            await turnstile.reached()
+            await barrier.reached()
             await anyio.wait_all_tasks_blocked()
             group.start_soon(release)
 
     anyio.run(main, backend=backend)
     assert sum("closed before it answered" in cause for cause in causes) == 3
     assert sum("is closed" in cause for cause in causes) == 2  # These never got into the queue.
-    assert turnstile.steps == 1
+    assert barrier.steps == 1
 
 
 @on_both_loops
-def test_errors_come_out_bare(tiny: str, backend: str) -> None:
+def test_errors_are_not_wrapped_in_an_exception_group(tiny: str, backend: str) -> None:
     async def main() -> None:
         with pytest.raises(KeyError):
             async with open_model(tiny):
@@ -148,19 +148,19 @@ def test_a_cancelled_load_frees_the_model_and_the_thread(
     assert not threads[1].is_alive()
 
 
-def test_asyncio_s_own_cancellation_works_too(tiny: str, turnstile: Turnstile) -> None:
+def test_asyncio_s_own_cancellation_works_too(tiny: str, barrier: StepBarrier) -> None:
     async def main() -> None:
         async with open_model(ModelSpec(tiny, lanes=1, threads=1)) as model:
             task = asyncio.create_task(model.chat(LONG))
-            await turnstile.reached()
+            await barrier.reached()
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task
-            turnstile.open.set()
+            barrier.open.set()
             await model.score(HELLO, ["a"])
 
     asyncio.run(main())
-    assert turnstile.steps == 2
+    assert barrier.steps == 2
 
 
 async def test_models_share_one_thread(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:

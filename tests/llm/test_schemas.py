@@ -265,8 +265,8 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        (int, "is no schema"),
-        ('{"type": "string"}', "is no schema"),
+        (int, "is not a schema"),
+        ('{"type": "string"}', "is not a schema"),
         (Opaque, "Opaque has no JSON Schema"),
         ({"type": "text"}, "at $.type"),
         ({"properties": {"a": {"pattern": "("}}}, "at $.properties.a.pattern"),

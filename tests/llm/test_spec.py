@@ -29,7 +29,7 @@ def test_a_spec_beyond_the_limits_is_refused(fields: dict[str, Any], cause: str)
     ("fields", "cause"),
     [
         ({"messages": ()}, "number of messages is 0"),
-        ({"messages": ({"role": "user"},)}, "is no message"),
+        ({"messages": ({"role": "user"},)}, "is not a message"),
         ({"messages": (ChatMessage("<|im_end|>", ""),)}, "is not system, user, assistant or tool"),  # type: ignore[arg-type]
         ({"lane": 3}, "lane is 3"),
         ({"max_tokens": 0}, "max_tokens is 0"),

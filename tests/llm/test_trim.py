@@ -22,7 +22,7 @@ def test_a_long_run_of_calls_loses_its_oldest_and_keeps_the_task():
     assert all(kept == (SYSTEM, task, *messages[2 - len(kept) :]) for kept in found)
 
 
-def test_no_cut_parts_a_call_from_its_result_or_from_its_question():
+def test_trimming_never_separates_a_call_from_its_result_or_from_its_question():
     dice = random.Random(0)
     for _ in range(100):
         messages, asked_before = [SYSTEM], {}

@@ -1,4 +1,4 @@
-"""The planner's verdict as the door and a load need it: where each model goes, or why it is refused."""
+"""Admission control for the door and for loads: place each model, or raise why it does not fit."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -16,18 +16,16 @@ from colony.words import counted
 def admit_all(
     asked: Sequence[Wanted], staying: Sequence[Wanted], held: Sequence[Placed], known: Room | Sides
 ) -> tuple[list[Placed], Room]:
-    """Place models that are to be loaded at once. One of `staying` that cannot load refuses nothing.
+    """Place models that will be loaded together. A model in `staying` that cannot load is ignored.
 
-    `known` is the room, or else what loaded models take of it.
+    `known` is the available memory if it was already measured, or else what loaded models use of it.
     """
-    room = _room(known)
+    room = _available_memory(known)
     with open_planner(room) as planner:
-        placed = _placed_or_refused(
-            Question(planner, [*asked, *_loadable(planner, staying, room)], room, held)
-        )
+        placed = _place_or_raise(Question(planner, [*asked, *_loadable(planner, staying, room)], room, held))
         for spec, path in asked:
             if planner.model(path).cut_off:
-                raise ModelError(f"the file of {spec.name} ends within its weights; get it again")
+                raise ModelError(f"the file of {spec.name} is truncated; download it again")
         return placed, room
 
 
@@ -40,54 +38,55 @@ def admit_one(
 ) -> tuple[Placed, Room]:
     """Place a model that is about to load, leaving room for `expected` if there is any.
 
-    The `idle` ones of `held` can be unloaded. If that would get more of this model on the GPU, it is refused.
+    The `idle` models in `held` can be unloaded. Raise `OverBudget` if unloading them would put more of this
+    model on the GPU.
     """
-    room = _room(known)
+    room = _available_memory(known)
     with open_planner(room) as planner:
         others = list(_loadable(planner, expected, room)) if room.is_gpu else []
 
         def with_others(fixed: Sequence[Placed]) -> Placed | None:
-            to_come = [one for one in others if one.spec not in {model.spec for model in fixed}]
+            upcoming = [one for one in others if one.spec not in {model.spec for model in fixed}]
             with suppress(ModelError):
-                verdict = planner.judge([wanted, *to_come], room, fixed)
-                # Until a spec that covers them comes, smaller ones have caches of their own.
+                verdict = planner.judge([wanted, *upcoming], room, fixed)
+                # Smaller specs have their own caches until a spec that covers them is loaded.
                 if verdict.fits and min(left_over(room, fixed, verdict.placed[:1])) >= 0:
                     return verdict.placed[0]
             return None
 
-        placed = with_others(held) or _placed_or_refused(Question(planner, [wanted], room, held))[0]
+        placed = with_others(held) or _place_or_raise(Question(planner, [wanted], room, held))[0]
         better = with_others([model for model in held if model.spec not in idle])
         if better and better.footprint.host_weights_bytes < placed.footprint.host_weights_bytes:
             raise OverBudget(f"an idle model has the share of the GPU that {wanted.spec.name} needs")
         return placed, room
 
 
-def _room(known: Room | Sides) -> Room:
+def _available_memory(known: Room | Sides) -> Room:
     return known if isinstance(known, Room) else room_at_hand(known)
 
 
 def _loadable(planner: Planner, models: Sequence[Wanted], room: Room) -> Iterator[Wanted]:
     for model in models:
-        with suppress(ModelError):  # Loading it will name what is wrong with it.
+        with suppress(ModelError):  # Its own load will report the error.
             if not planner.judge([model], room).faults:
                 yield model
 
 
-def _placed_or_refused(question: Question) -> list[Placed]:
-    verdict = question.verdict()
+def _place_or_raise(problem: Question) -> list[Placed]:
+    verdict = problem.verdict()
     if min(verdict.left) < 0:
-        raise OverBudget("; also, ".join([_why_too_large(question, verdict), *verdict.faults[:1]]))
+        raise OverBudget("; also, ".join([_why_too_large(problem, verdict), *verdict.faults[:1]]))
     if verdict.faults:
         raise ModelError(verdict.faults[0])
     return verdict.placed
 
 
-def _why_too_large(question: Question, verdict: Verdict) -> str:
-    """Blame the first model that one change would cure, or else the largest."""
-    count, room = len(verdict.placed), question.room
-    curable = ((index, ways) for index in range(count) if (ways := what_would_fit(question, index)))
+def _why_too_large(problem: Question, verdict: Verdict) -> str:
+    """Explain the refusal by the first model that one change would make fit, or else by the largest."""
+    count, room = len(verdict.placed), problem.room
+    fixable = ((index, fixes) for index in range(count) if (fixes := what_would_fit(problem, index)))
     sizes = [model.footprint.total_bytes + model.footprint.host_bytes for model in verdict.placed]
-    index, ways = next(curable, (sizes.index(max(sizes)), []))
+    index, fixes = next(fixable, (sizes.index(max(sizes)), []))
     model = verdict.placed[index]
     spec, size = model.spec, model.footprint
     if verdict.left.device >= 0 and room.ram:
@@ -99,15 +98,15 @@ def _why_too_large(question: Question, verdict: Verdict) -> str:
         listed = ", ".join(f"{name} {show_size(part)}" for name, part in parts.items() if part)
         needs = f"{show_size(size.total_bytes)} ({listed})" + f" with {model.where}" * room.is_gpu
         limit, others = room.device, verdict.used.device - size.total_bytes
-    if ram := ram_that_would_do(question):
-        ways.append(f"{show_size(ram)} of RAM")
+    if ram := ram_that_would_do(problem):
+        fixes.append(f"{show_size(ram)} of RAM")
     return (
         f"{spec.name} with {counted(spec.lanes, 'lane')} of {spec.tokens_per_lane} tokens needs {needs}, "
         f"but {limit.description}"
         + (f", and other models take {show_size(others)}" if others > 0 else "")
         + (
-            f"; it would fit with {' or '.join(ways)}"
-            if ways
+            f"; it would fit with {' or '.join(fixes)}"
+            if fixes
             else "; no one change makes it fit: see `colony kv`"
         )
     )

@@ -1,4 +1,4 @@
-"""What would fit. Each answer has been through the planner: nothing here extrapolates."""
+"""Suggest settings that would fit in memory. The planner checks each one; nothing is extrapolated."""
 
 import math
 from bisect import bisect_left
@@ -21,7 +21,7 @@ _TOKENS_STEP = 256  # llama.cpp rounds a cache up to this.
 
 
 class Question(NamedTuple):
-    """Models and their room. An `index` picks one of `wanted` to change, while the others stay."""
+    """Models and the available memory. An `index` picks the one in `wanted` to change; the others stay."""
 
     planner: Planner
     wanted: Sequence[Wanted]
@@ -45,73 +45,73 @@ def with_lanes(spec: ModelSpec, lanes: int) -> ModelSpec:
     return replace(spec, lanes=lanes, reserved_lanes=min(spec.reserved_lanes, lanes - 1))
 
 
-def most_lanes(question: Question, index: int) -> int:
-    spec = question.wanted[index].spec
+def most_lanes(problem: Question, index: int) -> int:
+    spec = problem.wanted[index].spec
     return _how_many_fit(
         range(1, _lane_limit(spec) + 1),
-        lambda n: question.with_spec(index, with_lanes(spec, n)).verdict().fits,
+        lambda n: problem.with_spec(index, with_lanes(spec, n)).verdict().fits,
     )
 
 
-def what_would_fit(question: Question, index: int) -> list[str]:
+def what_would_fit(problem: Question, index: int) -> list[str]:
     """Return changes to one spec, any one of which makes all the models fit."""
-    spec, path = question.wanted[index]
-    model = question.planner.model(path)
+    spec, path = problem.wanted[index]
+    model = problem.planner.model(path)
 
     def fits(changed: ModelSpec) -> bool:
-        with suppress(ModelError):  # Not every model takes a quantized cache.
-            return question.with_spec(index, changed).verdict().fits
+        with suppress(ModelError):  # Not every model supports a quantized cache.
+            return problem.with_spec(index, changed).verdict().fits
         return False
 
-    ways = []
+    fixes = []
     fewer = range(spec.reserved_lanes + 1, spec.lanes)
     if count := _how_many_fit(fewer, lambda n: fits(replace(spec, lanes=n))):
-        ways.append(f"lanes = {fewer[count - 1]}")
+        fixes.append(f"lanes = {fewer[count - 1]}")
     longest = model.trained_tokens if model.too_long(spec) else spec.tokens_per_lane
     shorter = [*range(_TOKENS_STEP, longest, _TOKENS_STEP), *[longest] * model.too_long(spec)]
     if count := _how_many_fit(shorter, lambda n: fits(replace(spec, tokens_per_lane=n))):
-        ways.append(f"tokens_per_lane = {shorter[count - 1]}")
+        fixes.append(f"tokens_per_lane = {shorter[count - 1]}")
     if kv_type := next((x for x in get_args(KvType) if fits(replace(spec, kv_type=x))), None):
-        ways.append(f'kv_type = "{kv_type}"')
+        fixes.append(f'kv_type = "{kv_type}"')
     if spec.checkpoints and fits(replace(spec, checkpoints=0)):
         count = _how_many_fit(range(1, spec.checkpoints), lambda n: fits(replace(spec, checkpoints=n)))
-        ways.append(f"checkpoints = {count}")
-    ways += [
+        fixes.append(f"checkpoints = {count}")
+    fixes += [
         f"{field} unset"
         for field in ("gpu_layers", "experts_in_ram")
         if getattr(spec, field) is not None and fits(replace(spec, **{field: None}))
     ]
-    return ways
+    return fixes
 
 
-def ram_that_would_do(question: Question) -> int | None:
+def ram_that_would_do(problem: Question) -> int | None:
     """Return the RAM with which the models fit beside the GPU, if any amount is enough."""
-    if not question.room.is_gpu:
+    if not problem.room.is_gpu:
         return None
-    verdict = question._replace(room=replace(question.room, ram=Limit(2**63, 0, "", False))).verdict()
+    verdict = problem._replace(room=replace(problem.room, ram=Limit(2**63, 0, "", False))).verdict()
     return verdict.used.host if verdict.fits else None
 
 
-def best_lanes(question: Question) -> list[int] | None:
-    """Share the room out in proportion to the lanes that were asked for. None if one each is too many.
+def best_lanes(problem: Question) -> list[int] | None:
+    """Divide the memory in proportion to the requested lanes. Return None if one lane each does not fit.
 
-    Lanes are not worth slower tokens. So weights move to RAM only if one lane each needs that, and then no
-    more of them than the lanes that were asked for need.
+    More lanes are not worth slower decoding. So weights move to RAM only if one lane each needs that, and
+    then no more of them than the requested lanes need.
     """
-    specs = [one.spec for one in question.wanted]
-    # An embedder keeps nothing warm, and gains little from more lanes.
+    specs = [one.spec for one in problem.wanted]
+    # An embedder caches nothing, and gains little from more lanes.
     limits = [
-        spec.lanes if question.planner.model(path).is_embedder else _lane_limit(spec)
-        for spec, path in question.wanted
+        spec.lanes if problem.planner.model(path).is_embedder else _lane_limit(spec)
+        for spec, path in problem.wanted
     ]
     lanes, most_in_ram = [spec.reserved_lanes + 1 for spec in specs], math.inf
-    if (on_gpu := question._replace(room=replace(question.room, ram=None)).with_lanes(lanes).verdict()).fits:
+    if (on_gpu := problem._replace(room=replace(problem.room, ram=None)).with_lanes(lanes).verdict()).fits:
         most_in_ram = _weights_in_ram(on_gpu)
-    elif (asked := question.verdict()).fits:
+    elif (asked := problem.verdict()).fits:
         most_in_ram = _weights_in_ram(asked)
 
     def fits(lanes: Sequence[int]) -> bool:
-        verdict = question.with_lanes(lanes).verdict()
+        verdict = problem.with_lanes(lanes).verdict()
         return verdict.fits and _weights_in_ram(verdict) <= most_in_ram
 
     def scaled(share: Fraction) -> list[int]:
@@ -122,7 +122,7 @@ def best_lanes(question: Question) -> list[int] | None:
     if not (count := _how_many_fit(shares, lambda share: fits(scaled(share)))):
         return None
     lanes = scaled(shares[count - 1])
-    # What is left is too little for a lane of one model, but may do for several of another.
+    # The remaining memory is too little for a lane of one model, but may hold several of another.
     for index in sorted(range(len(specs)), key=lambda index: lanes[index] / specs[index].lanes):
         more = [[*lanes[:index], n, *lanes[index + 1 :]] for n in range(lanes[index] + 1, limits[index] + 1)]
         if count := _how_many_fit(more, fits):
@@ -139,7 +139,7 @@ def _lane_limit(spec: ModelSpec) -> int:
 
 
 def _how_many_fit(ascending: Sequence[T], fits: Callable[[T], bool]) -> int:
-    # Doubling first, because a dry run takes time in proportion to its size.
+    # Exponential search, because a dry run takes time in proportion to its size.
     low, high = 0, 1
     while high <= len(ascending) and fits(ascending[high - 1]):
         low, high = high, 2 * high

@@ -1,4 +1,4 @@
-"""One budget for all the models of a process: checked at the door, and again before each load."""
+"""The memory budget for all models of a process: checked at the door, and again before each load."""
 
 import logging
 import threading
@@ -25,7 +25,7 @@ from colony.llm.spec import ModelSpec, Placement
 logger = logging.getLogger("colony.llm")
 
 SECONDS_FOR_A_HEADER = 30
-_MOST_REMEMBERED = 256
+_MAX_CACHED_PLACEMENTS = 256
 
 Specs = Callable[[], Collection[ModelSpec]]
 
@@ -44,10 +44,10 @@ class Claim:
 
 class Review(NamedTuple):
     refusal: ModelError | None
-    """It is an `OverBudget` if memory is what they lack."""
+    """An `OverBudget` if the cause is lack of memory."""
     placed: list[Placed]
     unchecked: list[ModelError]
-    """Why headers could not be had. Those models are checked when they are loaded."""
+    """Errors from fetching headers. Those models are checked when they are loaded."""
 
 
 class KnownPlan(NamedTuple):
@@ -61,16 +61,16 @@ class KnownPlan(NamedTuple):
     loaded: list[Placed]
 
 
-# Memory is the process's, whichever colony or event loop a model belongs to.
+# These are global, because all colonies and event loops share the process's memory.
 _claims: list[Claim] = []
 _colonies: list[tuple[Specs, Specs]] = []
 _planned: dict[ModelSpec, tuple[Placed, Room]] = {}
-"""The latest is last."""
+"""Ordered from oldest to newest."""
 _lock = threading.Lock()
 
 
 def known_plan() -> KnownPlan:
-    """This asks the planner nothing, and so costs nothing."""
+    """Return cached results only. The planner is not run, so this is cheap."""
     with _lock:
         planned, claims = list(_planned.values()), list(_claims)
     placed = {model.spec: model for model in (*(x for x, _ in planned), *(x.model for x in claims))}
@@ -80,20 +80,20 @@ def known_plan() -> KnownPlan:
     )
 
 
-def _remember(placed: Iterable[Placed], room: Room) -> None:
+def _cache_placements(placed: Iterable[Placed], room: Room) -> None:
     with _lock:
         for model in placed:
             _planned.pop(model.spec, None)
             _planned[model.spec] = model, room
-        for spec in list(_planned)[:-_MOST_REMEMBERED]:
+        for spec in list(_planned)[:-_MAX_CACHED_PLACEMENTS]:
             del _planned[spec]
 
 
 @contextmanager
 def expecting(specs: Specs, idle: Specs) -> Iterator[None]:
-    """Have each load leave room on the GPU for a colony's `specs`.
+    """Make each load leave GPU memory free for a colony's `specs`.
 
-    `idle` gives those that the colony would unload if a load of its own raised `OverBudget`.
+    `idle` returns the specs that the colony would unload if one of its loads raised `OverBudget`.
     """
     _colonies.append(colony := (specs, idle))
     try:
@@ -106,16 +106,16 @@ async def gpu_budget() -> int:
     """Return how many bytes of GPU memory all models together may take. It is 0 if llama.cpp has no GPU."""
     if not gpu_backends():
         return 0
-    known = _known(list(_claims))
+    known = _known_memory(list(_claims))
     room = known if isinstance(known, Room) else await in_child(room_at_hand, known)
     return room.device.size if room.is_gpu else 0
 
 
 async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec] = ()) -> Review:
-    """Say whether the `asked` models would load beside those that are `staying`, all at once."""
+    """Check whether the `asked` models and the `staying` ones can all be loaded at the same time."""
     staying, claims = set(staying), list(_claims)
     asked = set(asked) - staying
-    # A model that is never unloaded cannot make way.
+    # A model that is never unloaded keeps its placement.
     held = [x.model for x in claims if x.model.spec in asked | staying and x.model.spec.idle_seconds is None]
     fixed = {model.spec for model in held}
     new, unchecked = await _with_headers(asked - fixed)
@@ -125,11 +125,11 @@ async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec]
         return Review(None, [], unchecked)
     try:
         others, _ = await _with_headers(staying - fixed)
-        placed, room = await in_child(admit_all, new, others, held, _known(list(_claims)))
+        placed, room = await in_child(admit_all, new, others, held, _known_memory(list(_claims)))
     except ModelError as error:
         return Review(error, [], unchecked)
     # The change may be only a preview, so the models that stay keep the places that they had.
-    _remember((model for model in placed if model.spec in asked), room)
+    _cache_placements((model for model in placed if model.spec in asked), room)
     return Review(None, placed, unchecked)
 
 
@@ -139,30 +139,36 @@ async def why_refused(asked: Collection[ModelSpec], staying: Collection[ModelSpe
 
 @asynccontextmanager
 async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
-    """Hold a model's share of the budget. Raise `OverBudget`, or `ModelError` if it could never load."""
+    """Reserve a model's memory. Raise `OverBudget`, or `ModelError` if it could never load."""
     colonies = [(specs(), idle) for specs, idle in list(_colonies)]
     others = {other for specs, _ in colonies for other in specs if other != spec}
     expected, _ = await _with_headers(others if gpu_backends() else ())
     while True:
         before = list(_claims)
         idle = {other for specs, idle in colonies if spec in specs for other in idle()}
-        question = Wanted(spec, path), expected, [other.model for other in before], idle, _known(before)
+        arguments = (
+            Wanted(spec, path),
+            expected,
+            [other.model for other in before],
+            idle,
+            _known_memory(before),
+        )
         try:
             if runs_isolated(spec):
-                model, room = await in_child(admit_one, *question)
+                model, room = await in_child(admit_one, *arguments)
             else:
                 with llama_thread() as thread:
-                    model, room = await wait_for(thread.submit(admit_one, *question))
+                    model, room = await wait_for(thread.submit(admit_one, *arguments))
         except OverBudget:
             if _claims == before:
                 raise
             continue
         with _lock:
-            if _claims == before:  # Or else another model came or went meanwhile.
+            if _claims == before:  # Otherwise another model was loaded or unloaded meanwhile.
                 _claims.append(mine := Claim(model, room))
                 break
     try:
-        _remember([model], room)
+        _cache_placements([model], room)
         *_, line = describe([*(other.model for other in before), model])
         logger.info("%s", line)
         yield mine
@@ -171,8 +177,8 @@ async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
             _claims.remove(mine)
 
 
-def _known(claims: list[Claim]) -> Room | Sides:
-    """While a model loads there is no telling how much of it is free, so the room found before it stands."""
+def _known_memory(claims: list[Claim]) -> Room | Sides:
+    """Free memory cannot be measured during a load, so then reuse the measurement from before it."""
     loading = next((claim.room for claim in claims if not claim.loaded), None)
     return loading or no_longer_free([claim.model for claim in claims])
 

@@ -1,4 +1,4 @@
-"""A plan as a picture."""
+"""Plot a memory plan with matplotlib, for `colony kv`."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def draw(plan: Plan, target: Path) -> None:
 
 def _draw_table(plan: Plan, figure: Figure) -> None:
     lengths = sorted({row.tokens_per_slot for row in plan.table})
-    # A GPU that gives up weights is always full, and what changes is how much is in RAM.
+    # With offloading the GPU is always full, so plot how much is in RAM instead.
     offloads = any(row.offloaded for row in plan.table)
     always = all(row.offloaded == list(row.headroom_bytes) for row in plan.table)
     kinds = ["Headroom"] * (not always) + ["In RAM"] * offloads

@@ -1,4 +1,4 @@
-"""The memory that models are measured against."""
+"""The free and total memory of the GPU or the host, and the sizes of some known cards."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +10,7 @@ from colony.llm.errors import InvalidValue
 from colony.llm.llama.build import import_llama
 from colony.llm.sizes import GIB
 
-# The makers' figures, in GiB.
+# The manufacturers' figures, in GiB.
 CARDS = {"rtx3060": 12, "rtx3090": 24, "rtx4070": 12, "rtx4080": 16, "rtx4090": 24, "rtx5090": 32}
 
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -25,12 +25,12 @@ class Device(Struct, frozen=True):
 
     @property
     def reserve_bytes(self) -> int:
-        """What is kept back for all that llama.cpp does not count: the driver's pools, a desktop, Python."""
+        """Memory reserved for what llama.cpp does not count: the driver's pools, a desktop, Python."""
         return min(GIB, self.total_bytes // 10)
 
 
 def card(name: str) -> Device:
-    """Describe a card that is not at hand, as if it were empty."""
+    """Describe a known card that need not be installed here, as if it were empty."""
     if name.lower() not in CARDS:
         raise InvalidValue(
             f"no device is called {name!r:.80}; name one of {', '.join(CARDS)}, or give a budget"
@@ -52,20 +52,20 @@ def device_at_hand() -> Device:
 def host_at_hand() -> Device:
     import psutil
 
-    # ggml calls all of the host's memory free, and psutil knows no container's or service's limit.
+    # ggml reports all host memory as free, and psutil ignores a container's or service's limit.
     memory = psutil.virtual_memory()
     free, total = zip((memory.available, memory.total), *_cgroup_memory(), strict=True)
     return Device("CPU", False, min(free), min(total))
 
 
 def _cgroup_memory() -> Iterator[tuple[int, int]]:
-    """Yield the free and total bytes under each limit that holds for this process."""
+    """Yield the free and total bytes under each cgroup limit that applies to this process."""
     try:
         own = Path(_OWN_CGROUP.read_text().rpartition("0::/")[2].strip())
     except OSError:
         return
     for group in own, *own.parents:
-        with suppress(OSError, ValueError, KeyError):  # No limit reads "max".
+        with suppress(OSError, ValueError, KeyError):  # Without a limit, the file holds "max".
             limit, used = (
                 int((_CGROUPS / group / f"memory.{part}").read_text()) for part in ("max", "current")
             )

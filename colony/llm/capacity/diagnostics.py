@@ -1,4 +1,4 @@
-"""Whether this machine can run models as well as its hardware allows."""
+"""The model checks of `colony doctor`: the llama.cpp build, GPU, memory and cache folders."""
 
 import os
 import re
@@ -24,7 +24,7 @@ Status = Literal["ok", "warn", "fail"]
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
-_SECONDS_FOR_THE_DRIVER = 10
+_NVIDIA_SMI_TIMEOUT_SECONDS = 10
 _UNUSED = "THE GPU IS NOT USED"
 _REBUILD = "`make install CUDA=1`"
 
@@ -44,19 +44,19 @@ async def examine() -> list[Finding]:
         features = ", ".join(re.findall(r"(\w+) = 1\b", build.features)) or "no extensions"
         findings = [
             Finding("llama.cpp", "ok", f"llama-cpp-python {build.version}, with {features}"),
-            Finding("gpu", *_gpu(build, await _cards_of_the_driver())),
+            Finding("gpu", *_gpu(build, await _nvidia_smi_cards())),
             memory,
         ]
     return [*findings, _finding("models", _models), _finding("lanes", _lanes)]
 
 
 def placements(placed: list[Placed]) -> list[Finding]:
-    """Say what goes where. Layers in RAM are slow enough for a warning, unless the spec put them there."""
+    """Report each placement. Layers in RAM are slow, so warn unless the spec asked for them."""
     found = []
     for model, line in zip(placed, describe(placed), strict=True):
         slow = model.placement.gpu_layers >= 0 and model.spec.gpu_layers is None
-        cure = "; fewer or shorter lanes, or a smaller model, would run faster" * slow
-        found.append(Finding("placement", "warn" if slow else "ok", line + cure))
+        advice = "; fewer or shorter lanes, or a smaller model, would run faster" * slow
+        found.append(Finding("placement", "warn" if slow else "ok", line + advice))
     return found
 
 
@@ -64,9 +64,9 @@ def _examine_build() -> tuple[Build, Finding]:
     return describe_build(), _finding("memory", _memory)
 
 
-def _finding(check: str, look: Callable[[], tuple[Status, str]]) -> Finding:
+def _finding(check: str, run_check: Callable[[], tuple[Status, str]]) -> Finding:
     try:
-        return Finding(check, *look())
+        return Finding(check, *run_check())
     except (ModelError, OSError) as error:
         return Finding(check, "fail", str(error))
 
@@ -75,19 +75,22 @@ def _gpu(build: Build, cards: list[str]) -> tuple[Status, str]:
     if build.device.is_gpu:
         return "ok", f"models run on {build.device.name}, and what it cannot hold goes in RAM"
     if cards:
-        cure = (
+        advice = (
             "It has CUDA, so check CUDA_VISIBLE_DEVICES, and that the driver is no older than the toolkit"
             if build.has_cuda
             else f"Rebuild it with {_REBUILD}"
         )
-        return "fail", f"{_UNUSED}: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {cure}"
-    if _nvidia_on_the_bus():
+        return (
+            "fail",
+            f"{_UNUSED}: llama.cpp cannot use {', '.join(cards)}, so models run on the CPU. {advice}",
+        )
+    if _has_nvidia_pci_device():
         return "warn", f"{_UNUSED}: an NVIDIA card has no working driver. Install it, then run {_REBUILD}"
     return "ok", "no NVIDIA card found; models run on the CPU"
 
 
-async def _cards_of_the_driver() -> list[str]:
-    with suppress(OSError), anyio.move_on_after(_SECONDS_FOR_THE_DRIVER):
+async def _nvidia_smi_cards() -> list[str]:
+    with suppress(OSError), anyio.move_on_after(_NVIDIA_SMI_TIMEOUT_SECONDS):
         done = await anyio.run_process(
             ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], check=False
         )
@@ -96,7 +99,7 @@ async def _cards_of_the_driver() -> list[str]:
     return []
 
 
-def _nvidia_on_the_bus() -> bool:
+def _has_nvidia_pci_device() -> bool:
     with suppress(OSError):
         return any(
             (slot / "vendor").read_text().strip() == _NVIDIA
@@ -128,7 +131,7 @@ def _models() -> tuple[Status, str]:
 def _lanes() -> tuple[Status, str]:
     folder, quota = lane_folder(), lane_quota()
     if not quota:
-        return "ok", "COLONY_LANE_QUOTA is 0, so an evicted lane comes back cold"
+        return "ok", "COLONY_LANE_QUOTA is 0, so an evicted lane's prompt is computed again"
     if (free := _writable_bytes(folder)) < LEAVE_FREE:
         return "warn", f"the disk of {folder} has only {show_size(free)} free, so no lane is saved"
     used = sum(file.stat().st_size for file in folder.glob("*.lane"))
@@ -138,5 +141,5 @@ def _lanes() -> tuple[Status, str]:
 def _writable_bytes(folder: Path) -> int:
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise ModelError(f"cannot write to {folder}, because {nearest} is no writable folder")
+        raise ModelError(f"cannot write to {folder}, because {nearest} is not a writable folder")
     return shutil.disk_usage(nearest).free

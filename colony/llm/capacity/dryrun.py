@@ -21,16 +21,16 @@ from colony.llm.llama.weights import Weights, open_weights
 from colony.llm.sizes import Sides
 from colony.llm.spec import Footprint, ModelSpec, Placement
 
-_WIDEST_PADDING = 31  # At GGUF's default alignment.
+_MAX_PADDING = 31  # At GGUF's default alignment.
 _FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 
 
 class DryModel:
-    """`path` is a model, or no more of one than its header. Closing `resources` frees it."""
+    """`path` is a model file, or only its header. Closing `resources` frees the dry run."""
 
     def __init__(self, path: Path, resources: ExitStack, *, on_gpu: bool) -> None:
         layouts = {part: _layout(part) for part in _parts(path)}
-        self._whole = resources.enter_context(_at_full_length(layouts))
+        self._full_length_path = resources.enter_context(_at_full_length(layouts))
         self._resources = resources
         self._on_gpu = on_gpu
         self._has_gpu = on_gpu and bool(gpus())
@@ -49,7 +49,7 @@ class DryModel:
         self.cut_off = any(
             layout.header_bytes < part.stat().st_size < layout.file_bytes for part, layout in layouts.items()
         )
-        """The file has some of the weights but not all, as after a download that broke off."""
+        """The file has some of the weights but not all, as after an interrupted download."""
 
     def too_long(self, spec: ModelSpec) -> bool:
         return not self.is_embedder and 0 < self.trained_tokens < spec.tokens_per_lane
@@ -63,14 +63,14 @@ class DryModel:
         return None
 
     def _footprint(self, spec: ModelSpec, placement: Placement, *, rough: bool) -> Footprint:
-        """`rough` takes the compute buffers from a run with all on the GPU, which spares a dry load."""
+        """`rough` takes the compute buffers from a run with everything on the GPU, which saves a dry load."""
         caches, compute = self._context(spec, placement if self._has_gpu and not rough else Placement())
         first = placement.first_on_gpu(self.layers)
         in_ram = [size for cache in caches for layer, size in self._by_layer(cache).items() if layer < first]
         kv = sum(cache.size for cache in caches)
         kv_in_ram = round(sum(in_ram))
         if self._on_gpu and not self._has_gpu:
-            compute = self._on_a_card(compute.device, placement, round(max(in_ram, default=0)))
+            compute = self._estimate_gpu_compute(compute.device, placement, round(max(in_ram, default=0)))
         return footprint_of(
             spec,
             self._weights(Placement()).model,
@@ -81,11 +81,11 @@ class DryModel:
             on_gpu=self._on_gpu,
         )
 
-    def _on_a_card(self, on_cpu: int, placement: Placement, cache_in_ram: int) -> Sides:
-        """Estimate the compute buffers of a card that is not here, from the CPU's.
+    def _estimate_gpu_compute(self, on_cpu: int, placement: Placement, cache_in_ram: int) -> Sides:
+        """Estimate the compute buffers of a card that is not installed, from those of the CPU.
 
-        A card evaluates all of a prompt, so it takes a copy of each tensor in RAM in turn. For a layer in RAM
-        it copies the cache too, and the attention mask, which is less than the CPU's buffer.
+        A card evaluates the whole prompt, so it copies each tensor in RAM, one at a time. For a layer in RAM
+        it also copies the cache, and the attention mask, which is smaller than the CPU's buffer.
         """
         copies = self._tensors.largest_in_ram(placement) + (cache_in_ram + on_cpu if cache_in_ram else 0)
         return Sides(on_cpu + copies, on_cpu)
@@ -98,12 +98,14 @@ class DryModel:
 
     def _load(self, placement: Placement) -> Weights:
         overrides: dict[str, str | int] = {}
-        if placement.offloads:  # The vocabulary takes most of a dry load's time and memory, and one will do.
+        if (
+            placement.offloads
+        ):  # Load the vocabulary only once: it takes most of a dry load's time and memory.
             first = self._weights(Placement())
             size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(first.model))
             architecture = first.log.find(r"print_info: arch += (\S+)")[0]
             overrides = {"tokenizer.ggml.model": "none", f"{architecture}.vocab_size": size}
-        weights = open_weights(self._whole, placement, StopFlag(), dry=True, metadata=overrides)
+        weights = open_weights(self._full_length_path, placement, StopFlag(), dry=True, metadata=overrides)
         return self._resources.enter_context(weights)
 
     def _measure(self, spec: ModelSpec, placement: Placement) -> tuple[list[Cache], Sides]:
@@ -125,7 +127,7 @@ def _layout(path: Path) -> Layout:
     if layout is None and path.stat().st_size <= MAX_HEADER_BYTES:
         # A header that was written alone lacks the padding that would come before the weights.
         with tempfile.NamedTemporaryFile(prefix="colony-header-", buffering=0) as padded:
-            padded.write(path.read_bytes() + bytes(_WIDEST_PADDING))
+            padded.write(path.read_bytes() + bytes(_MAX_PADDING))
             layout = read_layout(Path(padded.name))
     if layout is None:
         raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a GGUF file?")

@@ -1,6 +1,7 @@
-"""Whether models fit, and where their weights go. `check`, the door, `doctor`, `kv` and a load all ask here.
+"""The memory planner: whether models fit, and where their weights go.
 
-Ask on llama.cpp's thread, or in a child process. Importing this does not load llama.cpp.
+`check`, the door, `doctor`, `kv` and each load all use it. Call it on llama.cpp's thread, or in a child
+process. Importing this does not load llama.cpp.
 """
 
 from __future__ import annotations
@@ -33,11 +34,11 @@ class Wanted(NamedTuple):
 
 class Verdict(NamedTuple):
     placed: list[Placed]
-    """One for each wanted model. If they do not fit, this is the nearest that they came."""
+    """One for each wanted model. If they do not fit, this is the closest attempt."""
     used: Sides
-    """With the models that were held."""
+    """Including the `held` models."""
     left: Sides
-    """Negative where the room is too small."""
+    """Negative where there is too little memory."""
     faults: list[str]
     """Why models would not load in any amount of memory."""
 
@@ -47,12 +48,12 @@ class Verdict(NamedTuple):
 
     @property
     def headroom(self) -> int:
-        """What is left on the device, unless RAM falls shorter."""
+        """The memory left on the device. If RAM is short, the worse of the two figures."""
         return min(self.left) if self.left.host < 0 else self.left.device
 
 
 class Planner:
-    """It keeps its dry runs, so that asking about many variants of some models is quick."""
+    """Caches its dry runs, so that checking many variants of the same models is quick."""
 
     def __init__(self, resources: ExitStack, *, on_gpu: bool) -> None:
         self._resources = resources
@@ -66,9 +67,9 @@ class Planner:
         """
         copies = [self._copy(one) for one in wanted]
         members = {x: [one for one, y in zip(wanted, copies, strict=True) if x == y] for x in copies}
-        # The largest model gives way first, so that small ones stay whole.
+        # Offload the largest model first, so that small ones stay entirely on the GPU.
         order = sorted(members, key=lambda copy: (-self.model(members[copy][0].path).weights_bytes, copy))
-        *earlier, last = steps([self._freedom(copy, members[copy], room, held) for copy in order])
+        *earlier, last = steps([self._offload_range(copy, members[copy], room, held) for copy in order])
 
         def place(step: list[Placement], *, rough: bool) -> list[Placed]:
             pairs = zip(wanted, copies, strict=True)
@@ -104,27 +105,29 @@ class Planner:
         return self._models[path]
 
     def _copy(self, wanted: Wanted) -> Copy:
-        # The GPU may be one that this build cannot use, and that is only planned for.
+        # The plan may be for a GPU that this build cannot use.
         isolated = runs_isolated(wanted.spec) or (self._on_gpu and wanted.spec.isolate is None)
         return Copy(self._open(wanted.path)[0], isolated)
 
-    def _freedom(self, copy: Copy, members: list[Wanted], room: Room, held: Sequence[Placed]) -> Freedom:
+    def _offload_range(
+        self, copy: Copy, members: list[Wanted], room: Room, held: Sequence[Placed]
+    ) -> Freedom:
         if not self._on_gpu:
             return Freedom(Placement())
         model = self.model(members[0].path)
-        freedom = freedom_of([one.spec for one in members], model.layers, model.expert_layers)
+        allowed = freedom_of([one.spec for one in members], model.layers, model.expert_layers)
         if loaded := next((one for one in held if one.copy == copy), None):
-            if not allows(freedom, loaded.placement):
+            if not allows(allowed, loaded.placement):
                 raise OverBudget(
                     f"{loaded.spec.name} is already loaded with {loaded.where}, and a file is loaded once; "
                     "give all of its specs the same gpu_layers and experts_in_ram"
                 )
             return Freedom(loaded.placement)
-        return freedom if room.ram else Freedom(freedom.start)
+        return allowed if room.ram else Freedom(allowed.start)
 
     def _place(self, wanted: Wanted, copy: Copy, placement: Placement, *, rough: bool) -> Placed:
         model = self.model(wanted.path)
-        # Only a child maps the file, since a process dies if what it has mapped is truncated.
+        # Only a child uses mmap, since a process dies if a file that it has mapped is truncated.
         placement = replace(placement, mapped=copy.isolated and placement.offloads)
         where = in_words(placement, model.layers) if self._on_gpu else "every layer on the CPU"
         return Placed(
@@ -133,7 +136,7 @@ class Planner:
 
 
 def left_over(room: Room, held: Sequence[Placed], placed: Sequence[Placed]) -> Sides:
-    # Less may be free than when the held models came. That is no reason to refuse what adds nothing.
+    # Free memory may have shrunk since the held models loaded. Do not refuse a spec that adds nothing.
     before, after = usage(held), usage([*held, *placed])
     in_ram = max(room.ram.size, before.host) - after.host if room.ram else 0
     return Sides(max(room.device.size, before.device) - after.device, in_ram)

@@ -1,4 +1,4 @@
-"""The memory that is really in use, by psutil and NVML. Reading it loads no model, and not llama.cpp."""
+"""Measure the memory in use, with psutil and NVML. This loads neither a model nor llama.cpp."""
 
 import os
 import threading
@@ -27,20 +27,20 @@ class MemoryUse(Struct, frozen=True):
     own_bytes: int
     """The resident memory of this process."""
     children_bytes: int
-    """That of its children, among which are the isolated models."""
+    """The resident memory of its child processes, including the isolated models."""
     cards: list[CardUse]
     why_no_cards: str = ""
 
 
 class MemoryReader:
-    """A driver that has lost its card may never answer, so one thread reads, and nobody waits long for it."""
+    """Reads in one thread, with a short timeout, because a driver that has lost its card may hang."""
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
         self._latest: MemoryUse | str = "it has not been read yet"
 
     async def read(self) -> MemoryUse | str:
-        """Return the latest reading, which is an old one if the driver is slow, or else why there is none."""
+        """Return the latest reading (stale if the driver is slow), or the reason why there is none."""
         if self._thread is None or not self._thread.is_alive():
             self._thread = threading.Thread(target=self._read, name="colony memory", daemon=True)
             self._thread.start()

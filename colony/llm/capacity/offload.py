@@ -1,4 +1,4 @@
-"""The order in which weights leave a GPU that is too small for them."""
+"""The order in which weights are offloaded to RAM when the GPU is too small."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,40 +14,40 @@ class Freedom(NamedTuple):
 
     start: Placement
     expert_layers: int = 0
-    """The experts of up to so many layers may move."""
+    """The experts of up to this many layers may move to RAM."""
     layers: int = 0
-    """So many layers may move, the output included."""
+    """Up to this many layers may move to RAM, including the output layer."""
 
 
 def freedom_of(specs: Sequence[ModelSpec], layers: int, expert_layers: int) -> Freedom:
-    """Hold to the settings of specs that share weights, or raise if they contradict each other."""
-    gpu_layers = _agreed(specs, "gpu_layers", layers + 1)
-    experts = _agreed(specs, "experts_in_ram", expert_layers)
+    """Combine the settings of specs that share weights, or raise if they contradict each other."""
+    gpu_layers = _common_value(specs, "gpu_layers", layers + 1)
+    experts = _common_value(specs, "experts_in_ram", expert_layers)
     start = Placement(-1 if gpu_layers is None or gpu_layers > layers else gpu_layers, experts or 0)
     return Freedom(start, expert_layers * (experts is None), (layers + 1) * (gpu_layers is None))
 
 
-def allows(freedom: Freedom, placement: Placement) -> bool:
+def allows(allowed: Freedom, placement: Placement) -> bool:
     return bool(
-        (freedom.layers or freedom.start.gpu_layers == placement.gpu_layers)
-        and (freedom.expert_layers or freedom.start.experts_in_ram == placement.experts_in_ram)
+        (allowed.layers or allowed.start.gpu_layers == placement.gpu_layers)
+        and (allowed.expert_layers or allowed.start.experts_in_ram == placement.experts_in_ram)
     )
 
 
-def steps(freedoms: Sequence[Freedom]) -> Iterator[list[Placement]]:
+def steps(ranges: Sequence[Freedom]) -> Iterator[list[Placement]]:
     """Yield a placement for each model, with a little more in RAM each time.
 
     Every model's experts go before any model's layers: a token needs only a few of a layer's experts, so
     they cost the least speed for the memory that they free. Earlier models go first.
     """
-    now = [freedom.start for freedom in freedoms]
+    now = [allowed.start for allowed in ranges]
     yield now.copy()
-    for index, freedom in enumerate(freedoms):
-        for count in range(1, freedom.expert_layers + 1):
+    for index, allowed in enumerate(ranges):
+        for count in range(1, allowed.expert_layers + 1):
             now[index] = replace(now[index], experts_in_ram=count)
             yield now.copy()
-    for index, freedom in enumerate(freedoms):
-        for count in reversed(range(freedom.layers)):
+    for index, allowed in enumerate(ranges):
+        for count in reversed(range(allowed.layers)):
             now[index] = replace(now[index], gpu_layers=count)
             yield now.copy()
 
@@ -63,7 +63,7 @@ def in_words(placement: Placement, layers: int) -> str:
     return f"{' and '.join(parts)} in RAM" if parts else "every layer on the GPU"
 
 
-def _agreed(specs: Sequence[ModelSpec], field: str, most: int) -> int | None:
+def _common_value(specs: Sequence[ModelSpec], field: str, most: int) -> int | None:
     values = {min(value, most): value for spec in specs if (value := getattr(spec, field)) is not None}
     if len(values) > 1:
         raise InvalidValue(

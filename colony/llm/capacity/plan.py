@@ -1,4 +1,4 @@
-"""What `colony kv` reports. Ask for it on llama.cpp's thread, or in a child process."""
+"""The report of `colony kv`. Compute it on llama.cpp's thread, or in a child process."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -27,7 +27,7 @@ _SLOTS = 1, 4, 8, 16, 32
 
 
 class ModelPlan(Struct, frozen=True):
-    """Its sizes are what it adds to the other models: what it shares with one of them is 0."""
+    """The sizes are what this model adds to the others: memory that it shares with one counts as 0."""
 
     model: str
     slots: int
@@ -46,7 +46,7 @@ class ModelPlan(Struct, frozen=True):
     max_slots: int
     """With the other models as they are."""
     best_slots: int | None
-    """With the other models at their best too."""
+    """With the other models at their `best_slots` too."""
     would_fit: list[str]
 
 
@@ -63,7 +63,7 @@ class Row(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """Sizes are of the GPU's memory if there is one, but for the checkpoints and those that say otherwise."""
+    """Sizes are GPU memory if there is a GPU, except for checkpoints and the host and RAM fields."""
 
     device: str
     is_gpu: bool
@@ -128,8 +128,8 @@ def plan(
         | dict.fromkeys(["memory_bytes", "headroom_bytes", "max_slots"], room.device.measured)
     )
     with open_planner(room) as planner:
-        question = Question(planner, wanted, room)
-        verdict, best = question.verdict(), best_lanes(question)
+        problem = Question(planner, wanted, room)
+        verdict, best = problem.verdict(), best_lanes(problem)
         sizes = shares(verdict.placed)
         return Plan(
             device=room.name,
@@ -146,51 +146,51 @@ def plan(
             headroom_bytes=verdict.headroom,
             fits=verdict.fits,
             faults=verdict.faults,
-            ram_needed_bytes=None if verdict.fits else ram_that_would_do(question),
+            ram_needed_bytes=None if verdict.fits else ram_that_would_do(problem),
             basis={figure: "measured" if seen else "planned" for figure, seen in measured.items()},
-            models=list(_models(question, verdict, best)),
-            at_best_slots=shares(question.with_lanes(best).verdict().placed) if best else [],
-            table=list(_table(question)) if with_table else [],
+            models=list(_models(problem, verdict, best)),
+            at_best_slots=shares(problem.with_lanes(best).verdict().placed) if best else [],
+            table=list(_table(problem)) if with_table else [],
         )
 
 
-def _models(question: Question, verdict: Verdict, best: list[int] | None) -> Iterator[ModelPlan]:
+def _models(problem: Question, verdict: Verdict, best: list[int] | None) -> Iterator[ModelPlan]:
     for index, (placed, size) in enumerate(zip(verdict.placed, shares(verdict.placed), strict=True)):
         yield ModelPlan(
             model=placed.spec.name,
             slots=placed.spec.lanes,
             tokens_per_slot=size.tokens_per_slot,
             kv_type=placed.spec.kv_type,
-            trained_tokens=question.planner.model(question.wanted[index].path).trained_tokens,
+            trained_tokens=problem.planner.model(problem.wanted[index].path).trained_tokens,
             weights_bytes=size.weights_bytes,
             kv_bytes=size.kv_bytes,
             kv_bytes_per_slot=size.kv_bytes_per_slot,
             compute_bytes=size.compute_bytes,
             checkpoint_bytes=size.checkpoint_bytes,
             host_bytes=size.host_bytes,
-            gpu_layers=placed.placement.gpu_layers if question.room.is_gpu else 0,
+            gpu_layers=placed.placement.gpu_layers if problem.room.is_gpu else 0,
             experts_in_ram=placed.placement.experts_in_ram,
             placement=placed.where,
-            max_slots=most_lanes(question, index),
+            max_slots=most_lanes(problem, index),
             best_slots=best[index] if best else None,
-            would_fit=[] if verdict.fits else what_would_fit(question, index),
+            would_fit=[] if verdict.fits else what_would_fit(problem, index),
         )
 
 
-def _table(question: Question) -> Iterator[Row]:
+def _table(problem: Question) -> Iterator[Row]:
     """Vary the slots, their length and the KV type."""
-    spec, path = question.wanted[0]
-    if (model := question.planner.model(path)).is_embedder:  # It keeps nothing in its slots.
+    spec, path = problem.wanted[0]
+    if (model := problem.planner.model(path)).is_embedder:  # It caches nothing in its slots.
         return
     trained = model.trained_tokens or spec.tokens_per_lane
     near, longest = min(spec.tokens_per_lane, trained), min(trained, MAX_TOKENS // max(spec.lanes, *_SLOTS))
     lengths = [n for n in (near // 2, near, near * 2, near * 4) if MIN_TOKENS_PER_LANE <= n <= longest]
     for kv_type in get_args(KvType):
-        with suppress(ModelError):  # Not every model takes a quantized cache.
+        with suppress(ModelError):  # Not every model supports a quantized cache.
             for length in lengths:
                 varied = replace(spec, kv_type=kv_type, tokens_per_lane=length)
                 verdicts = {
-                    n: question.with_spec(0, with_lanes(varied, n)).verdict()
+                    n: problem.with_spec(0, with_lanes(varied, n)).verdict()
                     for n in sorted({*_SLOTS, spec.lanes})
                 }
                 yield Row(
@@ -200,5 +200,5 @@ def _table(question: Question) -> Iterator[Row]:
                     {n: verdict.headroom for n, verdict in verdicts.items()},
                     {n: verdict.used.host for n, verdict in verdicts.items()},
                     [n for n, verdict in verdicts.items() if verdict.placed[0].placement.offloads],
-                    most_lanes(question.with_spec(0, varied), 0),
+                    most_lanes(problem.with_spec(0, varied), 0),
                 )

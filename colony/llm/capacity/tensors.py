@@ -18,7 +18,7 @@ _LAYER = re.compile(r"blk\.(\d+)\.")
 
 class Tensors:
     def __init__(self, weights: Weights, header: dict[str, Tensor]) -> None:
-        """`weights` are from a dry run, whose log tells which of the header's tensors a load takes."""
+        """`weights` are from a dry run, whose log tells which of the header's tensors get loaded."""
         self.layers = int(weights.log.find(r"n_layer_all += (\d+)")[0])
         self._input_bytes = 0
         # The sizes of each layer's tensors. The output is the last layer.
@@ -33,7 +33,7 @@ class Tensors:
                 (self._experts if re.search(EXPERTS, name) else self._others)[layer].append(header[name].size)
         self.expert_layers = max((n + 1 for n, sizes in enumerate(self._experts) if sizes), default=0)
         """No later layer has experts."""
-        # Embeddings that are the output too are held twice, unless one kind of buffer serves for both.
+        # Tied embeddings are stored twice, unless input and output use the same buffer type.
         self._tied_bytes, self._tied_repacked = 0, False
         if loads[_EMBEDDINGS] > 1:
             self._tied_bytes, kind = header[_EMBEDDINGS]

@@ -1,4 +1,4 @@
-"""What models take together, given what each would take alone."""
+"""The combined memory usage of several models, counting shared weights and caches once."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -77,7 +77,7 @@ def no_longer_free(loaded: Sequence[Placed]) -> Sides:
 
 
 def describe(models: Sequence[Placed]) -> Iterator[str]:
-    """Say what each model adds, and where."""
+    """Yield a line for each model: how much memory it adds, and where."""
     for model, size in zip(models, shares(models), strict=True):
         takes = show_size(size.total_bytes)
         if model.footprint.host_bytes:

@@ -20,7 +20,7 @@ from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, OnText, Re
 class Chat:
     def __init__(self, transport: Transport, dialect: Dialect, on_text: OnText | None, began: float) -> None:
         self.streamed = False
-        """Text that the caller has seen cannot be taken back, so nothing is asked again after it."""
+        """Whether text has been streamed to the caller. After that, no request is retried."""
         self._transport = transport
         self._dialect = dialect
         self._on_text = on_text
@@ -34,7 +34,7 @@ class Chat:
         dialect = self._dialect
         if dialect.tools is None and (request.tools or any(message.call for message in request.messages)):
             dialect.tools = tool_format(
-                await self._transport.persist(self._transport.properties, lambda: True)
+                await self._transport.with_retries(self._transport.properties, lambda: True)
             )
         self._native = dialect.tools != "text"
         done, reader = await self._answer(request)
@@ -42,7 +42,7 @@ class Chat:
             call = done.call or tagged_call(done.text)
             if is_valid(call, request.tools):
                 done = replace(done, call=call, truncated=False)
-            # Some servers neither insist on a call nor hold it to its schema. All hold an answer to one.
+            # Some servers neither force a tool call nor enforce its schema. All enforce an answer's schema.
             elif not (done.truncated and done.call):
                 self._native = False
                 done, reader = await self._answer(after_thought(request, self._thought()))
@@ -51,7 +51,7 @@ class Chat:
         if request.options:
             if done.reasoning and not reader.has_answer:
                 raise BadAnswer("the model's answer is empty, after its thought")
-            scorer = Scorer(self._transport.server, self._count, dialect.token_counts)
+            scorer = Scorer(self._transport.server, self._count_tokens, dialect.token_counts)
             scores = await scorer.score(reader.first_token, request.options)
             done = Completion(log_probabilities=scores, usage=done.usage)
         usage = replace(
@@ -62,8 +62,8 @@ class Chat:
         )
         return replace(done, usage=usage, reasoning=self._thought())
 
-    async def _count(self, text: str) -> int:
-        # An answer starts on a new line too. Templates strip a message, so a word comes before that.
+    async def _count_tokens(self, text: str) -> int:
+        # An answer also starts on a new line. Templates strip messages, so put a word before the newline.
         request = Request((ChatMessage("user", f"a\n{text}"),), max_tokens=1)
         done, _ = await Chat(self._transport, self._dialect, None, self._began)._negotiate(request, 0)
         return done.usage.prompt_tokens
@@ -72,11 +72,11 @@ class Chat:
         return "\n\n".join(response.reasoning for response in self._responses if response.reasoning)
 
     async def _answer(self, request: Request) -> tuple[Completion, Reader]:
-        """Get past the thought, whether or not it was asked for."""
+        """Get the answer that follows the thought, whether or not thinking was requested."""
         dialect = self._dialect
         if request.think:
-            # The budget is kept here. A server that keeps one cuts the thought off in the middle of a
-            # sentence, and the model goes on with it in the answer.
+            # The client enforces the thinking budget. A server would cut the thought off in the middle of a
+            # sentence, and the model would continue it in the answer.
             done, reader = await self._negotiate(request, request.think_tokens)
             if reader.has_answer:
                 return done, reader
@@ -84,7 +84,7 @@ class Chat:
         if not dialect.thinks_unasked:
             done, reader = await self._negotiate(request, 0)
             thought = reader.has_thought or bool(done.reasoning)
-            # The tokens that open a thought are neither thought nor answer to a server.
+            # A server reports the tokens that open a thought as neither thought nor answer.
             no_room = (thought or done.truncated) and not reader.has_answer
             dialect.thinks_unasked |= thought
             if self.streamed or not (no_room or (thought and done.truncated)):
@@ -99,30 +99,32 @@ class Chat:
             )
         return done, reader
 
-    async def _negotiate(self, request: Request, room: int) -> tuple[Completion, Reader]:
-        """Ask, and again without each optional field that the server refuses."""
+    async def _negotiate(self, request: Request, thought_budget: int) -> tuple[Completion, Reader]:
+        """Send the request, and retry without each optional field that the server rejects."""
         dialect, refused = self._dialect, set(self._dialect.refused)
         while True:
             self._native &= "tools" not in refused
             asked = with_schema_shown(request)
             asked = asked if self._native else without_native_tools(asked)
             body = conversation(asked, dialect.tools or "native")
-            body |= dialect.fields(self._transport.model, asked, room, refused)
+            body |= dialect.fields(self._transport.model, asked, thought_budget, refused)
             try:
-                done, reader = await self._ask(asked, room, body)
+                done, reader = await self._ask(asked, thought_budget, body)
             except Refused as refusal:
-                if not (more := to_leave_out(refusal.complaint, body) - refused):
+                if not (more := to_leave_out(refusal.server_message, body) - refused):
                     raise
                 refused |= more
             else:
                 dialect.refused |= refused
                 return done, reader
 
-    async def _ask(self, request: Request, room: int, body: dict[str, Any]) -> tuple[Completion, Reader]:
+    async def _ask(
+        self, request: Request, thought_budget: int, body: dict[str, Any]
+    ) -> tuple[Completion, Reader]:
         server, dialect = self._transport.server, self._dialect
 
         async def attempt() -> Reader:
-            reader = Reader(server, request, room, self._give, opens_thought=dialect.opens_thought)
+            reader = Reader(server, request, thought_budget, self._emit, opens_thought=dialect.opens_thought)
             reader.escaped = BREAK in json.dumps(body, ensure_ascii=False)
             async with self._transport.post("chat/completions", body) as chunks:
                 async for data in chunks:
@@ -133,7 +135,7 @@ class Chat:
                 raise Passing("ended its answer early, or does not stream chat completions")
             return reader
 
-        reader = await self._transport.persist(attempt, lambda: not self.streamed)
+        reader = await self._transport.with_retries(attempt, lambda: not self.streamed)
         done = reader.completion()
         dialect.opens_thought |= reader.opens_thought
         self._first_token_at = self._first_token_at or reader.first_token_at
@@ -144,7 +146,7 @@ class Chat:
         self._responses.append(done)
         return done, reader
 
-    def _give(self, piece: str) -> None:
+    def _emit(self, piece: str) -> None:
         if self._on_text:
             self.streamed = True
             self._on_text(piece)

@@ -32,7 +32,7 @@ class _Endpoint:
         self._transport = transport
         self._dialect = Dialect()
         lanes, foreground = anyio.Semaphore(spec.lanes), anyio.Semaphore(spec.lanes)
-        # A server's call cannot be set aside, so an urgent one goes beside the background calls.
+        # A call on a server cannot be preempted, so urgent calls run in addition to the background calls.
         self._limits = {
             "background": (anyio.Semaphore(spec.lanes - spec.reserved_lanes), lanes),
             "normal": (lanes, foreground),
@@ -45,9 +45,9 @@ class _Endpoint:
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         began = time.monotonic()
-        async with AsyncExitStack() as places:
+        async with AsyncExitStack() as permits:
             for limit in self._limits[request.priority]:
-                await places.enter_async_context(limit)
+                await permits.enter_async_context(limit)
             with anyio.move_on_after(MAX_CALL_SECONDS):
                 if request.texts:
                     return await embed(self._transport, request, began)

@@ -1,21 +1,21 @@
-"""Noticing a server that reads only part of a long input and says nothing, as Ollama does."""
+"""Detect a server that silently truncates a long input, as Ollama does."""
 
 import re
 from collections.abc import Iterable
 
 from colony.llm.errors import TooLong
 
-_SIGNS = r"!-&(-/:-@\[-`{-~"  # Not the apostrophe, which is part of a word.
-_LETTER = rf"[^\s\d{_SIGNS}]"
-# Each takes a token at least, whatever the vocabulary. A sign before a letter may share that one's.
-_WORD = re.compile(rf"{_LETTER}+|\d{{1,3}}|[{_SIGNS}]+(?!{_LETTER})")
+_PUNCTUATION = r"!-&(-/:-@\[-`{-~"  # Not the apostrophe, which is part of a word.
+_LETTER = rf"[^\s\d{_PUNCTUATION}]"
+# Each match is at least one token in any vocabulary. Punctuation before a letter may share its token.
+_WORD = re.compile(rf"{_LETTER}+|\d{{1,3}}|[{_PUNCTUATION}]+(?!{_LETTER})")
 # A few vocabularies have tokens of several words.
-_TOKENS_A_WORD = 0.9
+_TOKENS_PER_WORD = 0.9
 _SPARE_TOKENS = 64
 
 
 def fewest_tokens(texts: Iterable[str]) -> int:
-    return int(_TOKENS_A_WORD * sum(1 for text in texts for _ in _WORD.finditer(text)))
+    return int(_TOKENS_PER_WORD * sum(1 for text in texts for _ in _WORD.finditer(text)))
 
 
 def check_read_whole(server: str, least: int, read: int) -> None:

@@ -1,7 +1,7 @@
-"""The fields of a chat request, and what one server has shown of itself.
+"""The fields of a chat request, and what has been learned about the ones that a server supports.
 
-Servers spell the same setting in different ways. All spellings are sent, since most servers ignore a field
-that they do not know. One that is refused is left out from then on.
+Servers use different names for the same setting. All names are sent, since most servers ignore unknown
+fields. A field that is rejected is left out from then on.
 """
 
 import re
@@ -13,11 +13,11 @@ from colony.llm.endpoint.schemas import portable
 from colony.llm.request import Request
 
 TOP_LOG_PROBABILITIES = 20  # The most that OpenAI's API allows.
-_MOST_STOPS = 4  # Likewise. The reader applies them all.
+_MAX_STOPS = 4  # Likewise. The reader applies them all.
 _MARKER_TOKENS = 16  # For what opens and closes a thought.
 
-# Without these a call may take longer or tell less, and its answer is the same kind of answer.
-_HINTS = {
+# Optional fields. Without them a call may be slower or report less, but gives the same kind of answer.
+_OPTIONAL_FIELDS = {
     "chat_template_kwargs",
     "parallel_tool_calls",
     "reasoning_effort",
@@ -45,13 +45,13 @@ class Dialect:
     opens_thought: bool = False
     """Whether the template opens a thought that the server leaves in the text."""
     token_counts: dict[str, int] = field(default_factory=dict)
-    """For the texts that scoring has asked about."""
+    """A cache of the token counts that scoring has requested."""
 
-    def fields(self, model: str, request: Request, room: int, refused: Set[str]) -> dict[str, Any]:
-        """Return all but the messages and tools. `room` is the tokens that a thought may take."""
+    def fields(self, model: str, request: Request, thought_budget: int, refused: Set[str]) -> dict[str, Any]:
+        """Return all fields but the messages and tools. `thought_budget` is in tokens."""
         limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
         fields: dict[str, Any] = {
-            limit: server_tokens(request, room),
+            limit: server_tokens(request, thought_budget),
             "stream": True,
             "stream_options": {"include_usage": True},
             "temperature": request.temperature,
@@ -64,17 +64,17 @@ class Dialect:
             "chat_template_kwargs": dict.fromkeys(("enable_thinking", "thinking"), bool(request.think)),
         }
         if not request.think:
-            # gpt-oss has no way not to think, and takes "none" as its usual effort.
+            # gpt-oss cannot turn thinking off, and treats "none" as its default effort.
             least = "low" if _NO_EFFORT in refused or "gpt-oss" in model.lower() else "none"
             fields |= {"reasoning_effort": least, "thinking_budget_tokens": 0}
             # vLLM refuses this unless it was started with a reasoning parser.
-            fields["thinking_token_budget"] = 0 if room else None
-        if room:
-            fields["timings_per_token"] = True  # The reader may hang up before the usage comes.
+            fields["thinking_token_budget"] = 0 if thought_budget else None
+        if thought_budget:
+            fields["timings_per_token"] = True  # The reader may disconnect before the usage arrives.
         elif request.stop:  # A server would stop in the thought too.
-            fields["stop"] = request.stop[:_MOST_STOPS]
+            fields["stop"] = request.stop[:_MAX_STOPS]
         if request.seed is not None:
-            fields["seed"] = request.seed % 2**31  # Servers differ in how wide a seed they take.
+            fields["seed"] = request.seed % 2**31  # Servers differ in the largest seed that they accept.
         if request.json_schema is not None:
             schema = {"name": "answer", "schema": portable(request.json_schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -89,34 +89,34 @@ def answer_tokens(request: Request) -> int:
     return 1 if request.options else request.max_tokens
 
 
-def server_tokens(request: Request, room: int) -> int:
+def server_tokens(request: Request, thought_budget: int) -> int:
     """A server has one limit for the thought and the answer together."""
-    return answer_tokens(request) + (room and room + _MARKER_TOKENS)
+    return answer_tokens(request) + (thought_budget and thought_budget + _MARKER_TOKENS)
 
 
-def to_leave_out(complaint: str, body: dict[str, Any]) -> set[str]:
-    """Return what to try without, after a server's refusal. A setting of the caller's is never among it."""
-    optional = body.keys() & _HINTS
+def to_leave_out(server_message: str, body: dict[str, Any]) -> set[str]:
+    """Return the fields to drop after a rejected request. The caller's settings are never dropped."""
+    optional = body.keys() & _OPTIONAL_FIELDS
     if body.keys() >= _PENALTY:
         optional |= _PENALTY
-    if "max_tokens" in body and "max_completion_tokens" in complaint:
+    if "max_tokens" in body and "max_completion_tokens" in server_message:
         optional.add("max_tokens")
-    # A complaint may go on to quote the whole request.
-    named = next((word for word in re.findall(r"\w+", complaint) if word in optional), None)
-    if named is None and "reasoning_effort" in body and re.search("think|reasoning", complaint):
+    # Use the first field that is named: the error may go on to quote the whole request.
+    named = next((word for word in re.findall(r"\w+", server_message) if word in optional), None)
+    if named is None and "reasoning_effort" in body and re.search("think|reasoning", server_message):
         named = "reasoning_effort"
     if named == "reasoning_effort" and body[named] == "none":
         return {_NO_EFFORT}
     if named:
         return {named}
     has_tools = "tools" in body or any(message["role"] == "tool" for message in body["messages"])
-    if has_tools and "tool" in complaint.lower():
+    if has_tools and "tool" in server_message.lower():
         return {"tools"}
-    return body.keys() & _HINTS if _ABOUT_A_FIELD.search(complaint) else set()
+    return body.keys() & _OPTIONAL_FIELDS if _ABOUT_A_FIELD.search(server_message) else set()
 
 
 def tool_format(properties: Any) -> ToolFormat:
-    """llama-server takes tools for any model, and drops what the model's template has no place for."""
+    """llama-server accepts tools for any model, and drops what the model's template does not support."""
     match properties:
         case {"chat_template_caps": {"supports_tools": False}}:
             return "text"

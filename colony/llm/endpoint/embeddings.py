@@ -16,21 +16,21 @@ from colony.llm.request import Completion, Request, Usage
 
 TEXTS_A_REQUEST = 32
 MAX_TEXT_CHARACTERS = 2**20
-_MAX_BYTES_A_VECTOR = 2**20
+_MAX_BYTES_PER_VECTOR = 2**20
 
 
-class _Vector(Struct):
+class _Embedding(Struct):
     embedding: list[float]
     index: int = 0
 
 
-class _Usage(Struct):
+class _EmbeddingsUsage(Struct):
     prompt_tokens: int = 0
 
 
-class _Response(Struct):
-    data: list[_Vector]
-    usage: _Usage | None = None
+class _EmbeddingsResponse(Struct):
+    data: list[_Embedding]
+    usage: _EmbeddingsUsage | None = None
 
 
 async def embed(transport: Transport, request: Request, began: float) -> Completion:
@@ -44,7 +44,7 @@ async def embed(transport: Transport, request: Request, began: float) -> Complet
         try:
             more, read = await _embed_batch(transport, batch)
         except TooLong as error:
-            # Only the server can count tokens, so find the long text by halving, and shorten it by tries.
+            # Only the server can count tokens, so bisect to find the long text, then shorten it and retry.
             if half := len(batch) // 2:
                 batches[:0] = batch[:half], batch[half:]
             elif request.trim and len(batch[0]) > 1:
@@ -69,11 +69,11 @@ async def _embed_batch(transport: Transport, texts: Sequence[str]) -> tuple[list
     async def attempt() -> bytearray:
         # Servers refuse an empty text.
         async with transport.post("embeddings", {"input": [escape(text) or " " for text in texts]}) as chunks:
-            return await read_up_to(chunks, len(texts) * _MAX_BYTES_A_VECTOR)
+            return await read_up_to(chunks, len(texts) * _MAX_BYTES_PER_VECTOR)
 
-    data = await transport.persist(attempt, lambda: True)
+    data = await transport.with_retries(attempt, lambda: True)
     try:
-        response = msgspec.json.decode(data, type=_Response)
+        response = msgspec.json.decode(data, type=_EmbeddingsResponse)
     except ValueError as error:
         raise ModelError(f"{transport.server} sent no list of embeddings: {error}") from error
     if len(response.data) != len(texts):
@@ -83,6 +83,6 @@ async def _embed_batch(transport: Transport, texts: Sequence[str]) -> tuple[list
     vectors = []
     for vector in sorted(response.data, key=lambda vector: vector.index):
         if not 0 < (length := math.hypot(*vector.embedding)) < math.inf:
-            raise ModelError(f"{transport.server} gave a vector that has no length")
+            raise ModelError(f"{transport.server} gave a vector whose length is zero or not finite")
         vectors.append(array("f", [value / length for value in vector.embedding]).tobytes())
     return vectors, read

@@ -1,6 +1,6 @@
-"""Keeping text from being read as control tokens by a server whose vocabulary is unknown.
+"""Escape text so that a server whose vocabulary is unknown does not read it as control tokens.
 
-A zero-width space after its first character makes text of any spelling that model families use.
+A zero-width space after the first character turns any known control token into plain text.
 """
 
 import re
@@ -8,7 +8,7 @@ from typing import Any
 
 BREAK = "\u200b"
 
-# Tags that are a control token in full, and parts that make one of a longer name.
+# _NAMES are whole tag names of control tokens. _PARTS are prefixes of longer names.
 _NAMES = (
     "s|bos|eos|unk|pad|sep|cls|mask|sop|eop|role|system|user|assistant"
     "|tools?|toolcall|functions?|parameter|invoke|think|thinking|arg_key|arg_value|reponame|filename"

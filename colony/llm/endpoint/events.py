@@ -1,4 +1,4 @@
-"""The server-sent events of a chat completion. No I/O."""
+"""Parse the server-sent events of a streamed chat completion. No I/O."""
 
 import re
 
@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from colony.llm.errors import BadAnswer, ModelError
 
-# Far more than a token and its event take, so only a server that has run away comes near it.
+# Far more than a token and its event need, so only a runaway server reaches it.
 MAX_BYTES_A_TOKEN = 4096
 _SPARE_BYTES = 2**20
-# llama-server says this of its model's own output, which waiting does not cure.
+# llama-server could not parse its model's output. A retry does not help.
 _UNREADABLE = re.compile(r"Failed to parse input|does not match the expected")
 
 
@@ -42,7 +42,7 @@ class _Delta(Struct):
     tool_calls: list[CallDelta] | None = None
 
 
-class _Choice(Struct):
+class _EventChoice(Struct):
     delta: _Delta | None = None
     finish_reason: str | None = None
     logprobs: _LogProbabilities | None = None
@@ -67,7 +67,7 @@ class _Timings(Struct):
 
 
 class Event(Struct):
-    choices: list[_Choice] | None = None
+    choices: list[_EventChoice] | None = None
     usage: Counts | None = None
     timings: _Timings | None = None
     """llama-server's counts so far."""
@@ -90,13 +90,13 @@ class EventParser:
     def __init__(self, server: str, max_tokens: int) -> None:
         self._server = server
         self._max_tokens = max_tokens
-        self._allowance = _SPARE_BYTES + max_tokens * MAX_BYTES_A_TOKEN
+        self._bytes_left = _SPARE_BYTES + max_tokens * MAX_BYTES_A_TOKEN
         self._unfinished_line = b""
 
     def feed(self, data: bytes) -> list[Event]:
         """Return the events that these bytes complete."""
-        self._allowance -= len(data)
-        if self._allowance < 0:
+        self._bytes_left -= len(data)
+        if self._bytes_left < 0:
             raise ModelError(f"{self._server} sent far more than {self._max_tokens} tokens")
         *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
         values = (line.removeprefix(b"data:").strip() for line in lines if line.startswith(b"data:"))
@@ -106,7 +106,9 @@ class EventParser:
         try:
             event = msgspec.json.decode(data, type=Event)
         except ValueError as error:
-            raise ModelError(f"{self._server} sent an event that is no chat completion: {error}") from error
+            raise ModelError(
+                f"{self._server} sent an event that is not a chat completion: {error}"
+            ) from error
         if event.error:
             kind = BadAnswer if _UNREADABLE.search(str(event.error)) else ModelError
             raise kind(f"{self._server} failed in the middle of its answer: {event.error!r:.300}")

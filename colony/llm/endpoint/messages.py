@@ -1,4 +1,4 @@
-"""A conversation and its tools as a server takes them."""
+"""Convert a conversation and its tools to the OpenAI request format."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -44,9 +44,9 @@ def _entries(messages: Sequence[ChatMessage], tools: ToolFormat) -> Iterator[Ent
     index = 0
     while index < len(messages):
         message, *after = messages[index : index + 2]
-        # Servers take a call only with its result.
+        # Servers accept a call only together with its result.
         if message.role == "assistant" and message.call and after and after[0].role == "tool":
-            yield from _exchange(message.content, message.call, after[0].content, index, tools)
+            yield from _call_and_result(message.content, message.call, after[0].content, index, tools)
             index += 2
         else:
             plain = as_text(message)
@@ -54,21 +54,23 @@ def _entries(messages: Sequence[ChatMessage], tools: ToolFormat) -> Iterator[Ent
             index += 1
 
 
-def _exchange(said: str, call: FunctionCall, result: str, index: int, tools: ToolFormat) -> Iterator[Entry]:
+def _call_and_result(
+    content: str, call: FunctionCall, result: str, index: int, tools: ToolFormat
+) -> Iterator[Entry]:
     try:
         # The server decodes the arguments, so a control token may hide behind JSON's own escapes.
         arguments = json.dumps(escape_data(json.loads(call.arguments)), ensure_ascii=False)
     except ValueError as error:
         raise InvalidValue(f"the arguments of a call of {call.name:.80} are not JSON: {error}") from error
-    # Mistral's templates take only ids of nine letters and digits.
+    # Mistral's templates accept only ids of nine letters and digits.
     call = FunctionCall(escape(call.name), arguments, escape(call.id) or f"call{index:05}")
     if tools == "tagged":
-        text = f"{escape(said)}\n<tool_call>\n{call_text(call)}\n</tool_call>"
+        text = f"{escape(content)}\n<tool_call>\n{call_text(call)}\n</tool_call>"
         yield {"role": "assistant", "content": text.lstrip()}
     else:
         function = {"name": call.name, "arguments": call.arguments}
         made = {"id": call.id, "type": "function", "function": function}
-        yield {"role": "assistant", "content": escape(said), "tool_calls": [made]}
+        yield {"role": "assistant", "content": escape(content), "tool_calls": [made]}
     yield {"role": "tool", "content": escape(result), "tool_call_id": call.id}
 
 
@@ -78,7 +80,7 @@ def _tool(tool: ToolSpec) -> Entry:
 
 
 def after_thought(request: Request, thought: str) -> Request:
-    """Ask for the answer with no more thought. The API has no way to go on from a thought but to quote it."""
+    """Ask for the answer with thinking off. The API cannot resume after a thought, so quote it."""
     notes = (ChatMessage("user", _NOTES.format(thought)),) if thought else ()
     return replace(request, messages=request.messages + notes, think=False)
 

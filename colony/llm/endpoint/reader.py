@@ -1,6 +1,6 @@
-"""One streamed response, from bytes to a `Completion`. No I/O.
+"""Parse one streamed response, from bytes to a `Completion`. No I/O.
 
-A server does not say how many tokens an event holds. Each is counted as one, which it is at least.
+A server does not say how many tokens an event holds. Each event is counted as one, which is a lower bound.
 """
 
 import time
@@ -13,24 +13,32 @@ from colony.llm.endpoint.thought import Piece, ThoughtSplitter, clean, split_ope
 from colony.llm.reply_text import ReplyText
 from colony.llm.request import Completion, FunctionCall, OnText, Request, Usage
 
-# After the answer, the usage is worth waiting this many events for.
+# After the answer ends, wait up to this many events for the usage.
 _EVENTS_TO_WAIT = 16
 
 
 class Reader:
     def __init__(
-        self, server: str, request: Request, room: int, on_text: OnText | None, *, opens_thought: bool
+        self,
+        server: str,
+        request: Request,
+        thought_budget: int,
+        on_text: OnText | None,
+        *,
+        opens_thought: bool,
     ) -> None:
         self.finish_reason: str | None = None
         self.escaped = False
-        """Whether the prompt has breaks that the model may copy, which are then taken out."""
+        """Whether the prompt was escaped. The model may copy the zero-width spaces, so they are removed."""
         self.opens_thought = opens_thought
         self.thought_too_long = False
         self.first_token_at = 0.0
         self._request = request
-        self._room = room
-        self._parser = EventParser(server, server_tokens(request, room))
-        self._splitter = ThoughtSplitter(may_be_open=bool(request.think) or (opens_thought and room > 0))
+        self._thought_budget = thought_budget
+        self._parser = EventParser(server, server_tokens(request, thought_budget))
+        self._splitter = ThoughtSplitter(
+            may_be_open=bool(request.think) or (opens_thought and thought_budget > 0)
+        )
         self._text = ReplyText(request.stop, on_text)
         self._thought: list[str] = []
         self._answer_events = 0
@@ -43,7 +51,7 @@ class Reader:
 
     @property
     def has_enough(self) -> bool:
-        """Whether to hang up."""
+        """Whether to close the connection now."""
         return self.thought_too_long or self._spare_events > _EVENTS_TO_WAIT
 
     @property
@@ -56,13 +64,13 @@ class Reader:
 
     @property
     def first_token(self) -> Token | None:
-        """The answer's."""
+        """The first token of the answer, not of the thought."""
         return self._first_token or (None if self.has_thought else next(iter(self._tokens), None))
 
     def feed(self, data: bytes) -> None:
         for event in self._parser.feed(data):
             if not self.has_enough:
-                self._take(event)
+                self._handle_event(event)
 
     def completion(self) -> Completion:
         if not self.has_enough:
@@ -88,7 +96,7 @@ class Reader:
             call=self._call[1] if self._call else None,
         )
 
-    def _take(self, event: Event) -> None:
+    def _handle_event(self, event: Event) -> None:
         self._counts = event.counts or self._counts
         if event.splits_thought and not self.opens_thought:
             self._splitter.may_be_open = False
@@ -116,7 +124,7 @@ class Reader:
         for is_thought, text in pieces:
             if self.escaped:
                 text = text.replace(BREAK, "")
-            if not is_thought and not self.has_answer and (self._room or self._thought):
+            if not is_thought and not self.has_answer and (self._thought_budget or self._thought):
                 text = text.lstrip()
             if not text or self.thought_too_long:
                 continue
@@ -125,7 +133,7 @@ class Reader:
                 text = text if self.has_answer else text.lstrip("\n")
                 if self._count_answer_event():
                     self._text.add(text.encode(errors="replace"))
-            elif len(self._thought) == self._room > 0 and not self.has_answer:
+            elif len(self._thought) == self._thought_budget > 0 and not self.has_answer:
                 self.thought_too_long = True
             else:
                 self._thought.append(text)
@@ -143,8 +151,8 @@ class Reader:
                 self.first_token_at = self.first_token_at or time.monotonic()
 
     def _count_answer_event(self) -> bool:
-        """Say whether the answer may go on. The server's limit may include room for a thought."""
-        self._too_long |= self._room > 0 and self._answer_events == answer_tokens(self._request)
+        """Return whether the answer may continue. The server's limit may include the thinking budget."""
+        self._too_long |= self._thought_budget > 0 and self._answer_events == answer_tokens(self._request)
         if self._too_long or self._text.stopped:
             return False
         self._answer_events += 1

@@ -1,7 +1,7 @@
-"""A JSON Schema in a form that a server's grammar can take. The answer is checked against the original.
+"""Rewrite a JSON Schema so that a server's grammar accepts it. Answers are validated by the original.
 
-llama-server puts a pattern between the quotes of a string as it stands, so `.*` runs past the closing quote.
-Some of its versions also drop the whole grammar, in silence, if a pattern has an escape such as `\\d`.
+llama-server puts a pattern unchanged between the quotes of a string, so `.*` runs past the closing quote.
+Some versions also silently drop the whole grammar if a pattern has an escape such as `\\d`.
 """
 
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from colony.llm.references import for_reading, parts
 
-_MOST_REPETITIONS = 1999  # llama.cpp's limit.
+_MAX_REPETITIONS = 1999  # llama.cpp's limit.
 _NEEDS_ESCAPING = r"\x00-\x1f\x22\x5c"
 _CLASSES = {"d": "0-9", "w": "a-zA-Z0-9_", "s": " "}
 _ITEM = re.compile(
@@ -32,7 +32,7 @@ def portable(schema: dict[str, Any]) -> dict[str, Any]:
     """Return a copy whose patterns are rewritten, or left out where they cannot be."""
     copy = for_reading(schema)
     for part in parts(copy):
-        if isinstance(part.get("maxLength"), int) and part["maxLength"] > _MOST_REPETITIONS:
+        if isinstance(part.get("maxLength"), int) and part["maxLength"] > _MAX_REPETITIONS:
             del part["maxLength"]
         if isinstance(part.get("pattern"), str):
             try:

@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from colony.llm.endpoint.events import Token
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError
 
-_MOST_COUNTS = 4096
+_MAX_CACHED_COUNTS = 4096
 
 
 def first_token_of(answer: str, tokens: Sequence[Token]) -> Token | None:
-    """Find where `answer`, which is the end of what `tokens` spell, begins."""
+    """Return the token at which `answer` begins. `answer` is a suffix of the text of `tokens`."""
     rest, answer = "", answer.strip()
     for token in reversed(tokens):
         rest = token.token + rest
@@ -19,10 +19,10 @@ def first_token_of(answer: str, tokens: Sequence[Token]) -> Token | None:
 
 
 class Scorer:
-    """The API lists only the likeliest tokens at each place, so an option is scored by its first token."""
+    """The API lists only the top tokens at each position, so an option is scored by its first token."""
 
     def __init__(self, server: str, count: Callable[[str], Awaitable[int]], counts: dict[str, int]) -> None:
-        """`count` gives the tokens of a prompt that ends with a text, or 0. `counts` keeps what it gave."""
+        """`count` returns the token count of a prompt that ends with a text, or 0. `counts` caches it."""
         self._server = server
         self._count = count
         self._counts = counts
@@ -47,22 +47,26 @@ class Scorer:
         return tuple(likeliest.get(firsts[option] or "", min(likeliest.values())) for option in options)
 
     async def _first_token(self, option: str, listed: Iterable[str]) -> str | None:
-        """A listed token may begin an option and not be its first token, as with "A" and "Alert".
+        """A listed token may be a prefix of an option without being its first token, as "A" is of "Alert".
 
-        Not every server can tokenize, but all count a prompt. Without its first token a text has one fewer.
+        Not every server can tokenize, but all count a prompt's tokens. Removing the true first token lowers
+        the count by one.
         """
         for token in sorted(filter(option.startswith, listed), key=len, reverse=True):
-            if token == option or await self._size(option) == await self._size(option[len(token) :]) + 1:
+            if (
+                token == option
+                or await self._token_count(option) == await self._token_count(option[len(token) :]) + 1
+            ):
                 return token
         return None
 
-    async def _size(self, text: str) -> int:
+    async def _token_count(self, text: str) -> int:
         if not (size := self._counts.get(text) or await self._count(text)):
             raise InvalidValue(
                 f"{self._server} counts no tokens, so it cannot show how {text!r:.80} begins; "
                 "score options of one token, such as Yes and No"
             )
-        if len(self._counts) >= _MOST_COUNTS:
+        if len(self._counts) >= _MAX_CACHED_COUNTS:
             self._counts.clear()
         self._counts[text] = size
         return size

@@ -18,7 +18,7 @@ _TAGS = {
     "<|channel|>analysis<|message|>": _FINAL,
 }
 _CLOSING = re.compile("|".join(map(re.escape, _TAGS.values())))
-# In an answer that may also quote the tag, only one that ends a line ends a thought.
+# An answer may quote the tag, so only a tag at the end of a line closes a thought.
 _CLOSING_A_LINE = re.compile(rf"(?:{_CLOSING.pattern})(?=\n)")
 _LONGEST_TAG = max(map(len, _TAGS.values()))
 
@@ -26,22 +26,22 @@ _LONGEST_TAG = max(map(len, _TAGS.values()))
 class ThoughtSplitter:
     """Some templates open the thought in the prompt, so that only its closing tag is in the text.
 
-    With `may_be_open`, text waits until that tag or the end tells which it is.
+    With `may_be_open`, text is buffered until that tag, or the end of the reply, shows whether it is thought.
     """
 
     def __init__(self, *, may_be_open: bool) -> None:
         self.state: Literal["start", "thought", "undecided", "answer"] = "start"
         self.may_be_open = may_be_open
         self._closing = ""
-        self._waiting = ""
+        self._buffer = ""
         self._undecided: list[str] = []
 
     def feed(self, text: str) -> list[Piece]:
         match self.state:
             case "start":
-                return self._start(self._waiting + text)
+                return self._start(self._buffer + text)
             case "thought":
-                return self._thought(self._waiting + text)
+                return self._thought(self._buffer + text)
             case "undecided":
                 return self._decide(text)
         return [(False, text)]
@@ -49,10 +49,10 @@ class ThoughtSplitter:
     def finish(self, *, cut_off: bool) -> list[Piece]:
         if self.state == "undecided":
             return [(cut_off, text) for text in self._undecided]
-        return [(self.state == "thought", self._waiting)]
+        return [(self.state == "thought", self._buffer)]
 
     def _start(self, text: str) -> list[Piece]:
-        self._waiting, begun = "", text.lstrip()
+        self._buffer, begun = "", text.lstrip()
         for opening, closing in _TAGS.items():
             if begun.startswith(opening):
                 self.state, self._closing = "thought", closing
@@ -61,28 +61,28 @@ class ThoughtSplitter:
             self.state = "answer"
             return [(False, begun.removeprefix(_FINAL))]
         if any(tag.startswith(begun) for tag in (*_TAGS, _FINAL)):
-            self._waiting = text
+            self._buffer = text
             return []
-        # A server that holds the answer to a schema, and knows nothing of thought, allows none.
+        # A server that enforces a schema, and has no support for thinking, allows no thought.
         self.state = "undecided" if self.may_be_open and not begun.startswith("{") else "answer"
         return self.feed(text)
 
     def _thought(self, text: str) -> list[Piece]:
         thought, closed, answer = text.partition(self._closing)
         if closed:
-            self.state, self._waiting = "answer", ""
+            self.state, self._buffer = "answer", ""
             return [(True, thought), (False, answer)]
         kept = next(n for n in range(len(self._closing), -1, -1) if text.endswith(self._closing[:n]))
-        self._waiting = text[len(text) - kept :]
+        self._buffer = text[len(text) - kept :]
         return [(True, text[: len(text) - kept])]
 
     def _decide(self, text: str) -> list[Piece]:
         self._undecided.append(text)
-        self._waiting = self._waiting[-_LONGEST_TAG:] + text
-        if not _CLOSING.search(self._waiting):
+        self._buffer = self._buffer[-_LONGEST_TAG:] + text
+        if not _CLOSING.search(self._buffer):
             return []
-        closing = _CLOSING.findall(self._waiting)[0]
-        self.state, self._closing, self._waiting = "thought", closing, ""
+        closing = _CLOSING.findall(self._buffer)[0]
+        self.state, self._closing, self._buffer = "thought", closing, ""
         return [piece for text in self._undecided for piece in self.feed(text)]
 
 

@@ -1,4 +1,4 @@
-"""HTTP to one server: its key, its complaints, and trying again."""
+"""HTTP requests to one server: the API key, error responses and retries."""
 
 import json
 import os
@@ -22,17 +22,17 @@ FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 
 _TIMEOUT = httpx.Timeout(600, connect=10, pool=None)
-_PASSING = {408, 429, 500, 502, 503, 504}
+_TRANSIENT_STATUSES = {408, 429, 500, 502, 503, 504}
 _BAD_REQUEST = {400, 413, 422}
 _TOO_LONG = re.compile(r"context[ _](size|length|window)|too large to process")
 # llama-server answers these with 500, though they are the request's fault.
 _BAD_REQUEST_AS_500 = re.compile(r"too large to process|requires --jinja|Jinja Exception")
-_LONGEST_COMPLAINT = 4096
-_LONGEST_PROPERTIES = 2**20
+_MAX_ERROR_BYTES = 4096
+_MAX_PROPERTIES_BYTES = 2**20
 
 
 class Passing(Exception):
-    """A failure that waiting may cure."""
+    """A failure that may go away on a retry."""
 
     def __init__(self, cause: str, retry_after: str = "") -> None:
         super().__init__(cause)
@@ -40,21 +40,21 @@ class Passing(Exception):
 
 
 class Refused(InvalidValue):
-    """The server will not take the request as it is written."""
+    """The server rejected the request as invalid."""
 
-    complaint = ""
-    """All that it said."""
+    server_message = ""
+    """The server's full error message."""
 
 
 @asynccontextmanager
 async def open_transport(spec: ModelSpec) -> AsyncIterator["Transport"]:
     key = os.environ[spec.api_key_env].strip() if spec.api_key_env else ""
     if not (key.isascii() and key.isprintable()):
-        raise ModelError(f"{spec.api_key_env} holds characters that no key has")
+        raise ModelError(f"{spec.api_key_env} holds characters that are not valid in an API key")
     try:
         url = httpx.URL(str(spec.endpoint))
     except httpx.InvalidURL as error:
-        raise ModelError(f"the endpoint {spec.endpoint} is no URL: {error}") from error
+        raise ModelError(f"the endpoint {spec.endpoint} is not a valid URL: {error}") from error
     async with httpx.AsyncClient(
         base_url=url,
         headers={"Authorization": f"Bearer {key}"} if key else {},
@@ -63,7 +63,7 @@ async def open_transport(spec: ModelSpec) -> AsyncIterator["Transport"]:
         limits=httpx.Limits(
             max_connections=None, max_keepalive_connections=20 if url.scheme == "https" else 0
         ),
-        # Prompts for a server on this machine must not go by way of a proxy.
+        # Prompts for a server on this machine must not go through a proxy.
         trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),
     ) as client:
         yield Transport(spec, client, key)
@@ -76,14 +76,14 @@ class Transport:
         self._client = client
         self._key = key
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]], may_repeat: Callable[[], bool]) -> T:
-        """Repeat `attempt` while it raises `Passing`."""
+    async def with_retries(self, attempt: Callable[[], Awaitable[T]], may_retry: Callable[[], bool]) -> T:
+        """Retry `attempt` with backoff while it raises `TransientHttpError`."""
         number = 1
         while True:
             try:
                 return await attempt()
             except Passing as failure:
-                if number == ATTEMPTS or not may_repeat():
+                if number == ATTEMPTS or not may_retry():
                     raise ModelError(f"{self.server} {failure} (attempt {number} of {ATTEMPTS})") from failure
                 wait = backoff(number, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS) * random.uniform(
                     1, 1.5
@@ -93,33 +93,33 @@ class Transport:
 
     @asynccontextmanager
     async def post(self, path: str, body: dict[str, Any]) -> AsyncIterator[AsyncIterator[bytes]]:
-        """Give the chunks of a successful response. Leaving the block early hangs up."""
+        """Yield the chunks of a successful response. Leaving the block early closes the connection."""
         content = json.dumps({"model": self.model, **body}, ensure_ascii=False).encode(errors="replace")
         headers = {"Content-Type": "application/json"}
         async with self._request("POST", path, content=content, headers=headers) as (response, chunks):
             if not response.is_success:
-                raise self._complaint(response, await read_up_to(chunks, _LONGEST_COMPLAINT))
+                raise self._error_from_response(response, await read_up_to(chunks, _MAX_ERROR_BYTES))
             yield chunks
 
     async def properties(self) -> Any:
-        """Return what llama-server says of itself, or None from any other server."""
+        """Return llama-server's /props, or None from any other server."""
         url = self._client.base_url.join("../props")
         async with self._request("GET", url, params={"model": self.model}) as (response, chunks):
-            data = await read_up_to(chunks, _LONGEST_PROPERTIES)
+            data = await read_up_to(chunks, _MAX_PROPERTIES_BYTES)
         if response.status_code == 503:  # It is still loading.
-            raise self._complaint(response, data)
+            raise self._error_from_response(response, data)
         with suppress(ValueError):
             return json.loads(data) if response.is_success else None
         return None
 
     @asynccontextmanager
     async def _request(
-        self, method: str, url: str | httpx.URL, **how: Any
+        self, method: str, url: str | httpx.URL, **kwargs: Any
     ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
         if self._client.is_closed:
             raise ModelError(f"{self.model} is closed; use it inside its `async with` block")
         try:
-            async with self._client.stream(method, url, **how) as response:
+            async with self._client.stream(method, url, **kwargs) as response:
                 chunks = response.aiter_bytes()
                 try:
                     yield response, chunks
@@ -132,21 +132,21 @@ class Transport:
         except httpx.HTTPError as error:
             raise Passing(f"gave no answer: {str(error) or type(error).__name__}") from error
 
-    def _complaint(self, response: httpx.Response, data: bytearray) -> Exception:
+    def _error_from_response(self, response: httpx.Response, data: bytearray) -> Exception:
         status, text = response.status_code, data.decode(errors="replace")
         with suppress(ValueError, LookupError, TypeError):
             text = str(json.loads(text)["error"]["message"])
         text = " ".join((text.replace(self._key, "<the key>") if self._key else text).split())
         cause = f"answered {status}: {text:.300}"
         refused = status in _BAD_REQUEST or (status == 500 and _BAD_REQUEST_AS_500.search(text))
-        if status in _PASSING and not refused:
+        if status in _TRANSIENT_STATUSES and not refused:
             return Passing(cause, response.headers.get("Retry-After", ""))
         if _TOO_LONG.search(text):
             return TooLong(f"{self.server} {cause}")
         if not refused:
             return ModelError(f"{self.server} {cause}")
         refusal = Refused(f"{self.server} {cause}")
-        refusal.complaint = text
+        refusal.server_message = text
         return refusal
 
 

@@ -1,7 +1,7 @@
-"""Which of a repository's files a name stands for.
+"""Select the GGUF files of a repository that a model's name refers to.
 
 Beside a model's quantizations a repository may hold other GGUF files: a vision projector, draft models for
-speculative decoding, an importance matrix, adapters. Only their own file names choose those.
+speculative decoding, an importance matrix, adapters. These are chosen only by exact file name.
 """
 
 import re
@@ -13,7 +13,7 @@ _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0", "MXFP4", "Q4_0")
 _PART = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)")
 _QUANTIZED = re.compile(r"(?<![a-z])([it]?q\d|[a-z]{2}fp4)")
 _NEVER_A_MODEL = re.compile(r"mmproj|(?<![a-z])(projector|eagle-?3|dflash|dspark|draft(er)?|vocab)(?![a-z])")
-# A whole model has these in its name too, if it includes an MTP head or was made with the other two.
+# A full model can also have these in its name: if it has an MTP head, or was made with an imatrix or LoRA.
 _MAYBE_A_MODEL = re.compile(r"(?<![a-z])(mtp|imatrix|lora)(?![a-z])")
 
 

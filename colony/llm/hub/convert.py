@@ -35,7 +35,7 @@ _ARCHITECTURES: dict[str, Callable[[ReadJson], Network]] = {
     "BertForMaskedLM": bert,
 }
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_VALUES_AT_ONCE = 2**20
+_VALUES_PER_CHUNK = 2**20
 
 
 class Files(Protocol):
@@ -44,7 +44,7 @@ class Files(Protocol):
     def get(self, file: str) -> Path: ...
 
 
-class _Stored(Struct, frozen=True):
+class _StoredTensor(Struct, frozen=True):
     """Where a tensor is in the safetensors."""
 
     file: Path
@@ -54,7 +54,7 @@ class _Stored(Struct, frozen=True):
 
 
 def describe(repo: Files) -> Network:
-    """Read a model's small files, or raise `ModelError` naming what cannot be converted."""
+    """Read a model's config and tokenizer files, or raise `ModelError` naming what cannot be converted."""
 
     @cache
     def read(file: str) -> Any:
@@ -113,7 +113,7 @@ def write_gguf(network: Network, weights: Sequence[Path], target: Path, name: st
         os.fsync(file.fileno())
 
 
-def _check(network: Network, stored: dict[str, _Stored]) -> None:
+def _check(network: Network, stored: dict[str, _StoredTensor]) -> None:
     for tensor in network.tensors.values():
         if (found := stored.get(tensor.source)) is None:
             raise refusal(f"it has no tensor {tensor.source}")
@@ -124,10 +124,10 @@ def _check(network: Network, stored: dict[str, _Stored]) -> None:
             raise refusal(f"its tensor {tensor.source} is {found.dtype}")
     for key in sorted(stored.keys() - {tensor.source for tensor in network.tensors.values()}):
         if not re.fullmatch(network.unused, key):
-            raise refusal(f"its tensor {key} is no part of the architecture {network.architecture}")
+            raise refusal(f"its tensor {key} is not part of the architecture {network.architecture}")
 
 
-def _contents(path: Path) -> Iterator[tuple[str, _Stored]]:
+def _contents(path: Path) -> Iterator[tuple[str, _StoredTensor]]:
     size = path.stat().st_size
     damaged = ModelError(f"{path} is damaged; delete it, and it will be downloaded again")
     with path.open("rb") as file:
@@ -140,24 +140,24 @@ def _contents(path: Path) -> Iterator[tuple[str, _Stored]]:
         first, last = entry["data_offsets"]
         if start + last > size:
             raise damaged
-        yield key, _Stored(path, start + first, entry["dtype"], tuple(entry["shape"]))
+        yield key, _StoredTensor(path, start + first, entry["dtype"], tuple(entry["shape"]))
 
 
-def _rows(tensor: Tensor, stored: _Stored) -> Iterator[NDArray[np.float32]]:
+def _rows(tensor: Tensor, stored: _StoredTensor) -> Iterator[NDArray[np.float32]]:
     count, columns = tensor.sizes[0], math.prod(tensor.sizes[1:])
     together = tensor.rope_rows or 1
-    step = together * max(1, _VALUES_AT_ONCE // (together * columns))
+    step = together * max(1, _VALUES_PER_CHUNK // (together * columns))
     with stored.file.open("rb") as file:
         file.seek(stored.offset)
         for first in range(0, count, step):
-            rows = _widen(np.fromfile(file, _DTYPES[stored.dtype], min(step, count - first) * columns))
+            rows = _to_float32(np.fromfile(file, _DTYPES[stored.dtype], min(step, count - first) * columns))
             if tensor.rope_rows:
                 # transformers rotates a head's row i with row i + half, and llama.cpp with row i + 1.
                 rows = rows.reshape(-1, 2, together // 2, columns).swapaxes(1, 2)
             yield rows.reshape(-1, columns)
 
 
-def _widen(values: NDArray[Any]) -> NDArray[np.float32]:
+def _to_float32(values: NDArray[Any]) -> NDArray[np.float32]:
     # numpy has no bfloat16, which is the upper half of a float32.
     if values.dtype == np.uint16:
         return (np.asarray(values, np.uint32) << 16).view(np.float32)

@@ -1,4 +1,4 @@
-"""Llama and SmolLM3, which is a Llama with no rope in every fourth layer."""
+"""Conversion rules for Llama, and for SmolLM3, which is a Llama without RoPE in every fourth layer."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _CONFIG: Allowed = {
 _NO_ROPE_INTERVAL = 4  # Fixed in llama.cpp.
 
 
-class _Shape(Struct, frozen=True):
+class _DecoderConfig(Struct, frozen=True):
     vocab_size: Size
     hidden_size: Size
     intermediate_size: Size
@@ -65,12 +65,12 @@ def smollm3(read: ReadJson) -> Network:
     return _decoder("smollm3", shape, read)
 
 
-def _shape(config: dict[str, Any], defaults: dict[str, Any]) -> _Shape:
+def _shape(config: dict[str, Any], defaults: dict[str, Any]) -> _DecoderConfig:
     require(config, _CONFIG, "config")
-    return read_as(_Shape, defaults | config | (config.get("rope_parameters") or {}), "config")
+    return read_as(_DecoderConfig, defaults | config | (config.get("rope_parameters") or {}), "config")
 
 
-def _decoder(architecture: str, shape: _Shape, read: ReadJson) -> Network:
+def _decoder(architecture: str, shape: _DecoderConfig, read: ReadJson) -> Network:
     width, inner, heads = shape.hidden_size, shape.intermediate_size, shape.num_attention_heads
     kv_heads, head = shape.num_key_value_heads or heads, shape.head_dim or width // heads
     settings = {

@@ -1,4 +1,4 @@
-"""BERT as sentence-transformers runs it: the network, and then pooling."""
+"""Conversion rules for BERT as sentence-transformers runs it: the network, and then pooling."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ _POOLING = {
 }
 
 
-class _Shape(Struct, frozen=True):
+class _BertConfig(Struct, frozen=True):
     vocab_size: Size
     hidden_size: Size
     intermediate_size: Size
@@ -36,7 +36,7 @@ class _Shape(Struct, frozen=True):
     layer_norm_eps: float = 1e-12
 
 
-class _Input(Struct, frozen=True):
+class _InputLimits(Struct, frozen=True):
     max_seq_length: Size | None = None
     model_max_length: float = float("inf")
 
@@ -44,9 +44,11 @@ class _Input(Struct, frozen=True):
 def bert(read: ReadJson) -> Network:
     require(read("config.json"), _CONFIG, "config")
     require(read("config_sentence_transformers.json"), {"default_prompt_name": [None]}, "config")
-    shape = read_as(_Shape, read("config.json"), "config")
+    shape = read_as(_BertConfig, read("config.json"), "config")
     width, inner, positions = shape.hidden_size, shape.intermediate_size, shape.max_position_embeddings
-    limits = read_as(_Input, read("tokenizer_config.json") | read("sentence_bert_config.json"), "config")
+    limits = read_as(
+        _InputLimits, read("tokenizer_config.json") | read("sentence_bert_config.json"), "config"
+    )
     # Later positions exist, but the embedder was not trained on them.
     length = int(min(positions, limits.max_seq_length or limits.model_max_length))
     metadata = {

@@ -28,7 +28,7 @@ def fetch(name: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if entry.is_file():
             return
-        # One fixed name, so that whatever a killed process left is replaced instead of piling up.
+        # Use a fixed name, so that a file left by a killed process is replaced and does not pile up.
         partial = entry.with_suffix(".partial")
         partial.unlink(missing_ok=True)
         try:
@@ -45,7 +45,7 @@ def _build(name: str, target: Path) -> None:
         first, *_ = [repo.get(part) for part in parts]
         target.symlink_to(first.absolute())
         return
-    # The small files decide whether it can be converted, before the weights are downloaded.
+    # Check the config and tokenizer files before downloading the weights.
     network = describe(repo)
     whole = [file for file in repo.files if file == "model.safetensors"]
     if not (weights := whole or [file for file in repo.files if _SHARD.fullmatch(file)]):

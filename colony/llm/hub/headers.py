@@ -1,4 +1,4 @@
-"""The header of a Hugging Face model, without its weights. It is all that a dry run reads."""
+"""Download the header of a Hugging Face model, without its weights. A dry run reads only the header."""
 
 import os
 import tempfile
@@ -39,7 +39,7 @@ def _build(name: str, folder: Path) -> None:
         parts = choose_gguf(repo.files, selector)
         network = None if parts else describe(repo)
     except ModelError as error:
-        raise (NoSuchFile if repo.is_whole else ModelError)(str(error)) from error
+        raise (NoSuchFile if repo.has_full_listing else ModelError)(str(error)) from error
     for part in parts:
         _read_header(repo.stream(part), folder / Path(part).name)
     if network:
@@ -48,14 +48,14 @@ def _build(name: str, folder: Path) -> None:
 
 def _read_header(chunks: Generator[bytes, None, None], target: Path) -> None:
     """A header does not state its own length, so read on until it parses."""
-    try_at = MIB
+    parse_at = MIB
     with closing(chunks), target.open("wb", buffering=0) as file:
         for chunk in chunks:
             file.write(chunk)
-            if file.tell() >= try_at:
-                if read_layout(target) or try_at >= MAX_HEADER_BYTES:
+            if file.tell() >= parse_at:
+                if read_layout(target) or parse_at >= MAX_HEADER_BYTES:
                     break
-                try_at *= 2
+                parse_at *= 2
     if not (layout := read_layout(target)):
         raise ModelError(
             f"{target.name} does not begin with a GGUF header of {MAX_HEADER_BYTES // MIB} MiB or less"

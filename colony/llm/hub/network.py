@@ -11,7 +11,7 @@ from colony.llm.hub.settings import Metadata
 Size = Annotated[int, Meta(ge=1, le=2**24)]
 Layers = Annotated[int, Meta(ge=1, le=1024)]
 ReadJson = Callable[[str], Any]
-"""Gives the content of a repository's JSON file, or {} if there is no such file."""
+"""Returns the content of a repository's JSON file, or {} if there is no such file."""
 
 
 class Tensor(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Tensor(Struct, frozen=True):
     sizes: tuple[int, ...]
     stored_as: GGMLQuantizationType = GGMLQuantizationType.F32
     rope_rows: int = 0
-    """The size of a head, if each head's rows go from the order of transformers to that of llama.cpp."""
+    """The head size, if each head's rows must be permuted from transformers' order to llama.cpp's."""
     source_rows: int | None = None
     """How many rows the source has, if only the first are kept."""
 
@@ -32,6 +32,6 @@ class Network(Struct, frozen=True):
     tensors: dict[str, Tensor]
     """By their names in the GGUF."""
     unused: str
-    """A regular expression for the source's tensors that play no part."""
+    """A regular expression for the source's tensors that are ignored."""
     prefix: str = ""
     """What a checkpoint may put before the names of its tensors."""

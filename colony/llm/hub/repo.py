@@ -27,14 +27,16 @@ class Repo:
             elif isinstance(error, RepositoryNotFoundError):
                 raise ModelError("Hugging Face has no such model; check the name, or set HF_TOKEN") from error
             else:
-                raise ModelError(f"it is not cached, and Hugging Face did not give it: {error}") from error
+                raise ModelError(
+                    f"it is not cached, and the request to Hugging Face failed: {error}"
+                ) from error
         else:
             self._revision = info.sha
             self.files = sorted(sibling.rfilename for sibling in info.siblings or ())
 
     @property
-    def is_whole(self) -> bool:
-        """Whether `files` is the hub's own list, and not what happens to be cached."""
+    def has_full_listing(self) -> bool:
+        """Whether `files` is the hub's full listing, and not only the cached files."""
         return not self._cached
 
     def get(self, file: str) -> Path:
@@ -43,7 +45,7 @@ class Repo:
         return Path(huggingface_hub.hf_hub_download(self._name, file, revision=self._revision))
 
     def stream(self, file: str) -> Generator[bytes, None, None]:
-        """Yield a file's bytes for as long as they are wanted, and keep none."""
+        """Stream a file's bytes, without caching them."""
         if self._cached:
             with self._cached[file].open("rb") as cached:
                 yield from iter(lambda: cached.read(2**20), b"")

@@ -1,4 +1,4 @@
-"""A tokenizer.json as the metadata of the llama.cpp tokenizer that splits text in the same way."""
+"""Convert a tokenizer.json to GGUF metadata for the llama.cpp tokenizer that splits text the same way."""
 
 import base64
 from typing import Any
@@ -17,7 +17,7 @@ _BPE: Allowed = {
     "pre_tokenizer.pretokenizers.1.add_prefix_space": [False],
     "pre_tokenizer.pretokenizers.2": [None],
 }
-# By llama.cpp's name for each way to split text before the merges.
+# The supported pre-tokenizers, by their names in llama.cpp.
 _SPLITS: dict[str, Allowed] = {
     "smollm": {
         "model.ignore_merges": [False, None],
@@ -72,7 +72,7 @@ def _bpe(tokenizer: dict[str, Any], read: ReadJson, vocab_size: int) -> Metadata
     bos, eos = (at(settings, f"{key}.content") or settings.get(key) for key in ("bos_token", "eos_token"))
     if eos not in tokens:
         raise refusal("its tokenizer names no eos_token")
-    before, after = _around(tokenizer)
+    before, after = _added_around_text(tokenizer)
     if len(before) > 1 or after:
         raise refusal("its tokenizer has a post_processor that adds more than a first token")
     # A GGUF has room for three tokens that end a reply.
@@ -102,7 +102,7 @@ def _wordpiece(tokenizer: dict[str, Any], read: ReadJson, vocab_size: int) -> Me
     )
     return {
         "model": "bert",
-        # WordPiece marks the pieces that go on a word, and llama.cpp those that start one.
+        # WordPiece marks the pieces that continue a word, and llama.cpp those that start one.
         "tokens": [
             text if kind != TokenType.NORMAL else text[2:] if text.startswith("##") else f"▁{text}"
             for text, kind in zip(tokens, types, strict=True)
@@ -157,13 +157,13 @@ def _vocabulary(tokenizer: dict[str, Any], ids: dict[str, int], size: int) -> tu
 
 
 def _first_and_last(tokenizer: dict[str, Any], tokens: list[str]) -> tuple[int, int]:
-    match _around(tokenizer):
+    match _added_around_text(tokenizer):
         case [first], [last]:
             return tokens.index(first), tokens.index(last)
     raise refusal("its tokenizer has a post_processor that does not add one token at each end")
 
 
-def _around(tokenizer: dict[str, Any]) -> tuple[list[str], list[str]]:
+def _added_around_text(tokenizer: dict[str, Any]) -> tuple[list[str], list[str]]:
     """Return the tokens that the tokenizer puts before a text, and after it."""
     processor = tokenizer.get("post_processor")
     for step in at(processor, "processors") or [processor]:

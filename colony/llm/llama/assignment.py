@@ -1,4 +1,4 @@
-"""Which job runs in which lane, and what becomes of what the lane held."""
+"""Assign jobs to lanes: admission, priorities, eviction, preemption, and saving and restoring lanes."""
 
 from bisect import insort, insort_left
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class SetAside(Protocol):
 
 
 class LaneStore(Protocol):
-    """Where lanes go when they leave the cache. It may lose any of them at any time."""
+    """Stores lanes that leave the KV cache. It may lose any of them at any time."""
 
     def put(self, name: str, lane: Lane) -> None: ...
 
@@ -29,8 +29,8 @@ class LaneStore(Protocol):
 
     def take(self, name: str) -> Snapshot | None: ...
 
-    def set_aside(self, lane: Lane) -> SetAside | None:
-        """Keep a lane under no name, until what this returns is closed."""
+    def save_preempted(self, lane: Lane) -> SetAside | None:
+        """Save a preempted lane without a name, until the returned handle is closed."""
 
 
 @dataclass(eq=False, slots=True)
@@ -39,9 +39,9 @@ class Job:
     lane_name: str | None = None
     priority: Priority = "normal"
     boundaries: Sequence[int] = ()
-    """Where the messages of its first list meet."""
+    """The message boundaries in its prompt, as token positions."""
     reused: int | None = None
-    """How many tokens of its first list were in the cache, once that is settled."""
+    """How many tokens of its prompt were in the cache, once that is known."""
     restored: int = 0
     """How many of them came from disk."""
     evictions: int = 0
@@ -55,7 +55,7 @@ class AssignedLane(Lane):
     background: bool = False
     """Whether only background jobs have used it under its present name."""
     saved: bool = False
-    """Whether the store has been given all that it holds."""
+    """Whether its current contents have been saved to the store."""
     job: Job | None = None
     aligned: bool = False
     """Whether `tokens` is a proper prefix of the job's, so that the rest can be evaluated."""
@@ -67,7 +67,7 @@ class AssignedLane(Lane):
 class Assignment:
     """Background jobs hold, and run in, at most `lanes - reserved` lanes.
 
-    A job that finds no lane takes that of a less urgent one, which goes on later from where it was.
+    A job that finds no free lane preempts a less urgent job, which resumes later.
     """
 
     def __init__(self, cache: Cache, store: LaneStore, *, lanes: int, reserved: int) -> None:
@@ -76,20 +76,20 @@ class Assignment:
         self._store = store
         self._background_lanes = lanes - reserved
         self._waiting: list[Job] = []
-        self._set_aside: dict[Job, SetAside] = {}
+        self._preempted: dict[Job, SetAside] = {}
         self._clock = count(1)
 
     def submit(self, job: Job) -> None:
         insort(self._waiting, job, key=most_urgent_first)
 
     def remove(self, job: Job) -> None:
-        """Take out a finished or cancelled job. What its lane has evaluated stays warm."""
+        """Remove a finished or cancelled job. Its lane keeps the evaluated tokens."""
         if lane := self.running.pop(job, None):
             lane.job = lane.leader = None
             lane.last_used = next(self._clock)
         else:
             self._waiting.remove(job)
-            if kept := self._set_aside.pop(job, None):
+            if kept := self._preempted.pop(job, None):
                 kept.close()
 
     def save_all(self) -> None:
@@ -102,7 +102,7 @@ class Assignment:
             if job.priority == "background" and self._background_lanes <= sum(
                 other.priority == "background" for other in self.running
             ):
-                return  # Those behind it are background jobs too.
+                return  # The rest of the queue is background jobs too.
             lane = self._choose_lane(job)
             if lane.job and RANK[lane.job.priority] < RANK[job.priority]:
                 self._preempt(lane.job, lane)
@@ -115,32 +115,37 @@ class Assignment:
                 return
 
     def _choose_lane(self, job: Job) -> AssignedLane:
-        """Return the lane with the job's name, or the idle one that is missed least, or the least urgent."""
+        """Return the lane with the job's name, or the idle one cheapest to evict, or the least urgent."""
         for lane in self.lanes:
             if lane.name is not None and lane.name == job.lane_name:
                 return lane
         if len(self.running) == len(self.lanes):
             return self.running[min(reversed(self.running), key=lambda other: RANK[other.priority])]
-        asked_for = {waiting.lane_name for waiting in self._waiting}
+        queued_names = {waiting.lane_name for waiting in self._waiting}
 
-        def loss(lane: AssignedLane) -> tuple[bool, bool, bool, int]:
+        def eviction_cost(lane: AssignedLane) -> tuple[bool, bool, bool, int]:
             named = lane.name is not None
-            return named, named and not lane.background, named and lane.name in asked_for, lane.last_used
+            return named, named and not lane.background, named and lane.name in queued_names, lane.last_used
 
         own = [lane for lane in self.lanes if lane.background]
-        at_its_share = job.priority == "background" and len(own) >= self._background_lanes
-        return min((lane for lane in (own if at_its_share else self.lanes) if lane.job is None), key=loss)
+        at_background_limit = job.priority == "background" and len(own) >= self._background_lanes
+        return min(
+            (lane for lane in (own if at_background_limit else self.lanes) if lane.job is None),
+            key=eviction_cost,
+        )
 
     def _preempt(self, job: Job, lane: AssignedLane) -> None:
         self.remove(job)
         insort_left(self._waiting, job, key=most_urgent_first)
         job.preemptions += 1
-        if common_prefix(lane.tokens, job.tokens) >= WORTH_SAVING and (kept := self._store.set_aside(lane)):
-            self._set_aside[job], lane.saved = kept, True
+        if common_prefix(lane.tokens, job.tokens) >= WORTH_SAVING and (
+            kept := self._store.save_preempted(lane)
+        ):
+            self._preempted[job], lane.saved = kept, True
 
     def _occupy(self, lane: AssignedLane, job: Job) -> None:
-        # All loading comes before any copy of this step, which the cache may defer.
-        background, kept = job.priority == "background", self._set_aside.pop(job, None)
+        # Load saved states before any copy in this step, because the cache may defer copies.
+        background, kept = job.priority == "background", self._preempted.pop(job, None)
         if lane.name is not None and lane.name == job.lane_name:
             lane.background &= background
         else:

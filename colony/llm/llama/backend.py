@@ -1,4 +1,4 @@
-"""The backend for a model that llama.cpp runs. All that open one file share one host."""
+"""The backend for a model that llama.cpp runs. All backends for the same file share one host."""
 
 import itertools
 import threading
@@ -24,17 +24,17 @@ from colony.llm.request import Completion, OnText, Priority, Request
 from colony.llm.spec import Footprint, ModelSpec, Placement
 
 QUEUE = 1024
-"""How many requests of one priority the engine holds. Further callers wait their turn."""
+"""How many requests of one priority the engine holds. Further callers wait."""
 
 
 @dataclass(eq=False)
-class _Shared:
+class _SharedHost:
     host: Host
     users: set[int] = field(default_factory=set)
     closed: Future[None] | None = None
 
 
-_files: dict[Hashable, _Shared] = {}
+_files: dict[Hashable, _SharedHost] = {}
 _lock = threading.Lock()
 _users = itertools.count()
 
@@ -51,11 +51,11 @@ async def open_llama(path: Path, spec: ModelSpec, placement: Placement) -> Async
         with _lock:
             shared = _files.get(key)
             if shared is None or (shared.closed and shared.closed.done()):
-                shared = _files[key] = _Shared((ChildHost if isolated else LocalHost)(path, placement))
+                shared = _files[key] = _SharedHost((ChildHost if isolated else LocalHost)(path, placement))
             if not (closed := shared.closed):
                 shared.users.add(user)
                 break
-        await wait_for(closed, cancel=False)  # Or the weights would be in memory twice.
+        await wait_for(closed, cancel=False)  # Otherwise the weights would be in memory twice.
     backend, loaded = LlamaBackend(shared.host, user, spec, key), False
     try:
         await backend.footprint()
@@ -71,7 +71,7 @@ async def open_llama(path: Path, spec: ModelSpec, placement: Placement) -> Async
             else:
                 shared.host.send(Order(user, spec, "leave"), left)
         try:
-            if loaded or last:  # Otherwise the load goes on for others, and is not this task's to wait for.
+            if loaded or last:  # Otherwise the load continues for other users, so do not wait for it.
                 with anyio.CancelScope(shield=True):
                     await wait_for(left, cancel=False)
         finally:
@@ -88,8 +88,8 @@ class LlamaBackend:
         self._host = host
         self._user = user
         self._spec = spec
-        # One queue for all would let a backlog of background calls keep an urgent one out.
-        self._places = {priority: anyio.Semaphore(QUEUE) for priority in get_args(Priority)}
+        # With a single queue, a backlog of background calls could block an urgent one.
+        self._queue_limits = {priority: anyio.Semaphore(QUEUE) for priority in get_args(Priority)}
 
     async def footprint(self) -> Footprint:
         self._check_open()
@@ -99,22 +99,22 @@ class LlamaBackend:
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         began = time.monotonic()
-        async with self._places[request.priority]:
+        async with self._queue_limits[request.priority]:
             self._check_open()
             future: Future[Completion] = Future()
-            inbox, call = Inbox(), into_loop()
+            replies, call = Inbox(), into_loop()
 
-            def pass_on(piece: str) -> None:
-                call(lambda: inbox.put(piece))
+            def forward_text(piece: str) -> None:
+                call(lambda: replies.put(piece))
 
             def finish() -> None:
                 if not future.cancelled():
-                    inbox.put(future.exception() or future.result())
+                    replies.put(future.exception() or future.result())
 
             future.add_done_callback(lambda _: call(finish))
-            self._host.send(Order(self._user, self._spec, request, began), future, on_text and pass_on)
+            self._host.send(Order(self._user, self._spec, request, began), future, on_text and forward_text)
             try:
-                return await inbox.read(on_text)
+                return await replies.read(on_text)
             finally:
                 future.cancel()
 

@@ -1,4 +1,4 @@
-"""One pass of tokens through a llama.cpp context."""
+"""Evaluate one batch of tokens in a llama.cpp context."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,7 +23,7 @@ class Batch:
         resources.callback(llama_cpp.llama_batch_ext_free, buffer)
         self._context, self._buffer = context, buffer
         self.size: int = llama_cpp.llama_n_batch(context)
-        """llama.cpp clamps this in silence, and aborts on a batch that is longer."""
+        """llama.cpp silently clamps this, and aborts on a longer batch."""
 
     def run(self, chunks: Sequence[Chunk], *, all_outputs: bool = False) -> dict[int, int]:
         """Evaluate the chunks. Return, by lane, the row of each that wants logits."""
@@ -43,6 +43,6 @@ class Batch:
             status = llama_cpp.llama_process(self._context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, buffer)
         if status != 0:
             raise ModelError(f"llama.cpp failed to decode (status {status}): {log.cause()}")
-        # A GPU is still at work here. Wait for it without the GIL, which reading the outputs holds.
+        # A GPU may still be running. Wait here with the GIL released, because reading the outputs holds it.
         llama_cpp.llama_synchronize(self._context)
         return rows

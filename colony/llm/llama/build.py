@@ -21,9 +21,9 @@ def import_llama() -> None:
 
 @functools.cache
 def gpu_backends() -> list[str]:
-    """Name the backends that the build has beside the CPU's, such as `cuda`.
+    """Return the build's backends other than the CPU's, such as `cuda`.
 
-    This goes by the library's files, since asking a GPU's driver takes some of the card's memory.
+    This looks at the library's files, since querying a GPU's driver uses some of the card's memory.
     """
     package = importlib.util.find_spec("llama_cpp")
     default = Path(package.origin).with_name("lib") if package and package.origin else None

@@ -1,4 +1,4 @@
-"""Making a llama.cpp context, which is a KV cache and the buffers for a step."""
+"""Choose the parameters of a llama.cpp context (a KV cache and compute buffers), and create it."""
 
 import ctypes
 import math
@@ -13,10 +13,10 @@ from colony.llm.llama.native import Log, capture_log
 from colony.llm.llama.thread import StopFlag
 from colony.llm.spec import ModelSpec
 
-# Tokens a step. On a CPU a step takes time in proportion to them, and every decoding lane waits for it.
+# Tokens per step. On a CPU, step time is proportional to this, and every decoding lane waits for the step.
 _GPU_STEP = 512
 _CPU_STEP = 128
-_GPU_TAKES_OVER = 32  # From so many tokens, a GPU also evaluates the layers that are in RAM.
+_GPU_OFFLOAD_MIN_TOKENS = 32  # From this many tokens, a GPU also evaluates the layers in RAM.
 
 _KV_TYPES = {
     "f16": llama_cpp.GGML_TYPE_F16,
@@ -33,7 +33,7 @@ _POOLINGS = (
 
 
 def is_embedder(model: llama_cpp.llama_model_p) -> bool:
-    """Say whether the model's file tells how to make one vector of a text."""
+    """Return whether the model's file has a pooling type, which turns a text into one vector."""
     pooling = _metadata(model, f"{_metadata(model, 'general.architecture')}.pooling_type")
     return pooling in map(str, _POOLINGS)
 
@@ -53,11 +53,11 @@ def _metadata(model: llama_cpp.llama_model_p, key: str) -> str:
 def open_cache(
     model: llama_cpp.llama_model_p, spec: ModelSpec, stop: StopFlag, *, on_gpu: bool, cpu_layers: bool = False
 ) -> Iterator[tuple[llama_cpp.llama_context_p, Log]]:
-    """Make a context. A plan and a real load both come this way, so they cannot differ in a setting."""
+    """Create a context. Dry runs and real loads both use this, so their settings cannot differ."""
     params = _context_params(model, spec, _GPU_STEP if on_gpu else _CPU_STEP, stop)
-    if on_gpu and cpu_layers and spec.lanes >= _GPU_TAKES_OVER:
-        # llama.cpp tries flash attention with a token for each lane. It would see the GPU run a CPU's layer,
-        # take that for missing support, and fall back on buffers of several GiB.
+    if on_gpu and cpu_layers and spec.lanes >= _GPU_OFFLOAD_MIN_TOKENS:
+        # llama.cpp probes flash attention with one token per lane. It would see the GPU run a CPU layer,
+        # conclude that support is missing, and fall back to buffers of several GiB.
         params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED
     with capture_log() as log:
         context = llama_cpp.llama_init_from_model(model, params)
@@ -81,9 +81,9 @@ def _context_params(
     model: llama_cpp.llama_model_p, spec: ModelSpec, batch: int, stop: StopFlag
 ) -> llama_cpp.llama_context_params:
     params: llama_cpp.llama_context_params = llama_cpp.llama_context_default_params()
-    # One pool of cells lets lanes share a prefix. It has room for every lane at its longest, so it is
-    # never full. But llama.cpp never reuses a shared cell that has left a sliding window, so there each
-    # lane gets a ring of its own, which need be little longer than the window.
+    # A unified KV cache lets lanes share a prefix. It has room for every lane at its longest, so it is never
+    # full. But llama.cpp never reuses a shared cell that has left a sliding window, so in such a model each
+    # lane gets its own ring buffer, only a little longer than the window.
     params.kv_unified = llama_cpp.llama_model_n_swa(model) <= 0
     params.swa_full = False
     params.type_k = params.type_v = _KV_TYPES[spec.kv_type]
@@ -93,7 +93,7 @@ def _context_params(
     if is_embedder(model):
         # A text must be read in one pass, so a step is one lane long, and short texts share it.
         params.embeddings = params.kv_unified = True
-        # llama.cpp aborts unless the lanes divide a step.
+        # llama.cpp aborts unless the batch size is a multiple of the number of lanes.
         params.n_ctx = math.ceil(embedder_tokens(model, spec) / spec.lanes) * spec.lanes
         params.n_batch = params.n_ubatch = params.n_outputs_max = params.n_ctx
     params.n_threads = params.n_threads_batch = spec.threads or default_threads()
@@ -107,5 +107,5 @@ def _context_params(
 
 def default_threads() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # On a larger machine half the CPUs are usually second threads of a core, which slow decoding down.
+    # On a larger machine half the CPUs are usually hyperthreads, which slow decoding down.
     return min(cpus, max(4, cpus // 2), 16)

@@ -1,4 +1,4 @@
-"""A request on its way through an engine, and what every engine has in common."""
+"""The interface of an engine, and the state of one call inside it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @dataclass(eq=False, slots=True)
 class Call:
     user: int
-    """Which `open_model` it came through."""
+    """Identifies the `open_model` that made the call."""
     spec: ModelSpec
     request: Request
     future: Future[Completion]
@@ -27,7 +27,7 @@ class Call:
     began: float
     """By `time.monotonic`, which is the same in all processes."""
     progress: tuple[Plan, Job] | None = None
-    """How far its text has got. With this it goes on in another engine of the same file."""
+    """Its generation state. With this it can resume in another engine of the same file."""
     first_token_seconds: float = 0.0
 
     def end(self, outcome: Completion | Exception) -> None:
@@ -43,13 +43,13 @@ class Engine(Protocol):
 
     @property
     def calls(self) -> Collection[Call]:
-        """Those that have not ended."""
+        """The calls that have not ended."""
 
     def add(self, call: Call) -> None:
-        """Take a call, or raise why it cannot be answered."""
+        """Add a call, or raise if it cannot be answered."""
 
     def remove(self, call: Call) -> None:
-        """Take out a call without ending it."""
+        """Remove a call without ending it."""
 
     def step(self) -> None:
         """Evaluate one batch, and end the calls that it completes."""

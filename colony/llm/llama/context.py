@@ -1,4 +1,4 @@
-"""A KV cache in llama.cpp. Every method must be called on llama.cpp's thread."""
+"""A llama.cpp context and its KV cache. Every method must be called on llama.cpp's thread."""
 
 import ctypes
 from collections.abc import Sequence
@@ -25,13 +25,13 @@ _get_logits = holding_gil(llama_cpp.llama_get_logits_ith)
 _first_position = holding_gil(llama_cpp.llama_memory_seq_pos_min)
 _last_position = holding_gil(llama_cpp.llama_memory_seq_pos_max)
 
-# ggml's fast attention on a CPU takes this many tokens at a time, and runs each of them over the cells of
-# every lane in the pass. So a run that is long enough for it is cheapest in a pass of its own.
+# ggml's flash attention on a CPU takes this many tokens at a time, and runs each of them over the cells of
+# every lane in the pass. So a chunk at least this long is cheapest in a pass of its own.
 _CPU_TILE = 64
 
 
 class Context:
-    """The scheduler's `Cache`, and the evaluation of its steps. Closing `resources` frees it."""
+    """Implements the scheduler's `KvCache`, and evaluates its steps. Closing `resources` frees it."""
 
     def __init__(self, weights: Weights, spec: ModelSpec, stop: StopFlag, resources: ExitStack) -> None:
         model, on_gpu = weights.model, bool(gpus())
@@ -57,7 +57,7 @@ class Context:
         self.defers_copies = bool(self._window > 0)
         self.footprint = read_footprint(spec, weights, log, on_gpu=on_gpu)
         self.layout = llama_cpp.__version__, on_gpu, spec.kv_type, spec.lanes if self._window > 0 else 1
-        """What, beside the weights, a saved lane must have in common with this cache."""
+        """What a saved lane must have in common with this cache, in addition to the weights."""
 
     def can_rewind(self, lane: int, length: int) -> bool:
         # A sliding-window cache drops old tokens, and then reports success for a rewind that needs them.
@@ -71,7 +71,7 @@ class Context:
         # Always the whole lane, which is the one copy that every kind of cache supports.
         llama_cpp.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
-    def export(self, lane: int, *, checkpoint: bool = False) -> memoryview:
+    def get_state(self, lane: int, *, checkpoint: bool = False) -> memoryview:
         flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if checkpoint else 0
         state = np.empty(llama_cpp.llama_state_seq_get_size_ext(self._context, lane, flags), np.uint8)
         size = llama_cpp.llama_state_seq_get_data_ext(
@@ -79,7 +79,7 @@ class Context:
         )
         return state[:size].data
 
-    def adopt(self, lane: int, state: memoryview, length: int, *, checkpoint: bool = False) -> bool:
+    def set_state(self, lane: int, state: memoryview, length: int, *, checkpoint: bool = False) -> bool:
         """llama.cpp does not notice a damaged state."""
         flags = llama_cpp.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY if checkpoint else 0
         data = np.frombuffer(state, np.uint8)

@@ -1,6 +1,6 @@
-"""Drawing a token from logits under top-k, top-p and min-p, in a few passes over the vocabulary.
+"""Sample a token from logits with top-k, top-p and min-p, in a few passes over the vocabulary.
 
-Each filter comes to a lowest score that it keeps, so tokens with equal scores stay or go together.
+Each filter reduces to a minimum score, so tokens with equal scores are kept or dropped together.
 """
 
 import math
@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 _COLUMNS = 4096
 _PROPOSALS = 256
 _LOWEST = np.finfo(np.float32).min
-_ROUGHNESS = 1.07  # A rough weight is from 1 to 1.0615 times the true one.
+_ROUGH_ERROR = 1.07  # A rough weight is from 1 to 1.0615 times the true one.
 _NEGLIGIBLE = -60  # The logarithm of a weight. Far smaller weights are denormal, and slow.
 
 
@@ -23,7 +23,7 @@ def draw(
     """Apply the temperature, then the filters in order. At least one score must be finite."""
     if not 0 < top_k <= _COLUMNS // 4 < scores.size:
         return _Softmax(scores, random, temperature).draw(top_k, top_p, min_p)
-    # The best k reach the kth best of the columns' maxima, and few others do.
+    # The top k all score at least the kth best column maximum, and few other tokens do.
     tokens = np.flatnonzero(scores >= _kth_best(_column_maxima(scores), top_k))
     return int(tokens[_Softmax(scores[tokens], random, temperature).draw(top_k, top_p, min_p)])
 
@@ -39,7 +39,7 @@ def _column_maxima(scores: Floats) -> Floats:
 
 
 def _kth_best(scores: Floats, k: int) -> np.float32:
-    """It is finite, even if fewer than `k` scores are."""
+    """The result is finite, even if fewer than `k` scores are."""
     best: np.float32 = max(np.partition(scores, -k)[-k], _LOWEST) if 0 < k < scores.size else _LOWEST
     return best
 
@@ -56,7 +56,7 @@ class _Softmax:
         self._temperature = max(temperature, 1e-20)
         self._maxima = _column_maxima(scores)
         self._top = self._maxima.max()
-        self._heights = self._weights(self._maxima)
+        self._maxima_weights = self._weights(self._maxima)
 
     def draw(self, top_k: int, top_p: float, min_p: float) -> int:
         kth = floor = _kth_best(self._scores, top_k)
@@ -92,12 +92,13 @@ class _Softmax:
     def _draws(self, floor: np.float32) -> NDArray[np.intp]:
         """Return one or more independent draws from the tokens that reach `floor`.
 
-        Propose a column by its maximum and a row at random, and accept in the ratio of the token's weight
-        to that maximum. So only the proposals need weights, and at least one in `rows` is accepted.
+        This is rejection sampling. Propose a column by its maximum and a row at random, and accept with the
+        ratio of the token's weight to that maximum. So only the proposals need weights, and at least one in
+        `rows` is accepted.
         """
         scores, random, columns = self._scores, self._random, self._maxima.size
-        heights = self._heights * (self._maxima >= floor)
-        totals = heights.astype(np.float64).cumsum()
+        weights = self._maxima_weights * (self._maxima >= floor)
+        totals = weights.astype(np.float64).cumsum()
         rows = -(-scores.size // columns)
         if rows == 1:
             return np.array([totals.searchsorted((1 - random.random()) * totals[-1])])
@@ -107,7 +108,7 @@ class _Softmax:
             tokens: NDArray[np.intp] = (row * rows).astype(np.intp) * columns + column
             found = scores.take(tokens, mode="clip")
             kept = (
-                (tokens < scores.size) & (found >= floor) & (chance * heights[column] < self._weights(found))
+                (tokens < scores.size) & (found >= floor) & (chance * weights[column] < self._weights(found))
             )
             if kept.any():
                 return tokens.compress(kept)
@@ -115,12 +116,12 @@ class _Softmax:
     def _first_in_nucleus(self, tokens: NDArray[np.intp], top_p: float, kth: np.float32) -> int:
         """A token is in the nucleus if those that are likelier hold less than `top_p` of the weight.
 
-        One pass settles that for one score, and with it for all that are lower or all that are higher.
+        One pass decides that for one score, and so also for all lower or all higher scores.
         """
         scores, rough = self._scores, self._rough_weights()
         total = left = _total(rough, scores, kth)
         nucleus, inside = top_p * total, self._top
-        if self._heights.sum() > nucleus:
+        if self._maxima_weights.sum() > nucleus:
             # The best of the maxima fill the nucleus by themselves, so nothing below them is in it.
             best = np.sort(self._maxima)[::-1]
             last = best[self._weights(best).cumsum()[:-1].searchsorted(nucleus)]
@@ -134,7 +135,7 @@ class _Softmax:
             next_up = np.nextafter(tried, self._top)
             above = _total(rough, scores, next_up)
             held, allowed = above * (1 - top_p), (total - above) * top_p
-            if allowed / _ROUGHNESS <= held <= allowed * _ROUGHNESS:
+            if allowed / _ROUGH_ERROR <= held <= allowed * _ROUGH_ERROR:
                 exact = self._weights(scores)
                 held, allowed = _total(exact, scores, next_up), top_p * _total(exact, scores, kth)
             if held < allowed:

@@ -23,7 +23,7 @@ from colony.llm.spec import ModelSpec
 
 # Attention runs over all the tokens of a step, so a longer one is slower for each of them.
 _SHARED_STEP = 512
-_MOST_MARKERS = 8
+_MAX_MARKERS = 8
 
 
 @dataclass(slots=True)
@@ -57,12 +57,12 @@ class Embedder:
             raise InvalidValue(f"{call.spec.name} is an embedding model, and takes only `embed`")
         lane = embedder_tokens(self._model, call.spec)
         room = lane - len(self._opening) - len(self._closing)
-        # Tokenizing holds up every model, so what cannot possibly fit is left unread.
-        readable = room * self._vocabulary.longest_token
+        # Tokenizing blocks every model, so skip the text that cannot possibly fit.
+        max_characters = room * self._vocabulary.longest_token
         texts = _Texts([], 0)
         for index, text in enumerate(call.request.texts):
-            tokens = self._vocabulary.tokenize(text[:readable].encode(errors="replace").decode())
-            if len(tokens) > room or len(text) > readable:
+            tokens = self._vocabulary.tokenize(text[:max_characters].encode(errors="replace").decode())
+            if len(tokens) > room or len(text) > max_characters:
                 if not call.request.trim:
                     raise TooLong(
                         f"texts[{index}] is over the {lane} tokens that {call.spec.name} reads at once; "
@@ -71,7 +71,7 @@ class Embedder:
                 texts.trimmed += 1
             texts.tokens.append([*self._opening, *tokens[:room], *self._closing])
             if not texts.tokens[-1]:
-                raise InvalidValue(f"texts[{index}] comes to no tokens in {call.spec.name}")
+                raise InvalidValue(f"texts[{index}] has no tokens in {call.spec.name}")
         self._calls[call] = texts
 
     def remove(self, call: Call) -> None:
@@ -82,7 +82,7 @@ class Embedder:
         try:
             vectors = self._evaluate([tokens for _, tokens in chosen])
         except ModelError as error:
-            # An interrupted step is no failure of its own: closing tells the callers.
+            # If `stop` interrupted the step, closing the file ends the calls instead.
             for call in () if self._stop.is_set() else dict(chosen):
                 self.remove(call)
                 call.end(ModelError(f"{call.spec.name}: {error}"))
@@ -134,7 +134,7 @@ class Embedder:
 def _markers(vocabulary: Vocabulary) -> tuple[list[int], list[int]]:
     """Return the tokens that the model expects before and after a text, such as [CLS] and [SEP]."""
     plain = vocabulary.tokenize("a")
-    buffer = (llama_cpp.llama_token * (len(plain) + _MOST_MARKERS))()
+    buffer = (llama_cpp.llama_token * (len(plain) + _MAX_MARKERS))()
     marked = buffer[: llama_cpp.llama_tokenize(vocabulary.pointer, b"a", 1, buffer, len(buffer), True, False)]
     start = marked.index(plain[0])
     return marked[:start], marked[start + len(plain) :]

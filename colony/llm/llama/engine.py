@@ -39,7 +39,7 @@ class ChatEngine:
         if request.texts:
             raise InvalidValue(f"{call.spec.name} is a chat model; `embed` needs an embedding model")
         if call.progress is None:
-            # By the call's own spec, so that what it accepts does not depend on whose lanes it shares.
+            # Use the call's own spec, so that its limit does not depend on whose lanes it shares.
             plan = self._chat.plan(request, call.spec.tokens_per_lane, call.on_text)
             call.progress = plan, Job(next(plan.steps), request.lane, request.priority, plan.boundaries)
         _, job = call.progress
@@ -60,7 +60,7 @@ class ChatEngine:
             rows = self._context.evaluate(chunks)
         except ModelError as error:
             calls = [self._calls[job] for job in self._scheduler.discard(chunks)]
-            # An interrupted step is no failure of its own: closing tells the callers.
+            # If `stop` interrupted the step, closing the file ends the calls instead.
             for call in () if self._stop.is_set() else calls:
                 self.remove(call)
                 call.end(ModelError(f"{call.spec.name}: {error}"))

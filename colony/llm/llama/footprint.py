@@ -1,4 +1,4 @@
-"""How much memory llama.cpp took, read from its log: it has no C function that says."""
+"""Parse llama.cpp's log for the memory that it allocated. It has no C function for this."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _STATE_HEADER_BYTES = 32
 
 
 class Cache(NamedTuple):
-    """A hybrid or sliding-window model has several, each for some of its layers."""
+    """One cache, as the log describes it. A hybrid or sliding-window model has several, split by layer."""
 
     size: int
     cells: int

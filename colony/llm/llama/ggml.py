@@ -102,7 +102,7 @@ def _describe(device: int) -> Gpu:
 
 
 def cpu_repacks(kind: int, rows: int, columns: int) -> bool:
-    """Say whether this CPU keeps such a matrix in a layout of its own, by asking as llama.cpp does."""
+    """Return whether the CPU backend repacks such a matrix, using the same test as llama.cpp."""
     cpu = _device_of_type(_CPU)
     address = _extension(_registry(cpu), b"ggml_backend_dev_get_extra_bufts")
     layouts = ctypes.CFUNCTYPE(POINTER(c_void_p), c_void_p)(address)(cpu) if address else None
@@ -130,7 +130,7 @@ class Layout(NamedTuple):
 
 
 def read_layout(path: Path) -> Layout | None:
-    """Return where things lie in a GGUF file, or None unless it begins with a whole header."""
+    """Return the sizes of a GGUF file and its tensors, or None unless it begins with a complete header."""
     initialize()
     header = _read(os.fsencode(path), _GgufParams(True, None))
     if not header:

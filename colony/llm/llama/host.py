@@ -1,4 +1,4 @@
-"""What runs a model file for the whole process, in this process or in a child."""
+"""The interface of a host, which runs one model file for the whole process, in it or in a child."""
 
 from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple, Protocol
@@ -17,10 +17,10 @@ class Order(NamedTuple):
 
 
 class Host(Protocol):
-    """Any thread may call it, since memory is the process's whichever event loop a model belongs to."""
+    """Thread-safe, since models in different event loops share one host."""
 
-    def send(self, order: Order, future: Future[Any], on_text: OnText | None = None) -> None:
-        """Carry out orders in turn. Cancelling the future drops a request."""
+    def send(self, command: Order, future: Future[Any], on_text: OnText | None = None) -> None:
+        """Run commands in the order sent. Cancelling the future drops a request."""
 
     def close(self) -> Future[None]:
-        """Interrupt what is under way, save the lanes and free everything. Send nothing after this."""
+        """Interrupt the running work, save the lanes and free everything. Send nothing after this."""

@@ -1,4 +1,4 @@
-"""How a reply reaches the task that asked for it: pieces of text, then the outcome."""
+"""The queue that passes a reply to the calling task: pieces of text, then the result or the error."""
 
 from collections import deque
 
@@ -17,7 +17,7 @@ class Inbox:
         self._arrived.set()
 
     async def read(self, on_text: OnText | None) -> Completion:
-        """Call `on_text` here, in the caller's task, so that what it raises is the caller's own."""
+        """Call `on_text` here, in the caller's task, so that its exceptions propagate to the caller."""
         while True:
             await self._arrived.wait()
             self._arrived = anyio.Event()

@@ -26,33 +26,33 @@ logger = logging.getLogger("colony.llm")
 
 
 class ChildHost:
-    """No order is sent twice: it may be what kills the children."""
+    """Commands are never retried, since a command may be what crashed the child."""
 
     def __init__(self, path: Path, placement: Placement) -> None:
-        self._start = path, placement
+        self._start_message = path, placement
         self._numbers = itertools.count()
         self._closing = threading.Event()
         self._closed: Future[None] = Future()
-        self._lock = threading.Lock()  # For all that follows. No future is settled while it is held.
+        self._lock = threading.Lock()  # Guards the fields below. No future is resolved while it is held.
         self._child: WorkerProcess | None = None
         self._pending: dict[int, tuple[Order, Future[Any], OnText | None]] = {}
-        self._deaths: deque[float] = deque(maxlen=MAX_DEATHS)
+        self._crash_times: deque[float] = deque(maxlen=MAX_DEATHS)
         self._users: dict[int, str | None] = {}
-        """Why each must open the model again, if it must."""
+        """For each user, the reason why it must reopen the model, or None."""
 
-    def send(self, order: Order, future: Future[Any], on_text: OnText | None = None) -> None:
+    def send(self, command: Order, future: Future[Any], on_text: OnText | None = None) -> None:
         with self._lock:
-            if order.what == "leave":
-                self._users.pop(order.user, None)
+            if command.what == "leave":
+                self._users.pop(command.user, None)
                 refusal, child = None, self._child
             else:
-                refusal = self._users.setdefault(order.user, None)
-                child = None if refusal else self._child or self._start_child(order.spec.name)
+                refusal = self._users.setdefault(command.user, None)
+                child = None if refusal else self._child or self._start_child(command.spec.name)
             if child:
-                self._pending[number := next(self._numbers)] = order, future, on_text
-                child.send((number, order, on_text is not None))
+                self._pending[number := next(self._numbers)] = command, future, on_text
+                child.send((number, command, on_text is not None))
         if child:
-            future.add_done_callback(lambda _: self._forget(number))
+            future.add_done_callback(lambda _: self._cancel(number))
         else:
             settle(future, ModelBroken(refusal) if refusal else None)
 
@@ -66,27 +66,28 @@ class ChildHost:
             settle(self._closed, None)
         return self._closed
 
-    def _forget(self, number: int) -> None:
+    def _cancel(self, number: int) -> None:
         with self._lock:
             if self._pending.pop(number, None) and self._child:
                 self._child.send((number, None, False))
 
     def _start_child(self, name: str) -> WorkerProcess:
-        deaths = self._recent_deaths()
+        crashes = self._recent_crashes()
         delay = (
-            deaths and self._deaths[-1] + backoff(deaths, FIRST_BACKOFF_SECONDS, math.inf) - time.monotonic()
+            crashes
+            and self._crash_times[-1] + backoff(crashes, FIRST_BACKOFF_SECONDS, math.inf) - time.monotonic()
         )
-        self._child = child = WorkerProcess(self._answer)
-        child.send(self._start)
+        self._child = child = WorkerProcess(self._on_answer)
+        child.send(self._start_message)
         threading.Thread(
             target=self._run, args=[child, name, delay], name="colony model", daemon=True
         ).start()
         return child
 
-    def _answer(self, number: int, item: object) -> None:
+    def _on_answer(self, number: int, item: object) -> None:
         with self._lock:
             if isinstance(item, ModelBroken) and self._child:
-                return self._child.kill(f"broke down ({item})")
+                return self._child.kill(f"had an internal error ({item})")
             if not (entry := self._pending.get(number)):
                 return None
             if not isinstance(item, str):
@@ -95,28 +96,30 @@ class ChildHost:
         return on_text(item) if isinstance(item, str) and on_text else settle(future, item)
 
     def _run(self, child: WorkerProcess, name: str, delay: float) -> None:
-        death = f"the process of {name} {'was not started' if self._closing.wait(delay) else child.run()}"
+        cause = f"the process of {name} {'was not started' if self._closing.wait(delay) else child.run()}"
         with self._lock:
             self._child, pending, self._pending = None, self._pending, {}
-            self._deaths.append(time.monotonic())
-            if self._recent_deaths() == MAX_DEATHS:
-                reason = f"{death}, and has died {MAX_DEATHS} times in {DEATH_WINDOW_SECONDS} seconds"
+            self._crash_times.append(time.monotonic())
+            if self._recent_crashes() == MAX_DEATHS:
+                reason = f"{cause}, and has died {MAX_DEATHS} times in {DEATH_WINDOW_SECONDS} seconds"
                 self._users = dict.fromkeys(self._users, reason)
             closing = self._closing.is_set()
         if not closing:
-            logger.warning("%s", death)
-        for order, future, _ in pending.values():
-            if order.what == "leave":
+            logger.warning("%s", cause)
+        for command, future, _ in pending.values():
+            if command.what == "leave":
                 settle(future, None)
             elif closing:
                 settle(future, ModelError(f"{name} was closed before it answered"))
             else:
                 then = (
-                    " while it loaded the model" if order.what == "open" else "; the next call starts another"
+                    " while it loaded the model"
+                    if command.what == "open"
+                    else "; the next call starts another"
                 )
-                settle(future, ModelError(death + then))
+                settle(future, ModelError(cause + then))
         if closing:
             settle(self._closed, None)
 
-    def _recent_deaths(self) -> int:
-        return sum(time.monotonic() - then < DEATH_WINDOW_SECONDS for then in self._deaths)
+    def _recent_crashes(self) -> int:
+        return sum(time.monotonic() - then < DEATH_WINDOW_SECONDS for then in self._crash_times)

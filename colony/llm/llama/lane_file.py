@@ -2,8 +2,8 @@
 
 With checkpoints there are several states, each after its length in tokens and its size.
 
-llama.cpp takes a damaged state without complaint, so the header has a checksum. That also makes fsync
-needless. Reading raises ValueError for a file that is damaged, or is another lane's.
+llama.cpp does not detect a corrupt state, so the header has a checksum. That also makes fsync unnecessary.
+Reading raises ValueError if the file is corrupt, or belongs to another lane.
 """
 
 import struct
@@ -33,7 +33,7 @@ def write(file: IO[bytes], key: bytes, lane: Snapshot) -> None:
 
 
 def read_tokens(file: IO[bytes], key: bytes, longest: int) -> list[int]:
-    """Read no more than the tokens, and so without the checksum."""
+    """Read only the tokens, without verifying the checksum."""
     return _read_start(file, key, longest)[1].tolist()
 
 
@@ -49,7 +49,7 @@ def read(file: IO[bytes], key: bytes, longest: int) -> Snapshot:
         length, size = _STATE.unpack(bytes(rest[: _STATE.size]).ljust(_STATE.size))
         state, rest = rest[_STATE.size : _STATE.size + size], rest[_STATE.size + size :]
         states.append((length, state))
-    # Copies, or one checkpoint would keep the whole file in memory.
+    # Copy them, or one checkpoint would keep the whole file in memory.
     checkpoints = {length: memoryview(bytes(state)) for length, state in states[1:]}
     return Snapshot(tokens.tolist(), states[0][1], checkpoints)
 

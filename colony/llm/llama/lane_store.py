@@ -1,6 +1,6 @@
-"""Lanes on disk. Named ones are kept under one quota for all models and processes.
+"""Save lanes to disk and restore them. Named lanes share one quota across all models and processes.
 
-The store is only a cache: whatever goes wrong with it costs a cold prompt, never a call.
+The store is only a cache: if it fails, the prompt is recomputed, and the call still succeeds.
 """
 
 import hashlib
@@ -62,7 +62,7 @@ class _DiskStore:
     def put(self, name: str, lane: Lane) -> None:
         self._start_writing(name, lane, lambda snapshot: self._write_named(self._key(name), snapshot))
 
-    def set_aside(self, lane: Lane) -> SetAside | None:
+    def save_preempted(self, lane: Lane) -> SetAside | None:
         written = self._start_writing(None, lane, self._write_unnamed)
         return _UnnamedFile(written, self._longest) if written else None
 
@@ -116,7 +116,9 @@ class _DiskStore:
             written = write(snapshot)
         except OSError as error:
             if not self._warned:
-                logger.warning("cannot save a lane in %s, so it will come back cold: %s", self._folder, error)
+                logger.warning(
+                    "cannot save a lane in %s, so its prompt will be computed again: %s", self._folder, error
+                )
             self._warned = True
             return None
         self._warned = False
@@ -125,32 +127,32 @@ class _DiskStore:
     def _write_named(self, key: bytes, snapshot: Snapshot) -> None:
         self._path(key).unlink(missing_ok=True)
         _shrink(self._folder, self._quota - lane_file.size_of(snapshot))
-        self._check_room(snapshot)
+        self._check_free_space(snapshot)
         # The tokens are the conversation itself, and mkstemp lets only the owner read them.
         descriptor, partial = tempfile.mkstemp(".lane-partial", dir=self._folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                os.fchmod(descriptor, 0o600)  # The umask may have taken the owner's own rights.
+                os.fchmod(descriptor, 0o600)  # The umask may have removed the owner's permissions.
                 lane_file.write(file, key, snapshot)
             Path(partial).replace(self._path(key))
         finally:
             Path(partial).unlink(missing_ok=True)
 
     def _write_unnamed(self, snapshot: Snapshot) -> IO[bytes]:
-        self._check_room(snapshot)
+        self._check_free_space(snapshot)
         with ExitStack() as on_failure:
             file = on_failure.enter_context(tempfile.TemporaryFile(dir=self._folder))
             lane_file.write(file, _NO_KEY, snapshot)
             on_failure.pop_all()
         return file
 
-    def _check_room(self, snapshot: Snapshot) -> None:
+    def _check_free_space(self, snapshot: Snapshot) -> None:
         if shutil.disk_usage(self._folder).free < lane_file.size_of(snapshot) + LEAVE_FREE:
             raise OSError("the disk is nearly full")
 
 
 class _UnnamedFile:
-    """A lane in a file that has no name, and so goes with the process at the latest."""
+    """A lane in an unlinked temporary file, which is deleted at the latest when the process exits."""
 
     def __init__(self, written: Future[IO[bytes] | None], longest: int) -> None:
         self._written = written

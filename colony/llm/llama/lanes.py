@@ -1,4 +1,4 @@
-"""What each lane of a KV cache holds, and how a lane gets the longest prefix that is to be had."""
+"""Track the tokens and checkpoints in each lane of a KV cache, and reuse the longest cached prefix."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class Cache(Protocol):
     """The bookkeeping of a KV cache. None of it evaluates the model."""
 
     max_checkpoints: int
-    """For each lane. It is 0 if the cache can be rewound to anywhere."""
+    """Per lane. It is 0 if the cache can be rewound to any position."""
     defers_copies: bool
     """Whether `share` moves the data only with the next step. Until then neither lane's state may be used."""
 
@@ -24,12 +24,12 @@ class Cache(Protocol):
         """Keep the lane's first `length` tokens. Only a length of 0 is sure to succeed."""
 
     def share(self, source: int, target: int) -> None:
-        """Give an empty lane all that another holds."""
+        """Copy the whole of lane `source` into the empty lane `target`."""
 
-    def export(self, lane: int, *, checkpoint: bool = False) -> memoryview:
+    def get_state(self, lane: int, *, checkpoint: bool = False) -> memoryview:
         """Return the lane's state, or the part of it that cannot be rewound. After a failure it is empty."""
 
-    def adopt(self, lane: int, state: memoryview, length: int, *, checkpoint: bool = False) -> bool:
+    def set_state(self, lane: int, state: memoryview, length: int, *, checkpoint: bool = False) -> bool:
         """Fill an empty lane, or take a lane back to its checkpoint. After a failure, clear the lane."""
 
 
@@ -53,7 +53,7 @@ class Lane:
     index: int
     tokens: list[int] = field(default_factory=list)
     checkpoints: dict[int, memoryview] = field(default_factory=dict)
-    """By the length of the prefix that each goes back to. Lanes with that prefix share the one copy."""
+    """Keyed by prefix length. Lanes with the same prefix share one copy."""
     due: list[int] = field(default_factory=list)
     """The lengths at which checkpoints are still to be taken."""
 
@@ -68,25 +68,27 @@ class Lane:
         return bool(length) and not self._can_rewind(length)
 
     def start_from(self, source: "Lane", length: int) -> None:
-        """Hold `source`'s first `length` tokens, which must be reusable. A failure leaves the lane empty."""
+        """Copy `source`'s first `length` tokens, which must be reusable. On failure the lane is empty."""
         tokens, by_checkpoint = source.tokens[:length], source.needs_checkpoint(length)
         held = {position: state for position, state in source.checkpoints.items() if position <= length}
         done = True
         if source is not self:
             self.clear()
             if by_checkpoint and self.cache.defers_copies:
-                done = self.cache.adopt(self.index, self.cache.export(source.index), len(source.tokens))
+                done = self.cache.set_state(
+                    self.index, self.cache.get_state(source.index), len(source.tokens)
+                )
             elif length:
                 self.cache.share(source.index, self.index)
         if done and by_checkpoint:
-            done = self.cache.adopt(self.index, held[length], length, checkpoint=True)
+            done = self.cache.set_state(self.index, held[length], length, checkpoint=True)
         if done and self.cache.rewind(self.index, length):
             self.tokens, self.checkpoints, self.due = tokens, held, []
         else:
             self.clear()
 
     def plan_checkpoints(self, positions: Iterable[int]) -> None:
-        """Make room for checkpoints at those of the positions that are ahead, and worth one."""
+        """Schedule checkpoints at the useful positions still ahead, dropping others to stay in the limit."""
         if self.cache.max_checkpoints:
             ahead = [position for position in positions if position > len(self.tokens)]
             kept = checkpoints.choose([*self.checkpoints, *self.due], ahead, self.cache.max_checkpoints)
@@ -98,17 +100,17 @@ class Lane:
         self.tokens += tokens
         if self.due and self.due[0] == len(self.tokens):
             del self.due[0]
-            if state := self.cache.export(self.index, checkpoint=True):
+            if state := self.cache.get_state(self.index, checkpoint=True):
                 self.checkpoints[len(self.tokens)] = state
 
     def snapshot(self) -> Snapshot | None:
-        state = self.cache.export(self.index)
+        state = self.cache.get_state(self.index)
         return Snapshot(list(self.tokens), state, dict(self.checkpoints)) if state else None
 
     def load(self, snapshot: Snapshot) -> None:
-        """Hold what the snapshot does. A failure leaves the lane empty."""
+        """Restore the lane from a snapshot. On failure the lane is empty."""
         self.clear()
-        if self.cache.adopt(self.index, snapshot.state, len(snapshot.tokens)):
+        if self.cache.set_state(self.index, snapshot.state, len(snapshot.tokens)):
             kept = checkpoints.choose(snapshot.checkpoints, (), self.cache.max_checkpoints)
             self.tokens = list(snapshot.tokens)
             self.checkpoints = {position: snapshot.checkpoints[position] for position in kept}

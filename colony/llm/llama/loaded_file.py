@@ -1,4 +1,4 @@
-"""One model file in llama.cpp: its weights, once, and as few caches as serve the specs that use it.
+"""One loaded model file: a single copy of its weights, and the fewest KV caches that serve its specs.
 
 Every method must be called on llama.cpp's thread.
 """
@@ -22,7 +22,7 @@ from colony.llm.spec import Footprint, ModelSpec, Placement, covers, own_caches
 
 
 @dataclass(eq=False)
-class _Cache:
+class _OpenCache:
     spec: ModelSpec
     engine: Engine
     resources: ExitStack
@@ -35,7 +35,7 @@ class LoadedFile:
         self._stop = stop
         self._users: dict[int, ModelSpec] = {}
         self._broken: dict[int, str] = {}
-        self._caches: list[_Cache] = []
+        self._caches: list[_OpenCache] = []
         # Any change to the file changes its ctime, and hashing it would take as long as loading it.
         status = path.stat()
         self._identity = path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -49,7 +49,7 @@ class LoadedFile:
         return any(cache.engine.calls for cache in self._caches)
 
     def open(self, user: int, spec: ModelSpec) -> Footprint:
-        """Make a cache for `spec` if none covers it. Those that it covers go, and it takes their calls."""
+        """Create a cache for `spec` if none covers it. It replaces those it covers, and takes their calls."""
         return self._engine_of(user, spec).footprint
 
     def leave(self, user: int) -> None:
@@ -71,7 +71,7 @@ class LoadedFile:
                 if cache.engine.calls:
                     cache.engine.step()
             except Exception as error:
-                self._give_up(cache, f"stopped after an internal error ({error!r}); open it again")
+                self._fail_cache(cache, f"stopped after an internal error ({error!r}); open it again")
 
     def close(self) -> None:
         with self._resources:
@@ -85,7 +85,7 @@ class LoadedFile:
         if user in self._users:
             return self._cache_for(spec).engine
         self._users[user] = spec
-        # The old cache goes before the new one is made: the budget counts only the larger.
+        # Free the old cache before creating the new one: the budget counts only the larger.
         displaced = self._drop_unneeded_caches()
         try:
             return self._cache_for(spec).engine
@@ -95,14 +95,14 @@ class LoadedFile:
         finally:
             self._submit_all(displaced)
 
-    def _cache_for(self, spec: ModelSpec) -> _Cache:
+    def _cache_for(self, spec: ModelSpec) -> _OpenCache:
         for cache in self._caches:
             if covers(cache.spec, spec):
                 return cache
         owner = next(owner for owner in own_caches(self._users.values()) if covers(owner, spec))
         with ExitStack() as resources:
             engine = self._new_engine(owner, resources)
-            self._caches.append(cache := _Cache(owner, engine, resources.pop_all()))
+            self._caches.append(cache := _OpenCache(owner, engine, resources.pop_all()))
         return cache
 
     def _new_engine(self, spec: ModelSpec, resources: ExitStack) -> Engine:
@@ -129,23 +129,23 @@ class LoadedFile:
         for call in calls:
             self.submit(call)
 
-    def _end_calls(self, which: Callable[[Call], bool], how: str) -> None:
+    def _end_calls(self, which: Callable[[Call], bool], reason: str) -> None:
         for cache in self._caches:
             for call in list(filter(which, cache.engine.calls)):
                 cache.engine.remove(call)
-                call.end(ModelError(f"{call.spec.name} {how}"))
+                call.end(ModelError(f"{call.spec.name} {reason}"))
 
-    def _give_up(self, cache: _Cache, how: str) -> None:
-        # Nobody waits on a step, so the callers must be told or they would wait for ever.
+    def _fail_cache(self, cache: _OpenCache, reason: str) -> None:
+        # Nothing awaits a step, so fail the calls here or their callers would wait forever.
         self._caches.remove(cache)
         with cache.resources:
             for call in list(cache.engine.calls):
-                self._broken[call.user] = how
-                call.end(ModelBroken(f"{call.spec.name} {how}"))
+                self._broken[call.user] = reason
+                call.end(ModelBroken(f"{call.spec.name} {reason}"))
 
 
 def _is_needed(cache: ModelSpec, owners: list[ModelSpec]) -> bool:
     served = [owner for owner in owners if covers(cache, owner)]
-    # When its own spec has left, it stays unless the caches that would replace it are smaller together.
+    # After its own spec is closed, keep a cache only if its replacements would be larger in total.
     replacements = sum(owner.lanes * owner.tokens_per_lane for owner in served)
     return any(covers(owner, cache) for owner in served) or replacements > cache.lanes * cache.tokens_per_lane

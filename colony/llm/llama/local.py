@@ -30,34 +30,34 @@ class LocalHost:
         self._file: LoadedFile | None = None
         self._stepping = False
 
-    def send(self, order: Order, future: Future[Any], on_text: OnText | None = None) -> None:
-        self._thread.submit(self._obey, order, future, on_text)
+    def send(self, command: Order, future: Future[Any], on_text: OnText | None = None) -> None:
+        self._thread.submit(self._run_command, command, future, on_text)
 
     def close(self) -> Future[None]:
         self._stop.set()
         # The thread runs this after the load or step that it is in, which `stop` cuts short.
         return self._thread.submit(self._resources.close)
 
-    def _obey(self, order: Order, future: Future[Any], on_text: OnText | None) -> None:
+    def _run_command(self, command: Order, future: Future[Any], on_text: OnText | None) -> None:
         try:
-            if order.what == "leave":
+            if command.what == "leave":
                 if self._file:
-                    self._file.leave(order.user)
+                    self._file.leave(command.user)
                 settle(future, None)
             elif self._stop.is_set() or future.cancelled():
-                raise ModelError(f"{order.spec.name} was closed before it answered")
-            elif order.what == "open":
-                settle(future, self._load(order.spec.name).open(order.user, order.spec))
+                raise ModelError(f"{command.spec.name} was closed before it answered")
+            elif command.what == "open":
+                settle(future, self._load(command.spec.name).open(command.user, command.spec))
             else:
-                call = Call(order.user, order.spec, order.what, future, on_text, order.began)
-                self._load(order.spec.name).submit(call)
+                call = Call(command.user, command.spec, command.what, future, on_text, command.began)
+                self._load(command.spec.name).submit(call)
         except Exception as error:
             settle(future, error)
         self._keep_stepping()
 
     def _load(self, name: str) -> LoadedFile:
         if self._file is None:
-            import_llama()  # Here, because it would hold the event loop for half a second.
+            import_llama()  # On this thread, because it would block the event loop for half a second.
             from colony.llm.llama.loaded_file import LoadedFile
 
             try:

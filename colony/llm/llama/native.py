@@ -1,4 +1,4 @@
-"""The llama.cpp library as this process has it: its log, and a cheaper way to make small calls."""
+"""Process-wide llama.cpp state: initialization, log capture, and C calls that keep the GIL."""
 
 import ctypes
 import functools
@@ -19,7 +19,7 @@ _LOG_ENTRIES = 100_000  # A load logs about 60 for each layer.
 
 
 class Log:
-    """What llama.cpp said during one operation."""
+    """What llama.cpp logged during one operation."""
 
     def __init__(self) -> None:
         self.entries: deque[tuple[int, str]] = deque(maxlen=_LOG_ENTRIES)
@@ -60,7 +60,7 @@ _start_backends = functools.cache(llama_cpp.llama_backend_init)
 
 
 def initialize() -> None:
-    # Every time: sizes are read from the log, and other code in the process may have taken it over.
+    # Set this every time: sizes are read from the log, and other code may have replaced the callback.
     llama_cpp.llama_log_set(_LOG_CALLBACK, ctypes.c_void_p())
     _start_backends()
 

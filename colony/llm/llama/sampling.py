@@ -60,7 +60,7 @@ class Sampler:
         self._counts: Counter[int] = Counter()
 
     def sample(self, scores: Floats, grammar: Grammar | None = None) -> int:
-        """Choose by a row of logits, which is overwritten, and move `grammar` on by the token.
+        """Sample from a row of logits, which is overwritten, and advance `grammar` by the token.
 
         Any step may have a grammar, or none. The filters see only the tokens that it allows.
         """

@@ -1,7 +1,7 @@
-"""Which tokens go into the next batch, and which lane holds them. No llama.cpp, no threads, no clock.
+"""Continuous batching: choose the tokens of the next batch. It uses no llama.cpp, threads or clock.
 
-A job is a list of tokens for whose last one somebody wants the logits. Generating a token and scoring
-an option are both a matter of asking again with another list. The engine's loop is:
+A job is a list of tokens, and asks for the logits after the last one. Both generating a token and scoring an
+option ask again with another list. The engine's loop is:
 
     chunks = scheduler.schedule()
     ...evaluate them...
@@ -56,7 +56,7 @@ class Scheduler:
         lane.aligned = common_prefix(lane.tokens, tokens) == len(lane.tokens) < len(tokens)
 
     def remove(self, job: Job) -> None:
-        """Take out a finished or cancelled job. What its lane has evaluated stays warm."""
+        """Remove a finished or cancelled job. Its lane keeps the evaluated tokens."""
         self._assignment.remove(job)
 
     def schedule(self) -> list[Chunk]:
@@ -78,11 +78,12 @@ class Scheduler:
                 forks = [other.shared for other in self._running.values() if other.leader is job]
                 stops = [at for at in (len(job.tokens), *forks, *lane.due) if at > len(lane.tokens)]
                 size = min(stops) - len(lane.tokens)
-                # A short piece of a prompt costs more a token than a long run, so it waits for the next step.
+                # A short chunk of a prompt costs more per token than a long one, so it waits for the next
+                # step.
                 if size <= room or 2 * room > for_prompts:
                     chunks.append(_chunk(job, lane, min(size, room)))
                     room -= min(size, room)
-        # A cache with a ring for each lane takes them in one pass only if they come in order.
+        # A cache with a ring buffer per lane evaluates the chunks in one pass only if they are in lane order.
         return sorted(chunks, key=lambda chunk: chunk.lane)
 
     def postprocess(self, chunks: Sequence[Chunk]) -> list[Job]:
@@ -140,8 +141,8 @@ class Scheduler:
         return lane.leader is not None
 
     def _branches(self, job: Job, reusable: int) -> list[int]:
-        """Return where later prompts may leave this job's."""
-        # Where it leaves a lane that could not be rewound to there, the next one may well do the same.
+        """Return where later prompts may diverge from this job's."""
+        # The next prompt may well diverge where this one did, from a lane that could not be rewound to there.
         seen = max(common_prefix(lane.tokens, job.tokens[:-1]) for lane in self._lanes)
         if job.reused is not None:
             return [seen, *(at for at in job.boundaries if at < len(job.tokens))]

@@ -28,7 +28,7 @@ _users = 0
 
 @contextmanager
 def llama_thread() -> Iterator[Executor]:
-    """Borrow the thread, which ends when its last user leaves."""
+    """Use the shared thread, which ends when its last user leaves."""
     global _executor, _users
     with _lock:
         executor = _executor = _executor or _start()
@@ -54,8 +54,8 @@ def _start() -> Executor:
 
 
 def into_loop() -> Callable[[Callable[[], object]], None]:
-    """Return a function with which any thread has this event loop make calls, in order."""
-    # anyio's own way in from a thread blocks until the loop has answered, which would stall decoding.
+    """Return a thread-safe function that schedules calls on this event loop, in order."""
+    # anyio.from_thread blocks until the loop has run the call, which would stall decoding.
     loop: Any = anyio.lowlevel.current_token().native_token
     call_soon = (
         loop.call_soon_threadsafe if isinstance(loop, asyncio.AbstractEventLoop) else loop.run_sync_soon
@@ -69,7 +69,7 @@ def into_loop() -> Callable[[Callable[[], object]], None]:
 
 
 async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
-    """Return the future's result. With `cancel`, giving up the wait cancels a future not yet running."""
+    """Return the future's result. With `cancel`, a cancelled wait also cancels a future not yet running."""
     done, call = anyio.Event(), into_loop()
     future.add_done_callback(lambda _: call(done.set))
     try:

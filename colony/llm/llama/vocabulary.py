@@ -14,15 +14,15 @@ _attributes = holding_gil(llama_cpp.llama_vocab_get_attr)
 _text = holding_gil(llama_cpp.llama_vocab_get_text)
 _ends_reply = holding_gil(llama_cpp.llama_vocab_is_eog)
 _piece = holding_gil(llama_cpp.llama_token_to_piece)
-_tokenize_briefly = holding_gil(llama_cpp.llama_tokenize)
+_tokenize_holding_gil = holding_gil(llama_cpp.llama_tokenize)
 
 _CONTROL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
-# What the stack of llama.cpp's thread has room for, with a wide margin.
+# The longest run that fits the stack of llama.cpp's thread, with a wide margin.
 LONGEST_RUN = 32_768
 _LONGER_RUN = re.compile(rf"(?<!\S)\S{{{LONGEST_RUN + 1}}}|(?<!\s)\s{{{LONGEST_RUN + 1}}}", re.ASCII)
-# So many bytes are tokenized in less time than it can take to get the GIL back.
-_BRIEF = 2048
+# Tokenizing this many bytes can take less time than getting the GIL back.
+_MAX_BYTES_HOLDING_GIL = 2048
 
 _MARKUP = re.compile(r"<.+>|\[.+\]|.*[|\uff5c].*\w.*", re.DOTALL)
 # Gemma has tokens for these, and was trained to read them in ordinary text.
@@ -68,7 +68,7 @@ class Vocabulary:
         self._spellings = {
             special.id: text
             for text, special in self.specials.items()
-            # The unknown token is a tokenizer's honest answer to a character that it lacks.
+            # The unknown token is the correct result for a character that the tokenizer lacks.
             if not _attributes(pointer, special.id) & llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
         }
         count = ctypes.c_int32()
@@ -103,12 +103,12 @@ class Vocabulary:
         tokens = tokens[len(lead_in) :] if tokens[: len(lead_in)] == lead_in else self._tokenize(text)
         if not (found := self._spellings.keys() & tokens):
             return tokens
-        # llama.cpp matches user-defined tokens whatever it is told, so cut the text inside each of them.
+        # llama.cpp always matches user-defined tokens, so split the text in the middle of each one.
         spelled = _any_of([self._spellings[token] for token in found])
         cuts = [match.start() + 1 for match in re.finditer(spelled, text) if len(match[0]) > 1]
         if not cuts:  # It is one character, or the tokenizer normalized other text into it.
-            stand_in = self._tokenize("\ufffd")  # WordPiece has none, and keeps its [UNK].
-            return [new for token in tokens for new in ((token in found and stand_in) or [token])]
+            replacement = self._tokenize("\ufffd")  # WordPiece has none, and keeps its [UNK].
+            return [new for token in tokens for new in ((token in found and replacement) or [token])]
         return [
             token
             for start, end in zip([0, *cuts], [*cuts, None], strict=True)
@@ -117,7 +117,7 @@ class Vocabulary:
 
     def _tokenize(self, text: str) -> list[int]:
         data = text.encode()
-        call = _tokenize_briefly if len(data) <= _BRIEF else llama_cpp.llama_tokenize
+        call = _tokenize_holding_gil if len(data) <= _MAX_BYTES_HOLDING_GIL else llama_cpp.llama_tokenize
         size = len(data) + 1
         while data:
             tokens = (llama_cpp.llama_token * size)()

@@ -43,7 +43,7 @@ def open_weights(
 ) -> Iterator[Weights]:
     """With `dry`, read the header alone: neither the weights nor any context of theirs takes memory.
 
-    `metadata` stands in for entries of the header.
+    `metadata` overrides entries of the header.
     """
     start_devices()
     params = llama_cpp.llama_model_default_params()
@@ -64,7 +64,7 @@ def open_weights(
     with capture_log() as log:
         model = llama_cpp.llama_model_load_from_file(os.fsencode(path), params)
     if not model:
-        raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a whole GGUF file?")
+        raise ModelError(f"llama.cpp cannot load {path}: {log.cause()}; is it a complete GGUF file?")
     try:
         if llama_cpp.llama_model_has_encoder(model) or llama_cpp.llama_model_is_diffusion(model):
             raise ModelError(f"{path} is an encoder or diffusion model; name a chat model")

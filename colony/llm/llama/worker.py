@@ -1,4 +1,7 @@
-"""The child's end of an isolated model. It goes when its input ends, so it does not outlive its parent."""
+"""The main module of an isolated model's child process.
+
+It exits when its input ends, so it does not outlive its parent.
+"""
 
 import logging.handlers
 import os
@@ -21,38 +24,38 @@ from colony.llm.llama.thread import llama_thread
 from colony.llm.llama.worker_process import ALIVE, SECONDS_TO_SAVE_LANES
 from colony.retry import Supervision, is_transient
 
-_SECONDS_BETWEEN_SIGNS_OF_LIFE = 1
+_HEARTBEAT_SECONDS = 1
 
-# A thread of its own writes these, so that a slow parent holds up no step. None ends it.
-_unsent: queue.SimpleQueue[Any] = queue.SimpleQueue()
+# A separate thread writes these, so that a slow parent does not block a step. None stops that thread.
+_outgoing: queue.SimpleQueue[Any] = queue.SimpleQueue()
 _futures: dict[int, Future[Any]] = {}
 
 
 def _write(out: IO[bytes]) -> None:
     with suppress(BrokenPipeError):
-        while message := _unsent.get():
+        while message := _outgoing.get():
             out.write(frame(message))
             out.flush()
 
 
-def _show_life() -> None:
+def _send_heartbeats() -> None:
     with llama_thread() as thread:
         while True:
-            time.sleep(_SECONDS_BETWEEN_SIGNS_OF_LIFE)
-            # By way of llama.cpp's thread, or a step that hangs would look alive.
-            thread.submit(_unsent.put, ALIVE).result()
+            time.sleep(_HEARTBEAT_SECONDS)
+            # Send it from llama.cpp's thread, so that a hung step stops the heartbeats.
+            thread.submit(_outgoing.put, ALIVE).result()
 
 
-def _take(host: LocalHost, number: int, order: Order, wants_text: bool) -> None:
+def _start_command(host: LocalHost, number: int, command: Order, wants_text: bool) -> None:
     def answer(future: Future[Any]) -> None:
         del _futures[number]
         if not future.cancelled():
             error = future.exception()
-            _unsent.put((number, _sendable(error) if error else future.result()))
+            _outgoing.put((number, _sendable(error) if error else future.result()))
 
     future = _futures[number] = Future()
     future.add_done_callback(answer)
-    host.send(order, future, (lambda piece: _unsent.put((number, piece))) if wants_text else None)
+    host.send(command, future, (lambda piece: _outgoing.put((number, piece))) if wants_text else None)
 
 
 def _sendable(error: BaseException) -> ModelError:
@@ -62,20 +65,20 @@ def _sendable(error: BaseException) -> ModelError:
 
 
 def _serve(host: LocalHost) -> None:
-    with suppress(ModelError):  # The first order says the same.
+    with suppress(ModelError):  # The first command reports the same error.
         import_llama()
         from colony.llm.llama.native import copy_errors_to
 
         copy_errors_to(sys.stderr.fileno())
-    logging.getLogger().addHandler(logging.handlers.QueueHandler(_unsent))
-    threading.Thread(target=_show_life, daemon=True).start()
+    logging.getLogger().addHandler(logging.handlers.QueueHandler(_outgoing))
+    threading.Thread(target=_send_heartbeats, daemon=True).start()
     while message := read_frame(sys.stdin.buffer):
-        number, order, wants_text = message
-        if order:
-            _take(host, number, order, wants_text)
+        number, command, wants_text = message
+        if command:
+            _start_command(host, number, command, wants_text)
         elif future := _futures.get(number):
             future.cancel()
-    # The parent may be dead, and then nobody else would end a process that hangs.
+    # Use a timeout: if the parent is dead, nothing else would end a hung process.
     host.close().result(SECONDS_TO_SAVE_LANES)
 
 
@@ -88,7 +91,7 @@ def main() -> None:
     try:
         if start := read_frame(sys.stdin.buffer):
             _serve(LocalHost(*start))
-        _unsent.put(None)
+        _outgoing.put(None)
         writer.join(SECONDS_TO_SAVE_LANES)
     except BaseException:
         traceback.print_exc()

@@ -1,8 +1,8 @@
 """The parent's end of one child process that runs a model file.
 
-The parent sends the file's path and placement, and then `(number, order, wants_text)`, or
-`(number, None, False)` to cancel. The child sends `(number, piece or outcome)`, log records, and `ALIVE`
-between steps. The end of its input tells it to save its lanes and go.
+The parent sends the file's path and placement, and then `(number, command, wants_text)`, or `(number, None,
+False)` to cancel. The child sends `(number, piece or outcome)`, log records, and the heartbeat `ALIVE`
+between steps. At the end of its input the child saves its lanes and exits.
 """
 
 import logging
@@ -26,8 +26,8 @@ SECONDS_TO_SAVE_LANES = 30
 _SECONDS_BETWEEN_CHECKS = 0.5
 _LAST_LINES = 4
 _LONGEST_LINE = 300
-# A line that was followed by this much healthy running is not why the process died.
-_SECONDS_OF_LAST_WORDS = 2
+# A line of stderr is not reported as the cause of a crash if the process then ran normally for this long.
+_RECENT_STDERR_SECONDS = 2
 
 logger = logging.getLogger("colony.llm")
 
@@ -37,7 +37,7 @@ class WorkerProcess:
 
     def __init__(self, on_answer: Callable[[int, object], None]) -> None:
         self._on_answer = on_answer
-        self._unsent: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._errors: deque[tuple[float, str]] = deque(maxlen=_LAST_LINES)
         self._last_heard = time.monotonic()
         self._has_loaded = False
@@ -45,11 +45,11 @@ class WorkerProcess:
         self._killed_because: str | None = None
 
     def send(self, value: object) -> None:
-        self._unsent.put(frame(value))
+        self._outgoing.put(frame(value))
 
     def finish(self) -> None:
         self._finish_by = time.monotonic() + SECONDS_TO_SAVE_LANES
-        self._unsent.put(None)
+        self._outgoing.put(None)
 
     def kill(self, how: str) -> None:
         self._killed_because = self._killed_because or how
@@ -57,7 +57,7 @@ class WorkerProcess:
     def run(self) -> str:
         """Start the process, block until it has ended, and say how it ended."""
         try:
-            # In a session of its own it is spared the terminal's Ctrl-C.
+            # In its own session, the child does not get the terminal's Ctrl-C.
             process = subprocess.Popen(
                 command("colony.llm.llama.worker"),
                 stdin=subprocess.PIPE,
@@ -78,28 +78,28 @@ class WorkerProcess:
                 thread.start()
             while readers[0].is_alive() and not self._killed_because:
                 readers[0].join(_SECONDS_BETWEEN_CHECKS)
-                self._check_time()
+                self._check_timeouts()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0 if self._killed_because else SECONDS_TO_SAVE_LANES)
             process.kill()
-            self._unsent.put(None)
+            self._outgoing.put(None)
             for thread in writer, *readers:
                 thread.join()
-        recent = [line for at, line in self._errors if at > self._last_heard - _SECONDS_OF_LAST_WORDS]
+        recent = [line for at, line in self._errors if at > self._last_heard - _RECENT_STDERR_SECONDS]
         how = self._killed_because or ending(process.returncode)
         return f"{how} ({' / '.join(recent)})" if recent else how
 
-    def _check_time(self) -> None:
-        patience = MAX_SILENT_SECONDS if self._has_loaded else MAX_LOAD_SECONDS
-        if time.monotonic() > self._last_heard + patience:
-            self.kill(f"hung for {patience} seconds")
+    def _check_timeouts(self) -> None:
+        timeout = MAX_SILENT_SECONDS if self._has_loaded else MAX_LOAD_SECONDS
+        if time.monotonic() > self._last_heard + timeout:
+            self.kill(f"hung for {timeout} seconds")
         elif time.monotonic() > self._finish_by:
             self.kill("took too long to save its lanes")
 
     def _write(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin
         with suppress(OSError), process.stdin:  # A child that has died is noticed by the end of its output.
-            while data := self._unsent.get():
+            while data := self._outgoing.get():
                 process.stdin.write(data)
                 process.stdin.flush()
 

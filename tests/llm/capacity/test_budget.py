@@ -146,21 +146,21 @@ async def test_with_no_gpu_the_smaller_of_the_two_budgets_holds(tiny, monkeypatc
     assert "COLONY_RAM_BUDGET is 1.0 MiB" in await why_over_budget([ModelSpec(tiny)])
 
 
-async def test_a_download_that_broke_off_is_refused_but_blocks_no_other_model(tiny, tmp_path):
+async def test_an_interrupted_download_is_refused_but_blocks_no_other_model(tiny, tmp_path):
     os.truncate(
         broken := write_hollow(Shape("llama"), tmp_path / "broken.gguf"), broken.stat().st_size - 5000
     )
     (junk := tmp_path / "junk.gguf").write_text("<html>")
     cut, unreadable = ModelSpec(str(broken)), ModelSpec(str(junk))
-    assert "ends within its weights" in str(await why_refused([cut], ()))
+    assert "is truncated" in str(await why_refused([cut], ()))
     assert "is it a GGUF file?" in str(await why_refused([unreadable], ()))
     assert await why_refused([ModelSpec(tiny)], [cut, unreadable, ModelSpec(tiny, 1, 8192)]) is None
-    with pytest.raises(ModelError, match="is it a whole GGUF file"):
+    with pytest.raises(ModelError, match="is it a complete GGUF file"):
         async with open_model(cut):
             pass
 
 
-async def test_a_header_that_cannot_be_had_is_left_for_the_load(monkeypatch):
+async def test_a_model_whose_header_cannot_be_fetched_is_checked_at_load(monkeypatch):
     monkeypatch.setattr("colony.llm.capacity.budget.SECONDS_FOR_A_HEADER", 0)
     refusal, placed, [why] = await review_models([ModelSpec("owner/slow")])
     assert (refusal, placed, str(why)) == (

@@ -54,7 +54,7 @@ def needs(planner, *wanted):
     return planner.judge(wanted, card(64 * GIB)).used.device
 
 
-def test_experts_go_first_and_then_layers_and_never_more_than_must(planner, want):
+def test_experts_go_first_and_then_layers_and_never_more_than_needed(planner, want):
     def judge(size, **fields):
         return planner.judge([want(DEEP, 8, 4096, **fields)], card(size))
 
@@ -123,7 +123,7 @@ def test_any_models_experts_go_before_any_layers_and_the_largest_models_first(pl
     assert [finding.status for finding in placements(verdict.placed)] == ["ok", "ok", "warn"]
 
 
-def test_only_a_child_maps_its_file_and_each_child_pays_for_the_driver(planner, want):
+def test_only_a_child_maps_its_file_and_driver_memory_counts_for_each_child(planner, want):
     here = [want(MOE, experts_in_ram=6), want(DENSE)]
     apart = [want(MOE, experts_in_ram=6, isolate=None), want(DENSE, isolate=None)]
     assert needs(planner, *apart) == needs(planner, *here) + DRIVER_BYTES

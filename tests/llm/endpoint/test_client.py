@@ -11,14 +11,14 @@ from colony.llm.endpoint import client
 from tests.llm.endpoint.servers import FRANCE, LENGTH, STOP, event
 
 
-async def test_passing_failures_are_retried_with_backoff(server, waits):
+async def test_transient_failures_are_retried_with_backoff(server, waits):
     server.answers = [(503, ""), (429, ""), (200, event("cut")), (200, event("whole") + STOP)]
     async with open_model(server.spec()) as model:
         assert (await model.chat(FRANCE)).value == "whole"
     assert waits == [pytest.approx(0.625, abs=0.125), 7, pytest.approx(2.5, abs=0.5)]
 
 
-async def test_a_server_that_is_down_is_given_up(server, waits):
+async def test_a_server_that_is_down_fails_after_the_last_retry(server, waits):
     server.shutdown()
     server.server_close()
     async with open_model(server.spec()) as model:
@@ -51,14 +51,14 @@ async def test_a_stream_that_has_given_text_is_not_retried(server):
     [
         (401, '{"error": {"message": "sesame is no key"}}', "answered 401: <the key> is no key"),
         (404, "<html>\n gone</html>", "answered 404: <html> gone"),
-        (200, "data: {oops\n", "no chat completion"),
+        (200, "data: {oops\n", "not a chat completion"),
         (200, 'data: {"error": "out of memory"}\n', "in the middle of its answer: 'out of memory'"),
         (200, event("a") + LENGTH, "gives no log-probabilities"),
         (200, "x" * (2**20 + 2**20 + 1), "far more than"),
     ],
     ids=range(6),
 )
-async def test_a_lasting_failure_is_named_and_not_retried(server, waits, monkeypatch, status, body, cause):
+async def test_a_permanent_failure_is_named_and_not_retried(server, waits, monkeypatch, status, body, cause):
     monkeypatch.setenv("THE_KEY", "sesame")
     server.answers = [(status, body)]
     async with open_model(server.spec(api_key_env="THE_KEY")) as model:

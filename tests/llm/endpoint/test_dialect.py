@@ -8,10 +8,10 @@ PARIS = event("Paris") + STOP
 STANDARD = {"model", "messages", "max_tokens", "temperature", "stream"}
 
 
-def strict(known, complaint):
+def strict(known, server_message):
     def answer(request):
         unknown = sorted(request.keys() - known)
-        return refusal(complaint.format(unknown[0])) if unknown else PARIS
+        return refusal(server_message.format(unknown[0])) if unknown else PARIS
 
     return answer
 
@@ -29,9 +29,9 @@ async def test_sampling_is_the_server_s_own_but_for_what_the_call_sets(server):
     assert "temperature" not in given
 
 
-@pytest.mark.parametrize("complaint", ["Unrecognized request argument supplied: {}", "unknown field"])
-async def test_a_field_that_is_refused_is_left_out_from_then_on(server, complaint):
-    server.answers = strict(STANDARD, complaint)
+@pytest.mark.parametrize("server_message", ["Unrecognized request argument supplied: {}", "unknown field"])
+async def test_a_field_that_is_refused_is_left_out_from_then_on(server, server_message):
+    server.answers = strict(STANDARD, server_message)
     async with open_model(server.spec()) as model:
         assert (await model.chat(FRANCE, stop=["is"])).value == "Par"
         server.requests.clear()
@@ -69,7 +69,7 @@ async def test_the_limit_takes_its_newer_name_where_the_older_is_refused(server)
     assert server.requests[1]["max_completion_tokens"] == 7
 
 
-async def test_a_refusal_that_no_field_cures_teaches_nothing(server):
+async def test_no_field_is_dropped_for_good_after_a_retry_that_also_fails(server):
     server.answers = [refusal("unknown role")] * 2 + [PARIS]
     async with open_model(server.spec()) as model:
         with pytest.raises(InvalidValue, match="unknown role"):
@@ -78,7 +78,7 @@ async def test_a_refusal_that_no_field_cures_teaches_nothing(server):
     assert server.requests[2] == server.requests[0]
 
 
-async def test_stop_strings_beyond_the_server_s_four_hold(server):
+async def test_stop_strings_beyond_the_server_s_limit_of_four_still_apply(server):
     server.answers = [events("abcdefg") + STOP]
     async with open_model(server.spec()) as model:
         assert (await model.chat(FRANCE, stop=[*"1234", "de"])).value == "abc"

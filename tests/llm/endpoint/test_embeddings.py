@@ -26,7 +26,7 @@ async def test_vectors_have_unit_length_and_the_order_of_their_texts(server, wai
     assert (reply.usage.prompt_tokens, len(waits)) == (70, 1)
 
 
-async def test_a_text_that_the_server_cuts_is_named_or_trimmed(server):
+async def test_a_text_that_the_server_truncates_is_named_or_trimmed(server):
     def ollama(request):
         return vectors([[1]] * len(request["input"]), sum(min(256, len(t.split())) for t in request["input"]))
 
@@ -43,14 +43,14 @@ async def test_a_text_that_the_server_cuts_is_named_or_trimmed(server):
     ("answer", "cause"),
     [
         (vectors([[1]]), "1 vectors for 2 texts"),
-        (vectors([[1], [0]]), "no length"),
+        (vectors([[1], [0]]), "length is zero"),
         (vectors([[1], [1, 2]]), "different sizes"),
         (vectors([[1], [None]]), "no list of embeddings"),
         (refusal("This server does not support embeddings.", 501), "does not support embeddings"),
     ],
     ids=range(5),
 )
-async def test_what_is_no_vector_for_each_text_is_an_error(server, answer, cause):
+async def test_a_response_without_a_vector_for_each_text_is_an_error(server, answer, cause):
     server.answers = [answer]
     async with open_model(server.spec()) as model:
         with pytest.raises(ModelError, match=cause):

@@ -84,7 +84,7 @@ class Ticket(BaseModel):
 
 
 @pytest.mark.model
-async def test_llama_server_holds_to_patterns_as_people_write_them(real):
+async def test_llama_server_enforces_patterns_as_people_write_them(real):
     said = [ChatMessage("user", "Ticket INC-1234, Disk full. The link is https://example.com/a")]
     async with open_model(real) as model:
         assert (await model.answer(said, Ticket, max_tokens=80)).value.name == "INC-1234"

@@ -128,7 +128,7 @@ async def test_no_text_reaches_the_server_as_a_control_token(server, native):
     assert not native or "u003c" not in sent
 
 
-def test_what_marks_a_turn_a_thought_or_a_call_in_any_template_is_broken(llama_models):
+def test_turn_thought_and_call_markers_of_every_template_are_escaped(llama_models):
     marker = r"<[|\uff5c][^<>\s]+>|<\w+\|>|</?[\w:]*(?:think|tool_call|tool_response|_of_turn|_of_sentence)>"
     marker += r"|\[/?(?:INST|THINK|TOOL_\w+|SYSTEM_PROMPT)\]|\]~b\]|\[e~\["
     templates = (llama_models / "templates").glob("*.jinja")
@@ -144,7 +144,7 @@ def test_ordinary_text_is_left_as_it_is():
     assert escape(FORGERY).replace(BREAK, "") == FORGERY
 
 
-async def test_a_server_that_cuts_the_prompt_is_noticed(server):
+async def test_a_server_that_truncates_the_prompt_is_noticed(server):
     def ollama(request):
         tokens = sum(len(message["content"].split()) for message in request["messages"])
         return event("Paris") + STOP + usage(2050 if tokens > 4096 else tokens)
@@ -158,7 +158,7 @@ async def test_a_server_that_cuts_the_prompt_is_noticed(server):
         assert (await model.chat([ChatMessage("user", "word " * 4000)])).value == "Paris"
 
 
-def test_no_real_vocabulary_is_taken_for_a_cut(llama_models):
+def test_no_real_vocabulary_triggers_the_truncation_check(llama_models):
     samples = sorted(llama_models.glob("ggml-vocab-*.gguf.inp"))
     assert len(samples) > 10
     for sample in samples:

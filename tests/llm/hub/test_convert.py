@@ -37,8 +37,8 @@ async def test_smollm3_runs_as_itself(tmp_path):
         assert (await model.score([ChatMessage("user", "hi")], ["a"])).value["a"] < 0
 
 
-def test_a_head_s_rows_are_interleaved_however_few_are_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_VALUES_AT_ONCE", 100)
+def test_a_head_s_rows_are_interleaved_however_small_the_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_VALUES_PER_CHUNK", 100)
     files = llama_files()
     tensors = {t.name: t for t in gguf.GGUFReader(Folder(tmp_path, files).convert()).tensors}
     order = [head + row + half for head in (0, 32) for row in range(16) for half in (0, 16)]
@@ -49,7 +49,7 @@ def test_a_head_s_rows_are_interleaved_however_few_are_held(tmp_path, monkeypatc
 
 
 def test_no_tensor_is_in_memory_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_VALUES_AT_ONCE", 2**12)
+    monkeypatch.setattr(convert, "_VALUES_PER_CHUNK", 2**12)
     files = llama_files()
     files["config.json"]["intermediate_size"] = 2**14
     sizes = {"gate": (2**14, 64), "up": (2**14, 64), "down": (64, 2**14)}

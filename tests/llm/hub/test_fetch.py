@@ -57,7 +57,7 @@ class HubHandler(BaseHTTPRequestHandler):
             hub.stalled.set()
             hub.finished.wait(60)
         elif self.command == "GET" and body:
-            with suppress(ConnectionError):  # A reader of headers hangs up.
+            with suppress(ConnectionError):  # A client that reads only the header disconnects.
                 self.wfile.write(body)
 
     do_HEAD = do_GET

@@ -54,7 +54,7 @@ def reused(replies: list[Reply[dict[str, float]]]) -> int:
 
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-async def test_nine_tenths_of_a_dense_model_s_reuse_with_the_scores_of_a_cold_lane(
+async def test_checkpoints_give_90_percent_of_dense_reuse_and_the_same_scores(
     architecture: str, use: str, tmp_path: Path
 ) -> None:
     spec, prompts = spec_of(architecture, tmp_path), USES[use]
@@ -84,14 +84,14 @@ async def test_checkpoints_are_saved_with_their_lane(architecture: str, tmp_path
 async def test_the_plan_has_room_for_the_checkpoints(
     architecture: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    sizes, export = [], Context.export
+    sizes, get_state = [], Context.get_state
 
     def measured(self: Context, lane: int, *, checkpoint: bool = False) -> memoryview:
-        state = export(self, lane, checkpoint=checkpoint)
+        state = get_state(self, lane, checkpoint=checkpoint)
         sizes.extend([len(state)] * checkpoint)
         return state
 
-    monkeypatch.setattr(Context, "export", measured)
+    monkeypatch.setattr(Context, "get_state", measured)
     async with open_model(spec := spec_of(architecture, tmp_path)) as model:
         await model.score(turns(2), ["a"])
         planned = (await model.footprint()).checkpoint_bytes
@@ -100,7 +100,7 @@ async def test_the_plan_has_room_for_the_checkpoints(
 
 @pytest.mark.parametrize("quota", ["1GiB", "0"])
 @pytest.mark.parametrize("architecture", ["llama", "qwen35", "gemma3"])
-async def test_a_reply_that_gives_way_to_an_urgent_call_comes_out_the_same(
+async def test_a_reply_is_unchanged_after_an_urgent_call_preempts_it(
     architecture: str, quota: str, tmp_path: Path, lane_folder: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("COLONY_LANE_QUOTA", quota)

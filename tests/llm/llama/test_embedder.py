@@ -62,7 +62,7 @@ async def test_an_urgent_text_passes_a_backlog() -> None:
     assert order == ["urgent", "background"]
 
 
-async def test_a_decoder_that_pools_forgets_each_text(tiny: str, tmp_path: Path) -> None:
+async def test_a_pooling_decoder_clears_its_cache_between_texts(tiny: str, tmp_path: Path) -> None:
     source = gguf.GGUFReader(tiny)
     writer = gguf.GGUFWriter(path := tmp_path / "pooled.gguf", "llama")
     for name, field in source.fields.items():

@@ -61,7 +61,9 @@ async def test_a_stop_signal_to_the_whole_service_loses_no_lane(tiny):
         assert (await model.chat(said, lane="stopped", max_tokens=1)).usage.restored_tokens > 50
 
 
-async def test_a_child_that_keeps_dying_is_given_up(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:
+async def test_a_child_that_keeps_crashing_is_not_restarted(
+    tiny: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
     monkeypatch.setattr(isolated, "MAX_DEATHS", 2)
     async with open_model(apart(tiny)) as model:
         for _ in range(2):

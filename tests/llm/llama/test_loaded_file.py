@@ -65,7 +65,7 @@ async def test_specs_share_the_weights_and_the_lanes_that_cover_them(
 
 
 @pytest.mark.parametrize("isolate", [False, True])
-async def test_a_reply_goes_on_while_a_larger_spec_comes_and_goes(tiny: str, isolate: bool) -> None:
+async def test_a_reply_continues_while_a_larger_spec_is_opened_and_closed(tiny: str, isolate: bool) -> None:
     small = ModelSpec(tiny, 1, 2048, threads=1, isolate=isolate)
     async with open_model(small) as model:
         alone = await model.chat(ASKED, max_tokens=1500)
@@ -81,7 +81,7 @@ async def test_a_reply_goes_on_while_a_larger_spec_comes_and_goes(tiny: str, iso
     assert stream.reply.value == alone.value
 
 
-async def test_a_spec_that_leaves_never_makes_the_others_take_more(
+async def test_closing_a_spec_never_increases_the_memory_of_the_others(
     tiny: str, live: Callable[[], tuple[int, int]]
 ) -> None:
     async with AsyncExitStack() as stack:
@@ -93,7 +93,7 @@ async def test_a_spec_that_leaves_never_makes_the_others_take_more(
         assert live() == (1, 1)
 
 
-async def test_leaving_fails_only_one_s_own_calls(tiny: str) -> None:
+async def test_closing_a_model_fails_only_its_own_calls(tiny: str) -> None:
     spec = ModelSpec(tiny, 2, 4096, threads=1)
     async with open_model(spec) as stays:
         alone = await stays.chat(ASKED, max_tokens=1000)

@@ -40,11 +40,11 @@ class FakeCache:
         self.lanes[target] = list(self.lanes[source])
         self.copying |= {source, target} if self.defers_copies else set()
 
-    def export(self, lane: int, *, checkpoint: bool = False) -> Any:
+    def get_state(self, lane: int, *, checkpoint: bool = False) -> Any:
         assert lane not in self.copying
         return list(self.lanes[lane])
 
-    def adopt(self, lane: int, state: Any, length: int, *, checkpoint: bool = False) -> bool:
+    def set_state(self, lane: int, state: Any, length: int, *, checkpoint: bool = False) -> bool:
         assert lane not in self.copying
         assert len(self.lanes[lane]) > length if checkpoint else not self.lanes[lane]
         self.lanes[lane] = list(state)
@@ -79,7 +79,7 @@ class FakeStore:
     def take(self, name: object) -> Snapshot:
         return self.kept[name]._replace(state=[-1]) if self.damaged else self.kept[name]
 
-    def set_aside(self, lane: Lane) -> Any:
+    def save_preempted(self, lane: Lane) -> Any:
         self.put(key := object(), lane)
         return SimpleNamespace(take=lambda: self.take(key), close=lambda: self.kept.pop(key))
 
@@ -180,7 +180,7 @@ def test_the_least_recently_used_lane_is_evicted() -> None:
     assert rig.run(Job(text(0, 11), "a"), Job(text(100, 11), "b")) == [10, 0]
 
 
-def test_unnamed_work_spares_named_lanes() -> None:
+def test_unnamed_jobs_avoid_evicting_named_lanes() -> None:
     rig = Rig()
     rig.run(Job(text(0, 10), "a"))
     for start in 100, 200, 300:
@@ -300,7 +300,7 @@ def test_an_urgent_job_takes_a_background_job_s_lane_which_then_goes_on(kind: st
     assert (rig.evaluated, chore.preemptions, chore.reused) == (71, 1, 0)
 
 
-def test_the_least_urgent_and_latest_job_gives_way_and_never_to_its_equal() -> None:
+def test_the_least_urgent_and_latest_job_is_preempted_and_never_by_its_equal() -> None:
     rig = Rig(3)
     jobs = [Job([n], None, priority) for n, priority in enumerate(["background", "background", "normal"])]
     for job in jobs:

@@ -1,4 +1,4 @@
-"""All that lies between a request and tokens: the chat template, thought, tool calls and the reply."""
+"""Convert between requests and tokens: the chat template, thinking, tool calls and the reply."""
 
 from colony.llm.llama.chat.planning import Chat, Plan
 from colony.llm.llama.chat.replies import Steps

@@ -1,4 +1,4 @@
-"""How a model writes a tool call, read off the way its template renders a few sample calls.
+"""Detect a model's tool call format, from how its template renders a few sample calls.
 
 There are two families. In one the arguments are a JSON object, after some markup that holds the tool's
 name. In the other each argument has markup of its own, as in Qwen3.5:
@@ -17,7 +17,7 @@ from colony.llm.llama.chat.reply_format import ATOM, TAG, ReplyFormat, shared_st
 from colony.llm.llama.chat.template import QUESTION, RESULT, Template, sample_text, user
 
 NAME, KEY, _OTHER_KEY, _VALUE, _DESCRIPTION = map(sample_text, ("name", "key", "other", "value", "about"))
-_AWKWARD = sample_text('<&"\n>')
+_NEEDS_ESCAPING = sample_text('<&"\n>')
 _ID = call_id(99_999)
 
 # A value of each type, and what a template may make of it, in JSON or in Python.
@@ -38,7 +38,7 @@ class JsonCall(NamedTuple):
     """All that precedes the arguments."""
 
     def numbered(self, earlier_calls: int) -> "JsonCall":
-        """Some models write an id. Have it be the one that later prompts will show."""
+        """Some models write a call id. Make it the id that later prompts will show."""
         return JsonCall(self.before.replace(_ID, call_id(earlier_calls)))
 
 
@@ -81,13 +81,13 @@ def learn_call_format(template: Template, reply: ReplyFormat) -> CallFormat | No
         return None
     for form in CallForm:
         if form is not CallForm.CONTENT or _HERMES.search(asked):
-            samples = _Samples(template, reply, variables, form)
+            samples = _SampleCalls(template, reply, variables, form)
             if call := samples.json_call() or samples.tagged_call():
                 return CallFormat(form, call)
     return None
 
 
-class _Samples(NamedTuple):
+class _SampleCalls(NamedTuple):
     template: Template
     reply: ReplyFormat
     variables: dict[str, Any]
@@ -121,9 +121,11 @@ class _Samples(NamedTuple):
                 frames.append((alone[1], first[4][len(after) :], alone[4][len(after) :]))
         if not values.keys() >= {"string", "integer"}:
             return None
-        # A model that was taught to escape its strings would have the escapes taken for text.
+        # Reject a format that escapes its strings: the escapes would be read as literal text.
         string = values["string"]
-        if TAG.search(string.after) and string.before + _AWKWARD not in self.render({KEY: _AWKWARD}):
+        if TAG.search(string.after) and string.before + _NEEDS_ESCAPING not in self.render(
+            {KEY: _NEEDS_ESCAPING}
+        ):
             return None
         before, between, end = frames[0]
         empty = self.render({})
@@ -135,7 +137,7 @@ class _Samples(NamedTuple):
 
 
 def _until_it_differs(text: str, other: str) -> str:
-    """Return as much of `text` as it takes to tell it from `other`. The model need not write the rest."""
+    """Return the shortest prefix that tells `text` from `other`. The model need not write the rest."""
     shared = shared_start(text, other)
     following = ATOM.match(text, len(shared))
     return text[: following.end()] if following else text

@@ -1,4 +1,4 @@
-"""Holding a reply to one valid tool call in the model's own format, and reading the call from it."""
+"""A grammar that constrains a reply to one valid tool call in the model's own format, and its parser."""
 
 import json
 import re
@@ -48,7 +48,7 @@ class CallGrammar:
 
     def _read(self, text: str) -> FunctionCall:
         text, format = text.lstrip(" \n"), self._format
-        # Where nothing closes a name, one tool's call can start like another's.
+        # Try longer names first: with no delimiter after a name, one tool's call can start like another's.
         for tool in sorted(self._tools, key=lambda tool: -len(tool.name)):
             before = _filled(format.before, tool.name)
             if isinstance(format, JsonCall):
@@ -81,7 +81,7 @@ class CallGrammar:
             start = self._literal(lead + KEY + before, name, parameter.key)
             if isinstance(value, JsonValue):
                 return f"{start} {json_rule(value.schema)} {self._literal(after, name, parameter.key)}"
-            # llguidance's lexer does not go back, so a value and the text that ends it are one terminal.
+            # llguidance's lexer does not backtrack, so a value and the text that ends it are one terminal.
             head, *rest = self._parts(after, name, parameter.key) or [""]
             ending, rest = (head, rest) if isinstance(head, str) else ("", [head, *rest])
             terminal = f"T{len(self._rules)}"

@@ -1,6 +1,6 @@
 """The ways to write one argument in a format that gives each argument its own markup.
 
-A string stands there bare, with no quotes and no escapes, and only the schema says that `12` is one.
+A string is written bare, with no quotes and no escapes, so only the schema says whether `12` is a string.
 Other values are JSON.
 """
 
@@ -40,7 +40,7 @@ class Words(NamedTuple):
 
 class BareString(NamedTuple):
     patterns: list[str]
-    """It matches each of them whole."""
+    """The whole string must match each of them."""
 
     def lark(self, after: str) -> str:
         matches = [f"/{regex_to_lark(pattern, 'dw')}/" for pattern in self.patterns]
@@ -78,7 +78,7 @@ def choices(schema: Schema, markup: dict[str, ValueMarkup]) -> list[Choice]:
     narrowed = narrow(schema)
     branches = list(_branches(narrowed, narrowed["$defs"], 0))
     kinds = list(dict.fromkeys(kind for kind, _ in branches))
-    # A bare string that only a quote would end could hold no quote.
+    # If a quote is all that ends a bare string, the string could not contain a quote.
     bare = TAG.search(markup["string"].after) and {"string", "boolean", "null"}.issuperset(kinds)
     found = []
     for kind, branch in sorted(branches, key=lambda entry: entry[0] == "string"):
@@ -105,7 +105,7 @@ def _not_json(choice: Choice) -> Choice | None:
 def _bare(kind: str, schema: Schema, sample: str, after: str) -> Words | BareString:
     if kind != "string":
         values = schema.get("enum", [True, False] if kind == "boolean" else [None])
-        # The template's spelling is what the model was shown, and JSON's is what it may have been taught.
+        # Accept both spellings: the template's is in the prompt, and the model may be trained on JSON's.
         spellings = (json.dumps, str) if sample[0].isupper() else (json.dumps,)
         return Words({spell(value): value for value in values for spell in spellings})
     if "enum" in schema:
@@ -114,14 +114,14 @@ def _bare(kind: str, schema: Schema, sample: str, after: str) -> Words | BareStr
         return Words({value: value for value in schema["enum"]})
     parts = [schema, *schema.get("allOf", ())]
     length = f"(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})"
-    return BareString([length, *(_whole(part["pattern"]) for part in parts if "pattern" in part)])
+    return BareString([length, *(_as_full_match(part["pattern"]) for part in parts if "pattern" in part)])
 
 
-def _whole(pattern: str) -> str:
+def _as_full_match(pattern: str) -> str:
     """Turn a pattern to search for into one that matches the whole string."""
     found = re.fullmatch(r"(\^?)((?:\\.|[^\\])*?)(\$?)", pattern, re.DOTALL)
     if not found:
-        raise InvalidValue(f"{pattern!r:.80} is no regular expression")
+        raise InvalidValue(f"{pattern!r:.80} is not a regular expression")
     return f"{'' if found[1] else _ANY}(?:{found[2]}){'' if found[3] else _ANY}"
 
 
@@ -131,7 +131,7 @@ def _closing_tag(after: str) -> str:
 
 
 def _branches(schema: Schema | bool, definitions: dict[str, Any], depth: int) -> Iterator[tuple[str, Schema]]:
-    """Yield a narrowed schema's alternatives with their types. What is intricate counts as an object."""
+    """Yield a narrowed schema's alternatives with their types. Anything complex counts as an object."""
     if isinstance(schema, bool) or depth > 8:
         yield "object", {}
         return

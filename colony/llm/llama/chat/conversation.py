@@ -1,8 +1,8 @@
-"""Rendering any conversation in any template, with every message in it.
+"""Render any conversation with any chat template, simplifying it until no message is lost.
 
-Templates differ in what they take: some have no system role, some only a first system message, and some
-insist that user and assistant alternate. Others leave out what they do not expect, and say nothing. So a
-conversation is tried as it is, and then in ever plainer forms, until one comes out whole.
+Templates differ in what they accept: some have no system role, some only a first system message, and some
+require that user and assistant alternate. Others silently drop what they do not expect. So a conversation is
+tried as it is, and then in simpler and simpler forms, until one renders completely.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +17,10 @@ _BEGIN, _CONTINUE = "Begin.", "Continue."
 
 
 def render_whole(template: Template, messages: Sequence[Entry], variables: Mapping[str, Any]) -> str:
-    """The messages' contents are placeholders. Raise `Refused` if no form of them comes out whole."""
+    """The contents are placeholders. Raise `TemplateRejected` if no form of them renders completely."""
     refusals: list[Refused] = []
     tried: list[Entry] = []
-    for form in _ever_plainer(list(messages)):
+    for form in _simpler_forms(list(messages)):
         if form != tried:
             tried = form
             try:
@@ -59,10 +59,10 @@ def _opening(template: Template, variables: Mapping[str, Any]) -> str:
     return opened[len(closed) :] if opened.startswith(closed) else ""
 
 
-def _ever_plainer(messages: list[Entry]) -> Iterator[list[Entry]]:
+def _simpler_forms(messages: list[Entry]) -> Iterator[list[Entry]]:
     yield messages
     yield (messages := _one_system_message(messages))
-    yield (messages := _calls_apart(messages))
+    yield (messages := _split_text_from_calls(messages))
     yield (messages := _alternating(messages))
     yield _alternating([user(m["content"]) if m["role"] == "system" else m for m in messages])
 
@@ -74,8 +74,8 @@ def _one_system_message(messages: list[Entry]) -> list[Entry]:
     return [*_joined(messages[:count]), *rest]
 
 
-def _calls_apart(messages: list[Entry]) -> list[Entry]:
-    """Give what the assistant said before a call a message of its own."""
+def _split_text_from_calls(messages: list[Entry]) -> list[Entry]:
+    """Move the assistant's text before a call into a message of its own."""
     apart: list[Entry] = []
     for message in messages:
         if "tool_calls" in message and message["content"]:
@@ -94,7 +94,7 @@ def _alternating(messages: list[Entry]) -> list[Entry]:
 
 
 def _joined(messages: list[Entry]) -> list[Entry]:
-    """Join neighbours of one role. Calls and their results stay as they are."""
+    """Merge consecutive messages of the same role. Calls and their results stay as they are."""
     joined: list[Entry] = []
     for (role, plain), group in groupby(messages, lambda m: (m["role"], m.keys() == {"role", "content"})):
         run = list(group)

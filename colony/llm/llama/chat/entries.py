@@ -11,7 +11,7 @@ from colony.llm.llama.chat.template import Entry, assistant
 from colony.llm.references import resolve
 from colony.llm.request import ChatMessage, FunctionCall, ToolSpec
 
-# Templates read these in a schema. Every other word there may be a user's.
+# Templates read these keywords in a schema. Any other key may be user text.
 _SUBSCHEMAS = {"items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties", "propertyNames"}
 _KEYWORDS = {
     *_SUBSCHEMAS,
@@ -20,7 +20,7 @@ _KEYWORDS = {
 }
 _TYPES = {"string", "integer", "number", "boolean", "null", "array", "object"}
 # Definitions that refer to each other can inline to an exponential size.
-_MOST_INLINED = 256
+_MAX_INLINED = 256
 
 
 class CallForm(Enum):
@@ -34,11 +34,11 @@ class CallForm(Enum):
 
 
 def call_id(earlier_calls: int) -> str:
-    return f"call{earlier_calls:05}"  # Mistral's templates insist on nine letters and digits.
+    return f"call{earlier_calls:05}"  # Mistral's templates require nine letters and digits.
 
 
 def message_entries(
-    messages: Sequence[ChatMessage], hidden: Placeholders, form: CallForm | None
+    messages: Sequence[ChatMessage], placeholders: Placeholders, form: CallForm | None
 ) -> list[Entry]:
     """Return an entry for each message. A call is native if there is a `form`, and its result follows it."""
     entries: list[Entry] = []
@@ -48,31 +48,36 @@ def message_entries(
         call = message.call if message.role == "assistant" else None
         answered = call and result.role == "tool" and result.call in (None, call)
         if form and call and answered and (arguments := _arguments(call)) is not None:
-            said, name = hidden.hide(message.content), hidden.hide(call.name)
+            content, name = placeholders.hide(message.content), placeholders.hide(call.name)
             entries += exchange(
-                form, call_id(calls), said, name, _hide_all(arguments, hidden), hidden.hide(result.content)
+                form,
+                call_id(calls),
+                content,
+                name,
+                _hide_all(arguments, placeholders),
+                placeholders.hide(result.content),
             )
             calls += 1
         else:
             plain = as_text(message)
-            entries.append({"role": plain.role, "content": hidden.hide(plain.content)})
+            entries.append({"role": plain.role, "content": placeholders.hide(plain.content)})
     return entries
 
 
-def exchange(form: CallForm, id: str, said: str, name: str, arguments: Any, result: str) -> list[Entry]:
+def exchange(form: CallForm, id: str, content: str, name: str, arguments: Any, result: str) -> list[Entry]:
     """Return the entries of a call and its result."""
     function = {"name": name, "arguments": _json(arguments) if form is CallForm.STRING else arguments}
     if form is CallForm.CONTENT:
-        call = assistant(f"{said}\n<tool_call>\n{_json(function)}\n</tool_call>".lstrip())
+        call = assistant(f"{content}\n<tool_call>\n{_json(function)}\n</tool_call>".lstrip())
     else:
-        call = assistant(said, tool_calls=[{"id": id, "type": "function", "function": function}])
+        call = assistant(content, tool_calls=[{"id": id, "type": "function", "function": function}])
     return [call, {"role": "tool", "content": result, "name": name, "tool_call_id": id}]
 
 
-def tool_entry(tool: ToolSpec, hidden: Placeholders) -> Entry:
-    name, description = hidden.hide(tool.name), hidden.hide(tool.description)
+def tool_entry(tool: ToolSpec, placeholders: Placeholders) -> Entry:
+    name, description = placeholders.hide(tool.name), placeholders.hide(tool.description)
     schema = tool.parameters
-    shown = _Schema(schema, hidden)
+    shown = _TemplateSchema(schema, placeholders)
     parameters = shown.part({"required": [], **schema, "$defs": {}})
     del parameters["$defs"]
     if shown.has_references:
@@ -83,25 +88,25 @@ def tool_entry(tool: ToolSpec, hidden: Placeholders) -> Entry:
     }
 
 
-class _Schema:
+class _TemplateSchema:
     """A schema as templates can show it. Many print a reference, or a union with null, as "any"."""
 
-    def __init__(self, root: dict[str, Any], hidden: Placeholders) -> None:
+    def __init__(self, root: dict[str, Any], placeholders: Placeholders) -> None:
         self.has_references = False
         self._root = root
-        self._hidden = hidden
+        self._placeholders = placeholders
         self._open: list[str] = []
         self._inlined = 0
 
     def named(self, parts: dict[str, Any]) -> dict[str, Any]:
-        return {self._hidden.hide_name(name): self.part(part) for name, part in parts.items()}
+        return {self._placeholders.hide_name(name): self.part(part) for name, part in parts.items()}
 
     def part(self, schema: Any) -> Any:
         if isinstance(schema, list):
             return [self.part(item) for item in schema]
         if not isinstance(schema, dict):
-            return _hide_all(schema, self._hidden)
-        if (reference := schema.get("$ref")) and (reference in self._open or self._inlined >= _MOST_INLINED):
+            return _hide_all(schema, self._placeholders)
+        if (reference := schema.get("$ref")) and (reference in self._open or self._inlined >= _MAX_INLINED):
             self.has_references = True
         elif reference:
             self._open.append(reference)
@@ -117,7 +122,7 @@ class _Schema:
                     rest["description"] += f" {other['description']}"
                 return self.part(other | {"nullable": True} | rest)
         return {
-            key if key in _KEYWORDS else self._hidden.hide(key): self._value(key, value)
+            key if key in _KEYWORDS else self._placeholders.hide(key): self._value(key, value)
             for key, value in _without(schema, "title").items()
         }
 
@@ -125,24 +130,24 @@ class _Schema:
         if key in ("properties", "patternProperties", "$defs"):
             return self.named(value)
         if key == "required":
-            return [self._hidden.hide_name(name) for name in value]
+            return [self._placeholders.hide_name(name) for name in value]
         if key == "type" and _TYPES.issuperset(value if isinstance(value, list) else [value]):
             return value
         if key in _SUBSCHEMAS:
             return self.part(value)
-        return _hide_all(value, self._hidden)
+        return _hide_all(value, self._placeholders)
 
 
 def _without(schema: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in schema.items() if key not in keys}
 
 
-def _hide_all(value: Any, hidden: Placeholders) -> Any:
+def _hide_all(value: Any, placeholders: Placeholders) -> Any:
     if isinstance(value, dict):
-        return {hidden.hide(key): _hide_all(item, hidden) for key, item in value.items()}
+        return {placeholders.hide(key): _hide_all(item, placeholders) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_hide_all(item, hidden) for item in value]
-    return hidden.hide(value) if isinstance(value, str) else value
+        return [_hide_all(item, placeholders) for item in value]
+    return placeholders.hide(value) if isinstance(value, str) else value
 
 
 def _arguments(call: FunctionCall) -> dict[str, Any] | None:

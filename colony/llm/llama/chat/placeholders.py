@@ -1,13 +1,13 @@
-"""Stand-ins for users' text, so that a chat template never sees it.
+"""Placeholders for users' text, so that a chat template never sees it.
 
 A template is a program that reads messages. It may switch thinking on at `/think`, cut a message at
 `</think>`, or join two halves of a control token by deleting what is between them. So it is given a
 placeholder for each text, and the text goes in afterwards. All that the template wrote is then markup,
 all the rest is text, and a placeholder that is missing is a message that was dropped.
 
-Templates also trim and escape, and must go on doing so. The space around a text therefore stays outside
-its placeholder, and the placeholder holds one of each character of the text that could be escaped. What
-the template made of that sample is done to the whole text.
+Templates also trim and escape text, and that must keep working. So the whitespace around a text stays outside
+its placeholder, and the placeholder holds one sample of each character in the text that could be escaped. The
+escaping that the template applied to the samples is then applied to the whole text.
 """
 
 import re

@@ -47,19 +47,19 @@ class Chat:
         self._format = ChatFormat(source, vocabulary)
         self._replies = Replies(self._format.reply, vocabulary)
 
-    def plan(self, request: Request, room: int, on_text: OnText | None) -> Plan:
-        """No list of tokens that the steps ask for is longer than `room`."""
+    def plan(self, request: Request, lane_tokens: int, on_text: OnText | None) -> Plan:
+        """No token list that the plan's steps yield is longer than `lane_tokens`."""
         request = self._defaults.fill(request)
         if not self._format.reply.opening:
             request = replace(request, think=False)
         if not request.tools:
-            return self._fit(request, room, on_text, None)
+            return self._plan_with_trimming(request, lane_tokens, on_text, None)
         if calls := self._native_calls(request):
             with suppress(Refused):
-                plan = self._fit(request, room, on_text, calls.grammar)
-                return plan._replace(steps=_then(plan.steps, calls.read))
-        plan = self._fit(without_native_tools(request), room, on_text, None)
-        return plan._replace(steps=_then(plan.steps, read_call))
+                plan = self._plan_with_trimming(request, lane_tokens, on_text, calls.grammar)
+                return plan._replace(steps=_with_parser(plan.steps, calls.read))
+        plan = self._plan_with_trimming(without_native_tools(request), lane_tokens, on_text, None)
+        return plan._replace(steps=_with_parser(plan.steps, read_call))
 
     def _native_calls(self, request: Request) -> CallGrammar | None:
         if self._format.calls is None:
@@ -69,61 +69,70 @@ class Chat:
             format = format.numbered(sum(message.role == "tool" for message in request.messages))
         try:
             return CallGrammar(format, request.tools, self._vocabulary)
-        except InvalidValue:  # JSON may do, or else its grammar will name the fault.
+        except InvalidValue:  # Fall back to plain JSON. If that fails too, its grammar reports the error.
             return None
 
-    def _fit(self, request: Request, room: int, on_text: OnText | None, grammar: Grammar | None) -> Plan:
-        *longer, shortest = shortenings(request, room)
+    def _plan_with_trimming(
+        self, request: Request, lane_tokens: int, on_text: OnText | None, grammar: Grammar | None
+    ) -> Plan:
+        *longer, shortest = shortenings(request, lane_tokens)
         for messages in longer:
             with suppress(TooLong):
-                # Old turns give way to a thought of some length.
-                least = min(THINK_TOKENS, room // 4)
-                plan = self._plan(replace(request, messages=messages), room, on_text, grammar, least)
+                # Prefer dropping old turns to a very short thinking budget.
+                least = min(THINK_TOKENS, lane_tokens // 4)
+                plan = self._plan(replace(request, messages=messages), lane_tokens, on_text, grammar, least)
                 return plan._replace(trimmed=len(request.messages) - len(messages))
-        plan = self._plan(replace(request, messages=shortest), room, on_text, grammar, 1)
+        plan = self._plan(replace(request, messages=shortest), lane_tokens, on_text, grammar, 1)
         return plan._replace(trimmed=len(request.messages) - len(shortest))
 
     def _plan(
-        self, request: Request, room: int, on_text: OnText | None, grammar: Grammar | None, least_thought: int
+        self,
+        request: Request,
+        lane_tokens: int,
+        on_text: OnText | None,
+        grammar: Grammar | None,
+        min_thought: int,
     ) -> Plan:
-        self._check_size(request, room)
+        self._check_size(request, lane_tokens)
         thinking = self._replies.thinking(request)
         rendered = self._format.render(request)
         prompt = rendered.prompt.encode()
         before_answer = thinking.closed if request.think else rendered.prompt
         options = [before_answer.encode_reply(option) for option in request.options]
         if not prompt or not all(options):
-            raise InvalidValue(f"the prompt or an option comes to no tokens in {self._name}")
+            raise InvalidValue(f"the prompt or an option has no tokens in {self._name}")
         reply = max(map(len, options), default=request.max_tokens)
-        spare, budget = room - len(prompt) - reply, request.think_tokens
+        spare, budget = lane_tokens - len(prompt) - reply, request.think_tokens
         if request.think is True:
-            budget = max(least_thought, min(budget, spare - len(thinking.cut_off)))
+            budget = max(min_thought, min(budget, spare - len(thinking.cut_off)))
         if (thought := budget and budget + len(thinking.cut_off)) > spare:
             also, settings = (
                 (f", the thought {thought}", "think or max_tokens") if thought else ("", "max_tokens")
             )
             raise TooLong(
                 f"the prompt{what_was_added(request)} has {len(prompt)} tokens and the reply may take "
-                f"{reply}{also}, but a lane holds {room}; "
+                f"{reply}{also}, but a lane holds {lane_tokens}; "
                 f"shorten the prompt, lower {settings} or raise tokens_per_lane"
             )
         if request.json_schema is not None:
             grammar = Grammar.from_schema(request.json_schema, self._vocabulary)
-        steps = self._replies.steps(Task(request, prompt, budget, room - reply, options, grammar, on_text))
+        steps = self._replies.steps(
+            Task(request, prompt, budget, lane_tokens - reply, options, grammar, on_text)
+        )
         return Plan(steps, self._format.boundaries(request, rendered, len(prompt)), 0)
 
-    def _check_size(self, request: Request, room: int) -> None:
-        """Tokenizing holds up every lane, so text that cannot possibly fit is refused unread."""
+    def _check_size(self, request: Request, lane_tokens: int) -> None:
+        """Tokenizing blocks every lane, so reject text that cannot possibly fit before tokenizing it."""
         characters = max(map(len, request.options), default=0) + sum(
             len(message.content) + len(message.call.arguments if message.call else "")
             for message in request.messages
         )
-        if characters > room * self._vocabulary.longest_token:
+        if characters > lane_tokens * self._vocabulary.longest_token:
             raise TooLong(
-                f"the prompt has {characters} characters, too many for a lane of {room} tokens; "
+                f"the prompt has {characters} characters, too many for a lane of {lane_tokens} tokens; "
                 "shorten it or raise tokens_per_lane"
             )
 
 
-def _then(steps: Steps, read: Callable[[Completion], Completion]) -> Steps:
+def _with_parser(steps: Steps, read: Callable[[Completion], Completion]) -> Steps:
     return read((yield from steps))

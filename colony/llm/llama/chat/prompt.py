@@ -14,7 +14,7 @@ from colony.llm.llama.vocabulary import SpecialToken, Vocabulary
 _SPACE = " \t\n\v\f\r"
 
 
-class _Run(NamedTuple):
+class _TextSegment(NamedTuple):
     """Text between two special tokens."""
 
     offset: int
@@ -27,12 +27,12 @@ class _Run(NamedTuple):
 class Prompt:
     """A rendered template with users' text put back. Nothing is tokenized until `encode`."""
 
-    def __init__(self, rendered: str, hidden: Placeholders, vocabulary: Vocabulary) -> None:
+    def __init__(self, rendered: str, placeholders: Placeholders, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self.offsets: dict[int, int] = {}
         """Where each placeholder's text first starts."""
         self._specials: list[tuple[int, int, SpecialToken]] = []
-        self._runs: list[_Run] = []
+        self._segments: list[_TextSegment] = []
         parts: list[str] = []
         position = size = 0
         for placeholder in *PLACEHOLDER.finditer(rendered), None:
@@ -44,7 +44,7 @@ class Prompt:
             size += len(markup)
             if placeholder:
                 self.offsets.setdefault(int(placeholder[1]), size)
-                parts.append(hidden.reveal(placeholder))
+                parts.append(placeholders.reveal(placeholder))
                 position, size = placeholder.end(), size + len(parts[-1])
         self.text = "".join(parts)
 
@@ -58,7 +58,7 @@ class Prompt:
             and [(s, t.id) for s, _, t in self._specials[:1]] != [(0, first)]
         ):
             tokens.append(first)
-        self._runs.clear()
+        self._segments.clear()
         offset, before = 0, None
         for start, end, after in *self._specials, (len(self.text), 0, None):
             text = self.text[offset:start]
@@ -68,23 +68,23 @@ class Prompt:
             if after and after.strips_left:
                 text = text.rstrip(_SPACE)
             run = self._vocabulary.tokenize(text, continues=continues and before is None)
-            self._runs.append(_Run(offset, text, len(tokens), run))
+            self._segments.append(_TextSegment(offset, text, len(tokens), run))
             tokens += [*run, after.id] if after else run
             offset, before = end, after
         return tokens
 
     def encode_reply(self, reply: str) -> list[int]:
         """Return the tokens of the text `reply` as it would follow the encoded prompt."""
-        last, reply = self._runs[-1], encodable(reply)
+        last, reply = self._segments[-1], encodable(reply)
         whole = self._vocabulary.tokenize(last.text + reply)
         if len(whole) > len(last.tokens) and whole[: len(last.tokens)] == last.tokens:
             return whole[len(last.tokens) :]
-        # It merged with the prompt's last token, which the model cannot take back.
+        # It merged with the prompt's last token, which is already fixed, so tokenize it alone.
         return self._vocabulary.tokenize(reply, continues=True)
 
     def tokens_before(self, offset: int) -> int:
         """Return how many tokens the encoded prompt shares with others that have the same `text[:offset]`."""
-        run = self._runs[max(0, bisect_right(self._runs, offset, key=lambda run: run.offset) - 1)]
+        run = self._segments[max(0, bisect_right(self._segments, offset, key=lambda run: run.offset) - 1)]
         head, tail = run.text[: max(0, offset - run.offset)], run.text[max(0, offset - run.offset) :]
         # Tokenize the shorter side, which is seldom more than a role's name.
         if len(head) <= len(tail):

@@ -17,8 +17,8 @@ from colony.llm.llama.chat.template import Refused, Template
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.request import ChatMessage, FunctionCall, Request
 
-# No message starts like this, so a prompt parts from the next turn's where the answer begins.
-_UNSAID = "\0"
+# No message starts like this, so a prompt differs from the next turn's exactly where the answer begins.
+_DUMMY_CONTENT = "\0"
 _MANY_MESSAGES = 8
 
 
@@ -38,7 +38,7 @@ class ChatFormat:
     def render(self, request: Request) -> Rendered:
         """The prompt ends in an open thought if the request asks for one, and else where the answer starts.
 
-        The request's tools are given to the template, and `Refused` says that it does not take them.
+        The request's tools are passed to the template. Raise `TemplateRejected` if it does not accept them.
         """
         try:
             return self._render(request)
@@ -48,7 +48,7 @@ class ChatFormat:
             return self._render(without_native_tools(request))
 
     def boundaries(self, request: Request, rendered: Rendered, length: int) -> tuple[int, ...]:
-        """Return `Plan.boundaries` for a prompt that has been encoded to `length` tokens."""
+        """Return `ReplyPlan.boundaries` for a prompt that has been encoded to `length` tokens."""
         prompt, offsets = rendered.prompt, list(rendered.starts)
         with suppress(InvalidValue):  # The conversation may have no next turn.
             offsets.append(len(prompt.text) - self._not_repeated(request, prompt))
@@ -58,31 +58,40 @@ class ChatFormat:
     def _not_repeated(self, request: Request, prompt: Prompt) -> int:
         """Return how many characters at the end of the prompt the next turn's prompt lacks."""
         messages = request.messages
-        asked = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
-        if asked > _MANY_MESSAGES:
+        last_user = max(
+            (index for index, message in enumerate(messages) if message.role == "user"), default=0
+        )
+        if last_user > _MANY_MESSAGES:
             # A template rewrites only what follows the last question, and some take quadratic time.
-            messages = (*(message for message in messages[:1] if message.role == "system"), *messages[asked:])
+            messages = (
+                *(message for message in messages[:1] if message.role == "system"),
+                *messages[last_user:],
+            )
             prompt = self.render(replace(request, messages=messages)).prompt
         if request.tools:
             call = FunctionCall(request.tools[0].name, "{}")
-            turn = ChatMessage("assistant", "", call), ChatMessage("tool", _UNSAID, call)
+            turn = ChatMessage("assistant", "", call), ChatMessage("tool", _DUMMY_CONTENT, call)
         else:
-            turn = ChatMessage("assistant", _UNSAID), ChatMessage("user", _UNSAID)
+            turn = ChatMessage("assistant", _DUMMY_CONTENT), ChatMessage("user", _DUMMY_CONTENT)
         following = self.render(replace(request, messages=messages + turn, show_schema=False))
         return len(prompt.text) - prompt.common_characters(following.prompt)
 
     def _render(self, request: Request) -> Rendered:
-        hidden, form = Placeholders(), self.calls.form if self.calls else None
+        placeholders, form = Placeholders(), self.calls.form if self.calls else None
         variables = self.reply.switch(bool(request.think))
         if request.tools:
-            variables = variables | {"tools": [tool_entry(tool, hidden) for tool in request.tools]}
-        messages = message_entries(with_schema_shown(request).messages, hidden, form)
+            variables = variables | {"tools": [tool_entry(tool, placeholders) for tool in request.tools]}
+        messages = message_entries(with_schema_shown(request).messages, placeholders, form)
         text = render_whole(self._template, messages, variables)
         if request.think:
             text = self.reply.start_thought(text)
         else:
             text = self.reply.skip_thought(text) + ("" if request.tools else self.reply.before_answer)
-        prompt = Prompt(text, hidden, self._vocabulary)
+        prompt = Prompt(text, placeholders, self._vocabulary)
         own = messages[: len(request.messages)]
-        said = [number for m in own if m["role"] != "system" for number in numbers(m["content"])[:1]]
-        return Rendered(prompt, [prompt.offsets[number] for number in said[:1] + said[-1:]])
+        message_numbers = [
+            number for m in own if m["role"] != "system" for number in numbers(m["content"])[:1]
+        ]
+        return Rendered(
+            prompt, [prompt.offsets[number] for number in message_numbers[:1] + message_numbers[-1:]]
+        )

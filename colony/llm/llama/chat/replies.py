@@ -1,4 +1,4 @@
-"""What a request does with logits: think, and then write an answer or score the answers that it was given.
+"""Generate a reply from logits: think, and then write an answer or score the given options.
 
 Each part is a generator that yields the tokens it wants evaluated and is sent the logits that follow them.
 """
@@ -25,9 +25,9 @@ class Task(NamedTuple):
     request: Request
     prompt: list[int]
     budget: int
-    """For the thought, which the prompt has opened unless this is 0."""
+    """The thinking budget in tokens. Unless it is 0, the prompt ends in an open thought."""
     room: int
-    """For all that precedes the answer."""
+    """The most tokens that may precede the answer."""
     options: list[list[int]]
     grammar: Grammar | None
     on_text: OnText | None
@@ -62,7 +62,7 @@ class Replies:
         return replace(done, reasoning=reasoning, usage=usage)
 
     def _write_text(self, tokens: list[int], logits: Logits, task: Task) -> Steps:
-        """A thought that the model opens is closed for it at once."""
+        """If the model opens a thought in its answer, close it at once."""
         request, thinking, ending = task.request, self._before_answer, self._format.after_thoughtful_answer
         text = ReplyText((*request.stop, ending) if task.budget and ending else request.stop, task.on_text)
         sampler, start = Sampler(request, self._vocabulary), AnswerStart(thinking.opening)
@@ -101,13 +101,13 @@ class Replies:
 
 def _score(tokens: list[int], logits: Logits, options: list[list[int]]) -> Steps:
     totals = [0.0] * len(options)
-    # Sorted, the stems are a depth-first walk of the options' trie, so each costs one token.
-    for stem in sorted({tuple(option[:size]) for option in options for size in range(len(option))}):
-        if stem:
-            logits = yield [*tokens, *stem]
+    # Sorted, the prefixes are a depth-first walk of the options' trie, so each costs one token.
+    for prefix in sorted({tuple(option[:size]) for option in options for size in range(len(option))}):
+        if prefix:
+            logits = yield [*tokens, *prefix]
         top = float(logits.max())
         normalizer = top + float(np.log(np.exp(logits - top).sum(dtype=np.float64)))
         for index, option in enumerate(options):
-            if len(option) > len(stem) and tuple(option[: len(stem)]) == stem:
-                totals[index] += float(logits[option[len(stem)]]) - normalizer
+            if len(option) > len(prefix) and tuple(option[: len(prefix)]) == prefix:
+                totals[index] += float(logits[option[len(prefix)]]) - normalizer
     return Completion(log_probabilities=tuple(totals))

@@ -1,6 +1,6 @@
-"""How a template switches thinking, and marks the thought and the answer in a reply.
+"""Detect how a template turns thinking on and off, and how it marks the thought and the answer.
 
-All of it is read off a few short conversations that are rendered when the model loads. A reply is
+This is inferred from a few short conversations that are rendered when the model loads. A reply is
 
     [opening THOUGHT closing] before_answer ANSWER after_answer
 
@@ -35,7 +35,7 @@ class _Markers(NamedTuple):
     after_answer: str = ""
 
 
-# For templates that never render a thought, by the text in the template or vocabulary that gives them away.
+# For templates that never render a thought. The key is text that identifies the template or vocabulary.
 _COMMON_MARKERS = {
     "<channel|>": _Markers("<|channel>thought\n", "<channel|>"),
     "<|END_THINKING|>": _Markers("<|START_THINKING|>", "<|END_THINKING|>"),
@@ -74,7 +74,7 @@ class ReplyFormat:
         self.after_answer = tag[0] if tag and tag[0] in specials else ""
         """A special token that ends the answer, though it may not end the model's turn."""
         if self.opening and self._is_closed(asked_off):
-            # The template knows best what space belongs after a thought.
+            # Use the template's own whitespace after a thought.
             self.closing = self.closing.rstrip() + asked_off[len(asked_off.rstrip()) :]
         # Some templates have no switch, but ask for a thought or show an empty one in every turn.
         instructed = self.closing.strip() in template.try_render(asked, off).partition(QUESTION)[0]
@@ -99,7 +99,7 @@ class ReplyFormat:
         return rendered
 
     def body(self, turn: str) -> str | None:
-        """Take the text after `QUESTION` up to some point in a reply, and return the part of the reply.
+        """Given the text from `QUESTION` to some point in a reply, return the part that is the reply.
 
         An empty thought is left out.
         """

@@ -32,7 +32,7 @@ class Template:
         self._assistant_fields: Entry = {}
         exchange = [user(QUESTION), assistant(ANSWER), user(RESULT)]
         if self.after_question(exchange, {}) is None:
-            self._assistant_fields = {"reasoning_content": ""}  # Some templates insist on a thought.
+            self._assistant_fields = {"reasoning_content": ""}  # Some templates require a thought.
 
     def render(self, messages: Sequence[Entry], variables: Mapping[str, Any], *, reply: bool = True) -> str:
         """With `reply`, the text ends with the opening of the assistant's next turn."""
@@ -48,7 +48,7 @@ class Template:
     def try_render(
         self, messages: Sequence[Entry], variables: Mapping[str, Any], *, reply: bool = True
     ) -> str:
-        """Like `render`, but a refusal gives no text."""
+        """Like `render`, but return "" if the template rejects the messages."""
         try:
             return self.render(messages, variables, reply=reply)
         except Refused:

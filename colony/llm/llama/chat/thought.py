@@ -1,4 +1,4 @@
-"""The part of a reply before its answer: a thought within a budget, or none."""
+"""Generate the thought before an answer, within its token budget, or skip it."""
 
 from collections.abc import Generator
 
@@ -10,7 +10,7 @@ from colony.llm.llama.sampling import Sampler
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.reply_text import ReplyText
 
-# After a bare closing marker in the middle of a sentence, a model goes on thinking in its answer.
+# After only a closing marker in the middle of a sentence, a model keeps thinking in its answer.
 _OUT_OF_TIME = "...\n\nI have no more time to think, so I will give my final answer now."
 
 
@@ -26,7 +26,7 @@ class Thinking:
         self._end_text, self._end_at = (tag[0], tag.start()) if tag else (format.closing, 0)
         self._end_token = special.id if (special := vocabulary.specials.get(self._end_text)) else None
         self.closed = Prompt(_OUT_OF_TIME + self._closing, Placeholders(), vocabulary)
-        """What ends a thought that has spent its budget. No other ending is longer."""
+        """The text that ends a thought when its budget is used up. No other ending is longer."""
         self.cut_off = self.closed.encode(continues=True)
 
         self.opening = format.opening.strip()

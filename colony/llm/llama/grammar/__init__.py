@@ -1,4 +1,4 @@
-"""Holding a reply to a JSON Schema or a Lark grammar, with llguidance.
+"""Constrained decoding: make a reply follow a JSON Schema or a Lark grammar, with llguidance.
 
 In a Lark grammar `<[7]>` is the token with that number, and `json_rule` stands for a schema:
 

@@ -1,4 +1,4 @@
-"""A JSON Schema as llguidance's grammar, and why one is refused. This needs no model."""
+"""Compile a JSON Schema to an llguidance grammar, or explain why that fails. This needs no model."""
 
 import functools
 import json
@@ -9,7 +9,7 @@ from llguidance import LLMatcher
 from colony.llm.errors import InvalidValue
 from colony.llm.llama.grammar.narrowing import Schema, narrow
 
-# Models write a space after a comma or colon by habit. One is allowed, so whitespace cannot run away.
+# Models usually write a space after a comma or colon. Allow only one, to prevent endless whitespace.
 _JSON_OPTIONS = {
     "whitespace_flexible": False,
     "item_separator": ", ?",
@@ -21,12 +21,12 @@ _CAUSE = re.compile(r"(?:at \S+: )?(?:failed to compile JSON schema: )?(.*?)(?:\
 
 
 def json_rule(schema: Schema) -> str:
-    """Return a Lark expression for the JSON documents of a schema, for `Grammar` to read."""
+    """Return a Lark expression for the JSON documents of a schema, for `Grammar` to parse."""
     return f"{EMBEDDED}{json.dumps({**narrow(schema), 'x-guidance': _JSON_OPTIONS})}{EMBEDDED}"
 
 
 def check_schema(schema: Schema) -> None:
-    """Raise `InvalidValue` if no grammar can hold to the schema."""
+    """Raise `InvalidValue` if no grammar can enforce the schema."""
     _check(json.dumps(schema))
 
 
@@ -39,13 +39,13 @@ def _check(schema: str) -> None:
 
 def refusal(error: str) -> InvalidValue:
     return InvalidValue(
-        f"an answer cannot be held to this schema: {cause_of(error)}; loosen it and check afterwards"
+        f"an answer cannot be constrained to this schema: {cause_of(error)}; loosen it and check afterwards"
     )
 
 
 def cause_of(error: str) -> str:
     found = _CAUSE.match(error)
     assert found
-    if found[1].startswith("oneOf"):  # llguidance's own words name an option of its own.
+    if found[1].startswith("oneOf"):  # llguidance's message names one of its internal options.
         return "the branches of a 'oneOf' may overlap, which only those of an 'anyOf' can"
     return " ".join(found[1].removesuffix("<non-verbose/>").split())[:300]

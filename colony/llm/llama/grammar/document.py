@@ -1,7 +1,7 @@
-"""The rules for a JSON document that llguidance does not keep.
+"""Track a partial JSON document, to enforce the rules that llguidance does not.
 
-The items of a set differ, and so do the keys of a dict. A number has a limited number of digits, and
-follows the rules of `numbers`. The text is taken to be valid JSON so far, since the grammar has allowed it.
+The items of a set must be distinct, and so must the keys of a dict. A number has a limited number of digits,
+and follows the rules in `numbers`. The text is assumed to be valid JSON so far, since the grammar allowed it.
 """
 
 import json
@@ -20,10 +20,10 @@ _STRING = re.compile(rb'(?:[^"\\]|\\.)*+(["\\]?)', re.DOTALL)
 _ESCAPE = re.compile(rb"(\\u[dD][89abAB]..\\u....|\\u(?![dD][89abAB])....|\\[^u])|\\.*")
 
 Place = tuple[Schema, Schema]
-"""A part of a narrowed schema, and the whole that its references point into."""
+"""A part of a narrowed schema, and the root schema that its references point into."""
 
 
-class _Container(NamedTuple):
+class _OpenContainer(NamedTuple):
     """An array or object that is still open."""
 
     is_array: bool
@@ -40,12 +40,12 @@ class _Container(NamedTuple):
 
 
 class Document(NamedTuple):
-    """A JSON document so far. It is immutable, so that trying a token leaves no trace."""
+    """A JSON document so far. It is immutable, so that trying a token has no side effects."""
 
     roots: tuple[Place, ...]
     text: bytes = b""
     """Without the spaces between its parts."""
-    containers: tuple[_Container, ...] = ()
+    containers: tuple[_OpenContainer, ...] = ()
     string: bytes | None = None
     """Inside a string: a backslash if an escape has begun, or else nothing."""
     number: bytes = b""
@@ -67,11 +67,11 @@ class Document(NamedTuple):
         return (WHOLE_DIGITS, FRACTION_DIGITS, EXPONENT_DIGITS)[last - 1] - len(parts[last])
 
     @property
-    def at_risk(self) -> bool:
-        """Whether it could be that every way on breaks a rule."""
+    def may_be_dead_end(self) -> bool:
+        """Whether this may be a dead end, where every continuation breaks a rule."""
         for container in self.containers:
             if container.seen and container.key is None:
-                item = _plain(self.text[container.start :])
+                item = _normalize_escapes(self.text[container.start :])
                 if any(x.startswith(item) for x, _ in container.seen) or _repeats(
                     item.rstrip(b"."), container
                 ):
@@ -80,14 +80,14 @@ class Document(NamedTuple):
 
     @property
     def may_stop(self) -> bool:
-        """Whether the number at the end, if there is one, is whole by its rules."""
+        """Whether the number at the end, if there is one, is complete by its rules."""
         return not self.number or self._number_fits(whole=True)
 
     def _number_fits(self, *, whole: bool) -> bool:
         return not self.rules or any(rule.allows(self.number.decode(), whole=whole) for rule in self.rules)
 
     def read(self, piece: bytes, at: int) -> tuple["Document | None", int]:
-        """Read on from `piece[at]`. If the document ends, return None and where it did."""
+        """Consume `piece` from index `at`. If the document ends, return None and the index where it ended."""
         document = self
         while at < len(piece) and not document.broken:
             if document.string is not None:
@@ -121,7 +121,7 @@ class Document(NamedTuple):
         if last.distinct and last.key is None and item:
             if _repeats(item, last):
                 return after._replace(broken=True)
-            last = last._replace(seen=(*last.seen, (_plain(item), _value(item))))
+            last = last._replace(seen=(*last.seen, (_normalize_escapes(item), _value(item))))
         if byte == b":":
             outer.append(last._replace(key=str(_value(item)), start=len(after.text)))
         elif byte == b",":
@@ -143,7 +143,7 @@ class Document(NamedTuple):
         for schema, root in _inside(self.containers[-1]) if self.containers else self.roots:
             yield from ((part, root) for part in _branches(schema, root, set()))
 
-    def _open(self, is_array: bool) -> _Container:
+    def _open(self, is_array: bool) -> _OpenContainer:
         kind = "array" if is_array else "object"
         places = [(part, root) for part, root in self._places() if kind in part.get("type", kind)]
         if is_array:
@@ -151,7 +151,7 @@ class Document(NamedTuple):
             distinct = bool(is_set) and all(is_set)
         else:
             distinct = not places or any(_has_free_keys(part) for part, _ in places)
-        return _Container(is_array, tuple(places), distinct, len(self.text) + 1)
+        return _OpenContainer(is_array, tuple(places), distinct, len(self.text) + 1)
 
 
 def _has_free_keys(schema: Schema) -> bool:
@@ -159,15 +159,15 @@ def _has_free_keys(schema: Schema) -> bool:
 
 
 def _value(text: bytes) -> Any:
-    """Return what `text` stands for, or the text itself if it is not whole."""
+    """Return the parsed `text`, or the text itself if it is incomplete."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
 
 
-def _plain(text: bytes) -> bytes:
-    """Spell each escape in one way, and leave out one that is not whole yet."""
+def _normalize_escapes(text: bytes) -> bytes:
+    """Normalize the escapes, and drop an incomplete one."""
 
     def respell(escape: re.Match[bytes]) -> bytes:
         return json.dumps(json.loads(b'"%s"' % (escape[1] or b"")), ensure_ascii=False)[1:-1].encode()
@@ -175,13 +175,13 @@ def _plain(text: bytes) -> bytes:
     return _ESCAPE.sub(respell, text)
 
 
-def _repeats(item: bytes, container: _Container) -> bool:
+def _repeats(item: bytes, container: _OpenContainer) -> bool:
     value = _value(item)
     return any(value == other for _, other in container.seen)
 
 
 def _with_member(places: tuple[Place, ...], key: str, text: bytes) -> tuple[Place, ...]:
-    """Leave out the branches of a union whose tag is another."""
+    """Drop the branches of a union whose tag does not match."""
 
     def fits(schema: Schema) -> bool:
         member = schema.get("properties", {}).get(key)
@@ -190,7 +190,7 @@ def _with_member(places: tuple[Place, ...], key: str, text: bytes) -> tuple[Plac
     return tuple(place for place in places if fits(place[0])) if len(places) > 1 else places
 
 
-def _inside(container: _Container) -> Iterator[tuple[Schema | bool, Schema]]:
+def _inside(container: _OpenContainer) -> Iterator[tuple[Schema | bool, Schema]]:
     """Yield the schemas of the item or member that comes next."""
     for schema, root in container.places:
         if container.is_array:

@@ -1,4 +1,4 @@
-"""One reply's way through a grammar: llguidance's matcher, and beside it the rules of `document`."""
+"""Match one reply against a grammar, with llguidance's matcher and the extra rules of `PartialJson`."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _VALUE_STARTS = re.compile(rb'[-0-9"\[{]')
 
 
 class Grammar:
-    """How far one reply has got in a Lark grammar. It starts at whichever token it is first given.
+    """The state of one reply in a Lark grammar. Matching starts at the first token that it is given.
 
     A special token is allowed only where the grammar names it, and a stop token wherever it may end.
     """
@@ -52,16 +52,16 @@ class Grammar:
 
     @property
     def may_end(self) -> bool:
-        """Whether the text so far is whole."""
+        """Whether the text so far is complete."""
         return self._matcher.is_accepting() and (not self._document or self._document.may_stop)
 
     @property
     def ended(self) -> bool:
-        """Whether the text is whole and nothing can follow, so that the reply needs no further step."""
+        """Whether the text is complete and nothing can follow, so that the reply needs no further step."""
         return self._matcher.is_stopped()
 
     def mask(self) -> Mask:
-        """Return the tokens that may come next. `take` may still refuse one, by a rule of `document`."""
+        """Return the tokens that may come next. `take` may still reject one, by a rule of `PartialJson`."""
         bits = self._matcher.compute_bitmask()
         self._check()
         mask = np.frombuffer(bits, np.uint8, self._tokens.mask_bytes)
@@ -69,12 +69,14 @@ class Grammar:
         return mask if room is None else self._tokens.limit_digits(mask, room)
 
     def take(self, token: int, *, masked: bool = False) -> bool:
-        """Move on by a token if it is allowed, and say whether it was. `masked` says that `mask` has it."""
+        """Consume a token if it is allowed, and return whether it was. `masked`: it is in `mask`."""
         # llguidance validates a stop token only as the end, although a grammar may name it as well.
         if not (masked or self._matcher.validate_tokens([token]) or self._names_stop(token)):
             return False
         document = self._after(token)
-        if document and (document.broken or (document.at_risk and not self._has_way_on(token, document))):
+        if document and (
+            document.broken or (document.may_be_dead_end and not self._has_continuation(token, document))
+        ):
             return False
         self._matcher.consume_token(token)
         self._check()
@@ -108,8 +110,8 @@ class Grammar:
 
         return [x for number, x in enumerate(self._schemas) if allowed(f"{number};")] if allowed("") else []
 
-    def _has_way_on(self, token: int, document: Document) -> bool:
-        """Search, byte by byte, for a continuation that the grammar allows and that is out of danger."""
+    def _has_continuation(self, token: int, document: Document) -> bool:
+        """Search, byte by byte, for a continuation that the grammar allows and that is not a dead end."""
         paths = [([token], document)]
         while paths:
             path, document = paths.pop()
@@ -122,7 +124,7 @@ class Grammar:
             for byte, step in self._tokens.of_byte.items():
                 if _has(mask, step):
                     after, _ = document.read(bytes([byte]), 0)
-                    if not (after and (after.broken or after.at_risk)):
+                    if not (after and (after.broken or after.may_be_dead_end)):
                         return True
                     if not after.broken:
                         paths.append(([*path, step], after))

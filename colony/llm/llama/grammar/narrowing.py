@@ -1,7 +1,7 @@
-"""Rewriting a JSON Schema as a narrower one, all of whose documents in llguidance's grammar are valid.
+"""Rewrite a JSON Schema as a stricter one, so that every document that llguidance allows is valid.
 
 The result has no annotations, and every reference in it is `#/$defs/<number>`. An object takes only the
-fields that it declares. Keywords that start with `x-` are for `document`.
+fields that it declares. Keywords that start with `x-` are for `PartialJson`.
 """
 
 from typing import Any
@@ -37,20 +37,21 @@ _UNSUPPORTED = {
 _UNIONS = "anyOf", "oneOf", "allOf"
 
 
-class _Refusal(InvalidValue):
+class _UnsupportedPart(InvalidValue):
     def __init__(self, path: Path, reason: object) -> None:
         where = ".".join(filter(None, path)) or "the root"
         super().__init__(
-            f"an answer cannot be held to this schema at {where}: {reason}; loosen it and check afterwards"
+            f"an answer cannot be constrained to this schema at {where}: {reason}; "
+            "loosen it and check afterwards"
         )
 
 
 def narrow(schema: Schema) -> Schema:
-    """Raise `InvalidValue`, naming the part, if no grammar can hold to the schema."""
+    """Raise `InvalidValue`, naming the part, if no grammar can enforce the schema."""
     narrower = _Narrower(schema)
     try:
         root = narrower.part(schema, ())
-    except _Refusal as refusal:
+    except _UnsupportedPart as refusal:
         raise InvalidValue(str(refusal)) from None
     return {**(root if isinstance(root, dict) else {"allOf": [root]}), "$defs": narrower.definitions}
 
@@ -70,17 +71,19 @@ class _Narrower:
         self._count(path)
         try:
             return self._rewrite(schema, path, closed)
-        except _Refusal:
+        except _UnsupportedPart:
             raise
         except ValueError as error:
-            raise _Refusal(path, error) from error
+            raise _UnsupportedPart(path, error) from error
         except (AttributeError, LookupError, TypeError) as error:
-            raise _Refusal(path, f"it is malformed ({error!r})") from error
+            raise _UnsupportedPart(path, f"it is malformed ({error!r})") from error
 
     def _count(self, path: Path) -> None:
         self._parts += 1
         if len(path) > MAX_DEPTH or self._parts > MAX_PARTS:
-            raise _Refusal(path[:3], f"it is over {MAX_DEPTH} levels deep or has over {MAX_PARTS} parts")
+            raise _UnsupportedPart(
+                path[:3], f"it is over {MAX_DEPTH} levels deep or has over {MAX_PARTS} parts"
+            )
 
     def _rewrite(self, schema: Schema, path: Path, closed: bool) -> Schema:
         if unsupported := _UNSUPPORTED & schema.keys():
@@ -132,13 +135,13 @@ class _Narrower:
 
     def _reference(self, reference: str, path: Path, closed: bool) -> str:
         if (reference, closed) not in self._names:
-            # The name comes first, so that a model can hold itself.
+            # Assign the name first, so that a schema can be recursive.
             name = self._names[reference, closed] = str(len(self._names))
             self.definitions[name] = self.part(resolve(self._document, reference), (*path, ""), closed=closed)
         return f"#/$defs/{self._names[reference, closed]}"
 
     def _inline(self, schema: Any, path: Path, *, closed: bool) -> Schema | bool:
-        """Like `part`, but a bare reference becomes its target, unless that is where it stands."""
+        """Like `part`, but replace a bare reference with its target, unless it is recursive."""
         bare = isinstance(schema, dict) and schema.keys() - {"title", "description"} == {"$ref"}
         if not bare or schema["$ref"] in self._inlined:
             return self.part(schema, path, closed=closed)

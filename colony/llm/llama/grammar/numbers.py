@@ -1,7 +1,7 @@
-"""Numbers: their bounds in a form that llguidance gets right, and the rules that it cannot keep.
+"""Numeric constraints: bounds in a form that llguidance gets right, and the rules it cannot enforce.
 
-It reads every number as a float. Given `0 < x <= 0.95` as it stands, it allows 0 and refuses 0.9. Its
-`multipleOf` refuses 0.07, and runs out of fuel at 86,400.
+llguidance reads every number as a float. Given `0 < x <= 0.95` unchanged, it allows 0 and rejects 0.9. Its
+`multipleOf` rejects 0.07, and exceeds its work limit (its "fuel") at 86,400.
 """
 
 import json
@@ -70,7 +70,7 @@ def number_rules(part: dict[str, Any]) -> Iterator[NumberRule]:
 
 
 def narrow_number(schema: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return schemas that together hold a number to the bounds and the `multipleOf` of `schema`."""
+    """Return schemas that together enforce the bounds and the `multipleOf` of `schema`."""
     kinds = schema.get("type", "number")
     whole = "number" not in kinds
     low, high = _bound(schema, "minimum", 1, whole), _bound(schema, "maximum", -1, whole)
@@ -104,8 +104,10 @@ def _float_ranges(low: float | None, high: float | None) -> Iterator[dict[str, A
         yield from (_range(low, -(10**-_PLACES)), _range(0, high))
     else:
         yield _range(low, high)
-    # It wants every digit of a bound, so the numbers that a bound starts with are named too.
-    if starts := [x for bound in (low, high) if bound for x in _starts(bound) if first <= x <= last]:
+    # llguidance requires every digit of a bound, so also list the numbers that are prefixes of a bound.
+    if starts := [
+        x for bound in (low, high) if bound for x in _decimal_prefixes(bound) if first <= x <= last
+    ]:
         yield {"enum": starts}
 
 
@@ -114,7 +116,7 @@ def _bound(schema: dict[str, Any], key: str, inward: int, whole: bool) -> float 
     inclusive, exclusive = schema.get(key), schema.get(f"exclusive{key.title()}")
     if isinstance(exclusive, bool):  # Draft 4.
         inclusive, exclusive = (None, inclusive) if exclusive else (inclusive, None)
-    # With the sign turned for a maximum, both sides are lower bounds.
+    # With a maximum negated, both sides are lower bounds.
     bounds = []
     if inclusive is not None and inclusive * inward != -math.inf:
         exact = Fraction(str(inclusive)) * inward
@@ -134,7 +136,7 @@ def _bound(schema: dict[str, Any], key: str, inward: int, whole: bool) -> float 
     return bound * inward or 0.0
 
 
-def _starts(bound: float) -> list[float]:
+def _decimal_prefixes(bound: float) -> list[float]:
     exact = Fraction(str(bound))
     cut = [Fraction(math.trunc(exact * 10**places), 10**places) for places in range(17)]
     return [float(x) for x in dict.fromkeys(cut) if x != exact]
@@ -144,7 +146,7 @@ def narrow_choices(choices: list[Any]) -> dict[str, Any]:
     """Return the schema of an enum.
 
     llguidance would round a long number, or write it out in more digits than a number may have. So it is
-    told to allow any number, and `Choices` keeps to the spellings.
+    told to allow any number, and `NumberSpellings` enforces the choices.
     """
     numbers = [choice for choice in choices if type(choice) in (int, float)]
     others = [choice for choice in choices if type(choice) not in (int, float)]

@@ -74,15 +74,18 @@ _MAILBOX = r"[-+a-zA-Z0-9_'](\.?[-+a-zA-Z0-9_']){0,31}"
 _RESERVED = "arpa", "invalid", "local", "localhost", "onion", "test"
 
 
-def _letters_but(words: tuple[str, ...], start: str = "") -> str:
-    """Match the ends of the words of two or more small letters that begin with `start`, but for `words`."""
+def _words_except(words: tuple[str, ...], start: str = "") -> str:
+    """Match the rest of any word of 2 or more lowercase letters that begins with `start`, except `words`."""
     taken = sorted({word[len(start)] for word in words if word.startswith(start) and word != start})
     free = "".join(letter for letter in "abcdefghijklmnopqrstuvwxyz" if letter not in taken)
-    forms = [f"[{free}][a-z]{{{0 if start else 1},15}}", *(x + _letters_but(words, start + x) for x in taken)]
+    forms = [
+        f"[{free}][a-z]{{{0 if start else 1},15}}",
+        *(x + _words_except(words, start + x) for x in taken),
+    ]
     return f"({'|'.join(forms)}){'?' if len(start) > 1 and start not in words else ''}"
 
 
-_EMAIL = rf"{_MAILBOX}@({_LABEL}\.){{1,3}}{_letters_but(_RESERVED)}"
+_EMAIL = rf"{_MAILBOX}@({_LABEL}\.){{1,3}}{_words_except(_RESERVED)}"
 
 
 def _uuid(version: str, variant: str) -> str:
@@ -148,7 +151,7 @@ def _one_of(texts: list[str]) -> str:
 
 
 def narrow_string(schema: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return schemas that together hold a string to the pattern and the format of `schema`."""
+    """Return schemas that together enforce the pattern and the format of `schema`."""
     patterns = [_format(schema), narrow_pattern(schema["pattern"]) if "pattern" in schema else None]
     if schema.get("format") in ("date", "date-time", "date-time-local"):
         for key, later in ("formatMinimum", True), ("formatMaximum", False):
@@ -186,12 +189,14 @@ def narrow_pattern(pattern: str) -> str:
 
 
 def key_pattern(names: dict[str, Any]) -> str | None:
-    """Return the one pattern that a `propertyNames` comes to, or None if it allows every key."""
+    """Return the single pattern equivalent to a `propertyNames`, or None if it allows every key."""
     if "enum" in names or "const" in names:
         return _one_of([x for x in names.get("enum", [names.get("const")]) if isinstance(x, str)])
     patterns: list[str] = [part["pattern"] for part in narrow_string(names)]
     if names.keys() & {"minLength", "maxLength"}:
         patterns.append(f"^(?s:.{{{names.get('minLength', 0)},{names.get('maxLength', '')}}})$")
     if len(patterns) > 1 or names.keys() & {"anyOf", "oneOf", "allOf", "not", "$ref"}:
-        raise ValueError("its keys can be held to only one of an enum, a pattern, a format and a length")
+        raise ValueError(
+            "its keys can be constrained by only one of an enum, a pattern, a format and a length"
+        )
     return patterns[0] if patterns else None

@@ -16,7 +16,7 @@ Mask = NDArray[np.uint8]
 _SPECIAL = b"\xff"  # llguidance's prefix for a token that matches no text. No UTF-8 has this byte.
 
 
-class _Pieces:
+class _TokenizerAdapter:
     """What `TokenizerWrapper` reads."""
 
     bos_token_id = None
@@ -50,10 +50,10 @@ class GrammarTokens:
         for token in *special, self.probe:
             tokens[token] = _SPECIAL + b"<%d>" % token
         stops = sorted(self.stops)
-        self.tokenizer = LLTokenizer(TokenizerWrapper(_Pieces(tokens, stops[0])), eos_token=stops)
+        self.tokenizer = LLTokenizer(TokenizerWrapper(_TokenizerAdapter(tokens, stops[0])), eos_token=stops)
 
     def limit_digits(self, mask: Mask, room: int) -> Mask:
-        """Take out the tokens that start with more than `room` digits."""
+        """Remove from `mask` the tokens that start with more than `room` digits."""
         if room >= self._most_digits:
             return mask
         if room not in self._digit_masks:
@@ -65,7 +65,7 @@ _built: WeakKeyDictionary[Vocabulary, GrammarTokens] = WeakKeyDictionary()
 
 
 def grammar_tokens(vocabulary: Vocabulary) -> GrammarTokens:
-    """They are built at a model's first grammar, and freed with its vocabulary."""
+    """Build these for a model's first grammar, and cache them until its vocabulary is freed."""
     if vocabulary not in _built:
         _built[vocabulary] = GrammarTokens(vocabulary)
     return _built[vocabulary]

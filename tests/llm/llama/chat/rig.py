@@ -1,4 +1,4 @@
-"""A `Chat` with no weights, whose model is played by the test."""
+"""A `ChatPlanner` with no weights, whose model output is scripted by the test."""
 
 import re
 import tempfile

@@ -183,7 +183,7 @@ def test_gpt_oss_sees_the_choices_of_an_enum_and_the_type_of_an_optional(players
     assert "title?: string | null" in text
 
 
-def test_a_tool_that_holds_itself_keeps_its_definition(players):
+def test_a_recursive_tool_keeps_its_definition(players):
     class Tree(BaseModel):
         children: list["Tree"] = Field(max_length=1)
 

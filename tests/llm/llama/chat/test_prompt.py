@@ -210,7 +210,7 @@ def test_a_failing_template_is_an_error(template, cause):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize(("think", "exchanges"), [(False, 1), (True, 1), (False, 9)])
-def test_boundaries_are_where_later_prompts_part(family, name, think, exchanges):
+def test_boundaries_are_where_later_prompts_diverge(family, name, think, exchanges):
     player = family(name)
     start = f"system: {LOG * 3}", *["user: First.", "assistant: Yes."] * exchanges
     last = f"user: {LOG * 2}?"

@@ -175,7 +175,7 @@ def nested(depth):
         ({"multipleOf": 5, "minimum": 1, "maximum": 4}, "no multiple"),
     ],
 )
-def test_a_schema_that_no_grammar_can_hold_is_refused(vocabulary, schema, cause):
+def test_a_schema_that_no_grammar_can_enforce_is_refused(vocabulary, schema, cause):
     with pytest.raises(InvalidValue, match=cause) as refusal:
         Grammar.from_schema(schema, vocabulary)
     assert len(str(refusal.value)) < 450 and "%json" not in str(refusal.value)

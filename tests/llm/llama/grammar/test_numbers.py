@@ -56,7 +56,7 @@ def test_a_number_is_allowed_exactly_if_it_is_within_its_bounds(vocabulary):
         ("number", "25", -100, -1),
     ],
 )
-def test_every_multiple_is_allowed_and_no_start_leads_nowhere(vocabulary, kind, step, low, high):
+def test_every_multiple_is_allowed_and_no_prefix_is_a_dead_end(vocabulary, kind, step, low, high):
     schema = {"type": kind, "multipleOf": float(step), "minimum": low, "maximum": high}
     found, starts = set(), [b""]
     while starts:

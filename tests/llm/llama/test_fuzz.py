@@ -1,4 +1,4 @@
-"""llama.cpp aborts on a misuse, and would take pytest with it. Random callers try every way to one.
+"""Fuzz the engine with random calls. llama.cpp aborts on a misuse, which would also kill pytest.
 
 The sizes are those at which a batch is clamped, the lanes outnumber a step's usual tokens, and every lane
 wants logits at once. A sliding-window model has the split cache on which a partial copy is fatal.
