@@ -1,4 +1,4 @@
-"""Commands and file reads that are bounded in time and size."""
+"""Run commands and read files on the host, with limits on time and size."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ ResultT = TypeVar("ResultT")
 Arguments = TypeVarTuple("Arguments")
 
 TIMEOUT = 30.0
-_COMPLAINT_BYTES = 2000
+_STDERR_BYTES = 2000
 
 
 class HostError(Exception):
@@ -24,7 +24,7 @@ class HostError(Exception):
 
 
 async def in_thread(function: Callable[[*Arguments], ResultT], *arguments: *Arguments) -> ResultT | None:
-    """Return None if it takes too long, as anything may that touches a dead network mount."""
+    """Call a function in a thread. Return None on timeout, as happens with a dead network mount."""
     with anyio.move_on_after(TIMEOUT):
         # Its own limiter, or threads that hang would use up those of the whole process.
         return await anyio.to_thread.run_sync(
@@ -45,7 +45,7 @@ async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments
 
 
 async def gather(chunks: AsyncIterator[bytes], limit: int) -> bytes | None:
-    """Return None if there are over `limit` bytes."""
+    """Join the chunks. Return None if there are over `limit` bytes."""
     data = bytearray()
     with anyio.CancelScope() as reading:
         async for chunk in chunks:
@@ -66,6 +66,7 @@ class Ran(NamedTuple):
 
     @property
     def ending(self) -> str:
+        """How the command ended, in words."""
         if self.status < 0:
             return f"was killed by signal {-self.status}"
         return f"exited with status {self.status}"
@@ -78,11 +79,11 @@ async def run(
 
     A status other than 0 raises `HostError`. See `execute` for the rest.
     """
-    ran = await execute(command, seconds, keep, stdin, stop_when_full=stop_when_full)
-    if ran.status:
-        said = one_line(redact(ran.complaint), 200)
-        raise HostError(f"{command[0]} {ran.ending}{': ' * bool(said)}{said}")
-    return ran.output, ran.printed
+    result = await execute(command, seconds, keep, stdin, stop_when_full=stop_when_full)
+    if result.status:
+        detail = one_line(redact(result.complaint), 200)
+        raise HostError(f"{command[0]} {result.ending}{': ' * bool(detail)}{detail}")
+    return result.output, result.printed
 
 
 async def execute(
@@ -92,7 +93,7 @@ async def execute(
 
     If it runs out of time, or the call is cancelled, the command and its children are killed.
     """
-    output, complaints, printed = bytearray(), bytearray(), 0
+    output, errors, printed = bytearray(), bytearray(), 0
 
     async def collect_output() -> None:
         nonlocal printed
@@ -103,17 +104,17 @@ async def execute(
             if stop_when_full and printed > keep:
                 readers.cancel_scope.cancel()
 
-    async def collect_complaints() -> None:
+    async def collect_errors() -> None:
         assert process.stderr
         async for chunk in process.stderr:
-            complaints[:] = (complaints + chunk)[-_COMPLAINT_BYTES:]
+            errors[:] = (errors + chunk)[-_STDERR_BYTES:]
 
     try:
         # From a file, so that a command that never reads its input blocks nothing.
-        with tempfile.TemporaryFile() as given:
-            given.write(stdin.encode(errors="replace"))
-            given.seek(0)
-            process = await anyio.open_process(command, stdin=given, start_new_session=True)
+        with tempfile.TemporaryFile() as input_file:
+            input_file.write(stdin.encode(errors="replace"))
+            input_file.seek(0)
+            process = await anyio.open_process(command, stdin=input_file, start_new_session=True)
     except (OSError, ValueError) as error:
         raise HostError(f"cannot run {command[0]}: {getattr(error, 'strerror', None) or error}") from None
     async with process:
@@ -121,11 +122,11 @@ async def execute(
             with anyio.move_on_after(seconds):
                 async with anyio.create_task_group() as readers:
                     readers.start_soon(collect_output)
-                    readers.start_soon(collect_complaints)
+                    readers.start_soon(collect_errors)
                     while process.returncode is None:  # asyncio's wait() would wait for the pipes too.
                         with anyio.move_on_after(0.5):
                             await process.wait()
-                    # What it has started, such as the agent itself, may hold the pipes for days.
+                    # A child of the command, such as the agent itself, may keep the pipes open for days.
                     readers.cancel_scope.deadline = anyio.current_time() + 1
         finally:
             if (status := process.returncode) is None:
@@ -135,6 +136,4 @@ async def execute(
         raise HostError(f"it is over the limit of {keep:,} bytes")
     if status is None:
         raise HostError(f"{command[0]} did not finish within {seconds:g} seconds")
-    return Ran(
-        status, bytes(output), printed, complaints.decode(errors="replace").strip().rpartition("\n")[2]
-    )
+    return Ran(status, bytes(output), printed, errors.decode(errors="replace").strip().rpartition("\n")[2])

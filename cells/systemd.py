@@ -1,4 +1,4 @@
-"""What a service and systemd tell each other."""
+"""systemd's notify socket (sd_notify) and watchdog settings."""
 
 import os
 import socket
@@ -15,7 +15,7 @@ def watches_another() -> str | None:
 
 
 def watchdog_seconds() -> float | None:
-    """Return how long systemd waits for a beat from this process, if it does."""
+    """Return how long systemd waits for a heartbeat from this process, or None if it expects none."""
     limit = os.environ.get("WATCHDOG_USEC", "")
     return int(limit) / 1e6 or None if limit.isdecimal() and not watches_another() else None
 
@@ -25,12 +25,12 @@ def is_listening() -> bool:
 
 
 def notify(state: str) -> str | None:
-    """Return what went wrong, if anything did."""
+    """Send `state` to systemd. Return an error message if that fails."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         try:
-            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
-                line.setblocking(False)
-                line.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
+                connection.setblocking(False)
+                connection.sendto(state.encode(), f"\0{address[1:]}" if address[0] == "@" else address)
         except OSError as error:
             return f"cannot reach systemd at {address}: {error.strerror or error}"
     return None

@@ -1,1 +1,1 @@
-"""The plain cell types that other things are made of."""
+"""General-purpose cell types: llm, relay, script, store and timer."""

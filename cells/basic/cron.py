@@ -1,4 +1,4 @@
-"""When a cron schedule next falls due, also where the clocks change. No I/O.
+"""Compute the next time of a cron schedule, including across daylight saving changes. No I/O.
 
 The rules are Vixie cron's. A fixed-time job, such as `30 2 * * *`, runs once: when a skipped hour has ended,
 and in the first pass of a repeated one. A job whose minute or hour begins with `*` runs whenever the clock
@@ -11,7 +11,7 @@ from itertools import islice, takewhile
 
 from cronsim import CronSim
 
-_MOST_YEARS = 50
+_MAX_YEARS = 50
 
 
 def is_fixed_time(cron: str) -> bool:
@@ -20,10 +20,10 @@ def is_fixed_time(cron: str) -> bool:
 
 def next_time(cron: str, zone: tzinfo | None, after: float) -> float | None:
     """Return the first time later than `after`, if there is one. With no zone, the machine's is used."""
-    shown = _shown_at(after, zone)
+    local = _local_time(after, zone)
     # In the first pass of a repeated hour, times that the clock has already shown are still to come.
-    repeat = max(_times_of(shown, zone), default=after) - after
-    starts = [shown, shown - timedelta(seconds=round(repeat))] if repeat >= 1 else [shown]
+    repeat = max(_timestamps_of(local, zone), default=after) - after
+    starts = [local, local - timedelta(seconds=round(repeat))] if repeat >= 1 else [local]
     later = ((time for time in _times(cron, zone, start) if time > after) for start in starts)
     return min((first for times in later for first in islice(times, 1)), default=None)
 
@@ -31,17 +31,17 @@ def next_time(cron: str, zone: tzinfo | None, after: float) -> float | None:
 def _times(cron: str, zone: tzinfo | None, start: datetime) -> Iterator[float]:
     # CronSim gets no zone: it knows neither the machine's, nor one that changes by half an hour.
     fixed = is_fixed_time(cron)
-    for shown in takewhile(lambda x: x.year <= start.year + _MOST_YEARS, CronSim(cron, start)):
-        while fixed and not _times_of(shown, zone):
-            shown = shown.replace(second=0) + timedelta(minutes=1)
-        yield from _times_of(shown, zone)[: 1 if fixed else 2]
+    for local in takewhile(lambda x: x.year <= start.year + _MAX_YEARS, CronSim(cron, start)):
+        while fixed and not _timestamps_of(local, zone):
+            local = local.replace(second=0) + timedelta(minutes=1)
+        yield from _timestamps_of(local, zone)[: 1 if fixed else 2]
 
 
-def _shown_at(time: float, zone: tzinfo | None) -> datetime:
+def _local_time(time: float, zone: tzinfo | None) -> datetime:
     return datetime.fromtimestamp(time // 1, zone).replace(tzinfo=None, fold=0)
 
 
-def _times_of(shown: datetime, zone: tzinfo | None) -> list[float]:
-    """Return when the clock shows this: never in a skipped hour, and twice in a repeated one."""
-    times = {shown.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
-    return sorted(time for time in times if _shown_at(time, zone) == shown)
+def _timestamps_of(local: datetime, zone: tzinfo | None) -> list[float]:
+    """Return the timestamps of a local time: none in a skipped hour, and two in a repeated one."""
+    times = {local.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1)}
+    return sorted(time for time in times if _local_time(time, zone) == local)

@@ -52,10 +52,12 @@ class Llm(Cell):
     touches_host = True
 
     def __post_init__(self) -> None:
-        room = self._spec.tokens_per_lane
-        if not self.choices and not 1 <= self.max_tokens < room:
-            raise ValueError(f"max_tokens is {self.max_tokens}; it must be from 1 to below the lane's {room}")
-        spare = room - (1 if self.choices else self.max_tokens)
+        lane_tokens = self._spec.tokens_per_lane
+        if not self.choices and not 1 <= self.max_tokens < lane_tokens:
+            raise ValueError(
+                f"max_tokens is {self.max_tokens}; it must be from 1 to below the lane's {lane_tokens}"
+            )
+        spare = lane_tokens - (1 if self.choices else self.max_tokens)
         if not isinstance(self.think, bool) and not 0 <= self.think < spare:
             raise ValueError(
                 f"think is {self.think}; it must be from 0 to below the {spare} that the lane has left"
@@ -83,8 +85,8 @@ class Llm(Cell):
         if len(earlier) > 2 * self.remember:
             # Dropping the oldest exchange makes the lane cold, so drop half of them at once.
             earlier = earlier[-2 * ((self.remember + 1) // 2) :]
-        said = (*earlier, ChatMessage("user", prompt.text))
-        messages, model = [*self._preamble(), *said], ctx.model(self._spec)
+        conversation = (*earlier, ChatMessage("user", prompt.text))
+        messages, model = [*self._preamble(), *conversation], ctx.model(self._spec)
         if self.choices:
             scores = await model.score(messages, self.choices, lane="prompt", trim=trim, think=self.think)
             reply = Reply(max(self.choices, key=scores.value.__getitem__), scores.usage, scores.reasoning)
@@ -104,7 +106,9 @@ class Llm(Cell):
             logger.warning(
                 "%s: the answer was cut off at %d tokens; raise max_tokens", ctx.path, self.max_tokens
             )
-        ctx.state.messages = (*said[usage.trimmed_messages :], ChatMessage("assistant", text)) if trim else ()
+        ctx.state.messages = (
+            (*conversation[usage.trimmed_messages :], ChatMessage("assistant", text)) if trim else ()
+        )
         ctx.emit(
             answer := Answer(text, usage.prompt_tokens, usage.output_tokens, reply.truncated, reply.reasoning)
         )

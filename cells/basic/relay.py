@@ -1,3 +1,5 @@
+"""A cell that forwards every message along its edges."""
+
 from colony import Cell, Context, Message, handler
 
 

@@ -1,3 +1,5 @@
+"""A cell that stores rows in tables, and selects them by column values."""
+
 from functools import lru_cache
 from typing import Any, Literal
 

@@ -1,3 +1,5 @@
+"""A cell that emits ticks at an interval or on a cron schedule."""
+
 import math
 from zoneinfo import ZoneInfo
 
@@ -9,7 +11,7 @@ from colony import Cell, Context, Message, Started, State, handler, seconds
 SHORTEST_PERIOD = 0.01
 _LONGEST_CRON_WAIT = 3600.0
 """A cron timer reads the clock this often, to notice that it has been set back."""
-_CORRECTION = 3 * 3600.0
+_MAX_CLOCK_CORRECTION = 3 * 3600.0
 """As in Vixie cron, a clock that is set back by less than this repeats no fixed-time job."""
 
 
@@ -53,20 +55,22 @@ class Timer(Cell):
             raise ValueError("give every or cron, not both")
         else:
             try:
-                self._after(0, 0)
+                self._next_tick(0, 0)
             except CronSimError as error:
                 raise ValueError(
-                    f"{self.cron!r} is no cron schedule ({error}); try '30 7 * * mon-fri'"
+                    f"{self.cron!r} is not a cron schedule ({error}); try '30 7 * * mon-fri'"
                 ) from None
             except (LookupError, OSError, ValueError):
-                raise ValueError(f"{self.timezone!r} is no time zone; write one like Europe/Berlin") from None
+                raise ValueError(
+                    f"{self.timezone!r} is not a time zone; write one like Europe/Berlin"
+                ) from None
 
     @property
     def _period(self) -> float:
         return seconds("1m" if self.every is None else self.every)
 
-    def _after(self, last: float, now: float) -> float | None:
-        """Return the first tick after `now`, in step with the one that was due at `last`."""
+    def _next_tick(self, last: float, now: float) -> float | None:
+        """Return the first tick after `now`, aligned with the one that was due at `last`."""
         if self.cron is None:
             return last + self._period * (max(now - last, 0) // self._period + 1)
         return next_time(self.cron, None if self.timezone is None else ZoneInfo(self.timezone), now)
@@ -77,7 +81,7 @@ class Timer(Cell):
         if self.at_start:
             ctx.emit(Tick(now))
         if rule != state.rule or self.at_start or state.due is None:
-            due = self._after(now, now)
+            due = self._next_tick(now, now)
         elif self.cron is None:
             due = min(state.due, now + self._period)
         else:
@@ -88,22 +92,22 @@ class Timer(Cell):
     @handler
     async def _tick(self, fired: _Due, ctx: Context[_Schedule]) -> None:
         state, now, due = ctx.state, ctx.now(), fired.at
-        if due != state.due:  # It fired just before a start that set another.
+        if due != state.due:  # Outdated: it fired just before a start that set a new time.
             return
         if self.cron is None:
             due = min(due, now)  # It is early if the clock has gone back.
         elif now < state.set_at:
-            # The wait began anew when the clock went back.
+            # The wait restarted when the clock went back.
             due = self._corrected(due, state.set_at, now - self._wait(due, state.set_at))
         if due <= now:
             ctx.emit(Tick(due))
-        self._set(self._after(due, now) if due <= now else due, now, ctx)
+        self._set(self._next_tick(due, now) if due <= now else due, now, ctx)
 
     def _corrected(self, due: float, set_at: float, since: float) -> float:
         """Return when a cron timer is due, given that the clock went from `set_at` to `since`."""
-        if set_at - since <= (_CORRECTION if is_fixed_time(self.cron or "") else 0):
+        if set_at - since <= (_MAX_CLOCK_CORRECTION if is_fixed_time(self.cron or "") else 0):
             return due
-        return min(due, self._after(since, since) or due)
+        return min(due, self._next_tick(since, since) or due)
 
     def _wait(self, due: float, now: float) -> float:
         return min(max(due - now, 0), self._longest_wait)
@@ -117,5 +121,5 @@ class Timer(Cell):
         if due is None:
             ctx.unschedule("tick")
         else:
-            # A wait, since the runtime shortens that when the clock goes back. It repeats if a turn is lost.
+            # Use a delay, which the runtime shortens when the clock goes back. Repeat in case a turn is lost.
             ctx.schedule(_Due(due), after=self._wait(due, now), every=self._longest_wait, key="tick")

@@ -1,3 +1,5 @@
+"""The `broker` cell: it allows, denies or asks the operator about a change, by its policy."""
+
 from msgspec import Struct
 
 from cells.change.policy import Row, Verdict, decide
@@ -13,14 +15,14 @@ class MayChange(Message):
     requester: str
     touches: tuple[str, ...]
     authors: tuple[str, ...]
-    """The ways in which the manifest authors behaviour."""
+    """How the manifest adds or changes behaviour, such as a script's code. It then needs `code.author`."""
     revision: int
 
 
 class Ruling(Struct, frozen=True):
     verdict: Verdict
     revision: int
-    """That of the preview that was ruled on."""
+    """The revision of the preview that was ruled on."""
     refusal: Fault | None = None
 
 
@@ -42,12 +44,12 @@ class Broker(Cell):
         if verdict == "deny":
             return denial(question, "requester_not_permitted", f"the policy does not let {who} change {path}")
         if question.authors:
-            # What touches no path, such as a new template, concerns the whole colony.
-            second, path = decide(self.policy, who, "code.author", question.touches or ("/",))
-            if second == "deny":
+            # A change that touches no path, such as a new template, is checked against the root.
+            author_verdict, path = decide(self.policy, who, "code.author", question.touches or ("/",))
+            if author_verdict == "deny":
                 why = f"the policy gives {who} no code.author for {path}, which this needs"
                 return denial(question, "code_author_denied", f"{why}: {'; '.join(question.authors[:5])}")
-            verdict = second if second == "ask" else verdict
+            verdict = author_verdict if author_verdict == "ask" else verdict
         return Ruling(verdict, question.revision)
 
 

@@ -1,3 +1,5 @@
+"""The `builder` cell: a model drafts a manifest from a request in plain words."""
+
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +20,7 @@ from colony.views import NodeView, Offer
 MAX_WISH_CHARACTERS = 4000
 MAX_NODES = 200
 _PROMPT_TOKENS = 3296  # The catalogue, with that many nodes and that long a wish.
-_LONGEST_LANE = 8192  # What even small models are trained on.
+_LONGEST_LANE = 8192  # Even small models are trained on this context length.
 
 
 class Builder(Cell):
@@ -57,7 +59,7 @@ class Builder(Cell):
         if self.submits and draft.manifest is not None:
             ctx.emit(Submission.of(draft.manifest))
         if ctx.sender:
-            with suppress(Undeliverable):  # It wants no draft.
+            with suppress(Undeliverable):  # The sender does not handle `Draft`.
                 ctx.tell(ctx.sender, draft)
         return draft
 
@@ -70,14 +72,16 @@ class Builder(Cell):
             name: node for name, node in nodes.items() if node.type not in guarded and node.path != ctx.path
         }
         offers = [offer for offer in catalog if self._may_add(offer)]
-        if why := self._why_hopeless(wish, offers, nodes):
+        if why := self._why_impossible(wish, offers, nodes):
             return Draft(None, 0, faults=(why,))
         messages, draft = prompt.opening(wish, offers, nodes), Draft(None, 0)
         repairs: list[ChatMessage] = []
         with anyio.move_on_after(seconds(self.timeout)):
             for attempt in range(1, self.attempts + 1):
                 try:
-                    answer = await self._write([*messages, *repairs], schema_of(offers, nodes), attempt, ctx)
+                    answer = await self._generate(
+                        [*messages, *repairs], schema_of(offers, nodes), attempt, ctx
+                    )
                     manifest = json.dumps({"scope": self.scope, "diff": diff_of(answer["steps"], nodes)})
                 except ModelError as error:
                     draft = Draft(None, attempt, faults=(f"the model gave no usable answer: {error}",))
@@ -97,7 +101,9 @@ class Builder(Cell):
         wanted = not offer.touches_host if self.templates is None else offer.name in self.templates
         return wanted and not offer.guarded
 
-    def _why_hopeless(self, wish: str, offers: Sequence[Offer], nodes: Mapping[str, NodeView]) -> str | None:
+    def _why_impossible(
+        self, wish: str, offers: Sequence[Offer], nodes: Mapping[str, NodeView]
+    ) -> str | None:
         if not 0 < len(wish) <= MAX_WISH_CHARACTERS:
             return f"a wish has 1 to {MAX_WISH_CHARACTERS:,} characters"
         if len(nodes) > MAX_NODES:
@@ -106,7 +112,7 @@ class Builder(Cell):
             return f"templates names {min(missing)!r}, which is guarded or not in `colony catalog`"
         return None
 
-    async def _write(
+    async def _generate(
         self, messages: Sequence[ChatMessage], schema: dict[str, Any], attempt: int, ctx: Context[None]
     ) -> Any:
         # A small model that is told its mistake tends to repeat it, unless it is sampled.

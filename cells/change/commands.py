@@ -23,7 +23,7 @@ def approve(
     db: Db = DEFAULT_DB,
     as_json: AsJson = False,
 ) -> None:
-    """Let a parked submission through the door. With no DIGEST, show those that wait."""
+    """Approve a parked submission. With no DIGEST, show those that wait."""
     if digest is not None:
         _decide(db, Settle(digest, True, ticket), as_json)
         return
@@ -69,17 +69,17 @@ async def _with_staleness(db: Path) -> list[tuple[Parked, bool]]:
         return [(x.entry, await check(colony, x)) for x in found]
 
 
-async def _settle(db: Path, word: Settle) -> Submitted:
+async def _settle(db: Path, decision: Settle) -> Submitted:
     async with connect(db) as colony, open_ledger(db) as ledger:
-        return await settle(colony, ledger, word)
+        return await settle(colony, ledger, decision)
 
 
-def _decide(db: Path, word: Settle, as_json: bool) -> None:
-    receipt = anyio.run(_settle, db, word)
+def _decide(db: Path, decision: Settle, as_json: bool) -> None:
+    receipt = anyio.run(_settle, db, decision)
     if as_json:
         say_json(receipt)
-    said = outcome_of(receipt, word)
-    for line in () if as_json else (said, *(f"  {x}" for x in receipt.changes)):
+    outcome = outcome_of(receipt, decision)
+    for line in () if as_json else (outcome, *(f"  {x}" for x in receipt.changes)):
         say(line)
 
 

@@ -1,4 +1,4 @@
-"""What goes to `submit` and to the builder, and what comes back."""
+"""The requests and replies of `submit` and the builder."""
 
 import hashlib
 from typing import Literal, Self
@@ -12,12 +12,12 @@ def digest_of(manifest: str) -> str:
 
 
 class Submission(Message):
-    """Ask `submit` for a change. Who asks is read off the envelope."""
+    """Ask `submit` for a change. The requester is the envelope's sender."""
 
     manifest: str
     """A mutation or a manifest, in JSON."""
     digest: str
-    """SHA-256 of the manifest's UTF-8 bytes, in hex, as drawn by whoever wrote or reviewed it."""
+    """SHA-256 of the manifest's UTF-8 bytes, in hex, as computed by whoever wrote or reviewed it."""
 
     @classmethod
     def of(cls, manifest: str) -> Self:
@@ -38,7 +38,7 @@ class Submitted(Message):
 
 
 class Settle(Message):
-    """The operator's word on a parked submission."""
+    """The operator's decision on a parked submission."""
 
     digest: str
     approve: bool
@@ -59,7 +59,7 @@ class Wish(Message):
 
 
 class Draft(Message):
-    """What the builder made of a wish. Nothing has changed."""
+    """The builder's reply to a wish. The manifest has not been applied."""
 
     manifest: str | None
     """None if no attempt passed the dry run."""

@@ -1,4 +1,4 @@
-"""Reading and settling parked submissions from outside the colony, for the commands and the page."""
+"""List, approve and deny parked submissions from outside the colony, for the commands and the page."""
 
 import json
 
@@ -17,7 +17,7 @@ MAX_READ = 10_000
 
 class Pending(Struct, frozen=True):
     path: str
-    """Of the submit cell that has it."""
+    """The path of the submit cell that holds it."""
     entry: Parked
     is_unchanged: bool
     """The colony is at the revision that the plan was made for."""
@@ -48,30 +48,30 @@ async def check(colony: Remote, pending: Pending) -> bool:
     return await colony.ask(pending.path, Submit.is_stale, IsStale(pending.entry.ticket))
 
 
-async def settle(colony: Remote, ledger: Ledger, word: Settle) -> Submitted:
-    """The word's digest may be only the start of one."""
-    start = word.digest
-    if len(start) < DIGEST_SHOWN:
+async def settle(colony: Remote, ledger: Ledger, decision: Settle) -> Submitted:
+    """Approve or deny a submission. The decision's digest may be a prefix."""
+    prefix = decision.digest
+    if len(prefix) < DIGEST_SHOWN:
         raise ColonyError(
             f"give at least {DIGEST_SHOWN} characters of the digest; `colony approve` shows them"
         )
     parked = await read_parked(ledger, await ledger.graph())
-    found = [x for x in parked if x.entry.digest.startswith(start.lower())]
-    found = [x for x in found if word.ticket in (None, x.entry.ticket)]
+    found = [x for x in parked if x.entry.digest.startswith(prefix.lower())]
+    found = [x for x in found if decision.ticket in (None, x.entry.ticket)]
     if len({x.entry.digest for x in found}) > 1:
-        raise ColonyError(f"several digests start with {start}; `colony approve --json` has them whole")
+        raise ColonyError(f"several digests start with {prefix}; `colony approve --json` has them whole")
     for x in found:
-        if receipt := await colony.ask(x.path, Submit.settle, replace(word, digest=x.entry.digest)):
+        if receipt := await colony.ask(x.path, Submit.settle, replace(decision, digest=x.entry.digest)):
             return receipt
-    ticket = "" if word.ticket is None else f" and the ticket {word.ticket}"
-    raise ColonyError(f"no submission with the digest {start}{ticket} is waiting")
+    ticket = "" if decision.ticket is None else f" and the ticket {decision.ticket}"
+    raise ColonyError(f"no submission with the digest {prefix}{ticket} is waiting")
 
 
-def outcome_of(receipt: Submitted, word: Settle) -> str:
+def outcome_of(receipt: Submitted, decision: Settle) -> str:
     """Say what was done, or raise `ColonyError` if that is not what the operator wanted."""
-    if receipt.outcome != ("committed" if word.approve else "rejected"):
+    if receipt.outcome != ("committed" if decision.approve else "rejected"):
         raise ColonyError(f"{receipt.error_code}: {receipt.details[0]['message']}")
-    return f"{'Committed' if word.approve else 'Denied'} as mutation {receipt.id}."
+    return f"{'Committed' if decision.approve else 'Denied'} as mutation {receipt.id}."
 
 
 def manifest_of(entry: Parked) -> str:

@@ -1,7 +1,8 @@
-"""Who may change what. No I/O.
+"""The broker's policy: which requester may change which paths. No I/O.
 
 Each path that a manifest touches is decided by the most specific row: the longest scope, then the longest
-requester, and among equals the strictest. The strictest of those verdicts is the answer. No row denies.
+requester, and among equals the strictest. A path that matches no row is denied. The strictest of those
+verdicts is the answer.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What the builder's model is told. No I/O."""
+"""The prompts for the builder's model. No I/O."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -39,8 +39,8 @@ def opening(wish: str, offers: Sequence[Offer], nodes: Mapping[str, NodeView]) -
 
 
 def repair(answer: str, faults: Sequence[str]) -> list[ChatMessage]:
-    complaint = "\n".join(("That was refused:", *faults[:5], "Write all the steps again, corrected."))
-    return [ChatMessage("assistant", answer), ChatMessage("user", complaint)]
+    feedback = "\n".join(("That was refused:", *faults[:5], "Write all the steps again, corrected."))
+    return [ChatMessage("assistant", answer), ChatMessage("user", feedback)]
 
 
 def _line(offer: Offer) -> str:

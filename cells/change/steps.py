@@ -12,9 +12,18 @@ Schema = dict[str, Any]
 
 MAX_STEPS = 12
 _NAME = {"type": "string", "minLength": 1, "maxLength": 64}
-# What a grammar can hold. The dry run checks the rest.
-_KEPT = "type", "enum", "const", "required", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
-_DEEPEST_PARAM = 6
+# The schema keywords that a grammar can enforce. The dry run checks the rest.
+_GRAMMAR_KEYWORDS = (
+    "type",
+    "enum",
+    "const",
+    "required",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+)
+_MAX_PARAM_DEPTH = 6
 
 
 def schema_of(offers: Sequence[Offer], nodes: Mapping[str, NodeView]) -> Schema:
@@ -39,7 +48,7 @@ def _step(do: str, **fields: Schema) -> Schema:
 
 def _params(offer: Offer, offers: Mapping[str, Offer]) -> Schema:
     if offer.params:
-        return _held(offer.params, offer.params.get("$defs", {}), 0)
+        return _simplify(offer.params, offer.params.get("$defs", {}), 0)
     inner: dict[str, Schema] = {
         path: _params(offers[kind], {}) | {"required": []}
         for path, kind in offer.cells.items()
@@ -48,22 +57,22 @@ def _params(offer: Offer, offers: Mapping[str, Offer]) -> Schema:
     return {"type": "object", "properties": inner, "additionalProperties": False}
 
 
-def _held(schema: Schema, parts: Mapping[str, Schema], depth: int) -> Schema:
-    if depth > _DEEPEST_PARAM:
+def _simplify(schema: Schema, parts: Mapping[str, Schema], depth: int) -> Schema:
+    if depth > _MAX_PARAM_DEPTH:
         return {}
     if "$ref" in schema:
-        return _held(parts[schema["$ref"].rpartition("/")[2]], parts, depth + 1)
-    held = {key: schema[key] for key in _KEPT if key in schema}
+        return _simplify(parts[schema["$ref"].rpartition("/")[2]], parts, depth + 1)
+    simple = {key: schema[key] for key in _GRAMMAR_KEYWORDS if key in schema}
     if "anyOf" in schema:
-        held["anyOf"] = [_held(each, parts, depth + 1) for each in schema["anyOf"]]
+        simple["anyOf"] = [_simplify(each, parts, depth + 1) for each in schema["anyOf"]]
     if "properties" in schema:
-        held["properties"] = {
-            name: _held(each, parts, depth + 1) for name, each in schema["properties"].items()
+        simple["properties"] = {
+            name: _simplify(each, parts, depth + 1) for name, each in schema["properties"].items()
         }
     for key in "items", "additionalProperties":
         if isinstance(schema.get(key), dict):
-            held[key] = _held(schema[key], parts, depth + 1)
-    return held | ({"additionalProperties": False} if "properties" in held else {})
+            simple[key] = _simplify(schema[key], parts, depth + 1)
+    return simple | ({"additionalProperties": False} if "properties" in simple else {})
 
 
 def diff_of(steps: Sequence[Mapping[str, Any]], nodes: Mapping[str, NodeView]) -> dict[str, list[Any]]:

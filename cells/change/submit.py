@@ -1,4 +1,4 @@
-"""The one shipped cell that may be wired to the door.
+"""The `submit` cell, the only shipped cell that may be wired to the door.
 
 A turn here asks the broker at most once and the door at most once. Both replies are on record, so a turn
 that is tried again after a crash gets the receipt of the change that it made, and makes no second one.
@@ -39,7 +39,7 @@ class Parked(Struct, frozen=True):
     changes: tuple[str, ...]
     authors: tuple[str, ...]
     effect: str | None = None
-    """The preview's digest. A row from before there were any holds for its revision alone."""
+    """The preview's digest. An older row that has none is valid only at its own revision."""
 
     def is_stale(self, now: Preview) -> bool:
         return now.receipt.revision != self.revision if self.effect is None else now.effect != self.effect
@@ -83,7 +83,7 @@ class Submit(Cell):
             )
         preview = await _preview(ctx, manifest)
         ruling = await self._ask_broker(requester, preview, ctx)
-        # The broker speaks first: one who may change nothing learns nothing from the door.
+        # The broker's refusal comes first, so a requester with no permission never sees the door's errors.
         refusal = (ruling.refusal,) if ruling.refusal else preview.receipt.details
         if ruling.verdict == "ask" and not refusal:
             shown = preview.receipt.changes, preview.authors, preview.effect
@@ -106,14 +106,14 @@ class Submit(Cell):
         return ruling
 
     @handler
-    async def settle(self, word: Settle, ctx: Context[None]) -> Submitted | None:
+    async def settle(self, decision: Settle, ctx: Context[None]) -> Submitted | None:
         """Return None if no such submission is parked."""
         _require_operator(ctx)
         async for entry in ctx.table(PARKED):
-            if entry.digest == word.digest and word.ticket in (None, entry.ticket):
+            if entry.digest == decision.digest and decision.ticket in (None, entry.ticket):
                 ctx.table(PARKED).delete(entry.ticket)
                 ctx.table(CHECKED).delete(entry.ticket)
-                if word.approve:
+                if decision.approve:
                     return await self._approve(entry, ctx)
                 denied = _fault("requester_not_permitted", "the operator denied this")
                 return await _propose(ctx, entry.requester, entry.manifest, entry.digest, denied)
@@ -133,7 +133,7 @@ class Submit(Cell):
 
     @handler
     async def is_stale(self, question: IsStale, ctx: Context[None]) -> bool:
-        """One that is no longer parked is stale too."""
+        """A submission that is no longer parked counts as stale."""
         _require_operator(ctx)
         if (entry := await ctx.table(PARKED).get(question.ticket)) is None:
             return True
@@ -163,7 +163,7 @@ async def _park(ctx: Context[None], entry: Parked) -> Submitted:
     table, others = ctx.table(PARKED), 0
     async for earlier in table:
         if (earlier.requester, earlier.digest) == (entry.requester, entry.digest):
-            # Never renewed in place: the operator may be about to approve what it did at its own revision.
+            # Do not replace the entry: the operator may be about to approve its earlier plan.
             why = f"this waits for the operator already, as of revision {earlier.revision}"
             return await _propose(
                 ctx, entry.requester, entry.manifest, entry.digest, _fault("naming_collision", why)
@@ -178,7 +178,7 @@ async def _park(ctx: Context[None], entry: Parked) -> Submitted:
     logger.warning(
         "%s asks for a change; `colony approve` shows it as %s", entry.requester, entry.digest[:16]
     )
-    return _told(
+    return _send_receipt(
         ctx, entry.requester, Submitted(entry.digest, "parked", entry.revision, changes=entry.changes)
     )
 
@@ -196,12 +196,12 @@ async def _propose(
     receipt = Submitted(
         digest[:64], got.outcome, got.revision, got.id, got.error_code, got.details, got.changes
     )
-    return _told(ctx, requester, receipt)
+    return _send_receipt(ctx, requester, receipt)
 
 
-def _told(ctx: Context[None], requester: str, receipt: Submitted) -> Submitted:
+def _send_receipt(ctx: Context[None], requester: str, receipt: Submitted) -> Submitted:
     if requester != OUTSIDE:
-        with suppress(Undeliverable):  # It is gone, or wants no receipt. The mutation log has it.
+        with suppress(Undeliverable):  # It is gone, or handles no receipts. The mutation log has the result.
             ctx.tell(requester, receipt)
     return receipt
 

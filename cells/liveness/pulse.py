@@ -1,4 +1,4 @@
-"""A sign of life for watchers outside: a dead-man URL, systemd's watchdog, a file."""
+"""The `pulse` cell: heartbeats to a dead-man URL, systemd's watchdog or a file."""
 
 import logging
 from contextlib import suppress
@@ -14,7 +14,7 @@ from colony import Cell, ColonyError, Context, Message, Started, State, Table, h
 
 logger = logging.getLogger("colony")
 
-PATIENCE = 10.0
+_SEND_TIMEOUT = 10.0
 
 
 class Outlet(Struct, frozen=True):
@@ -82,21 +82,23 @@ class Pulse(Cell):
         for path in self.of:
             # A time from a clock that has since gone back must not keep the beat going.
             state.worked[path] = min(state.worked.get(path, 0), now)
-            with suppress(ColonyError):  # A cell that is not there does no work.
+            with suppress(ColonyError):  # A missing cell counts as idle.
                 if (await ctx.stats(path, since=state.checked)).turns:
                     state.worked[path] = now
         state.checked = now
         idle = [path for path in self.of if now - state.worked[path] > seconds(self.within)]
         why = f"no beat is sent: {', '.join(idle)} completed no turn within {self.within}" if idle else None
-        await _note("work", why, ctx)
+        await _record_status("work", why, ctx)
         if not idle:
-            ctx.after_commit(Beat())  # So a colony that cannot write falls silent too.
+            ctx.after_commit(Beat())  # So a colony that cannot commit sends no heartbeat.
 
     @handler
     async def _beat(self, _: Beat, ctx: Context[PulseState]) -> None:
         if self.systemd and is_listening():
             warning = watches_another()
-            await _note("systemd", notify("READY=1" if warning else "READY=1\nWATCHDOG=1") or warning, ctx)
+            await _record_status(
+                "systemd", notify("READY=1" if warning else "READY=1\nWATCHDOG=1") or warning, ctx
+            )
         if abs(ctx.now() - ctx.state.sent) < seconds(self.every) - self._period / 2:
             return
         ctx.state.sent = ctx.now()
@@ -104,14 +106,14 @@ class Pulse(Cell):
             if where:
                 # A slow host must not make systemd's beat late.
                 trouble: str | None = (
-                    f"no answer within {(patience := min(PATIENCE, self._period / 2)):g} seconds"
+                    f"no answer within {(wait := min(_SEND_TIMEOUT, self._period / 2)):g} seconds"
                 )
-                with anyio.move_on_after(patience):
+                with anyio.move_on_after(wait):
                     trouble = await send(where)
-                await _note(name, trouble, ctx)
+                await _record_status(name, trouble, ctx)
 
 
-async def _note(name: str, trouble: str | None, ctx: Context[PulseState]) -> None:
+async def _record_status(name: str, trouble: str | None, ctx: Context[PulseState]) -> None:
     outlets = ctx.table(OUTLETS)
     if trouble and trouble != getattr(await outlets.get(name), "trouble", None):
         logger.warning("%s, %s: %s", ctx.path, name, trouble)

@@ -1,4 +1,4 @@
-"""Running the operator's command."""
+"""Run the operator's command that restarts a silent node."""
 
 import os
 import signal
@@ -9,11 +9,14 @@ from contextlib import suppress
 
 import anyio
 
-PATIENCE = 60.0
+TIMEOUT = 60.0
 
 
 async def run(command: Sequence[str]) -> str:
-    """Say how it ended. Out of time or cancelled, it is killed with its children; else they live on."""
+    """Return a description of how the command ended.
+
+    On timeout or cancellation it is killed with its children. Otherwise its children keep running.
+    """
     # Into a file, since a daemon that the command leaves behind would hold a pipe open.
     with tempfile.TemporaryFile() as output:
         try:
@@ -24,7 +27,7 @@ async def run(command: Sequence[str]) -> str:
             return f"the command did not start: {error.strerror}"
         async with process:
             try:
-                with anyio.move_on_after(PATIENCE):
+                with anyio.move_on_after(TIMEOUT):
                     status = await process.wait()
                     output.seek(max(output.seek(0, os.SEEK_END) - 300, 0))
                     last = output.read(300).decode(errors="replace").strip().rpartition("\n")[2]
@@ -33,4 +36,4 @@ async def run(command: Sequence[str]) -> str:
                 if process.returncode is None:
                     with suppress(ProcessLookupError):
                         os.killpg(process.pid, signal.SIGKILL)
-    return f"the command was killed after {PATIENCE:g} seconds"
+    return f"the command was killed after {TIMEOUT:g} seconds"

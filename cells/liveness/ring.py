@@ -13,7 +13,7 @@ def successor(ring: Sequence[str], node: str) -> str:
 
 
 def must_report(ring: Sequence[str], node: str, other: str, alive: Collection[str]) -> bool:
-    """In a ring the nearest living predecessor speaks, so that the operator hears of a death once."""
+    """In a ring only the nearest living predecessor reports a node, so the operator gets one alert."""
     if other not in ring:
         return True
     while (node := successor(ring, node)) != other:
@@ -23,7 +23,7 @@ def must_report(ring: Sequence[str], node: str, other: str, alive: Collection[st
 
 
 def recent(relaunches: Sequence[float], now: float) -> list[float]:
-    """They count for a day, also if the node came back in between: one that keeps dying is capped too."""
+    """Return the last day's relaunches. A recovery does not reset them, so a crash loop is capped too."""
     return [min(at, now) for at in relaunches if now - at < DAY]
 
 

@@ -22,7 +22,7 @@ from colony import Cell, Context, Message, Started, Table, Undeliverable, handle
 
 logger = logging.getLogger("colony")
 
-PATIENCE = 10.0
+_READ_TIMEOUT = 10.0
 SIBLINGS = Table("siblings", PeerRecord, key="node")
 
 Text = Annotated[str, Meta(pattern=r"\A[^\x00]{1,4000}\Z")]
@@ -41,7 +41,7 @@ class Sibling(Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         check_url("health", self.health)
         if not (self.health or self.file or self.git):
-            raise ValueError("give health, file or git: liveness may not rest on the NATS server alone")
+            raise ValueError("give health, file or git: liveness must not depend on the NATS server alone")
 
 
 class Due(Message):
@@ -85,7 +85,7 @@ class Siblings(Cell):
         if self.node in self.siblings:
             raise ValueError(f"{self.node} is this node, and cannot watch its own scheduler")
         if self.relaunch and not self.ring:
-            raise ValueError("relaunch needs a ring, which settles the one node that it is for")
+            raise ValueError("relaunch needs a ring, which decides the node that it restarts")
         if self.ring and (self.node not in self.ring or len(set(self.ring)) < len(self.ring)):
             raise ValueError(f"ring names every node once, {self.node} too")
         if self.ring and (after := ring.successor(self.ring, self.node)) not in self.siblings:
@@ -109,15 +109,17 @@ class Siblings(Cell):
 
     @handler
     async def _look(self, _: Look, ctx: Context[None]) -> None:
-        records, now, silence = await self._gather(ctx), ctx.now(), seconds(self.silence)
-        # Nobody is reported before it has been watched for a whole silence, as after a power cut to all.
-        spared = {x.node for x in records if x.standing == "alive" or now - x.since < silence}
+        records, now, silence = await self._read_signs(ctx), ctx.now(), seconds(self.silence)
+        # Watch a node for a full `silence` before reporting it: all may be starting after a power cut.
+        presumed_alive = {x.node for x in records if x.standing == "alive" or now - x.since < silence}
         for record in records:
             for recovery in record.recoveries() if record.standing == "alive" else ():
                 logger.warning("%s is working again", record.node)
                 ctx.emit(recovery)
-            if record.node not in spared and ring.must_report(self.ring, self.node, record.node, spared):
-                _raise(record.report(self.node), ctx)
+            if record.node not in presumed_alive and ring.must_report(
+                self.ring, self.node, record.node, presumed_alive
+            ):
+                _emit_flag(record.report(self.node), ctx)
                 self._consider_relaunch(record, ctx)
             ctx.table(SIBLINGS).put(record)
 
@@ -134,47 +136,47 @@ class Siblings(Cell):
             earlier.append(now)
             ctx.after_commit(Relaunch(record.node, now))
         elif len(earlier) >= self.relaunch_cap and now - earlier[-1] >= backoff and not record.gave_up:
-            _raise(record.give_up(self.node), ctx)
+            _emit_flag(record.give_up(self.node), ctx)
 
     @handler
     async def _relaunch(self, order: Relaunch, ctx: Context[None]) -> None:
-        # An order that has outlived a restart may rest on old signs, or on another ring.
+        # An order from before a restart may be based on old signs, or on another ring.
         is_current = self.relaunch and order.node == ring.successor(self.ring, self.node)
-        if is_current and abs(ctx.now() - order.at) < relaunch.PATIENCE:
+        if is_current and abs(ctx.now() - order.at) < relaunch.TIMEOUT:
             how = redact(await relaunch.run(self.relaunch))
-            _raise(PeerRecord(order.node, order.at).relaunched(self.node, how, ctx.now()), ctx)
+            _emit_flag(PeerRecord(order.node, order.at).relaunched(self.node, how, ctx.now()), ctx)
 
-    async def _gather(self, ctx: Context[None]) -> list[PeerRecord]:
+    async def _read_signs(self, ctx: Context[None]) -> list[PeerRecord]:
         now, silence = ctx.now(), seconds(self.silence)
-        patience = min(PATIENCE, silence / 2)
+        timeout = min(_READ_TIMEOUT, silence / 2)
         readers = {name: _readers(sibling, now) for name, sibling in self.siblings.items()}
         readings: dict[tuple[str, str], Seen | Unreadable] = {}
 
         async def read(name: str, sign: str, reader: Reader) -> None:
             try:
                 readings[name, sign] = await reader()
-            except Exception as error:  # One sign's fault must not blind the others.
+            except Exception as error:  # One failing sign must not stop the others being read.
                 readings[name, sign] = Unreadable(type(error).__name__)
 
-        async def listen(bridge: str) -> None:
+        async def read_heartbeats(bridge: str) -> None:
             try:
                 peers = await ctx.ask(bridge, Bridge.status, AskPeers())
                 readings.update({(x, "heartbeat"): signs.heartbeat(x, peers, silence, now) for x in readers})
             except Undeliverable as error:
                 readings.update({(x, "heartbeat"): Unreadable(error.detail[-200:]) for x in readers})
 
-        with anyio.move_on_after(patience):
+        with anyio.move_on_after(timeout):
             async with anyio.create_task_group() as tasks:
                 if self.bridge:
-                    tasks.start_soon(listen, self.bridge)
+                    tasks.start_soon(read_heartbeats, self.bridge)
                 for name, own in readers.items():
                     for sign, (_, reader) in own.items():
                         tasks.start_soon(read, name, sign, reader)
 
-        records, late = [], Unreadable(f"no answer within {patience:g} seconds")
+        records, late = [], Unreadable(f"no answer within {timeout:g} seconds")
         for name, own in readers.items():
             record = await ctx.table(SIBLINGS).get(name) or PeerRecord(name, now)
-            if not 0 <= now - record.looked <= max(silence, 2 * relaunch.PATIENCE):
+            if not 0 <= now - record.looked <= max(silence, 2 * relaunch.TIMEOUT):
                 record.since = now
             settings = {"heartbeat": ""} if self.bridge else {}
             settings |= {
@@ -203,7 +205,7 @@ def _readers(sibling: Sibling, now: float) -> dict[str, tuple[str, Reader]]:
     return readers
 
 
-def _raise(flag: Flag | None, ctx: Context[None]) -> None:
+def _emit_flag(flag: Flag | None, ctx: Context[None]) -> None:
     if flag:
         if flag.count:
             logger.warning("%s", flag.summary)

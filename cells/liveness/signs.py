@@ -1,4 +1,4 @@
-"""Reading each sign of life. Whatever goes wrong makes the one sign unreadable."""
+"""Read a node's signs of life: heartbeat, /health, file and git. An error makes only that sign unreadable."""
 
 import subprocess
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def heartbeat(peer: str, statuses: Sequence[PeerStatus], silence: float, now: fl
 
 
 async def health(url: str, now: float) -> Seen | Unreadable:
-    """The sign is the last turn's age by the node's own clock. That it answers at all is none."""
+    """The sign is the last turn's age by the node's own clock. A response alone does not count."""
     import httpx
 
     data, secure = b"", url.lower().startswith("https:")
@@ -47,12 +47,12 @@ async def health(url: str, now: float) -> Seen | Unreadable:
             async for chunk in response.aiter_raw():
                 if len(data := data + chunk) > _MAX_HEALTH_BYTES:
                     break
-        said = msgspec.json.decode(data, type=_Health)
+        body = msgspec.json.decode(data, type=_Health)
     except httpx.HTTPError as error:
         return Unreadable(*why_failed(error))
     except ValueError:
         return Unreadable("the answer is not that of a colony's /health")
-    return Seen(0 if said.last_turn is None else now - (said.now - said.last_turn), repr(said.last_turn))
+    return Seen(0 if body.last_turn is None else now - (body.now - body.last_turn), repr(body.last_turn))
 
 
 async def file(path: str) -> Seen | Unreadable:

@@ -1,4 +1,4 @@
-"""From signs of life to a verdict on a node. No I/O.
+"""Decide from its signs of life whether a node is alive, silent or unknown. No I/O.
 
 The freshest sign wins. So a sign that is set up wrongly can keep a dead node looking alive for as long as it
 keeps changing, but can never make a working node look dead.
@@ -14,15 +14,15 @@ Standing = Literal["alive", "silent", "unknown"]
 
 class Seen(NamedTuple):
     at: float
-    """When the node last did work, as near as this sign tells it by our clock."""
+    """When the node last did work, by our clock, as estimated from this sign."""
     mark: str
-    """The sign's raw value. Any change in it is work, whatever the other clock says."""
+    """The sign's raw value. Any change in it counts as work, whatever the other clock says."""
 
 
 class Unreadable(NamedTuple):
     why: str
     gone: bool = False
-    """The host says that nothing is there. Of a sign that once could be read, that is a reading."""
+    """The host refused the connection. If the sign has been read before, this counts as a reading."""
 
 
 class Sign(Struct, frozen=True):

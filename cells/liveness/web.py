@@ -1,4 +1,4 @@
-"""URLs as params, and failed requests in words. Neither repeats a URL, which may hold a secret."""
+"""Validate URL params and describe failed requests, without quoting the URL, which may hold a secret."""
 
 from urllib.parse import urlsplit
 

@@ -1,1 +1,1 @@
-"""The part of `colony doctor` that makes each monitor trip."""
+"""Self-tests for `colony doctor`: simulate a failure for each monitor, and check that it raises an alert."""

@@ -1,4 +1,4 @@
-"""For each monitor of an agent, the failure that it exists for. Its thresholds are the configured ones."""
+"""Self-tests for an agent's monitors. Each simulates a failure, and uses the configured thresholds."""
 
 import itertools
 import os
@@ -38,10 +38,10 @@ def _require_programs(*commands: Sequence[str]) -> None:
 
 
 async def _reaches(design: Design, path: str, kind: type[TurnEnded | Remembered]) -> bool:
-    async with staged(design, {}) as stage:
-        await stage.cue(kind)
-        await stage.colony.wait_idle()
-        return any(to == path for to, _, _ in stage.heard)
+    async with staged(design, {}) as simulation:
+        await simulation.emit_from_all(kind)
+        await simulation.colony.wait_idle()
+        return any(to == path for to, _, _ in simulation.received)
 
 
 async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> Verdicts:
@@ -53,7 +53,7 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
     log = scratch / "log"
     log.touch()
     # The dead agent echoes each wake, as a terminal does.
-    twin = twin_of(
+    replacement = twin_of(
         cell,
         command=cell.command and ["tee", "-a", str(log)],
         log=cell.log and str(log),
@@ -61,16 +61,18 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
         commitments="",
         next_wake="",
     )
-    async with staged(design, {path: twin}) as stage:
-        sink = await stage.until_told("has not answered")
-        said = log.read_text() + "".join(wake.text for _, _, wake in stage.heard if isinstance(wake, Wake))
-        wakes = sum(last_line_of(number) in said for number in range(1, MAX_UNANSWERED + 2))
+    async with staged(design, {path: replacement}) as simulation:
+        sink = await simulation.until_alert("has not answered")
+        received = log.read_text() + "".join(
+            wake.text for _, _, wake in simulation.received if isinstance(wake, Wake)
+        )
+        wakes = sum(last_line_of(number) in received for number in range(1, MAX_UNANSWERED + 2))
         if sink and not wakes:
             yield "fail", "its wakes reach nobody; set its command, or draw an edge from it to the agent"
         elif sink and wakes != MAX_UNANSWERED:
             yield "fail", f"a dead agent got {wakes} wakes, not {MAX_UNANSWERED}"
         else:
-            yield verdict(stage, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
+            yield verdict(simulation, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
     if wakes and not (cell.command or cell.log or cell.next_wake or await _reaches(design, path, TurnEnded)):
         yield "fail", "no answer can reach it; draw an edge that carries TurnEnded from the agent"
 
@@ -82,56 +84,60 @@ async def files(design: Design, path: str, cell: Files, scratch: Path) -> Verdic
 
 
 async def rot(design: Design, path: str, cell: Rot, scratch: Path) -> Verdicts:
-    beats, told = [await _reaches(design, path, kind) for kind in (TurnEnded, Remembered)]
-    paces = [
-        name for name, on in (("turns", beats), ("heartbeats", cell.heartbeat), ("commits", cell.repo)) if on
+    gets_turns, gets_updates = [await _reaches(design, path, kind) for kind in (TurnEnded, Remembered)]
+    activities = [
+        name
+        for name, on in (("turns", gets_turns), ("heartbeats", cell.heartbeat), ("commits", cell.repo))
+        if on
     ]
-    if not (paces or cell.memory or told):
+    if not (activities or cell.memory or gets_updates):
         yield "warn", "it is given nothing to watch; set memory, and heartbeat or repo"
         return
-    if not paces:
-        yield "fail", "cannot trip: nothing could outrun the memory; set heartbeat or repo"
-    elif not (cell.memory or told):
+    if not activities:
+        yield "fail", "cannot trip: there is no activity to compare the memory with; set heartbeat or repo"
+    elif not (cell.memory or gets_updates):
         yield "fail", "it would trip on any agent, since no update can reach it; set memory"
     await host.read(files_under, cell.memory, MAX_FILES)
     await host.read(files_under, [cell.heartbeat] if cell.heartbeat else [], 1)
     if cell.repo:
         await host.read(head_of, _resolved(cell.repo))
-    for pace in paces:
-        yield await _outrun(design, path, cell, pace, scratch / pace)
+    for activity in activities:
+        yield await _simulate_stale_memory(design, path, cell, activity, scratch / activity)
 
 
-async def _outrun(design: Design, path: str, cell: Rot, pace: str, folder: Path) -> Verdict:
+async def _simulate_stale_memory(
+    design: Design, path: str, cell: Rot, activity: str, folder: Path
+) -> Verdict:
     (memory := folder / "memory").mkdir(parents=True)
     (memory / "notes").write_text("the same")
-    # Where what the agent keeps changing lies inside what counts as its memory, it does so here too.
-    work = {"heartbeats": cell.heartbeat, "commits": cell.repo}.get(pace) or cell.heartbeat
+    # If the configured heartbeat or repo is inside the memory, put the test's heartbeat there too.
+    work = {"heartbeats": cell.heartbeat, "commits": cell.repo}.get(activity) or cell.heartbeat
     inside = bool(work) and any(_resolved(work).is_relative_to(_resolved(place)) for place in cell.memory)
     beat, steps = (memory if inside else folder) / "beat", itertools.count()
     beat.touch()
-    if pace == "commits":
+    if activity == "commits":
         await host.read(_commit, folder, cell.max_commits)
-    twin = twin_of(
+    replacement = twin_of(
         cell,
         memory=cell.memory and [str(memory)],
-        heartbeat=str(beat) if pace == "heartbeats" else "",
-        repo=str(folder) if pace == "commits" else "",
+        heartbeat=str(beat) if activity == "heartbeats" else "",
+        repo=str(folder) if activity == "commits" else "",
     )
-    async with staged(design, {path: twin}) as stage:
+    async with staged(design, {path: replacement}) as simulation:
 
-        async def go_on() -> None:
-            # The stage's strides would skip looks, and each look counts one beat at most.
-            for _ in range(cell.max_heartbeats + 1 if next(steps) == 0 and pace != "commits" else 1):
+        async def keep_working() -> None:
+            # The simulation's time jumps would skip checks, and each check counts at most one heartbeat.
+            for _ in range(cell.max_heartbeats + 1 if next(steps) == 0 and activity != "commits" else 1):
                 beat.write_text(str(step := next(steps)))
                 os.utime(beat, (step, step))
-                if pace == "turns":
-                    await stage.cue(TurnEnded)
-                elif pace == "heartbeats":
-                    await stage.clock.advance(stage.colony, seconds(cell.every))
+                if activity == "turns":
+                    await simulation.emit_from_all(TurnEnded)
+                elif activity == "heartbeats":
+                    await simulation.clock.advance(simulation.colony, seconds(cell.every))
 
-        sink = await stage.until_told("the memory of", go_on)
-        cure = f"{work} lies inside its memory, which so never stands still" if inside else WIRING
-        return verdict(stage, sink, f"{pace} with no update of the memory", cure)
+        sink = await simulation.until_alert("the memory of", keep_working)
+        fix = f"{work} lies inside its memory, so the memory always looks updated" if inside else WIRING
+        return verdict(simulation, sink, f"{activity} with no update of the memory", fix)
 
 
 def _resolved(place: str) -> Path:
@@ -148,8 +154,10 @@ def _commit(folder: Path, count: int) -> None:
 async def feeds(design: Design, path: str, cell: Feeds, scratch: Path) -> Verdicts:
     if cell.sources:
         _require_programs(*(feed.command for feed in cell.feeds().values()))
-        async with staged(design, {path: twin_of(cell, sources={"trial": Feed(command=["false"])})}) as stage:
-            yield verdict(stage, await stage.until_told("BLIND"), "a feed that cannot be read")
+        async with staged(
+            design, {path: twin_of(cell, sources={"trial": Feed(command=["false"])})}
+        ) as simulation:
+            yield verdict(simulation, await simulation.until_alert("BLIND"), "a feed that cannot be read")
 
 
 async def mcp(design: Design, path: str, cell: Mcp, scratch: Path) -> Verdicts:
@@ -157,34 +165,36 @@ async def mcp(design: Design, path: str, cell: Mcp, scratch: Path) -> Verdicts:
         _require_programs(*(server.command for server in cell.servers.values()))
         async with staged(
             design, {path: twin_of(cell, servers={"trial": Server([str(scratch / "gone")])})}
-        ) as stage:
-            await stage.colony.tell(path, ListTools())
-            yield verdict(stage, await stage.until_told("MCP server"), "a server that does not start")
+        ) as simulation:
+            await simulation.colony.tell(path, ListTools())
+            yield verdict(
+                simulation, await simulation.until_alert("MCP server"), "a server that does not start"
+            )
 
 
 class Parrot(Thinker):
-    """A thinker whose model has one idea."""
+    """A thinker with no model, which always gives the same replies."""
 
     def models(self) -> Sequence[ModelSpec]:
         return ()
 
     @handler
-    async def think(self, wish: Think, ctx: Context[ThinkerState]) -> Thought:
-        ctx.state.budget.settle(wish.ticket.day, wish.ticket.tokens, 0)
-        if wish.schema is None:
+    async def think(self, request: Think, ctx: Context[ThinkerState]) -> Thought:
+        ctx.state.budget.settle(request.ticket.day, request.ticket.tokens, 0)
+        if request.schema is None:
             return Thought("The same again.")
-        if wish.messages[-1].content.startswith("Result") or "keep_note" not in str(wish.schema):
+        if request.messages[-1].content.startswith("Result") or "keep_note" not in str(request.schema):
             return Thought('{"tool": "sleep", "arguments": {"minutes": 1}}')
         return Thought('{"tool": "keep_note", "arguments": {"topic": "trial", "text": "the same again"}}')
 
 
-def _parrot(cell: Thinker) -> Parrot:
+def _repeating_thinker(cell: Thinker) -> Parrot:
     return Parrot(daily_tokens=cell.daily_tokens, time_zone=cell.time_zone)
 
 
 async def budget(design: Design, path: str, cell: Thinker, scratch: Path) -> Verdicts:
-    async with staged(design, {path: _parrot(cell)}) as stage:
-        thinker, granted = stage.colony.ref(path, Parrot), 0
+    async with staged(design, {path: _repeating_thinker(cell)}) as simulation:
+        thinker, granted = simulation.colony.ref(path, Parrot), 0
         for _ in range(12):
             ticket = (
                 await thinker.ask(Parrot.reserve, Reserve(cell.daily_tokens // 10, for_a_person=True))
@@ -192,22 +202,26 @@ async def budget(design: Design, path: str, cell: Thinker, scratch: Path) -> Ver
             granted += ticket.tokens if ticket else 0
         if granted > cell.daily_tokens:
             yield "fail", f"it granted {granted:,} tokens of a budget of {cell.daily_tokens:,}"
-        yield verdict(stage, await stage.until_told("budget"), "a day's budget spent and refused")
+        yield verdict(simulation, await simulation.until_alert("budget"), "a day's budget spent and refused")
 
 
 async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Verdicts:
-    thinking, keeping = beside(path, cell.thinker), beside(path, cell.memory)
-    thinker, memory = design.cells.get(thinking), design.cells.get(keeping)
+    thinker_path, memory_path = beside(path, cell.thinker), beside(path, cell.memory)
+    thinker, memory = design.cells.get(thinker_path), design.cells.get(memory_path)
     if not (isinstance(thinker, Thinker) and isinstance(memory, Memory)):
-        yield "fail", f"it needs a thinker at {thinking} and a memory at {keeping}"
+        yield "fail", f"it needs a thinker at {thinker_path} and a memory at {memory_path}"
         return
     if missing := [name for name in cell.tools if beside(path, name) not in design.cells]:
         yield "fail", f"its tools name {missing[0]}, where there is no cell"
     async with staged(
         design,
-        {path: twin_of(cell, tools=[]), thinking: _parrot(thinker), keeping: twin_of(memory, model="")},
-    ) as stage:
-        sink = await stage.until_told(
-            "repeated itself", lambda: stage.colony.tell(path, Percept("Trial", "Go on."))
+        {
+            path: twin_of(cell, tools=[]),
+            thinker_path: _repeating_thinker(thinker),
+            memory_path: twin_of(memory, model=""),
+        },
+    ) as simulation:
+        sink = await simulation.until_alert(
+            "repeated itself", lambda: simulation.colony.tell(path, Percept("Trial", "Go on."))
         )
-        yield verdict(stage, sink, "an agent that repeats itself")
+        yield verdict(simulation, sink, "an agent that repeats itself")

@@ -1,4 +1,7 @@
-"""The entry point in `colony.checks`. Nothing is sent, and no configured command or model is run."""
+"""Run each monitor's self-test, from `colony.checks`.
+
+Nothing is sent, and no configured command or model is run.
+"""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -26,7 +29,7 @@ from cells.watch.sources.plugins import Commands
 from colony import Cell, ColonyError
 from colony.testing import expand
 
-_TRIALS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
+_SELFTESTS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
     Watchdog: agents.watchdog,
     Rot: agents.rot,
     Feeds: agents.feeds,
@@ -53,11 +56,11 @@ async def monitors(config: Path | None, cells: Sequence[type[Cell]]) -> list[tup
         return [("monitor", "fail", f"no monitor could be tried: {error}")]
     rows = []
     for path, cell in design.cells.items():
-        if trial := _TRIALS.get(type(cell)):
+        if selftest := _SELFTESTS.get(type(cell)):
             with tempfile.TemporaryDirectory() as scratch:
                 try:
-                    async for status, detail in trial(design, path, cell, Path(scratch)):
+                    async for status, detail in selftest(design, path, cell, Path(scratch)):
                         rows.append(("monitor", status, f"{path}: {detail}"))
                 except HostError as error:
-                    rows.append(("monitor", "fail", f"{path}: BLIND: {error}; mend that, or its params"))
+                    rows.append(("monitor", "fail", f"{path}: BLIND: {error}; fix that, or its params"))
     return rows or [("monitor", "warn", f"{config} has no monitor that doctor knows, so none was tried")]

@@ -4,7 +4,7 @@ from colony import Colony
 
 
 class Clock:
-    """It moves only by hand, so that real files, threads and commands take none of its time."""
+    """It moves only when advanced, so that real files, threads and commands take no virtual time."""
 
     def __init__(self, now: float) -> None:
         self.now = now

@@ -1,4 +1,4 @@
-"""For each check of a server, a broken one on loopback in place of the owner's."""
+"""Self-tests for endpoint checks. A failing server on loopback replaces each configured one."""
 
 import math
 import socket
@@ -26,10 +26,12 @@ async def endpoints(design: Design, path: str, cell: Endpoints, scratch: Path) -
     for page in dict.fromkeys(twin_of(each, url="http://127.0.0.1/") for each in cell.all_pages()):
         status, contains = page.status, page.contains
         wrong = (status or 200) if contains else 500 if status != 500 else 200
-        with _answering(wrong, "") as url:
-            twin = twin_of(bare, http=[twin_of(page, url=url)])
+        with _serve(wrong, "") as url:
+            replacement = twin_of(bare, http=[twin_of(page, url=url)])
             failure = f"a page without {contains!r}" if contains else f"a page with status {wrong}"
-            yield await try_twin(design, path, twin, "lacks the text" if contains else "with status", failure)
+            yield await try_twin(
+                design, path, replacement, "lacks the text" if contains else "with status", failure
+            )
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
@@ -41,23 +43,29 @@ async def endpoints(design: Design, path: str, cell: Endpoints, scratch: Path) -
         for x in cell.all_certificates()
     ):
         _write_expiring(file, wanted)
-        twin = twin_of(bare, certificates=[wanted])
-        yield await try_twin(design, path, twin, "certificate of", "a certificate about to expire")
+        replacement = twin_of(bare, certificates=[wanted])
+        yield await try_twin(design, path, replacement, "certificate of", "a certificate about to expire")
     for scrape in cell.prometheus:
         for side, limits, sign in ("above", scrape.above, 1), ("below", scrape.below, -1):
             for name, limit in limits.items():
-                with _answering(200, f"trial {math.nextafter(limit, sign * math.inf)!r}\n") as url:
+                with _serve(200, f"trial {math.nextafter(limit, sign * math.inf)!r}\n") as url:
                     alone = Scrape(url, ["trial"], severity=scrape.severity)
-                    twin = twin_of(bare, prometheus=[twin_of(alone, metrics=[], **{side: {"trial": limit}})])
-                    cure = WIRING if math.isfinite(limit) else f"no value is {side} that"
-                    yield await try_twin(design, path, twin, f", {side} ", f"{name} {side} {limit:g}", cure)
+                    replacement = twin_of(
+                        bare, prometheus=[twin_of(alone, metrics=[], **{side: {"trial": limit}})]
+                    )
+                    fix = WIRING if math.isfinite(limit) else f"no value is {side} that"
+                    yield await try_twin(
+                        design, path, replacement, f", {side} ", f"{name} {side} {limit:g}", fix
+                    )
     if any(scrape.metrics for scrape in cell.prometheus):
-        async with staged(design, {}) as stage:
+        async with staged(design, {}) as simulation:
             for value in *(10 + count % 3 for count in range(_STEADY_SAMPLES)), 1000:
-                await stage.clock.advance(stage.colony, 300)
-                await stage.emit(path, Readings([Reading("trial", samples={"trial": value})], 300))
-            stage.began = stage.clock.now
-            yield verdict(stage, await stage.until_told("is unusual"), "a steady metric that leaps")
+                await simulation.clock.advance(simulation.colony, 300)
+                await simulation.emit(path, Readings([Reading("trial", samples={"trial": value})], 300))
+            simulation.began = simulation.clock.now
+            yield verdict(
+                simulation, await simulation.until_alert("is unusual"), "a steady metric that leaps"
+            )
 
 
 def _write_expiring(file: Path, wanted: Certificate) -> None:
@@ -72,7 +80,7 @@ def _write_expiring(file: Path, wanted: Certificate) -> None:
 
 
 @contextmanager
-def _answering(status: int, text: str) -> Iterator[str]:
+def _serve(status: int, text: str) -> Iterator[str]:
     class Broken(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             self.send_response(status)

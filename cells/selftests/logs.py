@@ -1,4 +1,4 @@
-"""For each log that a watch reads, the lines that it exists for. They go through the owner's own rules."""
+"""Self-tests for log sources. Sample failure lines go through the configured sentinel rules."""
 
 import re
 from collections.abc import Sequence
@@ -18,8 +18,8 @@ from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile, fit_to_keep
 from cells.words import counted
 
-_CURE = f"an earlier rule of the sentinel takes the line, or else {WIRING}"
-_GUESSES = 200
+_FIX = f"an earlier rule of the sentinel takes the line, or else {WIRING}"
+_MAX_ATTEMPTS = 200
 _BATCH = 500
 # Each with the words that its alert must have, and its lines.
 _FAULTS = {
@@ -42,10 +42,10 @@ async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path)
     if not (cell.patterns() if isinstance(cell, LogFile) else cell.is_on()):
         return
     for fault, (words, lines) in _FAULTS.items():
-        yield await _feed(design, path, fault, words, [f"{{}} host {line}" for line in lines])
-    async with staged(design, {}) as stage:
-        await stage.emit(path, Readings([Reading("trial", "there is no such file")]))
-        yield verdict(stage, await stage.until_told("no such file"), "a log that cannot be read")
+        yield await _test_fault(design, path, fault, words, [f"{{}} host {line}" for line in lines])
+    async with staged(design, {}) as simulation:
+        await simulation.emit(path, Readings([Reading("trial", "there is no such file")]))
+        yield verdict(simulation, await simulation.until_alert("no such file"), "a log that cannot be read")
     for sentinel in design.cells.values():
         for rule in sentinel.rules if isinstance(sentinel, Sentinel) else ():
             if rule.problem:
@@ -56,34 +56,34 @@ async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path)
                 why = "a line has no line break, its secrets are redacted first, and `unless` must not match"
                 yield "warn", f"not tried: no line was found that the rule {rule.name!r} matches; {why}"
             else:
-                yield await _trip(design, path, rule, line)
+                yield await _test_rule(design, path, rule, line)
 
 
-async def _trip(design: Design, path: str, rule: Rule, line: str) -> Verdict:
-    async with staged(design, {}) as stage:
+async def _test_rule(design: Design, path: str, rule: Rule, line: str) -> Verdict:
+    async with staged(design, {}) as simulation:
         for done in range(0, rule.count, _BATCH):
             texts = [line] * min(_BATCH, rule.count - done)
-            await stage.emit(path, Lines("log", done + 1, texts, stage.clock.now))
+            await simulation.emit(path, Lines("log", done + 1, texts, simulation.clock.now))
         fault = f"{'a line' if rule.count == 1 else counted(rule.count, 'line')} for the rule {rule.name!r}"
-        return verdict(stage, await stage.until_told(f"{rule.name}: "), fault, _CURE)
+        return verdict(simulation, await simulation.until_alert(f"{rule.name}: "), fault, _FIX)
 
 
-async def _feed(design: Design, path: str, fault: str, words: str, lines: Sequence[str]) -> Verdict:
-    async with staged(design, {}) as stage:
+async def _test_fault(design: Design, path: str, fault: str, words: str, lines: Sequence[str]) -> Verdict:
+    async with staged(design, {}) as simulation:
         for number, line in enumerate(lines, 1):
-            stage.clock.now += 300 * (number > 1)
-            stamp = datetime.fromtimestamp(stage.clock.now, UTC).isoformat()
-            await stage.emit(path, Lines("log", number, [line.format(stamp)], stage.clock.now))
-            await stage.colony.wait_idle()
-        return verdict(stage, await stage.until_told(words), fault, _CURE)
+            simulation.clock.now += 300 * (number > 1)
+            stamp = datetime.fromtimestamp(simulation.clock.now, UTC).isoformat()
+            await simulation.emit(path, Lines("log", number, [line.format(stamp)], simulation.clock.now))
+            await simulation.colony.wait_idle()
+        return verdict(simulation, await simulation.until_alert(words), fault, _FIX)
 
 
 def line_for(rule: Rule) -> str | None:
     """Make up a line that the rule matches, as the sentinel would get it."""
-    maker = Xeger(Random(0))
-    for _ in range(_GUESSES):
+    generator = Xeger(Random(0))
+    for _ in range(_MAX_ATTEMPTS):
         try:
-            line = fit_to_keep(re.sub(r"[\t\v\f]", " ", maker.xeger(rule.match)))
+            line = fit_to_keep(re.sub(r"[\t\v\f]", " ", generator.xeger(rule.match)))
         except (KeyError, IndexError, ValueError, re.error):  # It does not know all of RE2's syntax.
             continue
         if line.strip() and line.isprintable() and len(line) <= 1000 and rule.search(line) is not None:

@@ -1,6 +1,6 @@
-"""For each probe of a watch, the failure that it exists for, shown to its own code with its own limits.
+"""Self-tests for a watch's probes. Each runs the probe's real code and configured limits on a failure.
 
-A full disk or a hot GPU cannot be had on demand, so there the system call gives the failing answer.
+Low memory, a full disk and a lost GPU cannot be caused on demand, so those system calls are faked.
 """
 
 import os
@@ -23,18 +23,20 @@ _FULL = os.statvfs_result((4096, 4096, 1000, 0, 0, 1000, 500, 500, 0, 255))
 
 
 async def try_twin(
-    design: Design, path: str, twin: Cell, words: str, failure: str, cure: str = WIRING
+    design: Design, path: str, replacement: Cell, words: str, failure: str, fix: str = WIRING
 ) -> Verdict:
-    async with staged(design, {path: twin}) as stage:
-        return verdict(stage, await stage.until_told(words), failure, cure)
+    async with staged(design, {path: replacement}) as simulation:
+        return verdict(simulation, await simulation.until_alert(words), failure, fix)
 
 
 async def freshness(design: Design, path: str, cell: Freshness, scratch: Path) -> Verdicts:
     (file := scratch / "stale").touch()
     for name, fresh in cell.all_files().items():
         os.utime(file, (max(time.time() - seconds(fresh.every), 0),) * 2)
-        twin = twin_of(cell, files={str(file): fresh})
-        yield await try_twin(design, path, twin, "must change every", f"{name} unchanged for {fresh.every}")
+        replacement = twin_of(cell, files={str(file): fresh})
+        yield await try_twin(
+            design, path, replacement, "must change every", f"{name} unchanged for {fresh.every}"
+        )
 
 
 async def machine(design: Design, path: str, cell: Machine, scratch: Path) -> Verdicts:
@@ -57,22 +59,24 @@ async def machine(design: Design, path: str, cell: Machine, scratch: Path) -> Ve
                 design, path, twin_of(bare, gpu=cell.gpu or True), "GPU is lost", "a GPU that stops answering"
             )
     for process in dict.fromkeys(twin_of(x, name=f"absent-{scratch.name}") for x in cell.all_processes()):
-        twin = twin_of(bare, processes=[process])
-        yield await try_twin(design, path, twin, "is not running", "a process that is gone")
+        replacement = twin_of(bare, processes=[process])
+        yield await try_twin(design, path, replacement, "is not running", "a process that is gone")
 
 
 async def commands(design: Design, path: str, cell: Commands, scratch: Path) -> Verdicts:
     for name, plugin in cell.plugins().items():
         failing = twin_of(plugin, command=["sh", "-c", "echo its trial has failed; exit 2"])
-        twin = twin_of(cell, checks={name: failing})
-        yield await try_twin(design, path, twin, "its trial has failed", f"{name} exiting with status 2")
+        replacement = twin_of(cell, checks={name: failing})
+        yield await try_twin(
+            design, path, replacement, "its trial has failed", f"{name} exiting with status 2"
+        )
 
 
 async def pings(design: Design, path: str, cell: Pings, scratch: Path) -> Verdicts:
     for name, job in cell.all_jobs().items():
         with socket.create_server(("127.0.0.1", 0)) as free:
-            twin = twin_of(cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}")
-        async with staged(design, {path: twin}) as stage:
-            await stage.colony.wait_idle()
-            stage.began = stage.clock.now = job.due(stage.clock.now)
-            yield verdict(stage, await stage.until_told(" late: "), f"a missed ping of {name}")
+            replacement = twin_of(cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}")
+        async with staged(design, {path: replacement}) as simulation:
+            await simulation.colony.wait_idle()
+            simulation.began = simulation.clock.now = job.due(simulation.clock.now)
+            yield verdict(simulation, await simulation.until_alert(" late: "), f"a missed ping of {name}")

@@ -1,4 +1,4 @@
-"""A colony's copy on a virtual clock: its own wiring, sentinels and gates, and stand-ins for the rest."""
+"""Simulate a colony on a virtual clock, with its real edges, sentinels and gates, and stubs for the rest."""
 
 import inspect
 import time
@@ -32,7 +32,7 @@ class Design(NamedTuple):
 
 
 class Cue(Message):
-    """Has a stand-in emit a message."""
+    """Tells a stub to emit a message."""
 
     route: str
     fields: dict[str, Any]
@@ -40,14 +40,14 @@ class Cue(Message):
 
 class Stage:
     def __init__(
-        self, design: Design, colony: Colony, clock: Clock, heard: list[tuple[str, str, Message]]
+        self, design: Design, colony: Colony, clock: Clock, received: list[tuple[str, str, Message]]
     ) -> None:
         self.colony, self.clock, self.began = colony, clock, clock.now
-        self.heard = heard
-        """What the stand-ins got: each one's path, the sender, and the message."""
+        self.received = received
+        """What the stubs received: the stub's path, the sender, and the message."""
         self._design = design
 
-    async def cue(self, kind: type[TurnEnded | Remembered]) -> None:
+    async def emit_from_all(self, kind: type[TurnEnded | Remembered]) -> None:
         for path, cell in self._design.cells.items():
             if kind in cell.emits:
                 await self.emit(path, kind())
@@ -55,26 +55,26 @@ class Stage:
     async def emit(self, path: str, message: Message) -> None:
         await self.colony.tell(path, Cue(type(message).__name__, msgspec.to_builtins(message)))
 
-    async def until_told(
+    async def until_alert(
         self, words: str, failure: Callable[[], Awaitable[object]] | None = None
     ) -> str | None:
-        """Keep up the failure until an alert with these words reaches a working sink. Return that sink."""
+        """Repeat `failure` until an alert with these words reaches a working sink. Return that sink."""
         while (elapsed := self.clock.now - self.began) < HORIZON:
             if failure:
                 await failure()
             await self.colony.wait_idle()
-            for path, sender, alert in self.heard:
-                told = isinstance(alert, Alert) and words in alert.teaser + alert.text
-                if told and _delivers(path, self._design.cells[path], sender):
+            for path, sender, alert in self.received:
+                matches = isinstance(alert, Alert) and words in alert.teaser + alert.text
+                if matches and _delivers(path, self._design.cells[path], sender):
                     return path
             soonest = self.colony.next_due or self.clock.now + max(elapsed, 3600)
-            # Ever longer strides, or two months of looks would take as many minutes.
-            stride = self.clock.now + 1 + elapsed / 25 * (elapsed > 3600)
-            self.clock.now = max(soonest, min([stride, *self._ends_of_quiet_hours()]))
+            # Jump further each time, or simulating two months of checks would take minutes.
+            jump = self.clock.now + 1 + elapsed / 25 * (elapsed > 3600)
+            self.clock.now = max(soonest, min([jump, *self._ends_of_quiet_hours()]))
         return None
 
     def _ends_of_quiet_hours(self) -> Iterator[float]:
-        """A stride must not pass over the short time in which a gate may speak."""
+        """A time jump must not skip the short period in which a gate may send."""
         for cell in self._design.cells.values():
             if (
                 isinstance(cell, Gate)
@@ -95,32 +95,32 @@ def _delivers(path: str, sink: Cell, sender: str) -> bool:
 
 
 @asynccontextmanager
-async def staged(design: Design, players: dict[str, Cell]) -> AsyncIterator[Stage]:
-    """`players` take the place of the cells at their paths."""
-    heard: list[tuple[str, str, Message]] = []
+async def staged(design: Design, replacements: dict[str, Cell]) -> AsyncIterator[Stage]:
+    """Run a simulation in which `replacements` replace the cells at their paths."""
+    received: list[tuple[str, str, Message]] = []
     kinds = dict.fromkeys(map(type, design.cells.values()))
-    stand_ins = {kind: _stand_in(kind, place, heard) for place, kind in enumerate(kinds)}
+    stubs = {kind: _stub(kind, place, received) for place, kind in enumerate(kinds)}
     clock = Clock(time.time())
     async with open_colony(clock=clock) as colony:
         for path, cell in design.cells.items():
             real = isinstance(cell, Gate | Relay | Sentinel)
-            await colony.spawn(path, players.get(path) or (cell if real else stand_ins[type(cell)]()))
-        wires = [
+            await colony.spawn(path, replacements.get(path) or (cell if real else stubs[type(cell)]()))
+        edges = [
             msgspec.to_builtins(edge) | {"from": edge.source[1:], "to": edge.target[1:]}
             for edge in design.edges
             if not edge.target.startswith("/colony/")
         ]
-        if wires:
-            await colony.apply({"diff": {"add_edges": wires}})
-        yield Stage(design, colony, clock, heard)
+        if edges:
+            await colony.apply({"diff": {"add_edges": edges}})
+        yield Stage(design, colony, clock, received)
 
 
-def _stand_in(kind: type[Cell], place: int, heard: list[tuple[str, str, Message]]) -> type[Cell]:
+def _stub(kind: type[Cell], place: int, received: list[tuple[str, str, Message]]) -> type[Cell]:
     """It handles and emits what the original does, so that every edge carries the same."""
 
     def listener(message_type: type[Message]) -> Any:
         async def listen(self: Cell, message: Message, ctx: Context[None]) -> None:
-            heard.append((ctx.path, ctx.sender or "", message))
+            received.append((ctx.path, ctx.sender or "", message))
 
         listen.__annotations__["message"] = message_type
         return handler(listen)

@@ -1,4 +1,4 @@
-"""What every trial has: a monitor's twin, which looks at something broken, and a verdict."""
+"""Shared by all self-tests: copy a monitor with other params, and word the result."""
 
 from collections.abc import AsyncIterator
 from typing import Any, TypeVar, cast
@@ -19,7 +19,7 @@ def twin_of(cell: T, **changes: Any) -> T:
     return cast("T", msgspec.structs.replace(cast("Any", cell), **changes))
 
 
-def verdict(stage: Stage, sink: str | None, failure: str, cure: str = WIRING) -> Verdict:
+def verdict(simulation: Stage, sink: str | None, failure: str, fix: str = WIRING) -> Verdict:
     if sink is None:
-        return "fail", f"cannot trip: {failure} raised no alert in {span(HORIZON)}; {cure}"
-    return "ok", f"{failure} reached {sink} after {span(stage.clock.now - stage.began)}"
+        return "fail", f"cannot trip: {failure} raised no alert in {span(HORIZON)}; {fix}"
+    return "ok", f"{failure} reached {sink} after {span(simulation.clock.now - simulation.began)}"

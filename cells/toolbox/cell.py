@@ -49,7 +49,7 @@ class Toolbox(Cell):
     """
 
     def __init_subclass__(cls) -> None:
-        """Colony reads a cell's state off its handlers, so a state that only tools name gets one."""
+        """Colony infers a cell's state type from its handlers, so add a handler for the tools' state type."""
         hints = (typing.get_type_hints(method).get("ctx") for method in cls._methods().values())
         if stateful := {hint for hint in hints if set(typing.get_args(hint)) - {None, type(None), Any}}:
             if len(stateful) > 1:
@@ -88,7 +88,7 @@ class Toolbox(Cell):
             if isinstance(value, Outcome):
                 return msgspec.structs.replace(value, text=clip(value.text, MAX_RESULT_BYTES))
             text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        except Exception as error:  # To try the turn again would be to act again.
+        except Exception as error:  # Retrying the turn would repeat the tool's side effects.
             return Outcome(cause(error), failed=True)
         return Outcome(clip(text, MAX_RESULT_BYTES))
 

@@ -1,4 +1,4 @@
-"""What an ego or a council asks of a cell that has tools."""
+"""The messages with which an ego or a council lists and calls a cell's tools."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class ToolSpec(Struct, frozen=True):
     name: str
     description: str
     schema: dict[str, Any]
-    """Of the arguments, which are an object."""
+    """The JSON Schema of the arguments, which are an object."""
     read_only: bool = False
 
 
@@ -30,4 +30,4 @@ class Outcome(Struct, frozen=True):
     text: str
     failed: bool = False
     written: float | None = None
-    """When what it quotes last changed. The agent is told its age."""
+    """When the source of `text` last changed. The agent is told its age."""

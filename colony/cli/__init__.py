@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 from colony.cli.summaries import summary_of
 from colony.errors import ColonyError
 
-_OWN = {
+_BUILTIN_MODULES = {
     "run": "run",
     "status": "status",
     "check": "check",
@@ -37,7 +37,8 @@ _OWN = {
 @cache
 def _commands() -> dict[str, EntryPoint]:
     found = {
-        name: EntryPoint(name, f"colony.cli.{of}:{name.replace('-', '_')}", "") for name, of in _OWN.items()
+        name: EntryPoint(name, f"colony.cli.{module}:{name.replace('-', '_')}", "")
+        for name, module in _BUILTIN_MODULES.items()
     }
     for point in sorted(entry_points(group="colony.commands"), key=lambda point: point.name):
         found.setdefault(point.name, point)
@@ -51,9 +52,11 @@ class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for name, point in sorted(
-            _commands().items(), key=lambda each: "" if each[0] in _OWN else each[1].module
+            _commands().items(), key=lambda each: "" if each[0] in _BUILTIN_MODULES else each[1].module
         ):
-            package = "" if name in _OWN else point.module.removeprefix("cells.").partition(".")[0]
+            package = (
+                "" if name in _BUILTIN_MODULES else point.module.removeprefix("cells.").partition(".")[0]
+            )
             sections.setdefault(package, []).append((name.ljust(12), summary_of(point)))
         for package, rows in sections.items():
             with formatter.section(f"Commands of {package}" if package else "Commands"):
@@ -66,9 +69,9 @@ class _Commands(TyperGroup):
         if isinstance(target, typer.Typer):
             command: Any = typer.main.get_group(target)
         else:
-            alone = typer.Typer(add_completion=False, rich_markup_mode=None)
-            alone.command()(target)
-            command = typer.main.get_command(alone)
+            single = typer.Typer(add_completion=False, rich_markup_mode=None)
+            single.command()(target)
+            command = typer.main.get_command(single)
         command.name = cmd_name
         return command
 
@@ -91,7 +94,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _colony(
     _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Run a colony of cells, change it through its door, and read its record."""

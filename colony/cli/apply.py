@@ -1,4 +1,4 @@
-"""`colony apply`, `colony revert` and `colony purge`."""
+"""`colony apply`, `colony revert` and `colony purge`: submit mutations to the door."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -38,7 +38,7 @@ def apply(
         ):
             return await colony.apply(source, dry_run=dry_run, toml=file.suffix.lower() == ".toml")
 
-    _report(submit, dry_run, as_json)
+    _submit_and_report(submit, dry_run, as_json)
 
 
 def revert(
@@ -55,25 +55,25 @@ def revert(
         async with connect(db, cells=cells) as colony:
             return await colony.revert(mutation, dry_run=dry_run)
 
-    _report(submit, dry_run, as_json)
+    _submit_and_report(submit, dry_run, as_json)
 
 
 def purge(
     path: Annotated[
-        str, typer.Argument(help="A removed cell, or a hive for all removed from it; / for all.")
+        str, typer.Argument(help="A removed cell, a hive (all cells removed from it), or / for all.")
     ],
     db: Db = DEFAULT_DB,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete the state and tables of removed cells for good."""
+    """Permanently delete the state and tables of removed cells."""
     mutation = {"diff": {"purge_nodes": [{"match": {"name": escaped(path.strip("/")) or "."}}]}}
 
     async def submit() -> Receipt:
         async with connect(db) as colony:
             return await colony.apply(mutation, dry_run=dry_run)
 
-    _report(submit, dry_run, as_json)
+    _submit_and_report(submit, dry_run, as_json)
 
 
 def _read(file: Path) -> bytes:
@@ -84,7 +84,7 @@ def _read(file: Path) -> bytes:
         raise ColonyError(f"cannot read {file}: {error.strerror}") from None
 
 
-def _report(submit: Callable[[], Awaitable[Receipt]], dry_run: bool, as_json: bool) -> None:
+def _submit_and_report(submit: Callable[[], Awaitable[Receipt]], dry_run: bool, as_json: bool) -> None:
     try:
         receipt = anyio.run(submit)
     except MutationRejected as rejection:

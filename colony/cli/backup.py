@@ -21,7 +21,7 @@ def backup(
 def restore(
     backup: Annotated[Path, typer.Argument(help="A file that `colony backup` wrote.")], db: Db = DEFAULT_DB
 ) -> None:
-    """Put a backup in the place of a stopped colony's file, and keep that file."""
+    """Replace a stopped colony's file with a backup. The old file is kept."""
     kept = anyio.run(restore_from, backup, db)
-    say("The mail that waited in the backup is handled again, whatever was done about it since.")
+    say("Messages that were pending in the backup will be handled, even if they have been handled since.")
     say(f"Restored {db} from {backup}." + (f" The file that it replaced is now {kept}" if kept else ""))

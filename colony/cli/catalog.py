@@ -1,4 +1,4 @@
-"""`colony catalog`."""
+"""`colony catalog`: list cell types, templates and message types."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`colony check`."""
+"""`colony check`: validate a document, or check that new code can read a colony's stored data."""
 
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ def check(
     ] = None,
     db: Annotated[
         Path | None,
-        typer.Option("--db", help="Say what of this colony's data the code could not read.", readable=False),
+        typer.Option("--db", help="List this colony's data that the code cannot read.", readable=False),
     ] = None,
     ctx: Ctx = None,
     imports: Imports = None,
@@ -50,14 +50,16 @@ def _check_document(target: str, ctx: Ctx, imports: Imports, as_json: bool) -> N
     faults, warnings, _ = anyio.run(review_with_models, root, plan)
     changes = plan.changes()
     if as_json:
-        say_json({"valid": not faults, **_verdict(faults), **({"warnings": warnings} if warnings else {})})
+        say_json(
+            {"valid": not faults, **_error_fields(faults), **({"warnings": warnings} if warnings else {})}
+        )
     elif faults:
         say_faults(faults)
     else:
         for warning in warnings:
             say(f"Warning: {warning}", err=True)
         say(f"{target} is valid: nodes {len(changes.nodes):,}, edges {len(changes.drawn):,}.")
-    _refuse_if_any(faults)
+    _raise_if_any(faults)
 
 
 def _check_stored(db: Path, target: str | None, imports: Imports, as_json: bool) -> None:
@@ -65,16 +67,16 @@ def _check_stored(db: Path, target: str | None, imports: Imports, as_json: bool)
     if as_json:
         found = {"unreadable": report.unreadable, "unchecked": report.unchecked, "checked": report.checked}
         warnings = list(map(str, report.warnings))
-        say_json({"valid": report.ok, **_verdict(report.faults), **found, "warnings": warnings})
+        say_json({"valid": report.ok, **_error_fields(report.faults), **found, "warnings": warnings})
     else:
         say_faults(report.faults)
         lists = {"Unreadable": report.unreadable, "Warning": report.warnings, "Not checked": report.unchecked}
         for label, findings in lists.items():
             for finding in findings:
                 say(f"{label}: {finding}")
-    _refuse_if_any(report.faults)
-    if lost := sum(finding.count for finding in report.unreadable):
-        raise ColonyError(f"this code could not read {counted(lost, 'stored value')} of {db}")
+    _raise_if_any(report.faults)
+    if unreadable_count := sum(finding.count for finding in report.unreadable):
+        raise ColonyError(f"this code could not read {counted(unreadable_count, 'stored value')} of {db}")
     if not as_json:
         rest = f", and {sum(x.count for x in report.unchecked):,} more were not checked" * bool(
             report.unchecked
@@ -82,9 +84,9 @@ def _check_stored(db: Path, target: str | None, imports: Imports, as_json: bool)
         say(f"This code reads {counted(sum(report.checked.values()), 'stored value')} of {db}{rest}.")
 
 
-def _verdict(faults: tuple[Fault, ...]) -> dict[str, object]:
+def _error_fields(faults: tuple[Fault, ...]) -> dict[str, object]:
     return {"error_code": faults[0]["code"], "details": faults} if faults else {}
 
 
-def _refuse_if_any(faults: tuple[Fault, ...]) -> None:
+def _raise_if_any(faults: tuple[Fault, ...]) -> None:
     accepted(Receipt(None, "rejected" if faults else "committed", 0, "", faults))

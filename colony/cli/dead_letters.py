@@ -1,4 +1,4 @@
-"""`colony dead-letters` and `colony stuck`: what was not handled, and what to do about it."""
+"""`colony dead-letters` and `colony stuck`: list, retry or drop messages that were not handled."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -24,11 +24,13 @@ T = TypeVar("T")
 def dead_letters(
     db: Db = DEFAULT_DB,
     retry: Annotated[str | None, typer.Option(metavar="ID|all", help="Run it again, with its steps.")] = None,
-    drop: Annotated[str | None, typer.Option(metavar="ID|all", help="Delete it for good.")] = None,
-    cell: Annotated[str | None, typer.Option(metavar="PATH", help="Only of this cell or hive.")] = None,
+    drop: Annotated[str | None, typer.Option(metavar="ID|all", help="Delete it permanently.")] = None,
+    cell: Annotated[str | None, typer.Option(metavar="PATH", help="Only for this cell or hive.")] = None,
     code: Annotated[str | None, typer.Option(help="Only with this code, such as handler_failed.")] = None,
     type: Annotated[str | None, typer.Option(help="Only messages of this type.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only of the last 2h, say.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Only this recent, such as 2h.")
+    ] = None,
     forget: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --retry: run the steps of this name again.")
     ] = None,
@@ -42,32 +44,34 @@ def dead_letters(
     if forget is not None and retry is None:
         raise typer.BadParameter("--forget goes with --retry")
     try:
-        only: dict[str, Any] = {"cell": cell, "code": code, "type": type}
-        only["since"] = None if since is None else time.time() - seconds(since)
+        filters: dict[str, Any] = {"cell": cell, "code": code, "type": type}
+        filters["since"] = None if since is None else time.time() - seconds(since)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--since") from None
     if retry is not None:
-        which = _which(retry, "--retry")
-        done, later = change(db, imports, lambda colony: colony.retry(which, forget=forget, **only))
+        which = _parse_id(retry, "--retry")
+        done, note = change(db, imports, lambda colony: colony.retry(which, forget=forget, **filters))
         if as_json:
             say_json(done)
         else:
-            say(f"Retried {_counted(done.count)}.{later if done.count else ''}")
+            say(f"Retried {_count_text(done.count)}.{note if done.count else ''}")
             for cause in done.causes:
                 say(f"  {cause}")
         if done.left:
-            raise ColonyError(f"{_counted(done.left)} still had nowhere to go")
+            raise ColonyError(f"{_count_text(done.left)} still could not be delivered")
     elif drop is not None:
-        which = _which(drop, "--drop")
-        count, _ = change(db, imports, lambda colony: colony.drop(which, **only))
-        say_json({"count": count}) if as_json else say(f"Dropped {_counted(count)}.")
+        which = _parse_id(drop, "--drop")
+        count, _ = change(db, imports, lambda colony: colony.drop(which, **filters))
+        say_json({"count": count}) if as_json else say(f"Dropped {_count_text(count)}.")
     else:
-        _list(db, limit, only, as_json)
+        _list(db, limit, filters, as_json)
 
 
-def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
+def _list(db: Path, limit: int, filters: dict[str, Any], as_json: bool) -> None:
     async def read(ledger: Ledger) -> tuple[list[DeadLetter], int]:
-        return await ledger.dead_letters(limit=limit + 1, **only), (await ledger.totals()).dead_letters_lost
+        return await ledger.dead_letters(limit=limit + 1, **filters), (
+            await ledger.totals()
+        ).dead_letters_lost
 
     dead, lost = read_ledger(db, read)
     rows = [
@@ -75,12 +79,12 @@ def _list(db: Path, limit: int, only: dict[str, Any], as_json: bool) -> None:
         for x in dead[-limit:]
         for to, cause in [(addressee(x.envelope.target, x.envelope.key), without_traceback(x.detail))]
     ]
-    none = "No dead letter matches." if any(only.values()) else "There are no dead letters."
-    show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, none)
+    if_empty = "No dead letter matches." if any(filters.values()) else "There are no dead letters."
+    show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, if_empty)
     if len(dead) > limit:
         say(f"These are the latest {limit:,}; --limit shows more.", err=True)
     if lost:
-        say(f"The quota has pushed out {_counted(lost)}.", err=True)
+        say(f"Deleted {_count_text(lost)} to stay within the disk quota.", err=True)
 
 
 def stuck(
@@ -90,12 +94,12 @@ def stuck(
     limit: Limit = 100,
     as_json: AsJson = False,
 ) -> None:
-    """Show the messages that hold up a cell, retry one now or give up on it."""
+    """Show the messages that block a cell, retry one now or give up on it."""
     if retry is not None and give_up is not None:
         raise typer.BadParameter("give --retry or --give-up, not both")
     if retry is not None:
-        _, later = change(db, None, lambda colony: colony.retry(retry))
-        say_json({"count": 1}) if as_json else say(f"Message {retry} is next in line.{later}")
+        _, note = change(db, None, lambda colony: colony.retry(retry))
+        say_json({"count": 1}) if as_json else say(f"Message {retry} is next in line.{note}")
     elif give_up is not None:
         change(db, None, lambda colony: colony.give_up(give_up))
         say_json({"count": 1}) if as_json else say(f"Message {give_up} is now a dead letter.")
@@ -119,20 +123,18 @@ def stuck(
 
 
 def change(db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
-    """Return the result, and what to add if no colony is running."""
+    """Run `action` on the colony. Return its result, and a note to print if the colony is not running."""
     cells = imported_cells(imports)
 
     async def main() -> tuple[T, str]:
-        later = (
-            "" if await is_running(db) else " The colony is not running, and goes on from there when it is."
-        )
+        note = "" if await is_running(db) else " The colony is not running; it will continue when started."
         async with connect(db, cells=cells) as colony:
-            return await action(colony), later
+            return await action(colony), note
 
     return anyio.run(main)
 
 
-def _which(text: str, option: str) -> int | Literal["all"]:
+def _parse_id(text: str, option: str) -> int | Literal["all"]:
     if text == "all":
         return "all"
     if not (text.isascii() and text.isdigit() and len(text) < 19):
@@ -140,7 +142,7 @@ def _which(text: str, option: str) -> int | Literal["all"]:
     return int(text)
 
 
-def _counted(count: int) -> str:
+def _count_text(count: int) -> str:
     return counted(count, "dead letter")
 
 

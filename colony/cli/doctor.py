@@ -1,4 +1,4 @@
-"""`colony doctor`: the checks on models and the document, then those of the group `colony.checks`."""
+"""`colony doctor`: check models and the document, then run the entry points in `colony.checks`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from colony.cell import Cell
     from colony.llm.capacity.diagnostics import Finding
 
-SECONDS_FOR_A_CHECK = 120
+CHECK_TIMEOUT = 120
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -30,7 +30,7 @@ def doctor(
     import anyio
     import msgspec
 
-    findings = anyio.run(_examine, config, imported_cells(imports))
+    findings = anyio.run(_run_checks, config, imported_cells(imports))
     failed = any(finding.status == "fail" for finding in findings)
     if as_json:
         typer.echo(msgspec.json.encode({"ok": not failed, "checks": [one._asdict() for one in findings]}))
@@ -43,16 +43,16 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def _examine(config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
+async def _run_checks(config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
     from colony.llm.capacity.diagnostics import examine
 
-    findings = await examine() + (await _review(config, cells) if config else [])
+    findings = await examine() + (await _check_document(config, cells) if config else [])
     for entry in sorted(entry_points(group="colony.checks"), key=lambda entry: entry.name):
-        findings += await _run(entry, config, cells)
+        findings += await _run_entry_point(entry, config, cells)
     return findings
 
 
-async def _review(config: Path, cells: list[type[Cell]]) -> list[Finding]:
+async def _check_document(config: Path, cells: list[type[Cell]]) -> list[Finding]:
     from colony.door.offline import plan_alone, review_with_models
     from colony.door.root import read_root
     from colony.errors import ColonyError
@@ -69,15 +69,15 @@ async def _review(config: Path, cells: list[type[Cell]]) -> list[Finding]:
     return (found or [Finding("document", "ok", f"{config} is valid")]) + placements(placed)
 
 
-async def _run(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
-    """A check that breaks, hangs or says nothing has failed: silence is never health."""
+async def _run_entry_point(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
+    """A check that raises, times out or returns no findings counts as failed."""
     import anyio
     import msgspec
 
     from colony.llm.capacity.diagnostics import Finding
 
-    cause = f"it did not finish in {SECONDS_FOR_A_CHECK} seconds"
-    with anyio.move_on_after(SECONDS_FOR_A_CHECK):
+    cause = f"it did not finish in {CHECK_TIMEOUT} seconds"
+    with anyio.move_on_after(CHECK_TIMEOUT):
         try:
             if findings := msgspec.convert(await entry.load()(config, cells), list[Finding]):
                 return findings

@@ -1,4 +1,4 @@
-"""Showing why the door refused."""
+"""Print the faults for which the door rejected a mutation."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,6 @@ from colony.terminal import say
 
 
 def say_faults(faults: Sequence[Fault]) -> None:
-    """List them if there are several. The first is the command's one-line cause."""
+    """List the faults only if there are several, since the command's error line shows the first."""
     for fault in faults if len(faults) > 1 else ():
         say(f"  {explain(fault)}")

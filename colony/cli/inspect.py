@@ -1,4 +1,4 @@
-"""The commands that read a colony's record: graph, trace and mutations."""
+"""`colony graph`, `colony trace` and `colony mutations`: read-only views of the ledger."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -17,8 +17,8 @@ from colony.terminal import DEFAULT_DB, AsJson, Db, brief, say, say_json, say_ta
 T = TypeVar("T")
 Row = Sequence[object]
 
-_DEEPEST_INDENT = 20
-_MOST_HOPS = 10_000
+_MAX_INDENT = 20
+_MAX_HOPS = 10_000
 
 
 def read_ledger(db: Path, query: Callable[[Ledger], Awaitable[T]]) -> T:
@@ -73,16 +73,21 @@ def trace(
 ) -> None:
     """Follow one message and all that it caused, hop by hop."""
     if trace is None:
-        firsts = read_ledger(db, lambda ledger: ledger.recent_traces(limit=limit))
-        rows = [(x.trace, x.hop["route"], x.sender or "outside", addressee(x.target, x.key)) for x in firsts]
-        show(firsts, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet.")
+        first_messages = read_ledger(db, lambda ledger: ledger.recent_traces(limit=limit))
+        rows = [
+            (x.trace, x.hop["route"], x.sender or "outside", addressee(x.target, x.key))
+            for x in first_messages
+        ]
+        show(
+            first_messages, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet."
+        )
         return
-    hops = read_ledger(db, lambda ledger: ledger.trace(trace, limit=_MOST_HOPS + 1))
+    hops = read_ledger(db, lambda ledger: ledger.trace(trace, limit=_MAX_HOPS + 1))
     if not hops:
         raise ColonyError(f"there is no trace {trace}; `colony trace` lists the latest")
-    if len(hops) > _MOST_HOPS:
-        del hops[_MOST_HOPS:]
-        say(f"These are its first {_MOST_HOPS:,} hops. The page has all, at /?trace={trace}.", err=True)
+    if len(hops) > _MAX_HOPS:
+        del hops[_MAX_HOPS:]
+        say(f"These are its first {_MAX_HOPS:,} hops. The page has all, at /?trace={trace}.", err=True)
     if as_json:
         for hop in hops:
             say_json(hop)
@@ -91,24 +96,24 @@ def trace(
     caused: dict[int | None, list[Hop]] = {}
     for hop in hops:
         caused.setdefault(hop.envelope.parent, []).append(hop)
-    kept = {hop.envelope.id for hop in hops}  # Its beginning may have given way to the quota.
+    kept = {hop.envelope.id for hop in hops}  # The quota may have deleted the first hops.
     todo = [(hop, 0) for hop in reversed(hops) if hop.envelope.parent not in kept]
     while todo:
         hop, depth = todo.pop()
-        say(f"{hop.at - hops[0].at:+9.3f}s  {'  ' * min(depth, _DEEPEST_INDENT)}{_told(hop)}")
+        say(f"{hop.at - hops[0].at:+9.3f}s  {'  ' * min(depth, _MAX_INDENT)}{_hop_line(hop)}")
         todo += ((each, depth + 1) for each in reversed(caused.get(hop.envelope.id, [])))
 
 
-def _told(hop: Hop) -> str:
+def _hop_line(hop: Hop) -> str:
     envelope = hop.envelope
-    fate = {
+    outcomes = {
         "handled": f"{(hop.seconds or 0) * 1000:.1f} ms",
         "dead": f"dead letter: {hop.code}",
         "dropped": "dead letter, dropped",
         "waiting": "waiting",
     }
-    way = f"{envelope.sender or 'outside'} -> {addressee(envelope.target, envelope.key) or 'nowhere'}"
-    return f"{way}  {envelope.hop['route']} {brief(hop.body)}  ({fate[hop.outcome]})"
+    ends = f"{envelope.sender or 'outside'} -> {addressee(envelope.target, envelope.key) or 'nowhere'}"
+    return f"{ends}  {envelope.hop['route']} {brief(hop.body)}  ({outcomes[hop.outcome]})"
 
 
 def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False) -> None:
@@ -123,7 +128,7 @@ def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False)
 
 
 def show(
-    records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], none: str
+    records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], if_empty: str
 ) -> None:
     if as_json:
         for record in records:
@@ -131,4 +136,4 @@ def show(
     elif rows:
         say_table(head, rows)
     else:
-        say(none)
+        say(if_empty)

@@ -1,4 +1,4 @@
-"""`colony keys`."""
+"""`colony keys`: list, show or forget the keys of a keyed cell."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ from colony.ledger.views import KeyView
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json
 from colony.words import counted
 
-_SECONDS_TO_FORGET = 10.0
+_FORGET_TIMEOUT = 10.0
 
 
 def keys(
@@ -29,7 +29,7 @@ def keys(
     as_json: AsJson = False,
 ) -> None:
     """List the keys of a keyed cell, show what one has stored, or forget it."""
-    if key == "":  # As from a shell variable that is not set.
+    if key == "":  # Probably an unset shell variable.
         raise typer.BadParameter("it is empty", param_hint="KEY")
     if key is None:
         if forget:
@@ -39,11 +39,11 @@ def keys(
     view = read_ledger(db, lambda ledger: ledger.key(path, key))
     if forget:
         try:
-            change(db, imports, lambda colony: colony.forget(path, key, timeout=_SECONDS_TO_FORGET))
+            change(db, imports, lambda colony: colony.forget(path, key, timeout=_FORGET_TIMEOUT))
         except (TimeoutError, ValueError) as error:
             raise ColonyError(str(error)) from None
-        said = f"Forgot {key!r}.{'' if view else ' It had nothing stored.'}"
-        say_json({"forgotten": True}) if as_json else say(said)
+        text = f"Forgot {key!r}.{'' if view else ' It had nothing stored.'}"
+        say_json({"forgotten": True}) if as_json else say(text)
     elif view is None:
         raise ColonyError(f"{path} has nothing stored for {key!r:.80}")
     else:

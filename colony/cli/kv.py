@@ -36,8 +36,8 @@ def kv(
     ] = None,
     kv_type: Annotated[KvType | None, typer.Option(help="How the cache is stored. [default: f16]")] = None,
     checkpoints: Annotated[int | None, typer.Option(help="How many each slot keeps. [default: 3]")] = None,
-    gpu_layers: Annotated[int | None, typer.Option(help="Put just so many layers on the GPU.")] = None,
-    experts_in_ram: Annotated[int | None, typer.Option(help="Keep so many layers' experts in RAM.")] = None,
+    gpu_layers: Annotated[int | None, typer.Option(help="Put only this many layers on the GPU.")] = None,
+    experts_in_ram: Annotated[int | None, typer.Option(help="Keep this many layers' experts in RAM.")] = None,
     budget: Annotated[str | None, typer.Option(help="Plan for this much memory, as in 24GiB.")] = None,
     device: Annotated[str | None, typer.Option(help="Plan for an empty card, as in rtx4090.")] = None,
     ram: Annotated[str | None, typer.Option(help="RAM for what the card cannot hold, as in 128GiB.")] = None,
@@ -75,9 +75,9 @@ def kv(
         raise typer.BadParameter(f"{as_options(next(iter(fields)))} is for a model; a document sets its own")
     try:
         named = [ModelSpec(target, **fields) for target in targets if target not in documents]
-        absent = None if device is None else card(device)
-        stated = None if budget is None else parse_size(budget, "--budget")
-        beside = None if ram is None else parse_size(ram, "--ram")
+        planned_card = None if device is None else card(device)
+        budget_bytes = None if budget is None else parse_size(budget, "--budget")
+        ram_bytes = None if ram is None else parse_size(ram, "--ram")
         if plot:
             check_drawable(plot)
     except InvalidValue as error:
@@ -87,14 +87,16 @@ def kv(
         raise typer.BadParameter(f"that makes {len(specs)} models, and a plan takes at most {MAX_MODELS}")
 
     with_table = len(specs) == 1 and (bool(plot) or not as_json)
-    made = anyio.run(partial(in_child, plan, specs, absent, stated, ram=beside, with_table=with_table))
+    result = anyio.run(
+        partial(in_child, plan, specs, planned_card, budget_bytes, ram=ram_bytes, with_table=with_table)
+    )
     if plot:
-        draw(made, plot)
+        draw(result, plot)
     if as_json:
-        alone = msgspec.structs.asdict(made.models[0]) if len(specs) == 1 else {}
-        typer.echo(msgspec.json.encode(alone | msgspec.structs.asdict(made)))
+        model_fields = msgspec.structs.asdict(result.models[0]) if len(specs) == 1 else {}
+        typer.echo(msgspec.json.encode(model_fields | msgspec.structs.asdict(result)))
     else:
-        show(made, in_document=bool(documents))
+        show(result, in_document=bool(documents))
 
 
 def _is_document(target: str) -> bool:

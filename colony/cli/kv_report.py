@@ -1,4 +1,4 @@
-"""A plan of `colony kv` as text."""
+"""Print the memory plan of `colony kv` as text."""
 
 import math
 import re
@@ -21,21 +21,21 @@ _OPTIONS = {
 
 
 def as_options(text: str) -> str:
-    """The engine names a spec's fields, and this command has options for them."""
+    """Replace the `ModelSpec` field name that starts `text` with this command's option for it."""
     return re.sub(r"^(\w+)(?: =)?", lambda field: _OPTIONS.get(field[1], field[0]), text)
 
 
 def show(plan: Plan, *, in_document: bool) -> None:
-    first, alone = plan.models[0], len(plan.models) == 1
-    if alone:
+    first, single = plan.models[0], len(plan.models) == 1
+    if single:
         asked = f"{counted(first.slots, 'slot')} of {first.tokens_per_slot:,} tokens, {first.kv_type}"
         say(f"{first.model}: {asked}, on {plan.device}")
     else:
         say(f"{len(plan.models)} models on {plan.device}")
         _show_models(plan)
-    _show_totals(plan, first if alone else None)
+    _show_totals(plan, first if single else None)
     say()
-    for line in _verdict(plan, as_fields=in_document or not alone):
+    for line in _verdict(plan, as_fields=in_document or not single):
         say(line)
     if plan.table:
         _show_table(plan)
@@ -65,7 +65,7 @@ def _show_models(plan: Plan) -> None:
     _say_columns(rows, left={0, len(rows[0]) - 1})
 
 
-def _show_totals(plan: Plan, alone: ModelPlan | None) -> None:
+def _show_totals(plan: Plan, single: ModelPlan | None) -> None:
     def row(label: str, figure: str, note: str = "") -> list[str]:
         return [label, show_size(getattr(plan, figure)), plan.basis.get(figure, "planned"), note]
 
@@ -76,7 +76,7 @@ def _show_totals(plan: Plan, alone: ModelPlan | None) -> None:
             f"less a reserve of {show_size(plan.reserve_bytes)}" * bool(plan.reserve_bytes),
         ),
         row("Weights", "weights_bytes"),
-        row("KV cache", "kv_bytes", f"{show_size(alone.kv_bytes_per_slot)} a slot" if alone else ""),
+        row("KV cache", "kv_bytes", f"{show_size(single.kv_bytes_per_slot)} a slot" if single else ""),
         row("Compute", "compute_bytes"),
     ]
     if plan.driver_bytes:
@@ -84,7 +84,7 @@ def _show_totals(plan: Plan, alone: ModelPlan | None) -> None:
     if plan.checkpoint_bytes and not plan.is_gpu:
         rows.append(row("Checkpoints", "checkpoint_bytes", "at most"))
     short_of_ram = plan.ram_bytes is not None and plan.host_bytes > plan.ram_bytes
-    notes = ["of RAM"] * short_of_ram + ([f"at most {counted(alone.max_slots, 'slot')}"] if alone else [])
+    notes = ["of RAM"] * short_of_ram + ([f"at most {counted(single.max_slots, 'slot')}"] if single else [])
     rows.append(row("Headroom", "headroom_bytes", "; ".join(notes)))
     if plan.is_gpu:
         notes = [] if plan.ram_bytes is None else [f"of {show_size(plan.ram_bytes)}"]
@@ -95,23 +95,23 @@ def _show_totals(plan: Plan, alone: ModelPlan | None) -> None:
 
 
 def _verdict(plan: Plan, *, as_fields: bool) -> list[str]:
-    first, alone = plan.models[0], len(plan.models) == 1
-    it, s = ("It", "s") if alone else ("They", "")
+    first, single = plan.models[0], len(plan.models) == 1
+    it, s = ("It", "s") if single else ("They", "")
     if plan.fits:
-        lines = [f"{it} fit{s}" + f", with {first.placement}" * (alone and plan.is_gpu) + "."]
+        lines = [f"{it} fit{s}" + f", with {first.placement}" * (single and plan.is_gpu) + "."]
     else:
         lines = [f"It will not load: {fault}." for fault in plan.faults]
         if plan.headroom_bytes < 0:
-            lines.append("It does not fit." if alone else "They do not fit.")
-        ways = [way if as_fields else as_options(way) for way in first.would_fit] if alone else []
+            lines.append("It does not fit." if single else "They do not fit.")
+        fixes = [fix if as_fields else as_options(fix) for fix in first.would_fit] if single else []
         if plan.ram_needed_bytes is not None:
-            ways.append(f"--ram {math.ceil(plan.ram_needed_bytes / GIB)}GiB")
-        if ways:
-            lines[-1] += f" {it} would with {' or '.join(ways)}."
-        if not alone and (curable := [model for model in plan.models if model.would_fit]):
+            fixes.append(f"--ram {math.ceil(plan.ram_needed_bytes / GIB)}GiB")
+        if fixes:
+            lines[-1] += f" {it} would with {' or '.join(fixes)}."
+        if not single and (fixable := [model for model in plan.models if model.would_fit]):
             lines.append("Any one of these changes is enough:")
-            lines += [f"  {_named(model)}: {' or '.join(model.would_fit)}" for model in curable]
-    if first.best_slots and not alone:
+            lines += [f"  {_model_label(model)}: {' or '.join(model.would_fit)}" for model in fixable]
+    if first.best_slots and not single:
         best = ", ".join(str(model.best_slots) for model in plan.models)
         lines.append(f"With {best} slots they fit best. Most is for one model, with the others as they are.")
     elif first.best_slots and first.best_slots != first.max_slots and plan.table:
@@ -119,7 +119,7 @@ def _verdict(plan: Plan, *, as_fields: bool) -> list[str]:
     return lines
 
 
-def _named(model: ModelPlan) -> str:
+def _model_label(model: ModelPlan) -> str:
     return f"{Path(model.model).name} with {counted(model.slots, 'slot')} of {model.tokens_per_slot:,}"
 
 
@@ -139,7 +139,7 @@ def _show_table(plan: Plan) -> None:
     say(f"Headroom in {unit} by the number of slots ({plan.basis['headroom_bytes']}):")
     _say_columns(rows, left={0})
     if any(cell.startswith("(") for cells in rows for cell in cells):
-        say("In brackets the GPU is full, and so much is in RAM.")
+        say("A figure in brackets means that the GPU is full, and this much is in RAM.")
 
 
 def _say_columns(rows: Sequence[Sequence[str]], *, left: set[int]) -> None:

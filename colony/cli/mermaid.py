@@ -17,27 +17,27 @@ def flowchart(graph: GraphView) -> Iterator[str]:
     ends = {end for edge in graph.edges for end in (edge.source, edge.target)}
 
     def hive(path: str, indent: str) -> Iterator[str]:
-        # An edge from a subgraph to its own member is not drawn, so a rim is a node of its own.
+        # Mermaid draws no edge from a subgraph to its own member, so the hive itself gets a node.
         if path in ends:
-            yield f'{indent}{ids.setdefault(path, "root")}(("{_text(path)}"))'
+            yield f'{indent}{ids.setdefault(path, "root")}(("{_escape(path)}"))'
         for node in children.get(path, ()):
-            name = _text(node.path.rpartition("/")[2])
+            name = _escape(node.path.rpartition("/")[2])
             if node.type == HIVE:
                 yield f'{indent}subgraph {ids[node.path]}_hive ["{name}"]'
                 yield from hive(node.path, indent + "  ")
                 yield f"{indent}end"
             else:
-                yield f'{indent}{ids[node.path]}["{name}<br>{_text(node.type)}"]'
+                yield f'{indent}{ids[node.path]}["{name}<br>{_escape(node.type)}"]'
 
     yield "flowchart LR"
     yield from hive(paths.ROOT, "  ")
     if paths.DOOR in ends:
         yield f'  {ids.setdefault(paths.DOOR, "door")}[["{paths.DOOR}"]]'
     for edge in graph.edges:
-        label = f'|"{_text(edge.condition)}"|' if edge.condition else ""
+        label = f'|"{_escape(edge.condition)}"|' if edge.condition else ""
         yield f"  {ids[edge.source]} {'-.->' if edge.default else '-->'}{label} {ids[edge.target]}"
 
 
-def _text(text: str) -> str:
-    """Write as an entity whatever Mermaid could take for syntax, HTML or Markdown."""
+def _escape(text: str) -> str:
+    """Escape as entities the characters that Mermaid could parse as syntax, HTML or Markdown."""
     return re.sub(r"[^\w ./=!'-]|_", lambda found: f"#{ord(found[0])};", " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""`colony run`."""
+"""`colony run`: apply the root document and run the colony."""
 
 import logging
 import math
@@ -35,7 +35,7 @@ def run(
         str | None, typer.Option(metavar="HOST:PORT", help="Serve the API, and the page: see `colony open`.")
     ] = None,
     quota: Annotated[
-        str, typer.Option(help="The disk that the ledger may take.")
+        str, typer.Option(help="The disk space that the ledger may use.")
     ] = f"{DEFAULT_QUOTA >> 30}GiB",
     ttl: Annotated[
         int, typer.Option(min=1, max=1 << 62, help="The hops that a trace may make.")
@@ -57,7 +57,7 @@ def run(
         limit = math.inf if duration is None else seconds(duration)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
-    room = _quota(quota)
+    quota_bytes = _quota(quota)
     address = None if listen is None else _address(listen)
     cells = imported_cells(imports)
     provider = _tracer_provider() if otel else None
@@ -66,7 +66,7 @@ def run(
         logging.getLogger(name).setLevel(logging.INFO)
 
     async def main() -> None:
-        # From before the boot until after the last commit, so that a signal never cuts either short.
+        # Catch signals from before the boot until after the last commit, so that neither is interrupted.
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
             deadline.start_at_a_signal()
             opening = open_colony(
@@ -75,7 +75,7 @@ def run(
                 cells=cells,
                 ttl=ttl,
                 trace_budget=trace_budget,
-                quota=room,
+                quota=quota_bytes,
                 keep_prompts=keep_prompts,
                 tracer_provider=provider,
             )
@@ -123,16 +123,18 @@ def _tracer_provider() -> "TracerProvider":
 
 def _quota(text: str) -> int:
     try:
-        room = parse_size(text, "it")
+        quota_bytes = parse_size(text, "it")
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--quota") from None
-    if room < MIN_QUOTA:
+    if quota_bytes < MIN_QUOTA:
         raise typer.BadParameter(f"it must be {MIN_QUOTA >> 20}MiB or more", param_hint="--quota")
-    return room
+    return quota_bytes
 
 
 def _address(listen: str) -> tuple[str, int]:
     host, _, port = listen.rpartition(":")
     if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= 65535):
-        raise typer.BadParameter(f"{listen!r} is no HOST:PORT, such as 127.0.0.1:7777", param_hint="--listen")
+        raise typer.BadParameter(
+            f"{listen!r} is not HOST:PORT, such as 127.0.0.1:7777", param_hint="--listen"
+        )
     return host.strip("[]") or "127.0.0.1", int(port)

@@ -1,4 +1,4 @@
-"""A line about each command for `colony --help`, read from its source, since importing them all is slow."""
+"""Command summaries for `colony --help`. They are parsed from source, since importing all is slow."""
 
 import ast
 from functools import cache

@@ -1,4 +1,4 @@
-"""`colony waits`."""
+"""`colony waits`: list waiting turns, and approve or deny tool calls."""
 
 import json
 import time
@@ -19,7 +19,7 @@ from colony.remote import Remote
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, say_table, when
 
 _LAST_DATE = 253_370_764_800
-"""The year 9999, after which `datetime` has none."""
+"""The start of the year 9999, the last that `datetime` supports."""
 
 
 def waits(
@@ -34,8 +34,8 @@ def waits(
     as_json: AsJson = False,
 ) -> None:
     """Show the turns that wait for a message or for a time, give up on one, or decide on a tool call."""
-    acts = {"--give-up": give_up, "--approve": approve, "--deny": deny, "--approvals": approvals or None}
-    given = [name for name, value in acts.items() if value is not None]
+    actions = {"--give-up": give_up, "--approve": approve, "--deny": deny, "--approvals": approvals or None}
+    given = [name for name, value in actions.items() if value is not None]
     given[:0] = ["PATH"] * (path is not None and not approvals) + ["--after"] * bool(after and approvals)
     if len(given) > 1:
         raise typer.BadParameter(f"give {given[0]} or {given[1]}, not both")
@@ -68,8 +68,8 @@ def _decide(db: Path, command: DecideCall, as_json: bool) -> None:
         async with open_ledger(db) as ledger:
             return await command.run(colony, ledger)
 
-    said, later = change(db, None, run)
-    say_json({"request": command.request, "approved": command.approved}) if as_json else say(said + later)
+    text, note = change(db, None, run)
+    say_json({"request": command.request, "approved": command.approved}) if as_json else say(text + note)
 
 
 def _list_approvals(db: Path, path: str | None, limit: int, as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""`durable`: an agent whose runs belong to a turn."""
+"""`durable`: record an agent's model requests and tool calls as steps of a turn."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -35,8 +35,8 @@ def durable(
     """Return the agent with each model request and each tool call as a step of this turn.
 
     One that has returned is never made again. One that raises or is cancelled is made again by the next
-    attempt, a tool call with the same `step_key()`. That attempt finds its run by `name`, or with none by the
-    prompt. `event_stream_handler` gets events as they happen, and none from a step that is replayed.
+    attempt, a tool call with the same `step_key()`. That attempt finds its run by `name`, or by the prompt
+    if it has no name. `event_stream_handler` gets events as they happen, and none from a replayed step.
     """
     if not (isinstance(agent, AbstractAgent) and isinstance(ctx, Context)):
         given = f"{type(agent).__name__} and a {type(ctx).__name__}"
@@ -70,7 +70,7 @@ class _DurableAgent(WrapperAgent[DepsT, OutputT]):
         # A run inside a tool is skipped when the tool replays, so its record must not be offered to others.
         step = " ".join(filter(None, ["agent", self._run_name, enclosing_step()]))
         prompt = b"" if self._run_name else to_json(user_prompt, bytes_mode="base64", serialize_unknown=True)
-        with _alone(self._ctx, step, prompt), replay_scope():
+        with _reject_concurrent(self._ctx, step, prompt), replay_scope():
             run_id = await self._ctx.step(step, _new_id, prompt)
             durability = ColonyDurability(StepBackend(self._ctx, run_id), self._on_events)
             options["capabilities"] = [*(options.get("capabilities") or ()), durability]
@@ -84,13 +84,13 @@ class _DurableAgent(WrapperAgent[DepsT, OutputT]):
 
 
 async def _new_id(prompt: bytes) -> str:
-    """The prompt is there to be compared: another one must not get this run's answers."""
+    """`prompt` is only for the step's fingerprint, so that another prompt does not replay this run."""
     return step_key()
 
 
 @contextmanager
-def _alone(ctx: Context[Any], step: str, prompt: bytes) -> Iterator[None]:
-    """Equal runs find their records in order, so two that race could get each other's answers."""
+def _reject_concurrent(ctx: Context[Any], step: str, prompt: bytes) -> Iterator[None]:
+    """Identical runs replay their steps in order, so two concurrent ones could swap answers."""
     if (key := (id(ctx), step, prompt)) in _running:
         same = "prompt" if prompt else "name"
         raise ValueError(

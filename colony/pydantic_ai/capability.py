@@ -1,7 +1,7 @@
 """pydantic-ai's hook for durable execution, for one run.
 
-It asks for named toolsets and known models, as engines need that register an agent before any run. A step
-runs in the handler's own process, so here both are taken as the run brings them.
+The hook requires named toolsets and registered models, because other engines register an agent before any
+run. A step runs in the handler's own process, so here both are registered during the run.
 """
 
 from collections.abc import Sequence
@@ -88,7 +88,7 @@ class ColonyDurability(_Engine):
 
 
 def _named(leaf: AbstractToolset[Any], number: int) -> AbstractToolset[Any]:
-    """The hook passes over a toolset of the user's own class, and refuses one with no id."""
+    """Wrap a toolset that the hook would skip (a user's own class) or reject (one with no id)."""
     has_id = isinstance(leaf, FunctionToolset | DynamicToolset) and leaf.id is not None
     if has_id or isinstance(leaf, ExternalToolset):
         return leaf
@@ -96,7 +96,7 @@ def _named(leaf: AbstractToolset[Any], number: int) -> AbstractToolset[Any]:
 
 
 class _WithToolsets(WrapperAgent[Any, Any]):
-    """The agent as the hook is to see it."""
+    """The agent with its toolsets replaced, for the hook."""
 
     def __init__(self, agent: AbstractAgent[Any, Any], toolsets: Sequence[AbstractToolset[Any]]) -> None:
         super().__init__(agent)

@@ -1,4 +1,4 @@
-"""Tell the runtime which of pydantic-ai's errors are bugs, and which name a wait.
+"""Tell the runtime which of pydantic-ai's errors are bugs, and which give a retry delay.
 
 They are all `RuntimeError`s, which are retried for a day. A handler may catch them by their class, so each
 gains a base class and is not replaced.
@@ -22,9 +22,9 @@ from colony.retry import Retry
 
 LONGEST_WAIT = 3600.0
 
-_REQUESTS_FAULT = 400, 413, 422
-# An operator can cure these, by a new key for one, without a change to the message.
-_CURABLE = ModelAuthenticationError, ModelNotFoundError, ModelQuotaExceededError, ModelRateLimitError
+_BAD_REQUEST_STATUSES = 400, 413, 422
+# An operator can fix these without changing the message, for example with a new API key.
+_FIXABLE = ModelAuthenticationError, ModelNotFoundError, ModelQuotaExceededError, ModelRateLimitError
 
 
 def classify(error: BaseException) -> None:
@@ -41,9 +41,9 @@ def classify(error: BaseException) -> None:
 def _is_bug(error: BaseException) -> bool:
     if not isinstance(error, ModelAPIError):
         return is_non_retryable(error) or (isinstance(error, RunCancelled) and not isinstance(error, OSError))
-    if isinstance(error, _CURABLE):
+    if isinstance(error, _FIXABLE):
         return False
-    is_refused = isinstance(error, ModelHTTPError) and error.status_code in _REQUESTS_FAULT
+    is_refused = isinstance(error, ModelHTTPError) and error.status_code in _BAD_REQUEST_STATUSES
     return is_refused or isinstance(error, ModelRequestRejectedError)
 
 

@@ -25,22 +25,22 @@ from colony.llm import ChatMessage, FunctionCall, InvalidValue
 
 def conversation(messages: Sequence[ModelMessage], parameters: ModelRequestParameters) -> list[ChatMessage]:
     """Times and metadata are left out, so that an equal request replays."""
-    said: list[ChatMessage] = []
+    chat: list[ChatMessage] = []
     calls: dict[str, ToolCallPart] = {}
     for message in messages:
         if isinstance(message, ModelResponse):
             calls |= {call.tool_call_id: call for call in message.tool_calls}
-            said += _answer(message)
+            chat += _from_response(message)
         else:
-            said += _question(message, calls)
-    system = list(takewhile(lambda message: message.role == "system", said))
+            chat += _from_request(message, calls)
+    system = list(takewhile(lambda message: message.role == "system", chat))
     texts = [*(message.content for message in system), *_instructions(messages, parameters)]
-    return ([ChatMessage("system", "\n\n".join(texts))] if texts else []) + said[len(system) :]
+    return ([ChatMessage("system", "\n\n".join(texts))] if texts else []) + chat[len(system) :]
 
 
-def without_calls(said: Sequence[ChatMessage]) -> Iterator[ChatMessage]:
+def without_calls(chat: Sequence[ChatMessage]) -> Iterator[ChatMessage]:
     """For a prompt that offers no tools. A small model that sees its calls writes another as its answer."""
-    for message in said:
+    for message in chat:
         if message.call is None:
             yield message
         elif message.role == "tool":
@@ -54,15 +54,15 @@ def _instructions(messages: Sequence[ModelMessage], parameters: ModelRequestPara
     return [x.instructions for x in messages if isinstance(x, ModelRequest) and x.instructions][-1:]
 
 
-def _answer(response: ModelResponse) -> Iterator[ChatMessage]:
+def _from_response(response: ModelResponse) -> Iterator[ChatMessage]:
     for part in response.parts:
         if not isinstance(part, TextPart | ThinkingPart | ToolCallPart):
-            raise _unusable(part, "an earlier answer")
+            raise _unsupported(part, "an earlier answer")
     if text := response.text:
         yield ChatMessage("assistant", text)
 
 
-def _question(request: ModelRequest, calls: dict[str, ToolCallPart]) -> Iterator[ChatMessage]:
+def _from_request(request: ModelRequest, calls: dict[str, ToolCallPart]) -> Iterator[ChatMessage]:
     for part in request.parts:
         if isinstance(part, SystemPromptPart):
             yield ChatMessage("system", part.content)
@@ -71,7 +71,7 @@ def _question(request: ModelRequest, calls: dict[str, ToolCallPart]) -> Iterator
             yield ChatMessage("user", "\n".join(_text(x) for x in items if not isinstance(x, CachePoint)))
         elif isinstance(part, ToolReturnPart):
             if part.files:
-                raise _unusable(part.files[0], f"the result of the tool {part.tool_name}")
+                raise _unsupported(part.files[0], f"the result of the tool {part.tool_name}")
             # A message holds one call, so each of several parallel ones is put before its result.
             made = calls.get(part.tool_call_id)
             arguments = json.dumps(made.args_as_dict() if made else {}, ensure_ascii=False)
@@ -79,16 +79,16 @@ def _question(request: ModelRequest, calls: dict[str, ToolCallPart]) -> Iterator
             yield ChatMessage("assistant", "", call)
             yield ChatMessage("tool", part.model_response_str(), call)
         else:
-            raise _unusable(part, "a request")
+            raise _unsupported(part, "a request")
 
 
 def _text(item: UserContent) -> str:
     if not isinstance(item, str | TextContent):
-        raise _unusable(item, "a prompt")
+        raise _unsupported(item, "a prompt")
     return item if isinstance(item, str) else item.content
 
 
-def _unusable(part: object, place: str) -> InvalidValue:
+def _unsupported(part: object, place: str) -> InvalidValue:
     return InvalidValue(
         f"{place} holds a {type(part).__name__}, and colony's models take only text and tool calls"
     )

@@ -32,19 +32,21 @@ _PROFILE = ModelProfile(
 
 
 class ModelDown(ModelAPIError, ModelError):
-    """An outage, as both `FallbackModel` and colony know one."""
+    """A model outage. Its two bases let both `FallbackModel` and colony recognise it."""
 
 
 class ColonyModel(models.Model):
     """A pydantic-ai model that runs on `open_model(...)`'s or `ctx.model(...)`'s lanes.
 
     `options` are those of `Model.answer`, such as `lane`, `priority` and `trim`. An agent's model settings
-    win over them. `name` is what responses and traces call the model. A cancelled request leaves its lane.
+    override them. `name` is what responses and traces call the model. A cancelled request frees its lane.
     """
 
     def __init__(self, model: Model, *, name: str = "local", **options: Unpack[GenerationOptions]) -> None:
         if not isinstance(model, Model):
-            raise TypeError(f"{model!r:.80} is no open model; pass ctx.model(spec), or what open_model gives")
+            raise TypeError(
+                f"{model!r:.80} is not an open model; pass ctx.model(spec), or what open_model gives"
+            )
         known = GenerationOptions.__optional_keys__
         for unknown in sorted(options.keys() - known):
             raise TypeError(f"ColonyModel has no option {unknown!r}{did_you_mean(unknown, known)}")

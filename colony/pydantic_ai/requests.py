@@ -1,4 +1,4 @@
-"""One of pydantic-ai's model requests as calls of a colony model.
+"""Translate a pydantic-ai model request into calls of a colony model.
 
 A call that offers tools always ends in one of them. So where the agent may also answer, the answer is a tool.
 """
@@ -23,7 +23,15 @@ from colony.values import fingerprint
 
 FINAL_ANSWER = "final_answer"
 
-_SAME_NAME = "max_tokens", "temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty"
+_SHARED_SETTINGS = (
+    "max_tokens",
+    "temperature",
+    "top_p",
+    "top_k",
+    "seed",
+    "presence_penalty",
+    "frequency_penalty",
+)
 _THINK_TOKENS = {"minimal": 128, "low": 256, "medium": True, "high": 2048, "xhigh": 4096, "max": 8192}
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
@@ -40,7 +48,7 @@ class Exchange:
         defaults: Mapping[str, Any],
     ) -> None:
         given: Mapping[str, Any] = settings
-        options = {**defaults, **{name: given[name] for name in _SAME_NAME if name in given}}
+        options = {**defaults, **{name: given[name] for name in _SHARED_SETTINGS if name in given}}
         if isinstance(level := parameters.thinking, str) and level not in _THINK_TOKENS:
             raise InvalidValue(f"thinking is {level!r:.80}; it must be one of {', '.join(_THINK_TOKENS)}")
         if level is not None:
@@ -48,7 +56,7 @@ class Exchange:
         self._tools, self._may_answer = _offered(settings, parameters)
         self.parameters, self._output = parameters, parameters.output_object
         self._stops = tuple(settings.get("stop_sequences") or ())
-        self._plain = Request(
+        self._request = Request(
             tuple(conversation(messages, parameters)),
             show_schema=parameters.output_mode != "prompted",
             **options,
@@ -61,24 +69,24 @@ class Exchange:
             return _response([done], self._text(done))
         streams = on_text is not None and self._output is None
         tools = (*self._tools, *([self._final_answer(streams)] if self._may_answer else []))
-        done = await complete(model, replace(self._plain, tools=tools))
+        done = await complete(model, replace(self._request, tools=tools))
         if done.truncated:
             raise self._cut_off("tool call")
-        if done.call is None:  # An endpoint may not hold its model to the tools.
+        if done.call is None:  # An endpoint may not force its model to call a tool.
             return _response([done], self._text(done))
         if not (self._may_answer and done.call.name == FINAL_ANSWER):
             # Not random: the id is in the next prompt, which has to be the same on every attempt.
-            call_id = done.call.id or f"call_{fingerprint((self._plain.messages, done.call)).hex()[:16]}"
+            call_id = done.call.id or f"call_{fingerprint((self._request.messages, done.call)).hex()[:16]}"
             return _response([done], ToolCallPart(done.call.name, done.call.arguments, call_id))
         if not streams:
-            return _response([done], TextPart(self._in_call(done.call.arguments)))
+            return _response([done], TextPart(self._answer_from_arguments(done.call.arguments)))
         # A prompt without the tools begins differently, and would make their lane cold.
-        lane = self._plain.lane and f"{self._plain.lane}/text"
+        lane = self._request.lane and f"{self._request.lane}/text"
         written = await complete(model, replace(self._for_answer(), lane=lane), on_text)
         return _response([done, written], self._text(written))
 
     def _for_answer(self) -> Request:
-        request = replace(self._plain, messages=tuple(without_calls(self._plain.messages)))
+        request = replace(self._request, messages=tuple(without_calls(self._request.messages)))
         if self._output is None:
             return replace(request, stop=self._stops)
         return replace(request, json_schema=self._output.json_schema)
@@ -91,7 +99,7 @@ class Exchange:
             return ToolSpec(FINAL_ANSWER, "Call this when you are ready to answer.", _NO_ARGUMENTS)
         return ToolSpec(FINAL_ANSWER, "Give your final answer.", _TEXT)
 
-    def _in_call(self, arguments: str) -> str:
+    def _answer_from_arguments(self, arguments: str) -> str:
         if self._output is not None:
             return arguments
         try:
@@ -106,7 +114,7 @@ class Exchange:
         return TextPart(done.text)
 
     def _cut_off(self, what: str) -> BadAnswer:
-        return BadAnswer(f"the {what} was cut off at {self._plain.max_tokens} tokens; raise max_tokens")
+        return BadAnswer(f"the {what} was cut off at {self._request.max_tokens} tokens; raise max_tokens")
 
 
 def _offered(settings: ModelSettings, parameters: ModelRequestParameters) -> tuple[list[ToolSpec], bool]:
@@ -138,7 +146,7 @@ def _named(names: Sequence[str], tools: Sequence[ToolDefinition]) -> Iterator[To
 
 def _spec(name: str, description: str, schema: dict[str, Any]) -> ToolSpec:
     schema = dict(schema)
-    if reference := schema.pop("$ref", None):  # A model that holds itself is only a reference at the top.
+    if reference := schema.pop("$ref", None):  # A recursive model's schema is only a `$ref` at the top.
         schema |= schema["$defs"][reference.rpartition("/")[2]]
     return ToolSpec(name, with_forms(description, schema), {"properties": {}} | schema)
 

@@ -1,7 +1,7 @@
 """The operations of one agent run as steps of a turn.
 
-A step is named by its run and its place in it, never by the messages. Those hold times and generated ids, and
-instructions may be new on each attempt.
+A step is named by its run and its position in the run, never by the messages. Those hold times and
+generated ids, and instructions may be new on each attempt.
 """
 
 from collections.abc import Awaitable, Callable
@@ -29,7 +29,7 @@ from colony.values import fingerprint
 
 
 class Unrecordable(Exception):
-    """An operation has run, and its result is no JSON."""
+    """An operation has run, but its result cannot be encoded as JSON."""
 
 
 def enclosing_step() -> str | None:
@@ -103,7 +103,7 @@ def _as_json(result: object) -> bytes:
 
 
 def _identity(operation: DurableOperationId, name: str, inputs: tuple[object, ...]) -> tuple[str, object]:
-    """Return what to call the step, and what tells it from others that may start before it or after."""
+    """Return the step's label, and a key that identifies it whatever order the steps start in."""
     run = next((each for each in inputs if isinstance(each, RunContext)), None)
     number, call = (run.run_step, run.tool_call_id) if run else (0, None)
     match operation:

@@ -1,4 +1,4 @@
-"""Having a person approve one call of a tool."""
+"""Ask a person to approve a tool call, and wait for the decision."""
 
 import inspect
 import json
@@ -24,13 +24,13 @@ class ApprovalRequest(Message):
     """A call that waits for a `Decision`."""
 
     id: str
-    """Stands for this call with these arguments, and for no other."""
+    """Identifies this one call, with exactly these arguments."""
     tool: str
     arguments: dict[str, Any]
     path: str
-    """Of the cell that waits."""
+    """The path of the waiting cell."""
     key: str
-    """Of that cell's instance, or "" if it is not keyed."""
+    """The key of that cell's instance, or "" if it is not keyed."""
 
 
 class Decision(Message, kw_only=True):
@@ -49,9 +49,9 @@ class Approval(Struct, frozen=True):
     decision: type[Decision] = Decision
     """The message that answers. It must be in the cell's `awaits`."""
     when: Callable[..., bool | Awaitable[bool]] | None = None
-    """Gets the arguments that it names, as in `lambda cents: cents > 100`. With none, every call waits."""
+    """Gets the arguments that it names, as in `lambda cents: cents > 100`. If None, every call waits."""
     notify: Callable[[ApprovalRequest], object] | None = None
-    """Runs as a step. With none, the request is emitted, and must be in the cell's `emits`."""
+    """Runs as a step. If None, the request is emitted, and must be in the cell's `emits`."""
     timeout: float = 7 * 86400.0
 
     def __post_init__(self) -> None:
@@ -82,11 +82,11 @@ async def is_needed(approval: Approval | None, arguments: dict[str, Any]) -> boo
 
 
 async def decide(ctx: Context[Any], approval: Approval, request: ApprovalRequest) -> Decision | None:
-    """Ask, and wait. Return None if nobody decides in time."""
+    """Send the request and wait for the decision. Return None on timeout."""
     if (notify := approval.notify) is None:
         ctx.emit(request)
     else:
-        # A lambda's contents are not compared. A plain `notify` gets a thread.
+        # A lambda, so that a replay compares no arguments. A sync `notify` runs in a thread.
         await ctx.step(f"notify {request.id}", lambda: _without_result(notify(request)))
     answer = AnswerTo(lambda x: x.request == request.id, partial(_question, approval.decision, request))
     try:
@@ -99,21 +99,21 @@ def _question(decision: type[Decision], request: ApprovalRequest, keyed_by: str 
     name = decision.__name__
     asked = partial(CallQuestion, request.id, request.tool, json.dumps(request.arguments), name)
     try:
-        own = [x for x in msgspec.structs.fields(decision) if x.name not in ("request", "approved")]
-        if missing := [x.name for x in own if x.required and x.encode_name != keyed_by]:
+        extra_fields = [x for x in msgspec.structs.fields(decision) if x.name not in ("request", "approved")]
+        if missing := [x.name for x in extra_fields if x.required and x.encode_name != keyed_by]:
             return asked(obstacle=f"a {name} needs {' and '.join(missing)} as well")
         key = {
             x.name: msgspec.convert(request.key, x.type, strict=False, dec_hook=from_plain)
-            for x in own
+            for x in extra_fields
             if x.encode_name == keyed_by
         }
         yes, no = (outgoing(decision(request=request.id, approved=x, **key))[2] for x in (True, False))
     except Exception as error:  # A message's own `__post_init__` may raise anything.
-        return asked(obstacle=f"a {name} cannot be made of a yes or a no alone: {error!r:.200}")
+        return asked(obstacle=f"a {name} cannot be built from only a yes or a no: {error!r:.200}")
     return asked(yes, no)
 
 
 async def _without_result(result: object) -> None:
-    """What a mail client returns may be nothing that a step could store."""
+    """Discard the result of `notify`, since a step may be unable to store it."""
     if inspect.isawaitable(result):
         await result

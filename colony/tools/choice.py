@@ -1,7 +1,7 @@
-"""One call of the model in a tool loop, and what the loop makes of it.
+"""Make one model call of a tool loop, and parse and validate the reply.
 
-A `Choice` is recorded whole. Whether it was valid and whether it needs approval are decided once, so a later
-attempt takes the same way even if a validator, a limit or the time has changed.
+The result is recorded as a step, including whether it is valid and whether it needs approval. So a later
+attempt takes the same path even if a validator, a limit or the time has changed.
 """
 
 import json
@@ -24,8 +24,8 @@ Chooser = Callable[[Sequence[ChatMessage], Sequence[Tool]], Awaitable[Reply[Func
 
 FINAL_ANSWER = "final_answer"
 
-_FAULT_BYTES = 600
-_BYTES_A_TOKEN = 3
+_MAX_ERROR_BYTES = 600
+_BYTES_PER_TOKEN = 3
 _NO_MORE_TOOLS = "You may call no more tools. Give your answer now, and say what you could not do."
 _IN_PLAIN_WORDS = "Now write your answer to the user, in plain words."
 
@@ -66,27 +66,27 @@ class Choices:
         ctx: Context[Any],
         model: ModelSpec | Chooser,
         tools: Mapping[str, Tool],
-        ending: Ending,
-        how: GenerationOptions,
+        answer_tool: Ending,
+        generation: GenerationOptions,
     ) -> None:
-        self._ctx, self._model, self._tools, self._ending = ctx, model, tools, ending
-        options: dict[str, Any] = {"trim": True, **how}
+        self._ctx, self._model, self._tools, self._answer_tool = ctx, model, tools, answer_tool
+        options: dict[str, Any] = {"trim": True, **generation}
         self._request = Request((ChatMessage("user", ""),), **options)
         self.streamed = False
         """Whether this attempt has sent the answer's pieces."""
 
     async def choose(self, messages: Sequence[ChatMessage], *, last: bool) -> Choice:
         """On the last call the model is offered only its answer."""
-        if last and self._ending.is_streamed:
+        if last and self._answer_tool.is_streamed:
             return await self.write(messages, last=True)
         tools = {} if last else self._tools
-        specs = (*map(spec_of, tools.values()), self._ending.spec)
+        specs = (*map(spec_of, tools.values()), self._answer_tool.spec)
         request = replace(self._request, messages=self._prompt(messages, last), tools=specs)
         try:
             done = await self._complete(request, list(tools.values()))
-        except (BadAnswer, UnicodeEncodeError) as error:  # The second if the call cannot be recorded.
-            return _invalid(_estimate(request), None, str(error))
-        choice = await self._read(done, tools, _cost(request, done))
+        except (BadAnswer, UnicodeEncodeError) as error:  # The latter: the call cannot be recorded.
+            return _invalid(_estimate_tokens(request), None, str(error))
+        choice = await self._parse(done, tools, _tokens_used(request, done))
         return replace(choice, cut_short=last and bool(self._tools))
 
     async def write(self, messages: Sequence[ChatMessage], *, last: bool = False) -> Choice:
@@ -94,17 +94,17 @@ class Choices:
         # A prompt without the tools begins differently, and would make their lane cold.
         lane = self._request.lane and f"{self._request.lane}/text"
         prompt = self._prompt(messages, last)
-        if any(message.call for message in prompt):  # Or a small model writes another call, as text.
+        if any(message.call for message in prompt):  # Else a small model writes another call, as text.
             prompt = tuple(with_notes(prompt, [_IN_PLAIN_WORDS]))
         request = replace(self._request, messages=prompt, lane=lane)
         try:
             done = await self._complete(request, [])
         except BadAnswer as error:
-            return _invalid(_estimate(request), None, str(error))
+            return _invalid(_estimate_tokens(request), None, str(error))
         if not done.text.strip():
-            return _invalid(_cost(request, done), None, "the answer is empty")
+            return _invalid(_tokens_used(request, done), None, "the answer is empty")
         cut_short = done.truncated or (last and bool(self._tools))
-        return Choice("answer", _cost(request, done), text=_storable(done.text), cut_short=cut_short)
+        return Choice("answer", _tokens_used(request, done), text=_storable(done.text), cut_short=cut_short)
 
     def _prompt(self, messages: Sequence[ChatMessage], last: bool) -> tuple[ChatMessage, ...]:
         return tuple(with_notes(messages, [_NO_MORE_TOOLS] if last and self._tools else []))
@@ -122,22 +122,24 @@ class Choices:
         self.streamed = True
         self._ctx.stream(piece)
 
-    async def _read(self, done: Completion, tools: Mapping[str, Tool], tokens: int) -> Choice:
+    async def _parse(self, done: Completion, tools: Mapping[str, Tool], tokens: int) -> Choice:
         call = done.call and replace(done.call, arguments=_storable(done.call.arguments))
-        ending = self._ending
+        answer_tool = self._answer_tool
         if done.truncated:
             return _invalid(tokens, None, f"it was cut off at {self._request.max_tokens} tokens; be briefer")
-        if call is None and ending.is_text and done.text.strip():
+        if call is None and answer_tool.is_text and done.text.strip():
             return Choice("answer", tokens, text=_storable(done.text))
-        if call is None or not (call.name in tools or call.name == ending.spec.name):
-            return _invalid(tokens, None, f"you must call one of {', '.join([*tools, ending.spec.name])}")
+        if call is None or not (call.name in tools or call.name == answer_tool.spec.name):
+            return _invalid(
+                tokens, None, f"you must call one of {', '.join([*tools, answer_tool.spec.name])}"
+            )
         tool = tools.get(call.name)
-        if tool is None and ending.is_streamed:
+        if tool is None and answer_tool.is_streamed:
             return Choice("ready", tokens)
         try:
-            given = (tool or ending).read(call.arguments)
+            given = (tool or answer_tool).read(call.arguments)
             checked = as_json(given) if tool else ""
-        except InvalidValue:  # The schema's fault, and not the model's.
+        except InvalidValue:  # The schema is invalid, which the model cannot fix.
             raise
         except ValueError as error:
             return _invalid(tokens, call if _is_object(call.arguments) else None, str(error))
@@ -147,32 +149,32 @@ class Choices:
 
 
 def with_notes(messages: Sequence[ChatMessage], notes: Sequence[str]) -> list[ChatMessage]:
-    """Not a message of their own: `trim` would keep that as the user's last, and drop the question."""
+    """Append notes to the last message. As a new message, `trim` would keep them and drop the question."""
     return [*messages[:-1], replace(messages[-1], content="\n\n".join([messages[-1].content, *notes]))]
 
 
 def _storable(text: str) -> str:
-    """JSON's escapes can spell half of a surrogate pair, which UTF-8 cannot."""
+    """Replace lone surrogates, which JSON escapes allow and UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
 
 
 def _invalid(tokens: int, call: FunctionCall | None, why: str) -> Choice:
-    return Choice("invalid", tokens, call, clip(why, _FAULT_BYTES))
+    return Choice("invalid", tokens, call, clip(why, _MAX_ERROR_BYTES))
 
 
 def _is_object(arguments: str) -> bool:
-    """Backends refuse a conversation in which a call has other arguments."""
+    """Backends reject a conversation in which a call's arguments are not a JSON object."""
     try:
         return isinstance(json.loads(arguments), dict)
     except (RecursionError, ValueError):
         return False
 
 
-def _cost(request: Request, done: Completion) -> int:
-    return done.usage.prompt_tokens + done.usage.output_tokens or _estimate(request)
+def _tokens_used(request: Request, done: Completion) -> int:
+    return done.usage.prompt_tokens + done.usage.output_tokens or _estimate_tokens(request)
 
 
-def _estimate(request: Request) -> int:
-    """For a call whose usage is unknown, which must not be free."""
+def _estimate_tokens(request: Request) -> int:
+    """Estimate the tokens of a call with unknown usage, so that it still counts against the budget."""
     prompt = sum(len(message.content.encode(errors="replace")) for message in request.messages)
-    return prompt // _BYTES_A_TOKEN + request.max_tokens
+    return prompt // _BYTES_PER_TOKEN + request.max_tokens

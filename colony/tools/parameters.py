@@ -1,4 +1,4 @@
-"""What a model fills in: a function's signature, a JSON Schema or the type of an answer. No I/O.
+"""Build a tool's JSON Schema and argument parser from a signature, a schema or an answer type. No I/O.
 
 pydantic is imported at first use, since a colony may well call no model.
 """
@@ -16,18 +16,18 @@ from colony.llm.request import ToolSpec
 from colony.llm.schemas import AnswerSchema
 from colony.llm.tools import spec_of
 
-_MAX_FAULTS = 5
+_MAX_ERRORS = 5
 
 
 class Parameters(NamedTuple):
     spec: ToolSpec
     """With no name yet. Its description holds only what the schema adds to the tool's own."""
     read: Callable[[str], Any]
-    """Raises ValueError, in words for the model, unless the JSON is valid."""
+    """Parses the JSON. If it is invalid, raises ValueError with a message for the model."""
 
 
 # Weak, because a function defined in a handler holds that turn's context and state.
-_known: WeakKeyDictionary[Callable[..., Any], dict[tuple[str, ...], Parameters]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Callable[..., Any], dict[tuple[str, ...], Parameters]] = WeakKeyDictionary()
 
 
 def unbound(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,7 +37,7 @@ def unbound(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """A keyword that `partial` has bound stays in the signature, where the model could replace it."""
+    """Return the parameters without the keywords that `partial` has bound, so the model cannot set those."""
     bound: set[str] = set()
     inner: Any = function
     while inner is not None:
@@ -50,11 +50,11 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 def of_function(name: str, function: Callable[..., Any]) -> Parameters:
     """Its `read` gives the arguments by name."""
-    parameters, home = open_parameters(function), unbound(function)
+    parameters, original = open_parameters(function), unbound(function)
     key = tuple(parameter.name for parameter in parameters)
-    known = _known.setdefault(home, {}) if inspect.isfunction(home) else {}
+    known = _cache.setdefault(original, {}) if inspect.isfunction(original) else {}
     if key not in known:
-        known[key] = _of_fields(f"the tool {name}", {x.name: _field(name, home, x) for x in parameters})
+        known[key] = _of_fields(f"the tool {name}", {x.name: _field(name, original, x) for x in parameters})
     return known[key]
 
 
@@ -62,8 +62,8 @@ def _field(tool: str, function: Callable[..., Any], parameter: inspect.Parameter
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         raise TypeError(f"the tool {tool} takes {parameter}; a model fills in only named parameters")
     if parameter.annotation is parameter.empty:
-        way_out = "annotate it, or bind it with functools.partial"
-        raise TypeError(f"the parameter {parameter.name} of the tool {tool} has no type; {way_out}")
+        fix = "annotate it, or bind it with functools.partial"
+        raise TypeError(f"the parameter {parameter.name} of the tool {tool} has no type; {fix}")
     # One at a time, since the type of a bound parameter may be imported only for type checkers.
     holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
     names = getattr(function if inspect.isroutine(function) else type(function).__call__, "__globals__", {})
@@ -82,14 +82,14 @@ def _of_fields(owner: str, fields: dict[str, tuple[Any, Any]]) -> Parameters:
         f"field_{place}": (Annotated[hint, Field(alias=name)], default)
         for place, (name, (hint, default)) in enumerate(fields.items())
     }
-    # NaN is over no limit, so it would pass the test for an approval.
+    # NaN compares false with any limit, so it would bypass an approval's `when`.
     config = ConfigDict(extra="forbid", allow_inf_nan=False)
     try:
         whole = _of_model(create_model("arguments", __config__=config, **renamed))
     except (PydanticUserError, ValueError) as error:
         cause = str(error).partition(". ")[0]
-        way_out = "use types that pydantic knows, and bind clients with functools.partial"
-        raise TypeError(f"{owner} has no JSON Schema: {cause}; {way_out}") from None
+        fix = "use types that pydantic knows, and bind clients with functools.partial"
+        raise TypeError(f"{owner} has no JSON Schema: {cause}; {fix}") from None
     whole.spec.parameters.pop("title", None)
     names = list(fields)
 
@@ -106,7 +106,7 @@ def _of_model(model: Any) -> Parameters:
         try:
             return model.model_validate_json(text)
         except ValidationError as error:
-            faults = [(".".join(map(str, x["loc"])), x["msg"]) for x in error.errors()[:_MAX_FAULTS]]
+            faults = [(".".join(map(str, x["loc"])), x["msg"]) for x in error.errors()[:_MAX_ERRORS]]
             raise ValueError("; ".join(f"{at}: {why}" if at else why for at, why in faults)) from None
 
     return Parameters(spec_of("", model), read)
@@ -122,7 +122,10 @@ def of_schema(name: str, schema: Mapping[str, Any]) -> Parameters:
 
 @lru_cache(256)
 def of_answer(answer: Any) -> tuple[str | None, Parameters]:
-    """Return the name of a pydantic model, whose fields are the arguments. Another type is one argument."""
+    """Return the answer tool's name, if the type gives it one, and its parameters.
+
+    A pydantic model gives its name, and its fields are the arguments. Any other type is a single argument.
+    """
     if answer is str:
         schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
         return None, Parameters(ToolSpec("", "", schema), _read_text)

@@ -1,4 +1,4 @@
-"""What becomes of a call that the model has made before. No I/O."""
+"""Detect repeated tool calls. No I/O."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,10 @@ from colony.tools.tool import Outcome, Tool
 
 
 def too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> Outcome | None:
-    """A small model makes the same call again and again, which must not pay or ask a person each time."""
+    """Return the outcome of a call that must not run again, or None if it may run.
+
+    Small models often repeat a call. That must not repeat a payment or an approval request.
+    """
     own = [result for result in earlier if result.tool == tool.name]
     for result in own:
         if result.arguments == arguments and result.status in ("refused", "timed_out"):
@@ -21,7 +24,7 @@ def too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResul
 
 
 def is_repeating(results: Sequence[ToolResult]) -> bool:
-    """Whether the last three calls were the same, and the model has not heeded the error."""
+    """Whether the last three calls were the same, and the model has ignored the error."""
     last = results[-3:]
     is_same = len(last) == 3 and all((x.tool, x.arguments) == (last[0].tool, last[0].arguments) for x in last)
     return is_same and all(x.status != "done" for x in last[1:])

@@ -1,4 +1,4 @@
-"""What a tool loop gives back."""
+"""The results of a tool loop, and its error for a spent budget."""
 
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -15,22 +15,22 @@ T = TypeVar("T")
 class ToolResult(Struct, frozen=True):
     tool: str
     arguments: dict[str, Any]
-    """As checked, in plain data."""
+    """The validated arguments, as plain data."""
     status: Status
-    """`done`, `failed` by a `ToolError`, or for want of approval `refused` or `timed_out`."""
+    """`done`; `failed` after a `ToolError`; `refused` or `timed_out` if it was not approved."""
     text: str
-    """The bounded result, or what went wrong."""
+    """The result or the error, cut to the size limit."""
 
 
 class Finished(Struct, Generic[T], frozen=True):
     value: T
     messages: list[ChatMessage]
-    """The whole conversation, ending with the answer. Add the next question to go on with it."""
+    """The whole conversation, ending with the answer. Append the next question to continue it."""
     results: list[ToolResult]
     calls: int
     tokens: int
     cut_short: bool
-    """The loop made the model answer, or `max_tokens` ended a streamed text."""
+    """The loop forced the model to answer, or `max_tokens` ended a streamed text."""
 
 
 class BudgetSpent(ColonyError):
@@ -39,4 +39,4 @@ class BudgetSpent(ColonyError):
     def __init__(self, cause: str, results: Sequence[ToolResult] = ()) -> None:
         super().__init__(cause)
         self.results = list(results)
-        """What the tools have done."""
+        """The results of the tool calls so far."""

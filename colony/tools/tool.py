@@ -23,16 +23,17 @@ class ToolError(Exception):
 
 
 class Outcome(Struct, frozen=True):
-    """What is recorded of a tool's run."""
+    """The recorded result of one tool call."""
 
     status: Status
     text: str
 
 
 class Tool:
-    """A function with options. One that needs none is passed to `run_tools` as it is.
+    """A function with options. A function that needs no options can be passed to `run_tools` directly.
 
-    `max_uses` is how often it may succeed in one loop, and only if `repeatable` with the same arguments.
+    `max_uses` is how often it may succeed in one loop. Only a `repeatable` tool may succeed more than once
+    with the same arguments.
     With a JSON `schema` the signature is not read, and the function gets the model's arguments as keywords.
     """
 
@@ -49,9 +50,11 @@ class Tool:
         max_result_bytes: int = 2000,
     ) -> None:
         if not callable(function) or isinstance(function, type):
-            raise TypeError(f"{function!r:.80} is no tool; pass a function, a method or a functools.partial")
-        home = unbound(function)
-        self.name: str = getattr(home, "__name__", type(home).__name__) if name is None else name
+            raise TypeError(
+                f"{function!r:.80} is not a tool; pass a function, a method or a functools.partial"
+            )
+        original = unbound(function)
+        self.name: str = getattr(original, "__name__", type(original).__name__) if name is None else name
         if name is None and self.name == "<lambda>":
             raise TypeError("a lambda has no name and no types; use def, or functools.partial")
         if not (isinstance(self.name, str) and self.name.isprintable()) or not (
@@ -69,11 +72,11 @@ class Tool:
         check_range("max_result_bytes", max_result_bytes, 100, MAX_RESULT_BYTES)
         self.function, self.approval, self.repeatable = function, approval, repeatable
         self.max_uses, self.max_result_bytes = max_uses, max_result_bytes
-        filled = of_function(self.name, function) if schema is None else of_schema(self.name, schema)
-        said = (inspect.getdoc(home) or "") if description is None else description
-        self.description = f"{said}\n{filled.spec.description}".strip()
-        self.schema = filled.spec.parameters
-        self.read: Callable[[str], dict[str, Any]] = filled.read
+        parameters = of_function(self.name, function) if schema is None else of_schema(self.name, schema)
+        summary = (inspect.getdoc(original) or "") if description is None else description
+        self.description = f"{summary}\n{parameters.spec.description}".strip()
+        self.schema = parameters.spec.parameters
+        self.read: Callable[[str], dict[str, Any]] = parameters.read
         """Checks the JSON of a call, and gives the arguments by name. Raises `ValueError`."""
         signature = open_parameters(function) if schema is None else []
         self._positional = [x.name for x in signature if x.kind == x.POSITIONAL_ONLY]
@@ -96,7 +99,7 @@ class Tool:
 
     @property
     def tool_name(self) -> str:
-        """By this the runtime knows a step for a tool's, and names its span."""
+        """The runtime uses this to recognise a step as a tool call, and to name its span."""
         return self.name
 
     async def _run(self, arguments: str) -> Outcome:
@@ -113,7 +116,7 @@ class Tool:
 
 
 def step_function(tool: Tool) -> Callable[[str], Awaitable[Outcome]]:
-    """`ctx.step` gives a thread only to a function that is not async."""
+    """Return a sync function for a sync tool, so that `ctx.step` runs it in a thread."""
     return tool._run if inspect.iscoroutinefunction(tool.function) else tool._start
 
 
@@ -122,7 +125,7 @@ def spec_of(tool: Tool) -> ToolSpec:
 
 
 def clip(text: str, limit: int) -> str:
-    """Return at most `limit` bytes of valid UTF-8, which say so if any are missing."""
+    """Return at most `limit` bytes of valid UTF-8, ending with a note if the text was cut."""
     data = text.encode(errors="replace")
     if len(data) <= limit:
         return data.decode()

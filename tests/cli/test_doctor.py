@@ -30,14 +30,14 @@ def examine(*arguments: str) -> dict[str, tuple[str, str]]:
     return found
 
 
-def test_a_machine_with_no_card_is_well() -> None:
+def test_a_machine_with_no_gpu_passes() -> None:
     found = examine()
     assert list(found) == ["llama.cpp", "gpu", "memory", "models", "lanes"]
     assert found["gpu"] == ("ok", "no NVIDIA card found; models run on the CPU")
     assert found["llama.cpp"][1].startswith("llama-cpp-python 0.3.38")
 
 
-def test_a_card_that_the_build_cannot_use_gets_a_loud_word(tmp_path: Path) -> None:
+def test_a_gpu_that_the_build_cannot_use_is_reported(tmp_path: Path) -> None:
     (driver := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA GeForce RTX 4090\n")
     driver.chmod(0o755)
     done = CliRunner().invoke(app, ["doctor"])
@@ -90,13 +90,13 @@ async def babbles(*_: Any) -> Any:
     return [("monitors", "splendid", "")]
 
 
-def test_other_packages_checks_run_and_none_fails_in_silence(
+def test_other_packages_checks_run_and_every_failure_is_reported(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     broken = ["raises", "hangs", "is_silent", "babbles", "is_missing"]
     entries = [EntryPoint(name, f"{__name__}:{name}", "colony.checks") for name in ["echoes", *broken]]
     monkeypatch.setattr(doctor, "entry_points", lambda group: [e for e in entries if e.group == group])
-    monkeypatch.setattr(doctor, "SECONDS_FOR_A_CHECK", 0.05)
+    monkeypatch.setattr(doctor, "CHECK_TIMEOUT", 0.05)
     (config := tmp_path / "colony.toml").touch()
     found = examine(str(config))
     assert found["monitors"] == ("warn", "colony.toml")

@@ -53,7 +53,7 @@ def test_keys_are_listed_shown_and_forgotten(command, shop):
 
 
 def test_a_wait_is_listed_and_given_up_and_only_then_is_its_key_forgotten(command, shop, monkeypatch):
-    monkeypatch.setattr(keys, "_SECONDS_TO_FORGET", 0.2)
+    monkeypatch.setattr(keys, "_FORGET_TIMEOUT", 0.2)
     [wait] = command("waits --json")
     assert (wait["id"], wait["key"], wait["waits_for"]) == (shop.ids[2], "bob", "Approval")
     assert "/desk['bob']" in command("waits /desk") and not command(f"waits --after {wait['id']} --json")

@@ -54,13 +54,13 @@ def test_gpt_oss_120b_fills_a_4090_and_needs_the_ram_for_the_rest(tmp_path):
     assert short["headroom_bytes"] == 16 * GIB - plan["host_bytes"]
 
 
-def test_a_card_alone_is_told_the_ram_that_would_do_and_the_table_shows_it(tmp_path):
+def test_a_plan_for_only_a_card_gives_the_ram_needed_and_the_table_shows_it(tmp_path):
     model = write_hollow(Shape("gpt-oss", 4, 256, 256, experts=Experts(64)), tmp_path / "moe.gguf")
     said = kv(model, "--budget", "24MiB", "--ram", "1MiB").stdout
     assert "It does not fit. It would with --ram 1GiB." in said
     said = kv(model, "--budget", "24MiB", "--ram", "1GiB", "--plot", tmp_path / "plot.svg").stdout
     assert "It fits, with the experts of 3 of 4 layers in RAM." in said
-    assert "In brackets the GPU is full" in said
+    assert "in brackets means that the GPU is full" in said
     assert "In RAM, GiB" in (tmp_path / "plot.svg").read_text()
 
 

@@ -197,7 +197,7 @@ def test_an_outage_of_the_model_is_waited_out(status):
     assert world.outputs == ["PAY"] and world.calls["pay"] == world.requests[0] == 1 and world.attempts > 10
 
 
-def test_the_wait_that_a_provider_names_is_kept_to():
+def test_a_providers_retry_delay_is_respected():
     times = []
     busy = first(ModelHTTPError(429, "m", retry_after=900))
     handle(Agent(world.model(fault=lambda _: times.append(anyio.current_time()) or busy())))

@@ -68,7 +68,7 @@ async def test_a_crash_at_any_commit_repeats_only_the_step_under_way(tmp_path, a
     assert commits > 8
 
 
-async def test_a_bug_in_a_tool_is_a_dead_letter_that_goes_on_once_it_is_mended(autojump_clock):
+async def test_a_bug_in_a_tool_is_a_dead_letter_that_resumes_once_it_is_fixed(autojump_clock):
     paid, divisor, answers = [], 0, []
 
     def share(cents: int) -> float:

@@ -162,7 +162,7 @@ def pages():
         (lambda: Tool(Shop().ship), "the type of client in the tool ship is unknown"),
         (lambda: Tool(lambda: 1), "a lambda has no name"),
         (lambda: Tool(pages), "is a generator"),
-        (lambda: Tool(Address), "is no tool"),
+        (lambda: Tool(Address), "is not a tool"),
         (lambda: Tool(refund, name="a\nb"), "printable"),
         (lambda: Tool(refund, schema={"type": "array"}), '"type": "object"'),
         (lambda: Tool(refund, max_uses=0), "max_uses is 0"),

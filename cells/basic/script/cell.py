@@ -1,3 +1,5 @@
+"""The `script` cell: its params, and one request to the sandbox for each message."""
+
 import ast
 import warnings
 from collections.abc import AsyncIterator
@@ -14,12 +16,12 @@ from colony import Cell, Context, Message, State, Supervision, handler, seconds
 
 MAX_CODE_CHARACTERS = 256 << 10
 MAX_SECONDS = 24 * 3600
-_SECONDS_TO_START = 30
+_START_TIMEOUT = 30
 
 
 class _Kept(State):
     values: Any = {}
-    """A dict, of whatever kind and keys the script made it."""
+    """The script's state: any kind of dict, with any keys."""
 
 
 class Script(Cell):
@@ -34,7 +36,7 @@ class Script(Cell):
 
     emits = (Message,)
     # Its own `timeout` ends a turn. A script that meets an outage must be reported long before a day is over.
-    supervision = Supervision(timeout=MAX_SECONDS + 2 * _SECONDS_TO_START, stuck_after=3600)
+    supervision = Supervision(timeout=MAX_SECONDS + 2 * _START_TIMEOUT, stuck_after=3600)
     touches_host = True
 
     def __post_init__(self) -> None:
@@ -58,7 +60,7 @@ class Script(Cell):
     async def _child(self) -> AsyncIterator[Child]:
         async with open_child(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
             limits = {"memory": self.memory_mib << 20, "seconds": seconds(self.timeout)}
-            with anyio.fail_after(_SECONDS_TO_START):
+            with anyio.fail_after(_START_TIMEOUT):
                 await child.exchange(
                     pack({"code": self.code, "env": self.env, **limits}, "params", exact=False)
                 )

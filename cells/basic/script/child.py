@@ -1,4 +1,4 @@
-"""The colony's end of a script's process: a line of JSON in, a line of JSON out."""
+"""Start a script's process and talk to it. Each request and each reply is one line of JSON."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from cells.basic.script.runner import unpack
 from colony import ColonyError
 
 MAX_OUTPUT_BYTES = 16 << 20
-_PRINTED_BYTES_KEPT = 2000
+_STDERR_BYTES = 2000
 
 
 class ScriptFailed(ColonyError):
@@ -23,7 +23,7 @@ class ScriptFailed(ColonyError):
 
 
 class ScriptOSError(OSError):
-    """The script raised an `OSError`. That is the world's fault, so the turn is worth trying again later."""
+    """The script raised an `OSError`. The cause is external, so the turn is retried later."""
 
 
 class Done(msgspec.Struct):
@@ -42,9 +42,9 @@ class Child:
         self._output = BufferedByteReceiveStream(process.stdout)
         self._printed = b""
 
-    async def keep_what_it_prints(self) -> None:
+    async def capture_stderr(self) -> None:
         async for data in self._errors:
-            self._printed = (self._printed + data)[-_PRINTED_BYTES_KEPT:]
+            self._printed = (self._printed + data)[-_STDERR_BYTES:]
 
     async def exchange(self, request: dict[str, Any]) -> Done:
         try:
@@ -53,17 +53,17 @@ class Child:
         except (anyio.IncompleteRead, anyio.BrokenResourceError, ConnectionError):
             raise self._failure(f"its process ended with status {await self._process.wait()}") from None
         except anyio.DelimiterNotFound:
-            raise self._failure(f"one turn may put out at most {MAX_OUTPUT_BYTES:,} bytes") from None
+            raise self._failure(f"one turn may output at most {MAX_OUTPUT_BYTES:,} bytes") from None
         try:
             done = msgspec.convert(unpack(line), Done)
         except msgspec.ValidationError as error:
-            raise self._failure(f"a message that it emitted is no dict with str keys: {error}") from None
+            raise self._failure(f"a message that it emitted is not a dict with str keys: {error}") from None
         except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise self._failure(f"its process wrote what is no answer: {error!r:.200}") from None
+            raise self._failure(f"its process wrote an invalid reply: {error!r:.200}") from None
         if done.error is not None:
             raise self._failure(done.error, ScriptOSError if done.os_error else ScriptFailed)
         if not isinstance(done.state, dict):
-            raise self._failure("its state is no dict")
+            raise self._failure("its state is not a dict")
         return done
 
     def _failure(self, cause: str, kind: type[Exception] = ScriptFailed) -> Exception:
@@ -78,7 +78,7 @@ async def open_child(command: Sequence[str]) -> AsyncIterator[Child]:
     try:
         async with anyio.create_task_group() as tasks:
             child = Child(process)
-            tasks.start_soon(child.keep_what_it_prints)
+            tasks.start_soon(child.capture_stderr)
             try:
                 yield child
             except Exception as error:  # Kept out of an exception group.

@@ -21,7 +21,7 @@ _ORPHAN_SECONDS = 5
 _MAX_DEPTH = 190  # Under the colony's own limit, which counts the levels around the state too.
 
 _TAG = "\0"
-"""The only key of a JSON object that stands for what JSON lacks. Its value is `[kind, *arguments]`."""
+"""The only key of an object that encodes a type that JSON lacks. Its value is `[kind, *arguments]`."""
 _FACTORIES = {each.__name__: each for each in (int, float, str, bool, list, set, dict, Counter)}
 _KINDS: dict[str, Callable[..., Any]] = {
     "bytes": bytes.fromhex,
@@ -41,18 +41,18 @@ def pack(value: Any, path: str, *, exact: bool, other: Callable[[Any], Any] | No
     """
     steps: list[object] = []
 
-    def refusal(reason: str) -> str:
+    def error_text(reason: str) -> str:
         return f"{path}{''.join(f'[{step!r:.60}]' for step in steps[:12])} cannot be stored: {reason}"
 
-    def part(step: object, value: Any, exact: bool) -> Any:
+    def pack_child(step: object, value: Any, exact: bool) -> Any:
         steps.append(step)
         if len(steps) > _MAX_DEPTH:
-            raise ValueError(refusal(f"it contains itself, or is nested more than {_MAX_DEPTH} deep"))
-        packed = whole(value, exact)
+            raise ValueError(error_text(f"it contains itself, or is nested more than {_MAX_DEPTH} deep"))
+        packed = pack_value(value, exact)
         steps.pop()
         return packed
 
-    def whole(value: Any, exact: bool) -> Any:
+    def pack_value(value: Any, exact: bool) -> Any:
         cls = type(value)
         if value is None or cls is bool:
             return value
@@ -63,36 +63,38 @@ def pack(value: Any, path: str, *, exact: bool, other: Callable[[Any], Any] | No
             return other(value)
         if base is None or (exact and not kept):
             raise TypeError(
-                refusal(f"a script cannot keep or send this {cls.__name__}; use a dict, list or str")
+                error_text(f"a script cannot keep or send this {cls.__name__}; use a dict, list or str")
             )
         if base is dict:
-            return mapping(value, exact)
+            return pack_dict(value, exact)
         if base in (list, tuple):
-            items = [part(index, each, exact) for index, each in enumerate(value)]
+            items = [pack_child(index, each, exact) for index, each in enumerate(value)]
             return {_TAG: ["tuple", items]} if exact and base is tuple else items
         if base is bytes:
             return {_TAG: ["bytes", value.hex()]}
         if base is float and not math.isfinite(value):
             return {_TAG: ["float", str(value)]}
         if base is int and not -(1 << 63) <= value < 1 << 64:
-            raise ValueError(refusal("it does not fit in 64 bits; use a str"))
+            raise ValueError(error_text("it does not fit in 64 bits; use a str"))
         if base is str and not value.isascii() and value.encode(errors="replace").decode() != value:
-            raise ValueError(refusal("it is not valid UTF-8; a lone surrogate, for one, is not"))
+            raise ValueError(error_text("it is not valid UTF-8; a lone surrogate, for one, is not"))
         return value
 
-    def mapping(value: Any, exact: bool) -> Any:
+    def pack_dict(value: Any, exact: bool) -> Any:
         kind = type(value).__name__ if exact else "dict"
         pairs = []
         for key, each in value.items():
             if isinstance(key, dict):
-                raise TypeError(refusal("a script cannot be given a dict whose keys are Structs"))
+                raise TypeError(error_text("a script cannot be given a dict whose keys are Structs"))
             # A key has to stay hashable, so its tuples always stay tuples.
-            pairs.append([part(key, key, exact or isinstance(key, tuple)), part(key, each, exact)])
+            pairs.append(
+                [pack_child(key, key, exact or isinstance(key, tuple)), pack_child(key, each, exact)]
+            )
         if kind == "dict" and _TAG not in value and all(isinstance(key, str) for key in value):
             return dict(pairs)
         return {_TAG: [kind, pairs, *([value.default_factory.__name__] if kind == "defaultdict" else ())]}
 
-    return whole(value, exact)
+    return pack_value(value, exact)
 
 
 def unpack(line: bytes) -> Any:
@@ -123,7 +125,7 @@ def _turn(namespace: dict[str, Any], code: str, request: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    # The script's own `print` and `input` must not get into the conversation.
+    # The script's own `print` and `input` must not use the pipes that carry requests and replies.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""How a bridge reaches its NATS servers."""
+"""A bridge's NATS settings: servers, credentials and TLS."""
 
 import re
 import ssl

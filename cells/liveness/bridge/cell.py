@@ -36,7 +36,7 @@ MAX_PEERS = 256
 class Export(Struct, frozen=True, forbid_unknown_fields=True):
     cell: Path
     peers: list[Name]
-    """Those that may reach it."""
+    """The peers that may reach it."""
 
 
 class Bridge(Cell):
@@ -49,7 +49,7 @@ class Bridge(Cell):
     exports: Annotated[dict[Name, Path | Export], Meta(max_length=1000)] = field(default_factory=dict)
     """The cells that peers may reach, by the name that they know them by."""
     fleet: Name = "default"
-    """Keeps apart the fleets that share a server."""
+    """Separates fleets that share a server."""
     heartbeat: str = "30s"
 
     emits = ALARMS
@@ -69,8 +69,8 @@ class Bridge(Cell):
             path = export if isinstance(export, str) else export.cell
             if posixpath.normpath(f"/{path.lstrip('/')}").split("/")[1] == "colony":
                 raise ValueError(f"the export {name} is {path}, and the door is never exported")
-            if not isinstance(export, str) and (strangers := set(export.peers) - set(self.peers)):
-                raise ValueError(f"the export {name} names {min(strangers)}, which is not among peers")
+            if not isinstance(export, str) and (unknown := set(export.peers) - set(self.peers)):
+                raise ValueError(f"the export {name} names {min(unknown)}, which is not among peers")
 
     def addressees(self) -> list[str]:
         return [x.cell if isinstance(x, Export) else x for x in self.exports.values()]
@@ -86,7 +86,7 @@ class Bridge(Cell):
 
     @background
     async def stay_connected(self, me: Ref["Bridge"]) -> None:
-        from cells.liveness.bridge.connection import stay_connected  # It brings nats-py.
+        from cells.liveness.bridge.connection import stay_connected  # It imports nats-py.
 
         await stay_connected(self, me)
 
@@ -113,12 +113,12 @@ class Bridge(Cell):
         )
         ctx.schedule(_Beat(), every=seconds(self.heartbeat), key="heartbeat")
         ctx.schedule(_CheckHealth(), every=health.CHECK_EVERY, key="health")
-        self._session(ctx).post_statuses()
+        self._session(ctx).save_statuses()
 
     @handler
     async def _beat(self, _: _Beat, ctx: Context[BridgeState]) -> None:
-        await self._session(ctx).greet(self.peers)
-        self._session(ctx).post_statuses()
+        await self._session(ctx).send_frames_to(self.peers)
+        self._session(ctx).save_statuses()
 
     @handler
     async def _check_health(self, _: _CheckHealth, ctx: Context[BridgeState]) -> None:
@@ -133,14 +133,14 @@ class Bridge(Cell):
         await self._session(ctx).retry(retry)
 
     @handler
-    async def _connection(self, news: _Connection, ctx: Context[BridgeState]) -> None:
-        self._session(ctx).connection(news.trouble)
+    async def _connection(self, change: _Connection, ctx: Context[BridgeState]) -> None:
+        self._session(ctx).connection_changed(change.trouble)
 
     @handler
     async def _collect(self, order: _Collect, ctx: Context[BridgeState]) -> dict[str, bytes]:
-        """Reply with a frame for each peer that is due one, as soon as any is.
+        """Reply with a frame for each peer that needs one, as soon as any peer does.
 
-        The asker is outside any turn, so it gets the reply only once all that the frames tell of is on disk.
+        The asker is outside any turn, so it gets the reply only after the frames' contents are committed.
         """
         await self._session(ctx).collect(order.troubles)
         return {}
@@ -151,7 +151,7 @@ class Bridge(Cell):
 
     @handler
     async def _receipt_due(self, due: _ReceiptDue, ctx: Context[BridgeState]) -> None:
-        await self._session(ctx).greet([due.peer])
+        await self._session(ctx).send_frames_to([due.peer])
 
 
 def _is_trio() -> bool:

@@ -28,36 +28,36 @@ STREAM_BYTES = 64 << 20
 STREAM_SECONDS = 86400
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _CONSUMER = "bridge"
-_MAX_COMPLAINTS = 100
+_MAX_WARNINGS = 100
 _OVER_MAX_MSG_SIZE = 10054
 
 
 async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
     """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
-    failures, told = 0, ""
+    failures, reported = 0, ""
     while True:
-        connection, began = _NatsConnection(bridge, me, was_cut_off=bool(told)), anyio.current_time()
+        connection, began = _NatsConnection(bridge, me, was_disconnected=bool(reported)), anyio.current_time()
         trouble = await connection.run()
-        if trouble != told or connection.connected:
+        if trouble != reported or connection.connected:
             logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
-            await me.tell(type(bridge)._connection, _Connection(told := trouble))
-        was_sound = connection.connected and anyio.current_time() - began > 1
-        failures = 1 if was_sound else failures + 1
+            await me.tell(type(bridge)._connection, _Connection(reported := trouble))
+        was_stable = connection.connected and anyio.current_time() - began > 1
+        failures = 1 if was_stable else failures + 1
         await anyio.sleep(backoff(failures, _FIRST_WAIT, _LONGEST_WAIT))
 
 
 class _NatsConnection:
-    def __init__(self, bridge: Bridge, me: Ref[Bridge], *, was_cut_off: bool) -> None:
+    def __init__(self, bridge: Bridge, me: Ref[Bridge], *, was_disconnected: bool) -> None:
         self.connected = False
-        self._bridge, self._me, self._was_cut_off = bridge, me, was_cut_off
+        self._bridge, self._me, self._was_disconnected = bridge, me, was_disconnected
         self._stream = f"colony_{bridge.fleet}_{bridge.node}"
         self._scope = anyio.CancelScope()
         self._cause: str | None = None
-        """What the client last reported. It is more telling than what it then raises."""
-        self._complaints: set[str] = set()
+        """What the client last reported. It is more informative than the exception that follows."""
+        self._warnings: set[str] = set()
         self._assemblers = defaultdict[str, fragments.Assembler](fragments.Assembler)
         self._stream_limits: dict[str, int] = {}
-        """By peer, a size that its stream may take, once that has refused a larger message."""
+        """By peer, the message size to use after its stream has rejected a larger message."""
 
     async def run(self) -> str:
         """Return why it ended."""
@@ -68,7 +68,7 @@ class _NatsConnection:
             except ColonyClosed:
                 await anyio.sleep_forever()  # The bridge's task is about to be cancelled.
             except Exception as error:
-                self._cause = self._cause or _explained(error)
+                self._cause = self._cause or _describe(error)
             self._scope.cancel()
 
         async def connected() -> None:
@@ -76,11 +76,11 @@ class _NatsConnection:
                 try:
                     inbox = await self._inbox(client.jetstream())
                 except Exception as error:
-                    self._cause = self._cause or _explained(error)
+                    self._cause = self._cause or _describe(error)
                     return
                 await self._me.tell(type(self._bridge)._connection, _Connection(None))
                 self.connected = True
-                if self._was_cut_off:
+                if self._was_disconnected:
                     logger.warning("%s is connected to NATS now", self._me.path)
                 tasks.start_soon(until_it_fails, lambda: self._publish(client))
                 tasks.start_soon(until_it_fails, lambda: self._receive(inbox))
@@ -92,7 +92,7 @@ class _NatsConnection:
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[Client]:
         async def failed(error: Exception) -> None:
-            self._cause = _explained(error)
+            self._cause = _describe(error)
 
         async def closed() -> None:
             self._scope.cancel()
@@ -118,7 +118,7 @@ class _NatsConnection:
                 await client.close()
 
     async def _inbox(self, jetstream: JetStreamContext) -> JetStreamContext.PullSubscription:
-        # The sender keeps what the stream drops. A stream that is there stays as its operator made it.
+        # The sender keeps what the stream drops. An existing stream's settings are not changed.
         try:
             await jetstream.stream_info(self._stream)
         except js_errors.NotFoundError:
@@ -162,10 +162,10 @@ class _NatsConnection:
                 troubles[peer] = None
             except js_errors.NoStreamResponseError:
                 troubles[peer] = trouble = f"{peer} has not connected to this server yet"
-                self._complain(f"keeps what is for {peer}: {trouble}")
+                self._warn_once(f"queues messages for {peer}: {trouble}")
             except (nats.errors.Error, TimeoutError) as error:
-                troubles[peer] = trouble = self._cause or _explained(error)
-                self._complain(f"cannot publish to {peer}: {trouble}")
+                troubles[peer] = trouble = self._cause or _describe(error)
+                self._warn_once(f"cannot publish to {peer}: {trouble}")
 
         troubles: dict[str, str | None] = {}
         while True:
@@ -185,27 +185,27 @@ class _NatsConnection:
             await message.ack()
 
     async def _unpack(self, peer: str, data: bytes) -> None:
-        """A frame that is dropped here gets no receipt, so what it holds stays with its sender."""
+        """A frame that is dropped here gets no receipt, so the sender keeps its items."""
         if peer not in self._bridge.peers:
-            self._complain(f"drops the frames of {peer!r:.40}, which is not among its peers")
+            self._warn_once(f"drops the frames of {peer!r:.40}, which is not among its peers")
             return
         try:
             if (whole := self._assemblers[peer].add(data)) is None:
                 return
             frame = read_frame(whole)
         except ValueError as error:
-            self._complain(f"cannot read a frame from {peer}: {error!s:.200}")
+            self._warn_once(f"cannot read a frame from {peer}: {error!s:.200}")
             return
         send = self._me.ask if frame.items else self._me.tell  # An ask returns once the turn is on disk.
         await send(type(self._bridge)._arrived, _Arrived(peer, frame))
 
-    def _complain(self, what: str) -> None:
-        if what not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
-            self._complaints.add(what)
+    def _warn_once(self, what: str) -> None:
+        if what not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.add(what)
             logger.warning("%s %s", self._me.path, what)
 
 
-def _explained(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, js_errors.ServiceUnavailableError) and not error.description:
         return "the server has no JetStream; start it with --jetstream"
     # A server that refuses a login hangs up at once, which may cut off its own explanation.

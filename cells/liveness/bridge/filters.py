@@ -1,10 +1,10 @@
-"""What may cross, and the headers that a crossing writes. No I/O."""
+"""Which messages may cross a bridge, and the headers that a crossing adds. No I/O."""
 
 from cells.liveness.bridge.wire import MAX_BODY_BYTES, MAX_CROSSINGS, Headers
 
 PEER, WAY_BACK, CROSSINGS = "peer", "peer_way_back", "peer_crossings"
 
-# The substrate's own. A relay that is wired to the door would pass a Proposal on as a local one.
+# The runtime's own types. A relay that is wired to the door would pass a Proposal on as a local one.
 _RESERVED = {"Started", "Tune", "Proposal", "Answered", "DiskAlarm", "StuckAlarm"}
 
 
@@ -23,7 +23,7 @@ def too_large(what: str, body: bytes) -> str:
 
 
 def stamped(context: Headers, peer: str, origin: str | None = None) -> Headers:
-    """Return the headers of what has come from `peer`. With `origin`, emissions can find their way back."""
+    """Return the headers of what has come from `peer`. With `origin`, add a return route for emissions."""
     stamps: Headers = {PEER: peer, CROSSINGS: _crossings(context) + 1}
     if origin is not None:
         stamps[WAY_BACK] = f"{context.get(WAY_BACK, '')}\n{peer} {origin}"

@@ -1,4 +1,4 @@
-"""What becomes of the items of one frame. Each begins a trace, with the bridge as its sender."""
+"""Deliver the items of an incoming frame. Each begins a trace, with the bridge as its sender."""
 
 from collections.abc import Callable
 
@@ -21,20 +21,20 @@ class Inbound:
         self, ctx: Context[BridgeState], peer: str, epoch: str, exported: Callable[[str, str], str | None]
     ) -> None:
         self.refusals: list[Reply] = []
-        """For the peer."""
+        """Failure replies to send to the peer."""
         self._state, self._proxy = ctx.state, Proxy(ctx)
         self._peer, self._epoch, self._exported = peer, epoch, exported
 
     def accept(self, item: Item) -> bool:
-        """Deliver it or make it a dead letter; or return False, and it comes again from the peer's disk."""
+        """Deliver the item or make it a dead letter. Return False if the peer must send it again later."""
         try:
             payload = wire.read_payload(item.payload)
         except ValueError as error:
-            why = f"{self._peer} sent what this bridge cannot read: {error}"
+            why = f"{self._peer} sent an item that this bridge cannot read: {error}"
             self._proxy.refuse(why, "Item", wire.encode({"payload": item.payload}))
             return True
         if not isinstance(payload, Send):
-            self._bring_back(payload)
+            self._deliver_to_origin(payload)
         elif (path := self._exported(payload.export, self._peer)) and self._proxy.is_behind(path):
             return False
         else:
@@ -61,13 +61,13 @@ class Inbound:
             self._proxy.refuse(f"from {peer}: {detail}", ticket.route, send.body)
             self.refusals.append(Reply(ticket, self._epoch, None, (code, detail)))
 
-    def _bring_back(self, payload: Reply | Emitted) -> None:
+    def _deliver_to_origin(self, payload: Reply | Emitted) -> None:
         if isinstance(payload, Emitted):
             origin, why = payload.origin, filters.why_stopped(payload.route, payload.body, payload.context)
             payload = replace(payload, context=filters.stamped(payload.context, self._peer))
         else:
             origin, why = payload.ticket.origin, None
-            if payload.epoch != self._state.epoch:  # An earlier colony.db asked, whose numbers mean nothing.
+            if payload.epoch != self._state.epoch:  # An earlier colony.db asked, so its ids are invalid.
                 payload = replace(payload, ticket=replace(payload.ticket, deadline=None))
         body = wire.encode(_Back(payload))
         try:

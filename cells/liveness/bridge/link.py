@@ -1,8 +1,8 @@
-"""The rules of the link to one peer: every item once, and in order. No I/O.
+"""Exactly-once, in-order delivery to one peer: ids, receipts, the send window and retries. No I/O.
 
 The sender keeps an item until the *peer* confirms that it is on the peer's disk. So the server may lose or
-repeat any frame, and its store only spares the two from being up at the same time. Items are taken in order,
-which makes one number, the last id, enough to know every duplicate for ever.
+repeat any frame, and its store only means that the two need not be up at the same time. Items are accepted in
+order, so the last id is enough to detect every duplicate.
 """
 
 from msgspec import Struct, field
@@ -15,11 +15,11 @@ MAX_STAGED = 100_000
 MAX_STAGED_BYTES = 256 << 20
 FIRST_WAIT, LONGEST_WAIT = 2.0, 60.0
 RECEIPT_WAIT = 0.05
-"""How long a receipt waits for a reply to travel with."""
-_ITEMS_A_FRAME = 512
+"""How long a receipt is delayed, so that it can share a frame with a reply."""
+_MAX_ITEMS_PER_FRAME = 512
 _FRAMES_IN_FLIGHT = 4
 _ITEM_OVERHEAD = 32
-_EPOCHS = 4
+_MAX_EPOCHS = 4
 
 
 class Link(Struct):
@@ -30,11 +30,11 @@ class Link(Struct):
     staged: int = 0
     staged_bytes: int = 0
     largest: int = 0
-    """Of the payloads staged since there were none."""
+    """The size of the largest payload since the outbox was last empty."""
     in_flight: int = field(default=0, name="flying")
     """Items sent and not confirmed."""
     retries: int = 0
-    """Since the last receipt."""
+    """The number of retries since the last receipt."""
     trouble: str | None = None
     # Inward.
     taken: dict[str, int] = {}
@@ -42,7 +42,7 @@ class Link(Struct):
     heard_at: float | None = None
     owes_receipt: bool = False
     owes_frame: bool = False
-    """Even with no item to send."""
+    """Whether to send a frame even if there is no item."""
     missed: bool = False
 
     def has_room(self, payload: bytes) -> bool:
@@ -58,13 +58,13 @@ class Link(Struct):
         return item
 
     @property
-    def items_a_frame(self) -> int:
-        return max(1, min(_ITEMS_A_FRAME, MAX_FRAME_BYTES // (self.largest + _ITEM_OVERHEAD)))
+    def items_per_frame(self) -> int:
+        return max(1, min(_MAX_ITEMS_PER_FRAME, MAX_FRAME_BYTES // (self.largest + _ITEM_OVERHEAD)))
 
     @property
     def may_send(self) -> bool:
-        """A peer that does not answer gets one frame a retry, and no more."""
-        window = 1 if self.retries else _FRAMES_IN_FLIGHT * self.items_a_frame
+        """A peer that does not answer gets one frame per retry, and no more."""
+        window = 1 if self.retries else _FRAMES_IN_FLIGHT * self.items_per_frame
         return self.sent < self.last and self.in_flight < window
 
     @property
@@ -95,13 +95,13 @@ class Link(Struct):
 
     def is_next(self, epoch: str, confirmed: int, item: Item) -> bool:
         """Whether the item is neither a duplicate nor behind a gap."""
-        # A colony that has lost its own record goes on from what the peer still has.
+        # A colony that has lost its own record resumes from the oldest item that the peer still has.
         return item.after <= max(self.taken.get(epoch, 0), confirmed) < item.id
 
     def take(self, epoch: str, item: Item) -> None:
         self.taken.pop(epoch, None)
         self.taken[epoch] = item.id
-        if len(self.taken) > _EPOCHS:
+        if len(self.taken) > _MAX_EPOCHS:
             del self.taken[next(iter(self.taken))]
 
 
@@ -112,6 +112,6 @@ class BridgeState(Alarmed):
     origins: dict[str, str] = {}
     """The `remote` cells that have sent, each with its peer. That peer alone may write back to it."""
     collector: int | None = None
-    """The open ask of the connection for frames."""
+    """The id of the connection's pending ask for frames."""
     connected_since: float | None = None
     trouble: str | None = None

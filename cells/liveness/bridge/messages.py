@@ -1,6 +1,7 @@
 """What the bridge, its connection and the `remote` cells tell each other.
 
-Those cells take every type. Their own begin with an underscore, and no such type crosses a bridge.
+Those cells handle every message type. So the names of their internal messages begin with an underscore, and
+no such type crosses a bridge.
 """
 
 from typing import Any
@@ -24,7 +25,7 @@ class LateReply(Message):
 class PeerStatus(Struct, frozen=True):
     peer: str
     connected_since: float | None
-    """Of this bridge to its server."""
+    """When this bridge connected to its server."""
     heard_at: float | None
     """When a frame last came. A frame is made in a turn, and leaves once that is on disk."""
     staged: int

@@ -1,4 +1,4 @@
-"""The local address of a cell on another machine."""
+"""The `remote` cell: a local proxy for a cell on another machine."""
 
 import math
 import posixpath
@@ -81,16 +81,16 @@ class RemoteCell(Cell):
     async def back(self, back: _Back, ctx: Context[None]) -> None:
         proxy, payload = Proxy(ctx), back.payload
         if ctx.sender != posixpath.normpath(posixpath.join(posixpath.dirname(ctx.path), self.bridge)):
-            proxy.refuse(f"only {self.bridge} brings {ctx.path} word from {self.peer}")
+            proxy.refuse(f"only {self.bridge} may deliver messages from {self.peer} to {ctx.path}")
         elif isinstance(payload, Emitted):
             try:
                 proxy.emit(payload.route, payload.body, payload.context)
             except ValueError as error:
                 proxy.refuse(str(error))
         else:
-            await self._settle(payload, proxy, ctx)
+            await self._handle_reply(payload, proxy, ctx)
 
-    async def _settle(self, reply: Reply, proxy: Proxy, ctx: Context[None]) -> None:
+    async def _handle_reply(self, reply: Reply, proxy: Proxy, ctx: Context[None]) -> None:
         ticket, outcome = reply.ticket, msgspec.msgpack.decode(reply.value or NONE)
         failure = reply.failure and Undeliverable(
             reply.failure[0], f"{self.peer}/{self.export}: {reply.failure[1]}"
@@ -98,7 +98,7 @@ class RemoteCell(Cell):
         asked = await ctx.table(_ASKED).get(ticket.envelope)
         if ticket.deadline is not None and (asked is None or asked.ticket == ticket):
             if failure and failure.code == "no_reply":
-                # The export is a `remote` cell too. To fail the ask would have it sent a second time.
+                # The export is a `remote` cell too. Failing the ask would send it a second time.
                 proxy.time_out(ticket.envelope, failure)
                 return
             ctx.table(_ASKED).delete(ticket.envelope)

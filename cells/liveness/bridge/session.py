@@ -33,7 +33,7 @@ class Session:
         trouble = (state.trouble or link.trouble) if peer in self._peers else "it is no longer among peers"
         return PeerStatus(peer, state.connected_since, link.heard_at, link.staged, link.retries, trouble)
 
-    def post_statuses(self) -> None:
+    def save_statuses(self) -> None:
         statuses = self._ctx.table(STATUSES)
         for peer in {*self._peers, *self._state.links}:
             if peer in self._peers or self._link(peer).staged:
@@ -41,15 +41,15 @@ class Session:
             else:
                 statuses.delete(peer)
 
-    def connection(self, trouble: str | None) -> None:
+    def connection_changed(self, trouble: str | None) -> None:
         self._state.connected_since, self._state.trouble = None if trouble else self._ctx.now(), trouble
-        if self._state.collector is not None:  # It was the last connection's.
+        if self._state.collector is not None:  # The ask is from the previous connection.
             self._proxy.reply(self._state.collector, {})
             self._state.collector = None
         for link in map(self._link, () if trouble else self._peers):
             link.rewind(retry=False)
             link.owes_frame = link.missed = True
-        self.post_statuses()
+        self.save_statuses()
 
     # Outward.
 
@@ -63,7 +63,7 @@ class Session:
                     self._ctx.tell(ticket.origin, _Back(Reply(ticket, "", None, ("not_carried", why))))
         else:
             self._state.origins[ticket.origin] = peer
-            await self._hand_over()
+            await self._flush_frames()
 
     async def send_back(self) -> None:
         envelope, body = self._ctx.envelope, self._proxy.body
@@ -74,7 +74,7 @@ class Session:
             self._proxy.refuse(why)
         else:
             self._stage(peer, Emitted(origin, route, body, context))
-            await self._hand_over()
+            await self._flush_frames()
 
     async def answered(self, answered: Answered) -> None:
         peer, epoch, _, ticket = read_ask(answered.ask)
@@ -86,7 +86,7 @@ class Session:
             value = None
             self._proxy.refuse(failure[1])
         self._stage(peer, Reply(ticket, epoch, value, failure))
-        await self._hand_over()
+        await self._flush_frames()
 
     def _stage(self, peer: str, payload: Payload) -> str | None:
         """If it cannot be staged, make a dead letter, and say why."""
@@ -106,15 +106,15 @@ class Session:
             self._proxy.refuse(why)
         return why
 
-    async def greet(self, peers: Sequence[str]) -> None:
+    async def send_frames_to(self, peers: Sequence[str]) -> None:
         for peer in peers:
             self._link(peer).owes_frame = True
-        await self._hand_over()
+        await self._flush_frames()
 
     async def retry(self, retry: _Retry) -> None:
         if (link := self._link(retry.peer)).in_flight and link.confirmed == retry.confirmed:
             link.rewind(retry=True)
-            await self._hand_over()
+            await self._flush_frames()
 
     async def collect(self, troubles: dict[str, str | None]) -> None:
         for peer, trouble in troubles.items():
@@ -122,9 +122,9 @@ class Session:
             self._ctx.table(STATUSES).put(self.status(peer))
         self._proxy.defer()
         self._state.collector = self._ctx.envelope.id
-        await self._hand_over()
+        await self._flush_frames()
 
-    async def _hand_over(self) -> None:
+    async def _flush_frames(self) -> None:
         state = self._state
         if state.collector is None or state.connected_since is None:
             return
@@ -136,7 +136,9 @@ class Session:
 
     async def _frame(self, peer: str, link: Link) -> bytes:
         items = (
-            await self._outbox(peer).scan(after=link.sent, limit=link.items_a_frame) if link.may_send else []
+            await self._outbox(peer).scan(after=link.sent, limit=link.items_per_frame)
+            if link.may_send
+            else []
         )
         if items and not link.in_flight:
             self._await_receipt(peer, link)
@@ -163,13 +165,13 @@ class Session:
             link.owes_receipt = True
             self._ctx.schedule(_ReceiptDue(peer), after=RECEIPT_WAIT, key=f"receipt {peer}")
         self._ctx.table(STATUSES).put(self.status(peer))
-        await self._hand_over()
+        await self._flush_frames()
 
     async def _take_receipt(self, peer: str, link: Link, head: Head) -> None:
         outbox, before = self._outbox(peer), link.confirmed
         through = head.receipts.get(self._state.epoch, 0)
         while link.confirmed < min(through, link.last):
-            oldest = await outbox.scan(after=link.confirmed, limit=link.items_a_frame)
+            oldest = await outbox.scan(after=link.confirmed, limit=link.items_per_frame)
             if not (done := [item for item in oldest if item.id <= through]):
                 break
             for item in done:

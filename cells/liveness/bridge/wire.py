@@ -1,4 +1,4 @@
-"""What passes between two bridges, as MessagePack. A frame holds numbered items, each with one payload."""
+"""The wire format between bridges, in MessagePack. A frame holds numbered items, each with one payload."""
 
 from typing import Annotated, Literal
 
@@ -23,7 +23,7 @@ Epoch = Annotated[str, Meta(max_length=32)]
 
 
 class Ticket(Struct, frozen=True, array_like=True):
-    """Which message of the sender's this is about."""
+    """Identifies a message in the sending colony."""
 
     origin: Path
     """The `remote` cell that it went through."""
@@ -31,7 +31,7 @@ class Ticket(Struct, frozen=True, array_like=True):
     trace: Number
     route: Route
     deadline: float | None
-    """Until when its sender waits for a reply, by the sender's clock. None if it was told."""
+    """Until when its sender waits for a reply, by the sender's clock. None for a tell."""
 
 
 class Send(Struct, frozen=True, array_like=True, tag=1):
@@ -44,7 +44,7 @@ class Send(Struct, frozen=True, array_like=True, tag=1):
 class Reply(Struct, frozen=True, array_like=True, tag=2):
     ticket: Ticket
     epoch: Epoch
-    """Of the bridge that sent the question."""
+    """The epoch of the bridge that sent the ask."""
     value: bytes | None
     failure: tuple[str, str] | None = None
 
@@ -71,7 +71,7 @@ class Item(Struct, frozen=True, array_like=True):
 class Head(Struct, frozen=True):
     version: Literal[1]
     epoch: Epoch
-    """Drawn when the sending bridge was born, so that a new colony.db under an old name starts afresh."""
+    """Random, chosen at the sender's first start, so that a new colony.db under an old name starts anew."""
     confirmed: Number
     """The sender keeps no item up to this id."""
     receipts: Annotated[dict[Epoch, Number], Meta(max_length=16)]
@@ -101,7 +101,7 @@ def read_frame(data: bytes) -> Frame:
 
 
 def read_payload(data: bytes) -> Payload:
-    """Raises `ValueError`, also over a body that no reader of the ledger could decode."""
+    """Raises `ValueError`, also for a body that no reader of the ledger could decode."""
     try:
         payload = _decode_payload(data)
         msgspec.msgpack.decode((payload.value or NONE) if isinstance(payload, Reply) else payload.body)

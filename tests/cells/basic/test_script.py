@@ -74,13 +74,13 @@ async def test_a_script_has_no_network_unless_it_is_given_one():
         ("print('so far', flush=True); return 1 / 0", r"(?s)line 3, in handle.*ZeroDivisionError"),
         ("os._exit(3)", "ended with status 3"),
         ("ctx.emit('no such name')", "a name such as Tick"),
-        ("ctx.state = 3", "is no dict"),
+        ("ctx.state = 3", "is not a dict"),
         ("return {'a': [{1, 2}]}", r"reply\['a'\]\[0\] cannot be stored.*set"),
         ("ctx.state['n'] = 1 << 64", r"ctx.state\['n'\] cannot be stored.*64 bits"),
         ("ctx.state['me'] = ctx.state", r"ctx.state\['me'\].*contains itself"),
         ("ctx.state['s'] = socket.AF_INET", r"ctx.state\['s'\] cannot be stored.*AddressFamily"),
         ("ctx.emit('Note', {'text': chr(0xD800)})", r"Note\['text'\] cannot be stored.*UTF-8"),
-        ("ctx.emit('Note', {1: 2})", "no dict with str keys"),
+        ("ctx.emit('Note', {1: 2})", "not a dict with str keys"),
     ],
 )
 async def test_a_failing_script_names_the_cause_and_the_next_message_gets_a_fresh_one(body, cause):
@@ -178,7 +178,7 @@ return repr(ctx.state)
         ("RuntimeError('down')", ScriptFailed),
     ],
 )
-async def test_only_an_oserror_in_a_script_is_the_worlds_fault(raised, kind):
+async def test_only_an_oserror_in_a_script_is_transient(raised, kind):
     async with open_child(command(network=False, scratch_bytes=1 << 20)) as child:
         await child.exchange(
             {"code": script(f"raise {raised}").code, "env": {}, "memory": 1 << 28, "seconds": 9}

@@ -68,8 +68,8 @@ async def test_a_restart_past_a_due_tick_with_at_start_ticks_once(tmp_path, auto
         ({"every": "0s"}, "10ms or longer"),
         ({"every": "5"}, "no duration"),
         ({"every": "1m", "cron": "* * * * *"}, "not both"),
-        ({"cron": "61 * * * *"}, "no cron schedule"),
-        ({"cron": "* * * * *", "timezone": "Mars/Olympus"}, "no time zone"),
+        ({"cron": "61 * * * *"}, "not a cron schedule"),
+        ({"cron": "* * * * *", "timezone": "Mars/Olympus"}, "not a time zone"),
         ({"timezone": "UTC"}, "goes with cron"),
     ],
 )

@@ -35,7 +35,7 @@ async def draft(model, wish="a timer", **params):
         return made
 
 
-async def test_a_refused_draft_is_repaired_from_the_dry_runs_words(autojump_clock):
+async def test_a_refused_draft_is_repaired_from_the_dry_runs_errors(autojump_clock):
     model = ScriptedModel([adding(every="hourly"), adding(every="1h")])
     made = await draft(model)
     assert (made.attempts, made.changes) == (2, ('add /t (timer) every="1h"', "connect /t -> /inbox"))

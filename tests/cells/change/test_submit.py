@@ -324,9 +324,7 @@ class SlowBroker(Broker):
 
 
 @pytest.mark.parametrize("case", [*MEANWHILE, "the policy is edited"])
-async def test_a_change_while_the_broker_rules_matters_only_if_it_is_to_what_was_ruled_on(
-    case, autojump_clock
-):
+async def test_a_change_while_the_broker_rules_matters_only_if_it_affects_the_plan(case, autojump_clock):
     wanted, meanwhile, outcome = MEANWHILE.get(
         case, (adding("new"), [replacing("broker", "SlowBroker")], STALE)
     )

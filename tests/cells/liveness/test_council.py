@@ -60,7 +60,7 @@ async def hold_council(seat, nats, a, b, c):
 
     await flag(1)
     await until(lambda: is_voting(b), 240)
-    for victim in b, nats:  # In the middle of the sitting.
+    for victim in b, nats:  # While the council is deciding.
         victim.kill()
         victim.start()
     whole, missing = await finding(1)

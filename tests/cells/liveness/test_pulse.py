@@ -96,7 +96,7 @@ async def test_a_dead_man_url_and_a_file_get_the_beat_and_a_failure_is_on_record
     assert "secret" not in caplog.text
 
 
-async def test_work_under_a_clock_that_was_ahead_keeps_no_beat_going(autojump_clock, beats, monkeypatch):
+async def test_work_dated_in_the_future_does_not_keep_heartbeats_going(autojump_clock, beats, monkeypatch):
     set_clock(monkeypatch, ahead=86400)
     async with simulate(root=root(systemd=True, of=["seen"], within="3m"), cells=CELLS) as colony:
         await colony.tell("/seen", Job(1))

@@ -19,7 +19,7 @@ MINUTE = 60
 
 @pytest.fixture
 def files(monkeypatch):
-    """What each file reads as, for a virtual clock does not wait for threads. Any other is fresh."""
+    """Fake readings by path, since a virtual clock does not wait for threads. Other files are fresh."""
     state = {}
 
     async def read(path):
@@ -83,7 +83,7 @@ async def test_a_silent_node_is_reported_once_after_twenty_minutes_and_again_whe
         assert [x.fields["severity"] for x in await got(colony.ledger, "/sent")] == ["critical", "recovered"]
 
 
-async def test_a_node_that_stays_silent_is_told_of_again_until_it_is_taken_out(
+async def test_a_node_that_stays_silent_is_reported_again_until_it_is_removed(
     autojump_clock, files, tmp_path
 ):
     files["b"] = Seen(EPOCH, "stuck")
@@ -102,7 +102,7 @@ async def test_a_node_that_stays_silent_is_told_of_again_until_it_is_taken_out(
         assert (await got(colony.ledger, "/seen"))[-1].fields["unproven"]
 
 
-async def test_status_lists_the_silent_first_and_trusts_no_old_look(mock_clock, files, tmp_path):
+async def test_status_lists_the_silent_first_and_marks_outdated_checks(mock_clock, files, tmp_path):
     files["b"], files["c"] = Seen(EPOCH, "now"), Seen(EPOCH - 3 * 60 * MINUTE, "stuck")
     async with watcher(tmp_path / "a.db") as colony:
         await colony.wait_idle()
@@ -141,7 +141,7 @@ async def test_a_watcher_that_was_down_waits_a_whole_silence(autojump_clock, fil
         assert await flags(colony) == []
 
 
-async def test_a_look_that_fails_is_not_the_last(autojump_clock, files):
+async def test_checks_continue_after_one_fails(autojump_clock, files):
     files["b"] = "no reading"
     async with watcher() as colony:
         await anyio.sleep(MINUTE)
@@ -188,7 +188,7 @@ async def test_bad_params_are_refused(params, cause):
             pass
 
 
-async def test_health_gives_the_last_turn_and_not_the_answer(tmp_path):
+async def test_the_health_sign_is_the_time_of_the_last_turn(tmp_path):
     root = {"cells": {"seen": {"type": "Recorder"}}}
     time = [5000.0]
     async with open_colony(tmp_path / "b.db", root=root, cells=CELLS, clock=lambda: time[0]) as colony:
@@ -222,5 +222,5 @@ async def test_a_files_and_a_commits_age_are_read(tmp_path):
 async def test_the_command_says_how_it_ended_and_is_bounded(monkeypatch):
     assert await relaunch.run(["echo", "$HOME; x"]) == "the command ended with status 0: $HOME; x"
     assert "did not start" in await relaunch.run(["/no/such/program"])
-    monkeypatch.setattr(relaunch, "PATIENCE", 0.1)
+    monkeypatch.setattr(relaunch, "TIMEOUT", 0.1)
     assert await relaunch.run(["sleep", "60"]) == "the command was killed after 0.1 seconds"

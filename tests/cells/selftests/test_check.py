@@ -28,7 +28,7 @@ endpoints.prometheus = [{url = "http://unused.invalid/", metrics = ["a"], above 
 
 
 @pytest.fixture(autouse=True)
-def _desk(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def _workspace(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.chdir(tmp_path)
     commit(tmp_path / "desk", {"log": "", "beat": "", "notes": ""})
 
@@ -39,7 +39,7 @@ def write(text: str) -> Path:
 
 
 async def tried(text: str) -> tuple[int, str]:
-    """How many proofs held, and all that was said of the rest."""
+    """Return how many self-tests passed, and the output of the others."""
     rows = await monitors(write(text), [])
     return sum(row[1] == "ok" for row in rows), "\n".join(f"{x[1]} {x[2]}" for x in rows if x[1] != "ok")
 
@@ -68,11 +68,11 @@ async def test_a_keepers_monitors_trip_and_its_command_is_not_run(tmp_path: Path
 
 
 async def test_a_memory_that_holds_the_heartbeat_and_the_repo_can_never_rot() -> None:
-    held, said = await tried(KEEPER + 'memory = ["desk"]')
-    assert held == 1 and said.count("fail /keeper/rot: cannot trip") == said.count("inside its memory") == 2
+    passed, said = await tried(KEEPER + 'memory = ["desk"]')
+    assert passed == 1 and said.count("fail /keeper/rot: cannot trip") == said.count("inside its memory") == 2
 
 
-async def test_a_watchdog_that_takes_anything_for_an_answer_is_found_out(
+async def test_a_watchdog_that_accepts_anything_as_an_answer_fails(
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
     monkeypatch.setattr(cell, "shows_life", lambda *_: True)
@@ -86,7 +86,7 @@ async def test_a_watchdog_that_takes_anything_for_an_answer_is_found_out(
         ('watchdog.command = ["cat"]\nconsole.enabled = false', "cannot trip"),
         ('watchdog.command = ["no-such-agent"]', "there is no program no-such-agent"),
         ('watchdog = {command = ["cat"], log = "gone"}', "BLIND: gone: No such file"),
-        ('rot.memory = ["desk/notes"]', "nothing could outrun the memory"),
+        ('rot.memory = ["desk/notes"]', "no activity to compare the memory with"),
         ('rot.repo = "desk"', "no update can reach it"),
         ('rot.grase = "1h"', "did you mean 'grace'"),
     ],
@@ -96,27 +96,27 @@ async def test_a_monitor_that_cannot_do_its_job_is_named(params: str, cause: str
     assert any(line.startswith("fail") and cause in line for line in said.splitlines()), said
 
 
-@pytest.mark.parametrize(("severity", "held"), [("critical", 1), ("warning", 0)])
-async def test_the_owners_own_edges_are_what_is_tried(severity: str, held: int) -> None:
+@pytest.mark.parametrize(("severity", "passed"), [("critical", 1), ("warning", 0)])
+async def test_the_configured_edges_are_tested(severity: str, passed: int) -> None:
     text = f"""edges = [
         {{from = "dog", to = "voice", condition = "body.severity == '{severity}'"}},
     ]
     cells.dog = {{type = "stop-gap", params.command = ["cat"]}}
     cells.voice.cells = {{gate.type = "gate", console.type = "console"}}
     cells.voice.edges = [{{from = ".", to = "gate"}}, {{from = "gate", to = "console"}}]"""
-    assert (await tried(text))[0] == held
+    assert (await tried(text))[0] == passed
 
 
-async def test_a_watchs_monitors_trip_but_for_what_an_ignore_rule_hides() -> None:
+async def test_a_watchs_monitors_trip_except_for_what_an_ignore_rule_hides() -> None:
     own = """sentinel.rules = [
         {name = "quiet", match = "EXT4|backup of /tmp", severity = "ignore"},
         {name = "backup", match = 'backup (failed|had \\d+ errors)'},
         {name = "shadowed", match = "backup of /tmp failed"},
         {name = "secret", match = "password=hunter"},
     ]"""
-    held, said = await tried(WATCH + own)
+    passed, said = await tried(WATCH + own)
     read_only, shadowed, secret = said.splitlines()
-    assert held == 15 and "cannot trip: a read-only filesystem" in read_only
+    assert passed == 15 and "cannot trip: a read-only filesystem" in read_only
     assert shadowed.startswith("fail") and "'shadowed'" in shadowed and secret.startswith("warn")
 
 

@@ -126,7 +126,7 @@ async def test_a_stuck_alarm_never_crosses(nats):
 
 @on_asyncio
 async def test_an_ask_survives_a_restart_of_both_ends(nats, tmp_path):
-    with anyio.CancelScope() as stop:  # Which spares the turns under way their 5 seconds.
+    with anyio.CancelScope() as stop:  # Cancel, to skip the 5 seconds that running turns get.
         async with (
             far(nats.start(), tmp_path / "b.db", delay=600) as b,
             near(nats, tmp_path / "a.db", timeout="2m") as a,
@@ -224,7 +224,7 @@ async def test_large_messages_cross_among_small_ones(nats):
 
 
 @on_asyncio
-async def test_a_cell_that_is_behind_leaves_the_rest_with_the_sender(nats, monkeypatch):
+async def test_a_cell_that_is_behind_makes_further_messages_wait_at_the_sender(nats, monkeypatch):
     monkeypatch.setattr(link, "FIRST_WAIT", 0.05)
     for module in delivery, mailbox:
         monkeypatch.setattr(module, "MAILBOX_BYTES", 1 << 16)

@@ -50,7 +50,7 @@ async def test_a_server_without_jetstream_is_named_as_the_cause(nats):
 
 
 @on_asyncio
-async def test_a_token_lets_in_and_a_wrong_one_says_so(nats):
+async def test_a_token_authenticates_and_a_wrong_one_is_reported(nats):
     nats.start("authorization { token: open-sesame }")
     assert "check the credentials" in await cause(nats, {"token": "wrong"})
     assert await carries(nats, {"token": "open-sesame"})
@@ -64,7 +64,7 @@ def seed(prefix: int, number: int) -> nkeys.KeyPair:
 
 
 @on_asyncio
-async def test_an_nkey_lets_in(nats, tmp_path):
+async def test_an_nkey_authenticates(nats, tmp_path):
     user = seed(nkeys.PREFIX_BYTE_USER, 1)
     (tmp_path / "user.nk").write_bytes(user.seed + b"\n")
     nats.start(f"authorization {{ users: [{{ nkey: {user.public_key.decode()} }}] }}")
@@ -83,7 +83,7 @@ def jwt(issuer: nkeys.KeyPair, subject: nkeys.KeyPair, kind: str, **claims) -> s
 
 
 @on_asyncio
-async def test_a_credentials_file_lets_in(nats, tmp_path):
+async def test_a_credentials_file_authenticates(nats, tmp_path):
     operator, user = seed(nkeys.PREFIX_BYTE_OPERATOR, 1), seed(nkeys.PREFIX_BYTE_USER, 2)
     system, account = seed(nkeys.PREFIX_BYTE_ACCOUNT, 3), seed(nkeys.PREFIX_BYTE_ACCOUNT, 4)
     free = dict.fromkeys(("subs", "data", "payload"), -1)
@@ -169,7 +169,7 @@ def send(route="Job", body=None, context=None):
 
 
 @on_asyncio
-async def test_a_faulty_peer_gets_nothing_in_and_stops_nothing(nats, caplog):
+async def test_a_faulty_peer_gets_nothing_delivered_and_blocks_nothing(nats, caplog):
     async with posing(nats) as (b, publish):
         await publish("stranger", send())
         await publish("a", raw=b"no frame")
@@ -193,7 +193,7 @@ async def test_a_faulty_peer_gets_nothing_in_and_stops_nothing(nats, caplog):
 
 
 @on_asyncio
-async def test_a_second_colony_under_one_name_stays_out(nats):
+async def test_a_second_colony_with_the_same_name_is_refused(nats):
     async with node(nats.start(), "a", "b") as a, node(nats, "b", "a") as b:
         await a.tell("/far", Job(0))
         await until(lambda: numbers(b.ledger, "/seen"))
@@ -211,7 +211,7 @@ async def test_a_second_colony_under_one_name_stays_out(nats):
 
 
 @on_asyncio
-async def test_the_log_tells_of_a_peer_that_never_came_and_of_a_server_that_is_back(nats, caplog):
+async def test_a_peer_that_never_connected_and_a_reconnection_are_logged(nats, caplog):
     async def logged(words):
         async def is_there():
             return words in caplog.text

@@ -19,7 +19,7 @@ class Line:
 
     def send(self, _):
         if self.sender.may_send:
-            items = [x for x in self.outbox if x.id > self.sender.sent][: self.sender.items_a_frame]
+            items = [x for x in self.outbox if x.id > self.sender.sent][: self.sender.items_per_frame]
             self.frames.append((self.sender.mark_sent("e", items), items))
 
     def deliver(self, pick):
