@@ -1,1 +1,1 @@
-"""From bytes to lines, records and series."""
+"""Parsers that turn bytes into lines, log records and metric series."""

@@ -1,4 +1,4 @@
-"""The times in a metric table. No I/O."""
+"""Parsing the dates and times in a metric table (CSV). No I/O."""
 
 import re
 from contextlib import suppress
@@ -29,9 +29,9 @@ Day = tuple[str, str | int, str]
 
 
 def readings(text: str) -> dict[Order, float]:
-    """Return the time that `text` means in each order that it can be in: none, if it is no time.
+    """Return the timestamp for each date order in which `text` is valid. Empty if it is not a time.
 
-    A time such as 2026-01-31 can be read in one way only, and so fits every order.
+    A date such as 2026-01-31 is unambiguous, so it is returned for every order.
     """
     with suppress(ValueError, OverflowError, OSError):
         if _EPOCH.fullmatch(text):
@@ -39,34 +39,34 @@ def readings(text: str) -> dict[Order, float]:
         if text[4:5] in ("-", "0", "1"):
             return dict.fromkeys(ORDERS, datetime.fromisoformat(text.replace(" UTC", "Z")).timestamp())
     found, times = _DATE.fullmatch(" ".join(text.split())), {}
-    for order, day in _days(found).items() if found else ():
+    for order, day in _day_candidates(found).items() if found else ():
         with suppress(ValueError, OverflowError, OSError):
             assert found
-            times[order] = _moment(day, found)
+            times[order] = _timestamp(day, found)
     return times
 
 
-def _days(found: re.Match[str]) -> dict[Order, Day]:
-    first, mark, second, third, day, month, year, leading_month, its_day, its_year = found.groups()[:10]
+def _day_candidates(found: re.Match[str]) -> dict[Order, Day]:
+    first, separator, second, third, day, month, year, leading_month, its_day, its_year = found.groups()[:10]
     if month or leading_month:
         number = month_named(month or leading_month) or 0
         return dict.fromkeys(ORDERS, (year or its_year, number, day or its_day))
     if len(first) == 4:
         return dict.fromkeys(ORDERS, (first, second, third)) if len(third) <= 2 else {}
-    if mark == ".":
+    if separator == ".":
         return dict.fromkeys(ORDERS, (third, second, first))
     days: dict[Order, Day] = {"day first": (third, second, first), "month first": (third, first, second)}
     return days | {"year first": (first, second, third)} if len(third) <= 2 else days
 
 
-def _moment(day: Day, found: re.Match[str]) -> float:
-    hours, minutes, seconds, half, utc, offset = found.groups()[10:]
+def _timestamp(day: Day, found: re.Match[str]) -> float:
+    hours, minutes, seconds, am_pm, utc, offset = found.groups()[10:]
     year, hour = int(day[0]), int(hours or 0)
-    if len(day[0]) < 2 or (half and not 1 <= hour <= 12):
+    if len(day[0]) < 2 or (am_pm and not 1 <= hour <= 12):
         raise ValueError
     if len(day[0]) == 2:
-        year += 2000 if year < 69 else 1900  # As POSIX has it.
-    if half:
-        hour = hour % 12 + 12 * (half.upper() == "P")
+        year += 2000 if year < 69 else 1900  # The POSIX rule for two-digit years.
+    if am_pm:
+        hour = hour % 12 + 12 * (am_pm.upper() == "P")
     clock = f"{hour:02}:{minutes or '00'}:{seconds or '00'}{offset or 'Z' * (utc is not None)}"
     return datetime.fromisoformat(f"{year:04}-{int(day[1]):02}-{int(day[2]):02}T{clock}").timestamp()

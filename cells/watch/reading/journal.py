@@ -1,4 +1,4 @@
-"""Entries of `journalctl -o json`, and of Docker's JSON log files, as ordinary lines."""
+"""Converting entries of `journalctl -o json` and of Docker's JSON log files to syslog lines."""
 
 import re
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from cells.alerts.redaction import redact
 
 _HEAD, _TAIL = 1200, 500
-"""So many characters of a long message are kept. A traceback names its cause at the end."""
+"""How many characters to keep from each end of a long message. A traceback has its cause at the end."""
 _CHARACTER = rb'(?:[^"\\]|\\u[0-9a-fA-F]{4}|\\[^u])'
 _LONG_VALUE = re.compile(
     rb'("%b{0,8000})%b*("|(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z)|(\[(?:\d{1,3}, ?){8000})(?:\d{1,3}, ?)*'
@@ -45,13 +45,13 @@ def read_entry(line: str) -> Entry | None:
         return None
 
 
-def shortened(begun: bytes) -> bytes:
-    """Cut the long values of an entry whose end is still to come, so that it stays JSON."""
-    return _LONG_VALUE.sub(rb"\1\2\3", begun)
+def shortened(partial: bytes) -> bytes:
+    """Truncate the long values of a partly received entry, keeping it valid JSON."""
+    return _LONG_VALUE.sub(rb"\1\2\3", partial)
 
 
 def same_entry(cursor: str, other: str) -> bool:
-    """An entry gets new sequence numbers when journald moves it from memory to disk."""
+    """Compare cursors without their sequence numbers, which change when journald flushes to disk."""
     first, second = ({x for x in each.split(";") if x[:2] not in ("s=", "i=")} for each in (cursor, other))
     return first == second
 
@@ -61,7 +61,7 @@ def _message(value: Value | msgspec.UnsetType) -> str:
         return "(a long message, which journalctl leaves out without --all)"
     text = " ".join(_text(value).splitlines())
     if len(text) > _HEAD + _TAIL:
-        text = redact(text)  # Before the cut, which could part a secret from its name.
+        text = redact(text)  # Redact first: truncation could separate a secret from its name.
     return f"{text[:_HEAD]} [...] {text[-_TAIL:]}" if len(text) > _HEAD + _TAIL else text or "(no message)"
 
 
@@ -78,7 +78,7 @@ def _word(value: Value) -> str:
 
 
 def as_syslog(line: str) -> str:
-    """Return any other line as it is."""
+    """Convert a journal or Docker entry to a syslog line. Return any other line unchanged."""
     entry = read_entry(line)
     if entry is None:
         return line
@@ -93,6 +93,6 @@ def as_syslog(line: str) -> str:
     unnamed = "kernel" if entry.transport == "kernel" else "unknown"
     tag = _word(entry.identifier) or _word(entry.command) or _word(entry.unit) or unnamed
     pid = f"[{entry.pid}]" if _text(entry.pid).isdigit() else ""
-    # Whatever a service prints gets priority 6, so only the graver ones say anything.
+    # All output of a service gets priority 6, so only the more severe priorities carry information.
     priority = f"<{entry.priority}>" if _text(entry.priority) in ("0", "1", "2", "3", "4") else ""
     return f"{priority}{stamp} {_word(entry.host) or 'localhost'} {tag}{pid}: {_message(entry.message)}"

@@ -1,4 +1,4 @@
-"""Cutting bytes into physical lines, in bounded memory."""
+"""Splitting bytes into physical lines, in bounded memory."""
 
 import gzip
 import re
@@ -26,19 +26,19 @@ def log_name(file: str) -> str:
 
 
 def decode(data: bytes) -> list[str]:
-    """Return the lines of `data`, whose last newline has been taken off."""
-    # A file that was open when the power went has runs of NUL in it.
+    """Return the lines of `data`, whose final newline must already be removed."""
+    # A file that was open during a power failure has runs of NUL in it.
     text = data.decode("utf-8-sig", errors="replace").replace("\0", "")
     lines = text.split("\n")
     if "{" in text:
         lines = [as_syslog(line) if line[:1] == "{" else line for line in lines]
     if "\r" in text:
         lines = [line.rstrip("\r") for line in lines]
-    return [line if len(line) <= MAX_LINE_CHARACTERS else _cut(line) for line in lines]
+    return [line if len(line) <= MAX_LINE_CHARACTERS else _truncate(line) for line in lines]
 
 
-def _cut(line: str) -> str:
-    """Redact first: a cut could take off the quote or the `@` by which a secret is known."""
+def _truncate(line: str) -> str:
+    """Redact first: truncation could remove the quote or the `@` by which a secret is recognised."""
     line = redact(line)
     # A request in JSON has its status at the end, and a folded traceback its exception.
     if len(line) > MAX_LINE_CHARACTERS and (line[0] == "{" or "#012" in line):
@@ -47,25 +47,25 @@ def _cut(line: str) -> str:
 
 
 class Splitter:
-    """Holds back a half-written line until its end comes, and drops the excess of an endless one."""
+    """Buffers a partial line until its newline arrives, and truncates a line that is too long."""
 
     def __init__(self) -> None:
-        self._held = b""
+        self._partial = b""
 
     def feed(self, data: bytes) -> list[str]:
         whole, newline, rest = data.rpartition(b"\n")
         if not newline:
-            self._held = (self._held + data)[:MAX_LINE_BYTES]
+            self._partial = (self._partial + data)[:MAX_LINE_BYTES]
             return []
-        whole, self._held = self._held + whole, rest
+        whole, self._partial = self._partial + whole, rest
         return decode(whole)
 
     def finish(self) -> list[str]:
-        return decode(self._held) if self._held else []
+        return decode(self._partial) if self._partial else []
 
 
 def refusal(head: bytes) -> str | None:
-    """Say why a file that starts with `head` is no log that can be read as text."""
+    """Return why a file that starts with `head` cannot be read as a text log, or None if it can."""
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "it is UTF-16 text; save it as UTF-8"
     if head.startswith(b"LPKSHHRH"):
@@ -75,12 +75,12 @@ def refusal(head: bytes) -> str | None:
     if b"\r" in head.rstrip(b"\r") and b"\n" not in head:
         return "its lines end in a bare CR; save it with LF or CRLF"
     if _JSON_DOCUMENT.match(head):
-        return "it is one JSON document; export an entry to a line, as journalctl -o json does"
+        return "it is one JSON document; export one entry per line, as journalctl -o json does"
     return None
 
 
 def read_file(path: Path) -> Iterator[list[str]]:
-    """Yield a whole file's lines in batches, an unterminated last one too."""
+    """Yield a whole file's lines in batches, including an unterminated last line."""
     splitter = Splitter()
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""A line's time, host, program and message."""
+"""Parsing a log line into its time, host, program and message."""
 
 import re
 from collections.abc import Callable
@@ -23,14 +23,14 @@ _JSON_STAMPS = (
 )
 _STYLES = [*STYLES, *(Style(each, None) for each in _JSON_STAMPS)]
 _ISO = 0
-# The kernel and systemd are known by name, also after a time that cannot be read.
-_STRANGE_STAMP = r"(?:(?:[^\s:]{1,12} {1,2}){0,4}\d\d?:\d\d:\d\d\S{0,16}(?: [AP]M)? )?"
+# Recognise the kernel and systemd by name, even after a timestamp in an unknown format.
+_UNKNOWN_STAMP = r"(?:(?:[^\s:]{1,12} {1,2}){0,4}\d\d?:\d\d:\d\d\S{0,16}(?: [AP]M)? )?"
 _UNSTAMPED = re.compile(
-    rf"(?:{_STRANGE_STAMP}(?:([\w.-]{{1,100}}) )?(kernel|systemd(?=\[))(?:\[(\d{{1,9}})\])?: )?\s*"
+    rf"(?:{_UNKNOWN_STAMP}(?:([\w.-]{{1,100}}) )?(kernel|systemd(?=\[))(?:\[(\d{{1,9}})\])?: )?\s*"
 ).match
 _RFC_5424 = re.compile(r"(\S+) (\S+) (?:(\d{1,9})|\S+) \S+ (?:-|(?:\[[^\]]*\])+) ?\ufeff?").match
 _UPTIME = [style.clock for style in STYLES].index("uptime")
-_NO_NAME = frozenset(f"{LEVEL_WORDS}|failed|exception|refused|denied|log".split("|"))
+_NOT_A_NAME = frozenset(f"{LEVEL_WORDS}|failed|exception|refused|denied|log".split("|"))
 _COLOUR = re.compile(r"(?:\x1b|#033)\[[0-9;]*m")
 _NO_BREAK = str.maketrans("\u00a0\u2007\u202f", "   ", "\u2060\u200b")
 
@@ -42,34 +42,34 @@ class Record(Struct, gc=False):
     program: str
     pid: str
     priority: int
-    """Syslog's, from 0 to 7."""
+    """The syslog priority, from 0 to 7."""
     message: str
     text: str
     indented: bool = False
     unstamped: bool = False
-    """It has no time, in a log whose lines do."""
+    """The line has no timestamp, although other lines of its log do."""
 
 
 class Place(Struct):
-    """What reading a log has to remember from one batch to the next."""
+    """The parser's state for one log, kept from one batch to the next."""
 
     style: int = 0
     at: float | None = None
     stamped: int = 0
-    """How many lines gave their time."""
+    """How many lines had a timestamp."""
     uptime: float = 0.0
     boot: float | None = None
     read: float | None = None
     """When the last batch was read."""
 
 
-def read_records(place: Place, lines: Lines) -> list[Record]:
-    """Parse a batch. A line with no time of its own has that of the line before it.
+def read_records(state: Place, lines: Lines) -> list[Record]:
+    """Parse a batch. A line with no timestamp gets the time of the previous line.
 
-    In a log with no times at all, lines count as a second apart, unless they are read as they are written.
+    In a log with no timestamps at all, lines count as one second apart, unless the log is read live.
     """
     records = []
-    style, at, stamped = place.style, place.at, place.stamped
+    style, at, stamped = state.style, state.at, state.stamped
     match, minute_now, tail_now, start = _matcher(style), "", "", None
     whole = "\n".join(lines.texts)
     has_escapes, is_plain = "#0" in whole, whole.isascii() and "\x1b" not in whole and "#033" not in whole
@@ -81,24 +81,25 @@ def read_records(place: Place, lines: Lines) -> list[Record]:
         if found is not None:
             priority, minute, seconds, tail, host, program, pid = found.groups("")
             if minute != minute_now or tail != tail_now or start is None or style == _UPTIME:
-                # Every stamp's minute ends in two digits, and within an hour no calendar is needed.
+                # The minute is always the last two digits. Within one hour, add the difference instead of
+                # parsing the date again.
                 same_hour = minute[:-2] == minute_now[:-2] and tail == tail_now
                 if start and minute and same_hour and minute[-2] < "6":
                     start += 60 * (int(minute[-2:]) - int(minute_now[-2:]))
                 else:
-                    place.at = at if stamped else place.at
+                    state.at = at if stamped else state.at
                     latest = latest_plausible(at if stamped and not lines.live else None, lines.at)
-                    start = _start(place, style, minute, seconds, tail, latest, lines)
+                    start = _base_time(state, style, minute, seconds, tail, latest, lines)
                 minute_now, tail_now = minute, tail
             if start is not None:
                 at = start + float(seconds.replace(",", ".") if "," in seconds else seconds)
                 stamped += 1
                 if not pid and program != "kernel" and (program or priority or style == _UPTIME):
-                    found, host, program, pid = _doubtful_header(style, text, found, host, program)
+                    found, host, program, pid = _ambiguous_header(style, text, found, host, program)
                 level, end = int(priority) & 7 if priority else 6, found.end()
                 message = text[end:]
-                is_set_off = end > 1 and (text[end - 2] == " " or text[end - 1] == "\t")
-                indented = is_set_off or (has_escapes and message[:4] == "#011")
+                has_indent = end > 1 and (text[end - 2] == " " or text[end - 1] == "\t")
+                indented = has_indent or (has_escapes and message[:4] == "#011")
                 records.append(Record(number, at, host, program, pid, level, message, text, indented))
                 continue
         if at is None or not stamped:
@@ -108,16 +109,16 @@ def read_records(place: Place, lines: Lines) -> list[Record]:
         (host, program, pid), end = found.groups(""), found.end()
         indented = text[end - 2 : end].isspace() if program else end > 0
         records.append(Record(number, at, host, program, pid, 6, text[end:], text, indented, stamped > 0))
-    if lines.live and at is not None and place.read is not None and 0 < stamped == place.stamped:
-        at += max(lines.at - place.read, 0)  # No line gave its time, but time has passed.
+    if lines.live and at is not None and state.read is not None and 0 < stamped == state.stamped:
+        at += max(lines.at - state.read, 0)  # No timestamp in this batch: add the elapsed time.
         for record in records:
             record.at = at
-    place.style, place.at, place.stamped, place.read = style, at, stamped, lines.at
+    state.style, state.at, state.stamped, state.read = style, at, stamped, lines.at
     return records
 
 
 def _plain(text: str) -> str:
-    """Return the line with no colours, and with ordinary spaces."""
+    """Remove colour codes, and replace non-breaking spaces."""
     text = text if text.isascii() else text.translate(_NO_BREAK)
     return _COLOUR.sub("", text) if "\x1b" in text or "#033" in text else text
 
@@ -134,8 +135,8 @@ def _find_style(text: str, current: int) -> tuple[int, re.Match[str] | None]:
     return current, None
 
 
-def _start(
-    place: Place, style: int, minute: str, seconds: str, tail: str, latest: float, lines: Lines
+def _base_time(
+    state: Place, style: int, minute: str, seconds: str, tail: str, latest: float, lines: Lines
 ) -> float | None:
     """Return the time from which the stamp's seconds count."""
     if minute:
@@ -143,17 +144,25 @@ def _start(
     if _STYLES[style].clock == "wall":
         return 0.0
     uptime = float(seconds)
-    if place.boot is None or uptime < place.uptime - 60:  # The machine has started again.
-        place.boot = (lines.at if lines.live or place.at is None else place.at) - uptime
-    place.uptime = uptime
-    return place.boot
+    if state.boot is None or uptime < state.uptime - 60:  # The machine has rebooted.
+        state.boot = (lines.at if lines.live or state.at is None else state.at) - uptime
+    state.uptime = uptime
+    return state.boot
 
 
-def _doubtful_header(
+def _ambiguous_header(
     style: int, text: str, found: re.Match[str], host: str, program: str
 ) -> tuple[re.Match[str], str, str, str]:
-    """With no process id, `word word:` is a header only where headers are usual, and not in `ERROR main:`."""
-    if host and _STYLES[style].syslog and host.lower() not in _NO_NAME and program.lower() not in _NO_NAME:
+    """Decide whether `word word:` with no process id is a syslog header.
+
+    It is only in formats that usually have one, and never in a case such as `ERROR main:`.
+    """
+    if (
+        host
+        and _STYLES[style].syslog
+        and host.lower() not in _NOT_A_NAME
+        and program.lower() not in _NOT_A_NAME
+    ):
         return found, host, program, ""
     bare = (_matcher(style, r"\s*")(text) if program else None) or found
     if text[:1] == "<" and ">1 " in text[:7] and (header := _RFC_5424(text, bare.end())):

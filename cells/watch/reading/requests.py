@@ -1,11 +1,11 @@
-"""The lines of access logs: the common and combined formats, Gin's, and Caddy's and Traefik's JSON."""
+"""Parsing HTTP access logs: the common and combined formats, Gin's, and Caddy's and Traefik's JSON."""
 
 import re
 from typing import NamedTuple
 
 _COMMON = re.compile(r'"[A-Z]{3,7} (?P<path>\S+) HTTP/[\d.]+" (?P<status>\d{3})(?!\S)').search
 _GIN = re.compile(r'\[GIN\] [^|]+\| (?P<status>\d{3}) \|[^|]+\|[^|]+\| [A-Z]+ +"(?P<path>[^"]*)"').match
-# A quote inside a JSON string has a backslash before it, so no client can supply these.
+# A quote inside a JSON string is escaped, so a client cannot forge these fields.
 _STATUS = re.compile(r'[{,] ?"(?:DownstreamStatus|status)": ?"?(\d{3})\b').search
 _PATH = re.compile(r'[{,] ?"(?:RequestPath|uri|request_uri|request)": ?"(?:[A-Z]{3,7} )?(/[^" ]*)').search
 _SITE = re.compile(r'[{,] ?"(?:RequestHost|host)": ?"([\w.:-]{1,100})"').search
@@ -16,11 +16,11 @@ class Request(NamedTuple):
     status: int
     path: str
     site: str = ""
-    """The host that was asked for, if the log says."""
+    """The requested host, if the log has it."""
 
     @property
     def failed(self) -> bool:
-        """501 and 505 answer a method or a version that the client made up."""
+        """A 5xx status, except 501 and 505, which mean that the client sent an unknown method or version."""
         return self.status >= 500 and self.status not in (501, 505)
 
 

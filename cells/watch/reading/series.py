@@ -1,4 +1,4 @@
-"""Tables of a time and one or more values to a row."""
+"""Reading metric series from a table (CSV) that has a time and one or more values in each row."""
 
 import csv
 import math
@@ -14,14 +14,14 @@ from colony import ColonyError
 MAX_COLUMNS = 100
 HEADER_LINES = 20
 MAX_WAITING_ROWS = 1_200_000
-"""Of rows a second apart, so many always reach a day above 12."""
+"""Even at one row per second, this many rows reach a day above 12, which settles the date order."""
 _TIME_NAMES = frozenset(
     ("timestamp", "time", "date", "datetime", "date time", "ts", "time stamp", "last_changed")
 )
 _NO_VALUE = frozenset(("", "nan", "null", "none", "na", "n/a", "[n/a]", "-", "unavailable", "unknown"))
 # In any language: #DIV/0!, #N/A, #NV, #NAME?, LibreOffice's Err:502, and a column that is too narrow.
 _ERROR = re.compile(r"#[^\sa-z]{1,20}|Err:\d{3}")
-# What a damaged time has, and a total or a row of units lacks.
+# Matches a malformed time, but not the label of a total or of a row of units.
 _LIKE_A_TIME = re.compile(
     r"^\d[^a-z]*$|\d[-/.:]\d+[-/.:]\d|\d:\d\d|\b(?:19|20)\d\d\b(?! rows)", re.IGNORECASE
 )
@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 
 
 class Skipped:
-    """What a table had that is no sample."""
+    """Counts the skipped rows and cells of a table, with the first example of each kind."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, tuple[int, int, str]] = {}
@@ -69,7 +69,7 @@ def find_header(path: Path, first: list[str]) -> Header | None:
         for delimiter in ",;\t|":
             cells = _cells(text, delimiter)
             names = [cell.lower() for cell in cells]
-            times = [place for place, name in enumerate(names) if name in _TIME_NAMES]
+            times = [index for index, name in enumerate(names) if name in _TIME_NAMES]
             if times and sum(map(bool, names)) > 1 and (named or "value" in names):
                 if len(cells) > MAX_COLUMNS:
                     raise ColonyError(f"{path} has {len(cells):,} columns; the limit is {MAX_COLUMNS}")
@@ -82,21 +82,23 @@ def find_header(path: Path, first: list[str]) -> Header | None:
 
 
 def read_samples(path: Path, header: Header, lines: Iterable[str], skipped: Skipped) -> Iterator[Sample]:
-    """With a column called `value` only that is read; otherwise every column whose first entry is a
+    """Yield the table's samples.
+
+    If there is a column called `value`, only that is read; otherwise every column whose first entry is a
     number. An `entity_id` column, as Home Assistant writes it, names each row's series.
     """
     names = [name.lower() for name in header.names]
     columns = [names.index("value")] if "value" in names else None
     entity = names.index("entity_id") if "entity_id" in names and "state" in names else None
     units: dict[str, str] = {}
-    last, falling = -math.inf, 0
-    for number, at, cells in _timed(path, header, _rows(header, lines), skipped):
+    last, backward_steps = -math.inf, 0
+    for number, at, cells in _with_times(path, header, _rows(header, lines), skipped):
         try:
             if any(cells[len(names) :]):
                 raise ValueError(f"it has {len(cells)} fields, and the header {len(names)}")
-            # A clock that is put back falls once.
-            last, falling = at, falling + 1 if at < last else 0
-            if falling >= 3:
+            # A clock that is set back causes only one step backwards.
+            last, backward_steps = at, backward_steps + 1 if at < last else 0
+            if backward_steps >= 3:
                 raise ValueError("the rows run backwards in time; sort them oldest first")
             if entity is not None:
                 state = cells[names.index("state")]
@@ -109,7 +111,7 @@ def read_samples(path: Path, header: Header, lines: Iterable[str], skipped: Skip
                 ]
                 if not columns:
                     raise ValueError("it has no column of numbers")
-                found = [(header.names[place], cells[place]) for place in columns]
+                found = [(header.names[index], cells[index]) for index in columns]
             for _, text in found:
                 if _ERROR.fullmatch(text):
                     skipped.note("an error cell", number, text)
@@ -126,10 +128,10 @@ def _rows(header: Header, lines: Iterable[str]) -> Iterator[tuple[int, list[str]
             yield number, cells + [""] * (len(header.names) - len(cells))
 
 
-def _timed(
+def _with_times(
     path: Path, header: Header, rows: Iterable[tuple[int, list[str]]], skipped: Skipped
 ) -> Iterator[tuple[int, float, list[str]]]:
-    """Give each row its time. Rows such as 01/02/2026 wait for one that shows the order of day and month."""
+    """Parse each row's time. Buffer ambiguous dates such as 01/02/2026 until a row shows the date order."""
     orders = set(ORDERS)
     waiting: list[tuple[int, list[str]]] = []
     for number, cells in rows:
@@ -146,12 +148,12 @@ def _timed(
             [order] = orders
             yield from ((line, readings(row[header.time])[order], row) for line, row in waiting)
             waiting.clear()
-        if waiting or len(meant := {times[order] for order in orders}) > 1:
+        if waiting or len(candidates := {times[order] for order in orders}) > 1:
             waiting.append((number, cells))
             if len(waiting) > MAX_WAITING_ROWS:
                 break
         else:
-            yield number, meant.pop(), cells
+            yield number, candidates.pop(), cells
     if waiting:
         number, cells = waiting[0]
         raise ColonyError(
@@ -164,7 +166,7 @@ def _timed(
 def _samples(
     line: int, at: float, cells: list[tuple[str, str]], delimiter: str, units: dict[str, str]
 ) -> Iterator[Sample]:
-    """`units` has each series' unit so far. A switch from MiB to GiB would read as a fall."""
+    """`units` has each series' unit so far. A change from MiB to GiB would look like a drop in value."""
     for name, text in cells:
         digits, unit = measure.groups("") if (measure := _MEASURE.fullmatch(text)) else (text, "")
         if math.isfinite(value := _number(digits, delimiter)):

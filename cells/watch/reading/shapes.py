@@ -1,4 +1,4 @@
-"""What is left of a message without its numbers, names and paths, and how grave it sounds."""
+"""Masking the numbers, names and paths in a message, and detecting its log level."""
 
 import re
 from enum import IntEnum
@@ -12,11 +12,11 @@ MAX_WORDS = 24
 
 class Level(IntEnum):
     INFO = 0
-    """The line says of itself that it is routine."""
+    """The line has a level such as INFO or DEBUG."""
     PLAIN = 1
     WARNING = 2
     SUSPECT = 3
-    """It gives no level, and has a word such as "failed"."""
+    """The line has no level, but has a word such as "failed"."""
     ERROR = 4
 
 
@@ -60,7 +60,7 @@ _JSON = str.maketrans('{},"', "    ")
 
 
 def sounds_troubled(message: str) -> bool:
-    """Whether trouble is left without "0 errors" and its like, paths, options and logged commands."""
+    """Whether the message has an error word. Ignores phrases like "0 errors", paths, options and commands."""
     return bool(TROUBLE.search(_NO_TROUBLE.sub("", message)))
 
 
@@ -93,10 +93,10 @@ def _masked(text: str) -> tuple[str, ...]:
 def _shape(words: tuple[str, ...], marked: str | None) -> Shape:
     if marked:
         return Shape(words[:MAX_WORDS], _LEVELS[marked.lower()])
-    for place, word in enumerate(words[:6]):
+    for index, word in enumerate(words[:6]):
         if (bare := word.strip("[]:|")) in _UPPER:
             # What comes before the level is a header: threads, nodes, components.
-            return Shape(words[place : place + MAX_WORDS], _LEVELS[bare.lower()])
+            return Shape(words[index : index + MAX_WORDS], _LEVELS[bare.lower()])
     return Shape(words[:MAX_WORDS], Level.SUSPECT if TROUBLE.search(" ".join(words)) else Level.PLAIN)
 
 

@@ -1,7 +1,7 @@
-"""The ways that logs write the time.
+"""The timestamp formats of logs.
 
-Each pattern has four groups: the syslog priority, all of the stamp that changes at most once a minute, the
-seconds, and what follows them (a zone or a year). That split lets the costly part be cached.
+Each pattern has four groups: the syslog priority, the part of the timestamp that changes at most once a
+minute, the seconds, and what follows them (a zone or a year). That split lets the slow part be cached.
 """
 
 import calendar
@@ -69,7 +69,7 @@ def _klog(minute: str, _: str) -> Fields:
 class Style(NamedTuple):
     pattern: str
     fields: Callable[[str, str], Fields] | None
-    """None where the seconds are all there is."""
+    """None if the timestamp is only a number of seconds."""
     clock: Literal["wall", "uptime"] = "wall"
     syslog: bool = False
     """A host and a program usually follow."""
@@ -91,7 +91,7 @@ STYLES = (
         rf"{_PRIORITY}(?:\S+ ){{1,4}}\[?(\d\d[/ ]{_MONTH}[/ ]\d{{4}}[: ]\d\d:\d\d):{_SECONDS}{_ZONE}\]?",
         _day_first,
     ),
-    # These two only look ahead, for the level comes before the time or with it.
+    # These two use lookahead, because the level comes before the time or is attached to it.
     Style(rf"{_PRIORITY}(?=[IWEF](\d{{4}} \d\d:\d\d):{_SECONDS}())", _klog),
     Style(
         rf"""{_PRIORITY}(?=(?:\S{{1,20}} +\[?|.{{0,200}}?\b(?:time|ts|t|timestamp)"?[=:] ?"?){_ISO})""",
@@ -126,13 +126,13 @@ def _epoch(year: int, rest: Fields, tail: str) -> float:
 
 
 def start_of_minute(style: int, minute: str, tail: str, latest: float) -> float | None:
-    """Return None for an impossible date. A missing year is the last that puts it no later than `latest`."""
+    """Return None for an impossible date. If the year is missing, use the last one not after `latest`."""
     if (fields := _fields(style, minute, tail)) is None:
         return None
     stated, rest = fields[0], fields[1:]
     if stated:
         return _epoch(stated, rest, tail)
-    bound = time.gmtime(latest + 86400)  # No zone is a day ahead.
+    bound = time.gmtime(latest + 86400)  # No time zone is a full day ahead of UTC.
     newest = bound.tm_year - (rest[:2] > (bound.tm_mon, bound.tm_mday))
     for year in newest, newest - 1:
         if 1970 <= year < 9000 and (start := _epoch(year, rest, tail)) <= latest:
@@ -141,8 +141,8 @@ def start_of_minute(style: int, minute: str, tail: str, latest: float) -> float 
 
 
 def latest_plausible(previous: float | None, written: float) -> float:
-    """The next stamp lies within half a year of the last.
+    """Return the upper bound for a timestamp with no year: half a year after the previous one.
 
-    The first is no later than the file, zones aside.
+    For the first timestamp it is the time the file was written, plus a day to allow for time zones.
     """
     return written + 86400 if previous is None else previous + _YEAR / 2

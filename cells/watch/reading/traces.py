@@ -1,4 +1,4 @@
-"""The part that a line plays in a traceback, or in another event of several lines."""
+"""Classifying the lines of a traceback or other multi-line event."""
 
 import re
 from enum import IntEnum
@@ -18,20 +18,20 @@ class Part(IntEnum):
     """Python's line between two tracebacks."""
     EXCEPTION = 4
     PYTHON = 5
-    """This and those below begin a trace."""
+    """This member and the following ones start a trace."""
     NODE = 6
     RUST = 7
     PANIC = 8
     """Go's, or Rust's before 1.73. The message is on the same line."""
     KERNEL = 9
     CALL_TRACE = 10
-    """The body of a kernel's report. It may follow a line of any wording."""
+    """The body of a kernel report. Any line may come before it."""
     FOLDED = 11
     """It holds a whole trace, as one syslog message or journal entry can."""
 
 
 _EXCEPTION = r"[\w.$]{0,200}(?:Error|Exception|Throwable)(?: \[\w+\])?(?::|$)"
-# They are tried on text whose digits are all 0, where rsyslog's #011 for a tab is #000.
+# These are matched after every digit is replaced by 0, so rsyslog's #011 for a tab is #000.
 _PARTS = {
     Part.FRAME: r"""at (?:(?:async |new )?\S+(?: \[as \w+\])? ?\(.*\)|\S+:0+(?::0+)?$)|File ".*", line 0"""
     r"|\.\.\. 0+ (?:more|common frames)|Suppressed: |Node\.js v0"
@@ -77,7 +77,7 @@ def part_of(zeroed: str) -> Part:
 
 
 def unfold(record: Record) -> list[Record]:
-    """Return the lines of a trace that came as one message. All have its number and its header."""
+    """Split a trace that arrived as one message into lines. All keep its line number and header."""
     pieces: list[str] = []
     for piece in _BREAK.split(record.message):
         is_python = piece.startswith('  File "') and "#012" not in record.message

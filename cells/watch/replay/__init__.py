@@ -1,1 +1,1 @@
-"""The whole watch on recorded files, in their own time."""
+"""Replaying recorded files through the whole watch, on a clock that follows their timestamps."""

@@ -1,4 +1,4 @@
-"""Playing files to a real council and gate, on a clock that follows the lines. Nothing is sent."""
+"""Replaying files to a real council and gate, on a clock that follows the lines. Nothing is sent."""
 
 from collections.abc import Callable
 from itertools import chain, islice
@@ -55,7 +55,7 @@ class Collect(Message):
 
 
 class Stage(Cell):
-    """Stands where the sentinel and the sinks would."""
+    """Replaces the sentinel and the sinks: injects flags, and collects the results."""
 
     emits = (Flag, Recovered)
 
@@ -72,8 +72,8 @@ class Stage(Cell):
         ctx.state.findings.append(finding)
 
     @handler
-    async def explained(self, news: Explained, ctx: Context[Heard]) -> None:
-        ctx.state.explained.append(news)
+    async def explained(self, explanation: Explained, ctx: Context[Heard]) -> None:
+        ctx.state.explained.append(explanation)
 
     @handler
     async def alert(self, alert: Alert, ctx: Context[Heard]) -> None:
@@ -81,15 +81,15 @@ class Stage(Cell):
 
     @handler
     async def collect(self, _: Collect, ctx: Context[Heard]) -> Heard:
-        heard = Heard(ctx.state.findings, ctx.state.alerts, ctx.state.explained)
+        results = Heard(ctx.state.findings, ctx.state.alerts, ctx.state.explained)
         ctx.state.findings, ctx.state.alerts, ctx.state.explained = [], [], []
-        return heard
+        return results
 
 
 def _root(params: Params) -> dict[str, Any]:
     cells = {name: {"type": name, "params": params.get(name, {})} for name in ("archive", "council", "gate")}
     cells["council"]["params"] = {**params.get("council", {}), "archive": "archive", "gate": "gate"}
-    # A slow model is stuck by the machine's clock, which says nothing about the files that are played.
+    # Stuck cells are detected by real time, so a slow model says nothing about the replayed files.
     cells["gate"]["params"] = {**params.get("gate", {}), "report_stuck": False}
     pairs = (
         ("stage", "council"),
@@ -102,16 +102,16 @@ def _root(params: Params) -> dict[str, Any]:
 
 
 class Player:
-    def __init__(self, files: list[str], params: Params, tell: Callable[[Event], None]) -> None:
+    def __init__(self, files: list[str], params: Params, on_event: Callable[[Event], None]) -> None:
         sentinel, exits = cell_of(Sentinel, "sentinel", params), Exits()
         self._recordings = [
             Recording(x, exits, sentinel.rules, sentinel.learn_lines) for x in dict.fromkeys(files)
         ]
-        self._params, self._tell = params, tell
+        self._params, self._on_event = params, on_event
         self._now = 0.0
-        self._read = Step("", 0, 0.0, ())
-        self._reached: dict[str, int] = {}
-        """The last line read of each file that has lines which the archive lacks."""
+        self._last_step = Step("", 0, 0.0, ())
+        self._unarchived: dict[str, int] = {}
+        """For each file with lines not yet archived, the last line read."""
 
     async def play(self) -> None:
         settle, first = seconds(cell_of(Gate, "gate", self._params).settle), None
@@ -119,28 +119,28 @@ class Player:
         head = list(islice(steps, 1))
         self._now = head[0].at if head else 0.0  # The daily patrol counts from the start.
         async with open_colony(root=_root(self._params), cells=[Stage], clock=lambda: self._now) as colony:
-            self._tell(await colony.ref("/council", WatchCouncil).ask(WatchCouncil.load, Load()))
+            self._on_event(await colony.ref("/council", WatchCouncil).ask(WatchCouncil.load, Load()))
             for number, step in enumerate(chain(head, steps), 1):
                 first = step.at if first is None else first
                 await self._advance(colony, step.at)
-                self._read, self._reached[step.source] = step, step.line
-                if step.said or number % _MAX_UNARCHIVED == 0:
+                self._last_step, self._unarchived[step.source] = step, step.line
+                if step.messages or number % _MAX_UNARCHIVED == 0:
                     await self._archive(colony)
-                for message in step.said:
+                for message in step.messages:
                     if isinstance(message, Flag):
                         message = filesystems.place(message, {}, [])
-                        self._tell(message)
+                        self._on_event(message)
                     await colony.tell("/stage", message)
-                if step.said:
+                if step.messages:
                     await self._listen(colony)
             last = self._now
-            # Long enough for the last lines to be judged and sent; no longer, for what came after is unknown.
+            # Run just long enough to judge and send the last lines. What happened after them is unknown.
             await self._advance(colony, last + GATHER + max(settle + FOLLOW_UP, MERGE))
             await colony.flush()
             incidents = await colony.ledger.scan("/gate", INCIDENTS, limit=MAX_INCIDENTS)
         errors = [error for each in self._recordings for error in each.errors()]
         caveats = [each.caveat for each in self._recordings if each.caveat]
-        self._tell(
+        self._on_event(
             Ended(
                 sum(each.lines for each in self._recordings), first or last, last, caveats, incidents, errors
             )
@@ -154,11 +154,11 @@ class Player:
         self._now = max(self._now, until)
 
     async def _archive(self, colony: Colony) -> None:
-        """Give the archive what has been read, before anything runs that could ask it."""
-        if not self._reached:
+        """Archive the lines read so far, before anything runs that could query the archive."""
+        if not self._unarchived:
             return
         for recording in self._recordings:
-            line = self._reached.pop(recording.source, 0)
+            line = self._unarchived.pop(recording.source, 0)
             for lines in recording.take_lines(line):
                 await colony.tell("/archive", lines)
             if values := list(recording.take_samples(line)):
@@ -166,14 +166,17 @@ class Player:
         await colony.wait_idle()
 
     async def _listen(self, colony: Colony) -> None:
+        """Wait until the colony is idle, then report its new findings and alerts."""
         await colony.wait_idle()
-        heard = await colony.ref("/stage", Stage).ask(Stage.collect, Collect())
-        causes = {name_of(each.flag): each for each in heard.explained}
-        for finding in heard.findings:
-            if news := causes.get(name_of(finding.flag)):  # Show the seats' cause, and not code's as well.
-                finding = changed(finding, investigation=news.investigation)
-            self._tell(finding)
-        for news in heard.explained:
-            self._tell(news)
-        for alert in heard.alerts:
-            self._tell(Delivery(alert, self._read.source, self._read.line))
+        results = await colony.ref("/stage", Stage).ask(Stage.collect, Collect())
+        causes = {name_of(each.flag): each for each in results.explained}
+        for finding in results.findings:
+            if explanation := causes.get(
+                name_of(finding.flag)
+            ):  # Show the seats' cause, not the rule-based one.
+                finding = changed(finding, investigation=explanation.investigation)
+            self._on_event(finding)
+        for explanation in results.explained:
+            self._on_event(explanation)
+        for alert in results.alerts:
+            self._on_event(Delivery(alert, self._last_step.source, self._last_step.line))

@@ -1,4 +1,4 @@
-"""What a replay prints: a running account and a summary, or JSON."""
+"""A replay's output: each event as it happens and then a summary, or JSON."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -52,10 +52,10 @@ class Report:
                 self._end = event
                 for caveat in event.caveats:
                     typer.echo(printable(caveat), err=True)
-        for line in self._account(event) if self._narrate else ():
+        for line in self._describe(event) if self._narrate else ():
             typer.echo(line)
 
-    def _account(self, event: Event) -> Iterator[str]:
+    def _describe(self, event: Event) -> Iterator[str]:
         match event:
             case Ready(footprints, skills):
                 for each in footprints:
@@ -87,7 +87,7 @@ class Report:
             yield f"{finding.reason.capitalize()}: {printable(finding.flag.summary)}"
         elif votes or finding.reopened:
             yield from (f"{head}, on line {finding.flag.line}", *(votes if self._votes else ()))
-        # That of a warning is in its alert. A critical alert does not wait for it.
+        # A warning's alert includes the investigation. A critical alert is sent before it is ready.
         is_critical = finding.flag.severity == "critical" and finding.flag.floor == "alert"
         if (found := finding.investigation) and is_critical and finding.flag.key not in self._explained:
             self._explained.add(finding.flag.key)

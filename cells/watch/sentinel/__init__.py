@@ -1,1 +1,1 @@
-"""The cheap, continuous part that flags too much on purpose."""
+"""The sentinel: cheap, continuous detection. It flags too much on purpose; the council filters."""

@@ -1,7 +1,7 @@
-"""Holding back what a log's old lines lead to, until the lines after them have been read too. No I/O.
+"""Buffering the flags from a log's backlog until the whole backlog has been read. No I/O.
 
-After downtime a log may tell of a fault, and a thousand lines later of its end. Only then is it known
-which faults are live, and should go first.
+After downtime a log may show a fault, and its recovery a thousand lines later. Only at the end is it known
+which faults are still active and should be sent first.
 """
 
 from collections.abc import Iterator
@@ -12,23 +12,23 @@ from cells.alerts.messages import Flag, Recovered, changed, weight
 
 PAUSE = 3.0
 """A log that has sent nothing for this long has been read to its end."""
-_LONGEST = 300.0
+_MAX_HOLD_SECONDS = 300.0
 _MAX_HELD = 200
-_FRESH = 30.0
+_MAX_LIVE_AGE = 30.0
 _FEW_LINES = 100
 
 
 def is_live(age: float, lines: int, since_last: float) -> bool:
-    """Whether a batch was read as it was written. `age` is that of its last line.
+    """Whether a batch was read as it was written. `age` is the age of its last line.
 
-    A log in another time zone always looks old. But a reader that waited, and found little, is at the end.
+    A log in another time zone always looks old. So a small batch that came after a wait also counts as live.
     """
-    return age < _FRESH or (lines < _FEW_LINES and 0.9 <= since_last <= 60)
+    return age < _MAX_LIVE_AGE or (lines < _FEW_LINES and 0.9 <= since_last <= 60)
 
 
 class Backlog(Struct):
     sources: dict[str, float] = {}
-    """The logs that are being caught up with, each with the time of its last batch."""
+    """The logs whose backlog is still being read, each with the time of its last batch."""
     since: float = 0.0
     flags: list[Flag] = []
     recoveries: list[Recovered] = []
@@ -53,10 +53,12 @@ class Backlog(Struct):
 
     def is_due(self, now: float) -> bool:
         held = len(self.flags) + len(self.recoveries)
-        return not self.sources or held >= _MAX_HELD or (held > 0 and abs(now - self.since) >= _LONGEST)
+        return (
+            not self.sources or held >= _MAX_HELD or (held > 0 and abs(now - self.since) >= _MAX_HOLD_SECONDS)
+        )
 
     def release(self) -> Iterator[Flag | Recovered]:
-        """Yield what is over, and then what is live, the gravest and latest first."""
+        """Yield the faults that have ended, then the active ones, most severe and newest first."""
         flags, recoveries, self.flags, self.recoveries = self.flags, self.recoveries, [], []
         yield from recoveries
         yield from (flag for flag in flags if flag.ended)

@@ -1,4 +1,4 @@
-"""The sentinel: its judges, with their memory in tables."""
+"""The sentinel cell: runs the detectors on lines and readings, and stores their state in tables."""
 
 import hashlib
 import math
@@ -11,10 +11,9 @@ from cells.alerts.conditions import Failing, Sense, stop_watching, take_reading
 from cells.alerts.keys import service_key, source_key, this_host
 from cells.alerts.messages import Flag, Ping, Reading, Readings, Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel import filesystems
 from cells.watch.sentinel.backlog import PAUSE, Backlog, is_live
 from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.filesystems import Filesystems
+from cells.watch.sentinel.filesystems import DISK_FULL, Filesystems
 from cells.watch.sentinel.logs import LogJudge, Memory
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.rules import Rule
@@ -32,10 +31,10 @@ class Log(Struct):
     memory: Memory = field(default_factory=Memory)
     read_at: float = 0.0
     skew: float | None = None
-    """How far its times were ahead of the clock, when its lines were last read as they were written."""
+    """How far the log's timestamps were ahead of the clock when it was last read live."""
 
     def time(self, now: float) -> float:
-        """Return what the log would write as the time."""
+        """Return the current time on the log's own clock."""
         last = self.memory.place.at or now
         return last + max(now - self.read_at, 0) if self.skew is None else now + self.skew
 
@@ -59,7 +58,7 @@ _SERIES = Table("series", Samples, key="name")
 class Watchful(State):
     exits: Exits = field(default_factory=Exits)
     sources: dict[str, str] = {}
-    """Each with the cell that reads it."""
+    """Maps each source to the cell that reads it."""
     sampled: dict[str, float] = {}
     backlog: Backlog = field(default_factory=Backlog)
     filesystems: Filesystems = field(default_factory=Filesystems)
@@ -85,17 +84,17 @@ class Sentinel(Cell):
         log = await ctx.table(_LOGS).get(source) or Log(source)
         judge, now = self._judge(log, ctx, this_host() if lines.live else ""), ctx.now()
         batch = judge.read(lines)
-        for number in {gist.page for _, gist in batch}:
+        for number in {features.page for _, features in batch}:
             if page := await pages.get(f"{number} {source}"):
                 judge.pages[number] = page.templates
-        written, behind = log.memory.place.at or now, ctx.state.backlog.sources
+        written, catching_up = log.memory.place.at or now, ctx.state.backlog.sources
         live = is_live(now - written, len(batch), now - log.read_at)
-        if not live or source in behind:
-            behind[source] = now
-        await _pass_on(source, judge.judge(batch, lines), ctx)
+        if not live or source in catching_up:
+            catching_up[source] = now
+        await _emit_or_hold(source, judge.judge(batch, lines), ctx)
         if live:
             log.skew = written - now
-            behind.pop(source, None)
+            catching_up.pop(source, None)
         _release(ctx)
         for number, templates in judge.pages.items():
             pages.put(Page(f"{number} {source}", templates))
@@ -106,36 +105,36 @@ class Sentinel(Cell):
         ctx.table(SENSES).put(sense)
 
     @handler
-    async def sense(self, look: Readings, ctx: Context[Watchful]) -> None:
-        now, listed = ctx.now(), {reading.source for reading in look.readings}
+    async def sense(self, report: Readings, ctx: Context[Watchful]) -> None:
+        now, listed = ctx.now(), {reading.source for reading in report.readings}
         for source, cell in list(ctx.state.sources.items()):
             if cell == ctx.sender and source not in listed:
                 await self._forget(source, ctx)
-        for reading in look.readings:
+        for reading in report.readings:
             sense = await self._sense(reading.source, ctx)
-            # After a gap in the looks, the lines that were written meanwhile may be yet to come.
-            unbroken = not (sense.blind or reading.blind) and now - sense.looked <= 2 * look.every + 60
-            sense.every = look.every
+            # After a gap in the readings, lines written during the gap may not have arrived yet.
+            no_gap = not (sense.blind or reading.blind) and now - sense.looked <= 2 * report.every + 60
+            sense.every = report.every
             _join_full_disk(sense, reading, ctx)
             _emit(ctx, take_reading(sense, reading, this_host(), now))
             if reading.samples and abs(now - ctx.state.sampled.get(reading.source, 0)) >= SAMPLE_PERIOD - 5:
                 ctx.state.sampled[reading.source] = now
                 await self._sample(sense, reading, ctx)
-            if unbroken and reading.source not in ctx.state.backlog.sources:
+            if no_gap and reading.source not in ctx.state.backlog.sources:
                 await self._tick(reading.source, ctx)
             ctx.table(SENSES).put(sense)
 
     @handler
     async def _caught_up(self, _: CaughtUp, ctx: Context[Watchful]) -> None:
-        behind = ctx.state.backlog.sources
-        for source in [source for source, at in behind.items() if abs(ctx.now() - at) >= PAUSE]:
+        catching_up = ctx.state.backlog.sources
+        for source in [source for source, at in catching_up.items() if abs(ctx.now() - at) >= PAUSE]:
             await self._tick(source, ctx)
-            del behind[source]
+            del catching_up[source]
         _release(ctx)
 
     @handler
     async def _started(self, _: Started, ctx: Context[Watchful]) -> None:
-        """A backlog that a restart cut short goes on."""
+        """Resume a backlog that a restart interrupted."""
         backlog = ctx.state.backlog
         backlog.sources, backlog.since = dict.fromkeys(backlog.sources, ctx.now()), ctx.now()
         _release(ctx)
@@ -148,10 +147,10 @@ class Sentinel(Cell):
         return LogJudge(log.source, log.memory, ctx.state.exits, self.rules, self.learn_lines, host)
 
     async def _tick(self, source: str, ctx: Context[Watchful]) -> None:
-        """A log that can be read and has nothing to say still shows that a fault has stopped."""
+        """Advance a readable log's clock without new lines, so that recoveries are still detected."""
         if log := await ctx.table(_LOGS).get(source):
             before, log.read_at = msgpack.encode(log), min(log.read_at, ctx.now())
-            await _pass_on(source, self._judge(log, ctx, this_host()).tick(log.time(ctx.now())), ctx)
+            await _emit_or_hold(source, self._judge(log, ctx, this_host()).tick(log.time(ctx.now())), ctx)
             if msgpack.encode(log) != before:
                 ctx.table(_LOGS).put(log)
 
@@ -159,24 +158,26 @@ class Sentinel(Cell):
         sources = ctx.state.sources
         if len(source) > 1000 or (source not in sources and len(sources) >= MAX_SOURCES):
             raise ValueError(
-                f"a sentinel takes {MAX_SOURCES:,} sources, with names of up to 1,000 characters"
+                f"a sentinel takes at most {MAX_SOURCES:,} sources, with names of up to 1,000 characters"
             )
         sense = await ctx.table(SENSES).get(source) or Sense(source, "")
         sense.cell = sources[source] = ctx.sender or ""
         return sense
 
     async def _sample(self, sense: Sense, reading: Reading, ctx: Context[Watchful]) -> None:
-        from cells.watch.sentinel.metrics import SeriesJudge  # It brings numpy, which logs do not need.
+        from cells.watch.sentinel.metrics import SeriesJudge  # Lazy: logs do not need numpy.
 
         table = ctx.table(_SERIES)
         for name, value in list(reading.samples.items())[:MAX_SERIES_A_SOURCE]:
             if not math.isfinite(value):
                 continue
-            judge = SeriesJudge(sense.source, name, [x.data for x in await _pages(sense.source, name, ctx)])
+            judge = SeriesJudge(
+                sense.source, name, [x.data for x in await _series_pages(sense.source, name, ctx)]
+            )
             if flag := judge.judge(0, ctx.now(), value):
                 ctx.emit(flag)
-            place, data = judge.last_page()
-            table.put(Samples(f"{_series_key(sense.source, name)}{place}", data))
+            slot, data = judge.last_page()
+            table.put(Samples(f"{_series_key(sense.source, name)}{slot}", data))
             sense.series = [*(each for each in sense.series if each != name), name]
             if len(sense.series) > MAX_SERIES_A_SOURCE:
                 await _forget_series(sense.source, sense.series.pop(0), ctx)
@@ -194,11 +195,11 @@ class Sentinel(Cell):
         ctx.state.sampled.pop(source, None)
 
 
-async def _pass_on(source: str, messages: Iterable[Flag | Recovered], ctx: Context[Watchful]) -> None:
-    """Send on what a log's lines lead to, or hold it until the log's backlog has been read."""
+async def _emit_or_hold(source: str, messages: Iterable[Flag | Recovered], ctx: Context[Watchful]) -> None:
+    """Emit a log's flags and recoveries, or buffer them until its backlog has been read."""
     backlog = ctx.state.backlog
     for message in messages:
-        if isinstance(message, Flag) and message.kind == filesystems.KIND:
+        if isinstance(message, Flag) and message.kind == DISK_FULL:
             message = ctx.state.filesystems.place(message, *await _disks(message.host, ctx))
         if source in backlog.sources:
             backlog.hold(message, ctx.now())
@@ -225,7 +226,7 @@ async def _disks(host: str, ctx: Context[Watchful]) -> tuple[dict[str, str], lis
     for source in ctx.state.sources if here else ():
         if source.startswith("disk:") and (sense := await ctx.table(SENSES).get(source)):
             mount = source.removeprefix("disk:")
-            failing = sense.failing.get(name := f"{filesystems.KIND} {mount}")
+            failing = sense.failing.get(name := f"{DISK_FULL} {mount}")
             keys[mount] = failing.key if failing else source_key(source, name)
             full += [mount] if failing else []
     return keys, full
@@ -234,8 +235,8 @@ async def _disks(host: str, ctx: Context[Watchful]) -> tuple[dict[str, str], lis
 def _join_full_disk(sense: Sense, reading: Reading, ctx: Context[Watchful]) -> None:
     for check in reading.checks:
         name = f"{check.kind} {check.subject}"
-        fills = check.kind == filesystems.KIND and check.failing and name not in sense.failing
-        if fills and (key := ctx.state.filesystems.claim(this_host(), ctx.now())):
+        fills = check.kind == DISK_FULL and check.failing and name not in sense.failing
+        if fills and (key := ctx.state.filesystems.adopt_key(this_host(), ctx.now())):
             sense.failing[name] = Failing(key)
 
 
@@ -243,7 +244,7 @@ def _series_key(source: str, name: str) -> str:
     return hashlib.sha256(f"{source}\n{name}".encode()).hexdigest()[:20]
 
 
-async def _pages(source: str, name: str, ctx: Context[Watchful]) -> list[Samples]:
+async def _series_pages(source: str, name: str, ctx: Context[Watchful]) -> list[Samples]:
     from cells.watch.sentinel.metrics import PAGES
 
     key = _series_key(source, name)
@@ -251,7 +252,7 @@ async def _pages(source: str, name: str, ctx: Context[Watchful]) -> list[Samples
 
 
 async def _forget_series(source: str, name: str, ctx: Context[Watchful]) -> None:
-    for row in await _pages(source, name, ctx):
+    for row in await _series_pages(source, name, ctx):
         ctx.table(_SERIES).delete(row.name)
 
 

@@ -1,7 +1,7 @@
-"""Containers that restart again and again, as Docker, containerd and Podman show it in the host's log.
+"""Detecting container restart loops from the lines of Docker, containerd and Podman in the host's log.
 
-Most of these lines give no exit code, and a container that is stopped on purpose writes the same ones.
-So the evidence is that one and the same container ends many times, and is started again at once.
+Most of these lines have no exit code, and a container that is stopped on purpose writes the same ones. So the
+evidence is that the same container exits many times, and is restarted immediately.
 """
 
 import re
@@ -14,9 +14,9 @@ from cells.watch.reading.records import Record
 
 MAX_CONTAINERS = 128
 _HOUR = 3600.0
-_ONE_END = 2.0
+_SAME_EXIT_SECONDS = 2.0
 # Docker waits a minute at most before a restart.
-_AT_ONCE = 90.0
+_MAX_RESTART_DELAY = 90.0
 _FAST_ENDS, _FAST_WITHIN = 5, 600.0
 _SLOW_ENDS = 8
 
@@ -71,7 +71,7 @@ def container_event_in(record: Record) -> ContainerEvent | None:
 class Container(Struct, omit_defaults=True):
     ends: list[float] = []
     crashes: list[float] = []
-    """The ends of which the engine said that they were failures."""
+    """The exits that the engine reported as failures."""
     restarts: int = 0
     """How many of `ends` were seen to be followed by a start."""
     started: float = 0.0
@@ -81,30 +81,30 @@ class Containers(Struct):
     known: dict[str, Container] = {}
 
     def note(self, record: Record, event: ContainerEvent) -> list[float]:
-        """Return the times at which the container ended, if this line adds one and they make a loop."""
+        """Return the container's exit times, if this line adds one and they form a loop."""
         key, at = service_key(record.host, event.id), record.at
-        this = self.known.pop(key, None) or Container()
+        container = self.known.pop(key, None) or Container()
         if event.change == "stopped":
             return []
         if event.change == "started":
-            if this.ends and at - this.ends[-1] <= _AT_ONCE:
-                this.restarts += this.started < this.ends[-1]
-                this.started, self.known[key] = at, this
+            if container.ends and at - container.ends[-1] <= _MAX_RESTART_DELAY:
+                container.restarts += container.started < container.ends[-1]
+                container.started, self.known[key] = at, container
             return []
-        self.known[key] = this
+        self.known[key] = container
         oldest = next(iter(self.known))
         if oldest != key and (len(self.known) > MAX_CONTAINERS or _is_stale(self.known[oldest], at)):
             del self.known[oldest]
-        times = this.crashes if event.change == "crashed" else this.ends
-        # Three programs tell of each end, perhaps in several logs.
-        if any(abs(at - each) < _ONE_END for each in times):
+        times = container.crashes if event.change == "crashed" else container.ends
+        # Three programs report each exit, perhaps in several logs.
+        if any(abs(at - each) < _SAME_EXIT_SECONDS for each in times):
             return []
         times[:] = [*(each for each in times[-59:] if abs(at - each) <= _HOUR), at]
         if event.change == "crashed":
             return times if len(times) >= 2 else []
         fast = len(times) >= _FAST_ENDS and at - times[-_FAST_ENDS] <= _FAST_WITHIN
-        slow = len(times) >= _SLOW_ENDS and this.restarts >= len(times) - 1
-        return times if (fast or slow) and not this.crashes[1:] else []
+        slow = len(times) >= _SLOW_ENDS and container.restarts >= len(times) - 1
+        return times if (fast or slow) and not container.crashes[1:] else []
 
 
 def _is_stale(container: Container, at: float) -> bool:

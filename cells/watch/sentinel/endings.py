@@ -1,4 +1,4 @@
-"""The lines with which the kernel and service managers say that a process ended, or began again."""
+"""Parsing the lines in which the kernel and service managers report exits, starts and stops."""
 
 import re
 from itertools import accumulate
@@ -45,7 +45,7 @@ class Ending(NamedTuple):
     event: Event
     name: str
     managed: bool
-    """The name is a service manager's, and not just that of a process."""
+    """The name is a service manager's name for the service, not just a process name."""
     pid: str
     cause: str
     form: int
@@ -57,12 +57,12 @@ class Ending(NamedTuple):
 
 
 class _Form(NamedTuple):
-    speakers: frozenset[str]
+    programs: frozenset[str]
     pattern: str
     cause: str = ""
     event: Event = "exit"
     variant: bool = False
-    """An exit writes this line or the one above, and never both."""
+    """One exit writes either this line or the previous one in `_FORMS`, never both."""
     down: bool = False
 
 
@@ -87,7 +87,7 @@ _FORMS = (
     ),
     _Form(_INIT, rf"{_UNIT}: A process of this unit has been killed by the OOM killer", OOM),
     _Form(_INIT, rf"{_UNIT}: systemd-oomd killed", OOM),
-    # 143 is how Java and shells end when they are asked to stop.
+    # Java and shells exit with 143 when they are asked to stop.
     _Form(_INIT, rf"{_UNIT}: [Mm]ain process exited, code=exited, status=(?:0|143)\b", event="clean_exit"),
     _Form(
         _INIT,
@@ -132,7 +132,7 @@ _FORMS = (
 # The kinds' numbers are stored with recent exits, so add a form at the end.
 _KINDS = accumulate(int(not form.variant) for form in _FORMS)
 _COMPILED = [(kind, form, re.compile(form.pattern).match) for kind, form in zip(_KINDS, _FORMS, strict=True)]
-_SPEAKERS = frozenset(name for form in _FORMS for name in form.speakers)
+_PROGRAMS = frozenset(name for form in _FORMS for name in form.programs)
 _ANY_FORM = re.compile("|".join(re.sub(r"\?P<\w+>", "?:", form.pattern) for form in _FORMS)).match
 
 
@@ -144,10 +144,10 @@ def ending_in(record: Record) -> Ending | None:
         if description and (prefix or record.program == "systemd"):
             return Ending(_VERBS[verb], description[:100], True, "", "", 0, described=True)
         return None
-    if record.program not in _SPEAKERS or not _ANY_FORM(record.message):
+    if record.program not in _PROGRAMS or not _ANY_FORM(record.message):
         return None
     for kind, form, match in _COMPILED:
-        if record.program in form.speakers and (found := match(record.message)):
+        if record.program in form.programs and (found := match(record.message)):
             parts = found.groupdict("")
             name = service_name(parts.get("unit") or parts["name"])
             signal = parts.get("signal") and f"signal {parts['signal']}"

@@ -1,7 +1,7 @@
-"""The share of a site's requests that fail, from its access log. No I/O.
+"""Detecting a high share of failed HTTP requests in a site's access log. No I/O.
 
-A site is followed from its first failure until it has had none for a while, so a healthy one costs nothing.
-What the client got wrong (4xx) counts neither way: scanners can neither raise the ratio nor hide it.
+A site is tracked from its first failure until it has had none for a while, so a healthy one costs nothing.
+Client errors (4xx) are not counted at all, so scanners can neither raise the ratio nor dilute it.
 """
 
 import re
@@ -23,7 +23,7 @@ from cells.words import counted, span
 
 MAX_SITES = 64
 _MINUTES = 10
-"""The ratio is taken over the last so many minutes in which there were requests."""
+"""The ratio covers this many of the most recent minutes that had requests."""
 _BAD_RATIO, _BAD_MINUTES, _LEAST_FAILURES = 0.1, 4, 5
 _GOOD_RATIO, _GOOD_TIME, _LEAST_SUCCESSES = 0.05, 300.0, 3
 _DAY = 86400.0
@@ -51,13 +51,13 @@ class Site(Struct):
     paths: list[int] = []
     """Hashes of the first segments of the paths that failed."""
     bad: float = 0.0
-    """When too many last failed."""
+    """When the failure ratio was last too high."""
     pause: float = 0.0
     """The longest time between two bad minutes."""
     served: int = 0
     """Successes since `bad`."""
     mended: bool = False
-    """Since `bad`, a path that had failed has worked. A static file that never failed proves nothing."""
+    """Since `bad`, a path that had failed has succeeded. A static file that never failed proves nothing."""
     since: float | None = None
     """When the failures that were flagged began."""
     failures: int = 0
@@ -66,7 +66,7 @@ class Site(Struct):
 
 
 def web_key(source: str, record: Record, file: str) -> str:
-    """A server's access log and its error log lie in one folder, and tell of one outage."""
+    """Return one key for a server's access log and error log: they share a folder and the same outage."""
     name = service_name(record.program)
     if name in NO_SERVICE:
         return source_key(str(PurePath(file or source).parent), "http")
@@ -85,7 +85,7 @@ class ErrorRatios:
             return None
         site = site or self._add(name, record, request, file)
         number = int(record.at // 60)
-        # A server writes a request when it ends, and may give the time at which it began.
+        # A server logs a request when it ends, but may log its start time, so times can be out of order.
         if not site.minutes or not 0 <= site.minutes[-1].number - number < _MINUTES:
             recent = [each for each in site.minutes[1 - _MINUTES :] if 0 < number - each.number < _DAY / 60]
             site.minutes = [*recent, Minute(number)]
@@ -93,7 +93,7 @@ class ErrorRatios:
         path = zlib.crc32(found[0].encode()) if found else 0
         if not failed:
             minute.served += 1
-            # A proxy redirects to HTTPS, or to a login, with no backend behind it.
+            # Redirects prove nothing: a proxy sends them, to HTTPS or a login, even if the backend is down.
             if request.status < 300 or request.status == 304:
                 site.served += 1
                 site.mended |= path in site.paths
@@ -120,15 +120,15 @@ class ErrorRatios:
         site.pause = 60.0 * max(later.number - each.number for each, later in pairwise(bad))
         return self._flag(site)
 
-    def endings(self, at: float) -> Iterator[Flag | Recovered]:
+    def check_recovery(self, at: float) -> Iterator[Flag | Recovered]:
         for name, site in list(self._sites.items()):
             if site.since is None:
                 if not any(each.failed for each in site.minutes) or abs(at - site.record.at) > _DAY:
                     del self._sites[name]
                 continue
             good_for = at - site.bad
-            is_well = site.served >= _LEAST_SUCCESSES and (site.mended or good_for >= _DAY)
-            has_recovered = is_well and good_for >= min(max(_GOOD_TIME, 2 * site.pause), 3600)
+            is_healthy = site.served >= _LEAST_SUCCESSES and (site.mended or good_for >= _DAY)
+            has_recovered = is_healthy and good_for >= min(max(_GOOD_TIME, 2 * site.pause), 3600)
             if site.failures > site.told_failures and has_recovered:
                 yield self._flag(site)
             if has_recovered:
@@ -141,7 +141,7 @@ class ErrorRatios:
                 yield Recovered(site.key, at, summary, facts=[_fact(site)])
 
     def flush(self, at: float) -> Iterator[Flag]:
-        """Bring the counts up to date, of sites whose failures have paused."""
+        """Update the counts of sites whose failures have paused."""
         for site in self._sites.values():
             if site.since is not None and site.failures > site.told_failures and at - site.record.at >= 60:
                 yield self._flag(site)
@@ -157,7 +157,7 @@ class ErrorRatios:
 
     def _flag(self, site: Site) -> Flag:
         assert site.since is not None
-        failing = [place for place, each in enumerate(site.minutes) if each.failed]
+        failing = [index for index, each in enumerate(site.minutes) if each.failed]
         total = _sum(site.minutes[failing[0] : failing[-1] + 1] if failing else [])
         share = f"{total.failed / (total.failed + total.served):.0%} of requests" if failing else "requests"
         summary = (

@@ -1,7 +1,7 @@
-"""Making one flag of a multi-line event. No I/O.
+"""Making one flag from a multi-line event. No I/O.
 
-Rules see every line of it. If they find nothing, its telling line is judged once the event has been read.
-Lines that come a batch later only add frames to the flag, with a count of 0.
+Rules see every line of the event. If none matches, its key line (`Event.telling`) is judged once the event
+has been read. Lines that arrive in a later batch only add frames to the flag, with a count of 0.
 """
 
 import zlib
@@ -19,7 +19,7 @@ _HIDDEN = ""
 
 
 def with_frames(span: Span, record: Record, ruled: list[Flag | Recovered]) -> Iterator[Flag | Recovered]:
-    """Yield what the rules make of one of its lines, unless an earlier line has said the same."""
+    """Yield the rules' results for one line, with the event's frames. Skip repeats within the event."""
     event = span.event
     if not ruled and (record is event.telling or record.text == event.frames[0].text):
         event.ruled.append(_HIDDEN)
@@ -36,20 +36,20 @@ def with_frames(span: Span, record: Record, ruled: list[Flag | Recovered]) -> It
 def conclude(
     source: str, span: Span, judge: Callable[[Record, Gist, Event | None], list[Flag]]
 ) -> list[Flag]:
-    """Call it at the last line that the batch has of the event."""
+    """Return the event's flags. Call it at the event's last line in the batch."""
     event, earlier, flags = span.event, span.event.flag, []
     if event.unfinished and span.open and not event.ruled:
         return []
     if not (event.ruled or event.judged):
         is_one_line = len(event.frames) == 1 and not event.traced
         whole = None if is_one_line else event
-        flags = judge(event.telling, span.gist, whole) if span.gist else [broken_off(source, event)]
+        flags = judge(event.telling, span.features, whole) if span.features else [broken_off(source, event)]
     event.judged = True
-    for place, flag in enumerate(flags):
+    for index, flag in enumerate(flags):
         if earlier and flag.kind == earlier.kind:
-            flags[place] = changed(flag, key=earlier.key, fact=earlier.fact, count=0)
+            flags[index] = changed(flag, key=earlier.key, fact=earlier.fact, count=0)
         if flag.kind == "new_error":
-            event.flag = flags[place]
+            event.flag = flags[index]
     if earlier and not (flags or span.told) and len(earlier.quotes) < len(event.frames):
         quotes = event.quotes(earlier.quotes[-1] if event.ruled else None)
         event.flag = changed(earlier, quotes=quotes, count=0)
@@ -58,10 +58,10 @@ def conclude(
 
 
 def broken_off(source: str, event: Event) -> Flag:
-    """A trace whose last line never came is still an error. No template is at hand for it."""
+    """Flag a trace whose last line never came. It is still an error, but has no template."""
     record, text = event.telling, headline(event.telling.message)
-    name, mark = service_name(record.program), f"{zlib.crc32(text.encode()):08x}"
+    name, checksum = service_name(record.program), f"{zlib.crc32(text.encode()):08x}"
     summary = f"{name}: {text}" if name else text
-    claim = Claim("new_error", name or text, "warning", summary, fact=f"new_error {mark}")
-    flag = flag_of(source, record, key_of(source, record, mark), claim, event.quotes())
+    claim = Claim("new_error", name or text, "warning", summary, fact=f"new_error {checksum}")
+    flag = flag_of(source, record, key_of(source, record, checksum), claim, event.quotes())
     return changed(flag, file=event.file)

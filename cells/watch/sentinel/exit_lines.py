@@ -1,8 +1,8 @@
-"""Telling which lines belong to one exit.
+"""Grouping the log lines that belong to one process exit.
 
 One exit writes several lines, perhaps into several logs and under two names: the kernel knows the process,
-and systemd the unit. A line joins an exit that has its process id, or else a recent exit of its service
-that still lacks that kind of line from that log. Otherwise it is a new exit.
+and systemd the unit. A line joins an exit that has its process id, or else a recent exit of its service that
+still lacks that kind of line from that log. Otherwise it is a new exit.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from cells.watch.reading.records import Record
 from cells.watch.sentinel.endings import OOM, SIGNAL, Ending
 from cells.watch.sentinel.flags import quote
 
-_ONE_EXIT = 60.0
+_SAME_EXIT_SECONDS = 60.0
 _SAME_INSTANT = 2.0
 _COMM_LENGTH = 15
 
@@ -31,7 +31,7 @@ class Exit(Struct):
     forms: list[tuple[str, int]] = []
     quotes: list[Quote] = []
     over: bool = False
-    """A service manager has spoken of it, so no more processes are dying with it."""
+    """A service manager has reported it, so no more processes will join it."""
     down: bool = False
     """The service itself has ended, and not just one of its processes."""
 
@@ -49,8 +49,10 @@ class Exit(Struct):
 
 
 def same_exit(recent: Sequence[Exit], source: str, record: Record, ending: Ending) -> Exit | None:
-    key, here = service_key(record.host, ending.name), service_key(record.host, "")
-    near = [x for x in recent if abs(record.at - x.at) <= _ONE_EXIT and x.key.startswith(here)]
+    key, host_prefix = service_key(record.host, ending.name), service_key(record.host, "")
+    near = [
+        x for x in recent if abs(record.at - x.at) <= _SAME_EXIT_SECONDS and x.key.startswith(host_prefix)
+    ]
     near.sort(key=lambda each: abs(record.at - each.at))
     lacking = [each for each in near if (source, ending.form) not in each.forms]
     for each in lacking:

@@ -1,12 +1,12 @@
-"""Services, jobs and containers that fail, and when each has recovered. No I/O.
+"""Detecting crashes, crash loops and failed jobs of services and containers, and their recoveries. No I/O.
 
 | Kind | Begins with | Ends with |
 |---|---|---|
 | `exit` | A daemon dies | It is started again |
-| `job_failed` | A job fails, or a daemon fails to start | It runs to a good end, or it starts |
+| `job_failed` | A job fails, or a daemon fails to start | It runs successfully, or it starts |
 | `crash_loop` | Repeated abnormal exits within an hour | It has been running for an hour |
 
-A death is flagged at once. If a restart follows, the gate hears of the recovery before it sends anything.
+A crash is flagged at once. If a restart follows, the gate gets the recovery before it sends anything.
 """
 
 from collections.abc import Iterator
@@ -25,16 +25,14 @@ from cells.words import span
 
 WINDOW = 3600.0
 TRIAL = 300.0
-"""How long a service must run to have recovered, where its start alone shows too little."""
-_LATE = 240.0
+"""How long a service must run to count as recovered, when a start alone is not enough."""
+_LATE_START_SECONDS = 240.0
 _FORGET_AFTER = 7 * 86400.0
 _MAX_EXITS = 128
 _MAX_EXITS_A_SERVICE = 10
 _MAX_SERVICES = 256
 _FACT = "failing"
-"""The three kinds are one fact, so that a loop replaces the death that began it."""
-
-Said = Iterator[Flag | Recovered]
+"""The three kinds share one fact, so that a crash loop replaces the exit that began it."""
 
 
 class Trouble(Struct):
@@ -47,7 +45,7 @@ class Trouble(Struct):
     lasting: bool = False
     """The gate waits for a recovery, so this must not be forgotten."""
     on_trial: bool = False
-    """To start again is not yet to recover."""
+    """A restart is not enough: it must run for a while to count as recovered."""
 
 
 class Exits(Struct):
@@ -57,7 +55,7 @@ class Exits(Struct):
     containers: Containers = field(default_factory=Containers)
 
     def note(self, source: str, record: Record, ending: Ending) -> list[Flag | Recovered] | None:
-        """Return None if it cannot be told which service the line is about."""
+        """Return None if the line's service cannot be identified."""
         if (name := self.units.find(record, ending)) is None:
             return None
         key = service_key(record.host, name)
@@ -67,11 +65,11 @@ class Exits(Struct):
         if ending.event == "gave_up":
             return [self._gave_up(source, record, key, unit)]
         trouble = self.troubles.get(key)
-        # Another log may tell of an old start after this one has told of a later exit.
+        # Another log may report an old start after this one has reported a later exit.
         if trouble and record.at < trouble.last and source != trouble.source:
             return []
-        if (good_news := self._change(record, ending, key, unit, trouble)) and trouble:
-            return [self._recover(key, record.at, good_news)]
+        if (recovery_text := self._change(record, ending, key, unit, trouble)) and trouble:
+            return [self._recover(key, record.at, recovery_text)]
         return []
 
     def note_container(self, source: str, record: Record, event: ContainerEvent) -> list[Flag | Recovered]:
@@ -81,35 +79,35 @@ class Exits(Struct):
             trouble.running, trouble.last = event.change == "started", record.at
         if not ends:
             return []
-        self._trouble(key, source, record.at, event.name, looping=True)
+        self._record_failure(key, source, record.at, event.name, looping=True)
         code = f" (exit code {event.code})" if event.code else ""
         summary = (
             f"{event.name} keeps restarting: it ended {len(ends)} times in {span(ends[-1] - ends[0])}{code}"
         )
         return [_crash_loop(source, record, event.name, summary, [quote(record)])]
 
-    def put_on_trial(self, key: str) -> None:
+    def require_stable_run(self, key: str) -> None:
         """Keep a restart from ending the incident before it is sent."""
         if trouble := self.troubles.get(key):
             trouble.on_trial = True
 
     def recoveries(self, source: str, now: float) -> Iterator[Recovered]:
-        """Yield what has been running for long enough. Silence alone is no recovery."""
+        """Yield recoveries of services that have run for long enough. Silence alone is not a recovery."""
         for key, trouble in list(self.troubles.items()):
             if trouble.source != source:
                 continue
             if trouble.running and now - trouble.last > (WINDOW if trouble.looping else TRIAL):
-                said = "has not crashed for an hour" if trouble.looping else "is running again"
-                yield self._recover(key, now, said)
+                text = "has not crashed for an hour" if trouble.looping else "is running again"
+                yield self._recover(key, now, text)
             elif not (trouble.lasting or trouble.looping) and now - trouble.last > _FORGET_AFTER:
                 del self.troubles[key]
 
-    def _recover(self, key: str, at: float, said: str) -> Recovered:
-        return Recovered(key, at, f"{self.troubles.pop(key).name} {said}", facts=[_FACT])
+    def _recover(self, key: str, at: float, text: str) -> Recovered:
+        return Recovered(key, at, f"{self.troubles.pop(key).name} {text}", facts=[_FACT])
 
     def _change(self, record: Record, ending: Ending, key: str, unit: Unit, trouble: Trouble | None) -> str:
-        """Follow a start or a stop. Return what to say, if that ends the trouble."""
-        at, running, good_news = record.at, False, ""
+        """Record a start or a stop. Return the recovery's text if it ends the failure, or else ""."""
+        at, running, recovery_text = record.at, False, ""
         match ending.event:
             case "starting":
                 unit.starting, unit.stopping, unit.began = True, None, at
@@ -118,30 +116,30 @@ class Exits(Struct):
             case "stopping":
                 unit.stopping, unit.succeeded = at, unit.succeeded if unit.oneshot else None
             case "stopped":
-                good_news = self._stopped(at, key, unit)
+                recovery_text = self._stopped(at, key, unit)
             case "deactivated" if unit.was_asked_to_stop(at):
                 pass
             case "deactivated" | "finished":
                 unit.oneshot |= ending.event == "finished"
                 if unit.is_job or not unit.restarted:
                     unit.succeed(at)
-                    good_news = "has run successfully" * unit.is_job
+                    recovery_text = "has run successfully" * unit.is_job
             case "restarting":
                 unit.restarted, unit.late, unit.stopping = True, False, None
                 unit.succeeded = unit.succeeded if unit.oneshot else None
                 running = unit.may_be_a_daemon and not unit.starting
             case _:
-                unit.late = bool(trouble and not unit.restarted and at - trouble.last >= _LATE)
+                unit.late = bool(trouble and not unit.restarted and at - trouble.last >= _LATE_START_SECONDS)
                 unit.starting, unit.stopping, unit.began = False, None, at
                 running = unit.may_be_a_daemon
         if trouble:
             trouble.running, trouble.last = running, at if running else trouble.last
             if running and not (trouble.looping or trouble.on_trial or unit.late or unit.is_job):
                 return "was started again"
-        return good_news
+        return recovery_text
 
     def _stopped(self, at: float, key: str, unit: Unit) -> str:
-        """Where a stop is announced by description, it may turn out only now that an exit was asked for."""
+        """If a stop names its unit only by description, we may learn only now that an exit was requested."""
         if not unit.was_asked_to_stop(at) or unit.stopping is None:
             return ""
         if not unit.oneshot and unit.succeeded is not None and unit.succeeded >= unit.stopping:
@@ -157,40 +155,45 @@ class Exits(Struct):
         summary = f"{unit.name} kept failing, and {manager} has given up on it"
         if unit.oneshot or unit.is_incidental:
             unit.fail(record.at)
-            return self._failure(source, record, unit, "job_failed", summary, [quote(record)])
-        self._trouble(key, source, record.at, unit.name, looping=True)
+            return self._flag_failure(source, record, unit, "job_failed", summary, [quote(record)])
+        self._record_failure(key, source, record.at, unit.name, looping=True)
         return _crash_loop(source, record, unit.name, summary, [quote(record)])
 
-    def _exit(self, source: str, record: Record, ending: Ending, unit: Unit) -> Said:
+    def _exit(self, source: str, record: Record, ending: Ending, unit: Unit) -> Iterator[Flag | Recovered]:
         key, known = service_key(record.host, ending.name), same_exit(self.recent, source, record, ending)
         abnormal = ending.event == "exit" and not (unit.was_asked_to_stop(record.at) and ending.cause != OOM)
-        this = known or Exit(record.host, ending.name, ending.managed, record.at, ending.cause, abnormal)
-        this.add(source, record, ending)
-        news = known is None
+        current = known or Exit(record.host, ending.name, ending.managed, record.at, ending.cause, abnormal)
+        current.add(source, record, ending)
+        is_new = known is None
         if known is None:
-            self._remember(this)
-        elif ending.managed and not this.managed and this.key != key:
-            if (trouble := self.troubles.get(this.key)) and not trouble.looping:
-                yield self._recover(this.key, record.at, f"was a process of {ending.name}")
-            this.name, news = ending.name, True
-        this.managed |= ending.managed
-        if ending.down and abnormal and not this.down:
+            self._remember(current)
+        elif ending.managed and not current.managed and current.key != key:
+            if (trouble := self.troubles.get(current.key)) and not trouble.looping:
+                yield self._recover(current.key, record.at, f"was a process of {ending.name}")
+            current.name, is_new = ending.name, True
+        current.managed |= ending.managed
+        if ending.down and abnormal and not current.down:
             # Its status may have looked clean, but its manager now says that it failed.
-            this.down, this.abnormal, this.cause = True, True, this.cause or ending.cause
+            current.down, current.abnormal, current.cause = True, True, current.cause or ending.cause
             unit.fail(record.at)
-            news |= not (key in self.troubles and self.troubles[key].looping)
-        if news and this.abnormal:
-            yield self._count(source, record, this, unit)
+            is_new |= not (key in self.troubles and self.troubles[key].looping)
+        if is_new and current.abnormal:
+            yield self._flag_exit(source, record, current, unit)
         elif abnormal and (trouble := self.troubles.get(key)) and record.at >= trouble.last:
             trouble.running = False
 
-    def _remember(self, this: Exit) -> None:
-        own = [each for each in self.recent if each.key == this.key]
+    def _remember(self, current: Exit) -> None:
+        own = [each for each in self.recent if each.key == current.key]
         if len(own) >= _MAX_EXITS_A_SERVICE:
             self.recent.remove(own[0])
-        self.recent = [*(x for x in self.recent[-_MAX_EXITS:] if abs(this.at - x.at) <= 2 * WINDOW), this]
+        self.recent = [
+            *(x for x in self.recent[-_MAX_EXITS:] if abs(current.at - x.at) <= 2 * WINDOW),
+            current,
+        ]
 
-    def _trouble(self, key: str, source: str, at: float, name: str, *, looping: bool = False) -> Trouble:
+    def _record_failure(
+        self, key: str, source: str, at: float, name: str, *, looping: bool = False
+    ) -> Trouble:
         trouble = self.troubles.pop(key, Trouble(name, source, at))
         self.troubles[key] = trouble
         trouble.source, trouble.last, trouble.running = source, at, False
@@ -201,38 +204,42 @@ class Exits(Struct):
             ]
         return trouble
 
-    def _count(self, source: str, record: Record, this: Exit, unit: Unit) -> Flag:
-        run = [x for x in self.recent if x.abnormal and x.key == this.key and abs(this.at - x.at) <= WINDOW]
+    def _flag_exit(self, source: str, record: Record, current: Exit, unit: Unit) -> Flag:
+        run = [
+            x for x in self.recent if x.abnormal and x.key == current.key and abs(current.at - x.at) <= WINDOW
+        ]
         if unit.is_loop(len(run)):
-            self._trouble(this.key, source, record.at, this.name, looping=True)
+            self._record_failure(current.key, source, record.at, current.name, looping=True)
             took = span(max(each.at for each in run) - min(each.at for each in run))
             times = f"{len(run)}{' or more' if len(run) == _MAX_EXITS_A_SERVICE else ''} times in {took}"
             causes = ", ".join(list(dict.fromkeys(each.cause for each in run))[:3])
             quotes = [line for each in run[-3:] for line in each.quotes]
-            return _crash_loop(source, record, this.name, f"{this.name} died {times} ({causes})", quotes)
-        died, quotes = f"{this.name} died ({this.cause})", list(this.quotes)
-        if this.down and (unit.is_job or unit.starting):
-            again = f", {unit.failures} times in a row" if unit.failures > 1 and unit.is_job else ""
-            return self._failure(
-                source, record, unit, "job_failed", f"{this.name} failed ({this.cause}){again}", quotes
+            return _crash_loop(
+                source, record, current.name, f"{current.name} died {times} ({causes})", quotes
             )
-        if this.down:
-            return self._failure(source, record, unit, "exit", died, quotes)
-        self._trouble(this.key, source, record.at, this.name)
-        claim = _minor("oom_kill" if this.cause == OOM else "exit", this.name, died)
-        return flag_of(source, record, this.key, claim, quotes)
+        died, quotes = f"{current.name} died ({current.cause})", list(current.quotes)
+        if current.down and (unit.is_job or unit.starting):
+            again = f", {unit.failures} times in a row" if unit.failures > 1 and unit.is_job else ""
+            return self._flag_failure(
+                source, record, unit, "job_failed", f"{current.name} failed ({current.cause}){again}", quotes
+            )
+        if current.down:
+            return self._flag_failure(source, record, unit, "exit", died, quotes)
+        self._record_failure(current.key, source, record.at, current.name)
+        claim = _minor("oom_kill" if current.cause == OOM else "exit", current.name, died)
+        return flag_of(source, record, current.key, claim, quotes)
 
-    def _failure(
+    def _flag_failure(
         self, source: str, record: Record, unit: Unit, kind: str, summary: str, quotes: list[Quote]
     ) -> Flag:
         key, push = service_key(record.host, unit.name), unit.is_worth_a_push(record.at)
-        self._trouble(key, source, record.at, unit.name).lasting |= push
+        self._record_failure(key, source, record.at, unit.name).lasting |= push
         claim = Claim(kind, unit.name, "warning", summary, "alert", fact=_FACT, lasting=True)
         return flag_of(source, record, key, claim if push else _minor(kind, unit.name, summary), quotes)
 
 
 def _minor(kind: str, name: str, summary: str) -> Claim:
-    """It is a fact of its own, so that a failure that is worth a push is not taken for its repeat."""
+    """Use a separate fact, so that a later failure that needs a push does not count as a repeat."""
     return Claim(kind, name, "warning", summary, "digest", fact=f"minor {kind}")
 
 

@@ -1,4 +1,4 @@
-"""The sentinel on whole files, with its memory in this process: what `scan` and `replay` share."""
+"""Running the sentinel on whole files, with its state in memory. Used by `scan` and `replay`."""
 
 import heapq
 import math
@@ -24,16 +24,16 @@ from colony import ColonyError
 
 
 class Step(NamedTuple):
-    """One line, and what the sentinel made of it."""
+    """One line, and the flags and recoveries that it caused."""
 
     source: str
     line: int
     at: float
-    said: Sequence[Flag | Recovered]
+    messages: Sequence[Flag | Recovered]
 
 
 class Recording:
-    """A log or a table, to be read once. Logs that share `exits` count an exit that both tell of once."""
+    """A log or a table, to be read once. An exit in several logs that share `exits` counts once."""
 
     def __init__(
         self, source: str, exits: Exits, rules: Sequence[Rule] = (), learn_lines: int = LEARN_LINES
@@ -56,7 +56,7 @@ class Recording:
 
     @property
     def caveat(self) -> str | None:
-        """What a reader of the results should know. Ask once it has been read."""
+        """A warning to show with the results, or None. Valid once the file has been read."""
         if not self.lines:
             return f"{self.source} is empty, so nothing was looked at"
         skipped = str(self._skipped)
@@ -67,21 +67,21 @@ class Recording:
             return f"{self.source}: skipped {skipped}"
         if self._header or self._memory.place.stamped:
             return None
-        return f"{self.source} has no timestamps that colony knows: read in order, a second to a line"
+        return f"{self.source} has no timestamps that colony knows: read in order, one second per line"
 
     def errors(self) -> list[Template]:
-        """Return the kinds of error that it has had so far."""
+        """Return the templates of the errors seen so far."""
         return [each for page in self._judge.pages.values() for each in page if each.flagged]
 
     def flags(self) -> Iterator[Flag]:
-        """Yield each flag, but of an error that persists, or a site that fails, only the first."""
-        told: set[str] = set()
-        for each in self._said():
+        """Yield each flag, but only the first for a persistent error or a failing site."""
+        reported: set[str] = set()
+        for each in self._messages():
             if isinstance(each, Recovered):
-                told -= {f"{each.key} {fact}" for fact in each.facts}
-            elif each.count and (name := f"{each.key} {each.fact}") not in told:
+                reported -= {f"{each.key} {fact}" for fact in each.facts}
+            elif each.count and (name := f"{each.key} {each.fact}") not in reported:
                 if each.kind in SUMMED_UP:
-                    told.add(name)
+                    reported.add(name)
                 yield each
 
     def take_lines(self, line: int) -> Iterator[Lines]:
@@ -97,18 +97,16 @@ class Recording:
         while self._untaken_samples and self._untaken_samples[0][0] <= line:
             yield self._untaken_samples.popleft()[1:]
 
-    def _said(self) -> Iterator[Flag | Recovered]:
+    def _messages(self) -> Iterator[Flag | Recovered]:
         if self._header:
-            yield from (each for step in self._rows(self._header) for each in step.said)
+            yield from (each for step in self._rows(self._header) for each in step.messages)
             return
         for lines in self._lines():
             yield from self._judge.judge(self._judge.read(lines), lines)
         yield from self._judge.finish()
 
     def steps(self) -> Iterator[Step | float]:
-        """Yield a line's time before the line is judged, so that several files can be judged in order
-        of time.
-        """
+        """Yield each line's time and then its step, so that several files can be judged in time order."""
         if self._header:
             for step in self._rows(self._header, keep=True):
                 yield from (step.at, step)
@@ -131,7 +129,7 @@ class Recording:
                 )
                 yield last
         if last:
-            yield from (last.at, last._replace(said=list(judge.finish())))
+            yield from (last.at, last._replace(messages=list(judge.finish())))
 
     def _lines(self) -> Iterator[Lines]:
         written = self._path.stat().st_mtime if self._path.is_file() else time.time()
@@ -140,7 +138,7 @@ class Recording:
             yield Lines(self.source, self.lines - len(texts) + 1, texts, written, live=False)
 
     def _rows(self, header: Header, keep: bool = False) -> Iterator[Step]:
-        from cells.watch.sentinel.metrics import SeriesJudge  # It brings numpy, which logs do not need.
+        from cells.watch.sentinel.metrics import SeriesJudge  # Lazy: logs do not need numpy.
 
         judges: dict[str, SeriesJudge] = {}
         texts = chain.from_iterable(lines.texts for lines in self._lines())
@@ -156,16 +154,16 @@ class Recording:
 
 
 def in_order_of_time(recordings: Sequence[Recording]) -> Iterator[Step]:
-    """Interleave the files.
+    """Merge the files in time order.
 
-    Each keeps its own order, and of two lines with one time the earlier file's is first.
+    Each file keeps its own order. Of two lines with the same time, the one from the earlier file comes first.
     """
     readers = [recording.steps() for recording in recordings]
-    waiting = sorted((at, place) for place, reader in enumerate(readers) for at in islice(reader, 1))
+    waiting = sorted((at, index) for index, reader in enumerate(readers) for at in islice(reader, 1))
     while waiting:
-        _, place = heapq.heappop(waiting)
-        step, *following = islice(readers[place], 2)
+        _, index = heapq.heappop(waiting)
+        step, *following = islice(readers[index], 2)
         assert isinstance(step, Step)
         yield step
         for at in following:
-            heapq.heappush(waiting, (at, place))
+            heapq.heappush(waiting, (at, index))

@@ -1,4 +1,4 @@
-"""Making a flag of a line."""
+"""Building a `Flag` from a log record."""
 
 import re
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from cells.alerts.messages import Flag, Floor, Quote, Severity
 from cells.alerts.redaction import redact
 from cells.watch.reading.records import Record
 
-# These speak of everything, so their name says nothing about which incident a line belongs to.
+# These programs log about many things, so their name does not identify an incident.
 NO_SERVICE = frozenset(("", "kernel", "systemd", "vmunix", "unknown"))
 _UNIT = re.compile(r"(?<!\S)([\w@.:\\-]{1,100})\.service\b")
 
@@ -28,11 +28,11 @@ def quote(record: Record) -> Quote:
     return Quote(record.line, redact(record.text)[:400])
 
 
-def key_of(source: str, record: Record, otherwise: str) -> str:
+def key_of(source: str, record: Record, fallback: str) -> str:
     name = service_name(record.program)
     if name == "systemd" and (unit := _UNIT.search(record.message)):
         name = unit[1]
-    return source_key(source, otherwise) if name in NO_SERVICE else service_key(record.host, name)
+    return source_key(source, fallback) if name in NO_SERVICE else service_key(record.host, name)
 
 
 def flag_of(source: str, record: Record, key: str, claim: Claim, quotes: list[Quote] | None = None) -> Flag:

@@ -1,4 +1,4 @@
-"""Whether the amounts in a repeated line grow, as in "8 bad sectors", then 16, then 24."""
+"""Detecting a growing count in a repeated line, as in "8 bad sectors", then 16, then 24."""
 
 import re
 
@@ -6,9 +6,9 @@ from msgspec import Struct
 
 _SAMPLES = 3
 _FACTOR = 1.5
-_LEAST_TIME = 600.0
+_MIN_SECONDS = 600.0
 
-# Only what is named as an amount. Ids, ports, times and the numbers of attempts rise by themselves.
+# Match only numbers named as amounts. Ids, ports, times and attempt numbers rise in normal operation.
 _NUMBER = re.compile(r"[ =:](?<!\d:)(\d{1,12})(?![\w:/-]|\.\d)")
 _NAMED = re.compile(
     r"(?<![a-z])(?<!retry[ _])(?<!attempt[ _])"
@@ -37,14 +37,14 @@ class Growth(Struct, array_like=True):
         values = _amounts(message)
         if len(values) != len(self.rises):
             self.rises = [(value, at, value, 1) for value in values]
-        for place, value in enumerate(values):
-            first, since, last, steps = self.rises[place]
-            # One that has fallen goes up and down, and will now and then rise twice by chance.
+        for index, value in enumerate(values):
+            first, since, last, steps = self.rises[index]
+            # Stop tracking an amount that has fallen: it fluctuates, and will sometimes rise twice by chance.
             steps = -1 if value < last or steps < 0 else steps + (value > last)
-            self.rises[place] = first, since, value, steps
+            self.rises[index] = first, since, value, steps
         self.over = all(steps < 0 for *_, steps in self.rises)
         for first, since, last, steps in self.rises:
-            if steps >= _SAMPLES and last >= _FACTOR * first and at - since >= _LEAST_TIME:
+            if steps >= _SAMPLES and last >= _FACTOR * first and at - since >= _MIN_SECONDS:
                 return first, last
         return None
 

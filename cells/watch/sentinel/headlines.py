@@ -1,4 +1,4 @@
-"""A log's message, made fit for a title."""
+"""Shortening a log message for use as a title."""
 
 import re
 from functools import lru_cache
@@ -13,7 +13,7 @@ _CAUSE = re.compile(r'(?:"(?:err|error)": ?|(?<!\S)(?:err|error)=)"((?:[^"\\]|\\
 _NGINX_IDS = re.compile(r"(?<=\] )\d+#\d+: (?:\*\d+ )?")
 
 
-@lru_cache(maxsize=64)  # A lasting error is quoted again and again.
+@lru_cache(maxsize=64)  # A persistent error is quoted many times.
 def headline(message: str) -> str:
     """Return the message for a title: redacted, short, and without the ids and fields before its words."""
     message = redact(message)

@@ -1,4 +1,4 @@
-"""The sentinel's judgement of one log. No I/O: `scan` and the cell both drive this."""
+"""Running all of the sentinel's detectors on one log. No I/O: `scan` and the cell both use this."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,19 +26,20 @@ from cells.watch.sentinel.rules import Rule
 
 TICK = 60.0
 SUMMED_UP = ("persistent_error", "error_ratio")
-"""The kinds of flag that stand for many lines."""
-_ONE_LOOK = 1.0
+"""The kinds of flag that summarise many lines."""
+_KERNEL_REPORT_SECONDS = 1.0
 _WARNING, _FOLDED = int(Level.WARNING), int(Part.FOLDED)  # Looking up an enum's member is slow.
 
-Said = Iterator[Flag | Recovered]
+_Messages = Iterator[Flag | Recovered]
 
 
 class Memory(Struct):
-    """What is kept of one log, besides its templates."""
+    """The stored state of one log, apart from its templates."""
 
     place: Place = field(default_factory=Place)
     schooling: Schooling = field(default_factory=Schooling)
     said: dict[str, float] = {}
+    """When each fact was last flagged."""
     rules: RuleMemory = field(default_factory=RuleMemory)
     held: dict[str, Flag] = {}
     events: list[Event] = []
@@ -47,11 +48,11 @@ class Memory(Struct):
     written: float = 0.0
     """The time of the last line that was judged."""
     looked: float = 0.0
-    """When, by the log's time, it was last asked whether something has ended."""
+    """When recoveries were last checked for, in the log's time."""
 
 
 class LogJudge:
-    """For each batch call `read`, see to it that `pages` has those that the batch names, and call `judge`."""
+    """For each batch: call `read`, load the template pages that it needs into `pages`, and call `judge`."""
 
     def __init__(
         self,
@@ -78,83 +79,87 @@ class LogJudge:
         memory, records = self._memory, read_records(self._memory.place, lines)
         for record in records if self._host else ():
             record.host = record.host or self._host
-        gists = gists_of(records)
-        if _FOLDED in [gist.part for gist in gists]:
-            pairs = zip(records, gists, strict=True)
-            records = [x for y, gist in pairs for x in (unfold(y) if gist.part == _FOLDED else [y])]
-            gists = gists_of(records)
-        batch = list(zip(records, gists, strict=True))
+        all_features = gists_of(records)
+        if _FOLDED in [features.part for features in all_features]:
+            pairs = zip(records, all_features, strict=True)
+            records = [x for y, features in pairs for x in (unfold(y) if features.part == _FOLDED else [y])]
+            all_features = gists_of(records)
+        batch = list(zip(records, all_features, strict=True))
         self._spans, memory.events = join(batch, memory.events, lines.file)
         return batch
 
-    def judge(self, batch: Batch, lines: Lines, start: int = 0, stop: int | None = None) -> Said:
-        """Yield what the lines lead to. A batch may be judged in parts, from `start` to before `stop`."""
+    def judge(self, batch: Batch, lines: Lines, start: int = 0, stop: int | None = None) -> _Messages:
+        """Yield the lines' flags and recoveries. `start` and `stop` select a slice of the batch."""
         memory, exits, spans = self._memory, self._exits, self._spans
         if memory.runs.began is None and batch:
             memory.runs.began = batch[0][0].at
-        schooling, watched, sites = memory.schooling, self._persistence.watched, memory.sites
-        by_rules, has_own_rules, news = self._rules.judge, self._has_own_rules, self._novelty.news
+        warmup, watched, sites = memory.schooling, self._persistence.watched, memory.sites
+        by_rules, has_own_rules, check_novelty = self._rules.judge, self._has_own_rules, self._novelty.check
         second, file = -math.inf, lines.file or self._source
         found: Iterable[Flag | Recovered] | None
-        for index, (record, gist) in enumerate(batch[start:stop], start):
-            schooling.lines += 1
-            if gist.boot:
+        for index, (record, features) in enumerate(batch[start:stop], start):
+            warmup.lines += 1
+            if features.boot:
                 self._persistence.boot(record.at)
             if (watched or sites or exits.troubles) and not -1 < record.at - second < 1:
                 second = record.at
                 if exits.troubles:
-                    yield from self._limited(exits.recoveries(self._source, second))
+                    yield from self._limit_repeats(exits.recoveries(self._source, second))
                 if (watched or sites) and not -TICK < second - memory.looked < TICK:
                     memory.looked = second
                     if sites or self._persistence.may_have_ended(second):
-                        yield from self._fresh(self._endings(second), lines)
+                        yield from self._without_old(self._recoveries(second), lines)
             memory.written = record.at
-            found = by_rules(record, gist.cued) if gist.cued or has_own_rules else None
+            found = (
+                by_rules(record, features.may_match_rule)
+                if features.may_match_rule or has_own_rules
+                else None
+            )
             if spans and index in spans:
                 found = self._in_event(index, record, found, lines)
             elif found is not None:
                 if not found:
                     continue
-                found = self._limited(found, lines)
-            elif gist.grave or record.priority <= 4:
-                if not (found := self._unruled(lines, record, gist, None)):
+                found = self._limit_repeats(found, lines)
+            elif features.is_severe or record.priority <= 4:
+                if not (found := self._judge_unmatched(lines, record, features, None)):
                     continue
-            elif record.program == "kernel" and self._is_in_a_report(record):
+            elif record.program == "kernel" and self._is_in_kernel_report(record):
                 continue
             else:
                 if watched and record.program in watched:
-                    self._persistence.alive(record, file)
-                if sites and gist.request:
+                    self._persistence.note_activity(record, file)
+                if sites and features.request:
                     self._note_request(record, lines)
-                if (claim := news(record, gist)) is None:
+                if (claim := check_novelty(record, features)) is None:
                     continue
-                found = [self._flag(record, gist, claim, None)]
-            telling = spans[index].event.telling.line if index in spans else record.line
-            for each in self._fresh(found, lines):
+                found = [self._flag(record, features, claim, None)]
+            key_line = spans[index].event.telling.line if index in spans else record.line
+            for each in self._without_old(found, lines):
                 if (
                     isinstance(each, Flag)
-                    and each.line in (telling, record.line)
+                    and each.line in (key_line, record.line)
                     and each.kind not in SUMMED_UP
                 ):
                     yield changed(each, file=lines.file)
                 else:
                     yield each
 
-    def tick(self, at: float) -> Said:
-        """Yield what was held back, and what follows from the log's time having reached `at`.
+    def tick(self, at: float) -> _Messages:
+        """Advance the log's time to `at`. Yield the held flags, and any new flags and recoveries.
 
         It needs no page of templates.
         """
-        yield from self._broken_off(at)
+        yield from self._flag_incomplete_traces(at)
         yield from self._repeats.flush()
         yield from self._persistence.flush(at)
         yield from self._ratios.flush(at)
-        yield from self._limited(self._exits.recoveries(self._source, at))
-        yield from self._endings(at)
+        yield from self._limit_repeats(self._exits.recoveries(self._source, at))
+        yield from self._recoveries(at)
 
-    def finish(self) -> Said:
-        """Yield all that is still held back, for the log has ended."""
-        yield from self._broken_off(math.inf)
+    def finish(self) -> _Messages:
+        """Yield all flags that are still held. Call it at the end of the log."""
+        yield from self._flag_incomplete_traces(math.inf)
         yield from self._repeats.flush()
         yield from self._persistence.flush(math.inf)
         yield from self._ratios.flush(math.inf)
@@ -167,21 +172,29 @@ class LogJudge:
             memory.held or memory.sites or self._persistence.watched or self._exits.troubles or memory.events
         )
 
-    def _unruled(self, lines: Lines, record: Record, gist: Gist, event: Event | None) -> list[Flag]:
-        """Judge an error, a warning or an event of which no rule has anything to say."""
-        if record.program == "kernel" and self._is_in_a_report(record):
+    def _judge_unmatched(
+        self, lines: Lines, record: Record, features: Gist, event: Event | None
+    ) -> list[Flag]:
+        """Judge an error, a warning or an event that matched no rule."""
+        if record.program == "kernel" and self._is_in_kernel_report(record):
             return []
         novelty, lasting = self._novelty, None
-        level = event.level if event else gist.shape.level if record.priority > 4 else level_of(record, gist)
-        claim = novelty.news(record, gist, event is not None and event.traced and level > _WARNING)
-        if gist.request:
+        level = (
+            event.level
+            if event
+            else features.shape.level
+            if record.priority > 4
+            else level_of(record, features)
+        )
+        claim = novelty.check(record, features, event is not None and event.traced and level > _WARNING)
+        if features.request:
             lasting = self._note_request(record, lines)
         elif level >= _WARNING:
             is_past = lines.backlog and self._is_old(record.at, lines)
-            lasting = self._persistence.note(record, gist, level, event, lines, is_past)
+            lasting = self._persistence.note(record, features, level, event, lines, is_past)
         if claim is None:
             return [lasting] if lasting else []
-        return [self._flag(record, gist, claim, event), *([lasting] if lasting else [])]
+        return [self._flag(record, features, claim, event), *([lasting] if lasting else [])]
 
     def _note_request(self, record: Record, lines: Lines) -> Flag | None:
         request = None if self._is_old(record.at, lines) else request_in(record.message)
@@ -189,31 +202,31 @@ class LogJudge:
 
     def _in_event(
         self, index: int, record: Record, ruled: list[Flag | Recovered] | None, lines: Lines
-    ) -> Said:
+    ) -> _Messages:
         span = self._spans[index]
         if ruled is not None:
-            yield from self._limited(with_frames(span, record, ruled), lines)
+            yield from self._limit_repeats(with_frames(span, record, ruled), lines)
         if index == span.last:
-            flags = conclude(self._source, span, partial(self._unruled, lines))
-            yield from self._limited(flags, lines) if span.event.ruled else flags
+            flags = conclude(self._source, span, partial(self._judge_unmatched, lines))
+            yield from self._limit_repeats(flags, lines) if span.event.ruled else flags
 
-    def _broken_off(self, at: float) -> Said:
+    def _flag_incomplete_traces(self, at: float) -> _Messages:
         # In a replay a tick may come between the lines of a batch, before those of an event.
         events, written = self._memory.events, self._memory.written
         over = [each for each in events if each.at <= written and abs(at - each.at) > PAUSE]
         events[:] = [each for each in events if each not in over]
-        yield from self._limited(broken_off(self._source, x) for x in over if not (x.judged or x.ruled))
+        yield from self._limit_repeats(broken_off(self._source, x) for x in over if not (x.judged or x.ruled))
 
-    def _endings(self, at: float) -> Said:
-        yield from self._persistence.endings(at, self._memory.written)
-        yield from self._ratios.endings(at)
+    def _recoveries(self, at: float) -> _Messages:
+        yield from self._persistence.check_recovery(at, self._memory.written)
+        yield from self._ratios.check_recovery(at)
 
-    def _flag(self, record: Record, gist: Gist, claim: Claim, event: Event | None) -> Flag:
-        key = key_of(self._source, record, f"{self._novelty.known[gist].name:08x}")
+    def _flag(self, record: Record, features: Gist, claim: Claim, event: Event | None) -> Flag:
+        key = key_of(self._source, record, f"{self._novelty.known[features].name:08x}")
         return flag_of(self._source, record, key, claim, event.quotes() if event else None)
 
-    def _limited(self, said: Iterable[Flag | Recovered], lines: Lines | None = None) -> Said:
-        for each in said:
+    def _limit_repeats(self, messages: Iterable[Flag | Recovered], lines: Lines | None = None) -> _Messages:
+        for each in messages:
             if isinstance(each, Recovered):
                 yield from self._repeats.recover(each)
             elif lines is None:
@@ -221,12 +234,12 @@ class LogJudge:
             elif not self._is_old(each.at, lines):
                 yield from self._repeats.limit(changed(each, file=lines.file))
 
-    def _fresh(self, said: Iterable[Flag | Recovered], lines: Lines) -> Said:
-        return (each for each in said if isinstance(each, Recovered) or not self._is_old(each.at, lines))
+    def _without_old(self, messages: Iterable[Flag | Recovered], lines: Lines) -> _Messages:
+        return (each for each in messages if isinstance(each, Recovered) or not self._is_old(each.at, lines))
 
     def _is_old(self, at: float, lines: Lines) -> bool:
         place = self._memory.place
         return lines.backlog and (not place.stamped or place.boot is not None or at < lines.at - WINDOW)
 
-    def _is_in_a_report(self, record: Record) -> bool:
-        return 0 <= record.at - self._memory.rules.report <= _ONE_LOOK
+    def _is_in_kernel_report(self, record: Record) -> bool:
+        return 0 <= record.at - self._memory.rules.report <= _KERNEL_REPORT_SECONDS

@@ -1,9 +1,9 @@
-"""The detector for metrics. It looks only backwards, and does no I/O.
+"""Anomaly detection for metrics. It uses only past samples, and does no I/O.
 
-Each sample is seen in seven views: the level over 1, 4 and 16 samples, the shape of the last 6 and 24, and
-the level over 4 and 16 at this time of day. In each view its strangeness is the distance to the most
-similar moment of the past. A sample is flagged when it is far stranger than 99 in 100 before it, so a noisy
-or spiky series sets its own bar, and what has happened before is no news.
+Each sample is compared in seven views: the level over 1, 4 and 16 samples, the shape of the last 6 and 24,
+and the level over 4 and 16 at this time of day. In each view its score is the distance to the nearest
+neighbour in the past. A sample is flagged when its score is far above the 99th percentile of earlier scores.
+So a noisy or spiky series sets its own threshold, and a pattern that has occurred before is not flagged.
 """
 
 import math
@@ -19,10 +19,10 @@ PAGE = 128
 PAGES = 32
 HISTORY = PAGE * PAGES
 LEARN_SAMPLES = 150
-_REST = 100
+_COOLDOWN_SAMPLES = 100
 _MARGIN = 2.25
 _FLOOR = 0.01
-"""Of the series' range. A smaller distance is never strange."""
+"""A fraction of the series' range. A smaller distance is never an anomaly."""
 _LARGEST = 1e100
 _UNKNOWN = -1.0
 _DAY = 86400
@@ -33,10 +33,10 @@ _VIEWS = (
     *("its course", "its course over a longer time"),
     *("its level for this time of day",) * 2,
 )
-# The rows of the history. A sample is a column, and holds all that is needed to go on from it.
-_NUMBER, _TIME, _HOUR, _FLAGGED, _STRANGEST, _MEANS, _DISTANCES = 0, 1, 2, 3, 4, 5, 8
-_BARS = _DISTANCES + len(_VIEWS)
-_ROWS = _BARS + len(_VIEWS)
+# The rows of the history. Each sample is a column, and holds all the state needed to resume from it.
+_NUMBER, _TIME, _HOUR, _FLAGGED, _TOP_SCORE, _MEANS, _DISTANCES = 0, 1, 2, 3, 4, 5, 8
+_THRESHOLDS = _DISTANCES + len(_VIEWS)
+_ROWS = _THRESHOLDS + len(_VIEWS)
 
 Floats = NDArray[np.float64]
 
@@ -53,10 +53,7 @@ class SeriesJudge:
             self._history[:, : self._size] = np.hstack(columns)
 
     def last_page(self) -> tuple[int, bytes]:
-        """Return the page that the latest sample changed, with its place among the `PAGES`.
-
-        No other changed.
-        """
+        """Return the only page that the latest sample changed, with its index among the `PAGES`."""
         page = self._history[:, (self._size - 1) // PAGE * PAGE : self._size]
         return int(page[_NUMBER, 0]) // PAGE % PAGES, page.tobytes()
 
@@ -65,23 +62,23 @@ class SeriesJudge:
         past = self._append(at, max(-_LARGEST, min(value, _LARGEST)))
         now, values = past[:, -1], past[_MEANS]
         number = int(now[_NUMBER])
-        now[_DISTANCES:_BARS] = _distances(past)
+        now[_DISTANCES:_THRESHOLDS] = _distances(past)
         if number >= 96 and number % 16 == 0:
-            # Everything is strange at first, so the earliest quarter sets no bar.
-            settled = past[_DISTANCES:_BARS, max(number // 4 - int(past[_NUMBER, 0]), 0) : -9]
+            # Early samples all score high, so leave the first quarter out of the threshold.
+            settled = past[_DISTANCES:_THRESHOLDS, max(number // 4 - int(past[_NUMBER, 0]), 0) : -9]
             low, high = values.min(), values.max()
             floor = _FLOOR * max(high - low, 0.05 * abs(high), 1 / _LARGEST)
-            now[_BARS:] = [_bar(row) + floor for row in settled]
+            now[_THRESHOLDS:] = [_threshold(row) + floor for row in settled]
         if number < LEARN_SAMPLES:
             return None
-        strangeness = now[_DISTANCES:_BARS] / now[_BARS:]
-        # After a flag it rests, though not so deeply that a small surprise hides a great one.
-        bar = _MARGIN * (now[_STRANGEST] if number - now[_FLAGGED] <= _REST else 1)
-        if (most := strangeness.max()) <= bar:
-            now[_STRANGEST] = max(now[_STRANGEST], most)
+        scores = now[_DISTANCES:_THRESHOLDS] / now[_THRESHOLDS:]
+        # During the cooldown after a flag, only a much higher score is flagged.
+        threshold = _MARGIN * (now[_TOP_SCORE] if number - now[_FLAGGED] <= _COOLDOWN_SAMPLES else 1)
+        if (score := scores.max()) <= threshold:
+            now[_TOP_SCORE] = max(now[_TOP_SCORE], score)
             return None
-        now[_FLAGGED], now[_STRANGEST] = number, most
-        return self._flag(line, at, values, _VIEWS[int(strangeness.argmax())])
+        now[_FLAGGED], now[_TOP_SCORE] = number, score
+        return self._flag(line, at, values, _VIEWS[int(scores.argmax())])
 
     def _append(self, at: float, value: float) -> Floats:
         history = self._history
@@ -111,16 +108,16 @@ class SeriesJudge:
 
 
 def _distances(past: Floats) -> list[float]:
-    """A moment is not compared with those just before it, which overlap it."""
+    """Return the distance in each view. Skip the most recent windows, which overlap the current one."""
     means = past[_MEANS:_DISTANCES]
     gaps = np.abs(means - means[:, -1:])
-    levels = [_least(gaps[row, : -2 * length - 1]) for row, length in enumerate(_SPANS)]
+    levels = [_minimum(gaps[row, : -2 * length - 1]) for row, length in enumerate(_SPANS)]
     shapes = [_shape_distance(means[row], _SPANS[row]) for row in (0, 1)]
     apart = np.abs(past[_HOUR] - past[_HOUR, -1])
     alike = np.flatnonzero(
         ((apart <= 3600) | (apart >= _DAY - 3600)) & (past[_TIME] < past[_TIME, -1] - _DAY / 2)
     )
-    return [*levels, *shapes, _least(gaps[1, alike]), _least(gaps[2, alike])]
+    return [*levels, *shapes, _minimum(gaps[1, alike]), _minimum(gaps[2, alike])]
 
 
 def _shape_distance(means: Floats, step: int) -> float:
@@ -129,14 +126,14 @@ def _shape_distance(means: Floats, step: int) -> float:
     total = np.zeros(count)
     for back in range(0, 6 * step, step):
         total += np.abs(means[5 * step - back :][:count] - means[-1 - back])
-    return _least(total) / 6
+    return _minimum(total) / 6
 
 
-def _bar(distances: Floats) -> float:
-    """A view has no say until it has had something to compare with for a while."""
+def _threshold(distances: Floats) -> float:
+    """Return a view's threshold. It is infinite until the view has enough distances."""
     known = distances[distances >= 0]
     return float(np.quantile(known, 0.99)) if len(known) >= 32 else math.inf
 
 
-def _least(distances: Floats) -> float:
+def _minimum(distances: Floats) -> float:
     return float(distances.min()) if len(distances) else _UNKNOWN

@@ -26,7 +26,7 @@ _MAX_LOOSE, _MAX_INDENTED = 10, 100
 _MAX_KERNEL_LINES = 200
 
 Stage = Literal["frames", "python", "chained", "node", "rust", "kernel"]
-"""In `python`, `node` and `rust` the telling line is still to come."""
+"""In `python`, `node` and `rust` the key line (`Event.telling`) is still to come."""
 _STAGES: dict[Part, Stage] = {
     Part.PYTHON: "python",
     Part.NODE: "node",
@@ -37,7 +37,7 @@ _STAGES: dict[Part, Stage] = {
 _KERNEL = "", "kernel", "vmunix"
 _BLANK = "", "(no message)"
 _UNMARKED = Level.PLAIN, Level.SUSPECT
-_RAISED = re.compile(r"(?:\| )?(?:[\w.<>]+\.)?[A-Z_]\w*[a-z]\w*(?::|$)").match
+_EXCEPTION_LINE = re.compile(r"(?:\| )?(?:[\w.<>]+\.)?[A-Z_]\w*[a-z]\w*(?::|$)").match
 _KERNEL_FRAME = re.compile(r"(?:\[<\w+>\] )?[\w.]+\+0x|RIP: |CPU: |Call [Tt]race|Workqueue").match
 _KERNEL_END = re.compile(r"---\[ end |</TASK>").match
 _AFTER_THE_STACK = re.compile(
@@ -48,7 +48,7 @@ _AFTER_THE_STACK = re.compile(
 class Event(Struct):
     file: str
     telling: Record
-    """The line that says what went wrong: the exception, its root cause, or else the first line."""
+    """The key line, which says what went wrong: the exception, its root cause, or else the first line."""
     level: Level
     at: float
     frames: list[Quote] = []
@@ -56,13 +56,13 @@ class Event(Struct):
     traced: bool = False
     """It has a trace, so another trace is another event."""
     loose: int = 0
-    """Lines that were taken for no reason but their place."""
+    """How many lines were included only because of their position."""
     judged: bool = False
-    """The telling line has been judged."""
+    """The key line has been judged."""
     ruled: list[str] = []
     """The facts that rules have found in it. An empty one stands for a rule that hides it."""
     flag: Flag | None = None
-    """What was said of it so far."""
+    """The latest flag made for it."""
 
     @property
     def writer(self) -> tuple[str, str, str]:
@@ -73,46 +73,48 @@ class Event(Struct):
         return self.stage in ("python", "node", "rust")
 
     def quotes(self, last: Quote | None = None) -> list[Quote]:
-        """Return its lines, with the telling one last."""
+        """Return its lines, with the key line last."""
         last = last or quote(self.telling)
         frames = (Quote(each.line, redact(each.text)[:400]) for each in self.frames)
         return [*(each for each in frames if each != last), last]
 
 
 class Span(Struct):
-    """What one batch has of an event."""
+    """The part of an event that lies in one batch."""
 
     event: Event
     last: int
     """The index of its last line."""
-    gist: Gist | None = None
-    """That of the telling line, if this batch has it."""
+    features: Gist | None = None
+    """The features of the key line, if it is in this batch."""
     open: bool = True
     told: bool = False
-    """A rule's flag has carried these lines."""
+    """A rule's flag has already quoted these lines."""
 
 
 def join(batch: Batch, carried: list[Event], file: str) -> tuple[dict[int, Span], list[Event]]:
     """Return the events by the index of each of their lines, and those that the next batch must be given."""
     spans: dict[int, Span] = {}
     active = {each.writer: Span(each, -1) for each in carried if each.file == file}
-    for index, (record, gist) in enumerate(batch):
-        if not (active or gist.part or record.indented or record.unstamped):
+    for index, (record, features) in enumerate(batch):
+        if not (active or features.part or record.indented or record.unstamped):
             continue
         for writer in [x for x, span in active.items() if abs(record.at - span.event.at) > PAUSE]:
             active.pop(writer).open = False
         writer = _writer(record)
         span, before = active.pop(writer, None), None
-        if span is None and (gist.part or record.indented or record.unstamped):
+        if span is None and (features.part or record.indented or record.unstamped):
             before = _line_before(batch, index)
             span = None if before is None or before in spans else _begin(batch, before, file)
-        if span and _take(span, batch, index):
+        if span and _try_add(span, batch, index):
             if before is not None:
                 spans[before] = span
         else:
             if span:
                 span.open = False
-            if gist.part < Part.EXCEPTION or (gist.part >= Part.KERNEL and record.program not in _KERNEL):
+            if features.part < Part.EXCEPTION or (
+                features.part >= Part.KERNEL and record.program not in _KERNEL
+            ):
                 continue
             span = _begin(batch, index, file)
         spans[index] = active[writer] = span
@@ -120,50 +122,50 @@ def join(batch: Batch, carried: list[Event], file: str) -> tuple[dict[int, Span]
             active.pop(next(iter(active))).open = False
     if batch and (last := len(batch) - 1) not in spans and _level(*batch[last]) >= Level.WARNING:
         spans[last] = active[_writer(batch[last][0])] = _begin(batch, last, file)
-    going_on = [span.event for span in active.values()]
+    still_open = [span.event for span in active.values()]
     seen = {id(span.event) for span in (*spans.values(), *active.values())}
-    # The caller still has to report a trace that broke off, and another file's may go on.
+    # Keep an incomplete trace for the caller to report, and another file's event, which may continue.
     left = [each for each in carried if id(each) not in seen and (each.file != file or not each.judged)]
-    return spans, [*left, *going_on][-2 * MAX_OPEN :]
+    return spans, [*left, *still_open][-2 * MAX_OPEN :]
 
 
 def _writer(record: Record) -> tuple[str, str, str]:
     return record.host, record.program, record.pid
 
 
-def _level(record: Record, gist: Gist) -> Level:
-    return Level.INFO if gist.request else level_of(record, gist)
+def _level(record: Record, features: Gist) -> Level:
+    return Level.INFO if features.request else level_of(record, features)
 
 
 def _line_before(batch: Batch, index: int) -> int | None:
     record = batch[index][0]
-    for place in range(index - 1, max(index - _MAX_BETWEEN, 0) - 1, -1):
-        other = batch[place][0]
+    for earlier in range(index - 1, max(index - _MAX_BETWEEN, 0) - 1, -1):
+        other = batch[earlier][0]
         if abs(record.at - other.at) > PAUSE:
             break
         if _writer(other) == _writer(record):
-            return place
+            return earlier
     return None
 
 
 def _begin(batch: Batch, index: int, file: str) -> Span:
-    record, gist = batch[index]
-    event = Event(file, record, _level(record, gist), record.at, [Quote(record.line, record.text)])
-    if gist.part >= Part.EXCEPTION and (gist.part < Part.KERNEL or record.program in _KERNEL):
-        event.stage, event.traced = _STAGES.get(gist.part, "frames"), True
-        event.level = Level.ERROR if gist.part != Part.CALL_TRACE else event.level
-    return Span(event, index, gist)
+    record, features = batch[index]
+    event = Event(file, record, _level(record, features), record.at, [Quote(record.line, record.text)])
+    if features.part >= Part.EXCEPTION and (features.part < Part.KERNEL or record.program in _KERNEL):
+        event.stage, event.traced = _STAGES.get(features.part, "frames"), True
+        event.level = Level.ERROR if features.part != Part.CALL_TRACE else event.level
+    return Span(event, index, features)
 
 
-def _take(span: Span, batch: Batch, index: int) -> bool:
+def _try_add(span: Span, batch: Batch, index: int) -> bool:
     """Add the line to the event, if it belongs there."""
-    event, (record, gist) = span.event, batch[index]
+    event, (record, features) = span.event, batch[index]
     role = "blank" if record.message in _BLANK else _role(event, batch, index)
     if role is None:
         return False
     span.last, event.at = index, record.at
-    if role == "telling":
-        event.telling, event.judged, span.gist = record, False, gist
+    if role == "key":
+        event.telling, event.judged, span.features = record, False, features
     if role != "blank":
         event.frames.append(Quote(record.line, record.text))
         if len(event.frames) > _FIRST_FRAMES + _LAST_FRAMES:
@@ -171,45 +173,45 @@ def _take(span: Span, batch: Batch, index: int) -> bool:
     return True
 
 
-Role = Literal["telling", "frame", "blank"]
-"""A blank line belongs to the event, and is not worth a quote."""
+Role = Literal["key", "frame", "blank"]
+"""A blank line belongs to the event, but is not quoted."""
 
 
 def _role(event: Event, batch: Batch, index: int) -> Role | None:
     """Move the event on to its next stage. Return None if the line is not part of it."""
-    record, gist = batch[index]
+    record, features = batch[index]
     if event.stage == "kernel":
-        return _in_the_kernel(event, record, gist)
+        return _role_in_kernel_report(event, record, features)
     if event.unfinished:
-        return _before_the_message(event, record, gist)
-    part, grave = gist.part, event.level >= Level.WARNING
+        return _role_before_key_line(event, record, features)
+    part, is_severe = features.part, event.level >= Level.WARNING
     if part == Part.CALL_TRACE and record.program in _KERNEL:
         event.stage, event.traced, event.level = "kernel", True, max(event.level, Level.SUSPECT)
-        return _in_the_kernel(event, record, gist)
+        return _role_in_kernel_report(event, record, features)
     if part == Part.CHAIN:
         event.stage = "chained"
         return "blank"
     if part == Part.CAUSE:
-        return "telling"
+        return "key"
     if part == Part.FRAME:
         event.traced |= record.message.startswith(("at ", "#011at "))
         return "frame"
     # A logger writes its own message first, and the trace after it.
-    announced = grave and not event.traced
+    announced = is_severe and not event.traced
     if part == Part.PYTHON and (announced or event.stage == "chained"):
         event.stage, event.traced, event.level = "python", True, max(event.level, Level.SUSPECT)
         return "frame"
     if part == Part.EXCEPTION and announced and (record.unstamped or _has_frames(batch, index)):
         event.traced, event.level = True, max(event.level, Level.SUSPECT)
-        return "telling"
-    if not grave or gist.request:
+        return "key"
+    if not is_severe or features.request:
         return None
-    # Some logs pad their levels, or set every message off with two spaces.
-    has_level = gist.shape.level not in _UNMARKED and not (event.traced and record.message[:1].islower())
+    # Some logs pad their levels, or indent every message by two spaces.
+    has_level = features.shape.level not in _UNMARKED and not (event.traced and record.message[:1].islower())
     if record.indented and not has_level and record.program != "kernel":
         event.loose += 1
-        is_set_off = event.telling.indented and not event.telling.message.startswith("|")
-        return "frame" if event.loose <= _MAX_INDENTED and not is_set_off else None
+        all_indented = event.telling.indented and not event.telling.message.startswith("|")
+        return "frame" if event.loose <= _MAX_INDENTED and not all_indented else None
     if event.traced and record.message in ("}", "]"):
         return "blank"
     if record.unstamped and not (part or has_level) and event.loose < _MAX_LOOSE:
@@ -221,22 +223,22 @@ def _role(event: Event, batch: Batch, index: int) -> Role | None:
 def _has_frames(batch: Batch, index: int) -> bool:
     writer = _writer(batch[index][0])
     following = (
-        gist for record, gist in batch[index + 1 : index + _MAX_BETWEEN] if _writer(record) == writer
+        features for record, features in batch[index + 1 : index + _MAX_BETWEEN] if _writer(record) == writer
     )
-    if gist := next(following, None):
-        return gist.part == Part.FRAME
-    return "." in batch[index][0].message.partition(":")[0]  # Java's. Its frames may be in the next batch.
+    if features := next(following, None):
+        return features.part == Part.FRAME
+    return "." in batch[index][0].message.partition(":")[0]  # Java. Its frames may be in the next batch.
 
 
-def _before_the_message(event: Event, record: Record, gist: Gist) -> Role | None:
+def _role_before_key_line(event: Event, record: Record, features: Gist) -> Role | None:
     message = record.message
     match event.stage:
-        case "python" if gist.part == Part.FRAME or message.startswith("|  "):
+        case "python" if features.part == Part.FRAME or message.startswith("|  "):
             event.loose = 0
             return "frame"
-        case "python" if (not record.indented or event.telling.indented) and _RAISED(message):
+        case "python" if (not record.indented or event.telling.indented) and _EXCEPTION_LINE(message):
             pass
-        case "node" if gist.part == Part.EXCEPTION:
+        case "node" if features.part == Part.EXCEPTION:
             pass
         case "rust":
             pass
@@ -247,19 +249,19 @@ def _before_the_message(event: Event, record: Record, gist: Gist) -> Role | None
             return "frame" if message.strip("^~ ") else "blank"
     # A group of exceptions says less than its first member.
     event.stage, event.loose = "python" if "ExceptionGroup: " in message else "frames", 0
-    return "telling"
+    return "key"
 
 
-def _in_the_kernel(event: Event, record: Record, gist: Gist) -> Role | None:
-    """A report is written at one go, and its lines have no common form. `loose` counts them."""
+def _role_in_kernel_report(event: Event, record: Record, features: Gist) -> Role | None:
+    """A kernel report is written all at once, and its lines have no common form. `loose` counts them."""
     message, first = record.message, event.telling.message
     ended = event.loose >= _MAX_KERNEL_LINES
     if ended and not _AFTER_THE_STACK(message):
         return None
-    if record.at - event.at > 1 or (gist.part == Part.KERNEL and message[:5] == first[:5]):
+    if record.at - event.at > 1 or (features.part == Part.KERNEL and message[:5] == first[:5]):
         return None
     event.loose = _MAX_KERNEL_LINES if _KERNEL_END(message) else event.loose + 1
     if first.startswith("---") and not ended:
-        return "telling"
-    is_room = len(event.frames) < _FIRST_FRAMES + _LAST_FRAMES
-    return "frame" if is_room and (gist.part == Part.KERNEL or _KERNEL_FRAME(message)) else "blank"
+        return "key"
+    has_room = len(event.frames) < _FIRST_FRAMES + _LAST_FRAMES
+    return "frame" if has_room and (features.part == Part.KERNEL or _KERNEL_FRAME(message)) else "blank"

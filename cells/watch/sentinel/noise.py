@@ -1,4 +1,4 @@
-"""Errors that keep coming on a healthy machine, and so are no evidence of a fault.
+"""Recognising noise: errors that repeat on a healthy machine, and so are no evidence of a fault.
 
 They still reach the council and the digest once, as any new error does.
 """
@@ -9,8 +9,8 @@ from ipaddress import ip_address, ip_network
 from cells.alerts.keys import service_name
 from cells.watch.reading.records import Record
 
-# Whatever these say is about a stranger, or is the work of keeping one out.
-_GUARDS = frozenset(("sshguard", "fail2ban", "crowdsec", "endlessh", "postfix/postscreen", "audit"))
+# These programs only log about outside clients, or about blocking them.
+_BLOCKERS = frozenset(("sshguard", "fail2ban", "crowdsec", "endlessh", "postfix/postscreen", "audit"))
 _SSH = frozenset(("sshd", "sshd-session", "sshd-auth", "dropbear"))
 _MAIL = re.compile(r"postfix\S*/smtpd|(?:imap|pop3)-login").search
 
@@ -56,20 +56,20 @@ _KINDS = {
     ),
 }
 _NOISE = "|".join(pattern for patterns in _KINDS.values() for pattern in patterns)
-_GUESSING = (
+_FAILED_LOGIN = (
     r"(?:auth\w*|log ?in|log ?on|password)(?: \w+){0,2} (?:fail|denied|error|rejected)"
     r"|fail\w* (?:to )?(?:password|log ?in|auth)|(?:invalid|illegal|unknown) (?:user|login|auth)"
     r"|(?:invalid|wrong|incorrect|bad) (?:user\w* or )?(?:password|credentials)|user unknown"
     r"|password (?:mismatch|is incorrect)|access denied for user|no pg_hba\.conf entry|no matching peer"
     r"|authentication request .* denied|auth\w* attempts|user \S+ (?:was )?not found|\[preauth\]"
 )
-# A server says whom it turned away. A program that was itself turned away does not.
-_WHO = (
+# A server names the client that it rejected. A client that was itself rejected does not.
+_NAMES_CLIENT = (
     r"\d\.\d+\.\d+\.\d|::|(?:[0-9a-f]{1,4}:){4}|\bfor \S|\buser(?:name)?(?:[=:]| ['\"]| unknown)|rhost|pam_"
 )
 _HANDSHAKE = r"(?:tls|ssl)\b.*handshake|handshake.*(?:tls|ssl)\b"
-# The same words, from a program of this machine that is itself turned away or has run out of something.
-_OWN_TROUBLE = re.compile(
+# Not noise: the same words from a local program that was itself rejected or has run out of a resource.
+_LOCAL_FAULT = re.compile(
     r"(?:could not|cannot|can't|unable to|failed to|error) (?:connect|bind|fork)|connection to server"
     r"|operationalerror|sqlstate|sqlexception|too many open files|cannot allocate|out of memory|no space left"
     r"|(?:connecting|handshaking) to upstream|uncorrect|certificate has expired"
@@ -89,25 +89,25 @@ _LOCAL = [
 
 def is_noise(record: Record) -> bool:
     message, name = record.message.lower(), service_name(record.program)
-    if _OWN_TROUBLE(message) and "[preauth]" not in message and "invalid user" not in message:
+    if _LOCAL_FAULT(message) and "[preauth]" not in message and "invalid user" not in message:
         return False
     if name == "systemd":  # The rules that count exits decide what a unit's failures mean.
         return message.startswith(("failed to start ", "dependency failed for ")) or " skipped" in message
-    if name in _SSH or name.partition(".")[0] in _GUARDS or _MAIL(f"{name} {message[:20]}"):
+    if name in _SSH or name.partition(".")[0] in _BLOCKERS or _MAIL(f"{name} {message[:20]}"):
         return not message.startswith(("fatal: ", "error: bind")) or "auth" in message
-    if re.search(_GUESSING, message) and re.search(_WHO, message):
+    if re.search(_FAILED_LOGIN, message) and re.search(_NAMES_CLIENT, message):
         return True
-    if re.search(_HANDSHAKE, message) and _is_a_stranger(message.partition(" ")[0]):
+    if re.search(_HANDSHAKE, message) and _is_public_address(message.partition(" ")[0]):
         return True
-    return bool(re.search(_NOISE, message)) or (_names_a_stranger(message) and not _SERVER_SIDE(message))
+    return bool(re.search(_NOISE, message)) or (_names_public_client(message) and not _SERVER_SIDE(message))
 
 
-def _names_a_stranger(message: str) -> bool:
+def _names_public_client(message: str) -> bool:
     found = _CLIENT.search(message)
-    return found is not None and _is_a_stranger(found[1])
+    return found is not None and _is_public_address(found[1])
 
 
-def _is_a_stranger(peer: str) -> bool:
+def _is_public_address(peer: str) -> bool:
     """`peer` may end in a port."""
     for text in peer, peer.rpartition(":")[0]:
         try:

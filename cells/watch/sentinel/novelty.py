@@ -1,4 +1,4 @@
-"""What is new in a log: a kind of line, an error, or a rate."""
+"""Detecting what is new in a log: a new template, a new error, or a jump in rate."""
 
 import re
 
@@ -18,33 +18,36 @@ from cells.words import counted, span
 
 LEARN_LINES = 500
 _FORGET_AFTER = 30 * 86400
-_YOUNG = 3600.0
-# While a log keeps showing new kinds of line, as at a boot, one more is no news.
-_CALM = 3.0
-_CALM_HALF_LIFE_LINES = 200
+_MIN_TEMPLATE_AGE = 3600.0
+# While a log keeps showing new templates, as during a boot, do not flag one more.
+_MAX_CHURN = 3.0
+_CHURN_HALF_LIFE_LINES = 200
 _SUSPECT = int(Level.SUSPECT)  # Looking up an enum's member is slow, and this is done for every line.
 
 
 class Schooling(Struct):
     lines: int = 0
     churn: float = 0.0
-    """New templates of late, fading with each line."""
+    """The number of recent new templates. It decays with each line."""
     churn_line: int = 0
 
 
 class Novelty:
-    def __init__(self, schooling: Schooling, learn_lines: int) -> None:
+    def __init__(self, warmup: Schooling, learn_lines: int) -> None:
         self.pages: dict[int, list[Template]] = {}
         self.known: dict[Gist, Template] = {}
-        """It has at least the gist that `news` was last given."""
-        self._schooling = schooling
+        """A cache. It always has the entry for the line last given to `check`."""
+        self._warmup = warmup
         self._learn_lines = learn_lines
 
-    def news(self, record: Record, gist: Gist, is_trace: bool = False) -> Claim | None:
-        """Count a line. With `is_trace` it is an error, whatever its words."""
-        template, fresh = self.known.get(gist), False
+    def check(self, record: Record, features: Gist, is_trace: bool = False) -> Claim | None:
+        """Count a line, and return a claim if it is new.
+
+        With `is_trace` it is an error, whatever its words.
+        """
+        template, fresh = self.known.get(features), False
         if template is None:
-            template, fresh = self._place(record, gist)
+            template, fresh = self._find_or_add(record, features)
         at = record.at
         if at - template.last > _FORGET_AFTER:
             template.flagged, template.born, template.total = False, at, 0
@@ -54,51 +57,53 @@ class Novelty:
             template.begin_window(int(window))
         if window == template.window:
             template.count += 1
-        level = gist.shape.level
-        grave = level >= _SUSPECT or record.priority <= 3 or is_trace
-        if grave and not template.flagged and (is_trace or _is_error(record, level)):
+        level = features.shape.level
+        is_severe = level >= _SUSPECT or record.priority <= 3 or is_trace
+        if is_severe and not template.flagged and (is_trace or _is_error(record, level)):
             template.flagged = True
             return self._claim(record, template, "new_error", "warning", "")
-        if fresh and self._schooling.churn < _CALM and self.learned and gist.shape.words:
+        if fresh and self._warmup.churn < _MAX_CHURN and self.learned and features.shape.words:
             return self._claim(record, template, "new_template", "notice", "")
         if template.count != template.flood or window != template.window or template.in_a_storm:
             return None
-        if self.learned and (template.flagged or level == Level.WARNING or at - template.born > _YOUNG):
-            said = f"{template.count} lines in {span(RATE_WINDOW)} like: "
+        if self.learned and (
+            template.flagged or level == Level.WARNING or at - template.born > _MIN_TEMPLATE_AGE
+        ):
+            prefix = f"{template.count} lines in {span(RATE_WINDOW)} like: "
             severity: Severity = "warning" if template.flagged else "notice"
-            return self._claim(record, template, "rate_shift", severity, said)
+            return self._claim(record, template, "rate_shift", severity, prefix)
         return None
 
     @property
     def learned(self) -> bool:
-        return self._schooling.lines > self._learn_lines
+        return self._warmup.lines > self._learn_lines
 
-    def _place(self, record: Record, gist: Gist) -> tuple[Template, bool]:
-        page, schooling = self.pages.setdefault(gist.page, []), self._schooling
-        template = known = templates.find(page, gist.program, gist.shape)
-        gone = None
+    def _find_or_add(self, record: Record, features: Gist) -> tuple[Template, bool]:
+        page, warmup = self.pages.setdefault(features.page, []), self._warmup
+        template = known = templates.find(page, features.program, features.shape)
+        evicted = None
         if template is None:
-            template, gone = templates.add(page, gist.program, gist.shape, record.at)
+            template, evicted = templates.add(page, features.program, features.shape, record.at)
             if self.learned:
-                faded = 0.5 ** ((schooling.lines - schooling.churn_line) / _CALM_HALF_LIFE_LINES)
-                schooling.churn, schooling.churn_line = schooling.churn * faded + 1, schooling.lines
-        if gone or len(self.known) > CACHED:
+                decay = 0.5 ** ((warmup.lines - warmup.churn_line) / _CHURN_HALF_LIFE_LINES)
+                warmup.churn, warmup.churn_line = warmup.churn * decay + 1, warmup.lines
+        if evicted or len(self.known) > CACHED:
             self.known.clear()
-        self.known[gist] = template
+        self.known[features] = template
         return template, known is None
 
-    def _claim(self, record: Record, template: Template, kind: str, severity: Severity, said: str) -> Claim:
-        name, before = service_name(record.program), self._schooling.lines - 1
+    def _claim(self, record: Record, template: Template, kind: str, severity: Severity, prefix: str) -> Claim:
+        name, before = service_name(record.program), self._warmup.lines - 1
         history = f"No such line came in the {counted(before, 'line')} before it." if before else ""
         if kind == "rate_shift":
             history = f"Outside storms, at most {round(template.peak)} came in {span(RATE_WINDOW)}."
         subject = _wording(record, template) if name in NO_SERVICE else name
-        summary = f"{name}{': ' if name else ''}{said}{headline(record.message)}"
+        summary = f"{name}{': ' if name else ''}{prefix}{headline(record.message)}"
         return Claim(kind, subject, severity, summary, history=history, fact=f"{kind} {template.name:08x}")
 
 
 def _wording(record: Record, template: Template) -> str:
-    """A template's words are cut short, and so may hold a secret that can no longer be recognised."""
+    """Redact before masking: a template's truncated words may hide a secret from redaction."""
     redacted = redact(record.message)
     words = template.words if redacted == record.message else shape_of(re.sub("[1-9]", "0", redacted)).words
     return " ".join(words)[:120]

@@ -1,4 +1,4 @@
-"""What the owner's rules make of a line. No I/O."""
+"""Matching a line against the owner's own rules, and building the flag. No I/O."""
 
 import re
 import zlib
@@ -17,7 +17,7 @@ from cells.watch.sentinel.tallies import Tallies, tally
 from cells.words import span
 from colony import seconds
 
-# An address says who, and a number within a name says which. Other numbers and ids differ in every line.
+# Keep IP addresses, and numbers inside names, which identify something. Mask other numbers and ids.
 _ADDRESS = r"\d{1,3}(?:\.\d{1,3}){3}\b|(?:[0-9a-f]{1,4}:){7}[0-9a-f]{1,4}|[0-9a-f:]{0,30}::[0-9a-f:]{1,30}"
 _ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|0x[0-9a-f]+|[0-9a-f]{8,64}\b"
 _NUMBER = re.compile(rf"(?<![a-z\d])(?:({_ADDRESS})|{_ID}|\d+(?:[.,:TZhms+-]{{1,2}}\d+)*)", re.IGNORECASE)
@@ -26,7 +26,7 @@ _NUMBER = re.compile(rf"(?<![a-z\d])(?:({_ADDRESS})|{_ID}|\d+(?:[.,:TZhms+-]{{1,
 class Match(NamedTuple):
     rule: Rule
     group: str
-    """What the named groups caught."""
+    """The text captured by the named groups."""
     times: int
 
 
@@ -38,13 +38,13 @@ class OwnRules:
 
     def first(self, record: Record, tallies: Tallies) -> Match | None:
         """Return the first rule that matches the line and has reached its count."""
-        for place in self._patterns.matching(record.text):
-            rule = self._rules[place]
+        for index in self._patterns.matching(record.text):
+            rule = self._rules[index]
             if rule.severity == "ignore" and not rule.unless:
                 return Match(rule, "", 1)
-            if (caught := rule.search(record.text)) is None:
+            if (captured := rule.search(record.text)) is None:
                 continue
-            group = _group(record, caught)
+            group = _group(record, captured)
             if rule.count == 1:
                 return Match(rule, group, 1)
             name = service_key(record.host, f"{rule.name} {group}")
@@ -53,10 +53,10 @@ class OwnRules:
                 return Match(rule, group, count)
         return None
 
-    def complaints(self, source: str, record: Record) -> Iterator[Flag]:
+    def broken_rule_flags(self, source: str, record: Record) -> Iterator[Flag]:
         for rule in self.broken:
-            said = f"{rule.problem}. Until then it is off"
-            claim = Claim("broken_rule", rule.name, "warning", said, "alert")
+            summary = f"{rule.problem}. Until then it is off"
+            claim = Claim("broken_rule", rule.name, "warning", summary, "alert")
             yield changed(flag_of(source, record, service_key("", f"(rule {rule.name})"), claim), quotes=[])
 
 
@@ -66,16 +66,16 @@ def compiled(rules: tuple[Rule, ...]) -> OwnRules:
 
 
 def flag_for(source: str, record: Record, match: Match, key: str | None = None) -> Flag:
-    """By default it has a key of its own, so that the recovery of the program that wrote it cannot end it."""
+    """By default the flag has its own key, so that a recovery of the line's program cannot end it."""
     rule, group, count = match
     title = f"{group}: " if group else ""
     if rule.count > 1:
         title += f"{count:,} times within {span(seconds(rule.within))}: "
     message = redact(record.message)
-    news = group or ("" if rule.count > 1 else _short(f"{service_name(record.program)} {masked(message)}"))
+    detail = group or ("" if rule.count > 1 else _short(f"{service_name(record.program)} {masked(message)}"))
     floor: Floor = "none" if rule.severity == "notice" else "alert"
     assert rule.severity != "ignore"
-    summary, fact = f"{rule.name}: {title}{message[:160]}", f"{rule.name} {news}".strip()
+    summary, fact = f"{rule.name}: {title}{message[:160]}", f"{rule.name} {detail}".strip()
     claim = Claim("rule", rule.name, rule.severity, summary, floor, fact=fact)
     key = key or service_key(record.host, f"(rule {f'{rule.name} {group}'.strip()})")
     return changed(flag_of(source, record, key, claim), count=count)
@@ -85,10 +85,10 @@ def masked(message: str) -> str:
     return " ".join(_NUMBER.sub(lambda found: found[1] or "#", message).split())
 
 
-def _group(record: Record, caught: dict[str, str]) -> str:
-    # A group may catch a secret without the name beside it that would get it redacted.
-    safe = redact(record.text) if caught else ""
-    return _short(", ".join(f"{name}={text}" for name, text in sorted(caught.items()) if text in safe))
+def _group(record: Record, captured: dict[str, str]) -> str:
+    # A group may capture a secret without the neighbouring name that would get it redacted.
+    safe = redact(record.text) if captured else ""
+    return _short(", ".join(f"{name}={text}" for name, text in sorted(captured.items()) if text in safe))
 
 
 def _short(text: str) -> str:

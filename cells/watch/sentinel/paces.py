@@ -1,4 +1,4 @@
-"""How often, and for how long, an error must come to be persistent."""
+"""The thresholds for a persistent error: how often, and for how long, it must repeat."""
 
 import math
 from typing import NamedTuple
@@ -12,14 +12,14 @@ MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 
 class Pace(NamedTuple):
     step: float
-    """A line counts if it is this long after the last that did."""
+    """A line counts only if it comes at least this long after the last one counted."""
     pause: float
     """A longer silence starts the count again."""
     times: dict[Level, int]
     known: float
-    """An error that the log has long had now and then must come this many times as often."""
+    """`times` is multiplied by this for an error that the log has long had now and then."""
     lines: int = 0
-    """It also takes so many lines in all."""
+    """The minimum number of lines in the streak."""
 
 
 PACES = (
@@ -47,10 +47,10 @@ def advance(streaks: list[Streak], at: float, pause: float, lines: int) -> bool:
     if not streaks:
         streaks += (Streak(at, lines - 1, at) for _ in PACES)
         return False
-    for place, (step, longest, _, _, _) in enumerate(PACES):
-        streak = streaks[place]
+    for index, (step, longest, _, _, _) in enumerate(PACES):
+        streak = streaks[index]
         if pause > longest:
-            streaks[place] = Streak(at, lines - 1, at)
+            streaks[index] = Streak(at, lines - 1, at)
             continue
         if pause > streak.longest_pause:
             streak.longest_pause = pause
@@ -60,12 +60,12 @@ def advance(streaks: list[Streak], at: float, pause: float, lines: int) -> bool:
 
 
 def reached(streaks: list[Streak], lines: int, level: Level, *, is_new: bool) -> int | None:
-    """Return the fastest pace at which the error has come for long enough."""
-    for place, streak in enumerate(streaks):
+    """Return the index of the fastest pace at which the error has repeated for long enough."""
+    for index, streak in enumerate(streaks):
         if streak.times < _FEWEST:
             continue
-        pace = PACES[place]
+        pace = PACES[index]
         times = pace.times.get(level, math.inf) * (1 if is_new else pace.known)
         if streak.times >= times and lines - streak.lines_before >= pace.lines:
-            return place
+            return index
     return None

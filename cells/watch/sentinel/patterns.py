@@ -1,4 +1,4 @@
-"""Regular expressions on RE2, whose time grows only with the length of the line."""
+"""Regular expressions on RE2, which matches in time linear in the length of the line."""
 
 import re
 from collections.abc import Sequence
@@ -24,14 +24,14 @@ def plain_spaces(text: str) -> str:
 
 @lru_cache(maxsize=1024)
 def from_python(pattern: str) -> str:
-    r"""Respell what means something else to RE2 than to Python. Above all, RE2's `\w` is ASCII alone."""
-    return _TOKEN.sub(_respelled, _BOUNDARY.sub("", plain_spaces(pattern)))
+    r"""Translate Python's regex syntax where RE2's differs. Above all, RE2's `\w` is ASCII only."""
+    return _TOKEN.sub(_translate_token, _BOUNDARY.sub("", plain_spaces(pattern)))
 
 
-def _respelled(found: re.Match[str]) -> str:
+def _translate_token(found: re.Match[str]) -> str:
     token = found[0]
     if token[0] == "[":
-        # With `\w` on both sides of the range, a neighbouring hyphen means what it did.
+        # With `\w` on both sides of the range, a neighbouring hyphen keeps its meaning.
         return re.sub(_ESCAPE, lambda x: rf"\w{_NOT_ASCII}\w" if x[0] == r"\w" else _character(x[0]), token)
     if token[0] == "{":
         return "{0" + token[1:]
@@ -65,9 +65,9 @@ def why_refused(pattern: str) -> str | None:
 
 
 def captures(pattern: str, text: str) -> dict[str, str] | None:
-    """Search the text. Return the named groups that caught something, or None if there is no match."""
+    """Search the text. Return the non-empty named groups, or None if there is no match."""
     found = _compiled(pattern).search(text)
-    return found and {name: caught for name, caught in found.groupdict().items() if caught}
+    return found and {name: captured for name, captured in found.groupdict().items() if captured}
 
 
 class PatternSet:
@@ -85,7 +85,7 @@ class PatternSet:
             self._set = None
 
     def matching(self, text: str) -> Sequence[int]:
-        """Return the places of the patterns that are found, in order."""
+        """Return the indexes of the patterns that match, in order."""
         if self._set is None:
-            return [place for place, each in enumerate(self._patterns) if _compiled(each).search(text)]
+            return [index for index, each in enumerate(self._patterns) if _compiled(each).search(text)]
         return sorted(found) if (found := self._set.Match(text)) else ()

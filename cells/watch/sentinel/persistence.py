@@ -1,7 +1,7 @@
-"""Errors that keep coming or grow, and when they have stopped. No I/O.
+"""Detecting persistent errors, which keep repeating or grow, and their recovery. No I/O.
 
-Each kind of error has a `Run`. It is kept with the log's memory and not with its templates, so that `tick`
-needs no page of them.
+Each kind of error has an `ErrorRun`. It is stored in the log's state and not with its templates, so that
+`tick` needs no page of templates.
 """
 
 from collections.abc import Iterator
@@ -29,10 +29,10 @@ from cells.watch.sentinel.repeats import is_stale
 from cells.words import counted, span
 
 MAX_RUNS = 256
-_LOOK_EVERY = PACES[0].step
-_BOOT = 5 * MINUTE
+_CHECK_EVERY = PACES[0].step
+_BOOT_GRACE = 5 * MINUTE
 _NEW_FOR = 7 * DAY
-_LEAST_QUIET, _MOST_QUIET, _QUIET_IN_PAUSES = 15 * MINUTE, 3 * DAY, 12
+_MIN_QUIET, _MAX_QUIET, _QUIET_IN_PAUSES = 15 * MINUTE, 3 * DAY, 12
 _QUIET_IN_A_LIVE_LOG, _QUIET_IN_A_SILENT_LOG = 2 * HOUR, DAY
 
 
@@ -47,22 +47,22 @@ class Trouble(Struct):
     since: float
     lines_before: int
     quiet: float
-    """How long it must stay away to have stopped."""
+    """How long the error must be absent to count as stopped."""
     lasting: bool
-    """An error that only a visitor brings on is not, for silence says nothing of it."""
+    """False for an error that only a client's request triggers, because its absence proves nothing."""
     grown: tuple[int, int] | None = None
     told: float = 0.0
     told_lines: int = 0
     alive: float = 0.0
-    """When its program last wrote a line that is no error."""
+    """When its program last wrote a line that is not an error."""
     in_doubt: bool = False
-    """The gate knows that it has been quiet, with nothing to show that the fault is gone."""
+    """The gate was told that the error has paused, but that nothing shows that the fault is gone."""
 
 
 class Run(Struct, omit_defaults=True):
     last: float
     level: Level
-    """`PLAIN` for a line that names no trouble. Only growth makes that count."""
+    """`PLAIN` for a line with no error word. Such a line is flagged only if an amount in it grows."""
     absent: float
     """For how long the log was read before it had this error."""
     looked: float
@@ -71,9 +71,9 @@ class Run(Struct, omit_defaults=True):
     growth: Growth = field(default_factory=Growth)
     trouble: Trouble | None = None
     quiet: float = 0.0
-    """How long it had to stay away when it last stopped. If it comes back, that was too short."""
+    """The quiet time after which it last counted as stopped. If it returns, that was too short."""
     chronic: int = len(PACES)
-    """The pace at which it may always have come. Only a faster one is news."""
+    """The pace at which it may always have repeated. Only a faster pace is flagged."""
 
 
 class Runs(Struct):
@@ -90,20 +90,20 @@ class Persistence:
         self._exits = exits
         self._novelty = novelty
         self.watched: dict[str, list[Trouble]] = {}
-        """By program: the troubles for which `alive` wants to hear of its other lines."""
+        """The flagged errors by program. `note_activity` must be given these programs' other lines."""
         self._flagged: list[tuple[str, Run, Trouble]] = []
         self._index()
 
     def note(
-        self, record: Record, gist: Gist, level: Level, event: Event | None, lines: Lines, is_past: bool
+        self, record: Record, features: Gist, level: Level, event: Event | None, lines: Lines, is_past: bool
     ) -> Flag | None:
-        """Count an error or a warning, which the novelty has just been given.
+        """Count an error or a warning. Call it right after `Novelty.check` for the same line.
 
-        A line that `is_past` is too old to be flagged. If the error still comes, a later one will be.
+        A line that `is_past` is too old to be flagged. If the error continues, a later line will be.
         """
-        template = self._novelty.known[gist]
+        template = self._novelty.known[features]
         at, name, booted = record.at, f"{template.name} {record.host}", self._memory.booted
-        if booted is not None and 0 <= at - booted < _BOOT:
+        if booted is not None and 0 <= at - booted < _BOOT_GRACE:
             return None
         run = self._memory.runs.get(name)
         if run is None or (at - run.last > _NEW_FOR and not run.trouble):
@@ -112,20 +112,20 @@ class Persistence:
             run = self._add(name, Run(at, level if is_error else Level.PLAIN, absent, at - HOUR))
         pause, run.last = at - run.last, at
         run.lines += 1
-        is_due = not -_LOOK_EVERY < at - run.looked < _LOOK_EVERY
+        is_due = not -_CHECK_EVERY < at - run.looked < _CHECK_EVERY
         if is_due:
             run.looked = at
         if trouble := run.trouble:
-            trouble.record, trouble.event = record, event and _evidence(event)
+            trouble.record, trouble.event = record, event and _copy_event(event)
             trouble.file = lines.file or self._source
             if not is_due:
                 return None
             trouble.quiet = min(
-                max(trouble.quiet, _QUIET_IN_PAUSES * min(pause, trouble.quiet / 2)), _MOST_QUIET
+                max(trouble.quiet, _QUIET_IN_PAUSES * min(pause, trouble.quiet / 2)), _MAX_QUIET
             )
             trouble.grown = trouble.grown and (run.growth.note(record.message, at) or trouble.grown)
-            is_news = trouble.in_doubt or is_stale(trouble.since, trouble.told, at)
-            return self._flag(name, run, trouble) if is_news else None
+            needs_update = trouble.in_doubt or is_stale(trouble.since, trouble.told, at)
+            return self._flag(name, run, trouble) if needs_update else None
         if not is_due:
             return None
         if pause < -HOUR:  # The clock has been set back.
@@ -147,7 +147,7 @@ class Persistence:
     def boot(self, at: float) -> None:
         self._memory.booted = at
 
-    def alive(self, record: Record, file: str) -> None:
+    def note_activity(self, record: Record, file: str) -> None:
         for trouble in self.watched[record.program]:
             is_its_log = record.program or trouble.file == file or log_name(trouble.file) == log_name(file)
             if is_its_log and trouble.record.host == record.host:
@@ -156,8 +156,8 @@ class Persistence:
     def may_have_ended(self, at: float) -> bool:
         return any(at - run.last >= trouble.quiet for _, run, trouble in self._flagged)
 
-    def endings(self, at: float, written: float) -> Iterator[Flag | Recovered]:
-        """Yield what has stopped by `at`. `written` is the time of the log's last line."""
+    def check_recovery(self, at: float, written: float) -> Iterator[Flag | Recovered]:
+        """Yield the results for errors that have stopped by `at`. `written` is the time of the last line."""
         for name, run, trouble in self._flagged:
             if at - run.last < trouble.quiet:
                 continue
@@ -173,11 +173,13 @@ class Persistence:
             self._index()
             if trouble.lasting:
                 host = f"{trouble.record.host}: " if trouble.record.host else ""
-                summary = f"{host}{_speaker(trouble)}: this error has stopped ({quiet}): {_text(trouble)}"
+                summary = (
+                    f"{host}{_program_name(trouble)}: this error has stopped ({quiet}): {_text(trouble)}"
+                )
                 yield Recovered(trouble.key, at, summary, facts=[_fact(name)])
 
     def flush(self, at: float) -> Iterator[Flag]:
-        """Bring the counts up to date, of errors that have paused."""
+        """Update the counts of errors that have paused."""
         for name, run, trouble in self._flagged:
             if run.lines > trouble.told_lines and at - run.last >= MINUTE:
                 yield self._flag(name, run, trouble)
@@ -198,10 +200,10 @@ class Persistence:
         key = (
             web_key(self._source, record, file) if by_request else self._key(record, name, streak.since, file)
         )
-        quiet = min(max(_LEAST_QUIET, 2 * run.quiet, _QUIET_IN_PAUSES * streak.longest_pause), _MOST_QUIET)
+        quiet = min(max(_MIN_QUIET, 2 * run.quiet, _QUIET_IN_PAUSES * streak.longest_pause), _MAX_QUIET)
         facts = streak.since, streak.lines_before, quiet, not by_request, grown
         trouble = Trouble(
-            key, file, record, event and _evidence(event), *facts, told_lines=streak.lines_before
+            key, file, record, event and _copy_event(event), *facts, told_lines=streak.lines_before
         )
         if pace is not None and not grown and (is_old or (pace > 1 and run.absent < PACES[pace].pause)):
             run.chronic, trouble.lasting = pace, False
@@ -212,7 +214,7 @@ class Persistence:
         return self._flag(name, run, trouble)
 
     def _has_stopped(self, run: Run, trouble: Trouble, at: float, written: float) -> bool:
-        """A program that has died writes no errors either, and nor does a machine that is off."""
+        """Silence is not enough: a dead program, or a machine that is off, writes no errors either."""
         since = max(run.last, self._memory.booted or run.last)
         quiet = at - since
         if not trouble.lasting or (quiet >= trouble.quiet and trouble.alive >= since + trouble.quiet / 2):
@@ -228,16 +230,16 @@ class Persistence:
             together = abs(other.since - since) <= MINUTE and other.lasting
             if together and (other.file, other.record.host) == (file, record.host):
                 return other.key
-        return key_of(self._source, record, _mark(name))
+        return key_of(self._source, record, _template_id(name))
 
     def _flag(self, name: str, run: Run, trouble: Trouble, more: str = "", floor: Floor = "alert") -> Flag:
         how = f"{counted(run.lines - trouble.lines_before, 'time')} in {span(abs(run.last - trouble.since))}"
         if trouble.grown:
             how = f"up from {trouble.grown[0]:,} to {trouble.grown[1]:,}; {how}"
-        speaker = _speaker(trouble)
-        summary = f"{speaker}: {_text(trouble)} ({how}{more})"
+        program = _program_name(trouble)
+        summary = f"{program}: {_text(trouble)} ({how}{more})"
         claim = Claim(
-            "persistent_error", speaker, "warning", summary, floor, "", _fact(name), trouble.lasting
+            "persistent_error", program, "warning", summary, floor, "", _fact(name), trouble.lasting
         )
         count = run.lines - trouble.told_lines
         trouble.told_lines, trouble.told, trouble.in_doubt = run.lines, run.last, False
@@ -248,13 +250,13 @@ class Persistence:
     def _add(self, name: str, new: Run) -> Run:
         runs = self._memory.runs
         if len(runs) >= MAX_RUNS:
-            # Lines that came once must not push out an error that has come again.
-            worth = {
+            # Evict errors that came only once before those that have repeated.
+            priority = {
                 x: (bool(run.trouble), any(y.times > 1 for y in run.streaks), run.last)
                 for x, run in runs.items()
             }
-            for gone in sorted(runs, key=worth.__getitem__)[: MAX_RUNS // 4]:
-                del runs[gone]
+            for evicted in sorted(runs, key=priority.__getitem__)[: MAX_RUNS // 4]:
+                del runs[evicted]
             self._index()
         runs[name] = new
         return new
@@ -266,19 +268,19 @@ class Persistence:
             self.watched.setdefault(trouble.record.program, []).append(trouble)
 
 
-def _evidence(event: Event) -> Event:
+def _copy_event(event: Event) -> Event:
     return structs.replace(event, frames=list(event.frames), flag=None)
 
 
-def _mark(name: str) -> str:
+def _template_id(name: str) -> str:
     return f"{int(name.partition(' ')[0]):08x}"
 
 
 def _fact(name: str) -> str:
-    return f"persistent_error {_mark(name)}"
+    return f"persistent_error {_template_id(name)}"
 
 
-def _speaker(trouble: Trouble) -> str:
+def _program_name(trouble: Trouble) -> str:
     return service_name(trouble.record.program) or trouble.file.rpartition("/")[2]
 
 

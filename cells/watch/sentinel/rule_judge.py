@@ -1,4 +1,4 @@
-"""What the owner's rules and the built-in ones make of a line. No I/O."""
+"""Applying the owner's rules and the built-in rules to a line. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ from cells.watch.sentinel.tallies import Tallies, tally
 from cells.words import span
 from colony import seconds
 
-Said = list[Flag | Recovered]
+_Messages = list[Flag | Recovered]
 
-_COMPLAIN_EVERY = 86400.0
+_BROKEN_RULE_INTERVAL = 86400.0
 _SAME_FAULT = 10.0
 _MAX_NAMES = 64
 _CRON = frozenset(("CRON", "cron", "/USR/SBIN/CRON"))
@@ -34,10 +34,10 @@ _SCSI = re.compile(r"sd ([\d:]+): \[(sd[a-z]+)\]").match
 
 
 class RuleMemory(Struct):
-    """What the rules keep of one log."""
+    """The rules' stored state for one log."""
 
     report: float = 0.0
-    """When the kernel last began to write up a kill or a fault. The pages that follow are no news."""
+    """When the kernel last began a report of a kill or a fault. The lines that follow are not flagged."""
     states: States = field(default_factory=States)
     hard_tallies: Tallies = {}
     own_tallies: Tallies = {}
@@ -54,45 +54,45 @@ class RuleMemory(Struct):
 class RuleJudge:
     def __init__(self, source: str, memory: RuleMemory, exits: Exits, rules: Sequence[Rule]) -> None:
         self._source = source
-        # A glob such as `/var/log/redis/*` goes by its folder.
+        # A glob such as `/var/log/redis/*` is named after its folder.
         self._name = next((x for x in reversed(source.split("/")) if x and "*" not in x), "a log")[:100]
         self._memory = memory
         self._exits = exits
         self._own = compiled(tuple(rules)) if rules else None
         self._service: str | None = None
-        """The key of the service whose exit the current line tells of."""
+        """The key of the service whose exit the current line reports."""
 
-    def judge(self, record: Record, cued: bool) -> Said | None:
-        """Return None if no rule has anything to say of the line."""
+    def judge(self, record: Record, may_match_rule: bool) -> _Messages | None:
+        """Return None if no rule matches the line."""
         if not record.text.isascii():
             record = structs.replace(
                 record, text=plain_spaces(record.text), message=plain_spaces(record.message)
             )
         if self._own is None:
-            return self._built_in(record) if cued else None
+            return self._built_in(record) if may_match_rule else None
         match = self._own.first(record, self._memory.own_tallies)
         if match and match.rule.severity == "ignore":
             return []
         self._service = None
-        said = self._built_in(record) if cued else None
+        messages = self._built_in(record) if may_match_rule else None
         if match:
-            said = self._with_own(record, match, said or [])
+            messages = self._with_own(record, match, messages or [])
         last = self._memory.complained
-        if self._own.broken and (last is None or abs(record.at - last) >= _COMPLAIN_EVERY):
+        if self._own.broken and (last is None or abs(record.at - last) >= _BROKEN_RULE_INTERVAL):
             self._memory.complained = record.at
-            return [*self._own.complaints(self._source, record), *(said or ())]
-        return said
+            return [*self._own.broken_rule_flags(self._source, record), *(messages or ())]
+        return messages
 
-    def _with_own(self, record: Record, match: Match, said: Said) -> Said:
-        """A line that a built-in rule flags too makes one flag, as grave as the graver of the two."""
+    def _with_own(self, record: Record, match: Match, messages: _Messages) -> _Messages:
+        """If a built-in rule also flags the line, make one flag with the higher severity."""
         own = flag_for(self._source, record, match, self._service)
         if self._service and own.floor == "alert":
-            self._exits.put_on_trial(self._service)
-        built_in = next((each for each in said if isinstance(each, Flag)), None)
+            self._exits.require_stable_run(self._service)
+        built_in = next((each for each in messages if isinstance(each, Flag)), None)
         if built_in is None:
-            return [*said, own]
+            return [*messages, own]
         if own.floor != "alert":
-            return said
+            return messages
         if built_in.floor != "alert":
             both = changed(own, key=built_in.key)
         else:
@@ -101,9 +101,9 @@ class RuleJudge:
             both = changed(
                 built_in, summary=summary, severity=max(own.severity, built_in.severity, key=RANK.__getitem__)
             )
-        return [both if each is built_in else each for each in said]
+        return [both if each is built_in else each for each in messages]
 
-    def _built_in(self, record: Record) -> Said | None:
+    def _built_in(self, record: Record) -> _Messages | None:
         if record.program in _CRON:
             return self._cron(record)
         if record.program in KERNEL and " invoked oom-killer" in record.message[:60]:
@@ -114,29 +114,29 @@ class RuleJudge:
         if event := container_event_in(record):
             return self._exits.note_container(self._source, record, event)
         if (ending := ending_in(record)) and (
-            said := self._exits.note(self._source, record, ending)
+            messages := self._exits.note(self._source, record, ending)
         ) is not None:
             if ending.event in ("exit", "gave_up"):
                 self._service = service_key(record.host, ending.name)
-            return said
-        trip = hard_rule(record, self._name)
-        return self._hard(record, trip) if trip else None
+            return messages
+        hit = hard_rule(record, self._name)
+        return self._apply_hard_rule(record, hit) if hit else None
 
-    def _hard(self, record: Record, trip: Trip) -> Said | None:
-        rule, fields, memory = trip.rule, trip.fields, self._memory
+    def _apply_hard_rule(self, record: Record, hit: Trip) -> _Messages | None:
+        rule, fields, memory = hit.rule, hit.fields, self._memory
         if rule.service:
             program = fields["program"]
             fields["job"] = self._exits.units.running_backup(record.host, program) or program
         if fields["drive"]:
-            self._name_the_drive(record, trip)
-        about = redact(trip.fill(rule.about))
+            self._name_the_drive(record, hit)
+        about = redact(hit.fill(rule.about))
         key = service_key(record.host, about if rule.service else f"({about})")
         if rule.ends:
-            return list(memory.states.cure(record, trip, key))
+            return list(memory.states.recover(record, hit, key))
         if record.program in KERNEL and not rule.routine:
             memory.report = record.at
-        subject = redact(trip.fill(rule.subject)) or about.split()[-1]
-        summary, fact = redact(trip.fill(rule.summary)), trip.fill(rule.fact)
+        subject = redact(hit.fill(rule.subject)) or about.split()[-1]
+        summary, fact = redact(hit.fill(rule.summary)), hit.fill(rule.fact)
         if rule.kind == "disk_full" and record.program and subject != fields["program"]:
             summary += f", says {service_name(record.program)}"
         claim = Claim(rule.kind, subject, rule.severity, summary, "alert", fact=fact, lasting=rule.lasting)
@@ -152,32 +152,32 @@ class RuleJudge:
         if claim.severity == "notice":
             claim = claim._replace(floor="digest")
         if rule.lasting:
-            key, claim = memory.states.begin(record, trip, key, claim)
+            key, claim = memory.states.begin(record, hit, key, claim)
         return [flag_of(self._source, record, key, claim)]
 
-    def _name_the_drive(self, record: Record, trip: Trip) -> None:
+    def _name_the_drive(self, record: Record, hit: Trip) -> None:
         """libata names a port. When it gives up on a command, the next error names the drive on that port."""
-        memory, fields, here = self._memory, trip.fields, service_key(record.host, "")
+        memory, fields, host_prefix = self._memory, hit.fields, service_key(record.host, "")
         drive = fields["drive"]
         if drive.startswith("ata") and drive[3:].isdigit():
-            memory.port = here + drive, record.at
-        elif trip.rule.kind == "disk_error" and drive.startswith("sd"):
+            memory.port = host_prefix + drive, record.at
+        elif hit.rule.kind == "disk_error" and drive.startswith("sd"):
             if (
                 memory.port
-                and memory.port[0].startswith(here)
+                and memory.port[0].startswith(host_prefix)
                 and abs(record.at - memory.port[1]) <= _SAME_FAULT
             ):
-                _keep(memory.drives, memory.port[0], drive)
+                _put_bounded(memory.drives, memory.port[0], drive)
             if scsi := _SCSI(record.message):
-                _keep(memory.drives, here + scsi[1], drive)
-        if known := memory.drives.get(here + drive):
+                _put_bounded(memory.drives, host_prefix + scsi[1], drive)
+        if known := memory.drives.get(host_prefix + drive):
             fields["drive"], fields["disk"] = known, f"{drive} ({known})"
 
-    def _cron(self, record: Record) -> Said | None:
+    def _cron(self, record: Record) -> _Messages | None:
         """Debian's cron, when run with `-L 5` or more, reports a failed job by its process id."""
         commands = self._memory.commands
         if began := _COMMAND(record.message):
-            _keep(commands, began[2][:200], began[1] or record.pid)
+            _put_bounded(commands, began[2][:200], began[1] or record.pid)
         elif failed := _COMMAND_FAILED(record.message):
             command = next((redact(x) for x, pid in reversed(commands.items()) if pid == failed[1]), "")
             summary = f"a cron job failed with {failed[2]}{': ' * bool(command)}{command[:120]}"
@@ -186,7 +186,7 @@ class RuleJudge:
         return None
 
 
-def _keep(names: dict[str, str], name: str, value: str) -> None:
+def _put_bounded(names: dict[str, str], name: str, value: str) -> None:
     names.pop(name, None)
     names[name] = value
     if len(names) > _MAX_NAMES:

@@ -1,4 +1,4 @@
-"""The owner's own rules, and the words without which no built-in rule can match."""
+"""The fields of an owner's own rule, and their validation."""
 
 import re
 from typing import Literal
@@ -7,20 +7,6 @@ from msgspec import Struct
 
 from cells.watch.sentinel.patterns import captures, from_python, why_refused
 from colony import seconds
-
-_CUES = (
-    "ill|xit|ail|rror|tart|Stop|Finished|ceeded|Deactivated|egfault|trap|dumped|terminated|container|"
-    "shim|FATAL state|RUNNING|nfs: |respawn|SIG|signal loop| CMD |protection|anic|BUG|Oops|nable to|"
-    "LOCKUP|INFO: |file-max|table |memory|MEMORY|EDAC|Hang|WATCHDOG|PCIe link|Adapter rem|NIC Link|"
-    "emperature|voltage|UPS|atter|Power is|NVRM|GPU|amdgpu|wedged|] Init|nvme|Emask|offline|Device: |"
-    "md/|md device|recovery|class=|thin: |-fs (|XFS|BTRFS|ead-only|space left|is full|Fatal: |CRITICAL |"
-    "ERROR: |PANIC|Linux version|Link is Down|active interface|Got err|Mains ret|\xa0|\u2007|\u202f"
-)
-CUES = tuple(_CUES.split("|"))
-"""Nothing in `hard_rules`, `endings` or `containers` matches a message that has none of these.
-
-They spare most lines the patterns. None has a digit, because they are looked for after digits are masked.
-"""
 
 MAX_COUNT = 100_000
 MAX_WITHIN = 31 * 86400
@@ -34,23 +20,23 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     match: str
     """A regular expression, searched for in the whole line. Its named groups tell incidents apart."""
     severity: Literal["ignore", "notice", "warning", "critical"] = "warning"
-    """A notice goes to the council. An ignored line is seen by nothing else, the hard rules included."""
+    """A notice goes to the council. An ignored line is hidden from everything, even the hard rules."""
     unless: str = ""
-    """A line in which this is found too does not match."""
+    """A line that also matches this pattern is excluded."""
     count: int = 1
     within: str = "10m"
 
     def __post_init__(self) -> None:
         if not 0 < len(self.name) <= 80 or not 0 < len(self.match) <= 1000 or len(self.unless) > 1000:
-            raise ValueError("a rule has a name of 1 to 80 characters and patterns of 1 to 1,000")
+            raise ValueError("a rule needs a name of 1 to 80 characters and patterns of 1 to 1,000")
         if not 1 <= self.count <= MAX_COUNT or not 1 <= seconds(self.within) <= MAX_WITHIN:
             raise ValueError(f"the rule {self.name!r} needs a count of 1 to {MAX_COUNT:,} within 1s to 31d")
         if self.count > 1 and self.severity == "ignore":
             raise ValueError(
                 f"the rule {self.name!r} ignores every line that it matches, so it takes no count"
             )
-        # Release 0.1 took all that Python does. To refuse such a rule now would stop the whole sentinel.
-        if (problem := self.problem) and (self.unless or self.count > 1 or not _suits_python(self.match)):
+        # Release 0.1 accepted any Python regex. Rejecting such a rule now would stop the whole sentinel.
+        if (problem := self.problem) and (self.unless or self.count > 1 or not _is_python_regex(self.match)):
             raise ValueError(problem)
 
     @property
@@ -60,7 +46,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
             if why := why_refused(from_python(pattern)):
                 if _LOOKAROUND.search(pattern):
                     why = "RE2 has no lookahead or lookbehind; put what must not be in the line into `unless`"
-                elif _suits_python(pattern):
+                elif _is_python_regex(pattern):
                     why += "; write it in RE2's syntax, which has no backreferences"
                 return f"the rule {self.name!r} has no valid regular expression in `{part}`: {why}"
         return None
@@ -72,7 +58,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
         return captures(from_python(self.match), line)
 
 
-def _suits_python(pattern: str) -> bool:
+def _is_python_regex(pattern: str) -> bool:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError):

@@ -1,4 +1,4 @@
-"""The lasting faults that hard rules have flagged in one log, so that only a real cure makes a recovery."""
+"""The open faults that hard rules have flagged in one log. A recovery is sent only for an open fault."""
 
 from collections.abc import Iterator
 
@@ -28,15 +28,15 @@ class Fault(Struct, omit_defaults=True):
 class States(Struct):
     faults: list[Fault] = []
 
-    def begin(self, record: Record, trip: Trip, key: str, claim: Claim) -> tuple[str, Claim]:
+    def begin(self, record: Record, hit: Trip, key: str, claim: Claim) -> tuple[str, Claim]:
         """Remember a fault, and return how to flag it."""
-        fault, fields = Fault(key, claim.fact or claim.kind, claim.summary), trip.fields
-        fault.until_boot = trip.rule.until_boot
+        fault, fields = Fault(key, claim.fact or claim.kind, claim.summary), hit.fields
+        fault.until_boot = hit.rule.until_boot
         if fields["array"] and claim.kind != "raid_lost":
-            fault.array = _array_key(record, trip)
+            fault.array = _array_key(record, hit)
             fault.missing = int(fields["want"]) - int(fields["have"]) if fields["have"] else 1
             members = [x for x in self.faults if x.array == fault.array and x.key != fault.array]
-            # That the array is degraded is no news while its failed disks explain it.
+            # Do not flag a degraded array separately while its failed disks explain it.
             if claim.kind == "raid_degraded" and members:
                 if fault.missing <= len(members):
                     member = members[-1]
@@ -52,8 +52,8 @@ class States(Struct):
         self.faults = [*self.faults[1 - MAX_STATES :], fault]
         return key, claim
 
-    def cure(self, record: Record, trip: Trip, key: str) -> Iterator[Recovered]:
-        facts = list(map(trip.fill, trip.rule.ends))
+    def recover(self, record: Record, hit: Trip, key: str) -> Iterator[Recovered]:
+        facts = list(map(hit.fill, hit.rule.ends))
         members = [x for x in self.faults if x.array == key]
         if _REBUILT in record.message and sum(each.missing for each in members) > 1:
             # The line does not say which disk was replaced, so all stay open until the last one is.
@@ -61,19 +61,19 @@ class States(Struct):
             return
         ended = [x for x in self.faults if x in members or (x.key == key and x.fact in facts)]
         self.faults = [each for each in self.faults if each not in ended]
-        summary = trip.fill(trip.rule.summary)
-        for thing in dict.fromkeys(each.key for each in ended):
-            said = f"{record.host}: {summary}" if record.host else summary
-            yield Recovered(thing, record.at, said, facts=[x.fact for x in ended if x.key == thing])
+        summary = hit.fill(hit.rule.summary)
+        for fault_key in dict.fromkeys(each.key for each in ended):
+            text = f"{record.host}: {summary}" if record.host else summary
+            yield Recovered(fault_key, record.at, text, facts=[x.fact for x in ended if x.key == fault_key])
 
     def boot(self, record: Record) -> Iterator[Recovered]:
-        """Close what a restart of the line's host ends. It is no proof that the thing is well."""
+        """Close the faults that a reboot of the line's host ends. That does not prove that they are fixed."""
         ended = [x for x in self.faults if x.until_boot and x.key.startswith(service_key(record.host, ""))]
         self.faults = [each for each in self.faults if each not in ended]
         for each in ended:
-            said = f"{record.host or 'the machine'} has restarted since: {each.summary}"
-            yield Recovered(each.key, record.at, said, facts=[each.fact], unproven=True)
+            text = f"{record.host or 'the machine'} has restarted since: {each.summary}"
+            yield Recovered(each.key, record.at, text, facts=[each.fact], unproven=True)
 
 
-def _array_key(record: Record, trip: Trip) -> str:
-    return service_key(record.host, f"(array {trip.fields['array']})")
+def _array_key(record: Record, hit: Trip) -> str:
+    return service_key(record.host, f"(array {hit.fields['array']})")

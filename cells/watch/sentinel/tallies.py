@@ -4,7 +4,7 @@ MAX_TALLIES = 500
 _STEPS = 20
 
 Tallies = dict[str, list[tuple[float, int]]]
-"""For each thing that is counted, times and how many matches came at or just after each."""
+"""For each name, pairs of a time and the number of matches at or just after it."""
 
 
 def tally(tallies: Tallies, name: str, at: float, within: float, times: int = 1, apart: float = 0) -> int:

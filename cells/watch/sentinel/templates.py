@@ -1,7 +1,7 @@
-"""Learning which kinds of line a log has, and how often each comes.
+"""Log templates: learning which kinds of line a log has, and how often each occurs.
 
 A source's templates are spread over pages, so that a batch of lines loads and stores only the few it touches.
-A full page forgets the template that it has not seen for longest.
+A full page evicts its least recently seen template.
 """
 
 import zlib
@@ -14,8 +14,8 @@ PAGES = 64
 TEMPLATES_A_PAGE = 64
 
 RATE_WINDOW = 600.0
-_FLOOD_LINES = 30
-_FLOOD_FACTOR = 4
+_STORM_LINES = 30
+_STORM_FACTOR = 4
 _HOUR, _DAY = round(3600 / RATE_WINDOW), round(86400 / RATE_WINDOW)
 """In windows."""
 _PEAK_HALF_LIFE = 14 * _DAY
@@ -35,12 +35,12 @@ class Template(Struct, array_like=True):
     count: int = 0
     """Its lines in the current window."""
     peak: float = 0.0
-    """The most in any earlier window that was no storm, fading with time."""
-    flood: int = _FLOOD_LINES
-    """The count that would be a shift of rate."""
+    """The highest count in any earlier window that was not a storm. It decays with time."""
+    flood: int = _STORM_LINES
+    """The count at which a window is a storm, and is flagged as a `rate_shift`."""
     total: int = 0
     storms: int = 0
-    """How many it has had with less than a week between them. Each day of a long one counts."""
+    """The number of storms with less than a week between them. Each day of a long storm counts."""
     storm_began: int = 0
     storm_last: int = 0
 
@@ -49,7 +49,7 @@ class Template(Struct, array_like=True):
         return self.storms > 0 and self.window - self.storm_last <= _HOUR
 
     def begin_window(self, window: int) -> None:
-        """A storm raises the bar only once storms are usual, as with a nightly job, and never for errors."""
+        """Storms raise the threshold only once they are usual, as with a nightly job. Errors never do."""
         is_young = self.window - self.born // RATE_WINDOW <= _HOUR and not self.flagged
         is_storm = self.count >= self.flood and not is_young
         if is_storm:
@@ -61,7 +61,7 @@ class Template(Struct, array_like=True):
             self.peak = max(self.peak, self.count)
         self.peak *= 0.5 ** (max(window - self.window, 0) / _PEAK_HALF_LIFE)
         self.window, self.count = window, 0
-        self.flood = max(_FLOOD_LINES, round(_FLOOD_FACTOR * self.peak))
+        self.flood = max(_STORM_LINES, round(_STORM_FACTOR * self.peak))
 
     @property
     def text(self) -> str:
@@ -75,38 +75,40 @@ def page_of(program: str, shape: Shape) -> int:
 def find(page: list[Template], program: str, shape: Shape) -> Template | None:
     """Return the closest template, widened to cover the shape.
 
-    One word in five may differ, but no grave one. In a fatal error, only a name or a value may.
+    One word in five may differ, but no error word. In a fatal error, only a name or a value may differ.
     """
     words = shape.words
     best, best_gaps = None, list(range(len(words) // 5 + 1))
     for template in page:
         known = template.words
         if len(known) == len(words) and template.program == program and known[:1] == list(words[:1]):
-            gaps = [place for place, word in enumerate(words) if known[place] not in (word, ANY)]
-            if len(gaps) < len(best_gaps) and not _differs_gravely(known, words):
+            gaps = [index for index, word in enumerate(words) if known[index] not in (word, ANY)]
+            if len(gaps) < len(best_gaps) and not _is_different_error(known, words):
                 best, best_gaps = template, gaps
     if best:
-        for place in best_gaps:
-            best.words[place] = ANY
+        for index in best_gaps:
+            best.words[index] = ANY
     return best
 
 
-def _differs_gravely(known: list[str], words: tuple[str, ...]) -> bool:
+def _is_different_error(known: list[str], words: tuple[str, ...]) -> bool:
     pairs = [(a, b) for a, b in zip(known, words, strict=True) if a != b]
     if any(word.strip("[]:").lower().removeprefix("level=") in _FATAL for word in words[:3]):
-        return any((a.isalpha() or b.isalpha()) and ANY not in (a, b) for a, b in pairs) or _are_grave(pairs)
-    return _are_grave(pairs)
+        return any((a.isalpha() or b.isalpha()) and ANY not in (a, b) for a, b in pairs) or _has_error_word(
+            pairs
+        )
+    return _has_error_word(pairs)
 
 
-def _are_grave(pairs: list[tuple[str, str]]) -> bool:
+def _has_error_word(pairs: list[tuple[str, str]]) -> bool:
     return any(TROUBLE.search(f"{a} {b}") for a, b in pairs)
 
 
 def add(page: list[Template], program: str, shape: Shape, at: float) -> tuple[Template, Template | None]:
-    """Return the new template, and the one that had to go for it."""
-    gone = None
+    """Return the new template, and the one evicted for it, if any."""
+    evicted = None
     if len(page) >= TEMPLATES_A_PAGE:
-        gone = page.pop(min(range(len(page)), key=lambda place: page[place].last))
+        evicted = page.pop(min(range(len(page)), key=lambda index: page[index].last))
     name = zlib.crc32(" ".join((program, *shape.words)).encode())
     page.append(Template(program, list(shape.words), name, at, at, window=int(at // RATE_WINDOW)))
-    return page[-1], gone
+    return page[-1], evicted

@@ -1,4 +1,4 @@
-"""What the log shows of each service: whether it is a daemon or a job, and whether it was asked to stop."""
+"""Tracking each service from its log lines: whether it is a daemon or a job, and was asked to stop."""
 
 import re
 
@@ -14,7 +14,7 @@ _LONGEST_JOB = 6 * 3600.0
 _NEXT_LINE = 1.0
 _FREQUENT = 2 * 3600.0
 _FREQUENT_FAILURES = 3
-_CHORE_PATIENCE = 3 * 86400.0
+_CHORE_GRACE = 3 * 86400.0
 
 _TOOL = re.compile(
     r"(?i)restic|borg|kopia|duplic|rsnapshot|s[ay]n[co]+id|btrbk|snapraid|certbot|acme|dehydrated"
@@ -25,11 +25,11 @@ _CHORE = re.compile(
     r"(?:fwupd-refresh|motd-news|apt-daily|apt-news|esm-cache|ua-timer|dnf-makecache|man-db|[mp]locate-updatedb"
     r"|update-notifier-\w+|snapd\.snap-repair|packagekit-offline-update|pve-daily-update|reflector)$"
 )
-"""Jobs of the system that fail whenever a mirror is away, and make up for it next time."""
+"""System jobs that fail whenever a mirror is unreachable, and catch up on the next run."""
 _INCIDENTAL = re.compile(r"run-|app-|dbus-:|[0-9a-f]{64}|.*-wait-online\b|.*@\d+-|xdg-desktop-portal")
 """Units for one command, connection, health check or desktop program, and those that only wait at boot."""
 
-# With only a description to go by, a line is about the unit that the line just before it named.
+# A line that has only a description is about the unit that the previous line named.
 _FOLLOWS: dict[Event, tuple[Event, ...]] = {
     "start_failed": ("exit", "gave_up"),
     "finished": ("deactivated",),
@@ -45,7 +45,7 @@ class Unit(Struct, omit_defaults=True):
     oneshot: bool = False
     """systemd has said that it finished."""
     succeeded: float | None = None
-    """When it last ended well, by itself."""
+    """When it last exited successfully without being stopped."""
     began: float | None = None
     starting: bool = False
     """It has begun to start, and has not got as far as running."""
@@ -55,18 +55,18 @@ class Unit(Struct, omit_defaults=True):
     """After its last failure it was started by a timer or by hand, and not by its manager."""
     stopping: float | None = None
     failures: int = 0
-    """In a row."""
+    """Consecutive failures."""
     failing_since: float = 0.0
 
     @property
     def is_job(self) -> bool:
-        """It is meant to run to its end, so that having started shows nothing."""
+        """It is meant to run to completion, so a start does not show that it works."""
         named = _BACKUP.search(self.name) or _CHORE.match(self.name)
         return self.oneshot or self.succeeded is not None or bool(named)
 
     @property
     def may_be_a_daemon(self) -> bool:
-        """Only its name makes it a job, and a backup server has such a name too."""
+        """True also if only its name suggests a job and it is restarted, as a backup server is."""
         return not self.is_job or (self.restarted and not self.oneshot and self.succeeded is None)
 
     @property
@@ -77,7 +77,7 @@ class Unit(Struct, omit_defaults=True):
         return self.stopping is not None and abs(at - self.stopping) < _STOP_TIMEOUT
 
     def is_loop(self, exits: int) -> bool:
-        """Whether so many abnormal exits within the hour are a crash loop."""
+        """Whether this many abnormal exits within an hour are a crash loop."""
         if self.oneshot or self.is_incidental:
             return False
         if self.is_job or self.starting or self.late:
@@ -85,7 +85,7 @@ class Unit(Struct, omit_defaults=True):
         return exits >= 2
 
     def succeed(self, at: float) -> None:
-        """A daemon may end well by itself too, but only after a long run."""
+        """Record a clean exit. After a long run, that does not make the unit a job: daemons exit too."""
         if self.is_job or (self.began is not None and at - self.began <= _LONGEST_JOB):
             self.succeeded = at
         self.failures, self.starting = 0, False
@@ -95,11 +95,11 @@ class Unit(Struct, omit_defaults=True):
         self.failures += 1
 
     def is_worth_a_push(self, at: float) -> bool:
-        """Whether the latest failure is, or else may wait for the digest."""
+        """Whether the latest failure needs a push. If not, it waits for the digest."""
         if self.is_incidental:
             return False
         if _CHORE.match(self.name):
-            return at - self.failing_since >= _CHORE_PATIENCE
+            return at - self.failing_since >= _CHORE_GRACE
         runs_often = self.succeeded is not None and self.failing_since - self.succeeded < _FREQUENT
         if runs_often and not _BACKUP.search(self.name):
             return self.failures >= _FREQUENT_FAILURES or at - self.failing_since >= _FREQUENT
@@ -117,26 +117,29 @@ class Units(Struct):
         unit = self.known.pop(key, Unit(name))
         self.known[key] = unit
         if len(self.known) > MAX_UNITS:
-            # Incidental units come without end, and must not push out a nightly job.
+            # Evict incidental units first: their number is unbounded, and they must not push out a nightly
+            # job.
             incidental = (each for each, unit in self.known.items() if unit.is_incidental and each != key)
             del self.known[next(incidental, None) or next(iter(self.known))]
         return unit
 
     def find(self, record: Record, ending: Ending) -> str | None:
-        """Return the name of the unit that the line is about, if that can be told."""
+        """Return the name of the line's unit, or None if it cannot be identified."""
         last, self.last = self.last, None
         if not ending.described:
             self.last = service_key(record.host, ending.name), ending.event, record.at
             return ending.name
-        here, description = service_key(record.host, ""), ending.name
+        host_prefix, description = service_key(record.host, ""), ending.name
         guess = re.sub(r" (?:service|server|daemon)$", "", description.lower()).replace(" ", "-")
         for key, unit in self.known.items():
-            if unit.description == description and key.startswith(here):
+            if unit.description == description and key.startswith(host_prefix):
                 return unit.name
         follows = (
             last and last[1] in _FOLLOWS.get(ending.event, ()) and abs(record.at - last[2]) <= _NEXT_LINE
         )
-        found = self.known.get(last[0] if last and follows and last[0].startswith(here) else here + guess)
+        found = self.known.get(
+            last[0] if last and follows and last[0].startswith(host_prefix) else host_prefix + guess
+        )
         if found and not found.description:
             found.description, found.stopping = description, self.stopping.pop(description, found.stopping)
             return found.name
@@ -146,8 +149,8 @@ class Units(Struct):
 
     def running_backup(self, host: str, program: str) -> str | None:
         """Return the name of the job that a backup program's line most likely comes from."""
-        here = service_key(host, "")
-        running = [x.name for key, x in self.known.items() if x.starting and key.startswith(here)]
+        host_prefix = service_key(host, "")
+        running = [x.name for key, x in self.known.items() if x.starting and key.startswith(host_prefix)]
         # A job that is named after one tool does not run another.
         others = [
             name

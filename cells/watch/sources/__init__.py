@@ -1,1 +1,4 @@
-"""The senses. One that cannot look says BLIND; it is never merely quiet."""
+"""The watch's sources: logs and checks.
+
+A source that cannot be read reports BLIND; it never just goes quiet.
+"""

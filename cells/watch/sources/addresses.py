@@ -1,4 +1,4 @@
-"""The addresses that checks call, and why a call failed."""
+"""Validating the URLs and host:port addresses of checks, and describing connection errors."""
 
 import os
 import socket
@@ -22,7 +22,7 @@ class Url(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def shown(self) -> str:
-        """Without the password and the query, where secrets go."""
+        """The URL without its password and query, which may hold secrets."""
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -36,12 +36,12 @@ def host_and_port(address: str, default_port: int | None = None) -> tuple[str, i
     except ValueError:
         pass
     shown = address.rpartition("@")[2]
-    raise ValueError(f"{shown!r} is no host and port; write one like localhost:5432 or [::1]:5432")
+    raise ValueError(f"{shown!r} is not a host and port; write one like localhost:5432 or [::1]:5432")
 
 
 def why_failed(error: BaseException) -> str:
     """Name the innermost cause. The outer ones say only that all attempts to connect failed."""
-    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else _behind(error):
+    while inner := error.exceptions[0] if isinstance(error, BaseExceptionGroup) else _cause_of(error):
         error = inner
     match error:
         case ssl.SSLCertVerificationError():
@@ -57,7 +57,7 @@ def why_failed(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def _behind(error: BaseException) -> BaseException | None:
+def _cause_of(error: BaseException) -> BaseException | None:
     if isinstance(error, OSError) and (error.errno or isinstance(error, TimeoutError)):
         return None
     # httpcore passes the cause as an argument.

@@ -1,4 +1,4 @@
-"""Certificates that must not expire, on a server or in a file. A look blocks."""
+"""Checking the expiry of TLS certificates, on a server or in a file. The check blocks."""
 
 import socket
 import ssl
@@ -26,21 +26,21 @@ class Certificate(Struct, frozen=True, forbid_unknown_fields=True):
     name: Name | None = None
     """The server's name to ask for, if it is not the address's host."""
     ca: Name | None = None
-    """A file of the authorities to trust, in place of the system's."""
+    """A file of CA certificates to trust instead of the system's."""
     verify: bool = True
     warning: str | None = None
-    """None is 14 days, or a quarter of the certificate's life if that is less."""
+    """None means 14 days, or a quarter of the certificate's lifetime if that is less."""
     critical: str | None = None
-    """None is 3 days, or a twelfth of its life if that is less."""
+    """None means 3 days, or a twelfth of its lifetime if that is less."""
     severity: Level | None = None
 
     def __post_init__(self) -> None:
         if (self.address is None) == (self.file is None):
-            raise ValueError("a certificate has either an address or a file")
+            raise ValueError("a certificate needs either an address or a file")
         if self.address:
             host_and_port(self.address, 443)
         elif self.name or self.ca:
-            raise ValueError("name and ca go with an address; of a file only the dates are checked")
+            raise ValueError("name and ca need an address; for a file, only the dates are checked")
         warning, critical = (seconds(each) if each else None for each in (self.warning, self.critical))
         if warning is not None and critical is not None and warning < critical:
             raise ValueError(f"warning is {self.warning}, which is later than critical at {self.critical}")
@@ -49,29 +49,30 @@ class Certificate(Struct, frozen=True, forbid_unknown_fields=True):
     def shown(self) -> str:
         return f"{self.name} at {self.address}" if self.name else self.address or self.file or ""
 
-    def margins(self, life: float) -> tuple[float, float]:
-        """Return how long before the end it warns and is critical. Tools renew with a third left."""
-        warning = seconds(self.warning) if self.warning else min(14 * _DAY, life / 4)
-        return warning, seconds(self.critical) if self.critical else min(3 * _DAY, life / 12, warning)
+    def margins(self, lifetime: float) -> tuple[float, float]:
+        """Return how long before expiry it is a warning, and critical. Tools renew with a third left."""
+        warning = seconds(self.warning) if self.warning else min(14 * _DAY, lifetime / 4)
+        return warning, seconds(self.critical) if self.critical else min(3 * _DAY, lifetime / 12, warning)
 
 
-def look(wanted: Certificate, source: str, kept: Kept, now: float) -> Reading:
-    found, refusal = (_read(wanted.file), None) if wanted.file else _fetch(wanted)
+def look(config: Certificate, source: str, kept: Kept, now: float) -> Reading:
+    found, verify_error = (_read(config.file), None) if config.file else _fetch(config)
     first = min(found, key=lambda each: each.not_valid_after_utc)
     begins, ends = first.not_valid_before_utc.timestamp(), first.not_valid_after_utc.timestamp()
-    left, (warning, critical) = ends - now, wanted.margins(ends - begins)
-    said = f"{'the' if first is found[0] else 'an issuing'} certificate of {wanted.shown} "
+    left, (warning, critical) = ends - now, config.margins(ends - begins)
+    summary = f"{'the' if first is found[0] else 'an issuing'} certificate of {config.shown} "
     if left < 0:
-        said += f"expired {span(-left)} ago, on {moment(ends)}"
+        summary += f"expired {span(-left)} ago, on {moment(ends)}"
     elif now < begins:
-        said += f"is not valid until {moment(begins)}"
+        summary += f"is not valid until {moment(begins)}"
     else:
-        said += (
-            f"is refused ({refusal}), and " * bool(refusal) + f"expires in {span(left)}, on {moment(ends)}"
+        summary += (
+            f"is refused ({verify_error}), and " * bool(verify_error)
+            + f"expires in {span(left)}, on {moment(ends)}"
         )
-    failing = left <= max(warning, critical) or now < begins or bool(refusal)
-    severity = wanted.severity or ("critical" if left <= critical else "warning")
-    return Reading(source, None, [Check("certificate", wanted.shown, failing, said, severity)])
+    failing = left <= max(warning, critical) or now < begins or bool(verify_error)
+    severity = config.severity or ("critical" if left <= critical else "warning")
+    return Reading(source, None, [Check("certificate", config.shown, failing, summary, severity)])
 
 
 def _read(path: str) -> list["x509.Certificate"]:
@@ -88,37 +89,37 @@ def _read(path: str) -> list["x509.Certificate"]:
         raise ValueError("it holds no certificate in PEM or DER") from None
 
 
-def _fetch(wanted: Certificate) -> tuple[list["x509.Certificate"], str | None]:
+def _fetch(config: Certificate) -> tuple[list["x509.Certificate"], str | None]:
     """Return the server's certificate, and why a client would refuse it."""
     from cryptography import x509
 
-    lax = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    lax.check_hostname, lax.verify_mode = False, ssl.CERT_NONE
-    context, refusal = _trusting(wanted.ca) if wanted.verify else lax, None
+    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    context, verify_error = _verifying_context(config.ca) if config.verify else unverified, None
     try:
         try:
-            data = _handshake(wanted, context)
+            data = _handshake(config, context)
         except ssl.SSLCertVerificationError as error:
-            data, refusal = _handshake(wanted, lax), error.verify_message.rstrip(".")
+            data, verify_error = _handshake(config, unverified), error.verify_message.rstrip(".")
     except OSError as error:
         raise OSError(why_failed(error)) from None
-    return [x509.load_der_x509_certificate(data)], refusal
+    return [x509.load_der_x509_certificate(data)], verify_error
 
 
-def _trusting(ca: str | None) -> ssl.SSLContext:
+def _verifying_context(ca: str | None) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca and Path(ca).expanduser())
     except OSError as error:
         raise OSError(f"cannot use the ca {ca}: {why_failed(error)}") from None
-    # Python 3.13 refuses home-made authorities that browsers and curl accept.
+    # Python 3.13 rejects private CAs that browsers and curl accept.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 
-def _handshake(wanted: Certificate, context: ssl.SSLContext) -> bytes:
-    host, port = host_and_port(wanted.address or "", 443)
+def _handshake(config: Certificate, context: ssl.SSLContext) -> bytes:
+    host, port = host_and_port(config.address or "", 443)
     with (
         socket.create_connection((host, port), TIMEOUT) as plain,
-        context.wrap_socket(plain, server_hostname=wanted.name or host) as secured,
+        context.wrap_socket(plain, server_hostname=config.name or host) as secured,
     ):
         return secured.getpeercert(binary_form=True) or b""

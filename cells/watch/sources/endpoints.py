@@ -46,6 +46,6 @@ class Endpoints(Probe):
             ),
         ]
         sensors: dict[str, Sensor] = {}
-        for place, (name, sensor) in enumerate(named, 1):
-            sensors[f"{name} ({place})" if name in sensors else name] = sensor
+        for number, (name, sensor) in enumerate(named, 1):
+            sensors[f"{name} ({number})" if name in sensors else name] = sensor
         return sensors

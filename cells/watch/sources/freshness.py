@@ -1,4 +1,4 @@
-"""Files that must keep changing, such as backups."""
+"""The cell that checks that files, such as backups, keep changing."""
 
 import glob
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Freshness(Probe):
     """Checks that files keep changing."""
 
     files: Annotated[dict[Name, str | Fresh], Meta(max_length=100)] = field(default_factory=dict)
-    """Each path or glob, with how often it must change. Of a glob the newest file counts."""
+    """Each path or glob, with how often it must change. For a glob, the newest file counts."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +46,6 @@ def _look(pattern: str, limit: float, source: str, kept: Kept, now: float) -> Re
     if changed is None:
         return Reading(source, "there is no such file")
     if changed > now + 3600:
-        return Reading(source, f"its time of change lies {span(changed - now)} in the future")
-    said = f"{pattern} last changed {span(max(now - changed, 0))} ago, and must change every {span(limit)}"
-    return Reading(source, None, [Check("stale", pattern, now - changed > limit, said)])
+        return Reading(source, f"its modification time is {span(changed - now)} in the future")
+    summary = f"{pattern} last changed {span(max(now - changed, 0))} ago, and must change every {span(limit)}"
+    return Reading(source, None, [Check("stale", pattern, now - changed > limit, summary)])

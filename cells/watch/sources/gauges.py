@@ -1,4 +1,4 @@
-"""One look at one part of the machine. Each blocks, and raises if it cannot see."""
+"""Checks of this machine's memory, disks, processes and GPUs. Each blocks, and raises if it cannot read."""
 
 import os
 from contextlib import suppress
@@ -14,19 +14,19 @@ from cells.words import size
 
 MAX_DISKS = 50
 RESTARTS = 3
-"""So many in an hour are a loop.
+"""This many restarts in an hour are a crash loop.
 
-One more than in a log, for from here a crash and a planned restart look alike.
+One more than for a log, because the process list cannot tell a crash from a planned restart.
 """
 _LOW_MEMORY = 5.0
-_HOT = 90
-# A level that hovers at its limit must not fail and recover over and over.
-_SLACK = 2.0
+_HOT_CELSIUS = 90
+# Hysteresis, so that a level near its limit does not fail and recover over and over.
+_HYSTERESIS = 2.0
 _ALWAYS_FULL = frozenset(("squashfs", "iso9660", "udf", "erofs"))
 
 
 def _over(kept: Kept, name: str, level: float, limit: float) -> bool:
-    over = level >= limit - _SLACK * kept.get(name, 0)
+    over = level >= limit - _HYSTERESIS * kept.get(name, 0)
     kept[name] = float(over)
     return over
 
@@ -34,8 +34,8 @@ def _over(kept: Kept, name: str, level: float, limit: float) -> bool:
 def memory(source: str, kept: Kept, now: float) -> Reading:
     found = psutil.virtual_memory()
     used = 100 - 100 * found.available / found.total
-    said = f"{size(found.available)} of {size(found.total)} of memory is available"
-    check = Check("low_memory", "memory", _over(kept, "low", used, 100 - _LOW_MEMORY), said, patience=3)
+    summary = f"{size(found.available)} of {size(found.total)} of memory is available"
+    check = Check("low_memory", "memory", _over(kept, "low", used, 100 - _LOW_MEMORY), summary, patience=3)
     return Reading(source, None, [check], {"memory used, in percent,": used})
 
 
@@ -48,9 +48,9 @@ def local_disks() -> list[str]:
 
 
 def disk(path: str, warning: float, critical: float, source: str, kept: Kept, now: float) -> Reading:
-    place = Path(path).expanduser().resolve()
-    found, mounted = os.statvfs(place), place.is_mount()
-    # The empty folder that is left would show the figures of the filesystem above it.
+    resolved = Path(path).expanduser().resolve()
+    found, mounted = os.statvfs(resolved), resolved.is_mount()
+    # An empty mount point would report the figures of its parent filesystem.
     if kept.get("was mounted") and not mounted:
         return Reading(source, "nothing is mounted there any more")
     kept["was mounted"] = float(mounted)
@@ -60,14 +60,14 @@ def disk(path: str, warning: float, critical: float, source: str, kept: Kept, no
     space = 100 * taken / (taken + found.f_bavail)
     inodes = 100 - 100 * found.f_favail / found.f_files if found.f_files else 0.0
     level = max(space, inodes)
-    said = f"{path} is {space:.0f}% full, with {size(found.f_bavail * found.f_frsize)} left"
-    said += f", and has used {inodes:.0f}% of its inodes" * (inodes > space)
+    summary = f"{path} is {space:.0f}% full, with {size(found.f_bavail * found.f_frsize)} left"
+    summary += f", and has used {inodes:.0f}% of its inodes" * (inodes > space)
     severity: Severity = "critical" if level >= critical else "warning"
     writable = not found.f_flag & os.ST_RDONLY
     kept["was writable"] = max(kept.get("was writable", 0.0), float(writable))
     lost = bool(kept["was writable"]) and not writable
     checks = [
-        Check("disk_full", path, _over(kept, "full", level, warning), said, severity),
+        Check("disk_full", path, _over(kept, "full", level, warning), summary, severity),
         Check(
             "read_only", path, lost, f"{path} {'has become read-only' if lost else 'is writable'}", "critical"
         ),
@@ -95,18 +95,18 @@ def process(name: str, source: str, kept: Kept, now: float) -> Reading:
     # A loop is over only after a whole hour with no exit.
     kept["looping"] = float(count >= RESTARTS or (bool(kept.get("looping")) and count > 0))
     if kept["looping"]:
-        said = f"{name} has ended {RESTARTS} times or more within an hour"
+        summary = f"{name} has ended {RESTARTS} times or more within an hour"
         return Reading(
-            source, None, [Check("process", service_name(name), True, said, "critical", service=True)]
+            source, None, [Check("process", service_name(name), True, summary, "critical", service=True)]
         )
-    said = f"{name} is {'running' if pid else 'not running'}"
+    summary = f"{name} is {'running' if pid else 'not running'}"
     return Reading(
-        source, None, [Check("process", service_name(name), not pid, said, patience=2, service=True)]
+        source, None, [Check("process", service_name(name), not pid, summary, patience=2, service=True)]
     )
 
 
 def _names(name: str | None, arguments: list[str]) -> list[str]:
-    """A script goes by its own name too, and not only by its interpreter's."""
+    """Return a process's names. A script matches its own name as well as its interpreter's."""
     interpreted = (name or "").rstrip("0123456789.") in ("python", "node", "ruby", "perl", "bash", "sh")
     return [name or "", *(PurePath(each).name for each in arguments[: 1 + interpreted])]
 
@@ -127,12 +127,16 @@ def gpu(source: str, kept: Kept, now: float) -> Reading:
                 found = pynvml.nvmlDeviceGetMemoryInfo(card)
                 samples[f"{name} memory used, in percent,"] = 100 * found.used / found.total
             with suppress(pynvml.NVMLError_NotSupported):
-                heat = samples[f"{name} temperature"] = pynvml.nvmlDeviceGetTemperature(
+                temperature = samples[f"{name} temperature"] = pynvml.nvmlDeviceGetTemperature(
                     card, pynvml.NVML_TEMPERATURE_GPU
                 )
                 checks.append(
                     Check(
-                        "gpu_hot", name, _over(kept, name, heat, _HOT), f"{name} is at {heat} °C", patience=3
+                        "gpu_hot",
+                        name,
+                        _over(kept, name, temperature, _HOT_CELSIUS),
+                        f"{name} is at {temperature} °C",
+                        patience=3,
                     )
                 )
             seen += 1
@@ -144,10 +148,12 @@ def gpu(source: str, kept: Kept, now: float) -> Reading:
     known = kept["cards"] = max(kept.get("cards", 0.0), float(seen))
     if not known:
         return Reading(source, f"the driver shows no GPU{why}")
-    said = f"{'a GPU is lost, and ' * (seen < known)}{seen} of {known:.0f} answer{why}"
-    if seen < known:  # A card that does not answer has not been seen to cool.
+    summary = f"{'a GPU is lost, and ' * (seen < known)}{seen} of {known:.0f} answer{why}"
+    if seen < known:  # A card that was hot and no longer answers still counts as hot.
         hot = [name for number in range(seen, int(known)) if kept.get(name := f"GPU {number}")]
         checks += [
             Check("gpu_hot", x, True, f"{x} was too hot when it last answered", patience=3) for x in hot
         ]
-    return Reading(source, None, [*checks, Check("gpu_lost", "gpu", seen < known, said, "critical")], samples)
+    return Reading(
+        source, None, [*checks, Check("gpu_lost", "gpu", seen < known, summary, "critical")], samples
+    )

@@ -1,4 +1,4 @@
-"""Whether a job has pinged in time. No I/O."""
+"""A job's schedule, and whether it has pinged in time. No I/O."""
 
 import math
 from zoneinfo import ZoneInfo
@@ -22,27 +22,29 @@ class Job(Struct, frozen=True, forbid_unknown_fields=True):
     timezone: str | None = None
     """For `cron`. The default is the machine's."""
     grace: str | None = None
-    """How late a ping may be. None is an hour, or a tenth of `every` if that is less."""
+    """How late a ping may be. None means an hour, or a tenth of `every` if that is less."""
     timeout: str | None = None
     """How long it may run after it has pinged `/start`."""
     severity: Level = "warning"
 
     def __post_init__(self) -> None:
         if (self.every is None) == (self.cron is None):
-            raise ValueError("a job has either every or cron")
+            raise ValueError("a job needs either every or cron")
         if self.timezone is not None and self.cron is None:
-            raise ValueError("timezone goes with cron")
+            raise ValueError("timezone can only be set with cron")
         for length in self.every, self.grace, self.timeout:
             if length is not None:
                 seconds(length)
         try:
             never = math.isinf(self.due(0))
         except CronSimError as error:
-            raise ValueError(f"{self.cron!r} is no cron schedule ({error}); try '30 2 * * mon-fri'") from None
+            raise ValueError(
+                f"{self.cron!r} is not a cron schedule ({error}); try '30 2 * * mon-fri'"
+            ) from None
         except (LookupError, OSError, ValueError):
-            raise ValueError(f"{self.timezone!r} is no time zone; write one like Europe/Berlin") from None
+            raise ValueError(f"{self.timezone!r} is not a time zone; write one like Europe/Berlin") from None
         if never:
-            raise ValueError(f"{self.cron!r} never comes")
+            raise ValueError(f"the schedule {self.cron!r} matches no date")
 
     def due(self, last: float) -> float:
         if self.every is not None:
@@ -57,15 +59,15 @@ class Job(Struct, frozen=True, forbid_unknown_fields=True):
 
 class History(Struct):
     last: float
-    """When it last ended well, or else when the watch began to wait for it."""
+    """When it last succeeded, or else when the watch began to wait for it."""
     succeeded: bool = False
     started: float | None = None
-    """The earliest start that no end has followed."""
+    """The earliest start since the last run ended."""
     failure: str | None = None
     """How its last run failed."""
 
     def note(self, status: int | None, output: str, now: float) -> None:
-        """Take a ping. With no status it is a start."""
+        """Record a ping. A status of None means a start."""
         if status is None:
             self.started = now if self.started is None else self.started
         elif status == 0:
@@ -75,7 +77,7 @@ class History(Struct):
             self.failure = f"failed with status {status} on {moment(now)}{': ' * bool(output)}{output}"
 
     def clamp(self, now: float) -> None:
-        """A clock that was set back must not put off the deadline."""
+        """Setting the clock back must not delay the deadline."""
         self.last = min(self.last, now)
         self.started = self.started and min(self.started, now)
 
@@ -84,12 +86,12 @@ def judge(name: str, job: Job, history: History, now: float) -> Check:
     last, started, failing = history.last, history.started, True
     seen = f"last pinged {ago(last, now)}" if history.succeeded else "has not pinged yet"
     if history.failure:
-        said = history.failure
+        summary = history.failure
     elif started is not None and job.timeout and now - started > seconds(job.timeout):
-        said = f"started {ago(started, now)} and has not ended; its timeout is {job.timeout}"
+        summary = f"started {ago(started, now)} and has not ended; its timeout is {job.timeout}"
     elif now > job.deadline(last):
-        said = f"is {span(now - job.due(last))} late: it {seen}"
-        said += "" if started is None else f", apart from a start {ago(started, now)}"
+        summary = f"is {span(now - job.due(last))} late: it {seen}"
+        summary += "" if started is None else f", apart from a start {ago(started, now)}"
     else:
-        said, failing = seen, False
-    return Check("ping", name, failing, f"the job {name} {said}", job.severity)
+        summary, failing = seen, False
+    return Check("ping", name, failing, f"the job {name} {summary}", job.severity)

@@ -1,4 +1,4 @@
-"""systemd's journal, through `journalctl --follow`."""
+"""The cell that follows systemd's journal with `journalctl --follow`."""
 
 import re
 import subprocess
@@ -22,7 +22,7 @@ from colony import Cell, Context, Message, Ref, Started, State, background, hand
 SOURCE = "journal"
 _BACKLOG = 2000
 _PAUSE = 1.0
-"""Entries are taken this often at most, so that a busy journal costs few commits."""
+"""The minimum time between batches, so that a busy journal causes few commits."""
 _HINTS = re.compile("not seeing messages|No journal files")
 _FIELDS = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,_HOSTNAME,_COMM,_SYSTEMD_UNIT,_TRANSPORT,_PID"
 
@@ -50,7 +50,7 @@ class Journal(Cell):
     """Follows systemd's journal."""
 
     enabled: bool | None = None
-    """None is yes where the system keeps no log file."""
+    """None means enabled if the system has no log file."""
     directory: Name | None = None
     units: Annotated[list[Name], Meta(max_length=100)] = field(default_factory=list)
 
@@ -67,16 +67,18 @@ class Journal(Cell):
         return ["journalctl", *where, *(f"--unit={unit}" for unit in self.units), *arguments]
 
     async def why_blind(self) -> str | None:
-        """When it finds no journal, or may read only part, journalctl gives a mere hint, and none with
-        JSON.
+        """Return why the journal cannot be read in full, or None.
+
+        When journalctl finds no journal, or may read only part of it, it prints only a hint on stderr, and
+        with JSON output not even that.
         """
         try:
             with anyio.fail_after(TIMEOUT):
                 ran = await anyio.run_process(self._command("--lines=1"), check=False)
         except OSError as error:
             return f"journalctl does not run: {error.strerror or 'it hangs'}"
-        said = " ".join(ran.stderr.decode(errors="replace").split())
-        return (said or "journalctl failed") if ran.returncode or _HINTS.search(said) else None
+        stderr = " ".join(ran.stderr.decode(errors="replace").split())
+        return (stderr or "journalctl failed") if ran.returncode or _HINTS.search(stderr) else None
 
     @background
     async def follow(self, me: Ref["Journal"]) -> None:
@@ -92,15 +94,15 @@ class Journal(Cell):
         """Return why it ended."""
         # In systemd 252, --after-cursor skips an entry even if the cursor's own has been vacuumed.
         start = [f"--cursor={cursor}", "--no-tail"] if cursor else [f"--lines={_BACKLOG}"]
-        complaints: list[str] = []
+        errors: list[str] = []
 
-        async def listen(stream: ByteReceiveStream) -> None:
+        async def read_stderr(stream: ByteReceiveStream) -> None:
             async for data in stream:
-                complaints[:] = [*complaints, *data.decode(errors="replace").splitlines()][:3]
+                errors[:] = [*errors, *data.decode(errors="replace").splitlines()][:3]
 
         async def report() -> None:
             blind = await self.why_blind()
-            await anyio.sleep(0 if blind else _PAUSE)  # One that ends at once has not looked.
+            await anyio.sleep(0 if blind else _PAUSE)  # Not healthy if journalctl exits at once.
             while True:
                 await me.ask(Journal._report, Report(blind))
                 await anyio.sleep(HEARTBEAT)
@@ -112,10 +114,10 @@ class Journal(Cell):
             async with anyio.create_task_group() as reporting:
                 reporting.start_soon(report)
                 async with anyio.create_task_group() as reading:
-                    reading.start_soon(listen, child.stderr)
-                    await _pass_on(child.stdout, me, cursor)
+                    reading.start_soon(read_stderr, child.stderr)
+                    await _forward_entries(child.stdout, me, cursor)
                 reporting.cancel_scope.cancel()
-        return " ".join(complaints) or f"journalctl ended with status {child.returncode}"
+        return " ".join(errors) or f"journalctl ended with status {child.returncode}"
 
     @handler
     async def _started(self, _: Started, ctx: Context[Bookmark]) -> None:
@@ -139,12 +141,12 @@ class Journal(Cell):
         ctx.emit(Readings([Reading(SOURCE, report.blind and redact(report.blind)[:300])]))
 
 
-async def _pass_on(stream: ByteReceiveStream, me: Ref[Journal], cursor: str | None) -> None:
-    held, backlog = b"", cursor is None
+async def _forward_entries(stream: ByteReceiveStream, me: Ref[Journal], cursor: str | None) -> None:
+    partial, backlog = b"", cursor is None
     async for data in stream:
-        whole, _, held = (held + data).rpartition(b"\n")
-        if len(held) > MAX_LINE_BYTES:
-            held = shortened(held)[:MAX_LINE_BYTES]
+        whole, _, partial = (partial + data).rpartition(b"\n")
+        if len(partial) > MAX_LINE_BYTES:
+            partial = shortened(partial)[:MAX_LINE_BYTES]
         if whole and cursor:
             line, _, rest = whole.partition(b"\n")
             first = read_entry(line.decode(errors="replace"))

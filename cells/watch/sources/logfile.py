@@ -1,4 +1,4 @@
-"""Log files, by path or glob."""
+"""The cell that follows log files, given by path or glob."""
 
 import os
 import shutil
@@ -20,8 +20,8 @@ from cells.watch.supervision import NEVER_HELD_UP
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
-# Such as a folder that may not be listed, or the home of a user who does not exist.
-_TROUBLES = OSError, RuntimeError, ValueError
+# For example, a folder that cannot be listed, or the home of a user who does not exist.
+_PATH_ERRORS = OSError, RuntimeError, ValueError
 
 
 def system_log() -> str | None:
@@ -53,7 +53,7 @@ class LogFile(Cell):
     """Follows log files through rotation."""
 
     paths: Annotated[list[Name], Meta(max_length=100)] | None = None
-    """None is the system's log."""
+    """None means the system log."""
     every: str = "2s"
 
     emits = (Lines, Readings)
@@ -75,16 +75,16 @@ class LogFile(Cell):
                 tasks.start_soon(self._follow_one, me, pattern)
 
     async def _follow_one(self, me: Ref["LogFile"], pattern: str) -> None:
-        """Take a turn only when a file has changed, so that an idle watch leaves the disk alone."""
+        """Take a turn only when a file has changed, so that an idle watch does not write to disk."""
         seen, polled, watched = None, 0.0, list[str]()
         while True:
-            look = await in_thread(_glance, pattern, watched)
-            if look is None or look != seen or anyio.current_time() - polled >= HEARTBEAT:
+            current = await in_thread(_file_stats, pattern, watched)
+            if current is None or current != seen or anyio.current_time() - polled >= HEARTBEAT:
                 more, watched = await me.ask(LogFile._poll, Poll(pattern))
-                seen, polled = None if more else look, anyio.current_time()
+                seen, polled = None if more else current, anyio.current_time()
                 if more:
                     continue
-            await anyio.sleep(HEARTBEAT if look is None else period(self.every))
+            await anyio.sleep(HEARTBEAT if current is None else period(self.every))
 
     @handler
     async def _started(self, _: Started, ctx: Context[Sight]) -> None:
@@ -103,12 +103,12 @@ class LogFile(Cell):
         if pattern not in self.patterns():
             return False, []
         row = await ctx.table(_FOLLOWED).get(pattern)
-        done = await in_thread(read_on, pattern, row.cursors if row else None, now)
-        if done:
-            ctx.table(_FOLLOWED).put(Followed(pattern, done.cursors))
-            for piece in done.pieces:
+        progress = await in_thread(read_on, pattern, row.cursors if row else None, now)
+        if progress:
+            ctx.table(_FOLLOWED).put(Followed(pattern, progress.cursors))
+            for piece in progress.pieces:
                 ctx.emit(Lines(pattern, piece.first, piece.texts, now, piece.path, backlog=piece.backlog))
-        blind = done.blind if done else f"reading it takes more than {TIMEOUT:g} seconds"
+        blind = progress.blind if progress else f"reading it takes more than {TIMEOUT:g} seconds"
         if state.blind.get(pattern, "") != blind or abs(now - state.reported) >= HEARTBEAT:
             state.blind[pattern], state.reported = blind, now
             ctx.emit(
@@ -117,27 +117,27 @@ class LogFile(Cell):
                     max(HEARTBEAT, period(self.every)),
                 )
             )
-        return (done.more, [x.path for x in done.cursors if x.rotated]) if done else (False, [])
+        return (progress.more, [x.path for x in progress.cursors if x.rotated]) if progress else (False, [])
 
 
-def _glance(pattern: str, rotated: list[str]) -> list[tuple[int, ...]]:
-    marks: list[tuple[int, ...]] = []
-    with suppress(*_TROUBLES):
+def _file_stats(pattern: str, rotated: list[str]) -> list[tuple[int, ...]]:
+    stats: list[tuple[int, ...]] = []
+    with suppress(*_PATH_ERRORS):
         for path in (*tail.matches(pattern), *rotated):
             with suppress(OSError):
                 found = Path(path).stat()
-                marks.append((found.st_ino, found.st_size, found.st_ctime_ns))
-    return marks
+                stats.append((found.st_ino, found.st_size, found.st_ctime_ns))
+    return stats
 
 
 def read_on(pattern: str, cursors: list[tail.Cursor] | None, now: float) -> tail.Progress:
     try:
-        done = tail.advance(pattern, cursors, now)
-    except _TROUBLES as error:
+        progress = tail.advance(pattern, cursors, now)
+    except _PATH_ERRORS as error:
         return tail.Progress(cursors or [], [], str(error), False)
-    for piece in done.pieces:
+    for piece in progress.pieces:
         piece.texts[:] = map(fit_to_keep, piece.texts)
-    return done
+    return progress
 
 
 def fit_to_keep(line: str) -> str:

@@ -1,4 +1,4 @@
-"""This machine's memory, disks, GPUs and processes."""
+"""The cell that checks this machine's memory, disks, GPUs and processes."""
 
 import os
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ from cells.watch.sources import gauges
 from cells.watch.sources.probe import Level, Name, Notes, Probe, Sensor, threaded
 from colony import ColonyError, Context, Message, handler
 
-_DRILL_LASTS = 600.0
+_DRILL_SECONDS = 600.0
 Percent = Annotated[float, Meta(gt=0, le=100)]
 
 
 class Drill(Message):
-    """Watch a drill's process too, and look now."""
+    """Also watch a drill's process, and run the checks now."""
 
     name: str
     over: bool = False
@@ -43,11 +43,11 @@ class Machine(Probe):
 
     memory: bool | Rated = True
     disks: Annotated[list[Name | Disk], Meta(max_length=gauges.MAX_DISKS)] | None = None
-    """None is every local filesystem."""
+    """None means every local filesystem."""
     disk_warning: Percent = 90
     disk_critical: Percent = 98
     gpu: bool | Rated | None = None
-    """None is yes where NVIDIA's driver is loaded."""
+    """None means enabled if NVIDIA's driver is loaded."""
     processes: Annotated[list[Name | Process], Meta(max_length=100)] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -75,15 +75,15 @@ class Machine(Probe):
             sensors[f"process:{each.name}"] = threaded(partial(gauges.process, each.name), each.severity)
         return sensors
 
-    def guest(self, source: str) -> Sensor:
+    def temporary_sensor(self, source: str) -> Sensor:
         return threaded(partial(gauges.process, source.removeprefix("process:")))
 
     @handler
     async def drill(self, order: Drill, ctx: Context[Notes]) -> int:
-        """Return the id of the process that looked. There is one drill at a time."""
+        """Return the id of the process that ran the checks. There is one drill at a time."""
         if ctx.sender is not None or not order.name.startswith(DRILL) or len(order.name) > 100:
             raise ColonyError("only `colony drill` begins a drill")
-        ctx.state.guests = {} if order.over else {f"process:{order.name}": ctx.now() + _DRILL_LASTS}
+        ctx.state.guests = {} if order.over else {f"process:{order.name}": ctx.now() + _DRILL_SECONDS}
         await self.look(ctx)
         return os.getpid()
 

@@ -1,4 +1,4 @@
-"""HTTP checks. httpx is imported at the first look, so an idle watch does without it."""
+"""HTTP checks. httpx is imported on first use, so a watch with no such checks does not load it."""
 
 from functools import cache
 from ssl import SSLContext
@@ -17,26 +17,29 @@ MAX_BODY_BYTES = 8 << 20
 
 class Page(Url, frozen=True):
     status: Annotated[int, Meta(ge=100, le=599)] | None = None
-    """None is any below 400."""
+    """None means any status below 400."""
     contains: str = ""
     severity: Level = "warning"
 
 
 @cache
-def _trust() -> SSLContext:
+def _ssl_context() -> SSLContext:
     import httpx
 
     return httpx.create_ssl_context()
 
 
 async def get(url: str) -> tuple[int, str]:
-    """Raise `OSError` with the cause. Redirects are not followed: only what the owner named is called."""
+    """Return the status and body, or raise `OSError` with the cause.
+
+    Redirects are not followed, so that only the URLs that the owner configured are called.
+    """
     import httpx
 
     try:
         with anyio.fail_after(TIMEOUT):
             async with (
-                httpx.AsyncClient(verify=_trust(), timeout=None) as client,
+                httpx.AsyncClient(verify=_ssl_context(), timeout=None) as client,
                 client.stream("GET", url) as reply,
             ):
                 body = await gather(reply.aiter_bytes(), MAX_BODY_BYTES)
@@ -56,5 +59,5 @@ async def look(page: Page, source: str, kept: Kept, now: float) -> Reading:
         fault = f"lacks the text {page.contains!r}" if page.contains not in text else None
         if status != page.status if page.status else status >= 400:
             fault = f"answers with status {status}"
-    said = f"{page.shown} {fault or 'answers'}"
-    return Reading(source, None, [Check("http", page.shown, bool(fault), said, page.severity, patience=2)])
+    summary = f"{page.shown} {fault or 'answers'}"
+    return Reading(source, None, [Check("http", page.shown, bool(fault), summary, page.severity, patience=2)])

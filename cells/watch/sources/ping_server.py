@@ -1,4 +1,4 @@
-"""The HTTP side of pings: one request to a connection, bounded in time and memory."""
+"""The HTTP server for pings: one request per connection, with limits on time and memory."""
 
 import hmac
 import re
@@ -15,7 +15,7 @@ from cells.text import one_line, uncoloured
 from colony import Message, Undeliverable
 
 MAX_CONNECTIONS = 100
-_SECONDS = 30.0
+_REQUEST_TIMEOUT = 30.0
 _OUTPUT_BYTES = 100_000
 _PATH = re.compile(r"/([\w.-]+)(?:/(start|fail|[0-9]{1,3}))?/?")
 
@@ -23,7 +23,7 @@ _PATH = re.compile(r"/([\w.-]+)(?:/(start|fail|[0-9]{1,3}))?/?")
 class Pinged(Message):
     job: str
     status: int | None
-    """None is a start."""
+    """None means that the job has started."""
     output: str = ""
 
 
@@ -32,23 +32,28 @@ Record = Callable[[Pinged], Awaitable[object]]
 
 async def serve(listener: SocketListener, key: str | None, jobs: Container[str], record: Record) -> None:
     """A ping is answered once `record` has returned. Cancelling drops the open connections."""
-    room = anyio.Semaphore(MAX_CONNECTIONS)
+    slots = anyio.Semaphore(MAX_CONNECTIONS)
 
-    async def attend(stream: SocketStream) -> None:
+    async def handle(stream: SocketStream) -> None:
         try:
             async with stream:
-                with anyio.move_on_after(_SECONDS), suppress(anyio.BrokenResourceError, h11.ProtocolError):
-                    await _converse(stream, key, jobs, record)
+                with (
+                    anyio.move_on_after(_REQUEST_TIMEOUT),
+                    suppress(anyio.BrokenResourceError, h11.ProtocolError),
+                ):
+                    await _handle_request(stream, key, jobs, record)
         finally:
-            room.release()
+            slots.release()
 
     async with anyio.create_task_group() as tasks:
         while True:
-            await room.acquire()
-            tasks.start_soon(attend, await listener.accept())
+            await slots.acquire()
+            tasks.start_soon(handle, await listener.accept())
 
 
-async def _converse(stream: SocketStream, key: str | None, jobs: Container[str], record: Record) -> None:
+async def _handle_request(
+    stream: SocketStream, key: str | None, jobs: Container[str], record: Record
+) -> None:
     connection, request, body = h11.Connection(h11.SERVER), None, b""
     while not isinstance(event := connection.next_event(), h11.EndOfMessage):
         if isinstance(event, h11.Request):
@@ -63,7 +68,7 @@ async def _converse(stream: SocketStream, key: str | None, jobs: Container[str],
             except anyio.EndOfStream:
                 return
     assert request
-    ping = _read(request, body, key, jobs)
+    ping = _parse_ping(request, body, key, jobs)
     status, text = (HTTPStatus.OK, "OK") if isinstance(ping, Pinged) else ping
     if isinstance(ping, Pinged):
         try:
@@ -76,7 +81,7 @@ async def _converse(stream: SocketStream, key: str | None, jobs: Container[str],
     await stream.send(head + data * (request.method != b"HEAD"))
 
 
-def _read(
+def _parse_ping(
     request: h11.Request, body: bytes, key: str | None, jobs: Container[str]
 ) -> Pinged | tuple[HTTPStatus, str]:
     if request.method not in (b"GET", b"HEAD", b"POST", b"PUT"):

@@ -1,4 +1,4 @@
-"""Jobs that must call a URL whenever they have run: a dead man's switch."""
+"""The cell for jobs that must call a URL after each run (a dead man's switch)."""
 
 import ipaddress
 import re

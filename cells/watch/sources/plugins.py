@@ -1,4 +1,4 @@
-"""Commands that answer as Nagios plugins do."""
+"""The cell that runs check commands with the exit codes and output of Nagios plugins."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -26,7 +26,7 @@ class Plugin(Struct, frozen=True, forbid_unknown_fields=True):
     patience: Annotated[int, Meta(ge=1, le=1000)] = 1
     """How many runs in a row must fail. Some plugins, such as check_log, report a fault only once."""
     severity: Level | None = None
-    """None is what the exit status says."""
+    """None means that the exit status decides."""
 
     def __post_init__(self) -> None:
         if not 0 < seconds(self.timeout) <= MAX_SECONDS:
@@ -49,13 +49,13 @@ class Commands(Probe):
 
 async def _look(name: str, plugin: Plugin, source: str, kept: Kept, now: float) -> Reading:
     ran = await host.execute(plugin.command, seconds(plugin.timeout), _OUTPUT_BYTES)
-    # The first line is the verdict, and performance data follows a bar.
+    # The first line is the result. Performance data follows a "|".
     lines = uncoloured(ran.output.decode(errors="replace")).splitlines()
     first = next(filter(None, (redact(line).partition("|")[0].strip() for line in lines)), "")
-    said = one_line(first or redact(ran.complaint), 250)
+    output = one_line(first or redact(ran.complaint), 250)
     if ran.status not in (0, 1, 2):
-        return Reading(source, f"{plugin.command[0]} {ran.ending}{': ' * bool(said)}{said}")
-    summary = f"{name}: {said or f'{_STATES[ran.status]}, with no output'}"
+        return Reading(source, f"{plugin.command[0]} {ran.ending}{': ' * bool(output)}{output}")
+    summary = f"{name}: {output or f'{_STATES[ran.status]}, with no output'}"
     severity = plugin.severity or ("critical" if ran.status == 2 else "warning")
     return Reading(
         source, None, [Check("command", name, ran.status != 0, summary, severity, plugin.patience)]

@@ -1,4 +1,4 @@
-"""What the sources share that look at something every so often."""
+"""The base class of the sources that run checks periodically."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, ClassVar, Literal
@@ -22,11 +22,11 @@ Kept = dict[str, float]
 
 
 class Notes(State):
-    """Numbers that a probe keeps from one look to the next, by source."""
+    """Numbers that a probe keeps between checks, by source."""
 
     kept: dict[str, dict[str, float]] = {}
     guests: dict[str, float] = {}
-    """Sources that no param names, each with the time until which it is watched."""
+    """Temporary sources that are not in the params, each with its expiry time."""
 
 
 class Look(Message):
@@ -34,7 +34,7 @@ class Look(Message):
 
 
 Sensor = Callable[[str, Kept, float], Awaitable[Reading | None]]
-"""Takes the source's name, its notes and the time. It returns None if it ran out of time."""
+"""Takes the source's name, its kept numbers and the time. Returns None on timeout."""
 
 
 def period(every: str) -> float:
@@ -46,20 +46,20 @@ def period(every: str) -> float:
 def threaded(look: Callable[[str, Kept, float], Reading], severity: Level | None = None) -> Sensor:
     """A `severity` replaces that of each check."""
 
-    def rated(source: str, kept: Kept, now: float) -> Reading:
+    def with_severity(source: str, kept: Kept, now: float) -> Reading:
         reading = look(source, kept, now)
         return replace(reading, checks=[replace(x, severity=severity or x.severity) for x in reading.checks])
 
-    return lambda source, kept, now: in_thread(rated, source, kept, now)
+    return lambda source, kept, now: in_thread(with_severity, source, kept, now)
 
 
 async def take_readings(
     sensors: Mapping[str, Sensor], kept: dict[str, Kept], now: float, timeout: float = TIMEOUT
 ) -> list[Reading]:
-    """Each sensor looks in a task of its own, and whatever goes wrong in one makes that one blind."""
+    """Run each sensor in its own task. An error or a timeout makes only that source blind."""
     readings = {source: Reading(source, f"no answer within {timeout:g} seconds") for source in sensors}
 
-    async def sense(source: str) -> None:
+    async def run_sensor(source: str) -> None:
         try:
             reading = await sensors[source](source, kept[source], now)
         except Exception as error:
@@ -73,7 +73,7 @@ async def take_readings(
     with anyio.move_on_after(timeout):
         async with anyio.create_task_group() as tasks:
             for source in sensors:
-                tasks.start_soon(sense, source)
+                tasks.start_soon(run_sensor, source)
     return list(readings.values())
 
 
@@ -91,7 +91,7 @@ class Probe(Cell):
     def sensors(self) -> Mapping[str, Sensor]:
         raise NotImplementedError
 
-    def guest(self, source: str) -> Sensor:
+    def temporary_sensor(self, source: str) -> Sensor:
         raise NotImplementedError
 
     @handler
@@ -107,7 +107,7 @@ class Probe(Cell):
         guests = ctx.state.guests = {
             source: until for source, until in ctx.state.guests.items() if until > now
         }
-        sensors = {**self.sensors(), **{source: self.guest(source) for source in guests}}
+        sensors = {**self.sensors(), **{source: self.temporary_sensor(source) for source in guests}}
         kept = ctx.state.kept = {source: ctx.state.kept.get(source, {}) for source in sensors}
         ctx.emit(Readings(await take_readings(sensors, kept, now, self.longest_look), period(self.every)))
         if sensors:

@@ -21,7 +21,7 @@ _SAMPLE = re.compile(r"^[ \t]*([a-zA-Z_:][\w:]*)[ \t{].*", re.MULTILINE)
 
 class Scrape(Url, frozen=True):
     metrics: Annotated[list[Name], Meta(max_length=MAX_SERIES)] = field(default_factory=list)
-    """Names or globs, for the detector to learn. A counter becomes a rate per second."""
+    """Names or globs, for the anomaly detector to learn. A counter becomes a rate per second."""
     above: dict[str, float] = field(default_factory=dict)
     below: dict[str, float] = field(default_factory=dict)
     severity: Level = "warning"
@@ -32,12 +32,12 @@ class Scrape(Url, frozen=True):
             raise ValueError(f"say what to watch at {self.shown}: give metrics, above or below")
 
 
-class _Metric(NamedTuple):
+class _MetricFamily(NamedTuple):
     name: str
     type: str
 
     @property
-    def counts(self) -> bool:
+    def is_counter(self) -> bool:
         """A histogram's and a summary's `_count`, `_sum` and `_bucket` are counters too."""
         return self.type in ("counter", "part")
 
@@ -57,7 +57,7 @@ async def look(scrape: Scrape, source: str, kept: Kept, now: float) -> Reading:
 def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> Reading:
     wanted, types = {*scrape.metrics, *scrape.above, *scrape.below}, dict(_TYPE.findall(text))
     lines = [(found[1], found[0]) for found in _SAMPLE.finditer(text)]
-    offered = (_Metric(name, _type_of(name, types)) for name in {name for name, _ in lines})
+    offered = (_MetricFamily(name, _type_of(name, types)) for name in {name for name, _ in lines})
     metrics = {each.name: each for each in offered if each.matching(wanted)}
     lines = [each for each in lines if each[0] in metrics]
     faults = []
@@ -73,13 +73,13 @@ def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> Rea
     kept.clear()
     kept[""] = now
     for metric, name, value in series:
-        if metric.counts:
+        if metric.is_counter:
             kept[name], last = value, before.get(name, math.inf)
             value = (value - last) / (now - before[""]) if value >= last and now > before[""] else math.nan
         if not math.isnan(value) and metric.matching(scrape.metrics):
             samples[name] = value
-        # A counter that was reset has no rate, and an idle summary no quantiles. The last value stands.
-        if math.isnan(value) and (metric.counts or metric.type == "summary"):
+        # A counter that was reset has no rate, and an idle summary has no quantiles. Keep the last value.
+        if math.isnan(value) and (metric.is_counter or metric.type == "summary"):
             value = before.get(f"last {name}", value)
         elif math.isnan(value) and metric.matching([*scrape.above, *scrape.below]):
             faults.append(f"{name} is NaN")
@@ -107,11 +107,11 @@ def _parse(line: str) -> tuple[str, float]:
     return (f"{sample.name}{{{labels}}}" if labels else sample.name)[:200], float(sample.value)
 
 
-def _checks(scrape: Scrape, metric: _Metric, name: str, value: float) -> Iterator[Check]:
+def _checks(scrape: Scrape, metric: _MetricFamily, name: str, value: float) -> Iterator[Check]:
     for side, sign, limits in ("above", 1, scrape.above), ("below", -1, scrape.below):
         if patterns := metric.matching(limits):
             limit = sign * min(sign * limits[each] for each in patterns)
             failing = sign * value > sign * limit
-            amount = f"{value:.4g}{' a second' * metric.counts}"
-            said = f"{name} is {amount}, {'' if failing else 'not '}{side} {limit:g}"
-            yield Check(side, name, failing, said, scrape.severity, patience=2)
+            amount = f"{value:.4g}{' a second' * metric.is_counter}"
+            summary = f"{name} is {amount}, {'' if failing else 'not '}{side} {limit:g}"
+            yield Check(side, name, failing, summary, scrape.severity, patience=2)

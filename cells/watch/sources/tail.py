@@ -1,9 +1,9 @@
 """Following files through rotation. Blocking: call it in a thread.
 
-A file is known by its content and not by its name or inode, since rotation changes the one and copying the
-other. A cursor holds checksums of the file's first bytes and of the last that were read; whichever file still
-has both is the one to go on with. That covers renaming, copytruncate, a file that has regrown past the old
-offset, and any of these while the watch was down. The inode only breaks ties.
+A file is identified by its content, because rotation changes its name and copying changes its inode. A cursor
+holds checksums of the file's first bytes and of the last bytes read; reading continues in whichever file
+matches both. That covers renaming, copytruncate, a file that has regrown past the old offset, and any of
+these while the watch was down. The inode only breaks ties.
 """
 
 import glob
@@ -40,7 +40,7 @@ class Cursor(Struct, frozen=True):
     skipping: bool = False
     """The offset is inside an overlong line, whose start has been passed on."""
     backlog: int = 0
-    """The file's size when the watch first came."""
+    """The file's size when the watch first saw it."""
     rotated: float = 0.0
     """When it was found under another name. A writer may add to it until it reopens its log."""
     modified: float = 0.0
@@ -73,7 +73,7 @@ def _is_plain(path: str) -> bool:
 
 def _open(path: str) -> BinaryIO:
     if not stat.S_ISREG(Path(path).stat().st_mode):
-        raise OSError("it is no regular file")
+        raise OSError("it is not a regular file")
     return cast("BinaryIO", gzip.open(path)) if path.endswith(".gz") else Path(path).open("rb")
 
 
@@ -122,7 +122,7 @@ def _inode(path: str) -> int:
 
 def _relocated(cursors: list[Cursor], paths: list[str], now: float) -> Iterator[Cursor]:
     """Yield each cursor at the file that now holds what it was reading, oldest first."""
-    # Nothing was read through a cursor at 0, so only the inode can tell its file from the next.
+    # A cursor at offset 0 has no checksums, so only the inode identifies its file.
     stays = [x for x in cursors if (x.offset or x.inode == _inode(x.path)) and _continues(x.path, x)]
     taken = {cursor.path for cursor in stays}
     for cursor in (each for each in cursors if each not in stays):
@@ -139,7 +139,7 @@ def _relocated(cursors: list[Cursor], paths: list[str], now: float) -> Iterator[
         if found:
             taken.add(found)
             yield replace(cursor, path=found, inode=_inode(found), rotated=0.0 if found in paths else now)
-        # Rotations that came and went unseen.
+        # Files that were created and rotated since the last read.
         since = max(cursor.modified, _modified(found)) if found else cursor.modified
         for path in reversed(older):
             if path not in taken and path not in paths and _modified(path) > since:
@@ -199,12 +199,12 @@ def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
         blind = f"it matches {len(paths):,} files, and only the {MAX_FILES} newest are read"
         paths = sorted(paths, key=_modified)[-MAX_FILES:]
     known = list(_relocated(cursors or [], paths, now))
-    # A file that cannot be opened just now keeps its place.
+    # Keep the cursor of a file that cannot be opened right now.
     known += [x for x in cursors or () if x.path in paths and not os.access(x.path, os.R_OK)]
     known += [Cursor(path) for path in paths if path not in {cursor.path for cursor in known}]
     kept, pieces, more = [], [], False
     for cursor in known:
-        # What was rotated away goes first, so that lines stay in order.
+        # Read rotated files first, so that lines stay in order.
         if more and cursors is not None:
             kept.append(cursor)
             continue

@@ -24,12 +24,14 @@ class Port(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 async def look(port: Port, source: str, kept: Kept, now: float) -> Reading:
-    fault = await _fault(port)
-    said = f"{port.address} {fault or 'answers'}"
-    return Reading(source, None, [Check("tcp", port.address, bool(fault), said, port.severity, patience=2)])
+    fault = await _probe_port(port)
+    summary = f"{port.address} {fault or 'answers'}"
+    return Reading(
+        source, None, [Check("tcp", port.address, bool(fault), summary, port.severity, patience=2)]
+    )
 
 
-async def _fault(port: Port) -> str | None:
+async def _probe_port(port: Port) -> str | None:
     wanted, answer = port.contains.encode(), b""
     try:
         with anyio.fail_after(TIMEOUT):
@@ -46,5 +48,5 @@ async def _fault(port: Port) -> str | None:
             return f"is down: {why_failed(error)}"
     if wanted in answer:
         return None
-    said = one_line(redact(answer.decode(errors="replace").strip().partition("\n")[0]), 100)
-    return f"lacks the text {port.contains!r}: it says {said!r}"
+    first_line = one_line(redact(answer.decode(errors="replace").strip().partition("\n")[0]), 100)
+    return f"lacks the text {port.contains!r}: it says {first_line!r}"

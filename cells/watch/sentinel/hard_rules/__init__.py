@@ -1,7 +1,8 @@
-"""Hard rules: lines whose meaning needs no judgement. The rules are the TOML files in this folder.
+"""Hard rules: built-in patterns for lines whose meaning needs no judgement. The rules are the TOML files
+here.
 
-A pattern is anchored at the start of the message and believed only from the programs that its rule names.
-So a stranger who gets text into a log, as a user name or a URL, cannot raise an alarm with it.
+A pattern is anchored at the start of the message and applies only to the programs that its rule names. So an
+outsider who gets text into a log, as a user name or a URL, cannot raise an alarm with it.
 """
 
 import re
@@ -20,7 +21,7 @@ from cells.watch.reading.records import Record
 from cells.watch.sentinel.endings import KERNEL
 from cells.watch.sentinel.patterns import PatternSet, captures
 
-# Lines that quote a stranger's text, or the owner's command.
+# Lines that quote untrusted text, or a command of the owner.
 _QUOTING = re.compile(r"(?i)invalid user|command=| HTTP/\d|^\(\S+\) CMD ")
 _PARTITION = re.compile(r"^((?:[shv]|xv)d[a-z]+)\d+$|^(nvme\d+)[cn]\d.*|^((?:mmcblk|md)\d+)p\d+$|-part\d+$")
 _DISK = re.compile(r"(?:\S*/(?!\d))?(\S+)(?: \[(\w+_disk_\d+)\])?")
@@ -42,16 +43,16 @@ class HardRule(Struct, frozen=True, forbid_unknown_fields=True):
     match: list[str]
     """Patterns, of which one must match. With the groups `have` and `want`, a fault needs `have < want`."""
     trips: list[str]
-    """Examples, as `program: message`."""
+    """Example lines that must match, as `program: message`."""
     spares: list[str]
-    """Lines that look alike, and trip no rule."""
+    """Similar lines that must match no rule."""
     kind: str = ""
     severity: Severity = "notice"
     """A notice goes to the digest, and the others are pushed."""
     ends: list[str] = []
-    """The line is a cure, of these facts."""
+    """The line reports a recovery, which ends these facts."""
     programs: list[str] = msgspec.field(default_factory=lambda: ["kernel"])
-    """`*` is any program. A line that names no program is always believed."""
+    """`*` is any program. A line that names no program is always accepted."""
     unless: str = ""
     subject: str = ""
     """By default the last word of `about`."""
@@ -60,11 +61,11 @@ class HardRule(Struct, frozen=True, forbid_unknown_fields=True):
     """`about` is the name of a service, and shares that service's incident."""
     lasting: bool = False
     until_boot: bool = False
-    """The state does not outlive a restart of the machine: if it holds then, the log says so again."""
+    """A reboot ends the fault. If it is still there afterwards, the log reports it again."""
     count: int = 1
-    """It is a notice until it has matched this often `within` a time. The group `times` counts as so many."""
+    """It is a notice until it matches this often in `within`. The group `times` sets a match's count."""
     routine: bool = False
-    """Below its count it is not even a notice."""
+    """Below `count` it is not flagged at all."""
     within: str = "1h"
     apart: str = "0s"
     """Matches that are closer together count as one."""
@@ -75,7 +76,7 @@ class Trip(NamedTuple):
     fields: defaultdict[str, str]
 
     def fill(self, template: str) -> str:
-        # A group that caught nothing leaves no gap.
+        # Remove the spaces and parentheses around an empty group.
         return " ".join(template.format_map(self.fields).replace("()", "").split())
 
 
@@ -96,11 +97,11 @@ def _patterns() -> tuple[list[tuple[HardRule, str]], PatternSet]:
 
 
 def hard_rule(record: Record, log: str) -> Trip | None:
-    """Return the first rule that the line trips. `log` stands for the program where the line names none."""
+    """Return the first rule that the line matches. `log` is the program's name if the line has none."""
     message, (pairs, patterns) = record.message, _patterns()
-    for place in patterns.matching(message):
-        rule, pattern = pairs[place]
-        if not _believed(rule, record) or (rule.unless and captures(rule.unless, message) is not None):
+    for index in patterns.matching(message):
+        rule, pattern = pairs[index]
+        if not _applies_to(rule, record) or (rule.unless and captures(rule.unless, message) is not None):
             continue
         fields = defaultdict(str, captures(pattern, message) or {})
         if fields["have"] and (int(fields["have"]) < int(fields["want"])) == bool(rule.ends):
@@ -110,7 +111,7 @@ def hard_rule(record: Record, log: str) -> Trip | None:
     return None
 
 
-def _believed(rule: HardRule, record: Record) -> bool:
+def _applies_to(rule: HardRule, record: Record) -> bool:
     if "*" in rule.programs:
         return not _QUOTING.search(record.message)
     program = "kernel" if record.program in KERNEL else service_name(record.program)
@@ -118,7 +119,7 @@ def _believed(rule: HardRule, record: Record) -> bool:
 
 
 def _add_names(fields: defaultdict[str, str], record: Record, log: str) -> None:
-    """Give a thing one name, however the programs spell it."""
+    """Normalise the names of drives, cards and arrays, which programs spell differently."""
     fields["program"] = service_name(record.program) or log
     paths = _PATH.findall(record.message)
     fields["place"] = paths[-1][:200] if paths else fields["program"]

@@ -79,5 +79,5 @@ def test_secrets_are_redacted(text):
     assert "[redacted]" in redact(text.format(secret))
 
 
-def test_talk_of_passwords_is_left_alone():
+def test_the_word_password_alone_is_not_redacted():
     assert redact("Failed password for root from 192.0.2.1") == "Failed password for root from 192.0.2.1"

@@ -33,7 +33,7 @@ def times(*texts):
         *("Tuesday, January 13th, 2026 14:05", "2026/1/13 14:05", "1/13/26 14:05", "13/Jan/2026:14:05:00"),
     ],
 )
-def test_a_time_that_can_mean_one_thing_is_read(text):
+def test_an_unambiguous_time_is_read(text):
     assert times(text) == ["2026-01-13 14:05"]
 
 
@@ -61,7 +61,7 @@ def test_a_later_row_shows_the_order_of_day_and_month():
         (["46035,5"], "line 2: cannot read the time"),
     ],
 )
-def test_a_time_in_doubt_is_refused_by_its_line(texts, cause):
+def test_an_ambiguous_time_is_refused_with_its_line_number(texts, cause):
     with pytest.raises(ColonyError, match=cause):
         times(*texts)
 
@@ -81,7 +81,7 @@ def test_an_error_cell_is_skipped_with_a_note_and_its_column_is_still_read(error
     assert note == f"an error cell on line 2 ({error!r})"
 
 
-def test_the_note_reaches_the_reader(tmp_path):
+def test_skipped_rows_are_reported_in_the_caveat(tmp_path):
     (tmp_path / "t.csv").write_text("time,value\n2026-01-01,1\nTotal,1\n")
     recording = Recording(str(tmp_path / "t.csv"), Exits())
     assert list(recording.flags()) == []

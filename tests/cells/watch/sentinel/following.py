@@ -1,4 +1,4 @@
-"""A log as the sentinel's cell follows it: with a new judge for each batch, and its memory stored between."""
+"""Feeds a log as the sentinel cell does: a new judge for each batch, with its state serialised in between."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -24,7 +24,7 @@ def every(step: float, start: float, length: float, text: str) -> list[tuple[flo
 
 class Followed:
     def __init__(self, source: str = "log", **options: Any) -> None:
-        self.said: list[Flag | Recovered] = []
+        self.messages: list[Flag | Recovered] = []
         self.memory, self.exits = Memory(), Exits()
         self._source, self._options = source, options
         self._pages: dict[int, list[Template]] = {}
@@ -38,13 +38,13 @@ class Followed:
         judge, lines = self._judge(), Lines(self._source, self._line, texts, EPOCH + at, **more)
         batch = judge.read(lines)
         judge.pages.update({x.page: self._pages[x.page] for _, x in batch if x.page in self._pages})
-        self.said += judge.judge(batch, lines)
+        self.messages += judge.judge(batch, lines)
         self._pages.update(judge.pages)
         self._line += len(texts)
         return self
 
     def tick(self, at: float) -> "Followed":
-        self.said += self._judge().tick(EPOCH + at)
+        self.messages += self._judge().tick(EPOCH + at)
         return self
 
     def play(self, *parts: Timed, stamp: Any = stamped) -> "Followed":
@@ -58,18 +58,18 @@ class Followed:
 
     @property
     def flags(self) -> list[Flag]:
-        return [each for each in self.said if isinstance(each, Flag)]
+        return [each for each in self.messages if isinstance(each, Flag)]
 
     @property
     def alerts(self) -> list[Flag]:
         return [each for each in self.flags if each.floor == "alert"]
 
     @property
-    def story(self) -> list[tuple[str, int]]:
+    def transitions(self) -> list[tuple[str, int]]:
         """Each change between `fault` and `well`, with its minute."""
-        story: list[tuple[str, int]] = []
-        for each in self.said:
+        transitions: list[tuple[str, int]] = []
+        for each in self.messages:
             word = "well" if isinstance(each, Recovered) else "fault" if each.floor == "alert" else None
-            if word and (not story or story[-1][0] != word):
-                story.append((word, int((each.at - EPOCH) // MINUTE)))
-        return story
+            if word and (not transitions or transitions[-1][0] != word):
+                transitions.append((word, int((each.at - EPOCH) // MINUTE)))
+        return transitions

@@ -25,7 +25,7 @@ async def test_a_crash_loop_is_seen_across_a_restart(tmp_path, autojump_clock):
             assert [x.flags for x in await incidents(colony)] == [pid, 1]
 
 
-async def test_old_trouble_in_a_backlog_is_learned_and_not_sent(autojump_clock):
+async def test_old_errors_in_a_backlog_are_learned_and_not_sent(autojump_clock):
     async with watch() as colony:
         old = written(KILL.format(1), "kernel: Kernel panic - then", backlog=True)
         await colony.tell("/watch/sentinel", Lines("log", 1, old.texts, now() + 7200, backlog=True))
@@ -63,7 +63,7 @@ async def test_a_sampled_metric_is_learned_and_its_jump_flagged(autojump_clock):
         assert [x.flag.summary[:10] for x in await incidents(colony)] == ["used is 95"]
 
 
-async def test_a_message_that_fails_in_any_way_holds_back_no_news(autojump_clock, monkeypatch):
+async def test_a_failing_message_does_not_block_later_ones(autojump_clock, monkeypatch):
     def fail(*_):
         raise RuntimeError("it cannot be judged")
 
@@ -110,7 +110,7 @@ async def test_a_loop_that_ended_in_a_log_that_then_fell_silent_is_no_live_fault
         assert [x.teaser[:22] for x in await sent(colony)] == ["Already over: box: old"]
 
 
-async def test_the_first_look_after_downtime_is_no_sign_that_a_loop_has_ended(autojump_clock):
+async def test_the_first_reading_after_downtime_does_not_end_a_loop(autojump_clock):
     async with watch() as colony:
         await colony.tell("/watch/sentinel", Lines("log", 1, crash_loop("web", 0), now()))
         await anyio.sleep(2 * HOUR)
@@ -155,7 +155,7 @@ async def test_a_full_disk_that_a_log_and_a_gauge_see_is_one_incident(what, log_
         assert [(x.number, x.severity) for x in await sent(colony)] == [(1, "critical"), (1, "recovered")]
 
 
-async def test_another_full_filesystem_is_other_news(autojump_clock):
+async def test_another_full_filesystem_is_a_separate_incident(autojump_clock):
     async with watch() as colony:
         await disks(colony)
         for path in "/data/a", "/data/b/c", "/var/lib/d", "/mnt/usb/e":
@@ -163,7 +163,7 @@ async def test_another_full_filesystem_is_other_news(autojump_clock):
         assert [x.number for x in await sent(colony)] == [1, 2, 3]
 
 
-async def test_a_check_that_is_taken_out_is_closed_and_not_called_well(autojump_clock):
+async def test_a_removed_check_is_closed_and_not_reported_as_healthy(autojump_clock):
     async with watch() as colony:
         await disks(colony, "/data")
         await colony.tell("/watch/sentinel", Readings([Reading("disk:/data")]))
@@ -171,7 +171,7 @@ async def test_a_check_that_is_taken_out_is_closed_and_not_called_well(autojump_
         assert (await sent(colony))[1].teaser == "Closed after 60 seconds: /data is no longer watched"
 
 
-async def test_a_push_that_waited_gives_the_cause_of_now_and_stays_critical(autojump_clock):
+async def test_a_delayed_push_gives_the_current_cause_and_stays_critical(autojump_clock):
     async def look(*checks):
         await colony.tell("/watch/sentinel", Readings([Reading("redis", None, list(checks))]))
         await anyio.sleep(60)

@@ -64,19 +64,19 @@ def site(*spans, step=10):
 
 
 @pytest.mark.parametrize("form", [combined, caddy, long_caddy, traefik, gin, through_syslog])
-def test_the_same_outage_twice_in_a_day_is_told_twice(form):
+def test_the_same_outage_twice_in_a_day_is_flagged_twice(form):
     day = site((600, 200), (900, 502), (2100, 200), (900, 502), (900, 200))
     log = Followed().play(day, stamp=form)
-    assert log.story == [("fault", 13), ("well", 30), ("fault", 63), ("well", 80)]
+    assert log.transitions == [("fault", 13), ("well", 30), ("fault", 63), ("well", 80)]
     assert "100% of requests fail with HTTP 502" in log.alerts[0].summary
     assert {(x.kind, x.lasting) for x in log.alerts} == {("error_ratio", True)}
     assert sum(x.count for x in log.alerts) == 180
 
 
-def test_a_past_storm_does_not_raise_the_bar():
+def test_a_past_storm_does_not_raise_the_threshold():
     spans = (3 * HOUR, 200), (900, 502), (HOUR, 200), (10 * DAY, None), (4 * HOUR, 502)
     log = Followed().play(site(*spans), stamp=combined)
-    assert [word for word, _ in log.story] == ["fault", "well", "fault"]
+    assert [word for word, _ in log.transitions] == ["fault", "well", "fault"]
     assert [(x.at - EPOCH) // DAY for x in log.flags if x.kind == "rate_shift"] == [0, 10]
 
 
@@ -92,9 +92,9 @@ def test_a_past_storm_does_not_raise_the_bar():
 )
 def test_only_success_where_it_failed_is_a_recovery(afterwards):
     log = Followed().play(site((900, 502)), afterwards, stamp=combined).tick(12 * HOUR)
-    assert log.story == [("fault", 3)]
+    assert log.transitions == [("fault", 3)]
     log.play(every(10, 13 * HOUR, 120, "200 /shop/cart"), stamp=combined)
-    assert log.story[1:] == [("well", 13 * 60 + 1)]
+    assert log.transitions[1:] == [("well", 13 * 60 + 1)]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_only_success_where_it_failed_is_a_recovery(afterwards):
     ],
     ids=["a restart", "a few in a hundred", "scanners", "made-up methods"],
 )
-def test_less_than_an_outage_is_no_alert(failures):
+def test_failures_below_the_threshold_do_not_alert(failures):
     assert Followed().play(every(1, 0, HOUR, "200 /"), failures, stamp=combined).alerts == []
 
 
@@ -115,7 +115,7 @@ def test_scanners_do_not_hide_the_outage_of_a_site_with_few_visitors():
     log = Followed().play(
         site((3 * HOUR, 503), step=20 * MINUTE), every(30, 0, 3 * HOUR, "404 /x"), stamp=combined
     )
-    assert log.story == [("fault", 80)]
+    assert log.transitions == [("fault", 80)]
 
 
 def test_each_host_has_its_own_ratio_and_their_number_is_bounded():
@@ -135,11 +135,13 @@ def test_the_error_log_joins_the_access_log_and_never_claims_a_recovery():
     )
     access = Followed("/var/log/nginx/access.log").play(site((900, 502)), stamp=combined)
     assert {(x.key, x.lasting) for x in errors.alerts} == {(access.alerts[0].key, False)}
-    assert [word for word, _ in errors.tick(9 * DAY).story] == ["fault"]
+    assert [word for word, _ in errors.tick(9 * DAY).transitions] == ["fault"]
 
 
-@pytest.mark.parametrize(("today", "story"), [("a-2026-01-02.log", 2), ("a.log", 2), ("b-2026-01-01.log", 1)])
-def test_a_site_recovers_in_the_next_days_file_and_not_in_another_sites(today, story):
+@pytest.mark.parametrize(
+    ("today", "transitions"), [("a-2026-01-02.log", 2), ("a.log", 2), ("b-2026-01-01.log", 1)]
+)
+def test_a_site_recovers_in_the_next_days_file_and_not_in_another_sites(today, transitions):
     lines = [combined(*line) for line in site((600, 502), (600, 200))]
     log = Followed("*.log").read(lines[:60], 600, file="a-2026-01-01.log").read(lines[60:], 1200, file=today)
-    assert len(log.story) == story
+    assert len(log.transitions) == transitions

@@ -68,7 +68,7 @@ def test_two_exits_of_one_unit_within_a_minute_are_two_whatever_their_causes(fir
         ("Process exited with code 1", []),
     ],
 )
-def test_docker_compose_tells_of_exits(line, loops):
+def test_docker_compose_exits_are_counted(line, loops):
     assert [x.subject for x in flags([line, "web-1  | listening", line]) if x.kind == "crash_loop"] == loops
 
 
@@ -94,7 +94,7 @@ def test_an_exit_that_was_asked_for_is_not_abnormal():
     assert flags(exit_at(0, stop) + exit_at(600, stop)) == []
 
 
-def test_a_stranger_cannot_forge_an_exit():
+def test_untrusted_text_cannot_forge_an_exit():
     forged = ["sshd[9]: Out of memory: Killed process {pid} (llm) total-vm:1kB"]
     assert all(x.severity != "critical" for x in flags(exit_at(0, forged) + exit_at(600, forged)))
 

@@ -10,8 +10,8 @@ from cells.watch.reading.records import Place, read_records
 from cells.watch.sentinel import endings
 from cells.watch.sentinel.exits import Exits
 from cells.watch.sentinel.hard_rules import hard_rule, hard_rules
+from cells.watch.sentinel.prefilter import RULE_KEYWORDS
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
-from cells.watch.sentinel.rules import CUES
 from colony import seconds
 from colony.testing import EPOCH
 from tests.cells.watch.rig import flags, judged, stamped
@@ -56,19 +56,19 @@ def test_it_is_pushed_once_it_has_come_often_enough(rule, space):
 
 
 @each_rule
-def test_its_texts_use_only_what_its_patterns_catch(rule):
+def test_its_texts_use_only_groups_that_its_patterns_capture(rule):
     caught = {name for pattern in rule.match for name in re.compile(pattern).groupindex}
     used = re.findall(r"\{(\w+)\}", " ".join([rule.about, rule.subject, rule.fact, rule.summary, *rule.ends]))
     assert set(used) <= caught | {"program", "place", "job"} | {DERIVED.get(name) for name in caught}
     assert bool(rule.kind) != bool(rule.ends)
 
 
-def test_no_pattern_matches_a_line_without_a_cue():
+def test_no_pattern_matches_a_line_without_a_prefilter_keyword():
     maker = Xeger(Random(0))
     for pattern in [x for rule in hard_rules() for x in rule.match] + [x.pattern for x in endings._FORMS]:
         for _ in range(40):
             line = re.sub(r"\d", "0", maker.xeger(re.sub(r"\(\?=[^)]*\)\$\)", "", pattern)))
-            assert any(cue in line for cue in CUES), (pattern, line)
+            assert any(keyword in line for keyword in RULE_KEYWORDS), (pattern, line)
 
 
 def test_one_dying_disk_is_one_incident_whoever_reports_it():
@@ -118,7 +118,7 @@ FAILS = "kernel: md/raid:md0: Disk failure on {}, disabling device."
 REBUILT = "kernel: md: md0: recovery done."
 
 
-def test_a_second_disk_is_news_and_one_rebuild_does_not_mend_two():
+def test_a_second_disk_is_flagged_and_one_rebuild_does_not_recover_both():
     two = FAILS.format("sdb1"), FAILS.format("sdc1")
     assert [(type(x), x.key) for x in said(*two, REBUILT)] == [
         (Flag, "box/(disk sdb)"),
@@ -127,7 +127,7 @@ def test_a_second_disk_is_news_and_one_rebuild_does_not_mend_two():
     assert [x.key for x in said(*two, REBUILT, REBUILT)[2:]] == ["box/(disk sdb)", "box/(disk sdc)"]
 
 
-def test_an_array_that_starts_two_short_needs_two_rebuilds():
+def test_an_array_that_starts_with_two_disks_missing_needs_two_rebuilds():
     short = "kernel: md/raid:md0: raid level 6 active with 4 out of 6 devices, algorithm 2"
     reminder = "mdadm[6]: DegradedArray event detected on md device /dev/md0"
     assert [type(x) for x in said(short, reminder, REBUILT, REBUILT)] == [Flag, Flag, Recovered]
@@ -135,7 +135,7 @@ def test_an_array_that_starts_two_short_needs_two_rebuilds():
 
 
 @pytest.mark.parametrize("cure", [x for x in hard_rules() if x.ends], ids=lambda x: x.ends[0])
-def test_each_cure_ends_a_state_and_says_nothing_without_one(cure):
+def test_each_recovery_rule_ends_an_open_fault_and_is_silent_without_one(cure):
     faults = [text for rule in hard_rules() if rule.lasting for text in rule.trips]
     faults.append("zed[9]: eid=4 class=statechange pool='data' vdev=sdd1 vdev_state=FAULTED")
     assert said(*cure.trips) == []
@@ -191,7 +191,7 @@ def test_a_failed_cron_job_is_named_by_its_command():
     assert (found.floor, found.subject) == ("alert", "/usr/local/bin/offsite --token=[redacted]")
 
 
-def test_a_boot_closes_what_cannot_outlive_it_and_nothing_else():
+def test_a_boot_closes_only_the_faults_marked_until_boot():
     *_, closed = found = said(
         "upsmon[7]: UPS eaton@localhost battery is low",
         "kernel: md/raid1:md0: Disk failure on sdb1, disabling device.",
@@ -215,7 +215,7 @@ def test_a_link_that_goes_down_once_is_no_flag():
     assert said("kernel: r8169 0000:02:00.0 enp2s0: Link is Down") == []
 
 
-def test_a_line_with_no_program_or_path_goes_by_its_logs_folder():
+def test_a_line_with_no_program_or_path_is_named_after_its_logs_folder():
     judge = RuleJudge("/var/log/redis/*", RuleMemory(), Exits(), ())
     [flag] = judge.judge(records(["Write error saving DB on disk: No space left on device"])[0], True)
     assert flag.subject == "redis"

@@ -56,7 +56,7 @@ def test_every_hard_rule_trips(text, kind, severity):
         "kernel: OOM killer enabled.",
     ],
 )
-def test_look_alikes_are_no_hard_facts(text):
+def test_look_alikes_match_no_hard_rule(text):
     assert [x for x in flags([stamped(0, text)]) if x.floor != "none"] == []
 
 
@@ -67,7 +67,7 @@ def test_it_learns_before_it_flags_novelty_but_flags_a_new_error_at_once():
     assert [(x.line, x.kind) for x in flags([*ROUTINE, stamped(LATER, new)])] == [(601, "new_template")]
 
 
-def test_no_errors_is_no_error():
+def test_a_line_that_reports_no_errors_is_not_an_error():
     assert flags([stamped(0, "backup[1]: finished with 0 errors, 0 failed")]) == []
 
 
@@ -141,11 +141,11 @@ def test_a_fault_that_returns_just_after_its_recovery_is_not_held():
 def test_a_replay_ends_with_what_was_held(tmp_path):
     (path := tmp_path / "a.log").write_text("\n".join(stamped(n, "home[1]: door open") for n in range(200)))
     steps = list(in_order_of_time([Recording(str(path), Exits(), [Rule("door", "door open")])]))
-    assert [x.count for step in steps for x in step.said] == [1, 60, 60, 60, 19]
+    assert [x.count for step in steps for x in step.messages] == [1, 60, 60, 60, 19]
     assert [step.at for step in steps] == sorted(step.at for step in steps)
 
 
-def test_a_routine_storm_is_news_until_it_is_usual():
+def test_a_routine_storm_is_flagged_until_it_is_usual():
     storms = [every(1, LATER + day * DAY, 300, "web[1]: served page 1 in 1 ms") for day in range(6)]
     found = flags([*ROUTINE, *(stamped(*line) for storm in storms for line in storm)])
     assert [x.kind for x in found] == ["rate_shift"] * 3
@@ -157,7 +157,7 @@ def test_a_non_breaking_space_hides_no_rule(space):
     assert [x.kind for x in flags(lines, rules=[Rule("door", "door open")])] == ["kernel_panic", "rule"]
 
 
-def test_no_cut_leaves_half_a_secret():
+def test_truncation_never_leaves_part_of_a_secret():
     for length in *range(100, 170, 3), *range(320, 400, 3), *range(1920, 2000, 3):
         line = stamped(0, f"ERROR {'x' * length} db://app:hunter2hunter2@db/shop", host="")
         [text] = decode(line.encode())
@@ -179,6 +179,6 @@ def test_memory_and_templates_of_the_first_release_still_load():
     }
     log = Followed()
     log.memory = msgspec.convert(stored, Memory)
-    assert log.play(every(5, 0, 600, "app[1]: ERROR no index")).story == [("fault", 3)]
+    assert log.play(every(5, 0, 600, "app[1]: ERROR no index")).transitions == [("fault", 3)]
     template = msgspec.convert(["app", ["ERROR"], 1, EPOCH, EPOCH, True, 5, 3, 0.0, 30, 3], Template)
     assert (template.total, template.storms) == (3, 0)

@@ -21,7 +21,7 @@ def test_a_steady_rhythm_is_quiet():
     assert flagged([7.0] * 500) == []
 
 
-def test_a_spike_is_flagged_where_it_is_and_is_no_news_the_second_time():
+def test_a_spike_is_flagged_where_it_is_but_not_the_second_time():
     values = daily(3000)
     values[1500] = values[1500 + 3 * 288] = 140
     assert flagged(values) == [1500]
@@ -39,7 +39,7 @@ def test_extreme_values_overflow_nothing(wild):
     assert flagged([1.0] * 300 + [wild] * 30) == [300]
 
 
-def test_a_judge_restored_from_its_pages_says_the_same_in_bounded_space():
+def test_a_judge_restored_from_its_pages_gives_the_same_flags_in_bounded_space():
     values = daily(HISTORY + 700)
     values[HISTORY + 300] = 200
     pages, found, judge = {}, [], SeriesJudge("table", "load")

@@ -44,7 +44,7 @@ def written(name, form):
 
 @pytest.mark.parametrize("form", [plain, stamped_file, syslog, journal, among_others])
 @pytest.mark.parametrize("name", TRACES)
-def test_an_event_is_one_flag_with_its_frames_and_the_telling_line_last(name, form):
+def test_an_event_is_one_flag_with_its_frames_and_the_key_line_last(name, form):
     [flag] = Followed().read(written(name, form)).tick(60).flags
     assert flag.quotes[-1].text.endswith(TELLING[name])
     assert (len(flag.quotes) >= 4, flag.count) == (True, 1)
@@ -90,7 +90,7 @@ def test_the_exception_and_not_the_loggers_line_tells_events_apart():
     assert summaries == ["box: app: RuntimeError: order 7 has no price", f"box: app: {lines[-1]}"]
 
 
-def test_a_trace_that_breaks_off_is_flagged_at_the_next_tick():
+def test_an_incomplete_trace_is_flagged_at_the_next_tick():
     log = Followed().read(syslog(TRACES["python"][:3], "app[7]"))
     assert log.flags == []
     assert [len(x.quotes) for x in log.tick(60).tick(120).flags] == [3]

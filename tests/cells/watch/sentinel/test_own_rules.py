@@ -81,14 +81,14 @@ def test_unless_passes_the_line_on_to_later_rules():
 
 @pytest.mark.parametrize("addresses", [("192.0.2.1", "192.0.2.2"), ("2001:db8::1", "2001:db8::2")])
 @pytest.mark.parametrize("pattern", ["Accepted \\w+ for root", r"for root from (?P<address>\S+)"])
-def test_a_login_from_another_address_is_news_and_from_another_port_is_not(pattern, addresses):
+def test_a_login_from_another_address_is_a_new_fact_and_from_another_port_is_not(pattern, addresses):
     first, second = addresses
     texts = [LOGIN.format(1, first), LOGIN.format(22, first), LOGIN.format(333, second)]
     found = own(texts, Rule("root login", pattern))
     assert (news(found[:2]), news(found)) == (1, 2)
 
 
-def test_other_words_are_news_and_other_numbers_are_not():
+def test_different_words_are_a_new_fact_and_different_numbers_are_not():
     same = [f"db[1]: FATAL job {x} took {y}" for x, y in (("7", "3.5s"), ("0a1b2c3d4e", "1m12s"))]
     others = ["db[1]: FATAL md0 is gone", "db[1]: FATAL md1 is gone"]
     assert news(own([*same, *others], Rule("fatal", "FATAL"), gap=1)) == 3
@@ -123,12 +123,12 @@ def test_a_rule_neither_hides_a_hard_rule_nor_doubles_it(severity):
     assert ("mine: " in found.summary) == (severity != "notice")
 
 
-def test_a_rule_makes_a_hard_fact_graver_and_exits_are_still_counted():
+def test_a_rule_raises_a_hard_rules_severity_and_exits_are_still_counted():
     found = flags([stamped(0, DIED), stamped(900, DIED)], rules=[Rule("mine", "exited", "critical")])
     assert [(x.kind, x.severity) for x in found] == [("exit", "critical"), ("crash_loop", "critical")]
 
 
-def test_a_restart_does_not_take_back_what_a_rule_asked_to_hear():
+def test_a_restart_does_not_cancel_the_alert_of_an_own_rule():
     lines = [
         stamped(0, DIED),
         stamped(1, "systemd[1]: llm.service: Scheduled restart job, restart counter is at 1."),

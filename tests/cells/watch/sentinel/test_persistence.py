@@ -32,7 +32,7 @@ OTHERS = "mail[9]: queue run {n}"
 )
 def test_an_error_that_keeps_coming_is_a_lasting_warning(step, text, minute):
     log = Followed().play(every(step, 3 * HOUR, max(70 * MINUTE, 6 * step), text), [(0, OTHERS)])
-    assert log.story == [("fault", 180 + minute)]
+    assert log.transitions == [("fault", 180 + minute)]
     assert {(x.kind, x.severity, x.lasting) for x in log.alerts} == {("persistent_error", "warning", True)}
 
 
@@ -50,7 +50,7 @@ def test_an_error_that_keeps_coming_is_a_lasting_warning(step, text, minute):
     ],
     ids=["a burst", "three times", "seldom", "a mere warning", "routine", "no errors", "a command", "a path"],
 )
-def test_less_than_that_is_no_alert(lines):
+def test_an_error_below_the_persistence_threshold_does_not_alert(lines):
     assert Followed().play(lines).alerts == []
 
 
@@ -84,12 +84,12 @@ def test_noise_never_alerts_however_long_it_lasts(text):
     assert log.alerts == []
 
 
-def test_what_every_boot_says_is_no_fault_unless_it_goes_on():
+def test_an_error_during_boot_is_not_a_fault_unless_it_continues():
     error = "kernel: xyz 1-1: ERROR no descriptor"
     boots = [(at, "kernel: Linux version 6.8.0") for at in range(0, 10 * HOUR, HOUR)]
     assert Followed().play(boots, every(HOUR, 2, 10 * HOUR, error)).alerts == []
     assert Followed().play(every(HOUR, 2, 10 * HOUR, error)).alerts
-    assert Followed().play(boots[:1], every(5, 2, 20 * MINUTE, error)).story == [("fault", 8)]
+    assert Followed().play(boots[:1], every(5, 2, 20 * MINUTE, error)).transitions == [("fault", 8)]
 
 
 @pytest.mark.parametrize(
@@ -111,23 +111,23 @@ def test_an_amount_that_grows_is_a_warning(text, values, grows):
     assert [f"up from {values[0]} to {values[-1]}" in x.summary for x in log.alerts] == [True] * grows
 
 
-def test_it_recovers_when_the_program_works_on_without_it_and_may_return():
+def test_an_error_recovers_when_its_program_runs_without_it_and_may_return():
     outages = every(5, HOUR, 30 * MINUTE, ERROR), every(5, 5 * HOUR, 30 * MINUTE, ERROR)
     log = Followed().play(every(MINUTE, 0, 7 * HOUR, WELL), *outages)
-    assert log.story == [("fault", 63), ("well", 105), ("fault", 303), ("well", 360)]
+    assert log.transitions == [("fault", 63), ("well", 105), ("fault", 303), ("well", 360)]
     assert sum(x.count for x in log.alerts) == 720
     [fact] = {x.fact for x in log.alerts}
-    assert [(x.key, x.facts) for x in log.said if isinstance(x, Recovered)] == [("box/shop", [fact])] * 2
+    assert [(x.key, x.facts) for x in log.messages if isinstance(x, Recovered)] == [("box/shop", [fact])] * 2
 
 
 def test_silence_is_slow_to_count_as_a_recovery():
     outage = every(5, 0, 30 * MINUTE, ERROR)
-    assert Followed().play(outage, every(MINUTE, 0, 3 * HOUR, OTHERS)).story[1:] == [("well", 150)]
+    assert Followed().play(outage, every(MINUTE, 0, 3 * HOUR, OTHERS)).transitions[1:] == [("well", 150)]
     silent = Followed().play(outage).tick(31 * MINUTE).tick(20 * HOUR)
-    assert len(silent.story) == 1
+    assert len(silent.transitions) == 1
     assert silent.alerts[-1].count == 0
     assert "none for 20 hours" in silent.alerts[-1].summary
-    assert silent.tick(25 * HOUR).story[1:] == [("well", 25 * 60)]
+    assert silent.tick(25 * HOUR).transitions[1:] == [("well", 25 * 60)]
 
 
 def test_a_program_that_died_has_not_recovered():
@@ -136,16 +136,16 @@ def test_a_program_that_died_has_not_recovered():
         (602, "systemd[1]: shop.service: Main process exited, code=exited, status=1/FAILURE"),
     ]
     log = Followed().play(every(5, 0, 600, ERROR), death, every(10 * MINUTE, 0, 2 * DAY, OTHERS))
-    assert log.story == [("fault", 3)]
+    assert log.transitions == [("fault", 3)]
 
 
 def test_the_time_that_a_machine_was_off_is_no_recovery():
     log = Followed().play(every(5, 0, 600, ERROR))
     log.read([stamped(2 * DAY, "kernel: Linux version 6.8.0"), stamped(2 * DAY + 70, WELL)], 2 * DAY)
-    assert log.story == [("fault", 3)]
+    assert log.transitions == [("fault", 3)]
 
 
-def test_a_new_nightly_error_lasts_but_one_that_may_always_have_come_is_told_once():
+def test_a_new_nightly_error_is_lasting_but_a_possibly_chronic_one_is_flagged_once():
     nights = every(DAY, 2 * DAY, 10 * DAY, ERROR)
     new = Followed().play([(0, WELL)], nights).alerts
     assert (len(new), new[0].lasting) == (7, True)
@@ -179,14 +179,14 @@ def test_endless_other_errors_neither_fill_the_memory_nor_hide_it():
     assert len(msgpack.encode(log.memory)) < 100_000
 
 
-def test_trouble_that_ended_before_the_watch_began_is_not_told():
+def test_an_error_that_ended_before_the_watch_began_is_not_reported():
     lines = [*every(5, 0, HOUR, ERROR), *every(5, 0, HOUR, 'web[1]: "GET / HTTP/1.1" 502 0')]
     log = Followed().read([stamped(*line) for line in sorted(lines)], 5 * HOUR, backlog=True)
-    assert log.tick(5 * HOUR).tick(2 * DAY).said == []
+    assert log.tick(5 * HOUR).tick(2 * DAY).messages == []
 
 
 def test_lines_with_no_time_persist_in_a_log_that_once_gave_one():
     log = Followed().read([stamped(0, "app[1]: starting")])
     for at, text in every(10, 10, 600, "ERROR no index"):
         log.read([text], at)
-    assert log.story == [("fault", 4)]
+    assert log.transitions == [("fault", 4)]

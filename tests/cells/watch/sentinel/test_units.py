@@ -8,8 +8,8 @@ from cells.watch.messages import Lines
 from cells.watch.reading.records import Place, read_records
 from cells.watch.sentinel.containers import MAX_CONTAINERS
 from cells.watch.sentinel.exits import Exits
+from cells.watch.sentinel.prefilter import RULE_KEYWORDS
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
-from cells.watch.sentinel.rules import CUES
 from cells.watch.sentinel.units import MAX_UNITS
 from colony.testing import EPOCH
 from tests.cells.watch.rig import stamped
@@ -32,8 +32,8 @@ def told(lines, exits=None, until=30 * DAY):
     exits, memory, found = exits or Exits(), RuleMemory(), []
     for record in read_records(Place(), Lines("log", 1, lines, EPOCH + until, live=False)):
         found += exits.recoveries("log", record.at)
-        cued = any(cue in record.message for cue in CUES)
-        found += RuleJudge("log", memory, exits, ()).judge(record, cued) or ()
+        may_match_rule = any(keyword in record.message for keyword in RULE_KEYWORDS)
+        found += RuleJudge("log", memory, exits, ()).judge(record, may_match_rule) or ()
         exits = msgspec.msgpack.decode(msgspec.msgpack.encode(exits), type=Exits)
     found += exits.recoveries("log", EPOCH + until)
     pushed = [x for x in found if not isinstance(x, Flag) or x.floor == "alert"]
@@ -92,7 +92,7 @@ def test_a_daemon_that_dies_is_down_until_it_is_started(story):
     assert story((0, DIES), (5, RESTARTS)) == ["exit", "recovered"]
 
 
-def test_a_daemon_that_once_ended_well_by_itself_is_still_no_job(story):
+def test_a_daemon_that_once_exited_cleanly_is_still_not_a_job(story):
     ended = (0, STARTS), (DAY, JOB_WORKS[1:2]), (DAY + 60, STARTS)
     assert story(*ended, (DAY + 600, DIES)) == ["exit"]
 
@@ -178,13 +178,13 @@ class TestContainers:
         assert told(lines) == ["crash_loop", "recovered"]
         assert told(runs(engine, count - 1, period)) == []
 
-    def test_restarts_by_hand_are_none(self, engine):
+    def test_manual_restarts_are_not_a_loop(self, engine):
         assert told(runs(engine, 20, 30, by_hand=True)) == []
 
-    def test_one_that_a_schedule_starts_is_none(self, engine):
+    def test_scheduled_starts_are_not_a_loop(self, engine):
         assert told(runs(engine, 40, 120, pause=110)) == []
 
-    def test_many_short_lived_ones_are_none(self, engine):
+    def test_many_short_lived_containers_are_not_a_loop(self, engine):
         assert told(runs(engine, 20, 5, ids=lambda n: f"{n:012x}" + "c" * 52)) == []
 
 

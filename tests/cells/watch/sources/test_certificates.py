@@ -73,7 +73,7 @@ async def test_a_certificate_that_clients_refuse_fails_unless_only_its_dates_cou
     assert (await on_day(80, Certificate(address, verify=False, severity="critical")))[0] == "critical"
 
 
-async def test_a_short_lived_certificate_is_well_until_its_renewal_is_overdue(issue):
+async def test_a_short_lived_certificate_passes_until_its_renewal_is_overdue(issue):
     wanted = Certificate(file=issue(6))
     assert [len(await on_day(day, wanted)) for day in (0, 4, 5)] == [1, 1, 2]
     assert (await on_day(1, Certificate(file=wanted.file, warning="7d")))[0] == "warning"
@@ -86,7 +86,7 @@ async def test_the_first_of_a_chain_to_expire_counts(issue, tmp_path):
     assert severity == "warning" and said.startswith("an issuing certificate")
 
 
-async def test_a_certificate_that_cannot_be_had_is_blind(server, tmp_path):
+async def test_a_certificate_that_cannot_be_read_is_blind(server, tmp_path):
     (tmp_path / "empty").touch()
     assert (
         await on_day(0, Certificate(file=str(tmp_path / "empty"))) == "it holds no certificate in PEM or DER"

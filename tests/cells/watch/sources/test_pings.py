@@ -78,7 +78,7 @@ def test_a_deadline_survives_restarts(address, tmp_path, backend):
     ]
 
 
-async def test_a_failure_is_told_at_once_with_its_last_line_until_a_run_succeeds(address):
+async def test_a_failure_is_reported_at_once_with_its_last_line_until_a_run_succeeds(address):
     async with listening(address) as (colony, client):
         await client.post("/backup/2", content=b"x\n" * 2_000_000 + b"mysqldump -phunter2 no space\n")
         failing, said = await state(colony)
@@ -91,7 +91,7 @@ async def test_a_failure_is_told_at_once_with_its_last_line_until_a_run_succeeds
         assert (await state(colony))[0]
 
 
-async def test_a_request_that_is_no_ping_is_refused_and_counts_for_nothing(address):
+async def test_an_invalid_ping_is_refused_and_not_recorded(address):
     async with listening(address, key=KEY) as (colony, client):
         paths = "/backup", f"/{KEY[::-1]}/backup", f"/{KEY}/bakup", f"/{KEY}/backup/done"
         assert [(await client.get(path)).status_code for path in paths] == [403, 403, 404, 404]
@@ -130,7 +130,7 @@ def test_a_run_that_never_ends_fails_however_often_it_starts():
     assert "started 3 hours ago and has not ended" in late.summary
 
 
-async def test_a_clock_that_is_set_back_does_not_put_off_the_deadline(address, tmp_path):
+async def test_a_clock_that_is_set_back_does_not_delay_the_deadline(address, tmp_path):
     for now in 1.9e9, 1.8e9, 1.8e9 + 26 * HOUR:
         async with listening(address, tmp_path / "colony.db", Clock(now)) as (colony, _):
             failing, _ = await state(colony)
@@ -145,8 +145,8 @@ async def test_a_clock_that_is_set_back_does_not_put_off_the_deadline(address, t
         (lambda: Pings(jobs={"my job": "1d"}), "cannot be in a URL"),
         (lambda: Pings(jobs={"a": "daily"}), "daily"),
         (Job, "either every or cron"),
-        (lambda: Job(cron="nightly"), "no cron schedule"),
-        (lambda: Job(cron="0 2 * * *", timezone="Mars"), "no time zone"),
+        (lambda: Job(cron="nightly"), "not a cron schedule"),
+        (lambda: Job(cron="0 2 * * *", timezone="Mars"), "not a time zone"),
     ],
 )
 def test_bad_params_are_refused(make, cause):

@@ -25,7 +25,7 @@ async def test_a_plugins_status_is_the_severity(plugin, status, fails, said):
     assert ([severity for _, severity in failing(reading)], reading.checks[0].summary) == (fails, said)
 
 
-async def test_the_cause_is_told_without_the_performance_data(plugin, tmp_path):
+async def test_the_summary_leaves_out_the_performance_data(plugin, tmp_path):
     full = await run(plugin("disk", "-w", "100%", "-c", "100%", "-p", tmp_path))
     assert full.checks[0].summary.startswith("it: DISK CRITICAL") and "|" not in full.checks[0].summary
     with socket.socket() as closed:

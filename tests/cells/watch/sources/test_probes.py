@@ -41,7 +41,7 @@ def test_low_memory_trips(monkeypatch):
         assert failing(gauges.memory("memory", {}, 0)) == expected
 
 
-def test_a_process_is_down_then_looping_then_well(tmp_path):
+def test_a_process_is_down_then_looping_then_healthy(tmp_path):
     script, kept, seen = tmp_path / f"victim-{os.getpid()}", {}, []
     script.write_text("import sys; print(flush=True); sys.stdin.read()")
 
@@ -126,7 +126,7 @@ async def test_prometheus_gives_rates_limits_and_blindness_to_a_missing_metric(s
     assert (failing(readings[0]), readings[3].blind) == ([("above", "warning")], "it has no metric jobs_*")
 
 
-async def test_a_sensor_that_hangs_is_blind_alone(autojump_clock):
+async def test_a_sensor_that_hangs_makes_only_its_own_source_blind(autojump_clock):
     async def works(source, kept, now):
         return gauges.memory(source, kept, now)
 

@@ -101,16 +101,16 @@ def test_an_endless_line_is_cut_and_counts_once(log):
     assert follower.cursors[0].line == 4
 
 
-def test_what_cannot_be_read_is_blind_and_spoils_nothing_else(log):
+def test_an_unreadable_file_is_blind_and_does_not_affect_the_others(log):
     os.mkfifo(log.with_name("pipe.log"))
-    assert "pipe.log: it is no regular file" in following(log.with_name("*.log")).blind
+    assert "pipe.log: it is not a regular file" in following(log.with_name("*.log")).blind
     missing = Follower(log.with_name("later.txt"))
     assert (missing.read(), missing.blind) == ([], "there is no such file")
     append(log.with_name("later.txt"), b"here\n")
     assert (missing.read(), missing.blind) == (["here"], None)
 
 
-def test_a_name_that_is_no_text_and_a_home_that_is_not_there_are_blind(log):
+def test_a_name_that_is_not_utf8_and_a_missing_home_are_blind(log):
     append(log.with_name("\udcff.log"), b"unread\n")
     assert "is not UTF-8" in following(log.with_name("*.log")).blind
     assert "home directory" in read_on("~nobody-here/app.log", None, 0).blind

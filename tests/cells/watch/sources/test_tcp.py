@@ -53,5 +53,5 @@ async def test_a_port_that_stays_silent_is_down(monkeypatch):
     "address", ["localhost", "5432", "db:http", "tcp://db:1", "db:0", "db:70000", "::1:22"]
 )
 def test_an_address_needs_a_host_and_a_port(address):
-    with pytest.raises(ValueError, match="is no host and port"):
+    with pytest.raises(ValueError, match="is not a host and port"):
         Endpoints(tcp=[address])
