@@ -1,4 +1,4 @@
-"""A council: several seats answer one question within a budget. It cannot deliver."""
+"""A council: several seats answer one question within a budget. It only decides, and sends no alerts."""
 
 from cells.council.ballots import Claim, Example, Line
 from cells.council.decision import Decision, Opinion

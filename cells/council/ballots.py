@@ -1,4 +1,4 @@
-"""What passes between a sitting and one of its seats, which may be a cell on another machine."""
+"""The requests and replies between a sitting and a seat, which may be a cell on another machine."""
 
 from string import ascii_uppercase
 from typing import Any, Literal, cast
@@ -29,7 +29,7 @@ class Example(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Claim(Struct, frozen=True):
-    """A model's sentence that has passed the checks, with the lines that it rests on."""
+    """A model's sentence that has passed the checks, with the lines that it cites."""
 
     text: str
     cites: list[Line]
@@ -53,7 +53,7 @@ class ToolOffer(Struct, frozen=True):
 
 
 class Ballot(Message):
-    """One request to one seat. A seat keeps nothing between them."""
+    """One request to one seat. A seat keeps no state between requests."""
 
     seat: str
     round: int
@@ -70,7 +70,7 @@ class Ballot(Message):
     found: list[Line] = []
     """What this seat has looked up, and the others have not yet seen."""
     looked: list[str] = []
-    """The calls that it has made."""
+    """The tool calls that it has made."""
     others: list[Heard] = []
     offers: list[ToolOffer] = []
     choice: str = ""
@@ -91,15 +91,15 @@ class Ballot(Message):
 
 
 class Cast(Struct, frozen=True):
-    """A seat's answer to a ballot. The sitting trusts none of it."""
+    """A seat's answer to a ballot. The sitting treats it as untrusted input."""
 
     tokens: int = 0
-    """Those that came from the cache are free."""
+    """Tokens used, not counting those that came from the cache."""
     failure: str = ""
     scores: list[float] = []
-    """To `vote`: the log-probability of each option."""
+    """For `vote`: the log-probability of each option."""
     tool: str = ""
-    """To `look`: the tool to call, or nothing if the seat has seen enough."""
+    """For `look`: the tool to call, or empty if the seat has seen enough."""
     arguments: dict[str, Any] = {}
     reason: str = ""
     cites: list[str] = []

@@ -1,4 +1,4 @@
-"""Results that cost minutes of a model's time, kept for every colony of this user. They can be made again."""
+"""A disk cache of slow model results, shared by all of this user's colonies. It is safe to delete."""
 
 import logging
 import os
@@ -27,15 +27,15 @@ def read(name: str, shape: type[T]) -> T | None:
 
 
 def write(name: str, value: object) -> None:
-    draft = folder() / f"{name}.{os.getpid()}"
+    temporary = folder() / f"{name}.{os.getpid()}"
     try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.msgpack.encode(value))
-        draft.replace(folder() / name)
+        temporary.parent.mkdir(parents=True, exist_ok=True)
+        temporary.write_bytes(msgspec.msgpack.encode(value))
+        temporary.replace(folder() / name)
     except OSError as error:
         _log.warning("cannot write to %s, so this work is done again at the next start: %s", folder(), error)
 
 
 async def is_real(ctx: Context[Any], spec: ModelSpec) -> bool:
-    """Load the model, and tell it from a scripted one."""
+    """Load the model, and return False if it is a scripted one."""
     return bool(spec.endpoint or (await ctx.model(spec).footprint()).weights_bytes)

@@ -1,4 +1,4 @@
-"""A council as a cell, for a colony.toml: one standing question, asked of each matter that it is sent."""
+"""A council as a cell, for a colony.toml. It asks one fixed question about each `Matter` that it gets."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -27,7 +27,7 @@ class Matter(Message):
 
 
 class Decided(Message):
-    """What a council made of a matter."""
+    """A council's decision on a matter."""
 
     subject: str
     decision: Decision[str]
@@ -37,7 +37,7 @@ class SeatParams(Struct, frozen=True, forbid_unknown_fields=True):
     brief: Text = ""
     name: str = ""
     model: str | ModelSpec | None = None
-    """None is the council's."""
+    """None means the council's model."""
     cell: str | None = None
     tools: Annotated[list[str], Meta(max_length=16)] = []
     """The paths of cells that have tools, such as a `files` cell."""
@@ -82,7 +82,7 @@ class Council(Cell):
 
     @handler
     async def decide(self, matter: Matter, ctx: Context[Skills]) -> Decision[str]:
-        """Reply with the decision, and emit it if an edge leads anywhere."""
+        """Reply with the decision, and emit it if the cell has an outgoing edge."""
         question = self._question(matter)
         decision = await convene(ctx, await self._examined(ctx), question, self._budget())
         if any(edge.source == ctx.path for edge in (await ctx.graph()).edges):
@@ -101,13 +101,13 @@ class Council(Cell):
         if not self.exam:
             return seats
         exam, new = Exam(self._question(Matter()), self.exam), [x for x in seats if x.source not in known]
-        sat = (
+        results = (
             {x.source: x.skill for x in await examined(ctx, new, exam, timeout=seconds(self.time))}
             if new
             else {}
         )
-        known |= {source: skill for source, skill in sat.items() if not skill.failure}
-        return [replace(seat, skill=(known | sat)[seat.source]) for seat in seats]
+        known |= {source: skill for source, skill in results.items() if not skill.failure}
+        return [replace(seat, skill=(known | results)[seat.source]) for seat in seats]
 
     def _seats(self) -> list[Seat]:
         return seated(

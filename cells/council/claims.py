@@ -1,4 +1,4 @@
-"""Checking a model's words against the evidence. Agents that agree with each other prove nothing. No I/O."""
+"""Check a model's reasons against the evidence, since agreement between seats proves nothing. No I/O."""
 
 import re
 from collections.abc import Sequence
@@ -10,31 +10,30 @@ MAX_CITES = 3
 
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _QUOTED = re.compile(r"\"([^\"]+)\"|`([^`]+)`|“([^”]+)”|(?<!\w)'([^']+)'(?!\w)")
-# A number, or a path.
-_PARTICULAR = re.compile(r"\d+(?:[.,:]\d+)*|(?<![\w/])/\w+(?:[./-]\w+)*")
+_NUMBER_OR_PATH = re.compile(r"\d+(?:[.,:]\d+)*|(?<![\w/])/\w+(?:[./-]\w+)*")
 _IS_COMMON = re.compile(
     "about|after|also|because|been|before|being|could|does|evidence|from|have|hours|into|lines?|minutes|more|"
     "only|other|over|reason|same|sentence|short|should|shows|some|such|than|that|their|them|then|there|these|"
     "they|this|what|when|which|while|will|with|would"
 ).fullmatch
-_STEM = 4
+_STEM_LENGTH = 4
 
 
-def claim_of(cast: Cast, ballot: Ballot) -> Claim | None:
-    """Return the cast's reason if it is about lines that the seat was shown, and invents nothing."""
+def claim_of(answer: Cast, ballot: Ballot) -> Claim | None:
+    """Return the seat's reason if it is about lines that the seat was shown, and invents nothing."""
     shown = {ballot.label(line): line for line in (*ballot.lines, *ballot.found)}
-    labels = list(dict.fromkeys([ballot.choice] * ballot.lettered + cast.cites))
-    if not (labels and all(label in shown for label in labels) and (text := sentence(cast.reason, ballot))):
+    labels = list(dict.fromkeys([ballot.choice] * ballot.lettered + answer.cites))
+    if not (labels and all(label in shown for label in labels) and (text := sentence(answer.reason, ballot))):
         return None
     cited = [shown[label] for label in labels[:MAX_CITES]]
     if not ballot.lettered:  # The line that the reason says most about comes first.
         cited.sort(key=lambda line: -len(_stems(text) & _stems(line.text)))
-    holds = _is_about(text, cited, ballot) and _quotes_hold(text, cited, ballot)
-    return Claim(text, cited) if holds else None
+    is_valid = _is_about(text, cited, ballot) and _quotes_are_found(text, cited, ballot)
+    return Claim(text, cited) if is_valid else None
 
 
 def sentence(text: str, ballot: Ballot) -> str:
-    """Return the text in one line, or nothing if it is junk or has a number or a path of its own making."""
+    """Return the text in one line, or "" if it is junk or has an invented number or path."""
     text = " ".join(text.split())
     if len(text) >= MAX_SENTENCE - 2:  # The grammar has cut it off.
         text = text[:MAX_SENTENCE].rpartition(". ")[0]
@@ -43,30 +42,30 @@ def sentence(text: str, ballot: Ballot) -> str:
     if is_short or 2 * len(set(words)) <= len(words):
         return ""
     lines = [f"{x.line} {x.text}" for x in (*ballot.lines, *ballot.found)]
-    known = _plain(" ".join([ballot.question, ballot.subject, ballot.brief, *lines]))
+    known = _normalised(" ".join([ballot.question, ballot.subject, ballot.brief, *lines]))
     copied = (
         set(_WORD.findall(x.lower())) for x in (ballot.question, ballot.follow_up, ballot.subject, *lines)
     )
     if _has_spaces(text) and any(len(set(words) - each) < 2 for each in copied):  # A copy explains nothing.
         return ""
-    particulars = (re.escape(x.lower()) for x in _PARTICULAR.findall(text))
-    return text if all(re.search(rf"(?<!\d){x}(?!\d)", known) for x in particulars) else ""
+    numbers_and_paths = (re.escape(x.lower()) for x in _NUMBER_OR_PATH.findall(text))
+    return text if all(re.search(rf"(?<!\d){x}(?!\d)", known) for x in numbers_and_paths) else ""
 
 
-def follow_up_of(cast: Cast, ballot: Ballot, claim: Claim | None) -> str:
+def follow_up_of(answer: Cast, ballot: Ballot, claim: Claim | None) -> str:
     """Return the answer to the ballot's follow-up, unless it is junk or about other lines than the claim."""
-    text = sentence(cast.follow_up, ballot)
+    text = sentence(answer.follow_up, ballot)
     about = (
         claim.cites
         if claim
         else [x for x in ballot.lines if ballot.lettered and ballot.label(x) == ballot.choice]
     )
-    holds = text != " ".join(cast.reason.split()) and _quotes_hold(text, about, ballot)
-    return text if about and holds and _is_about(text, [*about, Line(0, ballot.subject)], ballot) else ""
+    is_valid = text != " ".join(answer.reason.split()) and _quotes_are_found(text, about, ballot)
+    return text if about and is_valid and _is_about(text, [*about, Line(0, ballot.subject)], ballot) else ""
 
 
 def _is_about(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:
-    """It shares words with the cited lines, and has no more from any other line that those lack."""
+    """Whether it shares words with the cited lines, at least as many as it takes from any one other line."""
     words, known = _stems(text), _stems(" ".join(line.text for line in cited))
     foreign = words - known - _stems(f"{ballot.question} {ballot.subject}")
     most = max((len(foreign & _stems(line.text)) for line in (*ballot.lines, *ballot.found)), default=0)
@@ -75,19 +74,19 @@ def _is_about(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:
 
 def _stems(text: str) -> set[str]:
     words = [x for x in re.findall(r"[^\W_]{2,}", text.lower()) if not _IS_COMMON(x)]
-    return {x[:_STEM] for x in words if len(x) >= _STEM or x.isdecimal()} or set(words)
+    return {x[:_STEM_LENGTH] for x in words if len(x) >= _STEM_LENGTH or x.isdecimal()} or set(words)
 
 
 def _has_spaces(text: str) -> bool:
-    """Some scripts write none, so that their words cannot be told apart here."""
+    """Some writing systems use no spaces, so their text cannot be split into words here."""
     return text.isascii() or text.count(" ") > len(text) // 12
 
 
-def _quotes_hold(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:
-    sources = [_plain(x) for x in (ballot.subject, *ballot.options, *(line.text for line in cited))]
-    quotes = [_plain("".join(found)).strip(" .,") for found in _QUOTED.findall(text)]
+def _quotes_are_found(text: str, cited: Sequence[Line], ballot: Ballot) -> bool:
+    sources = [_normalised(x) for x in (ballot.subject, *ballot.options, *(line.text for line in cited))]
+    quotes = [_normalised("".join(found)).strip(" .,") for found in _QUOTED.findall(text)]
     return all(any(quote in source for source in sources) for quote in quotes)
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(text.lower().split())

@@ -1,4 +1,4 @@
-"""How a sitting ended."""
+"""The result of a sitting: the decision, and each seat's votes."""
 
 from typing import Generic, Literal, TypeVar
 
@@ -18,10 +18,10 @@ class Opinion(Struct, frozen=True):
     round: int
     weight: float
     beliefs: dict[str, float] = {}
-    """How likely it holds each option to be. Empty if it failed."""
+    """The seat's probability for each option. Empty if the seat failed."""
     claim: Claim | None = None
     looked: list[str] = []
-    """Its calls of tools in this round."""
+    """Its tool calls in this round."""
     failure: str = ""
 
     @property
@@ -34,11 +34,11 @@ class Decision(Struct, Generic[T], frozen=True):
     verdict: T | None
     """None if the sitting was inconclusive."""
     reason: str
-    """How it came to this exit, in code's words."""
+    """Why the sitting ended with this exit. Written by code, not by a model."""
     beliefs: dict[str, float] = {}
     """The weighted mean of the seats' last beliefs."""
     claim: Claim | None = None
-    """Why, in a model's words, if any passed the checks."""
+    """A model's reason for the verdict, if one passed the checks."""
     follow_up: str = ""
     opinions: list[Opinion] = []
     """Every vote of every round, dissent included."""

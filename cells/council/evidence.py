@@ -9,14 +9,14 @@ from cells.text import one_line
 
 
 class Evidence:
-    """What a seat finds is its own until `share`, so that the first round is blind."""
+    """Other seats see what a seat finds only after `share`, so that the first votes are independent."""
 
-    def __init__(self, lines: list[Line], most_lines: int) -> None:
+    def __init__(self, lines: list[Line], max_lines: int) -> None:
         self.shared = list(lines)
         self.failing: dict[str, str] = {}
         """The tools whose last call failed, each with the cause."""
         self._lines = list(lines)
-        self._most_lines = most_lines
+        self._max_lines = max_lines
         self._found: dict[str, list[Line]] = defaultdict(list)
         self._calls: dict[str, dict[str, str]] = defaultdict(dict)
 
@@ -34,7 +34,7 @@ class Evidence:
         self._found.clear()
 
     async def look_up(self, seat: str, lookup: Lookup, arguments: dict[str, Any]) -> str | None:
-        """Return the call with what came of it, or None if the seat has made it before."""
+        """Run a tool. Return the call and its outcome as text, or None if the seat repeats a call."""
         if (call := call_text(lookup.offer.name, arguments)) in self._calls[seat]:
             return None
         try:
@@ -46,7 +46,7 @@ class Evidence:
             self.failing[lookup.offer.name] = one_line(str(error), 200)
         for text in texts:
             line = next((x for x in self._lines if x.text == text), None)
-            if line is None and len(self._lines) >= self._most_lines:
+            if line is None and len(self._lines) >= self._max_lines:
                 result = " found more than there is room for"
                 break
             if line is None:

@@ -1,7 +1,7 @@
-"""An exam: questions with known answers, by which a model earns its say.
+"""An exam: questions with known answers, which set the weight of a model's vote.
 
-A model's answers are kept in colony's cache, so it sits an exam once on a machine. A name may come to
-stand for another model, so the first two questions are always asked again. If the answers differ, all are.
+A model's answers are cached, so it takes an exam once per machine. The model behind a name can change, so
+the first two questions are always asked again. If those answers differ, the whole exam is repeated.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from colony.llm import ModelError, ModelSpec
 
 MIN_CASES, MAX_CASES = 8, 1000
 _ASKED_AGAIN = 2
-_SAME_SCORE = 0.5
+_SCORE_TOLERANCE = 0.5
 """The same model's log-probabilities differ by less, whatever else is in its batch."""
 
 Scores = list[float]
@@ -74,36 +74,36 @@ class Exam:
 async def examined(
     ctx: Context[Any], seats: Sequence[Seat], exam: Exam, *, timeout: float = 600
 ) -> list[Seat]:
-    """Return the seats, each with the `skill` that its model has shown.
+    """Return the seats, each with its model's exam result as its `skill`.
 
-    A seat that fails, or takes over `timeout` seconds for a question, has no say and a `skill.failure`.
-    The exam goes on from there the next time.
+    A seat that fails, or takes over `timeout` seconds for a question, gets weight 0 and a `skill.failure`.
+    The next call resumes the exam from that question.
     """
     skills: dict[str, Skill] = {}
     for seat in (seats := seated(seats)):
         if seat.source not in skills:
-            skills[seat.source] = await _sit(ctx, seat, exam, timeout)
+            skills[seat.source] = await _take_exam(ctx, seat, exam, timeout)
     return [replace(seat, skill=skills[seat.source]) for seat in seats]
 
 
-async def _sit(ctx: Context[Any], seat: Seat, exam: Exam, timeout: float) -> Skill:
+async def _take_exam(ctx: Context[Any], seat: Seat, exam: Exam, timeout: float) -> Skill:
     answers: list[Scores] = []
-    earlier, file = exam.answers_of(seat.source), exam._file(seat.source)
+    cached, file = exam.answers_of(seat.source), exam._file(seat.source)
     try:
         with anyio.fail_after(timeout):
-            is_kept = await _is_real(ctx, seat)
-        for place, ballot in enumerate(exam.ballots()):
-            if is_kept and _ASKED_AGAIN <= place < len(earlier):
-                answers.append(earlier[place])
+            use_cache = await _is_cacheable(ctx, seat)
+        for index, ballot in enumerate(exam.ballots()):
+            if use_cache and _ASKED_AGAIN <= index < len(cached):
+                answers.append(cached[index])
                 continue
             with anyio.fail_after(timeout):
-                cast = await ask(ctx, seat, ballot)
-            if cast.failure:
-                return Skill(0.0, failure=cast.failure)
-            if place < len(earlier) and not _is_same(cast.scores, earlier[place]):
-                earlier = []
-            answers.append(earlier[place] if is_kept and place < len(earlier) else cast.scores)
-            if is_kept and len(answers) > len(earlier):
+                answer = await ask(ctx, seat, ballot)
+            if answer.failure:
+                return Skill(0.0, failure=answer.failure)
+            if index < len(cached) and not _is_same(answer.scores, cached[index]):
+                cached = []
+            answers.append(cached[index] if use_cache and index < len(cached) else answer.scores)
+            if use_cache and len(answers) > len(cached):
                 cache.write(file, answers)
     except TimeoutError:
         return Skill(0.0, failure=f"it gave no answer in {timeout:.3g} seconds")
@@ -112,11 +112,11 @@ async def _sit(ctx: Context[Any], seat: Seat, exam: Exam, timeout: float) -> Ski
     return exam.grade(answers)
 
 
-async def _is_real(ctx: Context[Any], seat: Seat) -> bool:
-    """The answers of code, or of a scripted model that stands in under a real name, are not kept."""
+async def _is_cacheable(ctx: Context[Any], seat: Seat) -> bool:
+    """Do not cache the answers of a judge function, or of a scripted model that uses a real model's name."""
     return await cache.is_real(ctx, seat.model) if isinstance(seat.model, ModelSpec) else seat.judge is None
 
 
-def _is_same(scores: Scores, earlier: Scores) -> bool:
-    pairs = zip(scores, earlier, strict=True)
-    return all(math.isclose(a, b, abs_tol=_SAME_SCORE, rel_tol=0.05) for a, b in pairs)
+def _is_same(scores: Scores, cached: Scores) -> bool:
+    pairs = zip(scores, cached, strict=True)
+    return all(math.isclose(a, b, abs_tol=_SCORE_TOLERANCE, rel_tol=0.05) for a, b in pairs)

@@ -1,4 +1,4 @@
-"""What seats are asked to write about a choice: their reasons, and the rest of a typed verdict."""
+"""Ask seats for the reasons for a choice, and for the other fields of a typed verdict."""
 
 from typing import Any
 
@@ -9,77 +9,79 @@ from cells.council.seats import Seat
 from cells.text import one_line
 
 
-async def give_reasons(poll: Poll, seats: list[Seat]) -> None:
+async def give_reasons(state: Poll, seats: list[Seat]) -> None:
     """Have each seat explain its own last vote."""
     ballots = {
-        seat.name: poll.ballot(seat, last.round, task="explain", choice=last.choice)
+        seat.name: state.ballot(seat, last.round, task="explain", choice=last.choice)
         for seat in seats
-        if (last := poll.last[seat.name]).choice and _can_explain(poll, seat, last.choice)
+        if (last := state.last[seat.name]).choice and _can_explain(state, seat, last.choice)
     }
-    for name, cast in (await poll.ask(ballots)).items():
-        poll.add_claim(name, claim_of(cast, ballots[name]))
+    for name, answer in (await state.ask(ballots)).items():
+        state.add_claim(name, claim_of(answer, ballots[name]))
 
 
-async def explain(poll: Poll, choice: str) -> tuple[Claim | None, str]:
+async def explain(state: Poll, choice: str) -> tuple[Claim | None, str]:
     """Ask the seats in turn until a reason passes the checks. Return it, and the answer to the follow-up."""
     follow_up = ""
-    for seat in _speakers(poll, choice):
-        if poll.is_spent or not _can_explain(poll, seat, choice):
+    for seat in _explainers(state, choice):
+        if state.is_spent or not _can_explain(state, seat, choice):
             continue
-        ballot = poll.ballot(
-            seat, poll.round, task="explain", choice=choice, follow_up=poll.question.follow_up
+        ballot = state.ballot(
+            seat, state.round, task="explain", choice=choice, follow_up=state.question.follow_up
         )
         if ballot.lettered and not seat.skill.weight:  # It would talk about any of the lines.
             ballot = ballot.with_only(choice)
-        cast = (await poll.ask({seat.name: ballot}))[seat.name]
-        claim = claim_of(cast, ballot)
-        follow_up = follow_up_of(cast, ballot, claim) or follow_up
+        answer = (await state.ask({seat.name: ballot}))[seat.name]
+        claim = claim_of(answer, ballot)
+        follow_up = follow_up_of(answer, ballot, claim) or follow_up
         if claim:
-            if (last := poll.last.get(seat.name)) and last.choice == choice:
-                poll.add_claim(seat.name, claim)
+            if (last := state.last.get(seat.name)) and last.choice == choice:
+                state.add_claim(seat.name, claim)
             return claim, follow_up
     return None, follow_up
 
 
-async def fill_in(poll: Poll, choice: str) -> tuple[Any, str]:
+async def fill_in(state: Poll, choice: str) -> tuple[Any, str]:
     """Return the verdict as a value of its type, or else None and the cause."""
-    if (schema := poll.question.kind.details) is None:
-        return value_of(poll, choice), ""
+    if (schema := state.question.kind.details) is None:
+        return value_of(state, choice), ""
     why = "no seat could fill in the verdict"
-    for seat in _speakers(poll, choice):
-        ballot = poll.ballot(seat, poll.round, task="explain", choice=choice, details=schema)
-        cast = (await poll.ask({seat.name: ballot}))[seat.name]
+    for seat in _explainers(state, choice):
+        ballot = state.ballot(seat, state.round, task="explain", choice=choice, details=schema)
+        answer = (await state.ask({seat.name: ballot}))[seat.name]
         try:
-            if not (failure := cast.failure):
-                return poll.question.kind.value(choice, cast.details), ""
+            if not (failure := answer.failure):
+                return state.question.kind.value(choice, answer.details), ""
         except ValueError as error:
             failure = str(error)
         why = f"{seat.name} could not fill in the verdict: {one_line(failure, 200)}"
-        if poll.is_spent:
+        if state.is_spent:
             break
     return None, why
 
 
-def value_of(poll: Poll, choice: str) -> Any:
+def value_of(state: Poll, choice: str) -> Any:
     """For a verdict that has no details."""
-    if not poll.question.kind.is_line:
-        return poll.question.kind.value(choice, {})
-    lines = poll.evidence.all()
-    return lines[poll.question.options(lines).index(choice)]
+    if not state.question.kind.is_line:
+        return state.question.kind.value(choice, {})
+    lines = state.evidence.all()
+    return lines[state.question.options(lines).index(choice)]
 
 
-def _speakers(poll: Poll, choice: str) -> list[Seat]:
-    """Those that hold the choice come first, by weight; then those with no say; then those that disagree."""
-    poll.evidence.share()
+def _explainers(state: Poll, choice: str) -> list[Seat]:
+    """Order the seats: those that voted for the choice, by weight; those with no vote; then the others."""
+    state.evidence.share()
 
     def rank(seat: Seat) -> tuple[int, float]:
-        if (last := poll.last.get(seat.name)) is None:
+        if (last := state.last.get(seat.name)) is None:
             return 1, 0.0
         return 0 if last.choice == choice else 2, -last.weight * last.beliefs.get(choice, 0)
 
-    able = [x for x in poll.seats if not x.judge and (x.name not in poll.last or poll.last[x.name].beliefs)]
+    able = [
+        x for x in state.seats if not x.judge and (x.name not in state.last or state.last[x.name].beliefs)
+    ]
     return sorted(able, key=rank)
 
 
-def _can_explain(poll: Poll, seat: Seat, choice: str) -> bool:
-    return bool(poll.evidence.shared or poll.evidence.found_by(seat.name)) and not poll.is_no_line(choice)
+def _can_explain(state: Poll, seat: Seat, choice: str) -> bool:
+    return bool(state.evidence.shared or state.evidence.found_by(seat.name)) and not state.is_no_line(choice)

@@ -22,7 +22,7 @@ _LINE_BYTES = 400
 
 
 class Lookup(NamedTuple):
-    """A tool that records its own results, as an ask does."""
+    """A tool whose results are already recorded for replay, as those of `ctx.ask` are."""
 
     offer: ToolOffer
     run: Callable[[dict[str, Any]], Awaitable[Sequence[str]]]
@@ -32,7 +32,7 @@ AnyTool: TypeAlias = "Callable[..., object] | Tool | Lookup | str"
 
 
 async def lookups_of(ctx: Context[Any], tools: Sequence[AnyTool]) -> dict[str, Lookup]:
-    """Raises `Undeliverable` or `LookupFailed` if a cell has none to offer."""
+    """Raises `Undeliverable` or `LookupFailed` if a cell offers no tools."""
     found: list[Lookup] = []
     for tool in tools:
         if isinstance(tool, Lookup):
@@ -42,8 +42,8 @@ async def lookups_of(ctx: Context[Any], tools: Sequence[AnyTool]) -> dict[str, L
         else:
             found.append(_of_function(ctx, tool))
     names = [each.offer.name for each in found]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ValueError(f"a seat has two tools named {twice[0]}")
+    if duplicates := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"a seat has two tools named {duplicates[0]}")
     return dict(zip(names, found, strict=True))
 
 
@@ -64,7 +64,7 @@ async def look_up(lookup: Lookup, arguments: dict[str, Any]) -> list[str]:
 
 
 class LookupFailed(Exception):
-    """The seat is told why."""
+    """A tool call failed. The seat is shown the message."""
 
 
 async def _of_cell(ctx: Context[Any], path: str) -> list[Lookup]:
@@ -72,7 +72,7 @@ async def _of_cell(ctx: Context[Any], path: str) -> list[Lookup]:
         outcome = await ctx.ask(path, Toolbox.call_tool, CallTool(name, arguments))
         if outcome.failed:
             raise LookupFailed(outcome.text)
-        return _headed(call_text(name, arguments), outcome.text.splitlines())
+        return _prefixed_with_call(call_text(name, arguments), outcome.text.splitlines())
 
     specs = [each for each in await ctx.ask(path, Toolbox.list_tools, ListTools()) if each.read_only]
     if not specs:
@@ -81,11 +81,11 @@ async def _of_cell(ctx: Context[Any], path: str) -> list[Lookup]:
 
 
 def _of_function(ctx: Context[Any], function: "Callable[..., object] | Tool") -> Lookup:
-    from colony.tools import Tool  # It brings pydantic, which a watch with no model does without.
+    from colony.tools import Tool  # Imports pydantic, which a watch with no model does not need.
 
     tool = function if isinstance(function, Tool) else Tool(function)
     if tool.approval:
-        raise ValueError(f"the tool {tool.name} needs approval, so it acts; a council's tools only read")
+        raise ValueError(f"the tool {tool.name} needs approval, but a council's tools must be read-only")
 
     async def call(arguments: str) -> list[str] | str:
         try:
@@ -102,7 +102,7 @@ def _of_function(ctx: Context[Any], function: "Callable[..., object] | Tool") ->
 
     async def run(arguments: dict[str, Any]) -> list[str]:
         given = json.dumps(arguments, sort_keys=True)
-        # Named for its arguments: a seat that asks something else on a later attempt is no mismatch.
+        # The step's name includes the arguments, so that a different call on a retry is not a mismatch.
         name = f"{tool.name[:60]} {hashlib.sha256(given.encode()).hexdigest()[:16]}"
         if inspect.iscoroutinefunction(tool.function):
             result = await ctx.step(name, call, given)
@@ -110,7 +110,7 @@ def _of_function(ctx: Context[Any], function: "Callable[..., object] | Tool") ->
             result = await ctx.step(name, call_in_thread, given)
         if isinstance(result, str):
             raise LookupFailed(result)
-        return _headed(call_text(tool.name, arguments), result)
+        return _prefixed_with_call(call_text(tool.name, arguments), result)
 
     return Lookup(ToolOffer(tool.name, tool.description, tool.schema), run)
 
@@ -128,6 +128,6 @@ def _bounded(lines: Sequence[str]) -> list[str]:
     return [clip(line, _LINE_BYTES) for line in lines]
 
 
-def _headed(call: str, lines: list[str]) -> list[str]:
+def _prefixed_with_call(call: str, lines: list[str]) -> list[str]:
     """A result such as "3" means nothing without its call."""
     return [f"{clip(call, 100)}: {line}" for line in lines if line.strip()]

@@ -1,4 +1,4 @@
-"""What a sitting has heard and spent so far, and its one way to ask the seats."""
+"""A sitting's state: the votes and tokens so far. Every request to a seat goes through it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -19,9 +19,9 @@ from colony import Context
 
 class Poll:
     def __init__(
-        self, ctx: Context[Any], seats: list[Seat], question: Question[Any], most_tokens: int
+        self, ctx: Context[Any], seats: list[Seat], question: Question[Any], max_tokens: int
     ) -> None:
-        self.ctx, self.seats, self.question, self._most_tokens = ctx, seats, question, most_tokens
+        self.ctx, self.seats, self.question, self._max_tokens = ctx, seats, question, max_tokens
         self.evidence = Evidence(question.lines(), question.most_lines)
         self.voters = [seat for seat in seats if seat.skill.weight > 0]
         self.opinions: list[Opinion] = []
@@ -37,31 +37,31 @@ class Poll:
 
     @property
     def is_spent(self) -> bool:
-        return self.tokens >= self._most_tokens
+        return self.tokens >= self._max_tokens
 
-    def ballot(self, seat: Seat, number: int, **more: Any) -> Ballot:
-        earlier = {x.seat: x for x in self.opinions if x.round < number and x.seat != seat.name}
-        # A bare vote is not passed on: a model would follow it, and the agreement would prove nothing.
+    def ballot(self, seat: Seat, round_number: int, **more: Any) -> Ballot:
+        earlier = {x.seat: x for x in self.opinions if x.round < round_number and x.seat != seat.name}
+        # A vote with no reason is not shared: a model would follow it, and the agreement would prove nothing.
         others = [Heard(x.seat, x.choice, x.claim.text) for x in earlier.values() if x.choice and x.claim]
         own = {"brief": seat.brief, "others": others, "looked": self.evidence.calls_by(seat.name)}
         shared, found = self.evidence.shared, self.evidence.found_by(seat.name)
-        return self.question.ballot(seat.name, number, shared, found, think=seat.think, **own, **more)
+        return self.question.ballot(seat.name, round_number, shared, found, think=seat.think, **own, **more)
 
     async def ask(
-        self, ballots: Mapping[str, Ballot], casts: dict[str, Cast] | None = None
+        self, ballots: Mapping[str, Ballot], answers: dict[str, Cast] | None = None
     ) -> dict[str, Cast]:
-        """Ask the seats together. If this is cancelled, `casts` has the answers that had come."""
-        came = {} if casts is None else casts
+        """Ask the seats concurrently. If this is cancelled, `answers` has those that had arrived."""
+        received = {} if answers is None else answers
 
         async def ask_one(seat: Seat) -> None:
-            came[seat.name] = await ask(self.ctx, seat, ballots[seat.name])
-            self.tokens += min(max(came[seat.name].tokens, 0), self._most_tokens)
+            received[seat.name] = await ask(self.ctx, seat, ballots[seat.name])
+            self.tokens += min(max(received[seat.name].tokens, 0), self._max_tokens)
 
         async with anyio.create_task_group() as tasks:
             for seat in self.seats:
                 if seat.name in ballots:
                     tasks.start_soon(ask_one, seat)
-        return came
+        return received
 
     def note(self, opinion: Opinion) -> None:
         self.opinions.append(opinion)
@@ -79,10 +79,12 @@ class Poll:
     def tally(self) -> Tally:
         question = self.question
         all_clear = None if question.all_clear is None else question.kind.option_of(question.all_clear)
-        count = tally(list(self.last.values()), question.sure, all_clear)
+        result = tally(list(self.last.values()), question.sure, all_clear)
         failed = "".join(f"; the tool {name} failed: {why}" for name, why in self.evidence.failing.items())
-        is_open = self.is_no_line(count.choice) or (failed and count.exit == "nothing_wrong")
-        return count._replace(exit="inconclusive" if is_open else count.exit, reason=count.reason + failed)
+        is_undecided = self.is_no_line(result.choice) or (failed and result.exit == "nothing_wrong")
+        return result._replace(
+            exit="inconclusive" if is_undecided else result.exit, reason=result.reason + failed
+        )
 
     def is_no_line(self, choice: str | None) -> bool:
         return self.question.kind.is_line and choice == NO_LINE

@@ -1,7 +1,7 @@
-"""A ballot as a conversation. No I/O.
+"""Build the prompts for a ballot. No I/O.
 
 What all sittings share comes first, then what all seats share, and the seat's own part last, so that a lane
-computes as little as it can. Evidence and other seats' words appear only as JSON strings in a user's message.
+reuses the longest prefix. Evidence and other seats' words appear only as JSON strings in a user's message.
 """
 
 import json

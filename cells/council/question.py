@@ -45,9 +45,9 @@ class Question(Generic[T]):
     evidence: Sequence[str | Line] = ()
     _: KW_ONLY
     subject: str = ""
-    """What the question is about this time. Like the evidence, it is quoted and may be anyone's text."""
+    """What the question is about this time. Like the evidence, it is quoted and may be untrusted text."""
     all_clear: object = None
-    """The choice that means that nothing is wrong. It needs every seat's answer, and no objection."""
+    """The choice that means that nothing is wrong. It needs every seat to answer, and none to disagree."""
     sure: float = 0.6
     """The belief that a choice needs."""
     examples: Sequence[Example] = ()
@@ -74,7 +74,7 @@ class Question(Generic[T]):
             )
         numbers = [x.line for x in lines]
         if len(set(numbers)) < len(numbers) or (self.kind.is_line and numbers != [*range(1, len(lines) + 1)]):
-            raise ValueError("lines need numbers of their own, and 1, 2, 3... where the verdict is a line")
+            raise ValueError("line numbers must be unique, and 1, 2, 3... where the verdict is a line")
         if self.all_clear is not None:
             self.kind.option_of(self.all_clear)
         for example in () if self.kind.is_line else self.examples:
@@ -91,11 +91,11 @@ class Question(Generic[T]):
         return [*(letter(x.line) for x in lines), NO_LINE] if self.kind.is_line else list(self.kind.choices)
 
     def ballot(
-        self, seat: str, number: int, lines: Sequence[Line], found: Sequence[Line] = (), **more: Any
+        self, seat: str, round_number: int, lines: Sequence[Line], found: Sequence[Line] = (), **more: Any
     ) -> Ballot:
         return Ballot(
             seat,
-            number,
+            round_number,
             list(lines),
             question=self.text,
             subject=self.subject,

@@ -1,4 +1,4 @@
-"""A seat as a cell of its own, so that it can live beside its model on another machine."""
+"""A seat as a cell of its own, so that it can run on the machine that has its model."""
 
 from cells.council.ballots import Ballot, Cast
 from cells.council.voter import Voter
@@ -8,7 +8,8 @@ from colony.llm import ModelSpec
 TOKENS_A_SEAT = 2048
 
 SITTING = Supervision(bugs=(Exception,), stuck_after=3900, timeout=86400)
-"""A sitting ends itself within an hour, and a model's failure is a vote. A first download can take longer."""
+"""A sitting times out within an hour, and records a model's failure as a failed vote instead of raising.
+The first download of a model can take longer."""
 
 
 def spec_for(model: str | ModelSpec, seats: int) -> ModelSpec:
@@ -29,4 +30,4 @@ class SeatCell(Cell):
     async def vote(self, ballot: Ballot, ctx: Context[None]) -> Cast:
         if not (ballot.question and ballot.options):
             return Cast(failure="the ballot has no question; the council may run an older version of colony")
-        return await Voter(ctx.model(self.models()[0]), ballot).cast()
+        return await Voter(ctx.model(self.models()[0]), ballot).answer()

@@ -1,4 +1,4 @@
-"""A council's seats, and how each is reached."""
+"""A council's seats, and how to send a ballot to each kind."""
 
 import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ Judge = Callable[[Sequence[Line]], Awaitable[Mapping[str, float]]]
 
 @dataclass(frozen=True)
 class Seat:
-    """It has one of `model`, `cell` and `judge`."""
+    """One voter in a council. It has exactly one of `model`, `cell` and `judge`."""
 
     brief: str = ""
     """Who it is and what it attends to, as in "You are the treasurer."."""
@@ -34,7 +34,7 @@ class Seat:
     _: KW_ONLY
     name: str = ""
     cell: str | None = None
-    """The path of a `seat` cell, or of a `remote` cell that stands for one."""
+    """The path of a `seat` cell, or of a `remote` cell that forwards to one."""
     judge: Judge | None = None
     """Code that votes: it takes the evidence, and gives the probability of each option."""
     skill: Skill = field(default_factory=Skill)
@@ -56,7 +56,7 @@ class Seat:
 
 
 def seated(seats: Sequence[Seat]) -> list[Seat]:
-    """Give each seat a name, and each model that is only named a lane for each of its seats."""
+    """Name each seat, and turn each model name into a `ModelSpec` with one lane per seat that uses it."""
     if not 1 <= len(seats) <= MAX_SEATS + 1:
         raise ValueError(f"a council has 1 to {MAX_SEATS} seats")
     named = [replace(seat, name=seat.name or f"seat {place}") for place, seat in enumerate(seats, 1)]
@@ -69,28 +69,30 @@ def seated(seats: Sequence[Seat]) -> list[Seat]:
 
 
 async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
-    """A seat that fails, or whose scores make no sense, gives a cast with a `failure`."""
+    """If the seat fails or its scores are invalid, the answer has a `failure`."""
     try:
         if seat.judge:
-            cast = await _judged(seat.judge, ballot)
+            answer = await _ask_judge(seat.judge, ballot)
         elif isinstance(seat.model, ModelSpec):
-            cast = await Voter(ctx.model(seat.model), ballot).cast()
+            answer = await Voter(ctx.model(seat.model), ballot).answer()
         else:
-            cast = await ctx.ask(str(seat.cell), SeatCell.vote, ballot)
+            answer = await ctx.ask(str(seat.cell), SeatCell.vote, ballot)
     except Undeliverable as error:
         return Cast(failure=str(error))
-    scores = cast.scores
+    scores = answer.scores
     usable = len(scores) == len(ballot.options) and all(x < _HUGE for x in scores) and max(scores) > -_HUGE
-    if ballot.task == "vote" and not (cast.failure or usable):
-        return Cast(cast.tokens, "the model gave no usable answer")
-    return cast
+    if ballot.task == "vote" and not (answer.failure or usable):
+        return Cast(answer.tokens, "the model gave no usable answer")
+    return answer
 
 
-async def _judged(judge: Judge, ballot: Ballot) -> Cast:
+async def _ask_judge(judge: Judge, ballot: Ballot) -> Cast:
     try:
-        said = await judge([*ballot.lines, *ballot.found])
-        if unknown := [option for option in said if option not in ballot.options]:
+        probabilities = await judge([*ballot.lines, *ballot.found])
+        if unknown := [option for option in probabilities if option not in ballot.options]:
             return Cast(failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}")
-        return Cast(scores=[math.log(said[x]) if said.get(x) else -math.inf for x in ballot.options])
+        return Cast(
+            scores=[math.log(probabilities[x]) if probabilities.get(x) else -math.inf for x in ballot.options]
+        )
     except Exception as error:  # The other seats may still settle the question.
         return Cast(failure=cause(error))

@@ -1,4 +1,4 @@
-"""Grading an exam: how much say a model has, and how to read its scores. No I/O."""
+"""Grade an exam: the weight of a model's vote, and the calibration of its scores. No I/O."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,9 @@ from statistics import fmean
 
 from msgspec import Struct
 
-_LUCK = 0.01
+_SIGNIFICANCE = 0.01
 _FLOOR = 30.0
-"""An option that is this far below the best is as good as impossible. Endpoints leave such options out."""
+"""An option that is this far below the best is treated as impossible. Endpoints leave such options out."""
 _SCALES = [2 ** (step / 2) for step in range(-8, 9)]
 
 
@@ -25,8 +25,10 @@ class Skill(Struct, frozen=True):
     """Why the exam could not be finished."""
 
     def beliefs(self, scores: Mapping[str, float]) -> dict[str, float]:
-        fair = {x: self.scale * (score - self.leanings.get(x, 0)) for x, score in _centred(scores).items()}
-        odds = {option: math.exp(score - max(fair.values())) for option, score in fair.items()}
+        calibrated = {
+            x: self.scale * (score - self.leanings.get(x, 0)) for x, score in _centred(scores).items()
+        }
+        odds = {option: math.exp(score - max(calibrated.values())) for option, score in calibrated.items()}
         return {option: each / sum(odds.values()) for option, each in odds.items()}
 
     def __str__(self) -> str:
@@ -41,17 +43,17 @@ class Skill(Struct, frozen=True):
 
 def pass_mark(asked: int, chance: float) -> int:
     """Return the least score that guessing reaches less than once in a hundred exams."""
-    luck = 0.0
+    p_value = 0.0
     for right in range(asked, -1, -1):
         ways = math.lgamma(asked + 1) - math.lgamma(right + 1) - math.lgamma(asked - right + 1)
-        luck += math.exp(ways + right * math.log(chance) + (asked - right) * math.log(1 - chance))
-        if luck > _LUCK:
+        p_value += math.exp(ways + right * math.log(chance) + (asked - right) * math.log(1 - chance))
+        if p_value > _SIGNIFICANCE:
             return right + 1
     return 0
 
 
 def grade(scores: Sequence[Mapping[str, float]], answers: Sequence[str], *, same_options: bool) -> Skill:
-    """Chance is what the best constant answer gets.
+    """Grade a model's scores. `chance` is the accuracy of always giving the most common answer.
 
     The weight of a model that passes is the log of its odds of being right over those of chance,
     which is best for independent voters. The leanings are found without looking at the answers.
@@ -60,7 +62,7 @@ def grade(scores: Sequence[Mapping[str, float]], answers: Sequence[str], *, same
 
     def loss(scale: float) -> float:
         skill = Skill(scale=scale, leanings=leanings)
-        # One answer in 50 is taken as wrong whatever the scores, or a perfect exam would teach certainty.
+        # One answer in 50 is taken as wrong whatever the scores, or a perfect exam would give certainty.
         return -sum(
             0.98 * math.log(beliefs[answer] + 1e-12)
             + 0.02 * fmean(math.log(x + 1e-12) for x in beliefs.values())

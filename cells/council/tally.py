@@ -1,4 +1,4 @@
-"""How the seats' last opinions become one of the three exits. No I/O."""
+"""Combine the seats' last votes into one of the three exits. No I/O."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from cells.council.decision import Exit, Opinion
 class Tally(NamedTuple):
     exit: Exit
     choice: str | None
-    """The option that leads, also when that is not enough."""
+    """The leading option, even if it has too little belief for a verdict."""
     beliefs: dict[str, float]
     reason: str
 

@@ -1,4 +1,4 @@
-"""A verdict's type as options to vote on, and the winning option as a value of that type. No I/O."""
+"""Convert a verdict's type to options to vote on, and the winning option to a value of that type. No I/O."""
 
 import sys
 from enum import Enum
@@ -22,10 +22,10 @@ class VerdictType:
         self._field = ""
         if self.is_line:
             return
-        # A watch with no model does without pydantic, and whoever has a model class has imported it.
+        # Avoid importing pydantic: a watch with no model does not need it, and a model class has loaded it.
         pydantic = sys.modules.get("pydantic")
         if pydantic and isinstance(verdict, type) and issubclass(verdict, pydantic.BaseModel):
-            verdict = self._take_apart(verdict)
+            verdict = self._split_model(verdict)
         if (pairs := _choices(verdict)) is None:
             raise TypeError(
                 f"the verdict {verdict!r:.80} has nothing to vote on; "
@@ -41,7 +41,7 @@ class VerdictType:
                 )
 
     def option_of(self, choice: object) -> str:
-        """Take an option, or its value."""
+        """Return the option's name, given that name or the option's value."""
         for option, value in self.choices.items():
             if choice == option or choice is value or (type(choice) is type(value) and choice == value):
                 return option
@@ -54,7 +54,7 @@ class VerdictType:
             return choice
         return self._model.model_validate({**details, self._field: choice}, strict=False)
 
-    def _take_apart(self, model: Any) -> Any:
+    def _split_model(self, model: Any) -> Any:
         for name, field in model.model_fields.items():
             if _choices(field.annotation):
                 self._model, self._field = model, field.alias or name

@@ -1,4 +1,4 @@
-"""A language model answers a ballot."""
+"""Answer a ballot with a language model."""
 
 import zlib
 from collections.abc import Sequence
@@ -20,15 +20,14 @@ class Voter:
         self._lane = f"{ballot.seat[:100]} {zlib.crc32(ballot.question.encode(errors='replace')):08x}"
         self._tokens = 0
 
-    async def cast(self) -> Cast:
-        """A model's failure is the cast's `failure`."""
+    async def answer(self) -> Cast:
+        """A `ModelError` is returned as the answer's `failure`."""
         try:
-            cast = await {"look": self._look, "vote": self._vote, "explain": self._explain}[
-                self._ballot.task
-            ]()
+            tasks = {"look": self._look, "vote": self._vote, "explain": self._explain}
+            answer = await tasks[self._ballot.task]()
         except ModelError as error:
-            cast = Cast(failure=str(error))
-        return replace(cast, tokens=self._tokens)
+            answer = Cast(failure=str(error))
+        return replace(answer, tokens=self._tokens)
 
     async def _vote(self) -> Cast:
         ballot = self._ballot
@@ -43,24 +42,26 @@ class Voter:
         return Cast(scores=[reply.value[option] for option in ballot.options])
 
     async def _look(self) -> Cast:
-        name = (await self._answer(*prompts.choose_tool(self._ballot), _SENTENCE_TOKENS))["tool"]
+        name = (await self._generate_json(*prompts.choose_tool(self._ballot), _SENTENCE_TOKENS))["tool"]
         offer = next((each for each in self._ballot.offers if each.name == name), None)
         if offer is None or not offer.schema.get("properties"):
             return Cast(tool=offer.name if offer else "")
-        arguments = await self._answer(*prompts.fill_in(self._ballot, offer), _DOCUMENT_TOKENS)
+        arguments = await self._generate_json(*prompts.fill_in(self._ballot, offer), _DOCUMENT_TOKENS)
         return Cast(tool=name, arguments=arguments)
 
     async def _explain(self) -> Cast:
         ballot = self._ballot
         if ballot.details is not None:
             return Cast(
-                details=await self._answer(prompts.details(ballot), ballot.details, _DOCUMENT_TOKENS, True)
+                details=await self._generate_json(
+                    prompts.details(ballot), ballot.details, _DOCUMENT_TOKENS, True
+                )
             )
-        said = await self._answer(*prompts.explain(ballot), 2 * _SENTENCE_TOKENS)
-        cites = list(map(str, said.get("lines", ())))
-        return Cast(reason=said["reason"], cites=cites, follow_up=said.get("next", ""))
+        fields = await self._generate_json(*prompts.explain(ballot), 2 * _SENTENCE_TOKENS)
+        cites = list(map(str, fields.get("lines", ())))
+        return Cast(reason=fields["reason"], cites=cites, follow_up=fields.get("next", ""))
 
-    async def _answer(
+    async def _generate_json(
         self, messages: Sequence[ChatMessage], schema: dict[str, Any], tokens: int, show_schema: bool = False
     ) -> dict[str, Any]:
         try:

@@ -1,4 +1,4 @@
-"""The watch's part of `colony doctor`: each source takes a real look. Nothing is sent."""
+"""The watch's checks for `colony doctor`. Each source is read once, and no alert is sent."""
 
 import errno
 import time
@@ -30,26 +30,30 @@ async def watch(config: Path | None, _: Sequence[type[Cell]]) -> list[Row]:
         return [("watch", "warn", "no colony.toml was given, so no source was tried")]
     try:
         params: Params = read_params(config)
-        return [row for check in (_logs, _probes, _pings, _council, _delivery) async for row in check(params)]
+        return [
+            row
+            for check in (_check_logs, _check_probes, _check_pings, _check_council, _check_delivery)
+            async for row in check(params)
+        ]
     except NoWatch:
         return [("watch", "warn", f"{config} has no watch, so no source was tried")]
     except ColonyError as error:
         return [("watch", "fail", str(error))]
 
 
-def _sight(source: str, blind: str | None) -> Row:
+def _source_row(source: str, blind: str | None) -> Row:
     if blind:
-        return "source", "fail", f"{source} is BLIND: {blind}; mend that, or take it out of the file"
+        return "source", "fail", f"{source} is BLIND: {blind}; fix that, or remove it from the file"
     return "source", "ok", f"{source} can be read"
 
 
-async def _logs(params: Params) -> AsyncIterator[Row]:
+async def _check_logs(params: Params) -> AsyncIterator[Row]:
     patterns, journal = cell_of(LogFile, "logs", params).patterns(), cell_of(Journal, "journal", params)
     for pattern in patterns:
         done = await in_thread(read_on, pattern, None, time.time())
-        yield _sight(pattern, done.blind if done else "reading it hangs")
+        yield _source_row(pattern, done.blind if done else "reading it hangs")
     if journal.is_on():
-        yield _sight("journal", await journal.why_blind())
+        yield _source_row("journal", await journal.why_blind())
     elif not patterns:
         yield (
             "source",
@@ -58,7 +62,7 @@ async def _logs(params: Params) -> AsyncIterator[Row]:
         )
 
 
-async def _probes(params: Params) -> AsyncIterator[Row]:
+async def _check_probes(params: Params) -> AsyncIterator[Row]:
     probes = (
         cell_of(Machine, "machine", params),
         cell_of(Endpoints, "endpoints", params),
@@ -72,11 +76,11 @@ async def _probes(params: Params) -> AsyncIterator[Row]:
         yield (
             ("source", "warn", failing)
             if failing and not reading.blind
-            else _sight(reading.source, reading.blind)
+            else _source_row(reading.source, reading.blind)
         )
 
 
-async def _pings(params: Params) -> AsyncIterator[Row]:
+async def _check_pings(params: Params) -> AsyncIterator[Row]:
     pings = cell_of(Pings, "pings", params)
     if not pings.jobs:
         return
@@ -86,7 +90,7 @@ async def _pings(params: Params) -> AsyncIterator[Row]:
         if error.errno == errno.EADDRINUSE:
             yield "source", "warn", f"{pings.listen} is in use; unless this watch runs, change listen"
         else:
-            yield _sight("pings", f"cannot listen on {pings.listen}: {why_failed(error)}")
+            yield _source_row("pings", f"cannot listen on {pings.listen}: {why_failed(error)}")
             return
     for name in pings.jobs:
         yield (
@@ -96,7 +100,7 @@ async def _pings(params: Params) -> AsyncIterator[Row]:
         )
 
 
-async def _council(params: Params) -> AsyncIterator[Row]:
+async def _check_council(params: Params) -> AsyncIterator[Row]:
     council = cell_of(WatchCouncil, "council", params)
     if not council.can_sit():
         yield (
@@ -108,7 +112,7 @@ async def _council(params: Params) -> AsyncIterator[Row]:
         yield "council", status, detail
 
 
-async def _delivery(params: Params) -> AsyncIterator[Row]:
+async def _check_delivery(params: Params) -> AsyncIterator[Row]:
     targets = cell_of(Push, "push", params).targets()
     if not targets:
         yield "push", "warn", "alerts go to the console alone; set urls under [params.push]"

@@ -1,6 +1,6 @@
-"""Whether the operator has really been told. No I/O.
+"""The delivery status of alerts and incidents. No I/O.
 
-The gate knows only that it handed an alert to its sinks. What became of it is in their outboxes.
+The gate knows only that it handed an alert to its sinks. The result is in their outboxes.
 """
 
 from collections import defaultdict
@@ -64,7 +64,7 @@ class Deliveries:
         self._complete_after = sorted(finished)[-MAX_FINISHED] if len(finished) >= MAX_FINISHED else -inf
 
     def pushes_of(self, incident: Incident) -> list[PushItem]:
-        """Return its own pushes, and the merged ones and digests that told of it, oldest first."""
+        """Return its own pushes, and the merged ones and digests that mention it, oldest first."""
         shared = (x for x in self._shared.get(incident.flag.key, ()) if self._was_current(incident, x.alert))
         return sorted([*self._own.get(incident.number, ()), *shared], key=lambda x: x.alert.at)
 
@@ -80,19 +80,19 @@ class Deliveries:
         return [x for x in current if x and x.opened <= alert.at and not x.acked]
 
     def of_incident(self, incident: Incident, now: float) -> Fate:
-        """Return what became of the gate's last word on it. A later message that names it also counts."""
+        """Return the status of the gate's last alert about it. A later message that names it counts too."""
         if not (incident.told or incident.digested):
             if incident.news:
                 return Fate("not sent yet", _why_held(incident))
             return Fate("not sent", "it waits for the daily digest" * incident.owes_digest)
         since = max(incident.told_at if incident.told else incident.opened, incident.said_over_at or 0)
-        fate = self._fate([x for x in self.pushes_of(incident) if x.alert.at >= since], since, now)
-        if incident.news and fate.state in ("delivered", "not pushed"):
+        status = self._status_of([x for x in self.pushes_of(incident) if x.alert.at >= since], since, now)
+        if incident.news and status.state in ("delivered", "not pushed"):
             return Fate("news waits", _why_held(incident))
-        return fate
+        return status
 
     def of_alert(self, alert: Alert, now: float) -> Fate:
-        return self._fate(self.copies_of(alert), alert.at, now)
+        return self._status_of(self.copies_of(alert), alert.at, now)
 
     def copies_of(self, alert: Alert) -> list[PushItem]:
         about = alert.at, alert.severity, alert.keys
@@ -101,9 +101,9 @@ class Deliveries:
     def _was_current(self, incident: Incident, alert: Alert) -> bool:
         return incident.opened <= alert.at < self._replaced_at.get(incident.number, inf)
 
-    def _fate(self, pushes: list[PushItem], since: float, now: float) -> Fate:
+    def _status_of(self, pushes: list[PushItem], since: float, now: float) -> Fate:
         if not pushes:
-            return self._without_a_push(since, now)
+            return self._status_without_push(since, now)
         arrived = {x.target: x for x in reversed(pushes) if x.status == "sent"}
         missing = {x.target: x for x in reversed(pushes) if x.target not in arrived}
         if not missing:
@@ -114,7 +114,7 @@ class Deliveries:
             return Fate("on its way", why)
         return Fate("partly delivered" if arrived else "not delivered", why)
 
-    def _without_a_push(self, since: float, now: float) -> Fate:
+    def _status_without_push(self, since: float, now: float) -> Fate:
         sinks = self.records.sinks
         if since <= self._complete_after:
             return Fate("delivery unknown", f"an outbox keeps only its last {MAX_FINISHED:,} finished pushes")

@@ -1,4 +1,4 @@
-"""Killing a harmless process until the running watch alerts, by the path that a real alert takes."""
+"""The drill: kill a harmless process until the running watch alerts, by the same path as a real alert."""
 
 import os
 import secrets
@@ -14,7 +14,8 @@ from cells.alerts.gate.policy import MERGE
 from cells.alerts.keys import DRILL
 from cells.alerts.messages import Alert
 from cells.alerts.sinks.sender import headline
-from cells.watch.formatting import push_line, why
+from cells.watch.delivery import push_line
+from cells.watch.formatting import why
 from cells.watch.obstacles import obstacles
 from cells.watch.records import Records, path_of, read_records
 from cells.watch.sources.gauges import RESTARTS
@@ -22,11 +23,11 @@ from cells.watch.sources.machine import Drill, Machine
 from cells.words import printable
 from colony import ColonyError, Remote, connect, open_ledger
 
-# It ends by itself when the drill does.
-_VICTIM = "import sys; print(flush=True); sys.stdin.read()"
+# The process exits when the drill closes its stdin.
+_PROCESS_SCRIPT = "import sys; print(flush=True); sys.stdin.read()"
 
 
-async def run_drill(db: Path, patience: float, say: Callable[[str], None]) -> Alert:
+async def run_drill(db: Path, timeout: float, say: Callable[[str], None]) -> Alert:
     machine, name = await path_of(db, "machine"), f"{DRILL}{secrets.token_hex(2)}"
     async with connect(db) as colony:
         if await colony.ask(machine, Machine.drill, Drill(name, over=True)) == os.getpid():
@@ -34,16 +35,16 @@ async def run_drill(db: Path, patience: float, say: Callable[[str], None]) -> Al
                 f"no watch is running on {db}, so nothing would alert; start it with `colony run`"
             )
         try:
-            await _crash(colony, machine, name, say)
-            alert = await _await_alert(db, name, patience, say)
+            await _crash_repeatedly(colony, machine, name, say)
+            alert = await _await_alert(db, name, timeout, say)
         finally:
             with anyio.move_on_after(5, shield=True):
                 await colony.ask(machine, Machine.drill, Drill(name, over=True))
-    await _check_the_rest(db, say)
+    await _check_real_alert_path(db, say)
     return alert
 
 
-async def _check_the_rest(db: Path, say: Callable[[str], None]) -> None:
+async def _check_real_alert_path(db: Path, say: Callable[[str], None]) -> None:
     records, gate, now = await read_records(db), await path_of(db, "gate"), time.time()
     async with open_ledger(db) as ledger:
         found = list(obstacles(records, await ledger.graph(), gate, now))
@@ -58,27 +59,27 @@ async def _check_the_rest(db: Path, say: Callable[[str], None]) -> None:
         )
 
 
-async def _crash(colony: Remote, machine: str, name: str, say: Callable[[str], None]) -> None:
+async def _crash_repeatedly(colony: Remote, machine: str, name: str, say: Callable[[str], None]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         script = anyio.Path(folder, name)
-        await script.write_text(_VICTIM)
+        await script.write_text(_PROCESS_SCRIPT)
         for _ in range(RESTARTS):
-            async with await anyio.open_process([sys.executable, str(script)]) as victim:
-                assert victim.stdout
-                await victim.stdout.receive()
+            async with await anyio.open_process([sys.executable, str(script)]) as process:
+                assert process.stdout
+                await process.stdout.receive()
                 await colony.ask(machine, Machine.drill, Drill(name))
-                victim.kill()
-            say(f"Killed {name}, process {victim.pid}")
+                process.kill()
+            say(f"Killed {name}, process {process.pid}")
         await colony.ask(machine, Machine.drill, Drill(name))
 
 
-async def _await_alert(db: Path, name: str, patience: float, say: Callable[[str], None]) -> Alert:
-    deadline, merging = anyio.current_time() + patience, False
+async def _await_alert(db: Path, name: str, timeout: float, say: Callable[[str], None]) -> Alert:
+    deadline, merging = anyio.current_time() + timeout, False
     while True:
         records, late = await read_records(db), anyio.current_time() > deadline
         alert = next((each for each in records.alerts if name in each.teaser + each.text), None)
         if alert:
-            # The sinks take the alert a commit later than the gate sends it.
+            # The sinks receive the alert one commit after the gate sends it.
             await anyio.sleep(0.5)
             pushes = [each for each in (await read_records(db)).pushes if each.alert == alert]
             if late or all(each.status != "waiting" for each in pushes):
@@ -87,8 +88,8 @@ async def _await_alert(db: Path, name: str, patience: float, say: Callable[[str]
             say(f"Like a real alert it is {step}")
             deadline, merging = deadline + MERGE, True
         elif late:
-            story = " ".join(" ".join(why(records, name, 0)).split())
-            raise ColonyError(f"no alert came within {patience:g} seconds. {story:.600}")
+            explanation = " ".join(" ".join(why(records, name, 0)).split())
+            raise ColonyError(f"no alert came within {timeout:g} seconds. {explanation:.600}")
         await anyio.sleep(0.2)
     say(f"The gate sent {headline(alert)}")
     for line in map(push_line, pushes) if pushes else ["It went to no push URL."]:

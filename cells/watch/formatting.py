@@ -1,4 +1,4 @@
-"""The records in words, for `show` and `why`. No I/O."""
+"""Format the watch's records as text, for `colony show` and `colony why`. No I/O."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -8,13 +8,12 @@ from cells.alerts.gate.formatting import full_text, standing
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.matching import Ignored, as_pattern, matches, normal
 from cells.alerts.sinks.sender import headline
-from cells.watch.delivery import Deliveries
-from cells.watch.delivery import push_line as push_line
+from cells.watch.delivery import Deliveries, push_line
 from cells.watch.records import Records
 from cells.words import counted, moment, printable, span
 from colony import ColonyError
 
-_ROWS = 20
+_MAX_INCIDENTS_SHOWN = 20
 
 Sight = Literal["ok", "FAILING", "BLIND", "NOT LOOKING"]
 
@@ -62,7 +61,7 @@ def full_account(records: Records, number: int, now: float) -> list[str]:
 
 
 def matching(incidents: Iterable[Incident], what: str) -> list[Incident]:
-    """Return the incidents that `mute` or `ignore` would take this to mean."""
+    """Return the incidents that `mute` or `ignore` would match with this pattern."""
     pattern = as_pattern(what)
     return [x for x in incidents if any(matches(pattern, fact.flag, x.number) for fact in x.facts)]
 
@@ -75,7 +74,7 @@ def searchable_text(incident: Incident) -> str:
 
 
 def mentioning(records: Records, what: str) -> list[Incident]:
-    """Return those that match, and unless it is an incident's number, all that hold the text anywhere."""
+    """Return the incidents that match `what` and, unless it is an incident number, all that contain it."""
     numbers, text = {x.number for x in matching(records.incidents, what)}, normal(what)
     by_number = what.strip().isdecimal() and bool(numbers)
     return [
@@ -85,17 +84,17 @@ def mentioning(records: Records, what: str) -> list[Incident]:
 
 def why(records: Records, what: str, now: float) -> Iterator[str]:
     found, deliveries = mentioning(records, what), Deliveries(records)
-    if len(found) > _ROWS:
-        yield f"{len(found):,} incidents match; these are the last {_ROWS}."
-    for incident in found[-_ROWS:]:
+    if len(found) > _MAX_INCIDENTS_SHOWN:
+        yield f"{len(found):,} incidents match; these are the last {_MAX_INCIDENTS_SHOWN}."
+    for incident in found[-_MAX_INCIDENTS_SHOWN:]:
         yield _title(incident, now)
         yield from (f"  {moment(at)}  {printable(note)}" for at, note in incident.steps())
         yield from (f"  {headline(x.alert)[:60]} {push_line(x)}" for x in deliveries.pushes_of(incident))
         if incident.told or incident.digested:
             yield printable(f"  Delivery: {deliveries.of_incident(incident, now)}")
         if not (incident.digested or incident.acked or any(fact.alerts for fact in incident.facts)):
-            fate = "It waits for the daily digest" if incident.owes_digest else "Nothing is sent"
-            yield f"  {fate}: only a hard fact, a rule of yours or the council's candidate is sent by itself."
+            plan = "It waits for the daily digest" if incident.owes_digest else "Nothing is sent"
+            yield f"  {plan}: only a hard fact, a rule of yours or the council's candidate is sent by itself."
     ignored = [x for x in records.ignored if as_pattern(what) in normal(f"{x.pattern} {x.key} {x.last}")]
     yield from map(ignored_line, ignored)
     if not found and not ignored:

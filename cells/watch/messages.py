@@ -1,4 +1,4 @@
-"""What a log source tells the sentinel."""
+"""The message that a log source sends to the sentinel."""
 
 from colony import Message
 
@@ -15,6 +15,6 @@ class Lines(Message):
     file: str = ""
     """The file, where the source is a pattern."""
     live: bool = True
-    """Whether `at` may stand in for the time of lines that give none."""
+    """Whether `at` may be used as the time of lines with no timestamp."""
     backlog: bool = False
-    """They were there before the watch was: learn from them, and flag only the last hour's."""
+    """They were written before the watch started: learn from them, and flag only the last hour's."""

@@ -1,4 +1,4 @@
-"""What would stop a real critical alert, though a drill's gets through. No I/O."""
+"""Find what would block a real critical alert even though the drill's alert arrived. No I/O."""
 
 from collections.abc import Iterator
 
@@ -12,15 +12,15 @@ from cells.watch.wiring import faults_of, sinks_of_gate
 from cells.words import moment, span
 from colony.views import GraphView
 
-_SOURCES = "log-file", "journal", "machine", "endpoints", "freshness", "commands", "pings"
+_SOURCE_TYPES = "log-file", "journal", "machine", "endpoints", "freshness", "commands", "pings"
 
 
 def obstacles(records: Records, graph: GraphView, gate: str, now: float) -> Iterator[str]:
-    yield from _wiring(graph, gate)
+    yield from _missing_edges(graph, gate)
     for sense in (x for x in records.senses if DRILL not in x.source):
         if sight(sense, now) == "NOT LOOKING":
             yield f"{sense.source} has not been looked at for {span(now - sense.looked)}"
-        # Of no service in particular, so only an order that covers the whole source or host catches it.
+        # The sample names no service, so only a mute or ignore of the whole source or host matches it.
         host = this_host()
         sample = Flag(sense.source, 1, now, "", "", "critical", service_key(host, "(any)"), f"{host}:")
         for pattern, until in records.mutes.items():
@@ -31,9 +31,9 @@ def obstacles(records: Records, graph: GraphView, gate: str, now: float) -> Iter
                 yield f"{rule.pattern!r} is ignored, which hides all of {sense.source}"
 
 
-def _wiring(graph: GraphView, gate: str) -> Iterator[str]:
+def _missing_edges(graph: GraphView, gate: str) -> Iterator[str]:
     kinds = {node.path: node.type for node in graph.nodes}
     for node in graph.nodes:
-        if node.type in _SOURCES and "sentinel" not in map(kinds.get, sinks_of(graph, [node.path])):
+        if node.type in _SOURCE_TYPES and "sentinel" not in map(kinds.get, sinks_of(graph, [node.path])):
             yield f"no edge leads from {node.path} to a sentinel"
     yield from faults_of(sinks_of_gate(graph, gate), gate)

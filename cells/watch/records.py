@@ -1,4 +1,4 @@
-"""What a watch has on record, read from its colony.db whether or not it is running."""
+"""Read incidents, pushes and mutes from a watch's colony.db, whether or not it is running."""
 
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -21,12 +21,12 @@ from colony.views import GraphView
 
 RowT = TypeVar("RowT")
 
-_ROWS_A_READ = 100
-"""The rows of one read are decoded on the event loop."""
+_ROWS_PER_READ = 100
+"""Kept small, because the rows of one read are decoded on the event loop."""
 
 
 class Records(Struct):
-    """What one gate and its sinks have on record."""
+    """The stored data of one gate and its sinks."""
 
     gate: str = ""
     sinks: Sinks = field(default_factory=Sinks)
@@ -66,8 +66,8 @@ def path_in(graph: GraphView, kind: str, wanted: str | None = None) -> str:
             raise ColonyError(f"there is no {kind} at {wanted!r:.200}, only at {' and '.join(paths)}")
         return path
     if len(paths) > 1:
-        way_out = "name one with --gate" if kind == "gate" else "give each watch a colony.db of its own"
-        raise ColonyError(f"this colony has a {kind} at {' and '.join(paths)}; {way_out}")
+        advice = "name one with --gate" if kind == "gate" else "give each watch a colony.db of its own"
+        raise ColonyError(f"this colony has a {kind} at {' and '.join(paths)}; {advice}")
     return paths[0]
 
 
@@ -88,7 +88,7 @@ async def read_records(db: Path, gate: str | None = None) -> Records:
 
 
 async def read_gate(ledger: Ledger, graph: GraphView, gate: str, incidents: list[Incident]) -> Records:
-    """Add to these incidents of the gate all else but `senses` and `alerts`."""
+    """Return the gate's records with these incidents. `senses` and `alerts` are left empty."""
     return Records(
         gate,
         sinks_of_gate(graph, gate),
@@ -106,17 +106,17 @@ async def read_incidents(ledger: Ledger, gate: str) -> list[Incident]:
 async def read_neighbours(ledger: Ledger, gate: str, number: int) -> list[Incident]:
     """Return at least this incident and the ones of its key before and after it, as far as they are kept."""
 
-    async def only(wanted: int | None) -> list[Incident]:
+    async def with_number(wanted: int | None) -> list[Incident]:
         rows = await ledger.scan(gate, INCIDENTS, after=wanted - 1, limit=1) if wanted else []
         return [x for x in rows if x.number == wanted]
 
-    for incident in await only(number):
-        # The first row below the key's successor is the key's own.
+    for incident in await with_number(number):
+        # A reverse scan that starts just after the key returns the key's own row first.
         current = await ledger.scan(
             gate, CURRENT, after=f"{incident.flag.key}\x01"[:1024], limit=1, reverse=True
         )
         if [x.number for x in current] == [number]:
-            return [*await only(incident.follows), incident]
+            return [*await with_number(incident.follows), incident]
     return await read_incidents(ledger, gate)
 
 
@@ -151,7 +151,7 @@ async def _all_rows(ledger: Ledger, path: str, table: Table[RowT], key: Callable
 async def _pages(
     ledger: Ledger, path: str, table: Table[RowT], key: Callable[[RowT], int]
 ) -> AsyncIterator[list[RowT]]:
-    page = await ledger.scan(path, table, limit=_ROWS_A_READ)
+    page = await ledger.scan(path, table, limit=_ROWS_PER_READ)
     yield page
-    while len(page) == _ROWS_A_READ:
-        yield (page := await ledger.scan(path, table, after=key(page[-1]), limit=_ROWS_A_READ))
+    while len(page) == _ROWS_PER_READ:
+        yield (page := await ledger.scan(path, table, after=key(page[-1]), limit=_ROWS_PER_READ))

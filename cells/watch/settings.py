@@ -1,4 +1,4 @@
-"""The owner's colony.toml, for the commands that need its params and run no colony on it."""
+"""Read the watch's params from a colony.toml, for commands that do not start a colony from it."""
 
 import os
 import re
@@ -14,11 +14,11 @@ Params = dict[str, dict[str, Any]]
 
 
 class NoWatch(ColonyError):
-    """The file or the colony is sound, and has no watch in it."""
+    """The file or the colony is valid, but has no watch in it."""
 
 
 def read_params(config: Path | None) -> Params:
-    """Return the params of the file's watch, by cell. It is the root, or one of the root's cells."""
+    """Return the params of the file's watch, by cell. The watch is the root or one of the root's cells."""
     if config is None:
         return {}
     file = config / "colony.toml" if config.is_dir() else config

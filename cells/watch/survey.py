@@ -1,4 +1,4 @@
-"""Looking at this machine, to write its first colony.toml."""
+"""Inspect this machine and generate its first colony.toml, for `colony init`."""
 
 import json
 import math
@@ -24,9 +24,9 @@ _GIB = 2**30
 class Choice(NamedTuple):
     model: str
     memory: float
-    """Roughly, with its lanes."""
+    """Approximate bytes, including its lanes."""
     cores: float
-    """With no GPU, so many keep a sitting within its time."""
+    """The cores that it needs, with no GPU, to finish a sitting within the time limit."""
 
 
 # Best first. All are openly licensed and follow instructions.
@@ -39,7 +39,7 @@ MODELS = (
 
 
 def pick_model(available: float, cores: int, gpu: float = 0) -> str | None:
-    """Return the best that leaves half of the free RAM, or of the GPU's memory, to what is being watched."""
+    """Return the best model that leaves half of the free RAM, or of the GPU's memory, to other programs."""
     return next((x.model for x in MODELS if 2 * x.memory <= max(gpu, available * (x.cores <= cores))), None)
 
 
@@ -58,7 +58,7 @@ def first_config(model: str | None, *, pick: bool) -> str:
     available, cores = psutil.virtual_memory().available, os.cpu_count() or 1
     gpu = _gpu_bytes()
     chosen = model or (pick_model(available, cores, gpu) if pick else None)
-    had = f"{cores} CPUs and {size(available)} free" + f", and {size(gpu)} on its GPU" * bool(gpu)
+    hardware = f"{cores} CPUs and {size(available)} free" + f", and {size(gpu)} on its GPU" * bool(gpu)
     log = system_log()
     if log is None and not journal_is_the_log():
         logs = 'paths = []  # No system log was found. Name some, as in ["/var/log/app/*.log"]'
@@ -94,7 +94,7 @@ processes = {_toml(sorted(running & _SERVERS))}  # These must keep running
 # files = {{ "/srv/backup/*.tar" = "26h" }}
 
 [params.council]
-# This machine had {had}. With no model, the rules alone decide.
+# This machine had {hardware}. With no model, the rules alone decide.
 {"" if chosen else "# "}model = {_toml(chosen or MODELS[-1].model)}
 
 [params.gate]

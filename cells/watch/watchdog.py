@@ -1,4 +1,4 @@
-"""Telling systemd that the watch is alive, for as long as that is true."""
+"""Send heartbeats to systemd's watchdog while the watch is working."""
 
 import logging
 
@@ -30,7 +30,7 @@ class Watchdog(Cell):
 
     @handler
     async def _disk(self, alarm: DiskAlarm, ctx: Context[WatchdogState]) -> None:
-        """On a full disk the sentinel rests by design, and a restart would not help."""
+        """On a full disk the sentinel pauses by design, and a restart would not help."""
         ctx.state.paused = alarm.full
 
     @handler
@@ -52,11 +52,11 @@ class Watchdog(Cell):
                 await ctx.ask("sentinel", Sentinel.ping, Ping())
             await ctx.ask("gate", Gate.ping, Ping())
         except Undeliverable as error:  # The next beat asks again, sooner than a retry would.
-            logger.warning("systemd's watchdog is not fed: %s", error)
+            logger.warning("no heartbeat was sent to systemd's watchdog: %s", error)
         else:
             ctx.after_commit(Notify("WATCHDOG=1"))
 
     @handler
-    async def _notify(self, order: Notify) -> None:
-        if trouble := systemd.notify(order.state):
-            logger.warning("%s", trouble)
+    async def _notify(self, message: Notify) -> None:
+        if failure := systemd.notify(message.state):
+            logger.warning("%s", failure)

@@ -1,4 +1,4 @@
-"""The numbers in a line that measure something, as opposed to ids, addresses and times."""
+"""Parse the numbers in a line that measure something, as opposed to ids, addresses and times."""
 
 import re
 from typing import NamedTuple

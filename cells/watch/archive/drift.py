@@ -1,4 +1,4 @@
-"""Whether a daily value has moved steadily one way, and far enough to matter."""
+"""Detect slow drift: a daily value that has moved steadily one way, and far enough to matter."""
 
 import math
 import re
@@ -42,7 +42,7 @@ def measure_of(name: str, unit: str = "") -> Measure:
 
 
 def drift_of(by_day: dict[int, float], today: int, measure: Measure, name: str = "") -> Drift | None:
-    """Only whole days count. A weekly rhythm may hide a drift, so working days are also tried alone."""
+    """Only whole days count. A weekly cycle may hide a drift, so working days are also tried alone."""
     days = sorted(day for day in by_day if day < today)[1:]
     if len(days) < LEAST_DAYS or today - days[-1] > 3 or _CUMULATIVE(name):
         return None
@@ -54,13 +54,15 @@ def drift_of(by_day: dict[int, float], today: int, measure: Measure, name: str =
             if length < 0.6 * (recent[-1] - recent[0]):  # Few values far apart line up by chance.
                 continue
             values, earlier = [by_day[x] for x in recent], [by_day[x] for x in days if x < recent[0]]
-            is_drift = _matters(values[0], values[-1], measure) and _is_steady(recent, values, earlier)
-            if is_drift and (drift := _worth_telling(recent, values, today, measure, bool(_SUPPLY(name)))):
+            is_drift = _is_large_change(values[0], values[-1], measure) and _is_steady(
+                recent, values, earlier
+            )
+            if is_drift and (drift := _reportable(recent, values, today, measure, bool(_SUPPLY(name)))):
                 return drift
     return None
 
 
-def _worth_telling(
+def _reportable(
     days: list[int], values: list[float], today: int, measure: Measure, is_supply: bool
 ) -> Drift | None:
     slope, drift = (
@@ -68,18 +70,20 @@ def _worth_telling(
         Drift(values[0], values[-1], days[-1] - days[0]),
     )
     # For less than a week, a rise that a weekly job will undo looks the same as a drift.
-    is_long, is_share = drift.days >= 7, measure is Measure.PERCENT and values[-1] <= 100
-    if not (is_supply or is_share):
+    is_long, is_percentage = drift.days >= 7, measure is Measure.PERCENT and values[-1] <= 100
+    if not (is_supply or is_percentage):
         return drift if is_long and (drift.last > drift.first or measure is Measure.COUNT) else None
     if not (slope < 0 and drift.last < drift.first if is_supply else slope > 0 and drift.last > drift.first):
         return None
     left = max(((0 if is_supply else 100) - drift.last) / slope - (today - days[-1]), 0)
     return (
-        drift._replace(days_left=left) if left <= (FULL_WITHIN if is_long and is_share else _SOON) else None
+        drift._replace(days_left=left)
+        if left <= (FULL_WITHIN if is_long and is_percentage else _SOON)
+        else None
     )
 
 
-def _matters(first: float, last: float, measure: Measure) -> bool:
+def _is_large_change(first: float, last: float, measure: Measure) -> bool:
     low, high = sorted((abs(first), abs(last)))
     match measure:
         case Measure.PERCENT:

@@ -1,4 +1,4 @@
-"""Putting lines and samples into the archive's rows."""
+"""Write lines and gauge samples to the archive's tables."""
 
 from collections import Counter, defaultdict
 from typing import Any
@@ -45,19 +45,19 @@ from cells.watch.reading.traces import Part
 from cells.watch.sentinel.gists import Gist, gists_of, level_of
 
 FIRST_LINES = 3
-"""Of a kind in an hour. These and the latest are kept for as long as anything is."""
+"""The first lines of each kind in each hour. These and the latest are kept for the archive's `days`."""
 ALL_LINES = 30
-"""Beyond so many of a kind in an hour, one in each `SPACING` is kept."""
+"""After this many lines of a kind in an hour, only one is kept every `SPACING` seconds."""
 SPACING = 120
 SAMPLE_PERIOD = 300
 MAX_GAUGES = 500
 _MAX_VALUE = 1e30
-_BOOTS = 32
+_MAX_BOOTS = 32
 _ZEROED = bytes.maketrans(b"123456789", b"000000000")
 
 
 class Filer:
-    """One turn's filing. Save the store afterwards."""
+    """Writes the lines and samples of one turn. Save the store afterwards."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._age = store, store.usage.age
@@ -68,11 +68,11 @@ class Filer:
         reader = await store.edit(READERS, source) or store.add(READERS, Reader(source))
         reader.filed = self._age
         records = [each for each in read_records(reader.place, lines) if each.message]
-        await self._file(source, lines.file or lines.source, records)
+        await self._write(source, lines.file or lines.source, records)
 
     async def check(self, source: str, line: Line) -> None:
-        """A failing check is filed as an error with the number 0."""
-        await self._file(source[-900:], source, [Record(0, line.at, "", "", "", 3, line.text, line.text)])
+        """A failing check is stored as an error with line number 0."""
+        await self._write(source[-900:], source, [Record(0, line.at, "", "", "", 3, line.text, line.text)])
 
     async def samples(self, samples: Samples) -> None:
         store, source = self._store, samples.source
@@ -87,8 +87,8 @@ class Filer:
             times.append(at)
             values.append(value)
             day = int(at // DAY)
-            gauge.days[day] = _with(gauge.days.get(day), value)
-            _keep_near(gauge.days, day, store.days)
+            gauge.days[day] = _add_value(gauge.days.get(day), value)
+            _drop_old(gauge.days, day, store.days)
             gauge.at, gauge.value, gauge.filed = at, value, self._age
 
     async def _gauge(self, source: str, name: str) -> Gauge | None:
@@ -98,34 +98,38 @@ class Filer:
         store.usage.gauges += 1
         return store.add(GAUGES, Gauge(key, source, redact(name)[:120]))
 
-    async def _file(self, source: str, file: str, records: list[Record]) -> None:
+    async def _write(self, source: str, file: str, records: list[Record]) -> None:
         groups = defaultdict[tuple[str, str, str, int], list[Record]](list)
         levels: dict[tuple[str, str, str, int], int] = {}
         log = log_name(file)
         for record, gist in zip(records, gists_of(records), strict=True):
             record.at = bounded(record.at)
-            like = source, record.program, b"" if gist.request else record.message.encode().translate(_ZEROED)
-            if gist.request or (name := self._names.get(like)) is None:
-                name = self._names[like] = await self._classify(source, record, gist)
+            cache_key = (
+                source,
+                record.program,
+                b"" if gist.request else record.message.encode().translate(_ZEROED),
+            )
+            if gist.request or (name := self._names.get(cache_key)) is None:
+                name = self._names[cache_key] = await self._classify(source, record, gist)
             group = record.host, kinds.program_of(record), name, int(record.at // HOUR)
             groups[group].append(record)
             if group not in levels or record.priority <= 4:
                 levels[group] = max(levels.get(group, 0), level_of(record, gist))
             if gist.boot:
                 boots = (await self._log(log, record)).boots
-                boots[:] = [*boots, record.at][-_BOOTS:]
+                boots[:] = [*boots, record.at][-_MAX_BOOTS:]
         for group, alike in groups.items():
             host, program, name, hour = group
             written = await self._log(log, alike[0])
             written.hours[hour] = written.hours.get(hour, 0) + len(alike)
-            _keep_near(written.hours, hour, self._store.days * 24)
+            _drop_old(written.hours, hour, self._store.days * 24)
             kind, level = name + name_of(log, host, program), int(levels[group])
             rotated = "" if file == log else file
             row = await self._hour(Hour(key_of_hour(hour, host, kind), log, host, level), alike, rotated)
             track = await self._store.edit(TRACKS, kind) or self._store.add(
                 TRACKS, Track(kind, source, log, host, program, row.lines[-1], frame=_is_frame(alike[0]))
             )
-            self._extend(track, row, len(alike))
+            self._update_history(track, row, len(alike))
 
     async def _classify(self, source: str, record: Record, gist: Gist) -> str:
         if not gist.request and (redacted := redact(record.message)) != record.message:
@@ -150,30 +154,32 @@ class Filer:
         slots = {minute * 60 // SPACING for minute in row.minutes}
         for minute, lines in Counter(int(each.at % HOUR // 60) for each in records).items():
             row.minutes[minute] = row.minutes.get(minute, 0) + lines
-        for place, record in enumerate(records, count):
+        for index, record in enumerate(records, count):
             slot = int(record.at % HOUR // SPACING)
-            is_kept = place < ALL_LINES or slot not in slots
+            is_kept = index < ALL_LINES or slot not in slots
             if not (is_kept or record is records[-1]):
                 continue
             slots.add(slot)
             line = Line(record.at, record.line, kinds.text_of(record), file)
             row.lines[FIRST_LINES:] = [line]
-            if is_kept and place >= FIRST_LINES:
+            if is_kept and index >= FIRST_LINES:
                 more = await store.edit(MORE, row.key) or store.add(MORE, More(row.key))
                 more.lines.append(line)
-                row.has_more = place > FIRST_LINES
+                row.has_more = index > FIRST_LINES
         return row
 
-    def _extend(self, track: Track, row: Hour, count: int) -> None:
+    def _update_history(self, track: Track, row: Hour, count: int) -> None:
         hour, days = row.number, self._store.days
         if hour not in track.hours and track.level < Level.ERROR:
             values, day = [each.value for each in amounts_in(row.lines[0].text)], hour // 24
             known = track.numbers.get(day)
             if values and (known is None or len(known) == len(values)):
-                track.numbers[day] = [_with(known[n] if known else None, x) for n, x in enumerate(values)]
-                _keep_near(track.numbers, day, days)
+                track.numbers[day] = [
+                    _add_value(known[n] if known else None, x) for n, x in enumerate(values)
+                ]
+                _drop_old(track.numbers, day, days)
         track.hours[hour] = track.hours.get(hour, 0) + count
-        _keep_near(track.hours, hour, days * 24)
+        _drop_old(track.hours, hour, days * 24)
         track.latest, track.level, track.filed = row.lines[-1], max(track.level, row.level), self._age
 
 
@@ -181,14 +187,14 @@ def _is_frame(record: Record) -> bool:
     return record.indented or gists_of([record])[0].part in (Part.FRAME, Part.CHAIN, Part.PYTHON)
 
 
-def _with(day: Day | None, value: float) -> Day:
+def _add_value(day: Day | None, value: float) -> Day:
     if day is None:
         return Day(1, value, value, value)
     return Day(day.count + 1, day.total + value, min(day.low, value), max(day.high, value))
 
 
-def _keep_near(history: dict[int, Any], latest: int, length: int) -> None:
-    """Drop the earliest entries once they are too old. One line with a wild time drops at most two."""
+def _drop_old(history: dict[int, Any], latest: int, length: int) -> None:
+    """Drop the earliest entries once they are too old. One line with a wrong timestamp drops at most two."""
     for _ in range(2):
         if len(history) > length + 1 or 1 < abs(latest - next(iter(history))) / length < 2:
             del history[next(iter(history))]

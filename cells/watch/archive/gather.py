@@ -1,4 +1,4 @@
-"""All that code can say about a flag: when its run began, what may have caused it, and what followed."""
+"""The `Gather` query: when a flag's run of lines began, what may have caused it, and what followed."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _EXITS = "exit", "crash_loop", "job_failed", "oom_kill"
 _MAX_HOURS, _MAX_KINDS, _MAX_ROUTINE, _MAX_LINES = 1600, 200, 120, 240
 
 
-class _Run(NamedTuple):
+class _FlagRun(NamedTuple):
     """The lines like a flag's."""
 
     onset: float
@@ -55,11 +55,11 @@ async def gather(store: Store, flag: Flag) -> Gathered:
     else:
         hours += await history.hours_between(store, since, at - HOUR, _MAX_HOURS - len(hours), hosts)
     own = lookup.family_of(run.hour) if run.hour else "none"
-    stretches = [x for x in history.stretches_of(hours).values() if not x.kind.startswith(own)]
+    windows = [x for x in history.stretches_of(hours).values() if not x.kind.startswith(own)]
     covered = len({each.number for each in hours if each.number <= onset})
-    candidates, followed = await _unusual(store, stretches, covered, hosts.watched, run.onset, at)
+    candidates, followed = await _unusual_lines(store, windows, covered, hosts.watched, run.onset, at)
     gauges, own_gauges = await _gauges(store, flag, run.onset) if hosts.has_gauges else ([], [])
-    suspects = rank(_case(flag, text, list(texts.values()), run.onset), [*candidates, *gauges])
+    suspects = rank(_context_of(flag, text, list(texts.values()), run.onset), [*candidates, *gauges])
     timeline = {(x.source, x.line, x.at, x.text): x for x in (*(x.observation for x in suspects), *run.lines)}
     for each in (*own_gauges[:1], *followed):
         if len(timeline) < MAX_TIMELINE:
@@ -67,7 +67,7 @@ async def gather(store: Store, flag: Flag) -> Gathered:
     return Gathered(sorted(timeline.values(), key=lambda each: (each.at, each.line)), suspects, run.total)
 
 
-def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
+def _context_of(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
     terms = terms_of(" ".join(dict.fromkeys([text, said_by(flag), *quoted]))[:1500])
     lowered = text.lower()
     if flag.kind.startswith("new_") and topics.matches(topics.HARMLESS, lowered):
@@ -80,9 +80,9 @@ def _case(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
     return Case(terms, onset, is_trouble, flag.kind in _EXITS, lines)
 
 
-async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _Run:
+async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _FlagRun:
     if hour is None:
-        return _Run(at)
+        return _FlagRun(at)
     tracks = await lookup.alike(store, hour)
     count = sum(sum(each.hours.values()) for each in tracks)
     numbers = sorted({n for each in tracks for n in each.hours if n <= hour.number} | {hour.number})
@@ -93,72 +93,74 @@ async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _
     start, row = min(lines, key=lambda each: (each[0].at, each[0].number))
     end, last_row = max(lines, key=lambda each: (each[0].at, each[0].number))
     latest = last_row.observe(end, f"the latest of {count:,} like it" if count > 1 else "the flagged line")
-    # A line that has always come has no onset, and a burst of it is found by the flag.
+    # A routine line has no onset, and a burst of it is found by the flag.
     is_routine = len(numbers) >= 6 and (at - start.at > 2 * DAY or start.at - hosts.watched < RUN_GAP)
     if is_routine or start is end:
-        return _Run(at, [latest], count, hour)
+        return _FlagRun(at, [latest], count, hour)
     note = "the first like it" + ("" if first == numbers[0] else " of this run")
-    return _Run(min(start.at, at), [row.observe(start, note), latest], count, hour)
+    return _FlagRun(min(start.at, at), [row.observe(start, note), latest], count, hour)
 
 
-async def _unusual(
-    store: Store, stretches: list[Stretch], hours: int, watched: float, onset: float, at: float
+async def _unusual_lines(
+    store: Store, windows: list[Stretch], hours: int, first_seen: float, onset: float, at: float
 ) -> tuple[list[Candidate], list[Observation]]:
     """Return the candidates for a cause, and the new lines that came after the onset."""
     found, followed = list[tuple[Stretch, Oddity, bool]](), list[Observation]()
-    stretches.sort(key=lambda each: min(abs(onset - each.lines[0].at), abs(onset - each.lines[-1].at)))
-    frequent = [each for each in stretches if oddities.is_frequent(each, hours)][:_MAX_ROUTINE]
-    for stretch in [each for each in stretches if not oddities.is_frequent(each, hours)][:_MAX_KINDS]:
-        if (track := await store.get(TRACKS, stretch.kind)) is None or track.frame:
+    windows.sort(key=lambda each: min(abs(onset - each.lines[0].at), abs(onset - each.lines[-1].at)))
+    frequent = [each for each in windows if oddities.is_frequent(each, hours)][:_MAX_ROUTINE]
+    for window in [each for each in windows if not oddities.is_frequent(each, hours)][:_MAX_KINDS]:
+        if (track := await store.get(TRACKS, window.kind)) is None or track.frame:
             continue
-        if (odd := oddities.novelty(stretch, track, watched, at + AFTERMATH)) is None:
-            frequent.append(stretch)
+        if (anomaly := oddities.novelty(window, track, first_seen, at + AFTERMATH)) is None:
+            frequent.append(window)
             continue
-        if odd.lines[0].at >= onset and odd.weight > -4:
-            followed.append(stretch.observe(odd.lines[0], f"followed; {odd.note}"))
-        if odd := oddities.novelty(stretch, track, watched, at + 1):
-            found.append((stretch, odd, False))
-            if climb := oddities.climb(stretch, onset):
-                found.append((stretch, climb._replace(weight=max(climb.weight, odd.weight + 0.5)), True))
-    for stretch in frequent[: _MAX_ROUTINE * 3 // 2]:
-        if climb := oddities.climb(stretch, onset):
-            found.append((stretch, climb, True))
-        if oddities.burst(stretch, None, watched, onset):
-            odd = oddities.burst(stretch, await store.get(TRACKS, stretch.kind), watched, onset)
-        elif not (odd := oddities.stopped(stretch, onset)):
-            lines = [each for each in stretch.lines if 0 <= onset - each.at <= 120][-1:]
-            odd = Oddity(oddities.ROUTINE, "routine", lines) if lines else None
-        found += [(stretch, odd, False)] if odd else []
+        if anomaly.lines[0].at >= onset and anomaly.weight > -4:
+            followed.append(window.observe(anomaly.lines[0], f"followed; {anomaly.note}"))
+        if anomaly := oddities.novelty(window, track, first_seen, at + 1):
+            found.append((window, anomaly, False))
+            if climb := oddities.climb(window, onset):
+                found.append((window, climb._replace(weight=max(climb.weight, anomaly.weight + 0.5)), True))
+    for window in frequent[: _MAX_ROUTINE * 3 // 2]:
+        if climb := oddities.climb(window, onset):
+            found.append((window, climb, True))
+        if oddities.burst(window, None, first_seen, onset):
+            anomaly = oddities.burst(window, await store.get(TRACKS, window.kind), first_seen, onset)
+        elif not (anomaly := oddities.stopped(window, onset)):
+            lines = [each for each in window.lines if 0 <= onset - each.at <= 120][-1:]
+            anomaly = Oddity(oddities.ROUTINE, "routine", lines) if lines else None
+        found += [(window, anomaly, False)] if anomaly else []
     found.sort(key=lambda each: -each[1].weight)
     candidates, spare = list[Candidate](), _MAX_LINES - len(found)
-    for stretch, odd, is_amount in found[:_MAX_LINES]:
-        lines = await _to_quote(store, stretch, odd, onset, spare)
+    for window, anomaly, is_amount in found[:_MAX_LINES]:
+        lines = await _lines_to_quote(store, window, anomaly, onset, spare)
         spare -= len(lines) - 1
-        last = max((x.at for x in odd.lines if x.at <= onset), default=onset)
+        last = max((x.at for x in anomaly.lines if x.at <= onset), default=onset)
         for line in lines:
-            began = stretch.lines[0].at if is_amount else odd.lines[0].at if odd.ongoing else line.at
-            seen, kind = stretch.observe(line, odd.note), stretch.kind
+            began = window.lines[0].at if is_amount else anomaly.lines[0].at if anomaly.ongoing else line.at
+            seen, kind = window.observe(line, anomaly.note), window.kind
             kind += str(line.number) if wording_of(kind) == OTHER else ""
-            times = began, last if odd.ongoing else line.at
+            times = began, last if anomaly.ongoing else line.at
             candidates.append(
-                Candidate(seen, odd.weight, kind, template_of(kind), stretch.level, *times, is_amount)
+                Candidate(seen, anomaly.weight, kind, template_of(kind), window.level, *times, is_amount)
             )
     return candidates, sorted(followed, key=lambda each: (each.at, each.line))[:4]
 
 
-async def _to_quote(store: Store, stretch: Stretch, odd: Oddity, onset: float, spare: int) -> list[Line]:
+async def _lines_to_quote(
+    store: Store, window: Stretch, anomaly: Oddity, onset: float, spare: int
+) -> list[Line]:
     """Return the first line, and others that differ: one of many upgrades may be the one that matters."""
-    lines = list(odd.lines)
-    if odd.ongoing or spare <= 0:
+    lines = list(anomaly.lines)
+    if anomaly.ongoing or spare <= 0:
         return lines[:1]
-    for hour in [each for each in stretch.hours if each.has_more and len(lines) > 1][-2:]:
+    for hour in [each for each in window.hours if each.has_more and len(lines) > 1][-2:]:
         lines += await history.lines_of(store, hour)
     before = [each for each in lines[1:] if each.at <= onset + SAME_MOMENT and each.text != lines[0].text]
     return [lines[0], *list({each.text: each for each in before}.values())[-min(spare, 40) :]]
 
 
 async def _gauges(store: Store, flag: Flag, onset: float) -> tuple[list[Candidate], list[Observation]]:
-    """Return the gauges that moved or are full, and apart from them the flag's own."""
+    """Return the gauges that moved or are full, and separately the flag's own gauges."""
     candidates, own = [], []
     for series in await history.series_between(store, onset - LOOKBACK - 6 * HOUR, onset):
         if (move := move_of(series.times, series.values, onset + SAME_MOMENT)) is None:

@@ -1,4 +1,4 @@
-"""Reading a stretch of the archive: the kinds of line in it, and the gauges."""
+"""Read a time range of the archive: its lines by kind, and its gauges."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ from cells.watch.archive.store import Store
 MAX_LOGS = 1000
 _MAX_GAUGE_HOURS = 1000
 _MAX_HOURS_APART = 48
-_MAX_OF_A_TEMPLATE = 128
+_MAX_KINDS_PER_TEMPLATE = 128
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Stretch:
 
     hours: list[Hour] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
-    """Those that were kept. Both lists have the oldest first."""
+    """The lines that were kept. Both lists have the oldest first."""
 
     @property
     def kind(self) -> str:
@@ -67,7 +67,7 @@ class Series:
 
 
 class Hosts(NamedTuple):
-    """The names under which one machine's lines are filed."""
+    """The names under which one machine's lines are stored."""
 
     names: frozenset[str]
     others: int
@@ -81,9 +81,9 @@ class Hosts(NamedTuple):
 
 
 async def hosts_like(store: Store, host: str | None) -> Hosts:
-    """None is all hosts. An empty name is this machine, whose are the gauges and the lines that name no host.
+    """None means all hosts. "" means this machine, which owns the gauges and the lines that name no host.
 
-    A machine may have another name than its logs give it, so if no log has its name it stands for all.
+    A machine's name may differ from the name in its logs. So if no log has its name, it matches all hosts.
     """
     logs = await store.first(LOGS, MAX_LOGS)
     shorts = {each.host: short_host(each.host) for each in logs if each.host}
@@ -111,24 +111,24 @@ async def hours_between(store: Store, since: float, until: float, limit: int, ho
 
 
 def stretches_of(hours: list[Hour]) -> dict[str, Stretch]:
-    stretches: dict[str, Stretch] = {}
+    windows: dict[str, Stretch] = {}
     for hour in sorted(hours, key=lambda each: each.key):
-        if (stretch := stretches.get(hour.kind)) is None:
-            stretch = stretches[hour.kind] = Stretch()
-        stretch.hours.append(hour)
-        stretch.lines += hour.lines
-    return stretches
+        if (window := windows.get(hour.kind)) is None:
+            window = windows[hour.kind] = Stretch()
+        window.hours.append(hour)
+        window.lines += hour.lines
+    return windows
 
 
 async def lines_of(store: Store, hour: Hour) -> list[Line]:
-    """Return all that is kept of the hour, in the order in which it came."""
+    """Return all stored lines of the hour, in order of arrival."""
     if not (hour.has_more and (more := await store.get(MORE, hour.key))):
         return hour.lines
     return [*hour.lines[:-1], *more.lines, *(hour.lines[-1:] if hour.lines[-1] != more.lines[-1] else ())]
 
 
 async def tracks_of(store: Store, prefix: str) -> list[Track]:
-    return await store.between(TRACKS, prefix, f"{prefix}~", _MAX_OF_A_TEMPLATE)
+    return await store.between(TRACKS, prefix, f"{prefix}~", _MAX_KINDS_PER_TEMPLATE)
 
 
 async def series_between(store: Store, since: float, until: float) -> list[Series]:

@@ -1,4 +1,4 @@
-"""Sorting lines into kinds.
+"""Classify lines into kinds.
 
 A template is too coarse for a history: all of cron's jobs share one, and so may two units or two drives.
 So each is split by its first few wordings, which are its lines without the words that hold digits.
@@ -18,7 +18,7 @@ from cells.words import printable
 
 MAX_WORDINGS = 16
 OTHER = "0" * 8
-"""The wording of a template's lines beyond those, and the template of a log's lines beyond the limit."""
+"""The catch-all name: for wordings beyond `MAX_WORDINGS`, and for templates beyond a log's limit."""
 
 _DATES = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _VARYING = re.compile(rf"(?<!\S)(?:[^\s\d]*+\d\S*+(?<!\.service)(?<!\.service:)|(?:{_DATES})\b)")
@@ -37,7 +37,7 @@ def program_of(record: Record) -> str:
 
 
 def text_of(record: Record) -> str:
-    """Return the line as it is kept. Taking out its colours may have laid a secret bare."""
+    """Return the line as it is stored. Redact it again: removing colour codes may have exposed a secret."""
     name, message = record.program, redact(record.message)
     room = MAX_TEXT - len(name) - 2
     if len(message) > room and (said := headline(message))[:40] not in message[: room // 2]:
@@ -54,7 +54,7 @@ def wording_of(kind: str) -> str:
 
 
 def is_about_one_job(text: str) -> bool:
-    """Whether its template's other wordings are about other units, or other jobs of cron's."""
+    """Whether its template's other wordings are about other units, or other cron jobs."""
     return ".service" in text or ") CMD (" in text
 
 
@@ -62,9 +62,9 @@ def classify(page: Page, record: Record, gist: Gist, age: float, days: int) -> s
     """Return the names of the line's template and wording, which the page learns if they are new."""
     template = templates.find(page.templates, gist.program, gist.shape)
     if template is None:
-        template, gone = templates.add(page.templates, gist.program, gist.shape, age)
-        if gone:
-            page.wordings.pop(gone.name, None)
+        template, evicted = templates.add(page.templates, gist.program, gist.shape, age)
+        if evicted:
+            page.wordings.pop(evicted.name, None)
     template.last = page.filed = age
     wordings, message = page.wordings.setdefault(template.name, {}), record.message[:400]
     words = "" if gist.request else message if ") CMD (" in message else _VARYING.sub("", message)

@@ -1,4 +1,4 @@
-"""What ties a line to a failure: a service, a device, a path, an address, rare words, or a topic."""
+"""Score how a line relates to a failure: by a shared service, device, path, address, rare word or topic."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from cells.watch.sentinel.flags import NO_SERVICE
 
 _WORDS = re.compile(r"[a-z]{3,}").findall
 _PATHS = re.compile(r"(?<![\w/.])(?<!pwd=)(?<!command=)(?:/[\w.@+-]+)+").findall
-_THINGS = re.compile(
+_IDENTIFIERS = re.compile(
     r"(?<![\w.])(?:\d{1,3}(?:\.\d{1,3}){3}|(?:[a-z0-9-]+\.){2,}[a-z]{2,}|(?:sd|vd|xvd)[a-z](?=\d*\b)|nvme\d+"
     r"|(?:md|dm-|ata|eth|en[ops]|wl[a-z]+|wg|tun|bond|br|tty[a-z]+)\d\w*|[0-9a-f]{2}:[0-9a-f]{2}\.\d)"
     r"|(?<=0000:)[0-9a-f]{2}:[0-9a-f]{2}\.\d"
@@ -18,7 +18,7 @@ _THINGS = re.compile(
 _PORTS = re.compile(r"(?:port[ =:]+|(?:[a-z\]*:]|\.\d{1,3}|\s):)(\d{2,5})(?![\w:.]\w|\w)").findall
 _PIDS = re.compile(r"(?:pid|process)[ =:]+(\d{3,7})\b").findall
 _UNITS = re.compile(r"([a-z][\w-]*)(?:@[\w-]+)?\.service|process \d+ \(([\w.-]+)\)").findall
-_ENDING = re.compile(r"(?<=...)(?:ing|ed|es|s|d|e)$")
+_SUFFIX = re.compile(r"(?<=...)(?:ing|ed|es|s|d|e)$")
 _SYSTEM_FOLDER = re.compile(
     r"/(?:usr|var|etc|dev|run|proc|sys|s?bin|lib|opt|srv|home|mnt|tmp)(?:/(?:s?bin|lib|log|local))?"
 )
@@ -49,7 +49,7 @@ class Link(NamedTuple):
 
 
 def _stem(word: str) -> str:
-    return _ENDING.sub("", word)[:7]
+    return _SUFFIX.sub("", word)[:7]
 
 
 def _service_stem(name: str) -> str:
@@ -62,7 +62,7 @@ def terms_of(text: str, program: str = "") -> Terms:
     program = program.lower() or (head if " " not in (head := lowered.partition(": ")[0]) else "")
     message = lowered.removeprefix(f"{program}: ")
     things = {
-        *_THINGS(message),
+        *_IDENTIFIERS(message),
         *(f"port {x}" for x in _PORTS(message)),
         *(f"process {x}" for x in _PIDS(message)),
     }
@@ -75,14 +75,16 @@ def terms_of(text: str, program: str = "") -> Terms:
 
 
 class Failure:
-    """A text that wants explaining. `spread` counts the lines around it that have each term."""
+    """Scores lines against one failure's text. `term_counts` is how many nearby lines have each term."""
 
-    def __init__(self, terms: Terms, spread: Counter[str]) -> None:
-        self._terms, self._spread = terms, spread
+    def __init__(self, terms: Terms, term_counts: Counter[str]) -> None:
+        self._terms, self._term_counts = terms, term_counts
         self.topics = topics.topics_of(terms.lowered.removeprefix(f"{terms.program}: "))
         names = [terms.program, *(unit or process for unit, process in _UNITS(terms.lowered))]
         ports = [int(each[5:]) for each in terms.things if each.startswith("port ")]
-        self._needs = {_stem(x): x for port in ports for x in topics.SERVICES_BY_PORT.get(port, "").split()}
+        self._dependencies = {
+            _stem(x): x for port in ports for x in topics.SERVICES_BY_PORT.get(port, "").split()
+        }
         self._services = {stem: name for name in names if (stem := _service_stem(name))}
 
     def is_from(self, other: Terms) -> bool:
@@ -107,7 +109,9 @@ class Failure:
         elif program in terms.words:
             weight += 1.4
             why.append(f"the flag names {other.program}")
-        elif needed := next((x for stem, x in self._needs.items() if stem in (program, *other.words)), None):
+        elif needed := next(
+            (x for stem, x in self._dependencies.items() if stem in (program, *other.words)), None
+        ):
             weight += 1.4
             why.append(f"the flag names the port of {needed}")
         stems = (terms.words.keys() & other.words.keys()) - self._services.keys()
@@ -126,4 +130,4 @@ class Failure:
         return Link(weight, why)
 
     def _rarity(self, term: str) -> float:
-        return 1 / (1 + max(self._spread[term] - 2, 0) / 4)
+        return 1 / (1 + max(self._term_counts[term] - 2, 0) / 4)

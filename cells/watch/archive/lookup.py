@@ -29,7 +29,7 @@ from cells.words import counted, span
 MAX_ANSWERS = 8
 PERIODS = 12
 MAX_SEARCHED = 20_000
-"""Rows of one kind in one hour."""
+"""The most rows that a search reads. A row is one kind of line in one hour."""
 _MAX_NEAR = 3000
 _MAX_KINDS = 400
 _MAX_COUNTED = 400
@@ -49,10 +49,10 @@ async def search(store: Store, query: Search) -> list[Observation]:
     (since, until), words = _range(query.since, query.until), plain_words(query.words)
     hosts = await history.hosts_like(store, query.host or None)
     found: dict[str, Observation] = {}
-    low, high, enough = hour_key(hour_of(since)), hour_key(hour_of(until) + 1), -1
+    low, high, oldest_needed = hour_key(hour_of(since)), hour_key(hour_of(until) + 1), -1
     for _ in range(MAX_SEARCHED // 500):
         hours = await store.between(HOURS, low, high, 500, reverse=True)
-        for hour in (each for each in hours if each.host in hosts.names and each.number >= enough):
+        for hour in (each for each in hours if each.host in hosts.names and each.number >= oldest_needed):
             known = found.get(template := template_of(hour.kind))
             if known and hour_of(known.at) > hour.number:
                 continue
@@ -60,22 +60,22 @@ async def search(store: Store, query: Search) -> list[Observation]:
                 text = line.text.lower()
                 if since <= line.at <= until and all(word in text for word in words):
                     if not known or line.at > known.at:
-                        found[template] = hour.observe(line, _times(hour))
-                    enough = hour.number if len(found) >= MAX_ANSWERS else -1
+                        found[template] = hour.observe(line, _count_note(hour))
+                    oldest_needed = hour.number if len(found) >= MAX_ANSWERS else -1
                     break
-        if len(hours) < 500 or hours[-1].number < enough:
+        if len(hours) < 500 or hours[-1].number < oldest_needed:
             break
         high = hours[-1].key
     return sorted(found.values(), key=lambda each: (each.at, each.line), reverse=True)[:MAX_ANSWERS]
 
 
-def _times(hour: Hour) -> str:
+def _count_note(hour: Hour) -> str:
     count = sum(hour.minutes.values())
     return f"{count:,} like it in that hour" if count > 1 else ""
 
 
 async def locate(store: Store, like: Observation, hours: list[Hour]) -> Hour | None:
-    """Return the hour that has the line. One that was not kept lies between two like it that were."""
+    """Return the hour that has the line. One that was not stored lies between two of its kind that were."""
     log, number, words = log_name(like.source), hour_of(like.at), set(_WORDS(like.text[:1000].lower()))
     best, best_score = None, 0.5
     for hour in hours:
@@ -107,7 +107,7 @@ async def count(store: Store, query: Count) -> Counted:
     numbers = sorted({n for each in tracks for n in each.hours if hour_of(since) <= n <= hour_of(until)})
     if not numbers:
         return Counted()
-    if until - since > 2 * store.days * DAY:  # It means all that there is.
+    if until - since > 2 * store.days * DAY:  # Such a long range means all stored hours.
         since, until = max(since, numbers[0] * HOUR), min(until, (numbers[-1] + 1) * HOUR)
     length, counts, last, reads = max(until - since, 1) / PERIODS, [0] * PERIODS, None, 0
     for number in reversed(numbers):
@@ -129,7 +129,7 @@ async def count(store: Store, query: Count) -> Counted:
 
 
 def family_of(hour: Hour) -> str:
-    """Return how the names of the kinds like it begin."""
+    """Return the prefix that the names of similar kinds share."""
     return hour.kind[:16] if is_about_one_job(hour.lines[0].text) else template_of(hour.kind)
 
 
@@ -156,17 +156,17 @@ async def new_before(store: Store, query: NewBefore) -> list[Observation]:
     hosts = await history.hosts_like(store, query.host or None)
     hours = await history.hours_between(store, since, until, _MAX_NEAR, hosts)
     firsts: dict[tuple[str, str, str], tuple[Stretch, Line]] = {}
-    for stretch in history.stretches_of(hours).values():
+    for window in history.stretches_of(hours).values():
         key, line = (
-            (family_of(stretch.hours[0]), stretch.hours[0].log, stretch.hours[0].host),
-            stretch.lines[0],
+            (family_of(window.hours[0]), window.hours[0].log, window.hours[0].host),
+            window.lines[0],
         )
         if key not in firsts or line.at < firsts[key][1].at:
-            firsts[key] = stretch, line
+            firsts[key] = window, line
     found = list[Observation]()
     inside = [each for each in firsts.values() if since <= each[1].at <= until]
-    for stretch, line in sorted(inside, key=lambda each: -each[1].at)[:_MAX_KINDS]:
-        hour = stretch.hours[0]
+    for window, line in sorted(inside, key=lambda each: -each[1].at)[:_MAX_KINDS]:
+        hour = window.hours[0]
         tracks = await alike(store, hour)
         last = max((n for each in tracks for n in each.hours if n < hour.number), default=None)
         # In the archive's first hour, each routine line is the first of its kind.
@@ -174,8 +174,8 @@ async def new_before(store: Store, query: NewBefore) -> list[Observation]:
         if all(each.frame for each in tracks) or (last is None and is_young):
             continue
         if last is None or line.at - last * HOUR >= LONG_ABSENCE:
-            said = "new" if last is None else f"back after {span(line.at - last * HOUR)}"
-            found.append(stretch.observe(line, f"{said}, {counted(stretch.count(since, until), 'time')}"))
+            novelty = "new" if last is None else f"back after {span(line.at - last * HOUR)}"
+            found.append(window.observe(line, f"{novelty}, {counted(window.count(since, until), 'time')}"))
         if len(found) == MAX_ANSWERS:
             break
     return found[::-1]

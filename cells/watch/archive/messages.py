@@ -1,4 +1,4 @@
-"""What the council may ask of the archive. Every query only reads, and has a bounded cost and answer."""
+"""The archive's queries and their replies. Each only reads, and has a bounded cost and reply."""
 
 from msgspec import Struct
 
@@ -7,13 +7,13 @@ from colony import Message
 
 
 class Gather(Message):
-    """Ask for all that code can say about a flag."""
+    """Ask for a flag's suspects and timeline."""
 
     flag: Flag
 
 
 class Suspect(Struct, frozen=True):
-    """Something that may have caused a flag. It is never the flag's own line, or more of the same."""
+    """Something that may have caused a flag. It is never the flag's own line, or a repeat of it."""
 
     observation: Observation
     score: float
@@ -71,6 +71,6 @@ class NewBefore(Message):
 
 
 class Patrol(Message):
-    """Ask for what is odd and was not flagged. Each oddity is given once while it lasts."""
+    """Ask for anomalies that were not flagged. Each is reported once while it lasts."""
 
     at: float

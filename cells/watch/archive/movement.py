@@ -1,4 +1,4 @@
-"""How far a series of values has moved from where it used to be."""
+"""Measure how far a gauge has moved from its earlier values."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -17,13 +17,13 @@ _STALE = HOUR
 class Move(NamedTuple):
     start: int
     end: int
-    """Places in the series."""
+    """Indexes into the series."""
     strength: float
     """From 0 to 1: how far the change is beyond the series' noise, its earlier range and its own size."""
 
 
 def move_of(times: Sequence[float], values: Sequence[float], until: float) -> Move | None:
-    """Compare the last value by then with the first of the `RECENT` time, or a later one further from it."""
+    """Compare the last value at or before `until` with the values at the start of the `RECENT` period."""
     end = bisect_right(times, until) - 1
     if end < 0 or until - times[end] > max(_STALE, 2 * (times[end] - times[max(end - 1, 0)])):
         return None

@@ -1,4 +1,4 @@
-"""Whether a line that came on a schedule is overdue. Times are numbers of hours."""
+"""Detect that a line that came on a schedule is overdue. Times are hours since the epoch."""
 
 import time
 from bisect import bisect_right
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cells.watch.archive.rows import HOUR
 
-_LEAST_LIFE, _LEAST_SILENCE = 36, 3
+_MIN_HISTORY_HOURS, _MIN_SILENT_HOURS = 36, 3
 _WEEK = 168
 
 
@@ -22,8 +22,8 @@ class Uptime(NamedTuple):
 
     def was_up(self, hour: int) -> bool:
         """A job is not missed if the machine may have been off when it was due."""
-        place = bisect_right(self.hours, hour)
-        is_up = hour in self.hours[max(place - 1, 0) : place] and hour + 1 in self.hours[place : place + 1]
+        index = bisect_right(self.hours, hour)
+        is_up = hour in self.hours[max(index - 1, 0) : index] and hour + 1 in self.hours[index : index + 1]
         return is_up and self.boots.isdisjoint((hour, hour + 1))
 
 
@@ -41,25 +41,25 @@ def weekday(hour: int) -> int:
 def overdue(counts: dict[int, int], log: range, uptime: Uptime) -> Overdue | None:
     """`log` is from the first hour in which the line's own log was ever written to the latest."""
     hours = sorted(counts)
-    if len(hours) < 4 or not log or (life := hours[-1] - hours[0]) < _LEAST_LIFE:
+    if len(hours) < 4 or not log or (life := hours[-1] - hours[0]) < _MIN_HISTORY_HOURS:
         return None
     last, now = hours[-1], uptime.hours[-1]
-    if now - last <= _LEAST_SILENCE or log[-1] - last <= (now - last) / 2:
+    if now - last <= _MIN_SILENT_HOURS or log[-1] - last <= (now - last) / 2:
         return None
     # A weekend counts only for a line that has been seen on one.
     days = {*range(5), *map(weekday, hours)}
     open_hours = [hour for hour in uptime.hours if weekday(hour) in days]
-    places = [bisect_right(open_hours, hour) for hour in (*hours, now)]
-    *gaps, silence = (b - a for a, b in pairwise(places))
+    indexes = [bisect_right(open_hours, hour) for hour in (*hours, now)]
+    *gaps, silence = (b - a for a, b in pairwise(indexes))
     longest = max(gaps)
     # What began lately and ended soon was a task, such as a long copy.
     is_old = life >= _WEEK or hours[0] - log[0] <= max(longest, 24)
     if not is_old or (life < 72 and len({weekday(x) for x in hours} - {5, 6}) < 2):
         return None
-    if len(hours) >= 0.95 * (places[-2] - places[0]) >= 24:
+    if len(hours) >= 0.95 * (indexes[-2] - indexes[0]) >= 24:
         usual = median(counts.values())
         is_steady = sum(abs(x - usual) <= max(1, usual / 5) for x in counts.values()) >= 0.8 * len(hours)
-        is_late = silence > max(_LEAST_SILENCE, 3 * longest)
+        is_late = silence > max(_MIN_SILENT_HOURS, 3 * longest)
         return Overdue(HOUR * len(hours) / sum(counts.values()), life) if is_steady and is_late else None
     starts = [hours[0], *(b for a, b in pairwise(hours) if b - a > 1)]
     if (period := _period(starts)) is None or silence <= longest + min(period, 24) + 1:

@@ -1,4 +1,4 @@
-"""What the archive stores.
+"""The archive's tables and their rows.
 
 A *kind* of line is one wording of one of the sentinel's templates, from one program in one log of one host.
 Hours and days are numbered from the epoch, by the times that the lines give.
@@ -37,7 +37,7 @@ def name_of(*parts: str) -> str:
 
 
 def key_of_hour(hour: int, host: str, kind: str = "") -> str:
-    """One host's lines of an hour lie together."""
+    """The keys of one host in one hour are adjacent."""
     return hour_key(hour, name_of(host) + kind)
 
 
@@ -56,7 +56,7 @@ class Hour(Struct, array_like=True):
     log: str
     host: str
     level: int
-    """The gravest `Level` of its lines."""
+    """The highest `Level` of its lines."""
     minutes: dict[int, int] = {}
     """How many came in each minute of the hour."""
     lines: list[Line] = []
@@ -76,7 +76,7 @@ class Hour(Struct, array_like=True):
 
 
 class More(Struct, array_like=True):
-    """Further lines of a busy `Hour`. They are the first to go."""
+    """Further lines of a busy `Hour`. They are deleted first."""
 
     key: str
     lines: list[Line] = []
@@ -113,7 +113,7 @@ class Track(Struct, array_like=True):
     numbers: dict[int, list[Day]] = {}
     """By day, the numbers in the first line of each hour."""
     filed: float = 0.0
-    """By the archive's age."""
+    """When it was last written, on the clock of the state's `age`."""
 
 
 class Log(Struct, array_like=True):
@@ -138,7 +138,7 @@ class Page(Struct, array_like=True):
     key: str
     templates: list[Template] = []
     wordings: dict[int, dict[int, float]] = {}
-    """For each template, its wordings and when each was last filed."""
+    """For each template, its wordings and when each was last seen."""
     filed: float = 0.0
 
 
@@ -161,7 +161,7 @@ class Gauge(Struct, array_like=True):
 
 
 class Told(Struct, array_like=True):
-    """An oddity that a patrol has given."""
+    """An anomaly that a patrol has reported."""
 
     key: str
     patrol: int = 0
@@ -170,7 +170,7 @@ class Told(Struct, array_like=True):
 
 
 class Arrival(Struct, array_like=True):
-    """Rows of one table that were made together. They go in this order, whatever their lines' times."""
+    """Rows of one table that were created together. Rows expire by arrival, not by their lines' times."""
 
     key: str
     filed: float
@@ -186,7 +186,7 @@ class Samples(Message):
 
 
 class Waiting(Struct, array_like=True):
-    """What came in a small batch, and is filed later together with others."""
+    """A small batch that is buffered, and written later together with others."""
 
     number: int
     lines: Lines | None = None

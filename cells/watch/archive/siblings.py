@@ -1,4 +1,4 @@
-"""Whether one instance of a program, or one host's, behaves unlike the others."""
+"""Detect that one instance of a program, or the program on one host, behaves unlike the others."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from cells.watch.sentinel.flags import NO_SERVICE
 LEAST_SIBLINGS = 3
 LEAST_ERRORS, ERROR_HOURS, ERROR_FACTOR = 10, 3, 10
 LEAST_LINES, RATE_FACTOR = 100, 4
-_ALIKE = 2
+_MAX_ALIKE_RATIO = 2
 _INSTANCE = re.compile(r"@.+|[-_.]\d{1,3}$")
 _NUMBER = re.compile(r"\d{1,3}(?=[^/]*$)")
 
@@ -38,7 +38,7 @@ class _Member:
     tracks: list[Track] = field(default_factory=list)
 
     def counts(self, last: int, errors: bool) -> Counter[int]:
-        """Return the lines in the 24 hours up to `last`, by the place of their track."""
+        """Return the lines in the 24 hours up to `last`, by their index in `tracks`."""
         hours = range(last - 23, last + 1)
         chosen = ((n, x) for n, x in enumerate(self.tracks) if (x.level >= Level.SUSPECT) == errors)
         return +Counter({n: sum(x.hours.get(hour, 0) for hour in hours) for n, x in chosen})
@@ -70,7 +70,7 @@ def _groups_of(track: Track) -> Iterator[tuple[tuple[str, ...], str]]:
 
 
 def _alike(members: list[_Member], now: int) -> list[_Member]:
-    """Return those that are at work, and mostly write lines that most of the others write."""
+    """Return the members that are active, and mostly write lines that most of the others write."""
     counts = [each.counts(now, errors=False) for each in members]
     wordings = [
         {wording_of(x.tracks[n].kind) for n in lines} for x, lines in zip(members, counts, strict=True)
@@ -103,23 +103,30 @@ def _by_rate(members: list[_Member], now: int, shares_load: bool) -> Unlike | No
         return member.counts(now, errors=False).total() * 24 / member.up
 
     ranked = sorted(members, key=rate)
-    for odd, rest in (ranked[-1], ranked[:-1]), (ranked[0], ranked[1:]):
-        own, low, high = rate(odd), rate(rest[0]), rate(rest[-1])
+    for outlier, rest in (ranked[-1], ranked[:-1]), (ranked[0], ranked[1:]):
+        own, low, high = rate(outlier), rate(rest[0]), rate(rest[-1])
         is_apart = own >= max(RATE_FACTOR * high, high + LEAST_LINES) or own <= min(
             low / RATE_FACTOR, low - LEAST_LINES
         )
-        lines = odd.counts(now, errors=False)
-        if lines and is_apart and high <= _ALIKE * low and (shares_load or _is_a_change(odd, rest, now)):
+        lines = outlier.counts(now, errors=False)
+        if (
+            lines
+            and is_apart
+            and high <= _MAX_ALIKE_RATIO * low
+            and (shares_load or _is_a_change(outlier, rest, now))
+        ):
             others = [each.counts(now, errors=False).total() for each in rest]
-            return Unlike(odd.tracks[lines.most_common(1)[0][0]], odd.name, False, lines.total(), others)
+            return Unlike(
+                outlier.tracks[lines.most_common(1)[0][0]], outlier.name, False, lines.total(), others
+            )
     return None
 
 
-def _is_a_change(odd: _Member, rest: list[_Member], now: int) -> bool:
-    """Whether it was like them a week ago, or on all days since the second last if that is not on record."""
-    first = min(min(each.hours) for each in odd.tracks)
+def _is_a_change(outlier: _Member, rest: list[_Member], now: int) -> bool:
+    """Whether it was like them a week ago or, if that is not stored, on every day up to two days ago."""
+    first = min(min(each.hours) for each in outlier.tracks)
     lasts = (
         [now - 168] if first <= now - 191 else [x for x in range(now - 48, now - 168, -24) if x - 23 >= first]
     )
-    pairs = [(odd.counts(x, False).total(), rest[len(rest) // 2].counts(x, False).total()) for x in lasts]
-    return bool(pairs) and all(0 < max(pair) <= _ALIKE * min(pair) for pair in pairs)
+    pairs = [(outlier.counts(x, False).total(), rest[len(rest) // 2].counts(x, False).total()) for x in lasts]
+    return bool(pairs) and all(0 < max(pair) <= _MAX_ALIKE_RATIO * min(pair) for pair in pairs)

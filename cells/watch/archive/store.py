@@ -1,4 +1,4 @@
-"""The archive's tables in one turn: counting their bytes, and forgetting what is old or over the limit."""
+"""Access to the archive's tables for one turn, with size accounting and retention by age and size."""
 
 from collections import defaultdict
 from typing import Any, TypeVar
@@ -26,8 +26,8 @@ RowT = TypeVar("RowT")
 MORE_DAYS = 3
 _BY_HOUR: dict[str, Table[Any]] = {table.name: table for table in (MORE, HOURS, GAUGE_HOURS)}
 _HISTORIES: tuple[Table[Any], ...] = TRACKS, PAGES, GAUGES, LOGS, READERS, TOLD
-_KEYS_AN_ARRIVAL = 200
-_SWEPT = 128
+_KEYS_PER_BATCH = 200
+_ROWS_PER_SWEEP = 128
 
 
 class Usage(State):
@@ -43,9 +43,9 @@ class Usage(State):
     """For each table of histories, the last key that was checked for age."""
     swept_at: float = 0.0
     batches: int = 0
-    """How many wait to be filed."""
+    """How many batches are buffered."""
     waiting: int = 0
-    """Their lines and samples."""
+    """How many lines and samples they hold."""
     waiting_since: float = 0.0
 
     def tick(self, now: float) -> None:
@@ -102,23 +102,23 @@ class Store:
                 made[key[:8], name].append(key)
         self._edited.clear()
         for (_, name), keys in sorted(made.items()):
-            for start in range(0, len(keys), _KEYS_AN_ARRIVAL):
+            for start in range(0, len(keys), _KEYS_PER_BATCH):
                 self.usage.arrivals += 1
                 key = f"{_queue(name)}{self.usage.arrivals:012d}"
-                arrival = Arrival(key, self.usage.age, name, keys[start : start + _KEYS_AN_ARRIVAL])
+                arrival = Arrival(key, self.usage.age, name, keys[start : start + _KEYS_PER_BATCH])
                 self._ctx.table(ARRIVALS).put(arrival)
                 self._count(ARRIVALS, _bytes(key, arrival))
 
     async def trim(self) -> None:
-        """Histories may take half of the room. Of the rest, the further lines of busy hours go first."""
+        """Histories may use half of the size limit. Of the rest, busy hours' extra lines expire first."""
         usage = self.usage
         if usage.age - usage.swept_at >= DAY / 24:
             usage.swept_at = usage.age
             for table in _HISTORIES:
-                await self._sweep(table, crowded=False)
+                await self._sweep(table, over_limit=False)
         while sum(usage.sizes.get(table.name, 0) for table in _HISTORIES) > self._size / 2:
             largest = max(_HISTORIES, key=lambda table: usage.sizes.get(table.name, 0))
-            await self._sweep(largest, crowded=True)
+            await self._sweep(largest, over_limit=True)
         await self._drop_oldest(_queue(MORE.name), min(MORE_DAYS, self.days))
         await self._drop_oldest(_queue(HOURS.name), self.days)
 
@@ -134,14 +134,14 @@ class Store:
             self._delete(ARRIVALS, arrival)
             after = arrival.key
 
-    async def _sweep(self, table: Table[Any], crowded: bool) -> None:
-        """Drop what is too old among the next rows, and if it is crowded, their stalest quarter."""
-        rows = await self.first(table, _SWEPT, self.usage.swept.get(table.name, ""))
-        if not rows and not (rows := await self.first(table, _SWEPT)):
+    async def _sweep(self, table: Table[Any], over_limit: bool) -> None:
+        """Delete the expired ones among the next rows, and their stalest quarter too if `over_limit`."""
+        rows = await self.first(table, _ROWS_PER_SWEEP, self.usage.swept.get(table.name, ""))
+        if not rows and not (rows := await self.first(table, _ROWS_PER_SWEEP)):
             self.usage.sizes[table.name] = 0
-        self.usage.swept[table.name] = _key(table, rows[-1]) if len(rows) == _SWEPT else ""
-        for place, row in enumerate(sorted(rows, key=lambda row: row.filed)):
-            if self.usage.age - row.filed > self.days * DAY or (crowded and place <= len(rows) // 4):
+        self.usage.swept[table.name] = _key(table, rows[-1]) if len(rows) == _ROWS_PER_SWEEP else ""
+        for index, row in enumerate(sorted(rows, key=lambda row: row.filed)):
+            if self.usage.age - row.filed > self.days * DAY or (over_limit and index <= len(rows) // 4):
                 self._delete(table, row)
 
     def _delete(self, table: Table[RowT], row: RowT) -> None:

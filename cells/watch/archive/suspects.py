@@ -1,6 +1,6 @@
-"""Ranking what was unusual before a failure by how well it would explain it.
+"""Rank the anomalies before a failure by how well each would explain it.
 
-Weights are logarithms of odds.
+Weights are log-odds.
 """
 
 import math
@@ -25,12 +25,12 @@ from cells.words import span
 MAX_SUSPECTS = 6
 LEAST_SCORE = -4.5
 SAME_MOMENT = 5.0
-_CHANGE, _FAULT, _TROUBLE, _HARMLESS, _LAST_WORDS = 1.2, 1.1, 0.2, -2.0, 2.0
+_CHANGE, _FAULT, _TROUBLE, _HARMLESS, _LAST_ERROR = 1.2, 1.1, 0.2, -2.0, 2.0
 _AFTER_ONSET, _SAME_EVENT, _UNTROUBLED = -2.5, -1.2, -2.5
 _NOISE, _SAME_EVENT_AT_MOST, _HARMLESS_AT_LEAST = -0.4, -1.6, -2.0
-_CROWD = 12
+_MANY_KINDS = 12
 _STRONG_LINK = 1.7
-_BOOKKEEPING = re.compile(
+_SYSTEMD_STATUS = re.compile(
     r"systemd: (?:start(?:ed|ing) |failed to start |\S+: (?:(?:main|control) process exited"
     r"|failed with|scheduled restart|consumed|start request repeated|deactivated|service hold-off"
     r"|triggering))"
@@ -46,7 +46,7 @@ class Case(NamedTuple):
     """When the first of its run came."""
     is_trouble: bool
     is_exit: bool
-    """It tells that a service ended, in the words of whatever saw that."""
+    """The flag reports that a service ended, in the words of the program that noticed it."""
     quoted: frozenset[tuple[str, int]]
     """The source and the number of each line that it quotes."""
 
@@ -63,7 +63,7 @@ class Candidate:
     until: float
     """The time by which its nearness to the failure is judged."""
     is_amount: bool = False
-    """It is a gauge or a number in a line, so its words name a resource and tell of no event."""
+    """It is a gauge or a number in a line, so its words name a resource and describe no event."""
     terms: Terms = field(init=False)
     link: float = 0.0
     why: list[str] = field(default_factory=list)
@@ -78,61 +78,67 @@ class Candidate:
         return self.level >= Level.WARNING or topics.matches(topics.FAULT, self.terms.lowered) > 0
 
 
-def rank(case: Case, candidates: list[Candidate]) -> list[Suspect]:
-    spread = Counter[str]()
+def rank(context: Case, candidates: list[Candidate]) -> list[Suspect]:
+    term_counts = Counter[str]()
     for terms in {each.kind: each.terms for each in candidates}.values():
-        spread.update((*terms.words, *terms.things))
-    failure = Failure(case.terms, spread)
-    candidates = [each for each in candidates if not _is_part_of(case, failure, each)]
+        term_counts.update((*terms.words, *terms.things))
+    failure = Failure(context.terms, term_counts)
+    candidates = [each for each in candidates if not _is_part_of(context, failure, each)]
     # Among many new lines, as at a boot, any one is less likely to matter.
-    crowd = math.log(max(len({each.kind for each in candidates if each.weight > -4}) / _CROWD, 1)) / 2
+    dilution = math.log(max(len({each.kind for each in candidates if each.weight > -4}) / _MANY_KINDS, 1)) / 2
     for each in candidates:
         each.link, each.why = failure.link(each.terms)
-        each.score = each.weight + each.link + _nature(each) + _timing(case, failure, each) - crowd
+        each.score = (
+            each.weight
+            + each.link
+            + _content_weight(each)
+            + _timing_weight(context, failure, each)
+            - dilution
+        )
     best = sorted(candidates, key=lambda each: -each.score)[:40]
-    for sign in [each for each in best if _is_sign(case, failure, each)][:3]:
-        _credit_causes_of(sign, Failure(sign.terms, spread), best)
+    for symptom in [each for each in best if _is_symptom(context, failure, each)][:3]:
+        _credit_causes_of(symptom, Failure(symptom.terms, term_counts), best)
     for each in best:
-        if _says_it_again(case, failure, each):
-            # It shows how the failure went, and should give way to what brought it about.
-            is_its_end = case.is_exit and failure.is_about(each.terms) and _ENDED_BY(each.terms.lowered)
+        if _is_same_event(context, failure, each):
+            # It describes the failure itself, so it should rank below the failure's cause.
+            is_its_end = context.is_exit and failure.is_about(each.terms) and _ENDED_BY(each.terms.lowered)
             most = 0.0 if is_its_end else _SAME_EVENT_AT_MOST
             each.score = min(each.score, most + 0.1 * each.score)
-    best = [each for each in best if each.score >= _HARMLESS_AT_LEAST or _nature(each) != _HARMLESS]
-    suspects = _varied(sorted(best, key=lambda each: -each.score), case.onset)
-    if case.is_trouble or not suspects:
+    best = [each for each in best if each.score >= _HARMLESS_AT_LEAST or _content_weight(each) != _HARMLESS]
+    suspects = _diverse(sorted(best, key=lambda each: -each.score), context.onset)
+    if context.is_trouble or not suspects:
         return suspects
-    doubt = min(_UNTROUBLED, -0.5 - suspects[0].score)
-    return [Suspect(each.observation, round(each.score + doubt, 2)) for each in suspects]
+    penalty = min(_UNTROUBLED, -0.5 - suspects[0].score)
+    return [Suspect(each.observation, round(each.score + penalty, 2)) for each in suspects]
 
 
-def _is_part_of(case: Case, failure: Failure, each: Candidate) -> bool:
-    if _BOOKKEEPING(each.terms.lowered) and failure.is_about(each.terms):
-        return each.began >= case.onset - 60 or not each.is_troubled
-    return not case.is_exit and (each.observation.source, each.observation.line) in case.quoted
+def _is_part_of(context: Case, failure: Failure, each: Candidate) -> bool:
+    if _SYSTEMD_STATUS(each.terms.lowered) and failure.is_about(each.terms):
+        return each.began >= context.onset - 60 or not each.is_troubled
+    return not context.is_exit and (each.observation.source, each.observation.line) in context.quoted
 
 
-def _says_it_again(case: Case, failure: Failure, each: Candidate) -> bool:
+def _is_same_event(context: Case, failure: Failure, each: Candidate) -> bool:
     """If the flag says what went wrong, the lines that were written with it are of the same event."""
-    if case.onset - each.began > SAME_MOMENT or _is_last_word(case, failure, each):
+    if context.onset - each.began > SAME_MOMENT or _is_last_error(context, failure, each):
         return False
     is_a_change = topics.matches(topics.CHANGE, each.terms.lowered) and each.level < Level.WARNING
-    if is_a_change and each.began <= case.onset and not failure.is_from(each.terms):
+    if is_a_change and each.began <= context.onset and not failure.is_from(each.terms):
         return False  # Someone else's command can break a thing at once.
-    return bool(failure.topics or not case.is_exit)
+    return bool(failure.topics or not context.is_exit)
 
 
-def _is_last_word(case: Case, failure: Failure, each: Candidate) -> bool:
-    is_near = -SAME_MOMENT <= case.onset - each.until <= 30
-    return case.is_exit and is_near and failure.is_from(each.terms) and each.is_troubled
+def _is_last_error(context: Case, failure: Failure, each: Candidate) -> bool:
+    is_near = -SAME_MOMENT <= context.onset - each.until <= 30
+    return context.is_exit and is_near and failure.is_from(each.terms) and each.is_troubled
 
 
-def _is_sign(case: Case, failure: Failure, each: Candidate) -> bool:
-    is_linked = each.link >= _STRONG_LINK and case.onset - each.until <= 1800 and each.is_troubled
-    return is_linked or _is_last_word(case, failure, each)
+def _is_symptom(context: Case, failure: Failure, each: Candidate) -> bool:
+    is_linked = each.link >= _STRONG_LINK and context.onset - each.until <= 1800 and each.is_troubled
+    return is_linked or _is_last_error(context, failure, each)
 
 
-def _nature(each: Candidate) -> float:
+def _content_weight(each: Candidate) -> float:
     text = each.terms.lowered
     if each.is_amount:
         return 0.0
@@ -153,27 +159,27 @@ def _record(terms: Terms) -> Record:
     return Record(0, 0.0, "", terms.program, "", 6, message, terms.lowered)
 
 
-def _timing(case: Case, failure: Failure, each: Candidate) -> float:
-    if each.began > case.onset + SAME_MOMENT:
+def _timing_weight(context: Case, failure: Failure, each: Candidate) -> float:
+    if each.began > context.onset + SAME_MOMENT:
         return _AFTER_ONSET
-    if _says_it_again(case, failure, each):
+    if _is_same_event(context, failure, each):
         return _SAME_EVENT
-    nearness = 0.5 - 0.45 * math.log1p(max(case.onset - each.until, 0) / 900)
-    return nearness + _LAST_WORDS * _is_last_word(case, failure, each)
+    nearness = 0.5 - 0.45 * math.log1p(max(context.onset - each.until, 0) / 900)
+    return nearness + _LAST_ERROR * _is_last_error(context, failure, each)
 
 
-def _credit_causes_of(sign: Candidate, failure: Failure, candidates: list[Candidate]) -> None:
-    """What explains a sign of the failure explains the failure, as a full disk does a last error."""
+def _credit_causes_of(symptom: Candidate, failure: Failure, candidates: list[Candidate]) -> None:
+    """Credit a symptom's cause as a cause of the failure, such as a full disk before a last error."""
     for each in candidates:
-        if each.began < sign.began - SAME_MOMENT and each.template != sign.template:
+        if each.began < symptom.began - SAME_MOMENT and each.template != symptom.template:
             weight, why = failure.link(each.terms)
             if weight >= _STRONG_LINK and (gain := 0.7 * weight - 0.5 * each.link) > 0:
                 each.score, each.link = each.score + gain, each.link + 2 * gain
                 each.why = each.why or [reason for reason in why if reason.startswith("concerns")]
 
 
-def _varied(ranked: list[Candidate], onset: float) -> list[Suspect]:
-    """Take one line of a kind, and two of a template or of one program's moment."""
+def _diverse(ranked: list[Candidate], onset: float) -> list[Suspect]:
+    """Keep at most one line per kind, and two per template or per program at one moment."""
     taken, suspects = Counter[object](), list[Suspect]()
     for each in ranked:
         seen = each.observation

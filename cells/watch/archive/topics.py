@@ -1,4 +1,4 @@
-"""What an operator knows of causes: which sort of event leads to which sort of failure.
+"""Known causes of failures, by topic: which sort of event leads to which sort of failure.
 
 All patterns are searched for in lower-case text, and match from the start of a word.
 """
@@ -196,7 +196,7 @@ CHANGE = (
     r"|u(?:n)?mount|added|imported|restor|resiz|purg|prun|now\b|no longer|expired"
     r"|suspend|resum|reboot|turned o(?:n|ff)"
 )
-"""Something was done to the machine, or ran out."""
+"""Something was changed on the machine, or expired."""
 
 FAULT = (
     r"out of memory|oom.?kill|no space|is full|i/o error|medium error|read-only|link is down|lost carrier"
@@ -204,7 +204,7 @@ FAULT = (
     r"|table full|fatal:|usb disconnect|expired|no longer|corrupt|panic|offline|too many|exhausted"
     r"|hard resetting"
 )
-"""It breaks other things, whatever they are."""
+"""A fault that can break any other service."""
 
 HARMLESS = (
     r"deprecat|ignor(?:ed|ing)|skipping|not (?:yet )?(?:due|needed|supported)|does not need|nothing to"
@@ -212,7 +212,7 @@ HARMLESS = (
     r"|veth\w+|session (?:opened|closed)|command=\S*/(?:ls|cat|less|tail|head|grep|df|du|ps|h?top|journalctl"
     r"|dmesg|ss|id|true)\b|oom killer (?:en|dis)abled|command=.* (?:status|list|show|ps|logs|--version)\b"
 )
-"""It says of itself that nothing happened, or is a stranger's doing, or only looks."""
+"""The line says that nothing happened, or is about an outsider's attempt or a read-only command."""
 
 
 @cache

@@ -1,1 +1,1 @@
-"""Subcommands of `colony`. Each imports what is heavy only when it runs."""
+"""The watch's subcommands of `colony`. Each delays its slow imports until it runs."""

@@ -1,4 +1,4 @@
-"""`colony demo`: a crash loop, caught."""
+"""`colony demo`: replay a synthetic crash loop."""
 
 import os
 import shlex
@@ -36,7 +36,7 @@ def demo(model: Model = None) -> None:
         "Replaying six hours of synthetic syslog, in which a model server runs out of memory three times."
     )
     typer.echo(f"The council has {model} and an embedding model, which are downloaded and examined once.\n")
-    # The log's own zone, so that the story reads the same everywhere.
+    # The log's own zone, so that the output is the same everywhere.
     params: Params = {"council": {"model": model}, "gate": {"time_zone": "UTC"}}
     report = Report(UTC, narrate=True, votes=True)
     anyio.run(Player([str(_LOG)], params, report.note).play)

@@ -14,15 +14,15 @@ GatePath = Annotated[str | None, typer.Option("--gate", help="The gate's path, i
 _PATTERN = "A service, a file, some words, a glob, or an incident's number."
 
 
-def give(db: Path, order: "GateOrder") -> str:
-    """Return what was done, or raise with the gate's refusal."""
+def give(db: Path, command: "GateOrder") -> str:
+    """Run the command and return its confirmation text. Raises `ColonyError` if the gate refuses it."""
     import anyio
 
     from colony import connect, open_ledger
 
     async def run() -> str:
         async with connect(db) as colony, open_ledger(db) as ledger:
-            return await order.run(colony, ledger)
+            return await command.run(colony, ledger)
 
     return anyio.run(run)
 
@@ -36,7 +36,7 @@ def ack(
     gate: GatePath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say that you know of an incident. Reminders stop; a new or graver fact is still sent."""
+    """Say that you know of an incident. Reminders stop; a new or more severe fact is still sent."""
     from cells.watch.orders import Acknowledge
 
     print_result(as_json, {"acknowledged": number}, give(db, Acknowledge(number, cause, gate=gate)))
@@ -49,7 +49,7 @@ def mattered(
     gate: GatePath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say that an incident was real trouble. From now on the council raises lines like it."""
+    """Say that an incident was real trouble. From now on the council alerts on lines like it."""
     from cells.watch.orders import SayItMattered
 
     print_result(
@@ -69,12 +69,12 @@ def mute(
     from cells.watch.orders import MuteAlerts
     from colony import ColonyError
 
-    order = MuteAlerts(pattern, duration, off, gate=gate)
+    command = MuteAlerts(pattern, duration, off, gate=gate)
     try:
-        length = order.length()
+        length = command.length()
     except ColonyError as error:
         raise typer.BadParameter(str(error), param_hint="--for") from None
-    print_result(as_json, {"pattern": pattern, "seconds": length}, give(db, order))
+    print_result(as_json, {"pattern": pattern, "seconds": length}, give(db, command))
 
 
 def ignore(
@@ -95,10 +95,12 @@ def ignore(
 
     if pattern is None and off:
         raise typer.BadParameter("say what is no longer to be ignored", param_hint="--off")
-    said = "" if pattern is None else give(db, IgnoreAlerts(pattern, off, gate=gate))
+    confirmation = "" if pattern is None else give(db, IgnoreAlerts(pattern, off, gate=gate))
     rules = anyio.run(read_records, db, gate).ignored
     print_result(
-        as_json, {"ignored": rules}, said or "\n".join(map(ignored_line, rules)) or "Nothing is ignored."
+        as_json,
+        {"ignored": rules},
+        confirmation or "\n".join(map(ignored_line, rules)) or "Nothing is ignored.",
     )
 
 

@@ -1,4 +1,4 @@
-"""`colony replay`: what the watch would have said."""
+"""`colony replay`: show the alerts that the watch would have sent for recorded files."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ def replay(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the whole watch on recorded files, in their own time. Nothing is sent."""
+    """Run the whole watch on recorded files, on the clock of their timestamps. Nothing is sent."""
     import anyio
 
     from cells.alerts.gate.cell import Gate

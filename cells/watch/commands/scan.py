@@ -1,4 +1,4 @@
-"""`colony scan`: the sentinel alone."""
+"""`colony scan`: run only the sentinel on files."""
 
 import typer
 
@@ -7,7 +7,7 @@ from colony.terminal import AsJson, say_json
 
 
 def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
-    """List what the sentinel flags in logs or metric tables. Each file is read afresh, with no model."""
+    """List what the sentinel flags in logs or metric tables. Each file is read separately, with no model."""
 
     from cells.alerts.gate.formatting import where
     from cells.watch.sentinel.cell import Sentinel

@@ -26,7 +26,7 @@ ExecStart={command}
 WatchdogSec=180
 Restart=always
 RestartSec=10
-# When memory runs out, the watch has to outlive the others to tell of it.
+# When memory runs out, the watch must survive to report it.
 OOMScoreAdjust=-500
 NoNewPrivileges=yes
 

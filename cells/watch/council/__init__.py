@@ -1,1 +1,1 @@
-"""The watch's council. It judges flags and looks for their causes, within a budget, and cannot deliver."""
+"""The watch's council. It judges flags and looks for their causes, within a budget. It sends no alerts."""

@@ -1,4 +1,4 @@
-"""What one case may still spend on models. No I/O."""
+"""The tokens and seconds that one case may still spend on models. No I/O."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What a sitting is about. No I/O."""
+"""The items in the council's two queues: flags to judge, and causes to look for. No I/O."""
 
 from msgspec import Struct
 
@@ -12,12 +12,12 @@ class Case(Struct):
 
     key: str
     flags: list[Flag] = []
-    """The gravest, gravest first."""
+    """The `MAX_READ` most severe flags, most severe first."""
     count: int = 0
     unread: int = 0
-    """Those that differ from the flags kept, and that no seat will see."""
+    """How many distinct flags did not fit in `flags`. No seat will see them."""
     routine: bool = False
-    """The patrol found it. It is looked into, and goes to the digest."""
+    """The patrol found it. It is investigated, and goes to the digest."""
 
     def add(self, flag: Flag) -> None:
         self.count += 1
@@ -28,7 +28,7 @@ class Case(Struct):
 
 
 class Inquiry(Struct):
-    """A finding whose cause the seats have yet to go over."""
+    """A finding that waits for the seats to look for its cause."""
 
     name: str
     flag: Flag

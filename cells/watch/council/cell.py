@@ -1,4 +1,4 @@
-"""The watch's council: a queue of cases, a day's budget for hearing them, and its daily rounds."""
+"""The watch's council cell: the queue of cases, the daily budget, and the daily patrol."""
 
 import hashlib
 import secrets
@@ -50,12 +50,12 @@ class GoOnPatrol(Message):
 
 
 class Load(Message):
-    """Load the models and have them sit their exams now, however long that takes."""
+    """Load the models and run their exams now, however long that takes."""
 
 
 class Ready(Struct, frozen=True):
     footprints: list[Footprint] = []
-    """What each language model takes."""
+    """The memory that each language model uses."""
     skills: dict[str, Skill] = {}
     """By the exam and the model."""
     failure: str | None = None
@@ -72,7 +72,7 @@ class WatchCouncil(CouncilParams):
     @handler
     async def flagged(self, flag: Flag, ctx: Context[Minutes]) -> None:
         if not flag.count or flag.ended:
-            return  # It only brings a known state up to date, or is over.
+            return  # The flag only updates a known state, or its fault has ended.
         if flag.kind == "blind":
             ctx.state.blind = [*ctx.state.blind[-999:], flag.key]
             ctx.emit(Finding(flag, "inconclusive", "the source is blind"))
@@ -97,7 +97,7 @@ class WatchCouncil(CouncilParams):
 
     @handler
     async def _started(self, _: Started, ctx: Context[Minutes]) -> None:
-        """A `Tune` starts the cell again too, and must cost no exam and move no timer."""
+        """A `Tune` also restarts the cell, and that must not repeat an exam or reset a timer."""
         fixed = [getattr(self, name) for name in self.__struct_fields__ if name not in self.tunable]
         graded_in = hashlib.sha256(f"{_THIS_PROCESS} {fixed}".encode()).hexdigest()[:16]
         if ctx.state.graded_in == graded_in:
@@ -110,24 +110,24 @@ class WatchCouncil(CouncilParams):
 
     @handler
     async def _sit(self, _: Sit, ctx: Context[Minutes]) -> None:
-        """Take a case off the queue in a turn of its own: one that kills the model is not heard again."""
+        """Dequeue a case in a separate turn, so that a case that crashes the model is not retried."""
         ctx.state.hearing = bool(ctx.state.waiting)
         if waiting := ctx.state.waiting:
-            ctx.after_commit(Hear(await _take(max(waiting, key=waiting.__getitem__), ctx)))
-            # The hearing brings this forward, unless it dies.
+            ctx.after_commit(Hear(await _dequeue(max(waiting, key=waiting.__getitem__), ctx)))
+            # A fallback: `_hear` moves this timer earlier, unless it crashes.
             ctx.schedule(Sit(), after=seconds(self.time) + 60, key="sit")
         else:
             inquiries.resume_inquiries(ctx)
 
     @handler
-    async def _hear(self, order: Hear, ctx: Context[Minutes]) -> None:
-        case, state, hour, began = order.case, ctx.state, _hour(ctx), anyio.current_time()
+    async def _hear(self, message: Hear, ctx: Context[Minutes]) -> None:
+        case, state, hour, began = message.case, ctx.state, _hour(ctx), anyio.current_time()
         ctx.schedule(Sit(), after=0, key="sit")
         state.hearing = False
         recalled = await Tools(ctx, case.flags[0], self.archive, self.gate).recall(state.revision)
-        labels, left = await copy_labels(recalled, ctx), self._allowance(ctx, case.routine)
-        hearing = Hearing(ctx, self._panel(ctx), labels, recalled, left, self.archive, self.gate)
-        for finding in await hearing.hold(case):
+        labels, budget = await copy_labels(recalled, ctx), self._budget(ctx, case.routine)
+        review = Hearing(ctx, self._panel(ctx), labels, recalled, budget, self.archive, self.gate)
+        for finding in await review.run(case):
             if finding.outcome == "nothing_wrong" and blind_key(finding.flag.source) in state.blind:
                 finding = changed(finding, outcome="inconclusive", reason="the source is blind")
             if finding.outcome == "nothing_wrong" and self.archive:
@@ -137,28 +137,28 @@ class WatchCouncil(CouncilParams):
             if self.archive and self.gate and self.cause_members():
                 inquiries.add_inquiry(finding, case.routine, ctx)
         if self.can_sit():  # The time includes any exam, and the wait for a model that never answers.
-            _charge(state.spent, hour, left.tokens_spent, anyio.current_time() - began)
+            _charge(state.spent, hour, budget.tokens_spent, anyio.current_time() - began)
 
     @handler
     async def _next_inquiry(self, _: NextInquiry, ctx: Context[Minutes]) -> None:
         await inquiries.begin_next(self.gate, ctx)
 
     @handler
-    async def _inquire(self, order: Inquire, ctx: Context[Minutes]) -> None:
+    async def _inquire(self, message: Inquire, ctx: Context[Minutes]) -> None:
         hour, began = _hour(ctx), anyio.current_time()
-        left = self._allowance(ctx, order.inquiry.routine, for_a_cause=True)
-        await inquiries.inquire(self, order, left, ctx)
-        _charge(ctx.state.cause_spent, hour, left.tokens_spent, anyio.current_time() - began)
+        budget = self._budget(ctx, message.inquiry.routine, for_a_cause=True)
+        await inquiries.inquire(self, message, budget, ctx)
+        _charge(ctx.state.cause_spent, hour, budget.tokens_spent, anyio.current_time() - began)
 
     @handler
     async def corrected(self, correction: Corrected, ctx: Context[Minutes]) -> None:
-        """Only the gate knows what the operator has said."""
+        """Accept scores only from the gate, which is where the operator's feedback arrives."""
         if self.gate and ctx.sender == beside(ctx.path, self.gate):
             ctx.score(correction.score, correction.value, at=correction.at)
 
     @handler
-    async def _look_again(self, order: LookAgain, ctx: Context[Minutes]) -> None:
-        await look_again(order, self.archive, ctx)
+    async def _look_again(self, message: LookAgain, ctx: Context[Minutes]) -> None:
+        await look_again(message, self.archive, ctx)
 
     @handler
     async def relabelled(self, _: Relabelled, ctx: Context[Minutes]) -> None:
@@ -172,7 +172,7 @@ class WatchCouncil(CouncilParams):
 
     @handler
     async def _patrol(self, _: GoOnPatrol, ctx: Context[Minutes]) -> None:
-        # A name may stand for another model by now.
+        # The model behind a remote name may have changed, so examine it again.
         embeddings = self.embedding_model()
         if _is_remote(self.members()) or (embeddings and embeddings.endpoint):
             ctx.state.grades = Grades()
@@ -183,7 +183,7 @@ class WatchCouncil(CouncilParams):
             return ctx.now()
 
         if self.patrol and self.archive:
-            # The archive tells of an oddity once, so another attempt must make the same ask.
+            # The archive reports each anomaly once, so a retry must send the same request.
             for flag in await ctx.ask(self.archive, Archive.patrol, Patrol(await ctx.step("now", now))):
                 await _enqueue(flag, ctx, routine=True)
 
@@ -192,16 +192,18 @@ class WatchCouncil(CouncilParams):
             return None
         return Panel(ctx, self.members(), self.embedding_model(), ctx.state.grades, seconds(self.time))
 
-    def _allowance(self, ctx: Context[Minutes], routine: bool, *, for_a_cause: bool = False) -> Allowance:
-        """The patrol leaves half of the day's budget to flags. Causes take none of it from judgement."""
+    def _budget(self, ctx: Context[Minutes], routine: bool, *, for_a_cause: bool = False) -> Allowance:
+        """The patrol may use half of the daily budget. Searches for causes do not reduce judgement's."""
         state, share = ctx.state, 2 if routine else 1
         state.spent, state.cause_spent = _last_day(state.spent, ctx), _last_day(state.cause_spent, ctx)
         spent = [*state.spent.values(), *(state.cause_spent.values() if for_a_cause else ())]
-        rounds, most = (self.cause_rounds, self.cause_tokens) if for_a_cause else (self.rounds, self.tokens)
+        rounds, max_tokens = (
+            (self.cause_rounds, self.cause_tokens) if for_a_cause else (self.rounds, self.tokens)
+        )
         tokens = self.daily_tokens // share - sum(each for each, _ in spent)
         time = seconds(self.daily_time) / share - sum(each for _, each in spent)
-        whose = "day's" if tokens < most or time < seconds(self.time) else "sitting's"
-        limits = min(most, tokens), min(seconds(self.time), time)
+        whose = "day's" if tokens < max_tokens or time < seconds(self.time) else "sitting's"
+        limits = min(max_tokens, tokens), min(seconds(self.time), time)
         return Allowance(rounds, *limits, f"the {whose} budget is spent")
 
 
@@ -233,25 +235,32 @@ async def _enqueue(flag: Flag, ctx: Context[Minutes], *, routine: bool) -> None:
     cases.put(case)
     state.waiting[key] = (0, 0) if routine else weight(case.flags[0])
     if len(state.waiting) > MAX_WAITING:
-        least = await _take(min(reversed(state.waiting), key=state.waiting.__getitem__), ctx)
+        least = await _dequeue(min(reversed(state.waiting), key=state.waiting.__getitem__), ctx)
         reason = "too many flags were waiting"
         ctx.emit(Finding(least.flags[0], "inconclusive", reason, least.count, own=least.routine))
 
 
 def _report_failed_seats(finding: Finding, ctx: Context[Minutes]) -> None:
     """Put a seat that cannot vote in the digest, once a day."""
-    now, told = ctx.now(), ctx.state.told_failed
+    now, reported = ctx.now(), ctx.state.told_failed
     for vote in finding.votes:
-        if vote.verdict == "failed" and abs(now - told.get(vote.seat, 0)) >= _DAY:
-            told[vote.seat] = now
-            said = f"the council's seat {vote.seat} could not vote: {vote.remark}"
+        if vote.verdict == "failed" and abs(now - reported.get(vote.seat, 0)) >= _DAY:
+            reported[vote.seat] = now
+            summary = f"the council's seat {vote.seat} could not vote: {vote.remark}"
             flag = Flag(
-                ctx.path, 0, now, "seat_failed", vote.seat, "warning", source_key(ctx.path, vote.seat), said
+                ctx.path,
+                0,
+                now,
+                "seat_failed",
+                vote.seat,
+                "warning",
+                source_key(ctx.path, vote.seat),
+                summary,
             )
             ctx.emit(Finding(changed(flag, floor="digest"), "inconclusive", "a seat failed", own=True))
 
 
-async def _take(key: str, ctx: Context[Minutes]) -> Case:
+async def _dequeue(key: str, ctx: Context[Minutes]) -> Case:
     case = await ctx.table(CASES).get(key)
     assert case is not None
     ctx.table(CASES).delete(key)

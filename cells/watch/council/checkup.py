@@ -1,4 +1,4 @@
-"""The seats' exam scores, for `colony doctor`. A model that is at hand sits what it has not sat yet."""
+"""The seats' exam scores, for `colony doctor`. A model that is available takes any exam that it lacks."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +14,11 @@ from colony import Cell, Context, Message, handler, open_colony
 from colony.llm import ModelSpec, find_model
 
 SECONDS = 120.0
-"""How long `doctor` spends on exams. The next run, or the watch, goes on from there."""
+"""How long `doctor` spends on exams. The next run, or the watch, resumes them."""
 
 Row = tuple[str, str]
 
-_WITHOUT_IT = {
+_EFFECT_OF_FAILING = {
     "judgement": "it can only explain, and neither raise nor clear",
     "cause": "it can only explain what code finds",
 }
@@ -33,25 +33,25 @@ class Examiner(Cell):
     supervision = SITTING
 
     @handler
-    async def examine(self, order: Examine, ctx: Context[Any]) -> Skill:
-        if order.exam == "embeddings":
-            seat = await Panel(ctx, [], order.model, Grades(), SECONDS).neighbours_seat()
+    async def examine(self, message: Examine, ctx: Context[Any]) -> Skill:
+        if message.exam == "embeddings":
+            seat = await Panel(ctx, [], message.model, Grades(), SECONDS).neighbours_seat()
             assert seat is not None
             return seat.skill
-        return (await examined(ctx, [Seat(model=order.model)], dict(_exams())[order.exam]))[0].skill
+        return (await examined(ctx, [Seat(model=message.model)], dict(_exams())[message.exam]))[0].skill
 
 
 async def exam_rows(council: CouncilParams) -> list[Row]:
     rows, deadline = [], anyio.current_time() + SECONDS
     if embeddings := council.embedding_model():
-        skill = await _sit(embeddings, "embeddings", deadline)
+        skill = await _take_exam(embeddings, "embeddings", deadline)
         rows.append(_row(embeddings.name, "judgement", skill, ""))
     for seat in {each.source: each for each in (*council.members(), *council.cause_members())}.values():
         for name, exam in _exams():
             skill = exam.on_record(seat.source)
             # An endpoint may be down, or serve another model by now.
             if isinstance(seat.model, ModelSpec) and (skill is None or seat.model.endpoint):
-                skill = await _sit(seat.model, name, deadline)
+                skill = await _take_exam(seat.model, name, deadline)
             answered = len(exam.answers_of(seat.source))
             rows.append(_row(seat.source, name, skill, f"{answered} of {len(exam.cases)}" * bool(answered)))
             if not (skill and skill.weight):
@@ -59,8 +59,8 @@ async def exam_rows(council: CouncilParams) -> list[Row]:
     return rows
 
 
-async def _sit(spec: ModelSpec, exam: str, deadline: float) -> Skill | None:
-    """Nothing is downloaded."""
+async def _take_exam(spec: ModelSpec, exam: str, deadline: float) -> Skill | None:
+    """Return None if the model would have to be downloaded, or the deadline passes."""
     if spec.endpoint or find_model(spec.name):
         with anyio.CancelScope(deadline=deadline):
             async with open_colony(cells=[Examiner]) as colony:
@@ -79,7 +79,7 @@ def _row(model: str, exam: str, skill: Skill | None, answered: str) -> Row:
         )
     if skill.weight:
         return "ok", f"on {exam}, {model} {skill}; its vote weighs {skill.weight:.1f}"
-    return "warn", f"on {exam}, {model} {skill}, so {_WITHOUT_IT[exam]}"
+    return "warn", f"on {exam}, {model} {skill}, so {_EFFECT_OF_FAILING[exam]}"
 
 
 def _exams() -> Iterator[tuple[str, Exam]]:

@@ -1,4 +1,4 @@
-"""One case from its flags to its findings: the seats judge, and code looks for the cause."""
+"""Turn one case's flags into findings: the seats judge each flag, and code looks for its cause."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,24 +22,27 @@ class Hearing(NamedTuple):
     panel: Panel | None
     labels: Sequence[Label]
     recalled: Recalled
-    left: Allowance
+    budget: Allowance
     archive: str | None
     gate: str | None
 
-    async def hold(self, case: Case) -> list[Finding]:
-        """Give a finding for each fact, so that one which is known or ignored hides no other."""
+    async def run(self, case: Case) -> list[Finding]:
+        """Return a finding for each fact, so that a known or ignored fact does not hide another."""
         flags = list({name_of(flag): flag for flag in reversed(case.flags)}.values())[::-1]
         findings: list[Finding] = []
         for flag in flags:
-            tokens, seconds = self.left.tokens_spent, self.left.seconds_spent
-            judgement = Judgement(self.ctx, self.panel, self.labels, self._tools(flag), self.left)
+            tokens, seconds = self.budget.tokens_spent, self.budget.seconds_spent
+            judgement = Judgement(self.ctx, self.panel, self.labels, self._tools(flag), self.budget)
             finding = await judgement.of(flag, routine=case.routine)
             if finding.outcome == "nothing_wrong" and case.unread:
                 unread = f"{case.unread} of {case.count} flags went unread"
                 finding = changed(finding, outcome="inconclusive", reason=unread)
             if finding.outcome != "nothing_wrong":
                 finding = changed(finding, investigation=await self._investigate(flag))
-            cost = {"tokens": self.left.tokens_spent - tokens, "seconds": self.left.seconds_spent - seconds}
+            cost = {
+                "tokens": self.budget.tokens_spent - tokens,
+                "seconds": self.budget.seconds_spent - seconds,
+            }
             count = 1 if findings else case.count - len(flags) + 1
             findings.append(changed(finding, flags=count, own=case.routine, **cost))
         return findings
@@ -47,7 +50,7 @@ class Hearing(NamedTuple):
     async def _investigate(self, flag: Flag) -> Investigation:
         gathered = await self._tools(flag).gather()
         found = by_code(flag, gathered, self.recalled.past)
-        last = self.recalled.finding  # More flags of the same fact get the same answer, while it fits.
+        last = self.recalled.finding  # Reuse the last cause of this fact, if it is still a suspect.
         known = last.investigation if last and last.is_about(flag) else None
         suspects = [each.observation.text for each in gathered.suspects]
         if known and known.votes and known.cause and known.cause.text in suspects:

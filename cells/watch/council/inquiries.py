@@ -1,7 +1,7 @@
-"""The seats' search for a cause, which is all that the council's tunables bear on.
+"""The queue of the seats' searches for a cause. The council's tunables affect only these searches.
 
-It begins once the gate has the finding and no flag waits, and stops when a flag comes. It has its own grades
-and its own account of what is spent. So its values can change an alert's text, but not whether it is sent.
+A search starts once the gate has the finding and no flag waits, and stops when a flag arrives. It has its own
+exam results and spending record. So a tunable can change an alert's text, but not whether the alert is sent.
 """
 
 import anyio
@@ -26,9 +26,9 @@ MAX_TRIES = 6
 LOOK_EVERY = 1.0
 """The longest that a flag waits for the search to stop, if the gate answers at once."""
 EXAM_SECONDS = 60.0
-"""What one try may take beyond the council's `time`. An exam that is cut short goes on at the next."""
+"""How long one attempt may take beyond the council's `time`. An interrupted exam resumes at the next."""
 _GATE_TIMEOUT = 5.0
-_TRY_AGAIN_AFTER = 10.0
+_RETRY_AFTER = 10.0
 
 
 class NextInquiry(Message):
@@ -38,14 +38,14 @@ class NextInquiry(Message):
 class Inquire(Message):
     inquiry: Inquiry
     flags: int | None
-    """The gate's count. It was read before this message was sent, so none of those flags is behind it."""
+    """The gate's count of flags. It was read before this message was sent, so none is queued behind it."""
 
 
 def add_inquiry(finding: Finding, routine: bool, ctx: Context[Minutes]) -> None:
-    """Queue an alert, or what the patrol found, unless the seats have gone over it already."""
+    """Queue an alert, or what the patrol found, unless the seats have already looked for its cause."""
     flag, found = finding.flag, finding.investigation
     if found and not found.votes and (routine or finding.outcome == "candidate" or flag.floor == "alert"):
-        _put(Inquiry(name_of(flag), flag, routine), ctx)
+        _enqueue(Inquiry(name_of(flag), flag, routine), ctx)
 
 
 def resume_inquiries(ctx: Context[Minutes], after: float = 0.0) -> None:
@@ -54,7 +54,7 @@ def resume_inquiries(ctx: Context[Minutes], after: float = 0.0) -> None:
 
 
 async def begin_next(gate: str | None, ctx: Context[Minutes]) -> None:
-    """Take the gravest off the queue in a turn of its own: one that kills the model is not tried again."""
+    """Dequeue the most severe inquiry in a separate turn, so one that crashes the model is not retried."""
     if (waiting := ctx.state.inquiries) and not _flags_wait(ctx.state):
         inquiry = await ctx.table(INQUIRIES).get(max(waiting, key=waiting.__getitem__))
         assert inquiry is not None
@@ -62,13 +62,15 @@ async def begin_next(gate: str | None, ctx: Context[Minutes]) -> None:
         ctx.after_commit(Inquire(inquiry, await _count_flags(gate, ctx)))
 
 
-async def inquire(council: CouncilParams, order: Inquire, left: Allowance, ctx: Context[Minutes]) -> None:
-    """Make one try, and charge `left` with its tokens."""
-    inquiry, budget = order.inquiry, left.budget()
+async def inquire(
+    council: CouncilParams, message: Inquire, remaining: Allowance, ctx: Context[Minutes]
+) -> None:
+    """Make one attempt, and charge `remaining` with its tokens."""
+    inquiry, budget = message.inquiry, remaining.budget()
     is_done = budget is None or not council.cause_members()
 
     async def no_new_flag() -> bool:
-        return order.flags is not None and await _count_flags(council.gate, ctx) == order.flags
+        return message.flags is not None and await _count_flags(council.gate, ctx) == message.flags
 
     async def stop_at_a_flag(scope: anyio.CancelScope) -> None:
         while not scope.cancel_called:
@@ -81,17 +83,17 @@ async def inquire(council: CouncilParams, order: Inquire, left: Allowance, ctx: 
         async with anyio.create_task_group() as tasks:
             tasks.cancel_scope.deadline = deadline
             tasks.start_soon(stop_at_a_flag, tasks.cancel_scope)
-            await _sit(council, inquiry, budget, left, ctx)
+            await _search_for_cause(council, inquiry, budget, remaining, ctx)
             is_done = True
             tasks.cancel_scope.cancel()
-        if not is_done and left.tokens_spent:
+        if not is_done and remaining.tokens_spent:
             done = await ctx.stats(ctx.path, since=began)
-            left.tokens_spent = min(done.prompt_tokens + done.output_tokens, budget.tokens)
+            remaining.tokens_spent = min(done.prompt_tokens + done.output_tokens, budget.tokens)
             if anyio.current_time() >= deadline:
                 ctx.score("explained", False, at=began)
     if not is_done and inquiry.tries + 1 < MAX_TRIES and inquiry.name not in ctx.state.inquiries:
-        _put(structs.replace(inquiry, tries=inquiry.tries + 1), ctx)
-    resume_inquiries(ctx, 0 if is_done else _TRY_AGAIN_AFTER)
+        _enqueue(structs.replace(inquiry, tries=inquiry.tries + 1), ctx)
+    resume_inquiries(ctx, 0 if is_done else _RETRY_AFTER)
 
 
 def cause_panel(council: CouncilParams, ctx: Context[Minutes]) -> Panel:
@@ -100,8 +102,8 @@ def cause_panel(council: CouncilParams, ctx: Context[Minutes]) -> Panel:
     return Panel(ctx, council.cause_members(), None, grades, seconds(council.time))
 
 
-async def _sit(
-    council: CouncilParams, inquiry: Inquiry, budget: Budget, left: Allowance, ctx: Context[Minutes]
+async def _search_for_cause(
+    council: CouncilParams, inquiry: Inquiry, budget: Budget, remaining: Allowance, ctx: Context[Minutes]
 ) -> None:
     flag, began = inquiry.flag, ctx.now()
     tools = Tools(ctx, flag, council.archive, council.gate, causes=True)
@@ -110,9 +112,9 @@ async def _sit(
     seats = await cause_panel(council, ctx).for_causes()
     if not (gathered.suspects or any(seat.skill.weight for seat in seats)):
         return
-    left.tokens_spent = budget.tokens  # Until it is known what the sitting has cost.
+    remaining.tokens_spent = budget.tokens  # An upper bound, until the real cost is known.
     found, decision = await by_council(ctx, flag, gathered, found, seats, tools, budget)
-    left.tokens_spent = decision.tokens
+    remaining.tokens_spent = decision.tokens
     if gathered.suspects:
         ctx.score("explained", bool(found.cause and found.explanation), at=began)
     ctx.emit(Explained(flag, structs.replace(found, sat_at=began), decision.tokens, decision.seconds))
@@ -132,8 +134,8 @@ def _flags_wait(state: Minutes) -> bool:
     return bool(state.waiting) or state.hearing
 
 
-def _put(inquiry: Inquiry, ctx: Context[Minutes]) -> None:
-    """If too many wait, the least is left with the cause that code has found."""
+def _enqueue(inquiry: Inquiry, ctx: Context[Minutes]) -> None:
+    """If the queue is full, drop the least severe inquiry. It keeps the cause that code found."""
     waiting = ctx.state.inquiries
     ctx.table(INQUIRIES).put(inquiry)
     waiting[inquiry.name] = (0, 0) if inquiry.routine else weight(inquiry.flag)

@@ -1,4 +1,4 @@
-"""What caused a flag. Code gathers and ranks the suspects, and votes beside the seats."""
+"""Find the cause of a flag. Code gathers and ranks the suspects, and votes beside the seats."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from cells.watch.council.tools import Tools
 from colony import Context
 
 CODE = Skill(weight=2.0)
-"""Code has the say of a model that gets 7 of 10 right in its exam."""
+"""Code's vote has the weight of a model that gets 7 of 10 right in its exam."""
 
 
 def by_code(flag: Flag, gathered: Gathered, past: list[Observation]) -> Investigation:
@@ -39,7 +39,7 @@ async def by_council(
     budget: Budget,
     explain: bool = True,
 ) -> tuple[Investigation, Decision[Line]]:
-    """Have the seats go over what code has found. They see the suspects by time, not by code's ranking."""
+    """Have the seats review code's suspects. They see them in order of time, not of code's ranking."""
     suspects = sorted(gathered.suspects, key=lambda each: each.observation.at)
     beliefs = _beliefs([each.score for each in suspects])
 
@@ -75,7 +75,7 @@ async def by_council(
 
 
 def _beliefs(scores: Sequence[float]) -> list[float]:
-    """What is left of 1 is the belief that none of them is the cause."""
+    """Convert scores to probabilities. The remainder up to 1 is the probability that none is the cause."""
     odds = [math.exp(min(score, 20)) for score in scores]
     return [each / (1 + sum(odds)) for each in odds]
 

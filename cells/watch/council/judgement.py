@@ -1,4 +1,4 @@
-"""Whether a flag is trouble. Each is judged by itself, as in the exam."""
+"""Judge whether a flag is trouble. Each flag is judged alone, as in the exam."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,17 +19,28 @@ _UNSURE = 0.1
 """A belief this near to one half is shown as no opinion."""
 _SURE_OF_A_NOTICE = 0.9
 """Nearly all that is merely new is harmless, so a small share of wrong votes would make most alerts false."""
-_LINE = 240
+_MAX_LINE_LENGTH = 240
 
 
 class Judgement:
     def __init__(
-        self, ctx: Context[Any], panel: Panel | None, labels: Sequence[Label], tools: Tools, left: Allowance
+        self,
+        ctx: Context[Any],
+        panel: Panel | None,
+        labels: Sequence[Label],
+        tools: Tools,
+        budget_left: Allowance,
     ) -> None:
-        self._ctx, self._panel, self._labels, self._tools, self._left = ctx, panel, labels, tools, left
+        self._ctx, self._panel, self._labels, self._tools, self._budget_left = (
+            ctx,
+            panel,
+            labels,
+            tools,
+            budget_left,
+        )
 
     async def of(self, flag: Flag, *, routine: bool) -> Finding:
-        text = said_by(flag)[:_LINE]
+        text = said_by(flag)[:_MAX_LINE_LENGTH]
         if flag.floor == "alert":
             hard = Finding(flag, "candidate", "a hard fact needs no vote")
             return hard if self._panel else Finding(flag, "inconclusive", "there is no model")
@@ -48,19 +59,19 @@ class Judgement:
         examples = [
             Example([x.text], TROUBLE if x.trouble else HARMLESS) for x in (near.labels if near else ())
         ]
-        if (budget := self._left.budget()) is None:
+        if (budget := self._budget_left.budget()) is None:
             if not seats:
-                return Finding(flag, "inconclusive", self._left.why_spent)
+                return Finding(flag, "inconclusive", self._budget_left.why_spent)
         else:
             seats += [replace(x, tools=self._tools.lookups()) for x in await self._panel.for_judgement()]
         began = self._ctx.now()
         decision = await convene(self._ctx, seats, is_trouble(text, examples), budget)
-        self._left.charge(decision)
+        self._budget_left.charge(decision)
         votes = self._votes(flag, decision)
         finding = Finding(flag, decision.exit, redact(decision.reason), votes=votes, judged_at=began)
         if decision.verdict == HARMLESS and budget is None and self._panel.has_language_models:
             return changed(
-                finding, outcome="inconclusive", reason=f"{self._left.why_spent}; {finding.reason}"
+                finding, outcome="inconclusive", reason=f"{self._budget_left.why_spent}; {finding.reason}"
             )
         is_only_new = flag.severity == "notice" and decision.verdict == TROUBLE
         if is_only_new and decision.beliefs[TROUBLE] < _SURE_OF_A_NOTICE:

@@ -1,4 +1,4 @@
-"""The shipped log lines with their labels, which are in examples/."""
+"""Load the labelled log lines and causes that are shipped in examples/."""
 
 from functools import cache
 from pathlib import Path
@@ -8,7 +8,7 @@ from cells.council.ballots import letter
 
 TROUBLE, HARMLESS = "trouble", "harmless"
 LEARNT = "system", "applications", "terse"
-"""The files that the seat of embeddings learns from."""
+"""The files that the embedding seat is trained on."""
 
 _FOLDER = Path(__file__).with_name("examples")
 

@@ -1,4 +1,4 @@
-"""The seat that is made of embeddings. It votes from the shipped lines, and from the owner's labels."""
+"""The embedding seat. It votes by similarity to the shipped lines and to the owner's labelled lines."""
 
 import hashlib
 import math
@@ -20,11 +20,12 @@ from colony.llm import ModelSpec
 
 _BATCH = 64
 _LOGITS = 3.0
-"""Turns a score into log-odds, near enough. The exam sets the rest of the scale."""
-_SHOWN, _SHOWN_FROM = 3, 0.55
-# The cosine from which a label begins to count, and from which it decides. To raise is safer than to clear.
-_REACH = {True: (0.6, 0.8), False: (0.7, 0.85)}
-_FIRM, _WEAK_PULL = 1.5, 0.25
+"""Turns a score into approximate log-odds. The exam calibrates them further."""
+_MAX_SHOWN, _MIN_SHOWN_COSINE = 3, 0.55
+# By `label.trouble`: the cosine from which a label starts to count, and the one from which it decides.
+# They are lower for trouble, because a wrong alert is safer than a wrong all-clear.
+_COSINE_RANGE = {True: (0.6, 0.8), False: (0.7, 0.85)}
+_TARGET_SCORE, _WEAK_INFLUENCE = 1.5, 0.25
 
 
 class Embedded(Struct):
@@ -44,7 +45,7 @@ _fitted: dict[str, Classifier] = {}
 class Near(NamedTuple):
     beliefs: dict[str, float]
     labels: list[Label]
-    """The owner's nearest, nearest last."""
+    """The owner's most similar labels, most similar last."""
     decisive: Label | None
     """A label on a line so much like this one that no other seat need be asked."""
 
@@ -63,19 +64,23 @@ class Neighbours:
     async def near(self, text: str, labels: Sequence[Label]) -> Near:
         classifier = await self.prepare()
         [vector] = await self._embed([text])
-        score, theirs = classifier.score(text, vector), await self._vectors_of(labels)
-        known = [(label, other, float(other @ vector)) for label, other in zip(labels, theirs, strict=True)]
+        score, label_vectors = classifier.score(text, vector), await self._vectors_of(labels)
+        known = [
+            (label, other, float(other @ vector)) for label, other in zip(labels, label_vectors, strict=True)
+        ]
         # Of two labels that count the same and are equally near, the later one wins.
-        known.sort(key=lambda x: (_pull(x[0], text, x[2]), round(x[2], 2), x[0].at))
+        known.sort(key=lambda x: (_influence(x[0], text, x[2]), round(x[2], 2), x[0].at))
         decisive = None
         for label, other, cosine in known[-1:]:
-            pull = _pull(label, text, cosine)
-            # The line moves as far as the labelled one has to, so one that reads graver stays graver.
-            wanted = (_FIRM if label.trouble else -_FIRM) - classifier.score(label.text, other)
-            score += pull * (max(wanted, 0) if label.trouble else min(wanted, 0))
-            decisive = label if pull == 1 and (label.trouble or score <= -1) else None
+            influence = _influence(label, text, cosine)
+            # Shift the score by the labelled line's own error, so a more severe line stays more severe.
+            wanted = (_TARGET_SCORE if label.trouble else -_TARGET_SCORE) - classifier.score(
+                label.text, other
+            )
+            score += influence * (max(wanted, 0) if label.trouble else min(wanted, 0))
+            decisive = label if influence == 1 and (label.trouble or score <= -1) else None
         belief = 1 / (1 + math.exp(-_LOGITS * score))
-        shown = [label for label, _, cosine in known[-_SHOWN:] if cosine >= _SHOWN_FROM]
+        shown = [label for label, _, cosine in known[-_MAX_SHOWN:] if cosine >= _MIN_SHOWN_COSINE]
         return Near({TROUBLE: belief, HARMLESS: 1 - belief}, shown, decisive)
 
     async def prepare(self) -> Classifier:
@@ -84,7 +89,7 @@ class Neighbours:
             examples = labelled_lines(*LEARNT)
             texts = [each.evidence[0] for each in examples]
             name = _file_name(self._spec.name, self._spec.endpoint)
-            # A name may come to stand for another model, which gives another vector.
+            # Compare one vector, to detect that the model behind this name has changed.
             [first] = await self._embed(texts[:1])
             is_real = await cache.is_real(self._ctx, self._spec)
             found = _fitted.get(name) or (_read(name, texts) if is_real else None)
@@ -120,21 +125,21 @@ class Neighbours:
         return np.array(vectors, np.float32)
 
 
-def _pull(label: Label, text: str, cosine: float) -> float:
+def _influence(label: Label, text: str, cosine: float) -> float:
     """Return how much a label counts for a line, from 0 to 1.
 
-    What is noise from one program says nothing of another, or of a line that adds a word such as "fatal".
+    A harmless label does not count for another program, or for a line that adds a word such as "fatal".
     """
-    begins, decides = _REACH[label.trouble]
-    pull = min(max((cosine - begins) / (decides - begins), 0.0), 1.0)
+    begins, decides = _COSINE_RANGE[label.trouble]
+    influence = min(max((cosine - begins) / (decides - begins), 0.0), 1.0)
     if not label.trouble and (
-        program_of(label.text) != program_of(text) or _alarms(text) - _alarms(label.text)
+        program_of(label.text) != program_of(text) or _trouble_words(text) - _trouble_words(label.text)
     ):
         return 0.0
-    return pull if label.firm else pull * _WEAK_PULL
+    return influence if label.firm else influence * _WEAK_INFLUENCE
 
 
-def _alarms(text: str) -> set[str]:
+def _trouble_words(text: str) -> set[str]:
     return {word.lower() for word in shapes.TROUBLE.findall(text)}
 
 

@@ -1,4 +1,4 @@
-"""Who sits on the watch's council, and what each has shown in its exams."""
+"""The seats of the watch's council, each with its exam results."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from cells.watch.council.neighbours import Near
 
 NEIGHBOURS = "neighbours"
-_FIRST_FIT = 600.0
-"""The least time for embedding the shipped lines, which is done once."""
-_REST = 600.0
-"""A model that could not be examined is not waited for again so soon."""
+_FIRST_FIT_TIMEOUT = 600.0
+"""The minimum timeout for embedding the shipped lines, which is done once."""
+_RETRY_AFTER = 600.0
+"""Seconds before a model whose exam failed to run is tried again."""
 
 
 class Grades(Struct):
@@ -31,7 +31,7 @@ class Grades(Struct):
 
 
 class Panel:
-    """`grades` is the caller's to keep."""
+    """Examines the seats when they are first needed. It updates `grades`, which the caller must store."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Panel:
         self.has_language_models = bool(seats)
         self._neighbours = None
         if embeddings:
-            from cells.watch.council.neighbours import Neighbours  # It brings numpy, which logs do not need.
+            from cells.watch.council.neighbours import Neighbours  # Imported late: it loads numpy.
 
             self._neighbours = Neighbours(ctx, embeddings)
 
@@ -53,7 +53,7 @@ class Panel:
         return [await self._examined("judgement", judgement_exam(), seat) for seat in self._seats]
 
     async def for_causes(self) -> list[Seat]:
-        """A model that cannot tell trouble from noise is spared the longer exam, and has no say here."""
+        """A model that cannot tell trouble from noise skips the longer exam, and has no vote on causes."""
         seats = await self.for_judgement()
         return [await self._examined("cause", cause_exam(), x) if x.skill.weight else x for x in seats]
 
@@ -61,18 +61,18 @@ class Panel:
         if self._neighbours is None:
             return None
         seat = Seat(name=NEIGHBOURS, judge=self._neighbours.judge)
-        if resting := self._resting(seat):
-            return resting
+        if failed := self._in_backoff(seat):
+            return failed
         is_first = f"judgement {NEIGHBOURS}" not in self._grades.skills
         try:
-            with anyio.fail_after(max(self._timeout, _FIRST_FIT * is_first)):
+            with anyio.fail_after(max(self._timeout, _FIRST_FIT_TIMEOUT * is_first)):
                 await self._neighbours.prepare()
         except (ModelError, TimeoutError) as error:
             return self._failed(seat, str(error))
         return await self._examined("judgement", judgement_exam(), seat)
 
     async def neighbours_on(self, text: str, labels: Sequence[Label]) -> tuple[Seat | None, "Near | None"]:
-        """Return the seat with its vote on this line, and the owner's labels that bear on it."""
+        """Return the seat with its vote on this line, and the owner's labels that are similar to it."""
         seat = await self.neighbours_seat()
         if not (seat and seat.skill.weight and self._neighbours):
             return seat, None
@@ -89,8 +89,8 @@ class Panel:
 
     async def _examined(self, subject: str, exam: Exam, seat: Seat) -> Seat:
         if (name := f"{subject} {seat.source}") not in self._grades.skills:
-            if resting := self._resting(seat):
-                return resting
+            if failed := self._in_backoff(seat):
+                return failed
             skill = (await examined(self._ctx, [seat], exam, timeout=self._timeout))[0].skill
             if skill.failure:
                 return self._failed(seat, skill.failure)
@@ -104,10 +104,10 @@ class Panel:
         )
         return replace(seat, skill=Skill(0.0, failure=why))
 
-    def _resting(self, seat: Seat) -> Seat | None:
+    def _in_backoff(self, seat: Seat) -> Seat | None:
         at, why = self._grades.failures.get(seat.source, (0.0, ""))
         return (
             replace(seat, skill=Skill(0.0, failure=why))
-            if why and abs(self._ctx.now() - at) < _REST
+            if why and abs(self._ctx.now() - at) < _RETRY_AFTER
             else None
         )

@@ -1,4 +1,4 @@
-"""The watch's council as its owner sets it up."""
+"""The params of the watch's council."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ Positive = Annotated[int, Meta(ge=1)]
 class WatchSeat(Struct, frozen=True, forbid_unknown_fields=True):
     role: str = "operator"
     model: str | ModelSpec | None = None
-    """None is the council's."""
+    """None means the council's model."""
     cell: str | None = None
     """The path of a `seat` cell that votes in place of a model here."""
     brief: Annotated[str, Meta(max_length=2000)] = ""
@@ -40,7 +40,7 @@ class WatchSeat(Struct, frozen=True, forbid_unknown_fields=True):
 class CouncilParams(Cell):
     model: str | ModelSpec | None = None
     embeddings: str | ModelSpec | None = None
-    """None is the default model if the council has any other, and an empty name is no such seat."""
+    """None means the default embedding model if the council has a language model. "" turns this seat off."""
     seats: Annotated[list[WatchSeat], Meta(min_length=1, max_length=MAX_SEATS)] = field(
         default_factory=lambda: [WatchSeat()]
     )
@@ -54,7 +54,7 @@ class CouncilParams(Cell):
     gate: str | None = None
     """With `archive`, the cells that the council looks things up in. The template names both."""
     cause_model: str | ModelSpec = ""
-    """Takes every seat when a cause is looked for. With none, each seat keeps its own."""
+    """The model of every seat in a search for a cause. If empty, each seat uses its own."""
     cause_rounds: Annotated[int, Meta(ge=1, le=4)] = 2
     cause_tokens: Positive = 6000
     cause_think: Annotated[int, Meta(ge=0, le=512)] = 0
@@ -91,22 +91,22 @@ class CouncilParams(Cell):
 
     def members(self) -> list[Seat]:
         """Return the seats that have a language model, here or in a cell."""
-        return self._seated([None if seat.cell else seat.model or self.model for seat in self.seats])
+        return self._build_seats([None if seat.cell else seat.model or self.model for seat in self.seats])
 
     def cause_members(self) -> list[Seat]:
         """Return the seats that look for causes. One in a cell does not think: it cannot be interrupted."""
         seats = self.members()
         if model := self.cause_model:
             loaded = (x.model for x in seats if isinstance(x.model, ModelSpec) and x.model.name == model)
-            seats = self._seated([next(loaded, model)] * len(self.seats))
+            seats = self._build_seats([next(loaded, model)] * len(self.seats))
         return [x if x.cell else replace(x, think=self.cause_think) for x in seats]
 
-    def _seated(self, models: Sequence[str | ModelSpec | None]) -> list[Seat]:
+    def _build_seats(self, models: Sequence[str | ModelSpec | None]) -> list[Seat]:
         members = []
         for place, (seat, model) in enumerate(zip(self.seats, models, strict=True), 1):
-            twice = sum(each.role == seat.role for each in self.seats) > 1
-            name = f"{seat.role} {place}" if twice else seat.role
-            # Two lanes at least, so that each of the two questions stays warm.
+            is_duplicate = sum(each.role == seat.role for each in self.seats) > 1
+            name = f"{seat.role} {place}" if is_duplicate else seat.role
+            # Two lanes at least, so that the prompt of each of the two questions stays cached.
             spec = spec_for(model, max(models.count(model), 2)) if model else None
             if spec or seat.cell:
                 cell = None if spec else seat.cell

@@ -1,4 +1,4 @@
-"""Lines that come again. The sentinel flags only the first of a kind, so the council asks the archive."""
+"""Detect lines that recur. The sentinel flags only the first of a kind, so the council asks the archive."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,10 @@ MAX_CLEARED = 1000
 MAX_FOLLOWED = 50
 FOLLOW_EVERY = 600.0
 _DAY = 86400.0
-_LOOKS_AGAIN = (3600.0, _DAY, 7 * _DAY)
+_RECHECK_AFTER = (3600.0, _DAY, 7 * _DAY)
 """How long after a flag was cleared its line is counted."""
-_KEEPS_COMING = 3
-"""It has come in so many of the twelve parts of that time."""
+_MIN_PERIODS = 3
+"""A line recurs if it appears in at least this many of the twelve periods of that time."""
 
 
 class LookAgain(Message):
@@ -26,35 +26,35 @@ class LookAgain(Message):
 
 
 class Follow(Message):
-    """Look for the lines that mattered."""
+    """Check whether the lines marked with `colony mattered` have recurred."""
 
 
 def remember_cleared(flag: Flag, ctx: Context[Minutes]) -> None:
-    """A shift of rate is about a line that was coming anyway, and the sentinel flags the next shift."""
+    """Schedule a recheck. A rate shift needs none: its line recurs anyway, and the next shift is flagged."""
     cleared = ctx.state.cleared
     if flag.kind != "rate_shift" and name_of(flag) not in cleared and len(cleared) < MAX_CLEARED:
         cleared.append(name_of(flag))
-        ctx.schedule(LookAgain(changed(flag, lasting=False)), after=_LOOKS_AGAIN[0])
+        ctx.schedule(LookAgain(changed(flag, lasting=False)), after=_RECHECK_AFTER[0])
 
 
-async def look_again(order: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:
-    """Open a cleared flag again if its line keeps coming."""
-    flag, waited = order.flag, _LOOKS_AGAIN[order.look]
+async def look_again(message: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:
+    """Reopen a cleared flag if its line keeps recurring."""
+    flag, waited = message.flag, _RECHECK_AFTER[message.look]
     tools = Tools(ctx, flag, archive, None)
     # The archive counts by the minute.
     since = await tools.recurrences((flag.at // 60 + 1) * 60, flag.at + waited)
-    if sum(count > 0 for _, count in since.periods) >= _KEEPS_COMING:
+    if sum(count > 0 for _, count in since.periods) >= _MIN_PERIODS:
         reason = f"it was cleared, but has come {counted(since.total, 'time')} in the {span(waited)} since"
         found = by_code(flag, await tools.gather(), [])
         ctx.emit(Finding(flag, "inconclusive", reason, investigation=found, reopened=True))
-    elif order.look + 1 < len(_LOOKS_AGAIN):
-        ctx.schedule(LookAgain(flag, order.look + 1), after=_LOOKS_AGAIN[order.look + 1] - waited)
+    elif message.look + 1 < len(_RECHECK_AFTER):
+        ctx.schedule(LookAgain(flag, message.look + 1), after=_RECHECK_AFTER[message.look + 1] - waited)
         return
     ctx.state.cleared = [name for name in ctx.state.cleared if name != name_of(flag)]
 
 
 async def follow(labels: Sequence[Label], archive: str | None, ctx: Context[Minutes]) -> None:
-    """Raise each line that the owner said mattered, if it has come since the last look."""
+    """Emit a candidate for each line that the owner said mattered, if it recurred since the last check."""
     followed = sorted((x for x in labels if x.flag and archive), key=lambda x: x.at)[-MAX_FOLLOWED:]
     last_seen = {x.name: ctx.state.last_seen.get(x.name, x.at) for x in followed}
     for label in followed:

@@ -1,4 +1,4 @@
-"""What the watch's council keeps."""
+"""The state and tables of the watch's council."""
 
 from msgspec import field
 
@@ -23,22 +23,22 @@ class Minutes(State):
     blind: list[str] = []
     grades: Grades = field(default_factory=Grades)
     revision: int = 0
-    """That of the owner's labels, which are copied from the gate."""
+    """The revision of the owner's labels, which are copied from the gate."""
     cleared: list[str] = []
     """The cleared flags that will be looked at again."""
     told_failed: dict[str, float] = {}
-    """When the digest was last given each seat's failure."""
+    """When each seat's failure was last reported to the digest."""
     last_seen: dict[str, float] = {}
     """When each line that mattered last came."""
     hearing: bool = False
     """A case is off the queue, and has no findings yet."""
     graded_in: str = ""
-    """Names the process and the untunable params that the grades are of."""
+    """A hash of the process and of the untunable params for which the grades are valid."""
     inquiries: dict[str, tuple[int, int]] = {}
-    """The weight of each, oldest first."""
+    """The weight of each inquiry, oldest first."""
     cause_spent: Spent = {}
     cause_grades: Grades = field(default_factory=Grades)
-    """Like `spent` and `grades`, which must hold nothing that a tunable has brought about."""
+    """Kept apart from `spent` and `grades`, which must not depend on any tunable."""
 
 
 async def copy_labels(recalled: Recalled, ctx: Context[Minutes]) -> list[Label]:

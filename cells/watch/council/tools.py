@@ -1,4 +1,4 @@
-"""What the council can look up about a flag, in the archive and at the gate. All of it only reads."""
+"""The council's read-only tools, which look up a flag in the archive and at the gate."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -31,11 +31,11 @@ class Tools:
     def __init__(
         self, ctx: Context[Any], flag: Flag, archive: str | None, gate: str | None, *, causes: bool = False
     ) -> None:
-        """Tunables shape the `causes` of past incidents, so a seat that judges is not shown them."""
+        """Tunables affect the `causes` of past incidents, so a seat that judges is not shown them."""
         self._ctx, self._flag, self._archive, self._gate = ctx, flag, archive, gate
         self._causes = causes
         self.shown: dict[str, Observation] = {}
-        """What each line of evidence stands for."""
+        """The observation behind each line of evidence."""
 
     def show(self, seen: Observation, *, is_suspect: bool = False) -> str:
         gap = self._flag.at - seen.at
@@ -58,7 +58,7 @@ class Tools:
         return [self._lookup(*each) for each in tools]
 
     async def gather(self) -> Gathered:
-        """With no archive, or one that fails, there is nothing to say."""
+        """Return an empty result if there is no archive, or it fails."""
         try:
             return await self._ask(self._archive, Archive.gather, Gather(self._flag))
         except LookupFailed:
@@ -77,7 +77,7 @@ class Tools:
             found = await self._ask(self._archive, Archive.count, Count(like, since, until))
         except LookupFailed:
             return Counted()
-        # Once the flag's own line has aged out, the archive counts whichever is most like it.
+        # Once the flag's own line has expired, the archive counts whichever is most like it.
         words = _words(like.text)
         missing = words - _words(found.last.text if found.last else like.text)
         return (

@@ -19,7 +19,7 @@ BALLOT = Question("Why does the backup fail?", bool, LINES).ballot(
         ("磁盘已满所以这次备份没有完成", ["3"]),
     ],
 )
-def test_a_grounded_reason_stands_with_the_lines_it_cites(reason, cites):
+def test_a_grounded_reason_is_accepted_with_the_lines_it_cites(reason, cites):
     claim = claim_of(Cast(reason=reason, cites=cites), BALLOT)
     assert (claim.text, [x.text for x in claim.cites]) == (reason, [LINES[int(x) - 1] for x in cites])
 

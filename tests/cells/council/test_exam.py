@@ -34,7 +34,7 @@ async def skill_of(model, spec=SERVED, **more):
 @pytest.mark.parametrize(
     ("gap", "leaning", "passes"), [(2, 0, True), (0.2, 9, True), (0, 5, False), (-2, 0, False)]
 )
-async def test_skill_counts_and_a_leaning_does_not(gap, leaning, passes, autojump_clock):
+async def test_skill_earns_weight_and_a_bias_does_not(gap, leaning, passes, autojump_clock):
     skill = await skill_of(knowing(gap, leaning))
     assert (skill.weight > 0, "passed" in str(skill)) == (passes, passes)
     assert (skill.beliefs({"yes": leaning - gap, "no": 0})["no"] > 0.9) == passes
@@ -62,13 +62,13 @@ async def test_a_model_sits_an_exam_once_and_another_under_its_name_sits_it_anew
     )
 
 
-async def test_an_exam_that_breaks_off_gives_no_say_and_goes_on_from_there(autojump_clock):
+async def test_an_interrupted_exam_gives_no_weight_and_resumes_later(autojump_clock):
     broken, mended = await skill_of(knowing(fails_at=12)), knowing()
     assert (broken.weight, broken.failure) == (0, "it broke")
     assert ((await skill_of(mended)).right, len(mended.requests)) == (20, 10)
 
 
-async def test_a_model_that_hangs_is_given_up_on(autojump_clock):
+async def test_a_model_that_hangs_times_out(autojump_clock):
     skill = await skill_of(ScriptedModel(lambda _: anyio.sleep_forever()), timeout=5)
     assert (skill.weight, skill.failure) == (0, "it gave no answer in 5 seconds")
 

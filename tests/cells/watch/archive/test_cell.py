@@ -39,7 +39,7 @@ def test_every_source_of_the_sentinel_feeds_the_archive_and_it_feeds_nothing():
     assert sources["archive"] == sources["sentinel"] and "archive" not in {each["from"] for each in edges}
 
 
-async def test_lines_that_come_one_at_a_time_wait_to_be_filed_and_outlive_a_restart(tmp_path):
+async def test_lines_that_come_one_at_a_time_are_buffered_and_survive_a_restart(tmp_path):
     async with archive(tmp_path / "colony.db") as fed:
         await fed.write(every(1, lambda at: f"app[1]: line {at}", 0, BATCH + 5), batch=1)
         assert len(await stored(fed, rows.WAITING)) == 5
@@ -83,7 +83,7 @@ async def test_endless_new_templates_stay_within_the_size_and_the_oldest_go():
         assert [len(await fed.search(letters(n))) for n in (1, 3999)] == [0, 1]
 
 
-async def test_a_busy_hour_is_thinned_after_three_days_and_all_goes_after_its_days(autojump_clock):
+async def test_a_busy_hour_is_thinned_after_three_days_and_deleted_after_its_days(autojump_clock):
     async with archive(days=5) as fed:
         await fed.write(every(60, lambda at: f"app[1]: line {at}.", 0, HOUR))
         await fed.measure("memory", "used", [(0, 1.0)])
@@ -102,7 +102,7 @@ async def test_a_jump_of_the_clock_wipes_nothing(autojump_clock):
         assert len(await fed.search("sysstat")) == 1
 
 
-async def test_with_no_room_it_is_off_and_drops_what_it_had(tmp_path):
+async def test_with_zero_megabytes_it_is_off_and_drops_what_it_had(tmp_path):
     async with archive(tmp_path / "colony.db") as fed:
         await fed.write(routine())
     async with archive(tmp_path / "colony.db", megabytes=0) as fed:
@@ -124,7 +124,7 @@ async def test_gauges_are_limited_in_number_and_sampled_every_five_minutes(autoj
         assert len(await stored(fed, rows.GAUGES)) == MAX_GAUGES
 
 
-async def test_lines_with_no_time_or_a_wild_one_are_kept(autojump_clock):
+async def test_lines_with_no_time_or_a_wrong_one_are_kept(autojump_clock):
     async with archive() as fed:
         await fed.write(routine())
         odd = [stamped(at, f"app[1]: clock {name}", start=0) for at, name in ((9e10, "ahead"), (5, "behind"))]

@@ -114,7 +114,7 @@ async def test_a_harmless_line_gets_no_confident_cause():
     assert all(each.score < 0 for each in found.suspects)
 
 
-async def test_a_checks_flag_has_suspects_and_its_own_readings_are_none():
+async def test_a_checks_flag_has_suspects_but_not_its_own_readings():
     async with archive() as fed:
         said, at = "the process redis is not running", int(now() - START)
         await fed.write([*routine(at, at - DAY), (at - 90, "systemd[1]: Stopped redis.service - Store.")])
@@ -128,7 +128,7 @@ async def test_a_checks_flag_has_suspects_and_its_own_readings_are_none():
     assert found.count == 1 and said not in [each.observation.text for each in found.suspects]
 
 
-async def test_a_crowd_of_new_lines_gives_six_suspects_and_a_timeline_of_twelve():
+async def test_many_new_lines_give_six_suspects_and_a_timeline_of_twelve():
     crowd = [(DAY + n - 300, f"{letters(n)}[1]: {letters(-n)} changed {'x' * 300}") for n in range(400)]
     found = await gathered([*crowd, (DAY, "app[1]: ERROR it broke")], "it broke")
     assert len(found.suspects) == 6 and 7 < len(found.timeline) <= 12
@@ -145,7 +145,7 @@ async def test_the_demos_crash_loop_is_traced_to_the_cache_that_grew():
     assert "prompt cache size" in first(found).text and found.suspects[0].score > 0
 
 
-async def test_an_empty_archive_has_nothing_to_say():
+async def test_an_empty_archive_gives_an_empty_result():
     async with archive() as fed:
         flag = Flag("log", 3, float("nan"), "test", "", "warning", "key", "")
         assert await fed.ref.ask(Archive.gather, Gather(flag)) == Gathered()

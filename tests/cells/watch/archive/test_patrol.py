@@ -29,7 +29,7 @@ async def test_a_healthy_fortnight_gives_nothing(seed):
     assert [each.summary for each in await daily_patrols(*healthy(seed))] == []
 
 
-async def test_a_nightly_job_that_stopped_is_told_once_with_its_last_line():
+async def test_a_nightly_job_that_stopped_is_reported_once_with_its_last_line():
     async with archive() as fed:
         await fed.write([*routine(8 * DAY), *every(DAY, BACKUP, 3 * HOUR, 7 * DAY)])
         assert await fed.patrol(8 * DAY) == []  # It has missed one night.
@@ -48,12 +48,12 @@ async def test_a_nightly_job_that_stopped_is_told_once_with_its_last_line():
         assert await fed.patrol(10 * DAY) == []
 
 
-async def test_a_weekly_job_is_missed_a_day_after_it_was_due():
+async def test_a_weekly_job_is_overdue_a_day_after_it_was_due():
     [flag] = await patrolled([*routine(30 * DAY), *every(7 * DAY, BACKUP, 3 * HOUR, 22 * DAY)], 30 * DAY)
     assert "every 7 days" in flag.summary
 
 
-async def test_a_heartbeat_that_stops_again_is_told_again():
+async def test_a_heartbeat_that_stops_again_is_reported_again():
     rows = [
         *routine(17 * DAY),
         *every(300, BEAT, 0, 3 * DAY),
@@ -76,11 +76,11 @@ async def test_a_heartbeat_that_stops_again_is_told_again():
     ],
     ids=["the log ended", "the machine was off", "it was reworded"],
 )
-async def test_a_line_is_not_missed_if(rest):
+async def test_a_line_is_not_overdue_if(rest):
     assert await patrolled([*routine(7 * DAY), *every(300, BEAT, 0, 7 * DAY), *rest], 9 * DAY) == []
 
 
-async def test_a_task_that_ended_is_not_missed_once_it_is_the_oldest_line_on_record():
+async def test_a_task_that_ended_is_not_overdue_once_it_is_the_oldest_line_on_record():
     async with archive(days=7) as fed:
         await fed.write(
             [*routine(10 * DAY), *every(300, "copy[1]: moved a file", 2 * DAY, 5 * DAY)], batch=50
@@ -88,13 +88,13 @@ async def test_a_task_that_ended_is_not_missed_once_it_is_the_oldest_line_on_rec
         assert await fed.patrol(10 * DAY) == []
 
 
-async def test_an_error_that_stops_is_not_missed():
+async def test_an_error_that_stops_is_not_overdue():
     assert (
         await patrolled([*routine(9 * DAY), *every(300, "app[1]: ERROR no luck", 0, 7 * DAY)], 9 * DAY) == []
     )
 
 
-async def test_a_filling_disk_is_told_with_the_day_on_which_it_is_full():
+async def test_a_filling_disk_is_reported_with_the_day_on_which_it_is_full():
     async with archive() as fed:
         values = [(at, 50 + 2 * at / DAY) for at in range(0, 10 * DAY, HOUR)]
         await fed.measure("disk:/srv", "/srv used, in percent,", values)
@@ -120,7 +120,7 @@ async def test_a_number_that_grows_in_a_routine_line_is_a_drift_and_a_counter_is
     assert "rose from 364 MB to 709 MB in 8 days" in flag.summary
 
 
-async def test_a_daily_count_that_grows_under_a_weekly_rhythm_is_a_drift():
+async def test_a_daily_count_that_grows_under_a_weekly_cycle_is_a_drift():
     counts = [(20 + 12 * day) // (1 if day % 7 < 5 else 5) for day in range(12)]
     rows = [
         (day * DAY + n * DAY // x, "db[2]: WARNING slow query")
@@ -160,7 +160,7 @@ async def test_a_host_is_unlike_the_others_in_its_rate_only_if_it_was_like_them(
     assert [each.key for each in await patrolled(rows, 4 * DAY - 1)] == found
 
 
-async def test_a_patrol_gives_eight_with_the_gravest_first_and_the_rest_next_time():
+async def test_a_patrol_gives_eight_with_the_most_severe_first_and_the_rest_next_time():
     async with archive() as fed:
         for number in range(10):
             await fed.write(every(HOUR, f"{letters(number)}[1]: still here", 0, 8 * DAY))

@@ -110,7 +110,7 @@ def test_a_drill_fails_if_a_real_alert_would_not_arrive(home):
         ("/watch/logs", ["json://x"], ["from /watch/logs to a sentinel"]),
     ],
 )
-async def test_a_drill_sees_a_path_that_is_cut(edge, urls, found, autojump_clock):
+async def test_a_drill_detects_a_missing_edge(edge, urls, found, autojump_clock):
     async with watch() as colony:
         await colony.flush()
         graph = await colony.ledger.graph()
@@ -120,7 +120,7 @@ async def test_a_drill_sees_a_path_that_is_cut(edge, urls, found, autojump_clock
     assert len(said) == len(found) and all(words in each for words, each in zip(found, said, strict=True))
 
 
-def test_a_url_that_cannot_work_is_told_of_at_the_start(home, server, monkeypatch):
+def test_a_url_that_cannot_work_is_reported_at_the_start(home, server, monkeypatch):
     monkeypatch.setenv("HOOK", f"http://{server.address}/s3cr3t")
     (home / "app.log").write_text("")
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
@@ -130,7 +130,7 @@ def test_a_url_that_cannot_work_is_told_of_at_the_start(home, server, monkeypatc
     assert ("json://" in said, "s3cr3t" in said) == (True, False)
 
 
-def test_systemd_hears_ready_and_then_the_watchdog(home):
+def test_systemd_gets_ready_and_then_heartbeats(home):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind("notify")
         systemd.settimeout(60)
@@ -169,7 +169,7 @@ def test_the_model_fits_the_memory_and_the_cores_or_the_gpu():
     assert [pick_model(8 * 2**30, 2, gib * 2**30) for gib in (23, 11, 1)] == [for_a_card, best, least]
 
 
-async def test_status_keeps_an_acknowledged_fault_in_sight_and_does_not_call_it_sent(autojump_clock):
+async def test_status_keeps_an_acknowledged_fault_listed_and_does_not_call_it_sent(autojump_clock):
     async with watch() as colony:
         await raise_flag(colony, flag(lasting=True))
         await colony.ref("/watch/gate", Gate).ask(Gate.ack, Ack(1))

@@ -57,7 +57,9 @@ async def test_with_no_model_code_names_the_cause_with_a_timeline_and_a_next_che
     ("reason", "shown"),
     [("The backup volume was full.", True), ("r" * 12, False), ('The volume says "read-only".', False)],
 )
-async def test_a_models_words_are_shown_only_if_they_hold_and_never_in_a_push(reason, shown, autojump_clock):
+async def test_a_models_words_are_shown_only_if_they_pass_the_checks_and_never_in_a_push(
+    reason, shown, autojump_clock
+):
     seats = model(cause="100% full", said={"reason": reason, "next": "See what fills /srv/backup."})
     async with watch(model=seats, council=ONE_MODEL) as colony:
         _, incident, text = await failed_backup(colony)

@@ -1,4 +1,4 @@
-"""Whatever the council makes of one line, it costs the owner no other alert, and makes up none."""
+"""The council's verdict on one line never suppresses another alert, and never invents one."""
 
 import anyio
 
@@ -19,7 +19,7 @@ async def order(colony, handler, message):
     assert await colony.ref("/watch/gate", Gate).ask(handler, message) is None
 
 
-async def test_a_hard_fact_is_never_cleared_by_what_was_said_of_a_lesser_one(autojump_clock):
+async def test_a_hard_fact_is_never_cleared_by_a_label_on_a_lesser_one(autojump_clock):
     async with watch() as colony:
         log = Log(colony)
         await log.write(death("web"), wait=900)

@@ -11,7 +11,9 @@ from tests.cells.watch.council.rig import model
 from tests.cells.watch.rig import incidents
 
 
-async def test_a_released_watch_that_was_killed_in_a_sitting_opens_whole(tmp_path, autojump_clock):
+async def test_a_released_watch_that_was_killed_in_a_sitting_opens_with_nothing_lost(
+    tmp_path, autojump_clock
+):
     (db := tmp_path / "db").write_bytes(
         gzip.decompress(Path(__file__).with_name("released.db.gz").read_bytes())
     )
