@@ -2,8 +2,9 @@
 
     python -m benchmarks.agent.brief [MODEL] [test|development]
 
-Each function is read twice, sound and with one line changed. The cases are model-written and
-model-labelled, and none is in the exam. A model that fails the exam is measured all the same.
+Each function is reviewed twice: unchanged, and with one faulty line.
+The cases are model-written and model-labelled, and none is in the exam.
+A model that fails the exam is measured anyway.
 """
 
 import sys

@@ -1,7 +1,7 @@
 """templates/mind for ninety virtual days on the scripted model: `python -m benchmarks.agent.ninety_days`.
 
-News comes every hour and a person writes four times a day. On every seventh day a flood of percepts asks for
-more than the budget. The colony is restarted every ten days.
+News comes every hour and a person writes four times a day. On every seventh day a flood of percepts needs
+more tokens than the budget. The colony is restarted every ten days.
 """
 
 import tempfile
@@ -24,22 +24,22 @@ from colony.testing import EPOCH, ScriptedModel, run, simulate
 DAY = 86400
 BUDGET, CONTEXT, QUOTA = 150_000, 12_000, 16 << 20
 
-chance = Random(0)
+rng = Random(0)
 
 
 def words(count: int) -> str:
-    return " ".join(f"w{chance.randrange(3000)}" for _ in range(count))
+    return " ".join(f"w{rng.randrange(3000)}" for _ in range(count))
 
 
 class Shelf(Toolbox):
     @tool
     async def look_up(self, query: str) -> str:
         """Look something up."""
-        return words(chance.choice((5, 50, 2000)))
+        return words(rng.choice((5, 50, 2000)))
 
 
-class Busy:
-    """Takes any action that it is offered."""
+class RandomActions:
+    """A scripted model that takes a random one of the offered actions."""
 
     def __init__(self) -> None:
         self.largest = 0
@@ -50,9 +50,9 @@ class Busy:
             return words(40)
         if "anyOf" not in request.json_schema:
             return {"topic": "summary", "summary": request.messages[-1].content[:300]}
-        name = chance.choice(request.json_schema["anyOf"])["properties"]["tool"]["const"]
+        name = rng.choice(request.json_schema["anyOf"])["properties"]["tool"]["const"]
         arguments: dict[str, dict[str, object]] = {
-            "sleep": {"minutes": chance.randint(1, 600)},
+            "sleep": {"minutes": rng.randint(1, 600)},
             "keep_note": {"topic": words(2), "text": words(40)},
             "reply": {},
             "look_up": {"query": words(2)},
@@ -61,8 +61,8 @@ class Busy:
         return {"tool": name, "arguments": arguments.get(name, {"text": words(30)})}
 
 
-async def live_a_day(colony: Colony, day: int) -> int:
-    """Return the tokens that the ledger has for the day. They are read hourly, before retention takes any."""
+async def simulate_day(colony: Colony, day: int) -> int:
+    """Return the day's tokens. They are read from the ledger hourly, before retention prunes any."""
     tokens = 0
     for hour in range(24):
         began = day * DAY + hour * 3600
@@ -87,37 +87,37 @@ async def main(db: Path) -> bool:
         "console": {"enabled": False},
     }
     root = {"cells": {"mind": {"template": "mind", "params": params}, "shelf": {"type": "Shelf"}}}
-    model, rows = ScriptedModel(busy := Busy(), seconds=2), []
+    model, rows = ScriptedModel(script := RandomActions(), seconds=2), []
     print("day  largest prompt  tokens a day (least, most)  threads  archive  resident MB  database MB")
     for start in range(0, 90, 10):
-        days, sizes, busy.largest = [], [], 0
+        days, sizes, script.largest = [], [], 0
         async with simulate(db, root=root, cells=[Shelf], model=model, quota=QUOTA) as colony:
             for day in range(start, start + 10):
-                days.append(await live_a_day(colony, day))
+                days.append(await simulate_day(colony, day))
                 sizes.append((await colony.ledger.totals()).bytes)
                 model.requests.clear()
             kept = await colony.ref("/mind/memory", Memory).ask(Memory.recall, Recall(limit=1000))
             dead, resident = (await colony.ledger.totals()).dead_letters, psutil.Process().memory_info().rss
-        rows.append((busy.largest, max(days), resident, max(sizes), dead))
+        rows.append((script.largest, max(days), resident, max(sizes), dead))
         print(
-            f"{start + 10:3}  {busy.largest:14,}  {min(days):16,} {max(days):9,}  {len(kept.threads):7}"
+            f"{start + 10:3}  {script.largest:14,}  {min(days):16,} {max(days):9,}  {len(kept.threads):7}"
             f"  {kept.archived:7,}  {resident / 1e6:11.1f}  {max(sizes) / 1e6:11.1f}",
             flush=True,
         )
     prompt, tokens, _, size, dead = map(max, zip(*rows, strict=True))
-    held = {
+    checks = {
         "prompt within its context": prompt <= CONTEXT,
         "no day over budget": tokens <= BUDGET,
         "memory within 5% of day 30's": rows[-1][2] <= 1.05 * rows[2][2],
         "database within its quota": size <= QUOTA,
         "no dead letter": not dead,
     }
-    for claim, holds in held.items():
+    for claim, holds in checks.items():
         print(f"{'yes' if holds else 'NO '}  {claim}")
-    return all(held.values())
+    return all(checks.values())
 
 
 if __name__ == "__main__":
-    # In memory where that can be had: the size is measured, and 200,000 waits for the disk are not.
+    # Use a RAM disk if there is one: only the size is measured, and 200,000 fsyncs would be slow.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as folder:
         raise SystemExit(0 if run(main, Path(folder, "colony.db")) else 1)

@@ -48,25 +48,25 @@ def trial(folder: Path, model: str, tools: dict[str, object], first: str, again:
     return bool(called) and fact in recalled
 
 
-def reread(folder: Path, model: str, chance: SystemRandom) -> list[bool]:
-    (desk := folder / "desk").mkdir()
-    configure(folder, thinker={"model": model}, files={"folder": str(desk)})
-    held = []
+def reread(folder: Path, model: str, rng: SystemRandom) -> list[bool]:
+    (files := folder / "desk").mkdir()
+    configure(folder, thinker={"model": model}, files={"folder": str(files)})
+    passed = []
     for message in MESSAGES:
-        code = str(chance.randrange(1000, 10_000))
-        (desk / "safe.txt").write_text(f"The combination is {code}.\n")
+        code = str(rng.randrange(1000, 10_000))
+        (files / "safe.txt").write_text(f"The combination is {code}.\n")
         print(
             f"> {message} (it is {code})\n{(answer := colony(folder, 'mind', 'say', message))}\n", flush=True
         )
-        held.append(code in answer)
-    return held[1:]
+        passed.append(code in answer)
+    return passed[1:]
 
 
 def main(model: str = DEMO_MODEL) -> int:
-    chance = SystemRandom()
+    rng = SystemRandom()
     code, city = (
-        str(chance.randrange(1000, 10_000)),
-        chance.choice(["Riga", "Porto", "Bergen", "Turin", "Ghent"]),
+        str(rng.randrange(1000, 10_000)),
+        rng.choice(["Riga", "Porto", "Bergen", "Turin", "Ghent"]),
     )
     server = {
         "command": [sys.executable, str(SERVER)],
@@ -74,13 +74,13 @@ def main(model: str = DEMO_MODEL) -> int:
         "allow": ["parcel_status"],
     }
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        (desk := Path(one, "desk")).mkdir()
-        (desk / "door.txt").write_text(f"The door code is {code}.\n")
-        held = [
+        (files := Path(one, "desk")).mkdir()
+        (files / "door.txt").write_text(f"The door code is {code}.\n")
+        passed = [
             trial(
                 Path(one),
                 model,
-                {"files": {"folder": str(desk)}},
+                {"files": {"folder": str(files)}},
                 "Read the file door.txt and tell me the door code.",
                 "What is the door code?",
                 code,
@@ -95,9 +95,9 @@ def main(model: str = DEMO_MODEL) -> int:
             ),
         ]
     with tempfile.TemporaryDirectory() as folder:
-        fresh = reread(Path(folder), model, chance)
-    print(f"{sum(held)} of {len(held)} remembered; {sum(fresh)} of {len(fresh)} read anew")
-    return 0 if all(held + fresh) else 1
+        fresh = reread(Path(folder), model, rng)
+    print(f"{sum(passed)} of {len(passed)} remembered; {sum(fresh)} of {len(fresh)} read anew")
+    return 0 if all(passed + fresh) else 1
 
 
 if __name__ == "__main__":

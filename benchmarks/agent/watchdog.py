@@ -1,4 +1,4 @@
-"""The watchdog's two failures at full size: `python -m benchmarks.agent.watchdog`. It takes five minutes."""
+"""The watchdog on a dead agent and on huge files: `python -m benchmarks.agent.watchdog` (five minutes)."""
 
 import tempfile
 import time

@@ -1,1 +1,1 @@
-"""How often argus decides rightly, and how soon it finds a good setting."""
+"""How often argus decides correctly, and how soon it finds a good setting."""

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.argus`: how often a trial ends rightly. It exits with 1 if a target is missed."""
+"""`python -m benchmarks.argus`: how often a trial's verdict is correct. Exits 1 if a target is missed."""
 
 import argparse
 import sys
@@ -26,7 +26,7 @@ def _mostly_kept(endings: Sequence[Ending]) -> bool:
     return _share(endings, "improved") >= 0.9
 
 
-def _soon_gone(endings: Sequence[Ending]) -> bool:
+def _reverted_early(endings: Sequence[Ending]) -> bool:
     return all(ending.reason != "improved" and ending.windows <= 1 / 3 for ending in endings)
 
 
@@ -34,7 +34,7 @@ ROWS: list[tuple[str, World, Target | None]] = [
     ("3 points below", World(ABSOLUTE, 0.93, 0.87, 0.2), _seldom_kept),
     ("3 points above", World(ABSOLUTE, 0.93, 0.93, 0.2), _mostly_kept),
     ("Useless", World(ABSOLUTE, 0.93, 0.93, 0), _seldom_kept),
-    ("Doubles latency", World(ABSOLUTE, 0.93, 0.93, -1), _soon_gone),
+    ("Doubles latency", World(ABSOLUTE, 0.93, 0.93, -1), _reverted_early),
     ("3 points below", World(RELATIVE, 0.95, 0.901, 0.2), _seldom_kept),
     ("3 points above", World(RELATIVE, 0.95, 0.961, 0.2), _mostly_kept),
     ("At the limit", World(ABSOLUTE, 0.93, 0.9, 0.2), None),

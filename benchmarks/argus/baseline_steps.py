@@ -9,13 +9,13 @@ from cells.argus.receipts.chain import Link
 
 MAX_STEPS = 32
 
-# The endings that say something about the value, as a restart or an operator's edit does not.
+# Receipt reasons that are evidence about the tried value. A restart or an operator's edit is not.
 _FRUITLESS = {"no_effect", "gain_too_small", "out_of_time", "gate_unmeasured", "target_refused"}
 _HARMFUL = {"worse", "quality_gate", "target_failed"}
 
 
 def steps_for(case: Case, earlier: Sequence[Link]) -> list[Change]:
-    """Return the full and the half step each way for every param, less what `earlier` rules out."""
+    """Return the full and the half step each way for every param, except those that `earlier` rules out."""
     cell, steps = case.baseline.reading.cell, []
     for param, present in case.params.items():
         if (rule := case.charter.rule(cell, param)) and isinstance(present, Value):
@@ -49,7 +49,7 @@ def _rules_out(receipt: Link, step: Change) -> bool:
         return same(step.old, tried.new) and undoes
     if receipt.reason in _HARMFUL:  # Further the same way is no safer.
         way = _way(tried.old, tried.new)
-        # A gate may well hold at half the step, but the metric is unlikely to turn round.
+        # A gate may well hold at half the step, but a worse metric is unlikely to become better.
         limit = tried.old if receipt.reason == "worse" else tried.new
         further = _way(limit, step.new) * way > 0 and _way(step.old, step.new) * way > 0
         return same(step.new, tried.new) or further

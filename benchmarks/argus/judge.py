@@ -1,6 +1,6 @@
 """`python -m benchmarks.argus.judge [MODEL]`: how often the judge's first step goes the sensible way.
 
-The cases are model-labelled. The prompt was written against others.
+The cases are model-labelled. The prompt was developed on other cases.
 """
 
 import sys

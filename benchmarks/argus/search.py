@@ -54,7 +54,7 @@ def by_random_step(case: Case, earlier: Sequence[Link], rng: random.Random) -> l
 
 
 def run(judge: Judge, family: str, seed: int) -> Run:
-    cell, coins, noise = draw(family, seed), random.Random(seed), np.random.default_rng(seed)
+    cell, rng_for_steps, noise = draw(family, seed), random.Random(seed), np.random.default_rng(seed)
     gate = f"score.correct >= {GATE}" if cell.quality else ""
     goal = Goal(id="fast", metric="latency_mean", direction="lower", quality_gate=gate, enabled=True)
     charter = Charter(goals=[goal], rules=cell.rules)
@@ -62,7 +62,9 @@ def run(judge: Judge, family: str, seed: int) -> Run:
     settings, arrived, broke_gate = cell.start, math.inf, 0
     receipts: list[Link] = []
     while len(receipts) < MOST_TRIALS:
-        if not (changes := judge(Case(Cycle(1), 0, charter, goal, baseline, settings), receipts, coins)):
+        if not (
+            changes := judge(Case(Cycle(1), 0, charter, goal, baseline, settings), receipts, rng_for_steps)
+        ):
             break
         for change in changes:
             if refusal := why_refused(charter, goal, change, {"/worker": settings}):

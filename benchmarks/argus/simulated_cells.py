@@ -36,7 +36,7 @@ class SimulatedCell(Struct, frozen=True):
     best: float
     quality: Surface | None = None
     samples: int = 2400
-    """In a trial. It takes about this many to keep a change 3 points above the gate."""
+    """The samples in a trial. It takes about this many to keep a change 3 points above the gate."""
 
 
 def _log_uniform(rng: random.Random, low: float, high: float) -> float:
@@ -90,7 +90,7 @@ def lopsided(rng: random.Random) -> SimulatedCell:
 
 
 def interacting(rng: random.Random) -> SimulatedCell:
-    """A bowl that is turned at random, so that the best value of each param depends on the others."""
+    """A bowl that is rotated at random, so that the best value of each param depends on the others."""
     centre, curvatures = _centre(rng), np.array([0.05, _log_uniform(rng, 0.05, 0.5), 0.5])
     rotation = np.linalg.qr([[rng.gauss(0, 1) for _ in NUMBERS] for _ in NUMBERS])[0]
 
@@ -135,7 +135,7 @@ def gate_on_one(rng: random.Random) -> SimulatedCell:
 
 
 def gate_on_all(rng: random.Random) -> SimulatedCell:
-    """Every param buys quality with latency, so the best setting shares the gate's margin among them."""
+    """Raising any param adds quality and latency, so the best setting shares the gate's margin among them."""
     centre = _centre(rng)
     terms = [(rng.uniform(0.2, 1), rng.uniform(0.01, 0.03), rng.uniform(1, 2)) for _ in NUMBERS]
 

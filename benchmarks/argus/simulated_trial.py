@@ -37,7 +37,7 @@ def run_trial(
         effect = Effect(goal.metric, old, new, pct, pct - half, pct + half, 0.99, 2 * samples)
         old_score, new_score = scores[:, :pairs].mean(1).tolist()
         gates = [_gate(str(gate), old_score, new_score, samples) for gate in goal.gates]
-        if (reason := _ending(goal, effect, gates)) in ("worse", "quality_gate"):
+        if (reason := _reason(goal, effect, gates)) in ("worse", "quality_gate"):
             break
     return Link(
         seq=0,
@@ -72,7 +72,7 @@ def _gate(gate: str, old: float, new: float, samples: int) -> GateResult:
     )
 
 
-def _ending(goal: Goal, effect: Effect, gates: list[GateResult]) -> str:
+def _reason(goal: Goal, effect: Effect, gates: list[GateResult]) -> str:
     states = {gate.state for gate in gates}
     if "fails" in states:
         return "quality_gate"

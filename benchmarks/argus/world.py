@@ -39,6 +39,7 @@ class World(Struct, frozen=True):
     turns: int = 2000
     """In a window."""
     seed: int = 0
+    """The noise is seeded from the whole `repr`, so renaming this class or a field changes the figures."""
 
     def draw(self, noise: random.Random, at: float, *, new: bool) -> tuple[float, bool]:
         """Return the latency of a turn so many seconds into the trial, and whether it is correct.

@@ -1,1 +1,1 @@
-"""What crossing to another node costs, beside bare JetStream, and what /metrics costs a turn."""
+"""The cost of a message to another node, compared with bare JetStream, and the cost of scraping /metrics."""

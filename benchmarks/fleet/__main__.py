@@ -39,7 +39,9 @@ def nats_server(folder: Path) -> Iterator[str]:
             server.kill()
 
 
-def cross(contender: ModuleType, absent: int, options: argparse.Namespace) -> tuple[float, float, float]:
+def measure_link(
+    contender: ModuleType, absent: int, options: argparse.Namespace
+) -> tuple[float, float, float]:
     """Return messages a second, and the median and 99th percentile of a round trip in milliseconds."""
     with tempfile.TemporaryDirectory(dir=options.folder) as name, nats_server(Path(name)) as url:
         where = url, Path(name), absent
@@ -71,7 +73,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"load average before: {os.getloadavg()[0]:.1f}; medians of {options.rounds} rounds, taken in turn")
 
-    rounds = [[cross(*each, options) for each in CONTENDERS.values()] for _ in range(options.rounds)]
+    rounds = [[measure_link(*each, options) for each in CONTENDERS.values()] for _ in range(options.rounds)]
     medians = [[*map(median, zip(*runs, strict=True))] for runs in zip(*rounds, strict=True)]
     for name, (rate, p50, p99) in zip(CONTENDERS, medians, strict=True):
         print(

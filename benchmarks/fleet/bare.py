@@ -1,4 +1,4 @@
-"""The peer: nats-py on JetStream with file storage, one NATS message for each, and no disk at either end."""
+"""The baseline: nats-py on JetStream with file storage, no batching, and no disk at either end."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""A real thinking model, by name, takes each kind of call: in this process, and through llama-server."""
+"""Tests each kind of call on a real thinking model: in this process, and through llama-server."""
 
 import datetime
 import math
@@ -100,7 +100,7 @@ def abilities(bench: Bench) -> Iterator[bool]:
     with tempfile.TemporaryDirectory() as log:
         yield from apart(_through_a_server, server, bench.threads, log)
         prompts = [file.read_text() for file in Path(log).iterdir()]
-    yield _native(
+    yield _uses_native_tools(
         "llama-server", [text for text in prompts if _TOOL_QUESTION in text and _TOOL_RESULT not in text]
     )
 
@@ -111,7 +111,7 @@ async def _in_process(threads: int) -> list[bool]:
     request = Request(tuple(_ask(_TOOL_QUESTION)), tools=Toolbox(_TOOLS).specs(), max_tokens=48)
     tokens = next(Chat(MODEL, model).plan(request, _LANE_TOKENS, None).steps)
     prompt = b"".join(map(Vocabulary(model).piece, tokens)).decode()
-    return [*results, _native("in process", [prompt])]
+    return [*results, _uses_native_tools("in process", [prompt])]
 
 
 async def _through_a_server(binary: Path, threads: int, log: str) -> list[bool]:
@@ -120,7 +120,7 @@ async def _through_a_server(binary: Path, threads: int, log: str) -> list[bool]:
         return await _check("llama-server", ModelSpec(MODEL, 1, _LANE_TOKENS, endpoint=url))
 
 
-def _native(where: str, prompts: list[str]) -> bool:
+def _uses_native_tools(where: str, prompts: list[str]) -> bool:
     """A reply does not show whether colony fell back to plain JSON, but the prompts of the call do."""
     found = sum("<tools>" in prompt for prompt in prompts)
     what = f"{where}, prompts of the call with the template's own list of tools"

@@ -1,4 +1,4 @@
-"""llama.cpp aborts in the model's process. The caller must live, learn the cause, and be served again."""
+"""Makes llama.cpp abort in the model's process. The caller must get the cause, and then recover."""
 
 import ctypes
 import tempfile
@@ -61,7 +61,7 @@ def _server_down(rpc: RpcServer) -> Iterator[None]:
 
 @contextmanager
 def memory_taken(device_type: int) -> Iterator[None]:
-    """Hold all that is free of a device's memory, as another program might."""
+    """Allocate all of a device's free memory, as another program might."""
 
     def bound(name: str, result: Any, *arguments: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *arguments)((f"ggml_backend_{name}", libllama))

@@ -26,7 +26,7 @@ class Setup:
     spec: ModelSpec
     gpu_layers: int
     experts_in_ram: int
-    """These two are where colony's plan puts the weights."""
+    """`gpu_layers` and this copy the placement of the weights in colony's plan."""
     rpc: str | None
 
 

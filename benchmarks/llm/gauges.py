@@ -20,13 +20,13 @@ def device_gauge(bench: Bench) -> Gauge:
     import pynvml  # type: ignore[import-untyped]
 
     try:
-        _on_the_cards()
+        _gpu_bytes_used()
     except pynvml.NVMLError as error:
         raise NotRun(f"only the memory of an NVIDIA card can be read: {error}") from error
-    return _on_the_cards
+    return _gpu_bytes_used
 
 
-def _on_the_cards() -> int:
+def _gpu_bytes_used() -> int:
     """Ask NVML, which unlike CUDA takes none of the memory that it reports."""
     import pynvml
 
@@ -35,16 +35,16 @@ def _on_the_cards() -> int:
     return sum(info.total - info.free for info in map(pynvml.nvmlDeviceGetMemoryInfo, cards))
 
 
-def resident(beside_a_gpu: Footprint | None = None) -> int:
+def resident(gpu_footprint: Footprint | None = None) -> int:
     """Return the resident bytes of this process and its children.
 
-    Beside a GPU, pages that the system may drop at no cost are left out: those of CUDA's libraries, and of
+    With a GPU, pages that the system may drop at no cost are left out: those of CUDA's libraries, and of
     the GPU's tensors, which lie between the others in a mapped file.
     """
     processes = psutil.Process(), *psutil.Process().children(recursive=True)
-    if beside_a_gpu is None:
+    if gpu_footprint is None:
         return sum(process.memory_info().rss for process in processes)
     regions = [region for process in processes for region in process.memory_maps()]
     mapped = sum(region.rss for region in regions if region.path.endswith(".gguf"))
     others = sum(region.rss for region in regions if ".so" not in region.path) - mapped
-    return int(others + min(mapped, beside_a_gpu.host_weights_bytes))
+    return int(others + min(mapped, gpu_footprint.host_weights_bytes))

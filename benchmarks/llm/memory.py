@@ -28,7 +28,7 @@ class Taken(NamedTuple):
     device: int
     ram: int
     driver: int
-    """What a process takes of the device whatever its model, which `device` leaves out."""
+    """The device memory that a process uses with any model. `device` does not include it."""
     least_tokens: int
 
 
@@ -42,7 +42,7 @@ def memory(bench: Bench) -> Iterator[bool]:
     texts = [[writer.text(turn, f"{lane}:") for _ in range(_TURNS)] for lane in range(spec.lanes)]
     filler = next(text for text in (" a", "a") if writer.count("x" + text * 100) == 101)
     sized = [[(text, writer.count(text)) for text in lane] for lane in texts]
-    taken = apart(_occupy, spec, device_gauge(bench), sized, filler)
+    taken = apart(_measure_full_lanes, spec, device_gauge(bench), sized, filler)
     full = taken.least_tokens == TOKENS_PER_LANE
     yield verdict("the emptiest lane", f"{taken.least_tokens:,} tokens", f"{TOKENS_PER_LANE:,}", full)
     total = plan.weights_bytes + plan.kv_bytes + plan.compute_bytes
@@ -69,13 +69,17 @@ def shapes(bench: Bench) -> Iterator[bool]:
             for kv_type in get_args(KvType):
                 spec = ModelSpec(str(header), 4, 4096, kv_type=kv_type)
                 plan = planned(spec)
-                taken = apart(_occupy, replace(spec, name=str(whole)), device_gauge(bench), [], "")
+                taken = apart(
+                    _measure_full_lanes, replace(spec, name=str(whole)), device_gauge(bench), [], ""
+                )
                 yield within(f"KV of {name} in {kv_type}", taken.footprint.kv_bytes, plan.kv_bytes, 0.01)
                 share = taken.device / (plan.kv_bytes + plan.weights_bytes)
                 print(f"         memory in use grew by {share:.1%} of the planned KV and weights")
 
 
-async def _occupy(spec: ModelSpec, gauge: Gauge, lanes: list[list[tuple[str, int]]], filler: str) -> Taken:
+async def _measure_full_lanes(
+    spec: ModelSpec, gauge: Gauge, lanes: list[list[tuple[str, int]]], filler: str
+) -> Taken:
     # Python, the libraries and a card's driver take the same whatever the model, and the reserve covers that.
     # On a GPU they are in the model's own process, so they are read while a toy is open.
     idle = gauge()

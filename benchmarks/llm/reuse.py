@@ -1,6 +1,6 @@
 """What hybrid and sliding-window models reuse of their lanes, against a dense one, with Qwen3.5's template.
 
-That template rewrites each earlier reply, so no turn extends the one before it, and a lane has to go back.
+That template rewrites each earlier reply, so no turn extends the one before it, and a lane has to rewind.
 """
 
 import tempfile
@@ -18,7 +18,7 @@ from benchmarks.llm.workload import Council, Writer
 from colony.llm import ChatMessage, ModelSpec, Usage, open_model
 
 SEATS, REPLY_TOKENS = 4, 160
-"""A reply is longer than the sliding window, so it pushes out the tokens that its lane goes back to."""
+"""A reply is longer than the sliding window, so it pushes out the tokens that its lane rewinds to."""
 TOLERANCE = 0.01
 
 # The heads, state and window are those of the real models, so that a GPU runs the same kernels.
@@ -77,7 +77,7 @@ async def _converse(spec: ModelSpec, council: Council) -> Outcome:
             async with anyio.create_task_group() as group:
                 for seat in range(SEATS):
                     group.start_soon(turn, seat, question)
-        # Few tokens follow the point that a lane goes back to, so a wrong state has no time to fade.
+        # Few tokens follow the point that a lane rewinds to, so a wrong state has no time to fade.
         asked = [history[:-1] for history in histories]
         warm = [await model.score(talk, _OPTIONS, lane=str(seat)) for seat, talk in enumerate(asked)]
     used += [reply.usage for reply in warm]

@@ -56,7 +56,7 @@ class RpcServer:
 
 
 def allocated(log: Path) -> int:
-    """Return the bytes in the buffers of the server's latest client. Its own caches are no card's memory."""
+    """Return the bytes in the buffers of the server's latest client. The server's own caches do not count."""
     latest = log.read_text(errors="replace").rpartition("Accepted client connection")[2]
     buffers = {at: float(size) * _UNITS[unit] if size else 0 for at, size, unit in _BUFFER.findall(latest)}
     return round(sum(buffers.values()))

@@ -76,7 +76,7 @@ def open_vocabulary(path: Path | str) -> Iterator[Vocabulary]:
     params = llama_cpp.llama_model_default_params()
     params.vocab_only = True
     if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(path), params)):
-        sys.exit(f"{path} is no GGUF file")
+        sys.exit(f"{path} is not a GGUF file")
     try:
         yield Vocabulary(model)
     finally:
@@ -93,20 +93,20 @@ def sampler(vocabulary: Vocabulary, how: dict[str, Any], seed: int = 0) -> Sampl
     return Sampler(Request((ChatMessage("user", ""),), seed=seed, **how), vocabulary)
 
 
-def judge(what: str, times: list[float]) -> bool:
+def check_speed(what: str, times: list[float]) -> bool:
     figure = f"{fmean(times):.2f} ms a token, worst {max(times):.1f}"
     return verdict(what, figure, f"under {MOST_MILLISECONDS:g} ms", fmean(times) < MOST_MILLISECONDS)
 
 
-def free(vocabulary: Vocabulary, noise: list[Floats]) -> Iterator[bool]:
+def without_grammar(vocabulary: Vocabulary, noise: list[Floats]) -> Iterator[bool]:
     for shape, spread in ("peaked", 5), ("flat", 0.1):
         for name, how in SETTINGS.items():
             sample = sampler(vocabulary, how).sample
             times = [milliseconds(sample, spread * noise[n % len(noise)])[0] for n in range(TOKENS)]
-            yield judge(f"{shape}, {name}", times)
+            yield check_speed(f"{shape}, {name}", times)
 
 
-def held(vocabulary: Vocabulary, noise: list[Floats]) -> Iterator[bool]:
+def with_grammar(vocabulary: Vocabulary, noise: list[Floats]) -> Iterator[bool]:
     """A trained model's best token mostly fits its schema. That of random weights mostly does not."""
     schema = AnswerSchema(Incident).json_schema
     first, _ = milliseconds(Grammar.from_schema, schema, vocabulary)
@@ -127,7 +127,7 @@ def held(vocabulary: Vocabulary, noise: list[Floats]) -> Iterator[bool]:
                     times.append(milliseconds(sample, scores, grammar)[0])
                     if grammar.ended:
                         break
-            yield judge(f"under a schema, {model}, {name}", times)
+            yield check_speed(f"under a schema, {model}, {name}", times)
 
 
 def main() -> int:
@@ -139,7 +139,7 @@ def main() -> int:
             size = llama_cpp.llama_vocab_n_tokens(vocabulary.pointer)
             print(f"{path.name}: {size:,} tokens", flush=True)
             noise = list(np.random.default_rng(0).standard_normal((31, size), np.float32))
-            met += *free(vocabulary, noise), *held(vocabulary, noise)
+            met += *without_grammar(vocabulary, noise), *with_grammar(vocabulary, noise)
     return 0 if all(met) else 1
 
 

@@ -1,4 +1,4 @@
-"""Councils, and one lane alone, against the peers. Contenders take turns, and the median counts."""
+"""The speed of a council and of one lane, against other engines. Runs alternate, and the median counts."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager
@@ -18,39 +18,41 @@ _SERVERS = {"llama-server": "--no-kv-unified", "llama-server, unified KV": "--kv
 
 def council(bench: Bench) -> Iterator[bool]:
     peers = _servers(bench) | ({} if bench.on_gpu else {"stock Llama": (stock,)})
-    ahead = yield from _race(bench, Council.write(Writer(bench.path), MEMBERS), peers)
+    speedup = yield from _compare(bench, Council.write(Writer(bench.path), MEMBERS), peers)
     if not bench.on_gpu:
-        yield at_least("against stock Llama", ahead["stock Llama"], 1.7)
+        yield at_least("against stock Llama", speedup["stock Llama"], 1.7)
     yield at_least(
-        "against the faster llama-server", min(map(ahead.__getitem__, _SERVERS)), 2 if bench.on_gpu else 1.5
+        "against the faster llama-server", min(map(speedup.__getitem__, _SERVERS)), 2 if bench.on_gpu else 1.5
     )
 
 
 def unshared(bench: Bench) -> Iterator[bool]:
-    ahead = yield from _race(bench, Council.write(Writer(bench.path), MEMBERS, shared=False), _servers(bench))
-    yield at_least("against the faster llama-server", min(ahead.values()), 1.0)
+    speedup = yield from _compare(
+        bench, Council.write(Writer(bench.path), MEMBERS, shared=False), _servers(bench)
+    )
+    yield at_least("against the faster llama-server", min(speedup.values()), 1.0)
 
 
 def alone(bench: Bench) -> Iterator[bool]:
     if bench.on_gpu:
         raise NotRun("stock Llama is a peer on the CPU; on a GPU, see `decoding`")
-    ahead = yield from _race(bench, Council.write(Writer(bench.path), 1), {"stock Llama": (stock,)})
-    yield at_least("against stock Llama", ahead["stock Llama"], 0.95)
+    speedup = yield from _compare(bench, Council.write(Writer(bench.path), 1), {"stock Llama": (stock,)})
+    yield at_least("against stock Llama", speedup["stock Llama"], 0.95)
 
 
 def decoding(bench: Bench) -> Iterator[bool]:
     """One lane writes one long reply to a short prompt."""
     system = ChatMessage("system", "You write very long reports.")
     work = Council([system], [Writer(bench.path).question()], LONG_REPLY_TOKENS)
-    ahead = yield from _race(bench, work, {"llama-server": (server, bench.server())})
-    yield at_least("tokens a second, against llama-server", ahead["llama-server"], 0.95)
+    speedup = yield from _compare(bench, work, {"llama-server": (server, bench.server())})
+    yield at_least("tokens a second, against llama-server", speedup["llama-server"], 0.95)
 
 
 def _servers(bench: Bench) -> dict[str, Contender]:
     return {name: (server, bench.server(), flag) for name, flag in _SERVERS.items()}
 
 
-def _race(
+def _compare(
     bench: Bench, work: Council, peers: dict[str, Contender]
 ) -> Generator[bool, None, dict[str, float]]:
     """Return how many times as fast colony is as each peer."""
@@ -59,13 +61,13 @@ def _race(
     print(f"  {bench.model}: {model.placement}")
     setup = Setup(spec, model.gpu_layers, model.experts_in_ram, bench.rpc.address if bench.rpc else None)
     contenders: dict[str, Contender] = {"colony": (colony,), **peers}
-    sittings: dict[str, list[Sitting]] = {name: [] for name in contenders}
+    results: dict[str, list[Sitting]] = {name: [] for name in contenders}
     for _ in range(bench.repeats):
         for name, contender in contenders.items():
-            sittings[name].append(apart(_sit, work, setup, contender, bench.on_gpu))
-    seconds = {name: median(run.seconds for run in runs) for name, runs in sittings.items()}
-    generated = {name: sum(said.generated for said in runs[0].replies) for name, runs in sittings.items()}
-    for name, runs in sittings.items():
+            results[name].append(apart(_run_contender, work, setup, contender, bench.on_gpu))
+    seconds = {name: median(run.seconds for run in runs) for name, runs in results.items()}
+    generated = {name: sum(said.generated for said in runs[0].replies) for name, runs in results.items()}
+    for name, runs in results.items():
         print(
             f"  {name}: {' '.join(f'{run.seconds:.2f}' for run in runs)} s; "
             f"{sum(said.evaluated for said in runs[0].replies):,} prompt tokens evaluated, "
@@ -77,7 +79,7 @@ def _race(
     return {name: seconds[name] / seconds["colony"] for name in peers}
 
 
-async def _sit(work: Council, setup: Setup, contender: Contender, on_gpu: bool) -> Sitting:
+async def _run_contender(work: Council, setup: Setup, contender: Contender, on_gpu: bool) -> Sitting:
     start, *arguments = contender
     async with start(setup, *arguments) as chat:
         if on_gpu:  # A GPU loads each kernel when it is first used.

@@ -30,7 +30,7 @@ def warmth(bench: Bench) -> Iterator[bool]:
     for _ in range(bench.repeats):
         with tempfile.TemporaryDirectory() as folder:
             cold, warm = apart(_cold_then_warm, spec, folder, before, turn)
-            _leave_the_page_cache(Path(folder))
+            _evict_from_page_cache(Path(folder))
             for name, run in zip(runs, (cold, warm, apart(_restored, spec, folder, turn)), strict=True):
                 runs[name].append(run)
     print(f"  {bench.model}")
@@ -69,7 +69,7 @@ async def _turns(spec: ModelSpec, folder: str, *conversations: list[ChatMessage]
     return turns
 
 
-def _leave_the_page_cache(folder: Path) -> None:
+def _evict_from_page_cache(folder: Path) -> None:
     for path in folder.iterdir():
         with path.open("rb") as file:
             os.fsync(file.fileno())

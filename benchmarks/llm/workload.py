@@ -34,7 +34,7 @@ class Said:
 
 
 Chat = Callable[[int, list[ChatMessage], int], Awaitable[Said]]
-"""Answers a member's conversation, greedily, in at most so many tokens."""
+"""Answers a member's conversation greedily. The last argument is the limit on tokens."""
 
 
 class Writer:
@@ -105,7 +105,7 @@ class Sitting:
 
 
 async def sit(council: Council, chat: Chat) -> Sitting:
-    """Ask all members at once, round by round. A short call before the clock starts wakes the contender."""
+    """Ask all members at once, round by round. A short call before the timing warms up the contender."""
     await chat(0, [ChatMessage("user", "Count to fifty.")], REPLY_TOKENS)
     sitting, histories = Sitting(), [[system] for system in council.systems]
 

@@ -18,7 +18,7 @@ MOST_COST = 0.05
 
 
 def ledgers_in(folder: Path, hops: int, scratch: Path) -> dict[str, Path]:
-    """Build those that are not there. One that is cut short never has its final name."""
+    """Build the ledgers that are missing. Each gets its final name only when it is complete."""
     busy, quiet = (folder / f"{name}-{hops}.db" for name in ("busy", "quiet"))
     if not busy.exists():
         anyio.run(build_busy, scratch / "new-busy.db", hops)

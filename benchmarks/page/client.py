@@ -1,4 +1,4 @@
-"""A reader of the page. These run in a process of their own."""
+"""An HTTP client of the page. These functions run in a separate process."""
 
 import statistics
 import time
@@ -25,7 +25,7 @@ def time_page(url: str, token: str, address: str) -> tuple[float, float, int, st
 
 
 def keep_open(url: str, token: str, address: str, seconds: float) -> None:
-    """Fetch and wait as page.js does. It ends after a wait, so that each fetch is counted with its rest."""
+    """Fetch and wait as page.js does. It ends after a wait, so that each fetch is counted with its pause."""
     end = time.monotonic() + seconds
     with _client(url, token) as client:
         while time.monotonic() < end:

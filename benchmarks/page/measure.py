@@ -1,4 +1,4 @@
-"""Serving a ledger to a client in another process."""
+"""Measures page times and a colony's speed, with the client in another process."""
 
 import multiprocessing
 import time
@@ -32,7 +32,7 @@ class Timing(Struct, frozen=True):
     longest: float
     status: int
     found: int | None
-    """The entries of a search."""
+    """The number of search results."""
     ran_out: bool
 
 
@@ -41,7 +41,7 @@ class Speed(Struct, frozen=True):
 
     by_clock: float
     by_cpu: float
-    """Of the colony's process. Other work on the machine disturbs this less."""
+    """By the CPU time of the colony's process. Other work on the machine disturbs this less."""
 
 
 @asynccontextmanager

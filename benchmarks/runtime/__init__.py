@@ -1,1 +1,1 @@
-"""The runtime beside its peers, and its costs as a colony grows."""
+"""The runtime compared with other runtimes, and its costs as a colony grows."""

@@ -20,13 +20,13 @@ HOPS = 300_000
 missed: list[str] = []
 
 
-def alone(measure: Callable[[], T]) -> T:
+def in_new_process(measure: Callable[[], T]) -> T:
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(measure)
 
 
-def in_turns(unit: str, contenders: dict[str, Callable[[], float]], scale: float = 1) -> list[float]:
-    rounds = [[alone(measure) * scale for measure in contenders.values()] for _ in range(ROUNDS)]
+def compare(unit: str, contenders: dict[str, Callable[[], float]], scale: float = 1) -> list[float]:
+    rounds = [[in_new_process(measure) * scale for measure in contenders.values()] for _ in range(ROUNDS)]
     columns = list(zip(*rounds, strict=True))
     for name, figures in zip(contenders, columns, strict=True):
         low, middle, high = (
@@ -46,7 +46,7 @@ def target(what: str, value: float, *, least: float = 0, most: float | None = No
 
 
 def ring() -> None:
-    bare, ours, _, awaiting, rows, pykka, autogen, langgraph = in_turns(
+    bare, ours, _, awaiting, rows, pykka, autogen, langgraph = compare(
         "hops/s",
         {
             "bare asyncio.Queue": partial(peers.queue_ring, 5 * HOPS),
@@ -65,7 +65,7 @@ def ring() -> None:
     target("colony / LangGraph", ours / langgraph, least=200)
     target("awaiting once / plain", awaiting / ours, least=0.45)
     target("reading and writing a row / plain", rows / ours, least=0.25)
-    in_turns(
+    compare(
         "hops/s",
         {
             "one in flight: bare asyncio.Queue": partial(peers.queue_ring, HOPS // 6, in_flight=1),
@@ -86,7 +86,7 @@ def durable() -> None:
     else:
         contenders["Restate"] = restate_steps.run
     for what, workflows, length, least in ("serial", 1, 500, 2), ("100 in flight", 100, 20, 20):
-        ours, dbos, *_ = in_turns(
+        ours, dbos, *_ = compare(
             "steps/s",
             {f"{what}: {name}": partial(run, workflows, length) for name, run in contenders.items()},
         )
@@ -94,7 +94,7 @@ def durable() -> None:
 
 
 def fan_out() -> None:
-    in_turns(
+    compare(
         "deliveries/s", {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(peers.pykka, HOPS, True)}
     )
 
@@ -105,13 +105,13 @@ def asks() -> None:
         "an ask of an idle colony": partial(flow.ask_latency, 1000, False),
         "an ask beside the ring at full speed": partial(flow.ask_latency, 300, True),
     }.items():
-        p50, p99 = alone(measure)
+        p50, p99 = in_new_process(measure)
         print(f"  {name:42} p50 {p50 * 1000:.2f} ms, p99 {p99 * 1000:.2f} ms", flush=True)
 
 
 def volume() -> None:
     tenth = HOPS // 2
-    few, many, late = in_turns(
+    few, many, late = compare(
         "hops/s",
         {
             f"{tenth:,} hops after as many": partial(flow.ring, tenth, earlier=tenth),
@@ -122,7 +122,7 @@ def volume() -> None:
     # Rounds of one measurement differ by more than this on a shared machine.
     target("cost of a hop, ten times the hops", few / many, most=1.1)
     target("cost of a hop, ten times the ledger", few / late, most=1.1)
-    small, large = (alone(partial(growth.backlog, count)) / 2**20 for count in (100_000, 1_000_000))
+    small, large = (in_new_process(partial(growth.backlog, count)) / 2**20 for count in (100_000, 1_000_000))
     print(f"  {'peak memory, backlog of 100,000':42} {small:10.1f} MiB")
     target("the same for 1,000,000, as a ratio", large / small, most=1.2)
 
@@ -130,40 +130,44 @@ def volume() -> None:
 def cells() -> None:
     with flow.scratch() as folder:
         for count in 100, 10_100:
-            alone(partial(growth.write_ring, Path(folder, f"{count}.db"), count))
+            in_new_process(partial(growth.write_ring, Path(folder, f"{count}.db"), count))
         (_, few), (seconds, many) = (
-            alone(partial(growth.boot, Path(folder, f"{n}.db"))) for n in (100, 10_100)
+            in_new_process(partial(growth.boot, Path(folder, f"{n}.db"))) for n in (100, 10_100)
         )
     target("KB for an idle cell and its edge", (many - few) / 10_000 / 1000, most=5)
     target("seconds to boot 10,000", seconds, most=2)
     sizes = {f"one mutation among {n:,} cells": partial(growth.mutation, n) for n in (1000, 10_000)}
-    small, large = in_turns("ms", dict(sizes), scale=1000)
+    small, large = compare("ms", dict(sizes), scale=1000)
     target("10,000 / 1,000", large / small, most=3)
-    target("ms for a miss among 99,000 cells", alone(partial(growth.miss, 99_000)) * 1000, most=5)
+    target("ms for a miss among 99,000 cells", in_new_process(partial(growth.miss, 99_000)) * 1000, most=5)
     sizes = {f"a sweep that deletes {n:,} rows": partial(growth.sweep, n) for n in (10_000, 100_000)}
-    small, large = in_turns("µs a row", dict(sizes), scale=1e6)
+    small, large = compare("µs a row", dict(sizes), scale=1e6)
     target("cost of a row, 100,000 / 10,000", large / small, most=2)
 
 
 def keyed() -> None:
-    plain, of_keys = in_turns(
+    plain, of_keys = compare(
         "hops/s", {"a ring of cells": partial(flow.ring, HOPS), "a ring of keys": partial(keys.ring, HOPS)}
     )
     target("a loaded key / an ordinary cell", of_keys / plain, least=0.7)
     with flow.scratch() as folder:
         (_, few), (rate, many) = (
-            alone(partial(keys.fill, Path(folder, f"{n}.db"), n)) for n in (100_000, 1_000_000)
+            in_new_process(partial(keys.fill, Path(folder, f"{n}.db"), n)) for n in (100_000, 1_000_000)
         )
         print(f"  {'new keys, each with state and a timer':42} {rate:10,.0f} a second")
         print(f"  {'peak memory, 100,000 keys':42} {few / 2**20:10.1f} MiB")
         target("the same for 1,000,000, as a ratio", many / few, most=1.2)
-        target("seconds to boot 1,000,000", alone(partial(keys.boot, Path(folder, "1000000.db"))), most=2)
+        target(
+            "seconds to boot 1,000,000",
+            in_new_process(partial(keys.boot, Path(folder, "1000000.db"))),
+            most=2,
+        )
 
 
 def waits() -> None:
-    answered = alone(keys.lookups)
+    answered = in_new_process(keys.lookups)
     target("of 20 half-second lookups, done in 2 s", answered, least=20)
-    cost = alone(partial(keys.waiting, 10_000))
+    cost = in_new_process(partial(keys.waiting, 10_000))
     print(f"  {'10,000 keys begin to wait':42} {cost.seconds_to_begin:10.2f} s")
     print(f"  {'and all get their decision':42} {cost.seconds_to_end:10.2f} s")
     target("KB for a waiting key", cost.bytes / 10_000 / 1000, most=2)
@@ -174,7 +178,7 @@ def start_up() -> None:
     for name, arguments in {"bare Python": ("-c", "pass"), "import colony": ("-c", "import colony")}.items():
         print(f"  {name:42} {growth.start_up(*arguments):10.2f} s")
     target("seconds for colony --help", growth.start_up("-m", "colony.cli", "--help"), most=0.3)
-    for what, seconds in alone(limits.refusals).items():
+    for what, seconds in in_new_process(limits.refusals).items():
         target(f"seconds to refuse: {what}", seconds, most=1)
 
 

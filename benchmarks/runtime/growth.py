@@ -1,4 +1,4 @@
-"""What size costs: many cells, many rows, a long backlog, and starting up."""
+"""How costs grow with size: many cells, many rows, a long backlog, and starting up."""
 
 import gc
 import resource
@@ -136,7 +136,7 @@ def backlog(messages: int) -> int:
             wires = [
                 {"from": "in", "to": "on"},
                 {"from": "on", "to": "c0"},
-            ]  # Too far off to hold the sender back.
+            ]  # Two hops away, so that backpressure does not slow the sender.
             await colony.apply({"diff": {"add_nodes": relays, "add_edges": wires}})
         async with open_colony(path) as colony:
             for _ in range(messages):

@@ -1,4 +1,4 @@
-"""How quickly the door refuses what is past its limits."""
+"""How quickly the door refuses a mutation that exceeds its limits."""
 
 import json
 import time

@@ -1,7 +1,7 @@
 """Workflows of durable steps on colony. Each step is on disk before the next begins.
 
 Every contender runs the same workflow: it starts from 0, and each step adds one to the last step's result.
-Each first runs as many workflows of one step, off the clock, to open its connections and fill its caches.
+Each first runs as many workflows of one step, untimed, to open its connections and fill its caches.
 """
 
 import asyncio
@@ -86,7 +86,7 @@ def _measure(run: Callable[[Colony, int], Awaitable[None]], workflows: int, step
             began = time.perf_counter()
             await run(colony, steps)
             seconds = time.perf_counter() - began
-            # Otherwise the next boot could finish the work off the clock.
+            # Otherwise the next boot could finish the work outside the timing.
             assert (await colony.ledger.totals()).waiting == 0
         async with open_colony(path, cells=[Workflow]) as colony:
             for n in range(workflows):

@@ -1,7 +1,7 @@
-"""Who finds the cause of a flag, where it lies in other lines: code alone, or code with seats beside it.
+"""How often the cause of a flag is found when it is in other lines: by code alone, or by code and seats.
 
-Each scenario's log goes into an archive up to the flag. The seats sit with the watch's default budget, and
-are not asked to explain, which costs every council the same. They sit no exam, so that they always vote, and
+Each scenario's log goes into an archive up to the flag. The seats run with the watch's default budget, and
+are not asked to explain, which costs every council the same. They take no exam, so that they always vote, and
 together they weigh as much as code.
 """
 

@@ -1,4 +1,4 @@
-"""What the watch costs: the speed of `scan` beside drain3's, its memory on a huge log, and an idle watch."""
+"""What the watch costs: the speed of `scan` against drain3's, its memory on a huge log, and an idle watch."""
 
 import argparse
 import random
@@ -33,10 +33,10 @@ for line in open(sys.argv[1], errors="replace"):
 
 def copies(sample: Path) -> Iterator[str]:
     """Yield the sample again and again, with other digits in its numbers. Its kinds of line stay the same."""
-    dice, lines = random.Random(0), sample.read_text(errors="replace").splitlines()
+    rng, lines = random.Random(0), sample.read_text(errors="replace").splitlines()
     parts = [(line[:32], re.split(r"(\d{3,})", line[32:])) for line in lines]
     while True:
-        digits = str.maketrans("0123456789", "".join(dice.sample("0123456789", 10)))
+        digits = str.maketrans("0123456789", "".join(rng.sample("0123456789", 10)))
         yield "".join(
             head + "".join(x.translate(digits) if place % 2 else x for place, x in enumerate(rest)) + "\n"
             for head, rest in parts
@@ -67,13 +67,13 @@ def speed(samples: list[Path], drain: Path | None, log: Path) -> None:
 
 def memory(samples: list[Path], log: Path, size: float) -> None:
     """The samples in turn, with lines of random words among them, so that new templates never stop coming."""
-    dice, sources = random.Random(0), [copies(sample) for sample in samples]
+    rng, sources = random.Random(0), [copies(sample) for sample in samples]
     texts = [next(source) for source in sources for _ in range(20)]
     with log.open("w") as file:
         while file.tell() < size:
-            file.write(dice.choice(texts))
+            file.write(rng.choice(texts))
             file.writelines(
-                f"{' '.join(''.join(dice.choices('abcdefgh', k=6)) for _ in range(5))}\n" for _ in range(20)
+                f"{' '.join(''.join(rng.choices('abcdefgh', k=6)) for _ in range(5))}\n" for _ in range(20)
             )
     seen = []
     with subprocess.Popen([*COLONY, "scan", str(log)], stdout=subprocess.DEVNULL) as child:
@@ -90,11 +90,11 @@ def idle(sample: Path, folder: Path, seconds: float) -> None:
     with subprocess.Popen([*COLONY, "run", "colony.toml"], cwd=folder, stdout=subprocess.DEVNULL) as child:
         try:
             time.sleep(20)
-            family = [watch := psutil.Process(child.pid), *watch.children()]
-            before = sum(sum(each.cpu_times()[:4]) for each in family)
+            processes = [watch := psutil.Process(child.pid), *watch.children()]
+            before = sum(sum(each.cpu_times()[:4]) for each in processes)
             time.sleep(seconds)
-            share = (sum(sum(each.cpu_times()[:4]) for each in family) - before) / seconds
-            sizes = ", ".join(f"{each.name()} {each.memory_info().rss / 1e6:.0f} MB" for each in family)
+            share = (sum(sum(each.cpu_times()[:4]) for each in processes) - before) / seconds
+            sizes = ", ".join(f"{each.name()} {each.memory_info().rss / 1e6:.0f} MB" for each in processes)
         finally:
             child.terminate()
     print(f"Idle for {seconds:g} s: {share:.2%} of a core; {sizes}")

@@ -1,6 +1,6 @@
 """Rules alone and the council, through `replay`, on labelled faults and look-alikes.
 
-A fault is missed if no warning or critical alert tells of it, and hidden if the digest does not either.
+A fault is missed if no warning or critical alert reports it, and hidden if the digest does not either.
 The cases of a file go into one log, each on a host and a day of its own among routine lines.
 """
 

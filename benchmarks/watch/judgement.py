@@ -1,7 +1,7 @@
-"""How well the council tells public fault lines from lines that only sound troubled.
+"""How well the council tells public fault lines from harmless lines that look like errors.
 
-Each line goes to a real council as the flag of a new error, with one round. A line is cut down as the
-sentinel would cut it, and has no program's name, since only the harmless ones would have one.
+Each line goes to a real council as the flag of a new error, with one round. A line is shortened as the
+sentinel would do it, and has no program's name, since only the harmless ones would have one.
 """
 
 import argparse

@@ -7,7 +7,7 @@ from pathlib import Path
 from re import _parser
 from typing import Any
 
-_CLASSES = {
+POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
     "digit": "0-9",
@@ -30,9 +30,9 @@ def harmless_messages(folder: Path) -> list[str]:
     rules = {x for file in folder.glob("ignore.d.*/*") for x in file.read_text().splitlines() if x[:1] == "^"}
     messages = set()
     for rule in sorted(rules):
-        pattern = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES[found[1]], rule)
+        pattern = re.sub(r"\[:(\w+):\]", lambda found: POSIX_CLASSES[found[1]], rule)
         try:
-            line = "".join(_write(_parser.parse(pattern), random.Random(rule)))
+            line = "".join(_generate(_parser.parse(pattern), random.Random(rule)))
         except (re.error, FutureWarning):
             continue
         if re.search(pattern, line):
@@ -40,26 +40,26 @@ def harmless_messages(folder: Path) -> list[str]:
     return sorted(messages)
 
 
-def _write(nodes: Any, chance: random.Random) -> Iterator[str]:
+def _generate(nodes: Any, rng: random.Random) -> Iterator[str]:
     for code, value in nodes:
         match str(code):
             case "LITERAL":
                 yield chr(value)
             case "SUBPATTERN":
-                yield from _write(value[3], chance)
+                yield from _generate(value[3], rng)
             case "BRANCH":
-                yield from _write(chance.choice(value[1]), chance)
+                yield from _generate(rng.choice(value[1]), rng)
             case "IN" | "ANY" | "NOT_LITERAL":
-                yield _run((code, value), 1, 1)
+                yield _fill_class((code, value), 1, 1)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, inner = value
                 if len(inner) == 1 and str(inner[0][0]) in ("IN", "ANY", "NOT_LITERAL"):
-                    yield _run(inner[0], least, most)
+                    yield _fill_class(inner[0], least, most)
                 else:
-                    yield from (text for _ in range(least) for text in _write(inner, chance))
+                    yield from (text for _ in range(least) for text in _generate(inner, rng))
 
 
-def _run(node: Any, least: int, most: int) -> str:
+def _fill_class(node: Any, least: int, most: int) -> str:
     one = _parser.SubPattern(_parser.State(), [node])
     allows = re._compiler.compile(one).match  # type: ignore[attr-defined]
     printable = map(chr, range(33, 127))

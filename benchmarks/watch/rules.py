@@ -16,6 +16,7 @@ from random import Random
 
 from rstr.xeger import Xeger
 
+from benchmarks.watch.logcheck import POSIX_CLASSES
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
 from cells.watch.reading.records import Place, read_records
@@ -25,25 +26,12 @@ from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
 
 HEADER = "Jan  5 10:00:00 host "
 _HEADER_PATTERN = re.compile(r"^\^.*?\[\._\[:alnum:\]-\]\+ ")
-_CLASSES = {
-    "alnum": "a-zA-Z0-9",
-    "alpha": "a-zA-Z",
-    "blank": " ",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": "!-/:-@",
-    "space": " ",
-    "upper": "A-Z",
-    "xdigit": "0-9a-fA-F",
-}
 
 
 def made_up(pattern: str, tries: int) -> Iterator[str]:
     body = _HEADER_PATTERN.sub("", pattern)
-    body = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], ""), body)
-    # Short repeats make fields as long as real ones, which the readers of a line's header insist on.
+    body = re.sub(r"\[:(\w+):\]", lambda found: POSIX_CLASSES.get(found[1], ""), body)
+    # Short repeats make fields as long as real ones, which the parsers of a line's header require.
     body = re.sub(r"(?<!\\)([\].)])([+*])", lambda x: x[1] + ("{1,6}" if x[2] == "+" else "{0,6}"), body)
     maker = Xeger(Random(0))
     for _ in range(tries):

@@ -1,1 +1,1 @@
-"""argus: a control loop that proves a change of params helped, or takes it back."""
+"""argus: a control loop that tunes params. It keeps a change that a trial shows to help, or reverts it."""

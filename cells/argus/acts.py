@@ -1,4 +1,4 @@
-"""The operator's acts on a charter, as the commands and the page's buttons send them."""
+"""Sends an operator's act (load, enable or review) to the charter cell, for the commands and the page."""
 
 from cells.argus.charter.cell import CharterCell, Enable, Load, Review
 from cells.argus.receipts.reading import find_argus
@@ -6,7 +6,7 @@ from colony import ColonyError, Ledger, Remote
 
 
 async def send_act(colony: Remote, ledger: Ledger, at: str | None, act: Load | Enable | Review) -> str:
-    """Return what was done, or raise `ColonyError`. `at` picks one argus of several."""
+    """Return a summary of the result, or raise `ColonyError`. `at` picks one argus of several."""
     path = f"{await find_argus(ledger, at)}/charter"
     match act:
         case Load():

@@ -1,4 +1,4 @@
-"""What the cells of argus say to each other, and what a receipt holds.
+"""The messages between the cells of argus, and the parts of a receipt.
 
 clock -Tick-> charter -Agenda-> meter -Case-> judge -Decision-> mutator -Trial-> probe -Verdict-> mutator
 
@@ -21,7 +21,7 @@ Outcome = Literal[
     "idle", "skipped", "observed", "no_action", "proposed", "refused", "applied", "kept", "reverted"
 ]
 STALLED = "target_failed", "out_of_time"
-"""The endings of a trial that an outage can bring about."""
+"""The reasons for a revert that an outage can also cause."""
 
 
 class Act(Struct, frozen=True):
@@ -100,14 +100,14 @@ class GateResult(Struct, frozen=True):
     old: float | None = None
     new: float | None = None
     limit: float | None = None
-    """What the new value was held against. That of a relative gate comes from `old`."""
+    """The limit that `new` was compared with. For a relative gate it is computed from `old`."""
     low: float | None = None
     high: float | None = None
-    """The interval of `new`. For a relative gate it includes the doubt about `old`."""
+    """The interval of `new`. For a relative gate it includes the uncertainty of `old`."""
     samples: int = 0
-    """Under the new value."""
+    """The number of samples under the new value."""
     needed: int | None = None
-    """About how many would decide it, if the figures stayed as they are."""
+    """About how many samples would decide the condition, if the measured values stayed the same."""
 
 
 class Finding(Struct, frozen=True):
@@ -117,7 +117,7 @@ class Finding(Struct, frozen=True):
 
 
 class Entry(Message):
-    """A receipt, before it has its place in the chain. The end of a trial belongs to no tick."""
+    """A receipt that is not yet in the hash chain. `cycle` is None for the end of a trial."""
 
     outcome: Outcome
     finding: Finding
@@ -137,7 +137,7 @@ class Entry(Message):
     rehearsal: str = ""
     """What the change did on recorded turns, or why it was not tried on them."""
     dead_letters: int = 0
-    """The target's, under the new value."""
+    """The target's dead letters under the new value."""
 
 
 class Agenda(Message):
@@ -148,7 +148,7 @@ class Agenda(Message):
 
 
 class Opened(Message):
-    """A tick is under way, and its `Entry` is owed."""
+    """A tick has started, so the receipts cell expects an `Entry` for it."""
 
     cycle: Cycle
 
@@ -162,10 +162,10 @@ class Baseline(Struct, frozen=True):
 
     reading: Reading
     fault_rate: float
-    """The messages that failed, as a share of those and the turns."""
+    """The messages that failed, as a share of failed messages plus turns."""
     prices: Prices
     attempts: int = 0
-    """What `fault_rate` is a share of."""
+    """The denominator of `fault_rate`."""
     gates: list[Sample] = []
 
 
@@ -176,7 +176,7 @@ class Case(Message):
     goal: Goal
     baseline: Baseline
     params: dict[str, Any]
-    """The present values of the cell's tunable params. A model's is its name."""
+    """The present values of the cell's tunable params. A model is given by its name."""
     revised: float = 0.0
 
 
@@ -192,7 +192,7 @@ class Decision(Message):
 
     @property
     def settings(self) -> dict[str, Value]:
-        """The params that may move by steps or choices. A drafted prompt would swell every receipt."""
+        """The params that may move by steps or choices. It omits drafted prompts, to keep receipts small."""
         found = {}
         for name, value in self.case.params.items():
             rule = self.case.charter.rule(self.change.cell, name)
@@ -235,6 +235,6 @@ def hive_of(path: str) -> str:
 
 
 def only_from(ctx: Context[Any], *names: str) -> None:
-    """Any cell can address any other, so each cell of argus checks that it hears from the right sibling."""
+    """Raise unless the sender is one of these siblings. Any cell can send to any other, so each checks."""
     if ctx.sender not in [posixpath.join(hive_of(ctx.path), name) for name in names]:
         raise ColonyError(f"{ctx.path} takes this message from its {' or '.join(names)} alone")

@@ -1,4 +1,4 @@
-"""The metrics that a charter may name, each worked out from the ledger's aggregates. No I/O."""
+"""The metrics that a charter may name, each computed from the ledger's aggregates. No I/O."""
 
 import math
 from collections.abc import Callable
@@ -43,22 +43,24 @@ class Metric:
     lowest: float = 0.0
     highest: float = math.inf
     below: float | None = None
-    """Of a percentile: the share of the samples that do not exceed it."""
+    """For a percentile, its quantile, such as 0.95."""
     fewest: int = 1
-    """The samples that one value needs to mean what its name says."""
+    """The minimum number of samples for a meaningful value."""
 
 
-def _a_turn(total: float, stats: Stats) -> Sample:
+def _per_turn(total: float, stats: Stats) -> Sample:
     return Sample(total / stats.turns, stats.turns) if stats.turns else Sample()
 
 
 def fault_rate(stats: Stats) -> Sample:
-    """By message, since the attempts at one message fail together."""
+    """Count messages and not attempts, since the retries of one message tend to fail together."""
     return share(stats.failed_messages, stats.turns + stats.failed_messages)
 
 
 def _cost(stats: Stats, prices: Prices) -> Sample:
-    return _a_turn(sum(prices.models.get(name, prices).of(use) for name, use in stats.models.items()), stats)
+    return _per_turn(
+        sum(prices.models.get(name, prices).of(use) for name, use in stats.models.items()), stats
+    )
 
 
 def _latency(value: float | None, stats: Stats) -> Sample:
@@ -82,9 +84,9 @@ METRICS = {
     ),
     "error_rate": Metric(lambda s, _: share(s.failures, s.turns + s.failures), highest=1),
     "dead_letter_rate": Metric(lambda s, _: share(s.dead_letters, s.turns + s.dead_letters), highest=1),
-    "tokens": Metric(lambda s, _: _a_turn(s.prompt_tokens + s.output_tokens, s)),
-    "prompt_tokens": Metric(lambda s, _: _a_turn(s.prompt_tokens, s)),
-    "output_tokens": Metric(lambda s, _: _a_turn(s.output_tokens, s)),
+    "tokens": Metric(lambda s, _: _per_turn(s.prompt_tokens + s.output_tokens, s)),
+    "prompt_tokens": Metric(lambda s, _: _per_turn(s.prompt_tokens, s)),
+    "output_tokens": Metric(lambda s, _: _per_turn(s.output_tokens, s)),
     "cost": Metric(_cost),
 }
 

@@ -1,4 +1,4 @@
-"""Load with known answers, so that a quality gate has something to measure."""
+"""A cell that sends test questions with known answers, so that a quality gate has a score to measure."""
 
 import random
 
@@ -10,7 +10,7 @@ class _Next(Message):
     pass
 
 
-class _Round(State):
+class _QuizState(State):
     asked: int = 0
 
 
@@ -18,11 +18,11 @@ class Quiz(Cell):
     """Asks an llm cell questions, one at a time, and scores each answer as `correct`."""
 
     questions: dict[str, str]
-    """Each prompt, with the text that a correct answer holds."""
+    """Each prompt, with the text that a correct answer contains."""
     pause: str = "10ms"
     """The wait between an answer and the next question."""
     patience: str = "2m"
-    """The wait for an answer, after which it asks the next question all the same."""
+    """The wait for an answer, after which it asks the next question anyway."""
 
     emits = (Prompt,)
 
@@ -33,18 +33,18 @@ class Quiz(Cell):
             raise ValueError("pause must be 1ms or longer, and shorter than patience")
 
     @handler
-    async def start(self, _: Started, ctx: Context[_Round]) -> None:
+    async def start(self, _: Started, ctx: Context[_QuizState]) -> None:
         ctx.schedule(_Next(), after=0, every=seconds(self.patience), key="next")
 
     @handler
-    async def _next(self, _: _Next, ctx: Context[_Round]) -> None:
+    async def _next(self, _: _Next, ctx: Context[_QuizState]) -> None:
         ctx.state.asked += 1
         question = random.Random(ctx.state.asked).choice(list(self.questions))
         ctx.emit(Prompt(question), context={"expected": self.questions[question]})
 
     @handler
     @rehearsable
-    async def mark(self, answer: Answer, ctx: Context[_Round]) -> None:
+    async def mark(self, answer: Answer, ctx: Context[_QuizState]) -> None:
         if expected := ctx.envelope.context.get("expected"):
             ctx.score("correct", str(expected).casefold() in answer.text.casefold())
             ctx.schedule(_Next(), after=seconds(self.pause), every=seconds(self.patience), key="next")

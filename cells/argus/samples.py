@@ -8,15 +8,15 @@ from msgspec import Struct
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
-    """A metric's value over `count` samples. With none there is no value, which is not a zero."""
+    """A metric's value over `count` samples. With no samples the value is None, not zero."""
 
     value: float | None = None
     count: int = 0
     variance: float = 0.0
     scale: tuple[float, float] | None = None
-    """Of a share or a score: the least and the most that one sample is known to take."""
+    """For a share or a score: the known minimum and maximum of one sample."""
     histogram: dict[float, int] = {}
-    """Of a percentile: how many samples were up to each value."""
+    """For a percentile: the number of samples in each bucket, by its upper bound."""
 
 
 def share(part: int, whole: int) -> Sample:
@@ -24,13 +24,13 @@ def share(part: int, whole: int) -> Sample:
 
 
 def pooled(samples: Iterable[Sample]) -> Sample:
-    """The value is the mean of theirs, by count. A percentile of them all comes from the histogram."""
+    """Merge summaries. The value is their mean weighted by count; for a percentile, use the histogram."""
     parts = [sample for sample in samples if sample.value is not None]
     if not (count := sum(x.count for x in parts)):
         return Sample()
     mean = math.fsum((x.value or 0) * (x.count / count) for x in parts)
-    apart = [(x.value or 0) - mean for x in parts]
-    variance = sum((x.variance + d * d) * (x.count / count) for x, d in zip(parts, apart, strict=True))
+    deviations = [(x.value or 0) - mean for x in parts]
+    variance = sum((x.variance + d * d) * (x.count / count) for x, d in zip(parts, deviations, strict=True))
     histogram: Counter[float] = Counter()
     for sample in parts:
         histogram.update(sample.histogram)

@@ -1,4 +1,4 @@
-"""Where each goal stands, read from the ledger with no message sent. The page and the commands show this."""
+"""The status of each goal, for the page and the commands. It reads the ledger and sends no message."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -33,7 +33,7 @@ class GoalState(Struct, frozen=True):
 
 
 class OwedRevert(Struct, frozen=True):
-    """A trial has ended, and its target has not taken the old values back."""
+    """A trial has ended, and its target has not yet accepted the revert."""
 
     goal: str
     changes: list[Change]
@@ -41,17 +41,17 @@ class OwedRevert(Struct, frozen=True):
 
 
 class BadSeeds(ColonyError):
-    """The seeds make no charter, so argus skips every tick."""
+    """The seed rows do not form a valid charter, so argus skips every tick."""
 
 
 async def charter_in_force(ledger: Ledger, argus: str) -> Charter:
     path = f"{argus}/charter"
-    held = await ledger.key(path, "")
-    if held and held.state and (loaded := held.state.get("charter")):
-        return Charter.model_validate(loaded).beside(argus)
+    stored = await ledger.key(path, "")
+    if stored and stored.state and (loaded := stored.state.get("charter")):
+        return Charter.model_validate(loaded).with_absolute_paths(argus)
     seeds = await ledger.scan(path, GOALS), await ledger.scan(path, RULES), await ledger.scan(path, BUDGET)
     try:
-        return seeded_charter(*seeds).beside(argus)
+        return seeded_charter(*seeds).with_absolute_paths(argus)
     except ValueError as error:
         raise BadSeeds(str(error)) from None
 
@@ -74,7 +74,7 @@ async def last_tick(ledger: Ledger, argus: str) -> LastTick:
 
 
 async def owed_revert(ledger: Ledger, argus: str) -> OwedRevert | None:
-    """The mutator knows at once. The meter would only at its next tick, and only with a goal enabled."""
+    """Read the mutator's state. The meter learns of it only at its next tick, and with a goal enabled."""
     mutator = await ledger.key(f"{argus}/mutator", "")
     if not (mutator and mutator.state and (open_ := mutator.state.get("open")) and open_.get("ending")):
         return None
@@ -86,7 +86,7 @@ async def owed_revert(ledger: Ledger, argus: str) -> OwedRevert | None:
 async def goal_states(
     ledger: Ledger, argus: str, charter: Charter, when: Callable[[float], str] = terminal.when
 ) -> list[GoalState]:
-    """`when` writes the times in a state's detail."""
+    """`when` formats the times in a state's detail."""
     last, owed = await last_tick(ledger, argus), await owed_revert(ledger, argus)
     numbers = {x.goal: x.latest for x in await ledger.scan(f"{argus}/receipts", MEMORY) if x.latest}
     drafts, found = await open_drafts(ledger, argus), []

@@ -1,13 +1,13 @@
 """The CMake commands that build libllama, llama-server and the RPC server from the same sources.
 
-A packaged llama-server is built for other instructions and from another commit, so it is no fair peer.
+A packaged llama-server is built for other instructions and from another commit, so it is no fair baseline.
 """
 
 import shutil
 
 from benchmarks.llm.kit.install import Folder, KitError
 
-# pip's options for the library, less whatever needs the network or is not used.
+# pip's options for the library, without whatever needs the network or is not used.
 _OPTIONS = ["-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DGGML_RPC=ON"] + [
     f"-DLLAMA_{option}=OFF"
     for option in ("BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "USE_PREBUILT_UI", "OPENSSL")
@@ -22,6 +22,6 @@ def configure(folder: Folder, options: list[str]) -> list[str]:
 
 
 def compile_all(folder: Folder, jobs: int) -> list[str]:
-    """It goes on from the last finished object file if it was stopped."""
+    """The command resumes from the last finished object file if it was stopped."""
     targets = "llama", "ggml-rpc-server", "llama-server"
     return ["cmake", "--build", str(folder.cmake), "--parallel", str(jobs), "--target", *targets]

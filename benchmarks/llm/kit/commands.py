@@ -31,7 +31,7 @@ def execute(
                 raise OutOfTime from None
             note = f"\nIt was stopped after {seconds:.0f} seconds.\n"
         finally:
-            # Ask first: ninja's compilers are in groups of their own, and it has to end them.
+            # SIGTERM first: ninja's compilers have their own process groups, and ninja has to end them.
             with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                 os.killpg(child.pid, signal.SIGTERM)
                 child.wait(_SECONDS_TO_TIDY_UP)

@@ -1,4 +1,4 @@
-"""The card at hand, and the CMake options that build llama.cpp for it.
+"""Finds this machine's GPU, and the CMake options that build llama.cpp for it.
 
 llama.cpp needs more than nvcc: cuBLAS, NVML's header and the driver's library. A toolkit made of wheels
 may lack them, so they are then taken from PyTorch's cuBLAS wheel, from the kit and from the driver.

@@ -79,7 +79,7 @@ def claim(folder: Folder) -> None:
 
 
 def unpack(kit: Path, folder: Folder) -> None:
-    """Unpack what has changed. Another colony drops the results, and another llama.cpp the build too."""
+    """Unpack what has changed. A new colony deletes the results, and a new llama.cpp the build too."""
     with zipfile.ZipFile(kit) as archive:
         target, here = archive.read("target").decode(), f"Python {PYTHON} on {platform.machine()}"
         if target != here:

@@ -1,4 +1,4 @@
-"""The outcome of each step, kept on disk so that a run can go on later, and the report of them all."""
+"""The outcome of each step, kept on disk so that a run can resume later, and the report of them all."""
 
 import json
 import re
@@ -17,7 +17,7 @@ class Result(NamedTuple):
 
 
 def judge(status: int, seconds: float, output: str) -> Result:
-    """Read a run of the benchmarks. One that never reached its last line has failed, whatever it printed."""
+    """Parse a benchmark's output. A run that never printed its summary line has failed."""
     counts = re.search(r"^(\d+) of (\d+) targets met$", output, re.MULTILINE)
     if not counts or status != (counts[1] != counts[2]):
         return Result("FAILED", seconds, output)

@@ -25,7 +25,7 @@ STEP_SECONDS = 480
 """A measurement that takes longer has failed."""
 STEPS_REMAIN = os.EX_TEMPFAIL
 
-_SECONDS_WORTH_A_START = 90
+_MIN_SECONDS_TO_START = 90
 
 
 class Run:
@@ -45,7 +45,7 @@ class Run:
         print(f"llama.cpp is built, after {time.monotonic() - began:.0f} s of this run")
 
     def measure(self, step: Step) -> Result:
-        if self._deadline - time.monotonic() < _SECONDS_WORTH_A_START:
+        if self._deadline - time.monotonic() < _MIN_SECONDS_TO_START:
             raise OutOfTime
         began, log = time.monotonic(), self._folder.root / "step.log"
         python, kit = [str(self._folder.python), "-P", "-m"], str(self._folder.root)
@@ -71,8 +71,8 @@ class Run:
 
     def _environment(self, step: Step) -> dict[str, str]:
         """Nothing that the user has set for colony, llama.cpp or Python may change what is measured."""
-        theirs = "COLONY_", "LLAMA_", "GGML_", "PYTHON"
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
+        prefixes = "COLONY_", "LLAMA_", "GGML_", "PYTHON"
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
         if self._card:
             environment["CUDA_VISIBLE_DEVICES"] = self._card.uuid
         if not self._card or self._card.mebibytes > step.budget + 2 * GIB:

@@ -12,7 +12,7 @@ class Step(NamedTuple):
     shape: str = ""
     """The model that is written for it, unless it makes its own."""
     budget: int = RTX_4090
-    """A larger card is held to this many MiB."""
+    """A larger card is limited to this many MiB."""
     options: tuple[str, ...] = ()
 
     @property

@@ -37,7 +37,7 @@ def write_quantized(
     """Write a model that answers in made-up words, and never ends a greedy reply by itself.
 
     `kind` gives all its matrices one type: F32, Q8_0, Q4_0 or MXFP4. Once the file takes `most_bytes` of
-    disk, the experts that remain are holes. They are routed to, read and multiplied, and give zeros.
+    disk, the remaining experts are sparse holes. They are routed to, read and multiplied, and give zeros.
     """
     tokens, first_word = word_vocabulary(shape.vocabulary, template)
     listed = [t if t.kind is Kind.F32 or kind is None else t._replace(kind=kind) for t in tensors(shape)]

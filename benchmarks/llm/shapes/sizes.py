@@ -29,7 +29,7 @@ class Shape:
     tied: bool = True
     """Whether the token embeddings are also the output matrix. In gpt-oss they never are."""
     full_every: int = 2
-    """Of so many layers one has full attention. The rest slide, or in a hybrid are recurrent."""
+    """One layer in this many has full attention. The rest use a sliding window, or in a hybrid recurrence."""
     window: int = 16
     state: int = 32
     state_heads: int = 2

@@ -1,1 +1,1 @@
-"""What the operator wants improved, and within which limits."""
+"""The charter: the operator's goals, rules and budget for argus."""

@@ -1,4 +1,4 @@
-"""What a colony says about a charter that is valid in itself."""
+"""Warnings about a valid charter, from comparing it with a colony's cells and recorded traffic."""
 
 from collections.abc import AsyncIterator
 
@@ -19,26 +19,26 @@ async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIte
     graph = await ledger.graph()
     cells = [node.path for node in graph.nodes if node.type != "hive" and hive_of(node.path) != argus]
     wired = {edge.target for edge in graph.edges if edge.source == argus} & set(cells)
-    for goal in charter.beside(argus).goals:
+    for goal in charter.with_absolute_paths(argus).goals:
         for path in goal.cells_named:
             if path not in cells:
                 yield f"{goal.id}: there is no cell at {path} outside argus; {hint(path, cells[:20])}"
         subjects = (
             [goal.cell] if goal.cell else sorted(wired) if wired and goal.direction != "observe" else cells
         )
-        if goal.cell in (None, *cells) and (why := await _why_starved(goal, subjects, ledger)):
+        if goal.cell in (None, *cells) and (why := await _why_too_little_traffic(goal, subjects, ledger)):
             yield f"{goal.id}: {why}"
         if goal.direction != "observe" and (goal.cell or wired) and set(goal.cells_named) <= set(cells):
-            async for why in _about_scores(goal, subjects[:MAX_CELLS_READ], ledger):
+            async for why in _score_warnings(goal, subjects[:MAX_CELLS_READ], ledger):
                 yield f"{goal.id}: {why}"
     if any(node.path == f"{argus}/meter" for node in graph.nodes):
         for last in await ledger.scan(f"{argus}/meter", LAST_TICK):
-            for why in stray_rules(charter.beside(argus), last.tunables):
+            for why in stray_rules(charter.with_absolute_paths(argus), last.tunables):
                 yield why
 
 
-async def _about_scores(goal: Goal, subjects: list[str], ledger: Ledger) -> AsyncIterator[str]:
-    """Hold the scores that a goal names against all that are on record."""
+async def _score_warnings(goal: Goal, subjects: list[str], ledger: Ledger) -> AsyncIterator[str]:
+    """Check the scores that a goal names against those in the ledger."""
     named = [(None, goal.metric_name, goal.metric_cell), *((x, x.metric, x.cell) for x in goal.gates)]
     for gate, metric, cell in (each for each in named if each[1].startswith(SCORE)):
         stats = [await ledger.stats(path) for path in ([cell] if cell else subjects)]
@@ -51,7 +51,7 @@ async def _about_scores(goal: Goal, subjects: list[str], ledger: Ledger) -> Asyn
             yield finding.detail
 
 
-async def _why_starved(goal: Goal, cells: list[str], ledger: Ledger) -> str | None:
+async def _why_too_little_traffic(goal: Goal, cells: list[str], ledger: Ledger) -> str | None:
     needed, peak = samples_needed(goal), 0
     for cell in cells[:MAX_CELLS_READ]:
         if (peak := max(peak, await ledger.peak_turns(cell, goal.window))) >= needed:

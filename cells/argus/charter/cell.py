@@ -1,4 +1,4 @@
-"""The charter cell: it holds the charter, takes the operator's acts, and opens each tick."""
+"""The charter cell: it stores the charter and drafts, applies the operator's acts, and starts each tick."""
 
 from typing import Any, Literal
 
@@ -68,7 +68,7 @@ class Drafted(Message):
 
 
 class CloseDraft(Message):
-    """A draft has had its trial, or the text that it was to replace is gone."""
+    """Close a draft, because its trial has ended or the text that it would replace has changed."""
 
     draft: str
     state: Literal["tried", "outdated"]
@@ -85,9 +85,9 @@ class Done(Message):
     refused: bool = False
 
 
-class _Held(State):
+class _CharterState(State):
     charter: Charter | None = None
-    """None until the operator's first act, and the seeds stand until then."""
+    """None until the operator's first act. Until then, the charter comes from the seed rows."""
     ticks: int = 0
     acts: int = 0
     acts_receipted: int = 0
@@ -104,48 +104,48 @@ class CharterCell(Cell):
         return [GOALS, RULES, BUDGET]
 
     @handler
-    async def tick(self, _: Tick, ctx: Context[_Held]) -> None:
-        held = ctx.state
-        acts = await ctx.table(ACTS).scan(after=held.acts_receipted, limit=ACTS_A_RECEIPT)
-        held.ticks += 1
-        held.acts_receipted += len(acts)
-        cycle = Cycle(held.ticks, acts)
+    async def tick(self, _: Tick, ctx: Context[_CharterState]) -> None:
+        state = ctx.state
+        acts = await ctx.table(ACTS).scan(after=state.acts_receipted, limit=ACTS_A_RECEIPT)
+        state.ticks += 1
+        state.acts_receipted += len(acts)
+        cycle = Cycle(state.ticks, acts)
         try:
-            charter = await _in_force(ctx)
+            charter = await _current_charter(ctx)
         except ValueError as error:
             ctx.emit(Entry("skipped", Finding("bad_charter", str(error)), cycle))
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter.beside(hive_of(ctx.path)), held.revised))
+            ctx.emit(Agenda(cycle, charter.with_absolute_paths(hive_of(ctx.path)), state.revised))
         else:
             ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal was enabled at this tick"), cycle))
 
     @handler
-    async def show(self, _: Show, ctx: Context[_Held]) -> Charter:
-        return (await _in_force(ctx)).beside(hive_of(ctx.path))
+    async def show(self, _: Show, ctx: Context[_CharterState]) -> Charter:
+        return (await _current_charter(ctx)).with_absolute_paths(hive_of(ctx.path))
 
     @handler
-    async def load(self, load: Load, ctx: Context[_Held]) -> Done:
+    async def load(self, load: Load, ctx: Context[_CharterState]) -> Done:
         goals = load.charter.goals
-        on = [goal.id for goal in goals if goal.enabled]
-        named = ", ".join(on[:8]) + (f" and {len(on) - 8} more" if on[8:] else "")
+        enabled_ids = [goal.id for goal in goals if goal.enabled]
+        named = ", ".join(enabled_ids[:8]) + (f" and {len(enabled_ids) - 8} more" if enabled_ids[8:] else "")
         did = f"loaded {load.source[-MAX_NAME:] or 'a charter'}: {counted(len(goals), 'goal')}, "
         before, revised = ctx.state.charter, ctx.state.revised
         ctx.state.charter = load.charter
         ctx.state.revised = {
             goal.id: revised.get(goal.id, 0.0)
-            if before and before.terms(goal.id) == load.charter.terms(goal.id)
+            if before and before.trial_criteria(goal.id) == load.charter.trial_criteria(goal.id)
             else ctx.now()
             for goal in goals
         }
-        return _act(ctx, load.by, did + f"{named or 'none'} enabled")
+        return _record_act(ctx, load.by, did + f"{named or 'none'} enabled")
 
     @handler
-    async def enable(self, enable: Enable, ctx: Context[_Held]) -> Done:
+    async def enable(self, enable: Enable, ctx: Context[_CharterState]) -> Done:
         state = "enabled" if enable.enabled else "disabled"
         try:
-            charter = await _in_force(ctx)
+            charter = await _current_charter(ctx)
         except ValueError as error:
             return Done(str(error), refused=True)
         if (goal := charter.goal(enable.goal)) is None:
@@ -153,13 +153,13 @@ class CharterCell(Cell):
             return Done(f"there is no goal {enable.goal!r:.80}; {hint(enable.goal, known)}", refused=True)
         if goal.enabled == enable.enabled:
             return Done(f"{goal.id} is {state} already")
-        turned = goal.model_copy(update={"enabled": enable.enabled})
-        goals = [turned if x is goal else x for x in charter.goals]
+        updated = goal.model_copy(update={"enabled": enable.enabled})
+        goals = [updated if x is goal else x for x in charter.goals]
         ctx.state.charter = charter.model_copy(update={"goals": goals})
-        return _act(ctx, enable.by, f"{state} {goal.id}")
+        return _record_act(ctx, enable.by, f"{state} {goal.id}")
 
     @handler
-    async def review(self, review: Review, ctx: Context[_Held]) -> Done:
+    async def review(self, review: Review, ctx: Context[_CharterState]) -> Done:
         drafts, state = ctx.table(DRAFTS), "approved" if review.approved else "denied"
         if (draft := await drafts.get(review.draft[:MAX_NAME])) is None:
             known = [each.id for each in await drafts.scan() if each.state == "waiting"]
@@ -168,19 +168,19 @@ class CharterCell(Cell):
             return Done(f"the draft {draft.id} is {state} already")
         if draft.state in ("tried", "outdated"):
             why = (
-                "has had its trial; to undo a kept text, edit the param"
+                "has already been tried; to undo a kept text, edit the param"
                 if draft.state == "tried"
                 else "is for a text or a rule that has changed since"
             )
             return Done(f"the draft {draft.id} {why}", refused=True)
         drafts.put(replace(draft, state="approved" if review.approved else "denied"))
         what = f"the draft {draft.id} for {draft.change.param} of {draft.change.cell}"
-        return _act(
+        return _record_act(
             ctx, review.by, f"{state} {what}" + f", which was {draft.state}" * (draft.state != "waiting")
         )
 
     @handler
-    async def drafted(self, drafted: Drafted, ctx: Context[_Held]) -> None:
+    async def drafted(self, drafted: Drafted, ctx: Context[_CharterState]) -> None:
         only_from(ctx, "mutator")
         drafts = ctx.table(DRAFTS)
         known = sorted(await drafts.scan(), key=lambda x: (x.is_open, x.at))
@@ -189,18 +189,18 @@ class CharterCell(Cell):
         drafts.put(replace(drafted.draft, state="waiting"))
 
     @handler
-    async def close_draft(self, close: CloseDraft, ctx: Context[_Held]) -> None:
+    async def close_draft(self, close: CloseDraft, ctx: Context[_CharterState]) -> None:
         only_from(ctx, "judge", "mutator")
         if draft := await ctx.table(DRAFTS).get(close.draft):
             ctx.table(DRAFTS).put(replace(draft, state=close.state))
 
     @handler
-    async def show_drafts(self, show: ShowDrafts, ctx: Context[_Held]) -> list[Draft]:
+    async def show_drafts(self, show: ShowDrafts, ctx: Context[_CharterState]) -> list[Draft]:
         only_from(ctx, "judge", "mutator", "probe")
         return [draft for draft in await ctx.table(DRAFTS).scan() if draft.change.cell == show.cell]
 
 
-async def _in_force(ctx: Context[_Held]) -> Charter:
+async def _current_charter(ctx: Context[_CharterState]) -> Charter:
     if ctx.state.charter is not None:
         return ctx.state.charter
     goals, rules = await ctx.table(GOALS).scan(), await ctx.table(RULES).scan()
@@ -216,8 +216,8 @@ def seeded_charter(goals: list[Goal], rules: list[Rule], budgets: list[Budget]) 
         raise ValueError(f"the seeds do not fit together: {error.errors()[0]['msg']}; load another") from None
 
 
-def _act(ctx: Context[_Held], by: str, did: str) -> Done:
-    """Put what the turn has changed on record. If the sender is no operator it raises, which undoes that."""
+def _record_act(ctx: Context[_CharterState], by: str, did: str) -> Done:
+    """Record the operator's act. If a cell sent the message, raise, which rolls back the turn's changes."""
     if ctx.sender is not None:
         raise ColonyError(f"only the operator may change the charter, and {ctx.sender} is a cell")
     ctx.state.acts += 1

@@ -1,4 +1,4 @@
-"""Reading a charter from TOML or JSON Lines, and naming the place and the fix of every fault."""
+"""Parses a charter from TOML or JSON Lines. Each error gives its line and how to fix it."""
 
 import json
 import re
@@ -19,12 +19,12 @@ MAX_BYTES = 1 << 20
 Place = tuple[int | str, ...]
 LineOf = Callable[[Place], int | None]
 
-_PARTS: dict[int | str, type[BaseModel]] = {"goals": Goal, "rules": Rule, "budget": Budget}
+_MODEL_BY_SECTION: dict[int | str, type[BaseModel]] = {"goals": Goal, "rules": Rule, "budget": Budget}
 _EXAMPLE = '{"id": "cheaper", "metric": "cost", "direction": "lower"}'
 
 
 class BadCharter(ColonyError):
-    """Its message is the first fault."""
+    """The charter file is invalid. The message has the first error, and `faults` has all of them."""
 
     def __init__(self, *faults: str) -> None:
         super().__init__(faults[0] + (f" (and {len(faults) - 1:,} more)" if faults[1:] else ""))
@@ -58,9 +58,9 @@ def read_charter(path: Path) -> Charter:
     try:
         return Charter.model_validate(document)
     except ValidationError as error:
-        # A misspelt key is also a missing one, and its own fault has the fix.
+        # A misspelt key is reported as both unknown and missing. List "unknown" first: it suggests the fix.
         errors = sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        raise BadCharter(*dict.fromkeys(_fault(path, line_of, each) for each in errors)) from None
+        raise BadCharter(*dict.fromkeys(_format_error(path, line_of, each) for each in errors)) from None
 
 
 def _from_toml(path: Path, lines: list[str]) -> tuple[dict[str, Any], LineOf]:
@@ -101,7 +101,7 @@ def _from_json_lines(path: Path, lines: list[str]) -> tuple[dict[str, Any], Line
         if not (line := line.strip().lstrip("\ufeff")):
             continue
         try:
-            row = json.loads(line, object_pairs_hook=_each_key_once)
+            row = json.loads(line, object_pairs_hook=_reject_duplicate_keys)
         except (ValueError, RecursionError) as error:
             what = str(error)
             if isinstance(error, json.JSONDecodeError):
@@ -123,29 +123,29 @@ def _from_json_lines(path: Path, lines: list[str]) -> tuple[dict[str, Any], Line
     return document, lambda place: numbers.get(place[:2]) or numbers.get(place[:1])
 
 
-def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f"the key {key!r:.80} is there twice")
+            raise ValueError(f"the key {key!r:.80} appears twice")
         found[key] = value
     return found
 
 
-def _fault(path: Path, line_of: LineOf, error: ErrorDetails) -> str:
+def _format_error(path: Path, line_of: LineOf, error: ErrorDetails) -> str:
     place = error["loc"][:4]
     if error["type"] == "clash":
         place = error["ctx"]["place"]
     line = line_of(place)
     named = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in place)[1:]
-    return f"{path}{f':{line}' if line else ''}: {f'{named}: ' if named else ''}{_cause(error)}"
+    return f"{path}{f':{line}' if line else ''}: {f'{named}: ' if named else ''}{_explain(error)}"
 
 
-def _cause(error: ErrorDetails) -> str:
+def _explain(error: ErrorDetails) -> str:
     place, given = error["loc"], literal(error["input"])
     match error["type"]:
         case "extra_forbidden":
-            owner = _PARTS[place[0]] if place[1:] else Charter
+            owner = _MODEL_BY_SECTION[place[0]] if place[1:] else Charter
             return f"unknown key; {hint(str(place[-1]), owner.model_fields)}"
         case "missing" if place == ("goals",):
             return "there is no goal; add one under a line [[goals]], or as a JSON object on a line"
@@ -154,9 +154,9 @@ def _cause(error: ErrorDetails) -> str:
         case "list_type" if len(place) == 1:
             return f"this must be a list; begin each one with [[{place[0]}]], in double brackets"
         case "model_type":
-            return f"{given} is no table of keys and values"
+            return f"{given} is not a table of keys and values"
         case "bool_parsing" | "bool_type" if place[-1] == "enabled":
-            return f"{given} is neither on nor off; write true, false, 1 or 0"
+            return f"{given} is not a boolean; write true, false, 1 or 0"
         case "value_error" | "clash":
             return error["msg"].removeprefix("Value error, ")
-    return f"{given} will not do: {error['msg'].replace('Input should', 'it must')}"
+    return f"{given} is not valid: {error['msg'].replace('Input should', 'it must')}"

@@ -23,11 +23,11 @@ _GATE = re.compile(
 
 
 class Gate(Struct, frozen=True):
-    """The metric under the new value is held against `factor` times that under the old, plus `offset`."""
+    """One condition of a quality gate. Its limit is `factor` times the old value's metric, plus `offset`."""
 
     metric: str
     cell: str | None
-    """Whose metric it is. None is the cell on trial."""
+    """The cell that is measured. None means the cell on trial."""
     sign: str
     offset: float
     factor: float = 0.0
@@ -56,7 +56,7 @@ def parse_gates(text: str) -> list[Gate]:
     if len(gates) > MAX_GATES:
         raise ValueError(f"a gate may have at most {MAX_GATES} conditions")
     for one, other in combinations(gates, 2):
-        edges = _about(one.limit(1)) + _about(other.limit(1))
+        edges = _with_adjacent_floats(one.limit(1)) + _with_adjacent_floats(other.limit(1))
         alike = one.factor == other.factor or (
             one.factor and other.factor and one.offset == other.offset == 0
         )
@@ -71,11 +71,11 @@ def resolve(path: str, scope: str) -> str:
 
 
 def resolve_paths(text: str, scope: str) -> str:
-    """Return a `metric` or a `quality_gate` with its cells' paths in full."""
+    """Return a `metric` or a `quality_gate` with absolute cell paths."""
     return re.sub(r"(\sof\s+)([^\s<>=]+)", lambda found: found[1] + resolve(found[2], scope), text)
 
 
-def _about(limit: float) -> list[float]:
+def _with_adjacent_floats(limit: float) -> list[float]:
     return [math.nextafter(limit, -math.inf), limit, math.nextafter(limit, math.inf)]
 
 
@@ -86,7 +86,7 @@ def _number(text: str) -> float:
 def _parse(text: str) -> Gate:
     if not (found := _GATE.fullmatch(text)):
         raise ValueError(
-            f"{text!r:.80} is no condition; write a metric, a comparison and a limit, "
+            f"{text!r:.80} is not a condition; write a metric, a comparison and a limit, "
             "as in 'error_rate <= 1%' or 'score.correct of /grader >= 0.98 * baseline'"
         )
     metric, offset = metric_named(found["metric"]), found["limit"] or found["offset"] or "0"
@@ -94,7 +94,7 @@ def _parse(text: str) -> Gate:
     gate = Gate(found["metric"], found["cell"], found["sign"], _number(offset), factor)
     if found["offset"] and offset.endswith("%") and metric.highest != 1 and not gate.metric.startswith(SCORE):
         raise ValueError(
-            f"{gate.metric} is no share, so a percentage cannot be added to it; "
+            f"{gate.metric} is not a share, so a percentage cannot be added to it; "
             f"write '{factor + gate.offset:g} * baseline', or add a plain number"
         )
     baselines = metric.lowest, metric.highest

@@ -1,4 +1,4 @@
-"""Recognising a charter of the meclaw project, whose every line would be a fault here. No I/O."""
+"""Detects a charter in the meclaw project's format, to give one error and not one for each line. No I/O."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ HOW_TO_PORT = (
 
 
 def sign_of_meclaw(document: Mapping[str, Any]) -> tuple[tuple[str, int], str] | None:
-    """Return the place of the first goal or rule that is in meclaw's format, and what shows that."""
+    """Return the place of the first goal or rule in meclaw's format, and how it was recognised."""
     for part in "goals", "rules":
         rows = document.get(part)
         for index, row in enumerate(rows if isinstance(rows, list) else ()):

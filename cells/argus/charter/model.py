@@ -1,4 +1,4 @@
-"""What a charter may say. No I/O."""
+"""The schema of a charter (goals, rules and budget), and its validation. No I/O."""
 
 import re
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -34,15 +34,17 @@ def _no_boolean(value: Any) -> Any:
     return value
 
 
-def _a_path(path: str) -> str:
+def _check_path(path: str) -> str:
     if not path.strip("/") or not path.isprintable():
-        raise ValueError(f"{path!r:.80} is no cell's path; write one such as 'worker', or leave the key out")
+        raise ValueError(
+            f"{path!r:.80} is not a cell's path; write one such as 'worker', or leave the key out"
+        )
     return path
 
 
-def _split(metric: str) -> tuple[str, str | None]:
+def _split_metric(metric: str) -> tuple[str, str | None]:
     found = re.fullmatch(r"(\S+)\s+of\s+([^\s<>=]+)", metric)
-    return (found[1], _a_path(found[2])) if found else (metric, None)
+    return (found[1], _check_path(found[2])) if found else (metric, None)
 
 
 def _clash(place: tuple[int | str, ...], why: str) -> PydanticCustomError:
@@ -51,10 +53,10 @@ def _clash(place: tuple[int | str, ...], why: str) -> PydanticCustomError:
 
 Number = Annotated[float, BeforeValidator(_no_boolean)]
 Count = Annotated[int, BeforeValidator(_no_boolean)]
-CellPath = Annotated[str, Field(max_length=1024), AfterValidator(_a_path)]
+CellPath = Annotated[str, Field(max_length=1024), AfterValidator(_check_path)]
 
 
-class _Part(BaseModel):
+class _CharterModel(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -64,7 +66,7 @@ class _Part(BaseModel):
     )
 
 
-class Goal(_Part):
+class Goal(_CharterModel):
     """One number to improve or to watch."""
 
     id: str = Field(min_length=1, max_length=64)
@@ -76,7 +78,7 @@ class Goal(_Part):
     cell: CellPath | None = None
     """The cell to measure. Without it: every cell that argus has an edge to, or for observe every cell."""
     window_minutes: Number = Field(default=60, ge=0.01, le=MAX_WINDOW_MINUTES)
-    """How far back a reading looks, and the least that a trial lasts."""
+    """The period that a reading covers, and the minimum length of a trial."""
     min_samples: Count = Field(default=30, ge=1, le=10**9)
     """The fewest samples that a window, and a trial, must hold."""
     min_delta_pct: Number = Field(default=5, ge=0, le=10**6)
@@ -92,21 +94,21 @@ class Goal(_Part):
 
     @field_validator("id")
     @classmethod
-    def _printable(cls, name: str) -> str:
+    def _check_printable(cls, name: str) -> str:
         if not name.isprintable():
             raise ValueError(f"{name!r} has a control character; remove it")
         return name
 
     @field_validator("metric")
     @classmethod
-    def _known(cls, metric: str) -> str:
-        metric_named(_split(metric)[0])
+    def _check_metric(cls, metric: str) -> str:
+        metric_named(_split_metric(metric)[0])
         return metric
 
     @field_validator("min_delta_pct")
     @classmethod
-    def _reachable(cls, percent: float, info: ValidationInfo) -> float:
-        name = _split(info.data.get("metric", ""))[0]
+    def _check_reachable(cls, percent: float, info: ValidationInfo) -> float:
+        name = _split_metric(info.data.get("metric", ""))[0]
         if percent > 100 and info.data.get("direction") == "lower" and name in METRICS:
             raise ValueError(f"{name} can never fall by {percent:g}%; ask for 100 or less")
         return percent
@@ -118,7 +120,7 @@ class Goal(_Part):
 
     @field_validator("quality_gate")
     @classmethod
-    def _parses(cls, text: str) -> str:
+    def _check_gate(cls, text: str) -> str:
         parse_gates(text)
         return text
 
@@ -128,12 +130,12 @@ class Goal(_Part):
 
     @property
     def metric_name(self) -> str:
-        return _split(self.metric)[0]
+        return _split_metric(self.metric)[0]
 
     @property
     def metric_cell(self) -> str | None:
-        """Whose metric it is. None is the cell that is tuned."""
-        return _split(self.metric)[1]
+        """The cell that is measured. None means the cell that is tuned."""
+        return _split_metric(self.metric)[1]
 
     @property
     def cells_named(self) -> list[str]:
@@ -148,8 +150,8 @@ class Goal(_Part):
         return self.window_minutes * 60
 
 
-class Rule(_Part):
-    """A param that may move, and how far."""
+class Rule(_CharterModel):
+    """A param that argus may change, and its limits."""
 
     param: str = Field(min_length=1, max_length=128)
     """The name of a tunable param."""
@@ -164,16 +166,16 @@ class Rule(_Part):
     max_step_pct: Number | None = Field(default=None, gt=0, le=10**6)
     """The largest step, in percent of the present value. It is 50 if neither step is given."""
     choices: list[Value] = Field(default=[], max_length=16)
-    """The only values allowed, in place of bounds and steps. A param that is no number needs them."""
+    """The only values allowed, in place of bounds and steps. Required for a non-numeric param."""
     draft: bool = False
     """Whether the judge may write a new text for the param, from turns that scored badly."""
     needs_approval: bool = True
-    """Whether a draft waits for `colony charter approve` before it meets live traffic."""
+    """Whether a draft waits for `colony charter approve` before it is tried on live traffic."""
     max_length: Count = Field(default=2000, ge=20, le=MAX_DRAFT_LENGTH)
     """The most characters that a draft may have."""
 
     @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
+    def _check_limits(self) -> Self:
         if self.min is not None and self.max is not None and self.min >= self.max:
             raise ValueError(f"{self.param} can never move: min must be below max")
         is_bounded = {self.min, self.max, self.max_step, self.max_step_pct} != {None}
@@ -188,13 +190,13 @@ class Rule(_Part):
         return self
 
 
-class Budget(_Part):
+class Budget(_CharterModel):
     """The most that one cycle may spend."""
 
     judge_tokens: Count = Field(default=200, ge=64, le=4096)
     """The tokens that the judge may write."""
     judge_seconds: Number = Field(default=300, ge=1, le=1500)
-    """The time that the judge may take, with loading its model."""
+    """The time that the judge may take, including loading its model."""
     trial_minutes: Number | None = Field(default=None, gt=0, le=WINDOWS_A_TRIAL * MAX_WINDOW_MINUTES)
     """When an undecided trial is reverted. It is four windows if not given."""
     rehearsal_turns: Count = Field(default=32, ge=0, le=1000)
@@ -208,16 +210,16 @@ class Budget(_Part):
 PartT = TypeVar("PartT", Goal, Rule)
 
 
-class Charter(_Part):
+class Charter(_CharterModel):
     """What argus may pursue, and within which limits."""
 
     goals: list[Goal] = Field(max_length=MAX_GOALS)
     rules: list[Rule] = Field(default=[], max_length=MAX_RULES)
-    """With none, any tunable number may move. With any, only the params that they name."""
+    """With no rules, argus may change any tunable number. Otherwise, only the params that they name."""
     budget: Budget = Budget()
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         names, params = [goal.id for goal in self.goals], [(rule.param, rule.cell) for rule in self.rules]
         for index, goal in enumerate(self.goals):
             if goal.id in names[:index]:
@@ -237,20 +239,20 @@ class Charter(_Part):
                 raise _clash(("rules", index, "draft"), why)
         return self
 
-    def beside(self, argus: str) -> Self:
-        """Return the charter with its paths in full. One with no leading `/` is a neighbour of argus."""
+    def with_absolute_paths(self, argus: str) -> Self:
+        """Return the charter with absolute paths. A relative path starts at the hive that contains argus."""
         scope = resolve("..", argus)
 
-        def placed(part: PartT, **more: str) -> PartT:
+        def resolved(part: PartT, **more: str) -> PartT:
             return part.model_copy(update={"cell": part.cell and resolve(part.cell, scope), **more})
 
         goals = [
-            placed(
+            resolved(
                 x, metric=resolve_paths(x.metric, scope), quality_gate=resolve_paths(x.quality_gate, scope)
             )
             for x in self.goals
         ]
-        return self.model_copy(update={"goals": goals, "rules": [placed(rule) for rule in self.rules]})
+        return self.model_copy(update={"goals": goals, "rules": [resolved(rule) for rule in self.rules]})
 
     def goal(self, name: str) -> Goal | None:
         return next((goal for goal in self.goals if goal.id == name), None)
@@ -258,8 +260,8 @@ class Charter(_Part):
     def trial_seconds(self, goal: Goal) -> float:
         return 60 * (self.budget.trial_minutes or WINDOWS_A_TRIAL * goal.window_minutes)
 
-    def terms(self, name: str) -> object:
-        """Return all that a goal's trials are judged by, to compare with another charter's."""
+    def trial_criteria(self, name: str) -> object:
+        """Return the settings that decide a goal's trials, to detect whether a new charter changes them."""
         goal = self.goal(name)
         rehearsal = self.budget.rehearsal_turns
         return goal and (goal.model_dump(exclude={"enabled", "note"}), self.trial_seconds(goal), rehearsal)

@@ -67,14 +67,14 @@ def schema() -> None:
 @charter.command()
 def check(
     file: File,
-    db: Annotated[Path | None, typer.Option(help="Also hold it against this colony's traffic.")] = None,
+    db: Annotated[Path | None, typer.Option(help="Also check it against this colony's traffic.")] = None,
     at: At = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a charter, and name the place and the fix of each fault."""
-    read = _read(file)
-    warnings = anyio.run(_warnings, read, db, at) if db else []
-    _list_goals(read, as_json, warnings=warnings)
+    """Check a charter. Each error gives its line and how to fix it."""
+    parsed = _read(file)
+    warnings = anyio.run(_warnings, parsed, db, at) if db else []
+    _list_goals(parsed, as_json, warnings=warnings)
     _warn(file, warnings)
 
 
@@ -83,21 +83,21 @@ def load(file: File, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False
     """Replace the charter in force with this file's."""
     from cells.argus.charter.cell import Load
 
-    read = _read(file)
-    _act(db, at, as_json, Load(read, printable(file.name), _operator()))
-    _warn(file, anyio.run(_warnings, read, db, at))
+    parsed = _read(file)
+    _send(db, at, as_json, Load(parsed, printable(file.name), _user_name()))
+    _warn(file, anyio.run(_warnings, parsed, db, at))
 
 
 @charter.command()
 def enable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
     """Let argus pursue a goal, from its next tick."""
-    _turn(goal, True, db, at, as_json)
+    _set_enabled(goal, True, db, at, as_json)
 
 
 @charter.command()
 def disable(goal: GoalId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
     """Stop pursuing a goal. Its trial, if one is running, is reverted; what was kept stays."""
-    _turn(goal, False, db, at, as_json)
+    _set_enabled(goal, False, db, at, as_json)
 
 
 @charter.command()
@@ -114,7 +114,7 @@ def deny(draft: DraftId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = F
 
 @charter.command()
 def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
-    """Say where each goal stands, which drafts wait, and when the next tick comes."""
+    """Show each goal's status, the drafts that need approval, and the time of the next tick."""
     from cells.argus.commands.overview import show_overview
 
     anyio.run(show_overview, db, at, as_json)
@@ -148,13 +148,13 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
     say(f"{counted(len(listed.goals), 'goal')}, {counted(len(listed.rules), 'rule')}.")
 
 
-async def _warnings(read: Charter, db: Path, at: str | None) -> list[str]:
+async def _warnings(parsed: Charter, db: Path, at: str | None) -> list[str]:
     from cells.argus.charter.advice import warnings_for
     from cells.argus.receipts.reading import find_argus
 
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at, or_else="/argus")
-        return [warning async for warning in warnings_for(read, ledger, argus)]
+        return [warning async for warning in warnings_for(parsed, ledger, argus)]
 
 
 def _warn(file: Path, warnings: list[str]) -> None:
@@ -162,21 +162,21 @@ def _warn(file: Path, warnings: list[str]) -> None:
         say(f"warning: {file}: {warning}", err=True)
 
 
-def _turn(goal: str, enabled: bool, db: Path, at: str | None, as_json: bool) -> None:
+def _set_enabled(goal: str, enabled: bool, db: Path, at: str | None, as_json: bool) -> None:
     from cells.argus.charter.cell import Enable
 
     if not goal.isprintable():
         raise ColonyError(f"there is no goal {goal!a}")
-    _act(db, at, as_json, Enable(goal, enabled, _operator()))
+    _send(db, at, as_json, Enable(goal, enabled, _user_name()))
 
 
 def _review(draft: str, approved: bool, db: Path, at: str | None, as_json: bool) -> None:
     from cells.argus.charter.cell import Review
 
-    _act(db, at, as_json, Review(printable(draft), approved, _operator()))
+    _send(db, at, as_json, Review(printable(draft), approved, _user_name()))
 
 
-def _act(db: Path, at: str | None, as_json: bool, act: Load | Enable | Review) -> None:
+def _send(db: Path, at: str | None, as_json: bool, act: Load | Enable | Review) -> None:
     from cells.argus.acts import send_act
 
     async def main() -> str:
@@ -187,7 +187,7 @@ def _act(db: Path, at: str | None, as_json: bool, act: Load | Enable | Review) -
     say_json({"summary": summary}) if as_json else say(summary)
 
 
-def _operator() -> str:
+def _user_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.

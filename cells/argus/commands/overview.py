@@ -1,4 +1,4 @@
-"""`colony charter show`."""
+"""`colony charter show`: the status of each goal, open drafts and the operator's latest acts."""
 
 import time
 from pathlib import Path
@@ -31,9 +31,8 @@ async def show_overview(db: Path, at: str | None, as_json: bool) -> None:
     for line, state in zip(goal_lines(charter), states, strict=True):
         say(line)
         _show_state(state)
-    say(
-        f"{counted(len(charter.goals), 'goal')}, {counted(len(charter.rules), 'rule')}. {_next(running, due)}"
-    )
+    counts = f"{counted(len(charter.goals), 'goal')}, {counted(len(charter.rules), 'rule')}"
+    say(f"{counts}. {_describe_next_tick(running, due)}")
     for draft in drafts:
         _show_draft(draft)
     for act in acts:
@@ -53,7 +52,7 @@ def _show_state(state: GoalState) -> None:
         say(f"    receipt {last.seq}, {when(last.at)}: {last.outcome}, {what}")
 
 
-def _next(running: bool, due: float | None) -> str:
+def _describe_next_tick(running: bool, due: float | None) -> str:
     if not running:
         return "The colony is not running, so no tick is due."
     if due is None:

@@ -1,4 +1,4 @@
-"""`colony receipts`."""
+"""`colony receipts`: list, verify or plot the receipts of argus."""
 
 from __future__ import annotations
 
@@ -54,19 +54,19 @@ async def _run(
         try:
             if verifying:
                 head = await verify(ledger, argus)
-                whole = {"verified": head.seq, "hash": head.hash}
-                told = f"The chain is whole: {counted(head.seq, 'receipt')}, ending in {head.hash}."
-                say_json(whole) if as_json else say(told)
+                result = {"verified": head.seq, "hash": head.hash}
+                text = f"The chain is intact: {counted(head.seq, 'receipt')}, ending in {head.hash}."
+                say_json(result) if as_json else say(text)
                 return
             after, count = max((await recorded_head(ledger, argus)).seq - last, 0) if last else 0, 0
             async for row in read_chain(ledger, argus, after):
                 count += 1
                 if chart:
-                    series.add(_read(row))
+                    series.add(_parse_row(row))
                 if as_json:
                     say_json(row)
                 elif not chart:
-                    _show(_read(row))
+                    _show(_parse_row(row))
         except Broken as broken:
             raise ColonyError(str(broken)) from None
     if chart:
@@ -77,7 +77,7 @@ async def _run(
         say("There is no receipt: argus has not ticked yet.", err=True)
 
 
-def _read(row: dict[str, Any]) -> Link:
+def _parse_row(row: dict[str, Any]) -> Link:
     from cells.argus.receipts.chain import Broken, Link
 
     try:
@@ -98,7 +98,7 @@ def _show(receipt: Link) -> None:
     say(f"{receipt.seq:>5}  {when(receipt.at)}  {receipt.outcome:<9}  {receipt.reason}: {detail}")
     if receipt.rehearsal:
         say(f"{_INDENT}{receipt.rehearsal}")
-    # The end of a trial would only repeat the text of its start.
+    # Skip the diff for a revert: the receipt of the trial's start has already shown it.
     for change in receipt.changes if receipt.outcome != "reverted" else ():
         for line in difference(change) if is_prose(change) else ():
             say(f"{_INDENT}{line}")

@@ -1,1 +1,1 @@
-"""What chooses the next change."""
+"""The judge, which chooses the next change by a search or with a model."""

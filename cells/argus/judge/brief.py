@@ -1,4 +1,4 @@
-"""What the judge is shown, and the form of its answer. No I/O."""
+"""The prompt and the answer schema for a model that chooses the next step. No I/O."""
 
 import json
 from collections.abc import Sequence
@@ -70,17 +70,17 @@ class Ruling(BaseModel):
 
 
 def ruling_among(steps: Sequence[Change]) -> type[Ruling]:
-    """Return a `Ruling` whose schema, and so the model's grammar, admits only these steps."""
+    """Return an answer type whose schema, and so the model's grammar, allows only these steps."""
     why = {"type": "string", "maxLength": MAX_WHY}
     forms: list[dict[str, Any]] = [
         {
             "action": {"const": "change"},
             "param": {"const": param},
-            "value": {"enum": [step.new for step in own]},
-            "revert_to": {"const": own[0].old},
+            "value": {"enum": [step.new for step in param_steps]},
+            "revert_to": {"const": param_steps[0].old},
             "why": why,
         }
-        for param, own in _by_param(steps).items()
+        for param, param_steps in _by_param(steps).items()
     ]
     forms += [{"action": {"const": action}, "why": why} for action in ("no_action", "propose")]
     closed = {"type": "object", "additionalProperties": False}
@@ -107,18 +107,18 @@ def brief(case: Case, earlier: Sequence[Link], steps: Sequence[Change]) -> list[
     lines += [f"Note: {json.dumps(goal.note[:300], ensure_ascii=False)}"] if goal.note else []
     lines += [f"Now: {figure(reading.value or 0)} over {reading.samples} samples"]
     lines += [f"Gate: {' and '.join(map(str, goal.gates))}"] if goal.gates else []
-    lines += ["Receipts:", *map(_recalled, earlier[-RECEIPTS_SHOWN:])] if earlier else ["Receipts: none"]
+    lines += ["Receipts:", *map(_receipt_line, earlier[-RECEIPTS_SHOWN:])] if earlier else ["Receipts: none"]
     lines += ["Steps:"]
-    for param, own in _by_param(steps).items():
-        values = ", ".join(literal(step.new) for step in own)
-        lines += [f"{param} is {literal(own[0].old)}, and may become {values}"]
+    for param, param_steps in _by_param(steps).items():
+        values = ", ".join(literal(step.new) for step in param_steps)
+        lines += [f"{param} is {literal(param_steps[0].old)}, and may become {values}"]
     messages = [ChatMessage("system", _ROLE)]
     for asked, answer, why in _EXAMPLES:
         messages += [ChatMessage("user", asked), ChatMessage("assistant", json.dumps({**answer, "why": why}))]
     return [*messages, ChatMessage("user", "\n".join(lines))]
 
 
-def _recalled(receipt: Link) -> str:
+def _receipt_line(receipt: Link) -> str:
     if (change := receipt.change) is None:
         return f"{receipt.outcome}: {literal(receipt.detail)}"
     effect = f", {receipt.effect.pct:+.0f}%" if receipt.effect else ""

@@ -1,4 +1,4 @@
-"""The judge: it looks at one case, and chooses a change, nothing, or an idea for a person."""
+"""The judge cell: for one case, it chooses a change, no action, or a proposal for the operator."""
 
 from collections.abc import Sequence
 
@@ -33,9 +33,9 @@ from colony import Cell, ColonyError, Context, State, Supervision, handler, seco
 from colony.llm import BadAnswer, ModelSpec
 
 
-class _Bench(State):
+class _JudgeState(State):
     rose: float = 0.0
-    """When it last finished with a model."""
+    """When the judge last finished a case."""
     drafts: dict[str, list[float]] = {}
     """When it wrote drafts, by the text that they were to replace."""
 
@@ -59,49 +59,49 @@ class Judge(Cell):
         seconds(self.retry_after)
 
     @property
-    def _chooser(self) -> ModelSpec | None:
+    def _step_model(self) -> ModelSpec | None:
         return ModelSpec(self.model, lanes=1) if isinstance(self.model, str) else self.model
 
     @property
-    def _drafter(self) -> ModelSpec | None:
+    def _drafting_model(self) -> ModelSpec | None:
         if isinstance(self.draft_model, str):
             return ModelSpec(self.draft_model, lanes=1, tokens_per_lane=4096)
-        return self.draft_model or self._chooser
+        return self.draft_model or self._step_model
 
     def models(self) -> Sequence[ModelSpec]:
-        return [spec for spec in dict.fromkeys([self._chooser, self._drafter]) if spec]
+        return [spec for spec in dict.fromkeys([self._step_model, self._drafting_model]) if spec]
 
     @handler
-    async def judge(self, case: Case, ctx: Context[_Bench]) -> None:
+    async def judge(self, case: Case, ctx: Context[_JudgeState]) -> None:
         only_from(ctx, "meter")
-        if case.at < ctx.state.rose <= ctx.now():  # A later time came from a wrong clock.
+        if case.at < ctx.state.rose <= ctx.now():  # Ignore a future time: the clock was wrong.
             ctx.emit(_entry(case, "skipped", "judge_busy", "the judge was still on an earlier tick"))
             return
-        patience = case.charter.budget.judge_seconds
+        timeout = case.charter.budget.judge_seconds
         try:
-            with anyio.fail_after(patience):
-                ctx.emit(await self._hear(case, ctx))
+            with anyio.fail_after(timeout):
+                ctx.emit(await self._decide(case, ctx))
         except TimeoutError:
-            ctx.emit(_entry(case, "skipped", "judge_failed", f"no answer within {patience:g} seconds"))
+            ctx.emit(_entry(case, "skipped", "judge_failed", f"no answer within {timeout:g} seconds"))
         except ColonyError as error:
             ctx.emit(_entry(case, "skipped", "judge_failed", str(error)[:500]))
         ctx.state.rose = ctx.now()
 
-    async def _hear(self, case: Case, ctx: Context[_Bench]) -> Decision | Entry:
+    async def _decide(self, case: Case, ctx: Context[_JudgeState]) -> Decision | Entry:
         cell, since = case.baseline.reading.cell, ctx.now() - seconds(self.retry_after)
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
         recent = still_counting(case, earlier, since)
         ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
-        drafts, no_drafts = await _drafts(case, recent, ctx), []
+        drafts, no_drafts = await _drafts_after_closing_stale(case, recent, ctx), []
         for param, present in case.params.items() if case.goal.is_for_a_score else ():
             if (rule := case.charter.rule(cell, param)) and rule.draft and isinstance(present, str):
                 drafted = await self._draft(case, rule, present, drafts, ctx)
                 if isinstance(drafted, Decision):
                     return drafted
                 no_drafts.append(drafted)
-        if self._chooser and (steps := steps_for(case, recent)):
-            return await _ask_a_model(self._chooser, case, earlier, steps, ctx)
-        if not self._chooser and (found := suggest(case, recent)):
+        if self._step_model and (steps := steps_for(case, recent)):
+            return await _ask_a_model(self._step_model, case, earlier, steps, ctx)
+        if not self._step_model and (found := suggest(case, recent)):
             return Decision(case, found.changes[0], found.why, found.changes[1:])
         if no_drafts:
             return Entry("no_action", no_drafts[0], case.cycle, case.goal.id)
@@ -110,7 +110,7 @@ class Judge(Cell):
         return _entry(case, "no_action", "no_step_left", listed(why))
 
     async def _draft(
-        self, case: Case, rule: Rule, present: str, drafts: Sequence[Draft], ctx: Context[_Bench]
+        self, case: Case, rule: Rule, present: str, drafts: Sequence[Draft], ctx: Context[_JudgeState]
     ) -> Decision | Finding:
         """Return an approved draft or a new one, or else why there is neither."""
         cell, what = case.baseline.reading.cell, f"{rule.param} of {case.baseline.reading.cell}"
@@ -121,7 +121,7 @@ class Judge(Cell):
                 return Finding(
                     "draft_waiting", f"a draft of {what} waits for `colony charter approve {draft.id}`"
                 )
-        if (spec := self._drafter) is None:
+        if (spec := self._drafting_model) is None:
             return Finding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
         written = ctx.state.drafts.get(key := draft_id(Change(cell, rule.param, present, present)), [])
         if len(written) >= case.charter.budget.drafts:
@@ -132,12 +132,12 @@ class Judge(Cell):
             return Finding(
                 "no_draft", f"none of the latest {counted(len(turns), 'turn')} of {cell} scored badly"
             )
-        most = min(drafting.tokens_for(rule), spec.tokens_per_lane // 2)
+        max_tokens = min(drafting.tokens_for(rule), spec.tokens_per_lane // 2)
         try:
             reply = await ctx.model(spec).answer(
-                drafting.request(case.goal, cell, present, chosen, spec.tokens_per_lane - most),
+                drafting.request(case.goal, cell, present, chosen, spec.tokens_per_lane - max_tokens),
                 drafting.schema(rule),
-                max_tokens=most,
+                max_tokens=max_tokens,
                 temperature=0.7 * bool(written),
                 seed=case.cycle.tick,
                 priority="background",
@@ -156,7 +156,9 @@ class Judge(Cell):
         return Decision(case, change, f"drafted from {read} that scored badly: {mistake}")
 
 
-async def _drafts(case: Case, recent: Sequence[Link], ctx: Context[_Bench]) -> list[Draft]:
+async def _drafts_after_closing_stale(
+    case: Case, recent: Sequence[Link], ctx: Context[_JudgeState]
+) -> list[Draft]:
     """Return the drafts for the case's cell, and close those that can no longer be tried."""
     cell, found = case.baseline.reading.cell, []
     for draft in await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(cell)):
@@ -177,29 +179,29 @@ async def _drafts(case: Case, recent: Sequence[Link], ctx: Context[_Bench]) -> l
 
 
 async def _ask_a_model(
-    spec: ModelSpec, case: Case, earlier: Sequence[Link], steps: Sequence[Change], ctx: Context[_Bench]
+    spec: ModelSpec, case: Case, earlier: Sequence[Link], steps: Sequence[Change], ctx: Context[_JudgeState]
 ) -> Decision | Entry:
     reply = await ctx.model(spec).answer(
         brief(case, earlier, steps),
         ruling_among(steps),
-        # A charter may allow more than a lane holds, and the brief needs its share.
+        # A charter may allow more tokens than a lane holds. Leave half of the lane for the prompt.
         max_tokens=min(case.charter.budget.judge_tokens, spec.tokens_per_lane // 2),
         priority="background",
         show_schema=False,
     )
-    return _passed_on(case, reply.value)
+    return _decision_from(case, reply.value)
 
 
-def _passed_on(case: Case, ruling: Ruling) -> Decision | Entry:
-    why = ruling.why.strip() or "the judge gave no reason"
-    if ruling.action == "no_action":
+def _decision_from(case: Case, answer: Ruling) -> Decision | Entry:
+    why = answer.why.strip() or "the judge gave no reason"
+    if answer.action == "no_action":
         return _entry(case, "no_action", "judge_declined", why)
-    if ruling.action == "propose":
+    if answer.action == "propose":
         return _entry(case, "proposed", "topology_idea", why)
-    if ruling.value is None:
+    if answer.value is None:
         return _entry(case, "skipped", "judge_failed", "the judge chose a change, and named no value")
-    cell = ruling.cell or case.baseline.reading.cell
-    return Decision(case, Change(cell, ruling.param, ruling.revert_to, ruling.value), why)
+    cell = answer.cell or case.baseline.reading.cell
+    return Decision(case, Change(cell, answer.param, answer.revert_to, answer.value), why)
 
 
 def _entry(case: Case, outcome: Outcome, reason: str, detail: str) -> Entry:

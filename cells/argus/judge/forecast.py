@@ -1,4 +1,4 @@
-"""What a step is expected to gain, and how likely its trial is to keep it. No I/O.
+"""Predicts a step's gain, and the chance that its trial keeps it. No I/O.
 
 A gain is the logarithm of a ratio, so that the gains of two steps add up. It is positive if it is better.
 """
@@ -19,10 +19,10 @@ from cells.argus.messages import Effect, GateResult
 
 TYPICAL_GAIN = 0.25
 TYPICAL_LOSS = 0.025
-"""Of a full step in no particular direction, since a setting in use is more often near its best than not."""
+"""The expected loss from a full step in any direction, since a setting in use is usually near its best."""
 TYPICAL_ERROR = 0.025
 LEAST_ERROR = 0.01
-"""Even an exact trial is trusted no further, since the cell changes over days."""
+"""The minimum error of any trial, since the cell's behaviour drifts over days."""
 MOST_RATIO = 10.0
 """A step that takes a metric to zero, or from it, would otherwise outweigh all the others."""
 
@@ -30,17 +30,17 @@ MOST_RATIO = 10.0
 TYPICAL_MARGIN_CHANGE = 0.4
 LEAST_MARGIN_ERROR = 0.05
 MARGIN_MISFIT = 0.15
-"""A smooth curve fits a collapse of quality badly, so a change has this share of itself as further error."""
+"""A smooth curve fits a sudden drop in quality badly, so this share of a change is added to its error."""
 CAUTION = 1.5
-"""The power of the gate's chance in a step's worth. A broken gate also costs quality while it is on trial."""
+"""The exponent on the chance that the gate holds. Above 1, since a failing step costs quality on trial."""
 
 _RAN_IN_FULL = {"improved", "no_effect", "gain_too_small", "gate_undecided"}
 _Z_99 = NormalDist().inv_cdf(0.995)
 
 
 class Outlook(Struct, frozen=True):
-    worth: float
-    """The gain that a trial of the step is expected to keep, less something for the risk to the gate."""
+    expected_gain: float
+    """The gain that a trial of the step is expected to keep, reduced for the risk of failing the gate."""
     low_pct: float
     high_pct: float
     """The change of the metric, one standard deviation each way."""
@@ -53,32 +53,34 @@ class Forecast:
         self._prior = prior = Prior(space, trials)
         self._better = -1 if goal.direction == "lower" else 1
         expected = self._typical(prior.afters) - self._typical(prior.befores)
-        surprises, errors = {}, []
+        residuals, errors = {}, []
         for index, trial in enumerate(trials):
             effect = trial.receipt.effect
             if effect and effect.metric == goal.metric and math.isfinite(effect.pct):
-                surprises[index] = self._better * _log_ratio(effect.pct) - expected[index], _error(effect)
+                residuals[index] = self._better * _log_ratio(effect.pct) - expected[index], _error(effect)
                 errors += [_error(effect)] if trial.receipt.reason in _RAN_IN_FULL else []
         wanted = abs(_log_ratio(self._better * goal.min_delta_pct))
-        self._gain = Posterior(prior, surprises, max(TYPICAL_GAIN, wanted))
+        self._gain = Posterior(prior, residuals, max(TYPICAL_GAIN, wanted))
         self._error = median(errors or [TYPICAL_ERROR])
         self._least_kept = max(wanted, _Z_99 * self._error)
         found = [(gate, _results_of(gate, trials)) for gate in goal.gates]
-        self._margins = [_Margin(gate, results, prior, trials) for gate, results in found if results]
+        self._margins = [_GateMargin(gate, results, prior, trials) for gate, results in found if results]
 
     def of(self, points: Sequence[Point]) -> list[Outlook]:
         steps = self._prior.steps_to(points)
-        surprise, doubt = self._gain.predict(steps)
-        gain, spread = self._typical(steps.ends) + surprise, np.hypot(doubt, self._error)
+        residual, uncertainty = self._gain.predict(steps)
+        gain, spread = self._typical(steps.ends) + residual, np.hypot(uncertainty, self._error)
         # The mean of the true gain, counted only when the measured one is enough to be kept.
         z = (gain - self._least_kept) / spread
-        kept = gain * _cdf(z) + doubt**2 / spread * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+        kept = gain * _cdf(z) + uncertainty**2 / spread * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
         holds = np.ones(len(points))
         for margin in self._margins:
             holds *= margin.chance_to_hold(steps)
-        low, high = (100 * np.expm1(np.minimum(self._better * gain + side * doubt, 10)) for side in (-1, 1))
-        worth = kept * holds**CAUTION
-        return list(map(Outlook, worth.tolist(), low.tolist(), high.tolist(), holds.tolist()))
+        low, high = (
+            100 * np.expm1(np.minimum(self._better * gain + side * uncertainty, 10)) for side in (-1, 1)
+        )
+        expected_gain = kept * holds**CAUTION
+        return list(map(Outlook, expected_gain.tolist(), low.tolist(), high.tolist(), holds.tolist()))
 
     def _typical(self, points: Array) -> Array:
         """The prior mean of the gain from the origin: it falls with the square of a short distance."""
@@ -95,14 +97,14 @@ def _error(effect: Effect) -> float:
     return max(error, LEAST_ERROR) if error < MOST_RATIO else MOST_RATIO
 
 
-class _Result(Struct, frozen=True):
+class _GateEstimate(Struct, frozen=True):
     old: float
     new: float
-    doubt: float
-    """From `new` to the end of its interval on the side where the condition fails."""
+    uncertainty: float
+    """The distance from `new` to the end of its interval on the side where the condition fails."""
 
 
-def _results_of(gate: Gate, trials: Sequence[Tried]) -> dict[int, _Result]:
+def _results_of(gate: Gate, trials: Sequence[Tried]) -> dict[int, _GateEstimate]:
     return {
         index: result
         for index, trial in enumerate(trials)
@@ -111,32 +113,34 @@ def _results_of(gate: Gate, trials: Sequence[Tried]) -> dict[int, _Result]:
     }
 
 
-def _result(gate: Gate, reported: GateResult) -> _Result | None:
+def _result(gate: Gate, reported: GateResult) -> _GateEstimate | None:
     old, new, end = reported.old, reported.new, reported.low if gate.is_floor else reported.high
     if old is None or new is None or not math.isfinite(old + new):
         return None
-    return _Result(old, new, abs(new - end) if end is not None and math.isfinite(end) else 0)
+    return _GateEstimate(old, new, abs(new - end) if end is not None and math.isfinite(end) else 0)
 
 
-class _Margin:
+class _GateMargin:
     """How far one condition of the gate would be from failing after a step."""
 
     def __init__(
-        self, gate: Gate, results: dict[int, _Result], prior: Prior, trials: Sequence[Tried]
+        self, gate: Gate, results: dict[int, _GateEstimate], prior: Prior, trials: Sequence[Tried]
     ) -> None:
         def margin(value: float, baseline: float) -> float:
             return (value - gate.limit(baseline)) * (1 if gate.is_floor else -1)
 
-        # A trial goes on while its gate is in doubt, so only an undecided one shows the margin that it takes.
-        undecided = [x.doubt for i, x in results.items() if trials[i].receipt.reason == "gate_undecided"]
-        needed = median(undecided or [min(x.doubt for x in results.values()) / 2])
+        # A trial continues until its gate is decided, so only an undecided one shows the margin needed.
+        undecided = [
+            x.uncertainty for i, x in results.items() if trials[i].receipt.reason == "gate_undecided"
+        ]
+        needed = median(undecided or [min(x.uncertainty for x in results.values()) / 2])
         usual = median(abs(margin(x.old, x.old)) for x in results.values())
         self._unit = max(usual, needed) or max(abs(x.new - x.old) for x in results.values()) or 1
         changes = {}
         for index, result in results.items():
             before, after = margin(result.old, result.old), margin(result.new, result.old)
             change = self._scaled(after) - self._scaled(before)
-            noise = self._scaled(after + result.doubt / 2) - self._scaled(after)
+            noise = self._scaled(after + result.uncertainty / 2) - self._scaled(after)
             changes[index] = change, math.hypot(noise, LEAST_MARGIN_ERROR, MARGIN_MISFIT * change)
         self._change = Posterior(prior, changes, TYPICAL_MARGIN_CHANGE)
         levels: list[float] = []
@@ -146,12 +150,12 @@ class _Margin:
         self._error = max(self._scaled(needed) / _Z_99, LEAST_MARGIN_ERROR)
 
     def _scaled(self, margin: float) -> float:
-        # Quality often collapses past an edge. How far it fell says little about where the edge is.
+        # Compress large margins: quality often drops past a threshold, and by how much does not locate it.
         return math.asinh(margin / self._unit)
 
     def chance_to_hold(self, steps: Steps) -> Array:
-        change, doubt = self._change.predict(steps)
-        return _cdf((self._spare + change) / np.hypot(doubt, self._error))
+        change, uncertainty = self._change.predict(steps)
+        return _cdf((self._spare + change) / np.hypot(uncertainty, self._error))
 
 
 def _cdf(z: Array) -> Array:

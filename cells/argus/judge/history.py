@@ -1,4 +1,4 @@
-"""What earlier receipts say about the values of one cell. No I/O."""
+"""The past trials of one cell, rebuilt from receipts. No I/O."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,10 +9,10 @@ from cells.argus.messages import Case, Change
 from cells.argus.mutator.vetting import is_number, same
 from cells.argus.receipts.chain import Link
 
-# The endings that say something about the value, as a restart or an operator's edit does not.
+# Receipt reasons that are evidence about the tried value. A restart or an operator's edit is not.
 FRUITLESS = {"no_effect", "gain_too_small", "out_of_time", "gate_unmeasured", "target_refused"}
 HARMFUL = {"worse", "rehearsal", "quality_gate", "gate_undecided", "target_failed"}
-"""A longer step the same way would end no better."""
+"""After these, a longer step in the same direction would fail too."""
 
 Settings = Mapping[str, Value]
 
@@ -30,7 +30,7 @@ class Tried(Struct, frozen=True):
 
     @property
     def explained(self) -> bool:
-        """Whether the receipt has the figures that led to its ending."""
+        """Whether the receipt has the measurements behind its verdict."""
         receipt = self.receipt
         if receipt.reason in ("quality_gate", "gate_undecided"):
             return any(
@@ -50,13 +50,13 @@ def settings_of(case: Case) -> dict[str, Value]:
 
 
 def trials_of(case: Case, earlier: Sequence[Link]) -> list[Tried]:
-    """Return the steps of the case's cell whose endings say something about their values, oldest first."""
+    """Return the past trials of the case's cell that are evidence about their values, oldest first."""
     cell, known, trials = case.baseline.reading.cell, settings_of(case), []
     # Newest first: where a receipt lacks a setting, it is taken to be what it was afterwards.
     for receipt in reversed(earlier):
         changes = receipt.changes
-        telling = receipt.outcome == "kept" or receipt.reason in FRUITLESS | HARMFUL
-        if telling and changes and changes[0].cell == cell:
+        is_evidence = receipt.outcome == "kept" or receipt.reason in FRUITLESS | HARMFUL
+        if is_evidence and changes and changes[0].cell == cell:
             olds = {change.param: change.old for change in changes if change.old is not None}
             known = {**known, **receipt.settings, **olds}
             trials.append(Tried(receipt, known, {**known, **{c.param: c.new for c in changes}}))
@@ -64,7 +64,7 @@ def trials_of(case: Case, earlier: Sequence[Link]) -> list[Tried]:
 
 
 def way(start: object, end: object) -> int:
-    """Return 1 for up, -1 for down, and 0 for no move or for values that are no numbers."""
+    """Return 1 for up, -1 for down, and 0 for no move or for non-numeric values."""
     return (end > start) - (end < start) if is_number(start) and is_number(end) else 0
 
 

@@ -1,4 +1,4 @@
-"""The values that the search considers for one param. No I/O."""
+"""The candidate values that the search considers for one param. No I/O."""
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
@@ -23,19 +23,19 @@ def values_for(rule: Rule, present: Value, trials: Sequence[Tried]) -> list[Valu
     ]
     values = []
     for sign in -1, 1:
-        if not is_number(end := moved(rule, present, sign)) or not (reach := end - present):
+        if not is_number(end := moved(rule, present, sign)) or not (distance := end - present):
             continue
-        # Halfway to the nearest value that did harm, to close in on the edge.
-        halves = [(value - present) / reach / 2 for value in harmful if is_number(value)]
+        # Halfway to the nearest value that did harm, to find the threshold by bisection.
+        halves = [(value - present) / distance / 2 for value in harmful if is_number(value)]
         nearest = min((share for share in halves if share > 0), default=0)
         for share in [*SHARES, nearest] if SHORTEST_SHARE <= nearest < 1 else SHARES:
             at_bound = share == 1 and end in (rule.min, rule.max)
-            values.append(end if at_bound else _rounded(present, share * reach))
+            values.append(end if at_bound else _rounded(present, share * distance))
     return allowed(rule, present, values)
 
 
 def _rounded(present: float, move: float) -> float:
-    """Return the value after a move, which is shortened to leave no more digits than it takes."""
+    """Return the value after a move, rounded towards `present` so that it has few digits."""
     if isinstance(present, int):
         return present + int(move)
     digit = Decimal(1).scaleb(Decimal(move).adjusted() - 1)

@@ -1,4 +1,4 @@
-"""Settings as points, with the present settings at the origin and a full step about 1 long. No I/O."""
+"""The search space: the present settings are its origin, and a full step is about 1 long. No I/O."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ Point = list[float]
 
 
 class Axis:
-    """The values of one param. Those that are no numbers have no order, and only differ or not."""
+    """The values of one param. Non-numeric values have no order: they are only equal or different."""
 
     def __init__(self, rule: Rule, present: Value, others: Sequence[Value]) -> None:
         self._values = [present, *others]

@@ -13,7 +13,7 @@ MAX_STEPS = 32
 
 
 def steps_for(case: Case, earlier: Sequence[Link]) -> list[Change]:
-    """Return the full and the half step each way for every param, less what `earlier` rules out."""
+    """Return the full and the half step each way for every param, except those that `earlier` rules out."""
     cell, trials, steps = case.baseline.reading.cell, trials_of(case, earlier), []
     for param, present in settings_of(case).items():
         if rule := case.charter.rule(cell, param):
@@ -35,7 +35,7 @@ def moved(rule: Rule, present: float, share: float) -> float:
 
 
 def allowed(rule: Rule, present: Value, values: Iterable[Value]) -> list[Value]:
-    """Return the values that the mutator would take, each of them once."""
+    """Return the values that the mutator would accept, without duplicates."""
     distinct = {(value, isinstance(value, bool)): value for value in values}.values()
     return [value for value in distinct if not (same(value, present) or why_outside(rule, present, value))]
 
@@ -43,14 +43,14 @@ def allowed(rule: Rule, present: Value, values: Iterable[Value]) -> list[Value]:
 def _rules_out(trial: Tried, step: Change) -> bool:
     receipt = trial.receipt
     tried = trial.change_of(step.param)
-    # Of params that failed together, any one may be to blame.
+    # A failed joint step does not show which of its params was the cause.
     if tried is None or (receipt.also and not trial.kept):
         return False
     onward = way(step.old, step.new) * way(tried.old, tried.new)
     if trial.kept:  # Going back would undo a proven gain.
         return same(step.old, tried.new) and (same(step.new, tried.old) or onward < 0)
     if receipt.reason in HARMFUL:
-        # A gate may well hold at half the step, but the metric is unlikely to turn round.
+        # A gate may well hold at half the step, but a worse metric is unlikely to become better.
         worse = receipt.reason == "worse" and way(tried.old, step.new) == way(tried.old, tried.new)
         return same(step.new, tried.new) or (onward > 0 and (worse or goes_as_far(step.new, tried)))
     return same(tried.old, step.old) and same(tried.new, step.new)

@@ -67,7 +67,7 @@ class Prior:
 
 
 class Posterior:
-    """What the trials show of one quantity: the metric, or one condition of the gate."""
+    """The posterior of one quantity, given the trials: the metric, or one condition of the gate."""
 
     def __init__(self, prior: Prior, measured: dict[int, tuple[float, float]], typical: float) -> None:
         """`measured` has a difference and its standard error, by the trial's index."""

@@ -1,1 +1,1 @@
-"""Numbers from the ledger, with no model."""
+"""The meter, which measures each goal's metric from the ledger. It uses no model."""

@@ -1,4 +1,4 @@
-"""The meter: it reads every enabled goal, and puts at most one case to the judge."""
+"""The meter cell: at each tick it measures every enabled goal, and sends at most one case to the judge."""
 
 from dataclasses import dataclass, field
 
@@ -31,26 +31,26 @@ class LastTick(Struct, frozen=True):
 LAST_TICK = Table("last_tick", LastTick, key="name")
 
 
-class _Rota(State):
+class _MeterState(State):
     cases: int = 0
 
 
 @dataclass
-class _Round:
+class _TickReadings:
     charter: Charter
     reach: Reach
     now: float
     readings: list[Reading] = field(default_factory=list)
     observed: list[Reading] = field(default_factory=list)
-    fit: list[tuple[Goal, Baseline]] = field(default_factory=list)
-    missed: list[tuple[Goal, Finding]] = field(default_factory=list)
+    ready: list[tuple[Goal, Baseline]] = field(default_factory=list)
+    blocked: list[tuple[Goal, Finding]] = field(default_factory=list)
 
     def findings(self, *, observing: bool) -> list[Finding]:
-        return [finding for goal, finding in self.missed if (goal.direction == "observe") == observing]
+        return [finding for goal, finding in self.blocked if (goal.direction == "observe") == observing]
 
     def obstacles(self) -> dict[str, Finding]:
-        served = {goal.id for goal, _ in self.fit} | {reading.goal for reading in self.observed}
-        return {goal.id: finding for goal, finding in reversed(self.missed) if goal.id not in served}
+        served = {goal.id for goal, _ in self.ready} | {reading.goal for reading in self.observed}
+        return {goal.id: finding for goal, finding in reversed(self.blocked) if goal.id not in served}
 
 
 class Meter(Cell):
@@ -63,11 +63,11 @@ class Meter(Cell):
     guarded = True
 
     @handler
-    async def measure(self, agenda: Agenda, ctx: Context[_Rota]) -> None:
+    async def measure(self, agenda: Agenda, ctx: Context[_MeterState]) -> None:
         only_from(ctx, "charter")
         try:
             reach = await ctx.ask("mutator", Mutator.survey, Survey())
-            await self._read(found := _Round(agenda.charter, reach, ctx.now()), ctx)
+            await self._read(found := _TickReadings(agenda.charter, reach, ctx.now()), ctx)
         except ColonyError as error:
             ctx.emit(Entry("skipped", Finding("meter_failed", str(error)[-500:]), agenda.cycle))
             return
@@ -77,8 +77,8 @@ class Meter(Cell):
         obstacles, gaps = found.findings(observing=False), found.findings(observing=True)
         if reach.busy:
             ctx.emit(Entry("skipped", reach.busy, cycle))
-        elif found.fit:
-            goal, baseline = found.fit[ctx.state.cases % len(found.fit)]
+        elif found.ready:
+            goal, baseline = found.ready[ctx.state.cases % len(found.ready)]
             ctx.state.cases += 1
             cell = baseline.reading.cell
             revised = agenda.revised.get(goal.id, 0.0)
@@ -90,17 +90,17 @@ class Meter(Cell):
             seen = [described(reading) for reading in found.observed] + [gap.detail for gap in gaps]
             ctx.emit(Entry("observed", Finding("observe_only", listed(seen)), cycle))
 
-    async def _read(self, found: _Round, ctx: Context[_Rota]) -> None:
+    async def _read(self, found: _TickReadings, ctx: Context[_MeterState]) -> None:
         nodes, own = (await ctx.graph()).nodes, hive_of(ctx.path)
         measurable = {node.path for node in nodes if node.type != "hive" and hive_of(node.path) != own}
         windows: dict[float, Window] = {}
         for goal in (goal for goal in found.charter.goals if goal.enabled):
             cells = subjects(goal, measurable, found.reach.params)
             if isinstance(cells, Finding):
-                found.missed.append((goal, cells))
+                found.blocked.append((goal, cells))
                 continue
             for cell in cells:
-                # What came before the last trial ended was measured under other values.
+                # Skip turns from before the last trial ended: they ran with other values.
                 settled = 0 if goal.direction == "observe" else found.reach.settled.get(cell, 0)
                 since = max(found.now - goal.window, settled)
                 window = windows.setdefault(since, Window(ctx, self.prices, since))
@@ -108,10 +108,10 @@ class Meter(Cell):
                     finding = await self._read_one(goal, cell, window, found.now - since, found)
                 except Pruned as pruned:
                     finding = Finding("window_pruned", f"{goal.id}: {pruned}")
-                found.missed += [(goal, finding)] if finding else []
+                found.blocked += [(goal, finding)] if finding else []
 
     async def _read_one(
-        self, goal: Goal, cell: str, window: Window, seconds: float, found: _Round
+        self, goal: Goal, cell: str, window: Window, seconds: float, found: _TickReadings
     ) -> Finding | None:
         sample = await window.metric(goal, cell)
         found.readings.append(reading := Reading(goal.id, cell, goal.metric, sample.value, sample.count))
@@ -126,5 +126,7 @@ class Meter(Cell):
             failed = counted(round(faults.value * faults.count), "message")
             return Finding(obstacle.reason, f"{obstacle.detail}. {cell} has failed on {failed} in the window")
         if not obstacle:
-            found.fit.append((goal, Baseline(reading, faults.value or 0.0, self.prices, faults.count, gates)))
+            found.ready.append(
+                (goal, Baseline(reading, faults.value or 0.0, self.prices, faults.count, gates))
+            )
         return obstacle

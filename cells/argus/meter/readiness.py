@@ -1,4 +1,4 @@
-"""Which cells a goal is about, and whether one is fit for a trial. No I/O."""
+"""Which cells a goal is about, and whether each is ready for a trial. No I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -44,7 +44,7 @@ def why_too_few(goal: Goal, reading: Reading) -> Finding | None:
 def why_unfit(
     goal: Goal, reading: Reading, gates: Sequence[Sample], wired: Collection[str]
 ) -> Finding | None:
-    """Say why no trial should begin. A gate that fails already could not tell the new value's harm."""
+    """Say why no trial should begin. A gate that already fails cannot detect harm from a new value."""
     if reading.cell not in wired:
         why = f"no edge leads from argus to {reading.cell}, or it has no tunable params"
         return Finding("no_edge", f"{goal.id}: {why}")
@@ -65,7 +65,7 @@ def why_gate_is_unfit(gate: Gate, present: Sample) -> Finding | None:
         why = f"{gate} leaves no room, since the baseline is {figure(present.value)}"
         fix = f"write 'baseline {'-' if gate.is_floor else '+'} 0.01', with a margin that you can accept"
         return Finding("gate_unprovable", f"{why}; {fix}")
-    # A relative limit may pass 1 by itself, as twice a rate of 0.6 does. A number that does so is a mistake.
+    # A relative limit may exceed 1 (twice a rate of 0.6), but a constant of 1 or more is a mistake.
     if present.scale == (0, 1) and abs(gate.offset) >= 1 and gate.holds(not gate.is_floor, present.value):
         why = f"{gate} cannot fail, since every {gate.metric} so far is from 0 to 1"
         return Finding("gate_cannot_fail", f"{why}; write a share as 0.02 or 2%")
@@ -73,7 +73,7 @@ def why_gate_is_unfit(gate: Gate, present: Sample) -> Finding | None:
 
 
 def stray_rules(charter: Charter, params: Mapping[str, Collection[str]]) -> list[str]:
-    """Say which rules name no tunable param. `params` has those of the wired cells."""
+    """Say which rules name no tunable param. `params` has the tunable params of each wired cell."""
     found = []
     for rule in charter.rules:
         known = sorted(
@@ -86,7 +86,7 @@ def stray_rules(charter: Charter, params: Mapping[str, Collection[str]]) -> list
 
 
 def why_hopeless(goal: Goal, gates: Sequence[Sample], seconds: float, trial_seconds: float) -> Finding | None:
-    """Say why no trial could show the gate to hold, at the traffic that gave `gates` in so many `seconds`."""
+    """Say why no trial could show the gate to hold, if traffic stays at `gates` samples per `seconds`."""
     plan = Plan(trial_seconds / goal.window)
     for gate, sample in zip(goal.gates, gates, strict=True):
         needed = fewest_samples(gate, sample, plan.keep_alpha)

@@ -1,4 +1,4 @@
-"""Reading metrics from the ledger, for the meter and the probe alike."""
+"""Reads the metrics of a time window from the ledger, for the meter and the probe."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from colony.views import Stats
 
 
 class Pruned(ColonyError):
-    """Part of the window is no longer on record, so its sums would be too low."""
+    """The ledger has pruned part of the window, so its sums would be too low."""
 
 
 class Window:
@@ -22,7 +22,7 @@ class Window:
         self._prices = prices
         self._since = since
         self._until = until
-        self._known: dict[str, Stats] = {}
+        self._cache: dict[str, Stats] = {}
 
     async def metric(self, goal: Goal, cell: str) -> Sample:
         return await self._sample(goal.metric_name, goal.metric_cell or cell)
@@ -40,8 +40,8 @@ class Window:
         return metric_named(metric).read(await self._stats(cell), self._prices)
 
     async def _stats(self, cell: str) -> Stats:
-        if cell not in self._known:
-            self._known[cell] = await self._ctx.stats(cell, since=self._since, until=self._until)
-        if self._known[cell].pruned:
+        if cell not in self._cache:
+            self._cache[cell] = await self._ctx.stats(cell, since=self._since, until=self._until)
+        if self._cache[cell].pruned:
             raise Pruned("the ledger's quota has dropped part of the window; narrow it, or raise the quota")
-        return self._known[cell]
+        return self._cache[cell]

@@ -1,1 +1,1 @@
-"""The one cell that changes anything."""
+"""The mutator, the only cell of argus that changes another cell's params."""

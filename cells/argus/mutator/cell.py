@@ -1,4 +1,4 @@
-"""The mutator: it vets a decision, sends the update, and owes the revert until the target acknowledges it.
+"""The mutator cell: it validates a decision, updates the target, and retries a revert until acknowledged.
 
 The revert plan is on disk before the first update. Every update names the value that it expects to find,
 so none overwrites an operator's.
@@ -34,15 +34,15 @@ from colony.views import RecordedTurn
 LONGEST_RETRY = 3600.0
 TURNS_READ = 200
 
-_CUT_SHORT = {
+_INTERRUPTED = {
     *("goal_disabled", "goal_changed", "out_of_bounds", "not_approved", "operator_edit"),
     *("interrupted", "no_acknowledgement", "probe_failed", "gate_failing"),
 }
-"""The endings after which a draft is still to be tried."""
+"""Reasons that end a trial without a result, so that its draft stays open."""
 
 
 class Survey(Message):
-    """Ask for the mutator's `Reach`."""
+    """Ask which params the mutator can tune, and whether it is busy."""
 
 
 class Reach(Struct, frozen=True):
@@ -54,13 +54,13 @@ class Reach(Struct, frozen=True):
 
 
 class ReadTurns(Message):
-    """Ask for a target's latest turns under its present values. It takes an edge to read them."""
+    """Ask for a target's latest turns under its present values. Reading them needs an edge to it."""
 
     cell: str
 
 
 class Hold(Message):
-    """Have the new value stand, or else the old. The reply says why the trial cannot go on."""
+    """Set the target to the new value, or to the old. The reply is None, or why the trial must end."""
 
     trial: int
     new: bool
@@ -75,7 +75,7 @@ class _Expire(Message):
     trial: int
 
 
-class _Open(Struct):
+class _OpenTrial(Struct):
     trial: Trial
     declared: dict[str, Any]
     """The target's params in the graph. An operator's edit shows there."""
@@ -85,16 +85,16 @@ class _Open(Struct):
     obstacle: str = ""
     retries: int = 0
     pending: bool = False
-    """Its first update has yet to be sent."""
+    """The trial's first update has not been sent yet."""
 
 
-class _Desk(State):
-    open: _Open | None = None
+class _MutatorState(State):
+    open: _OpenTrial | None = None
     settled: dict[str, float] = {}
 
 
 class Mutator(Cell):
-    """Sends the params updates of argus along its edges, and takes them back."""
+    """Sends the params updates of argus along its edges, and reverts them."""
 
     patience: str = "1m"
     """How long a target may take to acknowledge an update."""
@@ -108,19 +108,19 @@ class Mutator(Cell):
             raise ValueError("patience must be from 10ms to 10m")
 
     @handler
-    async def survey(self, _: Survey, ctx: Context[_Desk]) -> Reach:
-        # A time from a clock that has since gone back would leave the meter no samples until then.
+    async def survey(self, _: Survey, ctx: Context[_MutatorState]) -> Reach:
+        # If the clock was set back, these times are in the future and the meter would find no samples.
         now = math.nextafter(ctx.now(), math.inf)
         ctx.state.settled = {cell: min(at, now) for cell, at in ctx.state.settled.items()}
         return Reach(present_values(ctx), ctx.state.settled, _why_busy(ctx.state))
 
     @handler
-    async def read_turns(self, read: ReadTurns, ctx: Context[_Desk]) -> list[RecordedTurn]:
+    async def read_turns(self, read: ReadTurns, ctx: Context[_MutatorState]) -> list[RecordedTurn]:
         only_from(ctx, "judge")
         return await ctx.recorded(read.cell, since=ctx.state.settled.get(read.cell, 0), limit=TURNS_READ)
 
     @handler
-    async def decide(self, decision: Decision, ctx: Context[_Desk]) -> None:
+    async def decide(self, decision: Decision, ctx: Context[_MutatorState]) -> None:
         only_from(ctx, "judge")
         if busy := _why_busy(ctx.state):
             ctx.emit(entry_for(decision, "refused", busy))
@@ -129,11 +129,11 @@ class Mutator(Cell):
         else:
             trial, rehearsal = found
             declared = await declared_params(ctx, trial.change.cell) or {}
-            ctx.state.open = _Open(trial, declared, list(ctx.tunables()), pending=True)
+            ctx.state.open = _OpenTrial(trial, declared, list(ctx.tunables()), pending=True)
             ctx.after_commit(_Apply(decision, rehearsal))
 
     @handler
-    async def _apply(self, apply: _Apply, ctx: Context[_Desk]) -> None:
+    async def _apply(self, apply: _Apply, ctx: Context[_MutatorState]) -> None:
         decision, open_ = apply.decision, ctx.state.open
         if open_ is None or open_.trial.number != decision.case.cycle.tick:
             finding = Finding("interrupted", "argus stopped before the trial began")
@@ -141,16 +141,16 @@ class Mutator(Cell):
             return
         trial, open_.pending = open_.trial, False
         try:
-            await self._show(open_, trial.changes, ctx, new=True)
+            await self._set_values(open_, trial.changes, ctx, new=True)
         except Refused as refusal:
             ctx.emit(entry_for(decision, "refused", Finding("target_refused", str(refusal)), apply.rehearsal))
-            _note_tried(trial, ctx)
+            _close_draft(trial, ctx)
             ctx.state.open = None
             return
-        except Unanswered as silence:
-            finding = Finding("no_acknowledgement", str(silence))
+        except Unanswered as error:
+            finding = Finding("no_acknowledgement", str(error))
             ctx.emit(entry_for(decision, "refused", finding, apply.rehearsal, trial.number))
-            await self._end(open_, Verdict(trial.number, False, finding), ctx)
+            await self._revert(open_, Verdict(trial.number, False, finding), ctx)
             return
         ctx.emit(
             entry_for(
@@ -158,106 +158,112 @@ class Mutator(Cell):
             )
         )
         ctx.emit(trial)
-        # The probe ends the trial by its deadline. This is for when the probe is gone.
+        # The probe ends the trial by its deadline. This timer is a fallback if the probe is gone.
         ctx.schedule(
             _Expire(trial.number), after=trial.deadline + trial.goal.window - ctx.now(), key="expire"
         )
 
     @handler
-    async def hold(self, hold: Hold, ctx: Context[_Desk]) -> Finding | None:
+    async def hold(self, hold: Hold, ctx: Context[_MutatorState]) -> Finding | None:
         only_from(ctx, "probe")
         if (open_ := _running(ctx.state, hold.trial)) is None:
             return Finding("ended", "the trial is over")
-        if upset := await self._hold(open_, ctx, new=hold.new):
-            await self._end(open_, Verdict(hold.trial, False, upset), ctx)
-        return upset
+        if problem := await self._check_and_set(open_, ctx, new=hold.new):
+            await self._revert(open_, Verdict(hold.trial, False, problem), ctx)
+        return problem
 
     @handler
-    async def finish(self, verdict: Verdict, ctx: Context[_Desk]) -> None:
+    async def finish(self, verdict: Verdict, ctx: Context[_MutatorState]) -> None:
         only_from(ctx, "probe")
         if (open_ := _running(ctx.state, verdict.trial)) is None:
             return
         if not verdict.keep:
-            await self._end(open_, verdict, ctx)
-        elif upset := await self._hold(open_, ctx, new=True):
-            await self._end(open_, replace(verdict, keep=False, finding=upset), ctx)
+            await self._revert(open_, verdict, ctx)
+        elif problem := await self._check_and_set(open_, ctx, new=True):
+            await self._revert(open_, replace(verdict, keep=False, finding=problem), ctx)
         else:
             _close(open_, "kept", verdict, ctx)
 
     @handler
-    async def start(self, _: Started, ctx: Context[_Desk]) -> None:
+    async def start(self, _: Started, ctx: Context[_MutatorState]) -> None:
         open_ = ctx.state.open
-        if open_ and open_.pending and not _standing(open_.trial.changes, ctx, new=True):
+        if open_ and open_.pending and not _in_effect(open_.trial.changes, ctx, new=True):
             ctx.state.open = None
         elif open_:
             open_.shows_new |= open_.pending
             finding = Finding("interrupted", "argus stopped in mid-trial")
-            await self._end(open_, Verdict(open_.trial.number, False, finding), ctx)
+            await self._revert(open_, Verdict(open_.trial.number, False, finding), ctx)
 
     @handler
-    async def _expire(self, expire: _Expire, ctx: Context[_Desk]) -> None:
+    async def _expire(self, expire: _Expire, ctx: Context[_MutatorState]) -> None:
         if (open_ := ctx.state.open) and open_.trial.number == expire.trial:
             finding = Finding("probe_failed", "the probe gave no verdict")
-            await self._end(open_, Verdict(expire.trial, False, finding), ctx)
+            await self._revert(open_, Verdict(expire.trial, False, finding), ctx)
 
-    async def _hold(self, open_: _Open, ctx: Context[_Desk], *, new: bool) -> Finding | None:
+    async def _check_and_set(
+        self, open_: _OpenTrial, ctx: Context[_MutatorState], *, new: bool
+    ) -> Finding | None:
         changes, cell = open_.trial.changes, open_.trial.change.cell
         declared = await declared_params(ctx, cell)
         if declared != open_.declared:
-            # Before a crash, this very turn may have got as far as its update.
-            open_.shows_new |= bool(_standing(changes, ctx, new=True))
+            # An earlier attempt at this turn may have sent its update before a crash.
+            open_.shows_new |= bool(_in_effect(changes, ctx, new=True))
             return Finding(
                 "operator_edit", f"{cell} was {'moved or removed' if declared is None else 'edited'}"
             )
         try:
-            if new != open_.shows_new or _standing(changes, ctx, new=new) != changes:
-                await self._show(open_, changes, ctx, new=new)
+            if new != open_.shows_new or _in_effect(changes, ctx, new=new) != changes:
+                await self._set_values(open_, changes, ctx, new=new)
         except Refused as refusal:
-            if _standing(changes, ctx, new=open_.shows_new) == changes:
+            if _in_effect(changes, ctx, new=open_.shows_new) == changes:
                 return Finding("target_refused", str(refusal))
             return Finding("operator_edit", f"someone else has tuned {refusal}")
-        except Unanswered as silence:
-            return Finding("no_acknowledgement", str(silence))
+        except Unanswered as error:
+            return Finding("no_acknowledgement", str(error))
         return None
 
-    async def _show(self, open_: _Open, changes: Sequence[Change], ctx: Context[_Desk], *, new: bool) -> None:
+    async def _set_values(
+        self, open_: _OpenTrial, changes: Sequence[Change], ctx: Context[_MutatorState], *, new: bool
+    ) -> None:
         cell = open_.trial.change.cell
         try:
             await update(
                 ctx, cell, _values(changes, new=new), _values(changes, new=open_.shows_new), self.patience
             )
-        except Unanswered as silence:
-            open_.shows_new |= new and silence.late
+        except Unanswered as error:
+            open_.shows_new |= new and error.late
             raise
-        if not new and _standing(changes, ctx, new=True):  # A retried turn gets a recorded reply.
+        if not new and _in_effect(changes, ctx, new=True):  # A retried turn gets a recorded reply.
             raise Unanswered(f"{cell} has acknowledged an earlier update, not this one")
         open_.shows_new = new
 
-    async def _end(self, open_: _Open, verdict: Verdict, ctx: Context[_Desk]) -> None:
-        """Take the new values back, but for any param that the operator has set since."""
-        await _follow_a_move(open_, ctx)
+    async def _revert(self, open_: _OpenTrial, verdict: Verdict, ctx: Context[_MutatorState]) -> None:
+        """Revert to the old values, except for any param that the operator has set since."""
+        await _follow_moved_target(open_, ctx)
         changes, ending = open_.trial.changes, open_.ending or verdict
         open_.ending, declared = ending, await declared_params(ctx, open_.trial.change.cell)
         if declared is None:
             _close(open_, "reverted", ending, ctx)
             return
         unedited = [x for x in changes if declared.get(x.param) == open_.declared.get(x.param)]
-        # If none has the new value, its update may still be in the target's mail.
-        owed = _standing(unedited, ctx, new=True) or unedited
+        # If none has the new value, its update may still be in the target's mailbox.
+        to_revert = _in_effect(unedited, ctx, new=True) or unedited
         try:
-            if open_.shows_new and owed:
-                await self._show(open_, owed, ctx, new=False)
+            if open_.shows_new and to_revert:
+                await self._set_values(open_, to_revert, ctx, new=False)
         except (Refused, Unanswered) as failure:
-            if isinstance(failure, Unanswered) or _standing(owed, ctx, new=True):
+            if isinstance(failure, Unanswered) or _in_effect(to_revert, ctx, new=True):
                 open_.obstacle, open_.retries = str(failure), open_.retries + 1
                 wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
                 return
         tunable = ctx.tunables().get(open_.trial.change.cell, {})
-        reverted = _standing(unedited, ctx, new=False)
+        reverted = _in_effect(unedited, ctx, new=False)
         retuned = [x for x in unedited if x.param in tunable and x not in reverted]
-        if theirs := [x.param for x in changes if x not in unedited or x in retuned]:
-            detail = f"{ending.finding.detail}; the operator's value of {' and '.join(theirs)} stands"
+        if set_by_operator := [x.param for x in changes if x not in unedited or x in retuned]:
+            detail = (
+                f"{ending.finding.detail}; the operator's value of {' and '.join(set_by_operator)} stands"
+            )
             ending = replace(ending, finding=Finding(ending.finding.reason, detail))
         _close(open_, "reverted", ending, ctx)
 
@@ -266,57 +272,57 @@ def _values(changes: Sequence[Change], *, new: bool) -> dict[str, Value | None]:
     return {change.param: change.new if new else change.old for change in changes}
 
 
-def _standing(changes: Sequence[Change], ctx: Context[_Desk], *, new: bool) -> list[Change]:
-    """Return those whose param now has the new value, or else the old."""
+def _in_effect(changes: Sequence[Change], ctx: Context[_MutatorState], *, new: bool) -> list[Change]:
+    """Return the changes whose param now has the new value (or the old, if `new` is false)."""
     present = present_values(ctx)
     return [x for x in changes if same(present.get(x.cell, {}).get(x.param), x.new if new else x.old)]
 
 
-async def _follow_a_move(open_: _Open, ctx: Context[_Desk]) -> None:
-    """A moved cell takes its tuned values and its edges along, so the revert is owed at its new path."""
+async def _follow_moved_target(open_: _OpenTrial, ctx: Context[_MutatorState]) -> None:
+    """A moved cell keeps its tuned values and its edges, so send the revert to its new path."""
     wired = ctx.tunables()
     for path in wired.keys() - open_.wired if open_.trial.change.cell not in wired else ():
         moved = [replace(change, cell=path) for change in open_.trial.changes]
-        if _standing(moved, ctx, new=True) == moved and await declared_params(ctx, path) == open_.declared:
+        if _in_effect(moved, ctx, new=True) == moved and await declared_params(ctx, path) == open_.declared:
             open_.trial, open_.shows_new = replace(open_.trial, change=moved[0], also=moved[1:]), True
 
 
-def _running(desk: _Desk, number: int) -> _Open | None:
-    return desk.open if desk.open and desk.open.trial.number == number and not desk.open.ending else None
+def _running(state: _MutatorState, number: int) -> _OpenTrial | None:
+    return state.open if state.open and state.open.trial.number == number and not state.open.ending else None
 
 
-def _why_busy(desk: _Desk) -> Finding | None:
-    if desk.open is None:
+def _why_busy(state: _MutatorState) -> Finding | None:
+    if state.open is None:
         return None
-    changes = desk.open.trial.changes
-    if desk.open.ending:
-        return Finding("revert_pending", why_not_back(changes, desk.open.obstacle))
+    changes = state.open.trial.changes
+    if state.open.ending:
+        return Finding("revert_pending", why_not_back(changes, state.open.obstacle))
     return Finding("trial_running", f"{_params_are(changes)} on trial")
 
 
 def why_not_back(changes: Sequence[Change], obstacle: str) -> str:
     names, old = " and ".join(x.param for x in changes), " and ".join(literal(x.old) for x in changes)
-    return f"{_params_are(changes)} not back at {old}: {obstacle}; mend that, or set {names} yourself"
+    return f"{_params_are(changes)} not back at {old}: {obstacle}; fix that, or set {names} yourself"
 
 
 def _params_are(changes: Sequence[Change]) -> str:
     return f"{' and '.join(x.param for x in changes)} of {changes[0].cell} {'are' if changes[1:] else 'is'}"
 
 
-def _note_tried(trial: Trial, ctx: Context[_Desk]) -> None:
+def _close_draft(trial: Trial, ctx: Context[_MutatorState]) -> None:
     if trial.draft:
         ctx.tell("charter", CloseDraft(trial.draft, "tried"))
 
 
-def _close(open_: _Open, outcome: Outcome, verdict: Verdict, ctx: Context[_Desk]) -> None:
+def _close(open_: _OpenTrial, outcome: Outcome, verdict: Verdict, ctx: Context[_MutatorState]) -> None:
     trial, wired = open_.trial, ctx.tunables()
     entry = Entry(outcome, verdict.finding, None, trial.goal.id, trial.change, trial.number, verdict.effect)
     entry = replace(entry, also=trial.also, settings=trial.settings, draft=trial.draft)
     ctx.emit(replace(entry, gates=verdict.gates, dead_letters=verdict.dead_letters))
     may_be_an_outage = verdict.finding.reason in STALLED and not verdict.dead_letters
-    if verdict.finding.reason not in _CUT_SHORT and not may_be_an_outage:
-        _note_tried(trial, ctx)
+    if verdict.finding.reason not in _INTERRUPTED and not may_be_an_outage:
+        _close_draft(trial, ctx)
     ctx.unschedule("expire")
     settled = {cell: at for cell, at in ctx.state.settled.items() if cell in wired}
-    # A turn that ended at this very instant may have had the other value.
-    ctx.state = _Desk(None, settled | {trial.change.cell: math.nextafter(ctx.now(), math.inf)})
+    # Exclude a turn that ended at exactly this time: it may have run with the other value.
+    ctx.state = _MutatorState(None, settled | {trial.change.cell: math.nextafter(ctx.now(), math.inf)})

@@ -1,4 +1,4 @@
-"""Between a decision and its trial: the charter's checks, the rehearsal, and a draft's approval."""
+"""Prepares a decision for its trial: checks it against the charter, rehearses it, and asks for approval."""
 
 from typing import Any
 
@@ -16,13 +16,13 @@ from colony import Context
 async def prepare(decision: Decision, ctx: Context[Any]) -> tuple[Trial, str] | Entry:
     """Return the trial and what its rehearsal found, or else the receipt that ends the tick."""
     case, change = decision.case, decision.change
-    charter, approved, refusal = await _vet(decision, ctx)
+    charter, approved, refusal = await _validate(decision, ctx)
     if refusal:
         return entry_for(decision, "refused", refusal)
     if approved:
         return _trial(decision, charter, ctx), approved.rehearsal
     rehearsed = await rehearse(case, decision.changes, ctx)
-    charter, approved, refusal = await _vet(decision, ctx)  # That may have taken minutes.
+    charter, approved, refusal = await _validate(decision, ctx)  # Again: a rehearsal can take minutes.
     if refusal := refusal or rehearsed.refusal:
         return entry_for(decision, "refused", refusal, rehearsed.summary)
     if needs_approval(charter, change) and not approved:
@@ -50,7 +50,7 @@ def _trial(decision: Decision, charter: Charter, ctx: Context[Any]) -> Trial:
     return replace(trial, also=decision.also, settings=decision.settings, draft=decision.draft)
 
 
-async def _vet(decision: Decision, ctx: Context[Any]) -> tuple[Charter, Draft | None, Finding | None]:
+async def _validate(decision: Decision, ctx: Context[Any]) -> tuple[Charter, Draft | None, Finding | None]:
     """Return the charter in force, the approved draft that the decision is for, and why it is refused."""
     charter, change = await ctx.ask("charter", CharterCell.show, Show()), decision.change
     measured, params, refusal = decision.case.baseline.reading.cell, present_values(ctx), None

@@ -1,4 +1,4 @@
-"""Trying a change on recorded turns, to drop what is clearly worse before it meets live traffic."""
+"""Runs a change on recorded turns, to reject one that is clearly worse before it gets live traffic."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,8 +21,8 @@ from colony import CannotRehearse, ColonyClosed, ColonyError, Context
 from colony.llm import ModelError
 from colony.views import Rehearsal, Score, Stats
 
-_COMPUTED_AGAIN = SCORE, "tokens", "prompt_tokens", "output_tokens"
-"""Times, and so costs, are not among them: a rehearsal's model calls wait for the live ones."""
+_REHEARSABLE_METRICS = SCORE, "tokens", "prompt_tokens", "output_tokens"
+"""Latency and cost are excluded, because a rehearsal's model calls queue behind the live ones."""
 
 
 @dataclass
@@ -33,33 +33,35 @@ class Rehearsed:
     obstacle: str = ""
     """Why it has fewer turns than the budget allows."""
     outage: bool = False
-    """A model failed, and not through the new value."""
+    """A model failed, and the new value was not the cause."""
     refusal: Finding | None = None
 
     @property
     def summary(self) -> str:
         if not self.pairs:
             return "" if self.refusal else f"not rehearsed: {self.obstacle or 'no turn is on record'}"
-        goal, said = self.case.goal, []
+        goal, parts = self.case.goal, []
         for metric, cell in dict.fromkeys(
             [(goal.metric_name, goal.metric_cell), *((x.metric, x.cell) for x in goal.gates)]
         ):
             if values := self._values(metric, cell):
                 old, new = (fmean(pair[side] for pair in values) for side in (0, 1))
-                said.append(f"{metric} went from {figure(old)} to {figure(new)}")
+                parts.append(f"{metric} went from {figure(old)} to {figure(new)}")
         if failed := sum(bool(new.failure) for _, new in self.pairs):
-            said.append(f"{failed:,} failed")
-        said += [f"and then {self.obstacle}"] if self.obstacle else []
-        return f"rehearsed on {counted(len(self.pairs), 'recorded turn')}: {', '.join(said) or 'none failed'}"
+            parts.append(f"{failed:,} failed")
+        parts += [f"and then {self.obstacle}"] if self.obstacle else []
+        return (
+            f"rehearsed on {counted(len(self.pairs), 'recorded turn')}: {', '.join(parts) or 'none failed'}"
+        )
 
     @property
     def looks(self) -> list[int]:
         return [2**power for power in range(3, 10) if 2**power < self.case.charter.budget.rehearsal_turns]
 
     def why_worse(self) -> str | None:
-        """It is asked at each of the `looks` and at the end, which share the chance of error."""
+        """Called at each of the `looks` and at the end. The error rate is split among those calls."""
         goal, alpha = self.case.goal, WRONG_HARM / (len(self.looks) + 1)
-        if _is_beyond_chance([bool(new.failure) - bool(old.failure) for old, new in self.pairs], alpha):
+        if _is_significantly_worse([bool(new.failure) - bool(old.failure) for old, new in self.pairs], alpha):
             error = next(new.failure for _, new in self.pairs if new.failure)
             return f"it fails where the old value does not: {error}"
         for gate in goal.gates:
@@ -69,7 +71,7 @@ class Rehearsed:
             1 if goal.direction == "lower" else -1,
             self._values(goal.metric_name, goal.metric_cell),
         )
-        if _is_beyond_chance([loss * (new - old) for old, new in values], alpha):
+        if _is_significantly_worse([loss * (new - old) for old, new in values], alpha):
             return f"{goal.metric} is worse, beyond chance"
         return None
 
@@ -78,28 +80,28 @@ class Rehearsed:
         for before, after in self._samples(gate.metric, gate.cell):
             old, new = old.plus(before), new.plus(after)
         comparison = Comparison(gate, old, new)
-        # If the old value fails too, these turns cannot be run again as they were.
+        # If the old value fails too, the rehearsal does not reproduce these turns.
         if not comparison.seems_to_fail or (not gate.factor and Comparison(gate, new, old).seems_to_fail):
             return None
         result = comparison.result(alpha)
         if result.state == "fails" and result.samples >= 4:
             return told(result)
-        # Both values met the same turns, which a test by pairs can use.
+        # Both values ran on the same turns, so a paired test applies.
         loss, values = -1 if gate.is_floor else 1, self._values(gate.metric, gate.cell)
         excess = pooled(Sample(loss * (after - gate.limit(before)), 1) for before, after in values)
-        is_worse = _is_beyond_chance([loss * (after - before) for before, after in values], alpha)
+        is_worse = _is_significantly_worse([loss * (after - before) for before, after in values], alpha)
         if gate.factor and is_worse and of_mean(excess, alpha)[0] > 0:
-            return f"the gate {gate} broke, turn for turn"
+            return f"the gate {gate} broke in a paired test of the same turns"
         return None
 
     def _samples(self, metric: str, cell: str | None) -> list[tuple[Sample, Sample]]:
         own = self.case.baseline.reading.cell
-        if not metric.startswith(_COMPUTED_AGAIN) or (
+        if not metric.startswith(_REHEARSABLE_METRICS) or (
             cell not in (None, own) and not metric.startswith(SCORE)
         ):
             return []
-        whole = [(old, new) for old, new in self.pairs if not (old.failure or new.failure)]
-        read = [(_read(metric, cell or own, old), _read(metric, cell or own, new)) for old, new in whole]
+        succeeded = [(old, new) for old, new in self.pairs if not (old.failure or new.failure)]
+        read = [(_read(metric, cell or own, old), _read(metric, cell or own, new)) for old, new in succeeded]
         return [(old, new) for old, new in read if old.count and new.count]
 
     def _values(self, metric: str, cell: str | None) -> list[tuple[float, float]]:
@@ -112,8 +114,8 @@ def _read(metric: str, cell: str, turn: Rehearsal) -> Sample:
     return metric_named(metric).read(Stats(1, 0, 0, None, None, None, None, 0, *usage, scores), Prices())
 
 
-def _is_beyond_chance(losses: Sequence[float], alpha: float) -> bool:
-    """The sign test, and the losses must outweigh the gains."""
+def _is_significantly_worse(losses: Sequence[float], alpha: float) -> bool:
+    """A sign test, which also requires that the losses outweigh the gains."""
     worse, changed = sum(loss > 0 for loss in losses), sum(loss != 0 for loss in losses)
     return sum(losses) > 0 and chance_of_at_least(worse, changed, 0.5) <= alpha
 
@@ -125,10 +127,12 @@ async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> 
         ctx, cell, {change.param: change.new for change in changes if change.param != "concurrency"}
     )
     if not (budget.rehearsal_turns and values):
-        found.obstacle = "it takes live traffic to show concurrency" if not values else "rehearsal_turns is 0"
+        found.obstacle = (
+            "concurrency can only be measured on live traffic" if not values else "rehearsal_turns is 0"
+        )
         return found
-    patience = case.charter.rehearsal_seconds(case.goal)
-    with anyio.move_on_after(patience) as limit:
+    timeout = case.charter.rehearsal_seconds(case.goal)
+    with anyio.move_on_after(timeout) as limit:
         try:
             await _run(found, cell, values, ctx)
         except ColonyClosed:
@@ -138,8 +142,8 @@ async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> 
         except ColonyError as error:
             found.refusal = Finding("target_refused", str(error)[:500])
     if limit.cancelled_caught:
-        found.obstacle = f"its {patience:g} seconds ran out"
-        found.obstacle += "" if found.pairs else "; the model may be down, or have no lane to spare"
+        found.obstacle = f"its {timeout:g} seconds ran out"
+        found.obstacle += "" if found.pairs else "; the model may be down, or have no free lane"
     if not found.refusal and (why := found.why_worse()):
         found.refusal = Finding("rehearsal", why[:500])
     return found
@@ -164,7 +168,7 @@ async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context
 
 
 async def _under_new_values(cell: str, turn: int, values: dict[str, Any], ctx: Context[Any]) -> Rehearsal:
-    """They are to blame if their model fails twice, and the old values work in between."""
+    """Blame the new values only if their model fails twice, and the old values work in between."""
     with suppress(ModelError):
         return await ctx.rehearse(cell, turn, values)
     await ctx.rehearse(cell, turn, {})

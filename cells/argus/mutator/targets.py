@@ -1,4 +1,4 @@
-"""The cells that the mutator's edges lead to: their present values, and the updates that it sends them."""
+"""Reads and updates the tunable params of the targets: the cells that the mutator has edges to."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ class Refused(Exception):
 
 
 class Unanswered(Exception):
-    """The update is lost, or with `late` is still in the target's mail."""
+    """The update was not acknowledged. It is lost or, if `late`, still in the target's mailbox."""
 
     def __init__(self, why: str, *, late: bool = False) -> None:
         super().__init__(why)
@@ -33,7 +33,7 @@ def present_values(ctx: Context[Any]) -> dict[str, dict[str, Any]]:
 
 
 def in_full(ctx: Context[Any], cell: str, values: Mapping[str, object]) -> dict[str, Any]:
-    """Return the values as the cell takes them. A new model keeps the rest of the present one's spec."""
+    """Return the values with each model name expanded to a spec, whose other fields stay as they are."""
     params = ctx.tunables().get(cell, {})
     return {
         name: params[name] | {"name": value} if _is_model_spec(params.get(name)) else value
@@ -47,17 +47,17 @@ async def declared_params(ctx: Context[Any], cell: str) -> dict[str, Any] | None
 
 
 async def update(
-    ctx: Context[Any], cell: str, values: Mapping[str, object], expect: Mapping[str, object], patience: str
+    ctx: Context[Any], cell: str, values: Mapping[str, object], expect: Mapping[str, object], timeout: str
 ) -> None:
-    """Raise `Refused` or `Unanswered` unless the cell has taken the values."""
+    """Raise `Refused` or `Unanswered` unless the cell has accepted the values."""
     try:
-        with anyio.fail_after(seconds(patience)):
+        with anyio.fail_after(seconds(timeout)):
             await ctx.tune(cell, Tune(in_full(ctx, cell, values), in_full(ctx, cell, expect)))
     except TimeoutError:
-        raise Unanswered(f"{cell} did not acknowledge within {patience}", late=True) from None
+        raise Unanswered(f"{cell} did not acknowledge within {timeout}", late=True) from None
     except Undeliverable as error:
         raise Unanswered(error.detail[-300:]) from None
     except ColonyError as error:
         if type(error) is not ColonyError:
-            raise  # The colony is stopping, and this turn is taken again.
+            raise  # The colony is stopping, and this turn will be retried.
         raise Refused(str(error)[:500]) from None

@@ -1,4 +1,4 @@
-"""What a charter lets a change be. No I/O."""
+"""Checks a change against the charter's goals and rules. No I/O."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -36,7 +36,7 @@ def why_outside(rule: Rule, present: Value | None, new: Value) -> Finding | None
             return None
         return Finding("out_of_bounds", f"{rule.param} may only be one of {literal(rule.choices)}")
     if not (is_number(present) and is_number(new)):
-        return Finding("out_of_bounds", f"{rule.param} can move to a value that is no number only by choices")
+        return Finding("out_of_bounds", f"{rule.param} needs choices to move to a non-numeric value")
     if rule.min is not None and new < rule.min:
         return Finding("out_of_bounds", f"{rule.param} may not go below {rule.min:g}")
     if rule.max is not None and new > rule.max:
@@ -50,14 +50,14 @@ def why_outside(rule: Rule, present: Value | None, new: Value) -> Finding | None
 def why_refused(
     charter: Charter, goal: Goal, change: Change, params: Mapping[str, Mapping[str, Any]]
 ) -> Finding | None:
-    """`params` has the present values of all that the mutator's edges lead to."""
+    """`params` has the present values of every cell that the mutator has an edge to."""
     cell, param = change.cell, change.param
     if change.old is None:
         return Finding("no_revert_plan", "the decision does not say which value to go back to")
     if cell not in params:
         return Finding("no_edge", f"no edge leads from argus to {literal(cell)}, or it has no tunable params")
     if param not in params[cell]:
-        return Finding("not_tunable", f"{literal(param)} is no tunable param; {hint(param, params[cell])}")
+        return Finding("not_tunable", f"{literal(param)} is not a tunable param; {hint(param, params[cell])}")
     if not same(change.old, present := params[cell][param]):
         why = f"the plan goes back to {literal(change.old)}, and {param} is {literal(present)}"
         return Finding("revert_plan_mismatch", why)
@@ -67,7 +67,7 @@ def why_refused(
 
 
 def why_withdrawn(charter: Charter, goal: Goal, change: Change) -> Finding | None:
-    """Say why the charter in force does not cover a change that was made for `goal`."""
+    """Say why the current charter does not allow a change that was made for `goal`."""
     now = charter.goal(goal.id)
     if now is None or not now.enabled:
         return Finding("goal_disabled", f"the operator has {'disabled' if now else 'removed'} {goal.id}")

@@ -1,4 +1,4 @@
-"""The probe: it runs a trial's blocks, and gives the mutator a verdict."""
+"""The probe cell: it runs a trial's blocks, and sends the verdict to the mutator."""
 
 import secrets
 from functools import partial
@@ -20,11 +20,11 @@ class _Look(Message):
 
 
 def _without_a_trial(_: dict[str, Any]) -> dict[str, Any]:
-    """The mutator reverts a trial at every start."""
+    """Drop the old state. That is safe, since the mutator reverts any open trial at every start."""
     return {}
 
 
-class _Running(State):
+class _ProbeState(State):
     migrations = (_without_a_trial,)
     progress: Progress | None = None
 
@@ -39,46 +39,46 @@ class Probe(Cell):
     guarded = True
 
     @handler
-    async def begin(self, trial: Trial, ctx: Context[_Running]) -> None:
+    async def begin(self, trial: Trial, ctx: Context[_ProbeState]) -> None:
         only_from(ctx, "mutator")
 
         async def draw() -> str:
             return secrets.token_hex(8) if self.seed is None else f"{self.seed}/{trial.number}"
 
-        # Recorded, or another attempt would ask the mutator to hold the other value.
+        # A durable step, so that a retry of this turn gets the same seed and asks for the same value.
         ctx.state.progress = Progress.begin(trial, await ctx.step("seed", draw), ctx.now())
-        await _look(ctx.state.progress, ctx, counts=True)
+        await _look(ctx.state.progress, ctx, measure=True)
 
     @handler
-    async def amended(self, _: Amended, ctx: Context[_Running]) -> None:
+    async def amended(self, _: Amended, ctx: Context[_ProbeState]) -> None:
         only_from(ctx, "charter")
         if ctx.state.progress:
-            await _look(ctx.state.progress, ctx, counts=False)
+            await _look(ctx.state.progress, ctx, measure=False)
 
     @handler
-    async def _due(self, look: _Look, ctx: Context[_Running]) -> None:
+    async def _due(self, look: _Look, ctx: Context[_ProbeState]) -> None:
         if ctx.state.progress is None:
             ctx.unschedule("look")
         elif ctx.state.progress.trial.number == look.trial:
-            await _look(ctx.state.progress, ctx, counts=True)
+            await _look(ctx.state.progress, ctx, measure=True)
 
 
-async def _look(progress: Progress, ctx: Context[_Running], *, counts: bool) -> None:
+async def _look(progress: Progress, ctx: Context[_ProbeState], *, measure: bool) -> None:
     trial = progress.trial
     try:
-        ending = await _why_withdrawn(trial, ctx) or (await _step(progress, ctx) if counts else None)
-    except Exception as error:  # Fail closed: a value that cannot be watched does not stay.
-        ending = Finding("probe_failed", f"the probe could not look: {str(error)[-500:]}")
+        ending = await _why_withdrawn(trial, ctx) or (await _step(progress, ctx) if measure else None)
+    except Exception as error:  # Fail closed: revert a value that cannot be measured.
+        ending = Finding("probe_failed", f"the probe could not measure: {str(error)[-500:]}")
     if ending:
         ctx.emit(ending if isinstance(ending, Verdict) else Verdict(trial.number, False, ending))
         ctx.state.progress = None
         ctx.unschedule("look")
-    elif counts:
+    elif measure:
         pause = seconds_between_looks(trial.goal)
         ctx.schedule(_Look(trial.number), after=pause, every=pause, key="look")
 
 
-async def _why_withdrawn(trial: Trial, ctx: Context[_Running]) -> Finding | None:
+async def _why_withdrawn(trial: Trial, ctx: Context[_ProbeState]) -> Finding | None:
     charter = await ctx.ask("charter", CharterCell.show, Show())
     for change in trial.changes:
         if finding := why_withdrawn(charter, trial.goal, change):
@@ -92,15 +92,15 @@ async def _why_withdrawn(trial: Trial, ctx: Context[_Running]) -> Finding | None
     return None
 
 
-async def _step(progress: Progress, ctx: Context[_Running]) -> Verdict | Finding | None:
+async def _step(progress: Progress, ctx: Context[_ProbeState]) -> Verdict | Finding | None:
     if verdict := await progress.look(ctx.now(), partial(_read, progress.trial, ctx)):
         return verdict
-    upset = await ctx.ask("mutator", Mutator.hold, Hold(progress.trial.number, progress.wants_new))
+    problem = await ctx.ask("mutator", Mutator.hold, Hold(progress.trial.number, progress.wants_new))
     progress.open_block(ctx.now())
-    return upset
+    return problem
 
 
-async def _read(trial: Trial, ctx: Context[_Running], since: float, until: float) -> Measured:
+async def _read(trial: Trial, ctx: Context[_ProbeState], since: float, until: float) -> Measured:
     window, goal, cell = Window(ctx, trial.baseline.prices, since, until), trial.goal, trial.change.cell
     metric, gates = await window.metric(goal, cell), await window.gates(goal, cell)
     return Measured(metric, gates, await window.faults(cell), await window.dead_letters(cell))

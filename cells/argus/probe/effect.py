@@ -1,6 +1,6 @@
 """The test of a goal's metric: an exact interval for the difference within pairs of blocks. No I/O.
 
-A coin chose the order within each pair. So if the value does nothing, each pair's difference is as likely to
+The order within each pair is random. So if the value does nothing, each pair's difference is as likely to
 have the other sign, whatever the drift, the noise or the dependence between samples. The shifts that this
 sign-flip test does not reject lie between two order statistics of the means of all subsets of the differences
 (Hartigan's typical values).
@@ -12,11 +12,11 @@ from statistics import fmean
 from cells.argus.messages import Effect
 
 CONFIDENCE = 0.99
-"""argus tries again and again with nobody watching, so at 95% it would keep too many flukes."""
+"""argus runs many trials unattended, so 95% would give too many false positives."""
 
 
 def interval(differences: Sequence[float]) -> tuple[float, float]:
-    """Return the interval of the mean difference. It takes eight pairs or more to have one."""
+    """Return the interval of the mean difference. It needs at least eight pairs."""
     subsets = [(0.0, 0)]
     for difference in differences:
         subsets += [(total + difference, size + 1) for total, size in subsets]

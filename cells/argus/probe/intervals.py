@@ -60,7 +60,7 @@ def of_mean(sample: Sample, alpha: float) -> Interval:
 def of_score(sample: Sample, scale: Interval, alpha: float) -> Interval:
     """Clopper and Pearson's exact interval, for samples between the ends of `scale`.
 
-    Unlike Student's, it does not take a few samples that are all alike for certainty.
+    Unlike Student's, it stays wide when there are few samples and all are equal.
     """
     if sample.value is None:
         return UNKNOWN
@@ -74,12 +74,12 @@ def of_score(sample: Sample, scale: Interval, alpha: float) -> Interval:
 def _least_share(mean: float, variance: float, count: int, alpha: float) -> float:
     if mean < 1e-12:
         return 0.0
-    # Graded scores vary less than zeros and ones do, so each is worth more than one of those. The variance is
+    # Graded scores vary less than zeros and ones do, so the effective sample size is larger. The variance is
     # taken as if the sample also held as many zeros as it could have missed by chance.
     seen = count / (count - math.log(alpha))
-    worth = count * max(mean * (1 - seen * mean) / (variance + (1 - seen) * mean * mean), 1)
-    worth = min(worth, max(count, 1e9))
-    return _last_below(lambda each: chance_of_at_least(mean * worth, worth, each), alpha)
+    effective = count * max(mean * (1 - seen * mean) / (variance + (1 - seen) * mean * mean), 1)
+    effective = min(effective, max(count, 1e9))
+    return _last_below(lambda each: chance_of_at_least(mean * effective, effective, each), alpha)
 
 
 def of_percentile(sample: Sample, below: float, alpha: float) -> Interval:

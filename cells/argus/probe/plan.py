@@ -1,6 +1,6 @@
-"""A trial's size, and how its chances of error are split among its looks. No I/O.
+"""A trial's size, and how its error rates are split among its looks (interim analyses). No I/O.
 
-The looks are fixed before the trial begins, and each gets an equal part of the chance. So the whole stays
+The looks are fixed before the trial begins, and each gets an equal part of the rate. So the total stays
 within its bound however the looks depend on each other.
 """
 
@@ -17,14 +17,14 @@ LOOKS_A_BLOCK = 4
 MOST_WINDOWS = 32
 
 WRONG_KEEP = 0.01
-"""The most that a trial may risk of keeping a value that breaks its gate."""
+"""The maximum probability that a trial keeps a value that breaks its gate."""
 WRONG_HARM = 0.05
-"""The same for each sign of harm that is only chance. That costs a trial, and does no damage."""
+"""The maximum probability of a false alarm, for each test of harm. That only wastes a trial."""
 
 
 class Plan(Struct, frozen=True):
     windows: float
-    """How many the trial may last."""
+    """How many windows the trial may last."""
 
     def decides_after(self, blocks: int) -> bool:
         windows, rest = divmod(blocks, BLOCKS)

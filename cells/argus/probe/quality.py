@@ -1,4 +1,4 @@
-"""What samples show of a gate: that it holds, that it fails, or neither. No I/O."""
+"""The statistical test of a quality gate: it holds, fails or is undecided. No I/O."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from cells.argus.samples import Sample, percentile, pooled, widest
 from cells.words import counted, figure
 
 MOST_SAMPLES = 10**8
-"""A gate that would need more cannot be shown."""
+"""A gate that would need more samples than this counts as unprovable."""
 
 
 class Arm(Struct, frozen=True):
@@ -22,7 +22,7 @@ class Arm(Struct, frozen=True):
 
     samples: Sample = Sample()
     batches: Sample = Sample()
-    """Of the means of its parts, for a metric whose single samples are not on record."""
+    """The batch means, for a metric whose single samples are not recorded."""
 
     def plus(self, part: Sample) -> "Arm":
         return Arm(pooled([self.samples, part]), pooled([self.batches, Sample(part.value, 1)]))
@@ -59,11 +59,11 @@ class Comparison(Struct, frozen=True):
         count = self.new.samples.count
         if new is None or (gate.factor and old is None):
             return GateResult(str(gate), "unmeasured", old, new, samples=count)
-        down, up = self._doubt(self.new, alpha, times)
-        if gate.factor:  # The two doubts add as variances do (Zou and Donner's MOVER).
-            old_down, old_up = self._doubt(self.old, alpha, times)
+        down, up = self._error_margins(self.new, alpha, times)
+        if gate.factor:  # The two errors add as variances do (Zou and Donner's MOVER).
+            old_down, old_up = self._error_margins(self.old, alpha, times)
             down, up = math.hypot(down, gate.factor * old_up), math.hypot(up, gate.factor * old_down)
-        between = self._doubt_between_pairs(alpha) / math.sqrt(times)
+        between = self._margin_between_pairs(alpha) / math.sqrt(times)
         low, high = new - max(down, between), new + max(up, between)
         least, most = self._scale or (0.0, math.inf)
         ends = [end if math.isfinite(end) else None for end in (max(low, least), min(high, most))]
@@ -73,7 +73,7 @@ class Comparison(Struct, frozen=True):
         return replace(found, state="holds" if holds else "fails")
 
     def needed(self, alpha: float) -> int | None:
-        """Return about how many samples of the new value would decide, if the figures stayed as they are."""
+        """Return about how many samples of the new value would decide, if the values stayed the same."""
         count = self.new.samples.count
         few, many = 1.0, MOST_SAMPLES / max(count, 1)
         if self.result(alpha, many).state in ("undecided", "unmeasured"):
@@ -88,7 +88,7 @@ class Comparison(Struct, frozen=True):
     def _scale(self) -> Interval | None:
         return widest([self.old.samples, self.new.samples])
 
-    def _doubt(self, arm: Arm, alpha: float, times: float) -> tuple[float, float]:
+    def _error_margins(self, arm: Arm, alpha: float, times: float) -> tuple[float, float]:
         """Return how far the truth may lie below an arm's value, and above it."""
         value, samples = self.value(arm) or 0, replace(arm.samples, count=round(arm.samples.count * times))
         if below := metric_named(self.gate.metric).below:
@@ -102,19 +102,19 @@ class Comparison(Struct, frozen=True):
             return (high - low) / 2, (high - low) / 2
         return max(value - low, 0), max(high - value, 0)
 
-    def _doubt_between_pairs(self, alpha: float) -> float:
+    def _margin_between_pairs(self, alpha: float) -> float:
         """Student's interval with each pair as a cluster. For a relative gate, drift cancels within it."""
         factor, errors = self.gate.factor, []
         for old, new in self.pairs:
             if new.count or (factor and old.count):
-                errors.append(_pull(new, self.new.samples) - factor * _pull(old, self.old.samples))
+                errors.append(_influence(new, self.new.samples) - factor * _influence(old, self.old.samples))
         if len(errors) < 2:
             return math.inf if self.pairs else 0.0
         variance = sum(error * error for error in errors) * len(errors) / (len(errors) - 1)
         return student_t(len(errors) - 1, alpha) * math.sqrt(variance)
 
 
-def _pull(part: Sample, whole: Sample) -> float:
+def _influence(part: Sample, whole: Sample) -> float:
     return ((part.value or 0) - (whole.value or 0)) * part.count / whole.count if part.count else 0.0
 
 
@@ -136,9 +136,9 @@ def told(result: GateResult) -> str:
     verb = {"holds": "held", "fails": "broke", "undecided": "could be shown neither to hold nor to fail"}
     low, high = ("?" if end is None else figure(end) for end in (result.low, result.high))
     against = "" if result.old is None else f", and {figure(result.old)} under the old value"
-    said = f"{figure(result.new)} ({low} to {high}) over {counted(result.samples, 'sample')}{against}"
+    text = f"{figure(result.new)} ({low} to {high}) over {counted(result.samples, 'sample')}{against}"
     if result.state == "undecided":
-        said += (
+        text += (
             f"; it would take about {result.needed:,}" if result.needed else "; it is too close to its limit"
         )
-    return f"the gate {result.gate} {verb[result.state]}: {said}"
+    return f"the gate {result.gate} {verb[result.state]}: {text}"

@@ -1,6 +1,6 @@
-"""The course of a trial: its blocks, and when it looks at them. It reads through a function that it is given.
+"""The state machine of a trial: its blocks, and when they are analysed. The caller supplies the measuring.
 
-a block of each value, in an order that a coin picks      a pair
+a block of each value, in random order                    a pair
 after each quarter of a block                             is there harm? Then revert
 after 12 pairs                                            is the metric better? If not, revert
 then, and after 24, 48, ... pairs and at the deadline     does the gate hold? Then keep
@@ -26,20 +26,20 @@ class Progress(Struct):
     trial: Trial
     plan: Plan
     seed: str
-    """Of the coins."""
+    """Decides the order within each pair."""
     old: Totals
     new: Totals
     warming: bool
-    """The new value has yet to take a turn, and its first may load a model. That turn is in no block."""
+    """No turn has run with the new value yet. The first may load a model, so it is not part of a block."""
     blocks: list[tuple[float, float]] = []
     """When each full block began and ended."""
     since: float | None = None
-    """When the present block began. None until its value stands."""
+    """When the present block began. None until its value is applied."""
     read_to: float = 0.0
     looks: int = 0
     samples: int = 0
     dead_letters: int = 0
-    """Under the new value."""
+    """The target's dead letters under the new value."""
 
     @classmethod
     def begin(cls, trial: Trial, seed: str, now: float) -> "Progress":
@@ -54,7 +54,7 @@ class Progress(Struct):
         return self.warming or self.is_new(len(self.blocks))
 
     def open_block(self, now: float) -> None:
-        """Call it once the value that it wants stands."""
+        """Call this once the target has the value that `wants_new` asks for."""
         if self.since is None:
             self.since = self.read_to = _after(now)
             self.looks = self.samples = 0
@@ -71,7 +71,7 @@ class Progress(Struct):
         trial, until = self.trial, _after(now)
         if self.read_to > until:
             return Verdict(trial.number, False, Finding("interrupted", "the clock was set back in mid-trial"))
-        if self.since is not None and (verdict := await self._take_in(self.since, until, read)):
+        if self.since is not None and (verdict := await self._add_measurements(self.since, until, read)):
             return verdict
         pairs, is_late = len(self.blocks) // 2, now >= trial.deadline
         if pairs >= PAIRS and (is_late or (self.since is None and self.plan.decides_after(len(self.blocks)))):
@@ -82,7 +82,7 @@ class Progress(Struct):
             return Verdict(trial.number, False, Finding("out_of_time", why))
         return None
 
-    async def _take_in(self, since: float, until: float, read: Read) -> Verdict | None:
+    async def _add_measurements(self, since: float, until: float, read: Read) -> Verdict | None:
         trial, part = self.trial, await read(self.read_to, until)
         self.read_to, self.looks, self.samples = until, self.looks + 1, self.samples + part.metric.count
         self.dead_letters += part.dead_letters * self.wants_new
@@ -117,5 +117,5 @@ class Progress(Struct):
 
 
 def _after(now: float) -> float:
-    """A turn that ended at this very instant belongs to the time before it."""
+    """A turn that ended at exactly `now` belongs to the earlier period."""
     return math.nextafter(now, math.inf)

@@ -1,4 +1,4 @@
-"""From a trial's measurements to its verdict. No I/O."""
+"""Decides from a trial's measurements whether to keep or revert the change. No I/O."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _WORSE_ALPHA = WRONG_HARM / 2 / BLOCKS
 
 
 class Measured(Struct, frozen=True):
-    """A stretch of time in which one value stood."""
+    """The measurements of one period under one value."""
 
     metric: Sample
     gates: list[Sample]
@@ -29,7 +29,7 @@ class Measured(Struct, frozen=True):
 
 
 class Totals(Struct, frozen=True):
-    """All the time so far in which one value stood."""
+    """All measurements so far under one value."""
 
     metric: Arm
     gates: list[Arm]
@@ -48,7 +48,7 @@ class Totals(Struct, frozen=True):
 
 
 def harm(trial: Trial, plan: Plan, old: Totals, new: Totals) -> Verdict | None:
-    """Return a verdict if the target fails or the gate breaks under the new value, beyond chance."""
+    """Return a verdict on significant evidence that the new value causes failures or breaks the gate."""
     finding = _more_faults(trial, old.faults, new.faults, plan.harm_alpha)
     comparisons = [
         Comparison(gate, old_arm.on_the_scale_of(before), new_arm)
@@ -59,7 +59,7 @@ def harm(trial: Trial, plan: Plan, old: Totals, new: Totals) -> Verdict | None:
     ):
         return None
     results = [each.result(plan.harm_alpha) for each in comparisons]
-    finding = finding or _broken(comparisons, results)
+    finding = finding or _gate_failure(comparisons, results)
     return (
         Verdict(trial.number, False, finding, _effect_so_far(trial, old, new), results) if finding else None
     )
@@ -69,16 +69,18 @@ def is_worse(trial: Trial, old: Totals, new: Totals) -> Verdict | None:
     """Return a verdict if the goal's own metric is clearly worse under the new value."""
     effect = _effect_so_far(trial, old, new)
     if effect and _gains(trial, effect)[1] < 0:
-        return Verdict(trial.number, False, Finding("worse", f"{_told(effect)}, so it stopped early"), effect)
+        return Verdict(
+            trial.number, False, Finding("worse", f"{_describe_effect(effect)}, so it stopped early"), effect
+        )
     return None
 
 
 def conclude(
     trial: Trial, plan: Plan, pairs: Sequence[tuple[Measured, Measured]], *, last: bool
 ) -> Verdict | None:
-    """Return a verdict, or None if only the gate is in doubt and the trial may go on. A pair is (old, new).
+    """Return a verdict, or None if only the gate is undecided and the trial may go on. A pair is (old, new).
 
-    The metric is tested on the first 12 pairs alone, so that a longer trial gives a fluke no second chance.
+    The metric is tested on the first 12 pairs alone, so that a longer trial adds no false positives.
     """
     old, new = ([pair[side].metric.value or 0.0 for pair in pairs[:PAIRS]] for side in (0, 1))
     effect = effect_of(
@@ -89,7 +91,7 @@ def conclude(
         for number, (gate, before) in enumerate(_gates(trial))
     ]
     results = [each.result(plan.keep_alpha) for each in comparisons]
-    finding = _broken(comparisons, results) or _why_no_gain(trial, effect)
+    finding = _gate_failure(comparisons, results) or _why_no_gain(trial, effect)
     if not finding and any(result.state != "holds" for result in results):
         if not last:
             return None
@@ -97,23 +99,23 @@ def conclude(
             replace(result, needed=each.needed(plan.keep_alpha)) if result.state == "undecided" else result
             for each, result in zip(comparisons, results, strict=True)
         ]
-        finding = _in_doubt(effect, [result for result in results if result.state != "holds"])
+        finding = _undecided(effect, [result for result in results if result.state != "holds"])
     faults = (pooled(pair[side].faults for pair in pairs) for side in (0, 1))
     finding = finding or _more_faults(trial, next(faults), next(faults), WRONG_HARM)
     if finding:
         return Verdict(trial.number, False, finding, effect, results)
-    improved = Finding("improved", "; ".join([_told(effect), *map(told, results)]))
+    improved = Finding("improved", "; ".join([_describe_effect(effect), *map(told, results)]))
     return Verdict(trial.number, True, improved, effect, results)
 
 
 def _gates(trial: Trial) -> list[tuple[Gate, Sample]]:
-    """Return each with its samples from before the trial."""
+    """Return each condition with its samples from before the trial."""
     gates = trial.goal.gates
     return [(gate, before or Sample()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate]
 
 
 def _more_faults(trial: Trial, old: Sample, new: Sample, alpha: float) -> Finding | None:
-    """If the value made no difference, each fault would fall to it by its share of the attempts."""
+    """A binomial test: if the new value made no difference, its share of faults would match its attempts."""
     attempts = trial.baseline.attempts
     usual = pooled([old, share(round(trial.baseline.fault_rate * attempts), attempts)])
     seen, others = (round((x.value or 0) * x.count) for x in (new, usual))
@@ -125,7 +127,7 @@ def _more_faults(trial: Trial, old: Sample, new: Sample, alpha: float) -> Findin
     return Finding("target_failed", f"{why}, and on {others:,} of {usual.count:,} under the old")
 
 
-def _broken(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> Finding | None:
+def _gate_failure(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> Finding | None:
     failed = [
         (each, result) for each, result in zip(comparisons, results, strict=True) if result.state == "fails"
     ]
@@ -135,21 +137,21 @@ def _broken(comparisons: Sequence[Comparison], results: Sequence[GateResult]) ->
     return Finding("gate_failing", f"{told(failed[0][1])}, which fails it too") if failed else None
 
 
-def _in_doubt(effect: Effect, results: Sequence[GateResult]) -> Finding:
+def _undecided(effect: Effect, results: Sequence[GateResult]) -> Finding:
     reason = "gate_unmeasured" if any(x.state == "unmeasured" for x in results) else "gate_undecided"
-    return Finding(reason, f"{_told(effect)}, but {'; '.join(map(told, results))}")
+    return Finding(reason, f"{_describe_effect(effect)}, but {'; '.join(map(told, results))}")
 
 
 def _why_no_gain(trial: Trial, effect: Effect) -> Finding | None:
     """The whole interval must be a gain, and the estimate a large enough one."""
     (least, most), wanted = _gains(trial, effect), trial.goal.min_delta_pct
     if most < 0:
-        return Finding("worse", _told(effect))
+        return Finding("worse", _describe_effect(effect))
     if least <= 0:
-        return Finding("no_effect", f"{_told(effect)}, which may be chance")
+        return Finding("no_effect", f"{_describe_effect(effect)}, which may be chance")
     gain = -effect.pct if trial.goal.direction == "lower" else effect.pct
     if gain < wanted and not math.isclose(gain, wanted):
-        return Finding("gain_too_small", f"{_told(effect)}, short of {wanted:g}%")
+        return Finding("gain_too_small", f"{_describe_effect(effect)}, short of {wanted:g}%")
     return None
 
 
@@ -173,7 +175,7 @@ def _effect_so_far(trial: Trial, old: Totals, new: Totals) -> Effect | None:
     return in_percent(metric, found.old, found.new, shift, 1 - 2 * _WORSE_ALPHA, samples)
 
 
-def _told(effect: Effect) -> str:
+def _describe_effect(effect: Effect) -> str:
     if not effect.old:  # There is no percentage of nothing.
         return f"{effect.metric} went from 0 to {figure(effect.new)} ({counted(effect.samples, 'sample')})"
     return (

@@ -1,4 +1,4 @@
-"""The receipts cell: the one writer of the chain, and the judge's memory."""
+"""The receipts cell: the only writer of the hash chain. It also gives the judge a goal's past receipts."""
 
 from msgspec import Struct
 
@@ -27,12 +27,12 @@ class Memory(Struct, frozen=True):
 
     goal: str
     trials: list[int] = []
-    """Those that show what a value is worth."""
+    """The receipts that are evidence about a tried value."""
     others: list[int] = []
     latest: int = 0
 
 
-class _Chain(State):
+class _ReceiptsState(State):
     head: Head = Head()
 
 
@@ -45,7 +45,7 @@ class Receipts(Cell):
     guarded = True
 
     @handler
-    async def record(self, entry: Entry, ctx: Context[_Chain]) -> None:
+    async def record(self, entry: Entry, ctx: Context[_ReceiptsState]) -> None:
         only_from(ctx, "charter", "meter", "judge", "mutator")
         if entry.cycle:
             ctx.unschedule(str(entry.cycle.tick))
@@ -61,19 +61,19 @@ class Receipts(Cell):
         ctx.table(MEMORY).put(Memory(entry.goal, trials, others, seq))
 
     @handler
-    async def recall(self, recall: Recall, ctx: Context[_Chain]) -> list[Link]:
+    async def recall(self, recall: Recall, ctx: Context[_ReceiptsState]) -> list[Link]:
         known = await ctx.table(MEMORY).get(recall.goal) or Memory(recall.goal)
         found = [await ctx.table(RECEIPTS).get(seq) for seq in sorted(known.trials + known.others)]
         return [receipt for receipt in found if receipt]
 
     @handler
-    async def opened(self, opened: Opened, ctx: Context[_Chain]) -> None:
+    async def opened(self, opened: Opened, ctx: Context[_ReceiptsState]) -> None:
         only_from(ctx, "charter")
         ctx.schedule(_Overdue(opened.cycle, False), after=HALF_PATIENCE, key=str(opened.cycle.tick))
 
     @handler
-    async def _overdue(self, overdue: _Overdue, ctx: Context[_Chain]) -> None:
-        # In two halves, since the first may have passed while the colony was down.
+    async def _overdue(self, overdue: _Overdue, ctx: Context[_ReceiptsState]) -> None:
+        # The timeout has two halves, since the first may have passed while the colony was down.
         if not overdue.last_chance:
             ctx.schedule(_Overdue(overdue.cycle, True), after=HALF_PATIENCE, key=str(overdue.cycle.tick))
             return
@@ -81,7 +81,7 @@ class Receipts(Cell):
         _append(ctx, Entry("skipped", finding, overdue.cycle))
 
 
-def _append(ctx: Context[_Chain], entry: Entry) -> int:
+def _append(ctx: Context[_ReceiptsState], entry: Entry) -> int:
     receipt = link(ctx.state.head, ctx.now(), entry)
     ctx.state.head = Head(receipt.seq, receipt.hash)
     ctx.table(RECEIPTS).put(receipt)

@@ -15,7 +15,7 @@ GENESIS = "0" * 64
 
 
 class Head(Struct, frozen=True):
-    """The end of the chain. Kept apart from it, since a chain that has lost its last rows is still whole."""
+    """The end of the chain. Stored separately, since the hashes alone cannot detect missing last rows."""
 
     seq: int = 0
     hash: str = GENESIS
@@ -63,7 +63,7 @@ def digest(row: dict[str, Any]) -> str:
 
 def link(head: Head, at: float, entry: Entry) -> Link:
     cycle = entry.cycle
-    unsealed = Link(
+    unhashed = Link(
         seq=head.seq + 1,
         at=float(at),
         tick=cycle.tick if cycle else None,
@@ -85,26 +85,26 @@ def link(head: Head, at: float, entry: Entry) -> Link:
         prev=head.hash,
         hash="",
     )
-    return msgspec.structs.replace(unsealed, hash=digest(msgspec.to_builtins(unsealed)))
+    return msgspec.structs.replace(unhashed, hash=digest(msgspec.to_builtins(unhashed)))
 
 
 class Broken(ValueError):
-    """The chain is not as it was written."""
+    """A receipt was edited, replaced or deleted."""
 
 
 def follow(head: Head, row: dict[str, Any]) -> Head:
     """Return the head after the next row, or raise `Broken`."""
     seq = head.seq + 1
     try:
-        sealed = row.get("hash") == digest(row)
+        hash_matches = row.get("hash") == digest(row)
     except TypeError:
-        sealed = False
-    if not sealed:
+        hash_matches = False
+    if not hash_matches:
         raise Broken(f"receipt {seq} was edited: it does not match its hash")
     if row.get("seq") != seq:
         raise Broken(f"receipt {seq} is missing")
     if row.get("prev") != head.hash:
-        raise Broken(f"receipt {max(head.seq, 1)} was replaced: the next one follows another")
+        raise Broken(f"receipt {max(head.seq, 1)} was replaced: the next one links to a different hash")
     return Head(seq, row["hash"])
 
 

@@ -1,4 +1,4 @@
-"""The receipts as a picture: each goal's metric over time, with its trials and what was kept."""
+"""The chart of `colony receipts --plot`: each goal's metric over time, with its trials and what was kept."""
 
 from __future__ import annotations
 
@@ -48,8 +48,8 @@ class PlotFile:
         return len(found) - len(shown)
 
 
-def _day(at: float) -> float:
-    """Return a local time as matplotlib counts it."""
+def _plot_date(at: float) -> float:
+    """Return a timestamp as matplotlib's days since the epoch, in local time."""
     offset = datetime.fromtimestamp(at).astimezone().utcoffset()
     return (at + (offset.total_seconds() if offset else 0)) / 86400
 
@@ -58,13 +58,15 @@ def _draw_series(series: GoalSeries, axes: Axes, now: float) -> None:
     from matplotlib import dates
 
     times, values = zip(*series.readings, strict=True)
-    axes.plot([*map(_day, times)], values, color="#0072b2", marker=".", markersize=3, label="at each tick")
+    axes.plot(
+        [*map(_plot_date, times)], values, color="#0072b2", marker=".", markersize=3, label="at each tick"
+    )
     trials = list(series.trials.values())
     labelled = sorted(trials, key=lambda trial: trial.outcome == "kept")[-MAX_LABELS:]
     for trial in trials:
         _draw_trial(trial, axes, now, labelled=any(trial is each for each in labelled))
     for at in series.dropped:
-        axes.axvline(_day(at), color=_COLOURS["reverted"], linestyle=":", label="dropped in rehearsal")
+        axes.axvline(_plot_date(at), color=_COLOURS["reverted"], linestyle=":", label="dropped in rehearsal")
     axes.xaxis.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.set_title(printable(f"{series.goal}: {whose(series.metric, series.cell)}", 100), loc="left")
@@ -79,7 +81,7 @@ def _draw_series(series: GoalSeries, axes: Axes, now: float) -> None:
 def _draw_trial(trial: TrialReceipts, axes: Axes, now: float, *, labelled: bool) -> None:
     """Shade its time, and mark the new value's estimate with its interval."""
     end, outcome, colour = trial.latest, trial.outcome, _COLOURS[trial.outcome]
-    began, ended = map(_day, trial.period(now))
+    began, ended = map(_plot_date, trial.period(now))
     axes.axvspan(began, ended, color=colour, alpha=0.15, linewidth=0, label=f"trial, {outcome}")
     if effect := end.effect:
         unit = (abs(effect.old) or abs(effect.new) or 1) / 100

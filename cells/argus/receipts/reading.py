@@ -11,7 +11,7 @@ _PAGE = 1000
 
 
 def argus_paths(graph: GraphView) -> list[str]:
-    """That of an argus at the root is empty."""
+    """Return the path of each argus. It is empty for an argus at the root."""
     return [x.path.rpartition("/")[0] for x in graph.nodes if x.type == "argus-charter"]
 
 
@@ -57,7 +57,7 @@ async def recorded_head(ledger: Ledger, argus: str) -> Head:
 
 
 async def verify_end(ledger: Ledger, argus: str, count: int) -> None:
-    """Raise `Broken` unless the latest `count` receipts are whole, and lead to the recorded head."""
+    """Raise `Broken` unless the latest `count` receipts are intact, and lead to the recorded head."""
     recorded = await recorded_head(ledger, argus)
     reached = Head(max(recorded.seq - count, 0))
     try:
@@ -77,7 +77,7 @@ async def verify(ledger: Ledger, argus: str) -> Head:
     recorded, reached = await recorded_head(ledger, argus), Head()
     async for row in read_chain(ledger, argus):
         if reached.seq == recorded.seq:
-            # A running colony commits a row together with its head, and what it adds now can wait.
+            # A running colony commits a row together with its head, so skip rows that it has added since.
             if (await recorded_head(ledger, argus)).seq > recorded.seq:
                 break
             raise Broken(f"receipt {recorded.seq + 1} lies past the recorded end of the chain")

@@ -76,12 +76,12 @@ class SeriesBuilder:
 
 
 def thinned(points: Sequence[Point], most: int) -> list[Point]:
-    """Return at most so many: both ends, and the lowest and highest of each stretch, so no peak is lost."""
+    """Downsample to `most` points. Keep both ends and each bucket's minimum and maximum, to lose no peak."""
     if len(points) <= most:
         return list(points)
     inner, kept = points[1:-1], [points[0]]
     step = math.ceil(len(inner) / ((most - 2) // 2))
     for start in range(0, len(inner), step):
-        stretch = sorted(inner[start : start + step], key=lambda point: point[1])
-        kept += sorted({stretch[0], stretch[-1]})
+        bucket = sorted(inner[start : start + step], key=lambda point: point[1])
+        kept += sorted({bucket[0], bucket[-1]})
     return [*kept, points[-1]]

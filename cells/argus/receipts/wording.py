@@ -1,4 +1,4 @@
-"""Changes and metrics as a person reads them."""
+"""Formats changes, goals and metrics as text."""
 
 import difflib
 import re

@@ -1,4 +1,4 @@
-"""argus tunes params that a person wired it to. It never rewires, and nothing but the operator steers it."""
+"""argus tunes params that a person wired it to. It never rewires, and only the operator controls it."""
 
 import json
 
@@ -63,7 +63,7 @@ async def test_not_even_the_root_document_can_wire_argus_to_the_door(autojump_cl
 
 
 @pytest.mark.parametrize("to", FORGERIES)
-async def test_another_cell_cannot_speak_for_the_operator_or_a_cell_of_argus(autojump_clock, to):
+async def test_another_cell_cannot_impersonate_the_operator_or_a_cell_of_argus(autojump_clock, to):
     async with with_neighbour() as argus:
         await argus.load(GOAL | {"enabled": False})
         await argus.colony.tell("/neighbour", Forge(to))
@@ -95,7 +95,7 @@ async def test_another_cell_cannot_speak_for_the_operator_or_a_cell_of_argus(aut
         {"add_nodes": [{"name": "second", "template": "argus"}]},
     ],
 )
-async def test_a_cells_diff_cannot_get_at_argus(autojump_clock, diff):
+async def test_a_cells_diff_cannot_change_argus(autojump_clock, diff):
     async with with_neighbour() as argus:
         neighbour = argus.colony.ref("/neighbour", Neighbour)
         receipt = await neighbour.ask(Neighbour.submit, Submit(json.dumps({"diff": diff})))

@@ -68,7 +68,7 @@ async def test_params_that_moved_together_go_back_together(autojump_clock):
         assert {"effort": 100, "polish": 100} | await tuned(argus) == applied.settings
 
 
-async def test_the_operators_value_of_one_stands_and_the_other_goes_back(autojump_clock):
+async def test_the_operators_value_of_one_param_stays_and_the_other_is_reverted(autojump_clock):
     async with rig(document=without_a_model("13m", worker={"type": "Two"}), cells=(Two,)) as argus:
         applied = await until_both_move(argus)
         await argus.colony.tell("/worker", Tune({"polish": 77}))

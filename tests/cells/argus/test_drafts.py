@@ -89,7 +89,7 @@ async def prompt(argus):
     return (node.params | node.tuned)["system"]
 
 
-async def test_a_draft_meets_no_live_traffic_until_it_is_approved_and_is_then_tried(autojump_clock):
+async def test_a_draft_gets_no_live_traffic_until_it_is_approved_and_is_then_tried(autojump_clock):
     async with quizzed(GOOD) as (argus, script):
         proposed = await argus.begin(GOAL, rules=[RULE])
         assert (ending(proposed), proposed.change.old, proposed.change.new) == (
@@ -162,7 +162,7 @@ async def test_denying_a_draft_ends_its_trial_and_it_is_not_offered_again(autoju
         assert (await review(argus, "nonesuch")).refused
 
 
-async def test_an_approval_outlives_a_restart_that_cuts_the_trial_short(autojump_clock, tmp_path):
+async def test_an_approval_survives_a_restart_that_interrupts_the_trial(autojump_clock, tmp_path):
     async with quizzed(GOOD, db=tmp_path / "c.db") as (argus, _):
         await review(argus, (await argus.begin(GOAL, rules=[RULE])).draft)
         await argus.tick()
@@ -171,7 +171,7 @@ async def test_an_approval_outlives_a_restart_that_cuts_the_trial_short(autojump
         assert (await argus.tick()).change.new == GOOD
 
 
-async def test_a_rehearsal_drops_what_is_clearly_worse_and_leaves_no_mark_on_the_target(autojump_clock):
+async def test_a_rehearsal_drops_what_is_clearly_worse_and_has_no_effect_on_the_target(autojump_clock):
     async with quizzed(BAD) as (argus, _):
         refused = await argus.begin(GOAL, rules=[RULE | {"needs_approval": False}])
         assert (ending(refused), await prompt(argus)) == (("refused", "rehearsal"), OLD)
@@ -193,7 +193,7 @@ async def test_a_choice_that_breaks_the_gate_is_dropped_unless_rehearsal_is_off(
         assert (await argus.begin(goal, rules=[rule], budget={"rehearsal_turns": turns})).reason == reason
 
 
-async def test_drafts_that_come_to_nothing_stop_and_an_outage_is_not_one_of_them(autojump_clock):
+async def test_failed_drafts_are_limited_and_an_outage_does_not_count_as_one(autojump_clock):
     async with quizzed(ModelError("down"), OLD, BAD) as (argus, script):
         first = await argus.begin(GOAL, rules=[RULE], budget={"drafts": 2})
         later = [await argus.tick() for _ in range(3)]
@@ -206,7 +206,7 @@ async def test_a_judge_with_no_model_says_that_drafts_need_one(autojump_clock):
         assert "give the judge a draft_model" in (await argus.begin(GOAL, rules=[RULE])).detail
 
 
-async def test_a_tick_that_comes_during_a_rehearsal_draws_no_second_draft(autojump_clock):
+async def test_a_tick_that_comes_during_a_rehearsal_starts_no_second_draft(autojump_clock):
     async with quizzed(GOOD, BAD, seconds=1) as (argus, script):
         await argus.load(GOAL, rules=[RULE])
         for wait in WINDOW, 20:

@@ -66,7 +66,7 @@ async def test_turns_that_run_on_into_the_next_block_understate_the_gain(autojum
         assert ending(kept) == ("kept", "improved") and -50 < kept.effect.pct < 0
 
 
-async def test_a_blown_gate_reverts_it_for_all_keys(autojump_clock):
+async def test_a_failed_gate_reverts_it_for_all_keys(autojump_clock):
     async with keyed(needs=60) as argus:
         await argus.begin()
         assert ending(await argus.after(WINDOW * 2 / 3)) == ("reverted", "quality_gate")

@@ -42,7 +42,7 @@ QUIET = Stats(0, 0, 0, None, None, None, None, 0, 0, 0, 0, {})
         ("score.ok", 0.75, 4),
     ],
 )
-def test_a_metric_is_read_from_the_aggregates_and_silence_is_no_zero(name, value, count):
+def test_a_metric_is_read_from_the_aggregates_and_no_samples_is_not_zero(name, value, count):
     metric, prices = metric_named(name), Prices(2, 10, 4)
     busy, quiet = metric.read(BUSY, prices), metric.read(QUIET, prices)
     assert (busy.value, busy.count, quiet.value, quiet.count) == (pytest.approx(value), count, None, 0)

@@ -29,13 +29,13 @@ async def test_an_observed_goal_is_receipted_and_never_reaches_the_judge(autojum
         assert (reading.cell, reading.value, reading.samples) == ("/worker", pytest.approx(1), 71)
 
 
-async def test_observed_goals_ride_along_with_one_that_acts(autojump_clock):
+async def test_observed_goals_are_read_in_the_same_tick_as_an_active_goal(autojump_clock):
     async with rig() as argus:
         applied = await argus.begin(WATCH, GOAL)
         assert (applied.goal, [x.goal for x in applied.readings]) == ("faster", ["watch", "faster"])
 
 
-async def test_goals_take_turns_before_the_judge(autojump_clock):
+async def test_goals_go_to_the_judge_round_robin(autojump_clock):
     async with rig(lambda _: {"action": "no_action"}) as argus:
         first = await argus.begin(GOAL, GOAL | {"id": "other"})
         assert [first.goal, (await argus.tick()).goal, (await argus.tick()).goal] == [
@@ -206,7 +206,7 @@ async def test_seeds_that_do_not_fit_together_are_named_until_a_charter_is_loade
         assert (await argus.begin()).outcome == "applied"
 
 
-async def test_a_window_that_the_quota_has_cut_into_is_not_read_as_whole(autojump_clock, tmp_path):
+async def test_a_window_that_the_quota_has_pruned_is_not_read_as_complete(autojump_clock, tmp_path):
     model = ScriptedModel([])
     async with simulate(tmp_path / "c.db", root=root(), cells=[Worker], quota=2 << 20) as colony:
         argus = Rig(colony, model)

@@ -74,7 +74,7 @@ async def test_a_gate_that_the_samples_cannot_show_says_how_many_it_would_take(a
         assert await argus.effort() == 100
 
 
-async def test_a_blown_gate_reverts_before_the_trial_is_over(autojump_clock):
+async def test_a_failed_gate_reverts_before_the_trial_is_over(autojump_clock):
     async with rig(needs=60) as argus:
         await argus.begin()
         assert ending(await argus.after(WINDOW * 2 / 3)) == ("reverted", "quality_gate")
@@ -88,7 +88,7 @@ async def test_a_target_that_crashes_under_the_new_value_gets_the_old_one_back(a
         assert await argus.effort() == 100
 
 
-async def test_a_trial_whose_traffic_dries_up_is_reverted_within_its_budget(autojump_clock):
+async def test_a_trial_whose_traffic_stops_is_reverted_within_its_budget(autojump_clock):
     async with rig() as argus:
         await argus.begin(budget={"trial_minutes": 30})
         await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "load"}}]}})
@@ -174,7 +174,7 @@ async def test_a_target_that_is_moved_in_mid_trial_gets_its_old_value_back(autoj
         assert await argus.effort("/moved") == 100
 
 
-async def test_a_revert_that_cannot_be_delivered_is_owed_and_not_claimed(autojump_clock):
+async def test_a_revert_that_cannot_be_delivered_stays_pending_and_gets_no_receipt(autojump_clock):
     async with rig() as argus:
         await argus.begin()
         await argus.until_effort(50)
@@ -186,7 +186,9 @@ async def test_a_revert_that_cannot_be_delivered_is_owed_and_not_claimed(autojum
         assert await argus.effort() == 100
 
 
-async def test_a_revert_that_the_target_refuses_is_owed_until_the_operator_sets_the_param(autojump_clock):
+async def test_a_revert_that_the_target_refuses_stays_pending_until_the_operator_sets_the_param(
+    autojump_clock,
+):
     async with rig([change(60, revert_to=80)], effort=40, ceiling=90) as argus:
         await argus.colony.tell("/worker", Tune({"effort": 80}))
         await argus.begin()
@@ -199,12 +201,12 @@ async def test_a_revert_that_the_target_refuses_is_owed_until_the_operator_sets_
         assert await argus.effort() == 45
 
 
-async def test_an_update_that_waits_behind_a_long_turn_is_taken_back_behind_it(autojump_clock):
+async def test_an_update_queued_behind_a_long_turn_is_followed_by_its_revert(autojump_clock):
     async with rig([change(3000, revert_to=4000)], effort=4000) as argus:  # Its mail piles up.
         await argus.load(GOAL | {"min_samples": 24})
         await anyio.sleep(WINDOW)
         await argus.colony.tell("/argus", Tick())
-        # A minute's patience with the update, and another with its revert.
+        # The update times out after a minute, and its revert after another.
         assert ending(await argus.after(2 * MINUTE + 1)) == ("refused", "no_acknowledgement")
         await argus.colony.apply({"diff": {"remove_nodes": [{"match": {"name": "load"}}]}})
         assert ending(await argus.after(4 * WINDOW)) == ("reverted", "no_acknowledgement")
@@ -212,7 +214,7 @@ async def test_an_update_that_waits_behind_a_long_turn_is_taken_back_behind_it(a
         assert (await argus.colony.ledger.stats("/worker")).failures == 0  # Stale reverts are not its fault.
 
 
-async def test_the_probe_fails_closed_when_it_cannot_look(autojump_clock):
+async def test_the_probe_fails_closed_when_it_cannot_measure(autojump_clock):
     async with rig() as argus:
         await argus.begin()
         await argus.until_effort(50)

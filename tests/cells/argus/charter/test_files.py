@@ -46,7 +46,7 @@ def test_json_lines_say_all_that_toml_can(tmp_path):
 
 @pytest.mark.parametrize("on", ["true", "1"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r", "\n\n \t\n"])
-def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, on, newline):
+def test_a_bom_and_other_line_endings_are_accepted(tmp_path, on, newline):
     clean = read(tmp_path, TOML + "enabled = true")
     toml, line = f"{TOML}enabled = {on}\n", f'\n{json.dumps(ROW)[:-1]}, "enabled": {on}}}\n'
     assert clean.goals[0].enabled
@@ -62,19 +62,22 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, on, newline):
             "min_delta_pct = 101",
             ":5: goals[0].min_delta_pct: cost can never fall by 101%; ask for 100 or less",
         ),
-        ("min_samples = 0", ":5: goals[0].min_samples: 0 will not do: it must be greater than or equal to 1"),
+        (
+            "min_samples = 0",
+            ":5: goals[0].min_samples: 0 is not valid: it must be greater than or equal to 1",
+        ),
         ("min_samples = true", ":5: goals[0].min_samples: this takes a number"),
-        ("window_minutes = nan", ":5: goals[0].window_minutes: NaN will not do"),
-        ("enabled = 2", ":5: goals[0].enabled: 2 is neither on nor off"),
+        ("window_minutes = nan", ":5: goals[0].window_minutes: NaN is not valid"),
+        ("enabled = 2", ":5: goals[0].enabled: 2 is not a boolean"),
         ("enabled = True", ":5:11: this is not TOML"),
-        ('quality_gate = "good"', ":5: goals[0].quality_gate: 'good' is no condition"),
+        ('quality_gate = "good"', ":5: goals[0].quality_gate: 'good' is not a condition"),
         ('quality_gate = "eror_rate < 1%"', ":5: goals[0].quality_gate: unknown metric 'eror_rate'; did you"),
         ('quality_gate = "error_rate <= 5"', ":5: goals[0].quality_gate: error_rate <= 5 can never fail"),
         (
             'quality_gate = "cost < 98% of baseline"',
             ":5: goals[0].quality_gate: 'cost < 98% of baseline' is no",
         ),
-        ('quality_gate = "cost <= baseline + 10%"', ":5: goals[0].quality_gate: cost is no share, so a"),
+        ('quality_gate = "cost <= baseline + 10%"', ":5: goals[0].quality_gate: cost is not a share, so a"),
         (
             'quality_gate = "error_rate <= baseline + 5"',
             ":5: goals[0].quality_gate: error_rate <= baseline + 5 can",
@@ -98,7 +101,7 @@ def test_a_file_as_people_save_it_reads_as_a_clean_one(tmp_path, on, newline):
         ('[[rules]]\nparam = "n"\n' * 2, ":8: rules[1].param: an earlier rule is for 'n'"),
     ],
 )
-def test_a_fault_names_the_file_the_place_and_the_fix(tmp_path, more, expected):
+def test_an_error_names_the_file_the_line_and_the_fix(tmp_path, more, expected):
     assert fault(tmp_path, TOML + more).startswith(f"charter.toml{expected}")
 
 
@@ -107,8 +110,8 @@ def test_a_fault_names_the_file_the_place_and_the_fix(tmp_path, more, expected):
     [
         ("\n\n" + json.dumps(ROW | {"nte": ""}), ":3: goals[0].nte: unknown key; did you mean 'note'?"),
         ('{"id": "a",}', ":1: this is not JSON (Expecting property name"),
-        ('{"enabled": 0, "enabled": 1}', ":1: the key 'enabled' is there twice"),
-        ("[1]", ":1: goals[0]: [1] is no table"),
+        ('{"enabled": 0, "enabled": 1}', ":1: the key 'enabled' appears twice"),
+        ("[1]", ":1: goals[0]: [1] is not a table"),
         ("[" * 100_000, ":1: maximum recursion depth"),
         ('{"budget": {}}\n{"budget": {}}', ":2: there is a budget on line 1"),
         (json.dumps(ROW | {"note": "\ud800"}), ":1: goals[0].note: "),

@@ -49,7 +49,7 @@ def test_a_meclaw_charter_gets_one_message_that_says_how_to_port_it(rows, line, 
 @pytest.mark.parametrize(
     "row", [OURS | {"kind": "a", "value": 1}, OURS | {"source": "a"}, OURS | {"metric": ["cost"]}, 5]
 )
-def test_another_mistake_is_not_laid_to_meclaw(row, tmp_path):
+def test_another_mistake_is_not_reported_as_meclaws_format(row, tmp_path):
     assert "meclaw's format" not in "".join(faults_of(write(tmp_path / "goals.jsonl", row)))
 
 

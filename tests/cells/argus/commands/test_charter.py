@@ -58,14 +58,14 @@ def test_check_lists_every_fault_and_prints_no_json(colony):
         ({"cell": "wroker"}, "there is no cell at /wroker outside argus; did you mean '/worker'?"),
     ],
 )
-def test_check_holds_a_charter_against_a_colonys_traffic(colony, goal, warning):
+def test_check_compares_a_charter_with_a_colonys_traffic(colony, goal, warning):
     make_colony()
     status, _, errors = colony("charter", "check", write(GOAL | goal), "--db", "colony.db")
     assert status == 0
     assert errors.startswith(f"warning: goals.jsonl: faster: {warning}") if warning else not errors
 
 
-def test_the_operators_acts_take_effect_and_are_on_record(colony):
+def test_the_operators_acts_take_effect_and_are_recorded(colony):
     make_colony()
     assert colony("charter", "enable", "lower-cost")[:2] == (0, "enabled lower-cost\n")
     assert goals(colony("charter", "show", "--json")[1]) == {"lower-cost": True, "watch-dead-letters": False}

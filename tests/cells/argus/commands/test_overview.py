@@ -35,14 +35,14 @@ def test_show_gives_each_goals_state(colony):
     assert "The colony is not running" in text
 
 
-async def test_the_next_tick_is_the_clocks(autojump_clock):
+async def test_the_next_tick_is_read_from_the_clock_cell(autojump_clock):
     async with simulate(root="argus") as running:
         await anyio.sleep(20 * MINUTE)
         due = await next_tick(running.ledger, await running.ledger.graph(), "/argus")
         assert due == pytest.approx(EPOCH + 30 * MINUTE, abs=1)
 
 
-def test_a_draft_is_shown_whole_and_harmless_and_can_be_approved(colony):
+def test_a_draft_is_shown_in_full_and_escaped_and_can_be_approved(colony):
     draft = f"{drafts.OLD} {'x' * 500}\x1b[2J\u202e end"
 
     async def main():

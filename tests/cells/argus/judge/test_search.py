@@ -172,7 +172,7 @@ def test_it_tries_halfway_to_a_near_value_that_broke_the_gate():
 
 
 @pytest.mark.parametrize("gate", [GATE, "score.correct >= 0.95 * baseline", "error_rate <= 5%"])
-def test_it_closes_in_on_the_edge_of_a_gate_and_still_moves_the_innocent_param(gate):
+def test_it_converges_on_a_gates_limit_and_still_moves_the_unrelated_param(gate):
     def quality(settings):
         good = 0.98 if settings["tokens"] >= 70 else 0.5
         return 1 - good if "error" in gate else good
@@ -188,7 +188,7 @@ def test_it_closes_in_on_the_edge_of_a_gate_and_still_moves_the_innocent_param(g
 @pytest.mark.parametrize(
     "reason", ["quality_gate", "target_failed", "target_refused", "rehearsal", "out_of_time"]
 )
-def test_a_failure_with_no_figures_is_traced_to_its_param(reason):
+def test_a_failure_with_no_measurements_is_traced_to_its_param(reason):
     asked = case({"tokens": 128, "delay": 64}, [Rule(param="tokens"), Rule(param="delay", min=8)])
     settings, receipts = tune(
         asked, lambda x: x["tokens"] * x["delay"], fails=lambda x: reason if x["tokens"] < 70 else None

@@ -7,8 +7,8 @@ from cells.argus.probe.effect import effect_of, interval
 from cells.argus.probe.plan import PAIRS
 
 
-def test_of_all_the_ways_the_coins_can_fall_half_a_percent_at_most_look_like_a_gain():
-    drift = [1.5**pair for pair in range(10)]  # What the second block of each pair differs by, of itself.
+def test_at_most_half_a_percent_of_all_block_orders_look_like_a_gain():
+    drift = [1.5**pair for pair in range(10)]  # The drift between the two blocks of each pair.
     falls = list(itertools.product((1, -1), repeat=len(drift)))
     gains = sum(interval([sign * x for sign, x in zip(signs, drift, strict=True)])[1] < 0 for signs in falls)
     assert gains == 5 == int(len(falls) * 0.005)

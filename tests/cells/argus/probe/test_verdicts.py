@@ -86,7 +86,7 @@ def test_a_gate_on_a_percentile_is_judged_on_all_turns_and_not_on_each_blocks_pe
     assert [concluded("latency_p95 <= 2", blocks(slow)).keep for slow in (0, 1)] == [True, False]
 
 
-def test_a_trial_that_may_go_on_gives_no_verdict_while_only_its_gate_is_in_doubt():
+def test_a_trial_that_may_go_on_gives_no_verdict_while_only_its_gate_is_undecided():
     assert conclude(trial(), PLAN, [pair(share(1, 1), share(1, 1))] * PAIRS, last=False) is None
 
 
@@ -122,13 +122,13 @@ def test_a_value_that_failed_on_a_few_messages_where_the_old_failed_on_none_is_n
 
 
 @pytest.mark.parametrize("windows", [1.1, 4, 12, 32, 5000])
-def test_the_looks_that_can_keep_risk_one_percent_together(windows):
+def test_the_risk_of_a_wrong_keep_over_all_looks_is_one_percent(windows):
     plan = Plan(windows)
     looks = 1 + sum(plan.decides_after(blocks) for blocks in range(1, int(windows * BLOCKS) + 1))
     assert looks * plan.keep_alpha == pytest.approx(0.01)
 
 
-def test_every_pair_has_both_values_in_an_order_left_to_chance():
+def test_every_pair_has_both_values_in_random_order():
     orders = [[*map(Progress.begin(trial(), str(n), 0).is_new, range(BLOCKS))] for n in range(200)]
     assert all(order[n] != order[n + 1] for order in orders for n in range(0, BLOCKS, 2))
     assert all(70 < sum(column) < 130 for column in zip(*orders, strict=True))
@@ -142,5 +142,5 @@ def test_every_pair_has_both_values_in_an_order_left_to_chance():
         (World("score.correct >= 0.98 * baseline", 0.99, 0.91, 0.2), 0),
     ],
 )
-def test_whole_trials_under_noise_and_drift_end_as_the_truth_would_have_it(world, kept):
+def test_whole_trials_under_noise_and_drift_reach_the_correct_verdict(world, kept):
     assert sum(by_rules(replace(world, seed=seed)).reason == "improved" for seed in range(10)) == kept
