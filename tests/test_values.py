@@ -408,7 +408,7 @@ def after_rollback(kind, stored, change):
         (Entry, {"at": NAIVE}, {"at": NAIVE.isoformat()}),
     ],
 )
-def test_unknown_nested_fields_outlive_a_change(kind, value, known):
+def test_unknown_nested_fields_survive_a_change(kind, value, known):
     stored = {"name": "rex", "x": 1, "at": EAST, "note": "kept"}
     found = after_rollback(dict[int, kind], {1: stored, 2: stored}, lambda _: {3: value, 1: value})
     assert found[1].items() >= (known | {"note": "kept"}).items()

@@ -1,1 +1,1 @@
-"""The one place where a colony changes shape: a pure planner, and the commit around it."""
+"""All changes to a colony's graph: a planner with no side effects, and the commit of its plans."""

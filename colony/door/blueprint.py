@@ -1,4 +1,4 @@
-"""Expanding a template into a flat list of the nodes, edges and rows that it stands for."""
+"""Expanding a template into a flat list of nodes, edges and seed rows."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from colony.graph import HIVE, Contract, Edge
 
 
 class PlannedNode(Struct):
-    """A node to be."""
+    """A node that the plan will create or update."""
 
     path: str
     type: str
@@ -29,7 +29,7 @@ class PlannedNode(Struct):
 
 
 class PlannedEdge(Struct, frozen=True):
-    """An edge to be, with the hive that declares it."""
+    """An edge that the plan will add. `scope` is the hive that declares it."""
 
     edge: Edge
     scope: str
@@ -39,14 +39,14 @@ class PlannedEdge(Struct, frozen=True):
 
 
 class Blueprint:
-    """Grows by `expand`. Each hive comes before what is in it."""
+    """The nodes and edges that calls of `expand` have produced. A hive comes before its contents."""
 
     def __init__(self, registry: TemplateRegistry, faults: Faults) -> None:
         self.nodes: dict[str, PlannedNode] = {}
-        self.wires: list[PlannedEdge] = []
+        self.edges: list[PlannedEdge] = []
         self.variables: set[str] = set()
-        """Those that `requires` names."""
-        self.failed: set[str] = set()
+        """The environment variables that `requires` names."""
+        self.failed_paths: set[str] = set()
         """The paths of nodes that could not be expanded. Their faults are reported."""
         self._registry = registry
         self._faults = faults
@@ -60,12 +60,12 @@ class Blueprint:
             cell = paths.join(path, seed.cell)
             if cell in self.nodes:
                 self.nodes[cell].seeds.append(seed)
-            elif not self.is_doubtful(cell):
+            elif not self.has_failed(cell):
                 why = f"{template} has seeds for {seed.cell!r}, and no such cell"
                 self._faults.add(fault(Code.SEED_TARGET_NOT_A_STORE, place, why))
 
-    def is_doubtful(self, path: str) -> bool:
-        return bool(self.failed) and not self.failed.isdisjoint((path, *paths.ancestors(path)))
+    def has_failed(self, path: str) -> bool:
+        return bool(self.failed_paths) and not self.failed_paths.isdisjoint((path, *paths.ancestors(path)))
 
     def _node(self, node: NodeDoc, path: str, scope: Scope, place: str, within: tuple[Template, ...]) -> None:
         try:
@@ -87,37 +87,37 @@ class Blueprint:
                 self._hive(node, replace(scope, hive=path), place, within)
             self.override(path, node.params, scope, at(place, "params"))
         except Refusal as refusal:
-            self.failed.add(path)
+            self.failed_paths.add(path)
             self._faults.add(*refusal.faults)
 
     def _check_requirements(self, node: NodeDoc, scope: Scope, place: str) -> None:
         self.variables.update(node.requires.env)
-        lacking = [f"ctx.{key}" for key in node.requires.ctx if key not in scope.ctx]
-        lacking += [f"the variable {name}" for name in node.requires.env if name not in scope.environ]
-        if lacking:
+        missing = [f"ctx.{key}" for key in node.requires.ctx if key not in scope.ctx]
+        missing += [f"the variable {name}" for name in node.requires.env if name not in scope.environ]
+        if missing:
             raise refuse(
-                Code.REQUIREMENT_MISSING, at(place, "requires"), f"this needs {' and '.join(lacking)}"
+                Code.REQUIREMENT_MISSING, at(place, "requires"), f"this needs {' and '.join(missing)}"
             )
 
     def _hive(self, node: NodeDoc, scope: Scope, place: str, within: tuple[Template, ...]) -> None:
         ports = node.ports and [
             paths.relative(scope.node(x, at(place, "ports")), scope.hive) for x in node.ports
         ]
-        promises = tuple(node.accepts), tuple(node.emits), tuple(node.required_drains)
-        contract = Contract(None if ports is None else tuple(ports), *promises)
+        declared = tuple(node.accepts), tuple(node.emits), tuple(node.required_drains)
+        contract = Contract(None if ports is None else tuple(ports), *declared)
         self.nodes[scope.hive] = PlannedNode(scope.hive, HIVE, place, contract=contract)
         for name, inner in sorted(node.cells.items(), key=lambda cell: cell[0].count("/")):
             where = at(at(place, "cells"), name)
-            with self._faults.gathering():
+            with self._faults.collecting():
                 self._node(inner, scope.new_node(name, where), scope, where, within)
         for index, edge in enumerate(node.edges):
             where = at(at(place, "edges"), index)
-            with self._faults.gathering():
-                self.wires.append(PlannedEdge(scope.edge(edge, where), scope.hive, where, edge.modifier))
+            with self._faults.collecting():
+                self.edges.append(PlannedEdge(scope.edge(edge, where), scope.hive, where, edge.modifier))
 
     def override(self, path: str, params: dict[str, Any], scope: Scope, place: str) -> None:
         """Set a cell's params, or for a hive those of the cells that the keys name."""
-        if not params or self.is_doubtful(path):
+        if not params or self.has_failed(path):
             return
         planned = self.nodes[path]
         if planned.type != HIVE:
@@ -127,7 +127,7 @@ class Blueprint:
             target = paths.join(path, name)
             if target != path and target in self.nodes and isinstance(inner, dict):
                 self.override(target, inner, scope, at(place, name))
-            elif not self.is_doubtful(target):
+            elif not self.has_failed(target):
                 cells = [paths.relative(each, path) for each in self.nodes if paths.is_inside(each, path)]
                 hint = (
                     did_you_mean(name, set(cells) - {name}) or f"; it has {', '.join(cells[:20]) or 'none'}"

@@ -22,10 +22,10 @@ from colony.receipts import Catalog, Offer
 _MAX_CELLS_LISTED = 1000
 
 
-def catalog_of(standing: Standing) -> Catalog:
-    registry, offers, messages = standing.registry, [], {}
+def catalog_of(state: Standing) -> Catalog:
+    registry, offers, messages = state.registry, [], {}
     for name in registry.types.names():
-        with suppress(Refusal):  # A type that does not load is not on offer.
+        with suppress(Refusal):  # A type that does not load is not listed.
             cls = registry.types.get(name, "")
             offers.append(_of_type(name, cls))
             kind = spec_of(cls)
@@ -35,7 +35,7 @@ def catalog_of(standing: Standing) -> Catalog:
                 messages[route_of(message)] = _schema(message)
     messages = {name: schema for name, schema in messages.items() if name != ANY and name[0] != "_"}
     for name in sorted(registry.names()):
-        offers.append(_of_template(standing, registry.resolve(name, "")))
+        offers.append(_of_template(state, registry.resolve(name, "")))
     return Catalog(tuple(offers), dict(sorted(messages.items())))
 
 
@@ -46,16 +46,16 @@ def _of_type(name: str, cls: type[Cell]) -> Offer:
     return replace(offer, keyed_by=kind.keyed_by, awaits=tuple(sorted(kind.awaits)))
 
 
-def _of_template(standing: Standing, template: Template) -> Offer:
-    node, registry = template.node, standing.registry
-    scope = Scope("/", dict.fromkeys(node.requires.ctx, "x"), standing.environ, is_root_document=True)
-    blueprint = Blueprint(registry, Faults())
+def _of_template(state: Standing, template: Template) -> Offer:
+    node, registry = template.node, state.registry
+    scope = Scope("/", dict.fromkeys(node.requires.ctx, "x"), state.environ, is_root_document=True)
+    expansion = Blueprint(registry, Faults())
     with suppress(Refusal, TooManyFaults):
         if SizeEstimator(registry, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
-            blueprint.expand(template, "/t", scope, "")
+            expansion.expand(template, "/t", scope, "")
     cells = {
         path.removeprefix("/t").lstrip("/") or ".": x.type
-        for path, x in blueprint.nodes.items()
+        for path, x in expansion.nodes.items()
         if x.type != HIVE
     }
     classes = []
@@ -76,7 +76,7 @@ def _of_template(standing: Standing, template: Template) -> Offer:
 
 def _schema(struct: type) -> dict[str, Any]:
     """Return a Struct's JSON Schema, with its own fields at the top."""
-    (own,), parts = msgspec.json.schema_components([struct], schema_hook=_foreign)
+    (own,), parts = msgspec.json.schema_components([struct], schema_hook=_custom_type_schema)
     name = own["$ref"].rpartition("/")[2]
     schema = {key: value for key, value in parts[name].items() if key not in ("title", "description")}
     if not any(own["$ref"].encode() + b'"' in msgspec.json.encode(part) for part in parts.values()):
@@ -84,5 +84,5 @@ def _schema(struct: type) -> dict[str, Any]:
     return schema | ({"$defs": parts} if parts else {})
 
 
-def _foreign(kind: type) -> dict[str, Any]:
+def _custom_type_schema(kind: type) -> dict[str, Any]:
     return {"type": "object" if hasattr(kind, "model_validate") else "string", "title": kind.__name__}

@@ -1,7 +1,7 @@
 """The cell classes that this process knows, and building a cell from its params.
 
-A class is known because the program handed it over, or because an installed package names it in the
-entry-point group `colony.cells`. A document can only ever choose among those.
+A class is known because the program passed it in, or because an installed package names it in the
+entry-point group `colony.cells`. A document can only choose among those.
 """
 
 import json
@@ -29,7 +29,7 @@ from colony.values import codec_of
 from colony.values.versions import NewerVersion, migrated, migrations_of
 
 SHORTEST_SECRET = 8
-"""A shorter value is left in a text, since it would match by chance."""
+"""Shorter values are not redacted, since they would match other text by chance."""
 
 
 @cache
@@ -45,13 +45,13 @@ class CellTypes:
     def __init__(self, given: Iterable[type[Cell]] = ()) -> None:
         self._classes: dict[str, type[Cell]] = {}
         self._renamed: dict[str, str] = {}
-        """The present names, by old name."""
+        """Maps each old type name to the current one."""
         self._messages: dict[type[Message], None] = {}
         for cls in given:
             self.learn(cls)
 
     def learn(self, cls: type[Cell]) -> str:
-        """Return the class's type name. Raises `TypeError` if it is no sound cell, or the name is taken."""
+        """Register a class and return its type name. Raises `TypeError` for a bad class or a name clash."""
         spec_of(cls)
         installed = _installed()
         name = next((name for name, point in installed.items() if point.value == _origin(cls)), None)
@@ -69,7 +69,7 @@ class CellTypes:
             raise TypeError(f"{name} is renamed_from {taken[0]!r}, which is the name of an installed type")
         if old_names(cls) or name in self._renamed:
             by_old_name((*self._classes.items(), (name, cls)))
-        # A message may have been renamed to get away from a shipped one's name.
+        # Skip shipped messages: a user's message may have been renamed to avoid a clash with one of them.
         messages = dict.fromkeys(x for x in spec_of(cls).messages if not is_shipped(x))
         if messages.keys() - self._messages.keys():
             by_old_name((x.__name__, x) for x in self._messages | messages)
@@ -78,7 +78,7 @@ class CellTypes:
         self._messages |= messages
 
     def current(self, name: str) -> str:
-        """Return the name that a type has now. An installed type's old names count once it is loaded."""
+        """Return a type's current name. An installed type's old names are known only once it is loaded."""
         return self._renamed.get(name, name)
 
     def loaded(self, name: str) -> type[Cell] | None:
@@ -108,7 +108,7 @@ class CellTypes:
 
 
 def params_of(cell: Cell) -> dict[str, Any]:
-    """Return the params that build this cell again."""
+    """Return the params from which an equal cell can be built."""
     params: dict[str, Any] = escaped(msgspec.json.decode(msgspec.json.encode(cell, enc_hook=to_plain)))
     return params
 
@@ -118,7 +118,7 @@ def build(
 ) -> tuple[Cell, dict[str, str]]:
     """Return the cell and the variables that it read, or raise `Refusal`."""
     filled, read = with_environment(params, environ, place)
-    lax = bool(read)  # The environment has only text, also for numbers.
+    lax = bool(read)  # Environment variables are strings, even where a number is expected.
     if found := list(complaints(filled, cls, place, "param", lax=lax)):
         raise Refusal(
             *(fault(Code.INVALID_PARAMS, where, f"{path}: {scrub(why, read)}") for where, why in found)
@@ -127,7 +127,7 @@ def build(
 
 
 def why_params_do_not_fit(cls: type[Cell], params: dict[str, Any], environ: Mapping[str, str]) -> str | None:
-    """Name a param that is unknown, missing or ill-typed. What the class's own checks say is left out."""
+    """Name a param that is unknown, missing or of the wrong type. The class's own checks are not run."""
     try:
         filled, read = with_environment(params, environ, "")
     except Refusal:
@@ -146,7 +146,7 @@ def with_interface(node: Node, cls: type[Cell]) -> Node:
 
 
 def why_unreadable(cls: type[Cell], stored: bytes | None, key: str = "") -> str | None:
-    """Say why the class cannot take up this state."""
+    """Return why the class cannot decode this stored state, or None if it can."""
     if stored is not None and (state := spec_of(cls).state):
         whose = f"the stored state of its key {key!r:.80}" if key else "its stored state"
         try:
@@ -154,19 +154,19 @@ def why_unreadable(cls: type[Cell], stored: bytes | None, key: str = "") -> str 
         except NewerVersion as error:
             return f"{whose} cannot be read as a {state.__name__}: {error}"
         except Exception as error:  # A `__post_init__` may raise anything.
-            way_out = f"Give a new field a default, and for other changes add to {state.__name__}.migrations"
-            return f"{whose} is no {state.__name__} as that is now declared: {error}. {way_out}"
+            advice = f"Give a new field a default, and for other changes add to {state.__name__}.migrations"
+            return f"{whose} is no {state.__name__} as that is now declared: {error}. {advice}"
     return None
 
 
 def scrub_secrets(text: str, params: Any, environ: Mapping[str, str]) -> str:
-    """Take out the values of the variables that the params name, but for short ones."""
+    """Redact the values of the environment variables that the params name, except short values."""
     values = {name: environ.get(name, "") for name in variables_in(params)}
     return scrub(text, {name: value for name, value in values.items() if len(value) >= SHORTEST_SECRET})
 
 
 def scrub(text: str, variables: Mapping[str, str]) -> str:
-    """Take the environment's values out of a message, which goes on record."""
+    """Replace each variable's value by `${NAME}`, since the text will be stored in the ledger."""
     for name, value in sorted(variables.items(), key=lambda variable: -len(variable[1])):
         for form in _written_forms(value) if value else ():
             text = text.replace(form, f"${{{name}}}")
@@ -174,7 +174,7 @@ def scrub(text: str, variables: Mapping[str, str]) -> str:
 
 
 def _written_forms(value: str) -> list[str]:
-    """Return a value as it stands in a traceback, in JSON and in a URL, the longest first."""
+    """Return the forms that a value has in a traceback, in JSON and in a URL, longest first."""
     quoted = repr(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
     data = value.encode(errors="surrogateescape")
     forms = {*(x[1:-1] for x in quoted), quote(data), quote(data, safe=""), quote_plus(data), value}

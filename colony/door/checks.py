@@ -1,4 +1,4 @@
-"""What must hold of the final graph. Only what the plan touches is looked at."""
+"""Validating the graph that a plan results in. Only the parts that the plan touches are checked."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -33,24 +33,24 @@ def _faults(plan: Plan) -> Iterator[Fault]:
     draft, types = plan.draft, EdgeTypes(plan.draft, plan.registry.types)
     yield from too_large(draft.node_count, draft.edge_count)
     yield from _door_edges(plan)
-    # A hive with a faulty part lacks that part's edges, and would seem to break every promise.
-    unsure = {hive for path in plan.doubtful for hive in (path, *paths.ancestors(path))}
-    for wire in plan.wires.values():
-        if draft.has(wire.edge):
-            if crossings := list(_ports(draft, wire)):
+    # A hive with a faulty part lacks that part's edges, so checking its contract would give false errors.
+    unchecked = {hive for path in plan.failed_paths for hive in (path, *paths.ancestors(path))}
+    for planned in plan.edges_to_check.values():
+        if draft.has(planned.edge):
+            if crossings := list(_ports(draft, planned)):
                 yield from crossings
-            elif unsure.isdisjoint((wire.edge.source, wire.edge.target)):
-                yield from _types(types, wire)
-                yield from _namesakes(plan, wire)
+            elif unchecked.isdisjoint((planned.edge.source, planned.edge.target)):
+                yield from _types(types, planned)
+                yield from _same_name_classes(plan, planned)
     for hive, place in _hives_affected(plan).items():
-        if hive not in unsure and (node := draft.node(hive)):
+        if hive not in unchecked and (node := draft.node(hive)):
             yield from _contract(draft, types, node, place)
             if not plan.faults.found:
                 yield from _drains(draft, types, node, place)
 
 
 def _door_edges(plan: Plan) -> Iterator[Fault]:
-    base = plan.standing.graph
+    base = plan.state.graph
     wired = {base.nodes[edge.source].id for edge in base.edges_to(paths.DOOR)}
     for edge in plan.draft.edges_to(paths.DOOR):
         node, place = plan.draft.node(edge.source), plan.places.get(edge, "")
@@ -61,28 +61,30 @@ def _door_edges(plan: Plan) -> Iterator[Fault]:
             yield fault(Code.EDGE_SCHEMA, place, f"{node.path} is a hive; wire a cell to {paths.DOOR}")
 
 
-def _ports(draft: Draft, wire: PlannedEdge) -> Iterator[Fault]:
-    for end in dict.fromkeys((wire.edge.source, wire.edge.target)):
+def _ports(draft: Draft, planned: PlannedEdge) -> Iterator[Fault]:
+    for end in dict.fromkeys((planned.edge.source, planned.edge.target)):
         for path in paths.ancestors(end):
             hive = draft.node(path)
-            if not hive or not paths.is_inside(path, wire.scope) or (ports := hive.contract.ports) is None:
+            if not hive or not paths.is_inside(path, planned.scope) or (ports := hive.contract.ports) is None:
                 continue
             if not any(paths.is_within(end, paths.join(path, port)) for port in ports):
                 ways = " or ".join((f"{path} itself", *(paths.join(path, port) for port in ports[:10])))
-                yield fault(Code.HIVE_PORT_BOUNDARY, wire.place, f"{end} is no port of its hive; wire {ways}")
+                yield fault(
+                    Code.HIVE_PORT_BOUNDARY, planned.place, f"{end} is no port of its hive; wire {ways}"
+                )
                 break
 
 
-def _types(types: EdgeTypes, wire: PlannedEdge) -> Iterator[Fault]:
-    if not types.can_carry(edge := wire.edge):
+def _types(types: EdgeTypes, planned: PlannedEdge) -> Iterator[Fault]:
+    if not types.can_carry(edge := planned.edge):
         offered, taken = _listed(types.offered(edge)), _listed(types.taken(edge))
         why = f"{edge} could never carry a message: the first emits {offered}, and the second handles {taken}"
-        yield fault(Code.EDGE_TYPE_MISMATCH, wire.place, why)
+        yield fault(Code.EDGE_TYPE_MISMATCH, planned.place, why)
 
 
-def _namesakes(plan: Plan, wire: PlannedEdge) -> Iterator[Fault]:
-    """Refuse an edge between two cells whose only messages in common are unrelated classes of one name."""
-    source, target = (plan.draft.node(end) for end in (wire.edge.source, wire.edge.target))
+def _same_name_classes(plan: Plan, planned: PlannedEdge) -> Iterator[Fault]:
+    """Refuse an edge if its two cells share only unrelated message classes that have the same name."""
+    source, target = (plan.draft.node(end) for end in (planned.edge.source, planned.edge.target))
     known = plan.registry.types
     if not (source and target and source.type in known and target.type in known) or ANY in source.emits:
         return
@@ -94,10 +96,10 @@ def _namesakes(plan: Plan, wire: PlannedEdge) -> Iterator[Fault]:
         ):
             sent, handled = shared[0], handler.handlers[shared[0].__name__].message
             why = (
-                f"{wire.edge} could never carry a message: the first emits {full_name(sent)}, and the second "
-                f"handles the unrelated {full_name(handled)}; have both import one class"
+                f"{planned.edge} could never carry a message: the first emits {full_name(sent)}, and the "
+                f"second handles the unrelated {full_name(handled)}; have both import one class"
             )
-            yield fault(Code.EDGE_TYPE_MISMATCH, wire.place, why)
+            yield fault(Code.EDGE_TYPE_MISMATCH, planned.place, why)
 
 
 def _listed(types: Iterable[str]) -> str:
@@ -105,13 +107,13 @@ def _listed(types: Iterable[str]) -> str:
 
 
 def _hives_affected(plan: Plan) -> dict[str, str]:
-    """Return the hives whose promises the plan may have broken, each with a place to blame."""
+    """Return the hives whose contracts the plan may break, each with the place to report a fault at."""
     draft, changes = plan.draft, plan.draft.changes()
     touched = {after.path: plan.places.get(after.path, "") for _, after in changes.nodes if after}
     for edge in changes.cut:
         touched.setdefault(edge.source, plan.places.get(edge, ""))
         touched.setdefault(edge.target, plan.places.get(edge, ""))
-    # What a node handles matters upstream too: to its senders, and through rims to theirs.
+    # A change in what a node handles also affects its senders, and through hive rims their senders.
     todo = [(after.path, after.path) for before, after in changes.nodes if before and after]
     todo += [
         (edge.source, edge.source) for edge in changes.cut if (x := draft.node(edge.source)) and x.is_hive
@@ -136,9 +138,9 @@ def _hives_affected(plan: Plan) -> dict[str, str]:
 def _contract(draft: Draft, types: EdgeTypes, hive: Node, place: str) -> Iterator[Fault]:
     path, contract = hive.path, hive.contract
     promises = (contract.accepts, types.handles, "handles"), (contract.emits, types.emits, "emits")
-    for promised, kept_by, verb in promises:
+    for promised, types_of, verb in promises:
         for route in promised:
-            if not includes(kept := kept_by(path), route):
+            if not includes(kept := types_of(path), route):
                 why = (
                     f"{path} promises {route}, and no cell on its rim {verb} that{did_you_mean(route, kept)}"
                 )
@@ -150,22 +152,20 @@ def _contract(draft: Draft, types: EdgeTypes, hive: Node, place: str) -> Iterato
 
 def _drains(draft: Draft, types: EdgeTypes, hive: Node, place: str) -> Iterator[Fault]:
     if not hive.contract.required_drains or any(
-        x and x.successor for x in map(draft.node, _outward(hive.path))
+        x and x.successor for x in map(draft.node, _with_ancestors(hive.path))
     ):
-        return  # A swapped hive's edges have gone to its successor.
+        return  # The edges of a hive that was swapped out now belong to its successor.
     for route in hive.contract.required_drains:
-        ways_out = (
+        exits = (
             edge
             for node in subtree(draft, hive.path)
             for edge in draft.edges_from(node.path)
             if not paths.is_within(edge.target, hive.path)
         )
-        if not any(
-            includes(types.offered(x), route) and includes(types.delivered(x), route) for x in ways_out
-        ):
+        if not any(includes(types.offered(x), route) and includes(types.delivered(x), route) for x in exits):
             why = f"{hive.path} needs an edge that carries its {route} away to a cell that handles it"
             yield fault(Code.REQUIRED_DRAIN_MISSING, place, why)
 
 
-def _outward(path: str) -> tuple[str, ...]:
+def _with_ancestors(path: str) -> tuple[str, ...]:
     return path, *paths.ancestors(path)

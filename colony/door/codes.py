@@ -1,4 +1,4 @@
-"""Why the door refuses, and its limits."""
+"""The door's error codes and size limits, and the collection of a document's faults."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MAX_MESSAGE_CHARACTERS = 600
 
 
 class Code(StrEnum):
-    """The list only ever grows."""
+    """Error codes. Codes may be added, but never removed or renamed."""
 
     SCHEMA = auto()
     LIMIT_EXCEEDED = auto()
@@ -59,7 +59,7 @@ def fault(code: Code, place: str, message: str) -> Fault:
 
 
 def _clipped(text: str) -> str:
-    """Faults quote the document, which may be huge or no Unicode at all."""
+    """Shorten and escape a text. Faults quote the document, which may be huge or invalid Unicode."""
     if len(text) > _MAX_MESSAGE_CHARACTERS:
         half = _MAX_MESSAGE_CHARACTERS // 2
         text = f"{text[:half]}...{text[-half:]}"
@@ -67,7 +67,7 @@ def _clipped(text: str) -> str:
 
 
 class Refusal(Exception):
-    """Ends the work on one entry of a document. With no faults, the cause has been reported already."""
+    """Aborts one entry of a document. If it has no faults, the cause has already been reported."""
 
     def __init__(self, *faults: Fault) -> None:
         super().__init__(*faults)
@@ -79,11 +79,11 @@ def refuse(code: Code, place: str, message: str) -> Refusal:
 
 
 class TooManyFaults(Exception):
-    """Ends the work on the whole document."""
+    """Aborts planning of the whole document."""
 
 
 class Faults:
-    """Gathers what is wrong with a document, so that its author learns all of it at once."""
+    """Collects all the faults of a document, so that its author sees them at once."""
 
     def __init__(self) -> None:
         self.found: list[Fault] = []
@@ -96,20 +96,20 @@ class Faults:
                 raise TooManyFaults
 
     @contextmanager
-    def gathering(self) -> Iterator[None]:
+    def collecting(self) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
             self.add(*refusal.faults)
 
     def ranked(self) -> tuple[Fault, ...]:
-        """Return them as found, but for those that make the rest beside the point."""
+        """Return the faults in the order found, but with limit and scope faults first: those matter most."""
         first = Code.LIMIT_EXCEEDED, Code.SCOPE_OUT_OF_BOUNDS
         return tuple(sorted(self.found, key=lambda each: each["code"] not in first))
 
 
 def at(place: str, key: str | int) -> str:
-    """Name a part of the value at `place`."""
+    """Return the place of a key or an index inside the value at `place`."""
     if isinstance(key, int):
         return f"{place}[{key}]"
     return f"{place}{key}" if not place or place.endswith(":") else f"{place}.{key}"

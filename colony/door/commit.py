@@ -1,4 +1,4 @@
-"""Making a plan real. Nothing here awaits or fails, so the whole of it lands in one transaction."""
+"""Committing a plan. Nothing here awaits or fails, so all of it is written in one transaction."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from colony.runtime.tuning import tunables_of
 
 
 def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCell]:
-    """Return the cells that must be between turns for the commit."""
+    """Return the cells that must not be in a turn during the commit."""
     cells = runtime.directory.cells
     leaving = (old.id for old, new in changes.nodes if old and (not new or new.path != old.path))
     restarting = (number for number in plan.cells if _restarts(cells.get(number), plan, number))
@@ -26,7 +26,7 @@ def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCe
 def _restarts(running: LiveCell | None, plan: Plan, number: int) -> bool:
     if running is None or running.declared != plan.cells[number]:
         return True
-    if not is_same(tunables_of(running.declared), tunables_of(plan.cells[number])):  # To `==`, True is 1.
+    if not is_same(tunables_of(running.declared), tunables_of(plan.cells[number])):  # `==` takes True for 1.
         return True
     return unedited_overlay(plan, running) != (running.overlay or {})
 
@@ -41,31 +41,31 @@ def unedited_overlay(plan: Plan, running: LiveCell) -> dict[str, Any]:
 
 
 def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
-    standing, graph, directory = plan.standing, runtime.graph, runtime.directory
-    cells, known_nodes = directory.cells, standing.last_node
-    standing.revision += 1
-    standing.last_node = plan.last_node
-    live = [_sealed(new, runtime.committer.last_id) for _, new in changes.nodes if new]
+    state, graph, directory = plan.state, runtime.graph, runtime.directory
+    cells, known_nodes = directory.cells, state.last_node
+    state.revision += 1
+    state.last_node = plan.last_node
+    live = [_with_last_trace(new, runtime.committer.last_id) for _, new in changes.nodes if new]
     starting = [number for number in plan.cells if _restarts(cells.get(number), plan, number)]
     for running in filter(None, map(cells.get, starting)):
         runtime.lifecycle.set_overlay(running, unedited_overlay(plan, running))
     _record(runtime.committer.edit(), plan, changes, live)
     for template in plan.templates:
-        standing.registry.put(template)
+        state.registry.put(template)
 
     for edge in changes.cut:
         graph.unlink(edge)
     for old, _ in changes.nodes:
         if old:
             graph.drop(old.path)
-    born: dict[str, LiveCell] = {}
+    created: dict[str, LiveCell] = {}
     for node in live:
         graph.put(node)
         if node.id in cells:
             cells[node.id].take_interface(node)
         elif not node.is_hive:
-            born[node.path] = directory.add(
-                node, standing.state_of(node.id) if node.id <= known_nodes else None
+            created[node.path] = directory.add(
+                node, state.state_of(node.id) if node.id <= known_nodes else None
             )
     for edge in changes.drawn:
         graph.link(edge)
@@ -75,19 +75,19 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
         if leaving := cells.get(node.id):
             leaving.path = node.path
             is_replaced = node.id in plan.replaced and node.id not in plan.draft.purged
-            runtime.lifecycle.remove(leaving, born.pop(node.path, None) if is_replaced else None)
+            runtime.lifecycle.remove(leaving, created.pop(node.path, None) if is_replaced else None)
     for number in starting:
         runtime.lifecycle.start(cells[number], plan.cells[number])
 
 
-def _sealed(node: Node, last_trace: int) -> Node:
+def _with_last_trace(node: Node, last_trace: int) -> Node:
     if node.successor and node.successor.last_trace == UNTIL_THE_COMMIT:
         return replace(node, successor=Successor(node.successor.node, last_trace))
     return node
 
 
 def _record(batch: Batch, plan: Plan, changes: Changes, live: list[Node]) -> None:
-    revision = plan.standing.revision
+    revision = plan.state.revision
     batch.set_meta("revision", revision)
     if plan.root:
         batch.set_meta("root", plan.root)

@@ -1,4 +1,4 @@
-"""From plain data to a typed value. Where msgspec stops at the first fault, this finds them all."""
+"""Validating plain data against a type. msgspec stops at the first error, and this reports them all."""
 
 import types
 import typing
@@ -18,7 +18,7 @@ from colony.union_annotations import with_model_unions
 T = TypeVar("T")
 
 Complaint = tuple[str, str]
-"""A place, and what is wrong there."""
+"""A place in the document, and the error there."""
 
 
 def conform(data: object, wanted: type[T], place: str) -> T:
@@ -37,24 +37,24 @@ def convert(data: object, wanted: type[T], *, lax: bool = False) -> T:
 
 
 def complaints(data: object, wanted: Any, place: str, noun: str, *, lax: bool = False) -> Iterator[Complaint]:
-    """Yield what keeps `data` from being a `wanted`, and every key in it that no field would read."""
+    """Yield each reason why `data` does not convert to `wanted`, including unknown keys."""
     clean = True
-    for complaint in _in_parts(data, _bare(wanted), place, noun, lax):
+    for found in _errors_in_parts(data, _unwrapped(wanted), place, noun, lax):
         clean = False
-        yield complaint
+        yield found
     if clean:
         try:
             convert(data, wanted, lax=lax)
         except Exception as error:  # A `__post_init__` may raise anything.
-            yield place, _why_not(data, wanted, error)
+            yield place, _error_text(data, wanted, error)
 
 
 def field_complaints(data: object, struct: type, *, lax: bool) -> Iterator[Complaint]:
-    """As `complaints` of params, without building the Struct itself, whose `__post_init__` may look about."""
-    return _in_parts(data, struct, "", "param", lax)
+    """Validate params without building the Struct, whose `__post_init__` may inspect the machine."""
+    return _errors_in_parts(data, struct, "", "param", lax)
 
 
-def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:
+def _errors_in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> Iterator[Complaint]:
     origin, arguments = typing.get_origin(wanted), typing.get_args(wanted)
     parts: list[tuple[str | int, object, Any]] = []
     if isinstance(data, dict) and isinstance(wanted, type) and issubclass(wanted, msgspec.Struct):
@@ -69,7 +69,7 @@ def _in_parts(data: object, wanted: Any, place: str, noun: str, lax: bool) -> It
             elif field.required:
                 yield place, f"the {noun} {key!r} is missing"
     elif isinstance(data, dict) and origin in (dict, Mapping):
-        parts = [(key, key, arguments[0]) for key in data if _form(arguments[0])]
+        parts = [(key, key, arguments[0]) for key in data if _pattern_description(arguments[0])]
         parts += [(key, value, arguments[1]) for key, value in data.items()]
     elif isinstance(data, list) and (origin in (list, Sequence) or (origin is tuple and ... in arguments)):
         parts = [(index, value, arguments[0]) for index, value in enumerate(data)]
@@ -86,14 +86,14 @@ def _fits(data: object, wanted: Any) -> bool:
     return True
 
 
-def _bare(wanted: Any) -> Any:
-    """See through `Annotated` and `| None`, and through a union that has one Struct."""
+def _unwrapped(wanted: Any) -> Any:
+    """Unwrap `Annotated`, `| None`, and a union with only one member that is not a scalar."""
     if typing.get_origin(wanted) is typing.Annotated:
-        return _bare(typing.get_args(wanted)[0])
+        return _unwrapped(typing.get_args(wanted)[0])
     if typing.get_origin(wanted) in (typing.Union, types.UnionType):
         scalars = type(None), msgspec.UnsetType, str, int, float, bool
         rest = [each for each in typing.get_args(wanted) if each not in scalars]
-        return _bare(rest[0]) if len(rest) == 1 else wanted
+        return _unwrapped(rest[0]) if len(rest) == 1 else wanted
     return wanted
 
 
@@ -102,16 +102,16 @@ def _fields(struct: type[msgspec.Struct]) -> dict[str, FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(struct)}
 
 
-def _form(wanted: Any) -> str | None:
-    """Return the description that goes with a pattern."""
-    marks = (x for x in getattr(wanted, "__metadata__", ()) if isinstance(x, msgspec.Meta))
-    return next((x.description for x in marks if x.pattern), None)
+def _pattern_description(wanted: Any) -> str | None:
+    """Return the description of a type's `pattern` constraint, if it has one."""
+    constraints = (x for x in getattr(wanted, "__metadata__", ()) if isinstance(x, msgspec.Meta))
+    return next((x.description for x in constraints if x.pattern), None)
 
 
-def _why_not(data: object, wanted: Any, error: Exception) -> str:
+def _error_text(data: object, wanted: Any, error: Exception) -> str:
     if typing.get_origin(wanted) is typing.Literal:
         return f"{data!r:.80} is none of {', '.join(map(repr, typing.get_args(wanted)))}"
-    if form := _form(wanted):
+    if form := _pattern_description(wanted):
         return f"{data!r:.80} is not {form}"
     text = str(error) or repr(error)
     return text.replace("`", "").replace("Expected", "expected", 1) if text.startswith("Expected `") else text

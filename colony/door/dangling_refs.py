@@ -1,4 +1,4 @@
-"""Params that name a cell which is not there. The door lets them pass, since it may be added later."""
+"""Warnings for params that name a missing cell. The door allows these: the cell may be added later."""
 
 from collections.abc import Collection, Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""A plan in words."""
+"""Describing a plan's changes as lines of text, for receipts and logs."""
 
 import json
 from collections.abc import Iterator

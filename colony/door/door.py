@@ -1,4 +1,4 @@
-"""The door at work: one submission at a time, each planned, then committed or refused, and put on record."""
+"""The door: takes one submission at a time, plans it, commits or refuses it, and logs the result."""
 
 import hashlib
 import logging
@@ -47,8 +47,8 @@ edits = logging.getLogger("colony.edits")
 
 OPERATOR = "operator"
 _MAX_LOGGED_BYTES = 64 << 10
-_SECONDS_FOR_A_TUNE = 45
-"""Less than the minute for which argus waits for the reply."""
+_TUNE_CHECK_SECONDS = 45
+"""Less than the 60 s that argus waits for the reply."""
 
 
 class Door:
@@ -56,10 +56,10 @@ class Door:
         self._runtime = runtime
         self._lock = anyio.Lock()
         self._last_mutation = stored.last_mutation
-        self._reviewed: set[ModelSpec] = set()
+        self._last_checked: set[ModelSpec] = set()
         """The models that were last checked together."""
-        self._admitted: tuple[set[ModelSpec], set[ModelSpec]] | None = None
-        """The latest models that a `Tune` may have, and beside which. Its sender and its target both ask."""
+        self._last_approved: tuple[set[ModelSpec], set[ModelSpec]] | None = None
+        """The models last approved for a `Tune`, and those then in use. Sender and target both check."""
         self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
         self._cells = runtime.directory.cells
         registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
@@ -82,7 +82,7 @@ class Door:
         self.loader = Loader(runtime, self.standing, self._rename)
 
     def _rename(self, nodes: list[Node]) -> None:
-        """The cells are dormant, so there is no turn to wait for."""
+        """Give nodes their types' current names. The cells are dormant, so there is no turn to wait for."""
         plan, current = Plan(self.standing), self.standing.registry.types.current
         for node in nodes:
             plan.draft.put(msgspec.structs.replace(node, type=current(node.type)))
@@ -96,7 +96,7 @@ class Door:
         return state.stored if state else self._runtime.reader.state((node, ""))
 
     async def apply(self, source: bytes | Refusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
-        """A `Refusal` stands for a submission that did not get as far as being a document."""
+        """Apply a document. `source` is a refusal if the submission could not be encoded as one."""
         if isinstance(source, Refusal):
             return await self._submit(b"", OPERATOR, partial(_raise, source.faults), dry_run=dry_run)
         return await self._submit(source, OPERATOR, partial(_plan_source, source, toml), dry_run=dry_run)
@@ -115,13 +115,13 @@ class Door:
         return await self._submit(b'{"revert": %d}' % number, OPERATOR, fill, dry_run=dry_run)
 
     async def apply_root(self, root: Root) -> Receipt | None:
-        """Apply what has changed since the last root document. If nothing has, that is no submission."""
+        """Apply the difference from the last root document. If there is none, log nothing and return None."""
         async with self._lock:
             plan = self._plan(partial(plan_root, root=root, last=self._last_root, ctx={}))
             if not plan.faults.found and plan.root == self._last_root:
                 return None
             is_edit = self._last_root is not None
-            receipt = await self._decide(root.text.encode(), "root document", plan)
+            receipt = await self._commit_or_refuse(root.text.encode(), "root document", plan)
         for change in receipt.changes if is_edit else ():
             edits.info("the root document was edited: %s", change)
         await self._runtime.committer.flush()
@@ -148,12 +148,12 @@ class Door:
                 runtime.stopping
                 or not node
                 or not is_same((node.type, node.params), (kind, params))
-                or not self._picks_up(node)
+                or not self._is_running_or_starts(node)
             ):
-                receipt = await self._decide(
+                receipt = await self._commit_or_refuse(
                     source, OPERATOR, self._plan(partial(_plan_source, source, False))
                 )
-            self.loader.start_type(kind, but=path)
+            self.loader.start_type(kind, except_path=path)
             node = runtime.graph.node(path)
         if receipt:
             await self._flush(receipt)
@@ -161,11 +161,11 @@ class Door:
         assert node is not None
         return self._cells[node.id]
 
-    def _picks_up(self, node: Node) -> bool:
+    def _is_running_or_starts(self, node: Node) -> bool:
         return self._cells[node.id].cell is not None or not self.loader.start(node)
 
     async def propose(self, proposal: Proposal, sender: str) -> Receipt:
-        """Nothing is awaited after the commit, which is thus recorded with the turn that called this."""
+        """Apply a cell's proposal. Nothing awaits after the commit, so it is stored with the calling turn."""
 
         def fill(plan: Plan) -> None:
             if proposal.refusal:
@@ -178,13 +178,13 @@ class Door:
         async with self._lock:
             plan = self._plan(fill, guarded=True)
             refuse_if_stale(plan, proposal)
-            return await self._decide(source, proposal.requester or sender, plan)
+            return await self._commit_or_refuse(source, proposal.requester or sender, plan)
 
     async def preview(self, manifest: str) -> Preview:
         source = manifest.encode(errors="surrogatepass")
         async with self._lock:
             plan = self._plan(partial(_plan_source, source, False), guarded=True)
-            receipt = await self._decide(source, "", plan, dry_run=True)
+            receipt = await self._commit_or_refuse(source, "", plan, dry_run=True)
             digests = effect_of(plan), guarded_of(self.standing.graph)
         return Preview(receipt, touched_paths(plan), tuple(plan.authors), *digests)
 
@@ -197,37 +197,37 @@ class Door:
     async def why_models_refused(self, live: LiveCell, asked: Collection[ModelSpec]) -> str | None:
         """Check the models that a `Tune` would give a cell. A refusal begins with its code.
 
-        The caller must not await before it applies the `Tune`, or a mutation might take the same room.
+        The caller must apply the `Tune` without awaiting first, or a mutation might take the same memory.
         """
         settings = self._runtime.settings
         why = (
-            f"{Code.INVALID_PARAMS}: the models could not be checked within {_SECONDS_FOR_A_TUNE} s; "
+            f"{Code.INVALID_PARAMS}: the models could not be checked within {_TUNE_CHECK_SECONDS} s; "
             "try again, or download them first"
         )
         if cause := next(filter(None, map(settings.why_unusable, asked)), None):
             return self.scrubbed(live.id, f"{Code.INVALID_PARAMS}: {cause}")
-        with anyio.move_on_after(_SECONDS_FOR_A_TUNE):
+        with anyio.move_on_after(_TUNE_CHECK_SECONDS):
             async with self._lock:
                 staying = self.models()
-                if set(asked) <= set(staying) or self._admitted == (set(asked), set(staying)):
+                if set(asked) <= set(staying) or self._last_approved == (set(asked), set(staying)):
                     return None
                 if not (faults := model_faults(await settings.why_refused(asked, staying))):
-                    self._admitted = set(asked), set(staying)
+                    self._last_approved = set(asked), set(staying)
                     return None
                 why = f"{faults[0]['code']}: {faults[0]['message']}"
         return self.scrubbed(live.id, why)
 
     async def model_warnings(self) -> list[str]:
-        """Say why stored cells' models would not load today. No header is fetched, so a boot stays quick."""
+        """Return why stored cells' models would not load. No header is downloaded, to keep a boot quick."""
         settings, specs = self._runtime.settings, self.models()
         causes = [*filter(None, map(settings.why_unusable, specs))]
-        here = {spec for spec in specs if spec.endpoint is None and find(spec.name)}
-        if here - self._reviewed and (refusal := await settings.why_refused(here, ())):
+        on_disk = {spec for spec in specs if spec.endpoint is None and find(spec.name)}
+        if on_disk - self._last_checked and (refusal := await settings.why_refused(on_disk, ())):
             causes.append(str(refusal))
         return [f"calls of a model may fail: {cause}" for cause in dict.fromkeys(causes)]
 
     def scrubbed(self, node: int, text: str) -> str:
-        """Take the values of the variables in a cell's params out of a traceback, but for short ones."""
+        """Redact the values of the variables in a cell's params from a text, except short values."""
         found = self._runtime.graph.by_id.get(node)
         return scrub_secrets(text, found.params if found else {}, self.standing.environ)
 
@@ -236,7 +236,7 @@ class Door:
     ) -> Receipt:
         self._runtime.disk.refuse_if_full()
         async with self._lock:
-            receipt = await self._decide(source, requester, self._plan(fill), dry_run=dry_run)
+            receipt = await self._commit_or_refuse(source, requester, self._plan(fill), dry_run=dry_run)
         await self._flush(receipt)
         return receipt
 
@@ -249,13 +249,15 @@ class Door:
             self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
         )
 
-    async def _decide(self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False) -> Receipt:
+    async def _commit_or_refuse(
+        self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False
+    ) -> Receipt:
         runtime, faults = self._runtime, plan.faults.ranked() or await self._model_faults(plan)
         changes = plan.changes()
         if not faults and not dry_run:
             with runtime.scheduler.pausing(touched := touched_cells(runtime, plan, changes)):
                 stuck = await runtime.scheduler.end_turns(touched)
-                faults = (_DRAINING,) if runtime.stopping else tuple(map(_stuck, stuck[:10]))
+                faults = (_DRAINING,) if runtime.stopping else tuple(map(_timeout_fault, stuck[:10]))
                 if not faults:
                     commit(runtime, plan, changes)
                     self._last_root = plan.root or self._last_root
@@ -299,7 +301,7 @@ class Door:
         for number, cell in plan.cells.items():
             if (live := self._cells.get(number)) and live.overlay:
                 tuned = models_of(cell, unedited_overlay(plan, live))
-                # A tuned model that the plan leaves alone takes room, but is no fault if its file has gone.
+                # A tuned model that the plan keeps still needs memory, but a missing file is not a fault.
                 had = live.models() if live.cell else tuned
                 asked += (spec for spec in tuned if spec not in had)
                 staying += (spec for spec in tuned if spec in had and spec not in asked)
@@ -308,7 +310,7 @@ class Door:
         for number, live in self._cells.items():
             is_leaving = number in plan.draft.retired or number in plan.cells
             staying += live.kept_models if is_leaving else live.models()
-        self._reviewed = {*asked, *staying}
+        self._last_checked = {*asked, *staying}
         return model_faults(await self._runtime.settings.why_refused(asked, staying))
 
 
@@ -325,7 +327,7 @@ def _raise(faults: Iterable[Fault], _: Plan) -> None:
     raise Refusal(*faults)
 
 
-def _stuck(running: LiveCell) -> Fault:
+def _timeout_fault(running: LiveCell) -> Fault:
     return fault(Code.TERM_TIMEOUT, "", f"{running.path} did not end its turn, even when that was cancelled")
 
 

@@ -1,4 +1,4 @@
-"""The next graph, as a thin layer over the present one, so that a plan costs only what it touches."""
+"""The planned graph, as a copy-on-write layer over the current one. Its cost grows with the changes only."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -25,7 +25,7 @@ class Changes(Struct, frozen=True):
     resumed: list[str] = []
     templates: list[str] = []
     seeded: list[tuple[str, str, int]] = []
-    """The path, the table and the number of rows, for each store that was not born with them."""
+    """The path, table and number of rows of each `seed_rows` entry. A new cell's own seeds are not listed."""
     purged: list[str] = []
 
 
@@ -99,8 +99,8 @@ class Draft:
         if retired := self.retired.pop(node.id, None):
             self._retired_at[retired.path].pop(retired.type, None)
 
-    def lift(self, node: Node) -> None:
-        """Free a node's path, to put it somewhere else."""
+    def free_path(self, node: Node) -> None:
+        """Free a node's path without removing the node, so that it can be put at another path."""
         if self._top.node(node.path):
             self._top.drop(node.path)
         else:
@@ -108,7 +108,7 @@ class Draft:
         self._after[node.id] = None
 
     def retire(self, node: Node) -> None:
-        self.lift(node)
+        self.free_path(node)
         self.retired[node.id] = self._retired_at.setdefault(node.path, {})[node.type] = node
 
     def link(self, edge: Edge) -> None:

@@ -1,4 +1,4 @@
-"""Which message types an edge can carry. A rim carries what its inner edges carry."""
+"""Which message types an edge can carry. A hive's rim carries the same types as its inner edges."""
 
 from colony.cellspec import spec_of
 from colony.door.celltypes import CellTypes, with_interface
@@ -12,7 +12,7 @@ def includes(types: frozenset[str], route: str) -> bool:
 
 
 class EdgeTypes:
-    """Answers for one graph, visiting each rim once. A renamed message type counts under all of its names."""
+    """Computes and caches the types for one graph. A renamed message type counts under all its names."""
 
     def __init__(self, shape: Shape, classes: CellTypes) -> None:
         self._shape = shape
@@ -22,7 +22,7 @@ class EdgeTypes:
     def _node(self, path: str) -> Node:
         node = self._shape.node(path)
         assert node is not None
-        # At boot the root document comes first, and a cell that it leaves alone still has the old names.
+        # At boot the root document is planned first, so a cell that it does not change still has old names.
         if (cls := self._classes.loaded(node.type)) and spec_of(cls).renamed:
             return with_interface(node, cls)
         return node
@@ -54,7 +54,7 @@ class EdgeTypes:
         return self._known[path, "handles"]
 
     def delivered(self, edge: Edge) -> frozenset[str]:
-        """Return the types for which the edge leads to a cell, out through any number of rims."""
+        """Return the types that a cell finally handles, following the edge out through any number of rims."""
         if not edge.leaves:
             return self.handles(edge.target)
         if (edge.target, "onward") not in self._known:

@@ -1,4 +1,4 @@
-"""Digests that tell whether a plan is still the one that someone saw and allowed. No I/O."""
+"""Digests that detect whether a plan has changed since it was previewed and approved. No I/O."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ def touched_paths(plan: Plan) -> tuple[str, ...]:
 
 
 def effect_of(plan: Plan) -> str:
-    """Digest all that a plan does, and the nodes that it touches as they are now. A refused plan has none.
+    """Hash a plan's changes and the current state of the nodes that it touches. Empty for a refused plan.
 
     Parked submissions keep this digest, so a change to what goes into it makes them all stale.
     """
@@ -27,17 +27,17 @@ def effect_of(plan: Plan) -> str:
 
 
 def guarded_of(graph: Graph) -> str:
-    """Digest the guarded cells, whose params say who may change what."""
+    """Hash the guarded cells, whose params say who may change what."""
     return _digest((x.id, x.path, x.type, x.params) for x in graph.nodes.values() if x.guarded)
 
 
 def refuse_if_stale(plan: Plan, proposal: Proposal) -> None:
-    """Put `stale_revision` first among the plan's faults, unless it is what the proposal's preview showed."""
+    """Add `stale_revision` as the first fault if the plan differs from the proposal's preview."""
     if proposal.refusal or any(each["code"] == Code.SHUTDOWN_DRAINING for each in plan.faults.found):
         return
     if proposal.effect is not None and (plan.faults.found or proposal.effect != effect_of(plan)):
         what = "what this touches"
-    elif proposal.guarded is not None and proposal.guarded != guarded_of(plan.standing.graph):
+    elif proposal.guarded is not None and proposal.guarded != guarded_of(plan.state.graph):
         what = "a guarded cell, such as the broker,"
     else:
         return
@@ -46,11 +46,11 @@ def refuse_if_stale(plan: Plan, proposal: Proposal) -> None:
 
 
 def _facts(plan: Plan) -> Iterator[object]:
-    graph, changes = plan.standing.graph, plan.changes()
+    graph, changes = plan.state.graph, plan.changes()
 
     def identity(number: int) -> int | str | None:
-        # An old id stands for that cell's state. A new one depends on what else was added meanwhile.
-        if number <= plan.standing.last_node:
+        # An existing id identifies that cell's state. A new id depends on other additions, so use the path.
+        if number <= plan.state.last_node:
             return number
         return node.path if (node := plan.draft.after(number)) else None
 

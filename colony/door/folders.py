@@ -1,4 +1,4 @@
-"""Documents and templates on disk: the shipped ones, and those that an operator points at."""
+"""Reading documents and templates from disk: the shipped ones, and those that an operator names."""
 
 from functools import cache
 from pathlib import Path
@@ -50,5 +50,5 @@ def shipped() -> tuple[Template, ...]:
     package = Path(__file__).parent.parent
     in_wheel = package / "shipped" / "templates"
     folders = sorted((in_wheel if in_wheel.is_dir() else package.parent / "templates").glob("*/"))
-    # With no place of its own, a template's faults are laid at the document that uses it.
+    # With an empty place, a template's faults are reported at the document that uses it.
     return tuple(replace(load_template(folder), place="") for folder in folders if is_template(folder))

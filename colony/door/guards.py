@@ -1,7 +1,7 @@
-"""What a cell's proposal may never do, whatever policy allowed it: get at a guarded cell.
+"""Refusing a cell's proposal that affects a guarded cell or purges data, whatever policy allowed it.
 
-Rims and relays pass messages on unchanged, so an edge counts as a guarded cell's own when only they lie
-between the two.
+Rims and relays forward messages unchanged. So an edge counts as an edge of a guarded cell if only rims and
+relays lie between it and that cell.
 """
 
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ def guard(plan: Plan) -> None:
     for node in plan.draft.purged.values():
         why = f"only the operator may purge {node.path}: that cannot be reverted"
         plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, plan.places.get(node.path, ""), why))
-    for place, node, deed in _trespasses(plan):
-        why = f"only the operator may {deed} {node.path}: the type {node.type} is guarded"
+    for place, node, action in _violations(plan):
+        why = f"only the operator may {action} {node.path}: the type {node.type} is guarded"
         plan.faults.add(fault(Code.SCOPE_OUT_OF_BOUNDS, place, why))
 
 
-def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
+def _violations(plan: Plan) -> Iterator[tuple[str, Node, str]]:
     draft, changes = plan.draft, plan.draft.changes()
-    old, new = _Reach(draft.base), _Reach(draft)
+    old, new = _GuardedCellSearch(draft.base), _GuardedCellSearch(draft)
     for before, after in changes.nodes:
         for node in (before, after):
             if node and node.guarded:
@@ -34,26 +34,30 @@ def _trespasses(plan: Plan) -> Iterator[tuple[str, Node, str]]:
             yield place, node, "seed"
         elif node and node.guarded and place.endswith("match.name"):  # The operation had a fault too.
             yield place, node, "change"
-    # A node of another type on a path has the edges of the one before it.
+    # A node that replaces one of another type inherits its edges.
     retyped = [edge for node in draft.retired.values() for edge in draft.base.edges_from(node.path)]
     retyped += [edge for node in draft.retired.values() for edge in draft.base.edges_to(node.path)]
-    # A new edge takes messages away from the default edges beside it.
-    outranked = [(x, edge) for edge in changes.drawn for x in draft.edges_from(edge.source) if x.default]
-    suspects: list[tuple[_Reach, Edge, Edge | str]] = [(old, x, x) for x in (*changes.cut, *retyped)]
-    suspects += [(new, edge, edge) for edge in changes.drawn] + [(new, *pair) for pair in outranked]
-    # A node that is swapped out sends along the edges of the one that took its place.
+    # A new edge takes messages away from the default edges of the same source.
+    shadowed = [(x, edge) for edge in changes.drawn for x in draft.edges_from(edge.source) if x.default]
+    to_check: list[tuple[_GuardedCellSearch, Edge, Edge | str]] = [
+        (old, x, x) for x in (*changes.cut, *retyped)
+    ]
+    to_check += [(new, edge, edge) for edge in changes.drawn] + [(new, *pair) for pair in shadowed]
+    # A node that is swapped out sends along its successor's edges.
     for before, after in changes.nodes:
         if after and after.successor and (not before or before.successor != after.successor):
             successor = draft.after(after.successor.node)
-            suspects += [
+            to_check += [
                 (new, edge, after.path) for edge in (draft.edges_from(successor.path) if successor else ())
             ]
-    for reach, edge, cause in suspects:
-        if guarded := reach.guarded_along(edge):
+    for search, edge, cause in to_check:
+        if guarded := search.guarded_along(edge):
             yield plan.places.get(cause, ""), guarded, "change the edges of"
 
 
-class _Reach:
+class _GuardedCellSearch:
+    """Finds a guarded cell at either end of an edge, following rims and relays."""
+
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._clear: set[tuple[Edge, bool]] = set()

@@ -1,4 +1,4 @@
-"""Turning planned nodes into nodes: born, resumed or upgraded in place."""
+"""Adding planned nodes to the draft: as new nodes, as resumed ones, or as upgrades in place."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,35 +22,35 @@ _FROM_MECLAW = (
 )
 
 
-def plant(plan: Plan, blueprint: Blueprint, *, upgrading: bool = False) -> None:
-    note_blueprint(plan, blueprint)
-    for planned in blueprint.nodes.values():
+def plant(plan: Plan, expansion: Blueprint, *, upgrading: bool = False) -> None:
+    note_blueprint(plan, expansion)
+    for planned in expansion.nodes.values():
         grow(plan, planned, upgrading=upgrading)
-    for wire in blueprint.wires:
-        with plan.faults.gathering():
-            plan.draw(wire)
+    for planned_edge in expansion.edges:
+        with plan.faults.collecting():
+            plan.draw(planned_edge)
 
 
-def note_blueprint(plan: Plan, blueprint: Blueprint) -> None:
-    plan.doubtful |= blueprint.failed
-    plan.authors |= {f"reads the variable {name}": None for name in sorted(blueprint.variables)}
+def note_blueprint(plan: Plan, expansion: Blueprint) -> None:
+    plan.failed_paths |= expansion.failed_paths
+    plan.authors |= {f"reads the variable {name}": None for name in sorted(expansion.variables)}
 
 
 def grow(plan: Plan, planned: PlannedNode, *, upgrading: bool) -> None:
     """Put the node in the draft, or report why not. Only an upgrade may change a path's type."""
-    if plan.is_doubtful(planned.path):
+    if plan.has_failed(planned.path):
         return
     plan.places[planned.path] = planned.place
     try:
         make_room(plan, planned.path, planned.place)
-        _grow(plan, planned, upgrading)
+        _put_in_draft(plan, planned, upgrading)
     except Refusal as refusal:
-        plan.doubtful.add(planned.path)
+        plan.failed_paths.add(planned.path)
         plan.faults.add(*refusal.faults)
 
 
 def make_room(plan: Plan, path: str, place: str) -> None:
-    """Create the hives around a path."""
+    """Create the missing parent hives of a path."""
     hive = paths.parent(path)
     if hive == paths.ROOT:
         return
@@ -62,14 +62,14 @@ def make_room(plan: Plan, path: str, place: str) -> None:
         return
     make_room(plan, hive, place)
     plan.places.setdefault(hive, place)
-    _grow(plan, PlannedNode(hive, HIVE, place), upgrading=False)
+    _put_in_draft(plan, PlannedNode(hive, HIVE, place), upgrading=False)
 
 
-def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
+def _put_in_draft(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
     path, draft = planned.path, plan.draft
     live, removed = draft.node(path), draft.removed_at(path)
     types = plan.registry.types
-    with suppress(Refusal):  # An installed type's old names are known once it is loaded. `cell_of` reports.
+    with suppress(Refusal):  # Load the type, to learn its old names. `cell_of` reports a failure.
         if planned.type in types:
             types.get(planned.type, "")
     kind = types.current(planned.type)
@@ -79,7 +79,7 @@ def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
         why = f"{path} holds the state of a removed {' and a '.join(removed)}; purge it, or use another name"
         raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, why)
     cell = None if planned.type == HIVE else cell_of(plan, planned)
-    if former and cell and (why_not := plan.standing.why_unreadable(type(cell), former)):
+    if former and cell and (why_not := plan.state.why_unreadable(type(cell), former)):
         if former is live or not upgrading:
             raise refuse(Code.RESUME_TYPE_MISMATCH, planned.place, f"{path}: {why_not}")
         former = None
@@ -94,13 +94,13 @@ def _grow(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
     if cell:
         plan.cells[number] = cell
     for seed in () if former else planned.seeds:
-        with plan.faults.gathering():
+        with plan.faults.collecting():
             seed_table(plan, node, cell, seed.table, seed.rows, planned.place)
 
 
 def cell_of(plan: Plan, planned: PlannedNode, *, is_new: bool = True) -> Cell:
-    """A cell that is not new is not refused for a model that has gone: that would stop all the others too."""
-    path, place, environ = planned.path, planned.params_place or planned.place, plan.standing.environ
+    """Build a cell. Only a new one is refused for an unusable model, since a refusal stops all cells."""
+    path, place, environ = planned.path, planned.params_place or planned.place, plan.state.environ
     plan.authors |= {f"reads the variable {name}": None for name in variables_in(planned.params)}
     if planned.type not in plan.registry.types and plan.registry.versions(planned.type):
         why = f"{planned.type!r} is a template and no cell type; write `template` in place of `type`"
@@ -112,7 +112,7 @@ def cell_of(plan: Plan, planned: PlannedNode, *, is_new: bool = True) -> Cell:
     for spec in cell.models():
         if spec.endpoint or spec.api_key_env:
             plan.authors[f"{path} sends its prompts to a server"] = None
-        if is_new and (cause := plan.standing.why_unusable(spec)):
+        if is_new and (cause := plan.state.why_unusable(spec)):
             raise refuse(Code.INVALID_PARAMS, place, f"{path}: {scrub(cause, read)}")
     return cell
 

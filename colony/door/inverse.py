@@ -1,4 +1,4 @@
-"""Planning the inverse of a logged mutation. It is refused if it would undo later work too."""
+"""Planning the revert of a logged mutation. It is refused if it would also undo later changes."""
 
 from msgspec.structs import replace
 
@@ -23,19 +23,19 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
         raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} has no inverse: it {did}")
     for edge in changes.drawn:
         if not draft.has(edge):
-            raise _overtaken(number, f"the edge {edge} is gone")
+            raise _conflict(number, f"the edge {edge} is gone")
         plan.cut(edge, "")
     for before, after in changes.nodes:
         subject = after or before
         assert subject is not None
-        if _essence(plan, now := draft.base.by_id.get(subject.id)) != _essence(plan, after):
-            raise _overtaken(number, f"{subject.path} has {'changed' if now else 'been removed'}")
+        if _comparable(plan, now := draft.base.by_id.get(subject.id)) != _comparable(plan, after):
+            raise _conflict(number, f"{subject.path} has {'changed' if now else 'been removed'}")
         if now and before:
-            draft.lift(now)
+            draft.free_path(now)
         elif now:
             plan.retire(now, "")
             plan.replaced.add(now.id)
-    # Mail that is on its way to a node that was swapped in must still get out.
+    # Mail in flight to a node that was swapped in must still be routed onward.
     successors = {
         after.successor.node: after.id for before, after in changes.nodes if after and after.successor
     }
@@ -49,10 +49,10 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
             and node.id == successor
         ):
             draft.put(replace(node, successor=Successor(swapped, UNTIL_THE_COMMIT)))
-    _check_leftovers(plan, number, changes)
+    _check_later_changes(plan, number, changes)
     for edge in changes.cut:
         if gone := _missing_end(plan, edge):
-            raise _overtaken(number, f"{gone} is gone")
+            raise _conflict(number, f"{gone} is gone")
         plan.draw(PlannedEdge(edge, common_scope(edge), ""))
     plan.notes += [f"keep the template {name}" for name in changes.templates]
     plan.notes += [f"keep the rows seeded into {table} of {path}" for path, table, _ in changes.seeded]
@@ -60,12 +60,12 @@ def plan_inverse(plan: Plan, number: int, changes: Changes) -> None:
 
 def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
     if plan.draft.node(node.path):
-        raise _overtaken(number, f"{node.path} has been taken")
-    if not (after or node.is_hive or any(x.id == node.id for x in plan.standing.removed(node.path))):
-        raise _overtaken(number, f"{node.path} has been purged")
+        raise _conflict(number, f"{node.path} has been taken")
+    if not (after or node.is_hive or any(x.id == node.id for x in plan.state.removed(node.path))):
+        raise _conflict(number, f"{node.path} has been purged")
     if not node.is_hive and (after is None or after.params != node.params):
         cell = plan.cells[node.id] = cell_of(plan, PlannedNode(node.path, node.type, "", node.params))
-        if why := plan.standing.why_unreadable(type(cell), node):
+        if why := plan.state.why_unreadable(type(cell), node):
             raise refuse(Code.RESUME_TYPE_MISMATCH, "", f"{node.path}: {why}")
         node = with_interface(replace(node, type=plan.registry.types.current(node.type)), type(cell))
     elif after:
@@ -74,21 +74,21 @@ def _restore(plan: Plan, number: int, node: Node, after: Node | None) -> None:
     plan.draft.put(node)
 
 
-def _check_leftovers(plan: Plan, number: int, changes: Changes) -> None:
+def _check_later_changes(plan: Plan, number: int, changes: Changes) -> None:
     draft = plan.draft
     for before, after in changes.nodes:
         if before and (hive := paths.parent(before.path)) != paths.ROOT:
             around = draft.node(hive)
             if not around or not around.is_hive:
-                raise _overtaken(number, f"the hive {hive} is gone")
+                raise _conflict(number, f"the hive {hive} is gone")
         if not after:
             continue
         now = draft.node(after.path)
         if (not now or not now.is_hive) and (inner := next(draft.children(after.path), None)):
-            raise _overtaken(number, f"{inner} has been added")
+            raise _conflict(number, f"{inner} has been added")
         for edge in draft.edges_at(after.path):
             if not now:
-                raise _overtaken(number, f"the edge {edge} has been added")
+                raise _conflict(number, f"the edge {edge} has been added")
             if now.id != after.id or now.is_hive:
                 plan.recheck(edge, "")
 
@@ -97,15 +97,15 @@ def _missing_end(plan: Plan, edge: Edge) -> str | None:
     return next((end for end in (edge.source, edge.target) if not plan.draft.node(end)), None)
 
 
-def _essence(plan: Plan, node: Node | None) -> object:
+def _comparable(plan: Plan, node: Node | None) -> object:
     return node and (node.path, plan.registry.types.current(node.type), node.params, node.contract)
 
 
 def _only_renames(plan: Plan, before: Node | None, after: Node | None) -> bool:
     if not (before and after and before.type != after.type):
         return False
-    return _essence(plan, replace(before, type=after.type)) == _essence(plan, after)
+    return _comparable(plan, replace(before, type=after.type)) == _comparable(plan, after)
 
 
-def _overtaken(number: int, since: str) -> Refusal:
+def _conflict(number: int, since: str) -> Refusal:
     return refuse(Code.STALE_REVISION, "", f"mutation {number} has no inverse now: {since} since")

@@ -1,6 +1,6 @@
-"""Finding a header's text that reads as CEL. Its author most likely expects it to be computed.
+"""Detecting literal header values that look like CEL. The author most likely expects them to be computed.
 
-Only what is new is looked at. A stored edge or template keeps its text, and a `match` may name it.
+Only new edges and templates are checked. Stored ones keep their text, and a `match` may name it.
 """
 
 import json
@@ -17,16 +17,16 @@ _MAX_CHARACTERS_SHOWN = 120
 
 
 def ambiguous_literals(modifier: Modifier | None, place: str) -> Iterator[Fault]:
-    """`place` is that of the edge. What a `${ctx.key}` stands for is data, and never reads as CEL."""
+    """`place` is the edge's place. The value of a `${ctx.key}` is data, and is never taken for CEL."""
     if modifier is None:
         return
     for part, headers in ("hop", modifier.set_hop), ("context", modifier.set_context):
         for name, value in headers.items():
             if (part, name) == ("hop", "route"):
-                continue  # Refused in any spelling.
+                continue  # Changing the route is refused elsewhere, whether it is set or computed.
             if isinstance(value, str) and reads_as_expression(masked(value)):
                 where = at(at(place, f"modifier.set_{part}"), name)
-                yield fault(Code.EDGE_SCHEMA, where, _both_spellings(part, name, value, place))
+                yield fault(Code.EDGE_SCHEMA, where, _advice(part, name, value, place))
 
 
 def ambiguous_literals_in(node: NodeDoc, place: str) -> Iterator[Fault]:
@@ -36,8 +36,8 @@ def ambiguous_literals_in(node: NodeDoc, place: str) -> Iterator[Fault]:
         yield from ambiguous_literals_in(inner, at(at(place, "cells"), name))
 
 
-def _both_spellings(part: str, name: str, text: str, place: str) -> str:
-    def spelled(source: str) -> str:
+def _advice(part: str, name: str, text: str, place: str) -> str:
+    def example(source: str) -> str:
         if ".toml:" in place:
             key = name if name.isascii() and name.isidentifier() else _quoted(name)
             return f"compute_{part} = {{ {key} = {_quoted(source)} }}"
@@ -48,7 +48,7 @@ def _both_spellings(part: str, name: str, text: str, place: str) -> str:
     as_cel_string = _quoted(text) if "'" in text or '"' in text else f"'{_quoted(text)[1:-1]}'"
     return (
         f"this reads as CEL, and set_{part} would deliver it as text. "
-        f"To compute the header, write {spelled(text)}. For this very text, write {spelled(as_cel_string)}"
+        f"To compute the header, write {example(text)}. For this very text, write {example(as_cel_string)}"
     )
 
 

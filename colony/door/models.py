@@ -1,4 +1,4 @@
-"""The models that cells name, and the fault for those that would not load."""
+"""Listing the models that cells use, and turning a model's load error into a fault."""
 
 from collections.abc import Iterable
 

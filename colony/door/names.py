@@ -1,4 +1,4 @@
-"""Reading the paths and edges that a document names, in its scope."""
+"""Resolving and validating the paths and edges of a document, relative to its scope."""
 
 import math
 import re
@@ -24,7 +24,7 @@ _NAME = re.compile(r"\w[\w.@:+-]*")
 
 
 class Scope(Struct, frozen=True):
-    """The hive in which names are read, and what placeholders stand for there."""
+    """The hive that names are relative to, and the values of placeholders there."""
 
     hive: str
     ctx: Headers
@@ -133,5 +133,7 @@ def check_path(path: str, place: str) -> None:
     for name in names:
         if not _NAME.fullmatch(name):
             raise refuse(
-                Code.SCHEMA, place, f"{name!r} is no name; use letters, digits and _, then also . - + : @"
+                Code.SCHEMA,
+                place,
+                f"{name!r} is not a valid name; use letters, digits and _, then also . - + : @",
             )

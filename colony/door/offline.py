@@ -1,4 +1,4 @@
-"""Planning a root document for a colony that does not exist."""
+"""Checking a root document without a colony.db, by planning it against an empty graph."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -28,10 +28,10 @@ def plan_alone(
 ) -> Plan:
     graph, registry = Graph(), TemplateRegistry(CellTypes(cells), shipped())
     graph.put(DOOR_NODE)
-    standing = Standing(
+    state = Standing(
         graph, _nothing_removed, registry, 0, 0, os.environ, lambda _: None, lambda _: False, why_unusable
     )
-    return make_plan(standing, partial(plan_root, root=root, last=None, ctx=ctx))
+    return make_plan(state, partial(plan_root, root=root, last=None, ctx=ctx))
 
 
 def _nothing_removed(path: str, *, inside: bool = False) -> list[Node]:
@@ -39,7 +39,7 @@ def _nothing_removed(path: str, *, inside: bool = False) -> list[Node]:
 
 
 async def review_with_models(root: Root, plan: Plan) -> tuple[tuple[Fault, ...], list[str], list[Placed]]:
-    """Like `review`, but put the models to the door's test too, and say where each would go."""
+    """Like `review`, but also run the door's check of the models, and return where each would be placed."""
     faults, warnings = review(root, plan)
     if faults:
         return faults, [], []
@@ -52,7 +52,7 @@ def review(root: Root, plan: Plan) -> tuple[tuple[Fault, ...], list[str]]:
     """Return the document's faults or, if it has none, its warnings."""
     faults = plan.faults.ranked()
     if root.template and root.template.name:
-        # A template's own drains are for whoever uses it to supply.
+        # The document that uses a template supplies its required drains.
         its_own = f"{mount_of(root.template)} needs"
         faults = tuple(
             x

@@ -1,4 +1,4 @@
-"""The operations of a diff."""
+"""The operations of a diff: `add_nodes`, `remove_edges`, `swap_nodes` and the others."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
@@ -21,11 +21,11 @@ from colony.graph import HIVE, Edge, Node, Successor, subtree
 EntryT = TypeVar("EntryT")
 
 UNTIL_THE_COMMIT = -1
-"""Stands for a successor's last trace, which is known only then."""
+"""A placeholder for a successor's `last_trace`, which is known only at the commit."""
 
 
 class Operations:
-    """Carries out one diff on a plan. A fault ends its own entry alone."""
+    """Applies one diff to a plan. A fault aborts only its own entry."""
 
     def __init__(self, plan: Plan, scope: Scope, place: str) -> None:
         self._plan = plan
@@ -37,7 +37,7 @@ class Operations:
     def run(self, changes: diff.Diff) -> None:
         self._add_templates(changes.add_templates)
         self._each("remove_edges", enumerate(changes.remove_edges), self._remove_edge)
-        # Inner nodes go before their hive and come after it, in whatever order they are written.
+        # Inner nodes are removed before their hive and added after it, in whatever order they are written.
         removals = sorted(enumerate(changes.remove_nodes), key=lambda each: -_depth(each[1].match.name))
         self._each("remove_nodes", removals, self._remove_node)
         self._each("purge_nodes", enumerate(changes.purge_nodes), self._purge)
@@ -54,7 +54,7 @@ class Operations:
         self, name: str, entries: Iterable[tuple[int, EntryT]], do: Callable[[EntryT, str], None]
     ) -> None:
         for index, entry in entries:
-            with self._plan.faults.gathering():
+            with self._plan.faults.collecting():
                 do(entry, at(at(self._place, name), index))
 
     def _add_templates(self, entries: Sequence[diff.AddTemplate]) -> None:
@@ -74,7 +74,7 @@ class Operations:
                 )
             if not known:
                 plan.faults.add(*ambiguous_literals_in(template.node, template.place))
-                template = replace(template, place="")  # Later faults belong to whatever uses it.
+                template = replace(template, place="")  # Later faults are reported where it is used.
                 plan.registry.put(template)
                 plan.templates.append(template)
                 added.append((template, place))
@@ -82,7 +82,7 @@ class Operations:
         self._each("add_templates", enumerate(entries), register)
         sizes = SizeEstimator(plan.registry, self._scope)
         for template, place in added:
-            with plan.faults.gathering():
+            with plan.faults.collecting():
                 sizes.of_template(template, place)
 
     def _match(self, match: diff.NodeMatch, place: str) -> Node:
@@ -96,16 +96,16 @@ class Operations:
         self._claims.add(path)
 
     def _expand(self, path: str, reference: str, params: dict[str, Any], place: str, key: str) -> Blueprint:
-        blueprint, where = Blueprint(self._plan.registry, self._plan.faults), at(place, "template")
+        expansion, where = Blueprint(self._plan.registry, self._plan.faults), at(place, "template")
         try:
             template = self._plan.registry.resolve(self._scope.text(reference, where), where)
-            blueprint.expand(template, path, self._scope, place)
-            blueprint.override(path, params, self._scope, at(place, key))
+            expansion.expand(template, path, self._scope, place)
+            expansion.override(path, params, self._scope, at(place, key))
         except Refusal:
-            self._plan.doubtful.add(path)
+            self._plan.failed_paths.add(path)
             raise
-        self._claims.update(blueprint.nodes)
-        return blueprint
+        self._claims.update(expansion.nodes)
+        return expansion
 
     def _remove_edge(self, entry: diff.RemoveEdge, place: str) -> None:
         match, scope, place = entry.match, self._scope, at(place, "match")
@@ -161,7 +161,7 @@ class Operations:
             dict.fromkeys(edge for path in renamed for edge in draft.edges_at(path)), renamed, place
         )
         for node in nodes:
-            draft.lift(node)
+            draft.free_path(node)
             draft.put(replace(node, path=renamed[node.path]))
             plan.places[node.path] = plan.places[renamed[node.path]] = place
         self._claims -= renamed.keys()
@@ -192,7 +192,7 @@ class Operations:
         plan, draft = self._plan, self._draft
         old = self._match(entry.match, place)
         self._claim(old.path, place)
-        blueprint = self._expand(
+        expansion = self._expand(
             old.path, entry.with_.template, entry.with_.params, at(place, "with"), "params"
         )
         before = list(subtree(draft, old.path))
@@ -203,16 +203,16 @@ class Operations:
                 plan.cut(edge, place)
             else:
                 outer.append(edge)
-        # A hive that is no longer written out stays if the new template has cells in it.
-        kept = {hive for path in blueprint.nodes for hive in (path, *paths.ancestors(path))}
+        # A hive that the new template does not declare is kept if that template has cells in it.
+        kept = {hive for path in expansion.nodes for hive in (path, *paths.ancestors(path))}
         for node in before:
-            if node.path not in kept and not blueprint.is_doubtful(node.path):
+            if node.path not in kept and not expansion.has_failed(node.path):
                 plan.retire(node, place)
-        plant(plan, blueprint, upgrading=True)
+        plant(plan, expansion, upgrading=True)
         for edge in outer:
             if gone := next((end for end in (edge.source, edge.target) if not draft.node(end)), None):
                 plan.cut(edge, place)
-                if not plan.is_doubtful(gone):
+                if not plan.has_failed(gone):
                     why = f"{entry.with_.template} has no {gone}, which the edge {edge} needs; cut it first"
                     plan.faults.add(*refuse(Code.EDGE_SCHEMA, place, why).faults)
             else:
@@ -269,7 +269,7 @@ class Operations:
         cell = None
         if not node.is_hive:
             cell = plan.cells.get(node.id) or cell_of(
-                Plan(plan.standing), PlannedNode(node.path, node.type, where, node.params)
+                Plan(plan.state), PlannedNode(node.path, node.type, where, node.params)
             )
         rows = ((at(at(place, "rows"), index), row) for index, row in enumerate(entry.rows))
         seed_table(plan, node, cell, entry.table, rows, place)

@@ -1,4 +1,4 @@
-"""From text to plain data that is within the limits, and that the ledger can store."""
+"""Parsing JSON or TOML into plain data that is within the limits, and that the ledger can store."""
 
 import json
 from collections import Counter
@@ -30,7 +30,7 @@ def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
     except RecursionError:
         raise too_deep(place) from None
     except ValueError as error:
-        raise refuse(Code.SCHEMA, place, f"this is no valid {'TOML' if toml else 'JSON'}: {error}") from None
+        raise refuse(Code.SCHEMA, place, f"this is not valid {'TOML' if toml else 'JSON'}: {error}") from None
     return _storable(data, place)
 
 
@@ -38,7 +38,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} stands twice in one object")
+        raise ValueError(f"the key {key!r} appears twice in one object")
     return fields
 
 

@@ -1,4 +1,4 @@
-"""A mutation in the making: the next graph, the cells to start and the rows to seed. It changes nothing."""
+"""A planned mutation: the next graph, the cells to start and the rows to seed. It has no side effects."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from colony.tables import Changes as RowChanges
 
 @dataclass
 class Standing:
-    """All that the planner knows of a colony."""
+    """The colony's current state, as far as the planner needs it."""
 
     graph: Graph
     removed: Removed
@@ -34,10 +34,10 @@ class Standing:
     has_data: Callable[[int], bool]
     why_unusable: Callable[[ModelSpec], str | None]
     sample_of: Callable[[int], Iterable[tuple[str, bytes | None]]] = lambda _: ()
-    """A few of a keyed cell's keys, with their states."""
+    """Returns a sample of a keyed cell's keys, with their states."""
 
     def why_unreadable(self, cls: type[Cell], node: Node) -> str | None:
-        """Say why the class cannot take up what is stored for a node."""
+        """Return why the class cannot read a node's stored data, or None if it can."""
         if bool(node.keyed_by) != bool(spec_of(cls).keyed_by) and self.has_data(node.id):
             was = f"keyed by {node.keyed_by!r}" if node.keyed_by else "not keyed"
             return f"its stored data is from when it was {was}, and `keyed_by` cannot be added or dropped"
@@ -46,48 +46,49 @@ class Standing:
 
 
 class Plan:
-    def __init__(self, standing: Standing) -> None:
-        self.standing = standing
-        self.draft = Draft(standing.graph, standing.removed)
-        self.registry = TemplateRegistry(standing.registry.types, (), standing.registry)
+    def __init__(self, state: Standing) -> None:
+        self.state = state
+        self.draft = Draft(state.graph, state.removed)
+        self.registry = TemplateRegistry(state.registry.types, (), state.registry)
         self.faults = Faults()
-        self.last_node = standing.last_node
+        self.last_node = state.last_node
         self.cells: dict[int, Cell] = {}
         self.replaced: set[int] = set()
-        """The cells that give way to another type at their path, which takes over their mail."""
+        """The cells that another type replaces at the same path. The new cell takes over their mail."""
         self.rows: dict[int, RowChanges] = {}
         self.templates: list[Template] = []
         self.seeded: list[tuple[str, str, int]] = []
         self.root: bytes | None = None
-        """What to compare the next root document with, if this plan is of one."""
+        """If this plans a root document, its encoded form, to compare the next root document with."""
         self.notes: list[str] = []
         self.is_manifest = False
         self.failed_at: int | None = None
 
-        self.wires: dict[Edge, PlannedEdge] = {}
+        self.edges_to_check: dict[Edge, PlannedEdge] = {}
         """The edges to check against the final graph."""
         self.places: dict[str | Edge, str] = {}
         """Where the document touches each path and edge."""
-        self.doubtful: set[str] = set()
-        """Paths whose faults are reported, so that what depends on them need not be."""
+        self.failed_paths: set[str] = set()
+        """Paths whose faults are already reported. Follow-on faults at or below them are suppressed."""
         self.authors: dict[str, None] = {}
+        """The ways in which the plan adds behaviour to the host or reads its environment, in order."""
 
     def changes(self) -> Changes:
-        changes, known = self.draft.changes(), self.standing.last_node
+        changes, known = self.draft.changes(), self.state.last_node
         resumed = [
             after.path for before, after in changes.nodes if after and not before and after.id <= known
         ]
         templates, purged = list(map(str, self.templates)), [x.path for x in self.draft.purged.values()]
         return replace(changes, resumed=resumed, templates=templates, seeded=self.seeded, purged=purged)
 
-    def is_doubtful(self, path: str) -> bool:
-        return bool(self.doubtful) and not self.doubtful.isdisjoint((path, *paths.ancestors(path)))
+    def has_failed(self, path: str) -> bool:
+        return bool(self.failed_paths) and not self.failed_paths.isdisjoint((path, *paths.ancestors(path)))
 
     def find(self, path: str, place: str, code: Code = Code.MATCH_NO_HIT) -> Node:
         self.places.setdefault(path, place)
         if node := self.draft.node(path):
             return node
-        if self.is_doubtful(path):
+        if self.has_failed(path):
             raise Refusal
         if self.draft.removed_at(path):
             raise refuse(code, place, f"{path} is removed")
@@ -96,24 +97,24 @@ class Plan:
         hint = did_you_mean(name, (paths.relative(child, hive) for child in self.draft.children(hive)))
         raise refuse(code, place, f"there is no node at {path}{hint}")
 
-    def draw(self, wire: PlannedEdge) -> None:
-        edge, found = wire.edge, len(self.faults.found)
+    def draw(self, planned_edge: PlannedEdge) -> None:
+        edge, found = planned_edge.edge, len(self.faults.found)
         if paths.ROOT in (edge.source, edge.target):
             raise refuse(
-                Code.EDGE_SCHEMA, wire.place, "the root hive has no rim; name a node in place of '.'"
+                Code.EDGE_SCHEMA, planned_edge.place, "the root hive has no rim; name a node in place of '.'"
             )
         for key, path in (("from", edge.source), ("to", edge.target)):
-            with self.faults.gathering():
-                self.find(path, at(wire.place, key), Code.EDGE_SCHEMA)
+            with self.faults.collecting():
+                self.find(path, at(planned_edge.place, key), Code.EDGE_SCHEMA)
         if len(self.faults.found) == found and self.draft.node(edge.source) and self.draft.node(edge.target):
             if not self.draft.has(edge):
-                self.wires[edge] = wire
-            self.places[edge] = wire.place
+                self.edges_to_check[edge] = planned_edge
+            self.places[edge] = planned_edge.place
             self.draft.link(edge)
 
     def recheck(self, edge: Edge, place: str) -> None:
-        """Have an edge checked that the document did not write, in the nearest hive that could have."""
-        self.wires.setdefault(edge, PlannedEdge(edge, common_scope(edge), place))
+        """Queue a check of an edge that is not in the document, in the nearest hive that could declare it."""
+        self.edges_to_check.setdefault(edge, PlannedEdge(edge, common_scope(edge), place))
         self.places.setdefault(edge, place)
 
     def cut(self, edge: Edge, place: str) -> None:
@@ -121,7 +122,7 @@ class Plan:
         self.draft.unlink(edge)
 
     def remove(self, path: str, place: str) -> None:
-        """Retire a node and all inside it, with their edges."""
+        """Remove a node and its descendants, with their edges."""
         for node in list(subtree(self.draft, path)):
             for edge in self.draft.edges_at(node.path):
                 self.cut(edge, place)

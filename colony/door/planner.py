@@ -1,4 +1,4 @@
-"""From a submitted document to a plan, or to all that is wrong with it. No I/O."""
+"""Turning a submitted document into a plan, or into a list of all its faults. No I/O."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -22,11 +22,11 @@ def is_manifest(document: object) -> bool:
     return isinstance(document, dict) and "manifest" in document
 
 
-def make_plan(standing: Standing, fill: Callable[[Plan], None], guarded: bool = False) -> Plan:
-    plan = Plan(standing)
-    with suppress(TooManyFaults), plan.faults.gathering():
+def make_plan(state: Standing, fill: Callable[[Plan], None], guarded: bool = False) -> Plan:
+    plan = Plan(state)
+    with suppress(TooManyFaults), plan.faults.collecting():
         fill(plan)
-        if not plan.faults.found or not plan.is_manifest:  # Half a manifest has no final graph.
+        if not plan.faults.found or not plan.is_manifest:  # A partly planned manifest has no final graph.
             check(plan)
         if guarded:
             guard(plan)
@@ -36,7 +36,7 @@ def make_plan(standing: Standing, fill: Callable[[Plan], None], guarded: bool = 
 def plan_document(plan: Plan, document: object) -> None:
     """Add a mutation or a manifest to the plan. The final graph is left for `check`."""
     bodies = _bodies(document)
-    _weigh(plan, [body for body, _ in bodies])
+    _check_expanded_size(plan, [body for body, _ in bodies])
     for index, (body, place) in enumerate(bodies):
         plan.failed_at = index if place else None
         if body.base is not None:
@@ -48,7 +48,7 @@ def plan_document(plan: Plan, document: object) -> None:
 
 
 def check_base(plan: Plan, base: int, place: str) -> None:
-    if base != (revision := plan.standing.revision):
+    if base != (revision := plan.state.revision):
         raise refuse(
             Code.STALE_REVISION, place, f"this was written for revision {base}; the colony is at {revision}"
         )
@@ -67,7 +67,7 @@ def _bodies(document: Any) -> list[tuple[Mutation, str]]:
 
 
 def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
-    outermost = Scope(paths.ROOT, body.ctx, plan.standing.environ)
+    outermost = Scope(paths.ROOT, body.ctx, plan.state.environ)
     hive = outermost.endpoint(body.scope.lstrip("/") or ".", place)
     if hive != paths.ROOT:
         named = hive in plan.places
@@ -75,25 +75,25 @@ def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
             raise refuse(Code.MATCH_NO_HIT, place, f"a scope is a hive, and {hive} is a {node.type}")
         if not named:  # Working inside a hive does not touch the hive.
             del plan.places[hive]
-    return Scope(hive, body.ctx, plan.standing.environ)
+    return Scope(hive, body.ctx, plan.state.environ)
 
 
-def _weigh(plan: Plan, bodies: Sequence[Mutation]) -> None:
-    """Refuse what would grow too large before any of it is grown. Other faults are found later."""
+def _check_expanded_size(plan: Plan, bodies: Sequence[Mutation]) -> None:
+    """Refuse a document that would expand past the limits, before expanding it. Other faults come later."""
     registry, added, freed = TemplateRegistry(plan.registry.types, (), plan.registry), Size(), set[str]()
     for body in bodies:
         changes = body.diff
         for entry in changes.add_templates:
             with suppress(Refusal):
                 registry.put(read_template(entry.files, "", entry.name))
-        sizes = SizeEstimator(registry, Scope(paths.ROOT, body.ctx, plan.standing.environ))
+        sizes = SizeEstimator(registry, Scope(paths.ROOT, body.ctx, plan.state.environ))
         for reference in _references(body):
             with suppress(Refusal):
                 added += sizes.of_reference(reference, "")
         added += Size(edges=len(changes.add_edges))
         matches = [x.match for x in changes.remove_nodes] + [x.match for x in changes.replace_nodes]
         freed |= {paths.join(body.scope, match.name) for match in matches}
-    graph = plan.standing.graph
+    graph = plan.state.graph
     leaving = {node.id for path in freed for node in subtree(graph, path)}
     check_size(plan, added, plan.draft.node_count - len(leaving))
 

@@ -33,13 +33,13 @@ class Root(Struct, frozen=True):
     text: str
     template: Template | None = None
     local: tuple[Template, ...] = ()
-    """The templates beside it that it refers to."""
+    """The local templates that it refers to."""
     faults: tuple[Fault, ...] = ()
     """Why it could not be read."""
 
 
-class _Applied(Struct, frozen=True):
-    """What a root document stood for. The database keeps the last, so this is part of the file format."""
+class _AppliedRoot(Struct, frozen=True):
+    """An expanded root document. The database stores the last one, so this is part of the file format."""
 
     nodes: dict[str, tuple[str, dict[str, Any], Contract]] = {}
     edges: list[Edge] = []
@@ -58,7 +58,7 @@ def read_root(target: RootTarget) -> Root:
         if is_template(path):
             template = load_template(path)
             text = next(text for name, text in template.files.items() if name in DOCUMENTS)
-            return Root(text, template, _neighbours(template, path.resolve().parent))
+            return Root(text, template, _local_templates(template, path.resolve().parent))
         if path.is_file():
             return _read_document(read_text(path), f"{path}:", path)
     except Refusal as refusal:
@@ -69,7 +69,7 @@ def read_root(target: RootTarget) -> Root:
     if path.is_dir():
         raise ColonyError(f"{path} holds no colony.toml and no template.json")
     hint = did_you_mean(path.name, names) or f"; the shipped ones are {', '.join(names)}"
-    raise ColonyError(f"{target} is no file, folder or shipped template{hint}")
+    raise ColonyError(f"{target} is not a file, a folder or a shipped template{hint}")
 
 
 def _read_document(text: str, place: str, file: Path | None) -> Root:
@@ -84,7 +84,7 @@ def _read_document(text: str, place: str, file: Path | None) -> Root:
         )
         files = {x.relative_to(file.parent).as_posix(): read_text(x) for x in found if is_data(x.name)}
         template = Template("", "", node, place, files, read_seeds(files, str(file.parent)))
-        return Root(text, template, _neighbours(template, file.parent / "templates"))
+        return Root(text, template, _local_templates(template, file.parent / "templates"))
     except Refusal as refusal:
         return Root(text, faults=refusal.faults)
 
@@ -97,7 +97,7 @@ def _cells(node: NodeDoc, path: Path) -> Iterator[Path]:
             yield from _cells(inner, path / name)
 
 
-def _neighbours(template: Template, folder: Path) -> tuple[Template, ...]:
+def _local_templates(template: Template, folder: Path) -> tuple[Template, ...]:
     found, todo = {template.name: template}, [template.node]
     while todo:
         node = todo.pop()
@@ -110,7 +110,7 @@ def _neighbours(template: Template, folder: Path) -> tuple[Template, ...]:
 
 
 def mount_of(template: Template) -> str:
-    """A file that is a hive is the root hive. A template, a reference or a cell lies under its name."""
+    """Return where a root document goes: `/` for a plain hive, or else `/` and its template or type name."""
     node = template.node
     return paths.join(paths.ROOT, template.name or node.type or (node.template or "").partition("@")[0])
 
@@ -118,43 +118,48 @@ def mount_of(template: Template) -> str:
 def plan_root(plan: Plan, root: Root, last: bytes | None, ctx: Headers) -> None:
     if root.template is None:
         raise Refusal(*root.faults)
-    old = decoder(_Applied)(last) if last else _Applied()
-    blueprint = _expand(plan, root.template, root.local, ctx, _kept_mount(plan, root.template, old))
-    nodes = {path: (x.type, x.params, x.contract) for path, x in blueprint.nodes.items()}
-    new, place = _Applied(nodes, [wire.edge for wire in blueprint.wires]), root.template.place
+    old = decoder(_AppliedRoot)(last) if last else _AppliedRoot()
+    expansion = _expand(plan, root.template, root.local, ctx, _kept_mount(plan, root.template, old))
+    nodes = {path: (x.type, x.params, x.contract) for path, x in expansion.nodes.items()}
+    new, place = (
+        _AppliedRoot(nodes, [planned_edge.edge for planned_edge in expansion.edges]),
+        root.template.place,
+    )
     plan.root = encode(new)
     for edge in set(old.edges).difference(new.edges):
         plan.cut(edge, place)
     for path in sorted(old.nodes.keys() - nodes.keys(), reverse=True):
-        # What was added to a hive by other means stays, and so the hive does.
-        if plan.draft.node(path) and not plan.is_doubtful(path):
+        # Nodes that mutations added to a hive are kept, and so is the hive.
+        if plan.draft.node(path) and not plan.has_failed(path):
             if any(plan.draft.children(path)):
                 grow(plan, PlannedNode(path, HIVE, place), upgrading=True)
             else:
                 plan.remove(path, place)
-    grown = {path for path in nodes if not is_same(old.nodes.get(path), nodes[path])}
-    for path, planned in blueprint.nodes.items():
-        if path in grown and path in old.nodes and _was_moved(plan, path):
+    changed = {path for path in nodes if not is_same(old.nodes.get(path), nodes[path])}
+    for path, planned in expansion.nodes.items():
+        if path in changed and path in old.nodes and _was_moved(plan, path):
             why = f"a mutation has moved {path}; give it its new path here too, or move it back"
-            plan.doubtful.add(path)
+            plan.failed_paths.add(path)
             plan.faults.add(*refuse(Code.MATCH_NO_HIT, planned.place, why).faults)
-        elif path in grown:
-            _grow(plan, planned)
+        elif path in changed:
+            _upgrade_node(plan, planned)
         elif planned.type != HIVE and (live := plan.draft.node(path)) and live.params == planned.params:
-            with plan.faults.gathering():  # The environment, or the class, may have changed.
+            with plan.faults.collecting():  # The environment, or the class, may have changed.
                 cell_of(plan, planned, is_new=False)
     kept = set(old.edges)
-    for wire in blueprint.wires:
-        if wire.edge not in kept:
-            plan.faults.add(*ambiguous_literals(wire.written_modifier, wire.place))
-        ends = wire.edge.source, wire.edge.target
-        if wire.edge not in kept or (not grown.isdisjoint(ends) and all(map(plan.draft.node, ends))):
-            with plan.faults.gathering():
-                plan.draw(wire)
+    for planned_edge in expansion.edges:
+        if planned_edge.edge not in kept:
+            plan.faults.add(*ambiguous_literals(planned_edge.written_modifier, planned_edge.place))
+        ends = planned_edge.edge.source, planned_edge.edge.target
+        if planned_edge.edge not in kept or (
+            not changed.isdisjoint(ends) and all(map(plan.draft.node, ends))
+        ):
+            with plan.faults.collecting():
+                plan.draw(planned_edge)
 
 
-def _kept_mount(plan: Plan, template: Template, old: _Applied) -> str:
-    """A document that is one cell lies under its type's name, and stays there when the type is renamed."""
+def _kept_mount(plan: Plan, template: Template, old: _AppliedRoot) -> str:
+    """A document with one cell is mounted at its type's name. Keep that path when the type is renamed."""
     current, mount = plan.registry.types.current, mount_of(template)
     if not template.name and len(old.nodes) == 1 and current((path := min(old.nodes))[1:]) == mount[1:]:
         return path
@@ -168,22 +173,22 @@ def _was_moved(plan: Plan, path: str) -> bool:
 def _expand(
     plan: Plan, template: Template, local: tuple[Template, ...], ctx: Headers, mount: str
 ) -> Blueprint:
-    # Never the registered templates: a root document may wire the door, and a diff may register anything.
+    # Exclude registered templates: any diff can register one, and a root document may add edges to the door.
     registry = TemplateRegistry(plan.registry.types, local, TemplateRegistry(plan.registry.types, shipped()))
-    scope = Scope(paths.ROOT, ctx, plan.standing.environ, is_root_document=True)
+    scope = Scope(paths.ROOT, ctx, plan.state.environ, is_root_document=True)
     check_size(plan, SizeEstimator(registry, scope).of_template(template, template.place), 0)
-    blueprint = Blueprint(registry, plan.faults)
+    expansion = Blueprint(registry, plan.faults)
     if mount != paths.ROOT:
         check_path(scope.node(mount[1:], template.place), template.place)
-    blueprint.expand(template, mount, scope, template.place)
-    note_blueprint(plan, blueprint)
-    if (top := blueprint.nodes.pop(paths.ROOT, None)) and top.contract != Contract():
+    expansion.expand(template, mount, scope, template.place)
+    note_blueprint(plan, expansion)
+    if (top := expansion.nodes.pop(paths.ROOT, None)) and top.contract != Contract():
         why = "the root hive has no rim, so it has no ports, accepts, emits or required_drains"
         raise refuse(Code.SCHEMA, template.place, why)
-    return blueprint
+    return expansion
 
 
-def _grow(plan: Plan, planned: PlannedNode) -> None:
+def _upgrade_node(plan: Plan, planned: PlannedNode) -> None:
     live = plan.draft.node(planned.path)
     if (
         live

@@ -1,4 +1,4 @@
-"""What a program may hand to the door, and the bytes that stand for it."""
+"""The types that a program may submit to the door, and their encoding as JSON."""
 
 import json
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ Submission = Mapping[str, Any] | Mutation | Manifest | str | bytes
 
 
 def source_of(submission: object) -> bytes | Refusal:
-    """Return the submission as JSON, or why it is none. That too goes on record."""
+    """Return the submission as JSON, or a refusal if it cannot be encoded. The door logs that refusal too."""
     if isinstance(submission, bytes):
         return submission
     if isinstance(submission, str):

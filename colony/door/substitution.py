@@ -1,7 +1,7 @@
-"""`${ctx.key}`, `${VAR}` and `${VAR:-fallback}`. `$${` is a literal `${`.
+"""Substituting `${ctx.key}`, `${VAR}` and `${VAR:-fallback}`. `$${` is a literal `${`.
 
 A mutation's ctx is filled in at once and stored. The environment is read only when a cell is built, so it
-may stand in params alone, and its values are never stored.
+may be used only in params, and its values are never stored.
 """
 
 import re
@@ -17,7 +17,7 @@ _VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{).)*))?", re.DO
 
 
 def escaped(data: Any) -> Any:
-    """Make every string in `data` stand for itself."""
+    """Escape every `${` in `data`, so that nothing in it is substituted."""
     return _each_string(data, "", lambda text, _: text.replace("${", "$${"))
 
 
@@ -27,7 +27,7 @@ def masked(text: str) -> str:
 
 
 def with_ctx(params: dict[str, Any], ctx: Headers, place: str) -> dict[str, Any]:
-    """Fill in the ctx. A string that is one placeholder and no more takes on the value's type."""
+    """Substitute ctx values. A string that is exactly one placeholder takes the value's type."""
 
     def fill(text: str, place: str) -> Any:
         whole = _PLACEHOLDER.fullmatch(text)
@@ -69,7 +69,7 @@ def variables_in(params: Any) -> list[str]:
 
 
 def resolved(text: str, ctx: Headers, environ: Mapping[str, str], place: str) -> str:
-    """Resolve text that is stored as it comes out: a name, a reference, a condition, a header."""
+    """Substitute in text whose result is stored: a name, a reference, a condition or a header."""
 
     def one(found: re.Match[str]) -> str:
         if found[1] is None:
@@ -77,7 +77,7 @@ def resolved(text: str, ctx: Headers, environ: Mapping[str, str], place: str) ->
         if (key := _ctx_key(found, place)) is not None:
             return str(_look_up(key, ctx, place))
         _variable(found, environ, place)
-        why = f"{found[0]} would be stored resolved here; the environment may stand in params only"
+        why = f"{found[0]} would be stored resolved here; environment variables may be used only in params"
         raise refuse(Code.UNSUPPORTED_SUBSTITUTION, place, why)
 
     return _replaced(text, one, place) if "${" in text else text

@@ -1,4 +1,4 @@
-"""The templates that a reference can mean, and how large each would grow."""
+"""Looking up templates by name and version, and estimating their expanded size."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _EMPTY_HIVE = Template(HIVE, "", NodeDoc(), "")
 
 
 class TemplateRegistry:
-    """Templates by name and version. One that is on this registry hides its namesakes on the one below."""
+    """Templates by name and version. One in this registry hides the same version in the registry `below`."""
 
     def __init__(
         self, types: CellTypes, templates: Iterable[Template], below: TemplateRegistry | None = None
@@ -71,7 +71,7 @@ class Size(Struct, frozen=True):
 
 
 class SizeEstimator:
-    """Counts what templates would grow into, visiting each once however often it is used."""
+    """Computes the expanded size of templates, visiting each only once however often it is used."""
 
     def __init__(self, registry: TemplateRegistry, scope: Scope) -> None:
         self._registry = registry
@@ -79,7 +79,7 @@ class SizeEstimator:
         self._sizes: dict[str, Size] = {}
 
     def of_reference(self, reference: str, place: str, within: tuple[Template, ...] = ()) -> Size:
-        """Raises `Refusal` for a ring or too long a chain. What does not resolve is left to the expansion."""
+        """Raises for a cycle or too long a chain. An unknown reference is reported later, on expansion."""
         if reference not in self._sizes:
             try:
                 template = self._registry.resolve(self._scope.text(reference, place), place)
@@ -105,7 +105,7 @@ class SizeEstimator:
 
 def check_chain(template: Template, within: tuple[Template, ...], place: str) -> None:
     if template in within:
-        ring = " -> ".join(map(str, (*within[within.index(template) :], template)))
-        raise refuse(Code.TEMPLATE_REF_CYCLE, place, f"templates refer to one another in a ring: {ring}")
+        cycle = " -> ".join(map(str, (*within[within.index(template) :], template)))
+        raise refuse(Code.TEMPLATE_REF_CYCLE, place, f"templates refer to one another in a cycle: {cycle}")
     if len(within) >= MAX_PATH_DEPTH:
         raise refuse(Code.LIMIT_EXCEEDED, place, f"references may nest at most {MAX_PATH_DEPTH} deep")

@@ -1,4 +1,4 @@
-"""Templates: what a node document may say, and reading one from its files."""
+"""The schema of templates and node documents, and reading a template from its files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ DOCUMENTS = "template.json", "template.toml"
 _NAME = re.compile(r"[a-z][a-z0-9-]{1,63}")
 _VERSION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})(-[0-9A-Za-z.-]{1,32})?")
 _SEED = re.compile(r"(?:(.+)/)?seed/([^/]+)\.jsonl")
-_OF_A_HIVE = "cells", "edges", "ports", "accepts", "emits", "required_drains"
+_HIVE_KEYS = "cells", "edges", "ports", "accepts", "emits", "required_drains"
 
 
 class Requires(Strict, frozen=True):
@@ -63,7 +63,7 @@ class Template(Struct, frozen=True, eq=False):
     version: str
     node: NodeDoc
     place: str
-    """What goes before a place inside its document."""
+    """The prefix of each place inside its document."""
     files: Mapping[str, str] = {}
     seeds: tuple[Seed, ...] = ()
 
@@ -88,7 +88,7 @@ def _mixed_kinds(node: NodeDoc, place: str) -> Iterator[Fault]:
     if node.type is not None and node.template is not None:
         yield fault(Code.SCHEMA, place, "a node has a type or a template, not both")
     elif node.type is not None or node.template is not None:
-        for key in _OF_A_HIVE:
+        for key in _HIVE_KEYS:
             if getattr(node, key) != getattr(NodeDoc(), key):
                 yield fault(
                     Code.SCHEMA, at(place, key), f"only a hive has {key}, and a hive has no type or template"
@@ -124,12 +124,12 @@ def read_template(files: Mapping[str, str], place: str, name: str | None = None)
 
 def _check_name(name: str, place: str) -> None:
     if not _NAME.fullmatch(name):
-        why = f"{name!r} is no template name: 2 to 64 of a-z, 0-9 and -, starting with a letter"
+        why = f"{name!r} is not a valid template name: 2 to 64 of a-z, 0-9 and -, starting with a letter"
         raise refuse(Code.INVALID_TEMPLATE_NAME, place, why)
 
 
 def is_data(name: str) -> bool:
-    """Whether a file looks meant for a seed, if perhaps misnamed."""
+    """Whether a file seems to be meant as a seed, even if it is misnamed."""
     return not name.startswith(".") and bool(re.search(r"(?i)\.(jsonl?|ndjson|csv)(\.txt)?$", name))
 
 

@@ -1,7 +1,7 @@
 """Reading TOML within limits.
 
 tomllib's time and memory grow with the square of a key's depth: 40 KB of `a.a.a...` take 1.5 GiB. So the
-text is measured first, in one pass that builds nothing. That pass does not judge syntax. It only has to read
+text is measured first, in one pass that builds nothing. That pass does not check syntax. It only has to read
 the text as tomllib does up to the first error, where tomllib stops.
 """
 
@@ -31,7 +31,7 @@ _INSIDE_BRACKETS = re.compile(rf"{_ANYWHERE}|(?P<close>[\]}}])", re.ASCII)
 
 
 class PastLimit(ColonyError):
-    """The document would cost too much to read."""
+    """Parsing the document would take too much time or memory."""
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -69,15 +69,15 @@ def _measure(text: str) -> None:
             if (parts := _count_parts(token[0])) > MAX_NESTING:
                 depth = parts
             elif len(token[0]) > MAX_NUMBER_CHARACTERS and token[0][0] not in "\"'":
-                raise _past(f"a number may have at most {MAX_NUMBER_CHARACTERS:,} characters", token)
+                raise _limit_error(f"a number may have at most {MAX_NUMBER_CHARACTERS:,} characters", token)
         after_key = kind == "key"
         if depth > MAX_NESTING:
-            raise _past(f"a document may nest at most {MAX_NESTING} levels deep", token)
+            raise _limit_error(f"a document may nest at most {MAX_NESTING} levels deep", token)
         if values > MAX_DOCUMENT_VALUES:
-            raise _past(f"a document may hold at most {MAX_DOCUMENT_VALUES:,} keys and values", token)
+            raise _limit_error(f"a document may hold at most {MAX_DOCUMENT_VALUES:,} keys and values", token)
         if levels > MAX_TABLE_LEVELS:
             limit = f"headers and dotted keys may name at most {MAX_TABLE_LEVELS:,} levels of tables in all"
-            raise _past(f"{limit}, where [a.b.c] counts 1 + 2 + 3", token)
+            raise _limit_error(f"{limit}, where [a.b.c] counts 1 + 2 + 3", token)
 
 
 def _count_parts(key: str) -> int:
@@ -88,6 +88,6 @@ def _sum_to(number: int) -> int:
     return number * (number + 1) // 2
 
 
-def _past(limit: str, token: re.Match[str]) -> PastLimit:
+def _limit_error(limit: str, token: re.Match[str]) -> PastLimit:
     line = token.string.count("\n", 0, token.start()) + 1
     return PastLimit(f"{limit} (at line {line})")

@@ -1,4 +1,4 @@
-"""One cell's latest work. Unlike `Ledger.stats`, each query here reads a bounded part of the record."""
+"""One cell's recent turns, calls and failures. Unlike `Ledger.stats`, each query reads a bounded amount."""
 
 from collections.abc import Collection
 from itertools import accumulate
@@ -14,9 +14,9 @@ from colony.ledger.views import Score
 
 MOST_CALLS = MOST_SCORES = 10_000
 
-_MOST_SEGMENTS = 10_000
+_MAX_SEGMENTS = 10_000
 _MOST_BYTES_OF_TURNS = 2 << 20
-_MOST_BYTES_OF_MESSAGES = 8 << 20
+_MAX_MESSAGE_BYTES = 8 << 20
 
 
 class CallTotals(Struct, frozen=True):
@@ -32,9 +32,9 @@ class CallTotals(Struct, frozen=True):
 class RecentWork(Struct, frozen=True):
     turns: list[TurnRecord]
     turns_since: float | None
-    """Where the turns begin, if the colony has done too much since the time asked for to read it all."""
+    """The time at which `turns` begins, if there were too many since the requested time to read them all."""
     pruned: bool
-    """Part of the window has given way to the quota."""
+    """Part of the window was deleted to stay under the quota."""
     models: dict[str, CallTotals]
     """Of the latest `MOST_CALLS` calls."""
     scores: dict[str, Score]
@@ -48,16 +48,16 @@ class FailureReport(Struct, frozen=True):
     """None for a background task."""
     report: str
     trace: int | None = None
-    """This and the next two are the message's, if that was found."""
+    """`trace`, `type` and `key` are those of the message, if it was found."""
     type: str = ""
     key: str = ""
 
 
 async def read_activity(database: Database, cell: int, since: float) -> RecentWork:
     sql = "SELECT id, length(turns), at FROM segments WHERE at >= ? ORDER BY at DESC, id DESC LIMIT ?"
-    segments = await database.read(sql, since, _MOST_SEGMENTS + 1)
+    segments = await database.read(sql, since, _MAX_SEGMENTS + 1)
     fit = sum(total <= _MOST_BYTES_OF_TURNS for total in accumulate(size for _, size, _ in segments))
-    count = min(max(fit, 1), _MOST_SEGMENTS)
+    count = min(max(fit, 1), _MAX_SEGMENTS)
     turns = [
         turn
         async for some in read_turns(database, [row[:2] for row in reversed(segments[:count])], cell, since)
@@ -95,7 +95,7 @@ async def _find_messages(database: Database, ids: Collection[int]) -> dict[int, 
     each = f"SELECT id, trace, route, key FROM {{}} WHERE id {IN_LIST}"
     sql = f"{each.format('mail')} UNION ALL {each.format('dead_letters')}"
     found = {row[0]: row[1:] for row in await database.read(sql, as_list(ids), as_list(ids))}
-    room = _MOST_BYTES_OF_MESSAGES
+    room = _MAX_MESSAGE_BYTES
     for number in sorted(ids, reverse=True):
         if number in found:
             continue

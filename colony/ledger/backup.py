@@ -1,4 +1,4 @@
-"""Copying a colony.db, and putting a copy back. Either happens wholly or not at all."""
+"""Backing up and restoring a colony.db. Both are atomic."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ async def back_up(source: Path, destination: Path) -> None:
 
 @asynccontextmanager
 async def read_migrated(path: Path) -> AsyncIterator[Database]:
-    """Open a colony.db to read. One of an older schema is left alone, and a migrated copy is read."""
+    """Open a colony.db to read. If its schema is older, read a migrated copy and leave the file unchanged."""
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(read_database(path))
         if await version_of(database) < schema.VERSION:
@@ -55,13 +55,13 @@ async def restore_from(backup: Path, path: Path) -> Path | None:
         real, copy = beside(path, ""), beside(path, ".restoring")
         file = stack.enter_context(file_locked(path)) if real.exists() else None
         try:
-            _remove(copy)  # A restore that was killed leaves it.
+            _remove(copy)  # Left over if an earlier restore was killed.
             stack.callback(_remove, copy)
-            await _copy_if_whole(backup, copy, path)
+            await _copy_if_intact(backup, copy, path)
             if file:
                 stale_log.set_aside_if_stale(path, file)
                 await _checkpoint(path)
-            kept = _keep(real)
+            kept = _keep_replaced(real)
             beside(path, "-journal").unlink(missing_ok=True)
             _move(copy, real)
             # The copy is not in WAL mode, so if a kill leaves the old log here, it is known to be stale.
@@ -87,8 +87,8 @@ def _check_names(backup: Path, path: Path) -> None:
         raise LedgerError(f"{backup} is the colony's own file; name a backup")
 
 
-async def _copy_if_whole(backup: Path, copy: Path, destination: Path) -> None:
-    has_log = beside(backup, "-wal").exists()  # Without one, nothing need be written in its folder.
+async def _copy_if_intact(backup: Path, copy: Path, destination: Path) -> None:
+    has_log = beside(backup, "-wal").exists()  # Without one, the folder may be read-only.
     try:
         async with read_database(backup, immutable=not has_log) as database:
             [(page_size,)] = await database.read("PRAGMA page_size")
@@ -121,15 +121,15 @@ def _remove(copy: Path) -> None:
 
 
 async def _checkpoint(path: Path) -> None:
-    """Fold the log into the file. A damaged file keeps its log, as does one that is being read."""
+    """Checkpoint the write-ahead log. A file that is damaged, or that is being read, keeps its log."""
     make_private(beside(path, ""))
     with suppress(LedgerError):
         async with connected(uri_of(path), path, drivers.connect) as database:
             await database.configure("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def _keep(path: Path) -> Path:
-    """Give the file and its log second names, so that the first ones are never missing."""
+def _keep_replaced(path: Path) -> Path:
+    """Hard-link the file and its log under new names, so that the original names always exist."""
     kept = unused_name(path, "replaced")
     for suffix in "-wal", "-journal", "":
         old, new = beside(path, suffix), beside(kept, suffix)

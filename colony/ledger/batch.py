@@ -32,7 +32,7 @@ from colony.tables import Changes
 LARGE_MESSAGE = OVERHEAD + LARGE_BODY
 MAX_REFUSED_MUTATIONS = 1000
 _MAX_DETAIL_CHARACTERS = 16_000
-_RUNS_A_ROW = 100
+_RUNS_PER_ROW = 100
 _trace = attrgetter("trace")
 _trace_of_turn = itemgetter(1)
 
@@ -45,38 +45,38 @@ _KEY_COLUMNS = {
 
 
 class Batch:
-    """The public collections are for the hot path, and for readers that must see what is not on disk yet."""
+    """The changes of one commit. Public attributes are for the hot path, and to read uncommitted data."""
 
     def __init__(self) -> None:
         self.bytes = 0
-        """About what it holds. Zero means that there is nothing to commit."""
+        """Its approximate size. Zero means that there is nothing to commit."""
         self.messages: list[StoredMessage] = []
         self.has_large_body = False
         self.turns: list[TurnRow] = []
         self.waiting: dict[int, StoredMessage] = {}
         """The messages that were put in a mailbox during this batch, and are still there."""
         self.consumed: set[int] = set()
-        """Mail of earlier batches that was handled. Its steps go with it."""
+        """Mail of earlier batches that was handled. Its steps are deleted too."""
         self.unqueued: set[int] = set()
-        """Mail of earlier batches that became dead letters. Its steps stay."""
+        """Mail of earlier batches that became dead letters. Its steps are kept."""
         self.dead_letters: dict[int, DeadLetterRecord] = {}
         self.no_longer_dead: set[int] = set()
         self.steps: dict[int, dict[int, Step | None]] = {}
         """By message and number. None is a deletion."""
         self.without_steps: set[int] = set()
-        """The messages whose steps of earlier batches go."""
+        """The messages whose steps of earlier batches are deleted."""
         self.states: dict[Address, bytes] = {}
         self.rows: dict[Address, Changes] = {}
         self.row_bytes = 0
         self.timers: dict[Address, dict[str, Timer | None]] = {}
         self.forgotten: set[Address] = set()
-        """The keys whose state and rows of earlier batches go."""
+        """The keys whose state and rows of earlier batches are deleted."""
         self.emptied: set[int] = set()
-        """The nodes whose timers and awaited mail of earlier batches go."""
+        """The nodes whose timers and awaited mail of earlier batches are deleted."""
         self.unloaded: dict[Address, int] = {}
-        """The keys that were dropped from memory, with the bytes of their mail. It is not written."""
+        """The keys that were evicted from memory, with the bytes of their mail. Not written to disk."""
         self.moved_from: dict[int, list[int]] = {}
-        """By node, the others under which its mail of earlier batches still stands on disk."""
+        """For each node, the earlier nodes under which its mail is still stored on disk."""
         self.awaited: dict[Address, dict[int, StoredMessage | None]] = {}
         """By id. None is a deletion."""
         self.idempotent: dict[tuple[str, str], list[Idempotent]] = {}
@@ -87,12 +87,12 @@ class Batch:
         self.failures: list[tuple[float, int, int | None, str]] = []
         self._requests: list[tuple[Address, int, float, bytes, bytes | None]] = []
         self._traces: set[int] = set()
-        """Of the messages, but for those that the hot path added with the turn that sent them."""
+        """The traces of `messages`, except those that the hot path added with the turn that sent them."""
         self._refused = False
         self._attempts: dict[int, Row] = {}
         self._moved_to: dict[int, int] = {}
-        self._sweeping: list[Statement] = []
-        """What changes many rows of earlier batches at once."""
+        self._bulk_statements: list[Statement] = []
+        """Statements that change many rows of earlier batches at once."""
         self._appended: dict[str, list[Row]] = {}
         self._keyed: dict[str, dict[Row, Row | None]] = {}
 
@@ -105,7 +105,7 @@ class Batch:
         self.has_large_body |= size >= LARGE_MESSAGE
 
     def add_trace(self, trace: int) -> None:
-        """For messages that the hot path adds with no turn, which would otherwise name their trace."""
+        """Note the trace of messages that the hot path adds without a turn. A turn carries its own trace."""
         self._traces.add(trace)
 
     def set_attempts(self, message: int, attempts: Attempts) -> None:
@@ -113,7 +113,7 @@ class Batch:
         self.bytes += OVERHEAD
 
     def forget_attempts(self, message: int) -> None:
-        """For a message that has been handled after all."""
+        """Delete the attempts and steps of a message that has finally been handled."""
         self._attempts.pop(message, None)
         self.delete_steps(message)
 
@@ -137,7 +137,7 @@ class Batch:
         self._moved_to |= {message.id: to for message in self._waiting_at(node)}
         self.moved_from[to] = [node, *self.moved_from.pop(node, ())]
         self.unloaded |= {(to, key): size for (of, key), size in self.unloaded.items() if of == node}
-        self._sweeping.append(("UPDATE mail SET node = ?, not_before = 0 WHERE node = ?", (to, node)))
+        self._bulk_statements.append(("UPDATE mail SET node = ?, not_before = 0 WHERE node = ?", (to, node)))
         self.bytes += OVERHEAD
 
     def dead_letter_mail(self, node: int, path: str, at: float, detail: str) -> None:
@@ -150,8 +150,8 @@ class Batch:
                       (id, at, node, key, path, trace, route, code, body, detail, message)
                   SELECT id, ?, node, key, ?, trace, route, ?, body, ?, message
                   FROM mail WHERE node = ? ORDER BY id"""
-        self._sweeping.append((copy, (at, path, code, detail, node)))
-        self._sweeping.append(("DELETE FROM mail WHERE node = ?", (node,)))
+        self._bulk_statements.append((copy, (at, path, code, detail, node)))
+        self._bulk_statements.append(("DELETE FROM mail WHERE node = ?", (node,)))
         self.bytes += OVERHEAD
 
     def note_unloaded(self, address: Address, mail_bytes: int) -> None:
@@ -179,11 +179,11 @@ class Batch:
                   SELECT id, ?, node, key, ?, trace, route, ?, ?, message FROM awaited WHERE node = ?"""
         for address in [x for x in self.awaited if x[0] == node]:
             changes = self.awaited.pop(address)
-            self._sweeping += sql.delete_ids("awaited", "id", changes)
+            self._bulk_statements += sql.delete_ids("awaited", "id", changes)
             for message in filter(None, changes.values()):
                 self.add_dead_letter(message, node, at, code, detail)
-        self._sweeping.append((copy, (at, path, code, detail, node)))
-        self._sweeping += ((f"DELETE FROM {x} WHERE node = ?", (node,)) for x in ("awaited", "timers"))
+        self._bulk_statements.append((copy, (at, path, code, detail, node)))
+        self._bulk_statements += ((f"DELETE FROM {x} WHERE node = ?", (node,)) for x in ("awaited", "timers"))
         self.emptied.add(node)
         self.bytes += OVERHEAD
 
@@ -205,7 +205,7 @@ class Batch:
         self.without_steps.add(message)
         self.bytes += OVERHEAD
 
-    # What a cell has
+    # State, rows and timers
 
     def change_rows(self, address: Address, changes: Changes) -> None:
         for key, row in changes.items():
@@ -229,15 +229,15 @@ class Batch:
         self.bytes += OVERHEAD + (len(timer.body) if timer else 0)
 
     def bring_timers_forward(self, now: float) -> None:
-        """No key's timer of an earlier batch has longer to go than the wait that it was set for."""
+        """Limit the remaining time of each key's stored timer to the delay that it was set with."""
         forward = "UPDATE timers SET due = ?1 + after WHERE key <> '' AND due > ?1 + after"
-        self._sweeping.append((forward, (now,)))
+        self._bulk_statements.append((forward, (now,)))
         self.bytes += OVERHEAD
 
     def set_overlay(self, node: int, overlay: dict[str, object]) -> None:
         self._set("overlays", (node,), (encode(overlay),) if overlay else None)
 
-    # The record of its work
+    # Failures, scores, model calls and step runs
 
     def add_failure(self, at: float, node: int, message: int | None, report: str) -> None:
         self.failures.append((at, node, message, report))
@@ -258,11 +258,11 @@ class Batch:
         self.bytes += OVERHEAD + len(data) + len(text or b"")
 
     def add_step_runs(self, at: float, message: int, runs: Sequence[StepRun]) -> None:
-        for start in range(0, len(runs), _RUNS_A_ROW):
-            part = runs[start : start + _RUNS_A_ROW]
+        for start in range(0, len(runs), _RUNS_PER_ROW):
+            part = runs[start : start + _RUNS_PER_ROW]
             self._append("step_runs", at, message, len(part), encode(part))
 
-    # The colony's shape
+    # The graph, templates and the mutation log
 
     def set_meta(self, name: str, value: int | bytes | None) -> None:
         self._set("meta", (name,), None if value is None else (value,))
@@ -280,7 +280,7 @@ class Batch:
         for values, edges in ((None, cut), ((), drawn)):
             for edge in edges:
                 key = (msgspec.json.encode(edge).decode(),)
-                self._keyed.get("edges", {}).pop(key, None)  # Edges are stored in the order of their drawing.
+                self._keyed.get("edges", {}).pop(key, None)  # Edges are stored in the order they were added.
                 self._set("edges", key, values)
 
     def put_template(self, name: str, version: str, files: dict[str, str]) -> None:
@@ -293,7 +293,7 @@ class Batch:
 
     @property
     def changes_graph(self) -> bool:
-        """Whether `Ledger.graph` may give something else once this is committed."""
+        """Whether committing this batch may change the result of `Ledger.graph`."""
         return bool(
             self.nodes or self._keyed.keys() & {"edges", "overlays"} or "mutation_log" in self._appended
         )
@@ -307,7 +307,7 @@ class Batch:
         self.bytes += _size_of(values or ())
 
     def statements(self, at: float, last_id: int) -> Iterator[Statement]:
-        # Each part is behind a test, since a commit of one step should not pay for them all.
+        # Each part is conditional, so that a commit of a single step stays cheap.
         if self.messages or self.turns:
             yield from self._segments(at, last_id)
         yield from self._leaving_mail()
@@ -358,9 +358,9 @@ class Batch:
                 yield "INSERT INTO segments VALUES (NULL, ?, ?, ?, ?, ?, ?)", segment
 
     def _leaving_mail(self) -> Iterator[Statement]:
-        """These come first: a message that is retried comes back under the same id."""
+        """These deletes must run before the inserts: a retried message is inserted again with the same id."""
         yield from sql.delete_ids("mail", "id", self.consumed | self.unqueued)
-        yield from self._sweeping
+        yield from self._bulk_statements
         yield from sql.delete_ids("dead_letters", "id", self.no_longer_dead)
 
     def _arriving_mail(self) -> Iterator[Statement]:
@@ -417,7 +417,7 @@ class Batch:
         yield from sql.insert("idempotency", [astuple(x) for xs in self.idempotent.values() for x in xs])
         replies = [(message, *values) for message, values in self.replies.items()]
         yield from sql.update("idempotency", ("expires", "reply"), replies, by="message")
-        # More go than come. One whose message is still to be handled is looked at again a day later.
+        # Delete more records than were added. If a record's message is unhandled, keep it for another day.
         expired = "message IN (SELECT message FROM idempotency WHERE expires < ?1 ORDER BY expires LIMIT ?2)"
         unhandled = """EXISTS (SELECT 1 FROM mail WHERE id = idempotency.message
                                UNION ALL SELECT 1 FROM dead_letters WHERE id = idempotency.message)"""
@@ -465,7 +465,7 @@ def put_steps(steps: Iterable[Step]) -> Iterator[Statement]:
 
 
 def storable(text: str) -> str:
-    """Keep the end of an error's text, where a traceback has its cause, and escape what is no Unicode."""
+    """Keep the end of a long text, where a traceback has its cause, and escape invalid Unicode."""
     return text[-_MAX_DETAIL_CHARACTERS:].encode(errors="backslashreplace").decode()
 
 

@@ -1,4 +1,4 @@
-"""Storing a large body once, however many messages carry it. No I/O."""
+"""Encoding messages so that a large body is stored once, however many messages carry it. No I/O."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -10,8 +10,8 @@ from colony.ledger.records import StoredMessage
 
 LARGE_BODY = 1024
 
-_MESSAGES_A_SEGMENT = 16_384
-_BYTES_A_SEGMENT = 32 << 20
+_MESSAGES_PER_SEGMENT = 16_384
+_BYTES_PER_SEGMENT = 32 << 20
 _SAME_AS = b"\xc1"
 """MessagePack never uses this byte. The index of an earlier message of the segment follows it."""
 
@@ -26,7 +26,7 @@ class Bodies:
         self.hashes: dict[bytes, bytes] = {}
 
     def split(self, message: StoredMessage) -> tuple[bytes | None, bytes]:
-        """Return the hash of the body if that is stored apart, and the encoded message."""
+        """Return the hash of the body if it is stored separately, and the encoded message."""
         if len(body := message.body) < LARGE_BODY:
             return None, encode(message)
         if body not in self.hashes:
@@ -35,7 +35,7 @@ class Bodies:
 
 
 def joined(data: bytes, body: bytes | None) -> StoredMessage:
-    """Undo `Bodies.split`."""
+    """Decode a message, and put back its body if that was stored separately."""
     message: StoredMessage = _decode_message(data)
     if body is not None:
         message.body = body
@@ -46,14 +46,14 @@ def encode_segments(
     messages: Sequence[StoredMessage], has_large_body: bool
 ) -> Iterator[tuple[Sequence[StoredMessage], bytes]]:
     """Yield a commit's messages in parts that each fit in one row, with their encoding."""
-    if len(messages) <= _MESSAGES_A_SEGMENT and not has_large_body:
+    if len(messages) <= _MESSAGES_PER_SEGMENT and not has_large_body:
         yield messages, encode(messages)
         return
     part: list[StoredMessage] = []
     first: dict[bytes, int] = {}
     size = 0
     for message in messages:
-        if len(part) >= _MESSAGES_A_SEGMENT or size >= _BYTES_A_SEGMENT:
+        if len(part) >= _MESSAGES_PER_SEGMENT or size >= _BYTES_PER_SEGMENT:
             yield part, encode(part)
             part, first, size = [], {}, 0
         if len(message.body) >= LARGE_BODY and (index := first.setdefault(message.body, len(part))) < len(

@@ -1,4 +1,4 @@
-"""Knowing at a boot whether the last run ended cleanly, and what mail was under way if it did not."""
+"""Detecting at boot whether the last run crashed, and which messages were being handled if it did."""
 
 from contextlib import suppress
 
@@ -9,10 +9,10 @@ from colony.ledger.snapshot import TROUBLED
 
 _RUNNING = "running"
 _RUNNING_ALONE = "running_alone"
-"""While turns run one at a time, the message whose turn it is, or 0."""
+"""While turns run one at a time, the id of the message that is being handled, or 0."""
 _UNEXPLAINED = "unexplained_deaths"
 
-_MOST_KEYS = 10_000
+_MAX_KEYS = 10_000
 
 Suspect = tuple[int, str, int, int]
 """The node, key, `boots` and `deaths` of a waiting message."""
@@ -21,16 +21,16 @@ Suspect = tuple[int, str, int, int]
 async def record_boot(database: Database) -> tuple[list[Suspect], int] | None:
     """Mark the file as running. Return None if the last run ended cleanly.
 
-    Otherwise return the suspects, and how often the process has lately died with no message to blame.
+    Otherwise return the suspects, and the number of recent crashes that no message explains.
     """
     unclean = bool(await database.read("SELECT 1 FROM meta WHERE key = ?", _RUNNING))
-    # Mail that waits for a retry can be passed, so the first that does not wait is next in line too.
+    # Mail that waits for a retry can be overtaken, so the first message that does not wait also counts.
     first = f"""SELECT first, key FROM (SELECT min(id) AS first, node, key FROM mail WHERE key {{}} ''
                                         GROUP BY node, key, attempts > 0) AS m
                 WHERE NOT EXISTS (SELECT 1 FROM timers
                                   WHERE node = m.node AND key = m.key AND name = '{WAIT_TIMER}' || first)"""
     next_in_line = f"""SELECT first FROM ({first.format("=")}) UNION ALL
-                       SELECT first FROM ({first.format("<>")} ORDER BY first LIMIT {_MOST_KEYS})"""
+                       SELECT first FROM ({first.format("<>")} ORDER BY first LIMIT {_MAX_KEYS})"""
     after_crash = [
         (f"UPDATE mail SET boots = boots + 1 WHERE id IN ({next_in_line})", ()),
         (
@@ -43,7 +43,7 @@ async def record_boot(database: Database) -> tuple[list[Suspect], int] | None:
             [_UNEXPLAINED, _RUNNING_ALONE],
         ),
     ]
-    # A step that ended after its turn was given up may have left its row behind.
+    # A step that ended after its turn was abandoned may have left its row behind.
     orphans = """DELETE FROM steps WHERE message > 0
                  AND message NOT IN (SELECT id FROM mail) AND message NOT IN (SELECT id FROM dead_letters)"""
     with suppress(DiskFull):  # The colony still boots, to say that the disk is full.

@@ -1,4 +1,4 @@
-"""Putting a model call into words for the record, without secrets and within a limit. No I/O."""
+"""Formatting a model call's prompt and reply for the ledger, redacted and truncated. No I/O."""
 
 import json
 import uuid
@@ -31,7 +31,7 @@ def kind_of(request: Request) -> str:
 def call_text(
     request: Request, done: Completion | None, fault: str, scrub: Callable[[str], str], room: int
 ) -> CallText:
-    """A long conversation loses messages from its middle, and then the longest texts lose their middles."""
+    """To fit `room`, drop messages from the middle, and then cut the middle out of the longest texts."""
     prompt = [*map(_message, request.messages), *(("text", text) for text in request.texts)]
     left_out = 0
     if len(prompt) > MAX_MESSAGES:
@@ -39,7 +39,7 @@ def call_text(
         left_out = sum(len(text) for _, text in prompt[middle])
         prompt[middle] = [("…", f"[{len(prompt[middle]):,} messages are not on record]")]
     groups = prompt, list(_asked(request)), list(_reply(request, done, fault)) if done else []
-    # Before the cut, which could leave half of a secret. All at once, since each scrubbing has a fixed cost.
+    # Redact before truncating, which could leave half of a secret. Do it in one call: each has a fixed cost.
     separator = f"\0{uuid.uuid4().hex}\0"
     joined = scrub(separator.join(text for group in groups for _, text in group))
     texts = joined.encode(errors="backslashreplace").decode().split(separator)

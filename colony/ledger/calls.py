@@ -1,4 +1,4 @@
-"""What stays on record of steps and model calls. The order of fields is file format: only ever append."""
+"""Stored records of step runs and model calls. Field order is part of the file format: only append."""
 
 import zlib
 from typing import Literal
@@ -43,11 +43,11 @@ class ModelCall(Struct, array_like=True, frozen=True):
     error: str = ""
     truncated: bool = False
     text: Literal["kept", "off", "rehearsal", "older"] = "older"
-    """Whether its `CallText` was stored, or why not. One that was may have gone since."""
+    """Whether its `CallText` was stored, or why not. A stored text may have been deleted since."""
 
 
 class CallText(Struct, array_like=True, frozen=True):
-    """The words of a model call. Each part is a label and a text."""
+    """The prompt, settings and reply of a model call. Each part is a label and a text."""
 
     prompt: list[tuple[str, str]]
     asked: list[tuple[str, str]]

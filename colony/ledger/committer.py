@@ -1,4 +1,4 @@
-"""The group commit: one writer, which takes whatever has gathered while it wrote the batch before.
+"""The group commit: one writer task commits everything that accumulated while it wrote the previous batch.
 
 Turns change the open batch without ever awaiting, and the writer swaps it without awaiting. So each batch
 holds whole turns, in order, and a crash leaves the colony at one consistent moment of its past.
@@ -18,8 +18,8 @@ from colony.ledger.retention import Retention
 
 _MAX_BATCH_BYTES = 2 << 20
 _FULL_DISK_RETRY = 1.0
-_TURNS_OF_A_BUSY_COLONY = 32
-_LONGEST_LINGER = 0.01
+_BUSY_BATCH_TURNS = 32
+_MAX_COMMIT_DELAY = 0.01
 
 
 class Committer:
@@ -34,17 +34,17 @@ class Committer:
     ) -> None:
         self._retention = None if quota is None else Retention(database, quota)
         self.cap = min(_MAX_BATCH_BYTES, self._retention.step if self._retention else _MAX_BATCH_BYTES)
-        """At this size no turn starts. A larger batch is a little faster, and makes outside asks wait."""
+        """At this batch size no turn starts. A larger batch is a little faster, but delays outside asks."""
         self.batch = Batch()
         self.last_id = last_id
         """The id of the newest message."""
         self.committed_id = last_id
         self.asleep = False
-        """Whoever changes the batch while this is true must call `nudge`."""
+        """While this is true, code that changes the batch must wake the writer."""
         self.closing = False
-        """From then on, what is added to the batch may never be written."""
+        """Once this is true, what is added to the batch may never be written."""
         self.observers: list[Callable[[Batch], None]] = []
-        """Each is shown every batch once it is on disk, and must not raise."""
+        """Each is called with every batch once that is on disk, and must not raise."""
         self._database = database
         self._clock = clock
         self._writing: Batch | None = None
@@ -52,18 +52,18 @@ class Committer:
         self._closed = False
         self._run_ended: anyio.Event | None = None
         self._work = anyio.Event()
-        # Each is made by the first who waits for it, so that a commit wakes only those whom it concerns.
+        # Each event is created by its first waiter, so that a commit wakes only the tasks that wait for it.
         self._written: dict[Batch, anyio.Event] = {}
         self._room: anyio.Event | None = None
-        self._lingers = lingers
-        self._lingering: anyio.CancelScope | None = None
+        self._delays_commits = lingers
+        self._delay_scope: anyio.CancelScope | None = None
 
     def nudge(self) -> None:
         self.asleep = False
         self._work.set()
 
     def edit(self) -> Batch:
-        """Return the open batch, and see to it that it gets committed."""
+        """Return the open batch, and wake the writer so that it gets committed."""
         if self.asleep:
             self.nudge()
         return self.batch
@@ -74,7 +74,7 @@ class Committer:
         return (self.batch,) if self._writing is None else (self.batch, self._writing)
 
     def let_writer_run(self) -> None:
-        """Give up the GIL for the shortest sleep there is, about 50 microseconds, if a commit is under way.
+        """If a commit is running, release the GIL for the shortest possible sleep, about 50 microseconds.
 
         SQLite's thread needs the GIL several times a statement. A busy event loop takes it back after each
         poll before that thread has woken, so the commit would last until the next batch is full.
@@ -90,7 +90,7 @@ class Committer:
         self._refuse_if_closed()
         if last not in self._written:
             self._written[last] = anyio.Event()
-            self._hurry()
+            self._end_delay()
         await self._written[last].wait()
         if last in self._written:
             self._refuse_if_closed()
@@ -98,8 +98,8 @@ class Committer:
     async def begin_step(self, step: Step) -> None:
         """Record that a step starts, and wait until all that came before it is on disk.
 
-        If that is so already, the record is handed to the kernel at once, and synced while the step runs.
-        Waiting for that would double the cost of a step, and guard only against a power cut in that instant.
+        If it already is, the record is written without fsync, and is synced while the step runs.
+        Waiting for that sync would double the cost of a step, and guard only against a power cut just then.
         """
         nothing_else = self._writing is None and not self.batch.bytes and not self.closing
         self.edit().set_step(step)
@@ -112,7 +112,7 @@ class Committer:
         while self.batch.bytes >= self.cap:
             self._refuse_if_closed()
             self._room = self._room or anyio.Event()
-            self._hurry()
+            self._end_delay()
             await self._room.wait()
 
     def _note_room(self) -> None:
@@ -138,8 +138,8 @@ class Committer:
             if not self.batch.bytes and not self._writing:
                 self.asleep, self._work = True, anyio.Event()
                 await self._work.wait()
-            elif len(self.batch.turns) >= _TURNS_OF_A_BUSY_COLONY and self._lingers:
-                await self._linger()
+            elif len(self.batch.turns) >= _BUSY_BATCH_TURNS and self._delays_commits:
+                await self._delay_commit()
             await anyio.lowlevel.checkpoint_if_cancelled()
             try:
                 await self._commit()
@@ -149,19 +149,19 @@ class Committer:
                 on_full_disk()
                 await anyio.sleep(_FULL_DISK_RETRY)
 
-    async def _linger(self) -> None:
-        """Let a busy colony's batch grow while nobody waits for it. Each commit rewrites the waiting mail."""
+    async def _delay_commit(self) -> None:
+        """Delay a busy colony's commit while nobody waits for it, since each commit rewrites waiting mail."""
         if not self._written and not self._room:
-            with anyio.move_on_after(_LONGEST_LINGER) as self._lingering:
+            with anyio.move_on_after(_MAX_COMMIT_DELAY) as self._delay_scope:
                 await anyio.sleep_forever()
-            self._lingering = None
+            self._delay_scope = None
 
-    def _hurry(self) -> None:
-        if self._lingering:
-            self._lingering.cancel()
+    def _end_delay(self) -> None:
+        if self._delay_scope:
+            self._delay_scope.cancel()
 
     async def _commit(self) -> None:
-        if self._writing is None:  # Otherwise the disk was full, and the same batch comes first again.
+        if self._writing is None:  # Otherwise the disk was full, and the same batch is retried first.
             if not self.batch.bytes:
                 return
             self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
@@ -176,14 +176,14 @@ class Committer:
         self._writing, self.committed_id = None, self._writing_id
 
     async def write_pending(self) -> None:
-        """Call once `run` has been cancelled. It may still be in its last transaction."""
+        """Commit what is left. Call after cancelling `run`, which may still be in its last transaction."""
         if self._run_ended:
             await self._run_ended.wait()
         while self._writing or self.batch.bytes:
             await self._commit()
 
     async def close(self, *, commit: bool) -> None:
-        """Call once `run` has been cancelled. Whoever still waits for a commit gets `ColonyClosed`."""
+        """Call after cancelling `run`. Tasks that still wait for a commit get `ColonyClosed`."""
         self.closing = True
         try:
             if commit:

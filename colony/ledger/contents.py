@@ -1,4 +1,4 @@
-"""What one cell has stored, as plain data. Each query reads a page, however much the cell has."""
+"""Reading one cell's state, rows, mail and timers as plain data. Each query reads at most one page."""
 
 import math
 from typing import Any
@@ -20,11 +20,11 @@ from colony.messages import Envelope
 from colony.tables import Key
 
 MOST_COUNTED = 100_000
-"""A count that may be cut short stops one past this."""
+"""A capped count stops at this number plus one."""
 
 _ANY_SIZE = 1 << 62
 _FEW_MESSAGES = 10_000
-_IS_A_CELLS_TIMER = f"name GLOB '[{CELL_TIMERS}]*'"
+_IS_CELL_TIMER = f"name GLOB '[{CELL_TIMERS}]*'"
 
 Whose = tuple[int, str | None]
 """A node's id, and one of its keys or None for all of them."""
@@ -33,7 +33,7 @@ Whose = tuple[int, str | None]
 class StoredValue(Struct, frozen=True):
     size: int
     data: bytes | None
-    """For `colony.values.displayable`. None if it is larger than the caller would take."""
+    """For `colony.values.displayable`. None if it is larger than the caller's limit."""
 
 
 class WaitingMessage(Struct, frozen=True):
@@ -88,7 +88,7 @@ class CellContents:
         return [(key, states.get(key)) for key in keys]
 
     async def count_keys(self, node: int) -> int:
-        """Count those that have a state, up to one past `MOST_COUNTED`."""
+        """Count the keys that have a state, up to one past `MOST_COUNTED`."""
         return await self._count("instances WHERE node = ? AND key > ''", node)
 
     async def tables(self, address: Address, after: str | None, limit: int) -> dict[str, int]:
@@ -133,20 +133,20 @@ class CellContents:
         rows = await self._database.read(sql, *address, table, key)
         return next((StoredValue(len(data), data) for (data,) in rows), None)
 
-    async def count_mail(self, whose: Whose) -> int:
-        where, values = _of(whose)
+    async def count_mail(self, scope: Whose) -> int:
+        where, values = _where(scope)
         return await self._count(f"mail WHERE {where}", *values, most=_ANY_SIZE)
 
-    async def mail(self, whose: Whose, skip: int, limit: int, largest: int) -> list[WaitingMessage]:
+    async def mail(self, scope: Whose, skip: int, limit: int, largest: int) -> list[WaitingMessage]:
         """Return the waiting mail by key, and for each key oldest first."""
-        where, values = _of(whose)
+        where, values = _where(scope)
         chosen = f"SELECT id FROM mail WHERE {where} ORDER BY key, id LIMIT ? OFFSET ?"
         return await self._waiting(chosen, [*values, limit, skip], largest)
 
-    async def held(self, whose: Whose, limit: int, largest: int) -> list[WaitingMessage]:
+    async def held(self, scope: Whose, limit: int, largest: int) -> list[WaitingMessage]:
         """Return the mail that waits for a retry or that the cell is stuck on, the stuck first."""
-        where, values = _of(whose)
-        # Either this cell's mail or the whole colony's troubled mail has to be gone through.
+        where, values = _where(scope)
+        # Scan either this cell's mail, if it has little, or the colony's index `troubled_mail`.
         has_few = await self._count(f"mail WHERE {where}", *values, most=_FEW_MESSAGES) <= _FEW_MESSAGES
         chosen = f"""SELECT id FROM mail INDEXED BY {"mail_by_instance" if has_few else "troubled_mail"}
                      WHERE {TROUBLED} AND (attempts OR stuck_since) AND {where}
@@ -154,13 +154,13 @@ class CellContents:
         found = await self._waiting(chosen, [*values, limit], largest)
         return sorted(found, key=lambda x: not (x.held and x.held.stuck_since))
 
-    async def count_kept(self, whose: Whose) -> int:
-        where, values = _of(whose)
+    async def count_kept(self, scope: Whose) -> int:
+        where, values = _where(scope)
         return await self._count(f"awaited WHERE {where}", *values)
 
-    async def kept(self, whose: Whose, skip: int, limit: int, largest: int) -> list[WaitingMessage]:
+    async def kept(self, scope: Whose, skip: int, limit: int, largest: int) -> list[WaitingMessage]:
         """Return the mail that is kept until a `ctx.wait_for` takes it."""
-        where, values = _of(whose)
+        where, values = _where(scope)
         sql = f"SELECT message FROM awaited WHERE {where} ORDER BY key, route, id LIMIT ? OFFSET ?"
         rows = await self._database.read(sql, *values, limit, skip)
         return [_kept(data, largest) for (data,) in rows]
@@ -172,18 +172,18 @@ class CellContents:
         rows = await self._database.read(f"SELECT message FROM awaited {where}", number, node)
         return next(iter([*found, *(_kept(data, _ANY_SIZE) for (data,) in rows)]), None)
 
-    async def count_timers(self, whose: Whose) -> int:
-        where, values = _of(whose)
-        return await self._count(f"timers WHERE {where} AND {_IS_A_CELLS_TIMER}", *values)
+    async def count_timers(self, scope: Whose) -> int:
+        where, values = _where(scope)
+        return await self._count(f"timers WHERE {where} AND {_IS_CELL_TIMER}", *values)
 
-    async def timers(self, whose: Whose, skip: int, limit: int, largest: int) -> list[ScheduledMessage]:
+    async def timers(self, scope: Whose, skip: int, limit: int, largest: int) -> list[ScheduledMessage]:
         """Return what the cell has scheduled, the soonest first."""
-        node, key = whose
-        one = f"SELECT rowid AS id, due FROM timers WHERE node = ?1 AND key = ?2 AND {_IS_A_CELLS_TIMER}"
+        node, key = scope
+        one = f"SELECT rowid AS id, due FROM timers WHERE node = ?1 AND key = ?2 AND {_IS_CELL_TIMER}"
         of_keys = f"""UNION ALL SELECT * FROM (
                           SELECT rowid, due FROM timers INDEXED BY timers_of_keys
                           WHERE EXISTS (SELECT 1 FROM timers WHERE node = ?1 AND key > '')
-                          AND key <> '' AND node = ?1 AND {_IS_A_CELLS_TIMER} ORDER BY due LIMIT ?3 + ?4)"""
+                          AND key <> '' AND node = ?1 AND {_IS_CELL_TIMER} ORDER BY due LIMIT ?3 + ?4)"""
         rows = await self._database.read(
             f"""SELECT key, name, due, every, route, {_up_to("body", largest)} FROM timers WHERE rowid IN (
                     SELECT id FROM ({one} {of_keys * (key is None)}) ORDER BY due, id LIMIT ?3 OFFSET ?4)
@@ -232,8 +232,8 @@ class CellContents:
         return [_waiting_message(row, counts.get(row[:2], 0), largest) for row in rows]
 
 
-def _of(whose: Whose) -> tuple[str, list[Any]]:
-    node, key = whose
+def _where(scope: Whose) -> tuple[str, list[Any]]:
+    node, key = scope
     return ("node = ?", [node]) if key is None else ("node = ? AND key = ?", [node, key])
 
 
@@ -242,13 +242,13 @@ def _up_to(column: str, largest: int) -> str:
     return f"length({column}), CASE WHEN length({column}) <= {largest:d} THEN {column} END"
 
 
-def _within(data: bytes, largest: int) -> StoredValue:
+def _capped_value(data: bytes, largest: int) -> StoredValue:
     return StoredValue(len(data), data if len(data) <= largest else None)
 
 
 def _kept(data: bytes, largest: int) -> WaitingMessage:
     message = joined(data, None)
-    return WaitingMessage(message.envelope(), message.at, _within(message.body, largest))
+    return WaitingMessage(message.envelope(), message.at, _capped_value(message.body, largest))
 
 
 def _waiting_message(row: Row, waiting: int, largest: int) -> WaitingMessage:
@@ -258,7 +258,7 @@ def _waiting_message(row: Row, waiting: int, largest: int) -> WaitingMessage:
         held = HeldMessage(
             message.id, path, message.route, attempts, cause, next_attempt, stuck_since, waiting, key
         )
-    body = _within(message.body, largest) if size is None else StoredValue(size, large_body)
+    body = _capped_value(message.body, largest) if size is None else StoredValue(size, large_body)
     message.target, message.key = path, key  # The cell may have moved since.
     return WaitingMessage(
         message.envelope(), message.at, body, held, waits_for, None if due == math.inf else due

@@ -20,7 +20,7 @@ from colony.ledger.ownership import InUse, OpenFile, file_locked, name_locked, o
 
 logger = logging.getLogger("colony")
 
-_LARGEST_CHECKED = 64 << 20
+_MAX_CHECKED_BYTES = 64 << 20
 _SECONDS_BETWEEN_TRIES = 0.05
 _SECONDS_BETWEEN_STAMPS = 10.0
 _TRIES_TO_MOVE_LOG = 20
@@ -28,7 +28,7 @@ _APPLICATION_ID = slice(68, 72)  # In the file's header.
 
 
 class Damaged(LedgerError):
-    """The file has lost or changed some of its bytes."""
+    """The file is truncated or corrupt."""
 
 
 class DiskFull(LedgerError):
@@ -38,7 +38,7 @@ class DiskFull(LedgerError):
 class Database:
     """The writer has a connection of its own, so that no read waits for a commit.
 
-    All but `read_now` wait for as long as another process has the file locked. That wait can be cancelled.
+    Methods other than `read_now` wait while another process has the file locked. The wait can be cancelled.
     """
 
     def __init__(self, driver: Driver, path: Path | None) -> None:
@@ -53,8 +53,8 @@ class Database:
     async def read(self, sql: str, *values: Any) -> list[Row]:
         return await self._run(self._reader, [(sql, values)], shield=False)
 
-    async def read_aside(self, sql: str, *values: Any) -> list[Row]:
-        """Read much, as for a search, on a connection for which the colony's own reads do not wait."""
+    async def read_bulk(self, sql: str, *values: Any) -> list[Row]:
+        """Run a long read, such as a search, on a separate connection, so that other reads do not wait."""
         return await self._run(self._scanner, [(sql, values)], shield=False)
 
     def read_now(self, sql: str, *values: Any) -> list[Row]:
@@ -75,9 +75,9 @@ class Database:
         await self._run(self._writer, [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())], shield=True)
 
     def write_now(self, statement: Statement) -> bool:
-        """Hand one small change to the kernel from the event loop, and say whether that could be done.
+        """Write one small change from the event loop without fsync. Return whether that succeeded.
 
-        It survives the process. It survives a power cut only once the next `write` has ended.
+        The change survives a process crash. It survives a power cut only once the next `write` has ended.
         """
         if self._unsynced is None or self._unstamped_lock is not None or os.getpid() != self._process:
             return False
@@ -111,7 +111,7 @@ class Database:
         return rows
 
     async def _stamp_if_due(self) -> None:
-        """This waits for the first write, so that a boot that is refused leaves the file as it was."""
+        """Stamp the file at the first write, not at opening, so that a refused boot leaves it unchanged."""
         if self._unstamped_lock is None or self.path is None or time.monotonic() < self._next_stamp:
             return
         self._next_stamp = time.monotonic() + _SECONDS_BETWEEN_STAMPS
@@ -186,7 +186,7 @@ async def version_of(database: Database) -> int:
 async def _check_pages(database: Database) -> None:
     """Damage in a file too large to check at every boot is reported when it is read."""
     [(size,)] = await database.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-    if size <= _LARGEST_CHECKED and await database.read("PRAGMA quick_check(1)") != [("ok",)]:
+    if size <= _MAX_CHECKED_BYTES and await database.read("PRAGMA quick_check(1)") != [("ok",)]:
         raise damaged(database.path)
 
 
@@ -199,7 +199,7 @@ async def connected(uri: str, path: Path | None, connect: Connect) -> AsyncItera
     except sqlite3.Error as error:
         raise _explain(path, error) from error
     process = os.getpid()
-    # A child that closed its copy could delete a log that it knows nothing of.
+    # A forked child that closed its copy of the connection could delete the parent's write-ahead log.
     with never_freed_in_forks(driver):
         try:
             yield Database(driver, path)
@@ -219,7 +219,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
         return
     with name_locked(path) as lock, file_locked(path) as file:
         stale_log.set_aside_if_stale(path, file)
-        # Before SQLite makes a log with the file's mode, but not for a file that was named by mistake.
+        # Do this before SQLite creates a log with the file's mode. Skip a file that is not a colony.db.
         if (header := file.header()) == b"" or header[_APPLICATION_ID] == schema.APPLICATION_ID.to_bytes(4):
             _make_all_private(path)
         # The writer closes last: that checkpoints the log and deletes it.
@@ -275,7 +275,7 @@ async def read_database(path: Path, *, immutable: bool = False) -> AsyncIterator
 
 
 async def _clear_stale_log(path: Path, file: OpenFile) -> None:
-    """A reader owns the file for a moment to do this. Whoever owns it now may be about to do the same."""
+    """Move a stale log aside. This briefly locks the file, so retry: its owner may be doing the same."""
     for _ in range(_TRIES_TO_MOVE_LOG):
         if not stale_log.is_stale(path, file):
             return

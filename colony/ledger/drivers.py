@@ -1,4 +1,4 @@
-"""Three ways to run statements on one SQLite connection without holding up the event loop's other tasks."""
+"""SQLite drivers that run statements on one connection: inline, in a worker thread, or with aiosqlite."""
 
 import asyncio
 import sqlite3
@@ -27,10 +27,10 @@ class Driver(Protocol):
 Connect = Callable[[str], Awaitable[Driver]]
 
 
-class _Connection(sqlite3.Connection):
+class _TransactionConnection(sqlite3.Connection):
     """Takes a whole transaction as the parameters of one `execute`.
 
-    aiosqlite crosses to its thread once a call, and each way back waits for a busy event loop.
+    aiosqlite switches to its thread once per call, and each switch back has to wait for a busy event loop.
     """
 
     def execute(self, _sql: str, statements: Any = (), /) -> sqlite3.Cursor:
@@ -46,7 +46,12 @@ class _Connection(sqlite3.Connection):
 
 
 # SQLite's own wait for a lock cannot be cancelled, so it is short, and `Database` tries again.
-_OPTIONS: dict[str, Any] = {"uri": True, "isolation_level": None, "factory": _Connection, "timeout": 0.1}
+_OPTIONS: dict[str, Any] = {
+    "uri": True,
+    "isolation_level": None,
+    "factory": _TransactionConnection,
+    "timeout": 0.1,
+}
 
 
 def _run(connection: sqlite3.Connection, statements: Sequence[Statement]) -> list[Row]:
@@ -76,7 +81,7 @@ class InlineDriver:
 class _ThreadDriver:
     def __init__(self, uri: str) -> None:
         self._connection = sqlite3.connect(uri, check_same_thread=False, **_OPTIONS)
-        # Its own limiter, or cells that fill the default one would stop the commits.
+        # Use a separate limiter, so that cells that exhaust the default one cannot block commits.
         self._limiter = anyio.CapacityLimiter(1)
 
     async def run(self, statements: Sequence[Statement]) -> list[Row]:

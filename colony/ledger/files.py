@@ -1,4 +1,4 @@
-"""The names and modes of a colony's files."""
+"""The names and permissions of a colony's files."""
 
 import itertools
 import logging
@@ -13,7 +13,7 @@ PRIVATE = 0o600
 
 
 def beside(path: Path, suffix: str) -> Path:
-    """Name a file that goes with a colony.db, however that is reached."""
+    """Return the real path of a colony.db, with symbolic links resolved and `suffix` appended."""
     real = path.resolve()
     return real.with_name(real.name + suffix)
 
@@ -28,7 +28,7 @@ def unused_name(path: Path, label: str) -> Path:
 def create_private(path: Path) -> None:
     """Create an empty file. SQLite gives a database's mode to the files that it makes beside it."""
     path.touch(PRIVATE, exist_ok=False)
-    make_private(path)  # The umask may have taken the user's own rights.
+    make_private(path)  # The umask may have removed the owner's permissions.
 
 
 def make_private(path: Path) -> None:

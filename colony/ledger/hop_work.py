@@ -1,4 +1,4 @@
-"""What the turns of some messages did: their failed attempts, steps and model calls."""
+"""Reading the failed attempts, steps and model calls of given messages."""
 
 from collections.abc import Collection
 from typing import Any
@@ -29,12 +29,12 @@ class WorkLimits(Struct, frozen=True):
     """For all messages together."""
     result_bytes: int
     page: int = 0
-    """Each list leaves out this many times its limit."""
+    """Each list skips `page` times its limit."""
 
 
 class FailedAttempt(Struct, frozen=True):
     number: int
-    """Among those on record, from 1."""
+    """Its position among the stored failures, from 1."""
     at: float
     traceback: str
 
@@ -44,11 +44,11 @@ class RecordedCall(Struct, frozen=True):
     call: ModelCall
     has_text: bool = False
     text: CallText | None = None
-    """None also if it is there, and was not read."""
+    """None if there is no text, or if it was not read."""
 
 
 class KeptStep(Struct, frozen=True):
-    """A step that the message's next attempt will find."""
+    """A stored step, which the message's next attempt will see."""
 
     name: str
     status: str
@@ -57,11 +57,11 @@ class KeptStep(Struct, frozen=True):
     result: Any
     """None if it is too large to read."""
     params: dict[str, Any]
-    """Those of the cell that ran it, with each `${VAR}` as it was written."""
+    """The params of the cell that ran it, with each `${VAR}` unresolved."""
 
 
 class HopWork(Struct):
-    """Each count is of all that are on record."""
+    """Each list is one page. Each count is the total that is stored."""
 
     failures: list[FailedAttempt] = []
     """The latest first."""
@@ -76,21 +76,21 @@ class HopWork(Struct):
 
 async def read_work(database: Database, ids: Collection[int], limits: WorkLimits) -> dict[int, HopWork]:
     work = {number: HopWork() for number in ids}
-    rows = await _some(database, "failures", "at, error", ids, limits.failures, limits.page, "DESC")
-    for letter, count, place, at, error in rows:
-        work[letter].failure_count = count
+    rows = await _read_page(database, "failures", "at, error", ids, limits.failures, limits.page, "DESC")
+    for message, count, place, at, error in rows:
+        work[message].failure_count = count
         if at is not None:
-            work[letter].failures.append(FailedAttempt(count - place + 1, at, error))
+            work[message].failures.append(FailedAttempt(count - place + 1, at, error))
     await _read_steps(database, work, limits)
     await _read_kept_steps(database, work, limits)
     await _read_calls(database, work, limits)
     return work
 
 
-async def _some(
+async def _read_page(
     database: Database, table: str, columns: str, ids: Collection[int], limit: int, page: int, order: str = ""
 ) -> list[Row]:
-    """Return the letter, its count, the place and the columns, NULL if the page has no row of it."""
+    """Return message id, total count, position and columns. The columns are NULL if its page is empty."""
     return await database.read(
         f"""WITH its AS (SELECT letter, count(*) AS total FROM {table} WHERE letter {IN_LIST} GROUP BY letter)
             SELECT its.letter, total,
@@ -117,10 +117,10 @@ async def _read_steps(database: Database, work: dict[int, HopWork], limits: Work
         as_list(work),
         end,
     )
-    for letter, count, before, runs in rows:
-        work[letter].step_count = count
+    for message, count, before, runs in rows:
+        work[message].step_count = count
         if runs is not None:
-            work[letter].steps += _decode_runs(runs)[max(first - before, 0) : end - before]
+            work[message].steps += _decode_runs(runs)[max(first - before, 0) : end - before]
 
 
 async def _read_kept_steps(database: Database, work: dict[int, HopWork], limits: WorkLimits) -> None:
@@ -135,7 +135,7 @@ async def _read_kept_steps(database: Database, work: dict[int, HopWork], limits:
             if node not in params:
                 for (stored,) in await read("SELECT node FROM nodes WHERE id = ?", node):
                     params[node] = decode_node(stored).params
-            # Without the params of a purged cell, nobody can tell its secrets from the rest of a result.
+            # A purged cell's params are gone, so its secrets cannot be redacted. Do not show the result.
             is_done = status == StepStatus.DONE and node in params
             result = displayable(_decode_result(data)[1]) if is_done and data else None
             step = KeptStep(name, status, size if is_done else None, result, params.get(node, {}))
@@ -144,14 +144,14 @@ async def _read_kept_steps(database: Database, work: dict[int, HopWork], limits:
 
 async def _read_calls(database: Database, work: dict[int, HopWork], limits: WorkLimits) -> None:
     columns = "id, call, EXISTS (SELECT 1 FROM model_texts WHERE request = id)"
-    rows = await _some(database, "model_requests", columns, work, limits.calls, limits.page)
+    rows = await _read_page(database, "model_requests", columns, work, limits.calls, limits.page)
     wanted = [request for *_, request, _, has_text in rows if has_text][: limits.texts]
     sql = f"SELECT request, text FROM model_texts WHERE request {IN_LIST}"
     texts = {request: unpack_text(data) for request, data in await database.read(sql, as_list(wanted))}
-    for letter, count, place, request, call, has_text in rows:
-        work[letter].call_count = count
+    for message, count, place, request, call, has_text in rows:
+        work[message].call_count = count
         if call is not None:
-            work[letter].calls.append(
+            work[message].calls.append(
                 RecordedCall(place, _decode_call(call), bool(has_text), texts.get(request))
             )
     # Before schema 4 a call left only its counts.
@@ -159,9 +159,9 @@ async def _read_calls(database: Database, work: dict[int, HopWork], limits: Work
         "at, model, seconds, prompt_tokens, reused_tokens, output_tokens, first_token_seconds, evictions"
     )
     others = [number for number, its in work.items() if not its.call_count]
-    for letter, count, place, *call in await _some(
+    for message, count, place, *call in await _read_page(
         database, "model_calls", columns, others, limits.calls, limits.page
     ):
-        work[letter].call_count = count
+        work[message].call_count = count
         if call[0] is not None:
-            work[letter].calls.append(RecordedCall(place, ModelCall(*call)))
+            work[message].calls.append(RecordedCall(place, ModelCall(*call)))

@@ -1,4 +1,4 @@
-"""A few of a keyed cell's keys, found in the same time however many there are."""
+"""Sampling a keyed cell's keys, in constant time however many there are."""
 
 from colony.ledger.database import Database
 

@@ -1,4 +1,4 @@
-"""Reading the timers of keys, which may be too many for memory: the disk, with unwritten batches on top."""
+"""Reading keyed cells' timers, which may not fit in memory, from disk and from uncommitted batches."""
 
 from collections.abc import Iterator
 
@@ -31,7 +31,7 @@ class KeyTimers:
         return {name: timer for name, timer in found.items() if timer and name.startswith(pattern)}
 
     def page(self, after: Place, limit: int) -> tuple[list[tuple[Place, Timer]], Place | None]:
-        """Return the timers that follow a place, and the place up to which that is all, unless it is all."""
+        """Return the timers after a position, and the position that the page ends at, or None at the end."""
         rows = self._database.read_now(
             f"""SELECT node, key, name, {_COLUMNS} FROM timers INDEXED BY timers_of_keys
                 WHERE key <> '' AND (due, node, key, name) > (?, ?, ?, ?)

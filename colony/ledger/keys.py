@@ -1,4 +1,4 @@
-"""Questions about the keys of a keyed cell, and about turns that wait."""
+"""Queries about the keys of a keyed cell, and about turns that wait."""
 
 import math
 
@@ -34,7 +34,7 @@ async def read_key(database: Database, address: Address) -> KeyView | None:
 async def read_waits(
     database: Database, limit: int, after: int, node: int | None = None, key: str | None = None
 ) -> list[Wait]:
-    # With the plus SQLite reads a cell's mail in the order of its ids, and does not sort it all.
+    # The unary plus disables the index, so SQLite reads the mail in id order and need not sort it.
     tests = {"mail.id > ?": after, f"{'+' * (key is None)}mail.node = ?": node, "mail.key = ?": key}
     given = {test: value for test, value in tests.items() if value is not None}
     rows = await database.read(
@@ -49,7 +49,7 @@ async def read_waits(
 
 
 async def count_mail(database: Database) -> dict[int, MailCount]:
-    """By node. The cost grows with the mail, and not with the keys that have none."""
+    """Count the mail of each node. The cost grows with the mail, and not with the number of keys."""
     rows = await database.read(
         f"""SELECT node, sum(total), sum(waits), sum(total * (waits > 0)) FROM (
                 SELECT node, count(*) AS total, (

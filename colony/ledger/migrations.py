@@ -1,4 +1,4 @@
-"""Bringing a colony.db of an older schema up to date, in one transaction."""
+"""Migrating a colony.db from an older schema to the current one, in one transaction."""
 
 from collections.abc import Awaitable, Callable, Set
 
@@ -10,7 +10,7 @@ from colony.ledger.sql import insert
 
 Read = Callable[..., Awaitable[list[Row]]]
 
-_MESSAGES_A_READ = 64
+_MESSAGES_PER_READ = 64
 
 
 async def upgrade(version: int, read: Read) -> list[Statement]:
@@ -65,7 +65,7 @@ async def _from_schema_1(read: Read) -> list[Statement]:
 async def _headers(read: Read, table: str) -> list[Row]:
     """Return what schema 1 kept only inside each encoded message."""
     found: list[Row] = []
-    sql = f"SELECT id, letter FROM {table} WHERE id > ? ORDER BY id LIMIT {_MESSAGES_A_READ}"
+    sql = f"SELECT id, letter FROM {table} WHERE id > ? ORDER BY id LIMIT {_MESSAGES_PER_READ}"
     while rows := await read(sql, found[-1][1] if found else 0):
         for row, data in rows:
             message = joined(data, None)
@@ -74,7 +74,7 @@ async def _headers(read: Read, table: str) -> list[Row]:
 
 
 async def _asks(read: Read) -> list[Row]:
-    """Schema 1 filed asks under the caller, whose oldest mail made them. A failure is not carried over."""
+    """Schema 1 stored asks by caller. They belong to the caller's oldest message. Failed asks are dropped."""
     steps: list[Row] = []
     for caller, key, callee, sent, reply, head in await read(
         """SELECT cell, key, callee, letter, reply, (SELECT min(id) FROM mail WHERE cell = asks.cell)

@@ -1,4 +1,4 @@
-"""From a path to a node's id."""
+"""Looking up a node's id by its path."""
 
 from colony import paths
 from colony.errors import ColonyError, did_you_mean

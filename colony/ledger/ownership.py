@@ -1,7 +1,7 @@
-"""One owner for a colony.db.
+"""File locks that give a colony.db a single owner.
 
-The owner holds two locks. The one on `colony.db.lock` guards the name, and is all that older releases know.
-The one on the database guards the file under any name, and cannot be deleted.
+The owner holds two locks. The one on `colony.db.lock` protects the name. Older releases use only this one.
+The one on the database protects the file under any name, and cannot be deleted.
 
 Closing any descriptor of a database drops all of SQLite's locks on it in this process. So owners and readers
 share one descriptor, which is closed after the last of their connections.
@@ -36,7 +36,7 @@ class InUse(LedgerError):
 
 @dataclass
 class OpenFile:
-    """A database, as this process has it open apart from SQLite."""
+    """This process's own descriptor of a database file, separate from SQLite's."""
 
     inode: _Inode
     descriptor: int
@@ -50,13 +50,13 @@ class OpenFile:
 
 _open_files: dict[_Inode, OpenFile] = {}
 _inherited: set[_Inode] = set()
-_guard = threading.Lock()
+_open_files_lock = threading.Lock()
 
 
 def _after_fork() -> None:
-    global _open_files, _guard
+    global _open_files, _open_files_lock
     _inherited.update(_open_files)
-    _open_files, _guard = {}, threading.Lock()
+    _open_files, _open_files_lock = {}, threading.Lock()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -65,13 +65,13 @@ os.register_at_fork(after_in_child=_after_fork)
 @contextmanager
 def opened(path: Path) -> Iterator[OpenFile]:
     """Hold this around every connection to the file."""
-    with _guard:
+    with _open_files_lock:
         file = _open_files.get(_inode(path.stat())) or _open(path)
         file.users += 1
     try:
         yield file
     finally:
-        with _guard:
+        with _open_files_lock:
             file.users -= 1
             if not file.users and _open_files.get(file.inode) is file:
                 del _open_files[file.inode]
@@ -96,7 +96,7 @@ def _open(path: Path) -> OpenFile:
 
 @contextmanager
 def name_locked(path: Path) -> Iterator[int]:
-    """Lock `colony.db.lock`, and give its descriptor."""
+    """Lock `colony.db.lock`, and yield its descriptor."""
     if path.is_dir():
         raise LedgerError(f"{path} is a folder; name a file, such as {path / 'colony.db'}")
     if path.exists() and not path.is_file():
@@ -132,7 +132,7 @@ def file_locked(path: Path) -> Iterator[OpenFile]:
             raise InUse(
                 f"{path} is in use: it was open when this process was forked; start a new process instead"
             )
-        with _guard:
+        with _open_files_lock:
             if file.owned:
                 raise InUse.at(path)
             renew_lock(path, file)
@@ -145,7 +145,7 @@ def file_locked(path: Path) -> Iterator[OpenFile]:
 
 
 def renew_lock(path: Path, file: OpenFile) -> None:
-    """Outside Linux, SQLite drops the lock with its own. Call this again once it keeps those, in WAL mode."""
+    """Outside Linux, SQLite drops this lock with its own. Call again in WAL mode, where it keeps its own."""
     if fcntl.fcntl(file.descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
         raise LedgerError(f"cannot write {path}: it is read-only")
     try:

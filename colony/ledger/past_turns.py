@@ -26,27 +26,27 @@ MAX_EMITTED_BYTES = 4 << 20
 
 _SEGMENTS_A_PAGE = 1024
 _BYTES_A_PAGE = 1 << 20
-_LARGEST = (1 << 63) - 1
+_MAX_INT64 = (1 << 63) - 1
 
 _decode_turns = decoder(list[TurnRecord])
 
 
-class _Page(Struct, frozen=True):
-    """Segments in a row that are read together."""
+class _SegmentPage(Struct, frozen=True):
+    """Consecutive segments that are read together."""
 
     oldest: int
     newest: int
     size: int
     last_id: int
-    """That of the oldest."""
+    """The `last_id` of the oldest segment."""
 
 
-class _Found(Struct, eq=False):
+class _FoundTurn(Struct, eq=False):
     turn: TurnRecord
     message: StoredMessage | None = None
     emitted: list[tuple[str, bytes]] = []
-    last_went_to: set[int] = set()
-    """The cells that have a copy of the last of `emitted`."""
+    last_recipients: set[int] = set()
+    """The cells that received the last message in `emitted`."""
     descendants: int = 0
 
     @property
@@ -54,21 +54,21 @@ class _Found(Struct, eq=False):
         return sum(len(body) for _, body in self.emitted) + (len(self.message.body) if self.message else 0)
 
     def note_sent(self, sent: StoredMessage) -> None:
-        if self.emitted[-1:] == [(sent.route, sent.body)] and sent.cell not in self.last_went_to:
-            self.last_went_to.add(sent.cell)
+        if self.emitted[-1:] == [(sent.route, sent.body)] and sent.cell not in self.last_recipients:
+            self.last_recipients.add(sent.cell)
         elif (
             len(self.emitted) < MAX_EMITTED
             and len(sent.body) + sum(len(body) for _, body in self.emitted) <= MAX_EMITTED_BYTES
         ):
             self.emitted.append((sent.route, sent.body))
-            self.last_went_to = {sent.cell}
+            self.last_recipients = {sent.cell}
 
 
-class _Descent:
-    """Follows some turns of one cell through the segments, which it must be given oldest first."""
+class _DescendantTracker:
+    """Follows the descendants of some turns of one cell. It must be given the segments oldest first."""
 
     def __init__(self, node: int, turns: list[TurnRecord]) -> None:
-        self.found = {x.message: _Found(x) for x in turns}
+        self.found = {x.message: _FoundTurn(x) for x in turns}
         """By message, oldest first."""
         self.handled: dict[int, tuple[TurnRecord, int]] = {x.message: (x, x.message) for x in turns}
         """By message, each turn that may have scores, with the message that it descends from."""
@@ -106,17 +106,17 @@ class _Descent:
 
 async def read_recorded(database: Database, node: int, since: float, limit: int) -> list[RecordedTurn]:
     turns, pages = await _latest_turns(database, node, since, limit)
-    descent, traces = _Descent(node, turns), {pack_traces(x.trace) for x in turns}
+    tracker, traces = _DescendantTracker(node, turns), {pack_traces(x.trace) for x in turns}
     sql = "SELECT traces, letters, turns FROM segments WHERE id BETWEEN ? AND ? ORDER BY id"
     for page in reversed(pages if turns else []):
         for its_traces, messages, its_turns in await database.read(sql, page.oldest, page.newest):
             if any(its_traces[n : n + 8] in traces for n in range(0, len(its_traces), 8)):
-                descent.take(decode_segment(messages), _decode_turns(its_turns))
+                tracker.take(decode_segment(messages), _decode_turns(its_turns))
     # These waited in the mailbox since before the oldest page.
-    missing = [number for number, x in descent.found.items() if x.message is None]
-    for message in await read_messages(database, missing, MAX_BYTES_RETURNED - descent.size):
-        descent.found[message.id].message = message
-    reports = await _reports(database, descent)
+    missing = [number for number, x in tracker.found.items() if x.message is None]
+    for message in await read_messages(database, missing, MAX_BYTES_RETURNED - tracker.size):
+        tracker.found[message.id].message = message
+    reports = await _reports(database, tracker)
     return [
         RecordedTurn(
             number,
@@ -127,7 +127,7 @@ async def read_recorded(database: Database, node: int, since: float, limit: int)
             mean_scores(reports.get(number, ())),
             x.message.context or {},
         )
-        for number, x in descent.found.items()
+        for number, x in tracker.found.items()
         if x.message
     ]
 
@@ -135,9 +135,9 @@ async def read_recorded(database: Database, node: int, since: float, limit: int)
 async def read_messages(
     database: Database, ids: Collection[int], room: int = MAX_BYTES_RETURNED
 ) -> list[StoredMessage]:
-    """Return those that are still on record, newest first, for as long as their bodies fit in `room`."""
+    """Return the messages that are still stored, newest first, while their bodies fit in `room` bytes."""
     found: list[StoredMessage] = []
-    wanted, searched = {x for x in ids if 0 < x <= _LARGEST}, 0
+    wanted, searched = {x for x in ids if 0 < x <= _MAX_INT64}, 0
     while wanted and searched < MAX_BYTES_SEARCHED:
         # A large commit takes several segments. Later ones with that `last_id` may have only turns.
         parts = await database.read(
@@ -157,30 +157,30 @@ async def read_messages(
             if newest not in wanted:
                 break
         else:
-            break  # The record loses its oldest first, so the rest are gone too.
+            break  # Retention deletes the oldest first, so the rest are gone too.
     return found
 
 
-async def _pages(database: Database) -> AsyncGenerator[_Page, None]:
-    """Yield the record from its newest end."""
+async def _pages(database: Database) -> AsyncGenerator[_SegmentPage, None]:
+    """Yield pages of segments, newest first."""
     sql = """SELECT id, length(turns) + length(letters), last_id FROM segments
              WHERE id < ? ORDER BY id DESC LIMIT ?"""
-    before = _LARGEST
+    before = _MAX_INT64
     while rows := await database.read(sql, before, _SEGMENTS_A_PAGE):
         newest, size = 0, 0
         for before, its_size, last_id in rows:
             newest, size = newest or before, size + its_size
             if size >= _BYTES_A_PAGE or before == rows[-1][0]:
-                yield _Page(before, newest, size, last_id)
+                yield _SegmentPage(before, newest, size, last_id)
                 newest, size = 0, 0
 
 
 async def _latest_turns(
     database: Database, node: int, since: float, limit: int
-) -> tuple[list[TurnRecord], list[_Page]]:
-    """Return the turns oldest first, and newest first the pages that hold what came of them."""
+) -> tuple[list[TurnRecord], list[_SegmentPage]]:
+    """Return the turns, oldest first, and the pages that hold their descendants, newest first."""
     found: dict[int, TurnRecord] = {}
-    pages: list[_Page] = []
+    pages: list[_SegmentPage] = []
     searched, size, has_all = 0, 0, False
     sql = "SELECT turns FROM segments WHERE id BETWEEN ? AND ? ORDER BY id"
     async with aclosing(_pages(database)) as newest_first:
@@ -193,19 +193,19 @@ async def _latest_turns(
                     found.setdefault(x.message, x)
             has_all = has_all or len(found) >= limit or (bool(turns) and max(x.at for x in turns) < since)
             searched, size = searched + max(len(turns), len(rows)), size + page.size
-            # It goes on to where the messages were sent, since a turn's asks are on record before the turn.
-            if has_all and page.last_id < min(found, default=_LARGEST):
+            # Continue back to where the messages were sent, since a turn's asks are stored before the turn.
+            if has_all and page.last_id < min(found, default=_MAX_INT64):
                 break
             if searched >= MAX_TURNS_SEARCHED or size >= MAX_BYTES_SEARCHED:
                 break
     return list(reversed(found.values())), pages
 
 
-async def _reports(database: Database, descent: _Descent) -> dict[int, list[Report]]:
+async def _reports(database: Database, tracker: _DescendantTracker) -> dict[int, list[Report]]:
     """Return the scores by the message that they descend from."""
-    sent_at = {number: x.message.at for number, x in descent.found.items() if x.message}
+    sent_at = {number: x.message.at for number, x in tracker.found.items() if x.message}
     by_cell: dict[int, list[tuple[TurnRecord, int]]] = {}
-    for turn, origin in descent.handled.values():
+    for turn, origin in tracker.handled.values():
         if origin in sent_at:
             by_cell.setdefault(turn.cell, []).append((turn, origin))
     reports: dict[int, list[Report]] = {}
@@ -219,7 +219,7 @@ async def _reports(database: Database, descent: _Descent) -> dict[int, list[Repo
             as_list([turn.message for turn, _ in turns]),
         )
         for message, at, path, name, value in rows:
-            turn, origin = descent.handled[message]
-            if at >= min(turn.at, sent_at[origin]):  # An earlier one is a late verdict on other work.
+            turn, origin = tracker.handled[message]
+            if at >= min(turn.at, sent_at[origin]):  # An earlier score is backdated, and is about other work.
                 reports.setdefault(origin, []).append((path, name, value))
     return reports

@@ -1,4 +1,4 @@
-"""Questions to a colony.db. They see what is committed."""
+"""`Ledger`, the public read-only queries of a colony.db. They see only committed data."""
 
 import math
 import os
@@ -43,8 +43,8 @@ from colony.messages import Envelope
 from colony.tables import Key, RowT, Table, decode_row, scan_span
 from colony.values import plain
 
-_SEGMENTS_A_READ = 32
-_LARGEST = (1 << 63) - 1
+_SEGMENTS_PER_READ = 32
+_MAX_INT64 = (1 << 63) - 1
 
 
 class NotKeyed(ColonyError):
@@ -63,7 +63,7 @@ class Ledger:
         self.search = Searches(database)
 
     async def graph(self) -> GraphView:
-        # One statement, so that a mutation cannot fall between the nodes and the edges.
+        # One statement, so that no mutation can commit between reading the nodes and reading the edges.
         rows = await self._database.read(
             """SELECT 0, value, 0 FROM meta WHERE key = 'revision'
                UNION ALL SELECT 1, node, path FROM nodes WHERE removed_in IS NULL
@@ -95,9 +95,9 @@ class Ledger:
     async def recent_traces(self, *, limit: int = 20) -> list[Envelope]:
         """Return the envelope that began each of the latest traces, newest first."""
         first: list[Envelope] = []
-        before = _LARGEST
+        before = _MAX_INT64
         sql = "SELECT id, letters FROM segments WHERE id < ? ORDER BY id DESC LIMIT ?"
-        while len(first) < limit and (rows := await self._database.read(sql, before, _SEGMENTS_A_READ)):
+        while len(first) < limit and (rows := await self._database.read(sql, before, _SEGMENTS_PER_READ)):
             before = rows[-1][0]
             for _, messages in rows:
                 first += (x.envelope() for x in reversed(decode_segment(messages)) if x.parent is None)
@@ -143,7 +143,7 @@ class Ledger:
         `path` is one cell's. For the next page, pass the last id as `after`.
         """
         node = None if path is None else await find_node(self._database, path)
-        return await read_waits(self._database, limit, min(after, _LARGEST), node)
+        return await read_waits(self._database, limit, min(after, _MAX_INT64), node)
 
     async def keys(self, path: str, *, after: str = "", limit: int = 1000) -> list[str]:
         """Return the keys for which a cell has anything stored. For the next page, pass `after`."""
@@ -182,7 +182,7 @@ class Ledger:
         return await read_stats(self._database, await find_node(self._database, path), since, until)
 
     async def peak_turns(self, path: str, seconds: float) -> int:
-        """Return the most turns that a cell has ever taken within so many seconds."""
+        """Return the highest number of turns that a cell has taken in any window of `seconds`."""
         return await read_peak(self._database, await find_node(self._database, path), seconds)
 
     async def _keyed_cell(self, path: str, key: str | int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Waits for a person's yes or no, with what that person is asked.
+"""Reading the approval questions that turns are waiting for a person to answer.
 
 The question is in the record of its wait, which has `FROM_A_PERSON` as its `awaits` while it is open. That
 column has an index, so finding the questions costs the same however many other turns wait.
@@ -17,7 +17,7 @@ _ID_LENGTH = 32
 
 
 class CallQuestion(Struct, frozen=True):
-    """May this call be made?"""
+    """A request to approve one tool call."""
 
     id: str
     tool: str
@@ -29,7 +29,7 @@ class CallQuestion(Struct, frozen=True):
     no: bytes = b""
     """The body of each answer, so that a process without the class can send it."""
     obstacle: str = ""
-    """Why there are no such bodies."""
+    """If `yes` and `no` are empty, why they could not be built."""
 
 
 class WaitInput(Struct, frozen=True, array_like=True):
@@ -46,14 +46,14 @@ decode_wait = decoder(WaitInput)
 class OpenQuestion(Struct, frozen=True):
     question: CallQuestion
     message: int
-    """The one whose turn waits."""
+    """The id of the message whose turn waits."""
     trace: int
     path: str
     key: str
     since: float
     until: float
     answered: bool
-    """An answer has come, and the turn has yet to take it."""
+    """An answer has arrived, but the turn has not received it yet."""
 
 
 class Questions:
@@ -61,7 +61,7 @@ class Questions:
         self._database = database
 
     async def all(self, *, path: str | None = None, limit: int) -> list[OpenQuestion]:
-        """Return those of the turns that wait, oldest first. `path` is one cell's."""
+        """Return the open questions, oldest first. `path` limits them to one cell."""
         if path is None:
             return await _read(self._database, "1", limit)
         return await _read(self._database, "mail.node = ?", await find_node(self._database, path), limit)
@@ -75,7 +75,7 @@ class Questions:
 
 async def _read(database: Database, test: str, *values: object) -> list[OpenQuestion]:
     """The last value is the limit."""
-    # After a deploy, a turn may wait for something else and never come to its old question.
+    # After a deploy, a turn may wait for something else and never reach its old question.
     rows = await database.read(
         f"""SELECT input, mail.id, trace, path, mail.node, mail.key,
                    EXISTS (SELECT 1 FROM awaited WHERE node = mail.node AND key = mail.key)

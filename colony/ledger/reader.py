@@ -1,6 +1,6 @@
-"""What a running colony reads of its own file: the disk, with the batches that are not yet written on top.
+"""The runtime's reads of its own colony.db. They see committed data plus the uncommitted batches.
 
-A lookup by key is made on the event loop, and so sees one moment. Whatever can be long goes to a thread.
+A lookup by key runs on the event loop, and so sees a consistent state. Reads that can be long use a thread.
 """
 
 from collections.abc import Collection, Iterator
@@ -56,9 +56,9 @@ class Reader:
     async def mail_page(
         self, address: Address, size: int, but: Collection[int], *, tunable: bool
     ) -> list[Row]:
-        """Return an instance's oldest mail, up to the first message that takes it past `size`, for `opened`.
+        """Return the rows of an instance's oldest mail, up to the first message that takes it past `size`.
 
-        For a `tunable` cell, a `Tune` comes from anywhere in the queue: it may have to pass one that fails.
+        For a `tunable` cell, include `Tune`s from anywhere in the queue: they may overtake a failing message.
         """
         await self._committer.flush()
         return await self._database.read(
@@ -81,7 +81,7 @@ class Reader:
     def mail_of_key(self, address: Address, most: int) -> tuple[int, list[Row]]:
         """For a key that is not in memory, return the bytes of its mail.
 
-        If that is all on disk and no more than `most`, also return it, for `opened`.
+        If all of it is on disk and it is at most `most` bytes, also return its rows.
         """
         nodes, key = [address[0]], address[1]
         for batch in self._committer.unwritten:
@@ -96,7 +96,7 @@ class Reader:
         return size, self._database.read_now(f"SELECT {_MAIL_COLUMNS} {where} ORDER BY id", *nodes, key)
 
     async def mail_of_keys(self, node: int, after: int, limit: int, *, ordered: bool) -> list[Row]:
-        """Return the id, key and bytes of the keys' mail in order, but for what a wait holds up."""
+        """Return the id, key and bytes of the keys' mail in order, except mail that is blocked by a wait."""
         await self._committer.flush()
         name = f"GLOB '{WAIT_TIMER}*'" if ordered else f"= '{WAIT_TIMER}' || id"
         return await self._database.read(
@@ -109,7 +109,7 @@ class Reader:
         )
 
     def opened(self, page: list[Row]) -> list[tuple[StoredMessage, Attempts | None]]:
-        """The mail must still be waiting, or its bodies may be gone."""
+        """Decode rows of mail. The mail must still be waiting, or its bodies may have been deleted."""
         return [self._mail(row) for row in page]
 
     def waiting_message(self, message: int) -> tuple[int, StoredMessage, Attempts | None] | None:
@@ -254,7 +254,7 @@ class Reader:
         return rows[0][0] if rows else None
 
     def has_data(self, node: int) -> bool:
-        """Whether any state, row, timer or mail is filed under a node."""
+        """Whether a node has any state, row, timer or mail."""
         for batch in self._committer.unwritten:
             changed = batch.states, batch.rows, batch.timers, batch.awaited
             if any(of == node for each in changed for of, _ in each):

@@ -10,9 +10,9 @@ from colony.messages import HeaderValue
 
 MAX_RECORDED = 1000
 MAX_DEPTH = 4
-"""How many hops from a turn its scores are gathered."""
+"""Scores are collected up to this many hops from a turn."""
 MAX_DESCENDANTS = 64
-"""Of how many messages that descend from it."""
+"""Scores are collected from at most this many descendants of a turn."""
 
 Report = tuple[str, str, float]
 """A cell's path, and the name and value of a score that it reported."""
@@ -37,21 +37,21 @@ class RecordedTurn(Struct, frozen=True):
 
 
 class Rehearsal(Struct, frozen=True):
-    """What came of running a recorded turn again."""
+    """The result of running a recorded turn again."""
 
     scores: Scores
     seconds: float
-    """Of the cell's own handler, without the time to load a model."""
+    """The time in the cell's own handler, without the time to load a model."""
     model_seconds: float
     prompt_tokens: int
     output_tokens: int
-    """These three are the cell's own, and not a grader's."""
+    """`model_seconds` and the token counts are the cell's own, and exclude a grader's."""
     failure: str | None = None
-    """The error in words, if the handler raised."""
+    """The error message, if the handler raised."""
 
 
 def mean_scores(reports: Iterable[Report]) -> Scores:
-    """A cell may report a score several times, as when it marks each of several emissions."""
+    """A cell may report a score several times, as when it grades each of several emissions."""
     values: dict[str, dict[str, list[float]]] = {}
     for path, name, value in reports:
         values.setdefault(path, {}).setdefault(name, []).append(value)

@@ -1,4 +1,4 @@
-"""What the ledger stores. The order of an array-like Struct's fields is file format: only ever append."""
+"""The records that the ledger stores. An array-like Struct's field order is file format: only append."""
 
 from enum import StrEnum, auto
 
@@ -7,23 +7,23 @@ from msgspec import Struct
 from colony.messages import Envelope, HeaderValue
 
 NOBODY = 0
-"""The `cell` of a message that had nowhere to go."""
+"""The `cell` of a message that has no target."""
 
 OVERHEAD = 256
-"""About what a message or a turn takes in memory besides a body, in bytes."""
+"""The approximate memory of a message or a turn without a body, in bytes."""
 
 Address = tuple[int, str]
 """An instance: its node's id, and its key, which is empty unless the cell is keyed."""
 
 # The first character of a timer's name says what it is for.
 CELL_TIMERS = "=#"
-"""Either begins the name of one that a cell has scheduled."""
+"""The name of a timer that a cell has scheduled begins with one of these."""
 WAIT_TIMER = "!"
 """A message's id follows. That message waits for as long as the timer is there."""
 EXPIRY_TIMER = "?"
 """An awaited message's id follows."""
 RETRY_TIMER = "~"
-"""Brings back a key that was dropped from memory while it waited for a retry."""
+"""Reloads a key that was evicted from memory while it waited for a retry."""
 
 
 class StoredMessage(Struct, array_like=True, gc=False):
@@ -36,7 +36,7 @@ class StoredMessage(Struct, array_like=True, gc=False):
     sender: str | None
     target: str
     cell: int
-    """The node that it was sent to. Mail that passes to a replacement keeps it."""
+    """The node that it was sent to. This does not change when the mail moves to a replacement cell."""
     ttl: int
     route: str
     body: bytes
@@ -60,7 +60,7 @@ class StoredMessage(Struct, array_like=True, gc=False):
 
 
 class TurnRecord(Struct, array_like=True, gc=False):
-    """A message handled."""
+    """The record of one handled message."""
 
     message: int
     trace: int
@@ -68,7 +68,7 @@ class TurnRecord(Struct, array_like=True, gc=False):
     at: float
     seconds: float
     upkeep: bool = False
-    """It is no part of the cell's work."""
+    """The turn was housekeeping, and is left out of the cell's stats."""
     dropped: bool = False
     """No handler ran: the operator dropped the dead letter."""
     sent: float | None = None
@@ -84,7 +84,7 @@ TurnRow = (
 
 
 class Attempts(Struct):
-    """What has become of a waiting message so far. The fields are columns of `mail`."""
+    """The retry state of a waiting message. The fields are columns of `mail`."""
 
     attempts: int = 0
     bugs: int = 0
@@ -98,9 +98,9 @@ class Attempts(Struct):
     stuck_since: float = 0.0
     """Zero until it is reported as stuck."""
     boots: int = 0
-    """The unclean boots at which it was next in its mailbox."""
+    """The number of crashes at which it was next in its mailbox."""
     deaths: int = 0
-    """The times that the process died while its turn ran alone."""
+    """The number of crashes while its turn was the only one running."""
 
 
 class StepKind(StrEnum):
@@ -108,7 +108,7 @@ class StepKind(StrEnum):
     MODEL = auto()
     ASK = auto()
     DETACHED_ASK = auto()
-    """No turn waits for it, so its `message` is 0. Its end comes to the caller as an `Answered`."""
+    """No turn waits for it, so its `message` is 0. The caller gets the result as an `Answered`."""
     DEFERRED = auto()
     """An ask with an idempotency key that a later turn of its cell will answer. Its `message` is 0."""
     WAIT = auto()
@@ -153,7 +153,7 @@ class Timer(Struct, frozen=True):
     type_id: int
     body: bytes
     after: float | None = None
-    """The wait that it was set for, if not for a time of day. It never has longer to go."""
+    """The delay that it was set with, unless set for a time of day. Its remaining time never exceeds this."""
     every: float | None = None
     last_sent: int = 0
     """The id of a series' latest message."""
@@ -176,7 +176,7 @@ class Idempotent(Struct, frozen=True):
 
 
 class DeadLetterCode(StrEnum):
-    """Why a message was not handled. The list only ever grows."""
+    """Why a message was not handled. Codes may be added, but never removed or renamed."""
 
     NO_ROUTE = auto()
     NO_SUCH_CELL = auto()

@@ -1,8 +1,8 @@
-"""Keeping a colony.db and its write-ahead log under a quota, by dropping the oldest of the record.
+"""Keeping a colony.db and its write-ahead log under a quota, by deleting the oldest history.
 
-Mail, state, tables, timers, the topology and committed mutations are never dropped. Dead letters go only
-when they alone take most of the room, and never in silence. The texts of model calls have a share of
-the room, and go before the hops that they belong to.
+Mail, state, tables, timers, the topology and committed mutations are never deleted. Dead letters are deleted
+only when they alone take most of the quota, and that is always logged. The texts of model calls are limited
+to a share of the quota, and are deleted before the hops that they belong to.
 """
 
 import logging
@@ -18,40 +18,40 @@ DEFAULT_QUOTA = 2 << 30
 MIN_QUOTA = 2 << 20
 
 _PAGE_BYTES = 4096
-_LARGEST_STEP = 2 << 20
+_MAX_STEP_BYTES = 2 << 20
 _DEAD_LETTERS_SHARE = 0.6
 _TEXTS_SHARE = 0.2
-_TIMED = "failures", "model_calls", "model_requests", "model_texts", "step_runs", "scores"
+_TIMESTAMPED_TABLES = "failures", "model_calls", "model_requests", "model_texts", "step_runs", "scores"
 _DEAD_LETTER_BYTES = "128 + length(detail) + length(message)"
 _WITH_SHARES = """dead_letters LEFT JOIN (
     SELECT hash, length(bodies.body) / count(*) AS share
     FROM bodies JOIN dead_letters ON dead_letters.body = hash GROUP BY hash) ON hash = body"""
-"""Each with its share of a body that is stored once for several."""
+"""Dead letters, each with its share of the size of a body that is stored once for several."""
 
 
 class Retention:
-    """Works in steps. Ten are kept spare: for growth between two looks, for a batch, and for the log."""
+    """Deletes in steps. Ten steps of the quota are spare: for growth between checks, a batch, and the log."""
 
     def __init__(self, database: Database, quota: int) -> None:
-        self.step = min(quota // 24, _LARGEST_STEP)
+        self.step = min(quota // 24, _MAX_STEP_BYTES)
         """The most bytes that one batch should have."""
         self._database = database
         self._quota = quota
         self._limit = quota - 10 * self.step
-        self._unseen = self.step
+        self._unchecked_bytes = self.step
         self._warned = False
         self._dead_bytes = quota
-        """At least what the dead letters take. They are measured only when this is too much."""
+        """An upper bound of the dead letters' bytes. They are measured only when it is over their share."""
         self._excess: tuple[str, str, int] | None = None
         """The path and code of the dead letters to drop, and the bytes still to go."""
 
     async def configure(self) -> None:
         await self._database.configure(f"PRAGMA wal_autocheckpoint = {2 * self.step // _PAGE_BYTES}")
         await self._database.configure(f"PRAGMA journal_size_limit = {4 * self.step}")
-        await self._database.configure("PRAGMA secure_delete = FAST")  # Or a drop writes as much as it frees.
+        await self._database.configure("PRAGMA secure_delete = FAST")  # Or a delete writes what it frees.
 
     def note(self, batch: Batch) -> None:
-        self._unseen += batch.bytes
+        self._unchecked_bytes += batch.bytes
         if batch.dead_letters:
             self._dead_bytes += batch.bytes
         if batch.nodes:  # A removed cell's mail became dead letters without passing through the batch.
@@ -59,10 +59,10 @@ class Retention:
 
     @property
     def due(self) -> bool:
-        return self._unseen >= self.step
+        return self._unchecked_bytes >= self.step
 
     async def work(self) -> None:
-        """Drop more than the last batch can have added. It stays `due` until the file is small enough."""
+        """Delete more than the last batch can have added. `due` stays true until the file is small enough."""
         [(pages, free)] = await self._database.read("SELECT * FROM pragma_page_count, pragma_freelist_count")
         size, used = pages * _PAGE_BYTES, (pages - free) * _PAGE_BYTES
         if await self._drop_texts(is_full=used > self._limit):
@@ -81,7 +81,7 @@ class Retention:
             # Python's sqlite3 takes one step of this pragma, which frees one page.
             await self._database.write([("PRAGMA incremental_vacuum(1)", ())] * min(free, 256))
             return
-        self._unseen = 0
+        self._unchecked_bytes = 0
 
     async def _drop_texts(self, *, is_full: bool) -> bool:
         [(start, first, last)] = await self._database.read(
@@ -91,7 +91,7 @@ class Retention:
         if last is None:
             return False
         room = self._limit
-        if is_full:  # State or mail may have most of the file. The share is then of what the record has left.
+        if is_full:  # State or mail may fill most of the file. Then take the share of what history has left.
             [(segments,)] = await self._database.read(
                 """SELECT avg(bytes) * ((SELECT max(id) FROM segments) - min(id) + 1) FROM (
                        SELECT id, 64 + length(turns) + length(letters) AS bytes FROM segments
@@ -105,7 +105,7 @@ class Retention:
         return True
 
     async def _oldest_refusals(self) -> list[Statement]:
-        """Refused mutations may take a tenth of what there is room for."""
+        """Refused mutations may take a tenth of the size limit."""
         rows = await self._database.read(
             """SELECT id FROM (
                    SELECT id, sum(bytes) OVER (ORDER BY id DESC) - bytes AS newer FROM (
@@ -117,7 +117,7 @@ class Retention:
         return list(delete_ids("mutation_log", "id", [number for (number,) in rows]))
 
     async def _oldest_segments(self) -> list[Statement]:
-        # The newest stays: the next boot numbers its envelopes from there.
+        # Keep the newest segment: the next boot reads the last envelope id from it.
         [(last, horizon)] = await self._database.read(
             """SELECT max(id), max(at) FROM (
                    SELECT id, at, sum(bytes) OVER (ORDER BY id) - bytes AS before FROM (
@@ -132,15 +132,15 @@ class Retention:
             ("DELETE FROM segments WHERE id <= ?", [last]),
             ("INSERT OR REPLACE INTO meta VALUES ('horizon', ?)", [horizon]),
         ]
-        for table in _TIMED:
+        for table in _TIMESTAMPED_TABLES:
             # Rows are in the order of their writing, so this stops at the first that is new enough.
-            # A backdated score behind that one goes in a later step.
+            # A backdated score after that row is deleted in a later step.
             first_kept = f"(SELECT rowid FROM {table} NOT INDEXED WHERE at > ? ORDER BY rowid LIMIT 1)"
             statements.append((f"DELETE FROM {table} WHERE rowid < coalesce({first_kept}, 9e18)", [horizon]))
         return statements
 
     async def _drop_dead_letters(self) -> bool:
-        """Drop the oldest of the kind that takes the most room, so that a flood spares the rare ones."""
+        """Delete the oldest with the path and code that take the most space, so that rare ones are kept."""
         if self._excess is None and self._dead_bytes > self._limit * _DEAD_LETTERS_SHARE:
             await self._measure_dead_letters()
         if self._excess is None:
@@ -183,7 +183,7 @@ class Retention:
         )
         self._dead_bytes = sum(size for *_, size in groups)
         if self._dead_bytes > self._limit * _DEAD_LETTERS_SHARE:
-            # Well below the mark, since measuring reads them all.
+            # Go well below the threshold, since measuring reads all dead letters.
             self._excess = (
                 groups[0][0],
                 groups[0][1],

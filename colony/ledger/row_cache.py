@@ -1,14 +1,14 @@
-"""The rows that were lately read or written, as they are on disk. No I/O."""
+"""A cache of the table rows that were recently read or committed. No I/O."""
 
 from colony.ledger.batch import Batch
 from colony.ledger.records import OVERHEAD, Address
 from colony.tables import Changes, Key
 
-_BYTES_A_GENERATION = 8 << 20
+_BYTES_PER_GENERATION = 8 << 20
 
 
 class RowCache:
-    """Two generations: when the newer is full, the older goes. A row that is used moves to the newer."""
+    """Two generations. When the newer is full, the older is dropped. Using a row moves it to the newer."""
 
     def __init__(self) -> None:
         self.newer: dict[Address, Changes] = {}
@@ -25,7 +25,7 @@ class RowCache:
             self.older.pop(address, None)
         if not batch.rows:
             return
-        if batch.bytes > _BYTES_A_GENERATION:
+        if batch.bytes > _BYTES_PER_GENERATION:
             self.newer, self.older, self._bytes = {}, {}, 0
             return
         self._make_room(batch.row_bytes)
@@ -34,5 +34,5 @@ class RowCache:
 
     def _make_room(self, size: int) -> None:
         self._bytes += size
-        if self._bytes > _BYTES_A_GENERATION:
+        if self._bytes > _BYTES_PER_GENERATION:
             self.newer, self.older, self._bytes = {}, self.newer, size

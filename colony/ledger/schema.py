@@ -1,6 +1,6 @@
 """The tables of a colony.db.
 
-The schema decides the speed. A row for every hop would cost more than the hop, so the record of a commit is
+The schema is designed for speed. A row for every hop would cost more than the hop, so a commit's history is
 one row of `segments`, and only the envelopes still waiting at the commit get a row of `mail`.
 """
 
@@ -8,7 +8,7 @@ APPLICATION_ID = int.from_bytes(b"CLNY")
 VERSION = 4
 
 TABLES = (
-    # The shape. `meta` holds the revision, the last root document applied, and other single values.
+    # The graph. `meta` holds the revision, the last root document applied, and other single values.
     "CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL)",
     """CREATE TABLE nodes (
         id INTEGER PRIMARY KEY, path TEXT NOT NULL, type TEXT NOT NULL,
@@ -23,7 +23,7 @@ TABLES = (
         outcome TEXT NOT NULL, revision INTEGER NOT NULL, error_code TEXT, details TEXT NOT NULL,
         body TEXT NOT NULL, changes BLOB)""",
     "CREATE INDEX refused_mutations ON mutation_log (id) WHERE outcome = 'rejected'",
-    # What each cell has. `node` and `cell` are a node's id. `key` tells the instances of one node apart, and
+    # Cells' data. `node` and `cell` are a node's id. `key` tells the instances of one node apart, and
     # is empty where there is only one. `version` is unused: a migrated value holds its own.
     """CREATE TABLE instances (
         node INTEGER, key TEXT DEFAULT '', state BLOB NOT NULL, version INTEGER NOT NULL DEFAULT 0,
@@ -49,7 +49,7 @@ TABLES = (
     "CREATE INDEX waiting_tunes ON mail (node) WHERE route = 'Tune'",
     "CREATE INDEX mail_by_body ON mail (body) WHERE body IS NOT NULL",
     "CREATE INDEX troubled_mail ON mail (id) WHERE attempts OR stuck_since OR boots OR deaths",
-    # What a message's turn has done so far. The rows go with the message, and stay with its dead letter.
+    # What a message's turn has done so far. Deleted once it is handled, but kept for a dead letter.
     """CREATE TABLE steps (
         message INTEGER, number INTEGER, node INTEGER NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
         input BLOB, status TEXT NOT NULL, result BLOB, callee INTEGER, awaits INTEGER,
@@ -74,8 +74,8 @@ TABLES = (
         END"""
         for table in ("mail", "dead_letters")
     ),
-    # The record. A trace's id is its first envelope's, so `last_id` and `oldest_trace` bracket the segments
-    # that may hold it, and `traces` (packed 64-bit ids) settles the matter without decoding one.
+    # The history. A trace's id is its first envelope's, so `last_id` and `oldest_trace` bound the segments
+    # that may hold it, and `traces` (packed 64-bit ids) tells for sure without decoding a segment.
     """CREATE TABLE segments (
         id INTEGER PRIMARY KEY, at REAL NOT NULL, last_id INTEGER NOT NULL, oldest_trace INTEGER NOT NULL,
         traces BLOB NOT NULL, turns BLOB NOT NULL, letters BLOB NOT NULL)""",

@@ -31,7 +31,7 @@ class Snapshot(Struct):
     """The bytes of each cell's mail, without that of its keys."""
     backlog_of_keys: dict[int, int]
     timers: list[tuple[int, str, Timer]]
-    """Without those of keys."""
+    """Without the timers of keys."""
     has_key_timers: bool
     open_asks: list[tuple[Step, Address]]
     """Each with the instance that is to answer it."""

@@ -7,7 +7,7 @@ from msgspec.json import encode as to_json
 
 from colony.ledger.drivers import Row, Statement
 
-_ROWS_A_STATEMENT = 1000
+_ROWS_PER_STATEMENT = 1000
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"
 """Takes `as_list` of some ids."""
@@ -57,7 +57,7 @@ def replace(table: str, key_columns: str, changed: Mapping[Row, Row | None]) -> 
 
 
 def _chunks(rows: Sequence[Row]) -> Iterator[Statement]:
-    for start in range(0, len(rows), _ROWS_A_STATEMENT):
-        chunk = rows[start : start + _ROWS_A_STATEMENT]
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        chunk = rows[start : start + _ROWS_PER_STATEMENT]
         one = f"({','.join('?' * len(chunk[0]))})"
         yield ",".join([one] * len(chunk)), list(chain.from_iterable(chunk))

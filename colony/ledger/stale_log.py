@@ -1,4 +1,4 @@
-"""Telling when a write-ahead log belongs to a file that has since been replaced.
+"""Detecting a write-ahead log that belongs to a database file that has since been replaced.
 
 SQLite replays whatever log lies beside a database. Two signs show a stale one:
 
@@ -7,7 +7,7 @@ SQLite replays whatever log lies beside a database. Two signs show a stale one:
 - The file lacks the stamp of the run that wrote the log. Each run checkpoints a random stamp into the file,
   and only then notes in `colony.db.lock` that this log goes with that stamp.
 
-When in doubt, the log is genuine. The fields are those of https://www.sqlite.org/fileformat2.html.
+If unsure, the log is kept. The header fields are described at https://www.sqlite.org/fileformat2.html.
 """
 
 import logging
@@ -33,7 +33,7 @@ _LOG_HEADER = struct.Struct(">12xII12x")  # The number of checkpoints, and the f
 
 
 def is_stale(path: Path, file: OpenFile) -> bool:
-    """The answer is sure only while the file is locked."""
+    """The result is reliable only while the file is locked."""
     if (log := _log_id(path)) is None:
         return False
     header = file.header()
@@ -63,7 +63,7 @@ def set_aside_if_stale(path: Path, file: OpenFile) -> None:
 
 async def stamp_file(path: Path, lock: int, run: Callable[[Statement], Awaitable[list[Row]]]) -> bool:
     """Tie the log to the file. Return False if a reader held up the checkpoint."""
-    if os.fstat(lock).st_size:  # The old note would condemn the log once the stamp has changed.
+    if os.fstat(lock).st_size:  # With the old note, the log would look stale once the stamp changes.
         try:
             os.ftruncate(lock, 0)
             os.fsync(lock)

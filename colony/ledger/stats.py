@@ -14,15 +14,15 @@ from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import ModelUse, Score, Stats
 
 _decode_turns = decoder(list[TurnRecord])
-_BYTES_A_READ = 256 << 10
+_BYTES_PER_READ = 256 << 10
 _HISTOGRAM_STEP = 1.01
 
 
 async def _turns(
     database: Database, cell: int, since: float, until: float
 ) -> AsyncIterator[list[TurnRecord]]:
-    # A segment is stamped after its turns, which may have ended while the one before was being written.
-    # Stamps go back when the clock does, so the window's segments need not be in a row.
+    # A segment's timestamp is later than its turns, which may have ended during the previous commit.
+    # Timestamps go backwards if the clock is set back, so the window's segments may not be consecutive.
     sizes = await database.read(
         """SELECT id, length(turns) FROM segments WHERE id IN (
                SELECT id + column1 FROM (
@@ -42,7 +42,7 @@ async def read_turns(
 ) -> AsyncIterator[list[TurnRecord]]:
     """Yield a cell's turns from some segments, each given as its id and the size of its turns."""
     sql = f"SELECT turns FROM segments WHERE id {IN_LIST} ORDER BY id"
-    for segments in _reads(sizes):
+    for segments in _group_by_size(sizes):
         yield [
             x
             for (data,) in await database.read(sql, as_list(segments))
@@ -51,12 +51,12 @@ async def read_turns(
         ]
 
 
-def _reads(sizes: Iterable[Row]) -> Iterator[list[int]]:
+def _group_by_size(sizes: Iterable[Row]) -> Iterator[list[int]]:
     """Group segments by their bytes. A quiet colony has one for each turn, and each read takes a thread."""
     segments, total = [], 0
     for number, size in sizes:
         segments.append(number)
-        if (total := total + size) >= _BYTES_A_READ:
+        if (total := total + size) >= _BYTES_PER_READ:
             yield segments
             segments, total = [], 0
     if segments:
@@ -71,7 +71,7 @@ def _summary(ranked: list[float], *quantiles: float) -> list[float | None]:
 
 
 def _histogram(ranked: list[float]) -> dict[float, int]:
-    """Count the values under the least of zero and the powers of the step that they do not exceed."""
+    """Count the values by bucket. A bucket's upper bound is zero or a power of `_HISTOGRAM_STEP`."""
     start = bisect_right(ranked, 0.0)
     counts = {0.0: start} if start else {}
     while start < len(ranked):

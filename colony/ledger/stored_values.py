@@ -1,4 +1,4 @@
-"""Going through all that cells have stored, a page at a time.
+"""Iterating over all the values that cells have stored, a page at a time.
 
 Each page is a read of its own, so a colony that runs on the file is not held up, and its log does not grow.
 """
@@ -23,7 +23,7 @@ from colony.ledger.snapshot import decode_edge
 from colony.tables import Key
 from colony.values import plain
 
-_ROWS_A_PAGE = 2048
+_ROWS_PER_PAGE = 2048
 _BYTES_A_PAGE = 8 << 20
 
 
@@ -48,7 +48,7 @@ class StoredValues:
         has_data = " OR ".join(
             f"EXISTS (SELECT 1 FROM {x} WHERE {x}.node = nodes.id)" for x in TABLES_OF_A_KEY
         )
-        # One statement, so that a mutation cannot fall between the nodes and the edges.
+        # One statement, so that no mutation can commit between reading the nodes and reading the edges.
         rows = await self._database.read(
             f"""SELECT 0, coalesce(removed_in, 0), node, {has_data}, (
                     SELECT state FROM instances WHERE removed_in AND node = nodes.id AND key = '') FROM nodes
@@ -76,12 +76,12 @@ class StoredValues:
         await self._visit("instances", "node, key", "state", "length(state)", lambda *x: visit(x[:2], x[2]))
 
     async def visit_rows(self, visit: Callable[[Address, str, Key, bytes], None]) -> None:
-        """It takes the table's name, the row's key and the row."""
+        """`visit` gets the address, the table's name, the row's key and the row."""
         order = "node, key, name, row_key"
         await self._visit("cell_rows", order, "row", "length(row)", lambda *x: visit(x[:2], *x[2:]))
 
     async def visit_timers(self, visit: Callable[[Address, str, bytes], None]) -> None:
-        """It takes the type and the body of each message that a cell has scheduled."""
+        """`visit` gets the address, type and body of each message that a cell has scheduled."""
 
         def each(node: int, key: str, name: str, route: str, body: bytes) -> None:
             if name[0] in CELL_TIMERS:
@@ -98,7 +98,7 @@ class StoredValues:
         await self._visit("awaited", "id", columns, size, lambda _, *x: visit(x[:2], joined(x[2], None)))
 
     async def visit_dead_letters(self, visit: Callable[[Address, str, StoredMessage], None]) -> None:
-        """It takes the letter's code too."""
+        """`visit` gets the address, the dead letter's code and the message."""
         await self._visit(
             "dead_letters LEFT JOIN bodies ON hash = dead_letters.body",
             "position",
@@ -109,7 +109,7 @@ class StoredValues:
 
     async def visit_steps(self, visit: Callable[[Address, Step], None]) -> None:
         """For the messages that wait or are dead letters. The address is the message's."""
-        whose = (
+        address_columns = (
             f"""coalesce((SELECT {x} FROM mail WHERE id = steps.message),
                          (SELECT {x} FROM dead_letters WHERE id = steps.message))"""
             for x in ("node", "key")
@@ -120,7 +120,7 @@ class StoredValues:
                 visit((node, key), Step(*step))  # type: ignore[arg-type]
 
         size = "coalesce(length(input), 0) + coalesce(length(result), 0)"
-        await self._visit("steps", "message, number", f"{', '.join(whose)}, steps.*", size, each)
+        await self._visit("steps", "message, number", f"{', '.join(address_columns)}, steps.*", size, each)
 
     async def _visit(
         self, source: str, order: str, columns: str, size: str, visit: Callable[..., None]
@@ -130,7 +130,7 @@ class StoredValues:
         while True:
             where = f"WHERE ({order}) > ({', '.join('?' * len(last))})" if last else ""
             rest = f"FROM {source} {where} ORDER BY {order} LIMIT ?"
-            sizes = await self._database.read(f"SELECT {size} {rest}", *last, _ROWS_A_PAGE)
+            sizes = await self._database.read(f"SELECT {size} {rest}", *last, _ROWS_PER_PAGE)
             count = sum(total <= _BYTES_A_PAGE for total in accumulate(each for (each,) in sizes))
             if not (
                 rows := await self._database.read(f"SELECT {order}, {columns} {rest}", *last, count or 1)

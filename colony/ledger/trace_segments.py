@@ -1,4 +1,4 @@
-"""Finding one trace's envelopes and turns in the segments, however many it runs through."""
+"""Finding one trace's envelopes and turns in the segments, however many segments it spans."""
 
 import math
 from collections.abc import AsyncGenerator, Collection
@@ -14,37 +14,37 @@ from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 
 Blocks = dict[tuple[int, int], list[int] | None]
-"""By trace and block, what `_few_in_block` found. Segments never change, so one look is enough."""
+"""A cache of `_few_in_block`, by trace and block. Segments never change, so it never goes stale."""
 
 _SEGMENTS_A_BLOCK = 16_384
 _BLOCKS_KEPT = 2048
 _FEW = 128
 _HOLDS_THE_TRACE = "+last_id >= ? AND oldest_trace <= ? AND instr(traces, ?)"
-_SEGMENTS_A_READ = 256
-_BYTES_A_READ = 1 << 20
-_COST_OF_A_ROW = 512
+_SEGMENTS_PER_READ = 256
+_BYTES_PER_READ = 1 << 20
+_ROW_COST_BYTES = 512
 """Fetching a row takes as long as decoding this many bytes."""
-_JUMPS = 8
-_TURNS_A_JUMP = 3
+_MAX_JUMPS = 8
+_TURNS_PER_JUMP = 3
 
 
-class _Head(Struct, array_like=True, gc=False):
-    """How both a stored message and a turn begin. It decodes several times as fast as either."""
+class _RecordPrefix(Struct, array_like=True, gc=False):
+    """The first fields of both a stored message and a turn. It decodes several times as fast as either."""
 
     id: int
     trace: int
 
 
-_decode_heads = decoder(list[_Head])
+_decode_prefixes = decoder(list[_RecordPrefix])
 _decode_turns = decoder(list[TurnRecord])
 
 
 class TraceSegments:
-    """One search. `room` bounds the bytes that each of its parts decodes."""
+    """One search for a trace. `room` limits the bytes that each of its reads decodes."""
 
     def __init__(self, database: Database, blocks: Blocks, trace: int, room: float = math.inf) -> None:
         self.messages: dict[int, StoredMessage] = {}
-        """Of a dead letter that was retried, the latest copy that was met."""
+        """By id. For a dead letter that was retried, this is the latest copy that was read."""
         self.turns: dict[int, TurnRecord] = {}
         self.retried: set[int] = set()
         self.has_more = False
@@ -71,12 +71,12 @@ class TraceSegments:
                         return
                     self.messages[message.id] = message
                     self._found_in.setdefault(message.id, segment)
-                room -= len(data) + _COST_OF_A_ROW
+                room -= len(data) + _ROW_COST_BYTES
 
     async def read_message(self, number: int) -> None:
         """Read one envelope. If its first copy has been pruned, this finds the one that a retry made."""
         start = await self._first_with(number)
-        matching = self._matching("letters", start, "instr(letters, ?)", self._head_of(number))
+        matching = self._matching("letters", start, "instr(letters, ?)", self._prefix_of(number))
         async with aclosing(matching) as segments:
             async for segment, data in segments:
                 for message in decode_segment(data):
@@ -87,14 +87,16 @@ class TraceSegments:
                         return
 
     async def read_turns(self, of: Collection[int]) -> None:
-        """A turn may come any time after its message. With little `room`, some far ones are not found."""
+        """Read these messages' turns. With little `room`, a turn long after its message may be missed."""
         if not (missing := set(of)):
             return
         start = min(self._found_in[number] for number in missing)
-        for _ in range(_JUMPS):
+        for _ in range(_MAX_JUMPS):
             if (reached := await self._read_turns_from(start, missing)) is None:
                 return
-            if (found := await self._next_with_a_turn(reached + 1, sorted(missing)[:_TURNS_A_JUMP])) is None:
+            if (
+                found := await self._next_with_a_turn(reached + 1, sorted(missing)[:_TURNS_PER_JUMP])
+            ) is None:
                 return
             start = found
         await self._read_turns_from(start, missing)
@@ -102,23 +104,24 @@ class TraceSegments:
     async def _next_with_a_turn(self, start: int, of: Collection[int]) -> int | None:
         """SQLite finds the bytes of a few turns far faster than Python decodes them all."""
         test = " OR ".join(["instr(turns, ?)"] * len(of))
-        async with aclosing(self._matching("turns", start, test, *map(self._head_of, of))) as segments:
+        async with aclosing(self._matching("turns", start, test, *map(self._prefix_of, of))) as segments:
             async for segment, data in segments:
-                if not set(of).isdisjoint([x.id for x in _decode_heads(data)]):  # Small ids match by chance.
+                # Small ids match by chance.
+                if not set(of).isdisjoint([x.id for x in _decode_prefixes(data)]):
                     return segment
         return None
 
     async def _read_turns_from(self, start: int, missing: set[int]) -> int | None:
-        """Return the segment at which the room ran out, or None if there is no more to find."""
+        """Return the segment at which the byte limit was reached, or None if there is no more to find."""
         room = self._room / 8
         async with aclosing(self._matching("turns", start, "length(turns) > 1")) as segments:
             async for segment, data in segments:
-                if not missing.isdisjoint([x.id for x in _decode_heads(data)]):
+                if not missing.isdisjoint([x.id for x in _decode_prefixes(data)]):
                     self.turns |= {x.message: x for x in _decode_turns(data) if x.message in missing}
                     missing.difference_update(self.turns)
                 if not missing:
                     break
-                if (room := room - len(data) - _COST_OF_A_ROW) <= 0:
+                if (room := room - len(data) - _ROW_COST_BYTES) <= 0:
                     return segment
         return None
 
@@ -130,7 +133,7 @@ class TraceSegments:
         )
         return last or 0
 
-    def _head_of(self, number: int) -> bytes:
+    def _prefix_of(self, number: int) -> bytes:
         return encode(number) + encode(self._trace)
 
     async def _first_with(self, number: int) -> int:
@@ -148,7 +151,7 @@ class TraceSegments:
         self, column: str, start: int, test: str, *values: object
     ) -> AsyncGenerator[tuple[int, bytes]]:
         """Yield a column of each of the trace's segments that passes a test, oldest first."""
-        read, size = self._database.read_aside, 1
+        read, size = self._database.read_bulk, 1
         [(first, last)] = await read("SELECT (SELECT min(id) FROM segments), (SELECT max(id) FROM segments)")
         start = max(start, first or 0)
         its: tuple[object, ...]
@@ -160,9 +163,9 @@ class TraceSegments:
                 where, its = f"id {IN_LIST}", (as_list([x for x in few if x >= start]),)
             sql = f"SELECT id, length({column}) FROM segments WHERE {where} AND ({test}) ORDER BY id LIMIT ?"
             found = await read(sql, *its, *values, size) if few != [] else []
-            start, size = found[-1][0] + 1 if len(found) == size else end, min(4 * size, _SEGMENTS_A_READ)
+            start, size = found[-1][0] + 1 if len(found) == size else end, min(4 * size, _SEGMENTS_PER_READ)
             while found:
-                ids, room = [], _BYTES_A_READ
+                ids, room = [], _BYTES_PER_READ
                 while found and room > 0:
                     segment, length = found.pop(0)
                     ids.append(segment)
@@ -176,7 +179,7 @@ class TraceSegments:
         if (key := (self._trace, end)) in self._blocks:
             return self._blocks[key]
         sql = f"SELECT id FROM segments WHERE id >= ? AND id < ? AND {_HOLDS_THE_TRACE} LIMIT {_FEW + 1}"
-        rows = await self._database.read_aside(sql, end - _SEGMENTS_A_BLOCK, end, *self._identity)
+        rows = await self._database.read_bulk(sql, end - _SEGMENTS_A_BLOCK, end, *self._identity)
         few = [segment for (segment,) in rows] if len(rows) <= _FEW else None
         if is_complete or few is None:
             if len(self._blocks) >= _BLOCKS_KEPT:

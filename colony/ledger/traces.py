@@ -1,4 +1,4 @@
-"""Reading one trace out of the record."""
+"""Reading the hops of one trace, with the outcome of each."""
 
 from collections.abc import Collection
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from colony.ledger.views import Hop
 from colony.messages import Envelope
 from colony.values import displayable
 
-_LARGEST = (1 << 63) - 1
+_MAX_INT64 = (1 << 63) - 1
 _BYTES_A_PAGE = 12 << 20
 """A page ends early once it has decoded this much of the segments."""
 _UNHANDLED = "mail", "awaited", "dead_letters"
@@ -68,10 +68,10 @@ class TracedHop(Struct, frozen=True):
 
 class TracePart(Struct, frozen=True):
     hops: list[TracedHop]
-    """In the order of their sending."""
+    """In the order in which they were sent."""
     has_more: bool
     pruned_until: float | None
-    """If the start of the trace has given way to the quota, the time up to which the record has."""
+    """If retention has deleted the start of the trace, the time up to which history is deleted."""
 
 
 class Traces:
@@ -80,7 +80,7 @@ class Traces:
         self._blocks: Blocks = {}
 
     async def hops(self, trace: int, limit: int) -> list[Hop]:
-        if not 0 < trace <= _LARGEST:
+        if not 0 < trace <= _MAX_INT64:
             return []
         found = TraceSegments(self._database, self._blocks, trace)
         await found.read_messages(0, limit)
@@ -98,19 +98,19 @@ class Traces:
 
     async def trace_of(self, number: int) -> int | None:
         """Return the trace of the envelope with this id, or None if that is not on record."""
-        if not 0 < number <= _LARGEST:
+        if not 0 < number <= _MAX_INT64:
             return None
         sql = " UNION ALL ".join(f"SELECT trace FROM {table} WHERE id = ?1" for table in _UNHANDLED)
         if rows := await self._database.read(sql, number):
             return int(rows[0][0])
-        return next((x.trace for x in await read_messages(self._database, [number], _LARGEST)), None)
+        return next((x.trace for x in await read_messages(self._database, [number], _MAX_INT64)), None)
 
     async def part(self, trace: int, after: int, limit: int, body_bytes: int, work: WorkLimits) -> TracePart:
-        """Return up to `limit` hops whose ids are above `after`. It may be fewer though more follow."""
+        """Return up to `limit` hops whose ids are above `after`. A short page may not be the last."""
         found = TraceSegments(self._database, self._blocks, trace, _BYTES_A_PAGE)
         await found.read_messages(after, limit)
         ids, pruned = set(found.messages), await self._pruned(trace)
-        if pruned:  # Mail and dead letters outlast their segments.
+        if pruned:  # Mail and dead letters are kept after their segments are deleted.
             for table in _UNHANDLED:
                 sql = f"SELECT id FROM {table} WHERE id > ? AND id <= ? AND +trace = ? ORDER BY id LIMIT ?"
                 end = min(pruned[1], max(found.messages)) if found.has_more else pruned[1]
@@ -125,7 +125,7 @@ class Traces:
         if not await self._unhandled([number]):
             await found.read_message(number)
         hops = [
-            x for x in await self._described(found, [number], _LARGEST, work) if x.envelope.trace == trace
+            x for x in await self._described(found, [number], _MAX_INT64, work) if x.envelope.trace == trace
         ]
         pruned = await self._pruned(trace)
         return TracePart(hops, False, pruned and pruned[0])
@@ -135,7 +135,7 @@ class Traces:
         [(horizon, oldest)] = await self._database.read(
             "SELECT (SELECT value FROM meta WHERE key = 'horizon'), (SELECT min(last_id) FROM segments)"
         )
-        if horizon is None or trace > oldest or await read_messages(self._database, [trace], _LARGEST):
+        if horizon is None or trace > oldest or await read_messages(self._database, [trace], _MAX_INT64):
             return None
         return horizon, oldest
 
@@ -162,7 +162,7 @@ class Traces:
         return hops
 
     async def _rerouted(self, message: StoredMessage, node: int) -> Envelope:
-        """For a message that had nowhere to go, and that a retry brought to a node."""
+        """Return the envelope of a message that had no target, until a retry delivered it to `node`."""
         for (path,) in await self._database.read("SELECT path FROM nodes WHERE id = ?", node):
             message.target = path
         return message.envelope()
@@ -177,7 +177,7 @@ class Traces:
         return fates
 
     async def _unhandled(self, ids: Collection[int]) -> dict[int, Fate]:
-        # One statement, so that a message cannot move from one table to another between two.
+        # One statement, so that a message cannot move from one table to another between reads.
         rows = await self._database.read(
             f"""WITH wanted AS (SELECT value FROM json_each(?))
                 SELECT 'mail', id, attempts, cause, not_before, stuck_since, timers.route, nullif(due, 9e999)

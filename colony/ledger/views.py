@@ -13,7 +13,7 @@ class NodeView(Struct, frozen=True, omit_defaults=True):
     type: str
     params: dict[str, Any]
     tuned: dict[str, Any] = {}
-    """The values that stand in for tunable params."""
+    """The tuned values that override tunable params."""
 
 
 class EdgeView(Struct, frozen=True, omit_defaults=True):
@@ -79,10 +79,10 @@ class DeadLetter(Struct, frozen=True):
 
 
 class DeadLetterFilter(Struct, frozen=True, kw_only=True):
-    """Which dead letters are meant. What is left out matches all."""
+    """Selects dead letters. A field that is left out matches all."""
 
     cell: str | None = None
-    """A cell's path, or that of a hive around it. A message with no target goes by its sender."""
+    """The path of a cell, or of a hive above it. A message with no target is matched by its sender."""
     code: str | None = None
     type: str | None = None
     """The message's type name."""
@@ -90,12 +90,12 @@ class DeadLetterFilter(Struct, frozen=True, kw_only=True):
 
 
 class Retried(Struct, frozen=True):
-    """What came of retrying dead letters."""
+    """The result of retrying dead letters."""
 
     count: int
     """How many are in a mailbox again."""
     left: int = 0
-    """How many still have nowhere to go, and stay dead letters."""
+    """How many still have no target, and stay dead letters."""
     causes: tuple[str, ...] = ()
     """Why, for the first few."""
 
@@ -111,7 +111,7 @@ class HeldMessage(Struct, frozen=True):
     next_attempt: float | None
     stuck_since: float | None
     waiting: int
-    """The mail of its cell, or of its key, this message included."""
+    """The number of messages that wait for its cell, or for its key, including this one."""
     key: str = ""
 
 
@@ -131,9 +131,9 @@ class MailCount(Struct, frozen=True):
 
     total: int
     waits: int
-    """Those whose turns wait."""
+    """The messages whose turns are in a wait."""
     with_waits: int
-    """Those, and the others of the same keys."""
+    """`waits`, plus the other messages of the same keys."""
 
 
 class KeyView(Struct, frozen=True):
@@ -143,7 +143,7 @@ class KeyView(Struct, frozen=True):
     state: Any
     """As plain data, or None if no turn has changed it."""
     rows: dict[str, int]
-    """How many each table has."""
+    """The number of rows in each table."""
     mail: int
     awaited: int
     """The messages that are kept for its waits."""
@@ -183,12 +183,12 @@ class Stats(Struct, frozen=True):
     scores: dict[str, Score]
     """What the cell reported with `ctx.score`, by name."""
     pruned: bool = False
-    """Part of the window has given way to the quota."""
+    """Part of the window was deleted to stay under the quota."""
     response_mean: float | None = None
     response_p95: float | None = None
-    """Of the seconds from a message's sending to the end of its turn, and so with its wait in the mailbox."""
+    """Of the time from a message's sending to the end of its turn, including its wait in the mailbox."""
     histogram: dict[float, int] = {}
-    """How many turns took up to so many seconds, in steps of 1%. Those of two windows can be added."""
+    """The number of turns by upper bound in seconds, in steps of 1%. Two windows' histograms can be added."""
     response_histogram: dict[float, int] = {}
     models: dict[str, ModelUse] = {}
     """The calls and tokens above, by the model's name."""
@@ -207,7 +207,7 @@ class Totals(Struct, frozen=True):
     bytes: int
     """The size of the database, without its write-ahead log."""
     dead_letters_lost: int = 0
-    """How many the quota has ever pushed out."""
+    """How many have ever been deleted to stay under the quota."""
 
 
 class MutationRecord(Struct, frozen=True):
@@ -225,5 +225,5 @@ class MutationRecord(Struct, frozen=True):
 
 
 def addressee(path: str, key: str) -> str:
-    """Name a cell, or one of its keys, for a reader."""
+    """Format a cell's path, and its key if it has one, for display."""
     return f"{path}[{key!r}]" if key else path

@@ -1,1 +1,1 @@
-"""How a command reaches a running colony: a socket beside its file, open to the owner alone."""
+"""The Unix socket through which commands reach a running colony. Only the file's owner can open it."""

@@ -1,4 +1,4 @@
-"""The colony's end of the socket."""
+"""The server side of the socket for commands."""
 
 import logging
 import os
@@ -19,17 +19,17 @@ from colony.local import wire
 
 logger = logging.getLogger("colony")
 
-_SECONDS_TO_ASK = 30
+_REQUEST_TIMEOUT = 30
 
 
 async def listen(database: Path, admin: Admin, *, task_status: TaskStatus[None]) -> None:
     async def serve(stream: SocketStream) -> None:
-        hung_up = anyio.IncompleteRead, anyio.BrokenResourceError, TimeoutError
+        disconnected = anyio.IncompleteRead, anyio.BrokenResourceError, TimeoutError
         async with stream:
-            with suppress(*hung_up, ColonyError, msgspec.DecodeError):
-                with anyio.fail_after(_SECONDS_TO_ASK):
+            with suppress(*disconnected, ColonyError, msgspec.DecodeError):
+                with anyio.fail_after(_REQUEST_TIMEOUT):
                     request = decoder(wire.Request)(await wire.read_frame(stream))
-                if response := await _respond_while_wanted(admin, request, stream):
+                if response := await _respond_unless_disconnected(admin, request, stream):
                     await wire.write_frame(stream, response)
 
     try:
@@ -48,12 +48,12 @@ async def listen(database: Path, admin: Admin, *, task_status: TaskStatus[None])
                 task_status.started()
                 await persevere("the socket for commands", lambda: listener.serve(serve))
     finally:
-        if os.getpid() == process:  # A forked child that exits leaves it to its parent.
+        if os.getpid() == process:  # A forked child must not delete its parent's socket.
             beside(database, ".sock").unlink(missing_ok=True)
 
 
 async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
-    """A front end that fails, as when descriptors run out, must not take the cells with it."""
+    """Restart a server whenever it fails, as when file descriptors run out, so that cells keep running."""
     while True:
         try:
             await attempt()
@@ -62,10 +62,10 @@ async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
         await anyio.sleep(1)
 
 
-async def _respond_while_wanted(
+async def _respond_unless_disconnected(
     admin: Admin, request: wire.Request, stream: SocketStream
 ) -> wire.Response | None:
-    """A turn may wait for days, and a caller that has gone must not hold a descriptor for so long."""
+    """Cancel the request if the caller disconnects. A turn may wait for days, holding a file descriptor."""
     if not (isinstance(request, wire.Forget) or (isinstance(request, wire.Send) and request.wants_reply)):
         return await respond(admin, request)
 
@@ -84,16 +84,16 @@ async def _respond_while_wanted(
 
 async def respond(admin: Admin, request: wire.Request) -> wire.Response:
     try:
-        return wire.Response(encode(await _carry_out(admin, request)))
+        return wire.Response(encode(await _execute(admin, request)))
     except Undeliverable as error:
         return wire.Response(error=error.detail, code=error.code, transient=error.transient)
     except TimeoutError as error:
         return wire.Response(error=str(error), timed_out=True)
-    except (ColonyError, TypeError, ValueError) as error:  # The others are a reply that cannot be encoded.
+    except (ColonyError, TypeError, ValueError) as error:  # The last two: a reply cannot be encoded.
         return wire.Response(error=str(error))
 
 
-async def _carry_out(admin: Admin, request: wire.Request) -> object:
+async def _execute(admin: Admin, request: wire.Request) -> object:
     match request:
         case wire.Apply(source, toml, dry_run):
             return await admin.door.apply(source, toml=toml, dry_run=dry_run)

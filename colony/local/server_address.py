@@ -14,7 +14,7 @@ from colony.ledger.files import beside
 class ServerAddress(msgspec.Struct, frozen=True):
     url: str
     key: str
-    """Not the token: after `kill -9` the file stays, and another program may have taken the port."""
+    """Not the access token: after `kill -9` the file stays, and another program may have taken the port."""
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def published(database: Path, server: ServerAddress) -> Iterator[None]:
     try:
         yield
     finally:
-        if os.getpid() == process:  # A forked child that exits leaves it to its parent.
+        if os.getpid() == process:  # A forked child must not delete its parent's file.
             file.unlink(missing_ok=True)
 
 

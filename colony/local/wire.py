@@ -1,4 +1,7 @@
-"""What goes over the socket: one request and one response, each MessagePack after its length."""
+"""The socket's protocol: one request and one response, each a 4-byte length and then MessagePack.
+
+A command may talk to a colony of another version, so the tags and the field names must not change.
+"""
 
 import os
 from collections.abc import Iterator
@@ -19,18 +22,18 @@ MAX_FRAME_BYTES = 32 << 20
 _MAX_ADDRESS_BYTES = 100
 
 
-class Apply(Struct, frozen=True, tag=True):
+class Apply(Struct, frozen=True, tag="Apply"):
     source: bytes
     toml: bool
     dry_run: bool
 
 
-class Revert(Struct, frozen=True, tag=True):
+class Revert(Struct, frozen=True, tag="Revert"):
     mutation: int
     dry_run: bool
 
 
-class Send(Struct, frozen=True, tag=True):
+class Send(Struct, frozen=True, tag="Send"):
     path: str
     route: str
     body: bytes
@@ -57,7 +60,7 @@ class DropMessages(Struct, frozen=True, tag=True):
     only: DeadLetterFilter
 
 
-class GiveUp(Struct, frozen=True, tag=True):
+class GiveUp(Struct, frozen=True, tag="GiveUp"):
     message: int
 
 
@@ -96,7 +99,7 @@ async def read_frame(stream: ByteStream) -> bytes:
 
 @contextmanager
 def address_of(database: Path) -> Iterator[str]:
-    """Name the socket. An address holds about 100 bytes, so a deep folder is reached through a descriptor."""
+    """Yield the socket's address. The limit is about 100 bytes, so a long path goes through a descriptor."""
     path = beside(database, ".sock")
     if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES:
         yield str(path)

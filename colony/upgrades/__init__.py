@@ -1,4 +1,4 @@
-"""Finding out, before a new version runs, what stored data it could not read."""
+"""Checking, before a deploy, which stored data the new code could not read."""
 
 from colony.upgrades.check import check_db
 

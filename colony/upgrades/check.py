@@ -1,4 +1,4 @@
-"""`check_db`: the stored cells as a new version would have them, and then all that they have stored."""
+"""`check_db`: checks the stored cells against the new classes, and then all the values that they stored."""
 
 import os
 from collections.abc import Iterable
@@ -35,10 +35,10 @@ async def check_db(
     """
     types, document, values = CellTypes(cells), None if root is None else read_root(root), ValueCheck()
     async with open_stored_values(Path(path)) as stored:
-        standing = _standing(shape := await stored.shape(), types)
-        plan = Plan(standing)
+        state = _door_state(shape := await stored.shape(), types)
+        plan = Plan(state)
         if document:
-            plan = make_plan(standing, partial(plan_root, root=document, last=shape.root, ctx={}))
+            plan = make_plan(state, partial(plan_root, root=document, last=shape.root, ctx={}))
         _CellCheck(plan, shape, values).run()
         await stored.visit_states(values.state)
         await stored.visit_rows(values.row)
@@ -51,8 +51,8 @@ async def check_db(
     return Report(*lists, plan.faults.ranked(), dict(values.checked))
 
 
-def _standing(shape: StoredShape, types: CellTypes) -> Standing:
-    """The planner is told nothing of live cells' data: all of that is read afterwards, and counted."""
+def _door_state(shape: StoredShape, types: CellTypes) -> Standing:
+    """Hide live cells' data from the planner. All of that data is read and counted afterwards."""
     by_path: dict[str, list[Node]] = {}
     for node in shape.removed:
         by_path.setdefault(node.path, []).append(node)
@@ -77,7 +77,7 @@ def _standing(shape: StoredShape, types: CellTypes) -> Standing:
 
 
 class _CellCheck:
-    """Checks each cell's class, params and `keyed_by`, and gives `values` those whose data is to be read."""
+    """Checks each cell's class, params and `keyed_by`, and tells `values` which cells' data to read."""
 
     def __init__(self, plan: Plan, shape: StoredShape, values: ValueCheck) -> None:
         self._plan = plan
@@ -93,11 +93,11 @@ class _CellCheck:
             if before.is_hive or before is DOOR_NODE:
                 continue
             if after := changed.get(before.id, before if is_live else None):
-                self._kept(before, after)
+                self._check_kept(before, after)
             elif is_live and before.id in self._shape.with_data:
-                self._left_behind(before)
+                self._report_removed(before)
 
-    def _left_behind(self, node: Node) -> None:
+    def _report_removed(self, node: Node) -> None:
         other = self._plan.draft.node(node.path)
         does = f"replaces it by a {other.type}" if other else "removes it"
         why = f"the document {does}, and its data is left unread"
@@ -107,13 +107,13 @@ class _CellCheck:
         else:
             self._values.warnings.add(Finding(node.path, "class", node.type, "", why))
 
-    def _kept(self, before: Node, node: Node) -> None:
+    def _check_kept(self, before: Node, node: Node) -> None:
         values = self._values
         try:
             cls = self._types.get(node.type, "")
         except Refusal as refusal:
-            way_out = f"if it was renamed, give its class renamed_from = ({node.type!r},)"
-            why = f"{refusal.faults[0]['message']}; {way_out}"
+            advice = f"if it was renamed, give its class renamed_from = ({node.type!r},)"
+            why = f"{refusal.faults[0]['message']}; {advice}"
             values.unreadable.add(Finding(node.path, "class", node.type, "", why))
             return
         spec, name = spec_of(cls), self._types.current(node.type)
@@ -122,7 +122,7 @@ class _CellCheck:
             why = f"it has been {'added' if spec.keyed_by else 'dropped'}, and the cell has stored data"
             field = spec.keyed_by or before.keyed_by or ""
             values.unreadable.add(Finding(node.path, "keyed_by", name, field, why))
-        cell = self._plan.cells.get(node.id) or self._built(cls, node)
+        cell = self._plan.cells.get(node.id) or self._build(cls, node)
         causes = fitting(cell, self._shape.overlays.get(node.id, {}))[1] if cell else {}
         for param, why in causes.items():
             values.warnings.add(
@@ -134,7 +134,7 @@ class _CellCheck:
                 tables[table.name].append(table)
         values.cells[node.id] = NewCell(node.path, name, spec, tables)
 
-    def _built(self, cls: type[Cell], node: Node) -> Cell | None:
+    def _build(self, cls: type[Cell], node: Node) -> Cell | None:
         try:
             return build(cls, node.params, os.environ, node.path, "")[0]
         except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""What a check of stored data finds, with equal findings counted as one. No I/O."""
+"""The findings and the report of `check_db`. Equal findings are grouped and counted. No I/O."""
 
 import re
 from typing import Literal
@@ -10,7 +10,7 @@ from colony.words import counted
 
 MAX_FINDINGS = 1000
 MAX_CAUSES = 10
-"""For one kind of value of one cell. An error's text may hold the value, and so differ for each."""
+"""Per cell and kind of value. An error's text may quote the value, and so differ for each."""
 _MAX_CHARACTERS = 300
 
 Kind = Literal[
@@ -37,7 +37,7 @@ class Finding(Struct):
     name: str
     """The type, the table or the step."""
     field: str
-    """As in `items[].owner`, or empty if the cause lies in no one field."""
+    """Such as `items[].owner`. Empty if the cause is not in a single field."""
     why: str
     key: str = ""
     """In a keyed cell, the first key that has this."""
@@ -60,7 +60,7 @@ class Report(Struct, frozen=True):
     unreadable: list[Finding]
     unchecked: list[Finding]
     warnings: list[Finding]
-    """What does not stop the new version, such as a stored field that it will not read."""
+    """Findings that do not stop the new version, such as a stored field that it will not read."""
     faults: tuple[Fault, ...]
     """Why the door would refuse the root document."""
     checked: dict[str, int]
@@ -81,7 +81,7 @@ class Findings:
         causes = self._groups.get((found.path, found.kind, found.name), {})
         if (found.field, found.why) not in causes:
             if self._size >= MAX_FINDINGS and not causes:
-                why = f"more than {MAX_FINDINGS:,} findings; mend the others, and check again"
+                why = f"more than {MAX_FINDINGS:,} findings; fix the others, and check again"
                 found = Finding("", found.kind, "other cells", "", why)
             elif len(causes) >= MAX_CAUSES or self._size >= MAX_FINDINGS:
                 found.field, found.why = "", "other causes"
@@ -97,7 +97,7 @@ class Findings:
 
 
 def field_and_cause(error: BaseException) -> tuple[str, str]:
-    """Take the field out of a decoder's error. A place in a list is left out, so that errors are equal."""
+    """Split a decoder's error into field and cause. List indexes are removed, to group equal errors."""
     why, _, place = str(error).partition(" - at `$")
     field = re.sub(r"\[[^]]*]", "[]", place.partition("`")[0])
     if missing := re.search(r"missing required field `([^`]*)`", why):

@@ -1,6 +1,6 @@
 """Finding the `Table`s that a cell's code names. None of that code is run.
 
-Two cells may each have a table of one name with different rows, so a name alone says nothing. The search
+Two cells may each have a table of one name with different rows, so the name is not enough. The search
 follows the globals, closures and attributes that the cell's methods use, and those of what they use.
 """
 

@@ -1,4 +1,4 @@
-"""Reading one stored value after another as the new classes would. No I/O."""
+"""Decoding each stored value with the new classes, and recording the failures. No I/O."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from colony.values import codec_of
 from colony.values.unknown import first_unknown
 from colony.values.versions import migrated, migrations_of
 
-_OF_THE_RUNTIME = {x.__name__ for x in (ForgetKey, Started, Tune)}
+_RUNTIME_MESSAGES = {x.__name__ for x in (ForgetKey, Started, Tune)}
 _WERE_UNREADABLE = DeadLetterCode.UNDECODABLE, DeadLetterCode.NO_HANDLER, DeadLetterCode.MISSING_KEY
 
 Cause = tuple[str, str]
@@ -24,7 +24,7 @@ Cause = tuple[str, str]
 
 @dataclass(frozen=True)
 class NewCell:
-    """A stored cell, as the new code has it."""
+    """A stored cell, as the new code declares it."""
 
     path: str
     type: str
@@ -33,7 +33,7 @@ class NewCell:
 
 
 class ValueCheck:
-    """What belongs to a node that is not in `cells` is passed over: it is removed, or has been reported."""
+    """Values of nodes that are not in `cells` are skipped: those nodes are removed, or already reported."""
 
     def __init__(self) -> None:
         self.cells: dict[int, NewCell] = {}
@@ -99,12 +99,12 @@ class ValueCheck:
         self.checked[kind] += 1
         handler = cell.spec.handler_for(route)
         if cls := cell.spec.awaits.get(route) or (handler and handler.message):
-            cause = _why_not(cls, body)
+            cause = _decode_error(cls, body)
         else:
             cause = (
                 None
-                if route in _OF_THE_RUNTIME
-                else ("", f"{cell.type} handles no {route}; {_rename(route)}")
+                if route in _RUNTIME_MESSAGES
+                else ("", f"{cell.type} handles no {route}; {_rename_hint(route)}")
             )
         if cause:
             into.add(Finding(cell.path, kind, route, *cause, address[1]))
@@ -114,14 +114,14 @@ class ValueCheck:
             return
         self.checked[kind] += 1
         if cls := cell.spec.awaits.get(route):
-            cause = None if body is None else _why_not(cls, body)
+            cause = None if body is None else _decode_error(cls, body)
         else:
-            cause = "", f"{cell.type} awaits no {route}; {_rename(route)}"
+            cause = "", f"{cell.type} awaits no {route}; {_rename_hint(route)}"
         if cause:
             self.unreadable.add(Finding(cell.path, kind, route, *cause, address[1]))
 
     def _ask(self, cell: NewCell, key: str, step: Step) -> None:
-        if step.name in _OF_THE_RUNTIME or (step.callee or 0) <= 0:  # It was refused, or is for the door.
+        if step.name in _RUNTIME_MESSAGES or (step.callee or 0) <= 0:  # It was refused, or is for the door.
             return
         if (callee := self.cells.get(step.callee or 0)) and step.name in callee.spec.awaits:
             return  # It was refused too, since a wait gives no reply.
@@ -132,21 +132,21 @@ class ValueCheck:
             return
         self.checked["ask"] += 1
         if not handler:
-            cause: Cause | None = "", f"{callee.path} handles no {step.name}; {_rename(step.name)}"
+            cause: Cause | None = "", f"{callee.path} handles no {step.name}; {_rename_hint(step.name)}"
         else:
-            cause = _why_not(handler.message, joined(step.input, None).body) if step.input else None
+            cause = _decode_error(handler.message, joined(step.input, None).body) if step.input else None
             if not cause and step.status == StepStatus.DONE:
-                of_reply = _why_not(handler.reply, step.result or b"")
+                of_reply = _decode_error(handler.reply, step.result or b"")
                 cause = of_reply and (of_reply[0], f"in its reply: {of_reply[1]}")
         if cause:
             self.unreadable.add(Finding(cell.path, "ask", step.name, *cause, key))
 
 
-def _rename(route: str) -> str:
+def _rename_hint(route: str) -> str:
     return f"if that was renamed, give its class renamed_from = ({route!r},)"
 
 
-def _why_not(cls: Any, data: bytes) -> Cause | None:
+def _decode_error(cls: Any, data: bytes) -> Cause | None:
     try:
         codec_of(cls).decode(data)
     except Exception as error:  # A `__post_init__` may raise anything.

@@ -1,4 +1,4 @@
-"""Stored values: what one turn writes, the next turn and the next boot read back."""
+"""Encoding, decoding and hashing the values that cells store: state, rows, messages and step results."""
 
 from colony.values.checked import Codec, codec_of
 from colony.values.hashing import fingerprint, hashed_name, under_every_name

@@ -1,4 +1,4 @@
-"""Encoding that refuses a value which decoding would not give back."""
+"""Encoding with a round-trip check: a value that would not decode to itself is refused."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -106,7 +106,7 @@ def _unreadable(error: Exception) -> Unstorable:
 
 
 def _find_unwritable(value: Any, write: Encode, error: Exception) -> Unstorable:
-    """Go down to the smallest part that cannot be written."""
+    """Find the innermost part of the value that cannot be encoded."""
     steps: list[str] = []
     seen = {id(value)}
     while len(steps) < MAX_DEPTH and (found := _first_unwritable_part(value, write)):

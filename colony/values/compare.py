@@ -24,7 +24,7 @@ def check_zone(value: datetime | time) -> None:
 
 
 def check_same(value: Any, back: Any, trust_equality: bool) -> None:
-    """Raise `Unstorable` where `back` differs. A value may take its declared type, as an int a float."""
+    """Raise `Unstorable` where `back` differs. A change to the declared type, as int to float, is fine."""
     cls = type(value)
     if (trust_equality or (cls in SCALARS and cls is type(back))) and value == back:
         return

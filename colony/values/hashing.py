@@ -32,7 +32,7 @@ def fingerprint(value: object) -> bytes:
     """Return a hash that is the same for equal values, in every process, and differs for all others.
 
     Unlike `==`, it tells True from 1 and one time zone from another, and NaN equals NaN. A field that has its
-    default is left out, so that a class can gain one. Raises `TypeError` for an object that has no value.
+    default is left out, so that a class can gain one. Raises `TypeError` if an object compares by identity.
     """
     try:
         return hashlib.sha256(_canonical(value)).digest()
@@ -41,7 +41,7 @@ def fingerprint(value: object) -> bytes:
 
 
 def under_every_name(digest: Callable[[], bytes]) -> list[bytes]:
-    """Return a digest of fingerprints as it is now, and then as it was before their classes were renamed."""
+    """Return `digest()` with the current class names, and then with each combination of their old names."""
     met: dict[type, str] = {}
     found = [_named(met, digest)]
     if met:
@@ -76,7 +76,7 @@ def _node(kind: str, parts: Iterable[bytes]) -> bytes:
 
 
 def _canonical(value: Any) -> bytes:
-    if type(value) is int:  # As below, for what a step's arguments most often are.
+    if type(value) is int:  # Fast paths for the commonest arguments of a step.
         return _leaf("number", b"%x/1" % value)
     if type(value) is tuple:
         return _node("tuple", map(_canonical, value))
@@ -115,7 +115,7 @@ def _canonical(value: Any) -> bytes:
 
 def _number(value: int | float | Decimal) -> str:
     if isinstance(value, Decimal) and value.is_finite() and value and abs(value.adjusted()) > 400:
-        return str(value)  # Beyond every float, and its ratio could fill the memory.
+        return str(value)  # Outside the range of floats, and its ratio could fill the memory.
     try:
         return "{:x}/{:x}".format(*value.as_integer_ratio())
     except OverflowError:
@@ -135,7 +135,7 @@ def _object(value: Any) -> bytes:
         given = (_leaf(name, part) for name, part in parts.items() if part != defaults.get(name))
         return _node(f"object {hashed_name(cls)}", sorted(given))
     if cls.__eq__ is not object.__eq__ and not callable(value):
-        # It has a value of its own, as an IP address or a range has, and pickle knows the parts.
+        # It compares by value, as an IP address or a range does. Pickle's protocol gives its parts.
         try:
             _, *reduced = value.__reduce_ex__(2)
         except TypeError:
@@ -159,7 +159,7 @@ def _defaults(cls: Any) -> dict[str, bytes]:
         declared = [(x.name, x.default, x.default_factory) for x in dataclasses.fields(cls)]
     defaults = {}
     for name, default, factory in declared:
-        # Any other factory may give a new value each time. The marks for "no default" have no value.
+        # Other factories may give a new value each time. The sentinels for "no default" raise `TypeError`.
         with suppress(TypeError):
             defaults[name] = _canonical(factory() if factory in _EMPTY else default)
     return defaults

@@ -1,4 +1,4 @@
-"""Take MessagePack arrays and maps apart, and put them together, without decoding what they hold."""
+"""Splitting and joining MessagePack arrays and maps without decoding their items, and the version header."""
 
 from collections.abc import Sequence
 

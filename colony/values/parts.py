@@ -1,4 +1,4 @@
-"""The parts of a value, and the error that names one of them."""
+"""Listing the fields and items of a value, and the error for one that cannot be stored."""
 
 import dataclasses
 from collections import deque
@@ -82,7 +82,7 @@ def attributes(value: Any) -> dict[str, Any] | None:
 
 
 def parts_of(value: Any) -> Iterator[tuple[str, Any]]:
-    """Yield each direct part, after the step that leads to it."""
+    """Yield each direct part with its path step, such as `.name` or `[0]`."""
     if isinstance(value, dict):
         for key, each in value.items():
             yield key_step(key), key

@@ -83,7 +83,7 @@ class Rewriter:
             return self._model
         if isinstance(node, inspect.DateTimeType | inspect.TimeType):
             return _zoned
-        # A recursive type meets itself among its children, before its own function exists.
+        # A recursive type refers to itself before its function exists, so register a forwarder first.
         done[id(node)] = lambda value, depth: done[id(node)](value, depth)
         done[id(node)] = self._container(node, [self._compile(each, done) for each in children(node)])
         return done[id(node)]
@@ -170,7 +170,7 @@ class Rewriter:
             return self._dict_subclass(value, depth)
         if self.subclasses_as_plain and isinstance(value, Enum) and isinstance(value, str | int):
             return value
-        return self._foreign(value)
+        return self._unsupported_type(value)
 
     def _dict_subclass(self, value: dict[Any, Any], depth: int) -> Any:
         cls = type(value)
@@ -186,7 +186,7 @@ class Rewriter:
             return items
         raise Unstorable(f"this {cls.__name__} would be read back as a dict; store dict(...) of it")
 
-    def _foreign(self, value: object) -> Any:
+    def _unsupported_type(self, value: object) -> Any:
         if is_secret(type(value)):
             raise secret()
         name = type(value).__name__
@@ -211,13 +211,13 @@ class Rewriter:
 class _ModelRewriter(Rewriter):
     """For a model's fields. pydantic knows their types, and makes an enum or a URL again from its JSON."""
 
-    def _foreign(self, value: object) -> Any:
+    def _unsupported_type(self, value: object) -> Any:
         from pydantic_core import to_jsonable_python
 
         try:
             return to_jsonable_python(value)
         except ValueError:
-            return super()._foreign(value)
+            return super()._unsupported_type(value)
 
 
 def _record(cls: type, names: Sequence[str], inner: list[Rewrite]) -> Rewrite:

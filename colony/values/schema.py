@@ -1,4 +1,4 @@
-"""What an annotation says about how its values can be lost."""
+"""Analysing a type annotation: whether its values can be stored, and which checks they need."""
 
 from pathlib import PurePath
 
@@ -66,7 +66,7 @@ def model_union(node: inspect.Type) -> ModelUnion | None:
 
 
 def loses_nothing(root: inspect.Type) -> bool:
-    """Whether every value that is of this very type comes back as it was."""
+    """Whether every value of exactly this type survives encoding and decoding unchanged."""
     if isinstance(root, inspect.StructType):
         if hasattr(root.cls, "__post_init__") or root.cls.__struct_config__.dict:
             return False
@@ -84,7 +84,7 @@ def _hides_from_equality(node: inspect.Type) -> bool:
     if isinstance(node, inspect.StructType):
         cls = getattr(node.cls, "__origin__", node.cls)
         return cls.__eq__ is not Struct.__eq__ or cls.__struct_config__.dict
-    # A dataclass can leave fields out of `==`, and take attributes that are no fields.
+    # A dataclass can leave fields out of `==`, and take attributes that are not fields.
     return isinstance(node, inspect.DataclassType) or holds_model(node)
 
 
@@ -96,8 +96,8 @@ def check_storable(node: inspect.Type, outer: tuple[int, ...] = ()) -> None:
         if is_secret(node.cls):
             raise secret()
         if not (node.cls is object or holds_model(node) or issubclass(node.cls, PurePath)):
-            way_out = "a dict" if issubclass(node.cls, dict) else "a type that msgspec or pydantic encodes"
-            raise Unstorable(f"a {node.cls.__name__} cannot be read back; declare {way_out}")
+            advice = "a dict" if issubclass(node.cls, dict) else "a type that msgspec or pydantic encodes"
+            raise Unstorable(f"a {node.cls.__name__} cannot be read back; declare {advice}")
     elif isinstance(node, inspect.StructType | inspect.DataclassType) and id(node) not in outer:
         for field in node.fields:
             try:

@@ -1,4 +1,4 @@
-"""Keep the stored fields that this version of a class does not know, for the version that does."""
+"""Preserving stored fields that this version of a class lacks, so that another version can read them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -18,8 +18,8 @@ from colony.values.untyped import plain
 
 
 @dataclass(slots=True)
-class _Stored:
-    """A decoded value beside the bytes that it came from."""
+class _DecodedValue:
+    """A decoded value with the bytes that it came from."""
 
     value: Any
     data: bytes
@@ -27,7 +27,7 @@ class _Stored:
 
 @dataclass(slots=True)
 class _Parts:
-    known: list[tuple[_Stored | None, _Stored]] = field(default_factory=list)
+    known: list[tuple[_DecodedValue | None, _DecodedValue]] = field(default_factory=list)
     """The key, if this is a map, and the value."""
     unknown: list[tuple[bytes, bytes]] = field(default_factory=list)
 
@@ -39,22 +39,22 @@ def unknown_fields(wanted: Any, stored: bytes) -> Callable[[bytes], bytes] | Non
     known fields, or by its `id` if those have changed. Otherwise its unknown fields are dropped.
     """
     decode = decoder(wanted)
-    old = _Stored(decode(stored), stored)
+    old = _DecodedValue(decode(stored), stored)
     if first_unknown(old.value, stored) is None:
         return None
-    return lambda data: _merge(old, _Stored(decode(data), data))
+    return lambda data: _merge(old, _DecodedValue(decode(data), data))
 
 
 def first_unknown(value: Any, stored: bytes) -> str | None:
     """Name a stored field that the decoded value lacks, if there is one."""
     try:
-        return _first_unknown(_Stored(value, stored))
+        return _first_unknown(_DecodedValue(value, stored))
     except RecursionError:  # Too deep to be stored again in any case.
         return None
 
 
-def _is_complete(stored: _Stored) -> bool:
-    """A quick test, which may say no although every field is known."""
+def _is_complete(stored: _DecodedValue) -> bool:
+    """Whether every stored field is known. This is a quick test, and may give a false negative."""
     if not (is_map(stored.data) or is_array(stored.data)):
         return True
     try:
@@ -63,7 +63,7 @@ def _is_complete(stored: _Stored) -> bool:
         return False
 
 
-def _first_unknown(stored: _Stored) -> str | None:
+def _first_unknown(stored: _DecodedValue) -> str | None:
     if _is_complete(stored) or (parts := _split(stored)) is None:
         return None
     for name, _ in parts.unknown:
@@ -76,7 +76,7 @@ def _first_unknown(stored: _Stored) -> str | None:
     return None
 
 
-def _merge(old: _Stored | None, new: _Stored) -> bytes:
+def _merge(old: _DecodedValue | None, new: _DecodedValue) -> bytes:
     if old is None or type(old.value) is not type(new.value) or _is_complete(old):
         return new.data
     before, after = _split(old), _split(new)
@@ -95,24 +95,24 @@ def _merge(old: _Stored | None, new: _Stored) -> bytes:
     return join_map(pairs + [pair for pair in before.unknown if pair[0] not in written])
 
 
-def _merge_array(new: _Stored, before: _Parts, after: _Parts) -> bytes:
+def _merge_array(new: _DecodedValue, before: _Parts, after: _Parts) -> bytes:
     olds, news = [each for _, each in before.known], [each for _, each in after.known]
     if declared_fields(new.value) is None and not hasattr(new.value, "_fields"):
         return join_array(list(map(_merge, _match(olds, news), news)))
     items = [_merge(olds[index] if index < len(olds) else None, each) for index, each in enumerate(news)]
-    # These fields are known by their place, so the unknown ones can only follow a full set.
+    # These fields are positional, so the unknown ones can be appended only after a full set of known ones.
     return join_array(items + [data for _, data in before.unknown if len(news) == len(olds)])
 
 
-def _match(olds: list[_Stored], news: list[_Stored]) -> list[_Stored | None]:
-    """Return, for each new element, the old one that it surely is."""
-    found: list[_Stored | None] = [None] * len(news)
+def _match(olds: list[_DecodedValue], news: list[_DecodedValue]) -> list[_DecodedValue | None]:
+    """For each new element, return the old element that it certainly corresponds to, or None."""
+    found: list[_DecodedValue | None] = [None] * len(news)
     contents_before, contents = list(map(_content, olds)), list(map(_content, news))
     if None not in contents_before and contents[: len(olds)] == contents_before:
         return [*olds, *found[len(olds) :]]
     places_before = _places(contents_before)
     for content, places in _places(contents).items():
-        # If one of several equal elements has come or gone, nothing says which.
+        # If one of several equal elements was added or removed, it is not known which.
         if len(places_before[content]) == len(places):
             for place, place_before in zip(places, places_before[content], strict=True):
                 found[place] = olds[place_before]
@@ -131,19 +131,19 @@ def _places(labels: Iterable[Hashable]) -> defaultdict[Hashable, list[int]]:
     return places
 
 
-def _content(element: _Stored) -> bytes | None:
+def _content(element: _DecodedValue) -> bytes | None:
     with suppress(TypeError):
         return fingerprint(element.value)
     return None
 
 
-def _id(element: _Stored) -> bytes | None:
+def _id(element: _DecodedValue) -> bytes | None:
     value = element.value
     identity = value.get("id") if isinstance(value, dict) else getattr(value, "id", None)
-    return None if identity in (None, "") else _content(_Stored(identity, b""))
+    return None if identity in (None, "") else _content(_DecodedValue(identity, b""))
 
 
-def _split(stored: _Stored) -> _Parts | None:
+def _split(stored: _DecodedValue) -> _Parts | None:
     """Return None where the bytes do not mirror the value, as after a custom serializer."""
     value, data = stored.value, stored.data
     if getattr(value, "__pydantic_root_model__", False):
@@ -179,7 +179,7 @@ def _split_fields(fields: dict[Any, Any], pairs: list[tuple[bytes, bytes]]) -> _
     parts = _Parts()
     for key, data in pairs:
         if isinstance(name := plain(key), str) and name in fields:
-            parts.known.append((_Stored(name, key), _Stored(fields[name], data)))
+            parts.known.append((_DecodedValue(name, key), _DecodedValue(fields[name], data)))
         else:
             parts.unknown.append((key, data))
     return parts
@@ -192,34 +192,36 @@ def _split_dict(value: dict[Any, Any], pairs: list[tuple[bytes, bytes]]) -> _Par
     keys = _decode_each(value, [key for key, _ in pairs])
     if keys is None and len(value) == len(pairs) and not any(map(declared_fields, value)):
         # A model's JSON has its keys as text. They are in the same order.
-        keys = [_Stored(key, data) for key, (data, _) in zip(value, pairs, strict=True)]
+        keys = [_DecodedValue(key, data) for key, (data, _) in zip(value, pairs, strict=True)]
     if keys is None:
         return None
-    return _Parts([(key, _Stored(value[key.value], x)) for key, (_, x) in zip(keys, pairs, strict=True)])
+    return _Parts(
+        [(key, _DecodedValue(value[key.value], x)) for key, (_, x) in zip(keys, pairs, strict=True)]
+    )
 
 
 def _split_array(value: Any, items: list[bytes]) -> _Parts | None:
     if isinstance(value, Struct):
         values = [None] * (value.__struct_config__.tag is not None) + list(astuple(value))
-        known = [_Stored(*pair) for pair in zip(values, items, strict=False)]
+        known = [_DecodedValue(*pair) for pair in zip(values, items, strict=False)]
         return _Parts([(None, each) for each in known], [(b"", each) for each in items[len(values) :]])
     if isinstance(value, set | frozenset):
         members = _decode_each(value, items)
         return None if members is None else _Parts([(None, each) for each in members])
     if isinstance(value, list | tuple) and len(value) == len(items):
-        return _Parts([(None, _Stored(*pair)) for pair in zip(value, items, strict=True)])
+        return _Parts([(None, _DecodedValue(*pair)) for pair in zip(value, items, strict=True)])
     return None
 
 
-def _decode_each(members: Collection[Any], items: list[bytes]) -> list[_Stored] | None:
-    """Say which member of a set, or key of a dict, each item is. Their order does not tell."""
+def _decode_each(members: Collection[Any], items: list[bytes]) -> list[_DecodedValue] | None:
+    """Match each encoded item to a member of a set or a key of a dict. Their order may differ."""
     classes: set[Any] = set(map(type, members))
     found = []
     for data in items:
         for cls in classes:
             with suppress(Exception):
                 if (member := decoder(cls)(data)) in members:
-                    found.append(_Stored(member, data))
+                    found.append(_DecodedValue(member, data))
                     break
         else:
             return None

@@ -28,7 +28,7 @@ def plain(data: bytes) -> Any:
 
 
 def decode_untyped(data: bytes, decode: Callable[[bytes], Any]) -> Any:
-    """Take apart what `decode` refuses for a key that is not hashable."""
+    """Decode, splitting maps and arrays by hand where `decode` fails on an unhashable key."""
     try:
         return decode(data)
     except (msgspec.DecodeError, TypeError):

@@ -54,7 +54,7 @@ def migrated(stored: bytes, migrations: Sequence[Migration]) -> bytes:
         )
     if not is_map(data):
         raise ValueError("it is stored without the names of its fields, which a migration needs")
-    untyped = _Untyped()
+    untyped = _UntypedCodec()
     fields = untyped.decode(data)
     for number, migration in enumerate(migrations[version:], version + 1):
         name = f"migration {number}, {getattr(migration, '__name__', type(migration).__name__)},"
@@ -72,8 +72,8 @@ def migrated(stored: bytes, migrations: Sequence[Migration]) -> bytes:
         raise ValueError(f"what its migrations return cannot be stored: {error}") from error
 
 
-class _Untyped:
-    """Takes a value apart and puts it together again with no class to go by.
+class _UntypedCodec:
+    """Decodes and encodes a value without its class.
 
     A tuple or a date in an `Any` field is stored with a tag, and one in a typed field without. So only those
     that came with a tag get one again.

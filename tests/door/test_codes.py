@@ -179,7 +179,7 @@ async def test_details_list_every_fault_with_its_place_and_a_suggestion(autojump
     ],
     ids=lambda body: ascii(body)[:24],
 )
-async def test_whatever_is_no_mutation_is_logged_as_schema(body, autojump_clock):
+async def test_a_submission_that_is_not_a_mutation_is_logged_as_a_schema_error(body, autojump_clock):
     async with simulate() as colony:
         assert (await refusal(colony, body)).code == "schema"
 

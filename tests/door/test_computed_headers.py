@@ -229,7 +229,7 @@ async def test_text_that_reads_as_cel_is_refused_with_two_spellings_that_work(
         assert [x[3]["v"] for x in await heard(colony)] == [computed, text]
 
 
-async def test_ordinary_text_and_whatever_the_ctx_holds_are_delivered_as_they_stand(autojump_clock):
+async def test_ordinary_text_and_whatever_the_ctx_holds_are_delivered_unchanged(autojump_clock):
     ordinary = ["hop on", "example.com", "a.b", "body", "1", "true", "", "'", "it's", "'a' or 'b'"]
     ordinary += ["shop.user", "example.com/body.html", "Read the body. Then reply", "https://hop.example"]
     headers = {f"h{number}": text for number, text in enumerate(ordinary)}

@@ -1,4 +1,4 @@
-"""Random diffs, sound and broken, against a colony on disk."""
+"""Random diffs, valid and invalid, against a colony on disk."""
 
 import os
 import sqlite3

@@ -42,7 +42,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-async def test_under_traffic_a_change_and_its_revert_lose_and_double_nothing(change, autojump_clock):
+async def test_under_traffic_a_change_and_its_revert_lose_and_duplicate_nothing(change, autojump_clock):
     async def feed():
         for number in range(200):
             await colony.tell("/in", Note(str(number)))
@@ -97,7 +97,7 @@ async def test_the_mail_of_a_removed_cell_becomes_dead_letters(autojump_clock):
         assert (await texts(colony), await dead(colony)) == ([""], ["cell_removed"] * 2)
 
 
-async def test_seeds_apply_at_birth_alone_and_identical_rows_are_skipped(autojump_clock):
+async def test_seeds_apply_only_at_creation_and_identical_rows_are_skipped(autojump_clock):
     stocked = template("stocked", cells={"db": {"type": "store", "params": {"tables": {"t": {"k": "text"}}}}})
     stocked["files"]["db/seed/t.jsonl"] = '\ufeff{"k": "a"}\r\n\r\n{"k": "b"}'
     more = {"target": "s/db", "table": "t", "rows": [{"k": "a"}, {"k": "c"}, {"k": "c"}]}
@@ -172,7 +172,7 @@ async def test_an_edited_root_applies_just_the_difference_and_a_bad_one_nothing(
         assert await colony.ledger.graph() == graph
 
 
-async def test_editing_a_node_that_was_moved_is_refused_until_the_file_follows(tmp_path, caplog):
+async def test_editing_a_node_that_was_moved_is_refused_until_the_file_has_its_new_path(tmp_path, caplog):
     def root(name, every):
         return {
             "cells": {name: {"type": "timer", "params": {"every": every}}, "b": {"type": "relay"}},

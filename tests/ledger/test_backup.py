@@ -61,7 +61,7 @@ async def test_a_running_colony_is_not_replaced(files):
     assert await count(path) == 6
 
 
-async def test_what_is_not_a_whole_backup_is_refused(files):
+async def test_an_incomplete_or_invalid_backup_is_refused(files):
     backup, path = files
     whole = backup.read_bytes()
     for cause, content in [

@@ -118,7 +118,7 @@ async def test_forgetting_a_key_or_purging_a_cell_deletes_its_prompts(tmp_path, 
 
 
 @pytest.mark.parametrize("ballast", [0, 2_000_000])
-async def test_texts_give_way_before_hops_and_scores(tmp_path, ballast, autojump_clock):
+async def test_texts_are_deleted_before_hops_and_scores(tmp_path, ballast, autojump_clock):
     """The ballast stands for state, which takes most of the room and is never dropped."""
     async with simulate(file := tmp_path / "c.db"):
         pass

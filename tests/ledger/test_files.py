@@ -30,7 +30,7 @@ async def test_files_are_private_from_the_start(tmp_path, umask, monkeypatch):
     assert set(modes(tmp_path).values()) == {0o600}
 
 
-async def test_the_wider_files_of_an_older_release_are_tightened(tmp_path):
+async def test_the_files_of_an_older_release_are_made_private(tmp_path):
     crash(tmp_path / "c.db", 1)
     for file in tmp_path.iterdir():
         file.chmod(0o644)

@@ -53,7 +53,7 @@ async def test_another_process_cannot_own_the_file_under_any_name(tmp_path, reac
 
 
 @ways
-async def test_a_refusal_in_the_same_process_leaves_the_locks_of_sqlite(tmp_path, reach):
+async def test_a_refusal_in_the_same_process_does_not_drop_sqlites_locks(tmp_path, reach):
     async with open_colony(path := tmp_path / "c.db"):
         with pytest.raises(InUse):
             await count(other := reach(path))
@@ -61,7 +61,7 @@ async def test_a_refusal_in_the_same_process_leaves_the_locks_of_sqlite(tmp_path
     assert not sqlite_holds_its_lock(other)
 
 
-async def test_a_reader_and_an_owner_leave_each_other_their_locks(tmp_path):
+async def test_a_reader_and_an_owner_do_not_drop_each_others_locks(tmp_path):
     async with AsyncExitStack() as owner:
         await owner.enter_async_context(open_colony(path := tmp_path / "c.db"))
         async with open_ledger(path):
@@ -84,7 +84,7 @@ async def test_an_older_release_and_this_one_exclude_each_other(tmp_path):
             await count(tmp_path / "c.db")
 
 
-async def test_the_lock_for_other_systems_outlasts_the_boot(tmp_path, monkeypatch):
+async def test_the_lock_outside_linux_is_still_held_after_the_boot(tmp_path, monkeypatch):
     monkeypatch.setattr("colony.ledger.ownership.sys", type("System", (), {"platform": "darwin"}))
     program = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), 6, 1, 2**30 + 1024)"
     async with open_colony(path := tmp_path / "c.db"):

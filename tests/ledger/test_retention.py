@@ -31,7 +31,7 @@ def on_disk(folder):
 
 
 @pytest.mark.parametrize(("size", "count", "burst"), [(20_000, 400, 50), (1500, 1500, 5)])
-async def test_the_file_and_its_log_stay_under_the_quota_and_only_the_record_gives_way(
+async def test_the_file_and_its_log_stay_under_the_quota_and_only_history_is_deleted(
     tmp_path, size, count, burst, autojump_clock
 ):
     async with simulate(tmp_path / "c.db") as colony:
@@ -62,7 +62,7 @@ async def test_the_file_and_its_log_stay_under_the_quota_and_only_the_record_giv
         assert await colony.tell("/n", Add()) > last
 
 
-async def test_backdated_scores_give_way_too_and_take_no_newer_one_along(tmp_path, autojump_clock):
+async def test_backdated_scores_are_deleted_too_and_newer_ones_are_kept(tmp_path, autojump_clock):
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
         reader = await colony.spawn("/reader", LateReader())
         for _ in range(200):
@@ -74,7 +74,7 @@ async def test_backdated_scores_give_way_too_and_take_no_newer_one_along(tmp_pat
     assert stats.scores["late"].count == pytest.approx(stats.turns, abs=2)
 
 
-async def test_a_flood_of_dead_letters_pushes_out_its_own_kind_and_says_so(tmp_path, caplog, autojump_clock):
+async def test_a_flood_of_dead_letters_deletes_only_that_kind_and_logs_it(tmp_path, caplog, autojump_clock):
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
         rare, echo = await colony.spawn("/rare", Echo()), await colony.spawn("/echo", Echo())
         await rare.tell(Echo.note, Note("the first"))
@@ -88,7 +88,7 @@ async def test_a_flood_of_dead_letters_pushes_out_its_own_kind_and_says_so(tmp_p
     assert "pushed out" in caplog.text and "no_route dead letters of /echo" in caplog.text
 
 
-async def test_mail_that_outgrows_the_quota_pushes_out_no_dead_letter(tmp_path, autojump_clock):
+async def test_mail_that_outgrows_the_quota_deletes_no_dead_letter(tmp_path, autojump_clock):
     async with simulate(tmp_path / "c.db") as colony:
         await colony.spawn("/sink", Sink())
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:
@@ -126,7 +126,9 @@ def test_a_lower_quota_shrinks_the_file(tmp_path, backend):
     assert anyio.run(lambda: fill(2, quota=QUOTA), backend=backend) < QUOTA
 
 
-async def test_what_may_not_be_dropped_may_outgrow_the_quota_with_a_warning(tmp_path, caplog, autojump_clock):
+async def test_data_that_is_never_deleted_may_exceed_the_quota_with_a_warning(
+    tmp_path, caplog, autojump_clock
+):
     async with simulate(tmp_path / "c.db") as colony:
         await colony.spawn("/sink", Sink())
     async with simulate(tmp_path / "c.db", quota=QUOTA) as colony:

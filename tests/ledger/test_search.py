@@ -142,7 +142,7 @@ def items_of(pages):
 
 @pytest.mark.parametrize("seed", range(4))
 async def test_the_pages_of_a_search_hold_what_a_naive_filter_finds(seed, monkeypatch, autojump_clock):
-    monkeypatch.setattr(scan, "_BYTES_A_PIECE", 2000 if seed % 2 else 1 << 20)
+    monkeypatch.setattr(scan, "_BYTES_PER_PIECE", 2000 if seed % 2 else 1 << 20)
     monkeypatch.setattr(hops, "_MESSAGES_BETWEEN_CHECKS", 7)
     dice = random.Random(seed)
     async with simulate() as colony:
@@ -183,7 +183,7 @@ async def test_the_pages_of_a_search_hold_what_a_naive_filter_finds(seed, monkey
         assert hits > 15
 
 
-async def test_paging_neither_skips_nor_repeats_while_the_colony_goes_on(autojump_clock):
+async def test_paging_neither_skips_nor_repeats_while_the_colony_runs(autojump_clock):
     async with simulate() as colony:
         await depots(colony)
 
@@ -214,7 +214,9 @@ async def test_paging_neither_skips_nor_repeats_while_the_colony_goes_on(autojum
         ("ΟΔΟΣ", ["οδος"], ["\ud800"]),
     ],
 )
-async def test_text_is_what_a_person_sees_and_never_the_encoding(content, found_by, not_by, autojump_clock):
+async def test_text_search_matches_displayed_values_and_never_their_encoding(
+    content, found_by, not_by, autojump_clock
+):
     async with simulate() as colony:
         await colony.spawn("/in", Depot())
         await colony.tell("/in", Parcel(content=content))
@@ -223,7 +225,7 @@ async def test_text_is_what_a_person_sees_and_never_the_encoding(content, found_
         assert [x for x in texts if (await colony.ledger.search.traces(Criteria(text=x))).items] == found_by
 
 
-async def test_a_hop_is_found_by_its_id_and_shows_its_fate(autojump_clock):
+async def test_a_hop_is_found_by_its_id_and_shows_its_outcome(autojump_clock):
     async with simulate() as colony:
 
         async def fate(number):
@@ -336,14 +338,14 @@ async def test_an_sqlite_that_cuts_joined_blobs_at_a_zero_finds_the_same(monkeyp
         trace = await colony.tell("/sink", Note("a\0needle"))
         await settle(colony)
         database = colony.ledger._database
-        read = database.read_aside
+        read = database.read_bulk
 
         async def read_as_of_old(sql, *values):
             rows = await read(sql, *values)
             cuts = sql.startswith("SELECT CAST(group_concat")
             return [((x or b"").partition(b"\0")[0], *rest) for x, *rest in rows] if cuts else rows
 
-        monkeypatch.setattr(database, "read_aside", read_as_of_old)
+        monkeypatch.setattr(database, "read_bulk", read_as_of_old)
         assert [
             x.envelope.id for x in (await colony.ledger.search.traces(Criteria(text="needle"))).items
         ] == [trace]

@@ -37,8 +37,8 @@ async def test_a_window_finds_its_turns_after_the_clock_has_been_ahead():
 
 
 @pytest.mark.parametrize("bytes_a_read", [100, 1 << 20])
-async def test_response_time_has_the_wait_in_the_mailbox(bytes_a_read, monkeypatch, autojump_clock):
-    monkeypatch.setattr(stats, "_BYTES_A_READ", bytes_a_read)
+async def test_response_time_includes_the_wait_in_the_mailbox(bytes_a_read, monkeypatch, autojump_clock):
+    monkeypatch.setattr(stats, "_BYTES_PER_READ", bytes_a_read)
     async with simulate() as colony:
         scorer = await colony.spawn("/s", Scorer())
         for _ in range(20):

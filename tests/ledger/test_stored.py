@@ -1,4 +1,4 @@
-"""A colony.db of each released schema opens whole. Running this module stores one of the present.
+"""A colony.db of each released schema opens intact. Running this module stores one of the current.
 
 `schema-1-busy.db.gz` was written by commit b5e25a0, which was then killed with SIGKILL. To make it again,
 delete it and run, from the repository's root:
@@ -86,7 +86,7 @@ async def store(path):
 
 
 @pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
-async def test_a_stored_colony_opens_whole(tmp_path, version, autojump_clock):
+async def test_a_stored_colony_opens_with_all_its_data(tmp_path, version, autojump_clock):
     (tmp_path / "c.db").write_bytes(gzip.decompress((HERE / f"schema-{version}.db.gz").read_bytes()))
     async with simulate(tmp_path / "c.db", cells=[*CELLS, Waiter]) as colony:
         assert await heard(colony) == [("kept 5 5", "/w", {"n": 1, "route": "Note"}, {"who": "me"})]
@@ -224,7 +224,7 @@ PROMISES = (
 
 
 @pytest.mark.parametrize("promise", PROMISES)
-async def test_a_killed_colony_goes_on(busy_file, promise, mock_clock):
+async def test_a_killed_colony_resumes(busy_file, promise, mock_clock):
     async with resumed(busy_file) as colony:
         await promise(colony)
 

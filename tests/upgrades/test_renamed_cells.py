@@ -80,7 +80,7 @@ async def assert_taken_up(colony, app):
     assert await codes(colony) == []
 
 
-async def test_a_class_given_at_boot_takes_up_the_old_type_once_and_on_record(autojump_clock, db):
+async def test_a_class_given_at_boot_replaces_the_old_type_once_and_on_record(autojump_clock, db):
     app = await first_version(db)
     async with simulate(db, cells=app.cells) as colony:
         await assert_taken_up(colony, app)
@@ -92,7 +92,7 @@ async def test_a_class_given_at_boot_takes_up_the_old_type_once_and_on_record(au
 
 
 @pytest.mark.parametrize("how", ["spawn", "spawn another", "ref"])
-async def test_a_class_met_after_boot_takes_up_the_old_type(autojump_clock, db, how):
+async def test_a_class_met_after_boot_replaces_the_old_type(autojump_clock, db, how):
     app = await first_version(db)
     async with simulate(db, cells=[app.Audit]) as colony:
         if how == "ref":
@@ -198,7 +198,7 @@ async def test_a_clash_or_a_malformed_rename_is_refused(autojump_clock, db, sour
             pass
 
 
-async def test_a_subclass_does_not_inherit_the_claim(autojump_clock, db):
+async def test_a_subclass_does_not_inherit_renamed_from(autojump_clock, db):
     await first_version(db)
     app = load(APP + "\n    class Special(Client): ...", Client="Customer")
     async with simulate(db, cells=app.cells) as colony:

@@ -161,7 +161,9 @@ SERIES = """
 
 @pytest.mark.parametrize("key", ["Poll", "Check"])
 @pytest.mark.parametrize("set_again", [True, False])
-async def test_a_series_stays_one_keeps_its_times_and_ends_by_either_name(autojump_clock, db, key, set_again):
+async def test_a_series_is_not_duplicated_keeps_its_times_and_ends_by_either_name(
+    autojump_clock, db, key, set_again
+):
     async with simulate(db) as colony:
         await colony.spawn("/poller", load(SERIES).Poller())
         await anyio.sleep(150)
@@ -175,7 +177,7 @@ async def test_a_series_stays_one_keeps_its_times_and_ends_by_either_name(autoju
     assert app.calls == [200, 300]
 
 
-async def test_an_idempotency_key_outlasts_the_rename_and_still_tells_messages_apart(autojump_clock, db):
+async def test_an_idempotency_key_survives_the_rename_and_still_tells_messages_apart(autojump_clock, db):
     app = load(BASE)
     async with simulate(db) as colony:
         await (await colony.spawn("/bank", app.Bank())).ask(app.Bank.charge, app.Bill(1), idempotency_key="k")

@@ -1,1 +1,1 @@
-"""Searching the record. No index serves this, since one would slow every write."""
+"""Searching the ledger by scanning it. There is no search index, since one would slow every write."""

@@ -21,18 +21,18 @@ _BODY = "(SELECT body FROM bodies WHERE hash = dead_letters.body)"
 _DATA = f"message || code || detail || coalesce({_BODY}, '')"
 _SIZE = """length(message) + length(CAST(detail AS BLOB))
            + coalesce((SELECT length(body) FROM bodies WHERE hash = dead_letters.body), 0)"""
-_ROWS_A_PIECE = 16_384
+_ROWS_PER_PIECE = 16_384
 
 
 class DeadLetterSet(Struct, frozen=True):
-    """All that a search matches, as `Colony.retry` and `Colony.drop` name it."""
+    """All the dead letters that a search matches, as a filter for `Colony.retry` and `Colony.drop`."""
 
     only: DeadLetterFilter
     count: int
 
 
 def _code_in(wanted: Criteria) -> str | None:
-    """The type may be a code instead."""
+    """Return the dead letter code, if the search's `type` field holds one."""
     return next((x.value for x in DeadLetterCode if x == wanted.type.lower()), None)
 
 
@@ -60,7 +60,7 @@ async def find_dead_letters(database: Database, wanted: Criteria, seconds: float
     data, size = (_DATA, _SIZE) if wanted.text else ("''", "0")
     found = await find_rows(
         database,
-        ScannedTable("dead_letters", data, size, _ROWS_A_PIECE, *_condition(wanted)),
+        ScannedTable("dead_letters", data, size, _ROWS_PER_PIECE, *_condition(wanted)),
         Prefilter([text.clause]),
         wanted,
         Deadline(seconds),
@@ -73,12 +73,12 @@ async def find_dead_letters(database: Database, wanted: Criteria, seconds: float
 
 
 async def dead_letter_set(database: Database, wanted: Criteria) -> DeadLetterSet | None:
-    """Return None if no filter of `colony dead-letters --retry all` means just what the search does."""
+    """Return None if no filter of `colony dead-letters --retry all` matches exactly what the search does."""
     if replace(wanted, cell="", type="", after="") != Criteria(limit=wanted.limit):
         return None
     where, values = _condition(wanted)
     sql = f"SELECT count(*), min(route), max(route) FROM dead_letters WHERE {where}"
-    [(count, route, other)] = await database.read_aside(sql, *values)
+    [(count, route, other)] = await database.read_bulk(sql, *values)
     only = DeadLetterFilter(cell=wanted.cell or None, code=_code_in(wanted))
     if only.code or not wanted.type:
         return DeadLetterSet(only, count)

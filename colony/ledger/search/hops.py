@@ -25,10 +25,10 @@ from colony.messages import Envelope
 from colony.values import displayable
 
 _SEGMENTS = ScannedTable("segments", "letters", "length(letters)", 16_384)
-_WHOLE = 1 << 20
+_END_OF_SEGMENT = 1 << 20
 """More messages than a segment has."""
 _MESSAGES_BETWEEN_CHECKS = 512
-_LARGEST_SHOWN = 16 << 10
+_MAX_SHOWN_BYTES = 16 << 10
 _BYTES_OF_TURNS = 1 << 20
 
 _decode_turns = decoder(list[TurnRecord])
@@ -44,7 +44,7 @@ class FoundHop(Struct, frozen=True):
     body: Any
     """A large one is replaced by a text that gives its size."""
     fate: Fate
-    """It is unknown if it would take long to find out. `Ledger.trace` always knows."""
+    """`unknown` if finding out would take too long. `Ledger.trace` always gives the outcome."""
     code: str | None = None
     """The dead letter's code."""
 
@@ -91,12 +91,12 @@ class _HopSearch:
     async def run(
         self, before: Place, end: Place, deadline: Deadline, limit: float = math.inf, pieces: float = math.inf
     ) -> Place | None:
-        """Look from `before` back to `end`. If it stops early, return the `before` with which to go on."""
+        """Search from `before` back to `end`. If it stops early, return the `before` to continue from."""
         scan = Scan(self._database, _SEGMENTS, self._filter.prefilter, before[0], end[0])
         while not scan.done:
             for segment, data in await scan.piece():
                 messages = decode_segment(data)
-                high = min(len(messages), before[1] if segment == before[0] else _WHOLE)
+                high = min(len(messages), before[1] if segment == before[0] else _END_OF_SEGMENT)
                 lowest = end[1] if segment == end[0] else 0
                 while high > lowest:
                     low = max(high - _MESSAGES_BETWEEN_CHECKS, lowest)
@@ -104,11 +104,11 @@ class _HopSearch:
                         return segment, next(n for n in range(high, low, -1) if messages[n - 1] is extra)
                     high = low
                     if deadline.passed and (segment, high) > end:
-                        return (segment, high) if high else (segment - 1, _WHOLE)
+                        return (segment, high) if high else (segment - 1, _END_OF_SEGMENT)
                     await deadline.pause_if_due()
             pieces -= 1
             if (deadline.passed or pieces <= 0) and not scan.done:
-                return scan.next, _WHOLE
+                return scan.next, _END_OF_SEGMENT
         return None
 
     def _take(self, segment: int, messages: list[StoredMessage], limit: float) -> StoredMessage | None:
@@ -128,18 +128,18 @@ async def find_hops(
 ) -> Matches[FoundHop]:
     deadline, search = Deadline(seconds), _HopSearch(database, wanted)
     newest, oldest = await _segments_between(database, wanted.since, wanted.until)
-    before, unchecked = (newest, _WHOLE), list[int]()
+    before, unchecked = (newest, _END_OF_SEGMENT), list[int]()
     if wanted.after:
         segment, index, high, low = cursor_numbers(wanted.after, 4)
         before = min(before, (segment, index))
         end = max((max(low, oldest), 0), before)
-        if high and await search.run((min(high, newest), _WHOLE), end, Deadline(seconds / 2)):
+        if high and await search.run((min(high, newest), _END_OF_SEGMENT), end, Deadline(seconds / 2)):
             unchecked = [high, low]
         search.found.clear()
     stop = await search.run(before, (oldest, 0), deadline, wanted.limit, pieces)
     hops = await _with_fates(database, search.found)
     sql = "SELECT at, last_id FROM segments WHERE id <= ? ORDER BY id DESC LIMIT 1"
-    if stop is None or not (rows := await database.read_aside(sql, stop[0])):
+    if stop is None or not (rows := await database.read_bulk(sql, stop[0])):
         return Matches(hops, may_repeat=bool(unchecked))
     [(at, last_id)] = rows
     again = [*unchecked, *(segment for trace, segment in search.listed.items() if trace <= last_id)]
@@ -148,23 +148,23 @@ async def find_hops(
 
 
 async def _segments_between(database: Database, since: float, until: float) -> tuple[int, int]:
-    """Return the newest and the oldest that may have a message of that time.
+    """Return the newest and the oldest segment that may have a message in this time range.
 
-    A segment is stamped after its messages, which may have been sent while the one before was written.
-    Stamps go back when the clock does.
+    A segment's timestamp is later than its messages, which may have been sent during the previous commit.
+    Timestamps go backwards if the clock is set back.
     """
     by_time = "FROM segments INDEXED BY segments_by_time WHERE"
-    [(newest, oldest)] = await database.read_aside(
+    [(newest, oldest)] = await database.read_bulk(
         "SELECT (SELECT max(id) FROM segments), (SELECT min(id) FROM segments)"
     )
     if newest is None:
         return 0, 1
     if until < math.inf:
         sql = f"SELECT DISTINCT at {by_time} at >= ? ORDER BY at LIMIT 3"
-        if len(stamps := await database.read_aside(sql, until)) == 3:
-            [(newest,)] = await database.read_aside(f"SELECT max(+id) {by_time} at <= ?", *stamps[-1])
+        if len(stamps := await database.read_bulk(sql, until)) == 3:
+            [(newest,)] = await database.read_bulk(f"SELECT max(+id) {by_time} at <= ?", *stamps[-1])
     if since > -math.inf:
-        [(first,)] = await database.read_aside(f"SELECT min(+id) {by_time} at >= ?", since)
+        [(first,)] = await database.read_bulk(f"SELECT min(+id) {by_time} at >= ?", since)
         oldest = max(oldest, (first or newest or 0) - 1)
     return newest or 0, oldest
 
@@ -173,7 +173,7 @@ async def _with_fates(database: Database, found: Sequence[tuple[int, StoredMessa
     if not found:
         return []
     ids = {message.id for _, message in found}
-    [(dead_letters, mail, turns)] = await database.read_aside(
+    [(dead_letters, mail, turns)] = await database.read_bulk(
         f"""SELECT (SELECT json_group_object(CAST(id AS TEXT), code) FROM dead_letters WHERE id {IN_LIST}),
                    (SELECT json_group_array(id) FROM mail WHERE id {IN_LIST}),
                    (SELECT group_concat(hex(turns)) FROM segments WHERE id IN (SELECT id FROM (
@@ -200,4 +200,4 @@ async def _with_fates(database: Database, found: Sequence[tuple[int, StoredMessa
 
 
 def _shown(body: bytes) -> Any:
-    return displayable(body) if len(body) <= _LARGEST_SHOWN else f"<{len(body):,} bytes: see the trace>"
+    return displayable(body) if len(body) <= _MAX_SHOWN_BYTES else f"<{len(body):,} bytes: see the trace>"

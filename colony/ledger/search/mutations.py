@@ -19,7 +19,7 @@ from colony.values import plain
 _DATA = "id || requester || digest || coalesce(error_code, '') || details || body || coalesce(changes, '')"
 _SIZE = "length(CAST(body AS BLOB)) + length(CAST(details AS BLOB))"
 _WHERE = "? IN ('', outcome, error_code) AND at >= ? AND at < ?"
-_ROWS_A_PIECE = 16_384
+_ROWS_PER_PIECE = 16_384
 _UNICODE_ESCAPE = b"\\u"
 """A body is JSON as it was submitted, so any character may be written this way."""
 
@@ -43,7 +43,7 @@ def _is_in_json(text: TextMatcher, source: str) -> bool:
 
 
 async def find_mutations(database: Database, wanted: Criteria, seconds: float) -> Matches[MutationRecord]:
-    """A cell finds those that it asked for, those that changed it, and refused ones that name it."""
+    """A `cell` matches the mutations that it requested, those that changed it, and refused ones naming it."""
     text, cell = TextMatcher(wanted.text), storable(wanted.cell)
     name = cell.lstrip("/")
 
@@ -61,7 +61,7 @@ async def find_mutations(database: Database, wanted: Criteria, seconds: float) -
     values = storable(wanted.type).lower(), wanted.since, wanted.until
     found = await find_rows(
         database,
-        ScannedTable("mutation_log", data, size, _ROWS_A_PIECE, _WHERE, values),
+        ScannedTable("mutation_log", data, size, _ROWS_PER_PIECE, _WHERE, values),
         prefilter,
         wanted,
         Deadline(seconds),

@@ -26,7 +26,7 @@ def _keeps_its_length(character: str) -> bool:
 
 
 def _fixed_part(text: str) -> str:
-    """Return the longest part that has as many bytes in either case. "ß" and "SS", for one, do not."""
+    """Return the longest part with the same byte length in either case, so without "ß" or "SS"."""
     marked = "".join(x if _keeps_its_length(x) else "\0" for x in _MAY_BE_SHARP_S.sub("\0", text))
     return max(marked.split("\0"), key=len)
 

@@ -1,4 +1,4 @@
-"""Finding in a table that has a row for each thing, and an `at` column."""
+"""Searching a table that has one row for each result, and an `at` column."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -8,7 +8,7 @@ from colony.ledger.search.prefilter import Prefilter
 from colony.ledger.search.scan import Criteria, Deadline, Matches, Scan, ScannedTable, cursor_numbers
 from colony.ledger.sql import IN_LIST, as_list
 
-_ROWS_A_READ = 64
+_ROWS_PER_READ = 64
 _BYTES_A_PAGE = 1 << 20
 """A page ends early once what it shows is this large."""
 
@@ -25,7 +25,7 @@ async def find_rows(
     accepts: Callable[..., bool],
 ) -> Matches[int]:
     """Return rowids. `accepts` is given the `columns` of each row that passes the prefilter."""
-    [(newest, oldest)] = await database.read_aside(
+    [(newest, oldest)] = await database.read_bulk(
         f"SELECT (SELECT max(rowid) FROM {table.name}), (SELECT min(rowid) FROM {table.name})"
     )
     start = min([newest or 0, *(cursor_numbers(wanted.after, 1) if wanted.after else ())])
@@ -34,8 +34,8 @@ async def find_rows(
               WHERE rowid {IN_LIST} ORDER BY rowid DESC"""
     while not scan.done:
         candidates = (number for number, _ in await scan.piece())
-        while some := list(islice(candidates, _ROWS_A_READ)):
-            for number, at, its_size, *values in await database.read_aside(sql, as_list(some)):
+        while some := list(islice(candidates, _ROWS_PER_READ)):
+            for number, at, its_size, *values in await database.read_bulk(sql, as_list(some)):
                 if accepts(*values):
                     if len(found) >= wanted.limit or size >= _BYTES_A_PAGE:
                         return Matches(found, str(number))
@@ -46,6 +46,6 @@ async def find_rows(
                 await deadline.pause_if_due()
         if deadline.passed:
             last = f"SELECT at FROM {table.name} WHERE rowid <= ? ORDER BY rowid DESC LIMIT 1"
-            rows = await database.read_aside(last, scan.next)
+            rows = await database.read_bulk(last, scan.next)
             return Matches(found, str(scan.next), rows[0][0]) if rows else Matches(found)
     return Matches(found)

@@ -1,4 +1,4 @@
-"""Reading a table from its newest row back, in pieces, until the time is up."""
+"""Scanning a table from its newest row backwards, in pieces, until a deadline."""
 
 import math
 import re
@@ -18,9 +18,9 @@ from colony.ledger.search.prefilter import Prefilter
 T = TypeVar("T")
 
 SECONDS = 0.8
-"""How long one page of a search looks. The rest of a second is for reading and drawing what it found."""
+"""The time limit for one page of a search. The rest of a second is for reading and rendering the results."""
 
-_BYTES_A_PIECE = 1 << 20
+_BYTES_PER_PIECE = 1 << 20
 _FIRST_ROWS = 128
 _SECONDS_BETWEEN_PAUSES = 0.005
 _CURSOR = re.compile(r"[0-9]{1,18}(-[0-9]{1,18})*")
@@ -30,7 +30,7 @@ class Criteria(Struct, frozen=True, kw_only=True):
     """What to find. An empty field matches all."""
 
     cell: str = ""
-    """The whole path of a cell, or of a hive around it."""
+    """The full path of a cell, or of a hive that contains it."""
     type: str = ""
     key: str = ""
     text: str = ""
@@ -48,9 +48,9 @@ class Matches(Struct, Generic[T], frozen=True):
     cursor: str | None = None
     """None if the search has come to the end."""
     stopped_at: float | None = None
-    """If the search ran out of time, the time of the record back to which it got."""
+    """If the search ran out of time, the timestamp of the oldest record that it reached."""
     may_repeat: bool = False
-    """There was no time to leave out all that earlier pages had."""
+    """The search ran out of time to exclude the results of earlier pages."""
 
 
 def cursor_numbers(cursor: str, count: int) -> list[int]:
@@ -76,13 +76,13 @@ class Deadline:
 
 
 class ScannedTable(Struct, frozen=True):
-    """Parts of SQL statements."""
+    """The SQL fragments with which to scan one table."""
 
     name: str
     data: str
     """The bytes of a row that the prefilter sees."""
     size: str
-    """About their length, without reading them."""
+    """Their approximate length, computed without reading them."""
     most_rows: int
     where: str = "1"
     values: Sequence[object] = ()
@@ -91,7 +91,7 @@ class ScannedTable(Struct, frozen=True):
 class Scan:
     """Goes through the rows from `newest` to `oldest`. Rows that are added meanwhile come after `newest`.
 
-    A piece comes from SQLite as one value. Each row would wait for the GIL, which a busy colony holds.
+    SQLite returns a piece as one value. Separate rows would each wait for the GIL, which a busy colony holds.
     """
 
     def __init__(
@@ -112,10 +112,10 @@ class Scan:
         return self.next < self._oldest
 
     async def piece(self) -> Iterator[tuple[int, bytes]]:
-        """Read on, and return the id and the data of the rows that pass, with the newest first."""
+        """Read the next piece. Return the id and data of the rows that pass the prefilter, newest first."""
         first, last = await self._next_range()
         self.next = first - 1
-        # Listing the rows costs as much as reading them, so it waits until the piece is known to have one.
+        # Listing the rows costs as much as reading them, so first check that the piece has a match.
         if not self._last_passed and not self._prefilter.passes((await self._read(first, last))[0]):
             return iter(())
         sizes = f"json_group_array(length(CAST({self._table.data} AS BLOB)))"
@@ -131,14 +131,14 @@ class Scan:
             first = max(self.next - self._rows + 1, self._oldest)
             [size] = await self._select(first, self.next, f"total({self._table.size})")
             rows = self.next - first + 1
-            fitting = max(int(rows * 0.7 * _BYTES_A_PIECE / (float(size) + 1)), 1)
+            fitting = max(int(rows * 0.7 * _BYTES_PER_PIECE / (float(size) + 1)), 1)
             self._rows = min(fitting, 8 * rows, self._table.most_rows)
-            if float(size) <= _BYTES_A_PIECE or rows == 1:
+            if float(size) <= _BYTES_PER_PIECE or rows == 1:
                 return first, self.next
 
     async def _read(self, first: int, last: int, *columns: str) -> tuple[bytes, Sequence[Any]]:
         if self._keeps_zeros is None:  # In an old SQLite, `group_concat` ends at the first zero byte.
-            probe = await self._database.read_aside("SELECT CAST(group_concat(x'410041', '') AS BLOB)")
+            probe = await self._database.read_bulk("SELECT CAST(group_concat(x'410041', '') AS BLOB)")
             self._keeps_zeros = probe == [(b"A\0A",)]
         if self._keeps_zeros:
             joined = f"CAST(group_concat({self._table.data}, '') AS BLOB)"
@@ -153,4 +153,4 @@ class Scan:
         table = self._table
         sql = f"""SELECT {", ".join(columns)} FROM {table.name} NOT INDEXED
                   WHERE rowid BETWEEN ? AND ? AND {table.where}"""
-        return (await self._database.read_aside(sql, first, last, *table.values))[0]
+        return (await self._database.read_bulk(sql, first, last, *table.values))[0]

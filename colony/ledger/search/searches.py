@@ -15,7 +15,7 @@ from colony.ledger.views import DeadLetter, MutationRecord
 
 
 class Searches:
-    """Each gives one page. After `seconds` it gives what it has, though it always gets some way."""
+    """Each search returns one page. After `seconds` it returns what it has, but it always makes progress."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -25,7 +25,7 @@ class Searches:
         return await find_hops(self._database, wanted, seconds)
 
     async def latest_traces(self, limit: int) -> Matches[FoundHop]:
-        """Look only at the end of the record, however few traces that has."""
+        """Read only the newest segments, even if they have fewer than `limit` traces."""
         return await find_hops(self._database, Criteria(limit=limit), math.inf, pieces=1)
 
     async def dead_letters(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[DeadLetter]:

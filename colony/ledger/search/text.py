@@ -1,7 +1,7 @@
-"""What it means that a stored value has a text. No I/O.
+"""Matching a search text against stored values. No I/O.
 
-A string or a field's name has it anywhere, in either case. A number, `true`, `false` or `null` has it only as
-a whole. A text with a quote or a backslash is also looked for in the value's JSON, so `"order": 17` is found.
+A string or a field name matches by substring, ignoring case. A number, `true`, `false` or `null` matches only
+as a whole. A text with a quote or a backslash is also matched against the value's JSON: `"order": 17` works.
 """
 
 import math
@@ -26,7 +26,7 @@ _PART_OF_A_TIME = re.compile(r"[-:.0-9tz]*[0-9][-:][0-9][-:.0-9tz]*")
 _TIMESTAMPS = b"\xd6\xff", b"\xd7\xff", b"\xc7\x0c\xff"
 """How MessagePack begins a datetime."""
 _JSON_SYNTAX = re.compile(r'\\u[0-9a-f]{0,4}|\\.?|[][{}",:\s]', re.IGNORECASE)
-_MAY_BE_NO_STRING = re.compile(r"[-+.0-9etz]*", re.IGNORECASE)
+_NUMBER_OR_TIME = re.compile(r"[-+.0-9etz]*", re.IGNORECASE)
 
 
 def json_line(value: object) -> str:
@@ -59,7 +59,7 @@ class TextMatcher:
 
     def _clause(self) -> Clause:
         if self._is_json:
-            words = [x for x in _JSON_SYNTAX.split(self._text) if not _MAY_BE_NO_STRING.fullmatch(x)]
+            words = [x for x in _JSON_SYNTAX.split(self._text) if not _NUMBER_OR_TIME.fullmatch(x)]
             return [max((x for x in words if x.lower() not in "true false null"), key=len, default="")]
         forms: list[str | bytes] = [self._text]
         if self._number is not None:
