@@ -5,21 +5,48 @@ Low memory, a full disk and a lost GPU cannot be caused on demand, so those syst
 
 import os
 import socket
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
+from typing import Any
+
+import msgspec
 
 from cells.selftests.stage import Design, staged
 from cells.selftests.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
 from cells.watch.sources.freshness import Freshness
+from cells.watch.sources.gauges import SystemCalls
 from cells.watch.sources.machine import Machine
 from cells.watch.sources.pings import Pings
 from cells.watch.sources.plugins import Commands
 from colony import Cell, seconds
 
-_FULL = os.statvfs_result((4096, 4096, 1000, 0, 0, 1000, 500, 500, 0, 255))
+
+class _FailingSystem(SystemCalls):
+    """Reports that memory is low, that every disk is full, and that the GPU is lost after one reading."""
+
+    def __init__(self) -> None:
+        gpu_counts = iter([1])
+        self._nvml = SimpleNamespace(
+            NVMLError=OSError,
+            NVMLError_NotSupported=NotImplementedError,
+            NVML_TEMPERATURE_GPU=0,
+            nvmlInit=lambda: None,
+            nvmlShutdown=lambda: None,
+            nvmlDeviceGetCount=lambda: next(gpu_counts, 0),
+            nvmlDeviceGetHandleByIndex=lambda index: index,
+            nvmlDeviceGetMemoryInfo=lambda _: SimpleNamespace(used=1, total=2),
+            nvmlDeviceGetTemperature=lambda *_: 50,
+        )
+
+    def virtual_memory(self) -> Any:
+        return SimpleNamespace(total=1 << 34, available=1 << 20)
+
+    def statvfs(self, path: Path) -> os.statvfs_result:
+        return os.statvfs_result((4096, 4096, 1000, 0, 0, 1000, 500, 500, 0, 255))
+
+    def nvml(self) -> Any:
+        return self._nvml
 
 
 async def try_twin(
@@ -40,24 +67,19 @@ async def freshness(design: Design, path: str, cell: Freshness, scratch: Path) -
 
 
 async def machine(design: Design, path: str, cell: Machine, scratch: Path) -> Verdicts:
-    sensors, bare = cell.sensors(), twin_of(cell, memory=False, disks=[], gpu=False, processes=[])
+    class FailingMachine(Machine):
+        system = _FailingSystem()
+
+    failing = FailingMachine(**msgspec.structs.asdict(cell))
+    bare = twin_of(failing, memory=False, disks=[], gpu=False, processes=[])
     if cell.memory:
-        with mock.patch("psutil.virtual_memory", lambda: SimpleNamespace(total=1 << 34, available=1 << 20)):
-            yield await try_twin(
-                design, path, twin_of(bare, memory=cell.memory), "of memory", "memory running out"
-            )
+        replacement = twin_of(bare, memory=cell.memory)
+        yield await try_twin(design, path, replacement, "of memory", "memory running out")
     for disk in dict.fromkeys(twin_of(each, path="/") for each in cell.all_disks()):
-        with mock.patch("os.statvfs", lambda _: _FULL):
-            yield await try_twin(design, path, twin_of(bare, disks=[disk]), "100% full", "a full disk")
-    if "gpu" in sensors:
-        driver = mock.Mock(NVMLError=OSError, NVMLError_NotSupported=NotImplementedError)
-        driver.nvmlDeviceGetCount = iter([1, *[0] * 10_000]).__next__
-        driver.nvmlDeviceGetMemoryInfo.return_value = SimpleNamespace(used=1, total=2)
-        driver.nvmlDeviceGetTemperature.return_value = 50
-        with mock.patch.dict(sys.modules, pynvml=driver):
-            yield await try_twin(
-                design, path, twin_of(bare, gpu=cell.gpu or True), "GPU is lost", "a GPU that stops answering"
-            )
+        yield await try_twin(design, path, twin_of(bare, disks=[disk]), "100% full", "a full disk")
+    if "gpu" in cell.sensors():
+        replacement = twin_of(bare, gpu=cell.gpu or True)
+        yield await try_twin(design, path, replacement, "GPU is lost", "a GPU that stops answering")
     for process in dict.fromkeys(twin_of(x, name=f"absent-{scratch.name}") for x in cell.all_processes()):
         replacement = twin_of(bare, processes=[process])
         yield await try_twin(design, path, replacement, "is not running", "a process that is gone")

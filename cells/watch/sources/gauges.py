@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path, PurePath
+from typing import Any
 
 import psutil
 
@@ -25,14 +26,33 @@ _HYSTERESIS = 2.0
 _ALWAYS_FULL = frozenset(("squashfs", "iso9660", "udf", "erofs"))
 
 
+class SystemCalls:
+    """Where the gauges get their figures. `colony doctor` passes a subclass that reports failures."""
+
+    def virtual_memory(self) -> Any:
+        return psutil.virtual_memory()
+
+    def statvfs(self, path: Path) -> os.statvfs_result:
+        return os.statvfs(path)
+
+    def nvml(self) -> Any:
+        """Return the `pynvml` module, or raise `ImportError`."""
+        import pynvml  # type: ignore[import-untyped]
+
+        return pynvml
+
+
+SYSTEM = SystemCalls()
+
+
 def _over(kept: Kept, name: str, level: float, limit: float) -> bool:
     over = level >= limit - _HYSTERESIS * kept.get(name, 0)
     kept[name] = float(over)
     return over
 
 
-def memory(source: str, kept: Kept, now: float) -> Reading:
-    found = psutil.virtual_memory()
+def memory(source: str, kept: Kept, now: float, *, system: SystemCalls = SYSTEM) -> Reading:
+    found = system.virtual_memory()
     used = 100 - 100 * found.available / found.total
     summary = f"{size(found.available)} of {size(found.total)} of memory is available"
     check = Check("low_memory", "memory", _over(kept, "low", used, 100 - _LOW_MEMORY), summary, patience=3)
@@ -47,9 +67,18 @@ def local_disks() -> list[str]:
     return list(dict.fromkeys(["/", *mounts.values()]))[:MAX_DISKS]
 
 
-def disk(path: str, warning: float, critical: float, source: str, kept: Kept, now: float) -> Reading:
+def disk(
+    path: str,
+    warning: float,
+    critical: float,
+    source: str,
+    kept: Kept,
+    now: float,
+    *,
+    system: SystemCalls = SYSTEM,
+) -> Reading:
     resolved = Path(path).expanduser().resolve()
-    found, mounted = os.statvfs(resolved), resolved.is_mount()
+    found, mounted = system.statvfs(resolved), resolved.is_mount()
     # An empty mount point would report the figures of its parent filesystem.
     if kept.get("was mounted") and not mounted:
         return Reading(source, "nothing is mounted there any more")
@@ -111,9 +140,9 @@ def _names(name: str | None, arguments: list[str]) -> list[str]:
     return [name or "", *(PurePath(each).name for each in arguments[: 1 + interpreted])]
 
 
-def gpu(source: str, kept: Kept, now: float) -> Reading:
+def gpu(source: str, kept: Kept, now: float, *, system: SystemCalls = SYSTEM) -> Reading:
     try:
-        import pynvml  # type: ignore[import-untyped]
+        pynvml = system.nvml()
     except ImportError:
         return Reading(
             source, "nvidia-ml-py is not installed: pip install 'colony-cells[gpu]', or set gpu = false"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct, field
 
@@ -50,6 +50,8 @@ class Machine(Probe):
     """None means enabled if NVIDIA's driver is loaded."""
     processes: Annotated[list[Name | Process], Meta(max_length=100)] = field(default_factory=list)
 
+    system: ClassVar[gauges.SystemCalls] = gauges.SYSTEM
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.disk_warning > self.disk_critical:
@@ -65,12 +67,13 @@ class Machine(Probe):
         return [Process(each) if isinstance(each, str) else each for each in self.processes]
 
     def sensors(self) -> Mapping[str, Sensor]:
-        sensors = {"memory": threaded(gauges.memory, _severity(self.memory))} if self.memory else {}
+        memory = partial(gauges.memory, system=self.system)
+        sensors = {"memory": threaded(memory, _severity(self.memory))} if self.memory else {}
         for disk in self.all_disks():
-            look = partial(gauges.disk, disk.path, self.disk_warning, self.disk_critical)
+            look = partial(gauges.disk, disk.path, self.disk_warning, self.disk_critical, system=self.system)
             sensors[f"disk:{disk.path}"] = threaded(look, disk.severity)
         if self.gpu or (self.gpu is None and Path("/proc/driver/nvidia/gpus").exists()):
-            sensors["gpu"] = threaded(gauges.gpu, _severity(self.gpu))
+            sensors["gpu"] = threaded(partial(gauges.gpu, system=self.system), _severity(self.gpu))
         for each in self.all_processes():
             sensors[f"process:{each.name}"] = threaded(partial(gauges.process, each.name), each.severity)
         return sensors
