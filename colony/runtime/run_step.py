@@ -56,6 +56,7 @@ async def run_step(
         )
     if not callable(function):
         raise TypeError(f"ctx.step({name!r}, ...) takes a function and then its arguments; do not call it")
+    name = str.__str__(name)  # A subclass, such as an enum's member, may not be storable.
     returns = _return_type(function)
     requests = under_every_name(partial(_fingerprint, name, function, args, kwargs))
     run = partial(_run, turn, name, requests, returns, function, args, kwargs)

@@ -43,7 +43,7 @@ class Actions:
 
     async def act(self, request: Request) -> Response:
         command = self._decode(await body_of(request))
-        line = command_line(command, self._admin.path)
+        line = command_line(command.words(), self._admin.path)
         logger.info("the page runs: %s", printable(line))
         try:
             with anyio.fail_after(SECONDS_TO_ACT):
@@ -71,9 +71,9 @@ def as_request(command: Command) -> str:
     return json.dumps({"command": _name_of(type(command)), "arguments": msgspec.to_builtins(command)})
 
 
-def command_line(command: Command, database: Path | None) -> str:
+def command_line(arguments: Sequence[str], database: Path | None) -> str:
     """Return what to type in the folder of the colony.db."""
-    words = ["colony", *command.words()]
+    words = ["colony", *arguments]
     if database and database.name != DEFAULT_DB.name:
         words.insert(words.index("--") if "--" in words else len(words), f"--db={database.name}")
     return shlex.join(words)

@@ -59,7 +59,7 @@ class Pages:
         self._finders = [x for extension in extensions for x in extension.finders]
 
     async def show(self, request: Request) -> Response:
-        began, database = time.monotonic(), self._admin.path
+        began, cpu_before, database = time.monotonic(), time.process_time(), self._admin.path
         record = await self._live.record(_zone_of(request))
         types = {None, *(node.type for node in record.graph.nodes)}
         finders = {x.name: x for x in self._finders if x.cell_type in types}
@@ -80,8 +80,10 @@ class Pages:
             command_line=partial(command_line, database=database),
             **values,
         )
+        # Each is too much at times: one counts a stopped process, and the other a model's threads.
+        work = min(time.monotonic() - began, time.process_time() - cpu_before)
         least, most = _SECONDS_BETWEEN_REFRESHES
-        rest = min(max(_REST_PER_SECOND_OF_WORK * (time.monotonic() - began), least), most)
+        rest = min(max(_REST_PER_SECOND_OF_WORK * work, least), most)
         response.headers["Refresh-After"] = f"{rest:.1f}"
         return response
 

@@ -124,6 +124,7 @@ async def test_a_read_only_page_shows_a_command_that_does_the_same(tmp_path, siz
         async with browsing(client, size) as browser:
             await browser.sign_in(act=False)
             await expect(browser.page.locator("#read-only")).to_contain_text(str(tmp_path))
+            await expect(browser.page.locator("#read-only")).to_contain_text("open --act '--db=my shop.db'")
             await expect(browser.page.locator("main button")).to_have_count(0)
             await browser.check("read-only")
             line = await browser.page.locator(".command", has_text="Drop").locator("samp").inner_text()

@@ -260,6 +260,8 @@ async def test_a_tool_call_is_approved_or_denied_with_its_arguments_in_view(tmp_
             await entry.get_by_role("link", name="Read all of it").click()
             await expect(browser.page.locator("#the-call")).to_contain_text(LONG[-2500:])
             await browser.press("Approve")
+            await expect(browser.page.locator("main")).to_contain_text("This is no longer there")
+            await expect(browser.page.locator("main button, #stale:visible")).to_have_count(0)
 
             await read_only(browser)
             words = DecideCall(requests[3], False).words()

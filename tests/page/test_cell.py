@@ -274,8 +274,8 @@ async def test_a_keyed_cell_lists_its_keys_and_says_what_each_message_waits_for(
         well, failing = [await look(colony, {"cell": "/shop/desk", "key": x}) for x in ("null", "zed")]
         assert (page.badge.text, well.badge, failing.badge.text) == ("retrying", None, "retrying")
         assert rows_of(well) == [['{"count": 1}'], ["seen", "1 row"]]
-        with pytest.raises(NotFound, match="nothing stored for the key 'nobody'"):
-            await look(colony, {"cell": "/shop/desk", "key": "nobody"})
+        empty = await look(colony, {"cell": "/shop/desk", "key": "nobody"})
+        assert empty.badge.text == "empty" and "'dead_letters'" in repr(empty.note)
 
         for _ in range(12):
             await colony.tell("/shop/desk", Order("waiter"))

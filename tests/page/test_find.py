@@ -3,10 +3,10 @@ from contextlib import suppress
 import anyio
 from playwright.async_api import expect
 
-from colony import MutationRejected
+from colony import Cell, Context, MutationRejected, handler
 from colony.ledger.search import scan
 from colony.page import Record, Search
-from colony.page.builtin.search import dead_letters, traces
+from colony.page.builtin.search import dead_letters, failures, traces
 from colony.testing import simulate
 from tests.page.browser import MARKUP, at_both_sizes, browsing, run_command
 from tests.server.rig import on_asyncio, served
@@ -140,3 +140,25 @@ async def test_a_mutation_that_is_not_on_record_or_not_kept_whole_says_so():
         short, long, missing = [await client.get("/", params={"mutation": n}) for n in (1, 2, 3)]
         assert "not all that was submitted" in long.text and "not all that was submitted" not in short.text
         assert (short.status_code, missing.status_code) == (200, 404)
+
+
+async def test_an_error_is_found_after_a_retry_has_mended_it(autojump_clock):
+    class Mailer(Cell):
+        @handler
+        async def send(self, note: Note, ctx: Context[None]) -> None:
+            if ctx.attempt == 1:
+                raise ConnectionError(f"{note.text} is DOWN")
+
+    async with simulate() as colony:
+        await colony.spawn("/mailer", Mailer())
+        sent = [await colony.tell("/mailer", Note(x)) for x in ("münchen", "oslo", "münchen")]
+        await anyio.sleep(60)
+        record = await record_of(colony)
+        listing = await traces.finder.find(record, Search(text="MÜNCHEN is down"))
+        assert (listing.entries, listing.more.query["find"]) == ([], "failures")
+        first = await failures.finder.find(record, Search("mailer", text="MÜNCHEN is down", limit=1))
+        second = await failures.finder.find(record, Search(text="MÜNCHEN is down", after=first.cursor))
+        assert [x.link["trace"] for x in (*first.entries, *second.entries)] == [sent[2], sent[0]]
+        assert len((await failures.finder.find(record, Search())).entries) == 3
+        for search in Search("/mail"), Search(since=4e9):
+            assert (await failures.finder.find(record, search)).entries == []

@@ -79,6 +79,11 @@ async def test_a_refused_push_is_shown_as_not_delivered_and_why(tmp_path, size, 
         await browser.press("Acknowledge #1", "#needs-pushes")
         await both_say(browser, db, "NOT DELIVERED", "1 alert to json", needed=False)
 
+        server.answers = [(200, "")]
+        await browser.go("incident=1")
+        await browser.press("Send again")
+        await expect(page.locator("#heading .badge.good")).to_have_text("delivered")
+
 
 @at_both_sizes
 @on_asyncio

@@ -107,7 +107,7 @@ TOPICS = (
         weight=2.4,
     ),
     Topic(
-        "a service that it needs",
+        "a service that it may need",
         r"refused|econnrefused|upstream|bad gateway|50[234]\b|unavailable|gone away|no server|backend"
         r"|dependency|(?:can.?t|cannot|unable to|could not|failed to) (?:connect|reach|contact)"
         r"|lost connection|is down|not running|requests fail",

@@ -1,6 +1,6 @@
 """What the watch adds to the page, to `colony status` and to /metrics."""
 
-from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered
+from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered, SendFullText
 from cells.watch.page import finder, incident, incidents, metrics, mutes, pushes, sources
 from cells.watch.page.status_json import status_json
 from colony.page import Extension
@@ -11,6 +11,6 @@ extension = Extension(
     gauges=metrics.gauges,
     views=[incident.view],
     finders=[finder.finder],
-    commands=[Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered],
+    commands=[Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered, SendFullText],
     status_json=status_json,
 )

@@ -6,10 +6,10 @@ from typing import Literal
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.matching import matches
 from cells.watch.delivery import Deliveries, DeliveryState, Fate
-from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts
+from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SendFullText
 from cells.watch.records import Records, read_gate, read_incidents
 from cells.words import counted
-from colony.page import Badge, Block, Button, Entry, Record, Time, Tone, Value
+from colony.page import Badge, Block, Button, Entry, Link, Record, Time, Tone, Value
 
 IncidentState = Literal[
     "critical",
@@ -26,6 +26,7 @@ IncidentState = Literal[
 ]
 
 WEEK = 7 * 86400
+_UNDELIVERED = "not delivered", "partly delivered"
 _STATE_TONES: dict[IncidentState, Tone] = {"over": "good", "nothing wrong": "good"}
 _FATE_TONES: dict[DeliveryState, Tone] = {
     "delivered": "good",
@@ -85,6 +86,12 @@ def fate_values(fate: Fate) -> list[Value]:
     return [Badge(fate.state, _FATE_TONES.get(fate.state, "plain")), fate.why]
 
 
+def cut_off_entry(key: str, fault: str, path: str) -> Entry:
+    way_out = "if a mutation cut it, `colony revert N` undoes that"
+    note: list[Value] = [way_out, Link("its mutations", {"find": "mutations", "cell": path})]
+    return Entry(key, Badge("CUT OFF", "bad"), fault, note, link={"cell": path}, needs_operator=True)
+
+
 def named_if_several(record: Record, gate: str) -> str | None:
     """Addresses and commands name their gate only in a colony that has several."""
     return gate if len(record.paths_of("gate")) > 1 else None
@@ -133,6 +140,11 @@ class GateView:
                 "You will get no alert and no line in a digest, until you undo it."
             )
             buttons.append(Button("Ignore", IgnoreAlerts(str(number), gate=gate), question))
+        undelivered = self.deliveries.of_incident(incident, self._now).state in _UNDELIVERED
+        retrying = any(x.status == "waiting" for x in self.deliveries.pushes_of(incident))
+        if undelivered and self.records.sinks.outboxes and not retrying:
+            question = f"Send the full text of incident {number}, with its log lines, to every sink?"
+            buttons.append(Button("Send again", SendFullText(number, gate=gate), question))
         for pattern in self.mutes_of(incident):
             label = "Unmute" if pattern == str(number) else f"Unmute {pattern}"
             buttons.append(Button(label, MuteAlerts(pattern, off=True, gate=gate)))

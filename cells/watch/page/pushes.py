@@ -9,7 +9,7 @@ from cells.alerts.sinks.push import PushItem
 from cells.alerts.sinks.sender import headline
 from cells.watch.delivery import Deliveries, push_line
 from cells.watch.orders import Acknowledge
-from cells.watch.page.gates import WEEK, address_of, named_if_several
+from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
 from cells.watch.records import Records, read_incidents, read_pushes
 from cells.watch.wiring import faults_of, sinks_of_gate
 from cells.words import counted
@@ -26,7 +26,7 @@ async def _read(record: Record) -> list[Entry]:
 
 async def _of_gate(record: Record, gate: str) -> list[Entry]:
     entries = [
-        Entry(f"{gate}-{fault}", Badge("CUT OFF", "bad"), fault, link={"cell": gate}, needs_operator=True)
+        cut_off_entry(f"{gate}-{fault}", fault, gate)
         for fault in faults_of(sinks_of_gate(record.graph, gate), gate)
     ]
     by_target = defaultdict[str, list[PushItem]](list)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from cells.alerts.conditions import Sense
 from cells.alerts.gate.stuck import sinks_of
 from cells.watch.formatting import Sight, facts_of, sight
+from cells.watch.page.gates import cut_off_entry
 from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
 from cells.watch.sources.logfile import journal_is_the_log
 from colony.page import Badge, Entry, Listing, Panel, Record, Time, Tone, Value
@@ -68,17 +69,7 @@ def _was_removed(record: Record, cell: str) -> bool:
 async def _read(record: Record) -> Listing:
     sources, gates = await read_sources(record), set(record.paths_of("gate"))
     ungated = {x for x in record.paths_of("sentinel") if gates.isdisjoint(sinks_of(record.graph, [x]))}
-    entries = [
-        Entry(
-            x,
-            Badge("CUT OFF", "bad"),
-            f"no edge leads from {x} to a gate",
-            link={"cell": x},
-            needs_operator=True,
-        )
-        for x in sorted(ungated)
-        if gates
-    ]
+    entries = [cut_off_entry(x, f"no edge leads from {x} to a gate", x) for x in sorted(ungated) if gates]
     entries += [*_not_looking(record, sources), *_never_reported(record, sources)]
     entries += [
         _entry(x, x.sentinel in ungated) for its in ("BLIND", "FAILING") for x in sources if x.sight == its

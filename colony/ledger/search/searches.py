@@ -8,6 +8,7 @@ from colony.ledger.database import Database
 from colony.ledger.mutations import read_mutations
 from colony.ledger.nodes import find_node
 from colony.ledger.search.dead_letters import DeadLetterSet, dead_letter_set, find_dead_letters
+from colony.ledger.search.failures import FoundFailure, find_failures
 from colony.ledger.search.hops import FoundHop, find_hops
 from colony.ledger.search.mutations import find_mutations
 from colony.ledger.search.scan import SECONDS, Criteria, Matches
@@ -33,6 +34,9 @@ class Searches:
 
     async def dead_letter_set(self, wanted: Criteria) -> DeadLetterSet | None:
         return await dead_letter_set(self._database, wanted)
+
+    async def failures(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[FoundFailure]:
+        return await find_failures(self._database, wanted, seconds)
 
     async def mutations(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[MutationRecord]:
         return await find_mutations(self._database, wanted, seconds)

@@ -37,6 +37,12 @@ function show(fresh) {
   }
 }
 
+// What the page showed no longer exists, as after an approval. Its buttons must go with it.
+function showGone(fresh) {
+  fresh.querySelector("h2").textContent = "This is no longer there";
+  Idiomorph.morph(document.getElementById("content"), [...fresh.querySelector("main").children], { morphStyle: "innerHTML" });
+}
+
 let timer;
 let latest = 0;
 
@@ -47,9 +53,11 @@ async function refresh() {
   try {
     const response = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(10_000) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    const cause = fresh.getElementById("cause")?.textContent;
     if (mine !== latest) return;
     if (fresh.getElementById("page")) show(fresh);
-    else trouble = `${fresh.getElementById("cause")?.textContent ?? `The server answers with status ${response.status}`}.`;
+    else if (response.status === 404 && cause) showGone(fresh);
+    else trouble = `${cause?.replace(/\.$/, "") ?? `The server answers with status ${response.status}`}.`;
     seconds = Number(response.headers.get("Refresh-After") ?? seconds);
   } catch {
     if (mine !== latest) return;
@@ -76,7 +84,8 @@ async function act({ command, confirm: question }) {
   report("Working…", "busy");
   try {
     const grant = localStorage.getItem(`colony-grant ${new URL(".", location).pathname}`);
-    const response = await fetch("act", { method: "POST", headers: { "Colony-Grant": grant }, body: command });
+    const signal = AbortSignal.timeout(35_000); // The server gives up after 30 s, if it still can.
+    const response = await fetch("act", { method: "POST", headers: { "Colony-Grant": grant }, body: command, signal });
     const { message } = await response.json();
     const unknown = response.status >= 500;
     report(response.ok ? message : `${unknown ? "Not confirmed" : "Refused"}: ${message}`, response.ok ? "good" : "bad");

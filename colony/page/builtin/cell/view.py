@@ -99,7 +99,10 @@ async def _condition(it: Subject) -> tuple[Badge | None, list[Value]]:
     if not await it.contents.has_anything(it.address):
         if not node.keyed_by:
             raise NotFound(f"{node.path} has no `keyed_by`, and so no keys")
-        raise NotFound(f"{node.path} has nothing stored for the key {key!r:.80}; it may have been forgotten")
+        return Badge("empty"), [
+            *note[:-1],
+            "nothing is stored for this key: no turn changed it, or it was forgotten",
+        ]
     if badge.text not in ("stuck", "retrying", "resting", "failing"):
         return badge, note
     # The trouble of a keyed cell may be that of another key.

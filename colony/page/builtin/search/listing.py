@@ -1,4 +1,4 @@
-"""What the three finders share: from a `Search` to the ledger's criteria, and from matches to a list."""
+"""What the finders share: from a `Search` to the ledger's criteria, and from matches to a list."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -62,7 +62,11 @@ async def _find(record: Record, search: Search) -> Listing:
         notes.append(WHOLE_NUMBERS)
     if (pruned := await record.ledger.search.pruned_until()) is not None and pruned >= search.since:
         notes.append(f"The quota has pushed out the record up to {record.when(pruned)}.")
-    return await listing_of(record, wanted, found, [_entry(x, search.text) for x in found.items], notes)
+    listing = await listing_of(record, wanted, found, [_entry(x, search.text) for x in found.items], notes)
+    if not search.text:
+        return listing
+    errors = {"find": "failures", "text": search.text, "cell": search.cell}
+    return replace(listing, more=Link("This searched messages. Search errors for the same text", errors))
 
 
 async def _latest(record: Record) -> Listing:

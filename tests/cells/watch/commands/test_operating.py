@@ -106,7 +106,7 @@ def test_a_drill_fails_if_a_real_alert_would_not_arrive(home):
     [
         (None, ["json://x"], []),
         (None, [], ["alerts go nowhere"]),
-        ("/watch/push", ["json://x"], ["from /watch/gate to /watch/push", "alerts go nowhere"]),
+        ("/watch/push", ["json://x"], ["from /watch/gate to /watch/push"]),
         ("/watch/logs", ["json://x"], ["from /watch/logs to a sentinel"]),
     ],
 )

@@ -1,0 +1,41 @@
+"""Finding failed attempts, those that a retry has since mended too."""
+
+from colony.errors import ColonyError, without_traceback
+from colony.ledger.search.failures import FoundFailure
+from colony.page.builtin.masking import Mask
+from colony.page.builtin.search.listing import criteria_of, listing_of
+from colony.page.builtin.wording import cell_link
+from colony.page.extension import Finder, Search
+from colony.page.record import Record
+from colony.page.values import Badge, Block, Entry, Listing, Verbatim
+
+
+def _entry(failure: FoundFailure, mask: Mask) -> Entry:
+    traceback, message = mask.scrub(failure.traceback), failure.message
+    return Entry(
+        str(failure.id),
+        Badge("failed", "bad"),
+        without_traceback(traceback),
+        [
+            cell_link(failure.path) if failure.path else "a cell that was purged",
+            "in a background task" if message is None else f"message {message}",
+        ],
+        failure.at,
+        [Block("", (), [[Verbatim(traceback, whole=True)]])],
+        link=None if message is None else {"trace": message},
+    )
+
+
+async def _find(record: Record, search: Search) -> Listing:
+    if search.key or search.type:
+        raise ColonyError("failures are found by cell, text and time; leave the rest out of the address")
+    found, mask = await record.ledger.search.failures(wanted := criteria_of(search)), Mask()
+    paths = {x.path for x in found.items}
+    for node in (x for x in record.graph.nodes if x.path in paths):
+        mask.params(node.params)
+    pruned = await record.ledger.search.pruned_until()
+    notes = [f"The quota has pushed out the record up to {record.when(pruned)}."] if pruned else []
+    return await listing_of(record, wanted, found, [_entry(x, mask) for x in found.items], notes)
+
+
+finder = Finder("failures", "Failures", None, _find, {"cell": "Cell"})
