@@ -49,16 +49,16 @@ class Colony:
     def ref(self, path: str, cls: type[CellT]) -> Ref[CellT]:
         """Return the address of a cell that is there already, or raise `ColonyError`."""
         path, graph = paths.join(paths.ROOT, path), self._runtime.graph
-        node, kind = graph.node(path), self._door.standing.registry.types.learn(cls)
+        node, kind = graph.node(path), self._door.state.registry.types.learn(cls)
         if node is None:
             raise ColonyError(
                 f"there is no cell at {path}{did_you_mean(path, graph.children(paths.parent(path)))}"
             )
-        if self._door.standing.registry.types.current(node.type) != kind:
+        if self._door.state.registry.types.current(node.type) != kind:
             raise ColonyError(f"{path} is a {node.type}, not a {kind}")
         self._door.loader.start_type(kind)
         live = self._runtime.directory.cells[node.id]
-        if live.cell is None and (why := self._door.loader.misfit(node)):
+        if live.cell is None and (why := self._door.loader.why_incompatible(node)):
             raise ColonyError(f"{path}: {why}")
         return Ref(self._runtime.sender, live)
 

@@ -63,7 +63,7 @@ class Door:
         self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
         self._cells = runtime.directory.cells
         registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
-        self.standing = Standing(
+        self.state = Standing(
             stored.graph,
             runtime.reader.removed_nodes,
             TemplateRegistry(
@@ -79,11 +79,11 @@ class Door:
             runtime.settings.why_unusable,
             lambda node: ((x, runtime.reader.state((node, x))) for x in sample_keys(runtime.database, node)),
         )
-        self.loader = Loader(runtime, self.standing, self._rename)
+        self.loader = Loader(runtime, self.state, self._rename)
 
     def _rename(self, nodes: list[Node]) -> None:
         """Give nodes their types' current names. The cells are dormant, so there is no turn to wait for."""
-        plan, current = Plan(self.standing), self.standing.registry.types.current
+        plan, current = Plan(self.state), self.state.registry.types.current
         for node in nodes:
             plan.draft.put(msgspec.structs.replace(node, type=current(node.type)))
         commit(self._runtime, plan, changes := plan.changes())
@@ -131,12 +131,12 @@ class Door:
         runtime, name = self._runtime, escaped(path.removeprefix("/"))
         path, kind, params = (
             paths.join(paths.ROOT, path),
-            self.standing.registry.types.learn(type(cell)),
+            self.state.registry.types.learn(type(cell)),
             params_of(cell),
         )
         async with self._lock:
             node = runtime.graph.node(path)
-            if node and self.standing.registry.types.current(node.type) == kind:
+            if node and self.state.registry.types.current(node.type) == kind:
                 entry = {"match": {"name": name}, "with": {"template": kind, "params": params}}
                 source = _json({"diff": {"replace_nodes": [entry]}})
             else:
@@ -185,11 +185,11 @@ class Door:
         async with self._lock:
             plan = self._plan(partial(_plan_source, source, False), guarded=True)
             receipt = await self._commit_or_refuse(source, "", plan, dry_run=True)
-            digests = effect_of(plan), guarded_of(self.standing.graph)
+            digests = effect_of(plan), guarded_of(self.state.graph)
         return Preview(receipt, touched_paths(plan), tuple(plan.authors), *digests)
 
     def catalog(self) -> Catalog:
-        return catalog_of(self.standing)
+        return catalog_of(self.state)
 
     def models(self) -> list[ModelSpec]:
         return list(dict.fromkeys(spec for x in list(self._cells.values()) for spec in x.models()))
@@ -229,7 +229,7 @@ class Door:
     def scrubbed(self, node: int, text: str) -> str:
         """Redact the values of the variables in a cell's params from a text, except short values."""
         found = self._runtime.graph.by_id.get(node)
-        return scrub_secrets(text, found.params if found else {}, self.standing.environ)
+        return scrub_secrets(text, found.params if found else {}, self.state.environ)
 
     async def _submit(
         self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool
@@ -246,7 +246,7 @@ class Door:
 
     def _plan(self, fill: Callable[[Plan], None], *, guarded: bool = False) -> Plan:
         return make_plan(
-            self.standing, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
+            self.state, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
         )
 
     async def _commit_or_refuse(
@@ -280,7 +280,7 @@ class Door:
         receipt = Receipt(
             self._last_mutation if logged else None,
             "rejected" if faults else "committed",
-            self.standing.revision,
+            self.state.revision,
             hashlib.sha256(source).hexdigest(),
             faults,
             () if faults else (*describe(changes), *plan.notes),

@@ -29,7 +29,7 @@ class Loader:
         """Raises `ColonyError` if a class has changed so that it cannot load a stored cell."""
         dormant = [x for x in self._runtime.graph.by_id.values() if self._is_dormant(x)]
         incompatible = [
-            f"{x.path}: {why}" for x in dormant if self._runtime.runs_cells and (why := self.misfit(x))
+            f"{x.path}: {why}" for x in dormant if self._runtime.runs_cells and (why := self.why_incompatible(x))
         ]
         if incompatible:
             more = f" (and {len(incompatible) - _MAX_CELLS_NAMED:,} more)" * (
@@ -47,7 +47,7 @@ class Loader:
     def _is_dormant(self, node: Node) -> bool:
         return not node.is_hive and self._cells[node.id].cell is None
 
-    def misfit(self, node: Node) -> str | None:
+    def why_incompatible(self, node: Node) -> str | None:
         """Return why a cell's stored params or state no longer match its class. A retry would not help."""
         types = self._state.registry.types
         if node.type not in types:
@@ -66,7 +66,7 @@ class Loader:
     def _start(self, nodes: list[Node]) -> None:
         types = self._state.registry.types
         # An incompatible cell keeps its old type name, so that the old code can still run it.
-        if renamed := [x for x in nodes if types.current(x.type) != x.type and not self.misfit(x)]:
+        if renamed := [x for x in nodes if types.current(x.type) != x.type and not self.why_incompatible(x)]:
             self._rename(renamed)
         for node in [self._runtime.graph.by_id[x.id] for x in nodes]:
             if node.type not in self._state.registry.types:

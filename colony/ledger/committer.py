@@ -39,7 +39,7 @@ class Committer:
         self.last_id = last_id
         """The id of the newest message."""
         self.committed_id = last_id
-        self.asleep = False
+        self.writer_idle = False
         """While this is true, code that changes the batch must wake the writer."""
         self.closing = False
         """Once this is true, what is added to the batch may never be written."""
@@ -59,12 +59,12 @@ class Committer:
         self._delay_scope: anyio.CancelScope | None = None
 
     def nudge(self) -> None:
-        self.asleep = False
+        self.writer_idle = False
         self._work.set()
 
     def edit(self) -> Batch:
         """Return the open batch, and wake the writer so that it gets committed."""
-        if self.asleep:
+        if self.writer_idle:
             self.nudge()
         return self.batch
 
@@ -136,7 +136,7 @@ class Committer:
             await self._retention.configure()
         while True:
             if not self.batch.bytes and not self._writing:
-                self.asleep, self._work = True, anyio.Event()
+                self.writer_idle, self._work = True, anyio.Event()
                 await self._work.wait()
             elif len(self.batch.turns) >= _BUSY_BATCH_TURNS and self._delays_commits:
                 await self._delay_commit()

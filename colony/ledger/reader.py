@@ -108,7 +108,7 @@ class Reader:
             limit,
         )
 
-    def opened(self, page: list[Row]) -> list[tuple[StoredMessage, Attempts | None]]:
+    def decode_mail(self, page: list[Row]) -> list[tuple[StoredMessage, Attempts | None]]:
         """Decode rows of mail. The mail must still be waiting, or its bodies may have been deleted."""
         return [self._mail(row) for row in page]
 

@@ -131,7 +131,7 @@ class Delivery:
             route, body, context, hop, False, type_id, key,
         )  # fmt: skip
         committer.batch.add_message(message)
-        if committer.asleep:
+        if committer.writer_idle:
             committer.nudge()
         return message
 

@@ -39,7 +39,7 @@ class Keys:
             instance = cell.keys[key] = Instance(cell, (cell.id, key), mailbox := Mailbox(), None)
             mailbox.overflow, page = self._reader.mail_of_key(instance.address, _MAIL_READ_AT_ONCE)
             if page:
-                mailbox.load(self._reader.opened(page))
+                mailbox.load(self._reader.decode_mail(page))
             instance.held = cell.cell is None
             self.room -= KEY_BYTES + mailbox.bytes
         return instance

@@ -111,7 +111,7 @@ class TurnLoop:
                 (message.id, message.trace, cell.id, at, now - turn.began, handler.upkeep, False, message.at)
             )
             batch.bytes += OVERHEAD
-            if committer.asleep:
+            if committer.writer_idle:
                 committer.nudge()
             if data is not None:
                 if len(data) > OVERHEAD and instance.address not in batch.states:

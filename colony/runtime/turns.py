@@ -76,7 +76,7 @@ class Turns:
             page = await services.reader.mail_page(instance.address, size, in_memory, tunable=tunable)
             if instance.mailbox is mailbox:  # Otherwise it has left memory, or the door has removed the cell.
                 before = mailbox.bytes
-                mailbox.load(x for x in services.reader.opened(page) if x[0].id not in in_memory)
+                mailbox.load(x for x in services.reader.decode_mail(page) if x[0].id not in in_memory)
                 services.keys.room -= bool(instance.key) * (mailbox.bytes - before)
                 services.sender.note_room()
         self._ready.release(instance)

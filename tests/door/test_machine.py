@@ -108,9 +108,9 @@ class Door(RuleBasedStateMachine):
             "nodes": dict(runtime.graph.nodes),
             "edges": set(runtime.graph.edges),
             "cells": {x.id: (x.path, x.cell, x.own.held, x.paused) for x in runtime.directory.cells.values()},
-            "removed": door.standing.removed("/", inside=True),
-            "templates": door.standing.registry.names(),
-            "revision": door.standing.revision,
+            "removed": door.state.removed("/", inside=True),
+            "templates": door.state.registry.names(),
+            "revision": door.state.revision,
             "tasks": sum("colony task" in task.name for task in anyio.get_running_tasks()),
         }
 
