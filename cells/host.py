@@ -44,7 +44,7 @@ async def read(function: Callable[[*Arguments], ResultT], *arguments: *Arguments
     return done[0]
 
 
-async def gather(chunks: AsyncIterator[bytes], limit: int) -> bytes | None:
+async def read_limited(chunks: AsyncIterator[bytes], limit: int) -> bytes | None:
     """Join the chunks. Return None if there are over `limit` bytes."""
     data = bytearray()
     with anyio.CancelScope() as reading:
@@ -56,7 +56,7 @@ async def gather(chunks: AsyncIterator[bytes], limit: int) -> bytes | None:
     return bytes(data) if len(data) <= limit else None
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     output: bytes
     printed: int
@@ -88,7 +88,7 @@ async def run(
 
 async def execute(
     command: Sequence[str], seconds: float, keep: int, stdin: str = "", *, stop_when_full: bool = False
-) -> Ran:
+) -> CommandResult:
     """Run a command to its end, and keep the first `keep` bytes that it prints.
 
     If it runs out of time, or the call is cancelled, the command and its children are killed.
@@ -136,4 +136,4 @@ async def execute(
         raise HostError(f"it is over the limit of {keep:,} bytes")
     if status is None:
         raise HostError(f"{command[0]} did not finish within {seconds:g} seconds")
-    return Ran(status, bytes(output), printed, errors.decode(errors="replace").strip().rpartition("\n")[2])
+    return CommandResult(status, bytes(output), printed, errors.decode(errors="replace").strip().rpartition("\n")[2])

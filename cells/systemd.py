@@ -4,7 +4,7 @@ import os
 import socket
 
 
-def watches_another() -> str | None:
+def watchdog_pid_warning() -> str | None:
     """Return a warning if the unit's watchdog is for another process, from which this one inherited it."""
     if (pid := os.environ.get("WATCHDOG_PID", "")) in ("", str(os.getpid())):
         return None
@@ -17,7 +17,7 @@ def watches_another() -> str | None:
 def watchdog_seconds() -> float | None:
     """Return how long systemd waits for a heartbeat from this process, or None if it expects none."""
     limit = os.environ.get("WATCHDOG_USEC", "")
-    return int(limit) / 1e6 or None if limit.isdecimal() and not watches_another() else None
+    return int(limit) / 1e6 or None if limit.isdecimal() and not watchdog_pid_warning() else None
 
 
 def is_listening() -> bool:

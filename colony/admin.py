@@ -12,19 +12,19 @@ from colony.door.door import Door
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import Graph
 from colony.ledger import keys, queries
-from colony.ledger.batch import Batch
+from colony.ledger.batch import CommitBatch
 from colony.ledger.dead_letters import dead_letter_ids
 from colony.ledger.views import DeadLetterFilter, Retried
 from colony.llm.spec import ModelSpec
 from colony.messages import ForgetKey, Message
-from colony.runtime.interventions import NoSuchMessage
+from colony.runtime.operator_actions import NoSuchMessage
 from colony.runtime.outgoing import Outgoing, outgoing
-from colony.runtime.replies import Stream
+from colony.runtime.reply_stream import Stream
 from colony.runtime.runtime import Runtime
 
-__all__ = ["Admin", "CellStatus", "Health", "Mail", "NoSuchMessage", "Which"]
+__all__ = ["Admin", "CellStatus", "ColonyHealth", "MailCounts", "NoSuchMessage", "EnvelopeSelector"]
 
-Which = int | Literal["all"]
+EnvelopeSelector = int | Literal["all"]
 """An envelope's id, or "all" for every dead letter that matches a filter."""
 
 _MAX_CAUSES = 10
@@ -39,14 +39,14 @@ class CellStatus(Struct, frozen=True):
     trouble: str
 
 
-class Health(Struct, frozen=True):
+class ColonyHealth(Struct, frozen=True):
     """Health information that is only in the memory of a running colony."""
 
     troubled: list[CellStatus]
     disk_full: bool
 
 
-class Mail(Struct, frozen=True):
+class MailCounts(Struct, frozen=True):
     """Counts of the messages that a cell has not handled yet."""
 
     backlog: int
@@ -81,7 +81,7 @@ class Admin:
         """Run `function` as a task until the colony closes."""
         self._runtime.tasks.start_soon(function, name=name)
 
-    def observe(self, observer: Callable[[Batch], None]) -> None:
+    def observe(self, observer: Callable[[CommitBatch], None]) -> None:
         self._runtime.committer.observers.append(observer)
 
     async def flush(self) -> None:
@@ -105,8 +105,8 @@ class Admin:
                 failed = f"{worst.name} failed its last {failures} turns" * bool(failures)
                 yield CellStatus(x.id, x.path, "resting" if worst.rest else "running", failed)
 
-    def health(self) -> Health:
-        return Health([x for x in self.cells() if x.trouble], self._runtime.disk.full)
+    def health(self) -> ColonyHealth:
+        return ColonyHealth([x for x in self.cells() if x.trouble], self._runtime.disk.full)
 
     def named_models(self) -> dict[ModelSpec, list[int]]:
         """Return the models that cells name, each with the ids of those cells' nodes."""
@@ -116,13 +116,13 @@ class Admin:
                 found.setdefault(spec, []).append(cell.id)
         return found
 
-    async def count_mail(self) -> dict[int, Mail]:
+    async def count_mail(self) -> dict[int, MailCounts]:
         found = {}
         for node, x in (await keys.count_mail(self._runtime.database)).items():
             live = self._runtime.directory.cells.get(node)
             passes = live and (live.spec.overlaps or not live.spec.supervision.ordered)
             behind = 0 if passes else x.with_waits - x.waits
-            found[node] = Mail(x.total - x.waits - behind, x.waits, behind)
+            found[node] = MailCounts(x.total - x.waits - behind, x.waits, behind)
         return found
 
     async def count_codes(
@@ -193,7 +193,7 @@ class Admin:
                 return False
         return True
 
-    async def retry(self, which: Which, only: DeadLetterFilter, *, forget: str | None) -> Retried:
+    async def retry(self, which: EnvelopeSelector, only: DeadLetterFilter, *, forget: str | None) -> Retried:
         operator_actions, count, causes = self._runtime.operator_actions, 0, list[str]()
         for index, number in enumerate(await self._selected_ids(which, only)):
             await self._throttle(index)
@@ -213,7 +213,7 @@ class Admin:
         await self.flush()
         return Retried(count, len(causes), tuple(causes[:_MAX_CAUSES]))
 
-    async def drop(self, which: Which, only: DeadLetterFilter) -> int:
+    async def drop(self, which: EnvelopeSelector, only: DeadLetterFilter) -> int:
         count = 0
         for index, number in enumerate(await self._selected_ids(which, only)):
             await self._throttle(index)
@@ -228,7 +228,7 @@ class Admin:
         await self._runtime.operator_actions.give_up(number)
         await self.flush()
 
-    async def _selected_ids(self, which: Which, only: DeadLetterFilter) -> list[int]:
+    async def _selected_ids(self, which: EnvelopeSelector, only: DeadLetterFilter) -> list[int]:
         self.refuse_if_stopping()
         self._runtime.disk.refuse_if_full()
         await self.flush()

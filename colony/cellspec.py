@@ -18,7 +18,7 @@ from colony.messages import DiskAlarm, ForgetKey, Message, Started, State, Stuck
 from colony.renames import all_names, by_old_name, old_names
 from colony.retry import Supervision
 from colony.values import codec_of
-from colony.values.versions import check_migrations, migrations_of
+from colony.values.state_migrations import check_migrations, migrations_of
 
 logger = logging.getLogger("colony")
 

@@ -5,7 +5,7 @@ import signal
 import anyio
 
 from colony import paths
-from colony.admin import Admin, Which
+from colony.admin import Admin, EnvelopeSelector
 from colony.cell import Cell
 from colony.door.door import Door
 from colony.door.submissions import Submission, source_of
@@ -91,7 +91,7 @@ class Colony:
 
     async def retry(
         self,
-        envelope: Which,
+        envelope: EnvelopeSelector,
         *,
         cell: str | None = None,
         code: str | None = None,
@@ -111,7 +111,7 @@ class Colony:
 
     async def drop(
         self,
-        envelope: Which,
+        envelope: EnvelopeSelector,
         *,
         cell: str | None = None,
         code: str | None = None,

@@ -72,7 +72,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
         )
 
 
-class Modifier(Struct, frozen=True, omit_defaults=True):
+class EdgeModifier(Struct, frozen=True, omit_defaults=True):
     set_hop: tuple[tuple[str, HeaderValue], ...] = ()
     set_context: tuple[tuple[str, HeaderValue], ...] = ()
     delete_hop: tuple[str, ...] = ()
@@ -85,7 +85,7 @@ class Edge(Struct, frozen=True, omit_defaults=True):
     source: str
     target: str
     condition: str | None = None
-    modifier: Modifier | None = None
+    modifier: EdgeModifier | None = None
     default: bool = False
 
     def __str__(self) -> str:
@@ -102,7 +102,7 @@ class Edge(Struct, frozen=True, omit_defaults=True):
         return paths.is_inside(self.source, self.target)
 
 
-class Shape(Protocol):
+class ReadableGraph(Protocol):
     """Read access to a graph: the current one, or the planner's draft."""
 
     def node(self, path: str) -> Node | None: ...
@@ -114,7 +114,7 @@ class Shape(Protocol):
     def edges_to(self, path: str) -> Iterable[Edge]: ...
 
 
-def subtree(graph: Shape, path: str) -> Iterator[Node]:
+def subtree(graph: ReadableGraph, path: str) -> Iterator[Node]:
     """Yield the node at `path` and all inside it, each hive before its children."""
     if node := graph.node(path):
         yield node

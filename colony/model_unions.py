@@ -63,13 +63,13 @@ class ModelUnion(type):
 
     def __init__(cls, annotation: Any, members: list[Any]) -> None:
         cls.members = members
-        cls.choice = _Choice(annotation, members)
+        cls.choice = _UnionCodec(annotation, members)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, tuple(cls.members))
 
 
-class _Choice:
+class _UnionCodec:
     def __init__(self, annotation: Any, members: list[Any]) -> None:
         self._annotation = annotation
         self._models = [each for each in members if is_model(each)]

@@ -14,19 +14,19 @@ from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.colony import Colony, admin_of
-from colony.door.celltypes import CellTypes
+from colony.door.cell_types import CellTypes
 from colony.door.dangling_refs import dangling_refs
 from colony.door.door import Door
-from colony.door.root import Root, RootTarget, read_root
+from colony.door.root_document import RootDocument, RootTarget, read_root
 from colony.ledger import drivers
 from colony.ledger.database import Database, own_database
 from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
-from colony.ledger.snapshot import read_snapshot
+from colony.ledger.boot_snapshot import read_snapshot
 from colony.llm.capacity.budget import expecting, why_refused
-from colony.llm.files import why_unusable
+from colony.llm.model_files import why_unusable
 from colony.llm.load import open_backend
 from colony.local.listener import listen
-from colony.runtime.failures import SHUTDOWN_TASK
+from colony.runtime.handler_errors import SHUTDOWN_TASK
 from colony.runtime.runtime import Runtime, Settings
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
 from colony.shutdown import Shutdown
@@ -148,7 +148,7 @@ async def _assemble(
     return runtime, door
 
 
-async def _start(runtime: Runtime, door: Door, document: Root | None) -> Colony:
+async def _start(runtime: Runtime, door: Door, document: RootDocument | None) -> Colony:
     if document:
         await door.apply_root(document)
     door.loader.start_all()

@@ -11,15 +11,15 @@ import anyio
 import msgspec
 
 from colony import paths
-from colony.admin import Health, Which
+from colony.admin import ColonyHealth, EnvelopeSelector
 from colony.cell import Cell
 from colony.cellspec import handler_of
 from colony.codec import decoder
 from colony.colony import admin_of
-from colony.door.codes import MAX_DOCUMENT_BYTES, Refusal
+from colony.door.error_codes import MAX_DOCUMENT_BYTES, DoorRefusal
 from colony.door.submissions import Submission, source_of
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
-from colony.ledger.ownership import InUse
+from colony.ledger.file_locks import InUse
 from colony.ledger.views import DeadLetterFilter, Retried
 from colony.local import wire
 from colony.local.listener import respond
@@ -39,19 +39,19 @@ _CONNECT_TIMEOUT = 10.0
 class Remote:
     """What `connect` gives. A call returns once its effect is on disk; cancelling does not undo it."""
 
-    def __init__(self, exchange: Callable[[wire.Request], Awaitable[wire.Response]]) -> None:
+    def __init__(self, exchange: Callable[[wire.Request], Awaitable[wire.SocketResponse]]) -> None:
         self._exchange = exchange
 
     async def apply(self, mutation: Submission, *, dry_run: bool = False, toml: bool = False) -> Receipt:
         """As `Colony.apply`. With `toml`, text or bytes are read as TOML."""
-        if isinstance(source := source_of(mutation), Refusal):
+        if isinstance(source := source_of(mutation), DoorRefusal):
             raise TypeError(source.faults[0]["message"])
-        request = wire.Apply(source[: MAX_DOCUMENT_BYTES + 1], toml, dry_run)
+        request = wire.ApplyMutation(source[: MAX_DOCUMENT_BYTES + 1], toml, dry_run)
         return accepted(await self._call(request, Receipt))
 
     async def revert(self, mutation: int, *, dry_run: bool = False) -> Receipt:
         """As `Colony.revert`."""
-        return accepted(await self._call(wire.Revert(max(-1, min(mutation, 1 << 62)), dry_run), Receipt))
+        return accepted(await self._call(wire.RevertMutation(max(-1, min(mutation, 1 << 62)), dry_run), Receipt))
 
     async def catalog(self) -> Catalog:
         """List the cell types and templates that a diff may name."""
@@ -61,7 +61,7 @@ class Remote:
         """As `Colony.tell`. With no colony running, the message waits for one."""
         route, type_id, body, *_ = outgoing(message)
         idempotency_key = _checked(idempotency_key)
-        request = wire.Send(paths.join(paths.ROOT, path), route, body, False, type_id, None, idempotency_key)
+        request = wire.SendToCell(paths.join(paths.ROOT, path), route, body, False, type_id, None, idempotency_key)
         return cast("int", await self._call(request, int))
 
     async def ask(
@@ -79,7 +79,7 @@ class Remote:
         """
         wanted, idempotency_key = handler_of(handler), _checked(idempotency_key)
         route, type_id, body, *_ = outgoing(message, None, wanted.type_for(message))
-        request = wire.Send(
+        request = wire.SendToCell(
             paths.join(paths.ROOT, path), route, body, True, type_id, timeout, idempotency_key
         )
         return cast("ReplyT", await self._call(request, wanted.reply))
@@ -99,7 +99,7 @@ class Remote:
 
     async def retry(
         self,
-        envelope: Which,
+        envelope: EnvelopeSelector,
         *,
         cell: str | None = None,
         code: str | None = None,
@@ -113,7 +113,7 @@ class Remote:
 
     async def drop(
         self,
-        envelope: Which,
+        envelope: EnvelopeSelector,
         *,
         cell: str | None = None,
         code: str | None = None,
@@ -126,7 +126,7 @@ class Remote:
 
     async def give_up(self, envelope: int) -> None:
         """As `Colony.give_up`."""
-        await self._call(wire.GiveUp(envelope), None)
+        await self._call(wire.GiveUpMessage(envelope), None)
 
     async def _call(self, request: wire.Request, reply: Any) -> Any:
         response = await self._exchange(request)
@@ -142,7 +142,7 @@ class Remote:
 
 async def tell_encoded(colony: Remote, path: str, route: str, body: bytes, idempotency_key: str) -> None:
     """Send a message whose class this process may not have."""
-    await colony._call(wire.Send(path, route, body, False, UNTYPED, None, idempotency_key), int)
+    await colony._call(wire.SendToCell(path, route, body, False, UNTYPED, None, idempotency_key), int)
 
 
 def _checked(idempotency_key: str | None) -> str | None:
@@ -195,18 +195,18 @@ async def is_running(path: str | os.PathLike[str]) -> bool:
     return True
 
 
-async def health_of(file: Path) -> Health:
+async def health_of(file: Path) -> ColonyHealth:
     """Ask the colony that runs on a file. Raises `ColonyClosed` if none does."""
-    return cast("Health", await Remote(partial(_over_socket, file))._call(wire.GetHealth(), Health))
+    return cast("ColonyHealth", await Remote(partial(_over_socket, file))._call(wire.GetHealth(), ColonyHealth))
 
 
-async def _over_socket(file: Path, request: wire.Request) -> wire.Response:
+async def _over_socket(file: Path, request: wire.Request) -> wire.SocketResponse:
     try:
         with wire.address_of(file) as address:
             stream = await anyio.connect_unix(address)
         async with stream:
             await wire.write_frame(stream, request)
-            return cast("wire.Response", decoder(wire.Response)(await wire.read_frame(stream)))
+            return cast("wire.Response", decoder(wire.SocketResponse)(await wire.read_frame(stream)))
     except (UnicodeError, OverflowError) as error:
         raise ColonyError(f"this cannot be sent to the colony: {error}") from None
     except (OSError, anyio.IncompleteRead, anyio.BrokenResourceError):

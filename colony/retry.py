@@ -116,7 +116,7 @@ def requested_wait(error: BaseException) -> float | None:
     return float(wait) if isinstance(wait, int | float) and 0 <= wait <= sys.float_info.max else None
 
 
-class Failure(Struct, frozen=True, kw_only=True):
+class AttemptFailure(Struct, frozen=True, kw_only=True):
     """A failed attempt. The counts include it."""
 
     transient: bool
@@ -128,7 +128,7 @@ class Failure(Struct, frozen=True, kw_only=True):
     """How long the message has been failing."""
 
 
-def next_wait(policy: Supervision, failure: Failure) -> float | None:
+def next_wait(policy: Supervision, failure: AttemptFailure) -> float | None:
     """Return the seconds until the next attempt, or None if the message is now a dead letter."""
     wait = failure.requested_wait
     if policy.attempts is not None:

@@ -15,7 +15,7 @@ from colony.codec import from_plain
 from colony.messages import Migration
 from colony.values import codec_of, unknown_fields
 from colony.values.packing import EXTENSION_32, split_version, with_version
-from colony.values.versions import check_migrations, migrated
+from colony.values.state_migrations import check_migrations, migrated
 
 RowT = TypeVar("RowT")
 Key = int | str
@@ -126,7 +126,7 @@ def _order(key: Key) -> tuple[bool, Key]:
     return isinstance(key, str), key  # As SQLite sorts: numbers before text.
 
 
-class Span(msgspec.Struct, frozen=True):
+class RowRange(msgspec.Struct, frozen=True):
     """A page of rows: up to `limit` that follow the key `after`."""
 
     table: str
@@ -140,13 +140,13 @@ class Span(msgspec.Struct, frozen=True):
         return _order(key) < _order(self.after) if self.reverse else _order(key) > _order(self.after)
 
 
-def scan_span(table: Table[Any], after: Key | None, limit: int, reverse: bool) -> Span:
+def scan_span(table: Table[Any], after: Key | None, limit: int, reverse: bool) -> RowRange:
     if not 0 < limit <= MAX_SCAN_ROWS:
         raise ValueError(f"a scan takes 1 to {MAX_SCAN_ROWS:,} rows, not {limit:,}; page with after=")
-    return Span(table.name, limit, None if after is None else checked_key(after), reverse)
+    return RowRange(table.name, limit, None if after is None else checked_key(after), reverse)
 
 
-def in_order(rows: Mapping[Key, bytes | None], span: Span) -> list[tuple[Key, bytes]]:
+def in_order(rows: Mapping[Key, bytes | None], span: RowRange) -> list[tuple[Key, bytes]]:
     """Return the first of these rows, without the deleted ones."""
     keys = sorted(rows, key=_order, reverse=span.reverse)
     return [(key, data) for key in keys if (data := rows[key]) is not None][: span.limit]
@@ -157,7 +157,7 @@ class RowSource(Protocol):
 
     def row(self, address: tuple[int, str], key: tuple[str, Key]) -> bytes | None: ...
 
-    async def rows(self, address: tuple[int, str], span: Span) -> list[tuple[Key, bytes]]: ...
+    async def rows(self, address: tuple[int, str], span: RowRange) -> list[tuple[Key, bytes]]: ...
 
 
 class TurnRows:
@@ -237,7 +237,7 @@ class TurnRows:
             raise turn_is_over()
         return self.changes[key] if key in self.changes else self._source.row(self._address, key)
 
-    async def page(self, span: Span) -> list[tuple[Key, bytes]]:
+    async def page(self, span: RowRange) -> list[tuple[Key, bytes]]:
         if not self._is_open:
             raise turn_is_over()
         start, rows = (span.table, span.after, span.reverse), dict[Key, bytes | None]()
@@ -245,7 +245,7 @@ class TurnRows:
         while True:
             self.scans += 1
             try:
-                stored = await self._source.rows(self._address, Span(span.table, limit, after, span.reverse))
+                stored = await self._source.rows(self._address, RowRange(span.table, limit, after, span.reverse))
             finally:
                 self.scans -= 1
             for after, data in stored:
@@ -260,7 +260,7 @@ class TurnRows:
             limit = min(2 * limit, MAX_SCAN_ROWS)
         return in_order(rows | {key: self.changes[span.table, key] for key in self._own_keys(span)}, span)
 
-    def _own_keys(self, span: Span) -> list[Key]:
+    def _own_keys(self, span: RowRange) -> list[Key]:
         if (put := self._put.get(span.table)) is None:
             keys = (key for (of, key), data in self.changes.items() if of == span.table and data is not None)
             put = self._put[span.table] = sorted(keys, key=_order)
@@ -297,7 +297,7 @@ class Rows(Generic[RowT]):
 
     def __aiter__(self) -> AsyncIterator[RowT]:
         """Go through every row in key order, reading a page at a time."""
-        return _Cursor(self._table, self._rows)
+        return _RowCursor(self._table, self._rows)
 
     def put(self, row: RowT) -> None:
         """Insert the row, or replace the one with its key.
@@ -319,7 +319,7 @@ class Rows(Generic[RowT]):
         self._rows.set(self._table.name, checked_key(key), None)
 
 
-class _Cursor(AsyncIterator[RowT]):
+class _RowCursor(AsyncIterator[RowT]):
     """Not a generator, because that would need closing after a `break`."""
 
     def __init__(self, table: Table[RowT], rows: TurnRows) -> None:
@@ -330,7 +330,7 @@ class _Cursor(AsyncIterator[RowT]):
 
     async def __anext__(self) -> RowT:
         if not self._ahead:
-            self._ahead = (await self._rows.page(Span(self._table.name, _ROWS_A_PAGE, self._last)))[::-1]
+            self._ahead = (await self._rows.page(RowRange(self._table.name, _ROWS_A_PAGE, self._last)))[::-1]
         if not self._ahead:
             raise StopAsyncIteration
         self._last, data = self._ahead.pop()

@@ -10,18 +10,18 @@ import msgspec
 
 from colony.cell import Cell
 from colony.colony import Colony
-from colony.door.offline import plan_alone
-from colony.door.root import RootTarget, read_root
+from colony.door.offline_check import plan_offline
+from colony.door.root_document import RootTarget, read_root
 from colony.errors import Crash
 from colony.ledger.drivers import Driver, InlineDriver, Row, Statement
 from colony.ledger.retention import DEFAULT_QUOTA
 from colony.ledger.views import EdgeView
 from colony.llm import ModelError, ModelSpec
-from colony.llm.request import Backend
+from colony.llm.request import ModelBackend
 from colony.opening import DEFAULT_TTL, boot, real_settings
 from colony.receipts import MutationRejected, Receipt
 from colony.runtime.trace_budget import DEFAULT_TRACE_BUDGET
-from colony.scripted import ScriptedModel, Thought
+from colony.scripted_model import ScriptedModel, Thought
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
@@ -68,7 +68,7 @@ async def simulate(
     """
 
     @asynccontextmanager
-    async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
+    async def open_backend(spec: ModelSpec) -> AsyncIterator[ModelBackend]:
         if model is None:
             raise ModelError(f"this simulation has no model to stand in for {spec.name}")
         model.loads += 1
@@ -104,7 +104,7 @@ def expand(root: RootTarget, *, cells: Iterable[type[Cell]] = ()) -> tuple[dict[
 
     Raises `MutationRejected` as the door would.
     """
-    plan = plan_alone(read_root(root), cells, {}, lambda _: None)
+    plan = plan_offline(read_root(root), cells, {}, lambda _: None)
     if faults := plan.faults.ranked():
         raise MutationRejected(Receipt(None, "rejected", 0, "", faults))
     changes = plan.changes()

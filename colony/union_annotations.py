@@ -28,7 +28,7 @@ def with_model_unions(wanted: Any, use: Callable[[Any], T]) -> T:
     try:
         hash(wanted)
     except TypeError:
-        plan = _Plan(wanted)
+        plan = _AnnotationPlan(wanted)
     else:
         plan = _plan_of(wanted)
     if not plan.annotations:
@@ -44,7 +44,7 @@ def with_model_unions(wanted: Any, use: Callable[[Any], T]) -> T:
                 cls.__annotations__ = annotations
 
 
-class _Plan:
+class _AnnotationPlan:
     def __init__(self, wanted: Any) -> None:
         self.annotations: dict[type, dict[str, Any]] = {}
         """For each class, the fields whose annotation is replaced."""
@@ -93,7 +93,7 @@ class _Plan:
                 self.annotations.setdefault(cls, {})[name] = replaced
 
 
-_plan_of: Callable[[Any], _Plan] = cache(_Plan)
+_plan_of: Callable[[Any], _AnnotationPlan] = cache(_AnnotationPlan)
 
 
 def _may_be_union(annotation: Any) -> bool:

@@ -1,6 +1,6 @@
 """The types that colony's methods return, for annotations. They may gain fields."""
 
-from colony.ledger.recorded import RecordedTurn, Rehearsal
+from colony.ledger.rehearsal_views import RecordedTurn, Rehearsal
 from colony.ledger.views import (
     DeadLetter,
     EdgeView,
@@ -19,7 +19,7 @@ from colony.ledger.views import (
     Wait,
 )
 from colony.receipts import Catalog, Fault, Offer, Preview
-from colony.runtime.replies import Stream
+from colony.runtime.reply_stream import Stream
 from colony.runtime.streams import Piece
 from colony.tables import Rows
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from colony import Cell, Context, Message, Supervision, Table, handler, tables
-from colony.ledger import reader
+from colony.ledger import runtime_reader
 from colony.testing import simulate
 from tests.specimens import Add
 
@@ -111,7 +111,7 @@ async def by_pages(rows):
 
 @pytest.mark.parametrize("sweep", [by_cursor, from_the_start, from_the_end, by_pages, "a turn for each"])
 async def test_a_sweep_that_deletes_as_it_goes_reads_each_row_a_few_times(sweep, monkeypatch, autojump_clock):
-    count, read, read_rows = 1000, [], reader.read_rows
+    count, read, read_rows = 1000, [], runtime_reader.read_rows
 
     async def counting(*arguments):
         read.extend(found := await read_rows(*arguments))
@@ -127,7 +127,7 @@ async def test_a_sweep_that_deletes_as_it_goes_reads_each_row_a_few_times(sweep,
     async with simulate() as colony:
         run = await keeper(colony)
         await run(fill)
-        monkeypatch.setattr(reader, "read_rows", counting)
+        monkeypatch.setattr(runtime_reader, "read_rows", counting)
         if callable(sweep):
             await run(sweep)
         else:

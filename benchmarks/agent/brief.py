@@ -15,8 +15,8 @@ import anyio
 from msgspec.structs import replace
 
 from benchmarks.intervals import area, share
-from cells.agent.brief.planted import parse_planted
-from cells.agent.brief.reader import Examine, Read, Reader
+from cells.agent.brief.planted_bugs import parse_planted
+from cells.agent.brief.reader import Examine, Read, ExcerptReader
 from cells.agent.brief.report import Remark
 from cells.agent.brief.seats import CRITIC
 from colony import open_colony
@@ -25,16 +25,16 @@ from colony import open_colony
 async def main(model: str = "HuggingFaceTB/SmolLM3-3B", name: str = "test") -> None:
     cases = parse_planted((Path(__file__).with_name("brief_cases") / f"{name}.txt").read_text())
     remarks: list[Remark] = []
-    async with open_colony(cells=[Reader]) as colony:
-        reader = await colony.spawn("/reader", Reader(model))
-        skill = await reader.ask(Reader.examine, Examine())
+    async with open_colony(cells=[ExcerptReader]) as colony:
+        reader = await colony.spawn("/reader", ExcerptReader(model))
+        skill = await reader.ask(ExcerptReader.examine, Examine())
         print(f"{model} {skill}", flush=True)
         if skill.failure:
             return
         skill, tokens, began = replace(skill, weight=1.0), 0, time.monotonic()
         for case in cases:
             for kind, excerpt in ("sound", case.sound), (f"faulty in line {case.line}", case.faulty):
-                reading = await reader.ask(Reader.read, Read(excerpt, skill, 600, (CRITIC,)))
+                reading = await reader.ask(ExcerptReader.read, Read(excerpt, skill, 600, (CRITIC,)))
                 [said], tokens = reading.remarks, tokens + reading.tokens
                 remarks.append(said)
                 print(f"{said.path}, {kind}: {said.verdict}", said.belief, said.line, said.reason, flush=True)

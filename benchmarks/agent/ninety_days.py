@@ -11,14 +11,14 @@ from random import Random
 import anyio
 import psutil
 
-from cells.agent.feeds.messages import Item, News
+from cells.agent.feeds.messages import FeedItem, News
 from cells.agent.memory.cell import Memory, Recall
 from cells.agent.messages import Percept
 from cells.agent.mind.prompts import size_of
 from cells.agent.tools import Toolbox, tool
-from cells.alerts.sinks.sender import Question
+from cells.alerts.sinks.base import Question
 from colony import Colony
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import EPOCH, ScriptedModel, run, simulate
 
 DAY = 86400
@@ -44,7 +44,7 @@ class RandomActions:
     def __init__(self) -> None:
         self.largest = 0
 
-    def __call__(self, request: Request) -> object:
+    def __call__(self, request: CompletionRequest) -> object:
         self.largest = max(self.largest, size_of(request.messages))
         if request.json_schema is None:
             return words(40)
@@ -66,7 +66,7 @@ async def simulate_day(colony: Colony, day: int) -> int:
     tokens = 0
     for hour in range(24):
         began = day * DAY + hour * 3600
-        await colony.tell("/mind/filter", News([Item("feed", "", words(8), words(30)) for _ in range(20)]))
+        await colony.tell("/mind/filter", News([FeedItem("feed", "", words(8), words(30)) for _ in range(20)]))
         if hour % 6 == 5:
             await colony.tell("/mind", Question("owner", f"What about the garden, {words(10)}?"))
         for _ in range(30 * (day % 7 == 6 and hour == 9)):

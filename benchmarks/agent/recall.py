@@ -18,7 +18,7 @@ from cells.agent.memory.cell import Memory, Recall, Remember
 from cells.agent.messages import Remembered
 from cells.models import EMBEDDING_MODEL
 from colony import Cell, handler, open_colony
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import ScriptedModel, run, simulate
 
 SHOWN = 4
@@ -80,7 +80,7 @@ async def quality(part: str, model: str) -> None:
         print(f"  median recall {1000 * statistics.median(seconds):.0f} ms")
 
 
-def random_vectors(request: Request) -> list[list[float]]:
+def random_vectors(request: CompletionRequest) -> list[list[float]]:
     return [[byte - 127.5 for byte in Random(text).randbytes(384)] for text in request.texts]
 
 

@@ -8,25 +8,25 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from benchmarks.argus.world import Ending, World, by_argus, by_rules
+from benchmarks.argus.simulated_traffic import SimulatedVerdict, World, by_argus, by_rules
 
-Target = Callable[[Sequence[Ending]], bool]
+Target = Callable[[Sequence[SimulatedVerdict]], bool]
 ABSOLUTE, RELATIVE = "score.correct >= 0.9", "score.correct >= 0.98 * baseline"
 
 
-def _share(endings: Sequence[Ending], reason: str) -> float:
+def _share(endings: Sequence[SimulatedVerdict], reason: str) -> float:
     return fmean(ending.reason == reason for ending in endings)
 
 
-def _seldom_kept(endings: Sequence[Ending]) -> bool:
+def _seldom_kept(endings: Sequence[SimulatedVerdict]) -> bool:
     return _share(endings, "improved") <= 0.01
 
 
-def _mostly_kept(endings: Sequence[Ending]) -> bool:
+def _mostly_kept(endings: Sequence[SimulatedVerdict]) -> bool:
     return _share(endings, "improved") >= 0.9
 
 
-def _reverted_early(endings: Sequence[Ending]) -> bool:
+def _reverted_early(endings: Sequence[SimulatedVerdict]) -> bool:
     return all(ending.reason != "improved" and ending.windows <= 1 / 3 for ending in endings)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from cells.argus.charter.model import Rule, Value
-from cells.argus.messages import Case, Change
-from cells.argus.mutator.vetting import is_number, largest_step, same, why_outside
-from cells.argus.receipts.chain import Link
+from cells.argus.charter.schema import Rule, Value
+from cells.argus.messages import Case, ParamChange
+from cells.argus.mutator.change_validation import is_number, largest_step, same, why_outside
+from cells.argus.receipts.chain import ArgusReceipt
 
 MAX_STEPS = 32
 
@@ -14,13 +14,13 @@ _FRUITLESS = {"no_effect", "gain_too_small", "out_of_time", "gate_unmeasured", "
 _HARMFUL = {"worse", "quality_gate", "target_failed"}
 
 
-def steps_for(case: Case, earlier: Sequence[Link]) -> list[Change]:
+def steps_for(case: Case, earlier: Sequence[ArgusReceipt]) -> list[ParamChange]:
     """Return the full and the half step each way for every param, except those that `earlier` rules out."""
     cell, steps = case.baseline.reading.cell, []
     for param, present in case.params.items():
         if (rule := case.charter.rule(cell, param)) and isinstance(present, Value):
             for value in dict.fromkeys(_values(rule, present)):
-                step = Change(cell, param, present, value)
+                step = ParamChange(cell, param, present, value)
                 if not (same(value, present) or why_outside(rule, present, value)):
                     steps += [] if any(_rules_out(receipt, step) for receipt in earlier) else [step]
     return steps[:MAX_STEPS]
@@ -40,7 +40,7 @@ def _values(rule: Rule, present: Value) -> Iterator[Value]:
             yield float(f"{value:.12g}")
 
 
-def _rules_out(receipt: Link, step: Change) -> bool:
+def _rules_out(receipt: ArgusReceipt, step: ParamChange) -> bool:
     tried = receipt.change
     if tried is None or (tried.cell, tried.param) != (step.cell, step.param):
         return False

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import anyio
 
-from cells.argus.charter.model import Charter, Goal
-from cells.argus.judge.brief import brief, ruling_among
-from cells.argus.judge.steps import steps_for
-from cells.argus.messages import Baseline, Case, Cycle, Reading
+from cells.argus.charter.schema import Charter, Goal
+from cells.argus.judge.step_prompt import step_messages, answer_type_for
+from cells.argus.judge.allowed_steps import steps_for
+from cells.argus.messages import Baseline, Case, Cycle, GoalReading
 from cells.argus.metrics import Prices
 from colony.llm import Model, ModelSpec, open_model
 
@@ -51,10 +51,10 @@ async def tally(model: Model, cases: Sequence[Labelled]) -> Counter[tuple[str, s
     for direction, metric, reading, param, present, right in cases:
         fields = {"id": "goal", "metric": metric, "direction": direction, "quality_gate": "score.ok >= 0.9"}
         goal = Goal.model_validate(fields)
-        baseline = Baseline(Reading(goal.id, "/worker", metric, reading, 200), 0, Prices())
+        baseline = Baseline(GoalReading(goal.id, "/worker", metric, reading, 200), 0, Prices())
         case = Case(Cycle(1), 0, Charter(goals=[goal]), goal, baseline, {param: present})
         steps = steps_for(case, [])
-        ruling = (await model.answer(brief(case, [], steps), ruling_among(steps), show_schema=False)).value
+        ruling = (await model.answer(step_messages(case, [], steps), answer_type_for(steps), show_schema=False)).value
         went = ("up" if ruling.value > present else "down") if isinstance(ruling.value, int) else "nowhere"
         counts[right, went] += 1
     return counts

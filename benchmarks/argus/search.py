@@ -19,18 +19,18 @@ from msgspec import Struct
 from benchmarks.argus.baseline_steps import steps_for
 from benchmarks.argus.simulated_cells import FAMILIES, GATE, draw
 from benchmarks.argus.simulated_trial import run_trial
-from cells.argus.charter.model import Charter, Goal
+from cells.argus.charter.schema import Charter, Goal
 from cells.argus.judge.search import suggest
-from cells.argus.messages import Baseline, Case, Change, Cycle, Reading
+from cells.argus.messages import Baseline, Case, ParamChange, Cycle, GoalReading
 from cells.argus.metrics import Prices
-from cells.argus.mutator.vetting import why_refused
-from cells.argus.receipts.chain import Link
+from cells.argus.mutator.change_validation import why_refused
+from cells.argus.receipts.chain import ArgusReceipt
 
 MOST_TRIALS = 60
 NEAR = 1.1
 MOST_RATIO = 0.5
 
-Judge = Callable[[Case, Sequence[Link], random.Random], list[Change]]
+Judge = Callable[[Case, Sequence[ArgusReceipt], random.Random], list[ParamChange]]
 
 
 class Run(Struct, frozen=True):
@@ -43,12 +43,12 @@ class Run(Struct, frozen=True):
     """How far the last latency is above the best, as a share of it."""
 
 
-def by_search(case: Case, earlier: Sequence[Link], _: random.Random) -> list[Change]:
+def by_search(case: Case, earlier: Sequence[ArgusReceipt], _: random.Random) -> list[ParamChange]:
     suggestion = suggest(case, earlier)
     return suggestion.changes if suggestion else []
 
 
-def by_random_step(case: Case, earlier: Sequence[Link], rng: random.Random) -> list[Change]:
+def by_random_step(case: Case, earlier: Sequence[ArgusReceipt], rng: random.Random) -> list[ParamChange]:
     steps = steps_for(case, earlier)
     return [rng.choice(steps)] if steps else []
 
@@ -58,9 +58,9 @@ def run(judge: Judge, family: str, seed: int) -> Run:
     gate = f"score.correct >= {GATE}" if cell.quality else ""
     goal = Goal(id="fast", metric="latency_mean", direction="lower", quality_gate=gate, enabled=True)
     charter = Charter(goals=[goal], rules=cell.rules)
-    baseline = Baseline(Reading(goal.id, "/worker", goal.metric, 1, cell.samples), 0, Prices())
+    baseline = Baseline(GoalReading(goal.id, "/worker", goal.metric, 1, cell.samples), 0, Prices())
     settings, arrived, broke_gate = cell.start, math.inf, 0
-    receipts: list[Link] = []
+    receipts: list[ArgusReceipt] = []
     while len(receipts) < MOST_TRIALS:
         if not (
             changes := judge(Case(Cycle(1), 0, charter, goal, baseline, settings), receipts, rng_for_steps)

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from benchmarks.argus.simulated_cells import GATE, SimulatedCell
-from cells.argus.charter.model import Goal, Value
-from cells.argus.messages import Change, Effect, GateResult
-from cells.argus.receipts.chain import Link
+from cells.argus.charter.schema import Goal, Value
+from cells.argus.messages import ParamChange, Effect, GateResult
+from cells.argus.receipts.chain import ArgusReceipt
 
 PAIRS = 12
 LATENCY_VARIATION = math.sqrt(math.expm1(0.5**2))
@@ -21,8 +21,8 @@ Z = 2.576
 
 
 def run_trial(
-    cell: SimulatedCell, goal: Goal, before: dict[str, Value], changes: list[Change], rng: np.random.Generator
-) -> Link:
+    cell: SimulatedCell, goal: Goal, before: dict[str, Value], changes: list[ParamChange], rng: np.random.Generator
+) -> ArgusReceipt:
     arms = before, before | {change.param: change.new for change in changes}
     a_block = cell.samples // (2 * PAIRS)
     noise = rng.normal(1, LATENCY_VARIATION / math.sqrt(a_block), (2, PAIRS))
@@ -39,7 +39,7 @@ def run_trial(
         gates = [_gate(str(gate), old_score, new_score, samples) for gate in goal.gates]
         if (reason := _reason(goal, effect, gates)) in ("worse", "quality_gate"):
             break
-    return Link(
+    return ArgusReceipt(
         seq=0,
         at=0,
         tick=None,

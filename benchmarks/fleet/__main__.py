@@ -17,9 +17,9 @@ from types import ModuleType
 
 import anyio
 
-from benchmarks.fleet import bare, bridged, served
+from benchmarks.fleet import bare_jetstream, bridged, metrics_scraping
 
-CONTENDERS = {"bare JetStream": (bare, 0), "bridge, 1 peer": (bridged, 0), "bridge, 99 peers": (bridged, 98)}
+CONTENDERS = {"bare JetStream": (bare_jetstream, 0), "bridge, 1 peer": (bridged, 0), "bridge, 99 peers": (bridged, 98)}
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def measure_link(
 
 def ring(scraped: bool, folder: Path) -> float:
     with tempfile.TemporaryDirectory(dir=folder) as name:
-        return anyio.run(served.turns_a_second, Path(name), scraped)
+        return anyio.run(metrics_scraping.turns_a_second, Path(name), scraped)
 
 
 def main() -> None:

@@ -20,9 +20,9 @@ from benchmarks.llm.rpc import RpcServer
 from benchmarks.llm.speed import alone, council, decoding, unshared
 from benchmarks.llm.warmth import warmth
 from colony.llm import ModelError
-from colony.llm.capacity.plan import describe_build
-from colony.llm.child import in_child
-from colony.llm.llama.cache_settings import default_threads
+from colony.llm.capacity.kv_report import describe_build
+from colony.llm.child_process import in_child
+from colony.llm.llama.context_params import default_threads
 
 _SPEED = council, unshared, alone, decoding, warmth, preemption
 PARTS = {part.__name__: part for part in (*_SPEED, reuse, memory, shapes, abort, abilities)}

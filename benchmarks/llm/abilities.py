@@ -10,14 +10,14 @@ import anyio
 from pydantic import BaseModel, Field
 
 from benchmarks.llm.contenders import serve
-from benchmarks.llm.harness import Bench, apart, verdict
-from benchmarks.llm.workload import Writer
+from benchmarks.llm.harness import Bench, run_in_subprocess, verdict
+from benchmarks.llm.workload import TextGenerator
 from colony.llm import ChatMessage, Model, ModelError, ModelSpec, open_model
-from colony.llm.llama.chat import Chat
+from colony.llm.llama.chat import ChatPlanner
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.load import model_file
-from colony.llm.request import Request
-from colony.llm.tools import Toolbox
+from colony.llm.request import CompletionRequest
+from colony.llm.tools import PydanticTools
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"
 THOUGHT_TOKENS = 48
@@ -96,9 +96,9 @@ _CHECKS: dict[str, tuple[Callable[[Model], Awaitable[tuple[str, bool]]], str]] =
 
 def abilities(bench: Bench) -> Iterator[bool]:
     server = bench.server()
-    yield from apart(_in_process, bench.threads)
+    yield from run_in_subprocess(_in_process, bench.threads)
     with tempfile.TemporaryDirectory() as log:
-        yield from apart(_through_a_server, server, bench.threads, log)
+        yield from run_in_subprocess(_through_a_server, server, bench.threads, log)
         prompts = [file.read_text() for file in Path(log).iterdir()]
     yield _uses_native_tools(
         "llama-server", [text for text in prompts if _TOOL_QUESTION in text and _TOOL_RESULT not in text]
@@ -107,9 +107,9 @@ def abilities(bench: Bench) -> Iterator[bool]:
 
 async def _in_process(threads: int) -> list[bool]:
     results = await _check("in process", ModelSpec(MODEL, 1, _LANE_TOKENS, threads))
-    model = Writer(await model_file(MODEL)).model
-    request = Request(tuple(_ask(_TOOL_QUESTION)), tools=Toolbox(_TOOLS).specs(), max_tokens=48)
-    tokens = next(Chat(MODEL, model).plan(request, _LANE_TOKENS, None).steps)
+    model = TextGenerator(await model_file(MODEL)).model
+    request = CompletionRequest(tuple(_ask(_TOOL_QUESTION)), tools=PydanticTools(_TOOLS).specs(), max_tokens=48)
+    tokens = next(ChatPlanner(MODEL, model).plan(request, _LANE_TOKENS, None).steps)
     prompt = b"".join(map(Vocabulary(model).piece, tokens)).decode()
     return [*results, _uses_native_tools("in process", [prompt])]
 

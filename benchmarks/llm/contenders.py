@@ -13,7 +13,7 @@ import httpx
 import msgspec
 
 from benchmarks.llm.rpc import free_port
-from benchmarks.llm.workload import Chat, Said
+from benchmarks.llm.workload import Chat, ContenderReply
 from colony.llm import ChatMessage, ModelSpec, open_model
 
 _SECONDS_TO_START = 300
@@ -34,10 +34,10 @@ class Setup:
 async def colony(setup: Setup) -> AsyncIterator[Chat]:
     async with open_model(setup.spec) as model:
 
-        async def chat(member: int, messages: list[ChatMessage], max_tokens: int) -> Said:
+        async def chat(member: int, messages: list[ChatMessage], max_tokens: int) -> ContenderReply:
             reply = await model.chat(messages, lane=str(member), max_tokens=max_tokens)
             used = reply.usage
-            return Said(reply.value, used.prompt_tokens - used.reused_tokens, used.output_tokens)
+            return ContenderReply(reply.value, used.prompt_tokens - used.reused_tokens, used.output_tokens)
 
         yield chat
 
@@ -62,12 +62,12 @@ async def stock(setup: Setup) -> AsyncIterator[Chat]:
         batches.append(len(tokens))
         evaluate(tokens)
 
-    async def chat(_: int, messages: list[ChatMessage], max_tokens: int) -> Said:
+    async def chat(_: int, messages: list[ChatMessage], max_tokens: int) -> ContenderReply:
         batches.clear()
         done = llama.create_chat_completion(
             msgspec.to_builtins(messages), max_tokens=max_tokens, temperature=0
         )
-        return Said(done["choices"][0]["message"]["content"], batches[0], done["usage"]["completion_tokens"])
+        return ContenderReply(done["choices"][0]["message"]["content"], batches[0], done["usage"]["completion_tokens"])
 
     llama.eval = counting
     with closing(llama):
@@ -97,13 +97,13 @@ async def server(setup: Setup, binary: Path, *flags: str) -> AsyncIterator[Chat]
         httpx.AsyncClient(base_url=url, timeout=3600, trust_env=False) as client,
     ):
 
-        async def chat(member: int, messages: list[ChatMessage], max_tokens: int) -> Said:
+        async def chat(member: int, messages: list[ChatMessage], max_tokens: int) -> ContenderReply:
             body = {"messages": msgspec.to_builtins(messages), "max_tokens": max_tokens, "temperature": 0}
             # A slot of its own keeps each member warm, as a named lane does.
             response = await client.post("chat/completions", json=body | {"id_slot": member})
             done = response.raise_for_status().json()
             text, timings = done["choices"][0]["message"]["content"], done["timings"]
-            return Said(text, timings["prompt_n"], timings["predicted_n"])
+            return ContenderReply(text, timings["prompt_n"], timings["predicted_n"])
 
         yield chat
 

@@ -11,8 +11,8 @@ import anyio
 
 from benchmarks.llm.rpc import RpcServer
 from colony.llm import ModelSpec
-from colony.llm.capacity.plan import Plan, plan
-from colony.llm.child import in_child
+from colony.llm.capacity.kv_report import MemoryPlan, plan
+from colony.llm.child_process import in_child
 from colony.llm.load import model_file
 
 R = TypeVar("R")
@@ -50,13 +50,13 @@ class Bench:
         return path.read_text()
 
 
-def apart(function: Callable[[*Ts], Awaitable[R]], *arguments: *Ts) -> R:
+def run_in_subprocess(function: Callable[[*Ts], Awaitable[R]], *arguments: *Ts) -> R:
     """Run it in a new process, which has no other contender's thread pool or freed memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(anyio.run, function, *arguments).result()  # type: ignore[arg-type]
 
 
-def planned(spec: ModelSpec) -> Plan:
+def planned(spec: ModelSpec) -> MemoryPlan:
     """Return `colony kv`'s plan for this machine."""
     found = anyio.run(lambda: in_child(plan, spec, None, None, with_table=False))
     if not found.fits:

@@ -8,10 +8,10 @@ from typing import NamedTuple, get_args
 import anyio
 from msgspec.structs import replace
 
-from benchmarks.llm.gauges import Gauge, device_gauge, resident
-from benchmarks.llm.harness import Bench, apart, planned, verdict, within
+from benchmarks.llm.memory_gauges import Gauge, device_gauge, resident
+from benchmarks.llm.harness import Bench, run_in_subprocess, planned, verdict, within
 from benchmarks.llm.shapes import KNOWN, Shape, write_hollow, write_quantized
-from benchmarks.llm.workload import Writer
+from benchmarks.llm.workload import TextGenerator
 from colony.llm import ChatMessage, Footprint, Model, ModelSpec, open_model
 from colony.llm.capacity.device import card
 from colony.llm.spec import KvType
@@ -23,7 +23,7 @@ _MIB = 2**20
 _TOY = Shape("llama", width=256, inner=256, heads=4, head=64, vocabulary=1000, tied=False)
 
 
-class Taken(NamedTuple):
+class MemoryUsed(NamedTuple):
     footprint: Footprint
     device: int
     ram: int
@@ -34,7 +34,7 @@ class Taken(NamedTuple):
 
 def memory(bench: Bench) -> Iterator[bool]:
     """Fill every lane to its last token, with text that no two lanes share."""
-    spec, writer = ModelSpec(str(bench.path), bench.lanes, TOKENS_PER_LANE, bench.threads), Writer(bench.path)
+    spec, writer = ModelSpec(str(bench.path), bench.lanes, TOKENS_PER_LANE, bench.threads), TextGenerator(bench.path)
     plan = planned(spec)
     (model,) = plan.models
     print(f"  {bench.model}, {spec.lanes} lanes, in {plan.memory_bytes / 2**30:.1f} GiB: {model.placement}")
@@ -42,7 +42,7 @@ def memory(bench: Bench) -> Iterator[bool]:
     texts = [[writer.text(turn, f"{lane}:") for _ in range(_TURNS)] for lane in range(spec.lanes)]
     filler = next(text for text in (" a", "a") if writer.count("x" + text * 100) == 101)
     sized = [[(text, writer.count(text)) for text in lane] for lane in texts]
-    taken = apart(_measure_full_lanes, spec, device_gauge(bench), sized, filler)
+    taken = run_in_subprocess(_measure_full_lanes, spec, device_gauge(bench), sized, filler)
     full = taken.least_tokens == TOKENS_PER_LANE
     yield verdict("the emptiest lane", f"{taken.least_tokens:,} tokens", f"{TOKENS_PER_LANE:,}", full)
     total = plan.weights_bytes + plan.kv_bytes + plan.compute_bytes
@@ -69,7 +69,7 @@ def shapes(bench: Bench) -> Iterator[bool]:
             for kv_type in get_args(KvType):
                 spec = ModelSpec(str(header), 4, 4096, kv_type=kv_type)
                 plan = planned(spec)
-                taken = apart(
+                taken = run_in_subprocess(
                     _measure_full_lanes, replace(spec, name=str(whole)), device_gauge(bench), [], ""
                 )
                 yield within(f"KV of {name} in {kv_type}", taken.footprint.kv_bytes, plan.kv_bytes, 0.01)
@@ -79,7 +79,7 @@ def shapes(bench: Bench) -> Iterator[bool]:
 
 async def _measure_full_lanes(
     spec: ModelSpec, gauge: Gauge, lanes: list[list[tuple[str, int]]], filler: str
-) -> Taken:
+) -> MemoryUsed:
     # Python, the libraries and a card's driver take the same whatever the model, and the reserve covers that.
     # On a GPU they are in the model's own process, so they are read while a toy is open.
     idle = gauge()
@@ -100,7 +100,7 @@ async def _measure_full_lanes(
                 group.start_soon(one, lane)
         footprint = await model.footprint()
         grown = gauge() - device, resident(footprint) - ram
-        return Taken(footprint, *grown, device - idle, min(filled, default=0))
+        return MemoryUsed(footprint, *grown, device - idle, min(filled, default=0))
 
 
 async def fill(model: Model, lane: str, turns: list[tuple[str, int]], filler: str) -> int:

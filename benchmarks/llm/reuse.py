@@ -12,9 +12,9 @@ from typing import NamedTuple
 import anyio
 from gguf import GGMLQuantizationType
 
-from benchmarks.llm.harness import Bench, apart, verdict
+from benchmarks.llm.harness import Bench, run_in_subprocess, verdict
 from benchmarks.llm.shapes import Shape, write_quantized
-from benchmarks.llm.workload import Council, Writer
+from benchmarks.llm.workload import Council, TextGenerator
 from colony.llm import ChatMessage, ModelSpec, Usage, open_model
 
 SEATS, REPLY_TOKENS = 4, 160
@@ -48,7 +48,7 @@ def reuse(bench: Bench) -> Iterator[bool]:
                 shape, Path(folder, "m.gguf"), template=template, kind=GGMLQuantizationType.F32
             )
             spec = ModelSpec(str(path), SEATS, 2048, bench.threads)
-            found = outcomes[name] = apart(_converse, spec, Council.write(Writer(path), SEATS))
+            found = outcomes[name] = run_in_subprocess(_converse, spec, Council.write(TextGenerator(path), SEATS))
             print(f"  {name}: {found.reused_tokens:,} of {found.prompt_tokens:,} prompt tokens reused")
     for name in _OTHERS:
         found = outcomes[name]

@@ -23,13 +23,13 @@ from pydantic import BaseModel, Field, HttpUrl
 
 from benchmarks.llm.harness import verdict
 from colony.llm import ChatMessage
-from colony.llm.llama.draw import Floats
+from colony.llm.llama.sampling_filters import Floats
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.native import initialize
 from colony.llm.llama.sampling import Sampler
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import Request
-from colony.llm.schemas import AnswerSchema
+from colony.llm.request import CompletionRequest
+from colony.llm.answer_schema import AnswerSchema
 
 MOST_MILLISECONDS = 1.0
 TOKENS = 500
@@ -90,7 +90,7 @@ def milliseconds(work: Callable[..., Any], *arguments: Any) -> tuple[float, Any]
 
 
 def sampler(vocabulary: Vocabulary, how: dict[str, Any], seed: int = 0) -> Sampler:
-    return Sampler(Request((ChatMessage("user", ""),), seed=seed, **how), vocabulary)
+    return Sampler(CompletionRequest((ChatMessage("user", ""),), seed=seed, **how), vocabulary)
 
 
 def check_speed(what: str, times: list[float]) -> bool:

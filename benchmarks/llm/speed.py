@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from statistics import median
 
 from benchmarks.llm.contenders import Setup, colony, server, stock
-from benchmarks.llm.harness import Bench, NotRun, apart, at_least, planned, verdict
-from benchmarks.llm.workload import LANE_TOKENS, MEMBERS, Chat, Council, Sitting, Writer, sit
+from benchmarks.llm.harness import Bench, NotRun, run_in_subprocess, at_least, planned, verdict
+from benchmarks.llm.workload import LANE_TOKENS, MEMBERS, Chat, Council, CouncilTiming, TextGenerator, time_council
 from colony.llm import ChatMessage, ModelSpec
 
 Contender = tuple[Callable[..., AbstractAsyncContextManager[Chat]], *tuple[object, ...]]
@@ -18,7 +18,7 @@ _SERVERS = {"llama-server": "--no-kv-unified", "llama-server, unified KV": "--kv
 
 def council(bench: Bench) -> Iterator[bool]:
     peers = _servers(bench) | ({} if bench.on_gpu else {"stock Llama": (stock,)})
-    speedup = yield from _compare(bench, Council.write(Writer(bench.path), MEMBERS), peers)
+    speedup = yield from _compare(bench, Council.write(TextGenerator(bench.path), MEMBERS), peers)
     if not bench.on_gpu:
         yield at_least("against stock Llama", speedup["stock Llama"], 1.7)
     yield at_least(
@@ -28,7 +28,7 @@ def council(bench: Bench) -> Iterator[bool]:
 
 def unshared(bench: Bench) -> Iterator[bool]:
     speedup = yield from _compare(
-        bench, Council.write(Writer(bench.path), MEMBERS, shared=False), _servers(bench)
+        bench, Council.write(TextGenerator(bench.path), MEMBERS, shared=False), _servers(bench)
     )
     yield at_least("against the faster llama-server", min(speedup.values()), 1.0)
 
@@ -36,14 +36,14 @@ def unshared(bench: Bench) -> Iterator[bool]:
 def alone(bench: Bench) -> Iterator[bool]:
     if bench.on_gpu:
         raise NotRun("stock Llama is a peer on the CPU; on a GPU, see `decoding`")
-    speedup = yield from _compare(bench, Council.write(Writer(bench.path), 1), {"stock Llama": (stock,)})
+    speedup = yield from _compare(bench, Council.write(TextGenerator(bench.path), 1), {"stock Llama": (stock,)})
     yield at_least("against stock Llama", speedup["stock Llama"], 0.95)
 
 
 def decoding(bench: Bench) -> Iterator[bool]:
     """One lane writes one long reply to a short prompt."""
     system = ChatMessage("system", "You write very long reports.")
-    work = Council([system], [Writer(bench.path).question()], LONG_REPLY_TOKENS)
+    work = Council([system], [TextGenerator(bench.path).question()], LONG_REPLY_TOKENS)
     speedup = yield from _compare(bench, work, {"llama-server": (server, bench.server())})
     yield at_least("tokens a second, against llama-server", speedup["llama-server"], 0.95)
 
@@ -61,10 +61,10 @@ def _compare(
     print(f"  {bench.model}: {model.placement}")
     setup = Setup(spec, model.gpu_layers, model.experts_in_ram, bench.rpc.address if bench.rpc else None)
     contenders: dict[str, Contender] = {"colony": (colony,), **peers}
-    results: dict[str, list[Sitting]] = {name: [] for name in contenders}
+    results: dict[str, list[CouncilTiming]] = {name: [] for name in contenders}
     for _ in range(bench.repeats):
         for name, contender in contenders.items():
-            results[name].append(apart(_run_contender, work, setup, contender, bench.on_gpu))
+            results[name].append(run_in_subprocess(_run_contender, work, setup, contender, bench.on_gpu))
     seconds = {name: median(run.seconds for run in runs) for name, runs in results.items()}
     generated = {name: sum(said.generated for said in runs[0].replies) for name, runs in results.items()}
     for name, runs in results.items():
@@ -79,9 +79,9 @@ def _compare(
     return {name: seconds[name] / seconds["colony"] for name in peers}
 
 
-async def _run_contender(work: Council, setup: Setup, contender: Contender, on_gpu: bool) -> Sitting:
+async def _run_contender(work: Council, setup: Setup, contender: Contender, on_gpu: bool) -> CouncilTiming:
     start, *arguments = contender
     async with start(setup, *arguments) as chat:
         if on_gpu:  # A GPU loads each kernel when it is first used.
-            await sit(work.for_practice(), chat)
-        return await sit(work, chat)
+            await time_council(work.for_practice(), chat)
+        return await time_council(work, chat)

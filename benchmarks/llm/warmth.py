@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.llm.harness import Bench, apart, at_least
-from benchmarks.llm.workload import REPLY_TOKENS, Writer
+from benchmarks.llm.harness import Bench, run_in_subprocess, at_least
+from benchmarks.llm.workload import REPLY_TOKENS, TextGenerator
 from colony.llm import ChatMessage, ModelSpec, Usage, open_model
 
 HISTORY_TOKENS = 2000
@@ -21,7 +21,7 @@ class Turn(NamedTuple):
 
 
 def warmth(bench: Bench) -> Iterator[bool]:
-    writer = Writer(bench.path)
+    writer = TextGenerator(bench.path)
     history = [ChatMessage("system", writer.text(HISTORY_TOKENS, "Evidence:"))]
     # The lane was last used for another question, so each timed turn has its own to evaluate.
     before, turn = [*history, ChatMessage("user", "Ready?")], [*history, writer.question()]
@@ -29,9 +29,9 @@ def warmth(bench: Bench) -> Iterator[bool]:
     runs: dict[str, list[Turn]] = {"cold": [], "warm": [], "restored": []}
     for _ in range(bench.repeats):
         with tempfile.TemporaryDirectory() as folder:
-            cold, warm = apart(_cold_then_warm, spec, folder, before, turn)
+            cold, warm = run_in_subprocess(_cold_then_warm, spec, folder, before, turn)
             _evict_from_page_cache(Path(folder))
-            for name, run in zip(runs, (cold, warm, apart(_restored, spec, folder, turn)), strict=True):
+            for name, run in zip(runs, (cold, warm, run_in_subprocess(_restored, spec, folder, turn)), strict=True):
                 runs[name].append(run)
     print(f"  {bench.model}")
     first = {name: median(one.usage.first_token_seconds for one in turns) for name, turns in runs.items()}

@@ -26,18 +26,18 @@ _QUESTION = "\nExplain in several long paragraphs what went wrong and what shoul
 
 
 @dataclass(frozen=True)
-class Said:
+class ContenderReply:
     text: str
     evaluated: int
     """Prompt tokens that were not in a cache."""
     generated: int
 
 
-Chat = Callable[[int, list[ChatMessage], int], Awaitable[Said]]
+Chat = Callable[[int, list[ChatMessage], int], Awaitable[ContenderReply]]
 """Answers a member's conversation greedily. The last argument is the limit on tokens."""
 
 
-class Writer:
+class TextGenerator:
     """Makes up log-like text of an exact length."""
 
     def __init__(self, path: Path) -> None:
@@ -81,7 +81,7 @@ class Council:
     reply_tokens: int = REPLY_TOKENS
 
     @classmethod
-    def write(cls, writer: Writer, members: int, *, shared: bool = True) -> "Council":
+    def write(cls, writer: TextGenerator, members: int, *, shared: bool = True) -> "Council":
         """Unless the evidence is `shared`, each member has its own, which differs from the first word."""
         seats = _SEATS[:members]
         if shared:
@@ -99,15 +99,15 @@ class Council:
 
 
 @dataclass
-class Sitting:
+class CouncilTiming:
     seconds: float = 0.0
-    replies: list[Said] = field(default_factory=list)
+    replies: list[ContenderReply] = field(default_factory=list)
 
 
-async def sit(council: Council, chat: Chat) -> Sitting:
+async def time_council(council: Council, chat: Chat) -> CouncilTiming:
     """Ask all members at once, round by round. A short call before the timing warms up the contender."""
     await chat(0, [ChatMessage("user", "Count to fifty.")], REPLY_TOKENS)
-    sitting, histories = Sitting(), [[system] for system in council.systems]
+    sitting, histories = CouncilTiming(), [[system] for system in council.systems]
 
     async def turn(member: int, question: ChatMessage) -> None:
         said = await chat(member, [*histories[member], question], council.reply_tokens)

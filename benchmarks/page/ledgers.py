@@ -11,7 +11,7 @@ from benchmarks.page.shop import FIRST_ORDER, HOPS_AN_ORDER, open_shop, place_or
 from cells.alerts.messages import Flag, Quote
 from colony.codec import decoder, encode
 from colony.ledger.batch import pack_traces
-from colony.ledger.bodies import decode_segment
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.records import TurnRecord
 
 _QUIET_SECONDS = 180 * 86400

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.runtime import dbos_steps, flow, growth, keys, limits, peers, restate_steps, steps
+from benchmarks.runtime import dbos_steps, flow, scaling, keys, limits, other_runtimes, restate_steps, steps
 
 T = TypeVar("T")
 
@@ -49,14 +49,14 @@ def ring() -> None:
     bare, ours, _, awaiting, rows, pykka, autogen, langgraph = compare(
         "hops/s",
         {
-            "bare asyncio.Queue": partial(peers.queue_ring, 5 * HOPS),
+            "bare asyncio.Queue": partial(other_runtimes.queue_ring, 5 * HOPS),
             "colony on asyncio": partial(flow.ring, HOPS),
             "colony on trio": partial(flow.ring, HOPS, "trio"),
             "colony, awaiting once a hop": partial(flow.ring, HOPS // 3, cell=flow.AwaitingLink),
             "colony, reading and writing a row": partial(flow.ring, HOPS // 3, cell=flow.RowLink),
-            "Pykka": partial(peers.pykka, HOPS),
-            "autogen-core": partial(peers.autogen_ring, 10_000),
-            "LangGraph with SQLite": partial(peers.langgraph_ring, 2000),
+            "Pykka": partial(other_runtimes.pykka, HOPS),
+            "autogen-core": partial(other_runtimes.autogen_ring, 10_000),
+            "LangGraph with SQLite": partial(other_runtimes.langgraph_ring, 2000),
         },
     )
     target("colony / bare asyncio.Queue", ours / bare, least=0.15)
@@ -68,9 +68,9 @@ def ring() -> None:
     compare(
         "hops/s",
         {
-            "one in flight: bare asyncio.Queue": partial(peers.queue_ring, HOPS // 6, in_flight=1),
+            "one in flight: bare asyncio.Queue": partial(other_runtimes.queue_ring, HOPS // 6, in_flight=1),
             "one in flight: colony": partial(flow.ring, HOPS // 10, in_flight=1),
-            "one in flight: Pykka": partial(peers.pykka, HOPS // 10, in_flight=1),
+            "one in flight: Pykka": partial(other_runtimes.pykka, HOPS // 10, in_flight=1),
         },
     )
 
@@ -95,13 +95,13 @@ def durable() -> None:
 
 def fan_out() -> None:
     compare(
-        "deliveries/s", {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(peers.pykka, HOPS, True)}
+        "deliveries/s", {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(other_runtimes.pykka, HOPS, True)}
     )
 
 
 def asks() -> None:
     for name, measure in {
-        "one fsync": partial(peers.fsync_latency, 1000),
+        "one fsync": partial(other_runtimes.fsync_latency, 1000),
         "an ask of an idle colony": partial(flow.ask_latency, 1000, False),
         "an ask beside the ring at full speed": partial(flow.ask_latency, 300, True),
     }.items():
@@ -122,7 +122,7 @@ def volume() -> None:
     # Rounds of one measurement differ by more than this on a shared machine.
     target("cost of a hop, ten times the hops", few / many, most=1.1)
     target("cost of a hop, ten times the ledger", few / late, most=1.1)
-    small, large = (in_new_process(partial(growth.backlog, count)) / 2**20 for count in (100_000, 1_000_000))
+    small, large = (in_new_process(partial(scaling.backlog, count)) / 2**20 for count in (100_000, 1_000_000))
     print(f"  {'peak memory, backlog of 100,000':42} {small:10.1f} MiB")
     target("the same for 1,000,000, as a ratio", large / small, most=1.2)
 
@@ -130,17 +130,17 @@ def volume() -> None:
 def cells() -> None:
     with flow.scratch() as folder:
         for count in 100, 10_100:
-            in_new_process(partial(growth.write_ring, Path(folder, f"{count}.db"), count))
+            in_new_process(partial(scaling.write_ring, Path(folder, f"{count}.db"), count))
         (_, few), (seconds, many) = (
-            in_new_process(partial(growth.boot, Path(folder, f"{n}.db"))) for n in (100, 10_100)
+            in_new_process(partial(scaling.boot, Path(folder, f"{n}.db"))) for n in (100, 10_100)
         )
     target("KB for an idle cell and its edge", (many - few) / 10_000 / 1000, most=5)
     target("seconds to boot 10,000", seconds, most=2)
-    sizes = {f"one mutation among {n:,} cells": partial(growth.mutation, n) for n in (1000, 10_000)}
+    sizes = {f"one mutation among {n:,} cells": partial(scaling.mutation, n) for n in (1000, 10_000)}
     small, large = compare("ms", dict(sizes), scale=1000)
     target("10,000 / 1,000", large / small, most=3)
-    target("ms for a miss among 99,000 cells", in_new_process(partial(growth.miss, 99_000)) * 1000, most=5)
-    sizes = {f"a sweep that deletes {n:,} rows": partial(growth.sweep, n) for n in (10_000, 100_000)}
+    target("ms for a miss among 99,000 cells", in_new_process(partial(scaling.miss, 99_000)) * 1000, most=5)
+    sizes = {f"a sweep that deletes {n:,} rows": partial(scaling.sweep, n) for n in (10_000, 100_000)}
     small, large = compare("µs a row", dict(sizes), scale=1e6)
     target("cost of a row, 100,000 / 10,000", large / small, most=2)
 
@@ -176,8 +176,8 @@ def waits() -> None:
 
 def start_up() -> None:
     for name, arguments in {"bare Python": ("-c", "pass"), "import colony": ("-c", "import colony")}.items():
-        print(f"  {name:42} {growth.start_up(*arguments):10.2f} s")
-    target("seconds for colony --help", growth.start_up("-m", "colony.cli", "--help"), most=0.3)
+        print(f"  {name:42} {scaling.start_up(*arguments):10.2f} s")
+    target("seconds for colony --help", scaling.start_up("-m", "colony.cli", "--help"), most=0.3)
     for what, seconds in in_new_process(limits.refusals).items():
         target(f"seconds to refuse: {what}", seconds, most=1)
 

@@ -20,17 +20,17 @@ from benchmarks.watch.scenarios import Scenario, read_scenarios, write_log
 from cells.alerts.messages import Flag, Investigation
 from cells.council import Budget, Skill
 from cells.council.ballots import letter
-from cells.council.seat_cell import SITTING
+from cells.council.seat_cell import SITTING_SUPERVISION
 from cells.council.tally import tally
 from cells.watch.archive.cell import Archive
-from cells.watch.council.allowance import Allowance
-from cells.watch.council.investigation import CODE, by_code, by_council
+from cells.watch.council.case_budget import CaseBudget
+from cells.watch.council.root_cause import CODE, by_code, by_council
 from cells.watch.council.params import CouncilParams, WatchSeat
 from cells.watch.council.questions import ROLES
 from cells.watch.council.tools import Tools
 from cells.watch.messages import Lines
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.files import Recording
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.recordings import Recording
 from colony import Context, Message, handler, open_colony, seconds
 
 
@@ -51,7 +51,7 @@ class Found(Struct):
 
 
 class Investigator(CouncilParams):
-    supervision = SITTING
+    supervision = SITTING_SUPERVISION
 
     @handler
     async def investigate(self, order: Investigate, ctx: Context[None]) -> Found:
@@ -64,7 +64,7 @@ class Investigator(CouncilParams):
         for spec in self.models():
             await ctx.model(spec).footprint()
         seats = [replace(seat, skill=Skill(CODE.weight / len(members))) for seat in members]
-        budget = Allowance(self.rounds, self.tokens, seconds(self.time), "").budget() or Budget()
+        budget = CaseBudget(self.rounds, self.tokens, seconds(self.time), "").budget() or Budget()
         found, decision = await by_council(
             ctx, order.flag, gathered, found, seats, tools, budget, explain=False
         )

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.logs import LogJudge, Memory
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
 
 _START = 1_767_261_600
 COLONY = [sys.executable, "-m", "colony.cli"]
@@ -64,7 +64,7 @@ def persistence(faults: Path) -> None:
     """Each line of `faults` comes every 20 seconds for half an hour, in a log of its own."""
     texts, missed = [line for line in faults.read_text().splitlines() if line.strip()], []
     for text in texts:
-        judge = LogJudge("log", Memory(), Exits())
+        judge = LogJudge("log", LogJudgeState(), Exits())
         lines = Lines("log", 1, [f"{_START + at} host app[7]: {text}" for at in range(0, 1800, 20)], _START)
         if not any(isinstance(x, Flag) and x.floor == "alert" for x in judge.judge(judge.read(lines), lines)):
             missed.append(text)

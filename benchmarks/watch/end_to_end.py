@@ -18,8 +18,8 @@ import anyio
 from benchmarks.intervals import share
 from cells.alerts.messages import Alert, Flag
 from cells.models import DEMO_MODEL
-from cells.watch.replay.player import Delivery, Ended, Event, Player
-from cells.watch.settings import Params
+from cells.watch.replay.player import ReplayedAlert, ReplayEnded, ReplayEvent, Player
+from cells.watch.config_file import Params
 
 _START = 1_767_261_600
 _ROUTINE = 600
@@ -51,11 +51,11 @@ def write_log(cases: dict[str, tuple[bool, list[str]]], path: Path) -> None:
 
 def play(log: Path, params: Params) -> tuple[list[Flag], list[Alert], str]:
     """Return the flags, the alerts, and the text of all digests."""
-    events: list[Event] = []
+    events: list[ReplayEvent] = []
     anyio.run(Player([str(log)], params, events.append).play)
-    sent = [each.alert for each in events if isinstance(each, Delivery)]
+    sent = [each.alert for each in events if isinstance(each, ReplayedAlert)]
     owed = [
-        x.flag.summary for end in events if isinstance(end, Ended) for x in end.incidents if x.owes_digest
+        x.flag.summary for end in events if isinstance(end, ReplayEnded) for x in end.incidents if x.needs_digest
     ]
     digests = "\n".join([*(x.text for x in sent if x.severity == "digest"), *owed])
     alerts = [x for x in sent if x.severity in ("warning", "critical")]

@@ -16,8 +16,8 @@ from benchmarks.intervals import area, share
 from benchmarks.watch.logcheck import harmless_messages
 from cells.alerts.messages import Finding, Flag
 from cells.models import DEMO_MODEL
-from cells.watch.council.cell import GATHER, Load, WatchCouncil
-from cells.watch.reading.shapes import sounds_troubled
+from cells.watch.council.cell import FLAG_GROUPING_DELAY, Load, WatchCouncil
+from cells.watch.reading.message_shapes import mentions_error
 from cells.watch.replay.player import Collect, Stage
 from cells.watch.sentinel.headlines import headline
 from colony import open_colony
@@ -29,7 +29,7 @@ def read_lines(faults: Path, kernel: Path, logcheck: Path, most: int) -> list[tu
         *faults.read_text().splitlines(),
         *(x.read_text().split("\n")[0] for x in sorted(kernel.glob("*.log"))),
     ]
-    harmless = sorted({headline(x) for x in harmless_messages(logcheck) if sounds_troubled(x)})
+    harmless = sorted({headline(x) for x in harmless_messages(logcheck) if mentions_error(x)})
     random.Random(0).shuffle(harmless)
     return [*((True, headline(x)) for x in trouble if x.strip()), *((False, x) for x in harmless[:most])]
 
@@ -45,7 +45,7 @@ async def judge(texts: list[str], model: str) -> list[Finding]:
         for line, text in enumerate(texts, 1):
             await colony.tell("/council", Flag("log", line, now, "new_error", "", "warning", str(line), text))
             await colony.wait_idle()
-            now += GATHER
+            now += FLAG_GROUPING_DELAY
             await colony.wait_idle()
             [finding] = (await colony.ref("/stage", Stage).ask(Stage.collect, Collect())).findings
             findings.append(finding)

@@ -19,8 +19,8 @@ from rstr.xeger import Xeger
 from benchmarks.watch.logcheck import POSIX_CLASSES
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
-from cells.watch.reading.records import Place, read_records
-from cells.watch.sentinel.exits import Exits
+from cells.watch.reading.records import ParserState, read_records
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.hard_rules import hard_rules
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
 
@@ -54,7 +54,7 @@ def ignored(pattern: str, lines: list[str]) -> list[str]:
 
 def flags(line: str) -> list[Flag]:
     judge = RuleJudge("log", RuleMemory(), Exits(), ())
-    [record] = read_records(Place(), Lines("log", 1, [line], 1.8e9, live=False))
+    [record] = read_records(ParserState(), Lines("log", 1, [line], 1.8e9, live=False))
     return [each for each in judge.judge(record, True) or () if isinstance(each, Flag)]
 
 

@@ -5,20 +5,20 @@ from typing import Any
 
 from msgspec import field
 
-from cells.alerts.conditions import Sense, take_reading
-from cells.alerts.messages import Check, Flag, Quote, Reading, Recovered, changed
+from cells.alerts.source_status import SourceStatus, take_reading
+from cells.alerts.messages import Check, Flag, Quote, SourceReading, Recovered, changed
 from colony import Context, State
 
 ALARMS = (Flag, Recovered)
 
 
-class Alarmed(State):
-    sense: Sense = field(default_factory=lambda: Sense("", ""))
+class AlarmState(State):
+    sense: SourceStatus = field(default_factory=lambda: SourceStatus("", ""))
 
 
 def alarms(ctx: Context[Any], *checks: Check, blind: str | None = None) -> list[Flag | Recovered]:
-    """Given all of the cell's checks, return the new flags and recoveries. Its state must be an `Alarmed`."""
-    return list(take_reading(ctx.state.sense, Reading(ctx.path, blind, list(checks)), "", ctx.now()))
+    """Given all of the cell's checks, return the new flags and recoveries. Its state must be an `AlarmState`."""
+    return list(take_reading(ctx.state.sense, SourceReading(ctx.path, blind, list(checks)), "", ctx.now()))
 
 
 def report(

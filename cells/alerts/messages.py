@@ -35,7 +35,7 @@ class Check(Struct, frozen=True):
     """The subject is a service of this host, so that log lines about it belong to the same incident."""
 
 
-class Reading(Struct, frozen=True):
+class SourceReading(Struct, frozen=True):
     """The result of polling one source once."""
 
     source: str
@@ -48,7 +48,7 @@ class Reading(Struct, frozen=True):
 class Readings(Message):
     """A reading of every source that the sender has. A source that it no longer lists is forgotten."""
 
-    readings: list[Reading]
+    readings: list[SourceReading]
     every: float = 60.0
     """The seconds until the next readings are expected."""
 
@@ -129,7 +129,7 @@ class Flag(Message):
         return self.fact or self.kind
 
 
-def said_by(flag: Flag) -> str:
+def summary_without_host(flag: Flag) -> str:
     """Return a flag's summary without its host."""
     return flag.summary.removeprefix(f"{flag.host}: ")
 

@@ -32,7 +32,7 @@ class OutboxItem(Struct, kw_only=True):
     attempts: int = 0
     detail: str = ""
     delivered: list[str] = []
-    """While it waits: the pieces that have arrived, as the last `Result` named them."""
+    """While it waits: the pieces that have arrived, as the last `AttemptResult` named them."""
 
     def queue(self) -> str:
         """Return the name of its target. It is logged, so it must contain no secret."""
@@ -46,7 +46,7 @@ class OutboxItem(Struct, kw_only=True):
         return None
 
 
-class Result(Struct, frozen=True):
+class AttemptResult(Struct, frozen=True):
     """How one attempt ended."""
 
     outcome: Literal["sent", "retry", "refused"]
@@ -130,7 +130,7 @@ class Outbox(Generic[ItemT]):
             if queue:
                 self._ctx.after_commit(Attempt(target))
 
-    async def attempt(self, target: str, send: Callable[[ItemT], Awaitable[Result]]) -> ItemT | None:
+    async def attempt(self, target: str, send: Callable[[ItemT], Awaitable[AttemptResult]]) -> ItemT | None:
         """Try the target's next item if that is due, and return it as it is afterwards."""
         if (taken := await self.take(target)) is None:
             return None
@@ -138,7 +138,7 @@ class Outbox(Generic[ItemT]):
             result = await send(taken[0])
         except Exception as error:
             # A failed turn would set no timer, and the queue would stall. The error's text may hold a secret.
-            result = Result("retry", f"sending failed ({type(error).__name__})")
+            result = AttemptResult("retry", f"sending failed ({type(error).__name__})")
         return await self.record(taken[0].serial, result)
 
     async def take(self, target: str) -> tuple[ItemT, list[str]] | None:
@@ -156,7 +156,7 @@ class Outbox(Generic[ItemT]):
             return None
         return next(((x, leave_out) for x in sending_order(queue) if not (leave_out and x.delivered)), None)
 
-    async def record(self, serial: int, result: Result) -> ItemT | None:
+    async def record(self, serial: int, result: AttemptResult) -> ItemT | None:
         """Note how an attempt ended, and return the item, unless that has been dropped meanwhile."""
         ctx, state, item = self._ctx, self._state, await self._rows.get(serial)
         if item is None or item.status != "waiting":
@@ -226,7 +226,7 @@ class Outbox(Generic[ItemT]):
             state.last_failure = now
         return now
 
-    async def _postpone(self, item: ItemT, result: Result) -> None:
+    async def _postpone(self, item: ItemT, result: AttemptResult) -> None:
         ctx, state, target, now = self._ctx, self._state, item.queue(), self._now()
         requested, left = min(result.wait, _LONGEST_REQUESTED_WAIT), state.due.get(target, 0.0) - now
         urgent = any(each.is_urgent() for each in await self._waiting(target))

@@ -12,15 +12,15 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from cells.argus.charter.model import Charter, Goal, Value
+from cells.argus.charter.schema import Charter, Goal, Value
 from cells.argus.metrics import Prices
-from cells.argus.samples import Sample
+from cells.argus.samples import SampleSummary
 from colony import ColonyError, Context, Message
 
 Outcome = Literal[
     "idle", "skipped", "observed", "no_action", "proposed", "refused", "applied", "kept", "reverted"
 ]
-STALLED = "target_failed", "out_of_time"
+OUTAGE_REASONS = "target_failed", "out_of_time"
 """The reasons for a revert that an outage can also cause."""
 
 
@@ -33,7 +33,7 @@ class Act(Struct, frozen=True):
     did: str
 
 
-class Reading(Struct, frozen=True):
+class GoalReading(Struct, frozen=True):
     goal: str
     cell: str
     metric: str
@@ -46,10 +46,10 @@ class Cycle(Struct, frozen=True):
 
     tick: int
     acts: list[Act] = []
-    readings: list[Reading] = []
+    readings: list[GoalReading] = []
 
 
-class Change(Struct, frozen=True):
+class ParamChange(Struct, frozen=True):
     cell: str
     param: str
     old: Value | None
@@ -57,13 +57,13 @@ class Change(Struct, frozen=True):
     new: Value
 
 
-class Draft(Struct, frozen=True):
+class PromptDraft(Struct, frozen=True):
     """A text that the judge wrote, and that needs the operator's approval."""
 
     id: str
     at: float
     goal: str
-    change: Change
+    change: ParamChange
     why: str
     rehearsal: str = ""
     state: Literal["waiting", "approved", "denied", "tried", "outdated"] = "waiting"
@@ -73,7 +73,7 @@ class Draft(Struct, frozen=True):
         return self.state in ("waiting", "approved")
 
 
-def draft_id(change: Change) -> str:
+def draft_id(change: ParamChange) -> str:
     return hashlib.sha256(
         json.dumps([change.cell, change.param, change.old, change.new]).encode()
     ).hexdigest()[:8]
@@ -110,7 +110,7 @@ class GateResult(Struct, frozen=True):
     """About how many samples would decide the condition, if the measured values stayed the same."""
 
 
-class Finding(Struct, frozen=True):
+class ReceiptFinding(Struct, frozen=True):
     reason: str
     """A stable code."""
     detail: str
@@ -120,14 +120,14 @@ class Entry(Message):
     """A receipt that is not yet in the hash chain. `cycle` is None for the end of a trial."""
 
     outcome: Outcome
-    finding: Finding
+    finding: ReceiptFinding
     cycle: Cycle | None
     goal: str | None = None
-    change: Change | None = None
+    change: ParamChange | None = None
     trial: int | None = None
     """The tick that began the trial."""
     effect: Effect | None = None
-    also: list[Change] = []
+    also: list[ParamChange] = []
     """Other params of the same cell that move together with `change`."""
     gates: list[GateResult] = []
     settings: dict[str, Value] = {}
@@ -160,13 +160,13 @@ class Amended(Message):
 class Baseline(Struct, frozen=True):
     """How a cell did in the window before a trial."""
 
-    reading: Reading
+    reading: GoalReading
     fault_rate: float
     """The messages that failed, as a share of failed messages plus turns."""
     prices: Prices
     attempts: int = 0
     """The denominator of `fault_rate`."""
-    gates: list[Sample] = []
+    gates: list[SampleSummary] = []
 
 
 class Case(Message):
@@ -182,12 +182,12 @@ class Case(Message):
 
 class Decision(Message):
     case: Case
-    change: Change
+    change: ParamChange
     why: str
-    also: list[Change] = []
+    also: list[ParamChange] = []
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ParamChange]:
         return [self.change, *self.also]
 
     @property
@@ -209,22 +209,22 @@ class Decision(Message):
 class Trial(Message):
     number: int
     goal: Goal
-    change: Change
+    change: ParamChange
     baseline: Baseline
     deadline: float
-    also: list[Change] = []
+    also: list[ParamChange] = []
     settings: dict[str, Value] = {}
     draft: str | None = None
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ParamChange]:
         return [self.change, *self.also]
 
 
 class Verdict(Message):
     trial: int
     keep: bool
-    finding: Finding
+    finding: ReceiptFinding
     effect: Effect | None = None
     gates: list[GateResult] = []
     dead_letters: int = 0
@@ -234,7 +234,7 @@ def hive_of(path: str) -> str:
     return posixpath.dirname(path)
 
 
-def only_from(ctx: Context[Any], *names: str) -> None:
+def require_sender(ctx: Context[Any], *names: str) -> None:
     """Raise unless the sender is one of these siblings. Any cell can send to any other, so each checks."""
     if ctx.sender not in [posixpath.join(hive_of(ctx.path), name) for name in names]:
         raise ColonyError(f"{ctx.path} takes this message from its {' or '.join(names)} alone")

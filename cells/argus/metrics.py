@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from cells.argus.samples import Sample, share
+from cells.argus.samples import SampleSummary, share
 from cells.words import hint
 from colony.views import ModelUse, Stats
 
@@ -38,8 +38,8 @@ class Prices(Price, frozen=True):
 
 
 @dataclass(frozen=True)
-class Metric:
-    read: Callable[[Stats, Prices], Sample]
+class GoalMetric:
+    read: Callable[[Stats, Prices], SampleSummary]
     lowest: float = 0.0
     highest: float = math.inf
     below: float | None = None
@@ -48,23 +48,23 @@ class Metric:
     """The minimum number of samples for a meaningful value."""
 
 
-def _per_turn(total: float, stats: Stats) -> Sample:
-    return Sample(total / stats.turns, stats.turns) if stats.turns else Sample()
+def _per_turn(total: float, stats: Stats) -> SampleSummary:
+    return SampleSummary(total / stats.turns, stats.turns) if stats.turns else SampleSummary()
 
 
-def fault_rate(stats: Stats) -> Sample:
+def fault_rate(stats: Stats) -> SampleSummary:
     """Count messages and not attempts, since the retries of one message tend to fail together."""
     return share(stats.failed_messages, stats.turns + stats.failed_messages)
 
 
-def _cost(stats: Stats, prices: Prices) -> Sample:
+def _cost(stats: Stats, prices: Prices) -> SampleSummary:
     return _per_turn(
         sum(prices.models.get(name, prices).of(use) for name, use in stats.models.items()), stats
     )
 
 
-def _latency(value: float | None, stats: Stats) -> Sample:
-    return Sample(value, stats.turns, histogram=stats.histogram)
+def _latency(value: float | None, stats: Stats) -> SampleSummary:
+    return SampleSummary(value, stats.turns, histogram=stats.histogram)
 
 
 def _responses(stats: Stats) -> int:
@@ -72,26 +72,26 @@ def _responses(stats: Stats) -> int:
 
 
 METRICS = {
-    "latency_mean": Metric(lambda s, _: Sample(s.mean, s.turns)),
-    "latency_p50": Metric(lambda s, _: _latency(s.p50, s), below=0.5, fewest=3),
-    "latency_p95": Metric(lambda s, _: _latency(s.p95, s), below=0.95, fewest=20),
-    "latency_p99": Metric(lambda s, _: _latency(s.p99, s), below=0.99, fewest=100),
-    "response_mean": Metric(lambda s, _: Sample(s.response_mean, _responses(s))),
-    "response_p95": Metric(
-        lambda s, _: Sample(s.response_p95, _responses(s), histogram=s.response_histogram),
+    "latency_mean": GoalMetric(lambda s, _: SampleSummary(s.mean, s.turns)),
+    "latency_p50": GoalMetric(lambda s, _: _latency(s.p50, s), below=0.5, fewest=3),
+    "latency_p95": GoalMetric(lambda s, _: _latency(s.p95, s), below=0.95, fewest=20),
+    "latency_p99": GoalMetric(lambda s, _: _latency(s.p99, s), below=0.99, fewest=100),
+    "response_mean": GoalMetric(lambda s, _: SampleSummary(s.response_mean, _responses(s))),
+    "response_p95": GoalMetric(
+        lambda s, _: SampleSummary(s.response_p95, _responses(s), histogram=s.response_histogram),
         below=0.95,
         fewest=20,
     ),
-    "error_rate": Metric(lambda s, _: share(s.failures, s.turns + s.failures), highest=1),
-    "dead_letter_rate": Metric(lambda s, _: share(s.dead_letters, s.turns + s.dead_letters), highest=1),
-    "tokens": Metric(lambda s, _: _per_turn(s.prompt_tokens + s.output_tokens, s)),
-    "prompt_tokens": Metric(lambda s, _: _per_turn(s.prompt_tokens, s)),
-    "output_tokens": Metric(lambda s, _: _per_turn(s.output_tokens, s)),
-    "cost": Metric(_cost),
+    "error_rate": GoalMetric(lambda s, _: share(s.failures, s.turns + s.failures), highest=1),
+    "dead_letter_rate": GoalMetric(lambda s, _: share(s.dead_letters, s.turns + s.dead_letters), highest=1),
+    "tokens": GoalMetric(lambda s, _: _per_turn(s.prompt_tokens + s.output_tokens, s)),
+    "prompt_tokens": GoalMetric(lambda s, _: _per_turn(s.prompt_tokens, s)),
+    "output_tokens": GoalMetric(lambda s, _: _per_turn(s.output_tokens, s)),
+    "cost": GoalMetric(_cost),
 }
 
 
-def metric_named(name: str) -> Metric:
+def metric_named(name: str) -> GoalMetric:
     """Return the metric, or raise `ValueError`."""
     if name in METRICS:
         return METRICS[name]
@@ -99,10 +99,10 @@ def metric_named(name: str) -> Metric:
     if score == name or not score.isidentifier() or len(score) > 64:
         raise ValueError(f"unknown metric {name!r:.80}; {hint(name, [*METRICS, f'{SCORE}NAME'])}")
 
-    def read(stats: Stats, _: Prices) -> Sample:
+    def read(stats: Stats, _: Prices) -> SampleSummary:
         found = stats.scores.get(score)
         if not (found and math.isfinite(found.mean) and math.isfinite(found.variance)):
-            return Sample()
-        return Sample(found.mean, found.count, found.variance, (min(found.low, 0), max(found.high, 1)))
+            return SampleSummary()
+        return SampleSummary(found.mean, found.count, found.variance, (min(found.low, 0), max(found.high, 1)))
 
-    return Metric(read, lowest=-math.inf)
+    return GoalMetric(read, lowest=-math.inf)

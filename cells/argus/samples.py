@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 
-class Sample(Struct, frozen=True, omit_defaults=True):
+class SampleSummary(Struct, frozen=True, omit_defaults=True):
     """A metric's value over `count` samples. With no samples the value is None, not zero."""
 
     value: float | None = None
@@ -19,25 +19,25 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     """For a percentile: the number of samples in each bucket, by its upper bound."""
 
 
-def share(part: int, whole: int) -> Sample:
-    return Sample(part / whole, whole, part / whole * (1 - part / whole), (0, 1)) if whole else Sample()
+def share(part: int, whole: int) -> SampleSummary:
+    return SampleSummary(part / whole, whole, part / whole * (1 - part / whole), (0, 1)) if whole else SampleSummary()
 
 
-def pooled(samples: Iterable[Sample]) -> Sample:
+def pooled(samples: Iterable[SampleSummary]) -> SampleSummary:
     """Merge summaries. The value is their mean weighted by count; for a percentile, use the histogram."""
     parts = [sample for sample in samples if sample.value is not None]
     if not (count := sum(x.count for x in parts)):
-        return Sample()
+        return SampleSummary()
     mean = math.fsum((x.value or 0) * (x.count / count) for x in parts)
     deviations = [(x.value or 0) - mean for x in parts]
     variance = sum((x.variance + d * d) * (x.count / count) for x, d in zip(parts, deviations, strict=True))
     histogram: Counter[float] = Counter()
     for sample in parts:
         histogram.update(sample.histogram)
-    return Sample(mean, count, variance, widest(parts), dict(histogram))
+    return SampleSummary(mean, count, variance, widest(parts), dict(histogram))
 
 
-def widest(samples: Iterable[Sample]) -> tuple[float, float] | None:
+def widest(samples: Iterable[SampleSummary]) -> tuple[float, float] | None:
     scales = [sample.scale for sample in samples if sample.scale]
     return (min(low for low, _ in scales), max(high for _, high in scales)) if scales else None
 

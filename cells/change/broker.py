@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cells.change.policy import Row, Verdict, decide
+from cells.change.policy import PolicyRow, PolicyVerdict, decide
 from colony import Cell, Message, handler
 from colony.views import Fault
 
@@ -19,8 +19,8 @@ class MayChange(Message):
     revision: int
 
 
-class Ruling(Struct, frozen=True):
-    verdict: Verdict
+class BrokerRuling(Struct, frozen=True):
+    verdict: PolicyVerdict
     revision: int
     """The revision of the preview that was ruled on."""
     refusal: Fault | None = None
@@ -29,7 +29,7 @@ class Ruling(Struct, frozen=True):
 class Broker(Cell):
     """Answers who may change what, from its policy rows. No match denies."""
 
-    policy: tuple[Row, ...] = ()
+    policy: tuple[PolicyRow, ...] = ()
 
     guarded = True
 
@@ -38,7 +38,7 @@ class Broker(Cell):
             raise ValueError(f"a policy may have {MAX_ROWS:,} rows")
 
     @handler
-    async def rule(self, question: MayChange) -> Ruling:
+    async def rule(self, question: MayChange) -> BrokerRuling:
         who = question.requester
         verdict, path = decide(self.policy, who, "mutate", question.touches)
         if verdict == "deny":
@@ -50,8 +50,8 @@ class Broker(Cell):
                 why = f"the policy gives {who} no code.author for {path}, which this needs"
                 return denial(question, "code_author_denied", f"{why}: {'; '.join(question.authors[:5])}")
             verdict = author_verdict if author_verdict == "ask" else verdict
-        return Ruling(verdict, question.revision)
+        return BrokerRuling(verdict, question.revision)
 
 
-def denial(question: MayChange, code: str, message: str) -> Ruling:
-    return Ruling("deny", question.revision, Fault(code=code, place="", message=message))
+def denial(question: MayChange, code: str, message: str) -> BrokerRuling:
+    return BrokerRuling("deny", question.revision, Fault(code=code, place="", message=message))

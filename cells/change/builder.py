@@ -10,9 +10,9 @@ import anyio
 import msgspec
 from msgspec import Meta
 
-from cells.change import prompt
+from cells.change import builder_prompt
 from cells.change.messages import Draft, Submission, Wish
-from cells.change.steps import diff_of, schema_of
+from cells.change.builder_steps import diff_of, schema_of
 from colony import Cell, Context, Supervision, Undeliverable, handler, seconds
 from colony.llm import ChatMessage, ModelError, ModelSpec
 from colony.views import NodeView, Offer
@@ -74,7 +74,7 @@ class Builder(Cell):
         offers = [offer for offer in catalog if self._may_add(offer)]
         if why := self._why_impossible(wish, offers, nodes):
             return Draft(None, 0, faults=(why,))
-        messages, draft = prompt.opening(wish, offers, nodes), Draft(None, 0)
+        messages, draft = builder_prompt.initial_messages(wish, offers, nodes), Draft(None, 0)
         repairs: list[ChatMessage] = []
         with anyio.move_on_after(seconds(self.timeout)):
             for attempt in range(1, self.attempts + 1):
@@ -92,7 +92,7 @@ class Builder(Cell):
                 faults = tuple(each["message"] for each in receipt.details) or ("these steps change nothing",)
                 draft, repairs = (
                     Draft(None, attempt, faults=faults),
-                    prompt.repair(msgspec.json.encode(answer).decode(), faults),
+                    builder_prompt.repair(msgspec.json.encode(answer).decode(), faults),
                 )
             return draft
         return Draft(None, draft.attempts, faults=(f"the timeout of {self.timeout} ran out", *draft.faults))

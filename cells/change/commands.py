@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from cells.change.messages import Draft, Settle, Submitted, Wish
-from cells.change.parked import DIGEST_SHOWN, check, manifest_of, outcome_of, read_parked, settle
+from cells.change.parked import DIGEST_SHOWN, check_staleness, manifest_of, outcome_of, read_parked, settle
 from cells.change.submit import Parked
 from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
@@ -66,7 +66,7 @@ async def _with_staleness(db: Path) -> list[tuple[Parked, bool]]:
     if all(x.is_unchanged for x in found):
         return [(x.entry, False) for x in found]
     async with connect(db) as colony:
-        return [(x.entry, await check(colony, x)) for x in found]
+        return [(x.entry, await check_staleness(colony, x)) for x in found]
 
 
 async def _settle(db: Path, decision: Settle) -> Submitted:

@@ -10,7 +10,7 @@ from cells.change.parked import (
     DIGEST_SHOWN,
     MAX_READ,
     Pending,
-    check,
+    check_staleness,
     manifest_of,
     outcome_of,
     read_parked,
@@ -61,7 +61,7 @@ class CheckSubmissions(Command, frozen=True):
         return ("approve",)
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        stale = [await check(colony, x) for x in await read_parked(ledger, await ledger.graph())]
+        stale = [await check_staleness(colony, x) for x in await read_parked(ledger, await ledger.graph())]
         return f"Checked {counted(len(stale), 'submission')}: {sum(stale):,} stale."
 
 

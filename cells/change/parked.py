@@ -41,7 +41,7 @@ async def read_parked(
     return sorted(found, key=lambda x: x.entry.ticket)[:limit]
 
 
-async def check(colony: Remote, pending: Pending) -> bool:
+async def check_staleness(colony: Remote, pending: Pending) -> bool:
     """Return whether it is stale. Only a new preview can tell, once the colony has changed."""
     if pending.is_unchanged:
         return False

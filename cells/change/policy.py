@@ -11,21 +11,21 @@ from typing import Literal
 from msgspec import Struct
 
 Capability = Literal["mutate", "code.author"]
-Verdict = Literal["allow", "ask", "deny"]
+PolicyVerdict = Literal["allow", "ask", "deny"]
 
 OUTSIDE = "outside"
 """The requester of a message that no cell sent."""
 
-_STRICTNESS: dict[Verdict, int] = {"allow": 0, "ask": 1, "deny": 2}
+_STRICTNESS: dict[PolicyVerdict, int] = {"allow": 0, "ask": 1, "deny": 2}
 
 
-class Row(Struct, frozen=True, forbid_unknown_fields=True):
+class PolicyRow(Struct, frozen=True, forbid_unknown_fields=True):
     requester: str
     """A cell's path, a hive's for all the cells in it, or `outside`."""
     capability: Capability
     scope: str
     """The row covers this path and all below it."""
-    verdict: Verdict
+    verdict: PolicyVerdict
 
     def __post_init__(self) -> None:
         if self.requester != OUTSIDE and not _is_path(self.requester):
@@ -48,20 +48,20 @@ def _covers(prefix: str, path: str) -> bool:
     return _names(path)[: len(_names(prefix))] == _names(prefix)
 
 
-def _rank(row: Row) -> tuple[int, int, int]:
+def _rank(row: PolicyRow) -> tuple[int, int, int]:
     return len(_names(row.scope)), len(_names(row.requester)), _STRICTNESS[row.verdict]
 
 
 def decide(
-    policy: Sequence[Row], requester: str, capability: Capability, paths: Sequence[str]
-) -> tuple[Verdict, str]:
+    policy: Sequence[PolicyRow], requester: str, capability: Capability, paths: Sequence[str]
+) -> tuple[PolicyVerdict, str]:
     """Return the verdict and the path that decided it. With no paths: may the requester do this anywhere?"""
     rows = [row for row in policy if row.capability == capability and _covers(row.requester, requester)]
     rows.sort(key=_rank, reverse=True)
     if not paths:
         return min((row.verdict for row in rows), key=_STRICTNESS.__getitem__, default="deny"), "any path"
 
-    def verdict_at(path: str) -> Verdict:
+    def verdict_at(path: str) -> PolicyVerdict:
         return next((row.verdict for row in rows if _covers(row.scope, path)), "deny")
 
     return max(((verdict_at(path), path) for path in paths), key=lambda each: _STRICTNESS[each[0]])

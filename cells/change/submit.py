@@ -15,7 +15,7 @@ from itertools import accumulate
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.change.broker import Broker, MayChange, Ruling, denial
+from cells.change.broker import Broker, MayChange, BrokerRuling, denial
 from cells.change.messages import IsStale, Settle, Submission, Submitted, digest_of
 from cells.change.policy import OUTSIDE
 from colony import Cell, Context, Proposal, Table, Undeliverable, handler
@@ -91,7 +91,7 @@ class Submit(Cell):
             return await _park(ctx, entry)
         return await _propose(ctx, requester, manifest, digest, *refusal, ruled_on=preview)
 
-    async def _ask_broker(self, requester: str, preview: Preview, ctx: Context[None]) -> Ruling:
+    async def _ask_broker(self, requester: str, preview: Preview, ctx: Context[None]) -> BrokerRuling:
         touches = preview.touches
         question = MayChange(requester, touches, preview.authors, preview.receipt.revision)
         if sum(len(path.encode()) for path in touches) > MAX_PATH_BYTES:

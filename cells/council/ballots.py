@@ -38,7 +38,7 @@ class Claim(Struct, frozen=True):
         return "\n".join([self.text, *(f"  {each.line}: {each.text}" for each in self.cites)])
 
 
-class Heard(Struct, frozen=True):
+class OtherSeatReason(Struct, frozen=True):
     """What another seat said in the last round."""
 
     seat: str
@@ -71,7 +71,7 @@ class Ballot(Message):
     """What this seat has looked up, and the others have not yet seen."""
     looked: list[str] = []
     """The tool calls that it has made."""
-    others: list[Heard] = []
+    others: list[OtherSeatReason] = []
     offers: list[ToolOffer] = []
     choice: str = ""
     """The option to explain."""
@@ -90,7 +90,7 @@ class Ballot(Message):
         return letter(line.line) if self.lettered else str(line.line)
 
 
-class Cast(Struct, frozen=True):
+class BallotAnswer(Struct, frozen=True):
     """A seat's answer to a ballot. The sitting treats it as untrusted input."""
 
     tokens: int = 0

@@ -9,8 +9,8 @@ from cells.council.ballots import Example
 from cells.council.decision import Decision
 from cells.council.exam import Exam, examined
 from cells.council.question import MAX_LINE_CHARACTERS, MAX_LINES, MAX_ROUNDS, Budget, Question
-from cells.council.seat_cell import SITTING
-from cells.council.seats import MAX_SEATS, Seat, seated
+from cells.council.seat_cell import SITTING_SUPERVISION
+from cells.council.seats import MAX_SEATS, Seat, prepare_seats
 from cells.council.sitting import convene
 from cells.council.skill import Skill
 from colony import Cell, Context, Message, Started, State, handler, seconds
@@ -64,7 +64,7 @@ class Council(Cell):
     time: str = "10m"
 
     emits = (Decided,)
-    supervision = SITTING
+    supervision = SITTING_SUPERVISION
 
     def __post_init__(self) -> None:
         if self._budget().seconds > 3600:
@@ -110,7 +110,7 @@ class Council(Cell):
         return [replace(seat, skill=(known | results)[seat.source]) for seat in seats]
 
     def _seats(self) -> list[Seat]:
-        return seated(
+        return prepare_seats(
             [
                 Seat(x.brief, x.model or (None if x.cell else self.model), x.tools, name=x.name, cell=x.cell)
                 for x in self.seats

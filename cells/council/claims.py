@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from cells.council.ballots import Ballot, Cast, Claim, Line
+from cells.council.ballots import Ballot, BallotAnswer, Claim, Line
 
 MAX_SENTENCE = 240
 MAX_CITES = 3
@@ -19,7 +19,7 @@ _IS_COMMON = re.compile(
 _STEM_LENGTH = 4
 
 
-def claim_of(answer: Cast, ballot: Ballot) -> Claim | None:
+def claim_of(answer: BallotAnswer, ballot: Ballot) -> Claim | None:
     """Return the seat's reason if it is about lines that the seat was shown, and invents nothing."""
     shown = {ballot.label(line): line for line in (*ballot.lines, *ballot.found)}
     labels = list(dict.fromkeys([ballot.choice] * ballot.lettered + answer.cites))
@@ -52,7 +52,7 @@ def sentence(text: str, ballot: Ballot) -> str:
     return text if all(re.search(rf"(?<!\d){x}(?!\d)", known) for x in numbers_and_paths) else ""
 
 
-def follow_up_of(answer: Cast, ballot: Ballot, claim: Claim | None) -> str:
+def follow_up_of(answer: BallotAnswer, ballot: Ballot, claim: Claim | None) -> str:
     """Return the answer to the ballot's follow-up, unless it is junk or about other lines than the claim."""
     text = sentence(answer.follow_up, ballot)
     about = (

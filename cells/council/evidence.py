@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from cells.council.ballots import Line
-from cells.council.lookups import Lookup, LookupFailed, call_text, look_up
+from cells.council.seat_tools import Lookup, LookupFailed, call_text, look_up
 from cells.text import one_line
 
 

@@ -16,7 +16,7 @@ import msgspec
 from cells.council import cache, prompts
 from cells.council.ballots import Ballot, Example
 from cells.council.question import Question
-from cells.council.seats import Seat, ask, seated
+from cells.council.seats import Seat, ask, prepare_seats
 from cells.council.skill import Skill, grade
 from colony import Context
 from colony.llm import ModelError, ModelSpec
@@ -80,7 +80,7 @@ async def examined(
     The next call resumes the exam from that question.
     """
     skills: dict[str, Skill] = {}
-    for seat in (seats := seated(seats)):
+    for seat in (seats := prepare_seats(seats)):
         if seat.source not in skills:
             skills[seat.source] = await _take_exam(ctx, seat, exam, timeout)
     return [replace(seat, skill=skills[seat.source]) for seat in seats]

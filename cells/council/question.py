@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from cells.council.ballots import MAX_LETTERED, NO_LINE, Ballot, Example, Line, letter
-from cells.council.verdicts import VerdictType
+from cells.council.verdict_types import VerdictType
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm

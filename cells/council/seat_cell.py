@@ -1,19 +1,19 @@
 """A seat as a cell of its own, so that it can run on the machine that has its model."""
 
-from cells.council.ballots import Ballot, Cast
-from cells.council.voter import Voter
+from cells.council.ballots import Ballot, BallotAnswer
+from cells.council.model_voter import Voter
 from colony import Cell, Context, Supervision, handler
 from colony.llm import ModelSpec
 
-TOKENS_A_SEAT = 2048
+TOKENS_PER_SEAT = 2048
 
-SITTING = Supervision(bugs=(Exception,), stuck_after=3900, timeout=86400)
+SITTING_SUPERVISION = Supervision(bugs=(Exception,), stuck_after=3900, timeout=86400)
 """A sitting times out within an hour, and records a model's failure as a failed vote instead of raising.
 The first download of a model can take longer."""
 
 
 def spec_for(model: str | ModelSpec, seats: int) -> ModelSpec:
-    return ModelSpec(model, seats, TOKENS_A_SEAT) if isinstance(model, str) else model
+    return ModelSpec(model, seats, TOKENS_PER_SEAT) if isinstance(model, str) else model
 
 
 class SeatCell(Cell):
@@ -21,13 +21,13 @@ class SeatCell(Cell):
 
     model: str | ModelSpec
 
-    supervision = SITTING
+    supervision = SITTING_SUPERVISION
 
     def models(self) -> list[ModelSpec]:
         return [spec_for(self.model, 1)]
 
     @handler
-    async def vote(self, ballot: Ballot, ctx: Context[None]) -> Cast:
+    async def vote(self, ballot: Ballot, ctx: Context[None]) -> BallotAnswer:
         if not (ballot.question and ballot.options):
-            return Cast(failure="the ballot has no question; the council may run an older version of colony")
+            return BallotAnswer(failure="the ballot has no question; the council may run an older version of colony")
         return await Voter(ctx.model(self.models()[0]), ballot).answer()

@@ -5,16 +5,16 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from cells.council.ballots import Ballot, Cast, Line
+from cells.council.ballots import Ballot, BallotAnswer, Line
 from cells.council.seat_cell import SeatCell, spec_for
 from cells.council.skill import Skill
-from cells.council.voter import Voter
+from cells.council.model_voter import Voter
 from cells.text import cause
 from colony import Context, Undeliverable
 from colony.llm import ModelSpec
 
 if TYPE_CHECKING:
-    from cells.council.lookups import AnyTool
+    from cells.council.seat_tools import AnyTool
 
 MAX_SEATS = 16
 _HUGE = 1e9
@@ -55,7 +55,7 @@ class Seat:
         return self.model or self.cell or self.name
 
 
-def seated(seats: Sequence[Seat]) -> list[Seat]:
+def prepare_seats(seats: Sequence[Seat]) -> list[Seat]:
     """Name each seat, and turn each model name into a `ModelSpec` with one lane per seat that uses it."""
     if not 1 <= len(seats) <= MAX_SEATS + 1:
         raise ValueError(f"a council has 1 to {MAX_SEATS} seats")
@@ -68,7 +68,7 @@ def seated(seats: Sequence[Seat]) -> list[Seat]:
     ]
 
 
-async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
+async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> BallotAnswer:
     """If the seat fails or its scores are invalid, the answer has a `failure`."""
     try:
         if seat.judge:
@@ -78,21 +78,21 @@ async def ask(ctx: Context[Any], seat: Seat, ballot: Ballot) -> Cast:
         else:
             answer = await ctx.ask(str(seat.cell), SeatCell.vote, ballot)
     except Undeliverable as error:
-        return Cast(failure=str(error))
+        return BallotAnswer(failure=str(error))
     scores = answer.scores
     usable = len(scores) == len(ballot.options) and all(x < _HUGE for x in scores) and max(scores) > -_HUGE
     if ballot.task == "vote" and not (answer.failure or usable):
-        return Cast(answer.tokens, "the model gave no usable answer")
+        return BallotAnswer(answer.tokens, "the model gave no usable answer")
     return answer
 
 
-async def _ask_judge(judge: Judge, ballot: Ballot) -> Cast:
+async def _ask_judge(judge: Judge, ballot: Ballot) -> BallotAnswer:
     try:
         probabilities = await judge([*ballot.lines, *ballot.found])
         if unknown := [option for option in probabilities if option not in ballot.options]:
-            return Cast(failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}")
-        return Cast(
+            return BallotAnswer(failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}")
+        return BallotAnswer(
             scores=[math.log(probabilities[x]) if probabilities.get(x) else -math.inf for x in ballot.options]
         )
     except Exception as error:  # The other seats may still settle the question.
-        return Cast(failure=cause(error))
+        return BallotAnswer(failure=cause(error))

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import anyio
 from msgspec.structs import replace
 
-from cells.council.ballots import Cast, Heard
+from cells.council.ballots import BallotAnswer, OtherSeatReason
 from cells.council.decision import Decision, Opinion
-from cells.council.explaining import explain, fill_in, give_reasons, value_of
-from cells.council.lookups import Lookup, LookupFailed, lookups_of
-from cells.council.poll import Poll
+from cells.council.explanations import explain, fill_in, give_reasons, value_of
+from cells.council.seat_tools import Lookup, LookupFailed, lookups_of
+from cells.council.sitting_state import SittingState
 from cells.council.question import Budget, Question
-from cells.council.seats import Seat, seated
+from cells.council.seats import Seat, prepare_seats
 from cells.text import one_line
 from colony import Context, Undeliverable
 
@@ -34,14 +34,14 @@ async def convene(
     A seat that fails is named in the decision, and raises nothing. Cancellation cancels every call.
     """
     budget = budget or Budget()
-    return await _Sitting(Poll(ctx, seated(seats), question, budget.tokens), budget).run()
+    return await _Sitting(SittingState(ctx, prepare_seats(seats), question, budget.tokens), budget).run()
 
 
 class _Sitting:
-    def __init__(self, state: Poll, budget: Budget) -> None:
+    def __init__(self, state: SittingState, budget: Budget) -> None:
         self._state, self._budget = state, budget
         self._lookups: dict[str, dict[str, Lookup]] = {}
-        self._last_input: dict[str, tuple[int, list[Heard]]] = {}
+        self._last_input: dict[str, tuple[int, list[OtherSeatReason]]] = {}
         """What each seat saw at its last vote: the number of lines, and the other seats' reasons."""
 
     async def run(self) -> Decision[Any]:
@@ -111,7 +111,7 @@ class _Sitting:
             answers, asking = await state.ask(ballots), seats
             seats = []
             for seat in asking:
-                answer = answers.get(seat.name, Cast())
+                answer = answers.get(seat.name, BallotAnswer())
                 lookup = self._lookups[seat.name].get(answer.tool)
                 if lookup and (call := await state.evidence.look_up(seat.name, lookup, answer.arguments)):
                     made[seat.name].append(call)
@@ -120,7 +120,7 @@ class _Sitting:
 
     async def _vote(self, seats: list[Seat], number: int, looked: Mapping[str, list[str]]) -> None:
         state = self._state
-        ballots, answers = {seat.name: state.ballot(seat, number) for seat in seats}, dict[str, Cast]()
+        ballots, answers = {seat.name: state.ballot(seat, number) for seat in seats}, dict[str, BallotAnswer]()
         for name, ballot in list(ballots.items()):
             seen, last = (len(ballot.lines) + len(ballot.found), ballot.others), state.last.get(name)
             if last and last.beliefs and seen == self._last_input.get(name):  # Same input, so the same vote.

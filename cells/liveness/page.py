@@ -7,9 +7,9 @@ from cells.alerts.redaction import redact
 from cells.liveness.bridge.messages import PeerStatus
 from cells.liveness.bridge.session import STATUSES
 from cells.liveness.pulse import OUTLETS, Outlet
-from cells.liveness.reports import PeerRecord
+from cells.liveness.peer_record import PeerRecord
 from cells.liveness.siblings import SIBLINGS
-from cells.liveness.verdicts import Standing, last_work
+from cells.liveness.standings import Standing, last_work
 from cells.words import counted
 from colony import Table, seconds
 from colony.page import Badge, Entry, Extension, Gauge, Panel, Record, Time, Value

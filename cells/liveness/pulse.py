@@ -8,8 +8,8 @@ from typing import Annotated
 import anyio
 from msgspec import Meta, Struct, field
 
-from cells.liveness.web import check_url, why_failed
-from cells.systemd import is_listening, notify, watchdog_seconds, watches_another
+from cells.liveness.urls import check_url, why_failed
+from cells.systemd import is_listening, notify, watchdog_seconds, watchdog_pid_warning
 from colony import Cell, ColonyError, Context, Message, Started, State, Table, handler, seconds
 
 logger = logging.getLogger("colony")
@@ -95,7 +95,7 @@ class Pulse(Cell):
     @handler
     async def _beat(self, _: Beat, ctx: Context[PulseState]) -> None:
         if self.systemd and is_listening():
-            warning = watches_another()
+            warning = watchdog_pid_warning()
             await _record_status(
                 "systemd", notify("READY=1" if warning else "READY=1\nWATCHDOG=1") or warning, ctx
             )

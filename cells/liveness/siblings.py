@@ -15,9 +15,9 @@ from cells.liveness import relaunch, ring, signs
 from cells.liveness.bridge.cell import MAX_PEERS, Bridge
 from cells.liveness.bridge.messages import AskPeers
 from cells.liveness.bridge.wire import Name
-from cells.liveness.reports import PeerRecord
-from cells.liveness.verdicts import Seen, Unreadable, follow, standing_of
-from cells.liveness.web import check_url
+from cells.liveness.peer_record import PeerRecord
+from cells.liveness.standings import Seen, Unreadable, update_sign, standing_of
+from cells.liveness.urls import check_url
 from colony import Cell, Context, Message, Started, Table, Undeliverable, handler, seconds
 
 logger = logging.getLogger("colony")
@@ -183,7 +183,7 @@ class Siblings(Cell):
                 sign: hashlib.sha256(where.encode()).hexdigest()[:16] for sign, (where, _) in own.items()
             }
             record.signs = {
-                sign: follow(record.signs.get(sign), setting, readings.get((name, sign), late), now)
+                sign: update_sign(record.signs.get(sign), setting, readings.get((name, sign), late), now)
                 for sign, setting in settings.items()
             }
             record.looked, record.standing = now, standing_of(record.signs, silence, now)

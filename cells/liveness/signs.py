@@ -8,13 +8,13 @@ import anyio
 import msgspec
 
 from cells.liveness.bridge.messages import PeerStatus
-from cells.liveness.verdicts import Seen, Unreadable
-from cells.liveness.web import why_failed
+from cells.liveness.standings import Seen, Unreadable
+from cells.liveness.urls import why_failed
 
 _MAX_HEALTH_BYTES = 64 << 10
 
 
-class _Health(msgspec.Struct):
+class _HealthResponse(msgspec.Struct):
     last_turn: float | None
     now: float
 
@@ -47,7 +47,7 @@ async def health(url: str, now: float) -> Seen | Unreadable:
             async for chunk in response.aiter_raw():
                 if len(data := data + chunk) > _MAX_HEALTH_BYTES:
                     break
-        body = msgspec.json.decode(data, type=_Health)
+        body = msgspec.json.decode(data, type=_HealthResponse)
     except httpx.HTTPError as error:
         return Unreadable(*why_failed(error))
     except ValueError:

@@ -13,19 +13,19 @@ from cells.agent.git import git, head_of
 from cells.agent.memory.cell import Memory
 from cells.agent.messages import Percept, Remembered, TurnEnded, Wake
 from cells.agent.mind.ego import Ego
-from cells.agent.mind.thinker import Reserve, Think, Thinker, ThinkerState, Thought
+from cells.agent.mind.thinker import Reserve, Think, Thinker, ThinkerState, ThinkResult
 from cells.agent.rot.cell import MAX_FILES, Rot
-from cells.agent.rot.evidence import files_under
-from cells.agent.tools.files import Files
+from cells.agent.rot.file_history import files_under
+from cells.agent.tools.files import FileTools
 from cells.agent.tools.mcp import Mcp, Server
-from cells.agent.watchdog.cell import Watchdog
+from cells.agent.watchdog.cell import AgentWatchdog
 from cells.agent.watchdog.commitments import read_commitments
-from cells.agent.watchdog.logs import read_tail
-from cells.agent.watchdog.output import last_line_of
-from cells.agent.watchdog.rules import MAX_UNANSWERED
+from cells.agent.watchdog.log_tail import read_tail
+from cells.agent.watchdog.signs_of_life import last_line_of
+from cells.agent.watchdog.wake_policy import MAX_UNANSWERED
 from cells.paths import beside
-from cells.selftests.stage import Design, staged
-from cells.selftests.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
+from cells.selftests.simulation import ColonyDesign, open_simulation
+from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, with_changed_fields, selftest_result
 from cells.toolbox.messages import ListTools
 from colony import Context, handler, seconds
 from colony.llm import ModelSpec
@@ -37,14 +37,14 @@ def _require_programs(*commands: Sequence[str]) -> None:
             raise host.HostError(f"there is no program {command[0]}")
 
 
-async def _reaches(design: Design, path: str, kind: type[TurnEnded | Remembered]) -> bool:
-    async with staged(design, {}) as simulation:
+async def _reaches(design: ColonyDesign, path: str, kind: type[TurnEnded | Remembered]) -> bool:
+    async with open_simulation(design, {}) as simulation:
         await simulation.emit_from_all(kind)
         await simulation.colony.wait_idle()
         return any(to == path for to, _, _ in simulation.received)
 
 
-async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> Verdicts:
+async def watchdog(design: ColonyDesign, path: str, cell: AgentWatchdog, scratch: Path) -> SelftestResults:
     _require_programs(cell.command, cell.build)
     if cell.log:
         await host.read(read_tail, cell.log)
@@ -53,7 +53,7 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
     log = scratch / "log"
     log.touch()
     # The dead agent echoes each wake, as a terminal does.
-    replacement = twin_of(
+    replacement = with_changed_fields(
         cell,
         command=cell.command and ["tee", "-a", str(log)],
         log=cell.log and str(log),
@@ -61,7 +61,7 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
         commitments="",
         next_wake="",
     )
-    async with staged(design, {path: replacement}) as simulation:
+    async with open_simulation(design, {path: replacement}) as simulation:
         sink = await simulation.until_alert("has not answered")
         received = log.read_text() + "".join(
             wake.text for _, _, wake in simulation.received if isinstance(wake, Wake)
@@ -72,18 +72,18 @@ async def watchdog(design: Design, path: str, cell: Watchdog, scratch: Path) -> 
         elif sink and wakes != MAX_UNANSWERED:
             yield "fail", f"a dead agent got {wakes} wakes, not {MAX_UNANSWERED}"
         else:
-            yield verdict(simulation, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
+            yield selftest_result(simulation, sink, f"a dead agent's {MAX_UNANSWERED} unanswered wakes")
     if wakes and not (cell.command or cell.log or cell.next_wake or await _reaches(design, path, TurnEnded)):
         yield "fail", "no answer can reach it; draw an edge that carries TurnEnded from the agent"
 
 
-async def files(design: Design, path: str, cell: Files, scratch: Path) -> Verdicts:
+async def files(design: ColonyDesign, path: str, cell: FileTools, scratch: Path) -> SelftestResults:
     if cell.folder:
         await cell.list_files()
         yield "ok", f"{cell.folder} can be read"
 
 
-async def rot(design: Design, path: str, cell: Rot, scratch: Path) -> Verdicts:
+async def rot(design: ColonyDesign, path: str, cell: Rot, scratch: Path) -> SelftestResults:
     gets_turns, gets_updates = [await _reaches(design, path, kind) for kind in (TurnEnded, Remembered)]
     activities = [
         name
@@ -106,8 +106,8 @@ async def rot(design: Design, path: str, cell: Rot, scratch: Path) -> Verdicts:
 
 
 async def _simulate_stale_memory(
-    design: Design, path: str, cell: Rot, activity: str, folder: Path
-) -> Verdict:
+    design: ColonyDesign, path: str, cell: Rot, activity: str, folder: Path
+) -> SelftestResult:
     (memory := folder / "memory").mkdir(parents=True)
     (memory / "notes").write_text("the same")
     # If the configured heartbeat or repo is inside the memory, put the test's heartbeat there too.
@@ -117,13 +117,13 @@ async def _simulate_stale_memory(
     beat.touch()
     if activity == "commits":
         await host.read(_commit, folder, cell.max_commits)
-    replacement = twin_of(
+    replacement = with_changed_fields(
         cell,
         memory=cell.memory and [str(memory)],
         heartbeat=str(beat) if activity == "heartbeats" else "",
         repo=str(folder) if activity == "commits" else "",
     )
-    async with staged(design, {path: replacement}) as simulation:
+    async with open_simulation(design, {path: replacement}) as simulation:
 
         async def keep_working() -> None:
             # The simulation's time jumps would skip checks, and each check counts at most one heartbeat.
@@ -136,8 +136,8 @@ async def _simulate_stale_memory(
                     await simulation.clock.advance(simulation.colony, seconds(cell.every))
 
         sink = await simulation.until_alert("the memory of", keep_working)
-        fix = f"{work} lies inside its memory, so the memory always looks updated" if inside else WIRING
-        return verdict(simulation, sink, f"{activity} with no update of the memory", fix)
+        fix = f"{work} lies inside its memory, so the memory always looks updated" if inside else WIRING_HINT
+        return selftest_result(simulation, sink, f"{activity} with no update of the memory", fix)
 
 
 def _resolved(place: str) -> Path:
@@ -151,61 +151,61 @@ def _commit(folder: Path, count: int) -> None:
     git(folder, "fast-import", "--quiet", stdin=commit.encode() * count)
 
 
-async def feeds(design: Design, path: str, cell: Feeds, scratch: Path) -> Verdicts:
+async def feeds(design: ColonyDesign, path: str, cell: Feeds, scratch: Path) -> SelftestResults:
     if cell.sources:
         _require_programs(*(feed.command for feed in cell.feeds().values()))
-        async with staged(
-            design, {path: twin_of(cell, sources={"trial": Feed(command=["false"])})}
+        async with open_simulation(
+            design, {path: with_changed_fields(cell, sources={"trial": Feed(command=["false"])})}
         ) as simulation:
-            yield verdict(simulation, await simulation.until_alert("BLIND"), "a feed that cannot be read")
+            yield selftest_result(simulation, await simulation.until_alert("BLIND"), "a feed that cannot be read")
 
 
-async def mcp(design: Design, path: str, cell: Mcp, scratch: Path) -> Verdicts:
+async def mcp(design: ColonyDesign, path: str, cell: Mcp, scratch: Path) -> SelftestResults:
     if cell.servers:
         _require_programs(*(server.command for server in cell.servers.values()))
-        async with staged(
-            design, {path: twin_of(cell, servers={"trial": Server([str(scratch / "gone")])})}
+        async with open_simulation(
+            design, {path: with_changed_fields(cell, servers={"trial": Server([str(scratch / "gone")])})}
         ) as simulation:
             await simulation.colony.tell(path, ListTools())
-            yield verdict(
+            yield selftest_result(
                 simulation, await simulation.until_alert("MCP server"), "a server that does not start"
             )
 
 
-class Parrot(Thinker):
+class RepeatingThinker(Thinker):
     """A thinker with no model, which always gives the same replies."""
 
     def models(self) -> Sequence[ModelSpec]:
         return ()
 
     @handler
-    async def think(self, request: Think, ctx: Context[ThinkerState]) -> Thought:
+    async def think(self, request: Think, ctx: Context[ThinkerState]) -> ThinkResult:
         ctx.state.budget.settle(request.ticket.day, request.ticket.tokens, 0)
         if request.schema is None:
-            return Thought("The same again.")
+            return ThinkResult("The same again.")
         if request.messages[-1].content.startswith("Result") or "keep_note" not in str(request.schema):
-            return Thought('{"tool": "sleep", "arguments": {"minutes": 1}}')
-        return Thought('{"tool": "keep_note", "arguments": {"topic": "trial", "text": "the same again"}}')
+            return ThinkResult('{"tool": "sleep", "arguments": {"minutes": 1}}')
+        return ThinkResult('{"tool": "keep_note", "arguments": {"topic": "trial", "text": "the same again"}}')
 
 
-def _repeating_thinker(cell: Thinker) -> Parrot:
-    return Parrot(daily_tokens=cell.daily_tokens, time_zone=cell.time_zone)
+def _repeating_thinker(cell: Thinker) -> RepeatingThinker:
+    return RepeatingThinker(daily_tokens=cell.daily_tokens, time_zone=cell.time_zone)
 
 
-async def budget(design: Design, path: str, cell: Thinker, scratch: Path) -> Verdicts:
-    async with staged(design, {path: _repeating_thinker(cell)}) as simulation:
-        thinker, granted = simulation.colony.ref(path, Parrot), 0
+async def budget(design: ColonyDesign, path: str, cell: Thinker, scratch: Path) -> SelftestResults:
+    async with open_simulation(design, {path: _repeating_thinker(cell)}) as simulation:
+        thinker, granted = simulation.colony.ref(path, RepeatingThinker), 0
         for _ in range(12):
             ticket = (
-                await thinker.ask(Parrot.reserve, Reserve(cell.daily_tokens // 10, for_a_person=True))
+                await thinker.ask(RepeatingThinker.reserve, Reserve(cell.daily_tokens // 10, for_a_person=True))
             ).ticket
             granted += ticket.tokens if ticket else 0
         if granted > cell.daily_tokens:
             yield "fail", f"it granted {granted:,} tokens of a budget of {cell.daily_tokens:,}"
-        yield verdict(simulation, await simulation.until_alert("budget"), "a day's budget spent and refused")
+        yield selftest_result(simulation, await simulation.until_alert("budget"), "a day's budget spent and refused")
 
 
-async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Verdicts:
+async def repetition(design: ColonyDesign, path: str, cell: Ego, scratch: Path) -> SelftestResults:
     thinker_path, memory_path = beside(path, cell.thinker), beside(path, cell.memory)
     thinker, memory = design.cells.get(thinker_path), design.cells.get(memory_path)
     if not (isinstance(thinker, Thinker) and isinstance(memory, Memory)):
@@ -213,15 +213,15 @@ async def repetition(design: Design, path: str, cell: Ego, scratch: Path) -> Ver
         return
     if missing := [name for name in cell.tools if beside(path, name) not in design.cells]:
         yield "fail", f"its tools name {missing[0]}, where there is no cell"
-    async with staged(
+    async with open_simulation(
         design,
         {
-            path: twin_of(cell, tools=[]),
+            path: with_changed_fields(cell, tools=[]),
             thinker_path: _repeating_thinker(thinker),
-            memory_path: twin_of(memory, model=""),
+            memory_path: with_changed_fields(memory, model=""),
         },
     ) as simulation:
         sink = await simulation.until_alert(
             "repeated itself", lambda: simulation.colony.tell(path, Percept("Trial", "Go on."))
         )
-        yield verdict(simulation, sink, "an agent that repeats itself")
+        yield selftest_result(simulation, sink, "an agent that repeats itself")

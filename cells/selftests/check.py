@@ -12,29 +12,29 @@ from cells.agent.feeds.cell import Feeds
 from cells.agent.mind.ego import Ego
 from cells.agent.mind.thinker import Thinker
 from cells.agent.rot.cell import Rot
-from cells.agent.tools.files import Files
+from cells.agent.tools.files import FileTools
 from cells.agent.tools.mcp import Mcp
-from cells.agent.watchdog.cell import Watchdog
+from cells.agent.watchdog.cell import AgentWatchdog
 from cells.host import HostError
 from cells.selftests import agents, endpoints, logs, probes
-from cells.selftests.stage import Design
-from cells.selftests.verdicts import Verdicts
+from cells.selftests.simulation import ColonyDesign
+from cells.selftests.results import SelftestResults
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile
 from cells.watch.sources.machine import Machine
 from cells.watch.sources.pings import Pings
-from cells.watch.sources.plugins import Commands
+from cells.watch.sources.nagios_commands import Commands
 from colony import Cell, ColonyError
 from colony.testing import expand
 
-_SELFTESTS: dict[type[Cell], Callable[[Design, str, Any, Path], Verdicts]] = {
-    Watchdog: agents.watchdog,
+_SELFTESTS: dict[type[Cell], Callable[[ColonyDesign, str, Any, Path], SelftestResults]] = {
+    AgentWatchdog: agents.watchdog,
     Rot: agents.rot,
     Feeds: agents.feeds,
     Mcp: agents.mcp,
-    Files: agents.files,
+    FileTools: agents.files,
     Thinker: agents.budget,
     Ego: agents.repetition,
     LogFile: logs.log,
@@ -51,7 +51,7 @@ async def monitors(config: Path | None, cells: Sequence[type[Cell]]) -> list[tup
     if config is None:
         return [("monitor", "warn", "no colony.toml was given, so no monitor was tried")]
     try:
-        design = Design(*expand(config, cells=cells))
+        design = ColonyDesign(*expand(config, cells=cells))
     except ColonyError as error:
         return [("monitor", "fail", f"no monitor could be tried: {error}")]
     rows = []

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from cells.alerts.messages import Reading, Readings
-from cells.selftests.probes import try_twin
-from cells.selftests.stage import Design, staged
-from cells.selftests.verdicts import WIRING, Verdicts, twin_of, verdict
+from cells.alerts.messages import SourceReading, Readings
+from cells.selftests.probes import simulate_failure
+from cells.selftests.simulation import ColonyDesign, open_simulation
+from cells.selftests.results import WIRING_HINT, SelftestResults, with_changed_fields, selftest_result
 from cells.watch.sources.certificates import Certificate
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.prometheus import Scrape
@@ -21,49 +21,49 @@ _STEADY_SAMPLES = 300
 _CERTIFICATE_LIFE = timedelta(days=3650)
 
 
-async def endpoints(design: Design, path: str, cell: Endpoints, scratch: Path) -> Verdicts:
-    bare = twin_of(cell, http=[], prometheus=[], tcp=[], certificates=[])
-    for page in dict.fromkeys(twin_of(each, url="http://127.0.0.1/") for each in cell.all_pages()):
+async def endpoints(design: ColonyDesign, path: str, cell: Endpoints, scratch: Path) -> SelftestResults:
+    bare = with_changed_fields(cell, http=[], prometheus=[], tcp=[], certificates=[])
+    for page in dict.fromkeys(with_changed_fields(each, url="http://127.0.0.1/") for each in cell.all_pages()):
         status, contains = page.status, page.contains
         wrong = (status or 200) if contains else 500 if status != 500 else 200
         with _serve(wrong, "") as url:
-            replacement = twin_of(bare, http=[twin_of(page, url=url)])
+            replacement = with_changed_fields(bare, http=[with_changed_fields(page, url=url)])
             failure = f"a page without {contains!r}" if contains else f"a page with status {wrong}"
-            yield await try_twin(
+            yield await simulate_failure(
                 design, path, replacement, "lacks the text" if contains else "with status", failure
             )
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        for port in dict.fromkeys(twin_of(each, address=address) for each in cell.all_ports()):
-            yield await try_twin(design, path, twin_of(bare, tcp=[port]), "is down", "a port that is closed")
+        for port in dict.fromkeys(with_changed_fields(each, address=address) for each in cell.all_ports()):
+            yield await simulate_failure(design, path, with_changed_fields(bare, tcp=[port]), "is down", "a port that is closed")
     file = scratch / "trial.pem"
     for wanted in dict.fromkeys(
         Certificate(file=str(file), warning=x.warning, critical=x.critical, severity=x.severity)
         for x in cell.all_certificates()
     ):
         _write_expiring(file, wanted)
-        replacement = twin_of(bare, certificates=[wanted])
-        yield await try_twin(design, path, replacement, "certificate of", "a certificate about to expire")
+        replacement = with_changed_fields(bare, certificates=[wanted])
+        yield await simulate_failure(design, path, replacement, "certificate of", "a certificate about to expire")
     for scrape in cell.prometheus:
         for side, limits, sign in ("above", scrape.above, 1), ("below", scrape.below, -1):
             for name, limit in limits.items():
                 with _serve(200, f"trial {math.nextafter(limit, sign * math.inf)!r}\n") as url:
                     alone = Scrape(url, ["trial"], severity=scrape.severity)
-                    replacement = twin_of(
-                        bare, prometheus=[twin_of(alone, metrics=[], **{side: {"trial": limit}})]
+                    replacement = with_changed_fields(
+                        bare, prometheus=[with_changed_fields(alone, metrics=[], **{side: {"trial": limit}})]
                     )
-                    fix = WIRING if math.isfinite(limit) else f"no value is {side} that"
-                    yield await try_twin(
+                    fix = WIRING_HINT if math.isfinite(limit) else f"no value is {side} that"
+                    yield await simulate_failure(
                         design, path, replacement, f", {side} ", f"{name} {side} {limit:g}", fix
                     )
     if any(scrape.metrics for scrape in cell.prometheus):
-        async with staged(design, {}) as simulation:
+        async with open_simulation(design, {}) as simulation:
             for value in *(10 + count % 3 for count in range(_STEADY_SAMPLES)), 1000:
                 await simulation.clock.advance(simulation.colony, 300)
-                await simulation.emit(path, Readings([Reading("trial", samples={"trial": value})], 300))
+                await simulation.emit(path, Readings([SourceReading("trial", samples={"trial": value})], 300))
             simulation.began = simulation.clock.now
-            yield verdict(
+            yield selftest_result(
                 simulation, await simulation.until_alert("is unusual"), "a steady metric that leaps"
             )
 

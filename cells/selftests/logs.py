@@ -8,17 +8,17 @@ from random import Random
 
 from rstr.xeger import Xeger
 
-from cells.alerts.messages import Reading, Readings
-from cells.selftests.stage import Design, staged
-from cells.selftests.verdicts import WIRING, Verdict, Verdicts, verdict
+from cells.alerts.messages import SourceReading, Readings
+from cells.selftests.simulation import ColonyDesign, open_simulation
+from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, selftest_result
 from cells.watch.messages import Lines
 from cells.watch.sentinel.cell import Sentinel
-from cells.watch.sentinel.rules import Rule
+from cells.watch.sentinel.own_rule_config import OwnRule
 from cells.watch.sources.journald import Journal
-from cells.watch.sources.logfile import LogFile, fit_to_keep
+from cells.watch.sources.logfile import LogFile, sanitize_line
 from cells.words import counted
 
-_FIX = f"an earlier rule of the sentinel takes the line, or else {WIRING}"
+_FIX = f"an earlier rule of the sentinel takes the line, or else {WIRING_HINT}"
 _MAX_ATTEMPTS = 200
 _BATCH = 500
 # Each with the words that its alert must have, and its lines.
@@ -38,14 +38,14 @@ _FAULTS = {
 }
 
 
-async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path) -> Verdicts:
+async def log(design: ColonyDesign, path: str, cell: LogFile | Journal, scratch: Path) -> SelftestResults:
     if not (cell.patterns() if isinstance(cell, LogFile) else cell.is_on()):
         return
     for fault, (words, lines) in _FAULTS.items():
         yield await _test_fault(design, path, fault, words, [f"{{}} host {line}" for line in lines])
-    async with staged(design, {}) as simulation:
-        await simulation.emit(path, Readings([Reading("trial", "there is no such file")]))
-        yield verdict(simulation, await simulation.until_alert("no such file"), "a log that cannot be read")
+    async with open_simulation(design, {}) as simulation:
+        await simulation.emit(path, Readings([SourceReading("trial", "there is no such file")]))
+        yield selftest_result(simulation, await simulation.until_alert("no such file"), "a log that cannot be read")
     for sentinel in design.cells.values():
         for rule in sentinel.rules if isinstance(sentinel, Sentinel) else ():
             if rule.problem:
@@ -59,31 +59,31 @@ async def log(design: Design, path: str, cell: LogFile | Journal, scratch: Path)
                 yield await _test_rule(design, path, rule, line)
 
 
-async def _test_rule(design: Design, path: str, rule: Rule, line: str) -> Verdict:
-    async with staged(design, {}) as simulation:
+async def _test_rule(design: ColonyDesign, path: str, rule: OwnRule, line: str) -> SelftestResult:
+    async with open_simulation(design, {}) as simulation:
         for done in range(0, rule.count, _BATCH):
             texts = [line] * min(_BATCH, rule.count - done)
             await simulation.emit(path, Lines("log", done + 1, texts, simulation.clock.now))
         fault = f"{'a line' if rule.count == 1 else counted(rule.count, 'line')} for the rule {rule.name!r}"
-        return verdict(simulation, await simulation.until_alert(f"{rule.name}: "), fault, _FIX)
+        return selftest_result(simulation, await simulation.until_alert(f"{rule.name}: "), fault, _FIX)
 
 
-async def _test_fault(design: Design, path: str, fault: str, words: str, lines: Sequence[str]) -> Verdict:
-    async with staged(design, {}) as simulation:
+async def _test_fault(design: ColonyDesign, path: str, fault: str, words: str, lines: Sequence[str]) -> SelftestResult:
+    async with open_simulation(design, {}) as simulation:
         for number, line in enumerate(lines, 1):
             simulation.clock.now += 300 * (number > 1)
             stamp = datetime.fromtimestamp(simulation.clock.now, UTC).isoformat()
             await simulation.emit(path, Lines("log", number, [line.format(stamp)], simulation.clock.now))
             await simulation.colony.wait_idle()
-        return verdict(simulation, await simulation.until_alert(words), fault, _FIX)
+        return selftest_result(simulation, await simulation.until_alert(words), fault, _FIX)
 
 
-def line_for(rule: Rule) -> str | None:
+def line_for(rule: OwnRule) -> str | None:
     """Make up a line that the rule matches, as the sentinel would get it."""
     generator = Xeger(Random(0))
     for _ in range(_MAX_ATTEMPTS):
         try:
-            line = fit_to_keep(re.sub(r"[\t\v\f]", " ", generator.xeger(rule.match)))
+            line = sanitize_line(re.sub(r"[\t\v\f]", " ", generator.xeger(rule.match)))
         except (KeyError, IndexError, ValueError, re.error):  # It does not know all of RE2's syntax.
             continue
         if line.strip() and line.isprintable() and len(line) <= 1000 and rule.search(line) is not None:

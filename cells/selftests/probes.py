@@ -12,13 +12,13 @@ from typing import Any
 
 import msgspec
 
-from cells.selftests.stage import Design, staged
-from cells.selftests.verdicts import WIRING, Verdict, Verdicts, twin_of, verdict
+from cells.selftests.simulation import ColonyDesign, open_simulation
+from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, with_changed_fields, selftest_result
 from cells.watch.sources.freshness import Freshness
-from cells.watch.sources.gauges import SystemCalls
+from cells.watch.sources.machine_checks import SystemCalls
 from cells.watch.sources.machine import Machine
 from cells.watch.sources.pings import Pings
-from cells.watch.sources.plugins import Commands
+from cells.watch.sources.nagios_commands import Commands
 from colony import Cell, seconds
 
 
@@ -49,56 +49,56 @@ class _FailingSystem(SystemCalls):
         return self._nvml
 
 
-async def try_twin(
-    design: Design, path: str, replacement: Cell, words: str, failure: str, fix: str = WIRING
-) -> Verdict:
-    async with staged(design, {path: replacement}) as simulation:
-        return verdict(simulation, await simulation.until_alert(words), failure, fix)
+async def simulate_failure(
+    design: ColonyDesign, path: str, replacement: Cell, words: str, failure: str, fix: str = WIRING_HINT
+) -> SelftestResult:
+    async with open_simulation(design, {path: replacement}) as simulation:
+        return selftest_result(simulation, await simulation.until_alert(words), failure, fix)
 
 
-async def freshness(design: Design, path: str, cell: Freshness, scratch: Path) -> Verdicts:
+async def freshness(design: ColonyDesign, path: str, cell: Freshness, scratch: Path) -> SelftestResults:
     (file := scratch / "stale").touch()
     for name, fresh in cell.all_files().items():
         os.utime(file, (max(time.time() - seconds(fresh.every), 0),) * 2)
-        replacement = twin_of(cell, files={str(file): fresh})
-        yield await try_twin(
+        replacement = with_changed_fields(cell, files={str(file): fresh})
+        yield await simulate_failure(
             design, path, replacement, "must change every", f"{name} unchanged for {fresh.every}"
         )
 
 
-async def machine(design: Design, path: str, cell: Machine, scratch: Path) -> Verdicts:
+async def machine(design: ColonyDesign, path: str, cell: Machine, scratch: Path) -> SelftestResults:
     class FailingMachine(Machine):
         system = _FailingSystem()
 
     failing = FailingMachine(**msgspec.structs.asdict(cell))
-    bare = twin_of(failing, memory=False, disks=[], gpu=False, processes=[])
+    bare = with_changed_fields(failing, memory=False, disks=[], gpu=False, processes=[])
     if cell.memory:
-        replacement = twin_of(bare, memory=cell.memory)
-        yield await try_twin(design, path, replacement, "of memory", "memory running out")
-    for disk in dict.fromkeys(twin_of(each, path="/") for each in cell.all_disks()):
-        yield await try_twin(design, path, twin_of(bare, disks=[disk]), "100% full", "a full disk")
+        replacement = with_changed_fields(bare, memory=cell.memory)
+        yield await simulate_failure(design, path, replacement, "of memory", "memory running out")
+    for disk in dict.fromkeys(with_changed_fields(each, path="/") for each in cell.all_disks()):
+        yield await simulate_failure(design, path, with_changed_fields(bare, disks=[disk]), "100% full", "a full disk")
     if "gpu" in cell.sensors():
-        replacement = twin_of(bare, gpu=cell.gpu or True)
-        yield await try_twin(design, path, replacement, "GPU is lost", "a GPU that stops answering")
-    for process in dict.fromkeys(twin_of(x, name=f"absent-{scratch.name}") for x in cell.all_processes()):
-        replacement = twin_of(bare, processes=[process])
-        yield await try_twin(design, path, replacement, "is not running", "a process that is gone")
+        replacement = with_changed_fields(bare, gpu=cell.gpu or True)
+        yield await simulate_failure(design, path, replacement, "GPU is lost", "a GPU that stops answering")
+    for process in dict.fromkeys(with_changed_fields(x, name=f"absent-{scratch.name}") for x in cell.all_processes()):
+        replacement = with_changed_fields(bare, processes=[process])
+        yield await simulate_failure(design, path, replacement, "is not running", "a process that is gone")
 
 
-async def commands(design: Design, path: str, cell: Commands, scratch: Path) -> Verdicts:
+async def commands(design: ColonyDesign, path: str, cell: Commands, scratch: Path) -> SelftestResults:
     for name, plugin in cell.plugins().items():
-        failing = twin_of(plugin, command=["sh", "-c", "echo its trial has failed; exit 2"])
-        replacement = twin_of(cell, checks={name: failing})
-        yield await try_twin(
+        failing = with_changed_fields(plugin, command=["sh", "-c", "echo its trial has failed; exit 2"])
+        replacement = with_changed_fields(cell, checks={name: failing})
+        yield await simulate_failure(
             design, path, replacement, "its trial has failed", f"{name} exiting with status 2"
         )
 
 
-async def pings(design: Design, path: str, cell: Pings, scratch: Path) -> Verdicts:
+async def pings(design: ColonyDesign, path: str, cell: Pings, scratch: Path) -> SelftestResults:
     for name, job in cell.all_jobs().items():
         with socket.create_server(("127.0.0.1", 0)) as free:
-            replacement = twin_of(cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}")
-        async with staged(design, {path: replacement}) as simulation:
+            replacement = with_changed_fields(cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}")
+        async with open_simulation(design, {path: replacement}) as simulation:
             await simulation.colony.wait_idle()
             simulation.began = simulation.clock.now = job.due(simulation.clock.now)
-            yield verdict(simulation, await simulation.until_alert(" late: "), f"a missed ping of {name}")
+            yield selftest_result(simulation, await simulation.until_alert(" late: "), f"a missed ping of {name}")

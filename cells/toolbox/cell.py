@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from cells.text import cause, clip
-from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolboxEntry
 from colony import Cell, Context, handler
 
 Method = Callable[..., Awaitable[Any]]
@@ -71,7 +71,7 @@ class Toolbox(Cell):
         return {name: member for name, member in members.items() if hasattr(member, _MARK)}
 
     @handler
-    async def list_tools(self, _: ListTools) -> list[ToolSpec]:
+    async def list_tools(self, _: ListTools) -> list[ToolboxEntry]:
         return [_spec_of(method) for method in self._methods().values()]
 
     @handler
@@ -107,12 +107,12 @@ def _arguments_of(method: Method) -> type[Struct]:
 
 
 @cache
-def _spec_of(method: Method) -> ToolSpec:
+def _spec_of(method: Method) -> ToolboxEntry:
     try:
         schema = msgspec.json.schema(_arguments_of(method))
     except TypeError as error:
         raise ValueError(f"the tool {method.__qualname__} has no schema: {error}") from None
-    return ToolSpec(
+    return ToolboxEntry(
         method.__name__,
         inspect.getdoc(method) or "",
         schema["$defs"].pop("Arguments") | {"$defs": schema["$defs"]},

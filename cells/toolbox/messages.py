@@ -13,7 +13,7 @@ class ListTools(Message):
     pass
 
 
-class ToolSpec(Struct, frozen=True):
+class ToolboxEntry(Struct, frozen=True):
     name: str
     description: str
     schema: dict[str, Any]

@@ -11,14 +11,14 @@ from pathlib import Path
 import anyio
 
 from cells.alerts.gate.policy import MERGE
-from cells.alerts.keys import DRILL
+from cells.alerts.incident_keys import DRILL
 from cells.alerts.messages import Alert
-from cells.alerts.sinks.sender import headline
-from cells.watch.delivery import push_line
+from cells.alerts.sinks.base import headline
+from cells.watch.delivery_status import push_line
 from cells.watch.formatting import why
-from cells.watch.obstacles import obstacles
-from cells.watch.records import Records, path_of, read_records
-from cells.watch.sources.gauges import RESTARTS
+from cells.watch.alert_blockers import obstacles
+from cells.watch.gate_records import Records, path_of, read_records
+from cells.watch.sources.machine_checks import RESTARTS
 from cells.watch.sources.machine import Drill, Machine
 from cells.words import printable
 from colony import ColonyError, Remote, connect, open_ledger

@@ -3,28 +3,28 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from cells.alerts.conditions import Sense
+from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.formatting import full_text, standing
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.matching import Ignored, as_pattern, matches, normal
-from cells.alerts.sinks.sender import headline
-from cells.watch.delivery import Deliveries, push_line
-from cells.watch.records import Records
+from cells.alerts.gate.mute_patterns import Ignored, as_pattern, matches, normal
+from cells.alerts.sinks.base import headline
+from cells.watch.delivery_status import Deliveries, push_line
+from cells.watch.gate_records import Records
 from cells.words import counted, moment, printable, span
 from colony import ColonyError
 
 _MAX_INCIDENTS_SHOWN = 20
 
-Sight = Literal["ok", "FAILING", "BLIND", "NOT LOOKING"]
+SourceHealth = Literal["ok", "FAILING", "BLIND", "NOT LOOKING"]
 
 
-def sight(sense: Sense, now: float) -> Sight:
+def sight(sense: SourceStatus, now: float) -> SourceHealth:
     if now - sense.looked > 2 * sense.every + 60:
         return "NOT LOOKING"
     return "BLIND" if sense.blind else "FAILING" if sense.failing else "ok"
 
 
-def facts_of(sense: Sense) -> list[str]:
+def facts_of(sense: SourceStatus) -> list[str]:
     failing = [each.summary for each in sense.failing.values()]
     facts = [sense.blind] if sense.blind else failing[:3]
     facts += [f"and {len(failing) - 3:,} more"] * (len(failing) > 3 and not sense.blind)
@@ -50,7 +50,7 @@ def ignored_line(rule: Ignored) -> str:
     return printable(f"Ignored since {moment(rule.since)}: {what} ({caught})")
 
 
-def full_account(records: Records, number: int, now: float) -> list[str]:
+def title_and_full_text(records: Records, number: int, now: float) -> list[str]:
     for incident in records.incidents:
         if incident.number == number:
             return [_title(incident, now), full_text(incident, None)]
@@ -93,7 +93,7 @@ def why(records: Records, what: str, now: float) -> Iterator[str]:
         if incident.told or incident.digested:
             yield printable(f"  Delivery: {deliveries.of_incident(incident, now)}")
         if not (incident.digested or incident.acked or any(fact.alerts for fact in incident.facts)):
-            plan = "It waits for the daily digest" if incident.owes_digest else "Nothing is sent"
+            plan = "It waits for the daily digest" if incident.needs_digest else "Nothing is sent"
             yield f"  {plan}: only a hard fact, a rule of yours or the council's candidate is sent by itself."
     ignored = [x for x in records.ignored if as_pattern(what) in normal(f"{x.pattern} {x.key} {x.last}")]
     yield from map(ignored_line, ignored)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from colony.cli.summaries import summary_of
+from colony.cli.help_summaries import summary_of
 from colony.errors import ColonyError
 
 _BUILTIN_MODULES = {
@@ -45,7 +45,7 @@ def _commands() -> dict[str, EntryPoint]:
     return found
 
 
-class _Commands(TyperGroup):
+class _LazyCommandGroup(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_commands())
 
@@ -77,7 +77,7 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_LazyCommandGroup,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,

@@ -9,10 +9,10 @@ import typer
 
 from colony.cli.faults import say_faults
 from colony.cli.options import Ctx, Imports, given_ctx, imported_cells
-from colony.door.offline import plan_alone, review_with_models
-from colony.door.root import read_root
+from colony.door.offline_check import plan_offline, review_with_models
+from colony.door.root_document import read_root
 from colony.errors import ColonyError
-from colony.llm.files import why_unusable
+from colony.llm.model_files import why_unusable
 from colony.receipts import Fault, Receipt, accepted
 from colony.terminal import AsJson, say, say_json
 from colony.upgrades import check_db
@@ -46,7 +46,7 @@ def check(
 
 def _check_document(target: str, ctx: Ctx, imports: Imports, as_json: bool) -> None:
     given, root = given_ctx(ctx), read_root(target)
-    plan = plan_alone(root, imported_cells(imports), given, why_unusable)
+    plan = plan_offline(root, imported_cells(imports), given, why_unusable)
     faults, warnings, _ = anyio.run(review_with_models, root, plan)
     changes = plan.changes()
     if as_json:

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, TypeVar
 import anyio
 import typer
 
-from colony.cli.inspect import read_ledger, show
+from colony.cli.inspect import read_ledger, say_records
 from colony.cli.options import Imports, Limit, imported_cells
 from colony.durations import seconds
 from colony.errors import ColonyError, without_traceback
 from colony.ledger.queries import Ledger
-from colony.ledger.views import DeadLetter, addressee
+from colony.ledger.views import DeadLetter, format_address
 from colony.remote import Remote, connect, is_running
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 from colony.words import counted
@@ -50,7 +50,7 @@ def dead_letters(
         raise typer.BadParameter(str(error), param_hint="--since") from None
     if retry is not None:
         which = _parse_id(retry, "--retry")
-        done, note = change(db, imports, lambda colony: colony.retry(which, forget=forget, **filters))
+        done, note = run_on_colony(db, imports, lambda colony: colony.retry(which, forget=forget, **filters))
         if as_json:
             say_json(done)
         else:
@@ -61,7 +61,7 @@ def dead_letters(
             raise ColonyError(f"{_count_text(done.left)} still could not be delivered")
     elif drop is not None:
         which = _parse_id(drop, "--drop")
-        count, _ = change(db, imports, lambda colony: colony.drop(which, **filters))
+        count, _ = run_on_colony(db, imports, lambda colony: colony.drop(which, **filters))
         say_json({"count": count}) if as_json else say(f"Dropped {_count_text(count)}.")
     else:
         _list(db, limit, filters, as_json)
@@ -77,10 +77,10 @@ def _list(db: Path, limit: int, filters: dict[str, Any], as_json: bool) -> None:
     rows = [
         (x.id, when(x.at), x.envelope.trace, x.envelope.hop["route"], to, x.code, cause)
         for x in dead[-limit:]
-        for to, cause in [(addressee(x.envelope.target, x.envelope.key), without_traceback(x.detail))]
+        for to, cause in [(format_address(x.envelope.target, x.envelope.key), without_traceback(x.detail))]
     ]
     if_empty = "No dead letter matches." if any(filters.values()) else "There are no dead letters."
-    show(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, if_empty)
+    say_records(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, if_empty)
     if len(dead) > limit:
         say(f"These are the latest {limit:,}; --limit shows more.", err=True)
     if lost:
@@ -98,17 +98,17 @@ def stuck(
     if retry is not None and give_up is not None:
         raise typer.BadParameter("give --retry or --give-up, not both")
     if retry is not None:
-        _, note = change(db, None, lambda colony: colony.retry(retry))
+        _, note = run_on_colony(db, None, lambda colony: colony.retry(retry))
         say_json({"count": 1}) if as_json else say(f"Message {retry} is next in line.{note}")
     elif give_up is not None:
-        change(db, None, lambda colony: colony.give_up(give_up))
+        run_on_colony(db, None, lambda colony: colony.give_up(give_up))
         say_json({"count": 1}) if as_json else say(f"Message {give_up} is now a dead letter.")
     else:
         held = read_ledger(db, lambda ledger: ledger.held(limit=limit))
         rows = [
             (
                 x.id,
-                addressee(x.path, x.key),
+                format_address(x.path, x.key),
                 x.type,
                 x.attempts,
                 x.waiting,
@@ -119,10 +119,10 @@ def stuck(
             for x in held
         ]
         head = "ID", "CELL", "MESSAGE", "FAILURES", "WAITING", "STUCK SINCE", "NEXT ATTEMPT", "CAUSE"
-        show(held, as_json, head, rows, "No cell is stuck, and no message waits for a retry.")
+        say_records(held, as_json, head, rows, "No cell is stuck, and no message waits for a retry.")
 
 
-def change(db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
+def run_on_colony(db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
     """Run `action` on the colony. Return its result, and a note to print if the colony is not running."""
     cells = imported_cells(imports)
 

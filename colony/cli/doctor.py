@@ -12,7 +12,7 @@ from colony.cli.options import Imports, imported_cells
 
 if TYPE_CHECKING:
     from colony.cell import Cell
-    from colony.llm.capacity.diagnostics import Finding
+    from colony.llm.capacity.diagnostics import DoctorFinding
 
 CHECK_TIMEOUT = 120
 
@@ -43,45 +43,45 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def _run_checks(config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
-    from colony.llm.capacity.diagnostics import examine
+async def _run_checks(config: Path | None, cells: list[type[Cell]]) -> list[DoctorFinding]:
+    from colony.llm.capacity.diagnostics import run_model_checks
 
-    findings = await examine() + (await _check_document(config, cells) if config else [])
+    findings = await run_model_checks() + (await _check_document(config, cells) if config else [])
     for entry in sorted(entry_points(group="colony.checks"), key=lambda entry: entry.name):
         findings += await _run_entry_point(entry, config, cells)
     return findings
 
 
-async def _check_document(config: Path, cells: list[type[Cell]]) -> list[Finding]:
-    from colony.door.offline import plan_alone, review_with_models
-    from colony.door.root import read_root
+async def _check_document(config: Path, cells: list[type[Cell]]) -> list[DoctorFinding]:
+    from colony.door.offline_check import plan_offline, review_with_models
+    from colony.door.root_document import read_root
     from colony.errors import ColonyError
-    from colony.llm.capacity.diagnostics import Finding, placements
-    from colony.llm.files import why_unusable
+    from colony.llm.capacity.diagnostics import DoctorFinding, placements
+    from colony.llm.model_files import why_unusable
 
     try:
         root = read_root(config)
-        faults, warnings, placed = await review_with_models(root, plan_alone(root, cells, {}, why_unusable))
+        faults, warnings, placed = await review_with_models(root, plan_offline(root, cells, {}, why_unusable))
     except ColonyError as error:
-        return [Finding("document", "fail", str(error))]
-    found = [Finding("document", "fail", f"{x['place']}: {x['message']}".removeprefix(": ")) for x in faults]
-    found += [Finding("document", "warn", warning) for warning in warnings]
-    return (found or [Finding("document", "ok", f"{config} is valid")]) + placements(placed)
+        return [DoctorFinding("document", "fail", str(error))]
+    found = [DoctorFinding("document", "fail", f"{x['place']}: {x['message']}".removeprefix(": ")) for x in faults]
+    found += [DoctorFinding("document", "warn", warning) for warning in warnings]
+    return (found or [DoctorFinding("document", "ok", f"{config} is valid")]) + placements(placed)
 
 
-async def _run_entry_point(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[Finding]:
+async def _run_entry_point(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[DoctorFinding]:
     """A check that raises, times out or returns no findings counts as failed."""
     import anyio
     import msgspec
 
-    from colony.llm.capacity.diagnostics import Finding
+    from colony.llm.capacity.diagnostics import DoctorFinding
 
     cause = f"it did not finish in {CHECK_TIMEOUT} seconds"
     with anyio.move_on_after(CHECK_TIMEOUT):
         try:
-            if findings := msgspec.convert(await entry.load()(config, cells), list[Finding]):
+            if findings := msgspec.convert(await entry.load()(config, cells), list[DoctorFinding]):
                 return findings
             cause = "it reported nothing"
         except Exception as error:
             cause = f"{type(error).__name__}: {' '.join(str(error).split())}"
-    return [Finding(entry.name, "fail", f"the check {entry.value} failed: {cause}")]
+    return [DoctorFinding(entry.name, "fail", f"the check {entry.value} failed: {cause}")]

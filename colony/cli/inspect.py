@@ -11,7 +11,7 @@ from colony.cli.mermaid import flowchart
 from colony.cli.options import Limit
 from colony.errors import ColonyError
 from colony.ledger.queries import Ledger, open_ledger
-from colony.ledger.views import Hop, addressee
+from colony.ledger.views import Hop, format_address
 from colony.terminal import DEFAULT_DB, AsJson, Db, brief, say, say_json, say_table, when
 
 T = TypeVar("T")
@@ -75,10 +75,10 @@ def trace(
     if trace is None:
         first_messages = read_ledger(db, lambda ledger: ledger.recent_traces(limit=limit))
         rows = [
-            (x.trace, x.hop["route"], x.sender or "outside", addressee(x.target, x.key))
+            (x.trace, x.hop["route"], x.sender or "outside", format_address(x.target, x.key))
             for x in first_messages
         ]
-        show(
+        say_records(
             first_messages, as_json, ("TRACE", "MESSAGE", "FROM", "TO"), rows, "No message has been sent yet."
         )
         return
@@ -112,7 +112,7 @@ def _hop_line(hop: Hop) -> str:
         "dropped": "dead letter, dropped",
         "waiting": "waiting",
     }
-    ends = f"{envelope.sender or 'outside'} -> {addressee(envelope.target, envelope.key) or 'nowhere'}"
+    ends = f"{envelope.sender or 'outside'} -> {format_address(envelope.target, envelope.key) or 'nowhere'}"
     return f"{ends}  {envelope.hop['route']} {brief(hop.body)}  ({outcomes[hop.outcome]})"
 
 
@@ -124,10 +124,10 @@ def mutations(db: Db = DEFAULT_DB, limit: Limit = 1000, as_json: AsJson = False)
         for x in log
     ]
     head = "ID", "TIME", "REQUESTER", "DIGEST", "REVISION", "OUTCOME"
-    show(log, as_json, head, rows, "Nothing has been submitted yet.")
+    say_records(log, as_json, head, rows, "Nothing has been submitted yet.")
 
 
-def show(
+def say_records(
     records: Sequence[object], as_json: bool, head: Sequence[str], rows: Sequence[Row], if_empty: str
 ) -> None:
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from colony.cli.dead_letters import change
+from colony.cli.dead_letters import run_on_colony
 from colony.cli.inspect import read_ledger
 from colony.cli.options import Imports, PageSize
 from colony.cli.waits import say_waits
@@ -39,7 +39,7 @@ def keys(
     view = read_ledger(db, lambda ledger: ledger.key(path, key))
     if forget:
         try:
-            change(db, imports, lambda colony: colony.forget(path, key, timeout=_FORGET_TIMEOUT))
+            run_on_colony(db, imports, lambda colony: colony.forget(path, key, timeout=_FORGET_TIMEOUT))
         except (TimeoutError, ValueError) as error:
             raise ColonyError(str(error)) from None
         text = f"Forgot {key!r}.{'' if view else ' It had nothing stored.'}"

@@ -50,12 +50,12 @@ def kv(
     import anyio
     import msgspec
 
-    from colony.cli.kv_report import as_options, show
+    from colony.cli.kv_report import as_options, say_plan
     from colony.llm import ModelSpec
     from colony.llm.capacity.chart import check_drawable, draw
     from colony.llm.capacity.device import card
-    from colony.llm.capacity.plan import plan
-    from colony.llm.child import in_child
+    from colony.llm.capacity.kv_report import plan
+    from colony.llm.child_process import in_child
     from colony.llm.errors import InvalidValue
     from colony.llm.sizes import parse_size
 
@@ -96,27 +96,27 @@ def kv(
         model_fields = msgspec.structs.asdict(result.models[0]) if len(specs) == 1 else {}
         typer.echo(msgspec.json.encode(model_fields | msgspec.structs.asdict(result)))
     else:
-        show(result, in_document=bool(documents))
+        say_plan(result, in_document=bool(documents))
 
 
 def _is_document(target: str) -> bool:
     import os
 
-    from colony.door.templates import DOCUMENTS
+    from colony.door.templates import TEMPLATE_FILE_NAMES
 
-    inside = (Path(target, name) for name in ("colony.toml", *DOCUMENTS))
+    inside = (Path(target, name) for name in ("colony.toml", *TEMPLATE_FILE_NAMES))
     return target.lower().endswith((".toml", ".json")) or any(map(os.path.isfile, inside))
 
 
 def _models_of(document: str, imports: list[str] | None, ctx: list[str] | None) -> list[ModelSpec]:
-    from colony.door.models import specs_of
-    from colony.door.offline import plan_alone, review
-    from colony.door.root import read_root
+    from colony.door.model_checks import specs_of
+    from colony.door.offline_check import plan_offline, review
+    from colony.door.root_document import read_root
     from colony.errors import ColonyError
     from colony.receipts import explain
 
     root = read_root(document)
-    plan = plan_alone(root, imported_cells(imports), given_ctx(ctx), lambda _: None)
+    plan = plan_offline(root, imported_cells(imports), given_ctx(ctx), lambda _: None)
     if faults := review(root, plan)[0]:
         raise ColonyError(f"{document} is not valid: {explain(faults[0])}")
     if not (specs := [spec for spec in specs_of(plan.cells.values()) if spec.endpoint is None]):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from colony.llm.capacity.plan import ModelPlan, Plan
+from colony.llm.capacity.kv_report import ModelPlan, MemoryPlan
 from colony.llm.sizes import GIB, MIB, show_size
 from colony.terminal import printable, say
 from colony.words import counted
@@ -25,7 +25,7 @@ def as_options(text: str) -> str:
     return re.sub(r"^(\w+)(?: =)?", lambda field: _OPTIONS.get(field[1], field[0]), text)
 
 
-def show(plan: Plan, *, in_document: bool) -> None:
+def say_plan(plan: MemoryPlan, *, in_document: bool) -> None:
     first, single = plan.models[0], len(plan.models) == 1
     if single:
         asked = f"{counted(first.slots, 'slot')} of {first.tokens_per_slot:,} tokens, {first.kv_type}"
@@ -41,7 +41,7 @@ def show(plan: Plan, *, in_document: bool) -> None:
         _show_table(plan)
 
 
-def _show_models(plan: Plan) -> None:
+def _show_models(plan: MemoryPlan) -> None:
     sizes = {"Weights": "weights_bytes", "KV cache": "kv_bytes", "Compute": "compute_bytes"}
     if plan.is_gpu:
         sizes["In RAM"] = "host_bytes"
@@ -65,7 +65,7 @@ def _show_models(plan: Plan) -> None:
     _say_columns(rows, left={0, len(rows[0]) - 1})
 
 
-def _show_totals(plan: Plan, single: ModelPlan | None) -> None:
+def _show_totals(plan: MemoryPlan, single: ModelPlan | None) -> None:
     def row(label: str, figure: str, note: str = "") -> list[str]:
         return [label, show_size(getattr(plan, figure)), plan.basis.get(figure, "planned"), note]
 
@@ -94,7 +94,7 @@ def _show_totals(plan: Plan, single: ModelPlan | None) -> None:
     _say_columns(rows, left={0, 2, 3})
 
 
-def _verdict(plan: Plan, *, as_fields: bool) -> list[str]:
+def _verdict(plan: MemoryPlan, *, as_fields: bool) -> list[str]:
     first, single = plan.models[0], len(plan.models) == 1
     it, s = ("It", "s") if single else ("They", "")
     if plan.fits:
@@ -123,7 +123,7 @@ def _model_label(model: ModelPlan) -> str:
     return f"{Path(model.model).name} with {counted(model.slots, 'slot')} of {model.tokens_per_slot:,}"
 
 
-def _show_table(plan: Plan) -> None:
+def _show_table(plan: MemoryPlan) -> None:
     unit, size, places = ("GiB", GIB, 1) if plan.memory_bytes >= 4 * GIB else ("MiB", MIB, 0)
     rows = [["KV", "Tokens", "KV a slot", *map(str, plan.table[0].headroom_bytes), "Most"]]
     for row in plan.table:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from colony.cell import Cell
-from colony.door.celltypes import CellTypes
+from colony.door.cell_types import CellTypes
 from colony.errors import ColonyError
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]

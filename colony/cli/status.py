@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import anyio
 import typer
 
-from colony.admin import Health
+from colony.admin import ColonyHealth
 from colony.errors import ColonyError
 from colony.ledger.queries import open_ledger
 from colony.page.installed import installed_extensions
@@ -66,7 +66,7 @@ async def _read(db: Path, everything: bool, as_json: bool) -> tuple[dict[str, An
     return data, lines
 
 
-async def _health(db: Path) -> Health | None:
+async def _health(db: Path) -> ColonyHealth | None:
     with anyio.move_on_after(_SECONDS_TO_ANSWER):
         try:
             return await health_of(db)

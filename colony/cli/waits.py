@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from colony.cli.dead_letters import change
+from colony.cli.dead_letters import run_on_colony
 from colony.cli.inspect import read_ledger
 from colony.cli.options import PageSize
 from colony.ledger.queries import open_ledger
-from colony.ledger.questions import OpenQuestion
-from colony.ledger.views import Wait, addressee
+from colony.ledger.approval_questions import OpenQuestion
+from colony.ledger.views import Wait, format_address
 from colony.page.builtin.approvals import DecideCall, arguments_of, why_closed
 from colony.remote import Remote
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, say_table, when
@@ -46,7 +46,7 @@ def waits(
         _list_approvals(db, path, limit, as_json)
         return
     if give_up is not None:
-        change(db, None, lambda colony: colony.give_up(give_up))
+        run_on_colony(db, None, lambda colony: colony.give_up(give_up))
         say_json({"count": 1}) if as_json else say(f"Message {give_up} is now a dead letter.")
         return
     found = read_ledger(db, lambda ledger: ledger.waits(path=path, after=after, limit=limit + 1))
@@ -68,7 +68,7 @@ def _decide(db: Path, command: DecideCall, as_json: bool) -> None:
         async with open_ledger(db) as ledger:
             return await command.run(colony, ledger)
 
-    text, note = change(db, None, run)
+    text, note = run_on_colony(db, None, run)
     say_json({"request": command.request, "approved": command.approved}) if as_json else say(text + note)
 
 
@@ -89,7 +89,7 @@ def _as_data(x: OpenQuestion) -> dict[str, object]:
 
 
 def _say_approval(x: OpenQuestion) -> None:
-    who = addressee(x.path, x.key)
+    who = format_address(x.path, x.key)
     say(f"{x.question.id}  {who} wants to call {x.question.tool}; until: {_until(x.until)}")
     for line in arguments_of(x).split("\n"):
         say(f"  {line}")
@@ -98,7 +98,7 @@ def _say_approval(x: OpenQuestion) -> None:
 
 
 def say_waits(found: Sequence[Wait]) -> None:
-    rows = ((x.id, addressee(x.path, x.key), x.type, x.waits_for, _until(x.until)) for x in found)
+    rows = ((x.id, format_address(x.path, x.key), x.type, x.waits_for, _until(x.until)) for x in found)
     say_table(("ID", "CELL", "MESSAGE", "WAITS FOR", "UNTIL"), rows)
 
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.cellspec import route_of, spec_of
-from colony.door.blueprint import Blueprint
-from colony.door.codes import Faults, Refusal, TooManyFaults
-from colony.door.names import Scope
-from colony.door.plan import Standing
+from colony.door.template_expansion import TemplateExpansion
+from colony.door.error_codes import Faults, DoorRefusal, TooManyFaults
+from colony.door.name_scope import NameScope
+from colony.door.plan import DoorState
 from colony.door.template_registry import SizeEstimator
-from colony.door.templates import Template
+from colony.door.templates import NodeTemplate
 from colony.graph import ANY, HIVE
 from colony.messages import Message
 from colony.receipts import Catalog, Offer
@@ -22,10 +22,10 @@ from colony.receipts import Catalog, Offer
 _MAX_CELLS_LISTED = 1000
 
 
-def catalog_of(state: Standing) -> Catalog:
+def catalog_of(state: DoorState) -> Catalog:
     registry, offers, messages = state.registry, [], {}
     for name in registry.types.names():
-        with suppress(Refusal):  # A type that does not load is not listed.
+        with suppress(DoorRefusal):  # A type that does not load is not listed.
             cls = registry.types.get(name, "")
             offers.append(_of_type(name, cls))
             kind = spec_of(cls)
@@ -46,11 +46,11 @@ def _of_type(name: str, cls: type[Cell]) -> Offer:
     return replace(offer, keyed_by=kind.keyed_by, awaits=tuple(sorted(kind.awaits)))
 
 
-def _of_template(state: Standing, template: Template) -> Offer:
+def _of_template(state: DoorState, template: NodeTemplate) -> Offer:
     node, registry = template.node, state.registry
-    scope = Scope("/", dict.fromkeys(node.requires.ctx, "x"), state.environ, is_root_document=True)
-    expansion = Blueprint(registry, Faults())
-    with suppress(Refusal, TooManyFaults):
+    scope = NameScope("/", dict.fromkeys(node.requires.ctx, "x"), state.environ, is_root_document=True)
+    expansion = TemplateExpansion(registry, Faults())
+    with suppress(DoorRefusal, TooManyFaults):
         if SizeEstimator(registry, scope).of_template(template, "").nodes <= _MAX_CELLS_LISTED:
             expansion.expand(template, "/t", scope, "")
     cells = {
@@ -60,7 +60,7 @@ def _of_template(state: Standing, template: Template) -> Offer:
     }
     classes = []
     for name in set(cells.values()):
-        with suppress(Refusal):
+        with suppress(DoorRefusal):
             classes.append(registry.types.get(name, ""))
     guarded, on_host = any(cls.guarded for cls in classes), any(cls.touches_host for cls in classes)
     handles, emits = tuple(node.accepts), tuple(node.emits)

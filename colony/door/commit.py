@@ -5,17 +5,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from colony.codec import is_same
-from colony.door.draft import Changes
-from colony.door.operations import UNTIL_THE_COMMIT
-from colony.door.plan import Plan
+from colony.door.draft import GraphChanges
+from colony.door.operations import SET_AT_COMMIT
+from colony.door.plan import MutationPlan
 from colony.graph import Node, Successor
-from colony.ledger.batch import Batch
+from colony.ledger.batch import CommitBatch
 from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
 from colony.runtime.tuning import tunables_of
 
 
-def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCell]:
+def touched_cells(runtime: Runtime, plan: MutationPlan, changes: GraphChanges) -> list[LiveCell]:
     """Return the cells that must not be in a turn during the commit."""
     cells = runtime.directory.cells
     leaving = (old.id for old, new in changes.nodes if old and (not new or new.path != old.path))
@@ -23,7 +23,7 @@ def touched_cells(runtime: Runtime, plan: Plan, changes: Changes) -> list[LiveCe
     return [cells[number] for number in {*leaving, *restarting, *plan.rows} if number in cells]
 
 
-def _restarts(running: LiveCell | None, plan: Plan, number: int) -> bool:
+def _restarts(running: LiveCell | None, plan: MutationPlan, number: int) -> bool:
     if running is None or running.declared != plan.cells[number]:
         return True
     if not is_same(tunables_of(running.declared), tunables_of(plan.cells[number])):  # `==` takes True for 1.
@@ -31,7 +31,7 @@ def _restarts(running: LiveCell | None, plan: Plan, number: int) -> bool:
     return unedited_overlay(plan, running) != (running.overlay or {})
 
 
-def unedited_overlay(plan: Plan, running: LiveCell) -> dict[str, Any]:
+def unedited_overlay(plan: MutationPlan, running: LiveCell) -> dict[str, Any]:
     """Return the part of an overlay whose params the plan does not edit."""
     old, new = plan.draft.base.by_id.get(running.id), plan.draft.after(running.id)
     if not (running.overlay and old and new):
@@ -40,7 +40,7 @@ def unedited_overlay(plan: Plan, running: LiveCell) -> dict[str, Any]:
     return {name: x for name, x in overlay if is_same(old.params.get(name, ...), new.params.get(name, ...))}
 
 
-def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
+def commit(runtime: Runtime, plan: MutationPlan, changes: GraphChanges) -> None:
     state, graph, directory = plan.state, runtime.graph, runtime.directory
     cells, known_nodes = directory.cells, state.last_node
     state.revision += 1
@@ -81,12 +81,12 @@ def commit(runtime: Runtime, plan: Plan, changes: Changes) -> None:
 
 
 def _with_last_trace(node: Node, last_trace: int) -> Node:
-    if node.successor and node.successor.last_trace == UNTIL_THE_COMMIT:
+    if node.successor and node.successor.last_trace == SET_AT_COMMIT:
         return replace(node, successor=Successor(node.successor.node, last_trace))
     return node
 
 
-def _record(batch: Batch, plan: Plan, changes: Changes, live: list[Node]) -> None:
+def _record(batch: CommitBatch, plan: MutationPlan, changes: GraphChanges, live: list[Node]) -> None:
     revision = plan.state.revision
     batch.set_meta("revision", revision)
     if plan.root:

@@ -14,30 +14,30 @@ from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder, encode, is_same
 from colony.door.catalog import catalog_of
-from colony.door.celltypes import CellTypes, params_of, scrub_secrets
-from colony.door.codes import Code, Refusal, fault, refuse
+from colony.door.cell_types import CellTypes, params_of, scrub_secrets
+from colony.door.error_codes import Code, DoorRefusal, fault, refuse
 from colony.door.commit import commit, touched_cells, unedited_overlay
-from colony.door.describe import describe
-from colony.door.draft import Changes
-from colony.door.effect import effect_of, guarded_of, refuse_if_stale, touched_paths
-from colony.door.folders import shipped
-from colony.door.inverse import plan_inverse
+from colony.door.describe_changes import describe
+from colony.door.draft import GraphChanges
+from colony.door.plan_digest import effect_digest, guarded_digest, refuse_if_stale, touched_paths
+from colony.door.template_files import shipped
+from colony.door.revert import plan_inverse
 from colony.door.loader import Loader
-from colony.door.models import model_faults, specs_of
+from colony.door.model_checks import model_faults, specs_of
 from colony.door.parsing import parse
-from colony.door.plan import Plan, Standing
+from colony.door.plan import MutationPlan, DoorState
 from colony.door.planner import check_base, is_manifest, make_plan, plan_document
-from colony.door.root import Root, plan_root
+from colony.door.root_document import RootDocument, plan_root
 from colony.door.substitution import escaped
 from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import Node
 from colony.ledger.batch import storable
 from colony.ledger.key_sample import sample_keys
-from colony.ledger.snapshot import Snapshot
+from colony.ledger.boot_snapshot import BootSnapshot
 from colony.ledger.views import MutationRecord
 from colony.llm import ModelSpec
-from colony.llm.files import find
+from colony.llm.model_files import find
 from colony.receipts import Catalog, Fault, Preview, Proposal, Receipt, accepted
 from colony.runtime.directory import LiveCell
 from colony.runtime.runtime import Runtime
@@ -52,7 +52,7 @@ _TUNE_CHECK_SECONDS = 45
 
 
 class Door:
-    def __init__(self, runtime: Runtime, stored: Snapshot, types: CellTypes) -> None:
+    def __init__(self, runtime: Runtime, stored: BootSnapshot, types: CellTypes) -> None:
         self._runtime = runtime
         self._lock = anyio.Lock()
         self._last_mutation = stored.last_mutation
@@ -63,7 +63,7 @@ class Door:
         self._last_root = root if isinstance(root := stored.meta.get("root"), bytes) else None
         self._cells = runtime.directory.cells
         registered = (read_template(msgspec.json.decode(files), name) for name, _, files in stored.templates)
-        self.state = Standing(
+        self.state = DoorState(
             stored.graph,
             runtime.reader.removed_nodes,
             TemplateRegistry(
@@ -83,7 +83,7 @@ class Door:
 
     def _rename(self, nodes: list[Node]) -> None:
         """Give nodes their types' current names. The cells are dormant, so there is no turn to wait for."""
-        plan, current = Plan(self.state), self.state.registry.types.current
+        plan, current = MutationPlan(self.state), self.state.registry.types.current
         for node in nodes:
             plan.draft.put(msgspec.structs.replace(node, type=current(node.type)))
         commit(self._runtime, plan, changes := plan.changes())
@@ -95,9 +95,9 @@ class Door:
         state = (live := self._cells.get(node)) and live.own.state
         return state.stored if state else self._runtime.reader.state((node, ""))
 
-    async def apply(self, source: bytes | Refusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+    async def apply(self, source: bytes | DoorRefusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
         """Apply a document. `source` is a refusal if the submission could not be encoded as one."""
-        if isinstance(source, Refusal):
+        if isinstance(source, DoorRefusal):
             return await self._submit(b"", OPERATOR, partial(_raise, source.faults), dry_run=dry_run)
         return await self._submit(source, OPERATOR, partial(_plan_source, source, toml), dry_run=dry_run)
 
@@ -106,15 +106,15 @@ class Door:
         if 0 < number <= self._last_mutation and not self._runtime.stopping:
             logged = await self._runtime.reader.changes_of(number)
 
-        def fill(plan: Plan) -> None:
+        def fill(plan: MutationPlan) -> None:
             if not logged or logged[0] is None:
                 why = "was rejected, and changed nothing" if logged else "is not in the log"
                 raise refuse(Code.MATCH_NO_HIT, "", f"mutation {number} {why}")
-            plan_inverse(plan, number, decoder(Changes)(logged[0]))
+            plan_inverse(plan, number, decoder(GraphChanges)(logged[0]))
 
         return await self._submit(b'{"revert": %d}' % number, OPERATOR, fill, dry_run=dry_run)
 
-    async def apply_root(self, root: Root) -> Receipt | None:
+    async def apply_root(self, root: RootDocument) -> Receipt | None:
         """Apply the difference from the last root document. If there is none, log nothing and return None."""
         async with self._lock:
             plan = self._plan(partial(plan_root, root=root, last=self._last_root, ctx={}))
@@ -167,9 +167,9 @@ class Door:
     async def propose(self, proposal: Proposal, sender: str) -> Receipt:
         """Apply a cell's proposal. Nothing awaits after the commit, so it is stored with the calling turn."""
 
-        def fill(plan: Plan) -> None:
+        def fill(plan: MutationPlan) -> None:
             if proposal.refusal:
-                raise Refusal(*proposal.refusal)
+                raise DoorRefusal(*proposal.refusal)
             if proposal.base is not None:
                 check_base(plan, proposal.base, "")
             _plan_source(source, False, plan)
@@ -185,7 +185,7 @@ class Door:
         async with self._lock:
             plan = self._plan(partial(_plan_source, source, False), guarded=True)
             receipt = await self._commit_or_refuse(source, "", plan, dry_run=True)
-            digests = effect_of(plan), guarded_of(self.state.graph)
+            digests = effect_digest(plan), guarded_digest(self.state.graph)
         return Preview(receipt, touched_paths(plan), tuple(plan.authors), *digests)
 
     def catalog(self) -> Catalog:
@@ -232,7 +232,7 @@ class Door:
         return scrub_secrets(text, found.params if found else {}, self.state.environ)
 
     async def _submit(
-        self, source: bytes, requester: str, fill: Callable[[Plan], None], *, dry_run: bool
+        self, source: bytes, requester: str, fill: Callable[[MutationPlan], None], *, dry_run: bool
     ) -> Receipt:
         self._runtime.disk.refuse_if_full()
         async with self._lock:
@@ -244,13 +244,13 @@ class Door:
         if receipt.id is not None:
             await self._runtime.committer.flush()
 
-    def _plan(self, fill: Callable[[Plan], None], *, guarded: bool = False) -> Plan:
+    def _plan(self, fill: Callable[[MutationPlan], None], *, guarded: bool = False) -> MutationPlan:
         return make_plan(
             self.state, partial(_raise, [_DRAINING]) if self._runtime.stopping else fill, guarded
         )
 
     async def _commit_or_refuse(
-        self, source: bytes, requester: str, plan: Plan, *, dry_run: bool = False
+        self, source: bytes, requester: str, plan: MutationPlan, *, dry_run: bool = False
     ) -> Receipt:
         runtime, faults = self._runtime, plan.faults.ranked() or await self._model_faults(plan)
         changes = plan.changes()
@@ -267,8 +267,8 @@ class Door:
         self,
         source: bytes,
         requester: str,
-        plan: Plan,
-        changes: Changes,
+        plan: MutationPlan,
+        changes: GraphChanges,
         faults: tuple[Fault, ...],
         *,
         dry_run: bool,
@@ -296,7 +296,7 @@ class Door:
             runtime.committer.edit().log_mutation(record, None if faults else encode(changes))
         return receipt
 
-    async def _model_faults(self, plan: Plan) -> tuple[Fault, ...]:
+    async def _model_faults(self, plan: MutationPlan) -> tuple[Fault, ...]:
         asked, staying = specs_of(plan.cells.values()), list[ModelSpec]()
         for number, cell in plan.cells.items():
             if (live := self._cells.get(number)) and live.overlay:
@@ -317,14 +317,14 @@ class Door:
 _DRAINING = fault(Code.SHUTDOWN_DRAINING, "", "the colony is stopping; submit this again when it has")
 
 
-def _plan_source(source: bytes, toml: bool, plan: Plan) -> None:
+def _plan_source(source: bytes, toml: bool, plan: MutationPlan) -> None:
     document = parse(source, "", toml=toml)
     plan.is_manifest = is_manifest(document)
     plan_document(plan, document)
 
 
-def _raise(faults: Iterable[Fault], _: Plan) -> None:
-    raise Refusal(*faults)
+def _raise(faults: Iterable[Fault], _: MutationPlan) -> None:
+    raise DoorRefusal(*faults)
 
 
 def _timeout_fault(running: LiveCell) -> Fault:

@@ -15,7 +15,7 @@ class Removed(Protocol):
         """Return the nodes that were removed from a path, or from inside it too, in the order of removal."""
 
 
-class Changes(Struct, frozen=True):
+class GraphChanges(Struct, frozen=True):
     """The net effect of a mutation. The log keeps it, so its fields are part of the file format."""
 
     nodes: list[tuple[Node | None, Node | None]]
@@ -29,7 +29,7 @@ class Changes(Struct, frozen=True):
     purged: list[str] = []
 
 
-class Draft:
+class GraphDraft:
     def __init__(self, graph: Graph, removed: Removed) -> None:
         self.base = graph
         self.retired: dict[int, Node] = {}
@@ -123,7 +123,7 @@ class Draft:
         elif edge in self.base.edges:
             self._cut[edge] = None
 
-    def changes(self) -> Changes:
+    def changes(self) -> GraphChanges:
         pairs = [(self.base.by_id.get(number), after) for number, after in self._after.items()]
         changed = [(a, b) for a, b in pairs if a != b or (a and b and not is_same(a.params, b.params))]
-        return Changes(changed, list(self._cut), list(self._top.edges))
+        return GraphChanges(changed, list(self._cut), list(self._top.edges))

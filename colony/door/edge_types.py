@@ -1,8 +1,8 @@
 """Which message types an edge can carry. A hive's rim carries the same types as its inner edges."""
 
 from colony.cellspec import spec_of
-from colony.door.celltypes import CellTypes, with_interface
-from colony.graph import ANY, Edge, Node, Shape
+from colony.door.cell_types import CellTypes, with_interface
+from colony.graph import ANY, Edge, Node, ReadableGraph
 
 EVERYTHING = frozenset({ANY})
 
@@ -14,7 +14,7 @@ def includes(types: frozenset[str], route: str) -> bool:
 class EdgeTypes:
     """Computes and caches the types for one graph. A renamed message type counts under all its names."""
 
-    def __init__(self, shape: Shape, classes: CellTypes) -> None:
+    def __init__(self, shape: ReadableGraph, classes: CellTypes) -> None:
         self._shape = shape
         self._classes = classes
         self._known: dict[tuple[str, str], frozenset[str]] = {}

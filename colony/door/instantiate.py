@@ -6,11 +6,11 @@ from typing import Any
 
 from colony import paths
 from colony.cell import Cell
-from colony.door.blueprint import Blueprint, PlannedNode
-from colony.door.celltypes import build, scrub, with_interface
-from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.conform import complaints
-from colony.door.plan import Plan
+from colony.door.template_expansion import TemplateExpansion, PlannedNode
+from colony.door.cell_types import build, scrub, with_interface
+from colony.door.error_codes import Code, DoorRefusal, fault, refuse
+from colony.door.validation import validation_errors
+from colony.door.plan import MutationPlan
 from colony.door.substitution import variables_in
 from colony.errors import did_you_mean
 from colony.graph import HIVE, Node
@@ -22,34 +22,34 @@ _FROM_MECLAW = (
 )
 
 
-def plant(plan: Plan, expansion: Blueprint, *, upgrading: bool = False) -> None:
-    note_blueprint(plan, expansion)
+def instantiate_all(plan: MutationPlan, expansion: TemplateExpansion, *, upgrading: bool = False) -> None:
+    note_expansion(plan, expansion)
     for planned in expansion.nodes.values():
-        grow(plan, planned, upgrading=upgrading)
+        instantiate_node(plan, planned, upgrading=upgrading)
     for planned_edge in expansion.edges:
         with plan.faults.collecting():
             plan.draw(planned_edge)
 
 
-def note_blueprint(plan: Plan, expansion: Blueprint) -> None:
+def note_expansion(plan: MutationPlan, expansion: TemplateExpansion) -> None:
     plan.failed_paths |= expansion.failed_paths
     plan.authors |= {f"reads the variable {name}": None for name in sorted(expansion.variables)}
 
 
-def grow(plan: Plan, planned: PlannedNode, *, upgrading: bool) -> None:
+def instantiate_node(plan: MutationPlan, planned: PlannedNode, *, upgrading: bool) -> None:
     """Put the node in the draft, or report why not. Only an upgrade may change a path's type."""
     if plan.has_failed(planned.path):
         return
     plan.places[planned.path] = planned.place
     try:
-        make_room(plan, planned.path, planned.place)
+        create_parent_hives(plan, planned.path, planned.place)
         _put_in_draft(plan, planned, upgrading)
-    except Refusal as refusal:
+    except DoorRefusal as refusal:
         plan.failed_paths.add(planned.path)
         plan.faults.add(*refusal.faults)
 
 
-def make_room(plan: Plan, path: str, place: str) -> None:
+def create_parent_hives(plan: MutationPlan, path: str, place: str) -> None:
     """Create the missing parent hives of a path."""
     hive = paths.parent(path)
     if hive == paths.ROOT:
@@ -60,16 +60,16 @@ def make_room(plan: Plan, path: str, place: str) -> None:
                 Code.NAMING_COLLISION, place, f"{hive} is a {node.type}, so {path} cannot lie inside it"
             )
         return
-    make_room(plan, hive, place)
+    create_parent_hives(plan, hive, place)
     plan.places.setdefault(hive, place)
     _put_in_draft(plan, PlannedNode(hive, HIVE, place), upgrading=False)
 
 
-def _put_in_draft(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
+def _put_in_draft(plan: MutationPlan, planned: PlannedNode, upgrading: bool) -> None:
     path, draft = planned.path, plan.draft
     live, removed = draft.node(path), draft.removed_at(path)
     types = plan.registry.types
-    with suppress(Refusal):  # Load the type, to learn its old names. `cell_of` reports a failure.
+    with suppress(DoorRefusal):  # Load the type, to learn its old names. `cell_of` reports a failure.
         if planned.type in types:
             types.get(planned.type, "")
     kind = types.current(planned.type)
@@ -98,7 +98,7 @@ def _put_in_draft(plan: Plan, planned: PlannedNode, upgrading: bool) -> None:
             seed_table(plan, node, cell, seed.table, seed.rows, planned.place)
 
 
-def cell_of(plan: Plan, planned: PlannedNode, *, is_new: bool = True) -> Cell:
+def cell_of(plan: MutationPlan, planned: PlannedNode, *, is_new: bool = True) -> Cell:
     """Build a cell. Only a new one is refused for an unusable model, since a refusal stops all cells."""
     path, place, environ = planned.path, planned.params_place or planned.place, plan.state.environ
     plan.authors |= {f"reads the variable {name}": None for name in variables_in(planned.params)}
@@ -118,7 +118,7 @@ def cell_of(plan: Plan, planned: PlannedNode, *, is_new: bool = True) -> Cell:
 
 
 def seed_table(
-    plan: Plan, node: Node, cell: Cell | None, name: str, rows: Iterable[tuple[str, Any]], place: str
+    plan: MutationPlan, node: Node, cell: Cell | None, name: str, rows: Iterable[tuple[str, Any]], place: str
 ) -> None:
     """Check rows, each given with its place, and add them to the plan."""
     tables = cell.seedable() if cell else None
@@ -132,7 +132,7 @@ def seed_table(
         raise refuse(Code.SEED_TABLE_UNDECLARED, place, f"{node.path} has no table {name!r}{hint}")
     table = tables[names.index(name)]
     for where, fields in rows:
-        found = [fault(Code.SCHEMA, *each) for each in complaints(fields, table.row, where, "column")]
+        found = [fault(Code.SCHEMA, *each) for each in validation_errors(fields, table.row, where, "column")]
         if found and isinstance(fields, dict) and list(fields) == ["schema"]:
             # The table is not named, so that several such files of one cell make one fault.
             raise refuse(Code.SCHEMA, place, f"the seeds of {node.path} {_FROM_MECLAW}")

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable
 
-from colony.door.celltypes import build, why_params_do_not_fit, with_interface
-from colony.door.codes import Refusal
-from colony.door.plan import Standing
+from colony.door.cell_types import build, why_params_do_not_fit, with_interface
+from colony.door.error_codes import DoorRefusal
+from colony.door.plan import DoorState
 from colony.errors import ColonyError
 from colony.graph import Node
 from colony.runtime.runtime import Runtime
@@ -16,7 +16,7 @@ _MAX_CELLS_NAMED = 5
 
 
 class Loader:
-    def __init__(self, runtime: Runtime, state: Standing, rename: Callable[[list[Node]], None]) -> None:
+    def __init__(self, runtime: Runtime, state: DoorState, rename: Callable[[list[Node]], None]) -> None:
         """`rename` gives dormant nodes their types' current names, and logs that as a mutation."""
         self._rename = rename
         self._runtime = runtime
@@ -54,7 +54,7 @@ class Loader:
             return None
         try:
             cls = types.get(node.type, "")
-        except Refusal:
+        except DoorRefusal:
             return None
         if why := why_params_do_not_fit(cls, node.params, self._state.environ):
             return (
@@ -82,7 +82,7 @@ class Loader:
             cls = state.registry.types.get(node.type, "")
             cell, _ = build(cls, node.params, state.environ, node.path, "")
             running.why_dormant = state.why_unreadable(cls, node)
-        except Refusal as refusal:
+        except DoorRefusal as refusal:
             running.why_dormant = refusal.faults[0]["message"]
         if running.why_dormant:
             return running.why_dormant

@@ -7,27 +7,27 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from colony import diff, paths
-from colony.door.blueprint import Blueprint, PlannedEdge, PlannedNode
-from colony.door.codes import Code, Refusal, at, refuse
-from colony.door.folders import shipped
-from colony.door.instantiate import cell_of, make_room, plant, seed_table
-from colony.door.literals import ambiguous_literals, ambiguous_literals_in
-from colony.door.names import Scope, check_path
-from colony.door.plan import Plan
+from colony.door.template_expansion import TemplateExpansion, PlannedEdge, PlannedNode
+from colony.door.error_codes import Code, DoorRefusal, at, refuse
+from colony.door.template_files import shipped
+from colony.door.instantiate import cell_of, create_parent_hives, instantiate_all, seed_table
+from colony.door.cel_literals import ambiguous_literals, ambiguous_literals_in
+from colony.door.name_scope import NameScope, check_path
+from colony.door.plan import MutationPlan
 from colony.door.template_registry import SizeEstimator
-from colony.door.templates import Template, read_template
+from colony.door.templates import NodeTemplate, read_template
 from colony.graph import HIVE, Edge, Node, Successor, subtree
 
 EntryT = TypeVar("EntryT")
 
-UNTIL_THE_COMMIT = -1
+SET_AT_COMMIT = -1
 """A placeholder for a successor's `last_trace`, which is known only at the commit."""
 
 
 class Operations:
     """Applies one diff to a plan. A fault aborts only its own entry."""
 
-    def __init__(self, plan: Plan, scope: Scope, place: str) -> None:
+    def __init__(self, plan: MutationPlan, scope: NameScope, place: str) -> None:
         self._plan = plan
         self._draft = plan.draft
         self._scope = scope
@@ -58,7 +58,7 @@ class Operations:
                 do(entry, at(at(self._place, name), index))
 
     def _add_templates(self, entries: Sequence[diff.AddTemplate]) -> None:
-        plan, added = self._plan, list[tuple[Template, str]]()
+        plan, added = self._plan, list[tuple[NodeTemplate, str]]()
 
         def register(entry: diff.AddTemplate, place: str) -> None:
             plan.authors[f"registers the template {entry.name}"] = None
@@ -95,13 +95,13 @@ class Operations:
             raise refuse(Code.NAMING_COLLISION, place, f"{path} is claimed twice")
         self._claims.add(path)
 
-    def _expand(self, path: str, reference: str, params: dict[str, Any], place: str, key: str) -> Blueprint:
-        expansion, where = Blueprint(self._plan.registry, self._plan.faults), at(place, "template")
+    def _expand(self, path: str, reference: str, params: dict[str, Any], place: str, key: str) -> TemplateExpansion:
+        expansion, where = TemplateExpansion(self._plan.registry, self._plan.faults), at(place, "template")
         try:
             template = self._plan.registry.resolve(self._scope.text(reference, where), where)
             expansion.expand(template, path, self._scope, place)
             expansion.override(path, params, self._scope, at(place, key))
-        except Refusal:
+        except DoorRefusal:
             self._plan.failed_paths.add(path)
             raise
         self._claims.update(expansion.nodes)
@@ -156,7 +156,7 @@ class Operations:
         renamed = {node.path: to + node.path.removeprefix(origin) for node in nodes}
         for path in renamed.values():
             check_path(path, where)
-        make_room(plan, to, where)
+        create_parent_hives(plan, to, where)
         self._repoint(
             dict.fromkeys(edge for path in renamed for edge in draft.edges_at(path)), renamed, place
         )
@@ -208,7 +208,7 @@ class Operations:
         for node in before:
             if node.path not in kept and not expansion.has_failed(node.path):
                 plan.retire(node, place)
-        plant(plan, expansion, upgrading=True)
+        instantiate_all(plan, expansion, upgrading=True)
         for edge in outer:
             if gone := next((end for end in (edge.source, edge.target) if not draft.node(end)), None):
                 plan.cut(edge, place)
@@ -228,7 +228,7 @@ class Operations:
                 f"If its class was renamed, add `renamed_from = ({live.type!r},)`"
             )
             raise refuse(Code.RESUME_REQUIRES_STOPPED_CELL, where, why)
-        plant(self._plan, self._expand(path, entry.template, entry.override_params, place, "override_params"))
+        instantiate_all(self._plan, self._expand(path, entry.template, entry.override_params, place, "override_params"))
 
     def _swap(self, entry: diff.SwapNode, place: str) -> None:
         plan, draft, other, where = self._plan, self._draft, entry.with_, at(place, "with")
@@ -244,7 +244,7 @@ class Operations:
                 raise refuse(
                     Code.NAMING_COLLISION, where, f"{path} is taken; to swap with it, name no template"
                 )
-            plant(plan, self._expand(path, other.template, other.params, where, "params"))
+            instantiate_all(plan, self._expand(path, other.template, other.params, where, "params"))
         elif other.params:
             raise refuse(
                 Code.SCHEMA, at(where, "params"), "params go with a template; to change a node, replace it"
@@ -256,7 +256,7 @@ class Operations:
             if path in (edge.source, edge.target):
                 plan.cut(edge, place)
         self._repoint(filter(draft.has, outer), {old.path: path}, place)
-        draft.put(replace(old, successor=Successor(new.id, UNTIL_THE_COMMIT)))
+        draft.put(replace(old, successor=Successor(new.id, SET_AT_COMMIT)))
         draft.put(replace(new, successor=None))
 
     def _add_edge(self, entry: diff.AddEdge, place: str) -> None:
@@ -269,7 +269,7 @@ class Operations:
         cell = None
         if not node.is_hive:
             cell = plan.cells.get(node.id) or cell_of(
-                Plan(plan.state), PlannedNode(node.path, node.type, where, node.params)
+                MutationPlan(plan.state), PlannedNode(node.path, node.type, where, node.params)
             )
         rows = ((at(at(place, "rows"), index), row) for index, row in enumerate(entry.rows))
         seed_table(plan, node, cell, entry.table, rows, place)

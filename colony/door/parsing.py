@@ -4,19 +4,19 @@ import json
 from collections import Counter
 from typing import Any
 
-from colony.door.codes import (
+from colony.door.error_codes import (
     MAX_DOCUMENT_BYTES,
     MAX_DOCUMENT_VALUES,
     MAX_NESTING,
     Code,
-    Refusal,
+    DoorRefusal,
     refuse,
 )
-from colony.door.toml import PastLimit, parse_toml
+from colony.door.toml import TomlLimitExceeded, parse_toml
 
 
 def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
-    """Read JSON or TOML, or raise `Refusal`."""
+    """Read JSON or TOML, or raise `DoorRefusal`."""
     if len(source) > MAX_DOCUMENT_BYTES:
         raise refuse(Code.LIMIT_EXCEEDED, place, f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
     try:
@@ -25,7 +25,7 @@ def parse(source: bytes | str, place: str, *, toml: bool = False) -> Any:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise refuse(Code.SCHEMA, place, f"line {line} is not UTF-8 text; save the file as UTF-8") from None
-    except PastLimit as error:
+    except TomlLimitExceeded as error:
         raise refuse(Code.LIMIT_EXCEEDED, place, str(error)) from None
     except RecursionError:
         raise too_deep(place) from None
@@ -76,5 +76,5 @@ def _check_text(text: str, place: str) -> None:
         raise refuse(Code.SCHEMA, place, f"{text!r:.80} holds half of a surrogate pair") from None
 
 
-def too_deep(place: str) -> Refusal:
+def too_deep(place: str) -> DoorRefusal:
     return refuse(Code.LIMIT_EXCEEDED, place, f"a document may nest at most {MAX_NESTING} levels deep")

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from colony import paths
 from colony.cell import Cell
 from colony.cellspec import spec_of
-from colony.door.blueprint import PlannedEdge
-from colony.door.celltypes import why_unreadable
-from colony.door.codes import Code, Faults, Refusal, at, refuse
-from colony.door.draft import Changes, Draft, Removed
+from colony.door.template_expansion import PlannedEdge
+from colony.door.cell_types import why_unreadable
+from colony.door.error_codes import Code, Faults, DoorRefusal, at, refuse
+from colony.door.draft import GraphChanges, GraphDraft, Removed
 from colony.door.template_registry import TemplateRegistry
-from colony.door.templates import Template
+from colony.door.templates import NodeTemplate
 from colony.errors import did_you_mean
 from colony.graph import Edge, Graph, Node, subtree
 from colony.llm import ModelSpec
@@ -21,7 +21,7 @@ from colony.tables import Changes as RowChanges
 
 
 @dataclass
-class Standing:
+class DoorState:
     """The colony's current state, as far as the planner needs it."""
 
     graph: Graph
@@ -45,10 +45,10 @@ class Standing:
         return next(filter(None, (why_unreadable(cls, state, key) for key, state in states)), None)
 
 
-class Plan:
-    def __init__(self, state: Standing) -> None:
+class MutationPlan:
+    def __init__(self, state: DoorState) -> None:
         self.state = state
-        self.draft = Draft(state.graph, state.removed)
+        self.draft = GraphDraft(state.graph, state.removed)
         self.registry = TemplateRegistry(state.registry.types, (), state.registry)
         self.faults = Faults()
         self.last_node = state.last_node
@@ -56,7 +56,7 @@ class Plan:
         self.replaced: set[int] = set()
         """The cells that another type replaces at the same path. The new cell takes over their mail."""
         self.rows: dict[int, RowChanges] = {}
-        self.templates: list[Template] = []
+        self.templates: list[NodeTemplate] = []
         self.seeded: list[tuple[str, str, int]] = []
         self.root: bytes | None = None
         """If this plans a root document, its encoded form, to compare the next root document with."""
@@ -73,7 +73,7 @@ class Plan:
         self.authors: dict[str, None] = {}
         """The ways in which the plan adds behaviour to the host or reads its environment, in order."""
 
-    def changes(self) -> Changes:
+    def changes(self) -> GraphChanges:
         changes, known = self.draft.changes(), self.state.last_node
         resumed = [
             after.path for before, after in changes.nodes if after and not before and after.id <= known
@@ -89,7 +89,7 @@ class Plan:
         if node := self.draft.node(path):
             return node
         if self.has_failed(path):
-            raise Refusal
+            raise DoorRefusal
         if self.draft.removed_at(path):
             raise refuse(code, place, f"{path} is removed")
         hive = next(each for each in paths.ancestors(path) if each == paths.ROOT or self.draft.node(each))

@@ -6,14 +6,14 @@ from typing import Any
 
 from colony import paths
 from colony.diff import Manifest, Mutation
-from colony.door.checks import check, too_large
-from colony.door.codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, Refusal, TooManyFaults, at, refuse
-from colony.door.conform import conform
-from colony.door.guards import guard
-from colony.door.names import Scope
+from colony.door.graph_checks import check, too_large
+from colony.door.error_codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, DoorRefusal, TooManyFaults, at, refuse
+from colony.door.validation import conform
+from colony.door.guarded_cells import check_guarded_cells
+from colony.door.name_scope import NameScope
 from colony.door.operations import Operations
-from colony.door.plan import Plan, Standing
-from colony.door.template_registry import Size, SizeEstimator, TemplateRegistry
+from colony.door.plan import MutationPlan, DoorState
+from colony.door.template_registry import ExpandedSize, SizeEstimator, TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import subtree
 
@@ -22,18 +22,18 @@ def is_manifest(document: object) -> bool:
     return isinstance(document, dict) and "manifest" in document
 
 
-def make_plan(state: Standing, fill: Callable[[Plan], None], guarded: bool = False) -> Plan:
-    plan = Plan(state)
+def make_plan(state: DoorState, fill: Callable[[MutationPlan], None], guarded: bool = False) -> MutationPlan:
+    plan = MutationPlan(state)
     with suppress(TooManyFaults), plan.faults.collecting():
         fill(plan)
         if not plan.faults.found or not plan.is_manifest:  # A partly planned manifest has no final graph.
             check(plan)
         if guarded:
-            guard(plan)
+            check_guarded_cells(plan)
     return plan
 
 
-def plan_document(plan: Plan, document: object) -> None:
+def plan_document(plan: MutationPlan, document: object) -> None:
     """Add a mutation or a manifest to the plan. The final graph is left for `check`."""
     bodies = _bodies(document)
     _check_expanded_size(plan, [body for body, _ in bodies])
@@ -47,7 +47,7 @@ def plan_document(plan: Plan, document: object) -> None:
     plan.failed_at = None
 
 
-def check_base(plan: Plan, base: int, place: str) -> None:
+def check_base(plan: MutationPlan, base: int, place: str) -> None:
     if base != (revision := plan.state.revision):
         raise refuse(
             Code.STALE_REVISION, place, f"this was written for revision {base}; the colony is at {revision}"
@@ -66,8 +66,8 @@ def _bodies(document: Any) -> list[tuple[Mutation, str]]:
     return [(body, at("manifest", index)) for index, body in enumerate(bodies)]
 
 
-def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
-    outermost = Scope(paths.ROOT, body.ctx, plan.state.environ)
+def _scope(plan: MutationPlan, body: Mutation, place: str) -> NameScope:
+    outermost = NameScope(paths.ROOT, body.ctx, plan.state.environ)
     hive = outermost.endpoint(body.scope.lstrip("/") or ".", place)
     if hive != paths.ROOT:
         named = hive in plan.places
@@ -75,22 +75,22 @@ def _scope(plan: Plan, body: Mutation, place: str) -> Scope:
             raise refuse(Code.MATCH_NO_HIT, place, f"a scope is a hive, and {hive} is a {node.type}")
         if not named:  # Working inside a hive does not touch the hive.
             del plan.places[hive]
-    return Scope(hive, body.ctx, plan.state.environ)
+    return NameScope(hive, body.ctx, plan.state.environ)
 
 
-def _check_expanded_size(plan: Plan, bodies: Sequence[Mutation]) -> None:
+def _check_expanded_size(plan: MutationPlan, bodies: Sequence[Mutation]) -> None:
     """Refuse a document that would expand past the limits, before expanding it. Other faults come later."""
-    registry, added, freed = TemplateRegistry(plan.registry.types, (), plan.registry), Size(), set[str]()
+    registry, added, freed = TemplateRegistry(plan.registry.types, (), plan.registry), ExpandedSize(), set[str]()
     for body in bodies:
         changes = body.diff
         for entry in changes.add_templates:
-            with suppress(Refusal):
+            with suppress(DoorRefusal):
                 registry.put(read_template(entry.files, "", entry.name))
-        sizes = SizeEstimator(registry, Scope(paths.ROOT, body.ctx, plan.state.environ))
+        sizes = SizeEstimator(registry, NameScope(paths.ROOT, body.ctx, plan.state.environ))
         for reference in _references(body):
-            with suppress(Refusal):
+            with suppress(DoorRefusal):
                 added += sizes.of_reference(reference, "")
-        added += Size(edges=len(changes.add_edges))
+        added += ExpandedSize(edges=len(changes.add_edges))
         matches = [x.match for x in changes.remove_nodes] + [x.match for x in changes.replace_nodes]
         freed |= {paths.join(body.scope, match.name) for match in matches}
     graph = plan.state.graph
@@ -98,7 +98,7 @@ def _check_expanded_size(plan: Plan, bodies: Sequence[Mutation]) -> None:
     check_size(plan, added, plan.draft.node_count - len(leaving))
 
 
-def check_size(plan: Plan, added: Size, staying: int) -> None:
+def check_size(plan: MutationPlan, added: ExpandedSize, staying: int) -> None:
     plan.faults.add(*too_large(staying + added.nodes, added.edges))
     if added.bytes > MAX_EXPANDED_BYTES:
         why = f"params and seeds may grow to {MAX_EXPANDED_BYTES:,} bytes, and these make {added.bytes:,}"

@@ -8,13 +8,13 @@ import msgspec
 
 from colony.codec import to_plain
 from colony.diff import Manifest, Mutation
-from colony.door.codes import Code, Refusal, refuse
+from colony.door.error_codes import Code, DoorRefusal, refuse
 from colony.door.parsing import too_deep
 
 Submission = Mapping[str, Any] | Mutation | Manifest | str | bytes
 
 
-def source_of(submission: object) -> bytes | Refusal:
+def source_of(submission: object) -> bytes | DoorRefusal:
     """Return the submission as JSON, or a refusal if it cannot be encoded. The door logs that refusal too."""
     if isinstance(submission, bytes):
         return submission

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from colony.door.codes import MAX_DOCUMENT_BYTES, Code, at, refuse
+from colony.door.error_codes import MAX_DOCUMENT_BYTES, Code, at, refuse
 from colony.errors import did_you_mean
 from colony.messages import Headers
 

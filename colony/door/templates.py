@@ -10,12 +10,12 @@ from typing import Any
 from msgspec import Struct
 
 from colony.diff import AddEdge, Strict
-from colony.door.codes import Code, Refusal, at, fault, refuse
-from colony.door.conform import conform
+from colony.door.error_codes import Code, DoorRefusal, at, fault, refuse
+from colony.door.validation import conform
 from colony.door.parsing import parse
 from colony.receipts import Fault
 
-DOCUMENTS = "template.json", "template.toml"
+TEMPLATE_FILE_NAMES = "template.json", "template.toml"
 _NAME = re.compile(r"[a-z][a-z0-9-]{1,63}")
 _VERSION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})(-[0-9A-Za-z.-]{1,32})?")
 _SEED = re.compile(r"(?:(.+)/)?seed/([^/]+)\.jsonl")
@@ -43,7 +43,7 @@ class NodeDoc(Strict, frozen=True):
     description: str = ""
 
 
-class Document(NodeDoc, frozen=True):
+class TemplateDocument(NodeDoc, frozen=True):
     """The node at the top of a file."""
 
     name: str | None = None
@@ -58,7 +58,7 @@ class Seed(Struct, frozen=True):
     """Each with its place."""
 
 
-class Template(Struct, frozen=True, eq=False):
+class NodeTemplate(Struct, frozen=True, eq=False):
     name: str
     version: str
     node: NodeDoc
@@ -77,10 +77,10 @@ class Template(Struct, frozen=True, eq=False):
         return tuple(map(int, numbers.split("."))), not suffix, suffix
 
 
-def read_document(data: object, place: str) -> Document:
-    document = conform(data, Document, place)
+def read_document(data: object, place: str) -> TemplateDocument:
+    document = conform(data, TemplateDocument, place)
     if found := list(_mixed_kinds(document, place)):
-        raise Refusal(*found)
+        raise DoorRefusal(*found)
     return document
 
 
@@ -101,17 +101,17 @@ def _mixed_kinds(node: NodeDoc, place: str) -> Iterator[Fault]:
         yield from _mixed_kinds(inner, at(at(place, "cells"), name))
 
 
-def read_template(files: Mapping[str, str], place: str, name: str | None = None) -> Template:
-    """Read a template from its files, or raise `Refusal`. A file's place is `place` and the file's path."""
+def read_template(files: Mapping[str, str], place: str, name: str | None = None) -> NodeTemplate:
+    """Read a template from its files, or raise `DoorRefusal`. A file's place is `place` and the file's path."""
     if name is not None:
         _check_name(name, place)
     for path in files:
         parts = PurePosixPath(path).parts
         if not parts or parts[0].startswith("/") or ".." in parts or re.search(r"[\\\x00]|^[A-Za-z]:", path):
             raise refuse(Code.INVALID_TEMPLATE_NAME, place, f"the file {path!r} lies outside its template")
-    present = [each for each in DOCUMENTS if each in files]
+    present = [each for each in TEMPLATE_FILE_NAMES if each in files]
     if len(present) != 1:
-        raise refuse(Code.SCHEMA, place, f"a template has exactly one of {' and '.join(DOCUMENTS)}")
+        raise refuse(Code.SCHEMA, place, f"a template has exactly one of {' and '.join(TEMPLATE_FILE_NAMES)}")
     inside = f"{place}/{present[0]}:"
     document = read_document(parse(files[present[0]], inside, toml=present[0].endswith(".toml")), inside)
     if document.name is None or document.version is None or not _VERSION.fullmatch(document.version):
@@ -119,7 +119,7 @@ def read_template(files: Mapping[str, str], place: str, name: str | None = None)
     _check_name(document.name, at(inside, "name"))
     if name not in (None, document.name):
         raise refuse(Code.SCHEMA, at(inside, "name"), f"the template {name!r} calls itself {document.name!r}")
-    return Template(document.name, document.version, document, inside, dict(files), read_seeds(files, place))
+    return NodeTemplate(document.name, document.version, document, inside, dict(files), read_seeds(files, place))
 
 
 def _check_name(name: str, place: str) -> None:
@@ -128,7 +128,7 @@ def _check_name(name: str, place: str) -> None:
         raise refuse(Code.INVALID_TEMPLATE_NAME, place, why)
 
 
-def is_data(name: str) -> bool:
+def looks_like_seed(name: str) -> bool:
     """Whether a file seems to be meant as a seed, even if it is misnamed."""
     return not name.startswith(".") and bool(re.search(r"(?i)\.(jsonl?|ndjson|csv)(\.txt)?$", name))
 
@@ -143,7 +143,7 @@ def read_seeds(files: Mapping[str, str], place: str) -> tuple[Seed, ...]:
             )
             rows = [(where, parse(line, where)) for where, line in lines if line.strip("\ufeff \t")]
             seeds.append(Seed(found[1] or ".", found[2], rows))
-        elif path not in DOCUMENTS and is_data(PurePosixPath(path).name):
+        elif path not in TEMPLATE_FILE_NAMES and looks_like_seed(PurePosixPath(path).name):
             why = "nothing would read this file; a seed is <cell>/seed/<table>.jsonl"
             raise refuse(Code.SCHEMA, f"{place}/{path}", why)
     return tuple(seeds)

@@ -9,7 +9,7 @@ import re
 import tomllib
 from typing import Any
 
-from colony.door.codes import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, MAX_NESTING
+from colony.door.error_codes import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, MAX_NESTING
 from colony.errors import ColonyError
 
 MAX_TABLE_LEVELS = 1_000_000
@@ -30,14 +30,14 @@ _OUTSIDE_BRACKETS = re.compile(rf"^[ \t]*+\[\[?[ \t]*+(?P<header>{_DOTTED})|{_AN
 _INSIDE_BRACKETS = re.compile(rf"{_ANYWHERE}|(?P<close>[\]}}])", re.ASCII)
 
 
-class PastLimit(ColonyError):
+class TomlLimitExceeded(ColonyError):
     """Parsing the document would take too much time or memory."""
 
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Like `tomllib.loads`, but first raise `ColonyError` if the text is past the door's limits."""
     if len(text) > MAX_DOCUMENT_BYTES:
-        raise PastLimit(f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
+        raise TomlLimitExceeded(f"a document may take at most {MAX_DOCUMENT_BYTES:,} bytes")
     _measure(text)
     return tomllib.loads(text)
 
@@ -88,6 +88,6 @@ def _sum_to(number: int) -> int:
     return number * (number + 1) // 2
 
 
-def _limit_error(limit: str, token: re.Match[str]) -> PastLimit:
+def _limit_error(limit: str, token: re.Match[str]) -> TomlLimitExceeded:
     line = token.string.count("\n", 0, token.start()) + 1
-    return PastLimit(f"{limit} (at line {line})")
+    return TomlLimitExceeded(f"{limit} (at line {line})")

@@ -5,17 +5,17 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from colony.ledger.bodies import decode_segment
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
 from colony.ledger.records import TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_turns
 from colony.ledger.views import Score
 
-MOST_CALLS = MOST_SCORES = 10_000
+MAX_RECENT_CALLS = MAX_RECENT_SCORES = 10_000
 
 _MAX_SEGMENTS = 10_000
-_MOST_BYTES_OF_TURNS = 2 << 20
+_MAX_TURN_BYTES = 2 << 20
 _MAX_MESSAGE_BYTES = 8 << 20
 
 
@@ -36,9 +36,9 @@ class RecentWork(Struct, frozen=True):
     pruned: bool
     """Part of the window was deleted to stay under the quota."""
     models: dict[str, CallTotals]
-    """Of the latest `MOST_CALLS` calls."""
+    """Of the latest `MAX_RECENT_CALLS` calls."""
     scores: dict[str, Score]
-    """Of the latest `MOST_SCORES` scores."""
+    """Of the latest `MAX_RECENT_SCORES` scores."""
 
 
 class FailureReport(Struct, frozen=True):
@@ -56,7 +56,7 @@ class FailureReport(Struct, frozen=True):
 async def read_activity(database: Database, cell: int, since: float) -> RecentWork:
     sql = "SELECT id, length(turns), at FROM segments WHERE at >= ? ORDER BY at DESC, id DESC LIMIT ?"
     segments = await database.read(sql, since, _MAX_SEGMENTS + 1)
-    fit = sum(total <= _MOST_BYTES_OF_TURNS for total in accumulate(size for _, size, _ in segments))
+    fit = sum(total <= _MAX_TURN_BYTES for total in accumulate(size for _, size, _ in segments))
     count = min(max(fit, 1), _MAX_SEGMENTS)
     turns = [
         turn
@@ -68,11 +68,11 @@ async def read_activity(database: Database, cell: int, since: float) -> RecentWo
     sql = f"""SELECT model, count(*), total(seconds), sum(prompt_tokens), sum(reused_tokens),
                      sum(output_tokens), avg(first_token_seconds)
               FROM {latest.format("model_calls")} GROUP BY model"""
-    models = {name: CallTotals(*x) for name, *x in await database.read(sql, cell, since, MOST_CALLS)}
+    models = {name: CallTotals(*x) for name, *x in await database.read(sql, cell, since, MAX_RECENT_CALLS)}
     sql = (
         f"SELECT name, count(*), avg(value), min(value), max(value) FROM {latest.format('scores')} GROUP BY 1"
     )
-    scores = {name: Score(*x) for name, *x in await database.read(sql, cell, since, MOST_SCORES)}
+    scores = {name: Score(*x) for name, *x in await database.read(sql, cell, since, MAX_RECENT_SCORES)}
     return RecentWork(
         turns, segments[count][2] if count < len(segments) else None, bool(pruned), models, scores
     )

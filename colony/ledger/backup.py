@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from colony.errors import LedgerError
-from colony.ledger import drivers, schema, stale_log
+from colony.ledger import drivers, schema, stale_wal
 from colony.ledger.database import (
     Damaged,
     Database,
@@ -21,8 +21,8 @@ from colony.ledger.database import (
     uri_of,
     version_of,
 )
-from colony.ledger.files import beside, create_private, make_private, sync, unused_name
-from colony.ledger.ownership import file_locked, name_locked
+from colony.ledger.private_files import sidecar_path, create_private, make_private, sync, unused_name
+from colony.ledger.file_locks import file_locked, name_locked
 
 
 async def back_up(source: Path, destination: Path) -> None:
@@ -52,21 +52,21 @@ async def restore_from(backup: Path, path: Path) -> Path | None:
     """Replace the colony.db at `path`. Return the new name of the replaced file, if there was one."""
     _check_names(backup, path)
     with name_locked(path), ExitStack() as stack:
-        real, copy = beside(path, ""), beside(path, ".restoring")
+        real, copy = sidecar_path(path, ""), sidecar_path(path, ".restoring")
         file = stack.enter_context(file_locked(path)) if real.exists() else None
         try:
             _remove(copy)  # Left over if an earlier restore was killed.
             stack.callback(_remove, copy)
             await _copy_if_intact(backup, copy, path)
             if file:
-                stale_log.set_aside_if_stale(path, file)
+                stale_wal.set_aside_if_stale(path, file)
                 await _checkpoint(path)
             kept = _keep_replaced(real)
-            beside(path, "-journal").unlink(missing_ok=True)
+            sidecar_path(path, "-journal").unlink(missing_ok=True)
             _move(copy, real)
             # The copy is not in WAL mode, so if a kill leaves the old log here, it is known to be stale.
             for suffix in "-shm", "-wal":
-                beside(path, suffix).unlink(missing_ok=True)
+                sidecar_path(path, suffix).unlink(missing_ok=True)
             sync(real.parent)
         except OSError as error:
             raise LedgerError(f"cannot restore {path}: {error.strerror}") from error
@@ -83,12 +83,12 @@ def _check_free(destination: Path) -> None:
 def _check_names(backup: Path, path: Path) -> None:
     if not backup.is_file():
         raise LedgerError(f"{backup} is not a file; name one that `colony backup` wrote")
-    if any(own.exists() and backup.samefile(own) for own in (path, beside(path, ".restoring"))):
+    if any(own.exists() and backup.samefile(own) for own in (path, sidecar_path(path, ".restoring"))):
         raise LedgerError(f"{backup} is the colony's own file; name a backup")
 
 
 async def _copy_if_intact(backup: Path, copy: Path, destination: Path) -> None:
-    has_log = beside(backup, "-wal").exists()  # Without one, the folder may be read-only.
+    has_log = sidecar_path(backup, "-wal").exists()  # Without one, the folder may be read-only.
     try:
         async with read_database(backup, immutable=not has_log) as database:
             [(page_size,)] = await database.read("PRAGMA page_size")
@@ -122,7 +122,7 @@ def _remove(copy: Path) -> None:
 
 async def _checkpoint(path: Path) -> None:
     """Checkpoint the write-ahead log. A file that is damaged, or that is being read, keeps its log."""
-    make_private(beside(path, ""))
+    make_private(sidecar_path(path, ""))
     with suppress(LedgerError):
         async with connected(uri_of(path), path, drivers.connect) as database:
             await database.configure("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -132,7 +132,7 @@ def _keep_replaced(path: Path) -> Path:
     """Hard-link the file and its log under new names, so that the original names always exist."""
     kept = unused_name(path, "replaced")
     for suffix in "-wal", "-journal", "":
-        old, new = beside(path, suffix), beside(kept, suffix)
+        old, new = sidecar_path(path, suffix), sidecar_path(kept, suffix)
         if not old.exists() or (suffix and not old.stat().st_size):
             continue
         make_private(old)

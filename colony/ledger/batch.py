@@ -10,8 +10,8 @@ from msgspec.structs import astuple
 from colony.codec import encode
 from colony.graph import Edge, Node
 from colony.ledger import sql
-from colony.ledger.bodies import LARGE_BODY, Bodies, encode_segments
-from colony.ledger.calls import ModelCall, StepRun
+from colony.ledger.large_bodies import LARGE_BODY, LargeBodies, encode_segments
+from colony.ledger.call_records import ModelCall, StepRun
 from colony.ledger.drivers import Row, Statement
 from colony.ledger.records import (
     OVERHEAD,
@@ -19,10 +19,10 @@ from colony.ledger.records import (
     Attempts,
     DeadLetterCode,
     DeadLetterRecord,
-    Idempotent,
-    Step,
+    IdempotencyRecord,
+    StepRecord,
     StoredMessage,
-    Timer,
+    TimerRecord,
     TurnRow,
 )
 from colony.ledger.views import MutationRecord
@@ -44,7 +44,7 @@ _KEY_COLUMNS = {
 }
 
 
-class Batch:
+class CommitBatch:
     """The changes of one commit. Public attributes are for the hot path, and to read uncommitted data."""
 
     def __init__(self) -> None:
@@ -61,14 +61,14 @@ class Batch:
         """Mail of earlier batches that became dead letters. Its steps are kept."""
         self.dead_letters: dict[int, DeadLetterRecord] = {}
         self.no_longer_dead: set[int] = set()
-        self.steps: dict[int, dict[int, Step | None]] = {}
+        self.steps: dict[int, dict[int, StepRecord | None]] = {}
         """By message and number. None is a deletion."""
         self.without_steps: set[int] = set()
         """The messages whose steps of earlier batches are deleted."""
         self.states: dict[Address, bytes] = {}
         self.rows: dict[Address, Changes] = {}
         self.row_bytes = 0
-        self.timers: dict[Address, dict[str, Timer | None]] = {}
+        self.timers: dict[Address, dict[str, TimerRecord | None]] = {}
         self.forgotten: set[Address] = set()
         """The keys whose state and rows of earlier batches are deleted."""
         self.emptied: set[int] = set()
@@ -79,7 +79,7 @@ class Batch:
         """For each node, the earlier nodes under which its mail is still stored on disk."""
         self.awaited: dict[Address, dict[int, StoredMessage | None]] = {}
         """By id. None is a deletion."""
-        self.idempotent: dict[tuple[str, str], list[Idempotent]] = {}
+        self.idempotent: dict[tuple[str, str], list[IdempotencyRecord]] = {}
         self.replies: dict[int, tuple[float, bytes]] = {}
         """For messages with an idempotency key, the new expiry and the reply."""
         self.nodes: dict[int, tuple[Node, int | None] | None] = {}
@@ -162,7 +162,7 @@ class Batch:
         self.awaited.setdefault(address, {})[number] = message
         self.bytes += message.size if message else OVERHEAD
 
-    def add_idempotent(self, record: Idempotent) -> None:
+    def add_idempotent(self, record: IdempotencyRecord) -> None:
         self.idempotent.setdefault((record.key, record.name), []).append(record)
         self.bytes += OVERHEAD
 
@@ -192,11 +192,11 @@ class Batch:
 
     # Steps
 
-    def set_step(self, step: Step) -> None:
+    def set_step(self, step: StepRecord) -> None:
         self.steps.setdefault(step.message, {})[step.number] = step
         self.bytes += OVERHEAD + len(step.input or b"") + len(step.result or b"")
 
-    def delete_step(self, step: Step) -> None:
+    def delete_step(self, step: StepRecord) -> None:
         self.steps.setdefault(step.message, {})[step.number] = None
         self.bytes += OVERHEAD
 
@@ -224,7 +224,7 @@ class Batch:
         self.forgotten.add(address)
         self.bytes += OVERHEAD
 
-    def set_timer(self, address: Address, name: str, timer: Timer | None) -> None:
+    def set_timer(self, address: Address, name: str, timer: TimerRecord | None) -> None:
         self.timers.setdefault(address, {})[name] = timer
         self.bytes += OVERHEAD + (len(timer.body) if timer else 0)
 
@@ -364,7 +364,7 @@ class Batch:
         yield from sql.delete_ids("dead_letters", "id", self.no_longer_dead)
 
     def _arriving_mail(self) -> Iterator[Statement]:
-        bodies, moved = Bodies(), self._moved_to
+        bodies, moved = LargeBodies(), self._moved_to
         mail = [
             (x.id, moved.get(x.id, x.cell), x.key, x.trace, x.route, x.size, *bodies.split(x))
             for x in self.waiting.values()
@@ -445,7 +445,7 @@ class Batch:
             yield from sql.delete_ids(table, "node", purged)
 
 
-def put_steps(steps: Iterable[Step]) -> Iterator[Statement]:
+def put_steps(steps: Iterable[StepRecord]) -> Iterator[Statement]:
     # sqlite3 is slow to bind None, bytes and an enum's member, so empty columns are left out.
     rows: dict[str, list[Row]] = {}
     for x in steps:

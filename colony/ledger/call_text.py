@@ -4,8 +4,8 @@ import json
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 
-from colony.ledger.calls import CallText
-from colony.llm.request import ChatMessage, Completion, FunctionCall, Request
+from colony.ledger.call_records import CallText
+from colony.llm.request import ChatMessage, Completion, FunctionCall, CompletionRequest
 
 MAX_CHARACTERS = 128_000
 MAX_MESSAGES = 200
@@ -15,12 +15,12 @@ _SETTINGS = (
     "max_tokens", "temperature", "seed", "think", "priority", "trim", "stop", "top_k", "top_p", "min_p",
     "repeat_penalty", "presence_penalty", "frequency_penalty",
 )  # fmt: skip
-_DEFAULTS = Request((ChatMessage("user", ""),))
+_DEFAULTS = CompletionRequest((ChatMessage("user", ""),))
 
 _Part = tuple[str, str]
 
 
-def kind_of(request: Request) -> str:
+def kind_of(request: CompletionRequest) -> str:
     if request.json_schema is not None:
         return "answer"
     return (
@@ -29,7 +29,7 @@ def kind_of(request: Request) -> str:
 
 
 def call_text(
-    request: Request, done: Completion | None, fault: str, scrub: Callable[[str], str], room: int
+    request: CompletionRequest, done: Completion | None, fault: str, scrub: Callable[[str], str], room: int
 ) -> CallText:
     """To fit `room`, drop messages from the middle, and then cut the middle out of the longest texts."""
     prompt = [*map(_message, request.messages), *(("text", text) for text in request.texts)]
@@ -64,7 +64,7 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=repr, skipkeys=True)
 
 
-def _asked(request: Request) -> Iterator[_Part]:
+def _asked(request: CompletionRequest) -> Iterator[_Part]:
     if request.json_schema is not None:
         yield "schema", _json(request.json_schema)
     if request.options:
@@ -76,7 +76,7 @@ def _asked(request: Request) -> Iterator[_Part]:
         yield "settings", ", ".join(changed)
 
 
-def _reply(request: Request, done: Completion, fault: str) -> Iterator[_Part]:
+def _reply(request: CompletionRequest, done: Completion, fault: str) -> Iterator[_Part]:
     if done.reasoning:
         yield "reasoning", done.reasoning
     if request.texts:

@@ -11,9 +11,9 @@ import anyio
 import anyio.lowlevel
 
 from colony.errors import ColonyClosed
-from colony.ledger.batch import Batch, put_steps
+from colony.ledger.batch import CommitBatch, put_steps
 from colony.ledger.database import Database, DiskFull
-from colony.ledger.records import Step
+from colony.ledger.records import StepRecord
 from colony.ledger.retention import Retention
 
 _MAX_BATCH_BYTES = 2 << 20
@@ -30,12 +30,12 @@ class Committer:
         last_id: int,
         quota: int | None,
         *,
-        lingers: bool,
+        delays_commits: bool,
     ) -> None:
         self._retention = None if quota is None else Retention(database, quota)
         self.cap = min(_MAX_BATCH_BYTES, self._retention.step if self._retention else _MAX_BATCH_BYTES)
         """At this batch size no turn starts. A larger batch is a little faster, but delays outside asks."""
-        self.batch = Batch()
+        self.batch = CommitBatch()
         self.last_id = last_id
         """The id of the newest message."""
         self.committed_id = last_id
@@ -43,33 +43,33 @@ class Committer:
         """While this is true, code that changes the batch must wake the writer."""
         self.closing = False
         """Once this is true, what is added to the batch may never be written."""
-        self.observers: list[Callable[[Batch], None]] = []
+        self.observers: list[Callable[[CommitBatch], None]] = []
         """Each is called with every batch once that is on disk, and must not raise."""
         self._database = database
         self._clock = clock
-        self._writing: Batch | None = None
+        self._writing: CommitBatch | None = None
         self._writing_id = last_id
         self._closed = False
         self._run_ended: anyio.Event | None = None
         self._work = anyio.Event()
         # Each event is created by its first waiter, so that a commit wakes only the tasks that wait for it.
-        self._written: dict[Batch, anyio.Event] = {}
+        self._written: dict[CommitBatch, anyio.Event] = {}
         self._room: anyio.Event | None = None
-        self._delays_commits = lingers
+        self._delays_commits = delays_commits
         self._delay_scope: anyio.CancelScope | None = None
 
-    def nudge(self) -> None:
+    def wake_writer(self) -> None:
         self.writer_idle = False
         self._work.set()
 
-    def edit(self) -> Batch:
+    def edit(self) -> CommitBatch:
         """Return the open batch, and wake the writer so that it gets committed."""
         if self.writer_idle:
-            self.nudge()
+            self.wake_writer()
         return self.batch
 
     @property
-    def unwritten(self) -> tuple[Batch, ...]:
+    def unwritten(self) -> tuple[CommitBatch, ...]:
         """The batches that may not be on disk yet, the newest first."""
         return (self.batch,) if self._writing is None else (self.batch, self._writing)
 
@@ -95,7 +95,7 @@ class Committer:
         if last in self._written:
             self._refuse_if_closed()
 
-    async def begin_step(self, step: Step) -> None:
+    async def begin_step(self, step: StepRecord) -> None:
         """Record that a step starts, and wait until all that came before it is on disk.
 
         If it already is, the record is written without fsync, and is synced while the step runs.
@@ -164,7 +164,7 @@ class Committer:
         if self._writing is None:  # Otherwise the disk was full, and the same batch is retried first.
             if not self.batch.bytes:
                 return
-            self._writing, self._writing_id, self.batch = self.batch, self.last_id, Batch()
+            self._writing, self._writing_id, self.batch = self.batch, self.last_id, CommitBatch()
             self._note_room()
         await self._database.write(list(self._writing.statements(self._clock(), self._writing_id)))
         for observe in self.observers:

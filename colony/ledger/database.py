@@ -13,10 +13,10 @@ import anyio
 
 from colony.errors import LedgerError
 from colony.forks import never_freed_in_forks
-from colony.ledger import drivers, migrations, schema, stale_log
+from colony.ledger import drivers, migrations, schema, stale_wal
 from colony.ledger.drivers import Connect, Driver, InlineDriver, Row, Statement
-from colony.ledger.files import beside, make_private
-from colony.ledger.ownership import InUse, OpenFile, file_locked, name_locked, opened, renew_lock
+from colony.ledger.private_files import sidecar_path, make_private
+from colony.ledger.file_locks import InUse, OpenFile, file_locked, name_locked, opened, renew_lock
 
 logger = logging.getLogger("colony")
 
@@ -116,7 +116,7 @@ class Database:
             return
         self._next_stamp = time.monotonic() + _SECONDS_BETWEEN_STAMPS
         with suppress(DiskFull):  # The write itself may still fit.
-            if await stale_log.stamp_file(self.path, self._unstamped_lock, self._run_alone):
+            if await stale_wal.stamp_file(self.path, self._unstamped_lock, self._run_alone):
                 self._unstamped_lock = None
 
     @asynccontextmanager
@@ -218,7 +218,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
             yield database
         return
     with name_locked(path) as lock, file_locked(path) as file:
-        stale_log.set_aside_if_stale(path, file)
+        stale_wal.set_aside_if_stale(path, file)
         # Do this before SQLite creates a log with the file's mode. Skip a file that is not a colony.db.
         if (header := file.header()) == b"" or header[_APPLICATION_ID] == schema.APPLICATION_ID.to_bytes(4):
             _make_all_private(path)
@@ -237,7 +237,7 @@ async def own_database(path: Path | None, connect: Connect) -> AsyncIterator[Dat
 
 def _make_all_private(path: Path) -> None:
     for suffix in "", "-wal", "-shm", "-journal":
-        make_private(beside(path, suffix))
+        make_private(sidecar_path(path, suffix))
 
 
 async def _upgrade(database: Database, version: int) -> bool:
@@ -277,10 +277,10 @@ async def read_database(path: Path, *, immutable: bool = False) -> AsyncIterator
 async def _clear_stale_log(path: Path, file: OpenFile) -> None:
     """Move a stale log aside. This briefly locks the file, so retry: its owner may be doing the same."""
     for _ in range(_TRIES_TO_MOVE_LOG):
-        if not stale_log.is_stale(path, file):
+        if not stale_wal.is_stale(path, file):
             return
         with suppress(InUse), name_locked(path), file_locked(path) as locked:
-            stale_log.set_aside_if_stale(path, locked)
+            stale_wal.set_aside_if_stale(path, locked)
             return
         await anyio.sleep(_SECONDS_BETWEEN_TRIES)
     raise InUse(f"{path} was replaced while a colony runs on it; stop that colony, and use `colony restore`")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from colony import paths
 from colony.errors import ColonyError, did_you_mean
 from colony.ledger.batch import storable
-from colony.ledger.bodies import joined
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
 from colony.ledger.records import DeadLetterCode
 from colony.ledger.sql import IN_LIST, as_list
@@ -16,7 +16,7 @@ from colony.ledger.views import DeadLetter, DeadLetterFilter, StepView
 from colony.values import displayable
 
 
-def matching(wanted: DeadLetterFilter) -> tuple[str, list[object]]:
+def dead_letter_condition(wanted: DeadLetterFilter) -> tuple[str, list[object]]:
     """Return an SQL condition, and its values."""
     if wanted.code is not None and wanted.code not in (codes := list(DeadLetterCode)):
         hint = did_you_mean(wanted.code, map(str, codes))
@@ -34,7 +34,7 @@ def matching(wanted: DeadLetterFilter) -> tuple[str, list[object]]:
 
 async def dead_letter_ids(database: Database, wanted: DeadLetterFilter) -> list[int]:
     """Return them in the order in which they were sent."""
-    where, values = matching(wanted)
+    where, values = dead_letter_condition(wanted)
     rows = await database.read(f"SELECT DISTINCT id FROM dead_letters WHERE {where} ORDER BY id", *values)
     return [number for (number,) in rows]
 
@@ -47,7 +47,7 @@ async def read_dead_letters(
               ORDER BY position DESC LIMIT ?"""
     found, bodies = [], dict[bytes, Any]()
     for at, code, detail, data, digest in reversed(await database.read(sql, *values, limit)):
-        message = joined(data, None)
+        message = decode_stored_message(data, None)
         if digest and digest not in bodies:
             if not (rows := await database.read("SELECT body FROM bodies WHERE hash = ?", digest)):
                 continue  # It has just been retried or dropped.

@@ -3,7 +3,7 @@
 import math
 
 from colony.ledger.database import Database
-from colony.ledger.reader import TABLES_OF_A_KEY
+from colony.ledger.runtime_reader import KEYED_TABLES
 from colony.ledger.records import CELL_TIMERS, WAIT_TIMER, Address
 from colony.ledger.views import KeyView, MailCount, Wait
 from colony.values import displayable
@@ -11,7 +11,7 @@ from colony.values import displayable
 
 async def read_keys(database: Database, node: int, after: str, limit: int) -> list[str]:
     each = "SELECT * FROM (SELECT DISTINCT key FROM {} WHERE node = ?1 AND key > ?2 ORDER BY key LIMIT ?3)"
-    sql = f"{' UNION '.join(map(each.format, TABLES_OF_A_KEY))} ORDER BY key LIMIT ?3"
+    sql = f"{' UNION '.join(map(each.format, KEYED_TABLES))} ORDER BY key LIMIT ?3"
     return [key for (key,) in await database.read(sql, node, after, limit)]
 
 

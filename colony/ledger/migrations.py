@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Set
 
 from colony.codec import encode
 from colony.ledger import schema
-from colony.ledger.bodies import decode_segment, joined
+from colony.ledger.large_bodies import decode_segment, decode_stored_message
 from colony.ledger.drivers import Row, Statement
 from colony.ledger.sql import insert
 
@@ -68,7 +68,7 @@ async def _headers(read: Read, table: str) -> list[Row]:
     sql = f"SELECT id, letter FROM {table} WHERE id > ? ORDER BY id LIMIT {_MESSAGES_PER_READ}"
     while rows := await read(sql, found[-1][1] if found else 0):
         for row, data in rows:
-            message = joined(data, None)
+            message = decode_stored_message(data, None)
             found.append((table, row, message.id, message.route, message.target or message.sender or ""))
     return found
 

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from colony.codec import decoder
 from colony.ledger.batch import pack_traces
-from colony.ledger.bodies import decode_segment
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
-from colony.ledger.recorded import MAX_DEPTH, MAX_DESCENDANTS, RecordedTurn, Report, mean_scores
+from colony.ledger.rehearsal_views import MAX_DEPTH, MAX_DESCENDANTS, RecordedTurn, ScoreReport, mean_scores
 from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 from colony.values import displayable
@@ -24,8 +24,8 @@ MAX_BYTES_RETURNED = 32 << 20
 MAX_EMITTED = 16
 MAX_EMITTED_BYTES = 4 << 20
 
-_SEGMENTS_A_PAGE = 1024
-_BYTES_A_PAGE = 1 << 20
+_SEGMENTS_PER_PAGE = 1024
+_BYTES_PER_PAGE = 1 << 20
 _MAX_INT64 = (1 << 63) - 1
 
 _decode_turns = decoder(list[TurnRecord])
@@ -166,11 +166,11 @@ async def _pages(database: Database) -> AsyncGenerator[_SegmentPage, None]:
     sql = """SELECT id, length(turns) + length(letters), last_id FROM segments
              WHERE id < ? ORDER BY id DESC LIMIT ?"""
     before = _MAX_INT64
-    while rows := await database.read(sql, before, _SEGMENTS_A_PAGE):
+    while rows := await database.read(sql, before, _SEGMENTS_PER_PAGE):
         newest, size = 0, 0
         for before, its_size, last_id in rows:
             newest, size = newest or before, size + its_size
-            if size >= _BYTES_A_PAGE or before == rows[-1][0]:
+            if size >= _BYTES_PER_PAGE or before == rows[-1][0]:
                 yield _SegmentPage(before, newest, size, last_id)
                 newest, size = 0, 0
 
@@ -201,14 +201,14 @@ async def _latest_turns(
     return list(reversed(found.values())), pages
 
 
-async def _reports(database: Database, tracker: _DescendantTracker) -> dict[int, list[Report]]:
+async def _reports(database: Database, tracker: _DescendantTracker) -> dict[int, list[ScoreReport]]:
     """Return the scores by the message that they descend from."""
     sent_at = {number: x.message.at for number, x in tracker.found.items() if x.message}
     by_cell: dict[int, list[tuple[TurnRecord, int]]] = {}
     for turn, origin in tracker.handled.values():
         if origin in sent_at:
             by_cell.setdefault(turn.cell, []).append((turn, origin))
-    reports: dict[int, list[Report]] = {}
+    reports: dict[int, list[ScoreReport]] = {}
     for cell, turns in by_cell.items():
         rows = await database.read(
             f"""SELECT letter, at, path, name, value FROM scores JOIN nodes ON nodes.id = cell

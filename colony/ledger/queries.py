@@ -11,17 +11,17 @@ from colony import paths
 from colony.errors import ColonyError
 from colony.ledger.backup import read_migrated
 from colony.ledger.batch import storable
-from colony.ledger.bodies import decode_segment
-from colony.ledger.contents import CellContents
+from colony.ledger.large_bodies import decode_segment
+from colony.ledger.cell_contents import CellContents
 from colony.ledger.database import Database
-from colony.ledger.dead_letters import matching, read_dead_letters
+from colony.ledger.dead_letters import dead_letter_condition, read_dead_letters
 from colony.ledger.keys import read_key, read_keys, read_waits
 from colony.ledger.mutations import read_mutations
-from colony.ledger.nodes import find_node
-from colony.ledger.questions import Questions
-from colony.ledger.reader import decode_node, read_rows
+from colony.ledger.node_lookup import find_node
+from colony.ledger.approval_questions import Questions
+from colony.ledger.runtime_reader import decode_node, read_rows
 from colony.ledger.search.searches import Searches
-from colony.ledger.snapshot import TROUBLED, decode_edge
+from colony.ledger.boot_snapshot import TROUBLED, decode_edge
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_peak, read_stats
 from colony.ledger.traces import Traces
@@ -113,7 +113,7 @@ class Ledger:
         since: float | None = None,
     ) -> list[DeadLetter]:
         """Return the latest dead letters, oldest first. `cell` may be a hive, and `type` is a name."""
-        where, values = matching(DeadLetterFilter(cell=cell, code=code, type=type, since=since))
+        where, values = dead_letter_condition(DeadLetterFilter(cell=cell, code=code, type=type, since=since))
         return await read_dead_letters(self._database, where, values, limit)
 
     async def held(self, *, limit: int = 1000) -> list[HeldMessage]:

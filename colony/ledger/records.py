@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from colony.messages import Envelope, HeaderValue
 
-NOBODY = 0
+NO_CELL = 0
 """The `cell` of a message that has no target."""
 
 OVERHEAD = 256
@@ -127,7 +127,7 @@ class StepStatus(StrEnum):
     DONE = auto()
 
 
-class Step(Struct, frozen=True):
+class StepRecord(Struct, frozen=True):
     """Something that a message's turn did, kept for its next attempt. The fields are columns of `steps`."""
 
     message: int
@@ -145,7 +145,7 @@ class Step(Struct, frozen=True):
     """The id of an ask's message, or 0 while a wait has an open question for a person."""
 
 
-class Timer(Struct, frozen=True):
+class TimerRecord(Struct, frozen=True):
     """A message that a cell scheduled for itself. The fields are columns of `timers`."""
 
     due: float
@@ -159,7 +159,7 @@ class Timer(Struct, frozen=True):
     """The id of a series' latest message."""
 
 
-class Idempotent(Struct, frozen=True):
+class IdempotencyRecord(Struct, frozen=True):
     """A message that was sent with an idempotency key. The fields are columns of `idempotency`."""
 
     message: int

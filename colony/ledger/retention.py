@@ -7,7 +7,7 @@ to a share of the quota, and are deleted before the hops that they belong to.
 
 import logging
 
-from colony.ledger.batch import Batch
+from colony.ledger.batch import CommitBatch
 from colony.ledger.database import Database
 from colony.ledger.drivers import Statement
 from colony.ledger.sql import delete_ids
@@ -50,7 +50,7 @@ class Retention:
         await self._database.configure(f"PRAGMA journal_size_limit = {4 * self.step}")
         await self._database.configure("PRAGMA secure_delete = FAST")  # Or a delete writes what it frees.
 
-    def note(self, batch: Batch) -> None:
+    def note(self, batch: CommitBatch) -> None:
         self._unchecked_bytes += batch.bytes
         if batch.dead_letters:
             self._dead_bytes += batch.bytes

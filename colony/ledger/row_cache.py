@@ -1,6 +1,6 @@
 """A cache of the table rows that were recently read or committed. No I/O."""
 
-from colony.ledger.batch import Batch
+from colony.ledger.batch import CommitBatch
 from colony.ledger.records import OVERHEAD, Address
 from colony.tables import Changes, Key
 
@@ -19,7 +19,7 @@ class RowCache:
         self._make_room(OVERHEAD + len(row or b""))
         self.newer.setdefault(address, {})[key] = row
 
-    def note_commit(self, batch: Batch) -> None:
+    def note_commit(self, batch: CommitBatch) -> None:
         for address in batch.forgotten:
             self.newer.pop(address, None)
             self.older.pop(address, None)

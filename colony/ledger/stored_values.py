@@ -14,17 +14,17 @@ from msgspec import Struct
 
 from colony.graph import Graph, Node
 from colony.ledger.backup import read_migrated
-from colony.ledger.bodies import joined
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
-from colony.ledger.reader import TABLES_OF_A_KEY, decode_node
-from colony.ledger.records import CELL_TIMERS, Address, Step, StoredMessage
-from colony.ledger.snapshot import decode_edge
+from colony.ledger.runtime_reader import KEYED_TABLES, decode_node
+from colony.ledger.records import CELL_TIMERS, Address, StepRecord, StoredMessage
+from colony.ledger.boot_snapshot import decode_edge
 from colony.tables import Key
 from colony.values import plain
 
 _ROWS_PER_PAGE = 2048
-_BYTES_A_PAGE = 8 << 20
+_BYTES_PER_PAGE = 8 << 20
 
 
 class StoredShape(Struct):
@@ -46,7 +46,7 @@ class StoredValues:
 
     async def shape(self) -> StoredShape:
         has_data = " OR ".join(
-            f"EXISTS (SELECT 1 FROM {x} WHERE {x}.node = nodes.id)" for x in TABLES_OF_A_KEY
+            f"EXISTS (SELECT 1 FROM {x} WHERE {x}.node = nodes.id)" for x in KEYED_TABLES
         )
         # One statement, so that no mutation can commit between reading the nodes and reading the edges.
         rows = await self._database.read(
@@ -91,11 +91,11 @@ class StoredValues:
 
     async def visit_mail(self, visit: Callable[[Address, StoredMessage], None]) -> None:
         source, columns = "mail LEFT JOIN bodies ON hash = mail.body", "node, key, message, bodies.body"
-        await self._visit(source, "id", columns, "bytes", lambda _, *x: visit(x[:2], joined(*x[2:])))
+        await self._visit(source, "id", columns, "bytes", lambda _, *x: visit(x[:2], decode_stored_message(*x[2:])))
 
     async def visit_kept_mail(self, visit: Callable[[Address, StoredMessage], None]) -> None:
         columns, size = "node, key, message", "length(message)"
-        await self._visit("awaited", "id", columns, size, lambda _, *x: visit(x[:2], joined(x[2], None)))
+        await self._visit("awaited", "id", columns, size, lambda _, *x: visit(x[:2], decode_stored_message(x[2], None)))
 
     async def visit_dead_letters(self, visit: Callable[[Address, str, StoredMessage], None]) -> None:
         """`visit` gets the address, the dead letter's code and the message."""
@@ -104,10 +104,10 @@ class StoredValues:
             "position",
             "node, key, code, message, bodies.body",
             "length(message) + coalesce(length(bodies.body), 0)",
-            lambda _, *x: visit(x[:2], x[2], joined(*x[3:])),
+            lambda _, *x: visit(x[:2], x[2], decode_stored_message(*x[3:])),
         )
 
-    async def visit_steps(self, visit: Callable[[Address, Step], None]) -> None:
+    async def visit_steps(self, visit: Callable[[Address, StepRecord], None]) -> None:
         """For the messages that wait or are dead letters. The address is the message's."""
         address_columns = (
             f"""coalesce((SELECT {x} FROM mail WHERE id = steps.message),
@@ -117,7 +117,7 @@ class StoredValues:
 
         def each(_message: int, _number: int, node: int | None, key: str, *step: object) -> None:
             if node is not None:
-                visit((node, key), Step(*step))  # type: ignore[arg-type]
+                visit((node, key), StepRecord(*step))  # type: ignore[arg-type]
 
         size = "coalesce(length(input), 0) + coalesce(length(result), 0)"
         await self._visit("steps", "message, number", f"{', '.join(address_columns)}, steps.*", size, each)
@@ -131,7 +131,7 @@ class StoredValues:
             where = f"WHERE ({order}) > ({', '.join('?' * len(last))})" if last else ""
             rest = f"FROM {source} {where} ORDER BY {order} LIMIT ?"
             sizes = await self._database.read(f"SELECT {size} {rest}", *last, _ROWS_PER_PAGE)
-            count = sum(total <= _BYTES_A_PAGE for total in accumulate(each for (each,) in sizes))
+            count = sum(total <= _BYTES_PER_PAGE for total in accumulate(each for (each,) in sizes))
             if not (
                 rows := await self._database.read(f"SELECT {order}, {columns} {rest}", *last, count or 1)
             ):

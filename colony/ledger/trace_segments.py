@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from colony.codec import decoder, encode
 from colony.ledger.batch import pack_traces
-from colony.ledger.bodies import decode_segment
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
 from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
@@ -16,7 +16,7 @@ from colony.ledger.sql import IN_LIST, as_list
 Blocks = dict[tuple[int, int], list[int] | None]
 """A cache of `_few_in_block`, by trace and block. Segments never change, so it never goes stale."""
 
-_SEGMENTS_A_BLOCK = 16_384
+_SEGMENTS_PER_BLOCK = 16_384
 _BLOCKS_KEPT = 2048
 _FEW = 128
 _HOLDS_THE_TRACE = "+last_id >= ? AND oldest_trace <= ? AND instr(traces, ?)"
@@ -156,7 +156,7 @@ class TraceSegments:
         start = max(start, first or 0)
         its: tuple[object, ...]
         while start <= (last or -1):
-            end = start - start % _SEGMENTS_A_BLOCK + _SEGMENTS_A_BLOCK
+            end = start - start % _SEGMENTS_PER_BLOCK + _SEGMENTS_PER_BLOCK
             if (few := await self._few_in_block(end, is_complete=end <= last)) is None:
                 where, its = f"id >= ? AND id < ? AND {_HOLDS_THE_TRACE}", (start, end, *self._identity)
             else:
@@ -179,7 +179,7 @@ class TraceSegments:
         if (key := (self._trace, end)) in self._blocks:
             return self._blocks[key]
         sql = f"SELECT id FROM segments WHERE id >= ? AND id < ? AND {_HOLDS_THE_TRACE} LIMIT {_FEW + 1}"
-        rows = await self._database.read_bulk(sql, end - _SEGMENTS_A_BLOCK, end, *self._identity)
+        rows = await self._database.read_bulk(sql, end - _SEGMENTS_PER_BLOCK, end, *self._identity)
         few = [segment for (segment,) in rows] if len(rows) <= _FEW else None
         if is_complete or few is None:
             if len(self._blocks) >= _BLOCKS_KEPT:

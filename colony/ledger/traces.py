@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from colony.ledger.bodies import joined
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
 from colony.ledger.hop_work import HopWork, WorkLimits, read_work
 from colony.ledger.past_turns import read_messages
@@ -17,7 +17,7 @@ from colony.messages import Envelope
 from colony.values import displayable
 
 _MAX_INT64 = (1 << 63) - 1
-_BYTES_A_PAGE = 12 << 20
+_BYTES_PER_PAGE = 12 << 20
 """A page ends early once it has decoded this much of the segments."""
 _UNHANDLED = "mail", "awaited", "dead_letters"
 
@@ -31,7 +31,7 @@ class Dropped(Struct, frozen=True):
     at: float
 
 
-class Dead(Struct, frozen=True):
+class DeadLettered(Struct, frozen=True):
     at: float
     code: str
     detail: str
@@ -49,7 +49,7 @@ class Unhandled(Struct, frozen=True):
     waits_until: float | None = None
 
 
-Fate = Handled | Dropped | Dead | Unhandled | Literal["awaited", "unknown"]
+Fate = Handled | Dropped | DeadLettered | Unhandled | Literal["awaited", "unknown"]
 """`awaited`: kept until a wait takes it. `unknown`: handled or dropped, but its turn was not found."""
 _UNKNOWN: Fate = "unknown"
 
@@ -90,7 +90,7 @@ class Traces:
             match fates[hop.envelope.id]:
                 case Handled(seconds=seconds):
                     hop.outcome, hop.seconds = "handled", seconds
-                case Dead(code=code):
+                case DeadLettered(code=code):
                     hop.outcome, hop.code = "dead", code
                 case Dropped():
                     hop.outcome = "dropped"
@@ -107,7 +107,7 @@ class Traces:
 
     async def part(self, trace: int, after: int, limit: int, body_bytes: int, work: WorkLimits) -> TracePart:
         """Return up to `limit` hops whose ids are above `after`. A short page may not be the last."""
-        found = TraceSegments(self._database, self._blocks, trace, _BYTES_A_PAGE)
+        found = TraceSegments(self._database, self._blocks, trace, _BYTES_PER_PAGE)
         await found.read_messages(after, limit)
         ids, pruned = set(found.messages), await self._pruned(trace)
         if pruned:  # Mail and dead letters are kept after their segments are deleted.
@@ -121,7 +121,7 @@ class Traces:
 
     async def one(self, trace: int, number: int, work: WorkLimits) -> TracePart:
         """Return one hop with its whole body, or none if the trace has no such hop on record."""
-        found = TraceSegments(self._database, self._blocks, trace, _BYTES_A_PAGE)
+        found = TraceSegments(self._database, self._blocks, trace, _BYTES_PER_PAGE)
         if not await self._unhandled([number]):
             await found.read_message(number)
         hops = [
@@ -145,7 +145,7 @@ class Traces:
         found.messages = {number: found.messages[number] for number in ids if number in found.messages}
         fates, work = await self._fates(found, ids), await read_work(self._database, ids, limits)
         # These have the target that a retry gave them.
-        unhandled = [x for x in ids if isinstance(fates[x], Dead | Unhandled) or fates[x] == "awaited"]
+        unhandled = [x for x in ids if isinstance(fates[x], DeadLettered | Unhandled) or fates[x] == "awaited"]
         current = await self._current(unhandled, body_bytes)
         hops = []
         for number in ids:
@@ -194,7 +194,7 @@ class Traces:
             if table == "mail":
                 fates[number] = Unhandled(*x)
             else:
-                fates[number] = "awaited" if table == "awaited" else Dead(*x[:3])
+                fates[number] = "awaited" if table == "awaited" else DeadLettered(*x[:3])
         return fates
 
     async def _current(self, ids: Collection[int], body_bytes: int) -> dict[int, tuple[StoredMessage, int]]:
@@ -205,6 +205,6 @@ class Traces:
             sql = f"""SELECT message, length(large.body), iif(length(large.body) <= ?, large.body, NULL)
                       FROM {table} AS its LEFT JOIN bodies AS large ON hash = {digest} WHERE id {IN_LIST}"""
             for data, size, body in await self._database.read(sql, body_bytes, as_list(ids)):
-                message = joined(data, body)
+                message = decode_stored_message(data, body)
                 found[message.id] = message, size or len(message.body)
         return found

@@ -224,6 +224,6 @@ class MutationRecord(Struct, frozen=True):
     body: str
 
 
-def addressee(path: str, key: str) -> str:
+def format_address(path: str, key: str) -> str:
     """Format a cell's path, and its key if it has one, for display."""
     return f"{path}[{key!r}]" if key else path

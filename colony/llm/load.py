@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from colony.llm.calls import Model
-from colony.llm.capacity.budget import claim
-from colony.llm.child import ending, open_child
+from colony.llm.model import Model
+from colony.llm.capacity.budget import reserve_memory
+from colony.llm.child_process import describe_exit, open_child
 from colony.llm.errors import ModelError
-from colony.llm.files import find, why_unusable
+from colony.llm.model_files import find, why_unusable
 from colony.llm.llama.backend import open_llama
-from colony.llm.request import Backend
+from colony.llm.request import ModelBackend
 from colony.llm.spec import ModelSpec
 
 
@@ -26,7 +26,7 @@ async def open_model(spec: ModelSpec | str) -> AsyncIterator[Model]:
 
 
 @asynccontextmanager
-async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
+async def open_backend(spec: ModelSpec) -> AsyncIterator[ModelBackend]:
     """Like `open_model`, but give the bare backend. Any task of the same event loop may call it."""
     from colony.llm.metrics import metered
 
@@ -40,7 +40,7 @@ async def open_backend(spec: ModelSpec) -> AsyncIterator[Backend]:
             weights: Hashable = object()
         else:
             path = await model_file(spec.name)
-            reservation = await stack.enter_async_context(claim(path, spec))
+            reservation = await stack.enter_async_context(reserve_memory(path, spec))
             llama = await stack.enter_async_context(open_llama(path, spec, reservation.placement))
             reservation.loaded = True
             backend, weights = llama, llama.weights
@@ -62,5 +62,5 @@ async def _fetch(name: str) -> Path:
         status = await child.wait()
     if path := find(name):
         return path
-    cause = output.decode(errors="replace").strip() or f"its download {ending(status)}"
+    cause = output.decode(errors="replace").strip() or f"its download {describe_exit(status)}"
     raise ModelError(f"cannot get {name}: {cause}")

@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from colony.llm.errors import ModelError
-from colony.llm.request import Backend, Completion, OnText, Request, Slot
-from colony.llm.spec import Footprint, ModelSpec, covers, own_caches
+from colony.llm.request import ModelBackend, Completion, OnText, CompletionRequest, Slot
+from colony.llm.spec import Footprint, ModelSpec, covers, specs_with_own_cache
 
 _REGISTRY = CollectorRegistry()
 
@@ -34,7 +34,7 @@ _FIRST_TOKEN = Histogram(
 )
 
 
-_OPEN: list["Metered"] = []
+_OPEN: list["MeteredBackend"] = []
 
 
 def registry() -> CollectorRegistry:
@@ -85,26 +85,26 @@ def counts_by_name() -> dict[str, ModelCounts]:
     return dict(found)
 
 
-def open_models() -> list["Metered"]:
+def open_models() -> list["MeteredBackend"]:
     return list(_OPEN)
 
 
-def loaded() -> list["Metered"]:
+def loaded() -> list["MeteredBackend"]:
     """Return one model for each KV cache of this process."""
     return [model for model in _cache_owners() if model.size.kv_bytes]
 
 
-def _cache_owners() -> Iterator["Metered"]:
+def _cache_owners() -> Iterator["MeteredBackend"]:
     for models in _by_weights():
-        owners = own_caches(model.spec for model in models)
+        owners = specs_with_own_cache(model.spec for model in models)
         for owner in (next(model for model in models if model.spec is spec) for spec in owners):
             # One that used a larger model's lanes has no cache of its own until its next call.
             if not owner.size_is_stale or owner.size.tokens_per_slot * owner.size.slots <= owner.tokens:
                 yield owner
 
 
-def _by_weights() -> list[list["Metered"]]:
-    groups: dict[Hashable, list[Metered]] = {}
+def _by_weights() -> list[list["MeteredBackend"]]:
+    groups: dict[Hashable, list[MeteredBackend]] = {}
     for model in list(_OPEN):
         groups.setdefault(model.weights, []).append(model)
     return list(groups.values())
@@ -128,9 +128,9 @@ _REGISTRY.register(_ModelMemoryCollector())
 
 
 @contextmanager
-def metered(spec: ModelSpec, backend: Backend, footprint: Footprint, weights: Hashable) -> Iterator[Backend]:
+def metered(spec: ModelSpec, backend: ModelBackend, footprint: Footprint, weights: Hashable) -> Iterator[ModelBackend]:
     """`weights` is equal for models that share theirs, whose memory is then counted once."""
-    _OPEN.append(model := Metered(spec, backend, footprint, weights))
+    _OPEN.append(model := MeteredBackend(spec, backend, footprint, weights))
     try:
         yield model
     finally:
@@ -139,8 +139,8 @@ def metered(spec: ModelSpec, backend: Backend, footprint: Footprint, weights: Ha
             other.size_is_stale = True
 
 
-class Metered:
-    def __init__(self, spec: ModelSpec, backend: Backend, size: Footprint, weights: Hashable) -> None:
+class MeteredBackend:
+    def __init__(self, spec: ModelSpec, backend: ModelBackend, size: Footprint, weights: Hashable) -> None:
         self.name = spec.name
         self.spec = spec
         self.tokens = spec.lanes * spec.tokens_per_lane
@@ -151,13 +151,13 @@ class Metered:
         """As they were when a call last ended."""
         self._backend = backend
 
-    def sharing(self) -> list["Metered"]:
+    def sharing(self) -> list["MeteredBackend"]:
         return [model for model in _OPEN if model.weights == self.weights]
 
     async def footprint(self) -> Footprint:
         return await self._backend.footprint()
 
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         outcome = "cancelled"
         try:
             if self.size_is_stale:

@@ -13,7 +13,7 @@ from jsonschema import Draft202012Validator, SchemaError, ValidationError, valid
 from jsonschema.exceptions import best_match
 
 from colony.llm.errors import InvalidValue
-from colony.llm.references import MAX_PARTS, parts, resolve
+from colony.llm.schema_refs import MAX_PARTS, parts, resolve
 
 MAX_BYTES = 2**20
 
@@ -48,7 +48,7 @@ class RawSchema:
 _cached = functools.lru_cache(64)(RawSchema)
 
 
-def checked(schema: Mapping[str, Any]) -> RawSchema:
+def parse_raw_schema(schema: Mapping[str, Any]) -> RawSchema:
     try:
         text = json.dumps(schema, allow_nan=False, default=_as_dict)
         if len(text) > MAX_BYTES:

@@ -14,7 +14,7 @@ Role = Literal["system", "user", "assistant", "tool"]
 Priority = Literal["background", "normal", "urgent"]
 OnText = Callable[[str], None]
 
-RANK = {priority: rank for rank, priority in enumerate(get_args(Priority))}
+PRIORITY_RANK = {priority: rank for rank, priority in enumerate(get_args(Priority))}
 
 THINK_TOKENS = 1024
 """The budget of `think=True`, where the lane has room for it."""
@@ -54,7 +54,7 @@ class ChatMessage(Struct, frozen=True, omit_defaults=True):
     """The call that an assistant's message makes, or whose result a tool's message holds."""
 
 
-class ToolSpec(Struct, frozen=True):
+class FunctionSpec(Struct, frozen=True):
     """A tool's definition, as it is shown to the model."""
 
     name: str
@@ -91,7 +91,7 @@ class Reply(Struct, Generic[T], frozen=True):
     """Whether `max_tokens` ended the answer."""
 
 
-class Request(Struct, frozen=True):
+class CompletionRequest(Struct, frozen=True):
     """One call, as plain data, so that a backend may live in another thread or process.
 
     It asks for free text, unless it has one of `json_schema`, `options`, `tools` and `texts`.
@@ -113,7 +113,7 @@ class Request(Struct, frozen=True):
     """True, or the most tokens that the thought may take."""
     show_schema: bool = True
     """Whether the backend writes `json_schema` into the prompt."""
-    tools: tuple[ToolSpec, ...] = ()
+    tools: tuple[FunctionSpec, ...] = ()
     """The model must call one of these."""
     texts: tuple[str, ...] = ()
     """These are embedded, and there are no messages."""
@@ -203,8 +203,8 @@ class Completion(Struct, frozen=True):
     """For each of the request's texts, an `array("f")` of unit length."""
 
 
-class Backend(Protocol):
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+class ModelBackend(Protocol):
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         """Answer a request. `on_text` is called in the caller's task with each piece of the answer."""
 
     async def footprint(self) -> Footprint: ...

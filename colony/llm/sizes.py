@@ -11,7 +11,7 @@ MIB, GIB = 2**20, 2**30
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([KMGT])(i?))?B?", re.IGNORECASE | re.ASCII)
 
 
-class Sides(NamedTuple):
+class DeviceHostBytes(NamedTuple):
     device: int
     """Bytes on the GPU if there is one, or else in RAM."""
     host: int

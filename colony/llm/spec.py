@@ -93,7 +93,7 @@ def covers(larger: ModelSpec, smaller: ModelSpec) -> bool:
     )
 
 
-def own_caches(specs: Iterable[ModelSpec]) -> list[ModelSpec]:
+def specs_with_own_cache(specs: Iterable[ModelSpec]) -> list[ModelSpec]:
     """Of specs that share weights, return those that get a KV cache. The others use the lanes of these."""
     owners: list[ModelSpec] = []
     for spec in specs:

@@ -3,14 +3,14 @@
 import signal
 import sys
 
-from colony.llm.child import frame, read_frame, take_stdout
+from colony.llm.child_process import frame, read_frame, detach_stdout
 from colony.llm.errors import ModelError
 
 
 def main() -> None:
     # Exiting by an exception removes temporary files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with take_stdout() as out:
+    with detach_stdout() as out:
         function, args, kwargs = read_frame(sys.stdin.buffer)
         try:
             out.write(frame(function(*args, **kwargs)))

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar, Union, get_args, get_origin
 from msgspec import Struct
 
 from colony.llm.errors import InvalidValue
-from colony.llm.instructions import call_text, with_forms
-from colony.llm.request import MAX_TOOLS, ChatMessage, FunctionCall, ToolSpec
+from colony.llm.prompt_instructions import call_text, with_date_hints
+from colony.llm.request import MAX_TOOLS, ChatMessage, FunctionCall, FunctionSpec
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -33,7 +33,7 @@ class ToolCall(Struct, Generic[ToolT], frozen=True):
         return [ChatMessage("assistant", "", self.call), ChatMessage("tool", result, self.call)]
 
 
-class Toolbox:
+class PydanticTools:
     def __init__(self, tools: object) -> None:
         """`tools` is a sequence of pydantic models, their union, or one of them."""
         from colony.llm.pydantic_schema import is_model
@@ -52,8 +52,8 @@ class Toolbox:
                 raise InvalidValue(f"two tools are named {tool.__name__}; rename one")
             self._tools[tool.__name__] = tool
 
-    def specs(self) -> tuple[ToolSpec, ...]:
-        return tuple(spec_of(name, tool) for name, tool in self._tools.items())
+    def specs(self) -> tuple[FunctionSpec, ...]:
+        return tuple(function_spec_of(name, tool) for name, tool in self._tools.items())
 
     def read(self, call: FunctionCall | None) -> ToolCall[BaseModel]:
         """Raise ValueError unless `call` is a valid call of one of the tools."""
@@ -62,7 +62,7 @@ class Toolbox:
         return ToolCall(self._tools[call.name].model_validate_json(call.arguments), call)
 
 
-def spec_of(name: str, tool: type[BaseModel]) -> ToolSpec:
+def function_spec_of(name: str, tool: type[BaseModel]) -> FunctionSpec:
     from colony.llm.pydantic_schema import json_schema
 
     schema = dict(json_schema(tool))
@@ -70,5 +70,5 @@ def spec_of(name: str, tool: type[BaseModel]) -> ToolSpec:
         schema |= schema["$defs"][reference.rpartition("/")[2]]
     if schema.get("type") != "object":
         raise InvalidValue(f"the tool {name} has no fields; a tool's arguments are an object")
-    description = with_forms(schema.pop("description", ""), schema)
-    return ToolSpec(name, description, {"properties": {}} | schema)
+    description = with_date_hints(schema.pop("description", ""), schema)
+    return FunctionSpec(name, description, {"properties": {}} | schema)

@@ -1,6 +1,6 @@
 """Drop the oldest turns of a conversation that is too long for its lane."""
 
-from colony.llm.request import ChatMessage, Request
+from colony.llm.request import ChatMessage, CompletionRequest
 
 # No vocabulary averages more characters than this to a token, so a longer ending is not worth tokenizing.
 _MAX_CHARACTERS_PER_TOKEN = 16
@@ -8,7 +8,7 @@ _MAX_CHARACTERS_PER_TOKEN = 16
 _CHARACTERS_PER_TURN = 16
 
 
-def shortenings(request: Request, lane_tokens: int) -> list[tuple[ChatMessage, ...]]:
+def trim_candidates(request: CompletionRequest, lane_tokens: int) -> list[tuple[ChatMessage, ...]]:
     """Return the conversations to try, longest first.
 
     Each keeps the system message, and goes on from a user's message or from a tool call. A call stays with

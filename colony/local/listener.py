@@ -14,7 +14,7 @@ from colony.admin import Admin
 from colony.codec import decoder, encode
 from colony.errors import ColonyError, Undeliverable
 from colony.forks import closed_in_forks
-from colony.ledger.files import beside
+from colony.ledger.private_files import sidecar_path
 from colony.local import wire
 
 logger = logging.getLogger("colony")
@@ -46,13 +46,13 @@ async def listen(database: Path, admin: Admin, *, task_status: TaskStatus[None])
         async with listener:
             with closed_in_forks(listener.extra(SocketAttribute.raw_socket).fileno()):
                 task_status.started()
-                await persevere("the socket for commands", lambda: listener.serve(serve))
+                await run_with_restarts("the socket for commands", lambda: listener.serve(serve))
     finally:
         if os.getpid() == process:  # A forked child must not delete its parent's socket.
-            beside(database, ".sock").unlink(missing_ok=True)
+            sidecar_path(database, ".sock").unlink(missing_ok=True)
 
 
-async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
+async def run_with_restarts(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
     """Restart a server whenever it fails, as when file descriptors run out, so that cells keep running."""
     while True:
         try:
@@ -64,9 +64,9 @@ async def persevere(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
 
 async def _respond_unless_disconnected(
     admin: Admin, request: wire.Request, stream: SocketStream
-) -> wire.Response | None:
+) -> wire.SocketResponse | None:
     """Cancel the request if the caller disconnects. A turn may wait for days, holding a file descriptor."""
-    if not (isinstance(request, wire.Forget) or (isinstance(request, wire.Send) and request.wants_reply)):
+    if not (isinstance(request, wire.Forget) or (isinstance(request, wire.SendToCell) and request.wants_reply)):
         return await respond(admin, request)
 
     async def watch_caller() -> None:
@@ -82,30 +82,30 @@ async def _respond_unless_disconnected(
     return response
 
 
-async def respond(admin: Admin, request: wire.Request) -> wire.Response:
+async def respond(admin: Admin, request: wire.Request) -> wire.SocketResponse:
     try:
-        return wire.Response(encode(await _execute(admin, request)))
+        return wire.SocketResponse(encode(await _execute(admin, request)))
     except Undeliverable as error:
-        return wire.Response(error=error.detail, code=error.code, transient=error.transient)
+        return wire.SocketResponse(error=error.detail, code=error.code, transient=error.transient)
     except TimeoutError as error:
-        return wire.Response(error=str(error), timed_out=True)
+        return wire.SocketResponse(error=str(error), timed_out=True)
     except (ColonyError, TypeError, ValueError) as error:  # The last two: a reply cannot be encoded.
-        return wire.Response(error=str(error))
+        return wire.SocketResponse(error=str(error))
 
 
 async def _execute(admin: Admin, request: wire.Request) -> object:
     match request:
-        case wire.Apply(source, toml, dry_run):
+        case wire.ApplyMutation(source, toml, dry_run):
             return await admin.door.apply(source, toml=toml, dry_run=dry_run)
-        case wire.Revert(mutation, dry_run):
+        case wire.RevertMutation(mutation, dry_run):
             return await admin.door.revert(mutation, dry_run=dry_run)
         case wire.ListCatalog():
             return admin.door.catalog()
         case wire.GetHealth():
             return admin.health()
-        case wire.Send(path, route, body, False, type_id, _, once):
+        case wire.SendToCell(path, route, body, False, type_id, _, once):
             return await admin.tell(path, (route, type_id, body, None, None), once)
-        case wire.Send(path, route, body, _, type_id, timeout, once):
+        case wire.SendToCell(path, route, body, _, type_id, timeout, once):
             return await admin.ask(path, (route, type_id, body, None, None), timeout, once)
         case wire.Forget(path, key, timeout):
             return await admin.forget(path, key, timeout)
@@ -113,6 +113,6 @@ async def _execute(admin: Admin, request: wire.Request) -> object:
             return await admin.retry(which, only, forget=forget)
         case wire.DropMessages(which, only):
             return await admin.drop(which, only)
-        case wire.GiveUp(message):
+        case wire.GiveUpMessage(message):
             await admin.give_up(message)
             return None

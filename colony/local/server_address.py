@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from colony.errors import ColonyError
-from colony.ledger.files import beside
+from colony.ledger.private_files import sidecar_path
 
 
 class ServerAddress(msgspec.Struct, frozen=True):
@@ -19,7 +19,7 @@ class ServerAddress(msgspec.Struct, frozen=True):
 
 @contextmanager
 def published(database: Path, server: ServerAddress) -> Iterator[None]:
-    file = beside(database, ".page")
+    file = sidecar_path(database, ".page")
     try:
         file.unlink(missing_ok=True)
         with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
@@ -35,7 +35,7 @@ def published(database: Path, server: ServerAddress) -> Iterator[None]:
 
 
 def read_server_address(database: Path) -> ServerAddress | None:
-    file = beside(database, ".page")
+    file = sidecar_path(database, ".page")
     try:
         return msgspec.json.decode(file.read_bytes(), type=ServerAddress)
     except (FileNotFoundError, msgspec.DecodeError):

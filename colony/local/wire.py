@@ -15,25 +15,25 @@ from msgspec import Struct
 
 from colony.codec import encode
 from colony.errors import ColonyError
-from colony.ledger.files import beside
+from colony.ledger.private_files import sidecar_path
 from colony.ledger.views import DeadLetterFilter
 
 MAX_FRAME_BYTES = 32 << 20
 _MAX_ADDRESS_BYTES = 100
 
 
-class Apply(Struct, frozen=True, tag="Apply"):
+class ApplyMutation(Struct, frozen=True, tag="Apply"):
     source: bytes
     toml: bool
     dry_run: bool
 
 
-class Revert(Struct, frozen=True, tag="Revert"):
+class RevertMutation(Struct, frozen=True, tag="Revert"):
     mutation: int
     dry_run: bool
 
 
-class Send(Struct, frozen=True, tag="Send"):
+class SendToCell(Struct, frozen=True, tag="Send"):
     path: str
     route: str
     body: bytes
@@ -60,7 +60,7 @@ class DropMessages(Struct, frozen=True, tag=True):
     only: DeadLetterFilter
 
 
-class GiveUp(Struct, frozen=True, tag="GiveUp"):
+class GiveUpMessage(Struct, frozen=True, tag="GiveUp"):
     message: int
 
 
@@ -72,10 +72,10 @@ class GetHealth(Struct, frozen=True, tag=True):
     pass
 
 
-Request = Apply | Revert | Send | Forget | ListCatalog | GetHealth | RetryMessages | DropMessages | GiveUp
+Request = ApplyMutation | RevertMutation | SendToCell | Forget | ListCatalog | GetHealth | RetryMessages | DropMessages | GiveUpMessage
 
 
-class Response(Struct, frozen=True):
+class SocketResponse(Struct, frozen=True):
     value: bytes = b""
     error: str | None = None
     code: str | None = None
@@ -84,7 +84,7 @@ class Response(Struct, frozen=True):
     timed_out: bool = False
 
 
-async def write_frame(stream: ByteStream, content: Request | Response) -> None:
+async def write_frame(stream: ByteStream, content: Request | SocketResponse) -> None:
     data = encode(content)
     await stream.send(len(data).to_bytes(4) + data)
 
@@ -100,7 +100,7 @@ async def read_frame(stream: ByteStream) -> bytes:
 @contextmanager
 def address_of(database: Path) -> Iterator[str]:
     """Yield the socket's address. The limit is about 100 bytes, so a long path goes through a descriptor."""
-    path = beside(database, ".sock")
+    path = sidecar_path(database, ".sock")
     if len(os.fsencode(path)) <= _MAX_ADDRESS_BYTES:
         yield str(path)
         return

@@ -16,7 +16,7 @@ MAX_ENTRIES = 200
 _GRAVEST_FIRST = "bad", "warn", "plain", "good"
 
 
-class Filled(Struct, frozen=True):
+class PanelContent(Struct, frozen=True):
     """A panel that has been read."""
 
     title: str
@@ -28,9 +28,9 @@ class Filled(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    needs: list[Filled]
+    needs: list[PanelContent]
     """The entries that need the operator, by panel, with the gravest panel first."""
-    panels: list[Filled]
+    panels: list[PanelContent]
     """All other entries."""
 
     @property
@@ -47,10 +47,10 @@ async def read_overview(record: Record, panels: Iterable[Panel]) -> Overview:
         if urgent:
             # What is left out is mentioned after the last entry, wherever that stands.
             its = Listing(urgent) if others else listing
-            overview.needs.append(Filled(panel.title, its))
+            overview.needs.append(PanelContent(panel.title, its))
         if others or (panel.empty and not urgent) or (listing.note and not urgent):
             overview.panels.append(
-                Filled(
+                PanelContent(
                     panel.title, replace(listing, entries=others), panel.empty, len(urgent), panel.in_status
                 )
             )

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, tzinfo
 
 from msgspec import Struct
 
-from colony.admin import Health
+from colony.admin import ColonyHealth
 from colony.ledger.queries import Ledger
 from colony.ledger.views import GraphView
 
@@ -15,7 +15,7 @@ class Record(Struct, frozen=True):
     ledger: Ledger
     graph: GraphView
     now: float
-    health: Health | None = None
+    health: ColonyHealth | None = None
     """None if the colony is not running, or does not answer."""
     zone: tzinfo | None = None
     """The reader's. None is this machine's."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from colony.page.overview import Filled, Overview
+from colony.page.overview import PanelContent, Overview
 from colony.page.record import Record
 from colony.page.values import Button, Entry, Time, Value
 
@@ -19,7 +19,7 @@ def overview_lines(overview: Overview, record: Record) -> Iterator[str]:
         yield from _panel_lines(panel, record)
 
 
-def _panel_lines(panel: Filled, record: Record) -> Iterator[str]:
+def _panel_lines(panel: PanelContent, record: Record) -> Iterator[str]:
     listing = panel.listing
     yield f"{panel.title}, besides the {panel.above:,} above" if panel.above else panel.title
     width = max((len(x.badge.text) for x in listing.entries), default=0)

@@ -12,7 +12,7 @@ from pydantic_ai.durable_exec import replay_scope
 from pydantic_core import to_json
 
 from colony.pydantic_ai.capability import ColonyDurability
-from colony.pydantic_ai.faults import classify
+from colony.pydantic_ai.error_classification import classify
 from colony.pydantic_ai.steps import StepBackend, enclosing_step
 from colony.runtime.context import Context
 from colony.runtime.run_step import step_key

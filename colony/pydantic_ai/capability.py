@@ -24,7 +24,7 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolse
 from colony.pydantic_ai.steps import StepBackend, Unrecordable
 
 
-class _Engine(BaseDurabilityCapability[Any]):
+class _DurabilityEngine(BaseDurabilityCapability[Any]):
     engine_spec = DurabilityEngineSpec(
         engine_name="colony",
         durable_unit_noun="step",
@@ -46,7 +46,7 @@ class _Engine(BaseDurabilityCapability[Any]):
         return self._backend
 
 
-class ColonyDurability(_Engine):
+class ColonyDurability(_DurabilityEngine):
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
         return super().for_agent(_WithToolsets(agent, []))
 
@@ -57,7 +57,7 @@ class ColonyDurability(_Engine):
         assert self.agent is not None
         numbers = count(1)
         named = toolset.visit_and_replace(lambda leaf: _named(leaf, next(numbers)))
-        engine = _Engine(self._backend).for_agent(_WithToolsets(self.agent, [named]))
+        engine = _DurabilityEngine(self._backend).for_agent(_WithToolsets(self.agent, [named]))
         return engine.get_wrapper_toolset(named)
 
     async def before_run(self, ctx: RunContext[Any]) -> None:

@@ -21,7 +21,7 @@ from pydantic_ai.settings import ModelSettings
 from colony.errors import did_you_mean
 from colony.llm import Model, ModelError
 from colony.llm.background_task import background_task
-from colony.llm.calls import GenerationOptions
+from colony.llm.model import GenerationOptions
 from colony.llm.request import OnText
 from colony.pydantic_ai.requests import Exchange
 
@@ -78,7 +78,7 @@ class ColonyModel(models.Model):
         run_context: RunContext[Any] | None = None,
     ) -> AsyncIterator[StreamedResponse]:
         exchange = self._exchange(messages, model_settings, model_request_parameters)
-        stream = _Stream(exchange.parameters, self._name)
+        stream = _ColonyStreamedResponse(exchange.parameters, self._name)
         async with stream.filled_by(partial(self._respond, exchange)):
             yield stream
 
@@ -101,7 +101,7 @@ class ColonyModel(models.Model):
 
 
 @dataclass
-class _Stream(StreamedResponse):
+class _ColonyStreamedResponse(StreamedResponse):
     """Text comes as it is written. A thought and a tool call are known only when the model has ended."""
 
     name: str

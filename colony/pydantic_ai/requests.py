@@ -15,9 +15,9 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RequestUsage
 
 from colony.llm import BadAnswer, InvalidValue, Model
-from colony.llm.calls import complete
-from colony.llm.instructions import with_forms
-from colony.llm.request import MAX_TOOLS, Completion, OnText, Request, ToolSpec
+from colony.llm.model import complete
+from colony.llm.prompt_instructions import with_date_hints
+from colony.llm.request import MAX_TOOLS, Completion, OnText, CompletionRequest, FunctionSpec
 from colony.pydantic_ai.messages import conversation, without_calls
 from colony.values import fingerprint
 
@@ -56,7 +56,7 @@ class Exchange:
         self._tools, self._may_answer = _offered(settings, parameters)
         self.parameters, self._output = parameters, parameters.output_object
         self._stops = tuple(settings.get("stop_sequences") or ())
-        self._request = Request(
+        self._request = CompletionRequest(
             tuple(conversation(messages, parameters)),
             show_schema=parameters.output_mode != "prompted",
             **options,
@@ -85,19 +85,19 @@ class Exchange:
         written = await complete(model, replace(self._for_answer(), lane=lane), on_text)
         return _response([done, written], self._text(written))
 
-    def _for_answer(self) -> Request:
+    def _for_answer(self) -> CompletionRequest:
         request = replace(self._request, messages=tuple(without_calls(self._request.messages)))
         if self._output is None:
             return replace(request, stop=self._stops)
         return replace(request, json_schema=self._output.json_schema)
 
-    def _final_answer(self, streams: bool) -> ToolSpec:
+    def _final_answer(self, streams: bool) -> FunctionSpec:
         if self._output is not None:
             described = f"Give your final answer. {self._output.description or ''}".strip()
             return _spec(FINAL_ANSWER, described, self._output.json_schema)
         if streams:
-            return ToolSpec(FINAL_ANSWER, "Call this when you are ready to answer.", _NO_ARGUMENTS)
-        return ToolSpec(FINAL_ANSWER, "Give your final answer.", _TEXT)
+            return FunctionSpec(FINAL_ANSWER, "Call this when you are ready to answer.", _NO_ARGUMENTS)
+        return FunctionSpec(FINAL_ANSWER, "Give your final answer.", _TEXT)
 
     def _answer_from_arguments(self, arguments: str) -> str:
         if self._output is not None:
@@ -117,7 +117,7 @@ class Exchange:
         return BadAnswer(f"the {what} was cut off at {self._request.max_tokens} tokens; raise max_tokens")
 
 
-def _offered(settings: ModelSettings, parameters: ModelRequestParameters) -> tuple[list[ToolSpec], bool]:
+def _offered(settings: ModelSettings, parameters: ModelRequestParameters) -> tuple[list[FunctionSpec], bool]:
     """Return the tools that `tool_choice` leaves, and whether the model may answer in place of a call."""
     functions, choice = parameters.declared_function_tools, settings.get("tool_choice")
     forced = choice == "required" or isinstance(choice, list)
@@ -144,11 +144,11 @@ def _named(names: Sequence[str], tools: Sequence[ToolDefinition]) -> Iterator[To
         yield by_name[name]
 
 
-def _spec(name: str, description: str, schema: dict[str, Any]) -> ToolSpec:
+def _spec(name: str, description: str, schema: dict[str, Any]) -> FunctionSpec:
     schema = dict(schema)
     if reference := schema.pop("$ref", None):  # A recursive model's schema is only a `$ref` at the top.
         schema |= schema["$defs"][reference.rpartition("/")[2]]
-    return ToolSpec(name, with_forms(description, schema), {"properties": {}} | schema)
+    return FunctionSpec(name, with_date_hints(description, schema), {"properties": {}} | schema)
 
 
 def _response(calls: list[Completion], part: TextPart | ToolCallPart) -> ModelResponse:

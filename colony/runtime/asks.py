@@ -14,27 +14,27 @@ from colony.codec import decoder, encode
 from colony.errors import ColonyClosed, ColonyError, Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
-from colony.ledger.records import Address, DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import Address, DeadLetterCode, StepRecord, StepKind, StepStatus, StoredMessage
 from colony.messages import Answered
-from colony.runtime.delivery import Delivery
+from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.idempotency import Idempotency
-from colony.runtime.keys import Keys
-from colony.runtime.limits import Limits
+from colony.runtime.key_loader import KeyLoader
+from colony.runtime.turn_limits import Limits
 from colony.runtime.outgoing import checked_body, outgoing
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.ready_queue import ReadyQueue
 from colony.values import SCALARS, codec_of
 
 _SECONDS_TO_START = 5.0
 """A program may open its colony first, and then spawn its cells one by one."""
 
-FINAL = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
+FINAL_FAILURE_CODES = DeadLetterCode.GIVEN_UP, DeadLetterCode.PROCESS_DIED
 """Only the operator may resend an ask that failed so. Its caller would undo a give-up, or crash again."""
 
 _decode_failure = decoder(tuple[str, str])
 
 
-Vertex = Address | int
+WaitVertex = Address | int
 """A vertex of the wait-for graph: an instance, or one message if the cell's turns run concurrently."""
 
 
@@ -43,7 +43,7 @@ class Ask:
     message: int
     callee: LiveCell
     key: str
-    step: Step | None = None
+    step: StepRecord | None = None
     """Where a cell's ask is recorded. An ask from outside has no record, and ends with the process."""
     keeps_reply: bool = False
     """Its reply is recorded under an idempotency key."""
@@ -91,11 +91,11 @@ class Asks:
         committer: Committer,
         directory: Directory,
         ready: ReadyQueue,
-        delivery: Delivery,
-        keys: Keys,
+        delivery: MessageDelivery,
+        keys: KeyLoader,
         idempotency: Idempotency,
-        stored: Iterable[tuple[Step, Address]],
-        wake_caller: Callable[[Step], None],
+        stored: Iterable[tuple[StepRecord, Address]],
+        wake_caller: Callable[[StepRecord], None],
         holding: Callable[[Address], list[int]],
     ) -> None:
         """`wake_caller` is given the record of an ask that has ended while no turn was waiting for it.
@@ -115,7 +115,7 @@ class Asks:
         self._keys = keys
         self._idempotency = idempotency
         self._wake_caller = wake_caller
-        self._waits: dict[Vertex, list[Ask]] = {}
+        self._waits: dict[WaitVertex, list[Ask]] = {}
         """What each turn is waiting for now."""
         for step, (node, key) in stored:
             if step.awaits and (callee := directory.cells.get(node)):
@@ -132,7 +132,7 @@ class Asks:
         return ask
 
     def why_refused(
-        self, message: StoredMessage, to: LiveCell, caller: Vertex | None
+        self, message: StoredMessage, to: LiveCell, caller: WaitVertex | None
     ) -> Undeliverable | None:
         """Say why an ask cannot be put in the mailbox."""
         if why_not := self._delivery.why_undeliverable(message, to):
@@ -157,7 +157,7 @@ class Asks:
             raise dormant(to)
 
     @contextmanager
-    def waiting(self, ask: Ask, caller: Vertex | None = None) -> Iterator[None]:
+    def waiting(self, ask: Ask, caller: WaitVertex | None = None) -> Iterator[None]:
         ask.waiters += 1
         if caller:
             self._waits.setdefault(caller, []).append(ask)
@@ -175,7 +175,7 @@ class Asks:
                 if not self._waits[caller]:
                     del self._waits[caller]
 
-    def _prevent_deadlock(self, ask: Ask, caller: Vertex) -> None:
+    def _prevent_deadlock(self, ask: Ask, caller: WaitVertex) -> None:
         """Let an ask exceed its cell's concurrency if one of that cell's turns cannot end without it."""
         for each, through_limit in self._dependencies(ask):
             if each == caller and through_limit and (limits := through_limit.callee.limits):
@@ -187,9 +187,9 @@ class Asks:
                 self._ready.wake(instance)
                 return
 
-    def _dependencies(self, first: Ask) -> Iterator[tuple[Vertex, Ask | None]]:
+    def _dependencies(self, first: Ask) -> Iterator[tuple[WaitVertex, Ask | None]]:
         """Yield each vertex that a reply depends on, with the last ask before it that needs a free slot."""
-        seen: set[Vertex] = set()
+        seen: set[WaitVertex] = set()
         full: set[LiveCell] = set()
         todo: list[tuple[Ask, Ask | None]] = [(first, None)]
         while todo:
@@ -237,7 +237,7 @@ class Asks:
             self._committer.edit().delete_step(step)
         elif step:
             status = StepStatus.FAILED if failure else StepStatus.DONE
-            result = encode(failure) if failure and failure[0] in FINAL else ask.reply
+            result = encode(failure) if failure and failure[0] in FINAL_FAILURE_CODES else ask.reply
             self._committer.edit().set_step(replace(step, status=status, result=result))
             if not ask.waiters:
                 self._wake_caller(step)
@@ -278,7 +278,7 @@ class Asks:
             return False
         return ask.waiters > 0 or (ask.step is not None and not ask.step.message)
 
-    def is_cycle(self, callee: Vertex, caller: Vertex) -> bool:
+    def is_cycle(self, callee: WaitVertex, caller: WaitVertex) -> bool:
         """Whether `callee` is `caller`, or cannot finish its turn until `caller` has replied."""
         seen, todo = {callee}, [callee]
         while todo:
@@ -288,18 +288,18 @@ class Asks:
                     todo.append(each)
         return caller in seen
 
-    def _awaited_by(self, turn: Vertex) -> list[Ask]:
+    def _awaited_by(self, turn: WaitVertex) -> list[Ask]:
         if turn in self._waits or isinstance(turn, int) or not self.by_caller:
             return self._waits.get(turn, [])
         return [ask for message in self._holding(turn) for ask in self.by_caller.get(message, ())]
 
-    def needs(self, turn: Vertex, instance: Instance) -> bool:
+    def needs(self, turn: WaitVertex, instance: Instance) -> bool:
         """Whether a turn waits, directly or indirectly, for a reply from this instance."""
         its = {vertex(ask.callee, ask.key, ask.message) for ask in self.of_instance(instance)}
         waits = (ask for ask in self._waits.get(turn, ()) if not ask.done)
         return any(each in its for ask in waits for each, _ in self._dependencies(ask))
 
-    def has_open_ask(self, turn: Vertex) -> bool:
+    def has_open_ask(self, turn: WaitVertex) -> bool:
         return any(not ask.done for ask in self._waits.get(turn, ()))
 
     def anyone_awaits(self, callee: Instance) -> bool:
@@ -317,7 +317,7 @@ class Asks:
             ask.note_change()
 
 
-def final_failure(step: Step) -> Undeliverable | None:
+def final_failure(step: StepRecord) -> Undeliverable | None:
     """Return the error of an ask that its caller may not send again."""
     if step.kind == StepKind.ASK and step.status == StepStatus.FAILED and step.result:
         return Undeliverable(*_decode_failure(step.result))
@@ -333,7 +333,7 @@ def _needs_a_free_turn(ask: Ask, limits: Limits[Instance]) -> bool:
     return ask.callee.loaded(ask.key) not in limits.running.values()
 
 
-def vertex(cell: LiveCell, key: str, message: int) -> Vertex:
+def vertex(cell: LiveCell, key: str, message: int) -> WaitVertex:
     return message if cell.spec.overlaps else (cell.id, key)
 
 

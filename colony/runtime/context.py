@@ -16,15 +16,15 @@ from colony.cellspec import handler_of
 from colony.codec import encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
-from colony.ledger.recorded import RecordedTurn, Rehearsal
-from colony.ledger.records import DeadLetterCode, Timer
+from colony.ledger.rehearsal_views import RecordedTurn, Rehearsal
+from colony.ledger.records import DeadLetterCode, TimerRecord
 from colony.ledger.views import GraphView, Stats
 from colony.llm import Model, ModelSpec
 from colony.message_types import message_type
 from colony.messages import MAX_MESSAGE_BYTES, Envelope, Headers, Message, State, Tune
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.renames import all_names
-from colony.runtime import times
+from colony.runtime import replayed_time
 from colony.runtime.ask_all import ask_all
 from colony.runtime.delivery import missing_key
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing, plain_outgoing
@@ -34,12 +34,12 @@ from colony.runtime.run_model import RecordedModel
 from colony.runtime.run_rehearsal import recorded, rehearse
 from colony.runtime.run_step import run_step
 from colony.runtime.run_wait import run_sleep, run_wait
-from colony.runtime.step_state import state_unchanged
+from colony.runtime.step_state_check import state_unchanged
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
-from colony.runtime.tune_rights import check_models_first, tunable_cell, visible_tunables
-from colony.runtime.tuning import TUNE, Acknowledgement
+from colony.runtime.tune_permissions import check_models_first, tunable_cell, visible_tunables
+from colony.runtime.tuning import TUNE, TuneReply
 from colony.runtime.turn import Turn
 from colony.tables import Rows, RowT, Table, TurnRows, turn_is_over
 from colony.values import plain
@@ -101,7 +101,7 @@ class Context(Struct, Generic[StateT], eq=False):
 
         When a turn is run again after a wait, the lines before that wait get the times that they got before.
         """
-        return times.now(self._turn)
+        return replayed_time.now(self._turn)
 
     def emit(self, message: Message, *, hop: Headers | None = None, context: Headers | None = None) -> None:
         """Send a message along this cell's edges. `context` adds to the headers kept along the trace."""
@@ -300,7 +300,7 @@ class Context(Struct, Generic[StateT], eq=False):
         """
         path, payload = self._address(path), outgoing(update, self._turn.message.context, message_type(Tune))
         await check_models_first(self._turn, tunable_cell(self._turn, path, payload), payload)
-        answer: Acknowledgement = await run_ask(self._turn, path, payload, Acknowledgement)
+        answer: TuneReply = await run_ask(self._turn, path, payload, TuneReply)
         if answer.refusal:
             raise ColonyError(f"{path}: {answer.refusal}")
         return answer.before
@@ -383,7 +383,7 @@ class Context(Struct, Generic[StateT], eq=False):
         self._refuse_in_a_step("unschedule")
         self._turn.open().timers.update(dict.fromkeys((name := timer_name(key), *self._series_renamed(name))))
 
-    def _series_renamed(self, name: str) -> dict[str, Timer]:
+    def _series_renamed(self, name: str) -> dict[str, TimerRecord]:
         """If a timer is named for a message type, return the series named for that type's other names."""
         turn = self._turn
         if (cls := turn.spec.renamed.get(name[1:])) is None:

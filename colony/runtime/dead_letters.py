@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepKind, StepStatus, StoredMessage
 from colony.message_types import known_classes
 from colony.runtime.asks import Ask, Asks, final_failure
-from colony.runtime.delivery import Delivery, key_for
+from colony.runtime.delivery import MessageDelivery, key_for
 from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.routing import BadCondition
 from colony.runtime.steps import forgotten
@@ -20,9 +20,9 @@ class DeadLetters:
     def __init__(
         self,
         committer: Committer,
-        reader: Reader,
+        reader: RuntimeReader,
         directory: Directory,
-        delivery: Delivery,
+        delivery: MessageDelivery,
         asks: Asks,
         clock: Callable[[], float],
     ) -> None:

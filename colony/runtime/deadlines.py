@@ -10,11 +10,11 @@ import math
 import anyio
 
 from colony.ledger.records import DeadLetterCode
-from colony.runtime.clocks import sleep_without_jumping
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.loop_clock import sleep_without_jumping
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.stuck import StuckCells
 from colony.runtime.turn import Services, Turn
-from colony.runtime.turns import Turns
+from colony.runtime.turn_slow_paths import Turns
 
 logger = logging.getLogger("colony")
 

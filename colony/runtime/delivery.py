@@ -10,17 +10,17 @@ from colony.errors import Undeliverable, did_you_mean
 from colony.graph import Node
 from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
-from colony.ledger.records import NOBODY, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
+from colony.ledger.records import NO_CELL, OVERHEAD, Attempts, DeadLetterCode, StoredMessage
 from colony.message_types import are_related, full_name, known_classes
 from colony.messages import Message, Tune
 from colony.renames import old_names
 from colony.runtime import routing
 from colony.runtime.directory import Directory, Instance, LiveCell
-from colony.runtime.keys import Keys
+from colony.runtime.key_loader import KeyLoader
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing, header_bytes, outgoing
-from colony.runtime.ready import ReadyQueue
-from colony.runtime.routing import BadCondition, Recipient, Way
+from colony.runtime.ready_queue import ReadyQueue
+from colony.runtime.routing import BadCondition, Recipient, RouteBranch
 from colony.runtime.trace_budget import TraceBudget
 from colony.runtime.tuning import TUNE
 from colony.tables import MAX_KEY_CHARACTERS
@@ -34,7 +34,7 @@ Addressed = tuple[LiveCell, Outgoing, bool]
 """A message for one cell, and whether it is from `after_commit`."""
 
 
-class Delivery:
+class MessageDelivery:
     def __init__(
         self,
         committer: Committer,
@@ -43,7 +43,7 @@ class Delivery:
         budget: TraceBudget,
         clock: Callable[[], float],
         ttl: int,
-        keys: Keys,
+        keys: KeyLoader,
         keep: Callable[[StoredMessage, LiveCell], None],
     ) -> None:
         """`keep` takes a message of a type that its cell awaits."""
@@ -56,7 +56,7 @@ class Delivery:
         self._graph = directory.graph
         self._ready = ready
         self._clock = clock
-        self._branches: dict[tuple[str, str, int, bool], tuple[Way, ...]] = {}
+        self._branches: dict[tuple[str, str, int, bool], tuple[RouteBranch, ...]] = {}
         self._fixed: dict[tuple[int, int], list[LiveCell]] = {}
         """By sender and type id, the other cells that get it, where nothing depends on the message."""
 
@@ -116,7 +116,7 @@ class Delivery:
         """
         committer = self._committer
         committer.last_id = number = committer.last_id + 1
-        target, cell = (storable(to), NOBODY) if isinstance(to, str) else (to.path, to.id)
+        target, cell = (storable(to), NO_CELL) if isinstance(to, str) else (to.path, to.id)
         route, type_id, body, context, hop = payload
         if key is None:
             key = "" if isinstance(to, str) else key_for(to, route, body)
@@ -132,7 +132,7 @@ class Delivery:
         )  # fmt: skip
         committer.batch.add_message(message)
         if committer.writer_idle:
-            committer.nudge()
+            committer.wake_writer()
         return message
 
     def why_undeliverable(self, message: StoredMessage, to: LiveCell) -> tuple[DeadLetterCode, str] | None:
@@ -314,7 +314,7 @@ class Delivery:
         ends = routing.ends(self._branches_from(sender, route, type_id, False))
         return [self._directory.cells[cell] for cell in ends]
 
-    def _branches_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[Way, ...]:
+    def _branches_from(self, path: str, route: str, type_id: int, inward: bool) -> tuple[RouteBranch, ...]:
         if branches := self._branches.get((path, route, type_id, inward)):
             return branches
         branches = routing.plan(

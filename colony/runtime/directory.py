@@ -15,12 +15,12 @@ from colony.cell import Cell
 from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
 from colony.ledger.records import Address
-from colony.ledger.snapshot import Snapshot
+from colony.ledger.boot_snapshot import BootSnapshot
 from colony.llm import ModelSpec
 from colony.message_types import are_related, known_classes
 from colony.messages import Message, Tune
-from colony.runtime.clocks import Callback
-from colony.runtime.limits import Limits
+from colony.runtime.loop_clock import Callback
+from colony.runtime.turn_limits import Limits
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
@@ -169,7 +169,7 @@ def _key_reader(name: str) -> Callable[[bytes], Any]:
 class Directory:
     """Finds the cells of the live nodes. A removed cell is only on disk."""
 
-    def __init__(self, stored: Snapshot) -> None:
+    def __init__(self, stored: BootSnapshot) -> None:
         self.graph: Graph = stored.graph
         self.cells: dict[int, LiveCell] = {}
         self.message_classes: dict[int, type[Message]] = {}

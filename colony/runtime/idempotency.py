@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
-from colony.ledger.records import Idempotent, StoredMessage
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import IdempotencyRecord, StoredMessage
 from colony.message_types import known_classes, renamed_classes
 from colony.messages import Message
 from colony.renames import all_names
@@ -54,12 +54,12 @@ def _hashes(digest: bytes) -> set[bytes]:
 
 
 class Idempotency:
-    def __init__(self, committer: Committer, reader: Reader, clock: Callable[[], float]) -> None:
+    def __init__(self, committer: Committer, reader: RuntimeReader, clock: Callable[[], float]) -> None:
         self._committer = committer
         self._reader = reader
         self._clock = clock
 
-    def first(self, node: int, path: str, key: str, name: str, digest: bytes) -> Idempotent | None:
+    def first(self, node: int, path: str, key: str, name: str, digest: bytes) -> IdempotencyRecord | None:
         """Return the record of the first message with this key. Raises `Undeliverable` if it differs."""
         reader = self._reader
         if (found := reader.idempotent(node, path, key, name)) is None:
@@ -78,7 +78,7 @@ class Idempotency:
     def record(self, message: StoredMessage, node: int, name: str, digest: bytes, *, told: bool) -> None:
         message.keeps_reply = True
         where, expires = (node, message.target, message.key, name), self._clock() + KEPT_SECONDS
-        record = Idempotent(message.id, *where, digest[: 2 * _HASH_BYTES], told, expires)
+        record = IdempotencyRecord(message.id, *where, digest[: 2 * _HASH_BYTES], told, expires)
         self._committer.edit().add_idempotent(record)
 
     def keep_reply(self, message: int, reply: bytes) -> None:

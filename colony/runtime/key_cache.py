@@ -10,14 +10,14 @@ from functools import partial
 from anyio.abc import TaskGroup
 
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
-from colony.ledger.records import RETRY_TIMER, Timer
-from colony.runtime import keys as cache
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import RETRY_TIMER, TimerRecord
+from colony.runtime import key_loader as cache
 from colony.runtime.directory import Directory, Instance, LiveCell
-from colony.runtime.keys import KEY_BYTES, Keys
+from colony.runtime.key_loader import KEY_BYTES, KeyLoader
 from colony.runtime.mailbox import Mailbox
-from colony.runtime.ready import ReadyQueue
-from colony.runtime.send import Sender
+from colony.runtime.ready_queue import ReadyQueue
+from colony.runtime.send import ExternalSender
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.timers import Timers
 
@@ -29,13 +29,13 @@ class KeyCache:
         self,
         tasks: TaskGroup,
         committer: Committer,
-        reader: Reader,
+        reader: RuntimeReader,
         directory: Directory,
         ready: ReadyQueue,
-        keys: Keys,
+        keys: KeyLoader,
         timers: Timers,
         supervisor: Supervisor,
-        sender: Sender,
+        sender: ExternalSender,
     ) -> None:
         self._tasks = tasks
         self._committer = committer
@@ -71,7 +71,7 @@ class KeyCache:
             cell.limits.blocked.pop(instance, None)
         has_work = mailbox.has_next and (not instance.held or cell.cell is None)
         if (retry := self._supervisor.cancel_waits(instance)) and size and not cell.removed:
-            self._timers.set(instance.address, RETRY_TIMER, Timer(retry[0], "", 0, b"", retry[1]))
+            self._timers.set(instance.address, RETRY_TIMER, TimerRecord(retry[0], "", 0, b"", retry[1]))
         if has_work:
             self._keys.add_backlog(cell, size, mailbox.queue[0].id if mailbox.queue else 1)
         instance.mailbox, instance.state, instance.held, instance.busy = Mailbox(), None, True, False

@@ -14,10 +14,10 @@ from colony.ledger.records import DeadLetterCode
 from colony.messages import Started
 from colony.retry import SHORTEST_WAIT, backoff, requested_wait
 from colony.runtime.directory import LiveCell
-from colony.runtime.failures import is_failure
+from colony.runtime.handler_errors import is_failure
 from colony.runtime.key_cache import KeyCache
 from colony.runtime.mailbox import Mailbox
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells

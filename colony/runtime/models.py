@@ -11,19 +11,19 @@ import anyio
 from anyio.abc import TaskGroup
 
 from colony.llm.errors import ModelBroken, ModelError, OverBudget
-from colony.llm.request import Backend
+from colony.llm.request import ModelBackend
 from colony.llm.spec import ModelSpec
 
-OpenBackend = Callable[[ModelSpec], AbstractAsyncContextManager[Backend]]
+OpenBackend = Callable[[ModelSpec], AbstractAsyncContextManager[ModelBackend]]
 
 
 @dataclass(eq=False)
-class _Shared:
+class _SharedModel:
     ready: anyio.Event = field(default_factory=anyio.Event)
     unloaded: anyio.Event = field(default_factory=anyio.Event)
     keep_loaded: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     """Its deadline is when the model is unloaded."""
-    backend: Backend | None = None
+    backend: ModelBackend | None = None
     failure: str = "the colony is stopping"
     callers: int = 0
     last_used: float = 0.0
@@ -39,15 +39,15 @@ class Models:
     def __init__(self, tasks: TaskGroup, open_backend: OpenBackend) -> None:
         self._tasks = tasks
         self._open_backend = open_backend
-        self._shared: dict[ModelSpec, _Shared] = {}
+        self._shared: dict[ModelSpec, _SharedModel] = {}
 
     @asynccontextmanager
-    async def borrow(self, spec: ModelSpec) -> AsyncIterator[Backend]:
+    async def borrow(self, spec: ModelSpec) -> AsyncIterator[ModelBackend]:
         """Cancelling the caller leaves the load running, so that a slow one is there for the next call."""
         while (shared := self._shared.get(spec)) and shared.is_unloading:
             await shared.unloaded.wait()
         if shared is None:
-            shared = self._shared[spec] = _Shared()
+            shared = self._shared[spec] = _SharedModel()
             self._tasks.start_soon(self._load_and_keep, spec, shared, name=f"colony model {spec.name}")
         shared.callers += 1
         shared.keep_loaded.deadline = math.inf
@@ -63,7 +63,7 @@ class Models:
             shared.callers -= 1
             _start_idling(spec, shared)
 
-    async def _load_and_keep(self, spec: ModelSpec, shared: _Shared) -> None:
+    async def _load_and_keep(self, spec: ModelSpec, shared: _SharedModel) -> None:
         try:
             while not shared.ready.is_set():
                 try:
@@ -101,7 +101,7 @@ class Models:
         return True
 
 
-def _start_idling(spec: ModelSpec, shared: _Shared) -> None:
+def _start_idling(spec: ModelSpec, shared: _SharedModel) -> None:
     if not shared.callers and shared.ready.is_set():
         shared.last_used = anyio.current_time()
         shared.keep_loaded.deadline = shared.last_used + (spec.idle_seconds or math.inf)

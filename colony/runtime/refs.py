@@ -10,8 +10,8 @@ from colony.messages import ForgetKey, Headers, Message
 from colony.runtime.context import CellT, HandlerOf, MessageT, ReplyT
 from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing, checked_headers, outgoing
-from colony.runtime.replies import Stream
-from colony.runtime.send import Sender
+from colony.runtime.reply_stream import Stream
+from colony.runtime.send import ExternalSender
 from colony.tables import checked_key
 
 
@@ -22,7 +22,7 @@ class Ref(Generic[CellT]):
     its mail. In a handler use `ctx.emit` and `ctx.ask`, which are part of the turn.
     """
 
-    def __init__(self, sender: Sender, cell: LiveCell, *, own: bool = False) -> None:
+    def __init__(self, sender: ExternalSender, cell: LiveCell, *, own: bool = False) -> None:
         self._sender = sender
         self._last_seen = cell
         self._own = own
@@ -109,7 +109,7 @@ class Ref(Generic[CellT]):
         return outgoing(message, checked_headers(context), kind)
 
 
-async def forget_key(sender: Sender, cell: LiveCell, key: str | int, timeout: float | None) -> None:
+async def forget_key(sender: ExternalSender, cell: LiveCell, key: str | int, timeout: float | None) -> None:
     if not cell.keyed_by:
         raise ColonyError(f"{cell.path} has no `keyed_by`, and so no keys")
     payload, key = outgoing(ForgetKey()), str(checked_key(key))

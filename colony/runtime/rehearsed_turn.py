@@ -19,13 +19,13 @@ from colony.cellspec import Handler
 from colony.errors import CannotRehearse, ColonyClosed, LedgerError
 from colony.forks import exit_if_forked
 from colony.ledger.records import StoredMessage
-from colony.llm.calls import Model
+from colony.llm.model import Model
 from colony.llm.errors import ModelError
-from colony.llm.request import Completion, OnText, Request
+from colony.llm.request import Completion, OnText, CompletionRequest
 from colony.llm.spec import Footprint, ModelSpec
 from colony.messages import Message
 from colony.runtime.directory import Instance, LiveCell
-from colony.runtime.failures import describe, is_failure
+from colony.runtime.handler_errors import describe, is_failure
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.run_model import SharedBackend
@@ -85,7 +85,7 @@ class RehearsedTurn:
         """Afterwards there is a `failure`, or else what the handler emitted and scored."""
         turn, handler, loop_time = self.turn, self._handler, self.caller.services.loop_time
         ctx, emitted = make_context(self._state.value, turn), turn.emitted
-        arguments = (decoded, _Context(ctx, self)) if handler.takes_context else (decoded,)
+        arguments = (decoded, _RehearsalContext(ctx, self)) if handler.takes_context else (decoded,)
         turn.began = loop_time()
         self._set_deadline()
         try:
@@ -166,7 +166,7 @@ def _outage_in(error: BaseException) -> Exception | None:
     return None
 
 
-class _Context:
+class _RehearsalContext:
     """What the handler gets as `ctx`."""
 
     __slots__ = "__real", "__rehearsed"
@@ -199,7 +199,7 @@ class _Context:
         self.__real.state = value
 
     def model(self, spec: ModelSpec) -> Model:
-        return Model(_Backend(self.__rehearsed, spec))
+        return Model(_RehearsalBackend(self.__rehearsed, spec))
 
 
 class _ReadOnlyServices:
@@ -215,7 +215,7 @@ class _ReadOnlyServices:
         self._refuse(f"the runtime's {name}")
 
 
-class _Backend:
+class _RehearsalBackend:
     def __init__(self, rehearsed: RehearsedTurn, spec: ModelSpec) -> None:
         if spec in rehearsed.new_models and spec.idle_seconds is None:
             spec = replace(spec, idle_seconds=_IDLE_SECONDS)  # Unload it when idle.
@@ -227,7 +227,7 @@ class _Backend:
         async with self._loaded():
             return await self._shared.footprint()
 
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         rehearsed, loop_time = self._rehearsed, self._rehearsed.caller.services.loop_time
         async with self._loaded():
             began = loop_time()

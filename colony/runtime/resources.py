@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from colony.runtime.failures import describe, is_failure
+from colony.runtime.handler_errors import describe, is_failure
 
 logger = logging.getLogger("colony")
 

@@ -11,10 +11,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from colony.codec import encode
-from colony.conditions import Expression, as_header, compile_condition, compile_header
-from colony.graph import Edge, Graph, Modifier, Node
+from colony.edge_conditions import Expression, as_header, compile_condition, compile_header
+from colony.graph import Edge, Graph, EdgeModifier, Node
 from colony.messages import MAX_HEADER_BYTES, HeaderValue
-from colony.runtime.failures import is_failure
+from colony.runtime.handler_errors import is_failure
 from colony.runtime.outgoing import HeaderDict
 from colony.values import plain
 
@@ -22,12 +22,12 @@ MAX_EDGES_WALKED = 200_000
 """Each computed header counts as an edge too."""
 
 
-class Way(Struct, frozen=True):
+class RouteBranch(Struct, frozen=True):
     """An edge that can carry the message, and where it leads: to a cell, or through a rim to more edges."""
 
     edge: Edge
     cell: int | None
-    onward: tuple["Way", ...] = ()
+    onward: tuple["RouteBranch", ...] = ()
     last_trace: int | None = None
     """For a branch through a successor's edges: the last trace that may take it."""
     seen_as: Mapping[tuple[str, str], str] | None = None
@@ -46,34 +46,34 @@ class BadCondition(Struct, frozen=True):
     detail: str
 
 
-def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool) -> tuple[Way, ...]:
+def plan(graph: Graph, path: str, takes: Callable[[Node], bool], *, inward: bool) -> tuple[RouteBranch, ...]:
     """Return the branches from `path` for one message type: into a hive, or else out of a cell or hive."""
-    known: dict[tuple[str, bool], tuple[Way, ...]] = {}
+    known: dict[tuple[str, bool], tuple[RouteBranch, ...]] = {}
 
-    def branches_from(path: str, inward: bool) -> tuple[Way, ...]:
+    def branches_from(path: str, inward: bool) -> tuple[RouteBranch, ...]:
         if (path, inward) not in known:
             known[path, inward] = ()  # Successors may form a ring.
             known[path, inward] = tuple(along(path, inward)) or tuple(() if inward else inherited(path))
         return known[path, inward]
 
-    def along(path: str, inward: bool) -> Iterator[Way]:
+    def along(path: str, inward: bool) -> Iterator[RouteBranch]:
         for edge in graph.edges_from(path):
             target = graph.nodes[edge.target]
             if edge.enters != inward:
                 continue
             if takes(target):
-                yield Way(edge, target.id, seen_as=_seen_as(graph, edge))
+                yield RouteBranch(edge, target.id, seen_as=_seen_as(graph, edge))
             elif target.is_hive and (onward := branches_from(target.path, not edge.leaves)):
-                yield Way(edge, None, onward, seen_as=_seen_as(graph, edge))
+                yield RouteBranch(edge, None, onward, seen_as=_seen_as(graph, edge))
 
-    def inherited(path: str) -> Iterator[Way]:
+    def inherited(path: str) -> Iterator[RouteBranch]:
         successor = graph.nodes[path].successor
         if (
             successor
             and (node := graph.by_id.get(successor.node))
             and (onward := branches_from(node.path, False))
         ):
-            yield Way(Edge(path, node.path), None, onward, successor.last_trace)
+            yield RouteBranch(Edge(path, node.path), None, onward, successor.last_trace)
 
     return branches_from(path, inward)
 
@@ -97,7 +97,7 @@ def _expressions(edge: Edge) -> list[str]:
     return [source for _, source in computed] + ([edge.condition] if edge.condition else [])
 
 
-def unconditional(branches: Iterable[Way], limit: int = 1000) -> list[int] | None:
+def unconditional(branches: Iterable[RouteBranch], limit: int = 1000) -> list[int] | None:
     """Return the cells that the branches reach if nothing depends on the message, and otherwise None."""
     cells: list[int] = []
     for branch in branches:
@@ -115,7 +115,7 @@ def unconditional(branches: Iterable[Way], limit: int = 1000) -> list[int] | Non
     return cells
 
 
-def ends(branches: tuple[Way, ...]) -> list[int]:
+def ends(branches: tuple[RouteBranch, ...]) -> list[int]:
     """Return every cell that the branches lead to, whatever their conditions."""
     cells: dict[int, None] = {}
     seen, todo = {id(branches)}, [branches]
@@ -129,11 +129,11 @@ def ends(branches: tuple[Way, ...]) -> list[int]:
     return list(cells)
 
 
-def through(branches: tuple[Way, ...], edge: str) -> tuple[Way, ...]:
+def through(branches: tuple[RouteBranch, ...], edge: str) -> tuple[RouteBranch, ...]:
     """Keep only the branches that cross the edge which prints as `edge`."""
-    known: dict[int, tuple[Way, ...]] = {}
+    known: dict[int, tuple[RouteBranch, ...]] = {}
 
-    def kept(branches: tuple[Way, ...]) -> tuple[Way, ...]:
+    def kept(branches: tuple[RouteBranch, ...]) -> tuple[RouteBranch, ...]:
         if id(branches) not in known:
             cut = (
                 x if str(x.edge) == edge else replace(x, cell=None, onward=kept(x.onward)) for x in branches
@@ -155,7 +155,7 @@ class Walk:
         self._edges = 0
 
     def follow(
-        self, branches: tuple[Way, ...], context: HeaderDict, hop: HeaderDict
+        self, branches: tuple[RouteBranch, ...], context: HeaderDict, hop: HeaderDict
     ) -> Iterator[Recipient | BadCondition]:
         fired = False
         for default in (False, True):
@@ -182,7 +182,7 @@ class Walk:
             if fired:
                 return
 
-    def _passes(self, branch: Way, context: HeaderDict, hop: HeaderDict) -> bool:
+    def _passes(self, branch: RouteBranch, context: HeaderDict, hop: HeaderDict) -> bool:
         self._edges += 1
         if self._edges > MAX_EDGES_WALKED:
             raise ValueError(f"one message may cross at most {MAX_EDGES_WALKED:,} edges")
@@ -196,7 +196,7 @@ class Walk:
         return result
 
     def _modified(
-        self, branch: Way, change: Modifier, context: HeaderDict, hop: HeaderDict
+        self, branch: RouteBranch, change: EdgeModifier, context: HeaderDict, hop: HeaderDict
     ) -> tuple[HeaderDict, HeaderDict]:
         """Every expression reads the headers as they came to the edge."""
         new_context = _edit(context, change.delete_context, change.set_context)
@@ -212,7 +212,7 @@ class Walk:
         edited: HeaderDict,
         part: str,
         sources: tuple[tuple[str, str], ...],
-        branch: Way,
+        branch: RouteBranch,
         context: HeaderDict,
         hop: HeaderDict,
     ) -> HeaderDict:
@@ -236,7 +236,7 @@ class Walk:
         self,
         parse: Callable[[str], Expression],
         source: str,
-        branch: Way,
+        branch: RouteBranch,
         context: HeaderDict,
         hop: HeaderDict,
     ) -> object:

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from colony.codec import encode
 from colony.errors import Undeliverable
-from colony.ledger.bodies import joined
-from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
+from colony.ledger.large_bodies import decode_stored_message
+from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus
 from colony.message_types import known_classes
 from colony.renames import old_names
 from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within, vertex
-from colony.runtime.calls import make_call
+from colony.runtime.call_replay import make_call
 from colony.runtime.delivery import key_for
 from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing
@@ -44,8 +44,8 @@ async def _run(turn: Turn, path: str, payload: Outgoing, reply: Any, seconds: fl
     return codec_of(reply).decode(data)
 
 
-def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload: Outgoing) -> Step | None:
-    def is_equal(recorded: Step) -> bool:
+def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload: Outgoing) -> StepRecord | None:
+    def is_equal(recorded: StepRecord) -> bool:
         return _is_same(recorded, path, callee, payload) is True
 
     name, former = payload[0], old_names(known_classes[payload[1]])
@@ -72,13 +72,13 @@ def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload
     return None
 
 
-def _is_to(step: Step, path: str, callee: LiveCell | None) -> bool:
+def _is_to(step: StepRecord, path: str, callee: LiveCell | None) -> bool:
     return (callee is not None and step.callee == callee.id) or (
-        step.input is not None and joined(step.input, None).target == path
+        step.input is not None and decode_stored_message(step.input, None).target == path
     )
 
 
-async def _reply(turn: Turn, log: StepLog, step: Step | None, path: str, payload: Outgoing) -> bytes:
+async def _reply(turn: Turn, log: StepLog, step: StepRecord | None, path: str, payload: Outgoing) -> bytes:
     services, asks = turn.services, turn.services.asks
     try:
         if (callee := services.directory.at(path)) and callee.cell is None:
@@ -129,7 +129,7 @@ def _callee_waits(turn: Turn, ask: Ask) -> bool:
     return bool(waits.holding(address)) or waits.of(address, ask.message) is not None
 
 
-def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, payload: Outgoing) -> Ask:
+def _send(turn: Turn, log: StepLog, failed: StepRecord | None, path: str, payload: Outgoing) -> Ask:
     """Send an ask. If it is refused, the returned ask has already failed.
 
     An ask that failed before is sent again as the same envelope, so the callee finds its recorded steps. An
@@ -145,7 +145,7 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, payload: Out
     if failed and failed.input:
         cell, key = (to.id, key_for(to, payload[0], payload[2])) if to else (0, "")
         message = replace(
-            joined(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=cell, key=key
+            decode_stored_message(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=cell, key=key
         )
     else:
         message = delivery.create(turn.message, caller.path, to or path, payload)
@@ -171,14 +171,14 @@ def _send(turn: Turn, log: StepLog, failed: Step | None, path: str, payload: Out
     return ask
 
 
-def _is_same(step: Step, path: str, callee: LiveCell | None, payload: Outgoing) -> bool | None:
+def _is_same(step: StepRecord, path: str, callee: LiveCell | None, payload: Outgoing) -> bool | None:
     """Whether a recorded ask equals this one, or None if unknown.
 
     The callee may have moved, and the message's class may have gained a field.
     """
     if not _is_to(step, path, callee) or step.input is None:
         return _is_to(step, path, callee)
-    recorded, (_, type_id, body, *_) = joined(step.input, None), payload
+    recorded, (_, type_id, body, *_) = decode_stored_message(step.input, None), payload
     if recorded.body == body:
         return True
     decode = codec_of(known_classes[type_id]).decode

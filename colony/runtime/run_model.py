@@ -10,13 +10,13 @@ from msgspec.structs import asdict, replace
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
 from colony.ledger.call_text import MAX_CHARACTERS, call_text, kind_of
-from colony.ledger.calls import CallOutcome, ModelCall, pack_text
+from colony.ledger.call_records import CallOutcome, ModelCall, pack_text
 from colony.ledger.records import StepKind, StepStatus
-from colony.llm.calls import Model, to_reply
+from colony.llm.model import Model, to_reply
 from colony.llm.errors import ModelError
-from colony.llm.request import Completion, OnText, Reply, Request, T, Usage
+from colony.llm.request import Completion, OnText, Reply, CompletionRequest, T, Usage
 from colony.llm.spec import Footprint, ModelSpec
-from colony.runtime.calls import make_call
+from colony.runtime.call_replay import make_call
 from colony.runtime.turn import Turn
 from colony.values import fingerprint
 
@@ -36,11 +36,11 @@ class SharedBackend:
         async with self.turn.services.models.borrow(self.spec) as backend:
             return await backend.footprint()
 
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         return (await self.call(request, lambda _: None, on_text))[0]
 
     async def call(
-        self, request: Request, read: Callable[[Completion], T], on_text: OnText | None
+        self, request: CompletionRequest, read: Callable[[Completion], T], on_text: OnText | None
     ) -> tuple[Completion, Reply[T]]:
         """Make a call, and record it however it ends."""
         services, (node, key) = self.turn.services, self.turn.instance.address
@@ -65,7 +65,7 @@ class SharedBackend:
         return done, reply
 
     def _record(
-        self, request: Request, seconds: float, done: Completion | None, error: BaseException | None
+        self, request: CompletionRequest, seconds: float, done: Completion | None, error: BaseException | None
     ) -> None:
         turn, services, batch = self.turn, self.turn.services, self.turn.services.committer.edit()
         at, cell, used = services.clock(), turn.instance.owner, done.usage if done else Usage()
@@ -102,14 +102,14 @@ class RecordedModel(Model):
         self._name = storable(spec.name)
 
     async def _call(
-        self, request: Request, read: Callable[[Completion], T], on_text: OnText | None = None
+        self, request: CompletionRequest, read: Callable[[Completion], T], on_text: OnText | None = None
     ) -> Reply[T]:
         content = fingerprint(replace(request, lane=None, priority="normal"))
         run = partial(self._replay_or_call, content, request, read, on_text)
         return await make_call(self._turn, (StepKind.MODEL, self._name, content), run)
 
     async def _replay_or_call(
-        self, content: bytes, request: Request, read: Callable[[Completion], T], on_text: OnText | None
+        self, content: bytes, request: CompletionRequest, read: Callable[[Completion], T], on_text: OnText | None
     ) -> Reply[T]:
         log = self._turn.steps()
         if step := log.claim(StepKind.MODEL, self._name, lambda recorded: recorded.input == content):

@@ -8,13 +8,13 @@ from typing import Any
 from colony.cell import REHEARSABLE, Cell
 from colony.cellspec import Handler
 from colony.errors import CannotRehearse, ColonyError
-from colony.ledger.recorded import (
+from colony.ledger.rehearsal_views import (
     MAX_DEPTH,
     MAX_DESCENDANTS,
     MAX_RECORDED,
     RecordedTurn,
     Rehearsal,
-    Report,
+    ScoreReport,
     mean_scores,
 )
 from colony.ledger.records import StoredMessage
@@ -22,11 +22,11 @@ from colony.message_types import known_classes
 from colony.messages import ForgetKey, Message, Tune
 from colony.runtime.delivery import key_for
 from colony.runtime.directory import LiveCell
-from colony.runtime.failures import describe
+from colony.runtime.handler_errors import describe
 from colony.runtime.outgoing import outgoing
 from colony.runtime.rehearsed_turn import MakeContext, RehearsedTurn
 from colony.runtime.routing import Recipient
-from colony.runtime.tune_rights import admitted_overlay, reached_cell, tunable_cell
+from colony.runtime.tune_permissions import admitted_overlay, reached_cell, tunable_cell
 from colony.runtime.tuning import overlaid, why_untrusted
 from colony.runtime.turn import Turn
 from colony.values import codec_of
@@ -132,9 +132,9 @@ def _decoded(cell: LiveCell, handler: Handler, message: StoredMessage) -> Messag
 
 async def _follow(
     first: RehearsedTurn, target: LiveCell, make_context: MakeContext
-) -> tuple[list[Report], str | None]:
+) -> tuple[list[ScoreReport], str | None]:
     """Run the marked handlers that the emissions reach, nearest first. Return all scores, and any failure."""
-    reports: list[Report] = []
+    reports: list[ScoreReport] = []
     failure, room, done = first.failure, MAX_DESCENDANTS, deque([(first, 0)])
     while done:
         source, depth = done.popleft()

@@ -15,10 +15,10 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from colony.codec import decoder, encode
-from colony.ledger.calls import StepRun
-from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus
+from colony.ledger.call_records import StepRun
+from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus
 from colony.renames import old_names
-from colony.runtime.calls import make_call
+from colony.runtime.call_replay import make_call
 from colony.runtime.outgoing import checked_body
 from colony.runtime.steps import StepLog, key_seed, running_step
 from colony.runtime.turn import Turn
@@ -110,13 +110,13 @@ async def _run(
     return _decode(turn, step, returns)
 
 
-def _is_still_wanted(log: StepLog, step: Step) -> bool:
+def _is_still_wanted(log: StepLog, step: StepRecord) -> bool:
     """A thread can outlast its turn. A later attempt may have finished the step since, or the message."""
     now = log.current(step)
     return now is not None and now.status != StepStatus.DONE and replace(now, status=step.status) == step
 
 
-async def _call(turn: Turn, log: StepLog, step: Step, call: "partial[Any]") -> Any:
+async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]") -> Any:
     token, tracing = running_step.set((turn.message, step)), turn.services.tracing
     log.runs.append(run := StepRun(step.name, turn.services.clock(), "interrupted"))
     began = turn.services.loop_time()
@@ -191,7 +191,7 @@ def _encode(turn: Turn, name: str, returns: Any, result: object) -> bytes:
         raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, why) from error
 
 
-def _decode(turn: Turn, step: Step, returns: Any) -> Any:
+def _decode(turn: Turn, step: StepRecord, returns: Any) -> Any:
     class_name, data = _decode_result(step.result or b"")
     try:
         return codec_of(_class_named(class_name) if class_name and returns is Any else returns).decode(data)

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from colony.codec import encode
 from colony.errors import WaitTimedOut
-from colony.ledger.questions import FROM_A_PERSON, CallQuestion, WaitInput, decode_wait
-from colony.ledger.records import DeadLetterCode, Step, StepKind, StepStatus, StoredMessage
+from colony.ledger.approval_questions import AWAITS_PERSON, CallQuestion, WaitInput, decode_wait
+from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus, StoredMessage
 from colony.messages import Message
 from colony.renames import all_names
 from colony.retry import backoff
-from colony.runtime.calls import make_call
-from colony.runtime.failures import describe
+from colony.runtime.call_replay import make_call
+from colony.runtime.handler_errors import describe
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.turn import Turn
 from colony.values import codec_of
@@ -108,10 +108,10 @@ async def _run(
 
 
 async def _ask(
-    question: CallQuestion, turn: Turn, step: Step, find_message: Callable[[float], StoredMessage | None]
+    question: CallQuestion, turn: Turn, step: StepRecord, find_message: Callable[[float], StoredMessage | None]
 ) -> bytes | None:
     log, wait = turn.steps(), encode(replace(_input_of(step), question=question))
-    if (asking := replace(step, input=wait, awaits=FROM_A_PERSON)) != step:
+    if (asking := replace(step, input=wait, awaits=AWAITS_PERSON)) != step:
         log.save(asking)
     try:
         return await _wait(turn, asking, find_message)
@@ -122,7 +122,7 @@ async def _ask(
 
 
 async def _wait(
-    turn: Turn, step: Step, find_message: Callable[[float], StoredMessage | None]
+    turn: Turn, step: StepRecord, find_message: Callable[[float], StoredMessage | None]
 ) -> bytes | None:
     log, services = turn.steps(), turn.services
     with turn.working():  # The turn's other tasks claim their records before this one goes on.
@@ -142,7 +142,7 @@ async def _wait(
     return message.body if message else None
 
 
-def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callable[[bytes], bool]) -> Step:
+def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callable[[bytes], bool]) -> StepRecord:
     """Return the record of a wait, which has its deadline from the first attempt that came to it.
 
     Its length may differ between attempts, as when it is the time left until a date. `names` are the
@@ -161,16 +161,16 @@ def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callab
     return step
 
 
-def deadline_of(step: Step) -> float:
+def deadline_of(step: StepRecord) -> float:
     return _input_of(step).deadline
 
 
-def _input_of(step: Step) -> WaitInput:
+def _input_of(step: StepRecord) -> WaitInput:
     wait: WaitInput = decode_wait(step.input or b"")
     return wait
 
 
-class Pause:
+class WaitPoller:
     def __init__(self, turn: Turn, deadline: float) -> None:
         self._turn = turn
         self._deadline = deadline
@@ -201,8 +201,8 @@ class Pause:
 
 
 @contextmanager
-def waiting(turn: Turn, deadline: float, waits_for: str) -> Iterator[Pause]:
-    waits, pause = turn.open().waits, Pause(turn, deadline)
+def waiting(turn: Turn, deadline: float, waits_for: str) -> Iterator[WaitPoller]:
+    waits, pause = turn.open().waits, WaitPoller(turn, deadline)
     with ExitStack() as stack:
         waits.append((deadline, waits_for))
         stack.callback(waits.remove, (deadline, waits_for))

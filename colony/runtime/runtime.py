@@ -11,41 +11,41 @@ from msgspec import Struct
 
 from colony.errors import ColonyError
 from colony.ledger.batch import storable
-from colony.ledger.boots import record_boot, record_clean_end
+from colony.ledger.crash_detection import record_boot, record_clean_end
 from colony.ledger.committer import Committer
 from colony.ledger.database import Database
 from colony.ledger.key_timers import KeyTimers
 from colony.ledger.queries import Ledger
-from colony.ledger.reader import Reader
-from colony.ledger.snapshot import Snapshot
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.boot_snapshot import BootSnapshot
 from colony.llm import ModelError, ModelSpec
 from colony.messages import DiskAlarm
 from colony.runtime import trace_budget
 from colony.runtime.asks import Asks
-from colony.runtime.clocks import Callbacks
-from colony.runtime.crashes import CrashGuard
+from colony.runtime.loop_clock import Callbacks
+from colony.runtime.crash_guard import CrashGuard
 from colony.runtime.dead_letters import DeadLetters
 from colony.runtime.deadlines import Deadlines
-from colony.runtime.delivery import Delivery
+from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance
-from colony.runtime.disk import Disk
+from colony.runtime.disk_guard import DiskGuard
 from colony.runtime.idempotency import Idempotency
-from colony.runtime.interventions import Interventions
+from colony.runtime.operator_actions import OperatorActions
 from colony.runtime.key_cache import KeyCache
-from colony.runtime.keys import Keys
+from colony.runtime.key_loader import KeyLoader
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.models import Models, OpenBackend
 from colony.runtime.mutation_cell import DOOR_NODE, MutationCell
-from colony.runtime.ready import ReadyQueue
-from colony.runtime.scheduler import GRACE, Scheduler
-from colony.runtime.send import Sender
+from colony.runtime.ready_queue import ReadyQueue
+from colony.runtime.scheduler import GRACE, TurnScheduler
+from colony.runtime.send import ExternalSender
 from colony.runtime.streams import Streams
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
 from colony.runtime.timers import Timers
 from colony.runtime.turn import DoorForCells, Services
-from colony.runtime.turns import Turns
-from colony.runtime.waits import Waits
+from colony.runtime.turn_slow_paths import Turns
+from colony.runtime.waits import TurnWaits
 
 if TYPE_CHECKING:
     from colony.runtime.tracing import Tracing
@@ -70,7 +70,7 @@ class Settings(Struct, frozen=True):
     """A command that opens the file for a moment cannot know the owner's choice, so it stores no prompts."""
 
 
-class _Door(DoorForCells, Protocol):
+class _DoorForRuntime(DoorForCells, Protocol):
     def scrubbed(self, node: int, text: str) -> str: ...
 
 
@@ -79,9 +79,9 @@ class Runtime:
         self,
         tasks: TaskGroup,
         database: Database,
-        stored: Snapshot,
+        stored: BootSnapshot,
         settings: Settings,
-        door: Callable[[], _Door],
+        door: Callable[[], _DoorForRuntime],
     ) -> None:
         """No turn is taken, and `door` is not called, before `start`."""
         self.tasks = tasks
@@ -96,18 +96,18 @@ class Runtime:
 
         self.ledger = Ledger(database)
         self.committer = committer = Committer(
-            database, clock, stored.last_message, settings.quota, lingers=not settings.simulated
+            database, clock, stored.last_message, settings.quota, delays_commits=not settings.simulated
         )
-        self.reader = reader = Reader(database, committer)
+        self.reader = reader = RuntimeReader(database, committer)
         callbacks, spent = Callbacks(), stored.meta.get(trace_budget.META_KEY)
         self._ready = ready = ReadyQueue(callbacks)
-        self.disk = disk = Disk(database.path, callbacks, self._note_disk)
+        self.disk = disk = DiskGuard(database.path, callbacks, self._note_disk)
         budget = trace_budget.TraceBudget(
             committer, settings.trace_budget, spent if isinstance(spent, bytes) else None
         )
         # The lambdas break circular dependencies: they call components that are constructed later.
-        keys = Keys(committer, reader, lambda: self._cache.trim(), lambda x: self._cache.read_backlog(x))
-        self.delivery = delivery = Delivery(
+        keys = KeyLoader(committer, reader, lambda: self._cache.trim(), lambda x: self._cache.read_backlog(x))
+        self.delivery = delivery = MessageDelivery(
             committer, directory, ready, budget, clock, settings.ttl, keys, lambda *x: waits.keep(*x)
         )
         idempotency, streams = Idempotency(committer, reader, clock), Streams()
@@ -117,7 +117,7 @@ class Runtime:
             lambda step: waits.wake_caller(step), lambda address: waits.holding(address),
         )  # fmt: skip
         dead_letters = DeadLetters(committer, reader, directory, delivery, asks, clock)
-        self.sender = sender = Sender(
+        self.sender = sender = ExternalSender(
             committer, reader, directory, delivery, asks, dead_letters, idempotency, streams, disk,
             settings.tracing.with_current_span if settings.tracing else None,
         )  # fmt: skip
@@ -125,7 +125,7 @@ class Runtime:
             committer, reader, KeyTimers(database, committer), directory, delivery, clock, stored,
             lambda *x: waits.on_due(*x),
         )  # fmt: skip
-        waits: Waits = Waits(committer, reader, directory, ready, keys, delivery, asks, timers, clock)
+        waits: TurnWaits = TurnWaits(committer, reader, directory, ready, keys, delivery, asks, timers, clock)
         self._crash_guard = CrashGuard(committer, ready, keys, callbacks)
         self.models = Models(tasks, settings.open_backend)
 
@@ -166,8 +166,8 @@ class Runtime:
         self.lifecycle = Lifecycle(services, ready, supervisor, stuck, self._cache, runs_cells)
         self.turns = turns = Turns(services, ready, supervisor, self.lifecycle, stuck, self._cache)
         deadlines = Deadlines(services, ready, turns, stuck)
-        self.operator_actions = Interventions(services, ready, supervisor, turns, deadlines, dead_letters)
-        self.scheduler = Scheduler(services, ready, turns, deadlines)
+        self.operator_actions = OperatorActions(services, ready, supervisor, turns, deadlines, dead_letters)
+        self.scheduler = TurnScheduler(services, ready, turns, deadlines)
 
         self.was_signalled = False
         self._started = False

@@ -8,10 +8,10 @@ import anyio.lowlevel
 
 from colony.runtime.deadlines import CANCEL_GRACE, Deadlines
 from colony.runtime.directory import Instance, LiveCell
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.turn import Services, Turn, Worker
 from colony.runtime.turn_loop import TurnLoop
-from colony.runtime.turns import Turns
+from colony.runtime.turn_slow_paths import Turns
 
 GRACE = 5.0
 """The seconds that the door and shutdown give a turn to end before they cancel it."""
@@ -19,7 +19,7 @@ GRACE = 5.0
 _MAX_PARKED = 128
 
 
-class Scheduler:
+class TurnScheduler:
     def __init__(self, services: Services, ready: ReadyQueue, turns: Turns, deadlines: Deadlines) -> None:
         self._services = services
         self._ready = ready

@@ -10,34 +10,34 @@ import anyio.lowlevel
 
 from colony.errors import ColonyClosed, Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
-from colony.ledger.records import DeadLetterCode, Idempotent
-from colony.runtime.asks import FINAL, Ask, Asks, dormant, reply_within
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import DeadLetterCode, IdempotencyRecord
+from colony.runtime.asks import FINAL_FAILURE_CODES, Ask, Asks, dormant, reply_within
 from colony.runtime.dead_letters import DeadLetters
-from colony.runtime.delivery import Delivery, key_for
+from colony.runtime.delivery import MessageDelivery, key_for
 from colony.runtime.directory import Directory, LiveCell
-from colony.runtime.disk import Disk
+from colony.runtime.disk_guard import DiskGuard
 from colony.runtime.idempotency import Idempotency, checked_name, digest_of
 from colony.runtime.outgoing import HeaderDict, Outgoing
-from colony.runtime.replies import Stream
+from colony.runtime.reply_stream import Stream
 from colony.runtime.streams import Streams
 
 MAX_BACKLOG = 64 << 20
 """The bytes of overflowed mail, at a cell or at one that it feeds, past which outside senders wait."""
 
 
-class Sender:
+class ExternalSender:
     def __init__(
         self,
         committer: Committer,
-        reader: Reader,
+        reader: RuntimeReader,
         directory: Directory,
-        delivery: Delivery,
+        delivery: MessageDelivery,
         asks: Asks,
         dead_letters: DeadLetters,
         idempotency: Idempotency,
         streams: Streams,
-        disk: Disk,
+        disk: DiskGuard,
         with_span: Callable[[HeaderDict], HeaderDict] | None,
     ) -> None:
         self._with_span = with_span
@@ -142,7 +142,7 @@ class Sender:
 
     def _first(
         self, to: LiveCell | str, payload: Outgoing, idempotency_key: str
-    ) -> tuple[Idempotent | None, bytes]:
+    ) -> tuple[IdempotencyRecord | None, bytes]:
         if isinstance(to, str):
             path, key, digest = to, "", digest_of(payload, None)
         else:
@@ -198,10 +198,10 @@ class Sender:
         self._delivery.deliver(message, to)
         return self._asks.begin(Ask(message.id, to, key, keeps_reply=idempotency_key is not None))
 
-    def _ask_again(self, to: LiveCell, first: Idempotent) -> Ask:
+    def _ask_again(self, to: LiveCell, first: IdempotencyRecord) -> Ask:
         """A failure is never replayed: a dead letter is run again, and finds its own steps."""
         if dead := self._reader.dead_letter(first.message):
-            if first.told or dead.code in FINAL:
+            if first.told or dead.code in FINAL_FAILURE_CODES:
                 raise Undeliverable(dead.code, dead.detail)
             self._dead_letters.retry(dead, forget=None)
         elif not self._reader.is_waiting(first.message):

@@ -6,7 +6,7 @@ from typing import Any
 from colony.messages import MAX_STATE_BYTES, State
 from colony.values import codec_of, unknown_fields
 from colony.values.packing import with_version
-from colony.values.versions import migrated, migrations_of
+from colony.values.state_migrations import migrated, migrations_of
 
 _STATELESS = codec_of(None)
 

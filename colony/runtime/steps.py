@@ -10,20 +10,20 @@ from contextvars import ContextVar
 
 from msgspec.structs import replace
 
-from colony.ledger.calls import StepRun
+from colony.ledger.call_records import StepRun
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
-from colony.ledger.records import Step, StepKind, StepStatus, StoredMessage
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import StepRecord, StepKind, StepStatus, StoredMessage
 
 MAX_STEPS_A_TURN = 10_000
 _MAX_UNUSED_MODEL_CALLS = 1000
 
-running_step: ContextVar[tuple[StoredMessage, Step]] = ContextVar("colony step")
+running_step: ContextVar[tuple[StoredMessage, StepRecord]] = ContextVar("colony step")
 ALL_ASKS = "all "
 """The name prefix of an `ask_all` record, which is stored with the kind of a wait."""
 
 
-def step_running_for(message: int) -> Step | None:
+def step_running_for(message: int) -> StepRecord | None:
     running = running_step.get(None)
     return running[1] if running is not None and running[0].id == message else None
 
@@ -35,22 +35,22 @@ def refuse_in_a_step(message: int, act: str) -> None:
         )
 
 
-def is_wait(step: Step) -> bool:
+def is_wait(step: StepRecord) -> bool:
     return step.kind == StepKind.WAIT and not step.name.startswith(ALL_ASKS)
 
 
-def key_seed(step: Step) -> bytes | None:
+def key_seed(step: StepRecord) -> bytes | None:
     """What `step_key` is made from: the arguments of the step's first run."""
     return step.input if step.status == StepStatus.DONE else step.result or step.input
 
 
-def forgotten(step: Step) -> Step:
+def forgotten(step: StepRecord) -> StepRecord:
     """Let a step run again with any arguments. It keeps its key, so a service will not act twice."""
     return replace(step, status=StepStatus.FAILED, input=None, result=key_seed(step))
 
 
 class StepLog:
-    def __init__(self, committer: Committer, reader: Reader, message: int, node: int) -> None:
+    def __init__(self, committer: Committer, reader: RuntimeReader, message: int, node: int) -> None:
         self._committer = committer
         self._reader = reader
         self._message = message
@@ -64,12 +64,12 @@ class StepLog:
         self.last_wait = max((step.number for step in recorded if is_wait(step)), default=-1)
         """The number of the latest wait of any attempt."""
         self._earlier_waits = {step.number for step in recorded if is_wait(step)}
-        self._unclaimed: dict[tuple[str, str], deque[Step]] = {}
+        self._unclaimed: dict[tuple[str, str], deque[StepRecord]] = {}
         # A finished step comes before an equal one that failed, or the work would be done twice.
         for step in sorted(recorded, key=lambda step: step.status != StepStatus.DONE):
             self._unclaimed.setdefault((step.kind, step.name), deque()).append(step)
 
-    def claim(self, kind: StepKind, name: str, is_equal: Callable[[Step], bool]) -> Step | None:
+    def claim(self, kind: StepKind, name: str, is_equal: Callable[[StepRecord], bool]) -> StepRecord | None:
         """Return the record of an equal request that this attempt has not made yet, or that has failed."""
         self.claimed += 1
         if self.claimed > MAX_STEPS_A_TURN:
@@ -85,14 +85,14 @@ class StepLog:
                 return step if step.status == StepStatus.DONE else self.current(step) or step
         return None
 
-    def skip(self, kind: str, name: str, is_equal: Callable[[Step], bool]) -> None:
+    def skip(self, kind: str, name: str, is_equal: Callable[[StepRecord], bool]) -> None:
         """Note that this attempt reached a request and skipped it.
 
         A later, equal one may claim the record.
         """
         self._earlier -= {step.number for step in self._unclaimed.get((kind, name), ()) if is_equal(step)}
 
-    def current(self, step: Step) -> Step | None:
+    def current(self, step: StepRecord) -> StepRecord | None:
         return next(iter(self._reader.steps(step.message, step.number)), None)
 
     def may_have_run(self, kind: StepKind, name: str) -> bool:
@@ -102,11 +102,11 @@ class StepLog:
         """
         return bool(self.unclaimed(kind, name))
 
-    def candidates(self, kind: StepKind, name: str) -> list[Step]:
+    def candidates(self, kind: StepKind, name: str) -> list[StepRecord]:
         """Return what `claim` would choose from."""
         return list(self._unclaimed.get((kind, name), ()))
 
-    def unclaimed(self, kind: StepKind, name: str) -> list[Step]:
+    def unclaimed(self, kind: StepKind, name: str) -> list[StepRecord]:
         return [step for step in self.candidates(kind, name) if step.number in self._earlier]
 
     @property
@@ -114,7 +114,7 @@ class StepLog:
         """Whether this attempt has not yet reached a wait that an earlier one began."""
         return bool(self._earlier_waits)
 
-    def left_out(self) -> list[Step]:
+    def left_out(self) -> list[StepRecord]:
         """Return the steps and asks that were done before a wait, and that this attempt has not reached."""
         earlier = (
             step for steps in self._unclaimed.values() for step in steps if step.number in self._earlier
@@ -129,20 +129,20 @@ class StepLog:
             self._earlier and any(self.may_have_run(StepKind.STEP, name) for _, name in self._unclaimed)
         )
 
-    def new(self, kind: StepKind, name: str, request: bytes | None) -> Step:
-        step = Step(self._message, self._next_number, self._node, kind, name, request)
+    def new(self, kind: StepKind, name: str, request: bytes | None) -> StepRecord:
+        step = StepRecord(self._message, self._next_number, self._node, kind, name, request)
         self._next_number += 1
         if is_wait(step):
             self.last_wait = step.number
         return step
 
-    def save(self, step: Step) -> None:
+    def save(self, step: StepRecord) -> None:
         self._committer.edit().set_step(step)
 
-    def delete(self, step: Step) -> None:
+    def delete(self, step: StepRecord) -> None:
         self._committer.edit().delete_step(step)
 
-    def release(self, step: Step) -> None:
+    def release(self, step: StepRecord) -> None:
         """Let a later, equal request of this attempt take the place of one that did not finish."""
         self._unclaimed.setdefault((step.kind, step.name), deque()).append(step)
 

@@ -24,7 +24,7 @@ class Piece(Struct, frozen=True):
 
 
 @dataclass(eq=False, slots=True)
-class Pieces:
+class PieceBuffer:
     """The buffered pieces of one message. Positions count every piece ever added, across attempts."""
 
     users: int = 0
@@ -55,11 +55,11 @@ class Pieces:
 
 class Streams:
     def __init__(self) -> None:
-        self.by_message: dict[int, Pieces] = {}
+        self.by_message: dict[int, PieceBuffer] = {}
 
     @contextmanager
-    def using(self, message: int) -> Iterator[Pieces]:
-        pieces = self.by_message.setdefault(message, Pieces())
+    def using(self, message: int) -> Iterator[PieceBuffer]:
+        pieces = self.by_message.setdefault(message, PieceBuffer())
         pieces.users += 1
         try:
             yield pieces

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from colony.ledger.committer import Committer
 from colony.ledger.records import Attempts, StoredMessage
 from colony.messages import StuckAlarm
-from colony.runtime.delivery import Delivery
+from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Instance, LiveCell
 
 logger = logging.getLogger("colony")
@@ -16,7 +16,7 @@ class StuckCells:
     def __init__(
         self,
         committer: Committer,
-        delivery: Delivery,
+        delivery: MessageDelivery,
         clock: Callable[[], float],
         stored: Iterable[tuple[int, int]],
     ) -> None:

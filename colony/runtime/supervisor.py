@@ -11,12 +11,12 @@ from colony.errors import ColonyError, Undeliverable, without_traceback
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
-from colony.retry import Failure, Supervision, is_transient, next_wait, requested_wait
+from colony.retry import AttemptFailure, Supervision, is_transient, next_wait, requested_wait
 from colony.runtime.asks import Ask, Asks
-from colony.runtime.clocks import Callback, Callbacks
+from colony.runtime.loop_clock import Callback, Callbacks
 from colony.runtime.directory import Instance, LiveCell
-from colony.runtime.failures import describe
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.handler_errors import describe
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.stuck import StuckCells
 
 logger = logging.getLogger("colony")
@@ -28,7 +28,7 @@ _BRIEF_WAIT = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class _Wait:
+class _RetryWait:
     began: float
     callbacks: list[Callback]
 
@@ -56,7 +56,7 @@ class Supervisor:
         self._scrub = scrub
         self._runs_cells = runs_cells
         self._booted = callbacks.now()
-        self._waits: dict[int, _Wait] = {}
+        self._waits: dict[int, _RetryWait] = {}
 
     def record_failure(self, cell: LiveCell, message: int | None, error: BaseException) -> str:
         report = storable(self._scrub(cell.id, describe(error, with_traceback=True)))
@@ -78,7 +78,7 @@ class Supervisor:
         attempts.bugs += not transient
         attempts.seconds += seconds
         attempts.cause = self._cause(instance, error)
-        failure = Failure(
+        failure = AttemptFailure(
             transient=transient,
             requested_wait=requested_wait(error),
             awaited=self._asks.is_awaited(message.id),
@@ -114,7 +114,7 @@ class Supervisor:
         if must_rest:
             self._rest(instance)
 
-    def _fail_waiters(self, ask: Ask, failure: Failure, policy: Supervision, cause: str) -> None:
+    def _fail_waiters(self, ask: Ask, failure: AttemptFailure, policy: Supervision, cause: str) -> None:
         """Fail callers who wait for a told message's reply, at the point where an ask would have failed."""
         if next_wait(policy, replace(failure, awaited=True)) is None:
             why = f"its turn has failed, and is being tried again: {cause}"
@@ -139,7 +139,7 @@ class Supervisor:
             callbacks.append(
                 later(held - attempts.seconds, lambda: self._stuck.report(instance, message, held))
             )
-        self._waits[message.id] = _Wait(self._callbacks.now(), callbacks)
+        self._waits[message.id] = _RetryWait(self._callbacks.now(), callbacks)
         instance.mailbox.postponed[message.id] = message
         instance.update_held()
         is_brief = attempts.attempts <= _BRIEF_ATTEMPTS and attempts.wait <= _BRIEF_WAIT

@@ -15,11 +15,11 @@ import anyio.lowlevel
 from msgspec.structs import replace
 
 from colony.ledger.committer import Committer
-from colony.ledger.key_timers import KeyTimers, Place
-from colony.ledger.reader import Reader
-from colony.ledger.records import CELL_TIMERS, Address, Timer
-from colony.ledger.snapshot import Snapshot
-from colony.runtime.delivery import Delivery
+from colony.ledger.key_timers import KeyTimers, TimerPosition
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import CELL_TIMERS, Address, TimerRecord
+from colony.ledger.boot_snapshot import BootSnapshot
+from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.outgoing import Outgoing
 
@@ -49,8 +49,8 @@ def new_timer(
     after: float | None,
     at: float | None,
     every: float | None,
-    before: Timer | None,
-) -> Timer:
+    before: TimerRecord | None,
+) -> TimerRecord:
     """Check what `ctx.schedule` was given. `before` is the timer that this one replaces."""
     route, type_id, body, *_ = payload
     if (after is not None and at is not None) or (after is None and at is None and every is None):
@@ -64,19 +64,19 @@ def new_timer(
     wait = None if at is not None else max(float(after if after is not None else every or 0), 0.0)
     if not math.isfinite(due := float(now + (wait or 0) if at is None else at)):
         raise ValueError(f"a timer needs a finite time, not {due}")
-    return Timer(due, route, type_id, body, wait, None if every is None else float(every))
+    return TimerRecord(due, route, type_id, body, wait, None if every is None else float(every))
 
 
 class Timers:
     def __init__(
         self,
         committer: Committer,
-        reader: Reader,
+        reader: RuntimeReader,
         on_disk: KeyTimers,
         directory: Directory,
-        delivery: Delivery,
+        delivery: MessageDelivery,
         clock: Callable[[], float],
-        stored: Snapshot,
+        stored: BootSnapshot,
         on_due: Callable[[LiveCell, str, str], None],
     ) -> None:
         """`on_due` takes the cell, key and name of each of the runtime's own timers when it fires."""
@@ -87,14 +87,14 @@ class Timers:
         self._delivery = delivery
         self._clock = clock
         self._on_due = on_due
-        self._set: dict[Address, dict[str, Timer]] = {}
+        self._set: dict[Address, dict[str, TimerRecord]] = {}
         self._count = self._key_timer_count = 0
-        self._horizon: Place | None = _FIRST_PLACE if stored.has_key_timers else None
+        self._horizon: TimerPosition | None = _FIRST_PLACE if stored.has_key_timers else None
         """Keys' timers beyond this are only on disk. With None, all are in memory."""
         self._max_key_timers = MOST_IN_MEMORY
         self._disk_is_changing = False
         # Replaced and cancelled timers stay in the heap until they reach the top or outnumber the rest.
-        self._heap: list[tuple[float, int, Address, str, Timer]] = []
+        self._heap: list[tuple[float, int, Address, str, TimerRecord]] = []
         self._serial = 0
         self._sleep = anyio.CancelScope()
         self._latest = math.inf
@@ -102,12 +102,12 @@ class Timers:
         for node, name, timer in stored.timers:
             self._remember((node, ""), name, timer)
 
-    def of(self, address: Address) -> Mapping[str, Timer]:
+    def of(self, address: Address) -> Mapping[str, TimerRecord]:
         if address[1] and self._horizon:
             return self._on_disk.of(address)
         return self._set.get(address, {})
 
-    def set(self, address: Address, name: str, timer: Timer | None) -> None:
+    def set(self, address: Address, name: str, timer: TimerRecord | None) -> None:
         """Replace the instance's timer with this name, or with None cancel it."""
         self._forget(address, name)
         self._committer.edit().set_timer(address, name, timer)
@@ -130,7 +130,7 @@ class Timers:
                 self._forget(address, name)
         return self._count < before
 
-    def _remember(self, address: Address, name: str, timer: Timer) -> None:
+    def _remember(self, address: Address, name: str, timer: TimerRecord) -> None:
         self._set.setdefault(address, {})[name] = timer
         self._count += 1
         self._key_timer_count += bool(address[1])
@@ -146,7 +146,7 @@ class Timers:
             if not timers:
                 del self._set[address]
 
-    def _is_current(self, address: Address, name: str, timer: Timer) -> bool:
+    def _is_current(self, address: Address, name: str, timer: TimerRecord) -> bool:
         return self._set.get(address, {}).get(name) is timer
 
     def _drop_key_timers(self) -> None:
@@ -184,7 +184,7 @@ class Timers:
             await self._committer.wait_for_room()
             await anyio.lowlevel.checkpoint()
 
-    def _fire(self, address: Address, name: str, timer: Timer, now: float) -> None:
+    def _fire(self, address: Address, name: str, timer: TimerRecord, now: float) -> None:
         cell, sent = self._directory.cells[address[0]], timer.last_sent
         self.set(address, name, None)
         if name[0] not in CELL_TIMERS:

@@ -25,7 +25,7 @@ _MAX_SAVED = _MAX_TRACES
 
 
 @dataclass(slots=True)
-class _Trace:
+class _TraceSpending:
     spent: int = 0
     first_ttl: dict[int, int] = field(default_factory=dict)
     """For each cell that has branched, the hops that were left when it first did."""
@@ -41,7 +41,7 @@ class TraceBudget:
         self._limit = limit
         self._saved_every = min(_SAVED_EVERY, limit // 16)
         self._cells = 0
-        self._recent: dict[int, _Trace] = {}
+        self._recent: dict[int, _TraceSpending] = {}
         self._saved: dict[int, int] = decoder(dict[int, int])(stored) if stored else {}
         """The stored spending of the costliest traces, so that a restart does not renew their budget."""
 
@@ -50,7 +50,7 @@ class TraceBudget:
 
     def charge(self, cause: StoredMessage, node: int, extra: int, *, in_a_loop: bool) -> None:
         """Note that a turn sent `extra` messages beyond one."""
-        trace = self._recent.pop(cause.trace, None) or _Trace(self._saved.get(cause.trace, 0))
+        trace = self._recent.pop(cause.trace, None) or _TraceSpending(self._saved.get(cause.trace, 0))
         self._recent[cause.trace] = trace
         if node not in trace.first_ttl:
             trace.first_ttl[node] = cause.ttl

@@ -14,7 +14,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from colony.ledger.records import StoredMessage
-from colony.llm.request import Completion, Request
+from colony.llm.request import Completion, CompletionRequest
 from colony.llm.spec import ModelSpec
 from colony.runtime.outgoing import HeaderDict
 
@@ -60,7 +60,7 @@ class Tracing:
         function = getattr(function, "func", function)
         return self._span(f"step {getattr(function, '__name__', name)}", SpanKind.INTERNAL, attributes)
 
-    def model_call(self, spec: ModelSpec, request: Request) -> AbstractContextManager[Span]:
+    def model_call(self, spec: ModelSpec, request: CompletionRequest) -> AbstractContextManager[Span]:
         operation = "embeddings" if request.texts else "chat"
         attributes: dict[str, Any] = {
             "gen_ai.operation.name": operation,

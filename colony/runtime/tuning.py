@@ -19,7 +19,7 @@ from colony.messages import Tune
 TUNE = Tune.__name__
 
 
-class Acknowledgement(Struct, frozen=True):
+class TuneReply(Struct, frozen=True):
     before: dict[str, Any]
     refusal: str | None = None
 

@@ -15,25 +15,25 @@ from colony.errors import Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.queries import Ledger
-from colony.ledger.reader import Reader
-from colony.ledger.records import DeadLetterCode, StoredMessage, Timer
+from colony.ledger.runtime_reader import RuntimeReader
+from colony.ledger.records import DeadLetterCode, StoredMessage, TimerRecord
 from colony.llm import ModelSpec
 from colony.receipts import Catalog, Preview, Proposal, Receipt
-from colony.runtime.asks import Asks, Vertex, vertex
-from colony.runtime.crashes import CrashGuard
-from colony.runtime.delivery import Addressed, Delivery
+from colony.runtime.asks import Asks, WaitVertex, vertex
+from colony.runtime.crash_guard import CrashGuard
+from colony.runtime.delivery import Addressed, MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell
-from colony.runtime.failures import describe
-from colony.runtime.keys import Keys
+from colony.runtime.handler_errors import describe
+from colony.runtime.key_loader import KeyLoader
 from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
 from colony.runtime.resources import Resources
-from colony.runtime.send import Sender
-from colony.runtime.setbacks import Setbacks
+from colony.runtime.send import ExternalSender
+from colony.runtime.caught_failures import CaughtFailures
 from colony.runtime.steps import StepLog, step_running_for
-from colony.runtime.streams import Pieces, Streams
+from colony.runtime.streams import PieceBuffer, Streams
 from colony.runtime.timers import Timers
-from colony.runtime.waits import Waits
+from colony.runtime.waits import TurnWaits
 from colony.tables import TurnRows, turn_is_over
 
 if TYPE_CHECKING:
@@ -64,15 +64,15 @@ class Services:
     uses_threads: bool
     process: int
     committer: Committer
-    reader: Reader
+    reader: RuntimeReader
     ledger: Ledger
     directory: Directory
-    delivery: Delivery
+    delivery: MessageDelivery
     asks: Asks
-    sender: Sender
-    keys: Keys
+    sender: ExternalSender
+    keys: KeyLoader
     timers: Timers
-    waits: Waits
+    waits: TurnWaits
     streams: Streams
     models: Models
     crash_guard: CrashGuard
@@ -110,7 +110,7 @@ class Suspension(Struct, frozen=True):
 class Effects(Struct, eq=False):
     """The rarer things that a turn does. Most turns never make one of these."""
 
-    timers: dict[str, Timer | None] = {}
+    timers: dict[str, TimerRecord | None] = {}
     addressed: list[Addressed] = []
     scores: dict[tuple[str, float | None], float] = {}
     """By name, and by the time of the work that they are about if that is not this turn."""
@@ -120,7 +120,7 @@ class Effects(Struct, eq=False):
     deferred: bool = False
     bytes: int = 0
     steps: StepLog | None = None
-    caught_failures: Setbacks | None = None
+    caught_failures: CaughtFailures | None = None
     sent_before_waits: tuple[int, int] = (0, 0)
     """How many it had emitted and addressed when it last reached a wait that an earlier attempt began."""
     asks_sent: int = 0
@@ -134,7 +134,7 @@ class Effects(Struct, eq=False):
     suspended: Suspension | None = None
     forgets: bool = False
     resources: Resources | None = None
-    pieces: Pieces | None = None
+    pieces: PieceBuffer | None = None
     cleanups: ExitStack | None = None
     """Cleanups that run when the turn ends."""
     fatal: tuple[DeadLetterCode, str] | None = None
@@ -164,7 +164,7 @@ class Turn(Struct, eq=False):
         return self.instance.owner.spec
 
     @property
-    def vertex(self) -> Vertex:
+    def vertex(self) -> WaitVertex:
         return vertex(self.instance.owner, self.instance.key, self.message.id)
 
     @property
@@ -219,9 +219,9 @@ class Turn(Struct, eq=False):
             effects.steps = StepLog(services.committer, services.reader, self.message.id, node)
         return effects.steps
 
-    def caught_failures(self) -> Setbacks:
+    def caught_failures(self) -> CaughtFailures:
         effects = self.open()
-        effects.caught_failures = effects.caught_failures or Setbacks(self.steps())
+        effects.caught_failures = effects.caught_failures or CaughtFailures(self.steps())
         return effects.caught_failures
 
     def error_text(self, error: BaseException) -> str:

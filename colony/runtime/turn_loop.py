@@ -12,9 +12,9 @@ from colony.ledger.records import OVERHEAD
 from colony.runtime.context import Context
 from colony.runtime.directory import Instance
 from colony.runtime.outgoing import Outgoing
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.turn import Services, Turn, Worker
-from colony.runtime.turns import Turns
+from colony.runtime.turn_slow_paths import Turns
 
 # A slice ends after this many turns or seconds, so that the rest of the program gets the event loop.
 _SLICE_TURNS = 512
@@ -112,7 +112,7 @@ class TurnLoop:
             )
             batch.bytes += OVERHEAD
             if committer.writer_idle:
-                committer.nudge()
+                committer.wake_writer()
             if data is not None:
                 if len(data) > OVERHEAD and instance.address not in batch.states:
                     batch.bytes += len(data)

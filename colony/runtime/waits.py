@@ -11,22 +11,22 @@ from collections.abc import Callable
 import anyio
 
 from colony.ledger.committer import Committer
-from colony.ledger.reader import Reader
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import (
     EXPIRY_TIMER,
     WAIT_TIMER,
     Address,
     Attempts,
     DeadLetterCode,
-    Step,
+    StepRecord,
     StoredMessage,
-    Timer,
+    TimerRecord,
 )
 from colony.runtime.asks import Asks
-from colony.runtime.delivery import Delivery
+from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell
-from colony.runtime.keys import Keys
-from colony.runtime.ready import ReadyQueue
+from colony.runtime.key_loader import KeyLoader
+from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.timers import Timers
 
 A_REPLY = "a reply of "
@@ -36,15 +36,15 @@ MAX_KEPT = 1000
 """The messages that are kept for one instance's waits."""
 
 
-class Waits:
+class TurnWaits:
     def __init__(
         self,
         committer: Committer,
-        reader: Reader,
+        reader: RuntimeReader,
         directory: Directory,
         ready: ReadyQueue,
-        keys: Keys,
-        delivery: Delivery,
+        keys: KeyLoader,
+        delivery: MessageDelivery,
         asks: Asks,
         timers: Timers,
         clock: Callable[[], float],
@@ -70,7 +70,7 @@ class Waits:
             return
         waiting, seconds = [name for name in timers if name[0] == WAIT_TIMER], KEPT_DAYS * 86400.0
         self._committer.edit().set_awaited(address, message.id, message)
-        expiry = Timer(self._clock() + seconds, message.route, 0, b"", seconds)
+        expiry = TimerRecord(self._clock() + seconds, message.route, 0, b"", seconds)
         self._timers.set(address, f"{EXPIRY_TIMER}{message.id}", expiry)
         self._wake(cell, message.key, waiting)
 
@@ -88,7 +88,7 @@ class Waits:
             why = f"no turn of {cell.path} waited for this {message.route} within {KEPT_DAYS} days"
             self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, why)
 
-    def wake_caller(self, ask: Step) -> None:
+    def wake_caller(self, ask: StepRecord) -> None:
         cell = self._directory.cells.get(ask.node)
         if cell and (key := self._reader.key_of(ask.message)) is not None:
             wait = self.of((cell.id, key), ask.message)
@@ -115,7 +115,7 @@ class Waits:
     def begin(self, instance: Instance, message: StoredMessage, until: float, waits_for: str) -> None:
         """Suspend a message that was taken from its mailbox's queue. This resets its failure counts."""
         seconds = max(until - self._clock(), 0.001)
-        timer = Timer(until, waits_for, 0, b"", None if until == math.inf else seconds)
+        timer = TimerRecord(until, waits_for, 0, b"", None if until == math.inf else seconds)
         self._timers.set(instance.address, f"{WAIT_TIMER}{message.id}", timer)
         # An attempts record makes the message take the slow path, which checks for the wait.
         instance.mailbox.attempts[message.id] = attempts = Attempts(wait=seconds)
@@ -134,6 +134,6 @@ class Waits:
             return []
         return [int(name[1:]) for name in self._timers.of(address) if name[0] == WAIT_TIMER]
 
-    def of(self, address: Address, message: int) -> Timer | None:
+    def of(self, address: Address, message: int) -> TimerRecord | None:
         """Return the timer of a message whose turn waits."""
         return self._timers.of(address).get(f"{WAIT_TIMER}{message}")

@@ -9,9 +9,9 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from colony.errors import ColonyError
-from colony.ledger.files import beside
+from colony.ledger.private_files import sidecar_path
 from colony.server.actions import ACT
-from colony.server.errors import Failure
+from colony.server.errors import HttpFailure
 from colony.server.rendering import ASSETS, wants_html
 from colony.server.tickets import MINT, REDEEM, SPENT, Tickets
 
@@ -22,7 +22,7 @@ _WHY = {REDEEM: SPENT, ACT: "this browser may not act; `colony open --act` print
 
 
 def token_file(database: Path) -> Path:
-    return beside(database, ".token")
+    return sidecar_path(database, ".token")
 
 
 def token_for(database: Path | None) -> str:
@@ -58,7 +58,7 @@ class RequireToken:
         elif scope["type"] == "http":
             connection = HTTPConnection(scope)
             why = _WHY.get(scope["path"], _NO_SESSION if wants_html(connection) else _HOW)
-            refusal = Failure(401, "unauthorized", why, {"WWW-Authenticate": "Bearer"})
+            refusal = HttpFailure(401, "unauthorized", why, {"WWW-Authenticate": "Bearer"})
             response = refusal.response_to(connection, signed_in=self._tickets.has_session(connection))
             await response(scope, receive, send)
         else:

@@ -20,8 +20,8 @@ from colony.local.listener import respond
 from colony.page import Command, Extension
 from colony.remote import Remote
 from colony.server.api import body_of
-from colony.server.errors import Failure
-from colony.server.replies import reply
+from colony.server.errors import HttpFailure
+from colony.server.responses import reply
 from colony.terminal import DEFAULT_DB, printable
 
 logger = logging.getLogger("colony.actions")
@@ -50,20 +50,20 @@ class Actions:
                 return reply({"message": await command.run(self._colony, self._admin.ledger)})
         except TimeoutError:
             why = f"no answer within {SECONDS_TO_ACT:g} s; the order waits behind its cell's other mail"
-            raise Failure(504, "timeout", why) from None
+            raise HttpFailure(504, "timeout", why) from None
         except Undeliverable as error:
-            raise Failure(409, error.code, without_traceback(error.detail)) from None
+            raise HttpFailure(409, error.code, without_traceback(error.detail)) from None
         except ColonyError as error:
-            raise Failure(409, "refused", str(error)) from None
+            raise HttpFailure(409, "refused", str(error)) from None
 
     def _decode(self, body: bytes) -> Command:
         try:
             pressed = msgspec.json.decode(body, type=_Pressed)
             if pressed.command not in self._commands:
-                raise Failure(400, "bad_request", f"there is no command {pressed.command!r:.120}")
+                raise HttpFailure(400, "bad_request", f"there is no command {pressed.command!r:.120}")
             return msgspec.convert(pressed.arguments, self._commands[pressed.command])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise Failure(400, "bad_request", f"this is no button's command: {error}") from None
+            raise HttpFailure(400, "bad_request", f"this is no button's command: {error}") from None
 
 
 def as_request(command: Command) -> str:

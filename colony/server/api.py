@@ -13,10 +13,10 @@ from starlette.responses import Response
 
 from colony.colony import Colony, admin_of
 from colony.diff import Strict
-from colony.door.codes import MAX_DOCUMENT_BYTES
+from colony.door.error_codes import MAX_DOCUMENT_BYTES
 from colony.errors import ColonyError, LedgerError
 from colony.receipts import reply_of
-from colony.server.replies import reply
+from colony.server.responses import reply
 
 QueryT = TypeVar("QueryT")
 Limit = Annotated[int, Meta(ge=1, le=10_000)]
@@ -32,11 +32,11 @@ class _Latest(Strict, frozen=True):
     limit: Limit = 100
 
 
-class _Trace(_Latest, frozen=True):
+class _TraceParameters(_Latest, frozen=True):
     id: int | None = None
 
 
-class _Window(Strict, frozen=True):
+class _StatsParameters(Strict, frozen=True):
     path: str | None = None
     since: float = 0.0
     until: float = math.inf
@@ -62,7 +62,7 @@ class Api:
         return reply({"mutations": await self._ledger.mutations(limit=query_of(request, _Latest).limit)})
 
     async def trace(self, request: Request) -> Response:
-        query = query_of(request, _Trace)
+        query = query_of(request, _TraceParameters)
         await self._admin.flush()
         if query.id is None:
             return reply({"traces": await self._ledger.recent_traces(limit=query.limit)})
@@ -71,7 +71,7 @@ class Api:
         return reply({"trace": query.id, "hops": hops})
 
     async def ledger(self, request: Request) -> Response:
-        query = query_of(request, _Window)
+        query = query_of(request, _StatsParameters)
         await self._admin.flush()
         if query.path is None:
             return reply(await self._ledger.totals())

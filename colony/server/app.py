@@ -17,7 +17,7 @@ from colony.server.keys import KeyApi
 from colony.server.messages import MessageApi
 from colony.server.metrics import Metrics
 from colony.server.page import Pages
-from colony.server.records import LiveRecord
+from colony.server.live_record import LiveRecord
 from colony.server.rendering import asset
 from colony.server.tickets import MINT, REDEEM, Tickets
 

@@ -12,11 +12,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from colony.admin import Admin
 from colony.codec import encode, to_plain
-from colony.door.codes import Code
+from colony.door.error_codes import Code
 from colony.errors import ColonyError
-from colony.server.errors import EXPLAINED, Failure, failure_of
+from colony.server.errors import EXPLAINED, HttpFailure, failure_of
 from colony.server.headers import EVENT_STREAM
-from colony.server.replies import HEADERS, reply
+from colony.server.responses import HEADERS, reply
 from colony.values import displayable
 from colony.views import Stream
 
@@ -38,7 +38,7 @@ class OpenAsks:
     def one_more(self) -> Iterator[None]:
         if self.count >= MAX_OPEN:
             why = f"{MAX_OPEN} requests wait for a reply already, which is the limit; nothing was sent"
-            raise Failure(503, "too_many_asks", why, {"Retry-After": "1"})
+            raise HttpFailure(503, "too_many_asks", why, {"Retry-After": "1"})
         self.count += 1
         try:
             yield
@@ -46,7 +46,7 @@ class OpenAsks:
             self.count -= 1
 
 
-class Answer(Response):
+class AskResponse(Response):
     """Sends the message once it is called, so that the ask lasts exactly as long as the response."""
 
     def __init__(
@@ -87,16 +87,16 @@ class Answer(Response):
         with self._open_asks.one_more():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch_client)
-                outcome: msgspec.Raw | Failure | None = None
+                outcome: msgspec.Raw | HttpFailure | None = None
                 with waiting:
                     outcome = await self._outcome(send_whole)
                 if outcome is None:
                     why = f"the colony stopped before the reply; {self._fate()}"
-                    outcome = Failure(503, Code.SHUTDOWN_DRAINING, why)
+                    outcome = HttpFailure(503, Code.SHUTDOWN_DRAINING, why)
                 await self._finish(outcome, scope, receive, send_whole)
                 tasks.cancel_scope.cancel()
 
-    async def _outcome(self, send: Send) -> msgspec.Raw | Failure:
+    async def _outcome(self, send: Send) -> msgspec.Raw | HttpFailure:
         try:
             with anyio.move_on_after(self._seconds):
                 async with self._asking as stream:
@@ -109,21 +109,21 @@ class Answer(Response):
         except EXPLAINED as error:
             return failure_of(error)
         except ColonyError as error:
-            return Failure(500, "unreadable_reply", str(error))
-        return Failure(504, "timeout", f"no reply came within {self._seconds:g} s; {self._fate()}")
+            return HttpFailure(500, "unreadable_reply", str(error))
+        return HttpFailure(504, "timeout", f"no reply came within {self._seconds:g} s; {self._fate()}")
 
     def _fate(self) -> str:
         return "the message may still be handled" if self._is_sent else "nothing was sent"
 
     async def _finish(
-        self, outcome: msgspec.Raw | Failure, scope: Scope, receive: Receive, send: Send
+        self, outcome: msgspec.Raw | HttpFailure, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        trace, failed = self._trace, isinstance(outcome, Failure)
-        body = outcome.body(trace) if isinstance(outcome, Failure) else {"trace": trace, "reply": outcome}
+        trace, failed = self._trace, isinstance(outcome, HttpFailure)
+        body = outcome.body(trace) if isinstance(outcome, HttpFailure) else {"trace": trace, "reply": outcome}
         if self._as_events and trace is not None:
             await send(_chunk(_event("error" if failed else "reply", body), more=False))
         else:
-            response = outcome.response(trace) if isinstance(outcome, Failure) else reply(body)
+            response = outcome.response(trace) if isinstance(outcome, HttpFailure) else reply(body)
             await response(scope, receive, send)
 
 

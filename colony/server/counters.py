@@ -9,7 +9,7 @@ from typing import Any
 
 from colony.codec import decoder
 from colony.graph import Graph
-from colony.ledger.batch import Batch
+from colony.ledger.batch import CommitBatch
 from colony.ledger.records import StoredMessage
 from colony.page import Count
 
@@ -65,7 +65,7 @@ class Counters:
         """Free the series of cells that are gone for those that come."""
         self.work = {path: x for path, x in self.work.items() if path == OTHER or self._graph.node(path)}
 
-    def observe(self, batch: Batch) -> None:
+    def observe(self, batch: CommitBatch) -> None:
         seconds: defaultdict[int, list[float]] = defaultdict(list)
         for turn in batch.turns:
             seconds[turn[2]].append(turn[4])

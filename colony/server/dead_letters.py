@@ -7,12 +7,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from colony.admin import Admin, NoSuchMessage, Which
+from colony.admin import Admin, NoSuchMessage, EnvelopeSelector
 from colony.diff import Strict
 from colony.errors import ColonyError
 from colony.ledger.views import DeadLetterFilter
 from colony.server.api import Limit, query_of
-from colony.server.replies import reply
+from colony.server.responses import reply
 
 
 class _Filter(Strict, frozen=True):
@@ -26,7 +26,7 @@ class _Filter(Strict, frozen=True):
         return DeadLetterFilter(cell=self.cell, code=self.code, type=self.type, since=self.since)
 
 
-class _Listing(_Filter, frozen=True):
+class _DeadLetterParameters(_Filter, frozen=True):
     limit: Limit = 100
 
 
@@ -34,7 +34,7 @@ class _Retrying(_Filter, frozen=True):
     forget: str | None = None
 
 
-class _Held(Strict, frozen=True):
+class _StuckParameters(Strict, frozen=True):
     limit: Limit = 100
 
 
@@ -43,7 +43,7 @@ class DeadLetterApi:
         self._admin = admin
 
     async def dead_letters(self, request: Request) -> Response:
-        x = query_of(request, _Listing)
+        x = query_of(request, _DeadLetterParameters)
         await self._admin.flush()
         with _explained():
             found = await self._admin.ledger.dead_letters(
@@ -52,7 +52,7 @@ class DeadLetterApi:
         return reply({"dead_letters": found})
 
     async def stuck(self, request: Request) -> Response:
-        limit = query_of(request, _Held).limit
+        limit = query_of(request, _StuckParameters).limit
         await self._admin.flush()
         return reply({"held": await self._admin.ledger.held(limit=limit)})
 
@@ -75,7 +75,7 @@ class DeadLetterApi:
         return reply({"count": 1})
 
 
-def _which(request: Request) -> Which:
+def _which(request: Request) -> EnvelopeSelector:
     if request.path_params["id"] != "all":
         return _id(request)
     # A filter in the body would be passed over, and all the dead letters would be meant. Two

@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
-from colony.door.codes import Code, Refusal
+from colony.door.error_codes import Code, DoorRefusal
 from colony.errors import ColonyClosed, LedgerError, Undeliverable, without_traceback
 from colony.server.rendering import html_response, wants_html
-from colony.server.replies import error_body, reply
+from colony.server.responses import error_body, reply
 
 _STATUS = {
     "no_such_cell": 404,
@@ -26,7 +26,7 @@ _NO_PAGE = "there is no page at this address"
 
 
 @dataclass
-class Failure(Exception):
+class HttpFailure(Exception):
     status: int
     code: str
     message: str
@@ -54,7 +54,7 @@ class Failure(Exception):
         return response
 
 
-EXPLAINED = Failure, HTTPException, Refusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
+EXPLAINED = HttpFailure, HTTPException, DoorRefusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
 
 
 async def explain(request: Request, error: Exception) -> Response:
@@ -64,31 +64,31 @@ async def explain(request: Request, error: Exception) -> Response:
 async def explain_bug(request: Request, error: Exception) -> Response:
     """The server then logs it, with its traceback."""
     why = f"{type(error).__name__}: {error}"[:1000] + "; the colony's log has the traceback"
-    return Failure(500, "internal_error", why).response_to(request)
+    return HttpFailure(500, "internal_error", why).response_to(request)
 
 
-def failure_of(error: Exception) -> Failure:
+def failure_of(error: Exception) -> HttpFailure:
     match error:
-        case Failure():
+        case HttpFailure():
             return error
         case HTTPException():
             code = HTTPStatus(error.status_code).name.lower()
-            return Failure(error.status_code, code, error.detail, dict(error.headers or {}))
-        case Refusal(faults=[first, *_]):
+            return HttpFailure(error.status_code, code, error.detail, dict(error.headers or {}))
+        case DoorRefusal(faults=[first, *_]):
             cause = ": ".join(filter(None, (first["place"], first["message"])))
-            return Failure(413 if first["code"] == Code.LIMIT_EXCEEDED else 422, first["code"], cause)
+            return HttpFailure(413 if first["code"] == Code.LIMIT_EXCEEDED else 422, first["code"], cause)
         case Undeliverable():
             return _undeliverable(error)
         case ColonyClosed():
-            return Failure(503, Code.SHUTDOWN_DRAINING, str(error))
+            return HttpFailure(503, Code.SHUTDOWN_DRAINING, str(error))
         case LedgerError():
-            return Failure(500, "ledger_error", str(error))
-    return Failure(400, "bad_request", "the request was cut short")
+            return HttpFailure(500, "ledger_error", str(error))
+    return HttpFailure(400, "bad_request", "the request was cut short")
 
 
-def _undeliverable(error: Undeliverable) -> Failure:
+def _undeliverable(error: Undeliverable) -> HttpFailure:
     status = _STATUS.get(error.code, 503 if error.transient else 500)
-    failure = Failure(status, error.code, without_traceback(error.detail))
+    failure = HttpFailure(status, error.code, without_traceback(error.detail))
     if error.retry_after is not None and math.isfinite(error.retry_after):
         failure.headers["Retry-After"] = str(math.ceil(error.retry_after))
     return failure

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from colony import paths
-from colony.admin import Admin, Mail
+from colony.admin import Admin, MailCounts
 from colony.graph import HIVE
 from colony.ledger.views import GraphView
 from colony.page import NotFound
-from colony.server import layout
+from colony.server import graph_layout
 from colony.server.counters import Counters
-from colony.server.picture import Picture, picture_of
+from colony.server.graph_view import DrawnGraph, draw_graph
 
 
 @dataclass
@@ -22,25 +22,25 @@ class Activity:
 
 @dataclass(frozen=True)
 class Drawing:
-    picture: Picture
+    picture: DrawnGraph
     hives: list[str]
     """From the root to the one that is drawn."""
     activity: dict[str, Activity]
-    box: tuple[int, int] = layout.BOX_WIDTH, layout.BOX_HEIGHT
+    box: tuple[int, int] = graph_layout.BOX_WIDTH, graph_layout.BOX_HEIGHT
 
 
 class GraphSection:
     def __init__(self, admin: Admin, counters: Counters) -> None:
         self._admin = admin
         self._counters = counters
-        self._picture: Picture | None = None
+        self._picture: DrawnGraph | None = None
 
-    def draw(self, graph: GraphView, scope: str, mail: dict[int, Mail]) -> Drawing:
+    def draw(self, graph: GraphView, scope: str, mail: dict[int, MailCounts]) -> Drawing:
         if scope != paths.ROOT and not any((x.path, x.type) == (scope, HIVE) for x in graph.nodes):
             raise NotFound(f"there is no hive at {scope}")
         picture = self._picture
         if not picture or (picture.scope, picture.revision) != (scope, graph.revision):
-            picture = self._picture = picture_of(graph, scope)
+            picture = self._picture = draw_graph(graph, scope)
         activity, work = {box: Activity() for box in picture.types}, self._counters.work
         for cell in self._admin.cells():
             if its := activity.get(picture.box_of.get(cell.path, "")):

@@ -10,18 +10,18 @@ from starlette.responses import Response
 
 from colony.admin import Admin
 from colony.diff import Strict
-from colony.ledger.nodes import NoSuchCell
+from colony.ledger.node_lookup import NoSuchCell
 from colony.ledger.queries import NotKeyed
 from colony.server.api import Limit, query_of
 from colony.server.asks import OpenAsks, Timeout
-from colony.server.errors import Failure
-from colony.server.replies import reply
+from colony.server.errors import HttpFailure
+from colony.server.responses import reply
 from colony.tables import MAX_KEY_CHARACTERS
 
 _Key = Annotated[str, Meta(min_length=1, max_length=MAX_KEY_CHARACTERS)]
 
 
-class _Keys(Strict, frozen=True):
+class _KeysParameters(Strict, frozen=True):
     path: str
     key: _Key | None = None
     after: str = ""
@@ -34,7 +34,7 @@ class _Forgetting(Strict, frozen=True):
     timeout: Timeout = 10.0
 
 
-class _Waits(Strict, frozen=True):
+class _WaitsParameters(Strict, frozen=True):
     path: str | None = None
     after: Annotated[int, Meta(ge=0, le=1 << 62)] = 0
     limit: Limit = 100
@@ -46,13 +46,13 @@ class KeyApi:
         self._open_asks = open_asks
 
     async def keys(self, request: Request) -> Response:
-        query, ledger = query_of(request, _Keys), self._admin.ledger
+        query, ledger = query_of(request, _KeysParameters), self._admin.ledger
         await self._admin.flush()
         with _explained():
             if query.key is None:
                 return reply({"keys": await ledger.keys(query.path, after=query.after, limit=query.limit)})
             if (view := await ledger.key(query.path, query.key)) is None:
-                raise Failure(404, "no_such_key", f"{query.path} has nothing stored for {query.key!r:.80}")
+                raise HttpFailure(404, "no_such_key", f"{query.path} has nothing stored for {query.key!r:.80}")
         return reply(view)
 
     async def forget(self, request: Request) -> Response:
@@ -62,7 +62,7 @@ class KeyApi:
         return reply({"forgotten": done}, 200 if done else 202)
 
     async def waits(self, request: Request) -> Response:
-        x = query_of(request, _Waits)
+        x = query_of(request, _WaitsParameters)
         await self._admin.flush()
         with _explained():
             return reply({"waits": await self._admin.ledger.waits(path=x.path, after=x.after, limit=x.limit)})
@@ -73,8 +73,8 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except NoSuchCell as error:
-        raise Failure(404, "no_such_cell", str(error)) from None
+        raise HttpFailure(404, "no_such_cell", str(error)) from None
     except NotKeyed as error:
-        raise Failure(422, "not_keyed", str(error)) from None
+        raise HttpFailure(422, "not_keyed", str(error)) from None
     except TimeoutError as error:
-        raise Failure(504, "timeout", str(error)) from None
+        raise HttpFailure(504, "timeout", str(error)) from None

@@ -11,16 +11,16 @@ from colony import paths
 from colony.admin import Admin
 from colony.codec import encode
 from colony.diff import Strict
-from colony.door.codes import Code, Refusal, fault, refuse
-from colony.door.conform import complaints, conform, convert
+from colony.door.error_codes import Code, DoorRefusal, fault, refuse
+from colony.door.validation import validation_errors, conform, convert
 from colony.door.parsing import parse
 from colony.message_types import UNTYPED
 from colony.messages import MAX_MESSAGE_BYTES, HeaderValue
 from colony.runtime.outgoing import Outgoing, checked_headers
 from colony.server.api import body_of
-from colony.server.asks import DEFAULT_TIMEOUT, Answer, OpenAsks, Timeout
+from colony.server.asks import DEFAULT_TIMEOUT, AskResponse, OpenAsks, Timeout
 from colony.server.headers import idempotency_key, trace_context, wants_events
-from colony.server.replies import reply
+from colony.server.responses import reply
 from colony.values import codec_of
 
 
@@ -48,7 +48,7 @@ class MessageApi:
         what = self._outgoing(path, posted, trace_context(request.headers))
         if as_events if posted.ask is None else posted.ask:
             asking, seconds = self._admin.asking(path, what, None, once), posted.timeout or DEFAULT_TIMEOUT
-            return Answer(self._admin, self._open_asks, asking, seconds, as_events=as_events)
+            return AskResponse(self._admin, self._open_asks, asking, seconds, as_events=as_events)
         if posted.timeout is not None:
             raise refuse(Code.SCHEMA, "timeout", 'it goes with "ask": true')
         return reply({"trace": await self._admin.tell(path, what, once)}, 202)
@@ -74,8 +74,8 @@ class MessageApi:
         """Check the body now where its class is known, so that its sender learns of a fault."""
         if (cls := self._admin.message_class(path, posted.route)) is None:
             return encode(posted.body)
-        if found := next(complaints(posted.body, cls, "body", "field"), None):
-            raise Refusal(fault(Code.SCHEMA, *found))
+        if found := next(validation_errors(posted.body, cls, "body", "field"), None):
+            raise DoorRefusal(fault(Code.SCHEMA, *found))
         try:
             return codec_of(cls).encode(convert(posted.body, cls))
         except (TypeError, ValueError) as error:

@@ -13,13 +13,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from colony.admin import Admin
-from colony.door.codes import Code
+from colony.door.error_codes import Code
 from colony.ledger.records import DeadLetterCode
 from colony.llm import metrics as models
 from colony.page import Extension
 from colony.server.counters import BUCKETS, MAX_CELLS, Counters
-from colony.server.records import LiveRecord
-from colony.server.replies import HEADERS
+from colony.server.live_record import LiveRecord
+from colony.server.responses import HEADERS
 
 logger = logging.getLogger("colony")
 
@@ -27,7 +27,7 @@ MAX_SERIES_A_GAUGE = 1000
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
-class _Log:
+class _LogCounter:
     """Counts the rows of a log by code, reading each row once."""
 
     def __init__(self, name: Literal["mutations", "dead_letters"], codes: Iterable[str]) -> None:
@@ -57,8 +57,8 @@ class Metrics:
         self._live = live
         self._counts = [count for extension in extensions for count in extension.counts]
         self._gauges = [gauge for extension in extensions for gauge in extension.gauges]
-        self._mutations = _Log("mutations", ("committed", *Code))
-        self._dead = _Log("dead_letters", DeadLetterCode)
+        self._mutations = _LogCounter("mutations", ("committed", *Code))
+        self._dead = _LogCounter("dead_letters", DeadLetterCode)
         self._process = ProcessCollector(registry=None)
         self.counters = Counters(admin.graph, self._counts)
 

@@ -16,15 +16,15 @@ from colony import paths
 from colony.admin import Admin
 from colony.errors import ColonyError, LedgerError, did_you_mean
 from colony.graph import HIVE
-from colony.ledger.nodes import NoSuchCell
+from colony.ledger.node_lookup import NoSuchCell
 from colony.page import Extension, Finder, Listing, NotFound, Record
 from colony.page.overview import read_overview
 from colony.server.actions import as_request, command_line
 from colony.server.api import query_of
 from colony.server.counters import Counters
-from colony.server.errors import Failure
+from colony.server.errors import HttpFailure
 from colony.server.graph_section import GraphSection
-from colony.server.records import LiveRecord
+from colony.server.live_record import LiveRecord
 from colony.server.rendering import html_response
 from colony.server.search_form import SearchForm
 from colony.server.tickets import Tickets
@@ -37,7 +37,7 @@ Content = tuple[str, dict[str, Any]]
 """A template, and the values that it alone needs."""
 
 
-class _Scope(Struct, frozen=True, forbid_unknown_fields=True):
+class _OverviewParameters(Struct, frozen=True, forbid_unknown_fields=True):
     scope: str = paths.ROOT
 
 
@@ -66,7 +66,7 @@ class Pages:
         try:
             template, values = await self._content(request, record, finders)
         except (NotFound, NoSuchCell) as error:
-            raise Failure(404, "not_found", str(error)) from None
+            raise HttpFailure(404, "not_found", str(error)) from None
         response = html_response(
             request,
             template,
@@ -93,7 +93,7 @@ class Pages:
             return "thing.html", {"page": await view.read(record, query_of(request, view.query))}
         if names[0] == "find":
             return await _found(query_of(request, SearchForm), record, finders)
-        return await self._overview(record, query_of(request, _Scope).scope)
+        return await self._overview(record, query_of(request, _OverviewParameters).scope)
 
     async def _overview(self, record: Record, scope: str) -> Content:
         mail = await self._live.mail()

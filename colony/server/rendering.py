@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, Response
 from colony import paths
 from colony.page.values import Block, Chart, Listing, Query
 from colony.server.plot import plot_of, runs_of
-from colony.server.replies import HEADERS
+from colony.server.responses import HEADERS
 
 MAX_CHARACTERS = 4000
 ASSETS = {

@@ -15,11 +15,11 @@ from starlette.types import ASGIApp
 from colony.colony import Colony, admin_of
 from colony.errors import ColonyError
 from colony.forks import closed_in_forks
-from colony.local.listener import persevere
+from colony.local.listener import run_with_restarts
 from colony.local.server_address import ServerAddress, published
 from colony.server.access import token_for
 from colony.server.app import make_app
-from colony.server.stalled import DropStalled
+from colony.server.stalled_clients import DropStalled
 from colony.server.tickets import Tickets
 
 logger = logging.getLogger("colony")
@@ -89,4 +89,4 @@ async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) 
     with held:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(guarded.watch)
-            await persevere("the HTTP server", attempt)
+            await run_with_restarts("the HTTP server", attempt)

@@ -14,9 +14,9 @@ from starlette.responses import RedirectResponse, Response
 
 from colony.diff import Strict
 from colony.server.api import query_of
-from colony.server.errors import Failure
+from colony.server.errors import HttpFailure
 from colony.server.rendering import html_response
-from colony.server.replies import HEADERS, reply
+from colony.server.responses import HEADERS, reply
 
 MINT, REDEEM = "/tickets", "/open"
 TICKET_SECONDS = 300
@@ -26,7 +26,7 @@ _MAX_TICKETS = 100
 _ACTS = "-act"
 
 
-class _Wanted(Strict, frozen=True):
+class _TicketParameters(Strict, frozen=True):
     act: bool = False
 
 
@@ -40,7 +40,7 @@ class Tickets:
         """Each with its expiry, and whether it is for acting."""
 
     async def mint(self, request: Request) -> Response:
-        ticket, acts = secrets.token_urlsafe(32), query_of(request, _Wanted).act
+        ticket, acts = secrets.token_urlsafe(32), query_of(request, _TicketParameters).act
         self._unused = dict(list(self._unused.items())[1 - _MAX_TICKETS :])
         self._unused[ticket] = time.time() + TICKET_SECONDS, acts
         return reply({"path": f"{REDEEM}?ticket={ticket}", "seconds": TICKET_SECONDS, "act": acts})
@@ -50,7 +50,7 @@ class Tickets:
 
     async def redeem(self, request: Request) -> Response:
         if not self.is_good(request):
-            raise Failure(401, "unauthorized", SPENT)
+            raise HttpFailure(401, "unauthorized", SPENT)
         _, acts = self._unused.pop(request.query_params["ticket"])
         session = f"{int(time.time()) + SESSION_SECONDS}{_ACTS * acts}"
         response: Response = RedirectResponse("./", 303, HEADERS)

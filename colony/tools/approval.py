@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from colony.codec import from_plain
 from colony.errors import did_you_mean
-from colony.ledger.questions import CallQuestion
+from colony.ledger.approval_questions import CallQuestion
 from colony.messages import Message
 from colony.runtime.context import Context
 from colony.runtime.outgoing import outgoing

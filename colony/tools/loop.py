@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack, overload
 
-from colony.llm.calls import GenerationOptions
+from colony.llm.model import GenerationOptions
 from colony.llm.errors import check_range
 from colony.llm.request import MAX_TOOLS, ChatMessage, FunctionCall
 from colony.llm.spec import ModelSpec
 from colony.runtime.context import Context
 from colony.runtime.run_step import step_key
 from colony.tools.approval import Approval, ApprovalRequest, decide
-from colony.tools.choice import Choice, Choices, Chooser, Ending, with_notes
-from colony.tools.repeats import is_repeating, too_often
+from colony.tools.model_call import ModelChoice, ModelCaller, Chooser, AnswerTool, with_notes
+from colony.tools.repeats import is_repeating, outcome_if_repeated
 from colony.tools.results import BudgetSpent, Finished, ToolResult
-from colony.tools.tool import Outcome, Tool, clip, step_function
+from colony.tools.tool import ToolOutcome, Tool, clip, step_function
 
 T = TypeVar("T")
 
@@ -97,16 +97,16 @@ async def run_tools(
     conversation = [ChatMessage("user", messages)] if isinstance(messages, str) else list(messages)
     if not (conversation and all(isinstance(message, ChatMessage) for message in conversation)):
         raise TypeError(f"messages is {messages!r:.80}; pass a str, or at least one ChatMessage(role, text)")
-    answer_tool = Ending(answer, stream=stream)
+    answer_tool = AnswerTool(answer, stream=stream)
     named = _by_name(tools, answer_tool)
-    caller, question = Choices(ctx, model, named, answer_tool, how), "" if name else conversation[-1].content
+    caller, question = ModelCaller(ctx, model, named, answer_tool, how), "" if name else conversation[-1].content
     with _reject_concurrent(ctx, name, question):
         loop_id = await ctx.step(f"tool loop {name}".strip(), _new_id, question)
         loop = _Loop(ctx, loop_id, caller, answer_tool, named, conversation, max_calls, token_budget)
         return await loop.run(on_result)
 
 
-def _by_name(tools: Tools, answer_tool: Ending) -> dict[str, Tool]:
+def _by_name(tools: Tools, answer_tool: AnswerTool) -> dict[str, Tool]:
     if not isinstance(tools, Iterable):
         raise TypeError(f"tools is {tools!r:.80}; pass a list of functions")
     named: dict[str, Tool] = {}
@@ -149,8 +149,8 @@ class _Loop:
         self,
         ctx: Context[Any],
         loop_id: str,
-        caller: Choices,
-        answer_tool: Ending,
+        caller: ModelCaller,
+        answer_tool: AnswerTool,
         tools: dict[str, Tool],
         messages: list[ChatMessage],
         max_calls: int,
@@ -167,7 +167,7 @@ class _Loop:
         self._messages = messages
         self._errors: list[str] = []
         """The errors of the latest replies that made no call. They are not stored in the conversation."""
-        self._history: list[Choice] = []
+        self._history: list[ModelChoice] = []
         self._results: list[ToolResult] = []
 
     async def run(self, on_result: Callable[[ToolResult], object] | None) -> Finished[Any]:
@@ -179,7 +179,7 @@ class _Loop:
                 raise
             self._history.append(choice)
             match choice:
-                case Choice("tool", call=FunctionCall() as call):
+                case ModelChoice("tool", call=FunctionCall() as call):
                     result = await self._run_tool(call, choice)
                     self._results.append(result)
                     self._append_result(
@@ -187,21 +187,21 @@ class _Loop:
                     )
                     if on_result and inspect.isawaitable(pending := on_result(result)):
                         await pending
-                case Choice("answer"):
+                case ModelChoice("answer"):
                     try:
                         value = self._answer_tool.read(choice.call.arguments) if choice.call else choice.text
                     except ValueError as error:  # Its class has changed since it was recorded.
                         self._append_error(choice.call, clip(str(error), _MAX_REASON_BYTES))
                     else:
                         return self._finish(value, choice)
-                case Choice("invalid"):
+                case ModelChoice("invalid"):
                     self._append_error(choice.call, choice.text)
 
     @property
     def _tokens(self) -> int:
         return sum(choice.tokens for choice in self._history)
 
-    async def _choose(self) -> Choice:
+    async def _choose(self) -> ModelChoice:
         """The budget is checked inside the step, so that recorded steps still replay after it is lowered."""
         calls, tokens = len(self._history), self._tokens
         if calls >= self._max_calls or tokens >= self._token_budget:
@@ -221,16 +221,16 @@ class _Loop:
         last = calls + 1 == self._max_calls or not room_for_two or is_repeating(self._results)
         return await self._caller.choose(messages, last=last)
 
-    async def _run_tool(self, call: FunctionCall, choice: Choice) -> ToolResult:
+    async def _run_tool(self, call: FunctionCall, choice: ModelChoice) -> ToolResult:
         tool, arguments = self._tools.get(call.name), json.loads(choice.text, parse_int=_storable_int)
         if tool is None:
-            skipped: Outcome | None = Outcome("failed", f"the tool {call.name} no longer exists")
+            skipped: ToolOutcome | None = ToolOutcome("failed", f"the tool {call.name} no longer exists")
         else:
-            skipped = too_often(tool, arguments, self._results)
+            skipped = outcome_if_repeated(tool, arguments, self._results)
             if skipped is None and choice.needs_approval:
                 skipped = await self._ask_approval(tool, call, arguments)
 
-        async def not_run(_: str) -> Outcome:
+        async def not_run(_: str) -> ToolOutcome:
             assert skipped
             return skipped
 
@@ -243,19 +243,19 @@ class _Loop:
 
     async def _ask_approval(
         self, tool: Tool, call: FunctionCall, arguments: dict[str, Any]
-    ) -> Outcome | None:
+    ) -> ToolOutcome | None:
         exact = json.dumps([self._id, len(self._history), call.name, call.arguments])
         request_id = hashlib.sha256(exact.encode()).hexdigest()[:32]
         request = ApprovalRequest(request_id, tool.name, arguments, self._ctx.path, self._ctx.key)
         # A deploy may have removed the tool's `approval`, but a pending refusal must still count.
         decision = await decide(self._ctx, tool.approval or Approval(), request)
         if decision is None:
-            return Outcome(
+            return ToolOutcome(
                 "timed_out", "this needs a person's approval, which did not come. It was not done."
             )
         if not decision.approved:
             why = f"a person refused this. It was not done. {decision.reason}".strip()
-            return Outcome("refused", clip(why, _MAX_REASON_BYTES))
+            return ToolOutcome("refused", clip(why, _MAX_REASON_BYTES))
         return None
 
     def _append_result(self, call: FunctionCall, text: str) -> None:
@@ -268,7 +268,7 @@ class _Loop:
         else:
             self._errors.append(f"Your reply was not valid: {why}")
 
-    def _finish(self, value: object, choice: Choice) -> Finished[Any]:
+    def _finish(self, value: object, choice: ModelChoice) -> Finished[Any]:
         text = value if self._answer_tool.is_text and isinstance(value, str) else None
         if text and self._answer_tool.is_streamed and not self._caller.streamed:
             self._ctx.stream(text)

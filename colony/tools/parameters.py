@@ -12,22 +12,22 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from colony.llm.request import ToolSpec
-from colony.llm.schemas import AnswerSchema
-from colony.llm.tools import spec_of
+from colony.llm.request import FunctionSpec
+from colony.llm.answer_schema import AnswerSchema
+from colony.llm.tools import function_spec_of
 
 _MAX_ERRORS = 5
 
 
-class Parameters(NamedTuple):
-    spec: ToolSpec
+class ToolParameters(NamedTuple):
+    spec: FunctionSpec
     """With no name yet. Its description holds only what the schema adds to the tool's own."""
     read: Callable[[str], Any]
     """Parses the JSON. If it is invalid, raises ValueError with a message for the model."""
 
 
 # Weak, because a function defined in a handler holds that turn's context and state.
-_cache: WeakKeyDictionary[Callable[..., Any], dict[tuple[str, ...], Parameters]] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Callable[..., Any], dict[tuple[str, ...], ToolParameters]] = WeakKeyDictionary()
 
 
 def unbound(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +48,7 @@ def open_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     return [x for x in inspect.signature(function).parameters.values() if x.name not in bound]
 
 
-def of_function(name: str, function: Callable[..., Any]) -> Parameters:
+def of_function(name: str, function: Callable[..., Any]) -> ToolParameters:
     """Its `read` gives the arguments by name."""
     parameters, original = open_parameters(function), unbound(function)
     key = tuple(parameter.name for parameter in parameters)
@@ -74,7 +74,7 @@ def _field(tool: str, function: Callable[..., Any], parameter: inspect.Parameter
     return hint, ... if parameter.default is parameter.empty else parameter.default
 
 
-def _of_fields(owner: str, fields: dict[str, tuple[Any, Any]]) -> Parameters:
+def _of_fields(owner: str, fields: dict[str, tuple[Any, Any]]) -> ToolParameters:
     from pydantic import ConfigDict, Field, PydanticUserError, create_model
 
     # Under aliases, since pydantic refuses some names, such as `model_config` and `_id`.
@@ -96,10 +96,10 @@ def _of_fields(owner: str, fields: dict[str, tuple[Any, Any]]) -> Parameters:
     def read(text: str) -> dict[str, Any]:
         return {name: value for name, (_, value) in zip(names, whole.read(text), strict=True)}
 
-    return Parameters(whole.spec, read)
+    return ToolParameters(whole.spec, read)
 
 
-def _of_model(model: Any) -> Parameters:
+def _of_model(model: Any) -> ToolParameters:
     from pydantic import ValidationError
 
     def read(text: str) -> Any:
@@ -109,32 +109,32 @@ def _of_model(model: Any) -> Parameters:
             faults = [(".".join(map(str, x["loc"])), x["msg"]) for x in error.errors()[:_MAX_ERRORS]]
             raise ValueError("; ".join(f"{at}: {why}" if at else why for at, why in faults)) from None
 
-    return Parameters(spec_of("", model), read)
+    return ToolParameters(function_spec_of("", model), read)
 
 
-def of_schema(name: str, schema: Mapping[str, Any]) -> Parameters:
+def of_schema(name: str, schema: Mapping[str, Any]) -> ToolParameters:
     if not isinstance(schema, Mapping) or schema.get("type") != "object":
         raise TypeError(f'the schema of the tool {name} must be a dict with "type": "object"')
-    return Parameters(
-        ToolSpec("", "", {"properties": {}, **schema}), lambda text: AnswerSchema(schema).read(text)
+    return ToolParameters(
+        FunctionSpec("", "", {"properties": {}, **schema}), lambda text: AnswerSchema(schema).read(text)
     )
 
 
 @lru_cache(256)
-def of_answer(answer: Any) -> tuple[str | None, Parameters]:
+def of_answer(answer: Any) -> tuple[str | None, ToolParameters]:
     """Return the answer tool's name, if the type gives it one, and its parameters.
 
     A pydantic model gives its name, and its fields are the arguments. Any other type is a single argument.
     """
     if answer is str:
         schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
-        return None, Parameters(ToolSpec("", "", schema), _read_text)
+        return None, ToolParameters(FunctionSpec("", "", schema), _read_text)
     from colony.llm.pydantic_schema import is_model
 
     if is_model(answer) and not answer.__pydantic_root_model__:
         return answer.__name__, _of_model(answer)
     wrapped = _of_fields(f"the answer's type {answer!r:.80}", {"value": (answer, ...)})
-    return None, Parameters(wrapped.spec, lambda text: wrapped.read(text)["value"])
+    return None, ToolParameters(wrapped.spec, lambda text: wrapped.read(text)["value"])
 
 
 def _read_text(arguments: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from colony.tools.results import ToolResult
-from colony.tools.tool import Outcome, Tool
+from colony.tools.tool import ToolOutcome, Tool
 
 
-def too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> Outcome | None:
+def outcome_if_repeated(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> ToolOutcome | None:
     """Return the outcome of a call that must not run again, or None if it may run.
 
     Small models often repeat a call. That must not repeat a payment or an approval request.
@@ -15,11 +15,11 @@ def too_often(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResul
     own = [result for result in earlier if result.tool == tool.name]
     for result in own:
         if result.arguments == arguments and result.status in ("refused", "timed_out"):
-            return Outcome(result.status, result.text)
+            return ToolOutcome(result.status, result.text)
         if result.arguments == arguments and result.status == "done" and not tool.repeatable:
-            return Outcome("failed", f"you have made this call already. Its result was:\n{result.text}")
+            return ToolOutcome("failed", f"you have made this call already. Its result was:\n{result.text}")
     if tool.max_uses is not None and sum(result.status == "done" for result in own) >= tool.max_uses:
-        return Outcome("failed", f"{tool.name} has been used already, and was not run again")
+        return ToolOutcome("failed", f"{tool.name} has been used already, and was not run again")
     return None
 
 

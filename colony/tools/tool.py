@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from colony.llm.errors import check_range
-from colony.llm.request import ToolSpec
+from colony.llm.request import FunctionSpec
 from colony.tools.approval import Approval, check_condition
 from colony.tools.parameters import of_function, of_schema, open_parameters, unbound
 
@@ -22,7 +22,7 @@ class ToolError(Exception):
     """Raise it in a tool that was used wrongly. The model reads the message, and may try again."""
 
 
-class Outcome(Struct, frozen=True):
+class ToolOutcome(Struct, frozen=True):
     """The recorded result of one tool call."""
 
     status: Status
@@ -86,7 +86,7 @@ class Tool:
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
-    def _start(self, arguments: str) -> Awaitable[Outcome]:
+    def _start(self, arguments: str) -> Awaitable[ToolOutcome]:
         try:
             given = self.read(arguments)
         except ValueError as error:  # They were valid when the model wrote them, which may be days ago.
@@ -102,26 +102,26 @@ class Tool:
         """The runtime uses this to recognise a step as a tool call, and to name its span."""
         return self.name
 
-    async def _run(self, arguments: str) -> Outcome:
+    async def _run(self, arguments: str) -> ToolOutcome:
         return await self._start(arguments)
 
-    async def _finish(self, result: object) -> Outcome:
+    async def _finish(self, result: object) -> ToolOutcome:
         try:
             result = await result if inspect.isawaitable(result) else result
         except ToolError as error:
             result = error
         if isinstance(result, ToolError):
-            return Outcome("failed", clip(str(result), self.max_result_bytes))
-        return Outcome("done", clip(_as_text(result), self.max_result_bytes))
+            return ToolOutcome("failed", clip(str(result), self.max_result_bytes))
+        return ToolOutcome("done", clip(_as_text(result), self.max_result_bytes))
 
 
-def step_function(tool: Tool) -> Callable[[str], Awaitable[Outcome]]:
+def step_function(tool: Tool) -> Callable[[str], Awaitable[ToolOutcome]]:
     """Return a sync function for a sync tool, so that `ctx.step` runs it in a thread."""
     return tool._run if inspect.iscoroutinefunction(tool.function) else tool._start
 
 
-def spec_of(tool: Tool) -> ToolSpec:
-    return ToolSpec(tool.name, tool.description, tool.schema)
+def spec_of(tool: Tool) -> FunctionSpec:
+    return FunctionSpec(tool.name, tool.description, tool.schema)
 
 
 def clip(text: str, limit: int) -> str:

@@ -9,26 +9,26 @@ from typing import Any
 from colony import paths
 from colony.cell import Cell
 from colony.cellspec import spec_of
-from colony.door.celltypes import CellTypes, build
-from colony.door.codes import Code, Refusal
-from colony.door.folders import shipped
-from colony.door.plan import Plan, Standing
+from colony.door.cell_types import CellTypes, build
+from colony.door.error_codes import Code, DoorRefusal
+from colony.door.template_files import shipped
+from colony.door.plan import MutationPlan, DoorState
 from colony.door.planner import make_plan
-from colony.door.root import RootTarget, plan_root, read_root
+from colony.door.root_document import RootTarget, plan_root, read_root
 from colony.door.template_registry import TemplateRegistry
 from colony.graph import Node
 from colony.ledger.stored_values import StoredShape, open_stored_values
 from colony.runtime.mutation_cell import DOOR_NODE
 from colony.runtime.tuning import fitting
 from colony.tables import Table
-from colony.upgrades.findings import Finding, Report
+from colony.upgrades.findings import UpgradeFinding, UpgradeReport
 from colony.upgrades.used_tables import tables_named_by
-from colony.upgrades.values import NewCell, ValueCheck
+from colony.upgrades.value_check import NewCell, ValueCheck
 
 
 async def check_db(
     path: str | os.PathLike[str], *, cells: Iterable[type[Cell]] = (), root: RootTarget | None = None
-) -> Report:
+) -> UpgradeReport:
     """Say what `open_colony` with these arguments could not read of a colony.db. Nothing is written.
 
     A colony may be running on the file. Migrations are run on each older value, and their results dropped.
@@ -36,7 +36,7 @@ async def check_db(
     types, document, values = CellTypes(cells), None if root is None else read_root(root), ValueCheck()
     async with open_stored_values(Path(path)) as stored:
         state = _door_state(shape := await stored.shape(), types)
-        plan = Plan(state)
+        plan = MutationPlan(state)
         if document:
             plan = make_plan(state, partial(plan_root, root=document, last=shape.root, ctx={}))
         _CellCheck(plan, shape, values).run()
@@ -48,10 +48,10 @@ async def check_db(
         await stored.visit_dead_letters(values.dead_letter)
         await stored.visit_steps(values.step)
     lists = values.unreadable.listed(), values.unchecked.listed(), values.warnings.listed()
-    return Report(*lists, plan.faults.ranked(), dict(values.checked))
+    return UpgradeReport(*lists, plan.faults.ranked(), dict(values.checked))
 
 
-def _door_state(shape: StoredShape, types: CellTypes) -> Standing:
+def _door_state(shape: StoredShape, types: CellTypes) -> DoorState:
     """Hide live cells' data from the planner. All of that data is read and counted afterwards."""
     by_path: dict[str, list[Node]] = {}
     for node in shape.removed:
@@ -63,7 +63,7 @@ def _door_state(shape: StoredShape, types: CellTypes) -> Standing:
         )
 
     shape.graph.put(DOOR_NODE)
-    return Standing(
+    return DoorState(
         shape.graph,
         removed,
         TemplateRegistry(types, shipped()),
@@ -79,7 +79,7 @@ def _door_state(shape: StoredShape, types: CellTypes) -> Standing:
 class _CellCheck:
     """Checks each cell's class, params and `keyed_by`, and tells `values` which cells' data to read."""
 
-    def __init__(self, plan: Plan, shape: StoredShape, values: ValueCheck) -> None:
+    def __init__(self, plan: MutationPlan, shape: StoredShape, values: ValueCheck) -> None:
         self._plan = plan
         self._shape = shape
         self._values = values
@@ -103,30 +103,30 @@ class _CellCheck:
         why = f"the document {does}, and its data is left unread"
         if other and not other.is_hive and node.type not in self._types:
             why += f"; if {node.type} was renamed, give {other.type} renamed_from = ({node.type!r},)"
-            self._values.unreadable.add(Finding(node.path, "class", node.type, "", why))
+            self._values.unreadable.add(UpgradeFinding(node.path, "class", node.type, "", why))
         else:
-            self._values.warnings.add(Finding(node.path, "class", node.type, "", why))
+            self._values.warnings.add(UpgradeFinding(node.path, "class", node.type, "", why))
 
     def _check_kept(self, before: Node, node: Node) -> None:
         values = self._values
         try:
             cls = self._types.get(node.type, "")
-        except Refusal as refusal:
+        except DoorRefusal as refusal:
             advice = f"if it was renamed, give its class renamed_from = ({node.type!r},)"
             why = f"{refusal.faults[0]['message']}; {advice}"
-            values.unreadable.add(Finding(node.path, "class", node.type, "", why))
+            values.unreadable.add(UpgradeFinding(node.path, "class", node.type, "", why))
             return
         spec, name = spec_of(cls), self._types.current(node.type)
         values.checked["params"] += 1
         if bool(before.keyed_by) != bool(spec.keyed_by) and node.id in self._shape.with_data:
             why = f"it has been {'added' if spec.keyed_by else 'dropped'}, and the cell has stored data"
             field = spec.keyed_by or before.keyed_by or ""
-            values.unreadable.add(Finding(node.path, "keyed_by", name, field, why))
+            values.unreadable.add(UpgradeFinding(node.path, "keyed_by", name, field, why))
         cell = self._plan.cells.get(node.id) or self._build(cls, node)
         causes = fitting(cell, self._shape.overlays.get(node.id, {}))[1] if cell else {}
         for param, why in causes.items():
             values.warnings.add(
-                Finding(node.path, "params", name, param, f"its tuned value is dropped: {why}")
+                UpgradeFinding(node.path, "params", name, param, f"its tuned value is dropped: {why}")
             )
         tables: dict[str, list[Table[Any]]] = {}
         for table in (*((cell and cell.seedable()) or ()), *self._tables_of(cls)):
@@ -137,7 +137,7 @@ class _CellCheck:
     def _build(self, cls: type[Cell], node: Node) -> Cell | None:
         try:
             return build(cls, node.params, os.environ, node.path, "")[0]
-        except Refusal as refusal:
+        except DoorRefusal as refusal:
             for fault in refusal.faults:
                 # A variable that is not set here may be set where the colony runs.
                 into = (
@@ -146,5 +146,5 @@ class _CellCheck:
                     else self._values.unchecked
                 )
                 why = fault["message"].removeprefix(f"{node.path}: ")
-                into.add(Finding(node.path, "params", node.type, fault["place"], why))
+                into.add(UpgradeFinding(node.path, "params", node.type, fault["place"], why))
         return None

@@ -13,7 +13,7 @@ MAX_CAUSES = 10
 """Per cell and kind of value. An error's text may quote the value, and so differ for each."""
 _MAX_CHARACTERS = 300
 
-Kind = Literal[
+FindingKind = Literal[
     "class", "params", "keyed_by", "state", "row", "mail", "timer",
     "kept_mail", "dead_letter", "ask", "wait", "step",
 ]  # fmt: skip
@@ -31,9 +31,9 @@ _NOUNS = {
 }
 
 
-class Finding(Struct):
+class UpgradeFinding(Struct):
     path: str
-    kind: Kind
+    kind: FindingKind
     name: str
     """The type, the table or the step."""
     field: str
@@ -56,10 +56,10 @@ class Finding(Struct):
         return ": ".join(filter(None, (self.path, what + where, self.field, self.why)))
 
 
-class Report(Struct, frozen=True):
-    unreadable: list[Finding]
-    unchecked: list[Finding]
-    warnings: list[Finding]
+class UpgradeReport(Struct, frozen=True):
+    unreadable: list[UpgradeFinding]
+    unchecked: list[UpgradeFinding]
+    warnings: list[UpgradeFinding]
     """Findings that do not stop the new version, such as a stored field that it will not read."""
     faults: tuple[Fault, ...]
     """Why the door would refuse the root document."""
@@ -71,18 +71,18 @@ class Report(Struct, frozen=True):
         return not (self.unreadable or self.faults)
 
 
-class Findings:
+class UpgradeFindings:
     def __init__(self) -> None:
-        self._groups: dict[tuple[str, str, str], dict[tuple[str, str], Finding]] = {}
+        self._groups: dict[tuple[str, str, str], dict[tuple[str, str], UpgradeFinding]] = {}
         self._size = 0
 
-    def add(self, found: Finding) -> None:
+    def add(self, found: UpgradeFinding) -> None:
         found.why = " ".join(found.why.split())[:_MAX_CHARACTERS]
         causes = self._groups.get((found.path, found.kind, found.name), {})
         if (found.field, found.why) not in causes:
             if self._size >= MAX_FINDINGS and not causes:
                 why = f"more than {MAX_FINDINGS:,} findings; fix the others, and check again"
-                found = Finding("", found.kind, "other cells", "", why)
+                found = UpgradeFinding("", found.kind, "other cells", "", why)
             elif len(causes) >= MAX_CAUSES or self._size >= MAX_FINDINGS:
                 found.field, found.why = "", "other causes"
         causes = self._groups.setdefault((found.path, found.kind, found.name), {})
@@ -91,7 +91,7 @@ class Findings:
         else:
             first.count += 1
 
-    def listed(self) -> list[Finding]:
+    def listed(self) -> list[UpgradeFinding]:
         found = (x for causes in self._groups.values() for x in causes.values())
         return sorted(found, key=lambda x: (not x.path, x.path))
 

@@ -1,9 +1,9 @@
 """Encoding, decoding and hashing the values that cells store: state, rows, messages and step results."""
 
-from colony.values.checked import Codec, codec_of
+from colony.values.checked_codec import Codec, codec_of
 from colony.values.hashing import fingerprint, hashed_name, under_every_name
 from colony.values.parts import SCALARS
-from colony.values.unknown import unknown_fields
+from colony.values.keep_unknown_fields import unknown_fields
 from colony.values.untyped import displayable, plain
 
 __all__ = [

@@ -24,7 +24,7 @@ from colony.model_unions import ModelUnion, is_model
 from colony.values.compare import check_zone
 from colony.values.packing import join_map
 from colony.values.parts import MAX_DEPTH, SCALARS, Unstorable, is_secret, key_step, secret, too_deep
-from colony.values.schema import RECORDS, below, children, holds_model, is_untyped, model_union
+from colony.values.type_analysis import RECORDS, below, children, holds_model, is_untyped, model_union
 
 Rewrite = Callable[[Any, int], Any]
 """Takes a value and its depth."""

@@ -64,10 +64,10 @@ def test_bad_input_is_explained_and_changes_nothing(command, service):
     first, _, stuck, waiting = service.ids
     before = command("dead-letters --json"), command("stuck --json")
     for line, status, said in (
-        ("dead-letters --retry 999", 1, "no dead letter"),
+        ("dead-letters --retry 999", 1, "not a dead letter"),
         ("dead-letters --retry 0", 1, "no message"),
         ("dead-letters --retry x", 2, "neither"),
-        (f"dead-letters --drop {stuck}", 1, "no dead letter"),
+        (f"dead-letters --drop {stuck}", 1, "not a dead letter"),
         (f"dead-letters --retry {stuck} --forget pay", 1, "can be forgotten"),
         (f"dead-letters --drop {first} --cell /worker", 1, "filter"),
         ("dead-letters --drop all --code handler_faild", 1, "handler_failed"),

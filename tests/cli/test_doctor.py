@@ -53,7 +53,7 @@ def test_a_card_with_no_driver_and_too_large_a_budget_are_warnings(
     (slot / "class").write_text("0x030000\n")
     monkeypatch.setenv("COLONY_MODEL_BUDGET", "999TiB")
     monkeypatch.setenv("COLONY_LANE_QUOTA", "1GiB")
-    monkeypatch.setattr(diagnostics, "LEAVE_FREE", 2**62)
+    monkeypatch.setattr(diagnostics, "MIN_FREE_DISK_BYTES", 2**62)
     found = examine()
     assert [found[check][0] for check in ("gpu", "memory", "lanes")] == ["warn"] * 3
     assert "no working driver" in found["gpu"][1]
@@ -66,7 +66,7 @@ def test_bad_settings_and_a_broken_build_fail(tmp_path: Path, monkeypatch: pytes
     found = examine()
     assert {status for status, _ in found.values()} == {"fail"}
     assert "reinstall llama-cpp-python" in found["llama.cpp"][1]
-    assert "no writable folder" in found["models"][1]
+    assert "not a writable folder" in found["models"][1]
     assert "COLONY_LANE_QUOTA is 'plenty'" in found["lanes"][1]
 
 

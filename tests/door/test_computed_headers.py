@@ -253,7 +253,7 @@ async def test_stored_text_that_reads_as_cel_is_still_delivered(autojump_clock, 
     kept = {"user": "hop.user"}
     wire = edge(set_context=kept)
     with monkeypatch.context() as lenient:
-        lenient.setattr("colony.door.literals.reads_as_expression", lambda _: False)
+        lenient.setattr("colony.door.cel_literals.reads_as_expression", lambda _: False)
         async with simulate(db, root=root(wire), cells=CELLS) as colony:
             await colony.apply({"diff": {"add_templates": [template("box", **root(wire))]}})
     async with simulate(db, root=root(wire), cells=CELLS) as colony:

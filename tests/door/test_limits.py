@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.runtime.limits import TOO_MUCH
-from cells.argus.charter.files import read_charter
-from cells.watch.settings import read_params
+from cells.argus.charter.parsing import read_charter
+from cells.watch.config_file import read_params
 from colony import ColonyError, MutationRejected, connect, parse_toml
 from colony.testing import expand, simulate
 from tests.specimens import Note, add, dead

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from colony import ColonyError
 from colony.opening import boot, real_settings
-from colony.runtime import delivery, mailbox, turns
+from colony.runtime import delivery, mailbox, turn_slow_paths
 from colony.testing import ScriptedModel, run
 from tests.faults.shop import CELLS, ROWS, TICK, Audit, Bank, Job, LooseAudit, Poller
 from tests.faults.world import History, Restored, rng, world
@@ -175,7 +175,7 @@ async def check_nothing_is_left(colony, disk):
 
 def play(seed, disk, monkeypatch, images=None, live=live, recover=recover):
     """Return what the run booked, and then each recovery. `images` is how many to draw, if not all."""
-    for module in mailbox, delivery, turns:
+    for module in mailbox, delivery, turn_slow_paths:
         monkeypatch.setattr(module, "MAILBOX_BYTES", MAILBOX_BYTES)
     # As trio's Hypothesis plugin does, so that a seed replays the order of tasks too.
     monkeypatch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)

@@ -4,10 +4,10 @@ import os
 
 import pytest
 
-from colony.runtime import early_sends, key_cache, keys, timers, turns
+from colony.runtime import sends_before_wait, key_cache, key_loader, timers, turn_slow_paths
 from colony.runtime.idempotency import Idempotency
 from colony.runtime.key_cache import KeyCache
-from colony.runtime.waits import Waits
+from colony.runtime.waits import TurnWaits
 from tests.faults import refunds
 from tests.faults.simulation import play
 from tests.faults.world import Disk
@@ -19,7 +19,7 @@ SOAK = bool(os.environ.get("COLONY_SOAK"))
 def played(monkeypatch):
     def played(seed, images):
         # With an even seed memory holds two keys, and two of their timers.
-        monkeypatch.setattr(keys, "CACHE_BYTES", 1 << 20 if seed % 2 else 4000)
+        monkeypatch.setattr(key_loader, "CACHE_BYTES", 1 << 20 if seed % 2 else 4000)
         monkeypatch.setattr(key_cache, "_MAIL_A_PAGE", 1024 if seed % 2 else 2)
         monkeypatch.setattr(timers, "MOST_IN_MEMORY", 1024 if seed % 2 else 2)
         return play(seed, Disk(), monkeypatch, images, refunds.live, refunds.recover)
@@ -39,11 +39,11 @@ def test_a_crash_at_a_drawn_commit_loses_no_refund_and_pays_none_twice(seed, pla
 
 
 def early_sends_are_not_recorded(monkeypatch):
-    monkeypatch.setattr(turns, "unsent", lambda *sends, record: early_sends.unsent(*sends, record=False))
+    monkeypatch.setattr(turn_slow_paths, "unsent", lambda *sends, record: sends_before_wait.unsent(*sends, record=False))
 
 
 def a_decision_stays_kept_when_taken(monkeypatch):
-    monkeypatch.setattr(Waits, "take", lambda *_: None)
+    monkeypatch.setattr(TurnWaits, "take", lambda *_: None)
 
 
 def a_backlog_is_never_read(monkeypatch):

@@ -10,7 +10,7 @@ from colony import Cell, Context, handler
 from colony.ledger.call_text import MAX_MESSAGES, call_text
 from colony.ledger.hop_work import WorkLimits
 from colony.llm import ChatMessage
-from colony.llm.request import Completion, Request
+from colony.llm.request import Completion, CompletionRequest
 from colony.testing import ScriptedModel, simulate
 from tests.page.trace_cells import SPEC, Order
 
@@ -88,7 +88,7 @@ async def test_the_value_of_a_variable_is_not_stored(monkeypatch, autojump_clock
 
 def test_a_long_call_is_scrubbed_before_it_is_cut_and_keeps_its_short_parts():
     messages = [ChatMessage("user", f"message {n}") for n in range(MAX_MESSAGES + 50)]
-    request = Request((*messages, ChatMessage("tool", f"start {SECRET * 5000} end\ud800")))
+    request = CompletionRequest((*messages, ChatMessage("tool", f"start {SECRET * 5000} end\ud800")))
     text = call_text(request, Completion("short"), "", lambda x: x.replace(SECRET, "${BANK}"), 10_000)
     prompt = [x for _, x in text.prompt]
     assert prompt[:4] == ["message 0", "message 1", "[51 messages are not on record]", "message 53"]

@@ -21,7 +21,7 @@ import pytest
 
 from cells.alerts.gate.cell import Gate, Show
 from cells.alerts.gate.store import INCIDENTS
-from cells.argus.receipts.reading import verify
+from cells.argus.receipts.reader import verify
 from cells.basic.store import Select, Store
 from cells.basic.timer import Tick
 from cells.change.messages import Settle

@@ -16,7 +16,7 @@ import pytest
 
 from benchmarks.llm.shapes import Architecture, Shape, write_random
 from colony.llm import open_model
-from colony.llm.files import find
+from colony.llm.model_files import find
 from tests.llm.llama.chat.rig import Player, chat_templates, open_player
 
 

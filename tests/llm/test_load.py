@@ -12,7 +12,7 @@ import pytest
 
 from colony.llm import ChatMessage, Model, ModelError, ModelSpec, open_model
 from colony.llm.llama import backend as llama_backend
-from colony.llm.llama.context import Context
+from colony.llm.llama.context import LlamaContext
 
 HELLO = [ChatMessage("user", "hello")]
 LONG = [ChatMessage("user", "word " * 300)]
@@ -34,22 +34,22 @@ class StepBarrier:
 
 @pytest.fixture
 def barrier(monkeypatch: pytest.MonkeyPatch) -> Iterator[StepBarrier]:
-    barrier, evaluate = StepBarrier(), Context.evaluate
+    barrier, evaluate = StepBarrier(), LlamaContext.evaluate
 
-    def held(self: Context, chunks: Any) -> Any:
+    def held(self: LlamaContext, chunks: Any) -> Any:
         barrier.steps += 1
         barrier.arrival.set()
         barrier.open.wait(60)
         return evaluate(self, chunks)
 
-    monkeypatch.setattr(Context, "evaluate", held)
+    monkeypatch.setattr(LlamaContext, "evaluate", held)
     yield barrier
     barrier.open.set()
 
 
 def test_importing_loads_no_heavy_library() -> None:
     heavy = {"llama_cpp", "numpy", "pydantic", "jinja2", "gguf", "huggingface_hub", "httpx", "psutil"}
-    script = "import sys, colony.llm, colony.llm.load, colony.llm.files; print(*sys.modules)"
+    script = "import sys, colony.llm, colony.llm.load, colony.llm.model_files; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert heavy.isdisjoint(loaded)
 
@@ -74,7 +74,7 @@ def test_a_cancelled_call_stops_at_the_next_step(smollm: str, barrier: StepBarri
 def test_closing_the_model_fails_its_running_calls(
     tiny: str, barrier: StepBarrier, backend: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(llama_backend, "QUEUE", 3)
+    monkeypatch.setattr(llama_backend, "MAX_QUEUED_REQUESTS", 3)
     causes: list[str] = []
 
     async def call(model: Model) -> None:
@@ -164,9 +164,9 @@ def test_asyncio_s_own_cancellation_works_too(tiny: str, barrier: StepBarrier) -
 
 
 async def test_models_share_one_thread(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    threads, evaluate = set(), Context.evaluate
+    threads, evaluate = set(), LlamaContext.evaluate
     monkeypatch.setattr(
-        Context, "evaluate", lambda *args: threads.add(threading.get_ident()) or evaluate(*args)
+        LlamaContext, "evaluate", lambda *args: threads.add(threading.get_ident()) or evaluate(*args)
     )
     async with open_model(tiny) as outer:
         async with open_model(tiny) as inner:
@@ -177,7 +177,7 @@ async def test_models_share_one_thread(tiny: str, monkeypatch: pytest.MonkeyPatc
 
 
 async def test_an_internal_error_reaches_every_caller(tiny: str, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(Context, "evaluate", lambda *_: 1 / 0)
+    monkeypatch.setattr(LlamaContext, "evaluate", lambda *_: 1 / 0)
     async with open_model(tiny) as model:
         for _ in range(2):
             with pytest.raises(ModelError, match=r"internal error \(ZeroDivisionError"):

@@ -3,7 +3,7 @@ from typing import Any
 import pytest
 
 from colony.llm import ChatMessage, ModelError, ModelSpec
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 
 HELLO = (ChatMessage("user", "hello"),)
 
@@ -43,4 +43,4 @@ def test_a_spec_beyond_the_limits_is_refused(fields: dict[str, Any], cause: str)
 )
 def test_a_request_beyond_the_limits_is_refused(fields: dict[str, Any], cause: str) -> None:
     with pytest.raises(ModelError, match=cause):
-        Request(**{"messages": HELLO} | fields)
+        CompletionRequest(**{"messages": HELLO} | fields)

@@ -2,8 +2,8 @@ import random
 from itertools import pairwise
 
 from colony.llm import ChatMessage
-from colony.llm.request import FunctionCall, Request
-from colony.llm.trim import shortenings
+from colony.llm.request import FunctionCall, CompletionRequest
+from colony.llm.trim import trim_candidates
 
 SYSTEM = ChatMessage("system", "Be brief.")
 
@@ -16,7 +16,7 @@ def exchange(number):
 def test_a_long_run_of_calls_loses_its_oldest_and_keeps_the_task():
     task = ChatMessage("user", "Find the fault.")
     messages = SYSTEM, task, *(message for number in range(20) for message in exchange(number))
-    found = shortenings(Request(messages, trim=True), 256)
+    found = trim_candidates(CompletionRequest(messages, trim=True), 256)
     assert len(found) > 5
     assert (found[0], found[-1]) == (messages, (SYSTEM, task, *exchange(19)))
     assert all(kept == (SYSTEM, task, *messages[2 - len(kept) :]) for kept in found)
@@ -32,7 +32,7 @@ def test_trimming_never_separates_a_call_from_its_result_or_from_its_question():
                 asked_before[messages[-1]] = next(m for m in reversed(messages) if m.role == "user")
             else:
                 messages.append(ChatMessage("user", f"question {number}"))
-        found = shortenings(Request(tuple(messages), trim=True), 64)
+        found = trim_candidates(CompletionRequest(tuple(messages), trim=True), 64)
         assert all(len(longer) > len(shorter) for longer, shorter in pairwise(found))
         for kept in found:
             assert (kept[0], kept[1].role, kept[-1]) == (SYSTEM, "user", messages[-1])

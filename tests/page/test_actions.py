@@ -110,7 +110,7 @@ async def test_dead_letters_and_a_stuck_cell_are_dealt_with_by_button(tmp_path, 
                 "find=dead_letters"
             )  # A search stays as it is, so its button can be out of date.
             await colony.drop(third)
-            assert (await browser.press("Drop")).startswith(f"Refused: {third} is no dead letter's id")
+            assert (await browser.press("Drop")).startswith(f"Refused: {third} is not a dead letter's id")
             await browser.go()
             await expect(browser.page.locator("#nothing-needed")).to_be_visible()
 
@@ -188,7 +188,7 @@ async def test_a_button_that_has_just_moved_takes_no_click():
         b"",
         b"\xff",
         b'{"command": "os:system", "arguments": {}}',
-        b'{"command": "colony.page.builtin.stuck:GiveUp", "arguments": {"message": "7"}}',
+        b'{"command": "colony.page.builtin.stuck:GiveUpOnMessage", "arguments": {"message": "7"}}',
         actions.as_request(DropDeadLetters("all", "/x")).replace('"cell"', '"cel"'),
     ],
 )

@@ -8,12 +8,12 @@ import pytest
 from playwright.async_api import expect
 
 from colony import Cell, Context, Message, State, Table, Tune, handler, open_colony
-from colony.admin import CellStatus, Health
+from colony.admin import CellStatus, ColonyHealth
 from colony.colony import admin_of
 from colony.ledger import activity
 from colony.page import Button, Chart, NotFound, Time, Verbatim
 from colony.page.builtin.cell import extension, subject
-from colony.page.builtin.wording import duration
+from colony.page.builtin.formatting import duration
 from colony.testing import run, simulate
 from tests.page.browser import MARKUP, at_both_sizes, browsing
 from tests.page.reading import address, entries_of, parts_of, read_view, rows_of, section, text_of
@@ -125,9 +125,9 @@ async def test_a_condition_is_never_better_than_what_is_known():
     async with open_colony(**shop()) as colony:
         assert (await look(colony, "keeper/")).badge.text == "running"
         assert (await look(colony, "/keeper", health=None)).badge.text == "unknown"
-        assert (await look(colony, "/keeper", health=Health([], True))).badge.text == "paused"
+        assert (await look(colony, "/keeper", health=ColonyHealth([], True))).badge.text == "paused"
         for state, shown in ("dormant", "dormant"), ("resting", "resting"), ("running", "failing"):
-            health = Health([CellStatus(1, "/keeper", state, "the cause")], False)
+            health = ColonyHealth([CellStatus(1, "/keeper", state, "the cause")], False)
             page, hive = [await look(colony, path, health=health) for path in ("/keeper", "/")]
             assert (page.badge.text, "the cause" in page.note) == (shown, True)
             assert [(x.title, x.badge.text) for x in entries_of(hive)] == [("/keeper", shown)]
@@ -214,7 +214,7 @@ async def test_latency_says_how_much_of_the_record_it_covers(monkeypatch):
         assert rows_of(section(page, "Scores")) == [["rows", "4", "1.5", "0", "3"]]
         tomorrow = await look(colony, "/keeper", now=admin_of(colony).clock() + 90_000)
         assert "0 turns in the last" in text_of(tomorrow) and not rows_of(section(tomorrow, "Scores"))
-        monkeypatch.setattr(activity, "_MOST_BYTES_OF_TURNS", 60)
+        monkeypatch.setattr(activity, "_MAX_TURN_BYTES", 60)
         [since] = parts_of(section(await look(colony, "/keeper"), "Latency"), Time)
         assert since.label == "1 turn since"
 

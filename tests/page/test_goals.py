@@ -12,7 +12,7 @@ from cells.argus.page.buttons import SwitchGoal
 from cells.argus.page.goal import GoalQuery, goal_page
 from cells.argus.page.goals import goals
 from cells.argus.page.receipts import latest_receipts
-from cells.argus.receipts.series import thinned
+from cells.argus.receipts.series import downsampled
 from cells.basic.timer import Tick
 from colony import ColonyError, open_ledger
 from colony.page import Chart, NotFound, Record, Search
@@ -238,7 +238,7 @@ async def test_a_long_history_is_shown_in_parts(autojump_clock, monkeypatch):
 
 def test_thinning_keeps_the_ends_and_a_lone_peak():
     points = [(float(n), 99.0 if n == 777 else 1.0) for n in range(2001)]
-    few = thinned(points, 300)
+    few = downsampled(points, 300)
     assert len(few) <= 300 and few == sorted(few) and {points[0], points[777], points[-1]} <= set(few)
 
 

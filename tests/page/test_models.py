@@ -11,9 +11,9 @@ from benchmarks.llm.shapes import Shape, write_random
 from colony import Cell, Context, Message, handler, open_colony
 from colony.colony import admin_of
 from colony.llm import ChatMessage, ModelSpec
-from colony.llm.capacity import admission, budget, in_use
-from colony.llm.capacity.plan import plan
-from colony.llm.capacity.room import room_to_plan_for
+from colony.llm.capacity import admission, budget, measured_usage
+from colony.llm.capacity.kv_report import plan
+from colony.llm.capacity.memory_limits import memory_to_plan_for
 from colony.llm.llama.thread import llama_thread, wait_for
 from colony.llm.sizes import GIB, MIB, show_size
 from colony.page import Bar, Record
@@ -120,7 +120,7 @@ async def test_a_card_is_shown_against_its_budget_and_what_the_driver_says(tiny,
         with llama_thread() as thread:
             return await wait_for(thread.submit(function, *arguments))
 
-    monkeypatch.setattr(admission, "room_at_hand", lambda _: room_to_plan_for(None, 200 * MIB, GIB))
+    monkeypatch.setattr(admission, "detect_available_memory", lambda _: memory_to_plan_for(None, 200 * MIB, GIB))
     monkeypatch.setattr(budget, "gpu_backends", lambda: ["cuda"])
     monkeypatch.setattr(budget, "in_child", here)
     async with open_colony() as colony:
@@ -142,7 +142,7 @@ async def test_a_card_that_cannot_be_read_says_why_and_holds_nothing_up(driver, 
         monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lost)
         assert "GPU is lost" in block(await look(colony), "Card")["In use"]
 
-        began, may_end, reader = [], threading.Event(), in_use.MemoryReader()
+        began, may_end, reader = [], threading.Event(), measured_usage.MemoryReader()
         monkeypatch.setattr(pynvml, "nvmlInit", lambda: (began.append(1), may_end.wait(60)))
         while not began:
             await reader.read()

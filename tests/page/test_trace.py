@@ -166,9 +166,9 @@ async def test_waiting_dead_dropped_and_retried_hops_say_so(autojump_clock):
         assert "kept until a turn waits for it" in text_of(await page_of(colony, trace=spare))
 
 
-@pytest.mark.parametrize("room", [traces._BYTES_A_PAGE, 8000])
+@pytest.mark.parametrize("room", [traces._BYTES_PER_PAGE, 8000])
 async def test_a_long_trace_is_paged_and_any_of_its_ids_leads_to_its_hop(room, monkeypatch, autojump_clock):
-    monkeypatch.setattr(traces, "_BYTES_A_PAGE", room)
+    monkeypatch.setattr(traces, "_BYTES_PER_PAGE", room)
     async with simulate() as colony:
         cell = await colony.spawn("/c", Countdown())
         trace, other = [await cell.tell(Countdown.count, Count(x)) for x in (2 * HOPS_A_PAGE + 5, 30)]
@@ -193,7 +193,7 @@ async def test_a_long_trace_is_paged_and_any_of_its_ids_leads_to_its_hop(room, m
 
 
 async def test_a_turn_that_came_far_later_in_its_trace_is_found(monkeypatch, autojump_clock):
-    monkeypatch.setattr(traces, "_BYTES_A_PAGE", 10_000)
+    monkeypatch.setattr(traces, "_BYTES_PER_PAGE", 10_000)
     root = shop(**{f"b{n:02}": ("Slow", {"seconds": n + 1}) for n in range(36)})
     async with simulate(root=root, cells=CELLS) as colony:
         trace = await ordered(colony, seconds=60)
@@ -204,7 +204,7 @@ async def test_a_turn_that_came_far_later_in_its_trace_is_found(monkeypatch, aut
 
 
 async def test_a_trace_that_was_looked_at_still_gains_hops(monkeypatch, autojump_clock):
-    monkeypatch.setattr(trace_segments, "_SEGMENTS_A_BLOCK", 4)
+    monkeypatch.setattr(trace_segments, "_SEGMENTS_PER_BLOCK", 4)
     monkeypatch.setattr(trace_segments, "_FEW", 2)
     async with simulate() as colony:
         cell = await colony.spawn("/c", Countdown(pause=1))

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from cells.agent.telegram import outbox as telegram
 from cells.alerts import outbox
 from cells.alerts.gate.cell import Ack, Ignore, Mute
-from cells.alerts.messages import Check, Reading, Readings, Recovered
-from cells.alerts.outbox import Result
+from cells.alerts.messages import Check, SourceReading, Readings, Recovered
+from cells.alerts.outbox import AttemptResult
 from cells.alerts.sinks import push
-from cells.watch import delivery, records
-from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered
+from cells.watch import delivery_status, gate_records
+from cells.watch.gate_commands import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered
 from cells.watch.page import extension
 from cells.watch.page.finder import finder
 from cells.watch.page.incident import view
@@ -30,7 +30,7 @@ from tests.page.browser import run_command
 from tests.page.watch_rig import critical, cut, one_off, record_of, status_of, tell_gate
 from tests.server.rig import on_asyncio, served
 
-SENT, REFUSED, LATER = Result("sent"), Result("refused", "status 403"), Result("retry", "status 503")
+SENT, REFUSED, LATER = AttemptResult("sent"), AttemptResult("refused", "status 403"), AttemptResult("retry", "status 503")
 NOTHING = "Nothing needs you."
 CONSOLE = {"console": {"enabled": True}}
 
@@ -104,7 +104,7 @@ async def test_an_alert_made_while_the_edge_was_cut_stays_undelivered(services, 
 
 async def test_a_push_that_the_outbox_has_forgotten_is_unknown(services, autojump_clock, monkeypatch):
     services["json://a"] = SENT
-    for module in outbox, delivery:
+    for module in outbox, delivery_status:
         monkeypatch.setattr(module, "MAX_FINISHED", 2)
     async with watch(*services) as colony:
         for name in "abc":
@@ -149,8 +149,8 @@ async def test_a_refused_digest_opens_and_does_not_undo_the_alert_that_arrived(s
 
 def test_the_outbox_of_a_chat_is_read_as_pushes():
     item = telegram.TelegramItem(telegram.Address(5), "head\nrest", "critical", ["k"], 9.0, status="refused")
-    read = decode_row(records._CHAT_OUTBOX, encode_row(telegram.OUTBOX, item)[1]).as_push(9.0)
-    assert records._CHAT_OUTBOX.name == telegram.OUTBOX.name
+    read = decode_row(gate_records._CHAT_OUTBOX, encode_row(telegram.OUTBOX, item)[1]).as_push(9.0)
+    assert gate_records._CHAT_OUTBOX.name == telegram.OUTBOX.name
     assert (read.target, read.status, read.alert.teaser, read.alert.keys) == (
         item.queue(),
         "refused",
@@ -196,10 +196,10 @@ async def test_an_incident_links_to_the_one_before_it(autojump_clock):
 
 
 async def test_a_source_is_not_ok_when_it_fails_is_overdue_or_the_colony_is_stopped(autojump_clock):
-    failing = Reading("db", checks=[Check("http", "db", True, "status 503", patience=2)])
+    failing = SourceReading("db", checks=[Check("http", "db", True, "status 503", patience=2)])
     async with watch(**CONSOLE) as colony:
         await colony.tell(
-            "/watch/sentinel", Readings([Reading("web"), failing, Reading("x.log", "it is gone")])
+            "/watch/sentinel", Readings([SourceReading("web"), failing, SourceReading("x.log", "it is gone")])
         )
         needs, rest = await after(colony)
         assert (

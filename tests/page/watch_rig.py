@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from cells.alerts.messages import Flag, Quote
 from cells.liveness.page import extension as liveness
 from cells.watch.page import extension as watch
-from colony.admin import Health
+from colony.admin import ColonyHealth
 from colony.page import Record
 from colony.page.overview import read_overview
 from colony.page.text import overview_lines
@@ -16,7 +16,7 @@ from tests.cells.watch.rig import root, stamped
 from tests.page.browser import run_command
 from tests.server.rig import served
 
-RUNNING = Health([], False)
+RUNNING = ColonyHealth([], False)
 
 
 def critical(name, text=None, **more):

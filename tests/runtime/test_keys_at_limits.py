@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from colony import Cell, Context, Message, handler
-from colony.runtime import keys
+from colony.runtime import key_loader
 from colony.testing import simulate
 from tests.runtime.rig import codes, replacing
 
@@ -54,7 +54,7 @@ class Other(Cell):
 
 @pytest.mark.parametrize("others", [0, 30])
 async def test_an_exempt_key_that_leaves_memory_is_still_exempt(others, autojump_clock, monkeypatch):
-    monkeypatch.setattr(keys, "CACHE_BYTES", 20_000)
+    monkeypatch.setattr(key_loader, "CACHE_BYTES", 20_000)
     async with simulate() as colony:
         ref, other = await colony.spawn("/a", Flaky()), await colony.spawn("/b", Other())
         await ref.tell(Flaky.job, Job("caller"))
@@ -142,7 +142,7 @@ async def test_a_backlog_of_large_messages_stays_within_the_cache(autojump_clock
     async with simulate(tmp_path / "c.db", cells=[Slow]) as colony:
         await anyio.sleep(50)
         in_memory = sum(x.mailbox.bytes for x in colony._runtime.directory.at("/a").keys.values())
-        assert in_memory >> 20 <= (keys.CACHE_BYTES >> 20) + 4
+        assert in_memory >> 20 <= (key_loader.CACHE_BYTES >> 20) + 4
 
 
 class ByOrder(Cell):

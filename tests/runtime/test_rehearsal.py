@@ -245,7 +245,7 @@ async def test_a_late_score_for_earlier_work_is_not_this_turns_score(autojump_cl
 
 async def test_only_the_newest_turns_are_searched_but_a_message_may_be_older(autojump_clock, monkeypatch):
     monkeypatch.setattr(past_turns, "MAX_TURNS_SEARCHED", 30)
-    monkeypatch.setattr(past_turns, "_SEGMENTS_A_PAGE", 4)
+    monkeypatch.setattr(past_turns, "_SEGMENTS_PER_PAGE", 4)
     async with staged(model=paris(1)) as colony:
         for number in range(100):
             await colony.tell("/worker", Question(str(number)))

@@ -18,7 +18,7 @@ from cells.basic.timer import Tick
 from colony import open_colony
 from colony.llm import ChatMessage, Footprint, ModelSpec
 from colony.llm.metrics import metered
-from colony.llm.request import Completion, Request, Slot
+from colony.llm.request import Completion, CompletionRequest, Slot
 from colony.server import serve
 
 TOKEN = "the-token"
@@ -107,7 +107,7 @@ async def busy_colony(folder, text="web died twice"):
     with metered(
         ModelSpec("tiny.gguf", 2, 64), _WarmModel(), Footprint(2, 64, 2 << 20, 0, 0), object()
     ) as model:
-        await model.complete(Request((ChatMessage("user", "hello"),)))
+        await model.complete(CompletionRequest((ChatMessage("user", "hello"),)))
         async with served(folder / "colony.db", root={"cells": cells}) as (colony, client):
             await colony.tell("/argus", Tick())
             await colony.tell("/watch/gate", flag)

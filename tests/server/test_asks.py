@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from colony import Cell, handler, open_colony
-from colony.server import api, asks, serve, stalled
+from colony.server import api, asks, serve, stalled_clients
 from tests.runtime.rig import Job, codes, on_both_backends
 from tests.server.desk import Approval, Order, desk, refusal, served_desk
 from tests.server.rig import TOKEN, served, until
@@ -297,7 +297,7 @@ async def send_raw(client, head, body):
 @pytest.mark.parametrize("patience", [0.2, 3600])
 @on_both_backends
 async def test_a_client_that_stops_reading_holds_neither_its_place_nor_the_colony(monkeypatch, patience):
-    monkeypatch.setattr(stalled, "SECONDS_TO_READ", patience)
+    monkeypatch.setattr(stalled_clients, "SECONDS_TO_READ", patience)
     monkeypatch.setattr(asks, "MAX_OPEN", 1)
 
     async def has_room():

@@ -3,7 +3,7 @@
 import re
 
 from colony import Cell, Context, Supervision, handler
-from colony.server import records
+from colony.server import live_record
 from tests.runtime.rig import Job, codes, on_both_backends
 from tests.server.desk import ODD_KEY, Approval, Order, refusal, served_desk
 from tests.server.test_metrics import scrape
@@ -93,7 +93,7 @@ async def test_mail_that_waits_for_a_person_is_no_backlog_and_no_key_is_a_label(
 
 
 async def test_much_mail_is_not_counted_at_every_look(monkeypatch):
-    monkeypatch.setattr(records, "_MAIL_COUNTED_A_SECOND", 0.001)
+    monkeypatch.setattr(live_record, "_MAIL_COUNTED_A_SECOND", 0.001)
     async with served_desk() as (colony, client, _):
         counts = []
         for key in "ab":

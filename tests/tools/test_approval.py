@@ -7,7 +7,7 @@ import pytest
 
 from colony import Cell, Context, Message, State, handler
 from colony.codec import encode
-from colony.ledger.questions import decode_wait
+from colony.ledger.approval_questions import decode_wait
 from colony.testing import ScriptedModel, simulate
 from colony.tools import Approval, ApprovalRequest, Decision, Tool, run_tools
 from tests.tools.rig import DAY, SPEC, Go, call, outcome, told

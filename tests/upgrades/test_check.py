@@ -196,7 +196,7 @@ async def test_a_root_document_is_planned_against_the_stored_cells(autojump_cloc
 
 async def test_pages_miss_nothing_and_findings_are_bounded(autojump_clock, db, monkeypatch):
     monkeypatch.setattr(stored_values, "_ROWS_PER_PAGE", 7)
-    monkeypatch.setattr(stored_values, "_BYTES_A_PAGE", 100)
+    monkeypatch.setattr(stored_values, "_BYTES_PER_PAGE", 100)
     await fill(db, keys=map(str, range(50)))
     hook = "migrations = (lambda x: calls.append(0) or x[len(calls)],)"
     cells = load(APP.replace("lines: list[Line] = []", hook).replace("weight: float", "weight: str")).cells

@@ -7,9 +7,9 @@ import anyio
 from msgspec.structs import replace
 
 from cells.agent.brief.question import FAULTY, SOUND, code_exam, is_faulty
-from cells.agent.brief.report import Reading, Remark, Verdict
+from cells.agent.brief.report import ExcerptReview, Remark, RemarkVerdict
 from cells.agent.brief.seats import SEATS, Perspective
-from cells.agent.brief.tree import Excerpt
+from cells.agent.brief.excerpts import Excerpt
 from cells.alerts.redaction import redact
 from cells.council import Budget, Decision, Opinion, Question, Seat, Skill, convene, examined
 from colony import Cell, Context, Message, Supervision, handler
@@ -31,7 +31,7 @@ class Read(Message):
     seats: tuple[Perspective, ...] = SEATS
 
 
-class Reader(Cell):
+class ExcerptReader(Cell):
     model: str
 
     # A first download can take hours, and `read` has its own deadline.
@@ -46,7 +46,7 @@ class Reader(Cell):
         return (await examined(ctx, [Seat(model=self._spec())], code_exam()))[0].skill
 
     @handler
-    async def read(self, request: Read, ctx: Context[None]) -> Reading:
+    async def read(self, request: Read, ctx: Context[None]) -> ExcerptReview:
         """All seats vote independently. If any finds a problem, each side then gives one reason."""
         deadline, question = anyio.current_time() + request.seconds, is_faulty(request.excerpt)
         seats = [Seat(x.brief, self._spec(), name=x.name, skill=request.skill) for x in request.seats]
@@ -54,7 +54,7 @@ class Reader(Cell):
         opinions, tokens = {x.seat: x for x in vote.opinions}, vote.tokens
         remarks = {x.name: _remark(x, request.excerpt, opinions[x.name]) for x in request.seats}
         if anyio.current_time() >= deadline:  # Do not report a seat that ran out of time as failed.
-            return Reading([x for x in remarks.values() if x.verdict != "failed"], tokens)
+            return ExcerptReview([x for x in remarks.values() if x.verdict != "failed"], tokens)
         is_objected_to = any(x.verdict == "problem" for x in remarks.values())
         for verdict, choice in (("problem", FAULTY), ("sound", SOUND)) if is_objected_to else ():
             side = [x for x in seats if remarks[x.name].verdict == verdict]
@@ -67,7 +67,7 @@ class Reader(Cell):
                         remarks[each.seat] = replace(
                             remarks[each.seat], line=cited.line, quote=cited.text.strip(), reason=reason
                         )
-        return Reading(list(remarks.values()), tokens)
+        return ExcerptReview(list(remarks.values()), tokens)
 
     def _spec(self) -> ModelSpec:
         return ModelSpec(self.model, len(SEATS), _TOKENS_PER_SEAT)
@@ -84,7 +84,7 @@ def _remark(seat: Perspective, excerpt: Excerpt, opinion: Opinion) -> Remark:
     place = seat.name, excerpt.path, excerpt.first, excerpt.last
     if not opinion.beliefs:
         return Remark(*place, "failed", reason=opinion.failure)
-    verdict: Verdict = "unsure"
+    verdict: RemarkVerdict = "unsure"
     if opinion.beliefs[FAULTY] >= _MIN_BELIEF:
         verdict = "problem"
     elif opinion.beliefs[SOUND] >= _MIN_BELIEF:

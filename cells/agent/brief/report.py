@@ -7,11 +7,11 @@ from typing import Literal
 from msgspec import Struct
 
 from cells.agent.brief.seats import SEATS
-from cells.agent.brief.tree import Tree
+from cells.agent.brief.excerpts import Tree
 from cells.council import Skill
 from cells.words import counted, printable
 
-Verdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
+RemarkVerdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
 """Where another seat would say `sound`, the critic has only `nothing_found`."""
 
 _UNREAD_SHOWN = 15
@@ -23,7 +23,7 @@ class Remark(Struct, frozen=True):
     path: str
     first: int
     last: int
-    verdict: Verdict
+    verdict: RemarkVerdict
     line: int | None = None
     quote: str = ""
     """That line, from the file and not from the model."""
@@ -33,7 +33,7 @@ class Remark(Struct, frozen=True):
     """The seat's probability that there is a problem."""
 
 
-class Reading(Struct, frozen=True):
+class ExcerptReview(Struct, frozen=True):
     """The seats' remarks on one excerpt."""
 
     remarks: list[Remark]
@@ -76,7 +76,7 @@ class Brief(Struct, frozen=True):
     """The tokens used for reading, not counting the exam."""
 
 
-def brief_of(tree: Tree, model: str, skill: Skill, readings: Sequence[Reading]) -> Brief:
+def brief_of(tree: Tree, model: str, skill: Skill, readings: Sequence[ExcerptReview]) -> Brief:
     seats = [seat.name for seat in SEATS]
     remarks = sorted((x for each in readings for x in each.remarks), key=lambda x: (x.path, x.first))
     by_excerpt: dict[tuple[str, int], list[Remark]] = {}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import anyio
 
 from cells.agent.brief.question import code_exam
-from cells.agent.brief.reader import Examine, Read, Reader
-from cells.agent.brief.report import Brief, Reading, brief_of
+from cells.agent.brief.reader import Examine, Read, ExcerptReader
+from cells.agent.brief.report import Brief, ExcerptReview, brief_of
 from cells.agent.brief.seats import reading_list
-from cells.agent.brief.tree import Tree
+from cells.agent.brief.excerpts import Tree
 from colony import Colony, ColonyError
 
 
@@ -19,13 +19,13 @@ async def review(
 
     Raises `ColonyError` if the model cannot be loaded, or has an error during the exam.
     """
-    reader, exam = await colony.spawn("/reader", Reader(model)), code_exam()
+    reader, exam = await colony.spawn("/reader", ExcerptReader(model)), code_exam()
     if exam.on_record(model) is None:
         progress(
             f"{model} first sits an exam of {len(exam.cases)} excerpts, once on this machine. "
             "On a CPU that takes minutes, which do not count against --for."
         )
-    skill, readings = await reader.ask(Reader.examine, Examine()), list[Reading]()
+    skill, readings = await reader.ask(ExcerptReader.examine, Examine()), list[ExcerptReview]()
     if skill.failure:
         raise ColonyError(f"nothing was read: {model} {skill}")
     deadline = anyio.current_time() + seconds
@@ -33,7 +33,7 @@ async def review(
         if (left := deadline - anyio.current_time()) <= 0:
             break
         progress(f"reading {excerpt.path}:{excerpt.first}-{excerpt.last}")
-        readings.append(await reader.ask(Reader.read, Read(excerpt, skill, left)))
+        readings.append(await reader.ask(ExcerptReader.read, Read(excerpt, skill, left)))
     return brief_of(tree, model, skill, readings)
 
 

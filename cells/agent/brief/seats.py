@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import chain
 from typing import NamedTuple
 
-from cells.agent.brief.tree import Excerpt, Tree
+from cells.agent.brief.excerpts import Excerpt, Tree
 
 
 class Perspective(NamedTuple):

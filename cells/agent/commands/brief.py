@@ -18,10 +18,10 @@ def brief(
     """Have four perspectives read a repository, and report their disagreements and what none looked at."""
     import anyio
 
-    from cells.agent.brief.reader import Reader
+    from cells.agent.brief.reader import ExcerptReader
     from cells.agent.brief.report import Brief, as_text
     from cells.agent.brief.review import review, why_nothing_was_read
-    from cells.agent.brief.tree import read_tree
+    from cells.agent.brief.excerpts import read_tree
     from cells.agent.git import GitError
     from cells.models import DEMO_MODEL
     from colony import ColonyError, open_colony, seconds
@@ -42,7 +42,7 @@ def brief(
             say(text, err=True)
 
     async def run_review() -> Brief:
-        async with open_colony(cells=[Reader]) as colony:
+        async with open_colony(cells=[ExcerptReader]) as colony:
             return await review(colony, model or DEMO_MODEL, tree, excerpts, time_limit, progress)
 
     found = anyio.run(run_review)

@@ -27,7 +27,7 @@ def freshcheck(
     import time
 
     from cells.agent.rot import hashes as kept
-    from cells.agent.rot.evidence import date_file, files_under
+    from cells.agent.rot.file_history import date_file, files_under
     from cells.text import ago, cause
     from cells.words import printable
     from colony import ColonyError
@@ -68,7 +68,7 @@ def freshcheck(
 
 
 def _parse_since(since: str, now: float) -> float:
-    from cells.agent.times import parse_time
+    from cells.agent.timestamps import parse_time
     from colony import seconds
 
     try:

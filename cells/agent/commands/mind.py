@@ -45,7 +45,7 @@ def say(
 ) -> None:
     """Send the agent a message, and print its answer."""
     from cells.agent.mind.ego import UNABLE, Ego
-    from cells.alerts.sinks.sender import Question
+    from cells.alerts.sinks.base import Question
     from cells.text import clip
     from colony import ColonyError
 

@@ -11,10 +11,10 @@ from msgspec import Meta, Struct, field
 
 from cells import host
 from cells.agent.feeds.formats import MAX_ITEMS, parse
-from cells.agent.feeds.messages import Item, News
+from cells.agent.feeds.messages import FeedItem, News
 from cells.agent.params import Command, duration
-from cells.agent.rounds import Round, resume
-from cells.alerts.alarms import ALARMS, Alarmed, report
+from cells.agent.periodic import Round, resume
+from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact
 from cells.text import cause
@@ -23,7 +23,7 @@ from colony import Cell, Context, Started, Supervision, Table, handler
 if TYPE_CHECKING:
     import httpx
 
-PATIENCE = 3
+FAILURES_BEFORE_A_FLAG = 3
 """How many rounds in a row a feed must fail before it is flagged."""
 _LONGEST_WAIT = 86400.0
 
@@ -47,7 +47,7 @@ class Feed(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("a header is one line of ASCII")
 
 
-class Standing(Struct):
+class FeedStatus(Struct):
     """The stored status of one feed."""
 
     name: str
@@ -61,10 +61,10 @@ class Standing(Struct):
     not_before: float = 0.0
 
 
-FEEDS = Table("feeds", Standing, key="name")
+FEEDS = Table("feeds", FeedStatus, key="name")
 
 
-class Rounds(Alarmed):
+class FeedsState(AlarmState):
     last: float | None = None
 
 
@@ -100,7 +100,7 @@ class Feeds(Cell):
         return feeds
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Rounds]) -> None:
+    async def _started(self, _: Started, ctx: Context[FeedsState]) -> None:
         known = {row.name: row.origin async for row in ctx.table(FEEDS)}
         for name in known.keys() - self.sources.keys():
             ctx.table(FEEDS).delete(name)
@@ -111,11 +111,11 @@ class Feeds(Cell):
             ctx.state.last = resume(ctx, ctx.state.last, duration("every", self.every))
 
     @handler
-    async def _round(self, _: Round, ctx: Context[Rounds]) -> None:
+    async def _round(self, _: Round, ctx: Context[FeedsState]) -> None:
         now = ctx.state.last = ctx.now()
         feeds, table = self.feeds(), ctx.table(FEEDS)
-        rows = {name: await table.get(name) or Standing(name) for name in feeds}
-        found: dict[str, list[Item]] = {name: [] for name in feeds}
+        rows = {name: await table.get(name) or FeedStatus(name) for name in feeds}
+        found: dict[str, list[FeedItem]] = {name: [] for name in feeds}
 
         async def read(name: str) -> None:
             feed, row = feeds[name], rows[name]
@@ -153,7 +153,7 @@ class Feeds(Cell):
         if not feeds:
             ctx.unschedule("round")
 
-    async def _read(self, feed: Feed, row: Standing, client: "httpx.AsyncClient | None") -> list[Item]:
+    async def _read(self, feed: Feed, row: FeedStatus, client: "httpx.AsyncClient | None") -> list[FeedItem]:
         from cells.agent.feeds.fetch import Fetched, fetch
 
         seconds = duration("timeout", self.timeout, "100ms")
@@ -186,10 +186,10 @@ def _params_hash(feed: Feed) -> str:
     return hashlib.sha256(repr(feed).encode()).hexdigest()[:12]
 
 
-def _check(row: Standing) -> Check:
+def _check(row: FeedStatus) -> Check:
     said = (
         f"BLIND: the feed {row.name}: {row.trouble}"
         if row.trouble
         else f"the feed {row.name} can be read again"
     )
-    return Check("feed", row.name, bool(row.trouble), said, patience=PATIENCE)
+    return Check("feed", row.name, bool(row.trouble), said, patience=FAILURES_BEFORE_A_FLAG)

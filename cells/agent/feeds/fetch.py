@@ -6,7 +6,7 @@ from typing import NamedTuple
 import httpx
 
 from cells.alerts.retry_after import requested_wait
-from cells.host import gather
+from cells.host import read_limited
 
 _MAX_REDIRECTS = 5
 _ACCEPT = "application/rss+xml, application/atom+xml, application/feed+json, application/json, */*;q=0.5"
@@ -20,7 +20,7 @@ class Fetched(NamedTuple):
     modified: str = ""
 
 
-class Refused(ValueError):
+class FetchError(ValueError):
     def __init__(self, why: str, wait: float = 0.0) -> None:
         super().__init__(why)
         self.wait = wait
@@ -48,7 +48,7 @@ async def fetch(
             for name in headers:  # They may hold a key, which is for that server alone.
                 onward.headers.pop(name, None)
         request = onward
-    raise Refused(f"it redirects more than {_MAX_REDIRECTS} times")
+    raise FetchError(f"it redirects more than {_MAX_REDIRECTS} times")
 
 
 async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetched:
@@ -56,15 +56,15 @@ async def _read(response: httpx.Response, limit: int, conditional: bool) -> Fetc
     if response.status_code == 304 and conditional:
         return Fetched(None)
     if response.status_code != 200:
-        raise Refused(f"status {response.status_code}", requested_wait(received))
+        raise FetchError(f"status {response.status_code}", requested_wait(received))
     coding = received.get("Content-Encoding", "identity").lower()
     if coding not in ("identity", "gzip", "deflate"):
-        raise Refused(f"it is compressed with {coding:.20}, which was not asked for")
-    data = await gather(response.aiter_raw(), limit)
+        raise FetchError(f"it is compressed with {coding:.20}, which was not asked for")
+    data = await read_limited(response.aiter_raw(), limit)
     if data is not None and coding != "identity":
         data = zlib.decompressobj(wbits=47).decompress(data, limit + 1)
     if data is None or len(data) > limit:
-        raise Refused(f"it is over the limit of {limit:,} bytes")
+        raise FetchError(f"it is over the limit of {limit:,} bytes")
     etag, modified = (
         x if len(x) <= 500 and x.isascii() else ""
         for x in (received.get("ETag", ""), received.get("Last-Modified", ""))

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from cells.agent.feeds.messages import News
-from cells.agent.feeds.sifting import readout, sift
+from cells.agent.feeds.selection import format_picks, select_items
 from cells.agent.memory.cell import Memory, Recall
 from cells.agent.messages import Percept
 from colony import Cell, Context, handler
@@ -24,8 +24,8 @@ class NewsFilter(Cell):
     @handler
     async def news(self, news: News, ctx: Context[None]) -> None:
         found = await ctx.ask(self.memory, Memory.recall, Recall(limit=1000))
-        picks, crowded_out = sift(
+        picks, crowded_out = select_items(
             news.items, found.threads, self.max_matches, self.random, Random(ctx.envelope.id)
         )
         if picks:
-            ctx.emit(Percept("News", readout(news, picks, crowded_out, found.now), foreign=True))
+            ctx.emit(Percept("News", format_picks(news, picks, crowded_out, found.now), foreign=True))

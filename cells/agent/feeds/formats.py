@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from cells.agent.feeds.messages import Item
-from cells.agent.times import parse_time
+from cells.agent.feeds.messages import FeedItem
+from cells.agent.timestamps import parse_time
 from cells.alerts.redaction import redact
 from cells.text import one_line
 
@@ -28,7 +28,7 @@ _FIELDS = {
 _TAG = re.compile(r"</?[A-Za-z!][^<>]*>")
 
 
-def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool) -> list[Item]:
+def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool) -> list[FeedItem]:
     """Raise `ValueError` if the data is not a feed. `place` is the dotted path to a JSON document's list."""
     text = data.decode("utf-8-sig", "replace").strip()
     if re.match(r"\{|\[\s*([\[\]{\"]|$)", text):
@@ -37,7 +37,7 @@ def parse(feed: str, data: bytes, content_type: str, place: str, *, lines: bool)
         entries = _of_xml(data, content_type)
     else:
         entries = ({"title": line} for line in text.splitlines() if line.strip())
-    items: dict[str, Item] = {}
+    items: dict[str, FeedItem] = {}
     for entry in entries:
         item = _item(feed, entry)
         items.setdefault(item.id, item)
@@ -96,7 +96,7 @@ def _first(entry: dict[str, Any], field: str) -> str:
     )
 
 
-def _item(feed: str, entry: dict[str, Any]) -> Item:
+def _item(feed: str, entry: dict[str, Any]) -> FeedItem:
     title, summary, link = (str(entry.get(name) or "") for name in ("title", "summary", "link"))
     identity = str(entry.get("id") or f"{link} {title or summary}").strip()
     published = None
@@ -105,6 +105,6 @@ def _item(feed: str, entry: dict[str, Any]) -> Item:
     summary = html.unescape(_TAG.sub(" ", summary[:8000]))
     title, summary = (one_line(redact(part[:2000]), 300) for part in (html.unescape(title[:2000]), summary))
     digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
-    return Item(
+    return FeedItem(
         feed, digest, title or summary, summary if title else "", one_line(redact(link[:500]), 500), published
     )

@@ -5,7 +5,7 @@ from msgspec import Struct
 from colony import Message
 
 
-class Item(Struct, frozen=True):
+class FeedItem(Struct, frozen=True):
     feed: str
     id: str
     title: str
@@ -17,7 +17,7 @@ class Item(Struct, frozen=True):
 class News(Message):
     """The items that one round of all feeds found for the first time."""
 
-    items: list[Item]
+    items: list[FeedItem]
     unread: dict[str, str] = {}
     """The feeds that could not be read, each with the cause."""
     left_out: int = 0

@@ -62,7 +62,7 @@ class Recall(Message):
     only: Literal["trusted", "untrusted"] | None = None
 
 
-class Recalled(Struct, frozen=True):
+class RecalledThreads(Struct, frozen=True):
     now: float
     threads: list[Thread]
     archived: int
@@ -78,7 +78,7 @@ class EmbedBatch(Message):
     pass
 
 
-class Counts(State):
+class AgentMemoryState(State):
     threads: int = 0
     archived: int = 0
     forgotten: int = 0
@@ -116,7 +116,7 @@ class Memory(Cell):
         return (ModelSpec(self.model, _LANES, _TOKENS_PER_LANE),) if self.model else ()
 
     @handler
-    async def remember(self, note: Remember, ctx: Context[Counts]) -> None:
+    async def remember(self, note: Remember, ctx: Context[AgentMemoryState]) -> None:
         topic = one_line(redact(note.topic[:2000]), MAX_TOPIC_BYTES)
         text = one_line(redact(note.text[:4000]), MAX_TEXT_BYTES)
         threads, now = [x for x in await self._sweep(ctx) if note.trusted or not x.trusted], ctx.now()
@@ -138,7 +138,7 @@ class Memory(Cell):
             self._embed_soon(ctx)
 
     @handler
-    async def recall(self, request: Recall, ctx: Context[Counts]) -> Recalled:
+    async def recall(self, request: Recall, ctx: Context[AgentMemoryState]) -> RecalledThreads:
         live, now, state, unindexed = await self._sweep(ctx), ctx.now(), ctx.state, 0
         threads = live + [thread async for thread in ctx.table(ARCHIVE)] if request.archive else live
         if request.only:
@@ -160,10 +160,10 @@ class Memory(Cell):
         if request.renew and found and found[0].stage != "archived":
             ctx.table(THREADS).put(replace(found[0], renewed=now))
         trouble = state.trouble if self.model else None
-        return Recalled(now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed)
+        return RecalledThreads(now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Counts]) -> None:
+    async def _started(self, _: Started, ctx: Context[AgentMemoryState]) -> None:
         wanted = dict.fromkeys(one_line(interest, MAX_TOPIC_BYTES) for interest in self.interests)
         for thread in await self._sweep(ctx):
             if thread.kind == "interest" and wanted.pop(thread.topic, "gone"):
@@ -182,7 +182,7 @@ class Memory(Cell):
         self._embed_soon(ctx)
 
     @handler
-    async def _embed_batch(self, _: EmbedBatch, ctx: Context[Counts]) -> None:
+    async def _embed_batch(self, _: EmbedBatch, ctx: Context[AgentMemoryState]) -> None:
         """Embed one batch per turn, so that a recall waits for at most one batch."""
         state = ctx.state
         if not self._may_embed(ctx):  # A recall has started a backoff since this was sent.
@@ -195,18 +195,18 @@ class Memory(Cell):
         if missing or await ctx.table(ARCHIVE).scan(after=state.index.done_up_to, limit=1):
             self._embed_soon(ctx, _SECONDS_BETWEEN_BATCHES)
 
-    def _embed_soon(self, ctx: Context[Counts], after: float = 0) -> None:
+    def _embed_soon(self, ctx: Context[AgentMemoryState], after: float = 0) -> None:
         if self._may_embed(ctx):
             ctx.schedule(EmbedBatch(), after=after, key="embed")
 
-    def _may_embed(self, ctx: Context[Counts]) -> bool:
+    def _may_embed(self, ctx: Context[AgentMemoryState]) -> bool:
         """Ignore a backoff that is longer than the maximum: it comes from a wrong clock."""
         return bool(self.model) and not 0 < ctx.state.rests_until - ctx.now() <= _MAX_BACKOFF
 
     def _model_name(self) -> str:
         return "".join(f"{spec.name} {spec.endpoint or ''}" for spec in self.models()).strip()
 
-    async def _embed(self, ctx: Context[Counts], threads: Sequence[Thread], query: str = "") -> bytes:
+    async def _embed(self, ctx: Context[AgentMemoryState], threads: Sequence[Thread], query: str = "") -> bytes:
         """Store the threads' vectors, and return the query's. Return empty bytes if there is none."""
         state, [spec] = ctx.state, self.models()
         texts = [f"{thread.topic}: {thread.text}" for thread in threads] + [query] * bool(query)
@@ -235,7 +235,7 @@ class Memory(Cell):
         state.index.put(ctx, threads, done.vectors[: len(threads)])
         return done.vectors[-1] if query else b""
 
-    async def _sweep(self, ctx: Context[Counts]) -> list[Thread]:
+    async def _sweep(self, ctx: Context[AgentMemoryState]) -> list[Thread]:
         """Archive what is due, and return the rest. Every turn begins with it, so no timer is needed."""
         lifetime, now = (duration("ttl", self.ttl), duration("fade", self.fade, "0s")), ctx.now()
         threads = [replace(x, stage=stage_of(x, *lifetime, now)) async for x in ctx.table(THREADS)]
@@ -249,7 +249,7 @@ class Memory(Cell):
             await self._archive(thread, ctx)
         return [thread for thread in threads if thread not in leaving]
 
-    async def _archive(self, thread: Thread, ctx: Context[Counts]) -> None:
+    async def _archive(self, thread: Thread, ctx: Context[AgentMemoryState]) -> None:
         state = ctx.state
         ctx.table(THREADS).delete(thread.number)
         state.archived += 1

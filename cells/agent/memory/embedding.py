@@ -11,7 +11,7 @@ from colony.llm import Model, ModelError
 Priority = Literal["background", "normal"]
 
 
-class Embedded(NamedTuple):
+class EmbeddedBatch(NamedTuple):
     probes: list[bytes]
     vectors: list[bytes]
     """The vector is empty for a text that the model rejects."""
@@ -19,7 +19,7 @@ class Embedded(NamedTuple):
 
 async def embed(
     model: Model, texts: Sequence[str], priority: Priority, seconds: float, *, needs_weights: bool
-) -> Embedded | None:
+) -> EmbeddedBatch | None:
     """Raises `ModelError`. With `needs_weights`, a simulation's scripted model is not asked, and gives None.
 
     If loading the model takes longer than `seconds`, it continues, and a later call can use the model.
@@ -34,7 +34,7 @@ async def embed(
             vectors += [await _vector_or_empty(model, text, priority) for text in texts]
         if len({len(vector) for vector in vectors if vector}) != 1:
             raise ModelError("its vectors differ in length")
-        return Embedded(vectors[: len(PROBES)], vectors[len(PROBES) :])
+        return EmbeddedBatch(vectors[: len(PROBES)], vectors[len(PROBES) :])
     raise ModelError(f"no answer within {seconds:g} seconds; it is downloading, busy or out of reach")
 
 

@@ -14,14 +14,14 @@ BATCH = 16
 _ROWS_PER_SCAN = 256
 
 
-class Vector(Struct, frozen=True):
+class ThreadVector(Struct, frozen=True):
     key: int
     """The `Thread.key` of its thread."""
     generation: int
     values: bytes
 
 
-VECTORS = Table("vectors", Vector, key="key")
+VECTORS = Table("vectors", ThreadVector, key="key")
 
 
 class Index(Struct):
@@ -54,7 +54,7 @@ class Index(Struct):
 
     def put(self, ctx: Context[Any], threads: Sequence[Thread], vectors: Sequence[bytes]) -> None:
         for thread, values in zip(threads, vectors, strict=True):
-            ctx.table(VECTORS).put(Vector(thread.key, self.generation, values))
+            ctx.table(VECTORS).put(ThreadVector(thread.key, self.generation, values))
 
     async def compare(self, ctx: Context[Any], query: bytes, threads: Sequence[Thread]) -> dict[int, float]:
         """Return the similarity of each thread that has a vector, by key. Reads one page at a time."""

@@ -45,7 +45,7 @@ def _singular(word: str) -> str:
     return re.sub(r"(?<=...)(ie|e|y)$", "", word)
 
 
-def likeness(one: frozenset[str], other: frozenset[str]) -> float:
+def term_overlap(one: frozenset[str], other: frozenset[str]) -> float:
     return len(one & other) / len(one | other) if one or other else 1.0
 
 

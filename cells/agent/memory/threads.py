@@ -13,9 +13,9 @@ MAX_TOPIC_BYTES = 100
 MAX_TEXT_BYTES = 600
 MAX_SOURCES = 12
 
-Kind = Literal["interest", "note", "episode", "summary"]
+ThreadKind = Literal["interest", "note", "episode", "summary"]
 """An interest is the owner's, and never fades. An episode is what the agent did, and is later summed up."""
-Stage = Literal["live", "fading", "archived"]
+ThreadStage = Literal["live", "fading", "archived"]
 
 
 class Source(Struct, frozen=True):
@@ -30,10 +30,10 @@ class Thread(Struct, frozen=True):
     number: int
     topic: str
     text: str
-    kind: Kind
+    kind: ThreadKind
     written: float
     renewed: float
-    stage: Stage = "live"
+    stage: ThreadStage = "live"
     trusted: bool = False
     """Its writer had read no untrusted text. A stored row without this field is untrusted."""
     sources: tuple[Source, ...] = ()
@@ -58,7 +58,7 @@ THREADS = Table("threads", Thread, key="number")
 ARCHIVE = Table("archive", Thread, key="number")
 
 
-def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> Stage:
+def stage_of(thread: Thread, ttl: float, fade: float, now: float) -> ThreadStage:
     if thread.kind == "interest" or now < thread.renewed + ttl:
         return "live"
     return "fading" if now < thread.renewed + ttl + fade else "archived"

@@ -10,11 +10,11 @@ from cells.agent.memory.ranking import best
 from cells.agent.memory.terms import terms
 from cells.agent.memory.threads import Thread
 from cells.agent.mind.prompts import user
-from cells.agent.mind.schemas import record, text
-from cells.agent.mind.thinker import THINKING, Unable, think
-from cells.agent.mind.view import View
+from cells.agent.mind.tool_schemas import record, text
+from cells.agent.mind.thinker import THINKING_SUPERVISION, CannotThink, think
+from cells.agent.mind.memory_view import MemoryView
 from cells.agent.params import duration
-from cells.agent.rounds import Round, resume
+from cells.agent.periodic import Round, resume
 from colony import Cell, Context, Started, State, handler
 from colony.llm import ChatMessage
 
@@ -29,7 +29,7 @@ class Summary(Struct, frozen=True):
     summary: str
 
 
-class Passes(State):
+class ConsolidatorState(State):
     last: float | None = None
 
 
@@ -62,19 +62,19 @@ class Consolidator(Cell):
     thinker: str = "thinker"
     memory: str = "memory"
 
-    supervision = THINKING
+    supervision = THINKING_SUPERVISION
 
     def __post_init__(self) -> None:
         duration("every", self.every)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Passes]) -> None:
+    async def _started(self, _: Started, ctx: Context[ConsolidatorState]) -> None:
         ctx.state.last = resume(ctx, ctx.state.last, duration("every", self.every))
 
     @handler
-    async def _consolidate(self, _: Round, ctx: Context[Passes]) -> None:
+    async def _consolidate(self, _: Round, ctx: Context[ConsolidatorState]) -> None:
         ctx.state.last, period = ctx.now(), duration("every", self.every)
-        found = await View(ctx, self.memory, trusted=False).recall(Recall(limit=1000))
+        found = await MemoryView(ctx, self.memory, trusted=False).recall(Recall(limit=1000))
         for group in groups_of(found.threads, found.now - period):
             notes = "\n".join(f"- {thread.topic}: {thread.text}" for thread in group)
             try:
@@ -82,10 +82,10 @@ class Consolidator(Cell):
                     ctx, self.thinker, [ChatMessage("system", _PROMPT), user(notes)], 500, _SCHEMA
                 )
                 summed_up = msgspec.json.decode(said, type=Summary)
-            except (Unable, msgspec.DecodeError):  # The episodes stay, and the next pass tries again.
+            except (CannotThink, msgspec.DecodeError):  # The episodes stay, and the next pass tries again.
                 return
             ctx.score("grounded", grounded := is_grounded(summed_up.summary, group))
             if grounded:
-                view = View(ctx, self.memory, trusted=all(thread.trusted for thread in group))
+                view = MemoryView(ctx, self.memory, trusted=all(thread.trusted for thread in group))
                 numbers, sources = tuple(x.number for x in group), [y for x in group for y in x.sources]
                 await view.remember(summed_up.topic, summed_up.summary, "summary", numbers, sources)

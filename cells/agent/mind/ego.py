@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from cells.agent.messages import Percept, Rating, TurnEnded, Wake
 from cells.agent.mind import prompts, ratings
-from cells.agent.mind.episode import NOTHING_SAID, Episode, OfferedTool, Setting
-from cells.agent.mind.schemas import defaults, loosen
-from cells.agent.mind.state import Self
-from cells.agent.mind.thinker import THINKING, AskStyle, Thinker, Unable
+from cells.agent.mind.episode import NOTHING_SAID, Episode, OfferedTool, EpisodeConfig
+from cells.agent.mind.tool_schemas import defaults, loosen
+from cells.agent.mind.state import EgoState
+from cells.agent.mind.thinker import THINKING_SUPERVISION, AskStyle, Thinker, CannotThink
 from cells.agent.params import duration
 from cells.agent.tools import Toolbox
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.messages import Check
-from cells.alerts.sinks.sender import Answer, Question
+from cells.alerts.sinks.base import Answer, Question
 from cells.paths import beside
 from cells.text import one_line, weigh
-from cells.toolbox.messages import ListTools, ToolSpec
+from cells.toolbox.messages import ListTools, ToolboxEntry
 from colony import Cell, Context, Message, Started, Undeliverable, backoff, handler
 
 MAX_REPEATING_TURNS = 3
@@ -54,7 +54,7 @@ class Ego(Cell):
     """Cells that pass on the owner's ratings."""
 
     emits = (TurnEnded, *ALARMS)
-    supervision = THINKING
+    supervision = THINKING_SUPERVISION
     touches_host = True  # Its params choose which tools are run.
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Ego(Cell):
         return [self.thinker, self.memory, *self.tools]
 
     @handler
-    async def question(self, question: Question, ctx: Context[Self]) -> str:
+    async def question(self, question: Question, ctx: Context[EgoState]) -> str:
         setting, checks = await self._setting(ctx)
         style = await ctx.ask(self.thinker, Thinker.style, AskStyle())
         episode = Episode(setting._replace(threads=style.threads), ctx, for_a_person=True)
@@ -81,7 +81,7 @@ class Ego(Cell):
             answer = await episode.speak(self.persona, style, question.text)
             failed = answer.startswith(NOTHING_SAID)
             ctx.emit(TurnEnded(ctx.state.next_wake))
-        except Unable as unable:
+        except CannotThink as unable:
             answer, failed = f"{UNABLE}{unable}", True
             self._sleep_if_out_of_budget(unable, ctx)
         ratings.note_reply(question, style.at, failed, self.thinker, ctx)
@@ -91,7 +91,7 @@ class Ego(Cell):
         return answer
 
     @handler
-    async def rate(self, rating: Rating, ctx: Context[Self]) -> str:
+    async def rate(self, rating: Rating, ctx: Context[EgoState]) -> str:
         if ctx.sender not in (None, *(beside(ctx.path, x) for x in self.deputies)):
             said = f"{ratings.NOT_RATED}{ctx.sender} is not among the deputies of {ctx.path}"
         else:
@@ -101,11 +101,11 @@ class Ego(Cell):
         return said
 
     @handler
-    async def _settle(self, _: ratings.Settle, ctx: Context[Self]) -> None:
+    async def _settle(self, _: ratings.Settle, ctx: Context[EgoState]) -> None:
         ratings.settle_due(self.thinker, ctx)
 
     @handler
-    async def perceive(self, percept: Percept, ctx: Context[Self]) -> None:
+    async def perceive(self, percept: Percept, ctx: Context[EgoState]) -> None:
         setting, checks = await self._setting(ctx)
         if percept.foreign and not self.tools_on_news:
             setting = setting._replace(tools={}, preamble=prompts.preamble(self.persona, []))
@@ -114,7 +114,7 @@ class Ego(Cell):
             await episode.perceive(one_line(percept.source, 100), percept.text)
             await episode.reflect()
             minutes = (await episode.act()).arguments.get("minutes")
-        except Unable as unable:
+        except CannotThink as unable:
             state.unread += 1
             self._sleep_if_out_of_budget(unable, ctx)
         else:
@@ -132,25 +132,25 @@ class Ego(Cell):
         self._report(checks, episode, ctx)
 
     @handler
-    async def wake(self, wake: Wake, ctx: Context[Self]) -> None:
+    async def wake(self, wake: Wake, ctx: Context[EgoState]) -> None:
         await self.perceive(Percept("Your watchdog", wake.text), ctx)
 
     @handler
-    async def _rouse(self, _: Rouse, ctx: Context[Self]) -> None:
+    async def _rouse(self, _: Rouse, ctx: Context[EgoState]) -> None:
         ctx.state.next_wake = None
         await self.perceive(Percept("Your alarm clock", "You have slept for as long as you meant to."), ctx)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Self]) -> None:
+    async def _started(self, _: Started, ctx: Context[EgoState]) -> None:
         ctx.state.launched = ctx.now()
 
-    def _sleep_if_out_of_budget(self, unable: Unable, ctx: Context[Self]) -> None:
+    def _sleep_if_out_of_budget(self, unable: CannotThink, ctx: Context[EgoState]) -> None:
         """Send a heartbeat when out of budget, but not when the model failed."""
         if (until := unable.refusal.until) is not None:
             _sleep(until, ctx)
             ctx.emit(TurnEnded(until, idle=True))
 
-    async def _setting(self, ctx: Context[Self]) -> tuple[Setting, list[Check]]:
+    async def _setting(self, ctx: Context[EgoState]) -> tuple[EpisodeConfig, list[Check]]:
         tools: dict[str, OfferedTool] = {}
         checks, timeout = [], duration("tool_timeout", self.tool_timeout)
         for cell in self.tools:
@@ -172,12 +172,12 @@ class Ego(Cell):
         checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))
         tools = {spec.name: tools[spec.name] for spec in kept}
         preamble = prompts.preamble(self.persona, lines)
-        return Setting(self.thinker, self.memory, preamble, tools, self.context, self.steps, timeout), checks
+        return EpisodeConfig(self.thinker, self.memory, preamble, tools, self.context, self.steps, timeout), checks
 
-    async def _tools_of(self, cell: str, timeout: float, ctx: Context[Self]) -> tuple[list[ToolSpec], str]:
+    async def _tools_of(self, cell: str, timeout: float, ctx: Context[EgoState]) -> tuple[list[ToolboxEntry], str]:
         """Return the cell's tools, or the error. This is a recorded step, since every prompt lists them."""
 
-        async def attempt() -> tuple[list[ToolSpec], str]:
+        async def attempt() -> tuple[list[ToolboxEntry], str]:
             try:
                 return await ctx.ask(cell, Toolbox.list_tools, ListTools(), timeout=timeout), ""
             except TimeoutError:
@@ -188,7 +188,7 @@ class Ego(Cell):
         # The step's name includes the cell, so that a replay after a change of params is not a mismatch.
         return await ctx.step(f"list {hashlib.sha256(cell.encode()).hexdigest()[:32]}", attempt)
 
-    def _report(self, checks: list[Check], episode: Episode, ctx: Context[Self]) -> None:
+    def _report(self, checks: list[Check], episode: Episode, ctx: Context[EgoState]) -> None:
         stuck = ctx.state.repeating_turns >= MAX_REPEATING_TURNS
         said = (
             f"has repeated itself in {ctx.state.repeating_turns} turns in a row"
@@ -201,6 +201,6 @@ class Ego(Cell):
         report(ctx, *checks, recall, Check("repeating", ctx.path, stuck, f"{ctx.path} {said}"))
 
 
-def _sleep(until: float, ctx: Context[Self]) -> None:
+def _sleep(until: float, ctx: Context[EgoState]) -> None:
     ctx.state.next_wake = until
     ctx.schedule(Rouse(), after=until - ctx.now(), key="rouse")

@@ -14,20 +14,20 @@ from msgspec.structs import replace
 
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.threads import Source
-from cells.agent.mind import prompts, recollection
+from cells.agent.mind import prompts, turn_context
 from cells.agent.mind.prompts import NOTE, NOTIFY, REPLY, SEARCH, SLEEP, user
-from cells.agent.mind.recollection import RECALLED, SHOWN, Findings
+from cells.agent.mind.turn_context import RECALLED, SHOWN, TurnKnowledge
 from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_action, times_done
-from cells.agent.mind.reply import word_reply
-from cells.agent.mind.sources import Known, caveat, quoted, source_of, with_call
-from cells.agent.mind.state import Self
-from cells.agent.mind.thinker import Refusal, ReplyStyle, Unable, think
-from cells.agent.mind.view import View
+from cells.agent.mind.reply import write_reply
+from cells.agent.mind.provenance import ShownText, caveat, quoted, source_of, with_call
+from cells.agent.mind.state import EgoState
+from cells.agent.mind.thinker import ThinkRefusal, ReplyStyle, CannotThink, think
+from cells.agent.mind.memory_view import MemoryView
 from cells.agent.tools import Toolbox
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
 from cells.text import ago, clip, one_line, weigh
-from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolSpec
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolboxEntry
 from cells.words import moment
 from colony import Context, Undeliverable
 from colony.llm import ChatMessage, FunctionCall, Reply, Usage
@@ -42,13 +42,13 @@ _NO_TOKEN_LIMIT = 1 << 62
 
 class OfferedTool(NamedTuple):
     cell: str
-    spec: ToolSpec
+    spec: ToolboxEntry
     """With the name that its cell uses."""
     defaults: dict[str, Any]
     read_only: bool
 
 
-class Setting(NamedTuple):
+class EpisodeConfig(NamedTuple):
     thinker: str
     memory: str
     preamble: list[ChatMessage]
@@ -75,7 +75,7 @@ class Action(Struct, frozen=True):
         return " ".join(map(str, self.arguments.values()))
 
 
-class Found(Outcome, frozen=True):
+class MemorySearchResult(Outcome, frozen=True):
     """The result of a memory search."""
 
     sources: tuple[Source, ...] = ()
@@ -83,11 +83,11 @@ class Found(Outcome, frozen=True):
 
 class Episode:
     def __init__(
-        self, setting: Setting, ctx: Context[Self], *, for_a_person: bool = False, foreign: bool = False
+        self, setting: EpisodeConfig, ctx: Context[EgoState], *, for_a_person: bool = False, foreign: bool = False
     ) -> None:
         self.repeated = False
         self.recall_trouble: str | None = None
-        self.view = View(ctx, setting.memory, trusted=not foreign)
+        self.view = MemoryView(ctx, setting.memory, trusted=not foreign)
         self._setting, self._ctx, self._state = setting, ctx, ctx.state
         self._past = self.view.reads(ctx.state)
         self._for_a_person = for_a_person
@@ -98,7 +98,7 @@ class Episode:
         self._messages: list[ChatMessage] = []
         self._prompt: list[ChatMessage] = []
         self._done: list[Action] = []
-        self._found = Findings()
+        self._found = TurnKnowledge()
         self._placeholders: dict[int, ChatMessage] = {}
         """By message index, the placeholders that later turns see instead of this turn's results."""
 
@@ -117,7 +117,7 @@ class Episode:
         if state.unread:
             lines.append(f"While you could not think, {state.unread} things went unread.")
         self._found.times, self._found.threads = lines, found.threads
-        threads = recollection.for_choosing(found.threads, self._setting.tools, self._past)
+        threads = turn_context.for_choosing(found.threads, self._setting.tools, self._past)
         lines = [*lines, *prompts.memories(threads[: self._setting.threads], now)]
         self._add(user("\n".join([*lines, f"{label}: {clip(text, self._setting.context // 4)}"])))
 
@@ -151,7 +151,7 @@ class Episode:
                 name="act",
             )
         except BudgetSpent as error:
-            raise Unable(Refusal("model", str(error))) from None
+            raise CannotThink(ThinkRefusal("model", str(error))) from None
         action = msgspec.json.decode(finished.value, type=Action)
         self._messages = [self._placeholders.get(place, x) for place, x in enumerate(self._messages)]
         self._messages.append(prompts.call(action.tool, action.arguments))
@@ -165,7 +165,7 @@ class Episode:
     async def read_again(self) -> None:
         """Repeat each read-only call that the reply may depend on. A small model rarely does so itself."""
         shown = self._found.threads[: self._setting.threads]
-        earlier, due = recollection.in_question(shown, self._past), dict[str, Action]()
+        earlier, due = turn_context.sources_referred_to(shown, self._past), dict[str, Action]()
         for source in earlier:
             tool, last = self._setting.tools.get(source.tool), self._past.calls.get(source.call)
             if tool and tool.read_only and last and last.arguments is not None:
@@ -176,12 +176,12 @@ class Episode:
             source = await self._record_call(action, outcome := msgspec.json.decode(done, type=Outcome))
             if any(other.call == call and other != source for other in earlier):
                 self._found.read_again.append(
-                    Known(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
+                    ShownText(f"{self._heading(str(action), outcome)}:\n{outcome.text}", [source])
                 )
 
     async def speak(self, persona: str, style: ReplyStyle, question: str) -> str:
         setting, found = self._setting, self._found
-        said, trusted, sources = await word_reply(
+        said, trusted, sources = await write_reply(
             self.view, setting.thinker, persona, style, question, found, setting.context
         )
         answer = said or NOTHING_SAID
@@ -189,7 +189,7 @@ class Episode:
         told = f"I was told: {one_line(question, 400)} " if weigh(question) > 100 else ""
         if trusted and not sources:
             self._messages[-1] = prompts.call(REPLY.name, {"said": clip(said, 600)})
-        kept = recollection.ANSWERED + answer if trusted else "I answered from my notes."
+        kept = turn_context.ANSWERED + answer if trusted else "I answered from my notes."
         await self.view.remember(question, told + kept, "episode", (), sources if trusted else ())
         return answer + caveat(
             [x for x in sources if x.call not in found.called], self._past.calls, found.now
@@ -225,12 +225,12 @@ class Episode:
             return [action] == [x for x in self._done if x.tool in self._setting.tools][-1:]
         return action in self._done
 
-    async def _one_of(self, tools: Sequence[ToolSpec]) -> Action:
+    async def _one_of(self, tools: Sequence[ToolboxEntry]) -> Action:
         answer = await self._think(_ACTION_TOKENS, prompts.choice_of([*tools, self._final_tool]))
         try:
             return msgspec.json.decode(answer, type=Action)
         except msgspec.DecodeError as error:
-            raise Unable(Refusal("model", f"the model's answer is no tool call: {error}")) from None
+            raise CannotThink(ThinkRefusal("model", f"the model's answer is no tool call: {error}")) from None
 
     async def _perform(self, tool: str, /, **arguments: Any) -> str:
         """Return an `Outcome` as JSON."""
@@ -245,9 +245,9 @@ class Episode:
                 outcome = Outcome("Kept.")
             case SEARCH.name:
                 found = await self.view.recall(Recall(action.text("query"), 4, archive=True, renew=True))
-                lines = prompts.remembered(recollection.marked(found.threads, self._past), self._found.now)
-                sources = [y for x in recollection.current(found.threads, self._past) for y in x.sources]
-                outcome = Found(lines or "Nothing matches.", sources=tuple(sources))
+                lines = prompts.remembered(turn_context.marked(found.threads, self._past), self._found.now)
+                sources = [y for x in turn_context.current(found.threads, self._past) for y in x.sources]
+                outcome = MemorySearchResult(lines or "Nothing matches.", sources=tuple(sources))
             case _:
                 outcome = await self._call(action)
         return msgspec.json.encode(replace(outcome, text=clip(outcome.text, _RESULT_BYTES))).decode()
@@ -264,7 +264,7 @@ class Episode:
 
     async def _on_result(self, result: ToolResult) -> None:
         action, is_done = Action(result.tool, result.arguments), result.status == "done"
-        outcome = msgspec.json.decode(result.text, type=Found) if is_done else Found(result.text, True)
+        outcome = msgspec.json.decode(result.text, type=MemorySearchResult) if is_done else MemorySearchResult(result.text, True)
         self._done.append(action)
         is_repeat = action.tool == NOTIFY.name and self._already_notified(action)
         if action.tool == NOTIFY.name and not is_repeat:
@@ -279,7 +279,7 @@ class Episode:
             for past in self.view.writes(self._state):
                 past.past_actions = [*past.past_actions[1 - MAX_PAST_ACTIONS :], done]
         head = self._heading(action.tool, outcome)
-        self._found.results.append(Known(f"{head}:\n{outcome.text}", sources))
+        self._found.results.append(ShownText(f"{head}:\n{outcome.text}", sources))
         told = user(f"{head}. {prompts.ENOUGH.format(self._final_tool.name)}\n{outcome.text}")
         self._add(prompts.call(action.tool, action.arguments), told)
         if sources and not outcome.failed:

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from cells.agent.memory.threads import Thread
-from cells.agent.mind.schemas import Schema, record, signature, text
+from cells.agent.mind.tool_schemas import Schema, record, signature, text
 from cells.text import clip, one_line, weigh
-from cells.toolbox.messages import ToolSpec
+from cells.toolbox.messages import ToolboxEntry
 from colony.llm import ChatMessage
 
 MAX_TOOLS = 32
 _TOOL_BYTES = 3000
 _MEMORY_BYTES = 1200
 
-REPLY = ToolSpec("reply", "Answer the person's message.", record())
-SEARCH = ToolSpec("search_memory", "Search your archive.", record(query=text(80)))
-NOTE = ToolSpec("keep_note", "Keep a fact, or renew it.", record(topic=text(60), text=text(300)))
-NOTIFY = ToolSpec("notify_owner", "Disturb your owner. Only for urgent news.", record(text=text(300)))
-SLEEP = ToolSpec(
+REPLY = ToolboxEntry("reply", "Answer the person's message.", record())
+SEARCH = ToolboxEntry("search_memory", "Search your archive.", record(query=text(80)))
+NOTE = ToolboxEntry("keep_note", "Keep a fact, or renew it.", record(topic=text(60), text=text(300)))
+NOTIFY = ToolboxEntry("notify_owner", "Disturb your owner. Only for urgent news.", record(text=text(300)))
+SLEEP = ToolboxEntry(
     "sleep", "End your turn.", record(minutes={"type": "integer", "minimum": 1, "maximum": 10_080})
 )
 OWN = REPLY, SEARCH, NOTE, NOTIFY, SLEEP
@@ -33,7 +33,7 @@ ACT = "Now call one tool."
 ENOUGH = "If this is enough, call {} next."
 NOT_KEPT = "Result of {}: not shown, since it may have changed. search_memory has what it was."
 
-Episode = list[ChatMessage]
+EpisodeMessages = list[ChatMessage]
 
 
 def call(tool: str, arguments: dict[str, Any]) -> ChatMessage:
@@ -44,7 +44,7 @@ def user(content: str) -> ChatMessage:
     return ChatMessage("user", content)
 
 
-def fitting(tools: Sequence[ToolSpec]) -> tuple[list[ToolSpec], list[str]]:
+def fitting(tools: Sequence[ToolboxEntry]) -> tuple[list[ToolboxEntry], list[str]]:
     """Return the tools that there is room for, and a line on each."""
     for width in 200, 100, 50:
         lines = [_described(tool, width) for tool in tools[:MAX_TOOLS]]
@@ -55,7 +55,7 @@ def fitting(tools: Sequence[ToolSpec]) -> tuple[list[ToolSpec], list[str]]:
     return list(tools[: len(lines)]), lines
 
 
-def _described(tool: ToolSpec, width: int) -> str:
+def _described(tool: ToolboxEntry, width: int) -> str:
     return f"- {tool.name}({one_line(signature(tool.schema), 200)}): {one_line(tool.description, width)}"
 
 
@@ -69,7 +69,7 @@ def preamble(persona: str, tool_lines: Sequence[str]) -> list[ChatMessage]:
     return [ChatMessage("system", "\n".join(lines))]
 
 
-def choice_of(tools: Sequence[ToolSpec]) -> Schema:
+def choice_of(tools: Sequence[ToolboxEntry]) -> Schema:
     return {"anyOf": [record(tool={"const": tool.name}, arguments=tool.schema) for tool in tools]}
 
 
@@ -89,7 +89,7 @@ def size_of(messages: Sequence[ChatMessage]) -> int:
     return sum(weigh(message.content) for message in messages)
 
 
-def fit(history: list[Episode], current: Episode, room: int) -> list[ChatMessage]:
+def fit(history: list[EpisodeMessages], current: EpisodeMessages, room: int) -> list[ChatMessage]:
     """Drop old episodes from `history` until all fits. A drop makes the lane cold, so free half at once."""
     if sum(map(size_of, history)) + size_of(current) > room:
         while history and sum(map(size_of, history)) + size_of(current) > room // 2:

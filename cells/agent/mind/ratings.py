@@ -8,9 +8,9 @@ latest hour would contain only zeros.
 """
 
 from cells.agent.messages import Rating
-from cells.agent.mind.state import Replied, Self
+from cells.agent.mind.state import ReplyRecord, EgoState
 from cells.agent.mind.thinker import Scored
-from cells.alerts.sinks.sender import Question
+from cells.alerts.sinks.base import Question
 from cells.text import one_line
 from colony import Context, Message
 
@@ -23,17 +23,17 @@ class Settle(Message):
     pass
 
 
-def note_reply(question: Question, began: float, failed: bool, thinker: str, ctx: Context[Self]) -> None:
+def note_reply(question: Question, began: float, failed: bool, thinker: str, ctx: Context[EgoState]) -> None:
     replies = ctx.state.replies
     replies.append(
-        Replied(question.person[:100], one_line(question.text, 60), began, ctx.now(), rejected=failed)
+        ReplyRecord(question.person[:100], one_line(question.text, 60), began, ctx.now(), rejected=failed)
     )
     if len(replies) > MAX_REPLIES:
         _settle(replies.pop(0), thinker, ctx)
     settle_due(thinker, ctx)
 
 
-def rate(rating: Rating, thinker: str, ctx: Context[Self]) -> str:
+def rate(rating: Rating, thinker: str, ctx: Context[EgoState]) -> str:
     """Return what to tell the owner."""
     theirs = [x for x in ctx.state.replies if x.person == rating.person and x.ended <= rating.at]
     if not theirs:
@@ -46,7 +46,7 @@ def rate(rating: Rating, thinker: str, ctx: Context[Self]) -> str:
     return f'The answer to "{reply.question}" is rated as {"good" if rating.good else "bad"}.'
 
 
-def settle_due(thinker: str, ctx: Context[Self]) -> None:
+def settle_due(thinker: str, ctx: Context[EgoState]) -> None:
     """Score each reply that is older than `TIME_TO_OBJECT`, and set a timer for the next."""
     for reply in (x for x in ctx.state.replies if not x.settled):
         if (due := reply.ended + TIME_TO_OBJECT) > ctx.now():
@@ -55,7 +55,7 @@ def settle_due(thinker: str, ctx: Context[Self]) -> None:
         _settle(reply, thinker, ctx)
 
 
-def _settle(reply: Replied, thinker: str, ctx: Context[Self]) -> None:
+def _settle(reply: ReplyRecord, thinker: str, ctx: Context[EgoState]) -> None:
     if not reply.settled:
         reply.settled = True
         ctx.tell(thinker, Scored("accepted", not reply.rejected, reply.began))

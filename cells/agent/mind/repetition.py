@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from cells.agent.memory.terms import likeness, terms
-from cells.agent.mind.sources import digest
+from cells.agent.memory.terms import term_overlap, terms
+from cells.agent.mind.provenance import digest
 
 MAX_PAST_ACTIONS = 48
 _WINDOW = 2 * 86400.0
@@ -28,7 +28,7 @@ def times_done(done: PastAction, earlier: list[PastAction]) -> int:
     return sum(
         other.tool == done.tool
         and abs(done.at - other.at) < _WINDOW
-        and likeness(other.asked, done.asked) >= _SAME_ARGUMENTS_OVERLAP
+        and term_overlap(other.asked, done.asked) >= _SAME_ARGUMENTS_OVERLAP
         and other.got == done.got
         for other in earlier
     )

@@ -9,28 +9,28 @@ from typing import NamedTuple
 
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.threads import Source, Thread
-from cells.agent.mind import prompts, recollection
-from cells.agent.mind.recollection import RECALLED, Findings
-from cells.agent.mind.sources import Known, is_outdated
-from cells.agent.mind.state import Self
+from cells.agent.mind import prompts, turn_context
+from cells.agent.mind.turn_context import RECALLED, TurnKnowledge
+from cells.agent.mind.provenance import ShownText, is_outdated
+from cells.agent.mind.state import EgoState
 from cells.agent.mind.thinker import ReplyStyle, think
-from cells.agent.mind.view import View
+from cells.agent.mind.memory_view import MemoryView
 from cells.text import clip, weigh
 from colony.llm import ChatMessage
 
 _MAX_NEWS_THREADS = 3
 
 
-class Worded(NamedTuple):
+class WrittenReply(NamedTuple):
     text: str
     trusted: bool
     sources: list[Source]
 
 
-async def word_reply(
-    view: View, thinker: str, persona: str, style: ReplyStyle, question: str, findings: Findings, context: int
-) -> Worded:
-    state: Self = view.ctx.state
+async def write_reply(
+    view: MemoryView, thinker: str, persona: str, style: ReplyStyle, question: str, findings: TurnKnowledge, context: int
+) -> WrittenReply:
+    state: EgoState = view.ctx.state
     untrusted, query = view._replace(trusted=False), " ".join([*findings.searches, question])[:4000]
     found = await untrusted.recall(Recall(query, RECALLED, archive=True, renew=True, only="untrusted"))
     own, news = view.reads(state), findings.still_true(found.threads, state)[:_MAX_NEWS_THREADS]
@@ -42,19 +42,19 @@ async def word_reply(
     room, asked = context - prompts.size_of([system]), clip(question, context // 4)
     notes = _notes(findings, threads, news, results, room - context // 2)
     exchange = [prompts.user(f"{notes}\n\n{asked}".strip())]
-    messages = [system, *prompts.fit(recollection.conversation(view.reads(state)), exchange, room)]
+    messages = [system, *prompts.fit(turn_context.conversation(view.reads(state)), exchange, room)]
     said = await think(view.ctx, thinker, messages, style.tokens, for_a_person=True, lane="talk")
 
-    known = [*(Known(x.text, x.sources) for x in [*threads, *news]), *findings.read_again, *results]
-    sources = recollection.sources_of_answer(said, question, known, view.reads(state))
+    known = [*(ShownText(x.text, x.sources) for x in [*threads, *news]), *findings.read_again, *results]
+    sources = turn_context.sources_of_answer(said, question, known, view.reads(state))
     sources += [source for source in findings.chosen if not is_outdated([source], own.calls)]
     for past in view.writes(state):
-        recollection.add_exchange(past, asked, said, sources, room)
-    return Worded(said, view.trusted, sources)
+        turn_context.add_exchange(past, asked, said, sources, room)
+    return WrittenReply(said, view.trusted, sources)
 
 
 def _notes(
-    findings: Findings, threads: Sequence[Thread], news: Sequence[Thread], results: Sequence[Known], room: int
+    findings: TurnKnowledge, threads: Sequence[Thread], news: Sequence[Thread], results: Sequence[ShownText], room: int
 ) -> str:
     """The newest results come last. If room is short, older text is cut first."""
     fresh = clip("\n".join(result.text for result in results), room)

@@ -3,22 +3,22 @@
 from msgspec import Struct, field
 
 from cells.agent.memory.threads import Source
-from cells.agent.mind.prompts import Episode
+from cells.agent.mind.prompts import EpisodeMessages
 from cells.agent.mind.repetition import PastAction
-from cells.agent.mind.sources import LastCall
-from cells.alerts.alarms import Alarmed
+from cells.agent.mind.provenance import LastCall
+from cells.alerts.alarms import AlarmState
 
 
-class Past(Struct):
-    history: list[Episode] = []
-    talk: list[Episode] = []
+class TrustedHistory(Struct):
+    history: list[EpisodeMessages] = []
+    talk: list[EpisodeMessages] = []
     past_actions: list[PastAction] = []
     thought_at: float | None = None
     calls: dict[str, LastCall] = {}
     quotes: dict[str, tuple[Source, ...]] = {}
 
 
-class Replied(Struct):
+class ReplyRecord(Struct):
     person: str
     question: str
     """Its first words."""
@@ -30,9 +30,9 @@ class Replied(Struct):
     """Its `accepted` score has been reported."""
 
 
-class Self(Alarmed):
-    history: list[Episode] = []
-    talk: list[Episode] = []
+class EgoState(AlarmState):
+    history: list[EpisodeMessages] = []
+    talk: list[EpisodeMessages] = []
     """The exchanges with people, in plain words."""
     past_actions: list[PastAction] = field(default_factory=list, name="deeds")
     thought_at: float | None = None
@@ -40,7 +40,7 @@ class Self(Alarmed):
     """The latest calls of tools, by `Source.call`."""
     quotes: dict[str, tuple[Source, ...]] = {}
     """The sources of the answers in `talk`, by each answer's digest."""
-    trusted: Past = field(default_factory=Past)
+    trusted: TrustedHistory = field(default_factory=TrustedHistory)
     """The fields above, from only those model calls that read no untrusted text."""
     repeating_turns: int = field(default=0, name="ruts")
     """How many unprompted turns in a row have repeated themselves."""
@@ -48,5 +48,5 @@ class Self(Alarmed):
     next_wake: float | None = None
     unread: int = 0
     notices: int = 0
-    replies: list[Replied] = []
+    replies: list[ReplyRecord] = []
     """The latest answers to people, oldest first."""

@@ -12,10 +12,10 @@ from msgspec import Meta, Struct, field
 
 from cells.agent.mind.budget import TokenBudget, most_tokens
 from cells.agent.mind.prompts import SPEAK
-from cells.agent.mind.recollection import RECALLED, SHOWN
+from cells.agent.mind.turn_context import RECALLED, SHOWN
 from cells.agent.params import duration
-from cells.alerts.alarms import ALARMS, Alarmed, report
-from cells.alerts.gate.clock import zone_named
+from cells.alerts.alarms import ALARMS, AlarmState, report
+from cells.alerts.gate.quiet_hours import zone_named
 from cells.alerts.messages import Check, Flag, Quote
 from cells.alerts.redaction import redact
 from cells.models import DEMO_MODEL
@@ -32,7 +32,7 @@ _MAX_PROMPT_BYTES = 1000
 _MAX_UNUSED_TICKETS = 10_000
 _UNPROMPTED_SHARE = 0.9
 
-THINKING = Supervision(timeout=86400, stuck_after=2 * 3600)
+THINKING_SUPERVISION = Supervision(timeout=86400, stuck_after=2 * 3600)
 """For the thinker and those that wait for it. A call may take an hour, and the first may download."""
 
 
@@ -43,31 +43,31 @@ class Reserve(Message):
     """Makes each ask unique. Equal asks share a recorded reply, so a retry could get a used ticket."""
 
 
-class Ticket(Struct, frozen=True):
+class TokenTicket(Struct, frozen=True):
     number: str
     day: int
     tokens: int
     for_a_person: bool = False
 
 
-_unused_tickets: dict[tuple[str, Ticket], None] = {}
+_unused_tickets: dict[tuple[str, TokenTicket], None] = {}
 """With the thinker's path, oldest first. Not a resource, because tickets must survive a `Tune`, and not
 state, because they must not come back after a crash."""
 
 
-class Refusal(Struct, frozen=True):
+class ThinkRefusal(Struct, frozen=True):
     reason: Literal["budget", "model", "interrupted"]
     detail: str
     until: float | None = None
 
 
 class Reservation(Struct, frozen=True):
-    ticket: Ticket | None
-    refusal: Refusal | None = None
+    ticket: TokenTicket | None
+    refusal: ThinkRefusal | None = None
 
 
 class Think(Message):
-    ticket: Ticket
+    ticket: TokenTicket
     messages: list[ChatMessage]
     max_tokens: int
     schema: dict[str, Any] | None = None
@@ -75,9 +75,9 @@ class Think(Message):
     """Tells one cell's conversations apart."""
 
 
-class Thought(Struct, frozen=True):
+class ThinkResult(Struct, frozen=True):
     text: str
-    refusal: Refusal | None = None
+    refusal: ThinkRefusal | None = None
 
 
 class AskStyle(Message):
@@ -111,7 +111,7 @@ class Spent(Struct, frozen=True):
     until: float
 
 
-class ThinkerState(Alarmed):
+class ThinkerState(AlarmState):
     budget: TokenBudget = field(default_factory=TokenBudget, name="purse")
 
 
@@ -134,7 +134,7 @@ class Thinker(Cell):
     """The one cell that may score its replies."""
 
     emits = ALARMS
-    supervision = THINKING
+    supervision = THINKING_SUPERVISION
     touches_host = True
     # Only replies get scores. And in an unprompted turn, a worse model might fail to notify the owner.
     tunable = ("reply_model", "reply_think", "reply_tokens", "reply_prompt", "reply_threads")
@@ -178,14 +178,14 @@ class Thinker(Cell):
         limit = self.daily_tokens if request.for_a_person else int(self.daily_tokens * _UNPROMPTED_SHARE)
         tokens = request.tokens + self.reply_think * request.for_a_person
         if budget.reserve(tokens, limit):
-            ticket = Ticket(secrets.token_hex(8), budget.day, tokens, request.for_a_person)
+            ticket = TokenTicket(secrets.token_hex(8), budget.day, tokens, request.for_a_person)
             _unused_tickets[ctx.path, ticket] = None
             if len(_unused_tickets) > _MAX_UNUSED_TICKETS:
                 del _unused_tickets[next(iter(_unused_tickets))]
             return Reservation(ticket)
         if tokens > limit:
             why = f"one call could cost {tokens:,} tokens; raise daily_tokens, or lower the context"
-            return Reservation(None, Refusal("budget", why))
+            return Reservation(None, ThinkRefusal("budget", why))
         said = f"today's budget of {self.daily_tokens:,} tokens is spent"
         if not budget.stopped:
             budget.stopped = True
@@ -204,18 +204,18 @@ class Thinker(Cell):
                     "alert",
                 )
             )
-        return Reservation(None, Refusal("budget", said, budget.tomorrow(zone_named(self.time_zone))))
+        return Reservation(None, ThinkRefusal("budget", said, budget.tomorrow(zone_named(self.time_zone))))
 
     @handler
-    async def think(self, request: Think, ctx: Context[ThinkerState]) -> Thought:
+    async def think(self, request: Think, ctx: Context[ThinkerState]) -> ThinkResult:
         ticket = request.ticket
         # A retried turn finds its ticket gone, so one reservation never pays for two calls.
         is_unused = (ctx.path, ticket) in _unused_tickets
         _unused_tickets.pop((ctx.path, ticket), None)
         if not is_unused or ticket.day != self._budget(ctx).day:
-            return Thought("", Refusal("interrupted", "the call was interrupted"))
+            return ThinkResult("", ThinkRefusal("interrupted", "the call was interrupted"))
         if (spare := ticket.tokens - most_tokens(request.messages, request.max_tokens)) < 0:
-            return Thought("", Refusal("budget", "too few tokens were set aside for this call"))
+            return ThinkResult("", ThinkRefusal("budget", "too few tokens were set aside for this call"))
         # A `Tune` may have raised reply_think since the tokens were reserved.
         thought = min(self.reply_think * ticket.for_a_person, spare)
         spec = self._spec(for_a_person=ticket.for_a_person)
@@ -234,7 +234,7 @@ class Thinker(Cell):
         if spec == self._spec(for_a_person=False):
             said = f"the model of {ctx.path} {f'fails: {trouble}' if trouble else 'answers again'}"
             report(ctx, Check("model", ctx.path, trouble is not None, said, patience=3))
-        return Thought(text, None if trouble is None else Refusal("model", f"the model failed: {trouble}"))
+        return ThinkResult(text, None if trouble is None else ThinkRefusal("model", f"the model failed: {trouble}"))
 
     @handler
     async def spending(self, _: Spending, ctx: Context[ThinkerState]) -> Spent:
@@ -268,8 +268,8 @@ def _as_spec(model: ModelSpec | str) -> ModelSpec:
     return ModelSpec(model, _LANES, _TOKENS_PER_LANE) if isinstance(model, str) else model
 
 
-class Unable(Exception):
-    def __init__(self, refusal: Refusal) -> None:
+class CannotThink(Exception):
+    def __init__(self, refusal: ThinkRefusal) -> None:
         super().__init__(refusal.detail)
         self.refusal = refusal
 
@@ -284,7 +284,7 @@ async def think(
     for_a_person: bool = False,
     lane: str = "",
 ) -> str:
-    """Have the thinker answer in the calling cell's own lane, or raise `Unable`."""
+    """Have the thinker answer in the calling cell's own lane, or raise `CannotThink`."""
     purpose = hashlib.sha256(msgspec.msgpack.encode((messages, schema))).hexdigest()[:16]
     request = Reserve(most_tokens(messages, max_tokens), for_a_person, purpose)
     for _ in range(2):
@@ -300,4 +300,4 @@ async def think(
         if refusal.reason != "interrupted":
             break
     assert refusal
-    raise Unable(refusal)
+    raise CannotThink(refusal)

@@ -10,8 +10,8 @@ from cells import host
 from cells.agent.git import git, head_of
 from cells.agent.messages import Remembered, TurnEnded
 from cells.agent.params import duration
-from cells.agent.rot.evidence import date_file, digest_of, files_under
-from cells.alerts.alarms import ALARMS, Alarmed, report
+from cells.agent.rot.file_history import date_file, digest_of, files_under
+from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.text import ago
 from cells.words import counted
@@ -22,7 +22,7 @@ MAX_FILES = 500
 Count = Annotated[int, Meta(ge=1, le=10_000)]
 
 
-class Pace(Alarmed):
+class RotState(AlarmState):
     updated: float | None = None
     """When the memory last changed."""
     files: list[str] = []
@@ -62,23 +62,23 @@ class Rot(Cell):
         duration("every", self.every, longest="1d")
 
     @handler
-    async def beat(self, turn: TurnEnded, ctx: Context[Pace]) -> None:
+    async def beat(self, turn: TurnEnded, ctx: Context[RotState]) -> None:
         ctx.state.beats += not turn.idle
         self._report(ctx)
 
     @handler
-    async def remembered(self, _: Remembered, ctx: Context[Pace]) -> None:
+    async def remembered(self, _: Remembered, ctx: Context[RotState]) -> None:
         _mark_updated(ctx.state, ctx.now())
         self._report(ctx)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Pace]) -> None:
+    async def _started(self, _: Started, ctx: Context[RotState]) -> None:
         if ctx.state.updated is None:
             ctx.state.updated = ctx.now()
         ctx.schedule(Look(), after=0, every=duration("every", self.every), key="look")
 
     @handler
-    async def _look(self, _: Look, ctx: Context[Pace]) -> None:
+    async def _look(self, _: Look, ctx: Context[RotState]) -> None:
         ctx.state.blind = None
         for look in self._look_at_heartbeat, self._look_at_memory, self._look_at_repo:
             try:
@@ -89,13 +89,13 @@ class Rot(Cell):
         if not (self.memory or self.heartbeat or self.repo):
             ctx.unschedule("look")
 
-    async def _look_at_heartbeat(self, state: Pace, now: float) -> None:
+    async def _look_at_heartbeat(self, state: RotState, now: float) -> None:
         if self.heartbeat:
             touched = await host.read(_mtime_ns, self.heartbeat)
             state.beats += state.beaten not in (None, touched)
             state.beaten = touched
 
-    async def _look_at_memory(self, state: Pace, now: float) -> None:
+    async def _look_at_memory(self, state: RotState, now: float) -> None:
         if not self.memory:
             return
         files = await host.read(files_under, self.memory, MAX_FILES)
@@ -107,10 +107,10 @@ class Rot(Cell):
             _mark_updated(state, now)
         state.files, state.digest = self.memory, digest
 
-    async def _look_at_repo(self, state: Pace, now: float) -> None:
+    async def _look_at_repo(self, state: RotState, now: float) -> None:
         state.commits = await host.read(_commits_after, self.repo, state.updated or now) if self.repo else 0
 
-    def _report(self, ctx: Context[Pace]) -> None:
+    def _report(self, ctx: Context[RotState]) -> None:
         state, now = ctx.state, ctx.now()
         # A time from a wrong clock counts as now, and then ages like any other.
         updated = state.updated = now if state.updated is None else min(state.updated, now)
@@ -125,7 +125,7 @@ class Rot(Cell):
         )
 
 
-def _mark_updated(state: Pace, now: float) -> None:
+def _mark_updated(state: RotState, now: float) -> None:
     state.updated, state.beats, state.commits = now, 0, 0
 
 

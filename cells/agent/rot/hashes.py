@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from cells.agent.rot.dating import Sighting
+from cells.agent.rot.content_age import HashRecord
 from cells.text import cause
 from colony import ColonyError
 
@@ -21,9 +21,9 @@ def key_of(file: str) -> str:
     return Path(file).expanduser().resolve().as_uri()
 
 
-def load(file: Path) -> dict[str, Sighting]:
+def load(file: Path) -> dict[str, HashRecord]:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=dict[str, Sighting])
+        return msgspec.json.decode(file.read_bytes(), type=dict[str, HashRecord])
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (OSError, msgspec.DecodeError) as error:
@@ -32,7 +32,7 @@ def load(file: Path) -> dict[str, Sighting]:
         ) from None
 
 
-def save(file: Path, seen: dict[str, Sighting]) -> None:
+def save(file: Path, seen: dict[str, HashRecord]) -> None:
     """Add to what the file holds now, since another run may have written it meanwhile."""
     latest = sorted((load(file) | seen).items(), key=lambda entry: entry[1].looked)[-MAX_HASHES:]
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ import anyio
 import msgspec
 from msgspec import Struct, field
 
-from cells.host import gather
+from cells.host import read_limited
 from cells.text import cause, one_line
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class User(Struct, frozen=True):
     username: str = ""
 
 
-class Chat(Struct, frozen=True):
+class TelegramChat(Struct, frozen=True):
     id: int
     type: str
 
@@ -35,7 +35,7 @@ class Chat(Struct, frozen=True):
 class Post(Struct, frozen=True):
     message_id: int
     date: int
-    chat: Chat
+    chat: TelegramChat
     author: User | None = field(name="from", default=None)
     text: str = ""
     caption: str = ""
@@ -117,7 +117,7 @@ class Bot:
         try:
             with anyio.fail_after(seconds):
                 async with self._client.stream("POST", self._base + method, json=payload) as response:
-                    status, data = response.status_code, await gather(response.aiter_bytes(), _MAX_BYTES)
+                    status, data = response.status_code, await read_limited(response.aiter_bytes(), _MAX_BYTES)
             if data is None:
                 raise ApiError(f"the answer to {method} is over {_MAX_BYTES:,} bytes")
             answer = msgspec.json.decode(data, type=_BotResponse)

@@ -12,12 +12,12 @@ from cells.agent.messages import Rating
 from cells.agent.telegram import outbox
 from cells.agent.telegram.api import ApiError, Post, open_bot
 from cells.agent.telegram.outbox import Address, TelegramState, chat_name
-from cells.agent.telegram.rules import HELP, Rate, Usage, addressed, may_order, order_in
+from cells.agent.telegram.commands import HELP, Rate, CommandHelp, addressed, may_give_commands, parse_command
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.gate.cell import Ack, Gate, Mute, Show
 from cells.alerts.messages import Alert, Check
 from cells.alerts.outbox import Attempt
-from cells.alerts.sinks.sender import (
+from cells.alerts.sinks.base import (
     MAX_REPLIES,
     SINK_SUPERVISION,
     Answer,
@@ -58,13 +58,13 @@ class Reception(Message):
     trouble: str
 
 
-class Asked(Struct):
+class OpenChatQuestion(Struct):
     trace: int
     by: Address
     replies: int = 0
 
 
-_ASKED = Table("asked", Asked, key="trace")
+_ASKED = Table("asked", OpenChatQuestion, key="trace")
 
 
 class Telegram(Cell):
@@ -116,7 +116,7 @@ class Telegram(Cell):
             raise NotAllowed(
                 f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's message"
             )
-        ctx.table(_ASKED).put(Asked(asked.trace, asked.by, asked.replies + 1))
+        ctx.table(_ASKED).put(OpenChatQuestion(asked.trace, asked.by, asked.replies + 1))
         await outbox.post(ctx, asked.by, answer.text)
 
     @background
@@ -167,9 +167,9 @@ class Telegram(Cell):
         sender = Address(
             post.chat.id, post.message_id, post.message_thread_id if post.is_topic_message else None
         )
-        command, person = order_in(text), f"telegram:{post.author.id if post.author else ''}"
+        command, person = parse_command(text), f"telegram:{post.author.id if post.author else ''}"
         try:
-            if command is not None and not (may_order(post, self.chats) or isinstance(command, Usage)):
+            if command is not None and not (may_give_commands(post, self.chats) or isinstance(command, CommandHelp)):
                 await outbox.post(ctx, sender, "Only my owners give orders, in their own words.")
             elif isinstance(command, Rate) and self.agent:
                 await self._forward(Rating(person, command.good, ctx.now()), sender, ctx)
@@ -188,15 +188,15 @@ class Telegram(Cell):
         asked = ctx.table(_ASKED)
         for old in (await asked.scan(limit=2 * _MAX_OPEN_QUESTIONS, reverse=True))[_MAX_OPEN_QUESTIONS - 1 :]:
             asked.delete(old.trace)
-        asked.put(Asked(ctx.envelope.trace, by))
+        asked.put(OpenChatQuestion(ctx.envelope.trace, by))
 
     async def _run_command(
-        self, command: Show | Ack | Mute | Rate | Usage, ctx: Context[TelegramState]
+        self, command: Show | Ack | Mute | Rate | CommandHelp, ctx: Context[TelegramState]
     ) -> str:
         match command:
             case Rate():
                 return "There is no agent here whose answer you could rate."
-            case Usage(text):
+            case CommandHelp(text):
                 return text
             case Show():
                 return await ctx.ask(self.gate, Gate.show, command)

@@ -6,11 +6,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from cells.agent.telegram.api import ApiError, Bot
-from cells.agent.telegram.rules import fits, split
-from cells.alerts.conditions import Sense
+from cells.agent.telegram.commands import fits, split
+from cells.alerts.source_status import SourceStatus
 from cells.alerts.messages import Alert
-from cells.alerts.outbox import MAX_WAITING, Outbox, OutboxItem, OutboxState, Result
-from cells.alerts.sinks.sender import incidents_of, late_note
+from cells.alerts.outbox import MAX_WAITING, Outbox, OutboxItem, OutboxState, AttemptResult
+from cells.alerts.sinks.base import incidents_of, late_note
 from colony import Context, Table
 
 _ATTEMPTS_BEFORE_A_FLAG = 3
@@ -44,8 +44,8 @@ OUTBOX = Table("outbox", TelegramItem, key="serial")
 
 
 class TelegramState(OutboxState):
-    sense: Sense = field(default_factory=lambda: Sense("", ""))
-    """As in `Alarmed`. A struct can take fields from one base only."""
+    sense: SourceStatus = field(default_factory=lambda: SourceStatus("", ""))
+    """As in `AlarmState`. A struct can take fields from one base only."""
     troubles: dict[str, str] = {}
     """The current error of each part: `receiving`, `sending`, `outbox`, or a chat."""
     heard: list[tuple[int, int]] = []
@@ -67,7 +67,7 @@ async def post(ctx: Context[TelegramState], to: Address, text: str, alert: Alert
 
 
 async def attempt(ctx: Context[TelegramState], target: str, connect: Callable[[], Awaitable[Bot]]) -> None:
-    async def send(item: TelegramItem) -> Result:
+    async def send(item: TelegramItem) -> AttemptResult:
         noted = "\n".join([item.text, *late_note(item.at or ctx.now(), ctx.now())])
         text, silent = noted if fits(noted) else item.text, item.severity in ("recovered", "digest")
         try:
@@ -75,8 +75,8 @@ async def attempt(ctx: Context[TelegramState], target: str, connect: Callable[[]
         except ApiError as error:
             outcome: Literal["refused", "retry"] = "refused" if error.final else "retry"
             # Telegram does not say whether the chat's limit or the bot's was reached.
-            return Result(outcome, str(error), error.retry_after, pauses_all=True)
-        return Result("sent")
+            return AttemptResult(outcome, str(error), error.retry_after, pauses_all=True)
+        return AttemptResult("sent")
 
     state, troubles = ctx.state, ctx.state.troubles
     if item := await Outbox(OUTBOX, ctx).attempt(target, send):

@@ -7,10 +7,10 @@ from typing import Annotated
 from msgspec import Meta
 
 from cells import host
-from cells.agent.rot.evidence import date_file
+from cells.agent.rot.file_history import date_file
 from cells.alerts.redaction import redact
 from cells.toolbox.cell import Toolbox, tool
-from cells.toolbox.messages import ListTools, Outcome, ToolSpec
+from cells.toolbox.messages import ListTools, Outcome, ToolboxEntry
 from colony import Context, handler
 
 _MAX_FILE_BYTES = 16 << 20
@@ -18,7 +18,7 @@ _PAGE_CHARACTERS = 1000
 _LISTED = 40
 
 
-class Files(Toolbox):
+class FileTools(Toolbox):
     """Lets an agent read the files of one folder."""
 
     folder: str = ""
@@ -27,7 +27,7 @@ class Files(Toolbox):
     touches_host = True
 
     @handler
-    async def list_tools(self, request: ListTools) -> list[ToolSpec]:
+    async def list_tools(self, request: ListTools) -> list[ToolboxEntry]:
         return await super().list_tools(request) if self.folder else []
 
     @tool(read_only=True)

@@ -11,11 +11,11 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from cells.agent.params import Command, duration
-from cells.alerts.alarms import ALARMS, Alarmed, report
+from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact
 from cells.text import cause, clip
-from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolSpec
+from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, ListTools, Outcome, ToolboxEntry
 from colony import Cell, Context, Supervision, handler
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ class Server(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("a server has either a command, or a url that begins with http:// or https://")
 
 
-class McpState(Alarmed):
+class McpState(AlarmState):
     dropped: dict[str, int] = {}
     """How many connections to each server have been dropped."""
     owners: dict[str, tuple[str, str]] = {}
     """For each tool, its server and its name there."""
 
 
-class Connection(NamedTuple):
+class McpConnection(NamedTuple):
     client: "Client"
     scope: anyio.CancelScope
 
@@ -59,7 +59,7 @@ class Unreachable(Exception):
     pass
 
 
-class Refused(Unreachable):
+class ToolListRefused(Unreachable):
     """The server does not list its tools, and a new connection would not change that."""
 
 
@@ -79,8 +79,8 @@ class Mcp(Cell):
             raise ValueError("MCP servers need the SDK: pip install 'colony-cells[mcp]'")
 
     @handler
-    async def list_tools(self, _: ListTools, ctx: Context[McpState]) -> list[ToolSpec]:
-        offers: dict[str, list[ToolSpec]] = {name: [] for name in self.servers}
+    async def list_tools(self, _: ListTools, ctx: Context[McpState]) -> list[ToolboxEntry]:
+        offers: dict[str, list[ToolboxEntry]] = {name: [] for name in self.servers}
         errors: dict[str, str] = {}
 
         async def ask(name: str) -> None:
@@ -91,7 +91,7 @@ class Mcp(Cell):
                     return
                 except Unreachable as error:
                     errors[name] = str(error)
-                    if isinstance(error, Refused):
+                    if isinstance(error, ToolListRefused):
                         return
 
         async with anyio.create_task_group() as tasks:
@@ -145,7 +145,7 @@ class Mcp(Cell):
             connection = await ctx.resource(self._connect, name, ctx.state.dropped.get(name, 0))
             with anyio.move_on_after(seconds):
                 return await work(connection.client)
-        except Refused:
+        except ToolListRefused:
             raise
         except Exception as error:
             why = redact(cause(error))
@@ -155,7 +155,7 @@ class Mcp(Cell):
         raise Unreachable(why)
 
     @asynccontextmanager
-    async def _connect(self, name: str, generation: int) -> AsyncIterator[Connection]:
+    async def _connect(self, name: str, generation: int) -> AsyncIterator[McpConnection]:
         await anyio.to_thread.run_sync(importlib.import_module, "mcp")  # It takes a second.
         from mcp import Client, StdioServerParameters, stdio_client
 
@@ -165,7 +165,7 @@ class Mcp(Cell):
             child = StdioServerParameters(command=program, args=arguments, env=server.env)
             async with Client(server.url or stdio_client(child, sys.__stderr__ or sys.stderr)) as client:
                 scope.deadline, opened = float("inf"), True
-                yield Connection(client, scope)
+                yield McpConnection(client, scope)
         if not opened:
             raise TimeoutError(f"it did not start within {_LISTING_SECONDS:g} seconds")
 
@@ -198,11 +198,11 @@ def _text_of(part: "ContentBlock") -> str:
     return f"({part.type}, not shown)"
 
 
-async def _tools_of(client: "Client") -> list[ToolSpec]:
+async def _tools_of(client: "Client") -> list[ToolboxEntry]:
     """Follow an empty cursor too. Some servers use it to mean the end, and then start over or reject it."""
     from mcp import MCPError, types
 
-    specs: dict[str, ToolSpec] = {}
+    specs: dict[str, ToolboxEntry] = {}
     cursor, followed = None, set[str | None]()
     while cursor not in followed and len(specs) < MAX_TOOLS_A_SERVER:
         followed.add(cursor)
@@ -212,13 +212,13 @@ async def _tools_of(client: "Client") -> list[ToolSpec]:
             if cursor == "" and _is_server_error(error):
                 break
             if error.code == types.INVALID_PARAMS:
-                raise Refused(redact(cause(error))) from None
+                raise ToolListRefused(redact(cause(error))) from None
             raise
         for found in page.tools:
             small = len(msgspec.json.encode(found.input_schema)) <= _MAX_SPEC_BYTES
             schema = found.input_schema if small else {"type": "object"}
             read_only = bool(found.annotations and found.annotations.read_only_hint)
-            specs[found.name] = ToolSpec(
+            specs[found.name] = ToolboxEntry(
                 found.name[:100], clip(found.description or "", 1000), schema, read_only
             )
         cursor = page.next_cursor

@@ -9,13 +9,13 @@ from msgspec import Meta, field
 from cells import host
 from cells.agent.messages import TurnEnded, Wake
 from cells.agent.params import Command, duration
-from cells.agent.times import parse_time
-from cells.agent.watchdog import readout
+from cells.agent.timestamps import parse_time
+from cells.agent.watchdog import wake_text
 from cells.agent.watchdog.commitments import read_commitments
-from cells.agent.watchdog.logs import TAIL_BYTES, Mark, read_tail
-from cells.agent.watchdog.output import last_lines, reaction_in, says_something_new, shows_life, words_in
-from cells.agent.watchdog.rules import MAX_UNANSWERED, Step, Timing, WakeState
-from cells.alerts.alarms import ALARMS, Alarmed, report
+from cells.agent.watchdog.log_tail import TAIL_BYTES, LogPosition, read_tail
+from cells.agent.watchdog.signs_of_life import last_lines, reaction_in, says_something_new, shows_life, words_in
+from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, WakeStep, Timing, WakeState
+from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact
 from cells.text import uncoloured, weigh
@@ -27,10 +27,10 @@ _BUILD_SECONDS = 300.0
 _QUOTED_LINES = 3
 
 
-class WatchdogState(Alarmed):
+class AgentWatchdogState(AlarmState):
     waking: WakeState = field(default_factory=WakeState, name="vigil")
     log: str = ""
-    mark: Mark | None = None
+    mark: LogPosition | None = None
     echo_until: float | None = None
     promised: float | None = None
     """What the `next_wake` file last said."""
@@ -51,7 +51,7 @@ class Send(Message):
     expires: float
 
 
-class Watchdog(Cell):
+class AgentWatchdog(Cell):
     """Wakes an agent that has stopped, and gives up after two unanswered wakes."""
 
     name: Annotated[str, Meta(min_length=1, max_length=100)] = "the agent"
@@ -97,13 +97,13 @@ class Watchdog(Cell):
         return Timing(after, echo, duration("longest_sleep", self.longest_sleep))
 
     @handler
-    async def turn_ended(self, turn: TurnEnded, ctx: Context[WatchdogState]) -> None:
+    async def turn_ended(self, turn: TurnEnded, ctx: Context[AgentWatchdogState]) -> None:
         ctx.state.waking.mark_alive(ctx.now())
         ctx.state.waking.set_next_wake(self.timing, turn.next_wake, ctx.now())
         self._report_and_schedule(ctx)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[WatchdogState]) -> None:
+    async def _started(self, _: Started, ctx: Context[AgentWatchdogState]) -> None:
         waking, now = ctx.state.waking, ctx.now()
         waking.alive_at = waking.alive_at or now
         if (
@@ -114,20 +114,20 @@ class Watchdog(Cell):
         self._report_and_schedule(ctx)
 
     @handler
-    async def _look(self, _: Look, ctx: Context[WatchdogState]) -> None:
+    async def _look(self, _: Look, ctx: Context[AgentWatchdogState]) -> None:
         await self._observe(ctx)
         waking, now = ctx.state.waking, ctx.now()
         match waking.step(self.timing, now):
-            case Step.WAKE:
+            case WakeStep.WAKE:
                 # Commit the count before sending, so that a crash cannot reset it.
                 waking.wakes, waking.unanswered, waking.sent_at = waking.wakes + 1, waking.unanswered + 1, now
                 ctx.after_commit(Send(waking.due(self.timing)))
-            case Step.GIVE_UP:
+            case WakeStep.GIVE_UP:
                 waking.stopped = True
         self._report_and_schedule(ctx)
 
     @handler
-    async def _send(self, send: Send, ctx: Context[WatchdogState]) -> None:
+    async def _send(self, send: Send, ctx: Context[AgentWatchdogState]) -> None:
         state, waking = ctx.state, ctx.state.waking
         if not waking.unanswered or ctx.now() > send.expires:
             return
@@ -154,33 +154,33 @@ class Watchdog(Cell):
     def _timeout(self) -> float:
         return duration("timeout", self.timeout)
 
-    async def _compose(self, ctx: Context[WatchdogState]) -> str:
+    async def _compose(self, ctx: Context[AgentWatchdogState]) -> str:
         """Build the wake. A part that cannot be read is replaced by its error, and the wake is still sent."""
         built = log = commitments = ""
         share = self.max_bytes // 4
         if self.build:
             try:
-                built = readout.of_build(*await host.run(self.build, _BUILD_SECONDS, share), share)
+                built = wake_text.of_build(*await host.run(self.build, _BUILD_SECONDS, share), share)
             except host.HostError as error:
                 built = f"The rest of this wake could not be built: {redact(str(error))}"
         if self.log:
             try:
                 tail = await host.read(read_tail, self.log)
-                log = readout.of_log(tail, ctx.now(), share // 2)
+                log = wake_text.of_log(tail, ctx.now(), share // 2)
                 ctx.state.last_output = ctx.state.last_output or last_lines(tail.text, _QUOTED_LINES)
             except host.HostError as error:
                 log = f"Your log could not be read: {error}"
-        opening = readout.opening(ctx.state.waking, ctx.now())
+        opening = wake_text.opening(ctx.state.waking, ctx.now())
         if self.commitments:
             room = self.max_bytes - weigh(opening + built + log) - 50
             try:
                 found = await host.read(read_commitments, self.commitments)
-                commitments = readout.of_commitments(found, self.commitments, ctx.now(), room)
+                commitments = wake_text.of_commitments(found, self.commitments, ctx.now(), room)
             except host.HostError as error:
                 commitments = f"Your commitments could not be read: {error}"
-        return readout.whole([opening, built, commitments, log], ctx.state.waking.wakes, self.max_bytes)
+        return wake_text.whole([opening, built, commitments, log], ctx.state.waking.wakes, self.max_bytes)
 
-    async def _observe(self, ctx: Context[WatchdogState]) -> None:
+    async def _observe(self, ctx: Context[AgentWatchdogState]) -> None:
         ctx.state.blind = None
         for wanted, look in (self.log, self._observe_log), (self.next_wake, self._observe_next_wake):
             try:
@@ -189,7 +189,7 @@ class Watchdog(Cell):
             except host.HostError as error:
                 ctx.state.blind = str(error)
 
-    async def _observe_log(self, ctx: Context[WatchdogState]) -> None:
+    async def _observe_log(self, ctx: Context[AgentWatchdogState]) -> None:
         state, now = ctx.state, ctx.now()
         if echoing := state.echo_until is not None:
             if now < (state.echo_until or 0):
@@ -204,7 +204,7 @@ class Watchdog(Cell):
         ):
             state.waking.mark_alive(now)
 
-    def _answers_at_once(self, output: str, state: WatchdogState) -> bool:
+    def _answers_at_once(self, output: str, state: AgentWatchdogState) -> bool:
         """A dead agent reacts to a wake too, with a prompt or an error, so mere output is not enough."""
         if self.answer:
             return shows_life(reaction_in(output), self.answer)
@@ -212,7 +212,7 @@ class Watchdog(Cell):
         state.reactions = [*earlier, words][-MAX_UNANSWERED:]
         return says_something_new(words, earlier)
 
-    async def _observe_next_wake(self, ctx: Context[WatchdogState]) -> None:
+    async def _observe_next_wake(self, ctx: Context[AgentWatchdogState]) -> None:
         promised = await host.read(_read_next_wake, self.next_wake)
         if promised != ctx.state.promised:
             ctx.state.promised = promised
@@ -220,7 +220,7 @@ class Watchdog(Cell):
             if promised is not None:
                 ctx.state.waking.mark_alive(ctx.now())
 
-    def _report_and_schedule(self, ctx: Context[WatchdogState]) -> None:
+    def _report_and_schedule(self, ctx: Context[AgentWatchdogState]) -> None:
         state, waking, now = ctx.state, ctx.state.waking, ctx.now()
         waking.clamp_times(self.timing, now)
         state.echo_until = state.echo_until and min(state.echo_until, now + self.timing.echo)

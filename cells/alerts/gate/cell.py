@@ -4,18 +4,18 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from cells.alerts.gate import intake, stuck
-from cells.alerts.gate.clock import hours_of_day, time_of_day, zone_named
-from cells.alerts.gate.corrections import CauseRating, score_cause, score_verdicts, why_no_cause
+from cells.alerts.gate import incident_updates, stuck
+from cells.alerts.gate.quiet_hours import hours_of_day, time_of_day, zone_named
+from cells.alerts.gate.council_scores import CauseRating, score_cause, score_verdicts, why_no_cause
 from cells.alerts.gate.formatting import full_text
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.labels import Label, Relabelled, add_labels, remove_labels, tell_councils
-from cells.alerts.gate.matching import MAX_PATTERN, Ignored, as_pattern
+from cells.alerts.gate.mute_patterns import MAX_PATTERN, Ignored, as_pattern
 from cells.alerts.gate.policy import Policy
-from cells.alerts.gate.recall import CountFlags, Recall, Recalled, recall
-from cells.alerts.gate.review import Review, review
-from cells.alerts.gate.store import SENT, GateState, Store
-from cells.alerts.keys import source_key
+from cells.alerts.gate.council_queries import CountFlags, Recall, RecalledIncidents, recall
+from cells.alerts.gate.dispatch import Review, review
+from cells.alerts.gate.store import SENT, GateState, GateStore
+from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Ping, Recovered, changed
 from cells.paths import beside
 from cells.words import printable
@@ -97,7 +97,7 @@ class Gate(Cell):
 
     @handler
     async def flagged(self, flag: Flag, ctx: Context[GateState]) -> None:
-        store = Store(ctx)
+        store = GateStore(ctx)
         ctx.state.flags += flag.count > 0
         if (rule := store.ignores(flag)) and not rule.flags:
             await _label_as_noise(rule, [flag], ctx)
@@ -106,7 +106,7 @@ class Gate(Cell):
 
     @handler
     async def judged(self, finding: Finding, ctx: Context[GateState]) -> None:
-        store = Store(ctx)
+        store = GateStore(ctx)
         if store.ignores(finding.flag):
             return
         incident = await store.current(finding.flag.key)
@@ -115,13 +115,13 @@ class Gate(Cell):
         if incident is None or incident.fact_of(finding.flag) is None or is_news:
             incident = await _add_to_incident(store, finding.flag)
         if incident:
-            intake.add_finding(incident, finding, store.now)
+            incident_updates.add_finding(incident, finding, store.now)
             await self._save(incident, ctx)
 
     @handler
     async def explained(self, news: Explained, ctx: Context[GateState]) -> None:
         """The council's tunables affect this message, so it must not trigger a review."""
-        store = Store(ctx)
+        store = GateStore(ctx)
         incident = await store.current(news.flag.key)
         if incident and (finding := incident.finding) and finding.is_about(news.flag):
             cost = {"tokens": finding.tokens + news.tokens, "seconds": finding.seconds + news.seconds}
@@ -130,8 +130,8 @@ class Gate(Cell):
 
     @handler
     async def recovered(self, recovery: Recovered, ctx: Context[GateState]) -> None:
-        if incident := await Store(ctx).current(recovery.key):
-            intake.add_recovery(incident, recovery, ctx.now())
+        if incident := await GateStore(ctx).current(recovery.key):
+            incident_updates.add_recovery(incident, recovery, ctx.now())
             await self._save(incident, ctx)
 
     @handler
@@ -151,7 +151,7 @@ class Gate(Cell):
             # Match by message too, since the mail may have moved to a cell with another path.
             for each in [x for x, envelope in known.items() if x == key or envelope == alarm.envelope]:
                 del known[each]
-                incident = await Store(ctx).current(each)
+                incident = await GateStore(ctx).current(each)
                 lost = alarm.dead_letter and incident is not None and incident.told is not None
                 if lost:
                     await self.flagged(stuck.dead_letter_flag(alarm, now), ctx)
@@ -168,7 +168,7 @@ class Gate(Cell):
 
     async def _sink_stuck(self, flag: Flag, ctx: Context[GateState]) -> None:
         """A sink may get stuck on the alert that says it was stuck. Sending another would loop for ever."""
-        store = Store(ctx)
+        store = GateStore(ctx)
         last = await store.current(flag.key)
         if not (last and last.closed and store.now - last.changed_at < stuck.SINK_ECHO_SECONDS):
             await self.flagged(flag, ctx)
@@ -182,7 +182,7 @@ class Gate(Cell):
         """Return None, or why it is refused, as all commands do. A merged push's number acks all in it."""
         if refusal := self._refusal(ctx):
             return refusal
-        store = Store(ctx)
+        store = GateStore(ctx)
         incidents = await store.load([command.number])
         if not incidents and (push := await _find_sent_alert(ctx, command.number)):
             current = [await store.current(key) for key in push.keys]
@@ -202,7 +202,7 @@ class Gate(Cell):
 
     @handler
     async def mattered(self, command: Mattered, ctx: Context[GateState]) -> str | None:
-        store, name = Store(ctx), f"mattered {command.number}"
+        store, name = GateStore(ctx), f"mattered {command.number}"
         if refusal := self._refusal(ctx):
             return refusal
         if command.undo:
@@ -225,10 +225,10 @@ class Gate(Cell):
         return None
 
     @handler
-    async def recall(self, query: Recall, ctx: Context[GateState]) -> Recalled:
+    async def recall(self, query: Recall, ctx: Context[GateState]) -> RecalledIncidents:
         """Only the gate's own hive may read this."""
         hive = ctx.path.rpartition("/")[0]
-        return await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else Recalled()
+        return await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else RecalledIncidents()
 
     @handler
     async def count_flags(self, _: CountFlags, ctx: Context[GateState]) -> int:
@@ -237,7 +237,7 @@ class Gate(Cell):
 
     @handler
     async def mute(self, command: Mute, ctx: Context[GateState]) -> str | None:
-        store, history, pattern = Store(ctx), ctx.state.history, as_pattern(command.pattern)
+        store, history, pattern = GateStore(ctx), ctx.state.history, as_pattern(command.pattern)
         history.forget(store.now)
         if refusal := self._refusal(ctx):
             return refusal
@@ -254,7 +254,7 @@ class Gate(Cell):
 
     @handler
     async def ignore(self, command: Ignore, ctx: Context[GateState]) -> str | None:
-        store, rules, pattern = Store(ctx), ctx.state.ignored, as_pattern(command.pattern)
+        store, rules, pattern = GateStore(ctx), ctx.state.ignored, as_pattern(command.pattern)
         if refusal := self._refusal(ctx):
             return refusal
         if command.undo:
@@ -281,14 +281,14 @@ class Gate(Cell):
             flags = [fact.flag for x in incidents for fact in x.facts]
             await score_verdicts(ctx, await _label_as_noise(rules[pattern], flags, ctx), incidents)
         for incident in incidents:
-            if intake.follow_ignored(incident, lambda flag: store.ignores(flag) is not None, store.now):
+            if incident_updates.apply_ignore_rules(incident, lambda flag: store.ignores(flag) is not None, store.now):
                 store.put(incident, store.now)
         await review(self.policy(), ctx)
         return None
 
     @handler
     async def tell(self, command: Tell, ctx: Context[GateState]) -> str | None:
-        store = Store(ctx)
+        store = GateStore(ctx)
         incident = await store.get(command.number)
         if (refusal := self._refusal(ctx)) or incident is None:
             return refusal or _no_such_incident(command.number)
@@ -300,7 +300,7 @@ class Gate(Cell):
     async def show(self, command: Show, ctx: Context[GateState]) -> str:
         if refusal := self._refusal(ctx):
             return refusal
-        if incident := await Store(ctx).get(command.number):
+        if incident := await GateStore(ctx).get(command.number):
             return f"{printable(incident.flag.summary)}\n{full_text(incident, self.policy().zone)}"
         alert = await _find_sent_alert(ctx, command.number)
         return f"{alert.teaser}\n{alert.text}" if alert else _no_such_incident(command.number)
@@ -318,7 +318,7 @@ class Gate(Cell):
         await review(self.policy(), ctx)
 
     async def _save(self, incident: Incident, ctx: Context[GateState]) -> None:
-        Store(ctx).put(incident, 0.0)
+        GateStore(ctx).put(incident, 0.0)
         await review(self.policy(), ctx)
 
     def _refusal(self, ctx: Context[GateState]) -> str | None:
@@ -327,20 +327,20 @@ class Gate(Cell):
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
 
 
-async def _add_to_incident(store: Store, flag: Flag) -> Incident | None:
+async def _add_to_incident(store: GateStore, flag: Flag) -> Incident | None:
     """Add a flag to its incident. An ignored flag is only counted, but a lasting one is kept for an undo."""
     if rule := store.ignores(flag):
         store.count_ignored(rule, flag)
         if not flag.lasting:
             return None
     incident = await store.current(flag.key)
-    if incident and intake.is_late_copy(incident, flag, store.now):
+    if incident and incident_updates.is_late_copy(incident, flag, store.now):
         return None
-    if incident is None or not intake.belongs_to(incident, flag, store.now):
+    if incident is None or not incident_updates.belongs_to(incident, flag, store.now):
         incident = await store.open(flag, incident)
-    intake.add_flag(incident, flag, store.now, ignored=rule is not None)
+    incident_updates.add_flag(incident, flag, store.now, ignored=rule is not None)
     if flag.ended:
-        intake.add_recovery(incident, flag.ended, store.now)
+        incident_updates.add_recovery(incident, flag.ended, store.now)
     return incident
 
 

@@ -9,7 +9,7 @@ from cells.alerts.messages import RANK, Flag, weight
 HOUR, DAY = 3600.0, 86400.0
 Level = Literal["warning", "critical"]
 
-STILL: dict[Level, float] = {"critical": 1.5 * DAY, "warning": 8 * DAY}
+STALE_AFTER: dict[Level, float] = {"critical": 1.5 * DAY, "warning": 8 * DAY}
 """An event that has not recurred for this long is past. The times allow for a daily or a weekly job."""
 
 
@@ -50,7 +50,7 @@ class Fact(Struct):
         return self.flag.fact_name == flag.fact_name and bool(self.flag.line) == bool(flag.line)
 
     def is_stale(self, now: float) -> bool:
-        return now - self.last > STILL[self.level]
+        return now - self.last > STALE_AFTER[self.level]
 
     def add(self, flag: Flag, now: float) -> None:
         self.count += flag.count

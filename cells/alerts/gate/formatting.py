@@ -71,7 +71,7 @@ def when(at: float, zone: tzinfo | None) -> str:
         return "an unknown time"
 
 
-def telling_line(flag: Flag) -> str:
+def evidence_line(flag: Flag) -> str:
     """Return the log line to show beside the summary, or "" if the summary already contains it."""
     line = flag.quotes[-1].text if flag.quotes else ""
     return "" if line in flag.summary else printable(line)
@@ -92,7 +92,7 @@ def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None)
             state = ", ignored" if fact.ignored else ", over" if fact.ended and not over else ""
             times = f"{counted(fact.count, 'time')}, last at {when(fact.flag.at, zone)}{state}"
             lines.append(f"Also: {printable(fact.flag.summary)} ({times})")
-            if fact.alerts and (line := telling_line(fact.flag)):
+            if fact.alerts and (line := evidence_line(fact.flag)):
                 lines.append(f"  {line}")
     if finding := incident.finding:
         said = finding_lines(finding) if finding.votes or finding.reopened or finding.by_label else []

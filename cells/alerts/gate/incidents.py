@@ -5,12 +5,12 @@ import re
 from msgspec import Struct
 
 from cells.alerts.gate.facts import DAY, HOUR, Fact, Level
-from cells.alerts.keys import DRILL
+from cells.alerts.incident_keys import DRILL
 from cells.alerts.messages import RANK, Finding, Flag, Recovered, Severity
 
-FLAPS = 3
+FAILURES_TO_FLAP = 3
 """This many failures in a row count as flapping."""
-STEADY = HOUR
+STEADY_SECONDS = HOUR
 FIRST_REMINDER: dict[Level, float] = {"critical": 4 * HOUR, "warning": DAY}
 LONGEST_REMINDER = 7 * DAY
 HANDED_ON = "handed to the sinks"
@@ -50,7 +50,7 @@ class Incident(Struct):
     changed_at: float = 0.0
     """When it last began to fail, or recovered."""
     failures: int = 0
-    """How often in a row it has begun to fail with the fact `failed_as`, each change within `STEADY`."""
+    """How often in a row it has begun to fail with the fact `failed_as`, each change within `STEADY_SECONDS`."""
     failed_as: str = ""
     said_over_at: float | None = None
     """When the operator was told that the subject had recovered, if that was the last alert about it."""
@@ -101,13 +101,13 @@ class Incident(Struct):
         return self.flag.source.startswith(f"process:{DRILL}")
 
     @property
-    def owes_digest(self) -> bool:
+    def needs_digest(self) -> bool:
         """No verdict affects this, so a wrong or failed council cannot hide anything."""
         unsaid = any(fact.unsaid and fact.alerts and not fact.ignored for fact in self.facts)
         return unsaid or (self.unreported > 0 and not self.ignored)
 
     def is_flapping(self, now: float) -> bool:
-        return self.failures >= FLAPS and not (self.recovered and now - self.changed_at >= STEADY)
+        return self.failures >= FAILURES_TO_FLAP and not (self.recovered and now - self.changed_at >= STEADY_SECONDS)
 
     def is_open(self, now: float) -> bool:
         """Whether there is trouble worth a push that, as far as the gate knows, is still going on."""

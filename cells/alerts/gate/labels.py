@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from cells.alerts.gate.store import GateState
-from cells.alerts.messages import Flag, changed, said_by
+from cells.alerts.messages import Flag, changed, summary_without_host
 from colony import Context, Message, Table
 
 MAX_LABELS = 500
-MAX_AN_ORDER = 20
+MAX_LABELS_PER_COMMAND = 20
 
 
 class Label(Struct, frozen=True):
@@ -45,12 +45,12 @@ async def add_labels(
     """
     table, given = ctx.table(LABELS), []
     known = {label.name: label async for label in table}
-    for flag in list(flags)[-MAX_AN_ORDER:]:
+    for flag in list(flags)[-MAX_LABELS_PER_COMMAND:]:
         name = name_of(flag)
         is_followed = firm and trouble and flag.kind in ("new_error", "new_template")
         kept = changed(flag, quotes=[]) if is_followed else None
         if firm or name not in known:
-            known[name] = Label(name, said_by(flag)[:240], trouble, firm, order, ctx.now(), kept)
+            known[name] = Label(name, summary_without_host(flag)[:240], trouble, firm, order, ctx.now(), kept)
             table.put(known[name])
             given.append(known[name])
             ctx.state.revision += 1

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.intake import take_over
-from cells.alerts.gate.matching import Ignored
-from cells.alerts.gate.policy import History
+from cells.alerts.gate.incident_updates import inherit_history
+from cells.alerts.gate.mute_patterns import Ignored
+from cells.alerts.gate.policy import PushHistory
 from cells.alerts.messages import RANK, Alert, Flag
 from colony import Context, State, Table
 
@@ -46,7 +46,7 @@ SENT = Table("sent", Sent, key="serial")
 class GateState(State):
     numbers: int = 0
     serials: int = 0
-    history: History = field(default_factory=History)
+    history: PushHistory = field(default_factory=PushHistory)
     held: dict[int, float] = {}
     """When to apply the policy again to each incident that has, or will have, something to send."""
     digest: list[int] = []
@@ -66,7 +66,7 @@ class GateState(State):
     """How many flags the gate has received."""
 
 
-class Store:
+class GateStore:
     """Per-turn access to the gate's state and tables."""
 
     def __init__(self, ctx: Context[GateState]) -> None:
@@ -93,7 +93,7 @@ class Store:
     async def open(self, flag: Flag, before: Incident | None) -> Incident:
         incident = Incident(await self.next_number(), flag, self.now, self.now)
         if before and await self.get(before.number):
-            take_over(incident, before, self.now)
+            inherit_history(incident, before, self.now)
             self.put(before)
         self._ctx.table(CURRENT).put(Current(flag.key, incident.number))
         return incident
@@ -105,7 +105,7 @@ class Store:
         self._unlist(number)
         if again_at is not None:
             state.held[number] = again_at
-        if incident.owes_digest or incident.news:
+        if incident.needs_digest or incident.news:
             state.digest.append(number)
 
     def amend(self, incident: Incident) -> None:

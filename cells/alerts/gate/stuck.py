@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from cells.alerts.keys import source_key
+from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Flag, Quote, Recovered, changed
 from cells.alerts.redaction import redact
 from cells.words import printable

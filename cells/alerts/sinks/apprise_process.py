@@ -19,10 +19,10 @@ import msgspec
 import requests
 from apprise.plugins import url_to_dict
 
-from cells.alerts.outbox import Result
+from cells.alerts.outbox import AttemptResult
 from cells.alerts.sinks import failures
-from cells.alerts.sinks.fitting import counts_plain_text, messages_for
-from cells.alerts.sinks.job import SECONDS, Job
+from cells.alerts.sinks.size_limits import counts_plain_text, messages_for
+from cells.alerts.sinks.apprise_job import ATTEMPT_SECONDS, AppriseJob
 from cells.alerts.sinks.priorities import params_for
 
 _TIMEOUT = 30.0
@@ -38,7 +38,7 @@ class _OutOfTime(BaseException):
 class _CaughtErrors(logging.Handler):
     """Apprise logs from inside its `except` blocks, so a log handler can read the exception."""
 
-    def __init__(self, found: list[Result]) -> None:
+    def __init__(self, found: list[AttemptResult]) -> None:
         super().__init__()
         self._found = found
 
@@ -53,25 +53,25 @@ class _PartSender:
     A piece is named by its part's number and, if the service has several recipients, a hash of one.
     """
 
-    def __init__(self, job: Job, service: Any) -> None:
+    def __init__(self, job: AppriseJob, service: Any) -> None:
         self._job, self._service = job, service
         self._delivered, self._missed = set(job.delivered), set[str]()
-        self._failures: list[Result] = []
-        self._refused_copy: Result | None = None
+        self._failures: list[AttemptResult] = []
+        self._refused_copy: AttemptResult | None = None
         self._part, self._recipient, self._status, self._is_late = 0, "", 0, False
         self._unconfirmed = Counter[str]()
         """For this part: the sends started minus the sends that succeeded, for each recipient."""
 
-    def run(self, messages: list[tuple[str, str]]) -> Result:
+    def run(self, messages: list[tuple[str, str]]) -> AttemptResult:
         self._patch()
         for self._part, (title, body) in enumerate(messages):
             if str(self._part) not in self._delivered and (not self._send(title, body) or self._is_late):
                 break
         if all(str(part) in self._delivered for part in range(len(messages))):
-            return self._refused_copy or Result("sent")
+            return self._refused_copy or AttemptResult("sent")
         cause = self._cause()
         detail = cause.detail + "; some of it has arrived" * bool(self._delivered)
-        return Result(cause.outcome, detail, cause.wait, False, sorted(self._delivered), sorted(self._missed))
+        return AttemptResult(cause.outcome, detail, cause.wait, False, sorted(self._delivered), sorted(self._missed))
 
     def _send(self, title: str, body: str) -> bool:
         """Return whether any recipient has this part, and so can be sent the next."""
@@ -81,7 +81,7 @@ class _PartSender:
             # As text, so that Apprise escapes it for services that take markup.
             sent = bool(apprise.Apprise(self._service).notify(body, title, kind, apprise.NotifyFormat.TEXT))
         except _OutOfTime:
-            self._failures.append(Result("retry", f"no answer within {SECONDS} seconds"))
+            self._failures.append(AttemptResult("retry", f"no answer within {ATTEMPT_SECONDS} seconds"))
             sent, self._is_late = False, True
         self._delivered |= {f"{self._part}-{x}" for x, left in self._unconfirmed.items() if left <= 0}
         missed = {x for x, left in self._unconfirmed.items() if left > 0}
@@ -92,19 +92,19 @@ class _PartSender:
         self._missed |= missed
         return len(missed) < len(self._unconfirmed)
 
-    def _cause(self) -> Result:
+    def _cause(self) -> AttemptResult:
         temporary = [each for each in self._failures if each.outcome == "retry"]
         if temporary:
             return max(temporary, key=lambda each: each.wait)
         if not self._missed.isdisjoint(self._job.leave_out):
-            return Result("retry", "a recipient still waits for an earlier push")
+            return AttemptResult("retry", "a recipient still waits for an earlier push")
         if self._failures:
             return self._failures[-1]
         if not self._status:
-            return Result("retry", "Apprise failed and gave no cause; try the URL with `apprise -vv`")
+            return AttemptResult("retry", "Apprise failed and gave no cause; try the URL with `apprise -vv`")
         # The service may have accepted it, and then each further attempt is a duplicate.
         unclear = f"status {self._status}, which Apprise takes for a failure; try the URL with `apprise -vv`"
-        return Result("retry" if self._job.attempt < _UNCLEAR_ATTEMPTS else "refused", unclear)
+        return AttemptResult("retry" if self._job.attempt < _UNCLEAR_ATTEMPTS else "refused", unclear)
 
     def _is_delivered(self, key: object, per_message: bool = False) -> bool:
         if (name := self._name(key)) is None:
@@ -141,7 +141,7 @@ class _PartSender:
             # The mail has gone to its other addresses, and another attempt would repeat it to them.
             if refused := sendmail(*arguments, **options):
                 detail = failures.of_error(smtplib.SMTPRecipientsRefused(refused)).detail
-                self._refused_copy = Result("refused", f"{detail}; the others have it")
+                self._refused_copy = AttemptResult("refused", f"{detail}; the others have it")
             return {}
 
         requests.Session.send = request  # type: ignore[method-assign,assignment]
@@ -152,14 +152,14 @@ class _PartSender:
         logging.getLogger("apprise").setLevel(logging.DEBUG)
 
 
-def attempt(job: Job) -> Result:
+def attempt(job: AppriseJob) -> AttemptResult:
     # So Apprise sends in this thread, where the alarm can stop it.
     asset = apprise.AppriseAsset(async_mode=False, service_timeout=0)
     if (service := apprise.Apprise.instantiate(job.url, asset)) is None:
         webhook = "; for a plain webhook write json:// or jsons://" * job.url.startswith("http")
-        return Result("refused", f"Apprise does not know this URL{webhook}")
+        return AttemptResult("refused", f"Apprise does not know this URL{webhook}")
     if not job.title:
-        return Result("sent")
+        return AttemptResult("sent")
     given = set((url_to_dict(job.url) or {}).get("qsd", ()))  # type: ignore[no-untyped-call]
     if params := params_for(type(service).__name__, job.kind, given):
         url = f"{job.url}{'&' if '?' in job.url else '?'}{urlencode(params)}"
@@ -182,7 +182,7 @@ def _give_up(*_: object) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGALRM, _give_up)
-    signal.alarm(SECONDS)
-    result = attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=Job))
+    signal.alarm(ATTEMPT_SECONDS)
+    result = attempt(msgspec.json.decode(sys.stdin.buffer.read(), type=AppriseJob))
     signal.alarm(0)
     sys.stdout.buffer.write(msgspec.json.encode(result))

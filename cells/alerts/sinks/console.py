@@ -3,7 +3,7 @@
 import sys
 
 from cells.alerts.messages import Alert
-from cells.alerts.sinks.sender import Sender, headline
+from cells.alerts.sinks.base import AlertSink, headline
 from colony import Context, Message, handler
 
 MARK = "colony| "
@@ -14,7 +14,7 @@ class Print(Message):
     alert: Alert
 
 
-class Console(Sender):
+class Console(AlertSink):
     """Prints the gate's alerts."""
 
     enabled: bool = True

@@ -7,18 +7,18 @@ from collections.abc import Iterator
 
 import requests
 
-from cells.alerts.outbox import Result
+from cells.alerts.outbox import AttemptResult
 from cells.alerts.retry_after import requested_wait
 
 
-def of_response(response: requests.Response) -> Result:
+def of_response(response: requests.Response) -> AttemptResult:
     status = response.status_code
     if status in (408, 425, 429) or status >= 500:
-        return Result("retry", f"status {status}", requested_wait(response.headers))
-    return Result("refused", f"status {status}{'; check the credentials' * (status in (401, 403))}")
+        return AttemptResult("retry", f"status {status}", requested_wait(response.headers))
+    return AttemptResult("refused", f"status {status}{'; check the credentials' * (status in (401, 403))}")
 
 
-def of_error(error: BaseException) -> Result:
+def of_error(error: BaseException) -> AttemptResult:
     match error:
         case smtplib.SMTPAuthenticationError():
             return _of_smtp(error.smtp_code, "the login; check the user and the password")
@@ -29,28 +29,28 @@ def of_error(error: BaseException) -> Result:
         case smtplib.SMTPDataError():
             return _of_smtp(error.smtp_code, "the message")
         case smtplib.SMTPResponseException():
-            return Result("retry", f"the mail server answered {error.smtp_code}")
+            return AttemptResult("retry", f"the mail server answered {error.smtp_code}")
         case smtplib.SMTPNotSupportedError():
-            return Result("retry", "the mail server offers no STARTTLS or no login; check the port and mode")
+            return AttemptResult("retry", "the mail server offers no STARTTLS or no login; check the port and mode")
         case requests.ReadTimeout():
-            return Result("retry", "the service took the request and did not answer in time")
+            return AttemptResult("retry", "the service took the request and did not answer in time")
     for cause in _causes(error):
         match cause:
             case ssl.SSLCertVerificationError():
-                return Result("retry", "the service's certificate is not trusted, or has expired")
+                return AttemptResult("retry", "the service's certificate is not trusted, or has expired")
             case ssl.SSLError():
-                return Result("retry", "TLS failed; check the scheme and the port")
+                return AttemptResult("retry", "TLS failed; check the scheme and the port")
             case socket.gaierror():
-                return Result("retry", "the service cannot be reached: its name is not found")
+                return AttemptResult("retry", "the service cannot be reached: its name is not found")
             case TimeoutError():
-                return Result("retry", "the service did not answer in time")
+                return AttemptResult("retry", "the service did not answer in time")
             case OSError(strerror=str(why)):
-                return Result("retry", f"the service cannot be reached: {why}")
-    return Result("retry", f"the connection failed ({type(error).__name__})")
+                return AttemptResult("retry", f"the service cannot be reached: {why}")
+    return AttemptResult("retry", f"the connection failed ({type(error).__name__})")
 
 
-def _of_smtp(code: int, what: str) -> Result:
-    return Result("refused" if code >= 500 else "retry", f"the mail server refused ({code}) {what}")
+def _of_smtp(code: int, what: str) -> AttemptResult:
+    return AttemptResult("refused" if code >= 500 else "retry", f"the mail server refused ({code}) {what}")
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

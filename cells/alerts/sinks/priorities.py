@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cells.alerts.sinks.job import Kind
+from cells.alerts.sinks.apprise_job import AlertKind
 
 
 class Scale(NamedTuple):
@@ -56,7 +56,7 @@ _SYNONYMS = {"urgency": "priority", "xtags": "tags"}
 _NTFY_TAGS = {"critical": "rotating_light", "warning": "warning", "recovered": "white_check_mark"}
 
 
-def params_for(service: str, kind: Kind, given: set[str]) -> dict[str, str]:
+def params_for(service: str, kind: AlertKind, given: set[str]) -> dict[str, str]:
     """Return what to add to a URL that has the params `given`."""
     params = {}
     if scale := SCALES.get(service):

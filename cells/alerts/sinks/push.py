@@ -17,16 +17,16 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from cells.alerts.messages import Alert
-from cells.alerts.outbox import Attempt, Outbox, OutboxItem, OutboxState, Result
-from cells.alerts.sinks.job import SECONDS, Job
-from cells.alerts.sinks.sender import Sender, headline, incidents_of, is_whole, late_note
+from cells.alerts.outbox import Attempt, Outbox, OutboxItem, OutboxState, AttemptResult
+from cells.alerts.sinks.apprise_job import ATTEMPT_SECONDS, AppriseJob
+from cells.alerts.sinks.base import AlertSink, headline, incidents_of, is_whole, late_note
 from cells.words import counted
 from colony import ColonyClosed, Context, Message, Ref, Started, Table, background, handler
 from colony.proxy import Proxy
 
 logger = logging.getLogger("colony")
 
-_KILL_AFTER = SECONDS + 30
+_KILL_AFTER = ATTEMPT_SECONDS + 30
 
 
 class PushItem(OutboxItem):
@@ -58,16 +58,16 @@ class _Next(Message):
 
 class _Assignment(Struct, frozen=True):
     serial: int
-    job: Job
+    job: AppriseJob
     """Without its URL, since a reply may be stored."""
 
 
 class _Ended(Message):
     serial: int
-    result: Result
+    result: AttemptResult
 
 
-class Push(Sender):
+class Push(AlertSink):
     """Sends the gate's alerts through Apprise."""
 
     urls: Annotated[list[Annotated[str, Meta(max_length=2000)]], Meta(max_length=10)] = field(
@@ -94,7 +94,7 @@ class Push(Sender):
     async def validate_urls(self, me: Ref["Push"]) -> None:
         """Log an invalid URL at the start, instead of when the first alert is sent."""
         for target, url in self.targets().items():
-            if (result := await run_apprise(Job(url))).outcome == "refused":
+            if (result := await run_apprise(AppriseJob(url))).outcome == "refused":
                 logger.warning("%s cannot send to %s: %s", me.path, target, result.detail)
 
     @background
@@ -157,7 +157,7 @@ class Push(Sender):
         if dropped := ctx.state.dropped.get(target):
             notes.append(f"The full outbox dropped {counted(dropped, 'older alert')}: colony status --all")
         key = f"colony-{alert.at:.0f}-{item.serial}"
-        job = Job("", headline(alert), body, alert.severity, key, rest, notes, item.attempts + 1)
+        job = AppriseJob("", headline(alert), body, alert.severity, key, rest, notes, item.attempts + 1)
         return _Assignment(item.serial, replace(job, delivered=item.delivered, leave_out=leave_out))
 
     async def _apply_url_changes(self, ctx: Context[PushState]) -> None:
@@ -171,13 +171,13 @@ class Push(Sender):
                 await outbox.remove(gone, "its URL was taken out")
 
 
-async def run_apprise(job: Job) -> Result:
+async def run_apprise(job: AppriseJob) -> AttemptResult:
     """If cancelled the child is killed, and the message may or may not have gone."""
     with anyio.move_on_after(_KILL_AFTER):
         command = [sys.executable, "-P", "-m", "cells.alerts.sinks.apprise_process"]
         try:
             done = await anyio.run_process(command, input=msgspec.json.encode(job), stderr=subprocess.DEVNULL)
-            return msgspec.json.decode(done.stdout, type=Result)
+            return msgspec.json.decode(done.stdout, type=AttemptResult)
         except (OSError, subprocess.CalledProcessError, msgspec.DecodeError) as error:
-            return Result("retry", f"Apprise did not run ({type(error).__name__})")
-    return Result("retry", f"no answer within {_KILL_AFTER} seconds")
+            return AttemptResult("retry", f"Apprise did not run ({type(error).__name__})")
+    return AttemptResult("retry", f"no answer within {_KILL_AFTER} seconds")

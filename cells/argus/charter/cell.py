@@ -5,18 +5,18 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from cells.argus.charter.model import Budget, Charter, Goal, Rule
+from cells.argus.charter.schema import Budget, Charter, Goal, Rule
 from cells.argus.messages import (
     Act,
     Agenda,
     Amended,
     Cycle,
-    Draft,
+    PromptDraft,
     Entry,
-    Finding,
+    ReceiptFinding,
     Opened,
     hive_of,
-    only_from,
+    require_sender,
 )
 from cells.basic.timer import Tick
 from cells.words import counted, hint
@@ -26,9 +26,9 @@ GOALS = Table("goals", Goal, key="id")
 RULES = Table("rules", Rule)
 BUDGET = Table("budget", Budget)
 ACTS = Table("acts", Act, key="number")
-DRAFTS = Table("drafts", Draft, key="id")
+DRAFTS = Table("drafts", PromptDraft, key="id")
 
-ACTS_A_RECEIPT = 16
+MAX_ACTS_PER_RECEIPT = 16
 MAX_NAME = 200
 DRAFTS_KEPT = 64
 
@@ -64,7 +64,7 @@ class Review(Message):
 class Drafted(Message):
     """The mutator has a draft that waits for approval."""
 
-    draft: Draft
+    draft: PromptDraft
 
 
 class CloseDraft(Message):
@@ -106,20 +106,20 @@ class CharterCell(Cell):
     @handler
     async def tick(self, _: Tick, ctx: Context[_CharterState]) -> None:
         state = ctx.state
-        acts = await ctx.table(ACTS).scan(after=state.acts_receipted, limit=ACTS_A_RECEIPT)
+        acts = await ctx.table(ACTS).scan(after=state.acts_receipted, limit=MAX_ACTS_PER_RECEIPT)
         state.ticks += 1
         state.acts_receipted += len(acts)
         cycle = Cycle(state.ticks, acts)
         try:
             charter = await _current_charter(ctx)
         except ValueError as error:
-            ctx.emit(Entry("skipped", Finding("bad_charter", str(error)), cycle))
+            ctx.emit(Entry("skipped", ReceiptFinding("bad_charter", str(error)), cycle))
             return
         if any(goal.enabled for goal in charter.goals):
             ctx.emit(Opened(cycle))
             ctx.emit(Agenda(cycle, charter.with_absolute_paths(hive_of(ctx.path)), state.revised))
         else:
-            ctx.emit(Entry("idle", Finding("no_goal_enabled", "no goal was enabled at this tick"), cycle))
+            ctx.emit(Entry("idle", ReceiptFinding("no_goal_enabled", "no goal was enabled at this tick"), cycle))
 
     @handler
     async def show(self, _: Show, ctx: Context[_CharterState]) -> Charter:
@@ -181,7 +181,7 @@ class CharterCell(Cell):
 
     @handler
     async def drafted(self, drafted: Drafted, ctx: Context[_CharterState]) -> None:
-        only_from(ctx, "mutator")
+        require_sender(ctx, "mutator")
         drafts = ctx.table(DRAFTS)
         known = sorted(await drafts.scan(), key=lambda x: (x.is_open, x.at))
         for old in known[: max(len(known) + 1 - DRAFTS_KEPT, 0)]:
@@ -190,13 +190,13 @@ class CharterCell(Cell):
 
     @handler
     async def close_draft(self, close: CloseDraft, ctx: Context[_CharterState]) -> None:
-        only_from(ctx, "judge", "mutator")
+        require_sender(ctx, "judge", "mutator")
         if draft := await ctx.table(DRAFTS).get(close.draft):
             ctx.table(DRAFTS).put(replace(draft, state=close.state))
 
     @handler
-    async def show_drafts(self, show: ShowDrafts, ctx: Context[_CharterState]) -> list[Draft]:
-        only_from(ctx, "judge", "mutator", "probe")
+    async def show_drafts(self, show: ShowDrafts, ctx: Context[_CharterState]) -> list[PromptDraft]:
+        require_sender(ctx, "judge", "mutator", "probe")
         return [draft for draft in await ctx.table(DRAFTS).scan() if draft.change.cell == show.cell]
 
 

@@ -19,7 +19,7 @@ HOW_TO_PORT = (
 )
 
 
-def sign_of_meclaw(document: Mapping[str, Any]) -> tuple[tuple[str, int], str] | None:
+def detect_meclaw(document: Mapping[str, Any]) -> tuple[tuple[str, int], str] | None:
     """Return the place of the first goal or rule in meclaw's format, and how it was recognised."""
     for part in "goals", "rules":
         rows = document.get(part)

@@ -19,7 +19,7 @@ from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json
 
 if TYPE_CHECKING:
     from cells.argus.charter.cell import Enable, Load, Review
-    from cells.argus.charter.model import Charter
+    from cells.argus.charter.schema import Charter
 
 SCHEMA_FILE = "charter.schema.json"
 
@@ -115,19 +115,19 @@ def deny(draft: DraftId, db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = F
 @charter.command()
 def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
     """Show each goal's status, the drafts that need approval, and the time of the next tick."""
-    from cells.argus.commands.overview import show_overview
+    from cells.argus.commands.charter_show import show_overview
 
     anyio.run(show_overview, db, at, as_json)
 
 
 def _schema() -> str:
-    from cells.argus.charter.model import Charter
+    from cells.argus.charter.schema import Charter
 
     return json.dumps(Charter.model_json_schema(), indent=2)
 
 
 def _read(file: Path) -> Charter:
-    from cells.argus.charter.files import BadCharter, read_charter
+    from cells.argus.charter.parsing import BadCharter, read_charter
 
     try:
         return read_charter(file)
@@ -141,7 +141,7 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
     if as_json:
         say_json(listed.model_dump(mode="json") | more)
         return
-    from cells.argus.commands.overview import goal_lines
+    from cells.argus.commands.charter_show import goal_lines
 
     for line in goal_lines(listed):
         say(line)
@@ -149,8 +149,8 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
 
 
 async def _warnings(parsed: Charter, db: Path, at: str | None) -> list[str]:
-    from cells.argus.charter.advice import warnings_for
-    from cells.argus.receipts.reading import find_argus
+    from cells.argus.charter.colony_warnings import warnings_for
+    from cells.argus.receipts.reader import find_argus
 
     async with open_ledger(db) as ledger:
         argus = await find_argus(ledger, at, or_else="/argus")
@@ -177,7 +177,7 @@ def _review(draft: str, approved: bool, db: Path, at: str | None, as_json: bool)
 
 
 def _send(db: Path, at: str | None, as_json: bool, act: Load | Enable | Review) -> None:
-    from cells.argus.acts import send_act
+    from cells.argus.operator_acts import send_act
 
     async def main() -> str:
         async with connect(db) as remote, open_ledger(db) as ledger:

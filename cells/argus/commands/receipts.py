@@ -15,7 +15,7 @@ from colony import ColonyError, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
 
 if TYPE_CHECKING:
-    from cells.argus.receipts.chain import Link
+    from cells.argus.receipts.chain import ArgusReceipt
 
 DEFAULT_PLOT = Path("receipts.png")
 _INDENT = " " * 7
@@ -43,9 +43,9 @@ def receipts(
 async def _run(
     db: Path, at: str | None, last: int | None, verifying: bool, plot: Path | None, as_json: bool
 ) -> None:
-    from cells.argus.receipts.chain import Broken
+    from cells.argus.receipts.chain import BrokenChain
     from cells.argus.receipts.chart import PlotFile
-    from cells.argus.receipts.reading import find_argus, read_chain, recorded_head, verify
+    from cells.argus.receipts.reader import find_argus, read_chain, recorded_head, verify
     from cells.argus.receipts.series import SeriesBuilder
 
     chart, series = PlotFile(plot) if plot else None, SeriesBuilder()
@@ -67,7 +67,7 @@ async def _run(
                     say_json(row)
                 elif not chart:
                     _show(_parse_row(row))
-        except Broken as broken:
+        except BrokenChain as broken:
             raise ColonyError(str(broken)) from None
     if chart:
         left_out = chart.draw(series)
@@ -77,28 +77,28 @@ async def _run(
         say("There is no receipt: argus has not ticked yet.", err=True)
 
 
-def _parse_row(row: dict[str, Any]) -> Link:
-    from cells.argus.receipts.chain import Broken, Link
+def _parse_row(row: dict[str, Any]) -> ArgusReceipt:
+    from cells.argus.receipts.chain import BrokenChain, ArgusReceipt
 
     try:
-        receipt = msgspec.convert(row, Link)
+        receipt = msgspec.convert(row, ArgusReceipt)
         for at in receipt.at, *(act.at for act in receipt.acts):
             when(at)
     except (ValueError, OverflowError, OSError) as error:
-        raise Broken(f"receipt {row.get('seq')} was edited: {error}") from None
+        raise BrokenChain(f"receipt {row.get('seq')} was edited: {error}") from None
     return receipt
 
 
-def _show(receipt: Link) -> None:
-    from cells.argus.receipts.wording import difference, is_prose, moves
+def _show(receipt: ArgusReceipt) -> None:
+    from cells.argus.receipts.formatting import diff_lines, is_prose, describe_changes
 
     for act in receipt.acts:
         say(f"{_INDENT}{when(act.at)}  {act.by} {act.did}")
-    detail = f"{moves(receipt.changes)}: {receipt.detail}" if receipt.change else receipt.detail
+    detail = f"{describe_changes(receipt.changes)}: {receipt.detail}" if receipt.change else receipt.detail
     say(f"{receipt.seq:>5}  {when(receipt.at)}  {receipt.outcome:<9}  {receipt.reason}: {detail}")
     if receipt.rehearsal:
         say(f"{_INDENT}{receipt.rehearsal}")
     # Skip the diff for a revert: the receipt of the trial's start has already shown it.
     for change in receipt.changes if receipt.outcome != "reverted" else ():
-        for line in difference(change) if is_prose(change) else ():
+        for line in diff_lines(change) if is_prose(change) else ():
             say(f"{_INDENT}{line}")

@@ -5,29 +5,29 @@ from collections.abc import Sequence
 import anyio
 
 from cells.argus.charter.cell import CharterCell, CloseDraft, ShowDrafts
-from cells.argus.charter.model import Rule
+from cells.argus.charter.schema import Rule
 from cells.argus.judge import drafting
-from cells.argus.judge.brief import Ruling, brief, ruling_among
-from cells.argus.judge.lessons import still_counting
+from cells.argus.judge.step_prompt import JudgeAnswer, step_messages, answer_type_for
+from cells.argus.judge.relevant_receipts import relevant_receipts_of
 from cells.argus.judge.search import suggest
-from cells.argus.judge.steps import steps_for
+from cells.argus.judge.allowed_steps import steps_for
 from cells.argus.messages import (
-    STALLED,
+    OUTAGE_REASONS,
     Case,
-    Change,
+    ParamChange,
     Decision,
-    Draft,
+    PromptDraft,
     Entry,
-    Finding,
+    ReceiptFinding,
     Outcome,
     draft_id,
-    only_from,
+    require_sender,
 )
-from cells.argus.meter.readiness import listed, stray_rules
+from cells.argus.meter.readiness import join_sentences, unmatched_rules
 from cells.argus.mutator.cell import Mutator, ReadTurns
-from cells.argus.mutator.vetting import draft_of, why_outside
+from cells.argus.mutator.change_validation import draft_of, why_outside
 from cells.argus.receipts.cell import Recall, Receipts
-from cells.argus.receipts.chain import Link
+from cells.argus.receipts.chain import ArgusReceipt
 from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
 from colony.llm import BadAnswer, ModelSpec
@@ -73,7 +73,7 @@ class Judge(Cell):
 
     @handler
     async def judge(self, case: Case, ctx: Context[_JudgeState]) -> None:
-        only_from(ctx, "meter")
+        require_sender(ctx, "meter")
         if case.at < ctx.state.rose <= ctx.now():  # Ignore a future time: the clock was wrong.
             ctx.emit(_entry(case, "skipped", "judge_busy", "the judge was still on an earlier tick"))
             return
@@ -90,7 +90,7 @@ class Judge(Cell):
     async def _decide(self, case: Case, ctx: Context[_JudgeState]) -> Decision | Entry:
         cell, since = case.baseline.reading.cell, ctx.now() - seconds(self.retry_after)
         earlier = await ctx.ask("receipts", Receipts.recall, Recall(case.goal.id))
-        recent = still_counting(case, earlier, since)
+        recent = relevant_receipts_of(case, earlier, since)
         ctx.state.drafts = {key: times for key, times in ctx.state.drafts.items() if times[-1] > since}
         drafts, no_drafts = await _drafts_after_closing_stale(case, recent, ctx), []
         for param, present in case.params.items() if case.goal.is_for_a_score else ():
@@ -106,30 +106,30 @@ class Judge(Cell):
         if no_drafts:
             return Entry("no_action", no_drafts[0], case.cycle, case.goal.id)
         why = [f"the rules and earlier trials leave no step for {cell}"]
-        why += stray_rules(case.charter, {cell: case.params})
-        return _entry(case, "no_action", "no_step_left", listed(why))
+        why += unmatched_rules(case.charter, {cell: case.params})
+        return _entry(case, "no_action", "no_step_left", join_sentences(why))
 
     async def _draft(
-        self, case: Case, rule: Rule, present: str, drafts: Sequence[Draft], ctx: Context[_JudgeState]
-    ) -> Decision | Finding:
+        self, case: Case, rule: Rule, present: str, drafts: Sequence[PromptDraft], ctx: Context[_JudgeState]
+    ) -> Decision | ReceiptFinding:
         """Return an approved draft or a new one, or else why there is neither."""
         cell, what = case.baseline.reading.cell, f"{rule.param} of {case.baseline.reading.cell}"
         for draft in drafts:
             if draft.is_open and (draft.goal, draft.change.param) == (case.goal.id, rule.param):
                 if draft.state == "approved" or not rule.needs_approval:
                     return Decision(case, draft.change, draft.why)
-                return Finding(
+                return ReceiptFinding(
                     "draft_waiting", f"a draft of {what} waits for `colony charter approve {draft.id}`"
                 )
         if (spec := self._drafting_model) is None:
-            return Finding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
-        written = ctx.state.drafts.get(key := draft_id(Change(cell, rule.param, present, present)), [])
+            return ReceiptFinding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
+        written = ctx.state.drafts.get(key := draft_id(ParamChange(cell, rule.param, present, present)), [])
         if len(written) >= case.charter.budget.drafts:
             why = f"{counted(len(written), 'draft')} of {what} came to nothing"
-            return Finding("no_draft", f"{why}; the next comes {self.retry_after} after the last")
+            return ReceiptFinding("no_draft", f"{why}; the next comes {self.retry_after} after the last")
         turns = await ctx.ask("mutator", Mutator.read_turns, ReadTurns(cell))
         if not (chosen := drafting.examples(case.goal, cell, turns, f"{key}/{case.cycle.tick}")):
-            return Finding(
+            return ReceiptFinding(
                 "no_draft", f"none of the latest {counted(len(turns), 'turn')} of {cell} scored badly"
             )
         max_tokens = min(drafting.tokens_for(rule), spec.tokens_per_lane // 2)
@@ -144,21 +144,21 @@ class Judge(Cell):
             )
         except BadAnswer as error:
             ctx.state.drafts[key] = [*written, ctx.now()]
-            return Finding("no_draft", f"the draft of {what} is of no use: {str(error)[:300]}")
+            return ReceiptFinding("no_draft", f"the draft of {what} is of no use: {str(error)[:300]}")
         ctx.state.drafts[key] = [*written, ctx.now()]
-        change = Change(
+        change = ParamChange(
             cell, rule.param, present, drafting.without_secrets(reply.value["new_prompt"].strip(), present)
         )
         if change.new in ("", present) or draft_of(change, drafts):
-            return Finding("no_draft", f"the model wrote nothing new for {what}")
+            return ReceiptFinding("no_draft", f"the model wrote nothing new for {what}")
         read = counted(sum(is_bad for _, is_bad in chosen), "turn")
         mistake = drafting.without_secrets(reply.value["mistake"]).strip().rstrip(".")
         return Decision(case, change, f"drafted from {read} that scored badly: {mistake}")
 
 
 async def _drafts_after_closing_stale(
-    case: Case, recent: Sequence[Link], ctx: Context[_JudgeState]
-) -> list[Draft]:
+    case: Case, recent: Sequence[ArgusReceipt], ctx: Context[_JudgeState]
+) -> list[PromptDraft]:
     """Return the drafts for the case's cell, and close those that can no longer be tried."""
     cell, found = case.baseline.reading.cell, []
     for draft in await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(cell)):
@@ -171,7 +171,7 @@ async def _drafts_after_closing_stale(
         )
         if draft.is_open and not (is_allowed and change.old == case.params.get(change.param)):
             ctx.tell("charter", CloseDraft(draft.id, "outdated"))
-        elif draft.is_open and any(x.draft == draft.id and x.reason in STALLED for x in recent):
+        elif draft.is_open and any(x.draft == draft.id and x.reason in OUTAGE_REASONS for x in recent):
             ctx.tell("charter", CloseDraft(draft.id, "tried"))
         else:
             found.append(draft)
@@ -179,11 +179,11 @@ async def _drafts_after_closing_stale(
 
 
 async def _ask_a_model(
-    spec: ModelSpec, case: Case, earlier: Sequence[Link], steps: Sequence[Change], ctx: Context[_JudgeState]
+    spec: ModelSpec, case: Case, earlier: Sequence[ArgusReceipt], steps: Sequence[ParamChange], ctx: Context[_JudgeState]
 ) -> Decision | Entry:
     reply = await ctx.model(spec).answer(
-        brief(case, earlier, steps),
-        ruling_among(steps),
+        step_messages(case, earlier, steps),
+        answer_type_for(steps),
         # A charter may allow more tokens than a lane holds. Leave half of the lane for the prompt.
         max_tokens=min(case.charter.budget.judge_tokens, spec.tokens_per_lane // 2),
         priority="background",
@@ -192,7 +192,7 @@ async def _ask_a_model(
     return _decision_from(case, reply.value)
 
 
-def _decision_from(case: Case, answer: Ruling) -> Decision | Entry:
+def _decision_from(case: Case, answer: JudgeAnswer) -> Decision | Entry:
     why = answer.why.strip() or "the judge gave no reason"
     if answer.action == "no_action":
         return _entry(case, "no_action", "judge_declined", why)
@@ -201,8 +201,8 @@ def _decision_from(case: Case, answer: Ruling) -> Decision | Entry:
     if answer.value is None:
         return _entry(case, "skipped", "judge_failed", "the judge chose a change, and named no value")
     cell = answer.cell or case.baseline.reading.cell
-    return Decision(case, Change(cell, answer.param, answer.revert_to, answer.value), why)
+    return Decision(case, ParamChange(cell, answer.param, answer.revert_to, answer.value), why)
 
 
 def _entry(case: Case, outcome: Outcome, reason: str, detail: str) -> Entry:
-    return Entry(outcome, Finding(reason, detail), case.cycle, case.goal.id)
+    return Entry(outcome, ReceiptFinding(reason, detail), case.cycle, case.goal.id)

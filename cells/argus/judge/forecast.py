@@ -10,11 +10,11 @@ from statistics import NormalDist, fmean, median
 import numpy as np
 from msgspec import Struct
 
-from cells.argus.charter.gates import Gate
-from cells.argus.charter.model import Goal
-from cells.argus.judge.history import Tried
-from cells.argus.judge.space import Point, Space
-from cells.argus.judge.surrogate import Array, Posterior, Prior, Steps
+from cells.argus.charter.quality_gates import GateCondition
+from cells.argus.charter.schema import Goal
+from cells.argus.judge.past_trials import PastTrial
+from cells.argus.judge.search_space import Point, Space
+from cells.argus.judge.gaussian_process import Array, Posterior, Prior, Steps
 from cells.argus.messages import Effect, GateResult
 
 TYPICAL_GAIN = 0.25
@@ -31,14 +31,14 @@ TYPICAL_MARGIN_CHANGE = 0.4
 LEAST_MARGIN_ERROR = 0.05
 MARGIN_MISFIT = 0.15
 """A smooth curve fits a sudden drop in quality badly, so this share of a change is added to its error."""
-CAUTION = 1.5
+GATE_RISK_EXPONENT = 1.5
 """The exponent on the chance that the gate holds. Above 1, since a failing step costs quality on trial."""
 
 _RAN_IN_FULL = {"improved", "no_effect", "gain_too_small", "gate_undecided"}
 _Z_99 = NormalDist().inv_cdf(0.995)
 
 
-class Outlook(Struct, frozen=True):
+class StepForecast(Struct, frozen=True):
     expected_gain: float
     """The gain that a trial of the step is expected to keep, reduced for the risk of failing the gate."""
     low_pct: float
@@ -49,7 +49,7 @@ class Outlook(Struct, frozen=True):
 
 
 class Forecast:
-    def __init__(self, goal: Goal, space: Space, trials: Sequence[Tried]) -> None:
+    def __init__(self, goal: Goal, space: Space, trials: Sequence[PastTrial]) -> None:
         self._prior = prior = Prior(space, trials)
         self._better = -1 if goal.direction == "lower" else 1
         expected = self._typical(prior.afters) - self._typical(prior.befores)
@@ -66,7 +66,7 @@ class Forecast:
         found = [(gate, _results_of(gate, trials)) for gate in goal.gates]
         self._margins = [_GateMargin(gate, results, prior, trials) for gate, results in found if results]
 
-    def of(self, points: Sequence[Point]) -> list[Outlook]:
+    def of(self, points: Sequence[Point]) -> list[StepForecast]:
         steps = self._prior.steps_to(points)
         residual, uncertainty = self._gain.predict(steps)
         gain, spread = self._typical(steps.ends) + residual, np.hypot(uncertainty, self._error)
@@ -79,8 +79,8 @@ class Forecast:
         low, high = (
             100 * np.expm1(np.minimum(self._better * gain + side * uncertainty, 10)) for side in (-1, 1)
         )
-        expected_gain = kept * holds**CAUTION
-        return list(map(Outlook, expected_gain.tolist(), low.tolist(), high.tolist(), holds.tolist()))
+        expected_gain = kept * holds**GATE_RISK_EXPONENT
+        return list(map(StepForecast, expected_gain.tolist(), low.tolist(), high.tolist(), holds.tolist()))
 
     def _typical(self, points: Array) -> Array:
         """The prior mean of the gain from the origin: it falls with the square of a short distance."""
@@ -104,7 +104,7 @@ class _GateEstimate(Struct, frozen=True):
     """The distance from `new` to the end of its interval on the side where the condition fails."""
 
 
-def _results_of(gate: Gate, trials: Sequence[Tried]) -> dict[int, _GateEstimate]:
+def _results_of(gate: GateCondition, trials: Sequence[PastTrial]) -> dict[int, _GateEstimate]:
     return {
         index: result
         for index, trial in enumerate(trials)
@@ -113,7 +113,7 @@ def _results_of(gate: Gate, trials: Sequence[Tried]) -> dict[int, _GateEstimate]
     }
 
 
-def _result(gate: Gate, reported: GateResult) -> _GateEstimate | None:
+def _result(gate: GateCondition, reported: GateResult) -> _GateEstimate | None:
     old, new, end = reported.old, reported.new, reported.low if gate.is_floor else reported.high
     if old is None or new is None or not math.isfinite(old + new):
         return None
@@ -124,7 +124,7 @@ class _GateMargin:
     """How far one condition of the gate would be from failing after a step."""
 
     def __init__(
-        self, gate: Gate, results: dict[int, _GateEstimate], prior: Prior, trials: Sequence[Tried]
+        self, gate: GateCondition, results: dict[int, _GateEstimate], prior: Prior, trials: Sequence[PastTrial]
     ) -> None:
         def margin(value: float, baseline: float) -> float:
             return (value - gate.limit(baseline)) * (1 if gate.is_floor else -1)

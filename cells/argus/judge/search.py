@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from cells.argus.charter.model import Goal
-from cells.argus.judge.history import (
-    HARMFUL,
+from cells.argus.charter.schema import Goal
+from cells.argus.judge.past_trials import (
+    HARMFUL_REASONS,
     Settings,
-    Tried,
+    PastTrial,
     goes_as_far,
-    same_way,
+    same_direction,
     settings_of,
     trials_of,
-    way,
+    direction_of,
 )
-from cells.argus.judge.moves import values_for
-from cells.argus.judge.space import Axis, Point, Space
-from cells.argus.messages import Case, Change
-from cells.argus.mutator.vetting import same
-from cells.argus.receipts.chain import Link
+from cells.argus.judge.candidate_values import values_for
+from cells.argus.judge.search_space import Axis, Point, Space
+from cells.argus.messages import Case, ParamChange
+from cells.argus.mutator.change_validation import same
+from cells.argus.receipts.chain import ArgusReceipt
 from cells.words import counted
 
 if TYPE_CHECKING:
-    from cells.argus.judge.forecast import Forecast, Outlook
+    from cells.argus.judge.forecast import Forecast, StepForecast
 
 MAX_PARAMS_PER_STEP = 3
 MAX_MOVES_PER_PARAM = 7
@@ -49,14 +49,14 @@ UNLIKELY_DIRECTION_PENALTY = 0.5
 
 
 class Suggestion(Struct, frozen=True):
-    changes: list[Change]
+    changes: list[ParamChange]
     """One or more params of the case's cell, which move together in one trial."""
     why: str
     """A sentence for the receipt."""
 
 
 class _ParamMove(Struct, frozen=True):
-    change: Change
+    change: ParamChange
     axis: int
     place: float
     factor: float
@@ -65,15 +65,15 @@ class _ParamMove(Struct, frozen=True):
 class _RatedStep(Struct, frozen=True):
     moves: Sequence[_ParamMove]
     end: Point
-    outlook: "Outlook"
+    outlook: "StepForecast"
     expected_gain: float
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ParamChange]:
         return [move.change for move in sorted(self.moves, key=lambda move: move.axis)]
 
 
-def suggest(case: Case, earlier: Sequence[Link]) -> Suggestion | None:
+def suggest(case: Case, earlier: Sequence[ArgusReceipt]) -> Suggestion | None:
     """Return the next step for the case's cell, or None if none is worth a trial."""
     from cells.argus.judge.forecast import Forecast  # Imports numpy, which an idle argus does not need.
 
@@ -102,7 +102,7 @@ def suggest(case: Case, earlier: Sequence[Link]) -> Suggestion | None:
     return None
 
 
-def _moves(case: Case, trials: Sequence[Tried]) -> tuple[list[_ParamMove], Space]:
+def _moves(case: Case, trials: Sequence[PastTrial]) -> tuple[list[_ParamMove], Space]:
     cell = case.baseline.reading.cell
     moves: list[_ParamMove] = []
     axes: dict[str, Axis] = {}
@@ -112,7 +112,7 @@ def _moves(case: Case, trials: Sequence[Tried]) -> tuple[list[_ParamMove], Space
             axis = Axis(rule, present, [*values, *(x[param] for t in trials for x in (t.before, t.after))])
             past = _trials_of_param(param, trials)
             for value in values:
-                change = Change(cell, param, present, value)
+                change = ParamChange(cell, param, present, value)
                 moves.append(
                     _ParamMove(change, len(axes), axis.place(value), _penalty(case.goal, change, past))
                 )
@@ -120,16 +120,16 @@ def _moves(case: Case, trials: Sequence[Tried]) -> tuple[list[_ParamMove], Space
     return moves, Space(axes)
 
 
-def _trials_of_param(param: str, trials: Sequence[Tried]) -> list[tuple[Tried, Change]]:
+def _trials_of_param(param: str, trials: Sequence[PastTrial]) -> list[tuple[PastTrial, ParamChange]]:
     return [(trial, tried) for trial in trials if (tried := trial.change_of(param))]
 
 
-def _penalty(goal: Goal, move: Change, past: Sequence[tuple[Tried, Change]]) -> float:
-    if not past and way(move.old, move.new) == (1 if goal.direction == "lower" else -1):
+def _penalty(goal: Goal, move: ParamChange, past: Sequence[tuple[PastTrial, ParamChange]]) -> float:
+    if not past and direction_of(move.old, move.new) == (1 if goal.direction == "lower" else -1):
         return UNLIKELY_DIRECTION_PENALTY
     failed = [tried for trial, tried in past if not (trial.explained or trial.receipt.also)]
     in_a_row = list(itertools.takewhile(lambda pair: pair[0].receipt.reason == "no_effect", reversed(past)))
-    failures = sum(same_way(move, tried) for tried in failed)
+    failures = sum(same_direction(move, tried) for tried in failed)
     return SAME_DIRECTION_FAILURE_PENALTY**failures * REPEATED_NO_EFFECT_PENALTY ** len(in_a_row[2:])
 
 
@@ -151,7 +151,7 @@ def _rate(steps: Sequence[Sequence[_ParamMove]], space: Space, forecast: "Foreca
     return sorted(rated, key=lambda step: -step.expected_gain)
 
 
-def _joint_steps(singles: Sequence[_RatedStep], trials: Sequence[Tried]) -> list[tuple[_ParamMove, ...]]:
+def _joint_steps(singles: Sequence[_RatedStep], trials: Sequence[PastTrial]) -> list[tuple[_ParamMove, ...]]:
     # If a param's last trial failed without measurements, move it alone to see whether it was the cause.
     explained = {change.param: trial.explained for trial in trials for change in trial.receipt.changes}
     by_param: dict[str, list[_ParamMove]] = {}
@@ -163,12 +163,12 @@ def _joint_steps(singles: Sequence[_RatedStep], trials: Sequence[Tried]) -> list
     return [step for group in groups for step in itertools.product(*group)]
 
 
-def _rules_out(trial: Tried, changes: Sequence[Change], present: Settings) -> bool:
+def _rules_out(trial: PastTrial, changes: Sequence[ParamChange], present: Settings) -> bool:
     after, tried = {**present, **{change.param: change.new for change in changes}}, trial.receipt.changes
     if trial.kept:
         return all(same(value, trial.before[param]) for param, value in after.items())
     moving, moved = {change.param for change in changes}, {change.param for change in tried}
-    if trial.explained and trial.receipt.reason not in HARMFUL:
+    if trial.explained and trial.receipt.reason not in HARMFUL_REASONS:
         reached = all(same(after.get(change.param), change.new) for change in tried)
     else:
         reached = all(goes_as_far(after.get(change.param), change) for change in tried)
@@ -179,38 +179,38 @@ def _rules_out(trial: Tried, changes: Sequence[Change], present: Settings) -> bo
     return not trial.explained or moving == moved or others_as_then
 
 
-def _nearly_repeats(step: _RatedStep, trial: Tried, end: Point, space: Space) -> bool:
+def _nearly_repeats(step: _RatedStep, trial: PastTrial, end: Point, space: Space) -> bool:
     """Repeating a trial with nearly the same settings would mostly add a chance of a false positive."""
     if space.distance(step.end, end) >= NEAR * space.distance(space.origin, end):
         return False
     # A step that omits one param of a harmful step is not a repeat, however small that param's move was.
     moving = {move.change.param for move in step.moves}
-    return trial.receipt.reason not in HARMFUL or all(x.param in moving for x in trial.receipt.changes)
+    return trial.receipt.reason not in HARMFUL_REASONS or all(x.param in moving for x in trial.receipt.changes)
 
 
-def _why_explore(move: Change, trials: Sequence[Tried]) -> str | None:
+def _why_explore(move: ParamChange, trials: Sequence[PastTrial]) -> str | None:
     """Return a reason to explore a move despite a poor forecast, or None if its effect is known."""
     if not (past := _trials_of_param(move.param, trials)):
         return f"This is a first look at {move.param}."
     if not any(trial.kept or not trial.receipt.also for trial, _ in past):
         return f"This is a first look at {move.param} by itself."
-    direction = way(move.old, move.new)
+    direction = direction_of(move.old, move.new)
     for trial, tried in past:
         left_behind = trial.kept and (direction != 0 or same(move.new, tried.old))
-        if left_behind or (same_way(move, tried) and (trial.explained or not trial.receipt.also)):
+        if left_behind or (same_direction(move, tried) and (trial.explained or not trial.receipt.also)):
             return None
     value = {-1: "a lower value", 0: "this choice", 1: "a higher value"}[direction]
     return f"No trial has yet shown what {value} of {move.param} does."
 
 
-def _why(goal: Goal, step: _RatedStep, trials: Sequence[Tried]) -> str:
+def _why(goal: Goal, step: _RatedStep, trials: Sequence[PastTrial]) -> str:
     params, outlook = [change.param for change in step.changes], step.outlook
     names = " and ".join(filter(None, (", ".join(params[:-1]), params[-1])))
     if not (past := [trial for trial in trials if any(trial.change_of(param) for param in params)]):
         return f"This is a first look at {names}."
     for move in step.changes:
         seen = [value for _, x in _trials_of_param(move.param, trials) for value in (x.old, x.new)]
-        if not way(move.old, move.new) and not any(same(move.new, value) for value in seen):
+        if not direction_of(move.old, move.new) and not any(same(move.new, value) for value in seen):
             return f"This is a first look at this choice of {move.param}."
     if not (measured := sum(trial.receipt.effect is not None for trial in past)):
         return f"No trial has yet measured {goal.metric} under a new value of {names}."

@@ -12,21 +12,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.argus.charter.cell import CloseDraft
-from cells.argus.charter.model import Value
+from cells.argus.charter.schema import Value
 from cells.argus.messages import (
-    STALLED,
-    Change,
+    OUTAGE_REASONS,
+    ParamChange,
     Decision,
     Entry,
-    Finding,
+    ReceiptFinding,
     Outcome,
     Trial,
     Verdict,
-    only_from,
+    require_sender,
 )
-from cells.argus.mutator.decisions import entry_for, prepare
-from cells.argus.mutator.targets import Refused, Unanswered, declared_params, present_values, update
-from cells.argus.mutator.vetting import same
+from cells.argus.mutator.trial_preparation import entry_for, prepare
+from cells.argus.mutator.targets import UpdateRefused, UpdateUnacknowledged, declared_params, present_values, update
+from cells.argus.mutator.change_validation import same
 from cells.words import literal
 from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
 from colony.views import RecordedTurn
@@ -45,12 +45,12 @@ class Survey(Message):
     """Ask which params the mutator can tune, and whether it is busy."""
 
 
-class Reach(Struct, frozen=True):
+class TunableTargets(Struct, frozen=True):
     params: dict[str, dict[str, Any]]
     """The tunable params that its edges lead to, by cell."""
     settled: dict[str, float]
     """When each cell's last trial ended."""
-    busy: Finding | None
+    busy: ReceiptFinding | None
 
 
 class ReadTurns(Message):
@@ -108,20 +108,20 @@ class Mutator(Cell):
             raise ValueError("patience must be from 10ms to 10m")
 
     @handler
-    async def survey(self, _: Survey, ctx: Context[_MutatorState]) -> Reach:
+    async def survey(self, _: Survey, ctx: Context[_MutatorState]) -> TunableTargets:
         # If the clock was set back, these times are in the future and the meter would find no samples.
         now = math.nextafter(ctx.now(), math.inf)
         ctx.state.settled = {cell: min(at, now) for cell, at in ctx.state.settled.items()}
-        return Reach(present_values(ctx), ctx.state.settled, _why_busy(ctx.state))
+        return TunableTargets(present_values(ctx), ctx.state.settled, _why_busy(ctx.state))
 
     @handler
     async def read_turns(self, read: ReadTurns, ctx: Context[_MutatorState]) -> list[RecordedTurn]:
-        only_from(ctx, "judge")
+        require_sender(ctx, "judge")
         return await ctx.recorded(read.cell, since=ctx.state.settled.get(read.cell, 0), limit=TURNS_READ)
 
     @handler
     async def decide(self, decision: Decision, ctx: Context[_MutatorState]) -> None:
-        only_from(ctx, "judge")
+        require_sender(ctx, "judge")
         if busy := _why_busy(ctx.state):
             ctx.emit(entry_for(decision, "refused", busy))
         elif isinstance(found := await prepare(decision, ctx), Entry):
@@ -136,25 +136,25 @@ class Mutator(Cell):
     async def _apply(self, apply: _Apply, ctx: Context[_MutatorState]) -> None:
         decision, open_ = apply.decision, ctx.state.open
         if open_ is None or open_.trial.number != decision.case.cycle.tick:
-            finding = Finding("interrupted", "argus stopped before the trial began")
+            finding = ReceiptFinding("interrupted", "argus stopped before the trial began")
             ctx.emit(entry_for(decision, "skipped", finding, apply.rehearsal))
             return
         trial, open_.pending = open_.trial, False
         try:
             await self._set_values(open_, trial.changes, ctx, new=True)
-        except Refused as refusal:
-            ctx.emit(entry_for(decision, "refused", Finding("target_refused", str(refusal)), apply.rehearsal))
+        except UpdateRefused as refusal:
+            ctx.emit(entry_for(decision, "refused", ReceiptFinding("target_refused", str(refusal)), apply.rehearsal))
             _close_draft(trial, ctx)
             ctx.state.open = None
             return
-        except Unanswered as error:
-            finding = Finding("no_acknowledgement", str(error))
+        except UpdateUnacknowledged as error:
+            finding = ReceiptFinding("no_acknowledgement", str(error))
             ctx.emit(entry_for(decision, "refused", finding, apply.rehearsal, trial.number))
             await self._revert(open_, Verdict(trial.number, False, finding), ctx)
             return
         ctx.emit(
             entry_for(
-                decision, "applied", Finding("trial_started", decision.why), apply.rehearsal, trial.number
+                decision, "applied", ReceiptFinding("trial_started", decision.why), apply.rehearsal, trial.number
             )
         )
         ctx.emit(trial)
@@ -164,17 +164,17 @@ class Mutator(Cell):
         )
 
     @handler
-    async def hold(self, hold: Hold, ctx: Context[_MutatorState]) -> Finding | None:
-        only_from(ctx, "probe")
+    async def hold(self, hold: Hold, ctx: Context[_MutatorState]) -> ReceiptFinding | None:
+        require_sender(ctx, "probe")
         if (open_ := _running(ctx.state, hold.trial)) is None:
-            return Finding("ended", "the trial is over")
+            return ReceiptFinding("ended", "the trial is over")
         if problem := await self._check_and_set(open_, ctx, new=hold.new):
             await self._revert(open_, Verdict(hold.trial, False, problem), ctx)
         return problem
 
     @handler
     async def finish(self, verdict: Verdict, ctx: Context[_MutatorState]) -> None:
-        only_from(ctx, "probe")
+        require_sender(ctx, "probe")
         if (open_ := _running(ctx.state, verdict.trial)) is None:
             return
         if not verdict.keep:
@@ -191,50 +191,50 @@ class Mutator(Cell):
             ctx.state.open = None
         elif open_:
             open_.shows_new |= open_.pending
-            finding = Finding("interrupted", "argus stopped in mid-trial")
+            finding = ReceiptFinding("interrupted", "argus stopped in mid-trial")
             await self._revert(open_, Verdict(open_.trial.number, False, finding), ctx)
 
     @handler
     async def _expire(self, expire: _Expire, ctx: Context[_MutatorState]) -> None:
         if (open_ := ctx.state.open) and open_.trial.number == expire.trial:
-            finding = Finding("probe_failed", "the probe gave no verdict")
+            finding = ReceiptFinding("probe_failed", "the probe gave no verdict")
             await self._revert(open_, Verdict(expire.trial, False, finding), ctx)
 
     async def _check_and_set(
         self, open_: _OpenTrial, ctx: Context[_MutatorState], *, new: bool
-    ) -> Finding | None:
+    ) -> ReceiptFinding | None:
         changes, cell = open_.trial.changes, open_.trial.change.cell
         declared = await declared_params(ctx, cell)
         if declared != open_.declared:
             # An earlier attempt at this turn may have sent its update before a crash.
             open_.shows_new |= bool(_in_effect(changes, ctx, new=True))
-            return Finding(
+            return ReceiptFinding(
                 "operator_edit", f"{cell} was {'moved or removed' if declared is None else 'edited'}"
             )
         try:
             if new != open_.shows_new or _in_effect(changes, ctx, new=new) != changes:
                 await self._set_values(open_, changes, ctx, new=new)
-        except Refused as refusal:
+        except UpdateRefused as refusal:
             if _in_effect(changes, ctx, new=open_.shows_new) == changes:
-                return Finding("target_refused", str(refusal))
-            return Finding("operator_edit", f"someone else has tuned {refusal}")
-        except Unanswered as error:
-            return Finding("no_acknowledgement", str(error))
+                return ReceiptFinding("target_refused", str(refusal))
+            return ReceiptFinding("operator_edit", f"someone else has tuned {refusal}")
+        except UpdateUnacknowledged as error:
+            return ReceiptFinding("no_acknowledgement", str(error))
         return None
 
     async def _set_values(
-        self, open_: _OpenTrial, changes: Sequence[Change], ctx: Context[_MutatorState], *, new: bool
+        self, open_: _OpenTrial, changes: Sequence[ParamChange], ctx: Context[_MutatorState], *, new: bool
     ) -> None:
         cell = open_.trial.change.cell
         try:
             await update(
                 ctx, cell, _values(changes, new=new), _values(changes, new=open_.shows_new), self.patience
             )
-        except Unanswered as error:
+        except UpdateUnacknowledged as error:
             open_.shows_new |= new and error.late
             raise
         if not new and _in_effect(changes, ctx, new=True):  # A retried turn gets a recorded reply.
-            raise Unanswered(f"{cell} has acknowledged an earlier update, not this one")
+            raise UpdateUnacknowledged(f"{cell} has acknowledged an earlier update, not this one")
         open_.shows_new = new
 
     async def _revert(self, open_: _OpenTrial, verdict: Verdict, ctx: Context[_MutatorState]) -> None:
@@ -251,8 +251,8 @@ class Mutator(Cell):
         try:
             if open_.shows_new and to_revert:
                 await self._set_values(open_, to_revert, ctx, new=False)
-        except (Refused, Unanswered) as failure:
-            if isinstance(failure, Unanswered) or _in_effect(to_revert, ctx, new=True):
+        except (UpdateRefused, UpdateUnacknowledged) as failure:
+            if isinstance(failure, UpdateUnacknowledged) or _in_effect(to_revert, ctx, new=True):
                 open_.obstacle, open_.retries = str(failure), open_.retries + 1
                 wait = backoff(open_.retries, seconds(self.patience), LONGEST_RETRY)
                 ctx.schedule(_Expire(verdict.trial), after=wait, key="expire")
@@ -264,15 +264,15 @@ class Mutator(Cell):
             detail = (
                 f"{ending.finding.detail}; the operator's value of {' and '.join(set_by_operator)} stands"
             )
-            ending = replace(ending, finding=Finding(ending.finding.reason, detail))
+            ending = replace(ending, finding=ReceiptFinding(ending.finding.reason, detail))
         _close(open_, "reverted", ending, ctx)
 
 
-def _values(changes: Sequence[Change], *, new: bool) -> dict[str, Value | None]:
+def _values(changes: Sequence[ParamChange], *, new: bool) -> dict[str, Value | None]:
     return {change.param: change.new if new else change.old for change in changes}
 
 
-def _in_effect(changes: Sequence[Change], ctx: Context[_MutatorState], *, new: bool) -> list[Change]:
+def _in_effect(changes: Sequence[ParamChange], ctx: Context[_MutatorState], *, new: bool) -> list[ParamChange]:
     """Return the changes whose param now has the new value (or the old, if `new` is false)."""
     present = present_values(ctx)
     return [x for x in changes if same(present.get(x.cell, {}).get(x.param), x.new if new else x.old)]
@@ -291,21 +291,21 @@ def _running(state: _MutatorState, number: int) -> _OpenTrial | None:
     return state.open if state.open and state.open.trial.number == number and not state.open.ending else None
 
 
-def _why_busy(state: _MutatorState) -> Finding | None:
+def _why_busy(state: _MutatorState) -> ReceiptFinding | None:
     if state.open is None:
         return None
     changes = state.open.trial.changes
     if state.open.ending:
-        return Finding("revert_pending", why_not_back(changes, state.open.obstacle))
-    return Finding("trial_running", f"{_params_are(changes)} on trial")
+        return ReceiptFinding("revert_pending", why_not_reverted(changes, state.open.obstacle))
+    return ReceiptFinding("trial_running", f"{_params_are(changes)} on trial")
 
 
-def why_not_back(changes: Sequence[Change], obstacle: str) -> str:
+def why_not_reverted(changes: Sequence[ParamChange], obstacle: str) -> str:
     names, old = " and ".join(x.param for x in changes), " and ".join(literal(x.old) for x in changes)
     return f"{_params_are(changes)} not back at {old}: {obstacle}; fix that, or set {names} yourself"
 
 
-def _params_are(changes: Sequence[Change]) -> str:
+def _params_are(changes: Sequence[ParamChange]) -> str:
     return f"{' and '.join(x.param for x in changes)} of {changes[0].cell} {'are' if changes[1:] else 'is'}"
 
 
@@ -319,7 +319,7 @@ def _close(open_: _OpenTrial, outcome: Outcome, verdict: Verdict, ctx: Context[_
     entry = Entry(outcome, verdict.finding, None, trial.goal.id, trial.change, trial.number, verdict.effect)
     entry = replace(entry, also=trial.also, settings=trial.settings, draft=trial.draft)
     ctx.emit(replace(entry, gates=verdict.gates, dead_letters=verdict.dead_letters))
-    may_be_an_outage = verdict.finding.reason in STALLED and not verdict.dead_letters
+    may_be_an_outage = verdict.finding.reason in OUTAGE_REASONS and not verdict.dead_letters
     if verdict.finding.reason not in _INTERRUPTED and not may_be_an_outage:
         _close_draft(trial, ctx)
     ctx.unschedule("expire")

@@ -8,14 +8,14 @@ from typing import Any
 
 import anyio
 
-from cells.argus.charter.gates import Gate
-from cells.argus.messages import Case, Change, Finding
+from cells.argus.charter.quality_gates import GateCondition
+from cells.argus.messages import Case, ParamChange, ReceiptFinding
 from cells.argus.metrics import SCORE, Prices, metric_named
-from cells.argus.mutator.targets import in_full
+from cells.argus.mutator.targets import with_model_specs
 from cells.argus.probe.intervals import chance_of_at_least, of_mean
-from cells.argus.probe.plan import WRONG_HARM
-from cells.argus.probe.quality import Arm, Comparison, told
-from cells.argus.samples import Sample, pooled
+from cells.argus.probe.plan import FALSE_ALARM_RATE
+from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
+from cells.argus.samples import SampleSummary, pooled
 from cells.words import counted, figure
 from colony import CannotRehearse, ColonyClosed, ColonyError, Context
 from colony.llm import ModelError
@@ -26,7 +26,7 @@ _REHEARSABLE_METRICS = SCORE, "tokens", "prompt_tokens", "output_tokens"
 
 
 @dataclass
-class Rehearsed:
+class RehearsalResult:
     case: Case
     pairs: list[tuple[Rehearsal, Rehearsal]] = field(default_factory=list)
     """Each turn under the old values and under the new."""
@@ -34,7 +34,7 @@ class Rehearsed:
     """Why it has fewer turns than the budget allows."""
     outage: bool = False
     """A model failed, and the new value was not the cause."""
-    refusal: Finding | None = None
+    refusal: ReceiptFinding | None = None
 
     @property
     def summary(self) -> str:
@@ -60,7 +60,7 @@ class Rehearsed:
 
     def why_worse(self) -> str | None:
         """Called at each of the `looks` and at the end. The error rate is split among those calls."""
-        goal, alpha = self.case.goal, WRONG_HARM / (len(self.looks) + 1)
+        goal, alpha = self.case.goal, FALSE_ALARM_RATE / (len(self.looks) + 1)
         if _is_significantly_worse([bool(new.failure) - bool(old.failure) for old, new in self.pairs], alpha):
             error = next(new.failure for _, new in self.pairs if new.failure)
             return f"it fails where the old value does not: {error}"
@@ -75,7 +75,7 @@ class Rehearsed:
             return f"{goal.metric} is worse, beyond chance"
         return None
 
-    def _why_broken(self, gate: Gate, alpha: float) -> str | None:
+    def _why_broken(self, gate: GateCondition, alpha: float) -> str | None:
         old, new = Arm(), Arm()
         for before, after in self._samples(gate.metric, gate.cell):
             old, new = old.plus(before), new.plus(after)
@@ -85,16 +85,16 @@ class Rehearsed:
             return None
         result = comparison.result(alpha)
         if result.state == "fails" and result.samples >= 4:
-            return told(result)
+            return describe_gate_result(result)
         # Both values ran on the same turns, so a paired test applies.
         loss, values = -1 if gate.is_floor else 1, self._values(gate.metric, gate.cell)
-        excess = pooled(Sample(loss * (after - gate.limit(before)), 1) for before, after in values)
+        excess = pooled(SampleSummary(loss * (after - gate.limit(before)), 1) for before, after in values)
         is_worse = _is_significantly_worse([loss * (after - before) for before, after in values], alpha)
         if gate.factor and is_worse and of_mean(excess, alpha)[0] > 0:
             return f"the gate {gate} broke in a paired test of the same turns"
         return None
 
-    def _samples(self, metric: str, cell: str | None) -> list[tuple[Sample, Sample]]:
+    def _samples(self, metric: str, cell: str | None) -> list[tuple[SampleSummary, SampleSummary]]:
         own = self.case.baseline.reading.cell
         if not metric.startswith(_REHEARSABLE_METRICS) or (
             cell not in (None, own) and not metric.startswith(SCORE)
@@ -108,7 +108,7 @@ class Rehearsed:
         return [(old.value or 0, new.value or 0) for old, new in self._samples(metric, cell)]
 
 
-def _read(metric: str, cell: str, turn: Rehearsal) -> Sample:
+def _read(metric: str, cell: str, turn: Rehearsal) -> SampleSummary:
     scores = {name: Score(1, value, value, value) for name, value in turn.scores.get(cell, {}).items()}
     usage = turn.model_seconds, turn.prompt_tokens, turn.output_tokens
     return metric_named(metric).read(Stats(1, 0, 0, None, None, None, None, 0, *usage, scores), Prices())
@@ -120,10 +120,10 @@ def _is_significantly_worse(losses: Sequence[float], alpha: float) -> bool:
     return sum(losses) > 0 and chance_of_at_least(worse, changed, 0.5) <= alpha
 
 
-async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> Rehearsed:
+async def rehearse(case: Case, changes: Sequence[ParamChange], ctx: Context[Any]) -> RehearsalResult:
     """Run the latest turns under both values, until the new one is clearly worse or the budget is spent."""
-    budget, cell, found = case.charter.budget, changes[0].cell, Rehearsed(case)
-    values = in_full(
+    budget, cell, found = case.charter.budget, changes[0].cell, RehearsalResult(case)
+    values = with_model_specs(
         ctx, cell, {change.param: change.new for change in changes if change.param != "concurrency"}
     )
     if not (budget.rehearsal_turns and values):
@@ -140,16 +140,16 @@ async def rehearse(case: Case, changes: Sequence[Change], ctx: Context[Any]) -> 
         except ModelError as error:
             found.obstacle, found.outage = str(error)[:300], True
         except ColonyError as error:
-            found.refusal = Finding("target_refused", str(error)[:500])
+            found.refusal = ReceiptFinding("target_refused", str(error)[:500])
     if limit.cancelled_caught:
         found.obstacle = f"its {timeout:g} seconds ran out"
         found.obstacle += "" if found.pairs else "; the model may be down, or have no free lane"
     if not found.refusal and (why := found.why_worse()):
-        found.refusal = Finding("rehearsal", why[:500])
+        found.refusal = ReceiptFinding("rehearsal", why[:500])
     return found
 
 
-async def _run(found: Rehearsed, cell: str, values: dict[str, Any], ctx: Context[Any]) -> None:
+async def _run(found: RehearsalResult, cell: str, values: dict[str, Any], ctx: Context[Any]) -> None:
     refused_types = set()
     for turn in reversed(await ctx.recorded(cell, limit=found.case.charter.budget.rehearsal_turns)):
         if turn.type in refused_types:

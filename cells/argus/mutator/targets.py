@@ -8,11 +8,11 @@ import anyio
 from colony import ColonyError, Context, Tune, Undeliverable, seconds
 
 
-class Refused(Exception):
+class UpdateRefused(Exception):
     """The target answered, and changed nothing."""
 
 
-class Unanswered(Exception):
+class UpdateUnacknowledged(Exception):
     """The update was not acknowledged. It is lost or, if `late`, still in the target's mailbox."""
 
     def __init__(self, why: str, *, late: bool = False) -> None:
@@ -32,7 +32,7 @@ def present_values(ctx: Context[Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def in_full(ctx: Context[Any], cell: str, values: Mapping[str, object]) -> dict[str, Any]:
+def with_model_specs(ctx: Context[Any], cell: str, values: Mapping[str, object]) -> dict[str, Any]:
     """Return the values with each model name expanded to a spec, whose other fields stay as they are."""
     params = ctx.tunables().get(cell, {})
     return {
@@ -49,15 +49,15 @@ async def declared_params(ctx: Context[Any], cell: str) -> dict[str, Any] | None
 async def update(
     ctx: Context[Any], cell: str, values: Mapping[str, object], expect: Mapping[str, object], timeout: str
 ) -> None:
-    """Raise `Refused` or `Unanswered` unless the cell has accepted the values."""
+    """Raise `UpdateRefused` or `UpdateUnacknowledged` unless the cell has accepted the values."""
     try:
         with anyio.fail_after(seconds(timeout)):
-            await ctx.tune(cell, Tune(in_full(ctx, cell, values), in_full(ctx, cell, expect)))
+            await ctx.tune(cell, Tune(with_model_specs(ctx, cell, values), with_model_specs(ctx, cell, expect)))
     except TimeoutError:
-        raise Unanswered(f"{cell} did not acknowledge within {timeout}", late=True) from None
+        raise UpdateUnacknowledged(f"{cell} did not acknowledge within {timeout}", late=True) from None
     except Undeliverable as error:
-        raise Unanswered(error.detail[-300:]) from None
+        raise UpdateUnacknowledged(error.detail[-300:]) from None
     except ColonyError as error:
         if type(error) is not ColonyError:
             raise  # The colony is stopping, and this turn will be retried.
-        raise Refused(str(error)[:500]) from None
+        raise UpdateRefused(str(error)[:500]) from None

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from cells.argus.charter.model import Goal
+from cells.argus.charter.schema import Goal
 from cells.argus.page.receipts import TONES
-from cells.argus.receipts.chain import Link
-from cells.argus.receipts.series import GoalSeries, TrialReceipts, thinned
-from cells.argus.receipts.wording import moves, whose
+from cells.argus.receipts.chain import ArgusReceipt
+from cells.argus.receipts.series import GoalSeries, TrialReceipts, downsampled
+from cells.argus.receipts.formatting import describe_changes, metric_label
 from cells.words import figure
 from colony.page import Chart, Period, Series
 
@@ -17,7 +17,7 @@ MAX_TRIALS = 100
 
 def metric_chart(series: GoalSeries, end: float, *, is_now: bool) -> Chart:
     readings, trials = [x for x in series.readings if not math.isnan(x[1])], list(series.trials.values())
-    points = thinned(readings, MAX_POINTS)
+    points = downsampled(readings, MAX_POINTS)
     note = "A reading spans a window, so during a trial it mixes both values." * bool(trials)
     if len(points) < len(readings):
         note += f" Of {len(readings):,} readings this has the {len(points):,} highs and lows."
@@ -25,18 +25,18 @@ def metric_chart(series: GoalSeries, end: float, *, is_now: bool) -> Chart:
         note += f" The latest {MAX_TRIALS} of {len(trials):,} trials are shaded."
     periods = [_period(x, end, is_now) for x in trials[-MAX_TRIALS:]]
     return Chart(
-        whose(series.metric, series.cell), [Series("at each tick", points)], periods, note=note.strip()
+        metric_label(series.metric, series.cell), [Series("at each tick", points)], periods, note=note.strip()
     )
 
 
 def _period(trial: TrialReceipts, end: float, is_now: bool) -> Period:
     effect = f", {x.metric} {x.pct:+.1f}%" if (x := trial.latest.effect) else ""
-    tone, detail = TONES.get(trial.outcome, "plain"), moves(trial.latest.changes, "→") + effect
+    tone, detail = TONES.get(trial.outcome, "plain"), describe_changes(trial.latest.changes, "→") + effect
     outcome = "running at the time" if trial.outcome == "running" and not is_now else trial.outcome
     return Period(*trial.period(end), f"trial, {outcome}", tone, detail)
 
 
-def gate_charts(goal: Goal, receipts: Sequence[Link]) -> Iterator[Chart]:
+def gate_charts(goal: Goal, receipts: Sequence[ArgusReceipt]) -> Iterator[Chart]:
     """A gate is read by trials alone, so each has a point where a trial ended."""
     for gate in goal.gates:
         results = [(x.at, result) for x in receipts for result in x.gates if result.gate == str(gate)]

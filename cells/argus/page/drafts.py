@@ -5,11 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cells.argus.messages import Draft
+from cells.argus.messages import PromptDraft
 from cells.argus.page.buttons import ReviewDraft
 from cells.argus.page.hives import ArgusHive, argus_hives
-from cells.argus.receipts.wording import difference
-from cells.argus.states import open_drafts
+from cells.argus.receipts.formatting import diff_lines
+from cells.argus.goal_status import open_drafts
 from colony.page import (
     Badge,
     Block,
@@ -54,7 +54,7 @@ async def draft_page(record: Record, query: DraftQuery) -> Page:
     )
 
 
-def draft_entry(record: Record, hive: ArgusHive, draft: Draft) -> Entry:
+def draft_entry(record: Record, hive: ArgusHive, draft: PromptDraft) -> Entry:
     badge, why = _standing(record, draft)
     size = len(f"{draft.change.old or ''}{draft.change.new}")
     address = hive.address("draft", draft.id)
@@ -70,17 +70,17 @@ def draft_entry(record: Record, hive: ArgusHive, draft: Draft) -> Entry:
     )
 
 
-def _title(hive: ArgusHive, draft: Draft) -> str:
+def _title(hive: ArgusHive, draft: PromptDraft) -> str:
     return hive.named(f"A new text for {draft.change.param} of {draft.change.cell}")
 
 
-def _standing(record: Record, draft: Draft) -> tuple[Badge, str]:
+def _standing(record: Record, draft: PromptDraft) -> tuple[Badge, str]:
     if _is_stale(record, draft):
         return _STALE, "the text that it was to replace is gone, so it will not be tried"
     return (_TO_APPROVE, "") if draft.state == "waiting" else (Badge("approved"), "")
 
 
-def _is_stale(record: Record, draft: Draft) -> bool:
+def _is_stale(record: Record, draft: PromptDraft) -> bool:
     change = draft.change
     if (node := next((x for x in record.graph.nodes if x.path == change.cell), None)) is None:
         return True
@@ -89,14 +89,14 @@ def _is_stale(record: Record, draft: Draft) -> bool:
     return not (present == change.old or on_trial)
 
 
-def _plan(record: Record, hive: ArgusHive, draft: Draft) -> Block:
+def _plan(record: Record, hive: ArgusHive, draft: PromptDraft) -> Block:
     goal = "Goal", Link(draft.goal, hive.address("goal", draft.goal))
     deny = Button("Deny", ReviewDraft(draft.id, False, hive.at))
     rows: list[Sequence[Value]] = [
         goal,
         ("Why", Verbatim(draft.why, whole=True)),
         ("Rehearsal", draft.rehearsal or "none"),
-        ("Difference", Verbatim("\n".join(difference(draft.change)), whole=True)),
+        ("Difference", Verbatim("\n".join(diff_lines(draft.change)), whole=True)),
     ]
     if _standing(record, draft)[0] is not _TO_APPROVE:
         return Block("", (), rows, [deny])

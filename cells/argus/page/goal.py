@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cells.argus.charter.model import Charter, Goal, Rule
+from cells.argus.charter.schema import Charter, Goal, Rule
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.charts import gate_charts, metric_chart
 from cells.argus.page.drafts import draft_entry
@@ -13,10 +13,10 @@ from cells.argus.page.goals import badge_of, standing, tick_note
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.page.receipts import receipt_entry
 from cells.argus.receipts.chain import RECEIPTS
-from cells.argus.receipts.chain import Link as Receipt
+from cells.argus.receipts.chain import ArgusReceipt as Receipt
 from cells.argus.receipts.series import SeriesBuilder
-from cells.argus.receipts.wording import aim_of
-from cells.argus.states import BadSeeds, charter_in_force, goal_states, last_tick, open_drafts
+from cells.argus.receipts.formatting import describe_goal
+from cells.argus.goal_status import BadSeeds, charter_in_force, goal_states, last_tick, open_drafts
 from cells.words import counted, literal, span
 from colony.page import Block, Link, Listing, NotFound, Page, Record, Section, Value, Verbatim
 from colony.views import NodeView
@@ -47,7 +47,7 @@ async def goal_page(record: Record, query: GoalQuery) -> Page:
         raise NotFound(f"No charter in force has the goal {query.goal}. If one did, its receipts remain.")
     if len(found) == 1:
         return await _page(record, *found[0], query.before)
-    rows = [(Link(hive.path or "/", hive.address("goal", x.id)), aim_of(x)) for hive, _, x in found]
+    rows = [(Link(hive.path or "/", hive.address("goal", x.id)), describe_goal(x)) for hive, _, x in found]
     return Page(
         f"Goal {query.goal}", [Section("Several charters have it", [Block("", ("Argus", "Aim"), rows)])]
     )
@@ -73,7 +73,7 @@ async def _page(record: Record, hive: ArgusHive, charter: Charter, goal: Goal, b
         Section("Terms", [Block("", (), [*_terms(charter, goal)])]),
         Section("Other receipts", [_listing(record, hive, goal, others)]),
     ]
-    note = [aim_of(goal), *standing(state), await tick_note(record, hive) if goal.enabled else ""]
+    note = [describe_goal(goal), *standing(state), await tick_note(record, hive) if goal.enabled else ""]
     title, buttons = hive.named(f"Goal {goal.id}"), [switch_button(hive, goal, state)]
     return Page(title, sections, badge_of(record, state), note, buttons)
 

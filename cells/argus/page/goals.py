@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from cells.argus.charter.model import Goal
+from cells.argus.charter.schema import Goal
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.hives import ArgusHive, argus_hives
-from cells.argus.receipts.chain import Broken
-from cells.argus.receipts.reading import verify_end
-from cells.argus.receipts.wording import aim_of
-from cells.argus.states import BadSeeds, GoalState, charter_in_force, goal_states, next_tick, owed_revert
+from cells.argus.receipts.chain import BrokenChain
+from cells.argus.receipts.reader import verify_end
+from cells.argus.receipts.formatting import describe_goal
+from cells.argus.goal_status import BadSeeds, GoalState, charter_in_force, goal_states, next_tick, pending_revert
 from colony.page import Badge, Entry, Listing, Record, Time, Value
 
 _VERIFIED = 20
@@ -68,7 +68,7 @@ def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Ent
     return Entry(
         f"{hive.path}/goal/{goal.id}",
         badge_of(record, state),
-        hive.named(f"{goal.id}: {aim_of(goal)}"),
+        hive.named(f"{goal.id}: {describe_goal(goal)}"),
         standing(state),
         link=hive.address("goal", goal.id),
         buttons=[switch_button(hive, goal, state)],
@@ -77,7 +77,7 @@ def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Ent
 
 async def _troubles(record: Record, hive: ArgusHive) -> AsyncIterator[Entry]:
     # An entry of its own, since the goal may have left the charter.
-    if owed := await owed_revert(record.ledger, hive.path):
+    if owed := await pending_revert(record.ledger, hive.path):
         yield _trouble(
             hive,
             "revert stuck",
@@ -86,7 +86,7 @@ async def _troubles(record: Record, hive: ArgusHive) -> AsyncIterator[Entry]:
         )
     try:
         await verify_end(record.ledger, hive.path, _VERIFIED)
-    except Broken as broken:
+    except BrokenChain as broken:
         yield _trouble(hive, "chain broken", str(broken), "`colony receipts --verify` checks all receipts")
 
 

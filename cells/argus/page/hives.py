@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cells.argus.receipts.reading import argus_paths
+from cells.argus.receipts.reader import argus_paths
 from colony.page import Record
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from cells.argus.messages import GateResult
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.receipts.chain import RECEIPTS
-from cells.argus.receipts.chain import Link as Receipt
-from cells.argus.receipts.wording import difference, is_prose, moves
+from cells.argus.receipts.chain import ArgusReceipt as Receipt
+from cells.argus.receipts.formatting import diff_lines, is_prose, describe_changes
 from cells.words import figure
 from colony.page import Badge, Block, Entry, Link, Listing, Record, Time, Tone, Value, Verbatim
 
@@ -35,7 +35,7 @@ def receipt_entry(hive: ArgusHive, receipt: Receipt) -> Entry:
     return Entry(
         f"{hive.path}/{receipt.seq}",
         Badge(receipt.outcome, TONES.get(receipt.outcome, "plain")),
-        hive.named(moves(receipt.changes, "→") or _detail(receipt)[:200] or receipt.reason),
+        hive.named(describe_changes(receipt.changes, "→") or _detail(receipt)[:200] or receipt.reason),
         f"{effect.metric} {effect.pct:+.1f}%" if effect else receipt.goal or "",
         receipt.at,
         [Block("", (), [*_facts(hive, receipt)])],
@@ -53,7 +53,7 @@ def _facts(hive: ArgusHive, receipt: Receipt) -> Iterator[Sequence[Value]]:
         yield "Goal", Link(receipt.goal, hive.address("goal", receipt.goal))
     yield "Reason", f"{receipt.reason}: {_detail(receipt)}"
     for change in filter(is_prose, receipt.changes):
-        yield change.param, Verbatim("\n".join(difference(change)), whole=True)
+        yield change.param, Verbatim("\n".join(diff_lines(change)), whole=True)
     if receipt.rehearsal:
         yield "Rehearsal", receipt.rehearsal
     if x := receipt.effect:

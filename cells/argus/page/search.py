@@ -5,8 +5,8 @@ from collections import deque
 
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.page.receipts import receipt_entry
-from cells.argus.receipts.chain import RECEIPTS, Link
-from cells.argus.receipts.wording import moves
+from cells.argus.receipts.chain import RECEIPTS, ArgusReceipt
+from cells.argus.receipts.formatting import describe_changes
 from colony import ColonyError, Ledger
 from colony.page import Entry, Listing, Record, Search
 
@@ -20,7 +20,7 @@ class _Backwards:
 
     def __init__(self, hive: ArgusHive, before: int) -> None:
         self.hive, self.before = hive, before
-        self.rows = deque[Link]()
+        self.rows = deque[ArgusReceipt]()
 
     async def has_more(self, ledger: Ledger, since: float) -> bool:
         if not self.rows and self.before > 1:
@@ -32,7 +32,7 @@ class _Backwards:
                 self.before = 0
         return bool(self.rows)
 
-    def take(self) -> Link:
+    def take(self) -> ArgusReceipt:
         self.before = self.rows[0].seq
         return self.rows.popleft()
 
@@ -65,7 +65,7 @@ def _places(cursor: str, count: int) -> list[int]:
     return [*map(int, parts)]
 
 
-def _matches(hive: ArgusHive, receipt: Link, search: Search) -> bool:
+def _matches(hive: ArgusHive, receipt: ArgusReceipt, search: Search) -> bool:
     if not search.since <= receipt.at < search.until:
         return False
     if search.type and search.type.lower() not in (receipt.outcome, receipt.reason):
@@ -83,8 +83,8 @@ def _matches(hive: ArgusHive, receipt: Link, search: Search) -> bool:
     return not search.text or search.text.casefold() in _text(receipt).casefold()
 
 
-def _text(x: Link) -> str:
+def _text(x: ArgusReceipt) -> str:
     values = (str(value) for change in x.changes for value in (change.old, change.new))
     acts = (f"{act.by} {act.did}" for act in x.acts)
     names = x.goal or "", x.draft or "", x.hash[:12], x.outcome, x.reason
-    return "\n".join((*names, x.detail, x.rehearsal, moves(x.changes, "→"), *values, *acts))
+    return "\n".join((*names, x.detail, x.rehearsal, describe_changes(x.changes, "→"), *values, *acts))

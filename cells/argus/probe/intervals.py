@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 
-from cells.argus.samples import Sample, percentile
+from cells.argus.samples import SampleSummary, percentile
 
 Interval = tuple[float, float]
 UNKNOWN = -math.inf, math.inf
@@ -49,7 +49,7 @@ def student_t(freedom: int, alpha: float) -> float:
     return math.sqrt(freedom * (1 - x) / x) if x else math.inf
 
 
-def of_mean(sample: Sample, alpha: float) -> Interval:
+def of_mean(sample: SampleSummary, alpha: float) -> Interval:
     """Student's interval."""
     if sample.value is None or sample.count < 2:
         return UNKNOWN
@@ -57,7 +57,7 @@ def of_mean(sample: Sample, alpha: float) -> Interval:
     return sample.value - half, sample.value + half
 
 
-def of_score(sample: Sample, scale: Interval, alpha: float) -> Interval:
+def of_score(sample: SampleSummary, scale: Interval, alpha: float) -> Interval:
     """Clopper and Pearson's exact interval, for samples between the ends of `scale`.
 
     Unlike Student's, it stays wide when there are few samples and all are equal.
@@ -82,7 +82,7 @@ def _least_share(mean: float, variance: float, count: int, alpha: float) -> floa
     return _last_below(lambda each: chance_of_at_least(mean * effective, effective, each), alpha)
 
 
-def of_percentile(sample: Sample, below: float, alpha: float) -> Interval:
+def of_percentile(sample: SampleSummary, below: float, alpha: float) -> Interval:
     """The exact interval between two order statistics."""
     if not (count := sample.count):
         return UNKNOWN

@@ -8,21 +8,21 @@ import math
 
 from msgspec import Struct
 
-from cells.argus.charter.model import Goal
+from cells.argus.charter.schema import Goal
 from cells.argus.metrics import metric_named
 
 PAIRS = 12
 BLOCKS = 2 * PAIRS
-LOOKS_A_BLOCK = 4
+LOOKS_PER_BLOCK = 4
 MOST_WINDOWS = 32
 
-WRONG_KEEP = 0.01
+FALSE_KEEP_RATE = 0.01
 """The maximum probability that a trial keeps a value that breaks its gate."""
-WRONG_HARM = 0.05
+FALSE_ALARM_RATE = 0.05
 """The maximum probability of a false alarm, for each test of harm. That only wastes a trial."""
 
 
-class Plan(Struct, frozen=True):
+class TrialPlan(Struct, frozen=True):
     windows: float
     """How many windows the trial may last."""
 
@@ -36,11 +36,11 @@ class Plan(Struct, frozen=True):
     @property
     def keep_alpha(self) -> float:
         """The deadline is one more decision."""
-        return WRONG_KEEP / (len(self._decisions) + 1)
+        return FALSE_KEEP_RATE / (len(self._decisions) + 1)
 
     @property
     def harm_alpha(self) -> float:
-        return WRONG_HARM / (math.ceil(self.windows) * BLOCKS * LOOKS_A_BLOCK)
+        return FALSE_ALARM_RATE / (math.ceil(self.windows) * BLOCKS * LOOKS_PER_BLOCK)
 
     @property
     def _decisions(self) -> list[int]:
@@ -55,4 +55,4 @@ def samples_needed(goal: Goal) -> int:
 
 
 def seconds_between_looks(goal: Goal) -> float:
-    return goal.window / BLOCKS / LOOKS_A_BLOCK
+    return goal.window / BLOCKS / LOOKS_PER_BLOCK

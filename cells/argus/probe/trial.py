@@ -13,22 +13,22 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.messages import Finding, Trial, Verdict
-from cells.argus.mutator.vetting import is_number
-from cells.argus.probe.plan import BLOCKS, LOOKS_A_BLOCK, PAIRS, Plan, samples_needed
-from cells.argus.probe.verdicts import Measured, Totals, conclude, harm, is_worse
+from cells.argus.messages import ReceiptFinding, Trial, Verdict
+from cells.argus.mutator.change_validation import is_number
+from cells.argus.probe.plan import BLOCKS, LOOKS_PER_BLOCK, PAIRS, TrialPlan, samples_needed
+from cells.argus.probe.verdicts import PeriodMeasurement, ArmTotals, conclude, harm, is_worse
 
-Read = Callable[[float, float], Awaitable[Measured]]
+Read = Callable[[float, float], Awaitable[PeriodMeasurement]]
 """Measures from one time up to another."""
 
 
-class Progress(Struct):
+class TrialProgress(Struct):
     trial: Trial
-    plan: Plan
+    plan: TrialPlan
     seed: str
     """Decides the order within each pair."""
-    old: Totals
-    new: Totals
+    old: ArmTotals
+    new: ArmTotals
     warming: bool
     """No turn has run with the new value yet. The first may load a model, so it is not part of a block."""
     blocks: list[tuple[float, float]] = []
@@ -42,8 +42,8 @@ class Progress(Struct):
     """The target's dead letters under the new value."""
 
     @classmethod
-    def begin(cls, trial: Trial, seed: str, now: float) -> "Progress":
-        plan, empty = Plan((trial.deadline - now) / trial.goal.window), Totals.before(trial)
+    def begin(cls, trial: Trial, seed: str, now: float) -> "TrialProgress":
+        plan, empty = TrialPlan((trial.deadline - now) / trial.goal.window), ArmTotals.before(trial)
         return cls(trial, plan, seed, empty, empty, not all(is_number(x.new) for x in trial.changes))
 
     def is_new(self, block: int) -> bool:
@@ -64,13 +64,13 @@ class Progress(Struct):
         verdict = await self._look(now, read)
         if verdict and verdict.finding.reason == "target_failed" and not self.dead_letters:
             detail = f"{verdict.finding.detail}. None was lost, so this may be an outage: see the cell's log"
-            return replace(verdict, finding=Finding("target_failed", detail))
+            return replace(verdict, finding=ReceiptFinding("target_failed", detail))
         return verdict and replace(verdict, dead_letters=self.dead_letters)
 
     async def _look(self, now: float, read: Read) -> Verdict | None:
         trial, until = self.trial, _after(now)
         if self.read_to > until:
-            return Verdict(trial.number, False, Finding("interrupted", "the clock was set back in mid-trial"))
+            return Verdict(trial.number, False, ReceiptFinding("interrupted", "the clock was set back in mid-trial"))
         if self.since is not None and (verdict := await self._add_measurements(self.since, until, read)):
             return verdict
         pairs, is_late = len(self.blocks) // 2, now >= trial.deadline
@@ -79,7 +79,7 @@ class Progress(Struct):
         if is_late:
             why = f"the time ran out with {len(self.blocks)} of {BLOCKS} blocks full"
             why += ", and the target had failures" if self.old.faults.value or self.new.faults.value else ""
-            return Verdict(trial.number, False, Finding("out_of_time", why))
+            return Verdict(trial.number, False, ReceiptFinding("out_of_time", why))
         return None
 
     async def _add_measurements(self, since: float, until: float, read: Read) -> Verdict | None:
@@ -96,7 +96,7 @@ class Progress(Struct):
             self.old = self.old.plus(part)
         if verdict := harm(trial, self.plan, self.old, self.new):
             return verdict
-        if self.warming or self.since is None or self.looks < LOOKS_A_BLOCK:
+        if self.warming or self.since is None or self.looks < LOOKS_PER_BLOCK:
             return None
         enough = math.ceil(samples_needed(trial.goal) / BLOCKS)
         # A score may have come in late for a part that was read before.

@@ -7,47 +7,47 @@ from itertools import zip_longest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.gates import Gate
-from cells.argus.messages import Effect, Finding, GateResult, Trial, Verdict
+from cells.argus.charter.quality_gates import GateCondition
+from cells.argus.messages import Effect, ReceiptFinding, GateResult, Trial, Verdict
 from cells.argus.probe.effect import effect_of, in_percent
 from cells.argus.probe.intervals import chance_of_at_least
-from cells.argus.probe.plan import BLOCKS, PAIRS, WRONG_HARM, Plan
-from cells.argus.probe.quality import Arm, Comparison, told
-from cells.argus.samples import Sample, pooled, share
+from cells.argus.probe.plan import BLOCKS, PAIRS, FALSE_ALARM_RATE, TrialPlan
+from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
+from cells.argus.samples import SampleSummary, pooled, share
 from cells.words import counted, figure
 
-_WORSE_ALPHA = WRONG_HARM / 2 / BLOCKS
+_WORSE_ALPHA = FALSE_ALARM_RATE / 2 / BLOCKS
 
 
-class Measured(Struct, frozen=True):
+class PeriodMeasurement(Struct, frozen=True):
     """The measurements of one period under one value."""
 
-    metric: Sample
-    gates: list[Sample]
-    faults: Sample
+    metric: SampleSummary
+    gates: list[SampleSummary]
+    faults: SampleSummary
     dead_letters: int = 0
 
 
-class Totals(Struct, frozen=True):
+class ArmTotals(Struct, frozen=True):
     """All measurements so far under one value."""
 
     metric: Arm
     gates: list[Arm]
-    faults: Sample = Sample()
+    faults: SampleSummary = SampleSummary()
 
     @classmethod
-    def before(cls, trial: Trial) -> "Totals":
+    def before(cls, trial: Trial) -> "ArmTotals":
         return cls(Arm(), [Arm() for _ in trial.goal.gates])
 
-    def plus(self, part: Measured) -> "Totals":
+    def plus(self, part: PeriodMeasurement) -> "ArmTotals":
         gates = [arm.plus(sample) for arm, sample in zip(self.gates, part.gates, strict=True)]
-        return Totals(self.metric.plus(part.metric), gates, pooled([self.faults, part.faults]))
+        return ArmTotals(self.metric.plus(part.metric), gates, pooled([self.faults, part.faults]))
 
-    def plus_faults(self, faults: Sample) -> "Totals":
+    def plus_faults(self, faults: SampleSummary) -> "ArmTotals":
         return replace(self, faults=pooled([self.faults, faults]))
 
 
-def harm(trial: Trial, plan: Plan, old: Totals, new: Totals) -> Verdict | None:
+def harm(trial: Trial, plan: TrialPlan, old: ArmTotals, new: ArmTotals) -> Verdict | None:
     """Return a verdict on significant evidence that the new value causes failures or breaks the gate."""
     finding = _more_faults(trial, old.faults, new.faults, plan.harm_alpha)
     comparisons = [
@@ -65,18 +65,18 @@ def harm(trial: Trial, plan: Plan, old: Totals, new: Totals) -> Verdict | None:
     )
 
 
-def is_worse(trial: Trial, old: Totals, new: Totals) -> Verdict | None:
+def is_worse(trial: Trial, old: ArmTotals, new: ArmTotals) -> Verdict | None:
     """Return a verdict if the goal's own metric is clearly worse under the new value."""
     effect = _effect_so_far(trial, old, new)
     if effect and _gains(trial, effect)[1] < 0:
         return Verdict(
-            trial.number, False, Finding("worse", f"{_describe_effect(effect)}, so it stopped early"), effect
+            trial.number, False, ReceiptFinding("worse", f"{_describe_effect(effect)}, so it stopped early"), effect
         )
     return None
 
 
 def conclude(
-    trial: Trial, plan: Plan, pairs: Sequence[tuple[Measured, Measured]], *, last: bool
+    trial: Trial, plan: TrialPlan, pairs: Sequence[tuple[PeriodMeasurement, PeriodMeasurement]], *, last: bool
 ) -> Verdict | None:
     """Return a verdict, or None if only the gate is undecided and the trial may go on. A pair is (old, new).
 
@@ -101,57 +101,57 @@ def conclude(
         ]
         finding = _undecided(effect, [result for result in results if result.state != "holds"])
     faults = (pooled(pair[side].faults for pair in pairs) for side in (0, 1))
-    finding = finding or _more_faults(trial, next(faults), next(faults), WRONG_HARM)
+    finding = finding or _more_faults(trial, next(faults), next(faults), FALSE_ALARM_RATE)
     if finding:
         return Verdict(trial.number, False, finding, effect, results)
-    improved = Finding("improved", "; ".join([_describe_effect(effect), *map(told, results)]))
+    improved = ReceiptFinding("improved", "; ".join([_describe_effect(effect), *map(describe_gate_result, results)]))
     return Verdict(trial.number, True, improved, effect, results)
 
 
-def _gates(trial: Trial) -> list[tuple[Gate, Sample]]:
+def _gates(trial: Trial) -> list[tuple[GateCondition, SampleSummary]]:
     """Return each condition with its samples from before the trial."""
     gates = trial.goal.gates
-    return [(gate, before or Sample()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate]
+    return [(gate, before or SampleSummary()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate]
 
 
-def _more_faults(trial: Trial, old: Sample, new: Sample, alpha: float) -> Finding | None:
+def _more_faults(trial: Trial, old: SampleSummary, new: SampleSummary, alpha: float) -> ReceiptFinding | None:
     """A binomial test: if the new value made no difference, its share of faults would match its attempts."""
     attempts = trial.baseline.attempts
     usual = pooled([old, share(round(trial.baseline.fault_rate * attempts), attempts)])
     seen, others = (round((x.value or 0) * x.count) for x in (new, usual))
     if not others:  # Only the first few faults are then looked at, and waiting for more may lose messages.
-        alpha = max(alpha, WRONG_HARM / 2)
+        alpha = max(alpha, FALSE_ALARM_RATE / 2)
     if not seen or chance_of_at_least(seen, seen + others, new.count / (new.count + usual.count)) > alpha:
         return None
     why = f"{trial.change.cell} failed on {counted(seen, 'message')} of {new.count:,} under the new value"
-    return Finding("target_failed", f"{why}, and on {others:,} of {usual.count:,} under the old")
+    return ReceiptFinding("target_failed", f"{why}, and on {others:,} of {usual.count:,} under the old")
 
 
-def _gate_failure(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> Finding | None:
+def _gate_failure(comparisons: Sequence[Comparison], results: Sequence[GateResult]) -> ReceiptFinding | None:
     failed = [
         (each, result) for each, result in zip(comparisons, results, strict=True) if result.state == "fails"
     ]
     for each, result in failed:
-        if each.gate.factor or Comparison(each.gate, each.new, each.old).result(WRONG_HARM).state != "fails":
-            return Finding("quality_gate", told(result))
-    return Finding("gate_failing", f"{told(failed[0][1])}, which fails it too") if failed else None
+        if each.gate.factor or Comparison(each.gate, each.new, each.old).result(FALSE_ALARM_RATE).state != "fails":
+            return ReceiptFinding("quality_gate", describe_gate_result(result))
+    return ReceiptFinding("gate_failing", f"{describe_gate_result(failed[0][1])}, which fails it too") if failed else None
 
 
-def _undecided(effect: Effect, results: Sequence[GateResult]) -> Finding:
+def _undecided(effect: Effect, results: Sequence[GateResult]) -> ReceiptFinding:
     reason = "gate_unmeasured" if any(x.state == "unmeasured" for x in results) else "gate_undecided"
-    return Finding(reason, f"{_describe_effect(effect)}, but {'; '.join(map(told, results))}")
+    return ReceiptFinding(reason, f"{_describe_effect(effect)}, but {'; '.join(map(describe_gate_result, results))}")
 
 
-def _why_no_gain(trial: Trial, effect: Effect) -> Finding | None:
+def _why_no_gain(trial: Trial, effect: Effect) -> ReceiptFinding | None:
     """The whole interval must be a gain, and the estimate a large enough one."""
     (least, most), wanted = _gains(trial, effect), trial.goal.min_delta_pct
     if most < 0:
-        return Finding("worse", _describe_effect(effect))
+        return ReceiptFinding("worse", _describe_effect(effect))
     if least <= 0:
-        return Finding("no_effect", f"{_describe_effect(effect)}, which may be chance")
+        return ReceiptFinding("no_effect", f"{_describe_effect(effect)}, which may be chance")
     gain = -effect.pct if trial.goal.direction == "lower" else effect.pct
     if gain < wanted and not math.isclose(gain, wanted):
-        return Finding("gain_too_small", f"{_describe_effect(effect)}, short of {wanted:g}%")
+        return ReceiptFinding("gain_too_small", f"{_describe_effect(effect)}, short of {wanted:g}%")
     return None
 
 
@@ -164,9 +164,9 @@ def _gains(trial: Trial, effect: Effect) -> tuple[float, float]:
     )
 
 
-def _effect_so_far(trial: Trial, old: Totals, new: Totals) -> Effect | None:
+def _effect_so_far(trial: Trial, old: ArmTotals, new: ArmTotals) -> Effect | None:
     metric = trial.goal.metric
-    found = Comparison(Gate(trial.goal.metric_name, None, "<=", 0, 1), old.metric, new.metric).result(
+    found = Comparison(GateCondition(trial.goal.metric_name, None, "<=", 0, 1), old.metric, new.metric).result(
         _WORSE_ALPHA
     )
     if found.old is None or found.new is None or found.low is None or found.high is None:

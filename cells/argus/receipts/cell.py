@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from cells.argus.messages import Cycle, Entry, Finding, Opened, only_from
-from cells.argus.receipts.chain import HEAD, RECEIPTS, Head, Link, link
+from cells.argus.messages import Cycle, Entry, ReceiptFinding, Opened, require_sender
+from cells.argus.receipts.chain import HEAD, RECEIPTS, ChainHead, ArgusReceipt, next_receipt
 from colony import Cell, Context, Message, State, Table, handler
 
 TRIALS_REMEMBERED = 64
 OTHERS_REMEMBERED = 2
-HALF_PATIENCE = 3600.0
+HALF_TICK_TIMEOUT = 3600.0
 
 
 class Recall(Message):
@@ -22,7 +22,7 @@ class _Overdue(Message):
     last_chance: bool
 
 
-class Memory(Struct, frozen=True):
+class GoalReceiptIndex(Struct, frozen=True):
     """The numbers of a goal's latest receipts."""
 
     goal: str
@@ -33,10 +33,10 @@ class Memory(Struct, frozen=True):
 
 
 class _ReceiptsState(State):
-    head: Head = Head()
+    head: ChainHead = ChainHead()
 
 
-MEMORY = Table("memory", Memory, key="goal")
+RECEIPT_INDEX = Table("memory", GoalReceiptIndex, key="goal")
 
 
 class Receipts(Cell):
@@ -46,44 +46,44 @@ class Receipts(Cell):
 
     @handler
     async def record(self, entry: Entry, ctx: Context[_ReceiptsState]) -> None:
-        only_from(ctx, "charter", "meter", "judge", "mutator")
+        require_sender(ctx, "charter", "meter", "judge", "mutator")
         if entry.cycle:
             ctx.unschedule(str(entry.cycle.tick))
         seq = _append(ctx, entry)
         if entry.goal is None:
             return
-        known = await ctx.table(MEMORY).get(entry.goal) or Memory(entry.goal)
+        known = await ctx.table(RECEIPT_INDEX).get(entry.goal) or GoalReceiptIndex(entry.goal)
         trials, others = known.trials, known.others
         if entry.outcome in ("kept", "reverted") or entry.finding.reason in ("rehearsal", "target_refused"):
             trials = [*trials, seq][-TRIALS_REMEMBERED:]
         elif entry.outcome not in ("skipped", "applied"):
             others = [*others, seq][-OTHERS_REMEMBERED:]
-        ctx.table(MEMORY).put(Memory(entry.goal, trials, others, seq))
+        ctx.table(RECEIPT_INDEX).put(GoalReceiptIndex(entry.goal, trials, others, seq))
 
     @handler
-    async def recall(self, recall: Recall, ctx: Context[_ReceiptsState]) -> list[Link]:
-        known = await ctx.table(MEMORY).get(recall.goal) or Memory(recall.goal)
+    async def recall(self, recall: Recall, ctx: Context[_ReceiptsState]) -> list[ArgusReceipt]:
+        known = await ctx.table(RECEIPT_INDEX).get(recall.goal) or GoalReceiptIndex(recall.goal)
         found = [await ctx.table(RECEIPTS).get(seq) for seq in sorted(known.trials + known.others)]
         return [receipt for receipt in found if receipt]
 
     @handler
     async def opened(self, opened: Opened, ctx: Context[_ReceiptsState]) -> None:
-        only_from(ctx, "charter")
-        ctx.schedule(_Overdue(opened.cycle, False), after=HALF_PATIENCE, key=str(opened.cycle.tick))
+        require_sender(ctx, "charter")
+        ctx.schedule(_Overdue(opened.cycle, False), after=HALF_TICK_TIMEOUT, key=str(opened.cycle.tick))
 
     @handler
     async def _overdue(self, overdue: _Overdue, ctx: Context[_ReceiptsState]) -> None:
         # The timeout has two halves, since the first may have passed while the colony was down.
         if not overdue.last_chance:
-            ctx.schedule(_Overdue(overdue.cycle, True), after=HALF_PATIENCE, key=str(overdue.cycle.tick))
+            ctx.schedule(_Overdue(overdue.cycle, True), after=HALF_TICK_TIMEOUT, key=str(overdue.cycle.tick))
             return
-        finding = Finding("lost", "no cell finished this tick; see `colony dead-letters`")
+        finding = ReceiptFinding("lost", "no cell finished this tick; see `colony dead-letters`")
         _append(ctx, Entry("skipped", finding, overdue.cycle))
 
 
 def _append(ctx: Context[_ReceiptsState], entry: Entry) -> int:
-    receipt = link(ctx.state.head, ctx.now(), entry)
-    ctx.state.head = Head(receipt.seq, receipt.hash)
+    receipt = next_receipt(ctx.state.head, ctx.now(), entry)
+    ctx.state.head = ChainHead(receipt.seq, receipt.hash)
     ctx.table(RECEIPTS).put(receipt)
     ctx.table(HEAD).put(ctx.state.head)
     return receipt.seq

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from cells.argus.charter.model import Value
-from cells.argus.messages import Act, Change, Effect, Entry, GateResult, Outcome, Reading
+from cells.argus.charter.schema import Value
+from cells.argus.messages import Act, ParamChange, Effect, Entry, GateResult, Outcome, GoalReading
 from colony import Table
 
 GENESIS = "0" * 64
 
 
-class Head(Struct, frozen=True):
+class ChainHead(Struct, frozen=True):
     """The end of the chain. Stored separately, since the hashes alone cannot detect missing last rows."""
 
     seq: int = 0
@@ -22,7 +22,7 @@ class Head(Struct, frozen=True):
     name: str = "head"
 
 
-class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ArgusReceipt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One receipt."""
 
     seq: int
@@ -33,27 +33,27 @@ class Link(Struct, frozen=True, kw_only=True, omit_defaults=True):
     detail: str
     goal: str | None = None
     trial: int | None = None
-    change: Change | None = None
-    also: list[Change] = []
+    change: ParamChange | None = None
+    also: list[ParamChange] = []
     effect: Effect | None = None
     gates: list[GateResult] = []
     settings: dict[str, Value] = {}
     draft: str | None = None
     rehearsal: str = ""
     dead_letters: int = 0
-    readings: list[Reading] = []
+    readings: list[GoalReading] = []
     acts: list[Act] = []
     prev: str
     hash: str
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ParamChange]:
         return [self.change, *self.also] if self.change else []
 
 
-RECEIPTS = Table("receipts", Link, key="seq")
+RECEIPTS = Table("receipts", ArgusReceipt, key="seq")
 PLAIN_RECEIPTS = Table(RECEIPTS.name, dict[str, Any])
-HEAD = Table("head", Head, key="name")
+HEAD = Table("head", ChainHead, key="name")
 
 
 def digest(row: dict[str, Any]) -> str:
@@ -61,9 +61,9 @@ def digest(row: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def link(head: Head, at: float, entry: Entry) -> Link:
+def next_receipt(head: ChainHead, at: float, entry: Entry) -> ArgusReceipt:
     cycle = entry.cycle
-    unhashed = Link(
+    unhashed = ArgusReceipt(
         seq=head.seq + 1,
         at=float(at),
         tick=cycle.tick if cycle else None,
@@ -88,29 +88,29 @@ def link(head: Head, at: float, entry: Entry) -> Link:
     return msgspec.structs.replace(unhashed, hash=digest(msgspec.to_builtins(unhashed)))
 
 
-class Broken(ValueError):
+class BrokenChain(ValueError):
     """A receipt was edited, replaced or deleted."""
 
 
-def follow(head: Head, row: dict[str, Any]) -> Head:
-    """Return the head after the next row, or raise `Broken`."""
+def verify_next(head: ChainHead, row: dict[str, Any]) -> ChainHead:
+    """Return the head after the next row, or raise `BrokenChain`."""
     seq = head.seq + 1
     try:
         hash_matches = row.get("hash") == digest(row)
     except TypeError:
         hash_matches = False
     if not hash_matches:
-        raise Broken(f"receipt {seq} was edited: it does not match its hash")
+        raise BrokenChain(f"receipt {seq} was edited: it does not match its hash")
     if row.get("seq") != seq:
-        raise Broken(f"receipt {seq} is missing")
+        raise BrokenChain(f"receipt {seq} is missing")
     if row.get("prev") != head.hash:
-        raise Broken(f"receipt {max(head.seq, 1)} was replaced: the next one links to a different hash")
-    return Head(seq, row["hash"])
+        raise BrokenChain(f"receipt {max(head.seq, 1)} was replaced: the next one links to a different hash")
+    return ChainHead(seq, row["hash"])
 
 
-def arrive(reached: Head, recorded: Head) -> None:
-    """Raise `Broken` unless the rows have led to the recorded head."""
+def verify_head(reached: ChainHead, recorded: ChainHead) -> None:
+    """Raise `BrokenChain` unless the rows have led to the recorded head."""
     if reached.seq < recorded.seq:
-        raise Broken(f"receipt {reached.seq + 1} is missing, and the chain should end at {recorded.seq}")
+        raise BrokenChain(f"receipt {reached.seq + 1} is missing, and the chain should end at {recorded.seq}")
     if reached != recorded:
-        raise Broken(f"receipt {reached.seq} was replaced: the chain should end in another hash")
+        raise BrokenChain(f"receipt {reached.seq} was replaced: the chain should end in another hash")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from cells.argus.receipts.chain import Link
+from cells.argus.receipts.chain import ArgusReceipt
 
 Point = tuple[float, float]
 
@@ -14,10 +14,10 @@ Point = tuple[float, float]
 class TrialReceipts:
     """The receipt of a trial's start, of its end, or both."""
 
-    receipts: list[Link] = field(default_factory=list)
+    receipts: list[ArgusReceipt] = field(default_factory=list)
 
     @property
-    def latest(self) -> Link:
+    def latest(self) -> ArgusReceipt:
         return self.receipts[-1]
 
     @property
@@ -54,7 +54,7 @@ class SeriesBuilder:
         self._series: dict[tuple[str, str, str], GoalSeries] = {}
         self._latest: dict[tuple[str, str], GoalSeries] = {}
 
-    def add(self, receipt: Link) -> None:
+    def add(self, receipt: ArgusReceipt) -> None:
         self.end = receipt.at
         for reading in (x for x in receipt.readings if self._goal in (None, x.goal)):
             key = reading.goal, reading.cell, reading.metric  # A goal may have had another metric before.
@@ -75,7 +75,7 @@ class SeriesBuilder:
         return sorted((x for x in self._series.values() if x.readings), key=lambda x: not x.trials)
 
 
-def thinned(points: Sequence[Point], most: int) -> list[Point]:
+def downsampled(points: Sequence[Point], most: int) -> list[Point]:
     """Downsample to `most` points. Keep both ends and each bucket's minimum and maximum, to lose no peak."""
     if len(points) <= most:
         return list(points)

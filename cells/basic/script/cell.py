@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta, to_builtins
 
-from cells.basic.script.child import Child, ScriptFailed, open_child
+from cells.basic.script.child_process import ScriptProcess, ScriptFailed, open_script_process
 from cells.basic.script.runner import pack
 from cells.basic.script.sandbox import command, why_unavailable
 from colony import Cell, Context, Message, State, Supervision, handler, seconds
@@ -19,7 +19,7 @@ MAX_SECONDS = 24 * 3600
 _START_TIMEOUT = 30
 
 
-class _Kept(State):
+class _ScriptState(State):
     values: Any = {}
     """The script's state: any kind of dict, with any keys."""
 
@@ -57,8 +57,8 @@ class Script(Cell):
             raise ValueError(why)
 
     @asynccontextmanager
-    async def _child(self) -> AsyncIterator[Child]:
-        async with open_child(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
+    async def _child(self) -> AsyncIterator[ScriptProcess]:
+        async with open_script_process(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
             limits = {"memory": self.memory_mib << 20, "seconds": seconds(self.timeout)}
             with anyio.fail_after(_START_TIMEOUT):
                 await child.exchange(
@@ -67,7 +67,7 @@ class Script(Cell):
             yield child
 
     @handler
-    async def run(self, _: Message, ctx: Context[_Kept]) -> Any:
+    async def run(self, _: Message, ctx: Context[_ScriptState]) -> Any:
         child, envelope = await ctx.resource(self._child), ctx.envelope
         route = str(envelope.hop["route"])
         request = {

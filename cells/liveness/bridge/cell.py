@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 
 from cells.alerts.alarms import ALARMS
 from cells.liveness.bridge import health
-from cells.liveness.bridge.access import Access
+from cells.liveness.bridge.nats_settings import NatsSettings
 from cells.liveness.bridge.link import BridgeState
 from cells.liveness.bridge.messages import (
     AskPeers,
@@ -45,7 +45,7 @@ class Bridge(Cell):
     node: Name
     """This colony's name among its peers."""
     peers: Annotated[list[Name], Meta(min_length=1, max_length=MAX_PEERS)]
-    nats: Access = field(default_factory=Access)
+    nats: NatsSettings = field(default_factory=NatsSettings)
     exports: Annotated[dict[Name, Path | Export], Meta(max_length=1000)] = field(default_factory=dict)
     """The cells that peers may reach, by the name that they know them by."""
     fleet: Name = "default"

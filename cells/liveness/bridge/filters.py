@@ -8,7 +8,7 @@ PEER, WAY_BACK, CROSSINGS = "peer", "peer_way_back", "peer_crossings"
 _RESERVED = {"Started", "Tune", "Proposal", "Answered", "DiskAlarm", "StuckAlarm"}
 
 
-def why_stopped(route: str, body: bytes, context: Headers) -> str | None:
+def why_cannot_cross(route: str, body: bytes, context: Headers) -> str | None:
     if route in _RESERVED or route.startswith("_") or not route.isidentifier():
         return f"a {route!r} never crosses a bridge"
     if len(body) > MAX_BODY_BYTES:
@@ -22,7 +22,7 @@ def too_large(what: str, body: bytes) -> str:
     return f"this {what} takes {len(body):,} bytes, and a bridge carries at most {MAX_BODY_BYTES:,}"
 
 
-def stamped(context: Headers, peer: str, origin: str | None = None) -> Headers:
+def with_peer_headers(context: Headers, peer: str, origin: str | None = None) -> Headers:
     """Return the headers of what has come from `peer`. With `origin`, add a return route for emissions."""
     stamps: Headers = {PEER: peer, CROSSINGS: _crossings(context) + 1}
     if origin is not None:
@@ -30,7 +30,7 @@ def stamped(context: Headers, peer: str, origin: str | None = None) -> Headers:
     return context | stamps
 
 
-def way_back(context: Headers) -> tuple[str, str, Headers]:
+def return_route(context: Headers) -> tuple[str, str, Headers]:
     """Return the peer and the cell that this trace last came from, and its headers as they were there."""
     earlier, _, last = str(context.get(WAY_BACK, "")).rpartition("\n")
     peer, _, origin = last.partition(" ")

@@ -7,8 +7,8 @@ order, so the last id is enough to detect every duplicate.
 
 from msgspec import Struct, field
 
-from cells.alerts.alarms import Alarmed
-from cells.liveness.bridge.wire import MAX_FRAME_BYTES, Head, Item
+from cells.alerts.alarms import AlarmState
+from cells.liveness.bridge.wire import MAX_FRAME_BYTES, FrameHeader, FrameItem
 from colony import backoff
 
 MAX_STAGED = 100_000
@@ -22,7 +22,7 @@ _ITEM_OVERHEAD = 32
 _MAX_EPOCHS = 4
 
 
-class Link(Struct):
+class PeerLink(Struct):
     # Outward, confirmed <= sent <= last.
     confirmed: int = 0
     sent: int = 0
@@ -48,9 +48,9 @@ class Link(Struct):
     def has_room(self, payload: bytes) -> bool:
         return self.staged < MAX_STAGED and self.staged_bytes + len(payload) <= MAX_STAGED_BYTES
 
-    def stage(self, payload: bytes, now: float) -> Item:
+    def stage(self, payload: bytes, now: float) -> FrameItem:
         # Ids follow the clock, so that a colony restored from a backup does not use any a second time.
-        item = Item(max(self.last + 1, int(now * 1e6)), self.last, payload)
+        item = FrameItem(max(self.last + 1, int(now * 1e6)), self.last, payload)
         self.last = item.id
         self.staged += 1
         self.staged_bytes += len(payload)
@@ -71,15 +71,15 @@ class Link(Struct):
     def retry_wait(self) -> float:
         return backoff(self.retries + 1, FIRST_WAIT, LONGEST_WAIT)
 
-    def mark_sent(self, epoch: str, items: list[Item]) -> Head:
+    def mark_sent(self, epoch: str, items: list[FrameItem]) -> FrameHeader:
         if items:
             self.sent = items[-1].id
             self.in_flight += len(items)
-        head = Head(1, epoch, self.confirmed, dict(self.taken), self.missed)
+        head = FrameHeader(1, epoch, self.confirmed, dict(self.taken), self.missed)
         self.owes_receipt = self.owes_frame = self.missed = False
         return head
 
-    def confirm(self, item: Item) -> None:
+    def confirm(self, item: FrameItem) -> None:
         """Forget the oldest item."""
         self.in_flight -= item.id <= self.sent
         self.confirmed, self.sent = item.id, max(self.sent, item.id)
@@ -93,21 +93,21 @@ class Link(Struct):
         self.sent, self.in_flight = self.confirmed, 0
         self.retries = self.retries + 1 if retry else 0
 
-    def is_next(self, epoch: str, confirmed: int, item: Item) -> bool:
+    def is_next(self, epoch: str, confirmed: int, item: FrameItem) -> bool:
         """Whether the item is neither a duplicate nor behind a gap."""
         # A colony that has lost its own record resumes from the oldest item that the peer still has.
         return item.after <= max(self.taken.get(epoch, 0), confirmed) < item.id
 
-    def take(self, epoch: str, item: Item) -> None:
+    def take(self, epoch: str, item: FrameItem) -> None:
         self.taken.pop(epoch, None)
         self.taken[epoch] = item.id
         if len(self.taken) > _MAX_EPOCHS:
             del self.taken[next(iter(self.taken))]
 
 
-class BridgeState(Alarmed):
+class BridgeState(AlarmState):
     epoch: str = ""
-    links: dict[str, Link] = {}
+    links: dict[str, PeerLink] = {}
     """A peer that is taken off the list keeps its link, and its items wait for its return."""
     origins: dict[str, str] = {}
     """The `remote` cells that have sent, each with its peer. That peer alone may write back to it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from cells.liveness.bridge.wire import Emitted, Frame, Reply, Send, Ticket
+from cells.liveness.bridge.wire import EmittedPayload, Frame, ReplyPayload, SendPayload, MessageTicket
 from colony import Message
 
 
@@ -39,15 +39,15 @@ class AskPeers(Message):
 
 class _Stage(Message):
     peer: str
-    send: Send
+    send: SendPayload
 
 
 class _Back(Message):
-    payload: Reply | Emitted = field(name="cargo")
+    payload: ReplyPayload | EmittedPayload = field(name="cargo")
 
 
 class _Overdue(Message):
-    ticket: Ticket
+    ticket: MessageTicket
     count: int = 1
 
 

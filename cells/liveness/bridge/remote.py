@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from cells.liveness.bridge.filters import why_stopped
+from cells.liveness.bridge.filters import why_cannot_cross
 from cells.liveness.bridge.messages import LateReply, _Back, _Overdue, _Stage
-from cells.liveness.bridge.wire import NONE, Emitted, Name, Reply, Send, Ticket
+from cells.liveness.bridge.wire import NONE, EmittedPayload, Name, ReplyPayload, SendPayload, MessageTicket
 from colony import Cell, Context, Message, Table, Undeliverable, backoff, handler, seconds
 from colony.proxy import Proxy
 
@@ -17,7 +17,7 @@ _LONGEST_WAIT = 86400.0
 
 class _Asked(msgspec.Struct, frozen=True):
     envelope: int
-    ticket: Ticket
+    ticket: MessageTicket
 
 
 _ASKED = Table("asked", _Asked, key="envelope")
@@ -51,12 +51,12 @@ class RemoteCell(Cell):
         """An asker gets the far handler's reply, from a later turn."""
         proxy, envelope = Proxy(ctx), ctx.envelope
         deadline = ctx.now() + seconds(self.timeout) if proxy.defer() else None
-        ticket = Ticket(ctx.path, envelope.id, envelope.trace, str(envelope.hop["route"]), deadline)
+        ticket = MessageTicket(ctx.path, envelope.id, envelope.trace, str(envelope.hop["route"]), deadline)
         context = dict(envelope.context)
         try:
-            if why := why_stopped(ticket.route, proxy.body, context):
+            if why := why_cannot_cross(ticket.route, proxy.body, context):
                 raise Undeliverable("not_carried", why)
-            ctx.tell(self.bridge, _Stage(self.peer, Send(self.export, ticket, proxy.body, context)))
+            ctx.tell(self.bridge, _Stage(self.peer, SendPayload(self.export, ticket, proxy.body, context)))
         except Undeliverable as error:
             proxy.refuse(error.detail)
             proxy.reply(envelope.id, Undeliverable("not_carried", error.detail))
@@ -82,7 +82,7 @@ class RemoteCell(Cell):
         proxy, payload = Proxy(ctx), back.payload
         if ctx.sender != posixpath.normpath(posixpath.join(posixpath.dirname(ctx.path), self.bridge)):
             proxy.refuse(f"only {self.bridge} may deliver messages from {self.peer} to {ctx.path}")
-        elif isinstance(payload, Emitted):
+        elif isinstance(payload, EmittedPayload):
             try:
                 proxy.emit(payload.route, payload.body, payload.context)
             except ValueError as error:
@@ -90,7 +90,7 @@ class RemoteCell(Cell):
         else:
             await self._handle_reply(payload, proxy, ctx)
 
-    async def _handle_reply(self, reply: Reply, proxy: Proxy, ctx: Context[None]) -> None:
+    async def _handle_reply(self, reply: ReplyPayload, proxy: Proxy, ctx: Context[None]) -> None:
         ticket, outcome = reply.ticket, msgspec.msgpack.decode(reply.value or NONE)
         failure = reply.failure and Undeliverable(
             reply.failure[0], f"{self.peer}/{self.export}: {reply.failure[1]}"

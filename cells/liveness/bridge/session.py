@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from cells.liveness.bridge import filters, wire
 from cells.liveness.bridge.inbound import Inbound, read_ask
-from cells.liveness.bridge.link import RECEIPT_WAIT, BridgeState, Link
+from cells.liveness.bridge.link import RECEIPT_WAIT, BridgeState, PeerLink
 from cells.liveness.bridge.messages import PeerStatus, _Back, _ReceiptDue, _Retry
-from cells.liveness.bridge.wire import Emitted, Frame, Head, Item, Payload, Reply, Send
+from cells.liveness.bridge.wire import EmittedPayload, Frame, FrameHeader, FrameItem, Payload, ReplyPayload, SendPayload
 from colony import Context, Table, Undeliverable
 from colony.proxy import Answered, Proxy
 from colony.views import Rows
@@ -22,11 +22,11 @@ class Session:
         self._ctx, self._state, self._proxy = ctx, ctx.state, Proxy(ctx)
         self._peers, self._exported = peers, exported
 
-    def _link(self, peer: str) -> Link:
-        return self._state.links.get(peer) or self._state.links.setdefault(peer, Link())
+    def _link(self, peer: str) -> PeerLink:
+        return self._state.links.get(peer) or self._state.links.setdefault(peer, PeerLink())
 
-    def _outbox(self, peer: str) -> Rows[Item]:
-        return self._ctx.table(Table(f"to {peer}", Item, key="id"))
+    def _outbox(self, peer: str) -> Rows[FrameItem]:
+        return self._ctx.table(Table(f"to {peer}", FrameItem, key="id"))
 
     def status(self, peer: str) -> PeerStatus:
         state, link = self._state, self._link(peer)
@@ -53,27 +53,27 @@ class Session:
 
     # Outward.
 
-    async def send(self, peer: str, send: Send) -> None:
+    async def send(self, peer: str, send: SendPayload) -> None:
         ticket = send.ticket
         if ticket.origin != self._ctx.sender:
             self._proxy.refuse(f"{self._ctx.sender} cannot send as {ticket.origin}")
         elif why := self._stage(peer, send):
             if ticket.deadline is not None:
                 with suppress(Undeliverable):  # It has been removed since.
-                    self._ctx.tell(ticket.origin, _Back(Reply(ticket, "", None, ("not_carried", why))))
+                    self._ctx.tell(ticket.origin, _Back(ReplyPayload(ticket, "", None, ("not_carried", why))))
         else:
             self._state.origins[ticket.origin] = peer
             await self._flush_frames()
 
     async def send_back(self) -> None:
         envelope, body = self._ctx.envelope, self._proxy.body
-        route, (peer, origin, context) = str(envelope.hop["route"]), filters.way_back(dict(envelope.context))
+        route, (peer, origin, context) = str(envelope.hop["route"]), filters.return_route(dict(envelope.context))
         if not peer:
             self._proxy.refuse("its trace came from no peer; to reach one, draw an edge to a `remote` cell")
-        elif why := filters.why_stopped(route, body, context):
+        elif why := filters.why_cannot_cross(route, body, context):
             self._proxy.refuse(why)
         else:
-            self._stage(peer, Emitted(origin, route, body, context))
+            self._stage(peer, EmittedPayload(origin, route, body, context))
             await self._flush_frames()
 
     async def answered(self, answered: Answered) -> None:
@@ -85,7 +85,7 @@ class Session:
             failure = "not_carried", filters.too_large("reply", value)
             value = None
             self._proxy.refuse(failure[1])
-        self._stage(peer, Reply(ticket, epoch, value, failure))
+        self._stage(peer, ReplyPayload(ticket, epoch, value, failure))
         await self._flush_frames()
 
     def _stage(self, peer: str, payload: Payload) -> str | None:
@@ -100,7 +100,7 @@ class Session:
         else:
             self._outbox(peer).put(link.stage(data, self._ctx.now()))
             return None
-        if isinstance(payload, Send):
+        if isinstance(payload, SendPayload):
             self._proxy.refuse(why, payload.ticket.route, payload.body)
         else:
             self._proxy.refuse(why)
@@ -134,7 +134,7 @@ class Session:
             self._proxy.reply(state.collector, frames)
             state.collector = None
 
-    async def _frame(self, peer: str, link: Link) -> bytes:
+    async def _frame(self, peer: str, link: PeerLink) -> bytes:
         items = (
             await self._outbox(peer).scan(after=link.sent, limit=link.items_per_frame)
             if link.may_send
@@ -146,7 +146,7 @@ class Session:
             self._ctx.unschedule(f"receipt {peer}")
         return wire.encode(Frame(link.mark_sent(self._state.epoch, items), items))
 
-    def _await_receipt(self, peer: str, link: Link) -> None:
+    def _await_receipt(self, peer: str, link: PeerLink) -> None:
         self._ctx.schedule(_Retry(peer, link.confirmed), after=link.retry_wait, key=f"retry {peer}")
 
     # Inward.
@@ -167,7 +167,7 @@ class Session:
         self._ctx.table(STATUSES).put(self.status(peer))
         await self._flush_frames()
 
-    async def _take_receipt(self, peer: str, link: Link, head: Head) -> None:
+    async def _take_receipt(self, peer: str, link: PeerLink, head: FrameHeader) -> None:
         outbox, before = self._outbox(peer), link.confirmed
         through = head.receipts.get(self._state.epoch, 0)
         while link.confirmed < min(through, link.last):

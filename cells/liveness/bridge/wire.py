@@ -22,7 +22,7 @@ Number = Annotated[int, Meta(ge=0, le=1 << 62)]
 Epoch = Annotated[str, Meta(max_length=32)]
 
 
-class Ticket(Struct, frozen=True, array_like=True):
+class MessageTicket(Struct, frozen=True, array_like=True):
     """Identifies a message in the sending colony."""
 
     origin: Path
@@ -34,22 +34,22 @@ class Ticket(Struct, frozen=True, array_like=True):
     """Until when its sender waits for a reply, by the sender's clock. None for a tell."""
 
 
-class Send(Struct, frozen=True, array_like=True, tag=1):
+class SendPayload(Struct, frozen=True, array_like=True, tag=1):
     export: Name
-    ticket: Ticket
+    ticket: MessageTicket
     body: bytes
     context: Headers
 
 
-class Reply(Struct, frozen=True, array_like=True, tag=2):
-    ticket: Ticket
+class ReplyPayload(Struct, frozen=True, array_like=True, tag=2):
+    ticket: MessageTicket
     epoch: Epoch
     """The epoch of the bridge that sent the ask."""
     value: bytes | None
     failure: tuple[str, str] | None = None
 
 
-class Emitted(Struct, frozen=True, array_like=True, tag=3):
+class EmittedPayload(Struct, frozen=True, array_like=True, tag=3):
     """What an exported cell emitted, on its way back."""
 
     origin: Path
@@ -58,17 +58,17 @@ class Emitted(Struct, frozen=True, array_like=True, tag=3):
     context: Headers
 
 
-Payload = Send | Reply | Emitted
+Payload = SendPayload | ReplyPayload | EmittedPayload
 
 
-class Item(Struct, frozen=True, array_like=True):
+class FrameItem(Struct, frozen=True, array_like=True):
     id: Number
     after: Number
     """The id of the item before it."""
     payload: bytes
 
 
-class Head(Struct, frozen=True):
+class FrameHeader(Struct, frozen=True):
     version: Literal[1]
     epoch: Epoch
     """Random, chosen at the sender's first start, so that a new colony.db under an old name starts anew."""
@@ -81,8 +81,8 @@ class Head(Struct, frozen=True):
 
 
 class Frame(Struct, frozen=True):
-    head: Head
-    items: Annotated[list[Item], Meta(max_length=4096)] = []
+    head: FrameHeader
+    items: Annotated[list[FrameItem], Meta(max_length=4096)] = []
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -104,7 +104,7 @@ def read_payload(data: bytes) -> Payload:
     """Raises `ValueError`, also for a body that no reader of the ledger could decode."""
     try:
         payload = _decode_payload(data)
-        msgspec.msgpack.decode((payload.value or NONE) if isinstance(payload, Reply) else payload.body)
+        msgspec.msgpack.decode((payload.value or NONE) if isinstance(payload, ReplyPayload) else payload.body)
     except (RecursionError, TypeError) as error:
         raise ValueError(str(error)) from None
     return payload

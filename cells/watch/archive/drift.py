@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import correlation, linear_regression
 from typing import NamedTuple
 
-from cells.watch.archive.routines import weekday
+from cells.watch.archive.overdue_lines import weekday
 
 LEAST_DAYS = 5
 FULL_WITHIN = 60

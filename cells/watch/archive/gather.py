@@ -3,20 +3,20 @@
 from itertools import pairwise
 from typing import NamedTuple
 
-from cells.alerts.messages import Flag, Observation, said_by
-from cells.watch.archive import history, lookup, oddities, topics
-from cells.watch.archive.history import Hosts, Stretch
-from cells.watch.archive.kinds import OTHER, template_of, text_of, wording_of
-from cells.watch.archive.links import terms_of
+from cells.alerts.messages import Flag, Observation, summary_without_host
+from cells.watch.archive import history, queries, anomalies, topics
+from cells.watch.archive.history import Hosts, KindWindow
+from cells.watch.archive.line_kinds import OTHER, template_of, text_of, wording_of
+from cells.watch.archive.relatedness import terms_of
 from cells.watch.archive.messages import Gathered
-from cells.watch.archive.movement import move_of, observe_gauge
-from cells.watch.archive.oddities import Oddity
-from cells.watch.archive.rows import DAY, HOUR, HOURS, TRACKS, Hour, Line, bounded, hour_of, key_of_hour
-from cells.watch.archive.store import Store
-from cells.watch.archive.suspects import SAME_MOMENT, Candidate, Case, rank
+from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
+from cells.watch.archive.anomalies import LineAnomaly
+from cells.watch.archive.rows import DAY, HOUR, HOURS, TRACKS, KindHour, ArchivedLine, bounded, hour_of, key_of_hour
+from cells.watch.archive.store import ArchiveStore
+from cells.watch.archive.suspects import SAME_MOMENT, Candidate, SuspectContext, rank
 from cells.watch.messages import Lines
-from cells.watch.reading.records import Place, read_records
-from cells.watch.reading.shapes import Level, sounds_troubled
+from cells.watch.reading.records import ParserState, read_records
+from cells.watch.reading.message_shapes import Level, mentions_error
 
 LOOKBACK = DAY
 RUN_GAP = 3 * HOUR
@@ -34,17 +34,17 @@ class _FlagRun(NamedTuple):
     lines: list[Observation] = []
     """The first and the latest."""
     total: int = 0
-    hour: Hour | None = None
+    hour: KindHour | None = None
 
 
-async def gather(store: Store, flag: Flag) -> Gathered:
+async def gather(store: ArchiveStore, flag: Flag) -> Gathered:
     at, hosts = bounded(flag.at), await history.hosts_like(store, flag.host)
-    quoted = read_records(Place(), Lines(flag.source, 0, [x.text for x in flag.quotes[-12:]], at, live=False))
+    quoted = read_records(ParserState(), Lines(flag.source, 0, [x.text for x in flag.quotes[-12:]], at, live=False))
     texts = {quote.line: text_of(x) for quote, x in zip(flag.quotes[-12:], quoted, strict=True)}
     text = texts.get(flag.line) or flag.summary
     hours = await history.hours_between(store, at, at + AFTERMATH, _MAX_HOURS // 2, hosts)
     like = Observation(at, flag.file or flag.source, flag.line, text, host=flag.host)
-    run = await _run_of(store, await lookup.locate(store, like, hours), at, hosts)
+    run = await _run_of(store, await queries.locate(store, like, hours), at, hosts)
     # A loop's first line may have been another program's, of another template.
     run = run._replace(onset=min([run.onset, *(x.at for x in quoted if 0 <= at - x.at <= LOOKBACK)]))
     since = run.onset - LOOKBACK
@@ -54,8 +54,8 @@ async def gather(store: Store, flag: Flag) -> Gathered:
             hours += await history.hours_between(store, at - HOUR, at - HOUR, _MAX_HOURS // 8, hosts)
     else:
         hours += await history.hours_between(store, since, at - HOUR, _MAX_HOURS - len(hours), hosts)
-    own = lookup.family_of(run.hour) if run.hour else "none"
-    windows = [x for x in history.stretches_of(hours).values() if not x.kind.startswith(own)]
+    own = queries.family_of(run.hour) if run.hour else "none"
+    windows = [x for x in history.windows_of(hours).values() if not x.kind.startswith(own)]
     covered = len({each.number for each in hours if each.number <= onset})
     candidates, followed = await _unusual_lines(store, windows, covered, hosts.watched, run.onset, at)
     gauges, own_gauges = await _gauges(store, flag, run.onset) if hosts.has_gauges else ([], [])
@@ -67,23 +67,23 @@ async def gather(store: Store, flag: Flag) -> Gathered:
     return Gathered(sorted(timeline.values(), key=lambda each: (each.at, each.line)), suspects, run.total)
 
 
-def _context_of(flag: Flag, text: str, quoted: list[str], onset: float) -> Case:
-    terms = terms_of(" ".join(dict.fromkeys([text, said_by(flag), *quoted]))[:1500])
+def _context_of(flag: Flag, text: str, quoted: list[str], onset: float) -> SuspectContext:
+    terms = terms_of(" ".join(dict.fromkeys([text, summary_without_host(flag), *quoted]))[:1500])
     lowered = text.lower()
     if flag.kind.startswith("new_") and topics.matches(topics.HARMLESS, lowered):
         is_trouble = False
     else:
         is_trouble = (
-            flag.kind != "new_template" or sounds_troubled(text) or topics.matches(topics.FAULT, lowered) > 0
+            flag.kind != "new_template" or mentions_error(text) or topics.matches(topics.FAULT, lowered) > 0
         )
     lines = frozenset((flag.file or flag.source, each.line) for each in flag.quotes if each.line)
-    return Case(terms, onset, is_trouble, flag.kind in _EXITS, lines)
+    return SuspectContext(terms, onset, is_trouble, flag.kind in _EXITS, lines)
 
 
-async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _FlagRun:
+async def _run_of(store: ArchiveStore, hour: KindHour | None, at: float, hosts: Hosts) -> _FlagRun:
     if hour is None:
         return _FlagRun(at)
-    tracks = await lookup.alike(store, hour)
+    tracks = await queries.alike(store, hour)
     count = sum(sum(each.hours.values()) for each in tracks)
     numbers = sorted({n for each in tracks for n in each.hours if n <= hour.number} | {hour.number})
     first = next((b for b, a in pairwise(numbers[::-1]) if (b - a) * HOUR > RUN_GAP), numbers[0])
@@ -102,32 +102,32 @@ async def _run_of(store: Store, hour: Hour | None, at: float, hosts: Hosts) -> _
 
 
 async def _unusual_lines(
-    store: Store, windows: list[Stretch], hours: int, first_seen: float, onset: float, at: float
+    store: ArchiveStore, windows: list[KindWindow], hours: int, first_seen: float, onset: float, at: float
 ) -> tuple[list[Candidate], list[Observation]]:
     """Return the candidates for a cause, and the new lines that came after the onset."""
-    found, followed = list[tuple[Stretch, Oddity, bool]](), list[Observation]()
+    found, followed = list[tuple[KindWindow, LineAnomaly, bool]](), list[Observation]()
     windows.sort(key=lambda each: min(abs(onset - each.lines[0].at), abs(onset - each.lines[-1].at)))
-    frequent = [each for each in windows if oddities.is_frequent(each, hours)][:_MAX_ROUTINE]
-    for window in [each for each in windows if not oddities.is_frequent(each, hours)][:_MAX_KINDS]:
+    frequent = [each for each in windows if anomalies.is_frequent(each, hours)][:_MAX_ROUTINE]
+    for window in [each for each in windows if not anomalies.is_frequent(each, hours)][:_MAX_KINDS]:
         if (track := await store.get(TRACKS, window.kind)) is None or track.frame:
             continue
-        if (anomaly := oddities.novelty(window, track, first_seen, at + AFTERMATH)) is None:
+        if (anomaly := anomalies.novelty(window, track, first_seen, at + AFTERMATH)) is None:
             frequent.append(window)
             continue
         if anomaly.lines[0].at >= onset and anomaly.weight > -4:
             followed.append(window.observe(anomaly.lines[0], f"followed; {anomaly.note}"))
-        if anomaly := oddities.novelty(window, track, first_seen, at + 1):
+        if anomaly := anomalies.novelty(window, track, first_seen, at + 1):
             found.append((window, anomaly, False))
-            if climb := oddities.climb(window, onset):
+            if climb := anomalies.climb(window, onset):
                 found.append((window, climb._replace(weight=max(climb.weight, anomaly.weight + 0.5)), True))
     for window in frequent[: _MAX_ROUTINE * 3 // 2]:
-        if climb := oddities.climb(window, onset):
+        if climb := anomalies.climb(window, onset):
             found.append((window, climb, True))
-        if oddities.burst(window, None, first_seen, onset):
-            anomaly = oddities.burst(window, await store.get(TRACKS, window.kind), first_seen, onset)
-        elif not (anomaly := oddities.stopped(window, onset)):
+        if anomalies.burst(window, None, first_seen, onset):
+            anomaly = anomalies.burst(window, await store.get(TRACKS, window.kind), first_seen, onset)
+        elif not (anomaly := anomalies.stopped(window, onset)):
             lines = [each for each in window.lines if 0 <= onset - each.at <= 120][-1:]
-            anomaly = Oddity(oddities.ROUTINE, "routine", lines) if lines else None
+            anomaly = LineAnomaly(anomalies.ROUTINE, "routine", lines) if lines else None
         found += [(window, anomaly, False)] if anomaly else []
     found.sort(key=lambda each: -each[1].weight)
     candidates, spare = list[Candidate](), _MAX_LINES - len(found)
@@ -147,8 +147,8 @@ async def _unusual_lines(
 
 
 async def _lines_to_quote(
-    store: Store, window: Stretch, anomaly: Oddity, onset: float, spare: int
-) -> list[Line]:
+    store: ArchiveStore, window: KindWindow, anomaly: LineAnomaly, onset: float, spare: int
+) -> list[ArchivedLine]:
     """Return the first line, and others that differ: one of many upgrades may be the one that matters."""
     lines = list(anomaly.lines)
     if anomaly.ongoing or spare <= 0:
@@ -159,11 +159,11 @@ async def _lines_to_quote(
     return [lines[0], *list({each.text: each for each in before}.values())[-min(spare, 40) :]]
 
 
-async def _gauges(store: Store, flag: Flag, onset: float) -> tuple[list[Candidate], list[Observation]]:
+async def _gauges(store: ArchiveStore, flag: Flag, onset: float) -> tuple[list[Candidate], list[Observation]]:
     """Return the gauges that moved or are full, and separately the flag's own gauges."""
     candidates, own = [], []
     for series in await history.series_between(store, onset - LOOKBACK - 6 * HOUR, onset):
-        if (move := move_of(series.times, series.values, onset + SAME_MOMENT)) is None:
+        if (move := gauge_change_of(series.times, series.values, onset + SAME_MOMENT)) is None:
             continue
         seen = observe_gauge(series, move)
         is_full = "percent" in series.name and series.values[move.end] >= 95

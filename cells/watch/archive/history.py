@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cells.alerts.keys import this_host
+from cells.alerts.incident_keys import this_host
 from cells.alerts.messages import Observation
-from cells.watch.archive.kinds import short_host
+from cells.watch.archive.line_kinds import short_host
 from cells.watch.archive.rows import (
     GAUGE_HOURS,
     HOUR,
@@ -14,14 +14,14 @@ from cells.watch.archive.rows import (
     LOGS,
     MORE,
     TRACKS,
-    Hour,
-    Line,
-    Track,
+    KindHour,
+    ArchivedLine,
+    KindHistory,
     hour_key,
     hour_of,
     key_of_hour,
 )
-from cells.watch.archive.store import Store
+from cells.watch.archive.store import ArchiveStore
 
 MAX_LOGS = 1000
 _MAX_GAUGE_HOURS = 1000
@@ -30,11 +30,11 @@ _MAX_KINDS_PER_TEMPLATE = 128
 
 
 @dataclass
-class Stretch:
+class KindWindow:
     """One kind of line over some hours."""
 
-    hours: list[Hour] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
+    hours: list[KindHour] = field(default_factory=list)
+    lines: list[ArchivedLine] = field(default_factory=list)
     """The lines that were kept. Both lists have the oldest first."""
 
     @property
@@ -54,12 +54,12 @@ class Stretch:
     def count(self, since: float, until: float) -> int:
         return sum(count for start, count in self.minutes() if since - 60 < start <= until)
 
-    def observe(self, line: Line, note: str = "") -> Observation:
+    def observe(self, line: ArchivedLine, note: str = "") -> Observation:
         return self.hours[0].observe(line, note)
 
 
 @dataclass
-class Series:
+class GaugeSeries:
     source: str
     name: str
     times: list[float] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Hosts(NamedTuple):
         return "" in self.names
 
 
-async def hosts_like(store: Store, host: str | None) -> Hosts:
+async def hosts_like(store: ArchiveStore, host: str | None) -> Hosts:
     """None means all hosts. "" means this machine, which owns the gauges and the lines that name no host.
 
     A machine's name may differ from the name in its logs. So if no log has its name, it matches all hosts.
@@ -98,7 +98,7 @@ async def hosts_like(store: Store, host: str | None) -> Hosts:
     return Hosts(frozenset(names), len(shorts.keys() - names), watched)
 
 
-async def hours_between(store: Store, since: float, until: float, limit: int, hosts: Hosts) -> list[Hour]:
+async def hours_between(store: ArchiveStore, since: float, until: float, limit: int, hosts: Hosts) -> list[KindHour]:
     """Return up to `limit` of the latest."""
     first, last = hour_of(since), hour_of(until)
     if hosts.others < 2 or last - first > _MAX_HOURS_APART:
@@ -110,34 +110,34 @@ async def hours_between(store: Store, since: float, until: float, limit: int, ho
     return rows
 
 
-def stretches_of(hours: list[Hour]) -> dict[str, Stretch]:
-    windows: dict[str, Stretch] = {}
+def windows_of(hours: list[KindHour]) -> dict[str, KindWindow]:
+    windows: dict[str, KindWindow] = {}
     for hour in sorted(hours, key=lambda each: each.key):
         if (window := windows.get(hour.kind)) is None:
-            window = windows[hour.kind] = Stretch()
+            window = windows[hour.kind] = KindWindow()
         window.hours.append(hour)
         window.lines += hour.lines
     return windows
 
 
-async def lines_of(store: Store, hour: Hour) -> list[Line]:
+async def lines_of(store: ArchiveStore, hour: KindHour) -> list[ArchivedLine]:
     """Return all stored lines of the hour, in order of arrival."""
     if not (hour.has_more and (more := await store.get(MORE, hour.key))):
         return hour.lines
     return [*hour.lines[:-1], *more.lines, *(hour.lines[-1:] if hour.lines[-1] != more.lines[-1] else ())]
 
 
-async def tracks_of(store: Store, prefix: str) -> list[Track]:
+async def tracks_of(store: ArchiveStore, prefix: str) -> list[KindHistory]:
     return await store.between(TRACKS, prefix, f"{prefix}~", _MAX_KINDS_PER_TEMPLATE)
 
 
-async def series_between(store: Store, since: float, until: float) -> list[Series]:
+async def series_between(store: ArchiveStore, since: float, until: float) -> list[GaugeSeries]:
     low, high = hour_key(hour_of(since)), hour_key(hour_of(until) + 1)
-    found: dict[tuple[str, str], Series] = {}
+    found: dict[tuple[str, str], GaugeSeries] = {}
     for row in reversed(await store.between(GAUGE_HOURS, low, high, _MAX_GAUGE_HOURS, reverse=True)):
         for name, (times, values) in row.series.items():
             if (series := found.get((row.source, name))) is None:
-                series = found[row.source, name] = Series(row.source, name)
+                series = found[row.source, name] = GaugeSeries(row.source, name)
             series.times += times
             series.values += values
     return list(found.values())

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import anyio.lowlevel
 
-from cells.alerts.keys import source_key
+from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Flag, Quote
-from cells.watch.archive import routines, siblings
+from cells.watch.archive import overdue_lines, siblings
 from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.drift import LEAST_DAYS, Drift, Measure, drift_of, measure_of
-from cells.watch.archive.filing import MAX_GAUGES
+from cells.watch.archive.ingest import MAX_GAUGES
 from cells.watch.archive.history import MAX_LOGS
-from cells.watch.archive.kinds import OTHER, template_of, wording_of
-from cells.watch.archive.routines import Uptime
+from cells.watch.archive.line_kinds import OTHER, template_of, wording_of
+from cells.watch.archive.overdue_lines import Uptime
 from cells.watch.archive.rows import (
     GAUGES,
     HOUR,
@@ -23,17 +23,17 @@ from cells.watch.archive.rows import (
     MAX_TEXT,
     TOLD,
     TRACKS,
-    Gauge,
-    Log,
-    Told,
-    Track,
+    GaugeHistory,
+    LogActivity,
+    ReportedAnomaly,
+    KindHistory,
     bounded,
     hour_of,
     name_of,
 )
-from cells.watch.archive.store import Store
-from cells.watch.reading.records import Record
-from cells.watch.reading.shapes import Level
+from cells.watch.archive.store import ArchiveStore
+from cells.watch.reading.records import LogRecord
+from cells.watch.reading.message_shapes import Level
 from cells.watch.sentinel.flags import key_of
 from cells.watch.sentinel.noise import is_noise
 from cells.words import counted, figure, printable, span
@@ -50,13 +50,13 @@ class _PatrolFinding(NamedTuple):
     flag: Flag
 
 
-async def patrol(store: Store, at: float) -> list[Flag]:
+async def patrol(store: ArchiveStore, at: float) -> list[Flag]:
     at, found = bounded(at), list[_PatrolFinding]()
     now, logs = hour_of(at), await store.first(LOGS, MAX_LOGS)
     uptimes, written = _uptimes(logs, now), {(each.log, each.host): _active_hours(each, now) for each in logs}
     tracks = await store.between(TRACKS, "", "~", _MAX_TRACKS)
     tracks = [x for x in tracks if x.latest.number and not x.frame and not is_noise(_record(x))]
-    related = defaultdict[tuple[str, str, str], list[Track]](list)
+    related = defaultdict[tuple[str, str, str], list[KindHistory]](list)
     for track in (each for each in tracks if len(each.hours) > 1):
         for name in track.program, track.kind[:16]:
             related[track.log, track.host, name].append(track)
@@ -74,7 +74,7 @@ async def patrol(store: Store, at: float) -> list[Flag]:
     return await _unreported(store, found)
 
 
-async def _unreported(store: Store, found: list[_PatrolFinding]) -> list[Flag]:
+async def _unreported(store: ArchiveStore, found: list[_PatrolFinding]) -> list[Flag]:
     """Flag what is not yet reported. One incident's anomalies of one kind share a flag.
 
     For example, all the lines of a job stop together.
@@ -90,17 +90,17 @@ async def _unreported(store: Store, found: list[_PatrolFinding]) -> list[Flag]:
             if group not in flags and len(flags) >= MAX_FLAGS:
                 continue
             flags.setdefault(group, flag)
-        reported = reported or store.add(TOLD, Told(name))
+        reported = reported or store.add(TOLD, ReportedAnomaly(name))
         reported.patrol, reported.filed = number, store.usage.age
     store.save()
     return list(flags.values())
 
 
-def _active_hours(log: Log, now: int) -> range:
+def _active_hours(log: LogActivity, now: int) -> range:
     return range(hour_of(log.first), max((hour for hour in log.hours if hour <= now), default=-1) + 1)
 
 
-def _uptimes(logs: list[Log], now: int) -> dict[str, Uptime]:
+def _uptimes(logs: list[LogActivity], now: int) -> dict[str, Uptime]:
     hours, boots = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
     for log in logs:
         hours[log.host].update(hour for hour in log.hours if hour <= now)
@@ -109,11 +109,11 @@ def _uptimes(logs: list[Log], now: int) -> dict[str, Uptime]:
 
 
 def _stopped(
-    track: Track, log: range, uptime: Uptime, related: Iterator[Track], at: float
+    track: KindHistory, log: range, uptime: Uptime, related: Iterator[KindHistory], at: float
 ) -> Iterator[_PatrolFinding]:
     if track.level >= Level.WARNING or wording_of(track.kind) == OTHER:
         return
-    if late := routines.overdue(track.hours, log, uptime):
+    if late := overdue_lines.overdue(track.hours, log, uptime):
         last, slack = max(track.hours), 2 * late.period / HOUR + 1
         # An upgrade may reword a line, and a new container has a new name.
         replacements = (x for x in related if x.level < Level.WARNING and -1 <= min(x.hours) - last <= slack)
@@ -125,7 +125,7 @@ def _stopped(
             yield _PatrolFinding(priority, *_flag(track, "routine_stopped", track.kind, text, at, history))
 
 
-def _drifting(track: Track, uptime: Uptime, at: float) -> Iterator[_PatrolFinding]:
+def _drifting(track: KindHistory, uptime: Uptime, at: float) -> Iterator[_PatrolFinding]:
     today, counts = hour_of(at) // 24, Counter[int]()
     for hour, count in track.hours.items():
         counts[hour // 24] += count
@@ -150,7 +150,7 @@ def _drifting(track: Track, uptime: Uptime, at: float) -> Iterator[_PatrolFindin
             )
 
 
-def _drifting_gauge(gauge: Gauge, at: float) -> Iterator[_PatrolFinding]:
+def _drifting_gauge(gauge: GaugeHistory, at: float) -> Iterator[_PatrolFinding]:
     by_day, name = {day: each.mean for day, each in gauge.days.items()}, gauge.name
     if drift := drift_of(by_day, hour_of(at) // 24, measure_of(name), name):
         summary, quote = (
@@ -176,7 +176,7 @@ def _describe_drift(drift: Drift, scale: float = 1.0, unit: str = "") -> str:
     return f"{text}, and would reach {100 if rose else 0}{unit} in {left}"
 
 
-def _sibling_outlier(outlier: siblings.Unlike, at: float) -> _PatrolFinding:
+def _sibling_outlier(outlier: siblings.SiblingOutlier, at: float) -> _PatrolFinding:
     low, high = min(outlier.others), max(outlier.others)
     theirs = "none" if not high else f"{high:,} each" if low == high else f"{low:,} to {high:,}"
     own = counted(outlier.lines, "error" if outlier.errors else "line")
@@ -188,13 +188,13 @@ def _sibling_outlier(outlier: siblings.Unlike, at: float) -> _PatrolFinding:
     )
 
 
-def _record(track: Track) -> Record:
+def _record(track: KindHistory) -> LogRecord:
     line = track.latest
     message = line.text.partition(": ")[2] if track.program else line.text
-    return Record(line.number, line.at, track.host, track.program, "", 6, message, line.text)
+    return LogRecord(line.number, line.at, track.host, track.program, "", 6, message, line.text)
 
 
-def _flag(track: Track, kind: str, name: str, text: str, at: float, history: str = "") -> tuple[str, Flag]:
+def _flag(track: KindHistory, kind: str, name: str, text: str, at: float, history: str = "") -> tuple[str, Flag]:
     line = track.latest
     key, file = key_of(track.source, _record(track), template_of(track.kind)), line.file or track.log
     summary = printable(f"{track.host}{': ' * bool(track.host)}{text}: {line.text}", MAX_TEXT)

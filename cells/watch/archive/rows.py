@@ -10,8 +10,8 @@ from msgspec import Struct, field
 
 from cells.alerts.messages import Observation
 from cells.watch.messages import Lines
-from cells.watch.reading.records import Place
-from cells.watch.sentinel.templates import Template
+from cells.watch.reading.records import ParserState
+from cells.watch.sentinel.templates import LogTemplate
 from colony import Message, Table
 
 HOUR, DAY = 3600, 86400
@@ -41,7 +41,7 @@ def key_of_hour(hour: int, host: str, kind: str = "") -> str:
     return hour_key(hour, name_of(host) + kind)
 
 
-class Line(Struct, array_like=True, gc=False):
+class ArchivedLine(Struct, array_like=True, gc=False):
     at: float
     number: int
     text: str
@@ -49,7 +49,7 @@ class Line(Struct, array_like=True, gc=False):
     """Only where it is not the log's name, as after a rotation."""
 
 
-class Hour(Struct, array_like=True):
+class KindHour(Struct, array_like=True):
     """One kind of line in one hour."""
 
     key: str
@@ -59,7 +59,7 @@ class Hour(Struct, array_like=True):
     """The highest `Level` of its lines."""
     minutes: dict[int, int] = {}
     """How many came in each minute of the hour."""
-    lines: list[Line] = []
+    lines: list[ArchivedLine] = []
     """The first few, and the latest."""
     has_more: bool = False
 
@@ -71,18 +71,18 @@ class Hour(Struct, array_like=True):
     def kind(self) -> str:
         return self.key[17:]
 
-    def observe(self, line: Line, note: str = "") -> Observation:
+    def observe(self, line: ArchivedLine, note: str = "") -> Observation:
         return Observation(line.at, line.file or self.log, line.number, line.text, note[:MAX_TEXT], self.host)
 
 
-class More(Struct, array_like=True):
-    """Further lines of a busy `Hour`. They are deleted first."""
+class ExtraLines(Struct, array_like=True):
+    """Further lines of a busy `KindHour`. They are deleted first."""
 
     key: str
-    lines: list[Line] = []
+    lines: list[ArchivedLine] = []
 
 
-class Day(Struct, array_like=True, gc=False):
+class DayStats(Struct, array_like=True, gc=False):
     """The values that a gauge, or a number in a line, had in one day."""
 
     count: int
@@ -95,7 +95,7 @@ class Day(Struct, array_like=True, gc=False):
         return self.total / self.count
 
 
-class Track(Struct, array_like=True):
+class KindHistory(Struct, array_like=True):
     """The history of one kind of line."""
 
     kind: str
@@ -105,18 +105,18 @@ class Track(Struct, array_like=True):
     host: str
     program: str
     """With its instance, as in `worker@3`. For a line of systemd about an instance, that unit."""
-    latest: Line
+    latest: ArchivedLine
     level: int = 0
     frame: bool = False
     """It is indented, as the frames of a traceback are."""
     hours: dict[int, int] = {}
-    numbers: dict[int, list[Day]] = {}
+    numbers: dict[int, list[DayStats]] = {}
     """By day, the numbers in the first line of each hour."""
     filed: float = 0.0
     """When it was last written, on the clock of the state's `age`."""
 
 
-class Log(Struct, array_like=True):
+class LogActivity(Struct, array_like=True):
     """When one host wrote to one log."""
 
     key: str
@@ -128,15 +128,15 @@ class Log(Struct, array_like=True):
     filed: float = 0.0
 
 
-class Reader(Struct, array_like=True):
+class ArchiveReadPosition(Struct, array_like=True):
     source: str
-    place: Place = field(default_factory=Place)
+    place: ParserState = field(default_factory=ParserState)
     filed: float = 0.0
 
 
-class Page(Struct, array_like=True):
+class ArchiveTemplatePage(Struct, array_like=True):
     key: str
-    templates: list[Template] = []
+    templates: list[LogTemplate] = []
     wordings: dict[int, dict[int, float]] = {}
     """For each template, its wordings and when each was last seen."""
     filed: float = 0.0
@@ -150,17 +150,17 @@ class GaugeHour(Struct, array_like=True):
     series: dict[str, tuple[list[float], list[float]]] = {}
 
 
-class Gauge(Struct, array_like=True):
+class GaugeHistory(Struct, array_like=True):
     key: str
     source: str
     name: str
     at: float = 0.0
     value: float = 0.0
-    days: dict[int, Day] = {}
+    days: dict[int, DayStats] = {}
     filed: float = 0.0
 
 
-class Told(Struct, array_like=True):
+class ReportedAnomaly(Struct, array_like=True):
     """An anomaly that a patrol has reported."""
 
     key: str
@@ -169,7 +169,7 @@ class Told(Struct, array_like=True):
     filed: float = 0.0
 
 
-class Arrival(Struct, array_like=True):
+class RetentionBatch(Struct, array_like=True):
     """Rows of one table that were created together. Rows expire by arrival, not by their lines' times."""
 
     key: str
@@ -185,24 +185,24 @@ class Samples(Message):
     values: list[tuple[float, str, float]]
 
 
-class Waiting(Struct, array_like=True):
+class BufferedBatch(Struct, array_like=True):
     """A small batch that is buffered, and written later together with others."""
 
     number: int
     lines: Lines | None = None
     samples: Samples | None = None
-    checks: list[tuple[str, Line]] = []
+    checks: list[tuple[str, ArchivedLine]] = []
     """The failing checks, each with its source."""
 
 
-HOURS = Table("hours", Hour, key="key")
-MORE = Table("more", More, key="key")
-TRACKS = Table("tracks", Track, key="kind")
-LOGS = Table("logs", Log, key="key")
-READERS = Table("readers", Reader, key="source")
-PAGES = Table("pages", Page, key="key")
+HOURS = Table("hours", KindHour, key="key")
+MORE = Table("more", ExtraLines, key="key")
+TRACKS = Table("tracks", KindHistory, key="kind")
+LOGS = Table("logs", LogActivity, key="key")
+READERS = Table("readers", ArchiveReadPosition, key="source")
+PAGES = Table("pages", ArchiveTemplatePage, key="key")
 GAUGE_HOURS = Table("gauge_hours", GaugeHour, key="key")
-GAUGES = Table("gauges", Gauge, key="key")
-TOLD = Table("told", Told, key="key")
-ARRIVALS = Table("arrivals", Arrival, key="key")
-WAITING = Table("waiting", Waiting, key="number")
+GAUGES = Table("gauges", GaugeHistory, key="key")
+TOLD = Table("told", ReportedAnomaly, key="key")
+ARRIVALS = Table("arrivals", RetentionBatch, key="key")
+WAITING = Table("waiting", BufferedBatch, key="number")

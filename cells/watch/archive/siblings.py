@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cells.watch.archive.kinds import wording_of
-from cells.watch.archive.routines import Uptime
-from cells.watch.archive.rows import Track
-from cells.watch.reading.shapes import Level
+from cells.watch.archive.line_kinds import wording_of
+from cells.watch.archive.overdue_lines import Uptime
+from cells.watch.archive.rows import KindHistory
+from cells.watch.reading.message_shapes import Level
 from cells.watch.sentinel.flags import NO_SERVICE
 
 LEAST_SIBLINGS = 3
@@ -20,8 +20,8 @@ _INSTANCE = re.compile(r"@.+|[-_.]\d{1,3}$")
 _NUMBER = re.compile(r"\d{1,3}(?=[^/]*$)")
 
 
-class Unlike(NamedTuple):
-    track: Track
+class SiblingOutlier(NamedTuple):
+    track: KindHistory
     """Its commonest error, or else its commonest line."""
     name: str
     errors: bool
@@ -35,7 +35,7 @@ class _Member:
     name: str
     up: int
     """The hours of the last 24 in which its host was on."""
-    tracks: list[Track] = field(default_factory=list)
+    tracks: list[KindHistory] = field(default_factory=list)
 
     def counts(self, last: int, errors: bool) -> Counter[int]:
         """Return the lines in the 24 hours up to `last`, by their index in `tracks`."""
@@ -44,7 +44,7 @@ class _Member:
         return +Counter({n: sum(x.hours.get(hour, 0) for hour in hours) for n, x in chosen})
 
 
-def unlike(tracks: list[Track], uptimes: dict[str, Uptime], now: int) -> Iterator[Unlike]:
+def unlike(tracks: list[KindHistory], uptimes: dict[str, Uptime], now: int) -> Iterator[SiblingOutlier]:
     groups = defaultdict[tuple[str, ...], dict[str, _Member]](dict)
     up = {host: sum(now - 24 < hour <= now for hour in each.hours) for host, each in uptimes.items()}
     for track in tracks:
@@ -60,7 +60,7 @@ def unlike(tracks: list[Track], uptimes: dict[str, Uptime], now: int) -> Iterato
                 yield found
 
 
-def _groups_of(track: Track) -> Iterator[tuple[tuple[str, ...], str]]:
+def _groups_of(track: KindHistory) -> Iterator[tuple[tuple[str, ...], str]]:
     if _INSTANCE.search(track.program):
         yield ("instance", track.host, _INSTANCE.sub("", track.program)), track.program
     elif _NUMBER.search(track.log):
@@ -86,7 +86,7 @@ def _alike(members: list[_Member], now: int) -> list[_Member]:
     return alike if len(alike) >= LEAST_SIBLINGS else []
 
 
-def _by_errors(members: list[_Member], now: int) -> Unlike | None:
+def _by_errors(members: list[_Member], now: int) -> SiblingOutlier | None:
     *rest, worst = sorted(members, key=lambda each: each.counts(now, errors=True).total())
     errors, others = worst.counts(now, errors=True), [x.counts(now, errors=True).total() for x in rest]
     hours = {hour for n in errors for hour in worst.tracks[n].hours if now - 24 < hour <= now}
@@ -95,10 +95,10 @@ def _by_errors(members: list[_Member], now: int) -> Unlike | None:
     load = max(worst.counts(now, errors=False).total() / busiest, 1)
     if errors.total() < max(LEAST_ERRORS, ERROR_FACTOR * max(others)) * load or len(hours) < ERROR_HOURS:
         return None
-    return Unlike(worst.tracks[errors.most_common(1)[0][0]], worst.name, True, errors.total(), others)
+    return SiblingOutlier(worst.tracks[errors.most_common(1)[0][0]], worst.name, True, errors.total(), others)
 
 
-def _by_rate(members: list[_Member], now: int, shares_load: bool) -> Unlike | None:
+def _by_rate(members: list[_Member], now: int, shares_load: bool) -> SiblingOutlier | None:
     def rate(member: _Member) -> float:
         return member.counts(now, errors=False).total() * 24 / member.up
 
@@ -116,7 +116,7 @@ def _by_rate(members: list[_Member], now: int, shares_load: bool) -> Unlike | No
             and (shares_load or _is_a_change(outlier, rest, now))
         ):
             others = [each.counts(now, errors=False).total() for each in rest]
-            return Unlike(
+            return SiblingOutlier(
                 outlier.tracks[lines.most_common(1)[0][0]], outlier.name, False, lines.total(), others
             )
     return None

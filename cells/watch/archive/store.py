@@ -17,7 +17,7 @@ from cells.watch.archive.rows import (
     READERS,
     TOLD,
     TRACKS,
-    Arrival,
+    RetentionBatch,
 )
 from colony import Context, State, Table
 
@@ -30,7 +30,7 @@ _KEYS_PER_BATCH = 200
 _ROWS_PER_SWEEP = 128
 
 
-class Usage(State):
+class ArchiveState(State):
     sizes: dict[str, int] = {}
     """The bytes of each table."""
     age: float = 0.0
@@ -53,10 +53,10 @@ class Usage(State):
         self.clock = now
 
 
-class Store:
+class ArchiveStore:
     """A row that `edit` returns or `add` takes may be changed in place until `save`."""
 
-    def __init__(self, ctx: Context[Usage], days: int, size: float) -> None:
+    def __init__(self, ctx: Context[ArchiveState], days: int, size: float) -> None:
         self.usage, self.days = ctx.state, days
         self._ctx, self._size = ctx, size
         self._edited: dict[tuple[str, str], tuple[Table[Any], Any, int]] = {}
@@ -105,7 +105,7 @@ class Store:
             for start in range(0, len(keys), _KEYS_PER_BATCH):
                 self.usage.arrivals += 1
                 key = f"{_queue(name)}{self.usage.arrivals:012d}"
-                arrival = Arrival(key, self.usage.age, name, keys[start : start + _KEYS_PER_BATCH])
+                arrival = RetentionBatch(key, self.usage.age, name, keys[start : start + _KEYS_PER_BATCH])
                 self._ctx.table(ARRIVALS).put(arrival)
                 self._count(ARRIVALS, _bytes(key, arrival))
 

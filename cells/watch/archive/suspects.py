@@ -13,12 +13,12 @@ from msgspec import structs
 
 from cells.alerts.messages import Observation
 from cells.watch.archive import topics
-from cells.watch.archive.links import Failure, Terms, terms_of
+from cells.watch.archive.relatedness import FailureMatcher, Terms, terms_of
 from cells.watch.archive.messages import Suspect
-from cells.watch.archive.oddities import BURST
+from cells.watch.archive.anomalies import BURST
 from cells.watch.archive.rows import MAX_TEXT
-from cells.watch.reading.records import Record
-from cells.watch.reading.shapes import Level
+from cells.watch.reading.records import LogRecord
+from cells.watch.reading.message_shapes import Level
 from cells.watch.sentinel.noise import is_noise
 from cells.words import span
 
@@ -38,7 +38,7 @@ _SYSTEMD_STATUS = re.compile(
 _ENDED_BY = re.compile(r"killed process|segfault|general protection").search
 
 
-class Case(NamedTuple):
+class SuspectContext(NamedTuple):
     """A flag, as the ranking sees it."""
 
     terms: Terms
@@ -78,11 +78,11 @@ class Candidate:
         return self.level >= Level.WARNING or topics.matches(topics.FAULT, self.terms.lowered) > 0
 
 
-def rank(context: Case, candidates: list[Candidate]) -> list[Suspect]:
+def rank(context: SuspectContext, candidates: list[Candidate]) -> list[Suspect]:
     term_counts = Counter[str]()
     for terms in {each.kind: each.terms for each in candidates}.values():
         term_counts.update((*terms.words, *terms.things))
-    failure = Failure(context.terms, term_counts)
+    failure = FailureMatcher(context.terms, term_counts)
     candidates = [each for each in candidates if not _is_part_of(context, failure, each)]
     # Among many new lines, as at a boot, any one is less likely to matter.
     dilution = math.log(max(len({each.kind for each in candidates if each.weight > -4}) / _MANY_KINDS, 1)) / 2
@@ -97,7 +97,7 @@ def rank(context: Case, candidates: list[Candidate]) -> list[Suspect]:
         )
     best = sorted(candidates, key=lambda each: -each.score)[:40]
     for symptom in [each for each in best if _is_symptom(context, failure, each)][:3]:
-        _credit_causes_of(symptom, Failure(symptom.terms, term_counts), best)
+        _credit_causes_of(symptom, FailureMatcher(symptom.terms, term_counts), best)
     for each in best:
         if _is_same_event(context, failure, each):
             # It describes the failure itself, so it should rank below the failure's cause.
@@ -112,13 +112,13 @@ def rank(context: Case, candidates: list[Candidate]) -> list[Suspect]:
     return [Suspect(each.observation, round(each.score + penalty, 2)) for each in suspects]
 
 
-def _is_part_of(context: Case, failure: Failure, each: Candidate) -> bool:
+def _is_part_of(context: SuspectContext, failure: FailureMatcher, each: Candidate) -> bool:
     if _SYSTEMD_STATUS(each.terms.lowered) and failure.is_about(each.terms):
         return each.began >= context.onset - 60 or not each.is_troubled
     return not context.is_exit and (each.observation.source, each.observation.line) in context.quoted
 
 
-def _is_same_event(context: Case, failure: Failure, each: Candidate) -> bool:
+def _is_same_event(context: SuspectContext, failure: FailureMatcher, each: Candidate) -> bool:
     """If the flag says what went wrong, the lines that were written with it are of the same event."""
     if context.onset - each.began > SAME_MOMENT or _is_last_error(context, failure, each):
         return False
@@ -128,12 +128,12 @@ def _is_same_event(context: Case, failure: Failure, each: Candidate) -> bool:
     return bool(failure.topics or not context.is_exit)
 
 
-def _is_last_error(context: Case, failure: Failure, each: Candidate) -> bool:
+def _is_last_error(context: SuspectContext, failure: FailureMatcher, each: Candidate) -> bool:
     is_near = -SAME_MOMENT <= context.onset - each.until <= 30
     return context.is_exit and is_near and failure.is_from(each.terms) and each.is_troubled
 
 
-def _is_symptom(context: Case, failure: Failure, each: Candidate) -> bool:
+def _is_symptom(context: SuspectContext, failure: FailureMatcher, each: Candidate) -> bool:
     is_linked = each.link >= _STRONG_LINK and context.onset - each.until <= 1800 and each.is_troubled
     return is_linked or _is_last_error(context, failure, each)
 
@@ -154,12 +154,12 @@ def _content_weight(each: Candidate) -> float:
     return _CHANGE if topics.matches(topics.CHANGE, text) and not is_a_units_name else 0.0
 
 
-def _record(terms: Terms) -> Record:
+def _record(terms: Terms) -> LogRecord:
     message = terms.lowered.removeprefix(f"{terms.program}: ")
-    return Record(0, 0.0, "", terms.program, "", 6, message, terms.lowered)
+    return LogRecord(0, 0.0, "", terms.program, "", 6, message, terms.lowered)
 
 
-def _timing_weight(context: Case, failure: Failure, each: Candidate) -> float:
+def _timing_weight(context: SuspectContext, failure: FailureMatcher, each: Candidate) -> float:
     if each.began > context.onset + SAME_MOMENT:
         return _AFTER_ONSET
     if _is_same_event(context, failure, each):
@@ -168,7 +168,7 @@ def _timing_weight(context: Case, failure: Failure, each: Candidate) -> float:
     return nearness + _LAST_ERROR * _is_last_error(context, failure, each)
 
 
-def _credit_causes_of(symptom: Candidate, failure: Failure, candidates: list[Candidate]) -> None:
+def _credit_causes_of(symptom: Candidate, failure: FailureMatcher, candidates: list[Candidate]) -> None:
     """Credit a symptom's cause as a cause of the failure, such as a full disk before a last error."""
     for each in candidates:
         if each.began < symptom.began - SAME_MOMENT and each.template != symptom.template:

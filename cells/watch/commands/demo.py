@@ -27,8 +27,8 @@ def demo(model: Model = None) -> None:
 
     from cells.models import DEMO_MODEL
     from cells.watch.replay.player import Player
-    from cells.watch.replay.report import Report
-    from cells.watch.settings import Params
+    from cells.watch.replay.report import ReplayReport
+    from cells.watch.config_file import Params
     from colony import ColonyError
 
     model = model or DEMO_MODEL
@@ -38,7 +38,7 @@ def demo(model: Model = None) -> None:
     typer.echo(f"The council has {model} and an embedding model, which are downloaded and examined once.\n")
     # The log's own zone, so that the output is the same everywhere.
     params: Params = {"council": {"model": model}, "gate": {"time_zone": "UTC"}}
-    report = Report(UTC, narrate=True, votes=True)
+    report = ReplayReport(UTC, narrate=True, votes=True)
     anyio.run(Player([str(_LOG)], params, report.note).play)
     if failure := report.as_json()["model_error"]:
         raise ColonyError(f"the rules ran, but the model did not: {failure}")

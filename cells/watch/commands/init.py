@@ -15,7 +15,7 @@ def init(
     no_model: NoModel = False,
 ) -> None:
     """Look at this machine, and write a colony.toml that watches it."""
-    from cells.watch.survey import first_config
+    from cells.watch.init_config import first_config
     from colony import ColonyError
 
     check_model_choice(model, no_model)

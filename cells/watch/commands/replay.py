@@ -22,8 +22,8 @@ def replay(
     from cells.alerts.gate.cell import Gate
     from cells.models import DEMO_MODEL
     from cells.watch.replay.player import Player
-    from cells.watch.replay.report import Report
-    from cells.watch.settings import cell_of, read_params
+    from cells.watch.replay.report import ReplayReport
+    from cells.watch.config_file import cell_of, read_params
 
     check_model_choice(model, no_model)
     params = read_params(config)
@@ -31,7 +31,7 @@ def replay(
         params["council"] = {}
     elif model is not None or config is None:
         params.setdefault("council", {})["model"] = model or DEMO_MODEL
-    report = Report(cell_of(Gate, "gate", params).policy().zone, narrate=not as_json, votes=votes)
+    report = ReplayReport(cell_of(Gate, "gate", params).policy().zone, narrate=not as_json, votes=votes)
     anyio.run(Player(files, params, report.note).play)
     if as_json:
         say_json(report.as_json())

@@ -41,7 +41,7 @@ def service(
     """Print a systemd unit that keeps the watch running, with a watchdog."""
     import grp
 
-    from cells.watch.settings import read_params
+    from cells.watch.config_file import read_params
     from colony import ColonyError
 
     read_params(config)

@@ -7,7 +7,7 @@ from cells.alerts.messages import Flag, weight
 MAX_READ = 4
 
 
-class Case(Struct):
+class CouncilCase(Struct):
     """The flags of one incident that wait for a sitting."""
 
     key: str

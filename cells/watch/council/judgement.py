@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from cells.alerts.gate.labels import Label, name_of
-from cells.alerts.messages import Finding, Flag, Verdict, Vote, changed, said_by
+from cells.alerts.messages import Finding, Flag, Verdict, Vote, changed, summary_without_host
 from cells.alerts.redaction import redact
 from cells.council import Decision, Example, Opinion, convene
-from cells.watch.council.allowance import Allowance
-from cells.watch.council.labelled import HARMLESS, TROUBLE
-from cells.watch.council.panel import Panel
+from cells.watch.council.case_budget import CaseBudget
+from cells.watch.council.labelled_examples import HARMLESS, TROUBLE
+from cells.watch.council.examined_seats import ExaminedSeats
 from cells.watch.council.questions import is_trouble
 from cells.watch.council.tools import Tools
 from colony import Context
@@ -26,10 +26,10 @@ class Judgement:
     def __init__(
         self,
         ctx: Context[Any],
-        panel: Panel | None,
+        panel: ExaminedSeats | None,
         labels: Sequence[Label],
         tools: Tools,
-        budget_left: Allowance,
+        budget_left: CaseBudget,
     ) -> None:
         self._ctx, self._panel, self._labels, self._tools, self._budget_left = (
             ctx,
@@ -40,7 +40,7 @@ class Judgement:
         )
 
     async def of(self, flag: Flag, *, routine: bool) -> Finding:
-        text = said_by(flag)[:_MAX_LINE_LENGTH]
+        text = summary_without_host(flag)[:_MAX_LINE_LENGTH]
         if flag.floor == "alert":
             hard = Finding(flag, "candidate", "a hard fact needs no vote")
             return hard if self._panel else Finding(flag, "inconclusive", "there is no model")

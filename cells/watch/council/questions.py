@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from cells.council import Exam, Example, Line, Question
-from cells.watch.council.labelled import HARMLESS, TROUBLE, labelled_causes, labelled_lines
+from cells.watch.council.labelled_examples import HARMLESS, TROUBLE, labelled_causes, labelled_lines
 
 ROLES = {
     "operator": "",

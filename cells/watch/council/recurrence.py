@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.messages import Finding, Flag, Quote, changed
-from cells.watch.council.investigation import by_code
-from cells.watch.council.state import Minutes
+from cells.watch.council.root_cause import by_code
+from cells.watch.council.state import WatchCouncilState
 from cells.watch.council.tools import Tools
 from cells.words import counted, span
 from colony import Context, Message
@@ -29,7 +29,7 @@ class Follow(Message):
     """Check whether the lines marked with `colony mattered` have recurred."""
 
 
-def remember_cleared(flag: Flag, ctx: Context[Minutes]) -> None:
+def remember_cleared(flag: Flag, ctx: Context[WatchCouncilState]) -> None:
     """Schedule a recheck. A rate shift needs none: its line recurs anyway, and the next shift is flagged."""
     cleared = ctx.state.cleared
     if flag.kind != "rate_shift" and name_of(flag) not in cleared and len(cleared) < MAX_CLEARED:
@@ -37,7 +37,7 @@ def remember_cleared(flag: Flag, ctx: Context[Minutes]) -> None:
         ctx.schedule(LookAgain(changed(flag, lasting=False)), after=_RECHECK_AFTER[0])
 
 
-async def look_again(message: LookAgain, archive: str | None, ctx: Context[Minutes]) -> None:
+async def look_again(message: LookAgain, archive: str | None, ctx: Context[WatchCouncilState]) -> None:
     """Reopen a cleared flag if its line keeps recurring."""
     flag, waited = message.flag, _RECHECK_AFTER[message.look]
     tools = Tools(ctx, flag, archive, None)
@@ -53,7 +53,7 @@ async def look_again(message: LookAgain, archive: str | None, ctx: Context[Minut
     ctx.state.cleared = [name for name in ctx.state.cleared if name != name_of(flag)]
 
 
-async def follow(labels: Sequence[Label], archive: str | None, ctx: Context[Minutes]) -> None:
+async def follow(labels: Sequence[Label], archive: str | None, ctx: Context[WatchCouncilState]) -> None:
     """Emit a candidate for each line that the owner said mattered, if it recurred since the last check."""
     followed = sorted((x for x in labels if x.flag and archive), key=lambda x: x.at)[-MAX_FOLLOWED:]
     last_seen = {x.name: ctx.state.last_seen.get(x.name, x.at) for x in followed}

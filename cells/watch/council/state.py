@@ -3,20 +3,20 @@
 from msgspec import field
 
 from cells.alerts.gate.labels import Label
-from cells.alerts.gate.recall import Recalled
-from cells.watch.council.cases import Case, Inquiry
-from cells.watch.council.panel import Grades
+from cells.alerts.gate.council_queries import RecalledIncidents
+from cells.watch.council.cases import CouncilCase, Inquiry
+from cells.watch.council.examined_seats import Grades
 from colony import Context, State, Table
 
 Spent = dict[int, tuple[int, float]]
 """Tokens and seconds, by the hour."""
 
-CASES = Table("cases", Case, key="key")
+CASES = Table("cases", CouncilCase, key="key")
 INQUIRIES = Table("inquiries", Inquiry, key="name")
 LABELS = Table("labels", Label, key="name")
 
 
-class Minutes(State):
+class WatchCouncilState(State):
     waiting: dict[str, tuple[int, int]] = {}
     """The weight of each case, oldest first."""
     spent: Spent = {}
@@ -41,7 +41,7 @@ class Minutes(State):
     """Kept apart from `spent` and `grades`, which must not depend on any tunable."""
 
 
-async def copy_labels(recalled: Recalled, ctx: Context[Minutes]) -> list[Label]:
+async def copy_labels(recalled: RecalledIncidents, ctx: Context[WatchCouncilState]) -> list[Label]:
     table = ctx.table(LABELS)
     known = [label async for label in table]
     if recalled.labels is None:

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from cells.alerts.gate.cell import Gate
-from cells.alerts.gate.recall import Recall, Recalled
-from cells.alerts.messages import Flag, Observation, said_by
+from cells.alerts.gate.council_queries import Recall, RecalledIncidents
+from cells.alerts.messages import Flag, Observation, summary_without_host
 from cells.council.ballots import ToolOffer
-from cells.council.lookups import Lookup, LookupFailed
+from cells.council.seat_tools import Lookup, LookupFailed
 from cells.text import clip
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Search
-from cells.watch.reading.shapes import TROUBLE
+from cells.watch.reading.message_shapes import TROUBLE
 from cells.words import counted, span
 from colony import Context, Undeliverable
 
@@ -64,15 +64,15 @@ class Tools:
         except LookupFailed:
             return Gathered()
 
-    async def recall(self, revision: int | None) -> Recalled:
+    async def recall(self, revision: int | None) -> RecalledIncidents:
         try:
             return await self._ask(self._gate, Gate.recall, Recall(self._flag.key, revision=revision))
         except LookupFailed:
-            return Recalled()
+            return RecalledIncidents()
 
     async def recurrences(self, since: float, until: float) -> Counted:
         flag = self._flag
-        like = Observation(flag.at, flag.file or flag.source, flag.line, said_by(flag), host=flag.host)
+        like = Observation(flag.at, flag.file or flag.source, flag.line, summary_without_host(flag), host=flag.host)
         try:
             found = await self._ask(self._archive, Archive.count, Count(like, since, until))
         except LookupFailed:

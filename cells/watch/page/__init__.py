@@ -1,6 +1,6 @@
 """What the watch adds to the page, to `colony status` and to /metrics."""
 
-from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered, SendFullText
+from cells.watch.gate_commands import Acknowledge, IgnoreAlerts, MuteAlerts, SayItMattered, SendFullText
 from cells.watch.page import finder, incident, incidents, metrics, mutes, pushes, sources
 from cells.watch.page.status_json import status_json
 from colony.page import Extension

@@ -5,7 +5,7 @@ from typing import get_args
 import anyio.lowlevel
 
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.matching import as_pattern, is_a_name, normal
+from cells.alerts.gate.mute_patterns import as_pattern, is_a_name, normal
 from cells.alerts.gate.store import KEPT
 from cells.watch.formatting import searchable_text
 from cells.watch.page.gates import GateView, IncidentState, read_gate_views, state_of

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import Literal
 
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.matching import matches
-from cells.watch.delivery import Deliveries, DeliveryState, Fate
-from cells.watch.orders import Acknowledge, IgnoreAlerts, MuteAlerts, SendFullText
-from cells.watch.records import Records, read_gate, read_incidents
+from cells.alerts.gate.mute_patterns import matches
+from cells.watch.delivery_status import Deliveries, DeliveryState, DeliveryStatus
+from cells.watch.gate_commands import Acknowledge, IgnoreAlerts, MuteAlerts, SendFullText
+from cells.watch.gate_records import Records, read_gate, read_incidents
 from cells.words import counted
 from colony.page import Badge, Block, Button, Entry, Link, Record, Time, Tone, Value
 
@@ -82,7 +82,7 @@ def badge_of(incident: Incident, now: float) -> Badge:
     return Badge(state, _STATE_TONES.get(state, "plain"))
 
 
-def fate_values(fate: Fate) -> list[Value]:
+def fate_values(fate: DeliveryStatus) -> list[Value]:
     return [Badge(fate.state, _FATE_TONES.get(fate.state, "plain")), fate.why]
 
 

@@ -16,7 +16,7 @@ from cells.watch.page.gates import (
     is_unsettled,
     read_gate_view,
 )
-from cells.watch.records import incident_pages
+from cells.watch.gate_records import incident_pages
 from colony.page import Entry, Link, Listing, Panel, Record
 
 _CRITICAL, _WARNINGS = "open and critical", "open as warnings"

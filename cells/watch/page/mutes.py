@@ -1,10 +1,10 @@
 """The panel of what is muted or ignored, with the buttons to lift each."""
 
-from cells.alerts.gate.matching import Ignored
+from cells.alerts.gate.mute_patterns import Ignored
 from cells.alerts.gate.store import IGNORED
-from cells.watch.orders import IgnoreAlerts, MuteAlerts
+from cells.watch.gate_commands import IgnoreAlerts, MuteAlerts
 from cells.watch.page.gates import address_of, named_if_several
-from cells.watch.records import read_mutes
+from cells.watch.gate_records import read_mutes
 from cells.words import counted
 from colony.page import Badge, Button, Entry, Listing, Panel, Record, Time
 

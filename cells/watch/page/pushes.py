@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Alert
 from cells.alerts.sinks.push import PushItem
-from cells.alerts.sinks.sender import headline
-from cells.watch.delivery import Deliveries, push_line
-from cells.watch.orders import Acknowledge
+from cells.alerts.sinks.base import headline
+from cells.watch.delivery_status import Deliveries, push_line
+from cells.watch.gate_commands import Acknowledge
 from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
-from cells.watch.records import Records, read_incidents, read_pushes
-from cells.watch.wiring import faults_of, sinks_of_gate
+from cells.watch.gate_records import Records, read_incidents, read_pushes
+from cells.watch.gate_wiring import faults_of, sinks_of_gate
 from cells.words import counted
 from colony.page import Badge, Block, Button, Entry, Link, Panel, Record, Time, Value
 

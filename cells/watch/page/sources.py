@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from cells.alerts.conditions import Sense
+from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.stuck import sinks_of
-from cells.watch.formatting import Sight, facts_of, sight
+from cells.watch.formatting import SourceHealth, facts_of, sight
 from cells.watch.page.gates import cut_off_entry
 from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
 from cells.watch.sources.logfile import journal_is_the_log
@@ -18,7 +18,7 @@ _MAX_IN_TROUBLE = 50
 _MAX_OK = 20
 _DAY = 86400
 _NAMES_IN_A_TITLE = 3
-_TONES: dict[Sight, Tone] = {"NOT LOOKING": "bad", "BLIND": "bad", "FAILING": "warn", "ok": "good"}
+_TONES: dict[SourceHealth, Tone] = {"NOT LOOKING": "bad", "BLIND": "bad", "FAILING": "warn", "ok": "good"}
 _LISTS_OF_SOURCES = {
     "endpoints": ("http", "prometheus", "tcp", "certificates"),
     "freshness": ("files",),
@@ -29,8 +29,8 @@ _LISTS_OF_SOURCES = {
 
 class SourceState(Struct, frozen=True):
     sentinel: str
-    sense: Sense
-    sight: Sight
+    sense: SourceStatus
+    sight: SourceHealth
     why: str = ""
     """Why it is not looked at."""
 

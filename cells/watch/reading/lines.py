@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from cells.alerts.redaction import redact
-from cells.watch.reading.journal import as_syslog
+from cells.watch.reading.journal_json import as_syslog
 from colony import ColonyError
 
 CHUNK_BYTES = 128 << 10
@@ -64,7 +64,7 @@ class Splitter:
         return decode(self._partial) if self._partial else []
 
 
-def refusal(head: bytes) -> str | None:
+def why_not_a_log(head: bytes) -> str | None:
     """Return why a file that starts with `head` cannot be read as a text log, or None if it can."""
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "it is UTF-16 text; save it as UTF-8"
@@ -85,7 +85,7 @@ def read_file(path: Path) -> Iterator[list[str]]:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             data = file.read(CHUNK_BYTES)
-            if why := refusal(data):
+            if why := why_not_a_log(data):
                 raise ColonyError(f"cannot read {path}: {why}")
             while data:
                 if lines := splitter.feed(data):

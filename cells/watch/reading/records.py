@@ -7,8 +7,8 @@ from functools import cache
 from msgspec import Struct
 
 from cells.watch.messages import Lines
-from cells.watch.reading.shapes import LEVEL_WORDS
-from cells.watch.reading.stamps import STYLES, Style, latest_plausible, start_of_minute
+from cells.watch.reading.message_shapes import LEVEL_WORDS
+from cells.watch.reading.timestamps import STYLES, Style, latest_plausible, start_of_minute
 
 # Host, program and process id. The kernel repeats its uptime after them.
 # The host has letters of any script, digits and "_.@/-". A class that lists them is slow to compile.
@@ -35,7 +35,7 @@ _COLOUR = re.compile(r"(?:\x1b|#033)\[[0-9;]*m")
 _NO_BREAK = str.maketrans("\u00a0\u2007\u202f", "   ", "\u2060\u200b")
 
 
-class Record(Struct, gc=False):
+class LogRecord(Struct, gc=False):
     line: int
     at: float
     host: str
@@ -50,7 +50,7 @@ class Record(Struct, gc=False):
     """The line has no timestamp, although other lines of its log do."""
 
 
-class Place(Struct):
+class ParserState(Struct):
     """The parser's state for one log, kept from one batch to the next."""
 
     style: int = 0
@@ -63,7 +63,7 @@ class Place(Struct):
     """When the last batch was read."""
 
 
-def read_records(state: Place, lines: Lines) -> list[Record]:
+def read_records(state: ParserState, lines: Lines) -> list[LogRecord]:
     """Parse a batch. A line with no timestamp gets the time of the previous line.
 
     In a log with no timestamps at all, lines count as one second apart, unless the log is read live.
@@ -100,7 +100,7 @@ def read_records(state: Place, lines: Lines) -> list[Record]:
                 message = text[end:]
                 has_indent = end > 1 and (text[end - 2] == " " or text[end - 1] == "\t")
                 indented = has_indent or (has_escapes and message[:4] == "#011")
-                records.append(Record(number, at, host, program, pid, level, message, text, indented))
+                records.append(LogRecord(number, at, host, program, pid, level, message, text, indented))
                 continue
         if at is None or not stamped:
             at = lines.at if lines.live or at is None else at + 1
@@ -108,7 +108,7 @@ def read_records(state: Place, lines: Lines) -> list[Record]:
         assert found is not None
         (host, program, pid), end = found.groups(""), found.end()
         indented = text[end - 2 : end].isspace() if program else end > 0
-        records.append(Record(number, at, host, program, pid, 6, text[end:], text, indented, stamped > 0))
+        records.append(LogRecord(number, at, host, program, pid, 6, text[end:], text, indented, stamped > 0))
     if lines.live and at is not None and state.read is not None and 0 < stamped == state.stamped:
         at += max(lines.at - state.read, 0)  # No timestamp in this batch: add the elapsed time.
         for record in records:
@@ -136,7 +136,7 @@ def _find_style(text: str, current: int) -> tuple[int, re.Match[str] | None]:
 
 
 def _base_time(
-    state: Place, style: int, minute: str, seconds: str, tail: str, latest: float, lines: Lines
+    state: ParserState, style: int, minute: str, seconds: str, tail: str, latest: float, lines: Lines
 ) -> float | None:
     """Return the time from which the stamp's seconds count."""
     if minute:

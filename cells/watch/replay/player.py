@@ -13,38 +13,38 @@ from cells.alerts.gate.policy import FOLLOW_UP, MERGE
 from cells.alerts.gate.store import INCIDENTS, MAX_INCIDENTS
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Recovered, changed
 from cells.watch.archive.rows import Samples
-from cells.watch.council.cell import GATHER, Load, Ready, WatchCouncil
+from cells.watch.council.cell import FLAG_GROUPING_DELAY, Load, CouncilLoaded, WatchCouncil
 from cells.watch.sentinel.cell import Sentinel
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.files import Recording, Step, in_order_of_time
-from cells.watch.sentinel.filesystems import Filesystems
-from cells.watch.sentinel.templates import Template
-from cells.watch.settings import Params, cell_of
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.recordings import Recording, JudgedLine, in_order_of_time
+from cells.watch.sentinel.full_disks import Filesystems
+from cells.watch.sentinel.templates import LogTemplate
+from cells.watch.config_file import Params, cell_of
 from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
 
 _MAX_UNARCHIVED = 5000
 
 
-class Delivery(Struct, frozen=True):
+class ReplayedAlert(Struct, frozen=True):
     alert: Alert
     source: str
     line: int
     """The last line read by then."""
 
 
-class Ended(Struct, frozen=True):
+class ReplayEnded(Struct, frozen=True):
     lines: int
     first: float
     last: float
     caveats: list[str]
     incidents: list[Incident]
-    errors: list[Template] = []
+    errors: list[LogTemplate] = []
 
 
-Event = Ready | Flag | Finding | Explained | Delivery | Ended
+ReplayEvent = CouncilLoaded | Flag | Finding | Explained | ReplayedAlert | ReplayEnded
 
 
-class Heard(State):
+class ReplayResults(State):
     findings: list[Finding] = []
     alerts: list[Alert] = []
     explained: list[Explained] = []
@@ -60,28 +60,28 @@ class Stage(Cell):
     emits = (Flag, Recovered)
 
     @handler
-    async def flag(self, flag: Flag, ctx: Context[Heard]) -> None:
+    async def flag(self, flag: Flag, ctx: Context[ReplayResults]) -> None:
         ctx.emit(flag)
 
     @handler
-    async def recovery(self, recovery: Recovered, ctx: Context[Heard]) -> None:
+    async def recovery(self, recovery: Recovered, ctx: Context[ReplayResults]) -> None:
         ctx.emit(recovery)
 
     @handler
-    async def finding(self, finding: Finding, ctx: Context[Heard]) -> None:
+    async def finding(self, finding: Finding, ctx: Context[ReplayResults]) -> None:
         ctx.state.findings.append(finding)
 
     @handler
-    async def explained(self, explanation: Explained, ctx: Context[Heard]) -> None:
+    async def explained(self, explanation: Explained, ctx: Context[ReplayResults]) -> None:
         ctx.state.explained.append(explanation)
 
     @handler
-    async def alert(self, alert: Alert, ctx: Context[Heard]) -> None:
+    async def alert(self, alert: Alert, ctx: Context[ReplayResults]) -> None:
         ctx.state.alerts.append(alert)
 
     @handler
-    async def collect(self, _: Collect, ctx: Context[Heard]) -> Heard:
-        results = Heard(ctx.state.findings, ctx.state.alerts, ctx.state.explained)
+    async def collect(self, _: Collect, ctx: Context[ReplayResults]) -> ReplayResults:
+        results = ReplayResults(ctx.state.findings, ctx.state.alerts, ctx.state.explained)
         ctx.state.findings, ctx.state.alerts, ctx.state.explained = [], [], []
         return results
 
@@ -102,14 +102,14 @@ def _root(params: Params) -> dict[str, Any]:
 
 
 class Player:
-    def __init__(self, files: list[str], params: Params, on_event: Callable[[Event], None]) -> None:
+    def __init__(self, files: list[str], params: Params, on_event: Callable[[ReplayEvent], None]) -> None:
         sentinel, exits = cell_of(Sentinel, "sentinel", params), Exits()
         self._recordings = [
             Recording(x, exits, sentinel.rules, sentinel.learn_lines) for x in dict.fromkeys(files)
         ]
         self._params, self._on_event = params, on_event
         self._now = 0.0
-        self._last_step = Step("", 0, 0.0, ())
+        self._last_step = JudgedLine("", 0, 0.0, ())
         self._unarchived: dict[str, int] = {}
         """For each file with lines not yet archived, the last line read."""
 
@@ -135,13 +135,13 @@ class Player:
                     await self._listen(colony)
             last = self._now
             # Run just long enough to judge and send the last lines. What happened after them is unknown.
-            await self._advance(colony, last + GATHER + max(settle + FOLLOW_UP, MERGE))
+            await self._advance(colony, last + FLAG_GROUPING_DELAY + max(settle + FOLLOW_UP, MERGE))
             await colony.flush()
             incidents = await colony.ledger.scan("/gate", INCIDENTS, limit=MAX_INCIDENTS)
         errors = [error for each in self._recordings for error in each.errors()]
         caveats = [each.caveat for each in self._recordings if each.caveat]
         self._on_event(
-            Ended(
+            ReplayEnded(
                 sum(each.lines for each in self._recordings), first or last, last, caveats, incidents, errors
             )
         )
@@ -179,4 +179,4 @@ class Player:
         for explanation in results.explained:
             self._on_event(explanation)
         for alert in results.alerts:
-            self._on_event(Delivery(alert, self._last_step.source, self._last_step.line))
+            self._on_event(ReplayedAlert(alert, self._last_step.source, self._last_step.line))

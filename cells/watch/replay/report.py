@@ -12,29 +12,29 @@ from cells.alerts.gate.formatting import finding_lines, investigation_lines, sta
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Explained, Finding, Flag, Outcome, weight
 from cells.alerts.redaction import redact
-from cells.alerts.sinks.sender import headline
-from cells.watch.council.cell import Ready
-from cells.watch.replay.player import Delivery, Ended, Event
+from cells.alerts.sinks.base import headline
+from cells.watch.council.cell import CouncilLoaded
+from cells.watch.replay.player import ReplayedAlert, ReplayEnded, ReplayEvent
 from cells.words import counted, moment, printable, size
 
 _ROWS = 15
 _COLOURS = {"critical": "red", "warning": "yellow", "recovered": "green"}
 
 
-class Report:
+class ReplayReport:
     def __init__(self, zone: tzinfo | None, *, narrate: bool, votes: bool) -> None:
         self._zone, self._narrate, self._votes = zone, narrate, votes
         self._flags = 0
         self._outcomes = Counter[str]()
         self._tokens, self._seconds = 0, 0.0
         self._explained: set[str] = set()
-        self._deliveries: list[Delivery] = []
-        self._loaded = Ready()
-        self._end = Ended(0, 0, 0, [], [])
+        self._deliveries: list[ReplayedAlert] = []
+        self._loaded = CouncilLoaded()
+        self._end = ReplayEnded(0, 0, 0, [], [])
 
-    def note(self, event: Event) -> None:
+    def note(self, event: ReplayEvent) -> None:
         match event:
-            case Ready():
+            case CouncilLoaded():
                 self._loaded = event
                 if event.failure:
                     typer.echo(f"a seat cannot vote: {printable(event.failure)}", err=True)
@@ -45,19 +45,19 @@ class Report:
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
             case Explained():
                 self._tokens, self._seconds = self._tokens + event.tokens, self._seconds + event.seconds
-            case Delivery():
+            case ReplayedAlert():
                 self._deliveries.append(event)
                 self._explained.update(event.alert.keys if "Timeline:" in event.alert.text else ())
-            case Ended():
+            case ReplayEnded():
                 self._end = event
                 for caveat in event.caveats:
                     typer.echo(printable(caveat), err=True)
         for line in self._describe(event) if self._narrate else ():
             typer.echo(line)
 
-    def _describe(self, event: Event) -> Iterator[str]:
+    def _describe(self, event: ReplayEvent) -> Iterator[str]:
         match event:
-            case Ready(footprints, skills):
+            case CouncilLoaded(footprints, skills):
                 for each in footprints:
                     yield (
                         f"KV cache, as llama.cpp allocated it: {each.kv_bytes_per_slot:,} bytes per slot "
@@ -73,12 +73,12 @@ class Report:
                 yield f"{stamp}  flag, line {event.line}, {kind}: {printable(event.summary, 140)}"
             case Finding():
                 yield from (f"{'':18}{line}" for line in self._finding(event))
-            case Delivery(alert):
+            case ReplayedAlert(alert):
                 colour = _COLOURS.get(alert.severity, "cyan")
                 yield typer.style(f"\n{moment(alert.at, self._zone)}  {headline(alert)}", colour, bold=True)
                 yield from (f"    {line}" for line in alert.text.split("\n"))
                 yield ""
-            case Ended():
+            case ReplayEnded():
                 yield from self._summary()
 
     def _finding(self, finding: Finding) -> Iterator[str]:
@@ -128,7 +128,7 @@ class Report:
                 }
                 for x in self._deliveries
             ],
-            "waiting_for_digest": [x.flag.summary for x in self._end.incidents if x.owes_digest or x.news],
+            "waiting_for_digest": [x.flag.summary for x in self._end.incidents if x.needs_digest or x.news],
             "investigations": [
                 {"incident": x.number, "summary": x.flag.summary, "line": x.finding.flag.line}
                 | msgspec.to_builtins(x.finding.investigation)

@@ -12,13 +12,13 @@ from pathlib import PurePath
 
 from msgspec import Struct
 
-from cells.alerts.keys import service_key, service_name, source_key
+from cells.alerts.incident_keys import service_key, service_name, source_key
 from cells.alerts.messages import Flag, Recovered, changed
 from cells.watch.reading.lines import log_name
-from cells.watch.reading.records import Record
-from cells.watch.reading.requests import Request
-from cells.watch.sentinel.flags import NO_SERVICE, Claim, flag_of
-from cells.watch.sentinel.repeats import is_stale
+from cells.watch.reading.records import LogRecord
+from cells.watch.reading.access_log import AccessLogRequest
+from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails, flag_of
+from cells.watch.sentinel.repeat_limit import is_update_due
 from cells.words import counted, span
 
 MAX_SITES = 64
@@ -44,7 +44,7 @@ class Site(Struct):
     key: str
     name: str
     file: str
-    record: Record
+    record: LogRecord
     """The newest failure."""
     status: int = 0
     minutes: list[Minute] = []
@@ -65,7 +65,7 @@ class Site(Struct):
     told: float = 0.0
 
 
-def web_key(source: str, record: Record, file: str) -> str:
+def web_key(source: str, record: LogRecord, file: str) -> str:
     """Return one key for a server's access log and error log: they share a folder and the same outage."""
     name = service_name(record.program)
     if name in NO_SERVICE:
@@ -78,7 +78,7 @@ class ErrorRatios:
         self._source = source
         self._sites = sites
 
-    def note(self, record: Record, request: Request, file: str) -> Flag | None:
+    def note(self, record: LogRecord, request: AccessLogRequest, file: str) -> Flag | None:
         name = f"{log_name(file)}\n{record.host}\n{record.program}\n{request.site}"
         site, failed = self._sites.get(name), request.failed
         if not failed and (site is None or request.status >= 400):
@@ -112,7 +112,7 @@ class ErrorRatios:
                 site.pause = max(site.pause, record.at - site.bad)
             site.bad, site.served, site.mended = record.at, 0, False
         if site.since is not None:
-            return self._flag(site) if is_stale(site.since, site.told, site.bad) else None
+            return self._flag(site) if is_update_due(site.since, site.told, site.bad) else None
         bad, total = [each for each in site.minutes if each.exceeds(_BAD_RATIO)], _sum(site.minutes)
         if len(bad) < _BAD_MINUTES or total.failed < _LEAST_FAILURES or not total.exceeds(_BAD_RATIO):
             return None
@@ -146,7 +146,7 @@ class ErrorRatios:
             if site.since is not None and site.failures > site.told_failures and at - site.record.at >= 60:
                 yield self._flag(site)
 
-    def _add(self, name: str, record: Record, request: Request, file: str) -> Site:
+    def _add(self, name: str, record: LogRecord, request: AccessLogRequest, file: str) -> Site:
         sites = self._sites
         if len(sites) >= MAX_SITES:
             del sites[min(sites, key=lambda x: (sites[x].since is not None, sites[x].failures, sites[x].bad))]
@@ -164,7 +164,7 @@ class ErrorRatios:
             f"{site.name}: {share} fail with HTTP {site.status} "
             f"({site.failures:,} in {span(site.record.at - site.since)})"
         )
-        claim = Claim("error_ratio", site.name, "warning", summary, "alert", fact=_fact(site), lasting=True)
+        claim = FlagDetails("error_ratio", site.name, "warning", summary, "alert", fact=_fact(site), lasting=True)
         count, site.told_failures, site.told = site.failures - site.told_failures, site.failures, site.bad
         return changed(flag_of(self._source, site.record, site.key, claim), count=count, file=site.file)
 

@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 from cells.alerts.redaction import redact
-from cells.watch.reading.requests import request_in
-from cells.watch.reading.shapes import LEVEL_WORDS
+from cells.watch.reading.access_log import request_in
+from cells.watch.reading.message_shapes import LEVEL_WORDS
 
 _LEVEL = re.compile(rf"(?:(?=\S*[\dA-Z|@-])\S+ +){{0,8}}?(?=\[?(?:{LEVEL_WORDS.upper()})\b)").match
 _MESSAGE = re.compile(r'(?:"(?:msg|message)": ?|(?<!\S)msg=)"((?:[^"\\]|\\.)+)"').search

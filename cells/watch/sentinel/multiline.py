@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
-from cells.watch.reading.records import Record
-from cells.watch.reading.shapes import Level
-from cells.watch.reading.traces import Part
+from cells.watch.reading.records import LogRecord
+from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.tracebacks import TracebackPart
 from cells.watch.sentinel.flags import quote
-from cells.watch.sentinel.gists import Batch, Gist, level_of
+from cells.watch.sentinel.line_features import LineBatch, LineFeatures, level_of
 
 PAUSE = 3.0
 """Seconds. It allows for a source that gives unstamped lines the time at which it looked."""
@@ -25,14 +25,14 @@ _FIRST_FRAMES, _LAST_FRAMES = 7, 5
 _MAX_LOOSE, _MAX_INDENTED = 10, 100
 _MAX_KERNEL_LINES = 200
 
-Stage = Literal["frames", "python", "chained", "node", "rust", "kernel"]
-"""In `python`, `node` and `rust` the key line (`Event.telling`) is still to come."""
-_STAGES: dict[Part, Stage] = {
-    Part.PYTHON: "python",
-    Part.NODE: "node",
-    Part.RUST: "rust",
-    Part.KERNEL: "kernel",
-    Part.CALL_TRACE: "kernel",
+TraceStage = Literal["frames", "python", "chained", "node", "rust", "kernel"]
+"""In `python`, `node` and `rust` the key line (`MultilineEvent.telling`) is still to come."""
+_STAGES: dict[TracebackPart, TraceStage] = {
+    TracebackPart.PYTHON: "python",
+    TracebackPart.NODE: "node",
+    TracebackPart.RUST: "rust",
+    TracebackPart.KERNEL: "kernel",
+    TracebackPart.CALL_TRACE: "kernel",
 }
 _KERNEL = "", "kernel", "vmunix"
 _BLANK = "", "(no message)"
@@ -45,14 +45,14 @@ _AFTER_THE_STACK = re.compile(
 ).match
 
 
-class Event(Struct):
+class MultilineEvent(Struct):
     file: str
-    telling: Record
+    telling: LogRecord
     """The key line, which says what went wrong: the exception, its root cause, or else the first line."""
     level: Level
     at: float
     frames: list[Quote] = []
-    stage: Stage = "frames"
+    stage: TraceStage = "frames"
     traced: bool = False
     """It has a trace, so another trace is another event."""
     loose: int = 0
@@ -79,23 +79,23 @@ class Event(Struct):
         return [*(each for each in frames if each != last), last]
 
 
-class Span(Struct):
+class EventSpan(Struct):
     """The part of an event that lies in one batch."""
 
-    event: Event
+    event: MultilineEvent
     last: int
     """The index of its last line."""
-    features: Gist | None = None
+    features: LineFeatures | None = None
     """The features of the key line, if it is in this batch."""
     open: bool = True
     told: bool = False
     """A rule's flag has already quoted these lines."""
 
 
-def join(batch: Batch, carried: list[Event], file: str) -> tuple[dict[int, Span], list[Event]]:
+def join(batch: LineBatch, carried: list[MultilineEvent], file: str) -> tuple[dict[int, EventSpan], list[MultilineEvent]]:
     """Return the events by the index of each of their lines, and those that the next batch must be given."""
-    spans: dict[int, Span] = {}
-    active = {each.writer: Span(each, -1) for each in carried if each.file == file}
+    spans: dict[int, EventSpan] = {}
+    active = {each.writer: EventSpan(each, -1) for each in carried if each.file == file}
     for index, (record, features) in enumerate(batch):
         if not (active or features.part or record.indented or record.unstamped):
             continue
@@ -112,8 +112,8 @@ def join(batch: Batch, carried: list[Event], file: str) -> tuple[dict[int, Span]
         else:
             if span:
                 span.open = False
-            if features.part < Part.EXCEPTION or (
-                features.part >= Part.KERNEL and record.program not in _KERNEL
+            if features.part < TracebackPart.EXCEPTION or (
+                features.part >= TracebackPart.KERNEL and record.program not in _KERNEL
             ):
                 continue
             span = _begin(batch, index, file)
@@ -129,15 +129,15 @@ def join(batch: Batch, carried: list[Event], file: str) -> tuple[dict[int, Span]
     return spans, [*left, *still_open][-2 * MAX_OPEN :]
 
 
-def _writer(record: Record) -> tuple[str, str, str]:
+def _writer(record: LogRecord) -> tuple[str, str, str]:
     return record.host, record.program, record.pid
 
 
-def _level(record: Record, features: Gist) -> Level:
+def _level(record: LogRecord, features: LineFeatures) -> Level:
     return Level.INFO if features.request else level_of(record, features)
 
 
-def _line_before(batch: Batch, index: int) -> int | None:
+def _line_before(batch: LineBatch, index: int) -> int | None:
     record = batch[index][0]
     for earlier in range(index - 1, max(index - _MAX_BETWEEN, 0) - 1, -1):
         other = batch[earlier][0]
@@ -148,16 +148,16 @@ def _line_before(batch: Batch, index: int) -> int | None:
     return None
 
 
-def _begin(batch: Batch, index: int, file: str) -> Span:
+def _begin(batch: LineBatch, index: int, file: str) -> EventSpan:
     record, features = batch[index]
-    event = Event(file, record, _level(record, features), record.at, [Quote(record.line, record.text)])
-    if features.part >= Part.EXCEPTION and (features.part < Part.KERNEL or record.program in _KERNEL):
+    event = MultilineEvent(file, record, _level(record, features), record.at, [Quote(record.line, record.text)])
+    if features.part >= TracebackPart.EXCEPTION and (features.part < TracebackPart.KERNEL or record.program in _KERNEL):
         event.stage, event.traced = _STAGES.get(features.part, "frames"), True
-        event.level = Level.ERROR if features.part != Part.CALL_TRACE else event.level
-    return Span(event, index, features)
+        event.level = Level.ERROR if features.part != TracebackPart.CALL_TRACE else event.level
+    return EventSpan(event, index, features)
 
 
-def _try_add(span: Span, batch: Batch, index: int) -> bool:
+def _try_add(span: EventSpan, batch: LineBatch, index: int) -> bool:
     """Add the line to the event, if it belongs there."""
     event, (record, features) = span.event, batch[index]
     role = "blank" if record.message in _BLANK else _role(event, batch, index)
@@ -177,7 +177,7 @@ Role = Literal["key", "frame", "blank"]
 """A blank line belongs to the event, but is not quoted."""
 
 
-def _role(event: Event, batch: Batch, index: int) -> Role | None:
+def _role(event: MultilineEvent, batch: LineBatch, index: int) -> Role | None:
     """Move the event on to its next stage. Return None if the line is not part of it."""
     record, features = batch[index]
     if event.stage == "kernel":
@@ -185,23 +185,23 @@ def _role(event: Event, batch: Batch, index: int) -> Role | None:
     if event.unfinished:
         return _role_before_key_line(event, record, features)
     part, is_severe = features.part, event.level >= Level.WARNING
-    if part == Part.CALL_TRACE and record.program in _KERNEL:
+    if part == TracebackPart.CALL_TRACE and record.program in _KERNEL:
         event.stage, event.traced, event.level = "kernel", True, max(event.level, Level.SUSPECT)
         return _role_in_kernel_report(event, record, features)
-    if part == Part.CHAIN:
+    if part == TracebackPart.CHAIN:
         event.stage = "chained"
         return "blank"
-    if part == Part.CAUSE:
+    if part == TracebackPart.CAUSE:
         return "key"
-    if part == Part.FRAME:
+    if part == TracebackPart.FRAME:
         event.traced |= record.message.startswith(("at ", "#011at "))
         return "frame"
     # A logger writes its own message first, and the trace after it.
     announced = is_severe and not event.traced
-    if part == Part.PYTHON and (announced or event.stage == "chained"):
+    if part == TracebackPart.PYTHON and (announced or event.stage == "chained"):
         event.stage, event.traced, event.level = "python", True, max(event.level, Level.SUSPECT)
         return "frame"
-    if part == Part.EXCEPTION and announced and (record.unstamped or _has_frames(batch, index)):
+    if part == TracebackPart.EXCEPTION and announced and (record.unstamped or _has_frames(batch, index)):
         event.traced, event.level = True, max(event.level, Level.SUSPECT)
         return "key"
     if not is_severe or features.request:
@@ -220,25 +220,25 @@ def _role(event: Event, batch: Batch, index: int) -> Role | None:
     return None
 
 
-def _has_frames(batch: Batch, index: int) -> bool:
+def _has_frames(batch: LineBatch, index: int) -> bool:
     writer = _writer(batch[index][0])
     following = (
         features for record, features in batch[index + 1 : index + _MAX_BETWEEN] if _writer(record) == writer
     )
     if features := next(following, None):
-        return features.part == Part.FRAME
+        return features.part == TracebackPart.FRAME
     return "." in batch[index][0].message.partition(":")[0]  # Java. Its frames may be in the next batch.
 
 
-def _role_before_key_line(event: Event, record: Record, features: Gist) -> Role | None:
+def _role_before_key_line(event: MultilineEvent, record: LogRecord, features: LineFeatures) -> Role | None:
     message = record.message
     match event.stage:
-        case "python" if features.part == Part.FRAME or message.startswith("|  "):
+        case "python" if features.part == TracebackPart.FRAME or message.startswith("|  "):
             event.loose = 0
             return "frame"
         case "python" if (not record.indented or event.telling.indented) and _EXCEPTION_LINE(message):
             pass
-        case "node" if features.part == Part.EXCEPTION:
+        case "node" if features.part == TracebackPart.EXCEPTION:
             pass
         case "rust":
             pass
@@ -252,16 +252,16 @@ def _role_before_key_line(event: Event, record: Record, features: Gist) -> Role 
     return "key"
 
 
-def _role_in_kernel_report(event: Event, record: Record, features: Gist) -> Role | None:
+def _role_in_kernel_report(event: MultilineEvent, record: LogRecord, features: LineFeatures) -> Role | None:
     """A kernel report is written all at once, and its lines have no common form. `loose` counts them."""
     message, first = record.message, event.telling.message
     ended = event.loose >= _MAX_KERNEL_LINES
     if ended and not _AFTER_THE_STACK(message):
         return None
-    if record.at - event.at > 1 or (features.part == Part.KERNEL and message[:5] == first[:5]):
+    if record.at - event.at > 1 or (features.part == TracebackPart.KERNEL and message[:5] == first[:5]):
         return None
     event.loose = _MAX_KERNEL_LINES if _KERNEL_END(message) else event.loose + 1
     if first.startswith("---") and not ended:
         return "key"
     has_room = len(event.frames) < _FIRST_FRAMES + _LAST_FRAMES
-    return "frame" if has_room and (features.part == Part.KERNEL or _KERNEL_FRAME(message)) else "blank"
+    return "frame" if has_room and (features.part == TracebackPart.KERNEL or _KERNEL_FRAME(message)) else "blank"

@@ -6,8 +6,8 @@ They still reach the council and the digest once, as any new error does.
 import re
 from ipaddress import ip_address, ip_network
 
-from cells.alerts.keys import service_name
-from cells.watch.reading.records import Record
+from cells.alerts.incident_keys import service_name
+from cells.watch.reading.records import LogRecord
 
 # These programs only log about outside clients, or about blocking them.
 _BLOCKERS = frozenset(("sshguard", "fail2ban", "crowdsec", "endlessh", "postfix/postscreen", "audit"))
@@ -87,7 +87,7 @@ _LOCAL = [
 ]
 
 
-def is_noise(record: Record) -> bool:
+def is_noise(record: LogRecord) -> bool:
     message, name = record.message.lower(), service_name(record.program)
     if _LOCAL_FAULT(message) and "[preauth]" not in message and "invalid user" not in message:
         return False

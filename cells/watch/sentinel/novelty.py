@@ -4,16 +4,16 @@ import re
 
 from msgspec import Struct
 
-from cells.alerts.keys import service_name
+from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Severity
 from cells.alerts.redaction import redact
-from cells.watch.reading.records import Record
-from cells.watch.reading.shapes import Level, shape_of, sounds_troubled
+from cells.watch.reading.records import LogRecord
+from cells.watch.reading.message_shapes import Level, shape_of, mentions_error
 from cells.watch.sentinel import templates
-from cells.watch.sentinel.flags import NO_SERVICE, Claim
-from cells.watch.sentinel.gists import CACHED, Gist
+from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails
+from cells.watch.sentinel.line_features import FEATURE_CACHE_SIZE, LineFeatures
 from cells.watch.sentinel.headlines import headline
-from cells.watch.sentinel.templates import RATE_WINDOW, Template
+from cells.watch.sentinel.templates import RATE_WINDOW, LogTemplate
 from cells.words import counted, span
 
 LEARN_LINES = 500
@@ -25,7 +25,7 @@ _CHURN_HALF_LIFE_LINES = 200
 _SUSPECT = int(Level.SUSPECT)  # Looking up an enum's member is slow, and this is done for every line.
 
 
-class Schooling(Struct):
+class Warmup(Struct):
     lines: int = 0
     churn: float = 0.0
     """The number of recent new templates. It decays with each line."""
@@ -33,14 +33,14 @@ class Schooling(Struct):
 
 
 class Novelty:
-    def __init__(self, warmup: Schooling, learn_lines: int) -> None:
-        self.pages: dict[int, list[Template]] = {}
-        self.known: dict[Gist, Template] = {}
+    def __init__(self, warmup: Warmup, learn_lines: int) -> None:
+        self.pages: dict[int, list[LogTemplate]] = {}
+        self.known: dict[LineFeatures, LogTemplate] = {}
         """A cache. It always has the entry for the line last given to `check`."""
         self._warmup = warmup
         self._learn_lines = learn_lines
 
-    def check(self, record: Record, features: Gist, is_trace: bool = False) -> Claim | None:
+    def check(self, record: LogRecord, features: LineFeatures, is_trace: bool = False) -> FlagDetails | None:
         """Count a line, and return a claim if it is new.
 
         With `is_trace` it is an error, whatever its words.
@@ -78,7 +78,7 @@ class Novelty:
     def learned(self) -> bool:
         return self._warmup.lines > self._learn_lines
 
-    def _find_or_add(self, record: Record, features: Gist) -> tuple[Template, bool]:
+    def _find_or_add(self, record: LogRecord, features: LineFeatures) -> tuple[LogTemplate, bool]:
         page, warmup = self.pages.setdefault(features.page, []), self._warmup
         template = known = templates.find(page, features.program, features.shape)
         evicted = None
@@ -87,27 +87,27 @@ class Novelty:
             if self.learned:
                 decay = 0.5 ** ((warmup.lines - warmup.churn_line) / _CHURN_HALF_LIFE_LINES)
                 warmup.churn, warmup.churn_line = warmup.churn * decay + 1, warmup.lines
-        if evicted or len(self.known) > CACHED:
+        if evicted or len(self.known) > FEATURE_CACHE_SIZE:
             self.known.clear()
         self.known[features] = template
         return template, known is None
 
-    def _claim(self, record: Record, template: Template, kind: str, severity: Severity, prefix: str) -> Claim:
+    def _claim(self, record: LogRecord, template: LogTemplate, kind: str, severity: Severity, prefix: str) -> FlagDetails:
         name, before = service_name(record.program), self._warmup.lines - 1
         history = f"No such line came in the {counted(before, 'line')} before it." if before else ""
         if kind == "rate_shift":
             history = f"Outside storms, at most {round(template.peak)} came in {span(RATE_WINDOW)}."
         subject = _wording(record, template) if name in NO_SERVICE else name
         summary = f"{name}{': ' if name else ''}{prefix}{headline(record.message)}"
-        return Claim(kind, subject, severity, summary, history=history, fact=f"{kind} {template.name:08x}")
+        return FlagDetails(kind, subject, severity, summary, history=history, fact=f"{kind} {template.name:08x}")
 
 
-def _wording(record: Record, template: Template) -> str:
+def _wording(record: LogRecord, template: LogTemplate) -> str:
     """Redact before masking: a template's truncated words may hide a secret from redaction."""
     redacted = redact(record.message)
     words = template.words if redacted == record.message else shape_of(re.sub("[1-9]", "0", redacted)).words
     return " ".join(words)[:120]
 
 
-def _is_error(record: Record, level: Level) -> bool:
-    return level == Level.ERROR or record.priority <= 3 or sounds_troubled(record.message)
+def _is_error(record: LogRecord, level: Level) -> bool:
+    return level == Level.ERROR or record.priority <= 3 or mentions_error(record.message)

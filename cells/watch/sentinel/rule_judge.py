@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field, structs
 
-from cells.alerts.keys import service_key, service_name
+from cells.alerts.incident_keys import service_key, service_name
 from cells.alerts.messages import RANK, Flag, Recovered, changed
 from cells.alerts.redaction import redact
-from cells.watch.reading.records import Record
-from cells.watch.sentinel.containers import container_event_in
-from cells.watch.sentinel.endings import KERNEL, ending_in
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.flags import Claim, flag_of
-from cells.watch.sentinel.hard_rules import Trip, hard_rule
-from cells.watch.sentinel.own_rules import Match, compiled, flag_for
-from cells.watch.sentinel.patterns import plain_spaces
-from cells.watch.sentinel.rules import Rule
-from cells.watch.sentinel.states import States
-from cells.watch.sentinel.tallies import Tallies, tally
+from cells.watch.reading.records import LogRecord
+from cells.watch.sentinel.container_restarts import container_event_in
+from cells.watch.sentinel.service_events import KERNEL, service_event_in
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.flags import FlagDetails, flag_of
+from cells.watch.sentinel.hard_rules import HardRuleMatch, hard_rule
+from cells.watch.sentinel.own_rule_matching import Match, compiled, flag_for
+from cells.watch.sentinel.re2_patterns import plain_spaces
+from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.open_faults import OpenFaults
+from cells.watch.sentinel.window_counts import Tallies, tally
 from cells.words import span
 from colony import seconds
 
@@ -38,7 +38,7 @@ class RuleMemory(Struct):
 
     report: float = 0.0
     """When the kernel last began a report of a kill or a fault. The lines that follow are not flagged."""
-    states: States = field(default_factory=States)
+    states: OpenFaults = field(default_factory=OpenFaults)
     hard_tallies: Tallies = {}
     own_tallies: Tallies = {}
     complained: float | None = None
@@ -52,7 +52,7 @@ class RuleMemory(Struct):
 
 
 class RuleJudge:
-    def __init__(self, source: str, memory: RuleMemory, exits: Exits, rules: Sequence[Rule]) -> None:
+    def __init__(self, source: str, memory: RuleMemory, exits: Exits, rules: Sequence[OwnRule]) -> None:
         self._source = source
         # A glob such as `/var/log/redis/*` is named after its folder.
         self._name = next((x for x in reversed(source.split("/")) if x and "*" not in x), "a log")[:100]
@@ -62,7 +62,7 @@ class RuleJudge:
         self._service: str | None = None
         """The key of the service whose exit the current line reports."""
 
-    def judge(self, record: Record, may_match_rule: bool) -> _Messages | None:
+    def judge(self, record: LogRecord, may_match_rule: bool) -> _Messages | None:
         """Return None if no rule matches the line."""
         if not record.text.isascii():
             record = structs.replace(
@@ -83,7 +83,7 @@ class RuleJudge:
             return [*self._own.broken_rule_flags(self._source, record), *(messages or ())]
         return messages
 
-    def _with_own(self, record: Record, match: Match, messages: _Messages) -> _Messages:
+    def _with_own(self, record: LogRecord, match: Match, messages: _Messages) -> _Messages:
         """If a built-in rule also flags the line, make one flag with the higher severity."""
         own = flag_for(self._source, record, match, self._service)
         if self._service and own.floor == "alert":
@@ -103,7 +103,7 @@ class RuleJudge:
             )
         return [both if each is built_in else each for each in messages]
 
-    def _built_in(self, record: Record) -> _Messages | None:
+    def _built_in(self, record: LogRecord) -> _Messages | None:
         if record.program in _CRON:
             return self._cron(record)
         if record.program in KERNEL and " invoked oom-killer" in record.message[:60]:
@@ -113,7 +113,7 @@ class RuleJudge:
             return list(self._memory.states.boot(record)) or None
         if event := container_event_in(record):
             return self._exits.note_container(self._source, record, event)
-        if (ending := ending_in(record)) and (
+        if (ending := service_event_in(record)) and (
             messages := self._exits.note(self._source, record, ending)
         ) is not None:
             if ending.event in ("exit", "gave_up"):
@@ -122,7 +122,7 @@ class RuleJudge:
         hit = hard_rule(record, self._name)
         return self._apply_hard_rule(record, hit) if hit else None
 
-    def _apply_hard_rule(self, record: Record, hit: Trip) -> _Messages | None:
+    def _apply_hard_rule(self, record: LogRecord, hit: HardRuleMatch) -> _Messages | None:
         rule, fields, memory = hit.rule, hit.fields, self._memory
         if rule.service:
             program = fields["program"]
@@ -139,7 +139,7 @@ class RuleJudge:
         summary, fact = redact(hit.fill(rule.summary)), hit.fill(rule.fact)
         if rule.kind == "disk_full" and record.program and subject != fields["program"]:
             summary += f", says {service_name(record.program)}"
-        claim = Claim(rule.kind, subject, rule.severity, summary, "alert", fact=fact, lasting=rule.lasting)
+        claim = FlagDetails(rule.kind, subject, rule.severity, summary, "alert", fact=fact, lasting=rule.lasting)
         if rule.count > 1:
             name, within, times = f"{key} {rule.kind} {fact}", seconds(rule.within), int(fields["times"] or 1)
             count = tally(memory.hard_tallies, name, record.at, within, times, seconds(rule.apart))
@@ -155,7 +155,7 @@ class RuleJudge:
             key, claim = memory.states.begin(record, hit, key, claim)
         return [flag_of(self._source, record, key, claim)]
 
-    def _name_the_drive(self, record: Record, hit: Trip) -> None:
+    def _name_the_drive(self, record: LogRecord, hit: HardRuleMatch) -> None:
         """libata names a port. When it gives up on a command, the next error names the drive on that port."""
         memory, fields, host_prefix = self._memory, hit.fields, service_key(record.host, "")
         drive = fields["drive"]
@@ -173,7 +173,7 @@ class RuleJudge:
         if known := memory.drives.get(host_prefix + drive):
             fields["drive"], fields["disk"] = known, f"{drive} ({known})"
 
-    def _cron(self, record: Record) -> _Messages | None:
+    def _cron(self, record: LogRecord) -> _Messages | None:
         """Debian's cron, when run with `-L 5` or more, reports a failed job by its process id."""
         commands = self._memory.commands
         if began := _COMMAND(record.message):
@@ -181,7 +181,7 @@ class RuleJudge:
         elif failed := _COMMAND_FAILED(record.message):
             command = next((redact(x) for x, pid in reversed(commands.items()) if pid == failed[1]), "")
             summary = f"a cron job failed with {failed[2]}{': ' * bool(command)}{command[:120]}"
-            claim = Claim("job_failed", command or "cron", "warning", summary, "alert")
+            claim = FlagDetails("job_failed", command or "cron", "warning", summary, "alert")
             return [flag_of(self._source, record, service_key(record.host, f"(cron {command})"), claim)]
         return None
 

@@ -8,10 +8,10 @@ import zlib
 
 from msgspec import Struct
 
-from cells.watch.reading.shapes import ANY, TROUBLE, Shape
+from cells.watch.reading.message_shapes import ANY, TROUBLE, MessageShape
 
 PAGES = 64
-TEMPLATES_A_PAGE = 64
+TEMPLATES_PER_PAGE = 64
 
 RATE_WINDOW = 600.0
 _STORM_LINES = 30
@@ -23,7 +23,7 @@ _USUAL_STORMS = 3
 _FATAL = frozenset(("fatal", "panic", "crit", "critical", "emerg", "ftl"))
 
 
-class Template(Struct, array_like=True):
+class LogTemplate(Struct, array_like=True):
     program: str
     words: list[str]
     name: int
@@ -68,11 +68,11 @@ class Template(Struct, array_like=True):
         return " ".join(self.words)
 
 
-def page_of(program: str, shape: Shape) -> int:
+def page_of(program: str, shape: MessageShape) -> int:
     return zlib.crc32(f"{program} {len(shape.words)} {shape.words[:1]}".encode()) % PAGES
 
 
-def find(page: list[Template], program: str, shape: Shape) -> Template | None:
+def find(page: list[LogTemplate], program: str, shape: MessageShape) -> LogTemplate | None:
     """Return the closest template, widened to cover the shape.
 
     One word in five may differ, but no error word. In a fatal error, only a name or a value may differ.
@@ -104,11 +104,11 @@ def _has_error_word(pairs: list[tuple[str, str]]) -> bool:
     return any(TROUBLE.search(f"{a} {b}") for a, b in pairs)
 
 
-def add(page: list[Template], program: str, shape: Shape, at: float) -> tuple[Template, Template | None]:
+def add(page: list[LogTemplate], program: str, shape: MessageShape, at: float) -> tuple[LogTemplate, LogTemplate | None]:
     """Return the new template, and the one evicted for it, if any."""
     evicted = None
-    if len(page) >= TEMPLATES_A_PAGE:
+    if len(page) >= TEMPLATES_PER_PAGE:
         evicted = page.pop(min(range(len(page)), key=lambda index: page[index].last))
     name = zlib.crc32(" ".join((program, *shape.words)).encode())
-    page.append(Template(program, list(shape.words), name, at, at, window=int(at // RATE_WINDOW)))
+    page.append(LogTemplate(program, list(shape.words), name, at, at, window=int(at // RATE_WINDOW)))
     return page[-1], evicted

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from cells.alerts.messages import Check, Reading
+from cells.alerts.messages import Check, SourceReading
 from cells.watch.sources.addresses import TIMEOUT, host_and_port, why_failed
-from cells.watch.sources.probe import Kept, Level, Name
+from cells.watch.sources.probe import Kept, CheckSeverity, Name
 from cells.words import moment, span
 from colony import seconds
 
@@ -32,7 +32,7 @@ class Certificate(Struct, frozen=True, forbid_unknown_fields=True):
     """None means 14 days, or a quarter of the certificate's lifetime if that is less."""
     critical: str | None = None
     """None means 3 days, or a twelfth of its lifetime if that is less."""
-    severity: Level | None = None
+    severity: CheckSeverity | None = None
 
     def __post_init__(self) -> None:
         if (self.address is None) == (self.file is None):
@@ -55,7 +55,7 @@ class Certificate(Struct, frozen=True, forbid_unknown_fields=True):
         return warning, seconds(self.critical) if self.critical else min(3 * _DAY, lifetime / 12, warning)
 
 
-def look(config: Certificate, source: str, kept: Kept, now: float) -> Reading:
+def look(config: Certificate, source: str, kept: Kept, now: float) -> SourceReading:
     found, verify_error = (_read(config.file), None) if config.file else _fetch(config)
     first = min(found, key=lambda each: each.not_valid_after_utc)
     begins, ends = first.not_valid_before_utc.timestamp(), first.not_valid_after_utc.timestamp()
@@ -72,7 +72,7 @@ def look(config: Certificate, source: str, kept: Kept, now: float) -> Reading:
         )
     failing = left <= max(warning, critical) or now < begins or bool(verify_error)
     severity = config.severity or ("critical" if left <= critical else "warning")
-    return Reading(source, None, [Check("certificate", config.shown, failing, summary, severity)])
+    return SourceReading(source, None, [Check("certificate", config.shown, failing, summary, severity)])
 
 
 def _read(path: str) -> list["x509.Certificate"]:

@@ -8,29 +8,29 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from cells.alerts.messages import Check, Reading
-from cells.watch.sources.probe import Kept, Level, Name, Probe, Sensor, threaded
+from cells.alerts.messages import Check, SourceReading
+from cells.watch.sources.probe import Kept, CheckSeverity, Name, PollingSource, Sensor, threaded
 from cells.words import span
 from colony import seconds
 
 
-class Fresh(Struct, frozen=True, forbid_unknown_fields=True):
+class FreshnessCheck(Struct, frozen=True, forbid_unknown_fields=True):
     every: str
-    severity: Level = "warning"
+    severity: CheckSeverity = "warning"
 
 
-class Freshness(Probe):
+class Freshness(PollingSource):
     """Checks that files keep changing."""
 
-    files: Annotated[dict[Name, str | Fresh], Meta(max_length=100)] = field(default_factory=dict)
+    files: Annotated[dict[Name, str | FreshnessCheck], Meta(max_length=100)] = field(default_factory=dict)
     """Each path or glob, with how often it must change. For a glob, the newest file counts."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.sensors()
 
-    def all_files(self) -> dict[str, Fresh]:
-        return {path: Fresh(each) if isinstance(each, str) else each for path, each in self.files.items()}
+    def all_files(self) -> dict[str, FreshnessCheck]:
+        return {path: FreshnessCheck(each) if isinstance(each, str) else each for path, each in self.files.items()}
 
     def sensors(self) -> Mapping[str, Sensor]:
         return {
@@ -39,13 +39,13 @@ class Freshness(Probe):
         }
 
 
-def _look(pattern: str, limit: float, source: str, kept: Kept, now: float) -> Reading:
+def _look(pattern: str, limit: float, source: str, kept: Kept, now: float) -> SourceReading:
     path = Path(pattern).expanduser()
     paths = [path] if path.exists() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
     changed = max((each.stat().st_mtime for each in paths if each.exists()), default=None)
     if changed is None:
-        return Reading(source, "there is no such file")
+        return SourceReading(source, "there is no such file")
     if changed > now + 3600:
-        return Reading(source, f"its modification time is {span(changed - now)} in the future")
+        return SourceReading(source, f"its modification time is {span(changed - now)} in the future")
     summary = f"{pattern} last changed {span(max(now - changed, 0))} ago, and must change every {span(limit)}"
-    return Reading(source, None, [Check("stale", pattern, now - changed > limit, summary)])
+    return SourceReading(source, None, [Check("stale", pattern, now - changed > limit, summary)])

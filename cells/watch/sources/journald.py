@@ -8,15 +8,15 @@ import anyio
 from anyio.abc import ByteReceiveStream
 from msgspec import Meta, field
 
-from cells.alerts.messages import Reading, Readings
+from cells.alerts.messages import SourceReading, Readings
 from cells.alerts.redaction import redact
 from cells.host import TIMEOUT
 from cells.watch.messages import Lines
-from cells.watch.reading.journal import read_entry, same_entry, shortened
+from cells.watch.reading.journal_json import read_entry, same_entry, shortened
 from cells.watch.reading.lines import MAX_LINE_BYTES, decode
-from cells.watch.sources.logfile import fit_to_keep, journal_is_the_log
+from cells.watch.sources.logfile import sanitize_line, journal_is_the_log
 from cells.watch.sources.probe import HEARTBEAT, Name
-from cells.watch.supervision import NEVER_HELD_UP
+from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Ref, Started, State, background, handler
 
 SOURCE = "journal"
@@ -27,7 +27,7 @@ _HINTS = re.compile("not seeing messages|No journal files")
 _FIELDS = "MESSAGE,PRIORITY,SYSLOG_IDENTIFIER,_HOSTNAME,_COMM,_SYSTEMD_UNIT,_TRANSPORT,_PID"
 
 
-class Bookmark(State):
+class JournalState(State):
     cursor: str | None = None
     lines: int = 0
 
@@ -55,7 +55,7 @@ class Journal(Cell):
     units: Annotated[list[Name], Meta(max_length=100)] = field(default_factory=list)
 
     emits = (Lines, Readings)
-    supervision = NEVER_HELD_UP
+    supervision = FAIL_FAST_SUPERVISION
     touches_host = True
 
     def is_on(self) -> bool:
@@ -120,25 +120,25 @@ class Journal(Cell):
         return " ".join(errors) or f"journalctl ended with status {child.returncode}"
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Bookmark]) -> None:
+    async def _started(self, _: Started, ctx: Context[JournalState]) -> None:
         if not self.is_on():
             ctx.emit(Readings([]))
 
     @handler
-    async def _resume(self, _: Resume, ctx: Context[Bookmark]) -> str | None:
+    async def _resume(self, _: Resume, ctx: Context[JournalState]) -> str | None:
         return ctx.state.cursor
 
     @handler
-    async def _take(self, entries: Entries, ctx: Context[Bookmark]) -> None:
+    async def _take(self, entries: Entries, ctx: Context[JournalState]) -> None:
         state = ctx.state
         ctx.emit(Lines(SOURCE, state.lines + 1, entries.texts, ctx.now(), backlog=entries.backlog))
         state.cursor, state.lines = entries.cursor or state.cursor, state.lines + len(entries.texts)
 
     @handler
-    async def _report(self, report: Report, ctx: Context[Bookmark]) -> None:
+    async def _report(self, report: Report, ctx: Context[JournalState]) -> None:
         if report.blind and "seek to cursor" in report.blind:
             ctx.state.cursor = None
-        ctx.emit(Readings([Reading(SOURCE, report.blind and redact(report.blind)[:300])]))
+        ctx.emit(Readings([SourceReading(SOURCE, report.blind and redact(report.blind)[:300])]))
 
 
 async def _forward_entries(stream: ByteReceiveStream, me: Ref[Journal], cursor: str | None) -> None:
@@ -153,6 +153,6 @@ async def _forward_entries(stream: ByteReceiveStream, me: Ref[Journal], cursor: 
             whole, cursor = rest if first and same_entry(cursor, first.cursor or "") else whole, None
         if whole:
             last = read_entry(whole.rpartition(b"\n")[2].decode(errors="replace"))
-            texts = [fit_to_keep(line) for line in decode(whole)]
+            texts = [sanitize_line(line) for line in decode(whole)]
             await me.ask(Journal._take, Entries(texts, last.cursor if last else None, backlog))
         await anyio.sleep(_PAUSE if len(data) < 4096 else 0)

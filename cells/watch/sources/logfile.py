@@ -9,14 +9,14 @@ from typing import Annotated
 import anyio
 from msgspec import Meta, Struct
 
-from cells.alerts.messages import Reading, Readings
+from cells.alerts.messages import SourceReading, Readings
 from cells.alerts.redaction import redact
 from cells.alerts.sinks.console import MARK
 from cells.host import TIMEOUT, in_thread
 from cells.watch.messages import Lines
 from cells.watch.sources import tail
 from cells.watch.sources.probe import HEARTBEAT, Name, period
-from cells.watch.supervision import NEVER_HELD_UP
+from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Ref, Started, State, Table, background, handler
 
 SYSTEM_LOGS = ("/var/log/syslog", "/var/log/messages")
@@ -32,12 +32,12 @@ def journal_is_the_log() -> bool:
     return system_log() is None and shutil.which("journalctl") is not None
 
 
-class Followed(Struct):
+class FollowedPattern(Struct):
     pattern: str
-    cursors: list[tail.Cursor]
+    cursors: list[tail.TailCursor]
 
 
-class Sight(State):
+class LogFileState(State):
     blind: dict[str, str | None] = {}
     reported: float = 0.0
 
@@ -46,7 +46,7 @@ class Poll(Message):
     pattern: str
 
 
-_FOLLOWED = Table("followed", Followed, key="pattern")
+_FOLLOWED = Table("followed", FollowedPattern, key="pattern")
 
 
 class LogFile(Cell):
@@ -57,7 +57,7 @@ class LogFile(Cell):
     every: str = "2s"
 
     emits = (Lines, Readings)
-    supervision = NEVER_HELD_UP
+    supervision = FAIL_FAST_SUPERVISION
     touches_host = True
 
     def __post_init__(self) -> None:
@@ -87,7 +87,7 @@ class LogFile(Cell):
             await anyio.sleep(HEARTBEAT if current is None else period(self.every))
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Sight]) -> None:
+    async def _started(self, _: Started, ctx: Context[LogFileState]) -> None:
         patterns = self.patterns()
         for gone in set(ctx.state.blind) - set(patterns):
             del ctx.state.blind[gone]
@@ -97,15 +97,15 @@ class LogFile(Cell):
             ctx.emit(Readings([]))
 
     @handler
-    async def _poll(self, poll: Poll, ctx: Context[Sight]) -> tuple[bool, list[str]]:
+    async def _poll(self, poll: Poll, ctx: Context[LogFileState]) -> tuple[bool, list[str]]:
         """Return whether there is more to read, and the rotated files that are still followed."""
         pattern, now, state = poll.pattern, ctx.now(), ctx.state
         if pattern not in self.patterns():
             return False, []
         row = await ctx.table(_FOLLOWED).get(pattern)
-        progress = await in_thread(read_on, pattern, row.cursors if row else None, now)
+        progress = await in_thread(read_new_lines, pattern, row.cursors if row else None, now)
         if progress:
-            ctx.table(_FOLLOWED).put(Followed(pattern, progress.cursors))
+            ctx.table(_FOLLOWED).put(FollowedPattern(pattern, progress.cursors))
             for piece in progress.pieces:
                 ctx.emit(Lines(pattern, piece.first, piece.texts, now, piece.path, backlog=piece.backlog))
         blind = progress.blind if progress else f"reading it takes more than {TIMEOUT:g} seconds"
@@ -113,7 +113,7 @@ class LogFile(Cell):
             state.blind[pattern], state.reported = blind, now
             ctx.emit(
                 Readings(
-                    [Reading(name, why) for name, why in state.blind.items()],
+                    [SourceReading(name, why) for name, why in state.blind.items()],
                     max(HEARTBEAT, period(self.every)),
                 )
             )
@@ -130,16 +130,16 @@ def _file_stats(pattern: str, rotated: list[str]) -> list[tuple[int, ...]]:
     return stats
 
 
-def read_on(pattern: str, cursors: list[tail.Cursor] | None, now: float) -> tail.Progress:
+def read_new_lines(pattern: str, cursors: list[tail.TailCursor] | None, now: float) -> tail.TailProgress:
     try:
         progress = tail.advance(pattern, cursors, now)
     except _PATH_ERRORS as error:
-        return tail.Progress(cursors or [], [], str(error), False)
+        return tail.TailProgress(cursors or [], [], str(error), False)
     for piece in progress.pieces:
-        piece.texts[:] = map(fit_to_keep, piece.texts)
+        piece.texts[:] = map(sanitize_line, piece.texts)
     return progress
 
 
-def fit_to_keep(line: str) -> str:
+def sanitize_line(line: str) -> str:
     """Redact a line, and blank it if the watch itself wrote it: an alert must not raise another."""
     return "" if f": {MARK}" in line[:200] or line.startswith(MARK) else redact(line)

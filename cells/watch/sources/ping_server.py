@@ -27,10 +27,10 @@ class Pinged(Message):
     output: str = ""
 
 
-Record = Callable[[Pinged], Awaitable[object]]
+PingRecorder = Callable[[Pinged], Awaitable[object]]
 
 
-async def serve(listener: SocketListener, key: str | None, jobs: Container[str], record: Record) -> None:
+async def serve(listener: SocketListener, key: str | None, jobs: Container[str], record: PingRecorder) -> None:
     """A ping is answered once `record` has returned. Cancelling drops the open connections."""
     slots = anyio.Semaphore(MAX_CONNECTIONS)
 
@@ -52,7 +52,7 @@ async def serve(listener: SocketListener, key: str | None, jobs: Container[str],
 
 
 async def _handle_request(
-    stream: SocketStream, key: str | None, jobs: Container[str], record: Record
+    stream: SocketStream, key: str | None, jobs: Container[str], record: PingRecorder
 ) -> None:
     connection, request, body = h11.Connection(h11.SERVER), None, b""
     while not isinstance(event := connection.next_event(), h11.EndOfMessage):

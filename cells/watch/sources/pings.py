@@ -11,21 +11,21 @@ from anyio.abc import SocketListener, SocketStream
 from anyio.streams.stapled import MultiListener
 from msgspec import Meta, field
 
-from cells.alerts.messages import Reading, Readings
+from cells.alerts.messages import SourceReading, Readings
 from cells.watch.sources import ping_server
 from cells.watch.sources.addresses import host_and_port, why_failed
-from cells.watch.sources.jobs import History, Job, judge
+from cells.watch.sources.ping_jobs import PingHistory, PingJob, judge
 from cells.watch.sources.ping_server import Pinged
 from cells.watch.sources.probe import Look, Name, period
-from cells.watch.supervision import NEVER_HELD_UP
+from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Ref, Started, State, background, handler
 
 SOURCE = "pings"
 _RETRY_SECONDS = 5.0
 
 
-class Histories(State):
-    jobs: dict[str, History] = {}
+class PingsState(State):
+    jobs: dict[str, PingHistory] = {}
     blind: str | None = None
 
 
@@ -36,7 +36,7 @@ class Listening(Message):
 class Pings(Cell):
     """Listens for the pings of jobs, and checks that each comes in time."""
 
-    jobs: Annotated[dict[str, str | Job], Meta(max_length=100)] = field(default_factory=dict)
+    jobs: Annotated[dict[str, str | PingJob], Meta(max_length=100)] = field(default_factory=dict)
     """Each name, with how often it must ping."""
     listen: Name = "127.0.0.1:7778"
     key: str | None = None
@@ -44,7 +44,7 @@ class Pings(Cell):
     every: str = "1m"
 
     emits = (Readings,)
-    supervision = NEVER_HELD_UP
+    supervision = FAIL_FAST_SUPERVISION
     touches_host = True
 
     def __post_init__(self) -> None:
@@ -61,8 +61,8 @@ class Pings(Cell):
                 f"others could ping {self.listen} in a job's name; set key, or listen on 127.0.0.1"
             )
 
-    def all_jobs(self) -> dict[str, Job]:
-        return {name: Job(each) if isinstance(each, str) else each for name, each in self.jobs.items()}
+    def all_jobs(self) -> dict[str, PingJob]:
+        return {name: PingJob(each) if isinstance(each, str) else each for name, each in self.jobs.items()}
 
     async def open_port(self) -> MultiListener[SocketStream]:
         host, port = host_and_port(self.listen)
@@ -85,32 +85,32 @@ class Pings(Cell):
             await anyio.sleep(_RETRY_SECONDS)
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Histories]) -> None:
+    async def _started(self, _: Started, ctx: Context[PingsState]) -> None:
         ctx.schedule(Look(), after=0, every=period(self.every), key="look")
 
     @handler
-    async def _look(self, _: Look, ctx: Context[Histories]) -> None:
+    async def _look(self, _: Look, ctx: Context[PingsState]) -> None:
         self._report(ctx)
         if not self.jobs:
             ctx.unschedule("look")
 
     @handler
-    async def _listening(self, listening: Listening, ctx: Context[Histories]) -> None:
+    async def _listening(self, listening: Listening, ctx: Context[PingsState]) -> None:
         ctx.state.blind = listening.blind
         self._report(ctx)
 
     @handler
-    async def _pinged(self, ping: Pinged, ctx: Context[Histories]) -> None:
-        ctx.state.jobs.setdefault(ping.job, History(ctx.now())).note(ping.status, ping.output, ctx.now())
+    async def _pinged(self, ping: Pinged, ctx: Context[PingsState]) -> None:
+        ctx.state.jobs.setdefault(ping.job, PingHistory(ctx.now())).note(ping.status, ping.output, ctx.now())
         self._report(ctx)
 
-    def _report(self, ctx: Context[Histories]) -> None:
+    def _report(self, ctx: Context[PingsState]) -> None:
         state, now = ctx.state, ctx.now()
-        state.jobs = {name: state.jobs.get(name) or History(now) for name in self.jobs}
-        readings = [Reading(SOURCE, state.blind)] if self.jobs else []
+        state.jobs = {name: state.jobs.get(name) or PingHistory(now) for name in self.jobs}
+        readings = [SourceReading(SOURCE, state.blind)] if self.jobs else []
         for name, job in self.all_jobs().items():
             state.jobs[name].clamp(now)
-            readings.append(Reading(f"ping:{name}", None, [judge(name, job, state.jobs[name], now)]))
+            readings.append(SourceReading(f"ping:{name}", None, [judge(name, job, state.jobs[name], now)]))
         ctx.emit(Readings(readings, period(self.every)))
 
 

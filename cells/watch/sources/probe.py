@@ -7,21 +7,21 @@ import anyio
 from msgspec import Meta
 from msgspec.structs import replace
 
-from cells.alerts.messages import Reading, Readings
+from cells.alerts.messages import SourceReading, Readings
 from cells.alerts.redaction import redact
 from cells.host import TIMEOUT, in_thread
-from cells.watch.supervision import NEVER_HELD_UP
+from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Started, State, handler, seconds
 
 HEARTBEAT = 60.0
 
 Name = Annotated[str, Meta(min_length=1, max_length=500)]
-Level = Literal["warning", "critical"]
+CheckSeverity = Literal["warning", "critical"]
 """The severity that an owner can give a check."""
 Kept = dict[str, float]
 
 
-class Notes(State):
+class PollingState(State):
     """Numbers that a probe keeps between checks, by source."""
 
     kept: dict[str, dict[str, float]] = {}
@@ -33,7 +33,7 @@ class Look(Message):
     pass
 
 
-Sensor = Callable[[str, Kept, float], Awaitable[Reading | None]]
+Sensor = Callable[[str, Kept, float], Awaitable[SourceReading | None]]
 """Takes the source's name, its kept numbers and the time. Returns None on timeout."""
 
 
@@ -43,10 +43,10 @@ def period(every: str) -> float:
     return length
 
 
-def threaded(look: Callable[[str, Kept, float], Reading], severity: Level | None = None) -> Sensor:
+def threaded(look: Callable[[str, Kept, float], SourceReading], severity: CheckSeverity | None = None) -> Sensor:
     """A `severity` replaces that of each check."""
 
-    def with_severity(source: str, kept: Kept, now: float) -> Reading:
+    def with_severity(source: str, kept: Kept, now: float) -> SourceReading:
         reading = look(source, kept, now)
         return replace(reading, checks=[replace(x, severity=severity or x.severity) for x in reading.checks])
 
@@ -55,15 +55,15 @@ def threaded(look: Callable[[str, Kept, float], Reading], severity: Level | None
 
 async def take_readings(
     sensors: Mapping[str, Sensor], kept: dict[str, Kept], now: float, timeout: float = TIMEOUT
-) -> list[Reading]:
+) -> list[SourceReading]:
     """Run each sensor in its own task. An error or a timeout makes only that source blind."""
-    readings = {source: Reading(source, f"no answer within {timeout:g} seconds") for source in sensors}
+    readings = {source: SourceReading(source, f"no answer within {timeout:g} seconds") for source in sensors}
 
     async def run_sensor(source: str) -> None:
         try:
             reading = await sensors[source](source, kept[source], now)
         except Exception as error:
-            reading = Reading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
+            reading = SourceReading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
         if reading:
             checks = [replace(check, summary=redact(check.summary)[:300]) for check in reading.checks]
             readings[source] = replace(
@@ -77,11 +77,11 @@ async def take_readings(
     return list(readings.values())
 
 
-class Probe(Cell):
+class PollingSource(Cell):
     every: str = "1m"
 
     emits = (Readings,)
-    supervision = NEVER_HELD_UP
+    supervision = FAIL_FAST_SUPERVISION
     touches_host = True
     longest_look: ClassVar[float] = TIMEOUT
 
@@ -95,14 +95,14 @@ class Probe(Cell):
         raise NotImplementedError
 
     @handler
-    async def _started(self, _: Started, ctx: Context[Notes]) -> None:
+    async def _started(self, _: Started, ctx: Context[PollingState]) -> None:
         ctx.schedule(Look(), after=0, every=period(self.every), key="look")
 
     @handler
-    async def _look(self, _: Look, ctx: Context[Notes]) -> None:
+    async def _look(self, _: Look, ctx: Context[PollingState]) -> None:
         await self.look(ctx)
 
-    async def look(self, ctx: Context[Notes]) -> None:
+    async def look(self, ctx: Context[PollingState]) -> None:
         now = ctx.now()
         guests = ctx.state.guests = {
             source: until for source, until in ctx.state.guests.items() if until > now

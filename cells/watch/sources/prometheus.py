@@ -9,10 +9,10 @@ from typing import Annotated, NamedTuple
 import anyio
 from msgspec import Meta, field
 
-from cells.alerts.messages import Check, Reading
+from cells.alerts.messages import Check, SourceReading
 from cells.watch.sources.addresses import Url
-from cells.watch.sources.pages import get
-from cells.watch.sources.probe import Kept, Level, Name
+from cells.watch.sources.http_checks import get
+from cells.watch.sources.probe import Kept, CheckSeverity, Name
 
 MAX_SERIES = 100
 _TYPE = re.compile(r"^[ \t]*#[ \t]*TYPE[ \t]+(\S+)[ \t]+(\w+)", re.MULTILINE)
@@ -24,7 +24,7 @@ class Scrape(Url, frozen=True):
     """Names or globs, for the anomaly detector to learn. A counter becomes a rate per second."""
     above: dict[str, float] = field(default_factory=dict)
     below: dict[str, float] = field(default_factory=dict)
-    severity: Level = "warning"
+    severity: CheckSeverity = "warning"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,14 +47,14 @@ class _MetricFamily(NamedTuple):
         return [each for each in patterns if any(fnmatchcase(name, each) for name in names)]
 
 
-async def look(scrape: Scrape, source: str, kept: Kept, now: float) -> Reading:
+async def look(scrape: Scrape, source: str, kept: Kept, now: float) -> SourceReading:
     status, text = await get(scrape.url)
     if status != 200:
-        return Reading(source, f"it answers with status {status}")
+        return SourceReading(source, f"it answers with status {status}")
     return await anyio.to_thread.run_sync(_read, scrape, text, source, kept, now)
 
 
-def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> Reading:
+def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> SourceReading:
     wanted, types = {*scrape.metrics, *scrape.above, *scrape.below}, dict(_TYPE.findall(text))
     lines = [(found[1], found[0]) for found in _SAMPLE.finditer(text)]
     offered = (_MetricFamily(name, _type_of(name, types)) for name in {name for name, _ in lines})
@@ -68,7 +68,7 @@ def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> Rea
     try:
         series = [(metrics[name], *_parse(line)) for name, line in lines[:MAX_SERIES]]
     except (ValueError, IndexError):
-        return Reading(source, "its answer is not in Prometheus' text format")
+        return SourceReading(source, "its answer is not in Prometheus' text format")
     before, checks, samples = dict(kept), list[Check](), {}
     kept.clear()
     kept[""] = now
@@ -86,7 +86,7 @@ def _read(scrape: Scrape, text: str, source: str, kept: Kept, now: float) -> Rea
         if not math.isnan(value):
             kept[f"last {name}"] = value
             checks += _checks(scrape, metric, name, value)
-    return Reading(source, "; ".join(faults) or None, checks, samples)
+    return SourceReading(source, "; ".join(faults) or None, checks, samples)
 
 
 def _type_of(name: str, types: dict[str, str]) -> str:

@@ -18,7 +18,7 @@ from typing import BinaryIO, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.watch.reading.lines import CHUNK_BYTES, decode, refusal
+from cells.watch.reading.lines import CHUNK_BYTES, decode, why_not_a_log
 from cells.words import is_text
 
 MAX_FILES = 200
@@ -29,7 +29,7 @@ _OLD_FILE_GRACE = 60.0
 READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
-class Cursor(Struct, frozen=True):
+class TailCursor(Struct, frozen=True):
     path: str
     inode: int = 0
     offset: int = 0
@@ -46,16 +46,16 @@ class Cursor(Struct, frozen=True):
     modified: float = 0.0
 
 
-class Piece(NamedTuple):
+class TailChunk(NamedTuple):
     path: str
     first: int
     texts: list[str]
     backlog: bool
 
 
-class Progress(NamedTuple):
-    cursors: list[Cursor]
-    pieces: list[Piece]
+class TailProgress(NamedTuple):
+    cursors: list[TailCursor]
+    pieces: list[TailChunk]
     blind: str | None
     more: bool
 
@@ -85,7 +85,7 @@ def _checksums(file: BinaryIO, offset: int) -> tuple[int, int]:
     return head, zlib.crc32(file.read(size))
 
 
-def _continues(path: str, cursor: Cursor) -> bool:
+def _continues(path: str, cursor: TailCursor) -> bool:
     try:
         with _open(path) as file:
             return _checksums(file, cursor.offset) == (cursor.head, cursor.last)
@@ -120,7 +120,7 @@ def _inode(path: str) -> int:
         return 0
 
 
-def _relocated(cursors: list[Cursor], paths: list[str], now: float) -> Iterator[Cursor]:
+def _relocated(cursors: list[TailCursor], paths: list[str], now: float) -> Iterator[TailCursor]:
     """Yield each cursor at the file that now holds what it was reading, oldest first."""
     # A cursor at offset 0 has no checksums, so only the inode identifies its file.
     stays = [x for x in cursors if (x.offset or x.inode == _inode(x.path)) and _continues(x.path, x)]
@@ -144,23 +144,23 @@ def _relocated(cursors: list[Cursor], paths: list[str], now: float) -> Iterator[
         for path in reversed(older):
             if path not in taken and path not in paths and _modified(path) > since:
                 taken.add(path)
-                yield Cursor(path, _inode(path), rotated=now, modified=_modified(path))
+                yield TailCursor(path, _inode(path), rotated=now, modified=_modified(path))
     yield from stays
 
 
-def _at_backlog(path: str) -> Cursor:
+def _at_backlog(path: str) -> TailCursor:
     """Start near the end, at the beginning of a line."""
     with _open(path) as file:
         size = os.fstat(file.fileno()).st_size
         offset = line = 0
         while offset < size - BACKLOG_BYTES and (data := file.read(CHUNK_BYTES) + file.readline(CHUNK_BYTES)):
             offset, line = offset + len(data), line + data.count(b"\n")
-        return Cursor(path, _inode(path), offset, line, *_checksums(file, offset), backlog=size)
+        return TailCursor(path, _inode(path), offset, line, *_checksums(file, offset), backlog=size)
 
 
-def _read(cursor: Cursor, *, finished: bool) -> tuple[Cursor, Piece, bool]:
+def _read(cursor: TailCursor, *, finished: bool) -> tuple[TailCursor, TailChunk, bool]:
     with _open(cursor.path) as file:
-        if why := refusal(file.read(8)):
+        if why := why_not_a_log(file.read(8)):
             raise OSError(why)
         file.seek(cursor.offset)
         backlog = cursor.offset < cursor.backlog
@@ -184,12 +184,12 @@ def _read(cursor: Cursor, *, finished: bool) -> tuple[Cursor, Piece, bool]:
     moved = replace(moved, inode=_inode(cursor.path), modified=_modified(cursor.path))
     return (
         moved,
-        Piece(cursor.path, cursor.line + 1, texts, backlog),
+        TailChunk(cursor.path, cursor.line + 1, texts, backlog),
         full or (finished and offset < cursor.offset + len(data)),
     )
 
 
-def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
+def advance(pattern: str, cursors: list[TailCursor] | None, now: float) -> TailProgress:
     """Read some of what is new. No cursors means that the pattern has never been read."""
     paths = matches(pattern)
     blind = None if paths else "there is no such file"
@@ -201,7 +201,7 @@ def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
     known = list(_relocated(cursors or [], paths, now))
     # Keep the cursor of a file that cannot be opened right now.
     known += [x for x in cursors or () if x.path in paths and not os.access(x.path, os.R_OK)]
-    known += [Cursor(path) for path in paths if path not in {cursor.path for cursor in known}]
+    known += [TailCursor(path) for path in paths if path not in {cursor.path for cursor in known}]
     kept, pieces, more = [], [], False
     for cursor in known:
         # Read rotated files first, so that lines stay in order.
@@ -221,4 +221,4 @@ def advance(pattern: str, cursors: list[Cursor] | None, now: float) -> Progress:
         more |= unread
         if unread or not (finished or (cursor.path not in paths and not cursor.rotated)):
             kept.append(cursor)
-    return Progress(kept, pieces, blind, more)
+    return TailProgress(kept, pieces, blind, more)

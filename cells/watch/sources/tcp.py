@@ -3,11 +3,11 @@
 import anyio
 from msgspec import Struct
 
-from cells.alerts.messages import Check, Reading
+from cells.alerts.messages import Check, SourceReading
 from cells.alerts.redaction import redact
 from cells.text import one_line
 from cells.watch.sources.addresses import TIMEOUT, host_and_port, why_failed
-from cells.watch.sources.probe import Kept, Level, Name
+from cells.watch.sources.probe import Kept, CheckSeverity, Name
 
 MAX_ANSWER_BYTES = 64 << 10
 
@@ -17,16 +17,16 @@ class Port(Struct, frozen=True, forbid_unknown_fields=True):
     send: str = ""
     contains: str = ""
     """Text that it must answer with. A proxy, such as Docker's, accepts connections for a dead server."""
-    severity: Level = "warning"
+    severity: CheckSeverity = "warning"
 
     def __post_init__(self) -> None:
         host_and_port(self.address)
 
 
-async def look(port: Port, source: str, kept: Kept, now: float) -> Reading:
+async def look(port: Port, source: str, kept: Kept, now: float) -> SourceReading:
     fault = await _probe_port(port)
     summary = f"{port.address} {fault or 'answers'}"
-    return Reading(
+    return SourceReading(
         source, None, [Check("tcp", port.address, bool(fault), summary, port.severity, patience=2)]
     )
 

@@ -6,14 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from colony.ledger.batch import storable
-from colony.ledger.bodies import joined
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
-from colony.ledger.dead_letters import matching, read_dead_letters
+from colony.ledger.dead_letters import dead_letter_condition, read_dead_letters
 from colony.ledger.records import DeadLetterCode
 from colony.ledger.search.prefilter import Prefilter
 from colony.ledger.search.rows import find_rows
 from colony.ledger.search.scan import Criteria, Deadline, Matches, ScannedTable
-from colony.ledger.search.text import TextMatcher
+from colony.ledger.search.text_matcher import TextMatcher
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import DeadLetter, DeadLetterFilter
 
@@ -38,7 +38,7 @@ def _code_in(wanted: Criteria) -> str | None:
 
 def _condition(wanted: Criteria) -> tuple[str, list[object]]:
     code = _code_in(wanted)
-    where, values = matching(DeadLetterFilter(cell=wanted.cell or None, code=code))
+    where, values = dead_letter_condition(DeadLetterFilter(cell=wanted.cell or None, code=code))
     given = {
         "route = ? COLLATE NOCASE": None if code else storable(wanted.type) or None,
         "key = ?": storable(wanted.key) or None,
@@ -53,7 +53,7 @@ async def find_dead_letters(database: Database, wanted: Criteria, seconds: float
     text = TextMatcher(wanted.text)
 
     def has_text(code: str, detail: str, data: bytes, body: bytes | None) -> bool:
-        message = joined(data, body)
+        message = decode_stored_message(data, body)
         in_cause = text.is_in(code) or text.is_in(detail)
         return in_cause or text.is_in_envelope(message) or text.is_in_body(message.body)
 

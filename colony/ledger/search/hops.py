@@ -14,12 +14,12 @@ from msgspec import Struct
 from colony import paths
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
-from colony.ledger.bodies import decode_segment
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
 from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.search.prefilter import Clause, Prefilter
 from colony.ledger.search.scan import Criteria, Deadline, Matches, Scan, ScannedTable, cursor_numbers
-from colony.ledger.search.text import TextMatcher
+from colony.ledger.search.text_matcher import TextMatcher
 from colony.ledger.sql import IN_LIST, as_list
 from colony.messages import Envelope
 from colony.values import displayable
@@ -33,9 +33,9 @@ _BYTES_OF_TURNS = 1 << 20
 
 _decode_turns = decoder(list[TurnRecord])
 
-Place = tuple[int, int]
+HopPosition = tuple[int, int]
 """A segment's id, and an index into its messages."""
-Fate = Literal["waiting", "handled", "dead", "dropped", "unknown"]
+FoundHopOutcome = Literal["waiting", "handled", "dead", "dropped", "unknown"]
 
 
 class FoundHop(Struct, frozen=True):
@@ -43,7 +43,7 @@ class FoundHop(Struct, frozen=True):
     at: float
     body: Any
     """A large one is replaced by a text that gives its size."""
-    fate: Fate
+    fate: FoundHopOutcome
     """`unknown` if finding out would take too long. `Ledger.trace` always gives the outcome."""
     code: str | None = None
     """The dead letter's code."""
@@ -89,8 +89,8 @@ class _HopSearch:
         self._filter = _HopFilter(wanted)
 
     async def run(
-        self, before: Place, end: Place, deadline: Deadline, limit: float = math.inf, pieces: float = math.inf
-    ) -> Place | None:
+        self, before: HopPosition, end: HopPosition, deadline: Deadline, limit: float = math.inf, pieces: float = math.inf
+    ) -> HopPosition | None:
         """Search from `before` back to `end`. If it stops early, return the `before` to continue from."""
         scan = Scan(self._database, _SEGMENTS, self._filter.prefilter, before[0], end[0])
         while not scan.done:
@@ -185,7 +185,7 @@ async def _with_fates(database: Database, found: Sequence[tuple[int, StoredMessa
         _BYTES_OF_TURNS,
     )
     codes = msgspec.json.decode(dead_letters, type=dict[int, str])
-    fates: dict[int, Fate] = {
+    fates: dict[int, FoundHopOutcome] = {
         turn.message: "dropped" if turn.dropped else "handled"
         for data in (turns.split(",") if turns else ())
         for turn in _decode_turns(bytes.fromhex(data))

@@ -11,7 +11,7 @@ from colony.ledger.mutations import read_mutations
 from colony.ledger.search.prefilter import Prefilter
 from colony.ledger.search.rows import find_rows
 from colony.ledger.search.scan import Criteria, Deadline, Matches, ScannedTable
-from colony.ledger.search.text import TextMatcher
+from colony.ledger.search.text_matcher import TextMatcher
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import MutationRecord
 from colony.values import plain

@@ -9,7 +9,7 @@ from colony.ledger.search.scan import Criteria, Deadline, Matches, Scan, Scanned
 from colony.ledger.sql import IN_LIST, as_list
 
 _ROWS_PER_READ = 64
-_BYTES_A_PAGE = 1 << 20
+_BYTES_PER_PAGE = 1 << 20
 """A page ends early once what it shows is this large."""
 
 
@@ -37,7 +37,7 @@ async def find_rows(
         while some := list(islice(candidates, _ROWS_PER_READ)):
             for number, at, its_size, *values in await database.read_bulk(sql, as_list(some)):
                 if accepts(*values):
-                    if len(found) >= wanted.limit or size >= _BYTES_A_PAGE:
+                    if len(found) >= wanted.limit or size >= _BYTES_PER_PAGE:
                         return Matches(found, str(number))
                     found.append(number)
                     size += its_size

@@ -17,7 +17,7 @@ from colony.ledger.search.prefilter import Prefilter
 
 T = TypeVar("T")
 
-SECONDS = 0.8
+SEARCH_SECONDS = 0.8
 """The time limit for one page of a search. The rest of a second is for reading and rendering the results."""
 
 _BYTES_PER_PIECE = 1 << 20

@@ -6,12 +6,12 @@ from colony import paths
 from colony.ledger.batch import storable
 from colony.ledger.database import Database
 from colony.ledger.mutations import read_mutations
-from colony.ledger.nodes import find_node
+from colony.ledger.node_lookup import find_node
 from colony.ledger.search.dead_letters import DeadLetterSet, dead_letter_set, find_dead_letters
 from colony.ledger.search.failures import FoundFailure, find_failures
 from colony.ledger.search.hops import FoundHop, find_hops
 from colony.ledger.search.mutations import find_mutations
-from colony.ledger.search.scan import SECONDS, Criteria, Matches
+from colony.ledger.search.scan import SEARCH_SECONDS, Criteria, Matches
 from colony.ledger.views import DeadLetter, MutationRecord
 
 
@@ -21,7 +21,7 @@ class Searches:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def traces(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[FoundHop]:
+    async def traces(self, wanted: Criteria, seconds: float = SEARCH_SECONDS) -> Matches[FoundHop]:
         """For each trace with a hop that meets all the criteria, give the newest such hop."""
         return await find_hops(self._database, wanted, seconds)
 
@@ -29,16 +29,16 @@ class Searches:
         """Read only the newest segments, even if they have fewer than `limit` traces."""
         return await find_hops(self._database, Criteria(limit=limit), math.inf, pieces=1)
 
-    async def dead_letters(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[DeadLetter]:
+    async def dead_letters(self, wanted: Criteria, seconds: float = SEARCH_SECONDS) -> Matches[DeadLetter]:
         return await find_dead_letters(self._database, wanted, seconds)
 
     async def dead_letter_set(self, wanted: Criteria) -> DeadLetterSet | None:
         return await dead_letter_set(self._database, wanted)
 
-    async def failures(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[FoundFailure]:
+    async def failures(self, wanted: Criteria, seconds: float = SEARCH_SECONDS) -> Matches[FoundFailure]:
         return await find_failures(self._database, wanted, seconds)
 
-    async def mutations(self, wanted: Criteria, seconds: float = SECONDS) -> Matches[MutationRecord]:
+    async def mutations(self, wanted: Criteria, seconds: float = SEARCH_SECONDS) -> Matches[MutationRecord]:
         return await find_mutations(self._database, wanted, seconds)
 
     async def mutation(self, number: int) -> MutationRecord | None:

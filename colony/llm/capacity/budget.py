@@ -11,29 +11,29 @@ from typing import NamedTuple
 import anyio
 
 from colony.llm.capacity.admission import admit_all, admit_one
-from colony.llm.capacity.fit import Wanted, header_of
-from colony.llm.capacity.room import Room, room_at_hand
-from colony.llm.capacity.usage import Placed, describe, no_longer_free
-from colony.llm.child import in_child
+from colony.llm.capacity.planner import ModelToPlace, header_of
+from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_memory
+from colony.llm.capacity.combined_usage import PlacedModel, describe, memory_held_by
+from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError, NoSuchFile, OverBudget
-from colony.llm.files import find
+from colony.llm.model_files import find
 from colony.llm.llama.build import gpu_backends, runs_isolated
 from colony.llm.llama.thread import llama_thread, wait_for
-from colony.llm.sizes import Sides
+from colony.llm.sizes import DeviceHostBytes
 from colony.llm.spec import ModelSpec, Placement
 
 logger = logging.getLogger("colony.llm")
 
-SECONDS_FOR_A_HEADER = 30
+HEADER_TIMEOUT_SECONDS = 30
 _MAX_CACHED_PLACEMENTS = 256
 
 Specs = Callable[[], Collection[ModelSpec]]
 
 
 @dataclass(eq=False)
-class Claim:
-    model: Placed
-    room: Room
+class MemoryReservation:
+    model: PlacedModel
+    room: AvailableMemory
     loaded: bool = False
     """Set this after the load."""
 
@@ -42,10 +42,10 @@ class Claim:
         return self.model.placement
 
 
-class Review(NamedTuple):
+class ModelsCheck(NamedTuple):
     refusal: ModelError | None
     """An `OverBudget` if the cause is lack of memory."""
-    placed: list[Placed]
+    placed: list[PlacedModel]
     unchecked: list[ModelError]
     """Errors from fetching headers. Those models are checked when they are loaded."""
 
@@ -53,18 +53,18 @@ class Review(NamedTuple):
 class KnownPlan(NamedTuple):
     """What the planner has found so far in this process."""
 
-    room: Room | None
+    room: AvailableMemory | None
     """As it was at the latest check or load."""
-    placed: dict[ModelSpec, Placed]
+    placed: dict[ModelSpec, PlacedModel]
     """Each spec as it is loaded, or else as it was when it was last checked or loaded."""
     loading: set[ModelSpec]
-    loaded: list[Placed]
+    loaded: list[PlacedModel]
 
 
 # These are global, because all colonies and event loops share the process's memory.
-_claims: list[Claim] = []
+_claims: list[MemoryReservation] = []
 _colonies: list[tuple[Specs, Specs]] = []
-_planned: dict[ModelSpec, tuple[Placed, Room]] = {}
+_planned: dict[ModelSpec, tuple[PlacedModel, AvailableMemory]] = {}
 """Ordered from oldest to newest."""
 _lock = threading.Lock()
 
@@ -80,7 +80,7 @@ def known_plan() -> KnownPlan:
     )
 
 
-def _cache_placements(placed: Iterable[Placed], room: Room) -> None:
+def _cache_placements(placed: Iterable[PlacedModel], room: AvailableMemory) -> None:
     with _lock:
         for model in placed:
             _planned.pop(model.spec, None)
@@ -107,11 +107,11 @@ async def gpu_budget() -> int:
     if not gpu_backends():
         return 0
     known = _known_memory(list(_claims))
-    room = known if isinstance(known, Room) else await in_child(room_at_hand, known)
+    room = known if isinstance(known, AvailableMemory) else await in_child(detect_available_memory, known)
     return room.device.size if room.is_gpu else 0
 
 
-async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec] = ()) -> Review:
+async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec] = ()) -> ModelsCheck:
     """Check whether the `asked` models and the `staying` ones can all be loaded at the same time."""
     staying, claims = set(staying), list(_claims)
     asked = set(asked) - staying
@@ -120,17 +120,17 @@ async def review_models(asked: Iterable[ModelSpec], staying: Iterable[ModelSpec]
     fixed = {model.spec for model in held}
     new, unchecked = await _with_headers(asked - fixed)
     if misnamed := next((x for x in unchecked if isinstance(x, NoSuchFile)), None):
-        return Review(misnamed, [], [])
+        return ModelsCheck(misnamed, [], [])
     if not new:
-        return Review(None, [], unchecked)
+        return ModelsCheck(None, [], unchecked)
     try:
         others, _ = await _with_headers(staying - fixed)
         placed, room = await in_child(admit_all, new, others, held, _known_memory(list(_claims)))
     except ModelError as error:
-        return Review(error, [], unchecked)
+        return ModelsCheck(error, [], unchecked)
     # The change may be only a preview, so the models that stay keep the places that they had.
     _cache_placements((model for model in placed if model.spec in asked), room)
-    return Review(None, placed, unchecked)
+    return ModelsCheck(None, placed, unchecked)
 
 
 async def why_refused(asked: Collection[ModelSpec], staying: Collection[ModelSpec]) -> ModelError | None:
@@ -138,7 +138,7 @@ async def why_refused(asked: Collection[ModelSpec], staying: Collection[ModelSpe
 
 
 @asynccontextmanager
-async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
+async def reserve_memory(path: Path, spec: ModelSpec) -> AsyncIterator[MemoryReservation]:
     """Reserve a model's memory. Raise `OverBudget`, or `ModelError` if it could never load."""
     colonies = [(specs(), idle) for specs, idle in list(_colonies)]
     others = {other for specs, _ in colonies for other in specs if other != spec}
@@ -147,7 +147,7 @@ async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
         before = list(_claims)
         idle = {other for specs, idle in colonies if spec in specs for other in idle()}
         arguments = (
-            Wanted(spec, path),
+            ModelToPlace(spec, path),
             expected,
             [other.model for other in before],
             idle,
@@ -165,7 +165,7 @@ async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
             continue
         with _lock:
             if _claims == before:  # Otherwise another model was loaded or unloaded meanwhile.
-                _claims.append(mine := Claim(model, room))
+                _claims.append(mine := MemoryReservation(model, room))
                 break
     try:
         _cache_placements([model], room)
@@ -177,22 +177,22 @@ async def claim(path: Path, spec: ModelSpec) -> AsyncIterator[Claim]:
             _claims.remove(mine)
 
 
-def _known_memory(claims: list[Claim]) -> Room | Sides:
+def _known_memory(claims: list[MemoryReservation]) -> AvailableMemory | DeviceHostBytes:
     """Free memory cannot be measured during a load, so then reuse the measurement from before it."""
     loading = next((claim.room for claim in claims if not claim.loaded), None)
-    return loading or no_longer_free([claim.model for claim in claims])
+    return loading or memory_held_by([claim.model for claim in claims])
 
 
-async def _with_headers(specs: Iterable[ModelSpec]) -> tuple[list[Wanted], list[ModelError]]:
+async def _with_headers(specs: Iterable[ModelSpec]) -> tuple[list[ModelToPlace], list[ModelError]]:
     local = sorted((spec for spec in specs if spec.endpoint is None), key=repr)
     paths, failures = {}, []
     for name in dict.fromkeys(spec.name for spec in local):
         try:
-            with anyio.fail_after(SECONDS_FOR_A_HEADER):
+            with anyio.fail_after(HEADER_TIMEOUT_SECONDS):
                 paths[name] = find(name) or await in_child(header_of, name)
         except ModelError as error:
             failures.append(error)
         except OSError as error:
-            cause = str(error) or f"it took over {SECONDS_FOR_A_HEADER} seconds"
+            cause = str(error) or f"it took over {HEADER_TIMEOUT_SECONDS} seconds"
             failures.append(ModelError(f"cannot get the header of {name}: {cause}"))
-    return [Wanted(spec, paths[spec.name]) for spec in local if spec.name in paths], failures
+    return [ModelToPlace(spec, paths[spec.name]) for spec in local if spec.name in paths], failures

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from colony.llm.capacity.plan import ModelPlan, Plan
+from colony.llm.capacity.kv_report import ModelPlan, MemoryPlan
 from colony.llm.errors import InvalidValue, ModelError
 from colony.llm.sizes import GIB
 from colony.llm.spec import Footprint
@@ -28,7 +28,7 @@ def check_drawable(target: Path) -> None:
         raise ModelError("a plot needs matplotlib; run `pip install matplotlib`")
 
 
-def draw(plan: Plan, target: Path) -> None:
+def draw(plan: MemoryPlan, target: Path) -> None:
     """Draw the headroom table if the plan has one, or else each model's share of the memory."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -44,7 +44,7 @@ def draw(plan: Plan, target: Path) -> None:
             raise ModelError(f"cannot write the plot: {error}") from error
 
 
-def _draw_table(plan: Plan, figure: Figure) -> None:
+def _draw_table(plan: MemoryPlan, figure: Figure) -> None:
     lengths = sorted({row.tokens_per_slot for row in plan.table})
     # With offloading the GPU is always full, so plot how much is in RAM instead.
     offloads = any(row.offloaded for row in plan.table)
@@ -65,7 +65,7 @@ def _draw_table(plan: Plan, figure: Figure) -> None:
             axes.legend(loc="best")
 
 
-def _shade_what_does_not_fit(plan: Plan, axes: Axes, *, in_ram: bool) -> None:
+def _shade_what_does_not_fit(plan: MemoryPlan, axes: Axes, *, in_ram: bool) -> None:
     if in_ram:
         high = 1.15 * max(size for row in plan.table for size in row.host_bytes.values()) / GIB
         axes.set_ylim(0, high)
@@ -78,7 +78,7 @@ def _shade_what_does_not_fit(plan: Plan, axes: Axes, *, in_ram: bool) -> None:
         axes.set_ylim(low, max(room, 0.1))
 
 
-def _draw_shares(plan: Plan, figure: Figure) -> None:
+def _draw_shares(plan: MemoryPlan, figure: Figure) -> None:
     from matplotlib.patches import Patch
 
     cases: dict[str, Sequence[ModelPlan | Footprint]] = {"As asked": plan.models}

@@ -39,17 +39,17 @@ def card(name: str) -> Device:
     return Device(name.lower(), True, size, size)
 
 
-def device_at_hand() -> Device:
+def detect_device() -> Device:
     import_llama()
     from colony.llm.llama.ggml import gpus
 
     if found := gpus():
         name = " + ".join(gpu.name for gpu in found)
         return Device(name, True, sum(gpu.free for gpu in found), sum(gpu.total for gpu in found))
-    return host_at_hand()
+    return detect_host()
 
 
-def host_at_hand() -> Device:
+def detect_host() -> Device:
     import psutil
 
     # ggml reports all host memory as free, and psutil ignores a container's or service's limit.

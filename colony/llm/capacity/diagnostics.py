@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 import anyio
 
-from colony.llm.capacity.device import device_at_hand, host_at_hand
-from colony.llm.capacity.plan import Build, describe_build
-from colony.llm.capacity.room import room_at_hand
-from colony.llm.capacity.usage import Placed, describe
-from colony.llm.child import in_child
+from colony.llm.capacity.device import detect_device, detect_host
+from colony.llm.capacity.kv_report import Build, describe_build
+from colony.llm.capacity.memory_limits import detect_available_memory
+from colony.llm.capacity.combined_usage import PlacedModel, describe
+from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError
-from colony.llm.files import cache_folder
-from colony.llm.llama.lane_store import LEAVE_FREE, lane_folder, lane_quota
+from colony.llm.model_files import cache_folder
+from colony.llm.llama.lane_store import MIN_FREE_DISK_BYTES, lane_folder, lane_quota
 from colony.llm.sizes import GIB, show_size
 
 Status = Literal["ok", "warn", "fail"]
@@ -29,46 +29,46 @@ _UNUSED = "THE GPU IS NOT USED"
 _REBUILD = "`make install CUDA=1`"
 
 
-class Finding(NamedTuple):
+class DoctorFinding(NamedTuple):
     check: str
     status: Status
     detail: str
 
 
-async def examine() -> list[Finding]:
+async def run_model_checks() -> list[DoctorFinding]:
     try:
         build, memory = await in_child(_examine_build)
     except ModelError as error:
-        findings = [Finding("llama.cpp", "fail", str(error))]
+        findings = [DoctorFinding("llama.cpp", "fail", str(error))]
     else:
         features = ", ".join(re.findall(r"(\w+) = 1\b", build.features)) or "no extensions"
         findings = [
-            Finding("llama.cpp", "ok", f"llama-cpp-python {build.version}, with {features}"),
-            Finding("gpu", *_gpu(build, await _nvidia_smi_cards())),
+            DoctorFinding("llama.cpp", "ok", f"llama-cpp-python {build.version}, with {features}"),
+            DoctorFinding("gpu", *_gpu(build, await _nvidia_smi_cards())),
             memory,
         ]
     return [*findings, _finding("models", _models), _finding("lanes", _lanes)]
 
 
-def placements(placed: list[Placed]) -> list[Finding]:
+def placements(placed: list[PlacedModel]) -> list[DoctorFinding]:
     """Report each placement. Layers in RAM are slow, so warn unless the spec asked for them."""
     found = []
     for model, line in zip(placed, describe(placed), strict=True):
         slow = model.placement.gpu_layers >= 0 and model.spec.gpu_layers is None
         advice = "; fewer or shorter lanes, or a smaller model, would run faster" * slow
-        found.append(Finding("placement", "warn" if slow else "ok", line + advice))
+        found.append(DoctorFinding("placement", "warn" if slow else "ok", line + advice))
     return found
 
 
-def _examine_build() -> tuple[Build, Finding]:
+def _examine_build() -> tuple[Build, DoctorFinding]:
     return describe_build(), _finding("memory", _memory)
 
 
-def _finding(check: str, run_check: Callable[[], tuple[Status, str]]) -> Finding:
+def _finding(check: str, run_check: Callable[[], tuple[Status, str]]) -> DoctorFinding:
     try:
-        return Finding(check, *run_check())
+        return DoctorFinding(check, *run_check())
     except (ModelError, OSError) as error:
-        return Finding(check, "fail", str(error))
+        return DoctorFinding(check, "fail", str(error))
 
 
 def _gpu(build: Build, cards: list[str]) -> tuple[Status, str]:
@@ -110,8 +110,8 @@ def _has_nvidia_pci_device() -> bool:
 
 
 def _memory() -> tuple[Status, str]:
-    room = room_at_hand()
-    limits = [(room.device, device_at_hand()), *([(room.ram, host_at_hand())] if room.ram else [])]
+    room = detect_available_memory()
+    limits = [(room.device, detect_device()), *([(room.ram, detect_host())] if room.ram else [])]
     for limit, device in limits:
         if not limit.measured and limit.size > device.free_bytes:
             return (
@@ -132,7 +132,7 @@ def _lanes() -> tuple[Status, str]:
     folder, quota = lane_folder(), lane_quota()
     if not quota:
         return "ok", "COLONY_LANE_QUOTA is 0, so an evicted lane's prompt is computed again"
-    if (free := _writable_bytes(folder)) < LEAVE_FREE:
+    if (free := _writable_bytes(folder)) < MIN_FREE_DISK_BYTES:
         return "warn", f"the disk of {folder} has only {show_size(free)} free, so no lane is saved"
     used = sum(file.stat().st_size for file in folder.glob("*.lane"))
     return "ok", f"{show_size(used)} of {show_size(quota)} in {folder}"

@@ -9,7 +9,7 @@ from colony.llm.errors import InvalidValue
 from colony.llm.spec import ModelSpec, Placement
 
 
-class Freedom(NamedTuple):
+class OffloadRange(NamedTuple):
     """What the planner may choose for one copy of a model's weights."""
 
     start: Placement
@@ -19,22 +19,22 @@ class Freedom(NamedTuple):
     """Up to this many layers may move to RAM, including the output layer."""
 
 
-def freedom_of(specs: Sequence[ModelSpec], layers: int, expert_layers: int) -> Freedom:
+def offload_range_of(specs: Sequence[ModelSpec], layers: int, expert_layers: int) -> OffloadRange:
     """Combine the settings of specs that share weights, or raise if they contradict each other."""
     gpu_layers = _common_value(specs, "gpu_layers", layers + 1)
     experts = _common_value(specs, "experts_in_ram", expert_layers)
     start = Placement(-1 if gpu_layers is None or gpu_layers > layers else gpu_layers, experts or 0)
-    return Freedom(start, expert_layers * (experts is None), (layers + 1) * (gpu_layers is None))
+    return OffloadRange(start, expert_layers * (experts is None), (layers + 1) * (gpu_layers is None))
 
 
-def allows(allowed: Freedom, placement: Placement) -> bool:
+def allows(allowed: OffloadRange, placement: Placement) -> bool:
     return bool(
         (allowed.layers or allowed.start.gpu_layers == placement.gpu_layers)
         and (allowed.expert_layers or allowed.start.experts_in_ram == placement.experts_in_ram)
     )
 
 
-def steps(ranges: Sequence[Freedom]) -> Iterator[list[Placement]]:
+def steps(ranges: Sequence[OffloadRange]) -> Iterator[list[Placement]]:
     """Yield a placement for each model, with a little more in RAM each time.
 
     Every model's experts go before any model's layers: a token needs only a few of a layer's experts, so
@@ -52,7 +52,7 @@ def steps(ranges: Sequence[Freedom]) -> Iterator[list[Placement]]:
             yield now.copy()
 
 
-def in_words(placement: Placement, layers: int) -> str:
+def describe_placement(placement: Placement, layers: int) -> str:
     first = placement.first_on_gpu(layers)
     if first > layers:
         return "every layer in RAM"

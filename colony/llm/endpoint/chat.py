@@ -5,19 +5,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from colony.llm.endpoint.cuts import check_read_whole, fewest_tokens
-from colony.llm.endpoint.dialect import Dialect, to_leave_out, tool_format
-from colony.llm.endpoint.escape import BREAK
+from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
+from colony.llm.endpoint.dialect import Dialect, fields_to_drop, tool_format
+from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE
 from colony.llm.endpoint.messages import after_thought, conversation, is_valid, tagged_call
-from colony.llm.endpoint.reader import Reader
+from colony.llm.endpoint.stream_reader import CompletionReader
 from colony.llm.endpoint.scores import Scorer
-from colony.llm.endpoint.transport import Passing, Refused, Transport
+from colony.llm.endpoint.transport import TransientHttpError, RequestRejected, Transport
 from colony.llm.errors import BadAnswer
-from colony.llm.instructions import read_call, with_schema_shown, without_native_tools
-from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, OnText, Request
+from colony.llm.prompt_instructions import read_call, with_schema_shown, without_native_tools
+from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, OnText, CompletionRequest
 
 
-class Chat:
+class EndpointChat:
     def __init__(self, transport: Transport, dialect: Dialect, on_text: OnText | None, began: float) -> None:
         self.streamed = False
         """Whether text has been streamed to the caller. After that, no request is retried."""
@@ -30,7 +30,7 @@ class Chat:
         self._first_token_at = 0.0
         self._responses: list[Completion] = []
 
-    async def complete(self, request: Request) -> Completion:
+    async def complete(self, request: CompletionRequest) -> Completion:
         dialect = self._dialect
         if dialect.tools is None and (request.tools or any(message.call for message in request.messages)):
             dialect.tools = tool_format(
@@ -64,14 +64,14 @@ class Chat:
 
     async def _count_tokens(self, text: str) -> int:
         # An answer also starts on a new line. Templates strip messages, so put a word before the newline.
-        request = Request((ChatMessage("user", f"a\n{text}"),), max_tokens=1)
-        done, _ = await Chat(self._transport, self._dialect, None, self._began)._negotiate(request, 0)
+        request = CompletionRequest((ChatMessage("user", f"a\n{text}"),), max_tokens=1)
+        done, _ = await EndpointChat(self._transport, self._dialect, None, self._began)._negotiate(request, 0)
         return done.usage.prompt_tokens
 
     def _thought(self) -> str:
         return "\n\n".join(response.reasoning for response in self._responses if response.reasoning)
 
-    async def _answer(self, request: Request) -> tuple[Completion, Reader]:
+    async def _answer(self, request: CompletionRequest) -> tuple[Completion, CompletionReader]:
         """Get the answer that follows the thought, whether or not thinking was requested."""
         dialect = self._dialect
         if request.think:
@@ -99,7 +99,7 @@ class Chat:
             )
         return done, reader
 
-    async def _negotiate(self, request: Request, thought_budget: int) -> tuple[Completion, Reader]:
+    async def _negotiate(self, request: CompletionRequest, thought_budget: int) -> tuple[Completion, CompletionReader]:
         """Send the request, and retry without each optional field that the server rejects."""
         dialect, refused = self._dialect, set(self._dialect.refused)
         while True:
@@ -110,8 +110,8 @@ class Chat:
             body |= dialect.fields(self._transport.model, asked, thought_budget, refused)
             try:
                 done, reader = await self._ask(asked, thought_budget, body)
-            except Refused as refusal:
-                if not (more := to_leave_out(refusal.server_message, body) - refused):
+            except RequestRejected as refusal:
+                if not (more := fields_to_drop(refusal.server_message, body) - refused):
                     raise
                 refused |= more
             else:
@@ -119,20 +119,20 @@ class Chat:
                 return done, reader
 
     async def _ask(
-        self, request: Request, thought_budget: int, body: dict[str, Any]
-    ) -> tuple[Completion, Reader]:
+        self, request: CompletionRequest, thought_budget: int, body: dict[str, Any]
+    ) -> tuple[Completion, CompletionReader]:
         server, dialect = self._transport.server, self._dialect
 
-        async def attempt() -> Reader:
-            reader = Reader(server, request, thought_budget, self._emit, opens_thought=dialect.opens_thought)
-            reader.escaped = BREAK in json.dumps(body, ensure_ascii=False)
+        async def attempt() -> CompletionReader:
+            reader = CompletionReader(server, request, thought_budget, self._emit, opens_thought=dialect.opens_thought)
+            reader.escaped = ZERO_WIDTH_SPACE in json.dumps(body, ensure_ascii=False)
             async with self._transport.post("chat/completions", body) as chunks:
                 async for data in chunks:
                     reader.feed(data)
                     if reader.has_enough:
                         return reader
             if not reader.finish_reason:
-                raise Passing("ended its answer early, or does not stream chat completions")
+                raise TransientHttpError("ended its answer early, or does not stream chat completions")
             return reader
 
         reader = await self._transport.with_retries(attempt, lambda: not self.streamed)
@@ -140,7 +140,7 @@ class Chat:
         dialect.opens_thought |= reader.opens_thought
         self._first_token_at = self._first_token_at or reader.first_token_at
         least = fewest_tokens(message.content for message in request.messages)
-        check_read_whole(server, least, max(done.usage.prompt_tokens, done.usage.reused_tokens))
+        check_not_truncated(server, least, max(done.usage.prompt_tokens, done.usage.reused_tokens))
         if reader.has_enough and not done.usage.prompt_tokens:
             done = replace(done, usage=replace(done.usage, prompt_tokens=least))
         self._responses.append(done)

@@ -8,20 +8,20 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from colony.llm.endpoint.chat import Chat
+from colony.llm.endpoint.chat import EndpointChat
 from colony.llm.endpoint.dialect import Dialect
 from colony.llm.endpoint.embeddings import embed
 from colony.llm.endpoint.transport import Transport, open_transport
 from colony.llm.errors import ModelError, TooLong
-from colony.llm.request import Backend, Completion, OnText, Request
+from colony.llm.request import ModelBackend, Completion, OnText, CompletionRequest
 from colony.llm.spec import Footprint, ModelSpec
-from colony.llm.trim import shortenings
+from colony.llm.trim import trim_candidates
 
 MAX_CALL_SECONDS = 1800
 
 
 @asynccontextmanager
-async def open_endpoint(spec: ModelSpec) -> AsyncIterator[Backend]:
+async def open_endpoint(spec: ModelSpec) -> AsyncIterator[ModelBackend]:
     async with open_transport(spec) as transport:
         yield _Endpoint(spec, transport)
 
@@ -43,7 +43,7 @@ class _Endpoint:
         await anyio.lowlevel.checkpoint()
         return Footprint(self._spec.lanes, self._spec.tokens_per_lane, 0, 0, 0)
 
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         began = time.monotonic()
         async with AsyncExitStack() as permits:
             for limit in self._limits[request.priority]:
@@ -54,11 +54,11 @@ class _Endpoint:
                 return await self._chat(request, on_text, began)
         raise ModelError(f"{self._spec.endpoint} did not finish its answer in {MAX_CALL_SECONDS} seconds")
 
-    async def _chat(self, request: Request, on_text: OnText | None, began: float) -> Completion:
-        conversations = shortenings(request, self._spec.tokens_per_lane)
+    async def _chat(self, request: CompletionRequest, on_text: OnText | None, began: float) -> Completion:
+        conversations = trim_candidates(request, self._spec.tokens_per_lane)
         while True:
             messages = conversations.pop(0)
-            chat = Chat(self._transport, self._dialect, on_text, began)
+            chat = EndpointChat(self._transport, self._dialect, on_text, began)
             try:
                 done = await chat.complete(replace(request, messages=messages))
             except TooLong:

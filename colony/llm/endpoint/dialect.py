@@ -9,8 +9,8 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from colony.llm.endpoint.schemas import portable
-from colony.llm.request import Request
+from colony.llm.endpoint.portable_schema import portable
+from colony.llm.request import CompletionRequest
 
 TOP_LOG_PROBABILITIES = 20  # The most that OpenAI's API allows.
 _MAX_STOPS = 4  # Likewise. The reader applies them all.
@@ -47,7 +47,7 @@ class Dialect:
     token_counts: dict[str, int] = field(default_factory=dict)
     """A cache of the token counts that scoring has requested."""
 
-    def fields(self, model: str, request: Request, thought_budget: int, refused: Set[str]) -> dict[str, Any]:
+    def fields(self, model: str, request: CompletionRequest, thought_budget: int, refused: Set[str]) -> dict[str, Any]:
         """Return all fields but the messages and tools. `thought_budget` is in tokens."""
         limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
         fields: dict[str, Any] = {
@@ -85,16 +85,16 @@ class Dialect:
         return {name: value for name, value in fields.items() if value is not None and name not in refused}
 
 
-def answer_tokens(request: Request) -> int:
+def answer_tokens(request: CompletionRequest) -> int:
     return 1 if request.options else request.max_tokens
 
 
-def server_tokens(request: Request, thought_budget: int) -> int:
+def server_tokens(request: CompletionRequest, thought_budget: int) -> int:
     """A server has one limit for the thought and the answer together."""
     return answer_tokens(request) + (thought_budget and thought_budget + _MARKER_TOKENS)
 
 
-def to_leave_out(server_message: str, body: dict[str, Any]) -> set[str]:
+def fields_to_drop(server_message: str, body: dict[str, Any]) -> set[str]:
     """Return the fields to drop after a rejected request. The caller's settings are never dropped."""
     optional = body.keys() & _OPTIONAL_FIELDS
     if body.keys() >= _PENALTY:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from colony.llm.endpoint.cuts import check_read_whole, fewest_tokens
-from colony.llm.endpoint.escape import escape
+from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
+from colony.llm.endpoint.control_tokens import escape
 from colony.llm.endpoint.transport import Transport, read_up_to
 from colony.llm.errors import ModelError, TooLong
-from colony.llm.request import Completion, Request, Usage
+from colony.llm.request import Completion, CompletionRequest, Usage
 
-TEXTS_A_REQUEST = 32
+TEXTS_PER_REQUEST = 32
 MAX_TEXT_CHARACTERS = 2**20
 _MAX_BYTES_PER_VECTOR = 2**20
 
@@ -33,12 +33,12 @@ class _EmbeddingsResponse(Struct):
     usage: _EmbeddingsUsage | None = None
 
 
-async def embed(transport: Transport, request: Request, began: float) -> Completion:
+async def embed(transport: Transport, request: CompletionRequest, began: float) -> Completion:
     vectors: list[bytes] = []
     tokens, first_seconds = 0, 0.0
     shortened: set[int] = set()
     texts = request.texts
-    batches = [texts[start : start + TEXTS_A_REQUEST] for start in range(0, len(texts), TEXTS_A_REQUEST)]
+    batches = [texts[start : start + TEXTS_PER_REQUEST] for start in range(0, len(texts), TEXTS_PER_REQUEST)]
     while batches:
         batch = batches.pop(0)
         try:
@@ -79,7 +79,7 @@ async def _embed_batch(transport: Transport, texts: Sequence[str]) -> tuple[list
     if len(response.data) != len(texts):
         raise ModelError(f"{transport.server} gave {len(response.data)} vectors for {len(texts)} texts")
     read = max(0, response.usage.prompt_tokens) if response.usage else 0
-    check_read_whole(transport.server, fewest_tokens(texts), read)
+    check_not_truncated(transport.server, fewest_tokens(texts), read)
     vectors = []
     for vector in sorted(response.data, key=lambda vector: vector.index):
         if not 0 < (length := math.hypot(*vector.embedding)) < math.inf:

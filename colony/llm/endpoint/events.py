@@ -8,7 +8,7 @@ from msgspec import Struct
 from colony.llm.errors import BadAnswer, ModelError
 
 # Far more than a token and its event need, so only a runaway server reaches it.
-MAX_BYTES_A_TOKEN = 4096
+MAX_BYTES_PER_TOKEN = 4096
 _SPARE_BYTES = 2**20
 # llama-server could not parse its model's output. A retry does not help.
 _UNREADABLE = re.compile(r"Failed to parse input|does not match the expected")
@@ -53,7 +53,7 @@ class _Details(Struct):
     reasoning_tokens: int | None = None
 
 
-class Counts(Struct):
+class EventTokenCounts(Struct):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     prompt_tokens_details: _Details | None = None
@@ -66,9 +66,9 @@ class _Timings(Struct):
     predicted_n: int = 0
 
 
-class Event(Struct):
+class CompletionEvent(Struct):
     choices: list[_EventChoice] | None = None
-    usage: Counts | None = None
+    usage: EventTokenCounts | None = None
     timings: _Timings | None = None
     """llama-server's counts so far."""
     system_fingerprint: str | None = None
@@ -80,20 +80,20 @@ class Event(Struct):
         return self.timings is not None or self.system_fingerprint == "fp_ollama"
 
     @property
-    def counts(self) -> Counts | None:
+    def counts(self) -> EventTokenCounts | None:
         if self.usage or not (so_far := self.timings):
             return self.usage
-        return Counts(so_far.cache_n + so_far.prompt_n, so_far.predicted_n, _Details(so_far.cache_n))
+        return EventTokenCounts(so_far.cache_n + so_far.prompt_n, so_far.predicted_n, _Details(so_far.cache_n))
 
 
 class EventParser:
     def __init__(self, server: str, max_tokens: int) -> None:
         self._server = server
         self._max_tokens = max_tokens
-        self._bytes_left = _SPARE_BYTES + max_tokens * MAX_BYTES_A_TOKEN
+        self._bytes_left = _SPARE_BYTES + max_tokens * MAX_BYTES_PER_TOKEN
         self._unfinished_line = b""
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[CompletionEvent]:
         """Return the events that these bytes complete."""
         self._bytes_left -= len(data)
         if self._bytes_left < 0:
@@ -102,9 +102,9 @@ class EventParser:
         values = (line.removeprefix(b"data:").strip() for line in lines if line.startswith(b"data:"))
         return [self._event(value) for value in values if value != b"[DONE]"]
 
-    def _event(self, data: bytes) -> Event:
+    def _event(self, data: bytes) -> CompletionEvent:
         try:
-            event = msgspec.json.decode(data, type=Event)
+            event = msgspec.json.decode(data, type=CompletionEvent)
         except ValueError as error:
             raise ModelError(
                 f"{self._server} sent an event that is not a chat completion: {error}"

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from colony.llm.endpoint.dialect import ToolFormat
-from colony.llm.endpoint.escape import escape, escape_data
-from colony.llm.endpoint.schemas import portable
+from colony.llm.endpoint.control_tokens import escape, escape_data
+from colony.llm.endpoint.portable_schema import portable
 from colony.llm.errors import InvalidValue, TooLong
-from colony.llm.instructions import as_text, call_text
-from colony.llm.request import ChatMessage, FunctionCall, Request, ToolSpec
-from colony.llm.schemas import AnswerSchema
+from colony.llm.prompt_instructions import as_text, call_text
+from colony.llm.request import ChatMessage, FunctionCall, CompletionRequest, FunctionSpec
+from colony.llm.answer_schema import AnswerSchema
 
 MAX_PROMPT_CHARACTERS = 2**24
 
@@ -22,7 +22,7 @@ _NOTES = "You have thought this so far:\n{}\n\nThere is no more time to think. G
 Entry = dict[str, Any]
 
 
-def conversation(request: Request, tools: ToolFormat) -> dict[str, Any]:
+def conversation(request: CompletionRequest, tools: ToolFormat) -> dict[str, Any]:
     """Return the fields `messages` and `tools`."""
     size = sum(len(m.content) + len(m.call.arguments if m.call else "") for m in request.messages)
     if size > MAX_PROMPT_CHARACTERS:
@@ -74,12 +74,12 @@ def _call_and_result(
     yield {"role": "tool", "content": escape(result), "tool_call_id": call.id}
 
 
-def _tool(tool: ToolSpec) -> Entry:
+def _tool(tool: FunctionSpec) -> Entry:
     function = {"name": tool.name, "description": tool.description, "parameters": portable(tool.parameters)}
     return {"type": "function", "function": escape_data(function)}
 
 
-def after_thought(request: Request, thought: str) -> Request:
+def after_thought(request: CompletionRequest, thought: str) -> CompletionRequest:
     """Ask for the answer with thinking off. The API cannot resume after a thought, so quote it."""
     notes = (ChatMessage("user", _NOTES.format(thought)),) if thought else ()
     return replace(request, messages=request.messages + notes, think=False)
@@ -95,7 +95,7 @@ def tagged_call(text: str) -> FunctionCall | None:
     return None
 
 
-def is_valid(call: FunctionCall | None, tools: Sequence[ToolSpec]) -> bool:
+def is_valid(call: FunctionCall | None, tools: Sequence[FunctionSpec]) -> bool:
     for tool in tools:
         if call and call.name == tool.name:
             with suppress(ValueError):

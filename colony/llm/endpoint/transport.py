@@ -31,7 +31,7 @@ _MAX_ERROR_BYTES = 4096
 _MAX_PROPERTIES_BYTES = 2**20
 
 
-class Passing(Exception):
+class TransientHttpError(Exception):
     """A failure that may go away on a retry."""
 
     def __init__(self, cause: str, retry_after: str = "") -> None:
@@ -39,7 +39,7 @@ class Passing(Exception):
         self.seconds = int(retry_after) if re.fullmatch(r"[0-9]{1,9}", retry_after) else 0
 
 
-class Refused(InvalidValue):
+class RequestRejected(InvalidValue):
     """The server rejected the request as invalid."""
 
     server_message = ""
@@ -82,7 +82,7 @@ class Transport:
         while True:
             try:
                 return await attempt()
-            except Passing as failure:
+            except TransientHttpError as failure:
                 if number == ATTEMPTS or not may_retry():
                     raise ModelError(f"{self.server} {failure} (attempt {number} of {ATTEMPTS})") from failure
                 wait = backoff(number, FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS) * random.uniform(
@@ -130,7 +130,7 @@ class Transport:
                         async for _ in chunks:
                             pass
         except httpx.HTTPError as error:
-            raise Passing(f"gave no answer: {str(error) or type(error).__name__}") from error
+            raise TransientHttpError(f"gave no answer: {str(error) or type(error).__name__}") from error
 
     def _error_from_response(self, response: httpx.Response, data: bytearray) -> Exception:
         status, text = response.status_code, data.decode(errors="replace")
@@ -140,12 +140,12 @@ class Transport:
         cause = f"answered {status}: {text:.300}"
         refused = status in _BAD_REQUEST or (status == 500 and _BAD_REQUEST_AS_500.search(text))
         if status in _TRANSIENT_STATUSES and not refused:
-            return Passing(cause, response.headers.get("Retry-After", ""))
+            return TransientHttpError(cause, response.headers.get("Retry-After", ""))
         if _TOO_LONG.search(text):
             return TooLong(f"{self.server} {cause}")
         if not refused:
             return ModelError(f"{self.server} {cause}")
-        refusal = Refused(f"{self.server} {cause}")
+        refusal = RequestRejected(f"{self.server} {cause}")
         refusal.server_message = text
         return refusal
 

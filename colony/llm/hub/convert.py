@@ -24,11 +24,11 @@ from rich.progress import track
 from colony.llm.errors import ModelError
 from colony.llm.hub.decoder import llama, smollm3
 from colony.llm.hub.encoder import bert
-from colony.llm.hub.network import Network, ReadJson, Tensor
-from colony.llm.hub.settings import refusal, require
+from colony.llm.hub.architecture import ModelArchitecture, ReadJson, TensorMapping
+from colony.llm.hub.config_checks import conversion_error, require
 from colony.llm.hub.tokenizer import tokenizer_metadata
 
-_ARCHITECTURES: dict[str, Callable[[ReadJson], Network]] = {
+_ARCHITECTURES: dict[str, Callable[[ReadJson], ModelArchitecture]] = {
     "LlamaForCausalLM": llama,
     "SmolLM3ForCausalLM": smollm3,
     "BertModel": bert,
@@ -38,7 +38,7 @@ _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _VALUES_PER_CHUNK = 2**20
 
 
-class Files(Protocol):
+class RepoFiles(Protocol):
     files: list[str]
 
     def get(self, file: str) -> Path: ...
@@ -53,7 +53,7 @@ class _StoredTensor(Struct, frozen=True):
     sizes: tuple[int, ...]
 
 
-def describe(repo: Files) -> Network:
+def describe(repo: RepoFiles) -> ModelArchitecture:
     """Read a model's config and tokenizer files, or raise `ModelError` naming what cannot be converted."""
 
     @cache
@@ -61,7 +61,7 @@ def describe(repo: Files) -> Network:
         try:
             return json.loads(repo.get(file).read_bytes()) if file in repo.files else {}
         except json.JSONDecodeError as error:
-            raise refusal(f"its {file} is not JSON ({error})") from error
+            raise conversion_error(f"its {file} is not JSON ({error})") from error
 
     if not (config := read("config.json")):
         raise ModelError("it has no GGUF model, and no config.json to convert from; name a GGUF repository")
@@ -78,7 +78,7 @@ def describe(repo: Files) -> Network:
     return replace(network, metadata=metadata)
 
 
-def write_header(network: Network, target: Path, name: str) -> None:
+def write_header(network: ModelArchitecture, target: Path, name: str) -> None:
     """Write all of the model but its weights."""
     with closing(gguf.GGUFWriter(target, network.architecture)) as writer:
         writer.add_name(name)
@@ -98,7 +98,7 @@ def write_header(network: Network, target: Path, name: str) -> None:
         writer.write_ti_data_to_file()
 
 
-def write_gguf(network: Network, weights: Sequence[Path], target: Path, name: str) -> None:
+def write_gguf(network: ModelArchitecture, weights: Sequence[Path], target: Path, name: str) -> None:
     """Write the model to `target`, holding a few rows of one tensor in memory at a time."""
     stored = {key.removeprefix(network.prefix): where for file in weights for key, where in _contents(file)}
     _check(network, stored)
@@ -113,18 +113,18 @@ def write_gguf(network: Network, weights: Sequence[Path], target: Path, name: st
         os.fsync(file.fileno())
 
 
-def _check(network: Network, stored: dict[str, _StoredTensor]) -> None:
+def _check(network: ModelArchitecture, stored: dict[str, _StoredTensor]) -> None:
     for tensor in network.tensors.values():
         if (found := stored.get(tensor.source)) is None:
-            raise refusal(f"it has no tensor {tensor.source}")
+            raise conversion_error(f"it has no tensor {tensor.source}")
         sizes = tensor.source_rows or tensor.sizes[0], *tensor.sizes[1:]
         if found.sizes != sizes:
-            raise refusal(f"its tensor {tensor.source} is {found.sizes}, where its config implies {sizes}")
+            raise conversion_error(f"its tensor {tensor.source} is {found.sizes}, where its config implies {sizes}")
         if found.dtype not in _DTYPES:
-            raise refusal(f"its tensor {tensor.source} is {found.dtype}")
+            raise conversion_error(f"its tensor {tensor.source} is {found.dtype}")
     for key in sorted(stored.keys() - {tensor.source for tensor in network.tensors.values()}):
         if not re.fullmatch(network.unused, key):
-            raise refusal(f"its tensor {key} is not part of the architecture {network.architecture}")
+            raise conversion_error(f"its tensor {key} is not part of the architecture {network.architecture}")
 
 
 def _contents(path: Path) -> Iterator[tuple[str, _StoredTensor]]:
@@ -143,7 +143,7 @@ def _contents(path: Path) -> Iterator[tuple[str, _StoredTensor]]:
         yield key, _StoredTensor(path, start + first, entry["dtype"], tuple(entry["shape"]))
 
 
-def _rows(tensor: Tensor, stored: _StoredTensor) -> Iterator[NDArray[np.float32]]:
+def _rows(tensor: TensorMapping, stored: _StoredTensor) -> Iterator[NDArray[np.float32]]:
     count, columns = tensor.sizes[0], math.prod(tensor.sizes[1:])
     together = tensor.rope_rows or 1
     step = together * max(1, _VALUES_PER_CHUNK // (together * columns))

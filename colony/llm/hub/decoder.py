@@ -6,8 +6,8 @@ import gguf
 from gguf import GGMLQuantizationType
 from msgspec import Struct
 
-from colony.llm.hub.network import Layers, Network, ReadJson, Size, Tensor
-from colony.llm.hub.settings import Allowed, Metadata, read_as, require
+from colony.llm.hub.architecture import Layers, ModelArchitecture, ReadJson, Size, TensorMapping
+from colony.llm.hub.config_checks import Allowed, Metadata, read_as, require
 
 _CONFIG: Allowed = {
     "hidden_act": ["silu", None],
@@ -47,12 +47,12 @@ class _Sampling(Struct, frozen=True):
     repetition_penalty: float | None = None
 
 
-def llama(read: ReadJson) -> Network:
+def llama(read: ReadJson) -> ModelArchitecture:
     defaults = {"rope_theta": 10_000.0, "tie_word_embeddings": False}
     return _decoder("llama", _shape(read("config.json"), defaults), read)
 
 
-def smollm3(read: ReadJson) -> Network:
+def smollm3(read: ReadJson) -> ModelArchitecture:
     config = read("config.json")
     defaults = {"rope_theta": 2_000_000.0, "tie_word_embeddings": True, "num_key_value_heads": 4}
     shape = _shape(config, defaults)
@@ -70,7 +70,7 @@ def _shape(config: dict[str, Any], defaults: dict[str, Any]) -> _DecoderConfig:
     return read_as(_DecoderConfig, defaults | config | (config.get("rope_parameters") or {}), "config")
 
 
-def _decoder(architecture: str, shape: _DecoderConfig, read: ReadJson) -> Network:
+def _decoder(architecture: str, shape: _DecoderConfig, read: ReadJson) -> ModelArchitecture:
     width, inner, heads = shape.hidden_size, shape.intermediate_size, shape.num_attention_heads
     kv_heads, head = shape.num_key_value_heads or heads, shape.head_dim or width // heads
     settings = {
@@ -93,31 +93,31 @@ def _decoder(architecture: str, shape: _DecoderConfig, read: ReadJson) -> Networ
 
     tensors = {
         "token_embd": _matrix("model.embed_tokens", shape.vocab_size, width),
-        "output_norm": Tensor("model.norm.weight", (width,)),
+        "output_norm": TensorMapping("model.norm.weight", (width,)),
     }
     if not shape.tie_word_embeddings:
         tensors["output"] = _matrix("lm_head", shape.vocab_size, width)
     for n in range(shape.num_hidden_layers):
         layer = f"model.layers.{n}"
         tensors |= {
-            f"blk.{n}.attn_norm": Tensor(f"{layer}.input_layernorm.weight", (width,)),
+            f"blk.{n}.attn_norm": TensorMapping(f"{layer}.input_layernorm.weight", (width,)),
             f"blk.{n}.attn_q": _matrix(f"{layer}.self_attn.q_proj", heads * head, width, head),
             f"blk.{n}.attn_k": _matrix(f"{layer}.self_attn.k_proj", kv_heads * head, width, head),
             f"blk.{n}.attn_v": _matrix(f"{layer}.self_attn.v_proj", kv_heads * head, width),
             f"blk.{n}.attn_output": _matrix(f"{layer}.self_attn.o_proj", width, heads * head),
-            f"blk.{n}.ffn_norm": Tensor(f"{layer}.post_attention_layernorm.weight", (width,)),
+            f"blk.{n}.ffn_norm": TensorMapping(f"{layer}.post_attention_layernorm.weight", (width,)),
             f"blk.{n}.ffn_gate": _matrix(f"{layer}.mlp.gate_proj", inner, width),
             f"blk.{n}.ffn_up": _matrix(f"{layer}.mlp.up_proj", inner, width),
             f"blk.{n}.ffn_down": _matrix(f"{layer}.mlp.down_proj", width, inner),
         }
     named = {f"{name}.weight": tensor for name, tensor in tensors.items()}
-    return Network(architecture, shape.vocab_size, metadata, named, r"lm_head\.weight|.*rotary_emb\.inv_freq")
+    return ModelArchitecture(architecture, shape.vocab_size, metadata, named, r"lm_head\.weight|.*rotary_emb\.inv_freq")
 
 
-def _matrix(source: str, rows: int, columns: int, rope_rows: int = 0) -> Tensor:
+def _matrix(source: str, rows: int, columns: int, rope_rows: int = 0) -> TensorMapping:
     block, _ = gguf.GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0]
     kind = GGMLQuantizationType.F32 if columns % block else GGMLQuantizationType.Q8_0
-    return Tensor(f"{source}.weight", (rows, columns), kind, rope_rows)
+    return TensorMapping(f"{source}.weight", (rows, columns), kind, rope_rows)
 
 
 def _sampling(generation: dict[str, Any]) -> Metadata:

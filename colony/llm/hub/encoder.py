@@ -6,8 +6,8 @@ import gguf
 from gguf import GGMLQuantizationType, PoolingType
 from msgspec import Struct
 
-from colony.llm.hub.network import Layers, Network, ReadJson, Size, Tensor
-from colony.llm.hub.settings import Allowed, at, read_as, refusal, require
+from colony.llm.hub.architecture import Layers, ModelArchitecture, ReadJson, Size, TensorMapping
+from colony.llm.hub.config_checks import Allowed, at, read_as, conversion_error, require
 
 _CONFIG: Allowed = {
     "hidden_act": ["gelu", "gelu_new", "gelu_pytorch_tanh", None],
@@ -41,7 +41,7 @@ class _InputLimits(Struct, frozen=True):
     model_max_length: float = float("inf")
 
 
-def bert(read: ReadJson) -> Network:
+def bert(read: ReadJson) -> ModelArchitecture:
     require(read("config.json"), _CONFIG, "config")
     require(read("config_sentence_transformers.json"), {"default_prompt_name": [None]}, "config")
     shape = read_as(_BertConfig, read("config.json"), "config")
@@ -64,13 +64,13 @@ def bert(read: ReadJson) -> Network:
         "tokenizer.ggml.token_type_count": shape.type_vocab_size,
     }
     tensors = {
-        "token_embd.weight": Tensor(
+        "token_embd.weight": TensorMapping(
             "embeddings.word_embeddings.weight", (shape.vocab_size, width), GGMLQuantizationType.F16
         ),
-        "token_types.weight": Tensor(
+        "token_types.weight": TensorMapping(
             "embeddings.token_type_embeddings.weight", (shape.type_vocab_size, width)
         ),
-        "position_embd.weight": Tensor(
+        "position_embd.weight": TensorMapping(
             "embeddings.position_embeddings.weight", (length, width), source_rows=positions
         ),
         **_with_bias("token_embd_norm", "embeddings.LayerNorm", width),
@@ -88,14 +88,14 @@ def bert(read: ReadJson) -> Network:
         ):
             tensors |= _with_bias(f"blk.{n}.{name}", f"encoder.layer.{n}.{source}", *sizes)
     unused = r"embeddings\.(position|token_type)_ids|pooler\..*|cls\..*"
-    return Network("bert", shape.vocab_size, metadata, tensors, unused, prefix="bert.")
+    return ModelArchitecture("bert", shape.vocab_size, metadata, tensors, unused, prefix="bert.")
 
 
-def _with_bias(name: str, source: str, *sizes: int) -> dict[str, Tensor]:
+def _with_bias(name: str, source: str, *sizes: int) -> dict[str, TensorMapping]:
     kind = GGMLQuantizationType.F16 if len(sizes) == 2 else GGMLQuantizationType.F32
     return {
-        f"{name}.weight": Tensor(f"{source}.weight", sizes, kind),
-        f"{name}.bias": Tensor(f"{source}.bias", sizes[:1]),
+        f"{name}.weight": TensorMapping(f"{source}.weight", sizes, kind),
+        f"{name}.bias": TensorMapping(f"{source}.bias", sizes[:1]),
     }
 
 
@@ -103,13 +103,13 @@ def _pooling(read: ReadJson) -> PoolingType:
     modules = read("modules.json")
     kinds = [str(at(module, "type")).rpartition(".")[2] for module in modules]
     if not kinds:
-        raise refusal("it has no modules.json to say how its tokens are pooled into one vector")
+        raise conversion_error("it has no modules.json to say how its tokens are pooled into one vector")
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise refusal(f"its modules.json has {', '.join(kinds):.200}, not Transformer, Pooling, Normalize")
+        raise conversion_error(f"its modules.json has {', '.join(kinds):.200}, not Transformer, Pooling, Normalize")
     config: dict[str, Any] = read(f"{at(modules, '1.path')}/config.json")
     flags = [key.removeprefix("pooling_mode_") for key in config if "pooling_mode_" in key and config[key]]
     match config.get("pooling_mode", flags):
         case str(mode) | [str(mode)] if mode in _POOLING:
             return _POOLING[mode]
         case modes:
-            raise refusal(f"its pooling_mode is {modes!r:.200}, not one of mean, cls and lasttoken")
+            raise conversion_error(f"its pooling_mode is {modes!r:.200}, not one of mean, cls and lasttoken")

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 from colony.llm.errors import ModelError
-from colony.llm.files import cache_entry
-from colony.llm.hub.choose import choose_gguf
+from colony.llm.model_files import cache_entry
+from colony.llm.hub.gguf_selection import choose_gguf
 from colony.llm.hub.convert import describe, write_gguf
 from colony.llm.hub.repo import Repo
-from colony.llm.hub.settings import refusal
+from colony.llm.hub.config_checks import conversion_error
 
 _SHARD = re.compile(r"model(\.safetensors)?-\d+-of-\d+\.safetensors")
 
@@ -49,7 +49,7 @@ def _build(name: str, target: Path) -> None:
     network = describe(repo)
     whole = [file for file in repo.files if file == "model.safetensors"]
     if not (weights := whole or [file for file in repo.files if _SHARD.fullmatch(file)]):
-        raise refusal("it has no model.safetensors")
+        raise conversion_error("it has no model.safetensors")
     write_gguf(network, [repo.get(file) for file in weights], target, repo_name)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from gguf import TokenType
 
-from colony.llm.hub.network import ReadJson
-from colony.llm.hub.settings import Allowed, Metadata, at, refusal, require
+from colony.llm.hub.architecture import ReadJson
+from colony.llm.hub.config_checks import Allowed, Metadata, at, conversion_error, require
 
 _BPE: Allowed = {
     "model.byte_fallback": [False, None],
@@ -57,7 +57,7 @@ _ADDED: Allowed = {flag: [False, None] for flag in ("lstrip", "rstrip", "single_
 
 def tokenizer_metadata(read: ReadJson, vocab_size: int) -> Metadata:
     if not (tokenizer := read("tokenizer.json")):
-        raise refusal("it has no tokenizer.json")
+        raise conversion_error("it has no tokenizer.json")
     require(tokenizer, {"model.type": list(_KINDS)}, "tokenizer")
     found = _KINDS[tokenizer["model"]["type"]](tokenizer, read, vocab_size)
     return {f"tokenizer.ggml.{key}": value for key, value in found.items() if value is not None}
@@ -71,10 +71,10 @@ def _bpe(tokenizer: dict[str, Any], read: ReadJson, vocab_size: int) -> Metadata
     settings = read("tokenizer_config.json")
     bos, eos = (at(settings, f"{key}.content") or settings.get(key) for key in ("bos_token", "eos_token"))
     if eos not in tokens:
-        raise refusal("its tokenizer names no eos_token")
+        raise conversion_error("its tokenizer names no eos_token")
     before, after = _added_around_text(tokenizer)
     if len(before) > 1 or after:
-        raise refusal("its tokenizer has a post_processor that adds more than a first token")
+        raise conversion_error("its tokenizer has a post_processor that adds more than a first token")
     # A GGUF has room for three tokens that end a reply.
     stated = read("generation_config.json").get("eos_token_id")
     ends = dict.fromkeys([tokens.index(eos), *(stated if isinstance(stated, list) else ())])
@@ -151,7 +151,7 @@ def _vocabulary(tokenizer: dict[str, Any], ids: dict[str, int], size: int) -> tu
             (TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED),
         )
     if max(entries) >= size:
-        raise refusal(f"its tokenizer has more than the model's {size} tokens")
+        raise conversion_error(f"its tokenizer has more than the model's {size} tokens")
     whole = [entries.get(token, (f"[PAD{token}]", TokenType.UNUSED)) for token in range(size)]
     return [text for text, _ in whole], [int(kind) for _, kind in whole]
 
@@ -160,7 +160,7 @@ def _first_and_last(tokenizer: dict[str, Any], tokens: list[str]) -> tuple[int, 
     match _added_around_text(tokenizer):
         case [first], [last]:
             return tokens.index(first), tokens.index(last)
-    raise refusal("its tokenizer has a post_processor that does not add one token at each end")
+    raise conversion_error("its tokenizer has a post_processor that does not add one token at each end")
 
 
 def _added_around_text(tokenizer: dict[str, Any]) -> tuple[list[str], list[str]]:

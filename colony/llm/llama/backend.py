@@ -13,17 +13,17 @@ from typing import get_args
 import anyio
 
 from colony.llm.errors import ModelError
-from colony.llm.files import file_identity
+from colony.llm.model_files import file_identity
 from colony.llm.llama.build import runs_isolated
-from colony.llm.llama.host import Host, Order
-from colony.llm.llama.inbox import Inbox
-from colony.llm.llama.isolated import ChildHost
-from colony.llm.llama.local import LocalHost
-from colony.llm.llama.thread import into_loop, wait_for
-from colony.llm.request import Completion, OnText, Priority, Request
+from colony.llm.llama.host_interface import Host, HostCommand
+from colony.llm.llama.reply_queue import ReplyQueue
+from colony.llm.llama.child_host import ChildHost
+from colony.llm.llama.local_host import LocalHost
+from colony.llm.llama.thread import threadsafe_caller, wait_for
+from colony.llm.request import Completion, OnText, Priority, CompletionRequest
 from colony.llm.spec import Footprint, ModelSpec, Placement
 
-QUEUE = 1024
+MAX_QUEUED_REQUESTS = 1024
 """How many requests of one priority the engine holds. Further callers wait."""
 
 
@@ -69,7 +69,7 @@ async def open_llama(path: Path, spec: ModelSpec, placement: Placement) -> Async
             if last := not shared.users:
                 left = shared.closed = shared.host.close()
             else:
-                shared.host.send(Order(user, spec, "leave"), left)
+                shared.host.send(HostCommand(user, spec, "leave"), left)
         try:
             if loaded or last:  # Otherwise the load continues for other users, so do not wait for it.
                 with anyio.CancelScope(shield=True):
@@ -89,20 +89,20 @@ class LlamaBackend:
         self._user = user
         self._spec = spec
         # With a single queue, a backlog of background calls could block an urgent one.
-        self._queue_limits = {priority: anyio.Semaphore(QUEUE) for priority in get_args(Priority)}
+        self._queue_limits = {priority: anyio.Semaphore(MAX_QUEUED_REQUESTS) for priority in get_args(Priority)}
 
     async def footprint(self) -> Footprint:
         self._check_open()
         future: Future[Footprint] = Future()
-        self._host.send(Order(self._user, self._spec, "open"), future)
+        self._host.send(HostCommand(self._user, self._spec, "open"), future)
         return await wait_for(future)
 
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+    async def complete(self, request: CompletionRequest, on_text: OnText | None = None) -> Completion:
         began = time.monotonic()
         async with self._queue_limits[request.priority]:
             self._check_open()
             future: Future[Completion] = Future()
-            replies, call = Inbox(), into_loop()
+            replies, call = ReplyQueue(), threadsafe_caller()
 
             def forward_text(piece: str) -> None:
                 call(lambda: replies.put(piece))
@@ -112,7 +112,7 @@ class LlamaBackend:
                     replies.put(future.exception() or future.result())
 
             future.add_done_callback(lambda _: call(finish))
-            self._host.send(Order(self._user, self._spec, request, began), future, on_text and forward_text)
+            self._host.send(HostCommand(self._user, self._spec, request, began), future, on_text and forward_text)
             try:
                 return await replies.read(on_text)
             finally:

@@ -15,7 +15,7 @@ _set_position = holding_gil(llama_cpp.llama_batch_ext_set_pos)
 _want_output = holding_gil(llama_cpp.llama_batch_ext_set_output_logits)
 
 
-class Batch:
+class TokenBatch:
     def __init__(self, context: llama_cpp.llama_context_p, resources: ExitStack) -> None:
         buffer = llama_cpp.llama_batch_ext_init(context)
         if not buffer:

@@ -22,7 +22,7 @@ def likely_branches(prompt_length: int, boundaries: Iterable[int]) -> list[int]:
     return positions
 
 
-def before_the_question(start: int, end: int) -> list[int]:
+def guess_branch_in_message(start: int, end: int) -> list[int]:
     """Guess the branch point in a long new message: it is often a document followed by a question."""
     return [end - max(4 * MIN_GAP, (end - start) // 12)] if end - start >= _LONG_MESSAGE else []
 

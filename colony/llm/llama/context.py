@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colony.llm.errors import ModelError
-from colony.llm.llama.batch import Batch
-from colony.llm.llama.cache_settings import open_cache
+from colony.llm.llama.batch import TokenBatch
+from colony.llm.llama.context_params import open_cache
 from colony.llm.llama.footprint import read_footprint
 from colony.llm.llama.ggml import gpus
 from colony.llm.llama.native import holding_gil
@@ -30,7 +30,7 @@ _last_position = holding_gil(llama_cpp.llama_memory_seq_pos_max)
 _CPU_TILE = 64
 
 
-class Context:
+class LlamaContext:
     """Implements the scheduler's `KvCache`, and evaluates its steps. Closing `resources` frees it."""
 
     def __init__(self, weights: Weights, spec: ModelSpec, stop: StopFlag, resources: ExitStack) -> None:
@@ -46,7 +46,7 @@ class Context:
         memory = llama_cpp.llama_get_memory(context)
         assert memory
         self._context, self._memory = context, memory
-        self._batch = Batch(context, resources)
+        self._batch = TokenBatch(context, resources)
         self._on_gpu = on_gpu
         self._recurrent = llama_cpp.llama_model_is_recurrent(model) or llama_cpp.llama_model_is_hybrid(model)
         self._window = llama_cpp.llama_model_n_swa(model)

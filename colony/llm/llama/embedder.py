@@ -9,16 +9,16 @@ import llama_cpp
 import numpy as np
 
 from colony.llm.errors import InvalidValue, ModelError, TooLong
-from colony.llm.llama.batch import Batch
-from colony.llm.llama.cache_settings import embedder_tokens, open_cache
-from colony.llm.llama.call import Call
+from colony.llm.llama.batch import TokenBatch
+from colony.llm.llama.context_params import embedder_tokens, open_cache
+from colony.llm.llama.engine_interface import EngineCall
 from colony.llm.llama.footprint import read_footprint
 from colony.llm.llama.ggml import gpus
 from colony.llm.llama.scheduler import Chunk
 from colony.llm.llama.thread import StopFlag
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.llama.weights import Weights
-from colony.llm.request import RANK, Completion, Usage
+from colony.llm.request import PRIORITY_RANK, Completion, Usage
 from colony.llm.spec import ModelSpec
 
 # Attention runs over all the tokens of a step, so a longer one is slower for each of them.
@@ -40,19 +40,19 @@ class Embedder:
         on_gpu = bool(gpus())
         self._model = weights.model
         self._context, log = resources.enter_context(open_cache(weights.model, spec, stop, on_gpu=on_gpu))
-        self._batch = Batch(self._context, resources)
+        self._batch = TokenBatch(self._context, resources)
         self._lanes = spec.lanes
         self._stop = stop
         self._vocabulary = Vocabulary(weights.model)
         self._opening, self._closing = _markers(self._vocabulary)
-        self._calls: dict[Call, _Texts] = {}
+        self._calls: dict[EngineCall, _Texts] = {}
         self.footprint = read_footprint(spec, weights, log, on_gpu=on_gpu)
 
     @property
-    def calls(self) -> Collection[Call]:
+    def calls(self) -> Collection[EngineCall]:
         return self._calls
 
-    def add(self, call: Call) -> None:
+    def add(self, call: EngineCall) -> None:
         if not call.request.texts:
             raise InvalidValue(f"{call.spec.name} is an embedding model, and takes only `embed`")
         lane = embedder_tokens(self._model, call.spec)
@@ -74,7 +74,7 @@ class Embedder:
                 raise InvalidValue(f"texts[{index}] has no tokens in {call.spec.name}")
         self._calls[call] = texts
 
-    def remove(self, call: Call) -> None:
+    def remove(self, call: EngineCall) -> None:
         del self._calls[call]
 
     def step(self) -> None:
@@ -103,10 +103,10 @@ class Embedder:
     def save_lanes(self) -> None:
         """Nothing stays in a lane after its step."""
 
-    def _next_texts(self) -> list[tuple[Call, list[int]]]:
-        chosen: list[tuple[Call, list[int]]] = []
+    def _next_texts(self) -> list[tuple[EngineCall, list[int]]]:
+        chosen: list[tuple[EngineCall, list[int]]] = []
         room = min(self._batch.size, _SHARED_STEP)
-        for call in sorted(self._calls, key=lambda call: -RANK[call.request.priority]):
+        for call in sorted(self._calls, key=lambda call: -PRIORITY_RANK[call.request.priority]):
             texts = self._calls[call]
             for tokens in texts.tokens[len(texts.vectors) : len(texts.vectors) + self._lanes]:
                 room -= len(tokens)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import llama_cpp
 
-from colony.llm.llama.cache_settings import embedder_tokens, is_embedder
-from colony.llm.llama.native import Log
+from colony.llm.llama.context_params import embedder_tokens, is_embedder
+from colony.llm.llama.native import LlamaLog
 from colony.llm.llama.weights import Weights
-from colony.llm.sizes import MIB, Sides
+from colony.llm.sizes import MIB, DeviceHostBytes
 from colony.llm.spec import Footprint, ModelSpec
 
 _HOST = re.compile(r"^CPU|_Host$")
@@ -23,7 +23,7 @@ _STATE_HEADER_BYTES = 32
 """The most that a saved state spends on describing one cell, layer or stream."""
 
 
-class Cache(NamedTuple):
+class LoggedCache(NamedTuple):
     """One cache, as the log describes it. A hybrid or sliding-window model has several, split by layer."""
 
     size: int
@@ -33,7 +33,7 @@ class Cache(NamedTuple):
     sliding: bool
 
 
-def read_footprint(spec: ModelSpec, weights: Weights, cache_log: Log, *, on_gpu: bool) -> Footprint:
+def read_footprint(spec: ModelSpec, weights: Weights, cache_log: LlamaLog, *, on_gpu: bool) -> Footprint:
     return footprint_of(
         spec,
         weights.model,
@@ -48,11 +48,11 @@ def read_footprint(spec: ModelSpec, weights: Weights, cache_log: Log, *, on_gpu:
 def footprint_of(
     spec: ModelSpec,
     model: llama_cpp.llama_model_p,
-    caches: list[Cache],
+    caches: list[LoggedCache],
     *,
-    weights: Sides,
-    kv: Sides,
-    compute: Sides,
+    weights: DeviceHostBytes,
+    kv: DeviceHostBytes,
+    compute: DeviceHostBytes,
     on_gpu: bool,
 ) -> Footprint:
     embeds = is_embedder(model)
@@ -70,9 +70,9 @@ def footprint_of(
     )
 
 
-def read_caches(log: Log) -> list[Cache]:
+def read_caches(log: LlamaLog) -> list[LoggedCache]:
     """A dry run logs its buffers as empty, but it gives these figures as a real load does."""
-    caches: list[Cache] = []
+    caches: list[LoggedCache] = []
     layers, sliding = [], False
     for announces_sliding, layer, kind, size, cells, streams in log.find(_CACHE_LINES):
         if announces_sliding:
@@ -81,12 +81,12 @@ def read_caches(log: Log) -> list[Cache]:
             layers.append(int(layer))
         else:
             recurrent = kind == "memory_recurrent"
-            caches.append(Cache(_bytes([size]), int(cells) * int(streams or 1), layers, recurrent, sliding))
+            caches.append(LoggedCache(_bytes([size]), int(cells) * int(streams or 1), layers, recurrent, sliding))
             layers, sliding = [], False
     return caches
 
 
-def _checkpoint_bytes(spec: ModelSpec, model: llama_cpp.llama_model_p, caches: list[Cache]) -> int:
+def _checkpoint_bytes(spec: ModelSpec, model: llama_cpp.llama_model_p, caches: list[LoggedCache]) -> int:
     """A checkpoint holds a lane's recurrent state, and the cells of its sliding layers within the window."""
     window = min(llama_cpp.llama_model_n_swa(model), spec.tokens_per_lane)
     each = 0
@@ -97,12 +97,12 @@ def _checkpoint_bytes(spec: ModelSpec, model: llama_cpp.llama_model_p, caches: l
     return spec.lanes * spec.checkpoints * each
 
 
-def buffer_bytes(log: Log, kinds: str, *, on_gpu: bool) -> Sides:
+def buffer_bytes(log: LlamaLog, kinds: str, *, on_gpu: bool) -> DeviceHostBytes:
     found = log.find(rf": +(\S+) +({kinds}) buffer size = *([\d.]+) MiB")
     # A compute buffer may be reserved more than once, and the last time counts.
     buffers = {(place, kind if kind == "compute" else n): size for n, (place, kind, size) in enumerate(found)}
     host = _bytes([size for (place, _), size in buffers.items() if on_gpu and _HOST.search(place)])
-    return Sides(_bytes(list(buffers.values())) - host, host)
+    return DeviceHostBytes(_bytes(list(buffers.values())) - host, host)
 
 
 def _bytes(mebibytes: list[str]) -> int:

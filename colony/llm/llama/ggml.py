@@ -118,18 +118,18 @@ def cpu_repacks(kind: int, rows: int, columns: int) -> bool:
     return False
 
 
-class Tensor(NamedTuple):
+class GgufTensor(NamedTuple):
     size: int
     kind: int
 
 
-class Layout(NamedTuple):
+class GgufLayout(NamedTuple):
     header_bytes: int
     file_bytes: int
-    tensors: dict[str, Tensor]
+    tensors: dict[str, GgufTensor]
 
 
-def read_layout(path: Path) -> Layout | None:
+def read_layout(path: Path) -> GgufLayout | None:
     """Return the sizes of a GGUF file and its tensors, or None unless it begins with a complete header."""
     initialize()
     header = _read(os.fsencode(path), _GgufParams(True, None))
@@ -138,12 +138,12 @@ def read_layout(path: Path) -> Layout | None:
     try:
         tensors = range(_tensor_count(header))
         found = {
-            _tensor_name(header, n).decode(errors="replace"): Tensor(
+            _tensor_name(header, n).decode(errors="replace"): GgufTensor(
                 _tensor_size(header, n), _tensor_type(header, n)
             )
             for n in tensors
         }
         end = max((_tensor_offset(header, n) + _tensor_size(header, n) for n in tensors), default=0)
-        return Layout(_data_offset(header), _data_offset(header) + end, found)
+        return GgufLayout(_data_offset(header), _data_offset(header) + end, found)
     finally:
         _free(header)

@@ -11,18 +11,18 @@ import zlib
 from array import array
 from typing import IO
 
-from colony.llm.llama.lanes import Snapshot
+from colony.llm.llama.lanes import LaneSnapshot
 
 _ONE_STATE, _WITH_CHECKPOINTS = b"colony-lane-1", b"colony-lane-2"
 _HEADER = struct.Struct(f"<{len(_ONE_STATE)}s32sII")  # Magic, key, number of tokens, checksum.
 _STATE = struct.Struct("<IQ")  # The tokens that a state stands for, and its bytes.
 
 
-def size_of(lane: Snapshot) -> int:
+def size_of(lane: LaneSnapshot) -> int:
     return _HEADER.size + sum(map(len, _parts(lane)))
 
 
-def write(file: IO[bytes], key: bytes, lane: Snapshot) -> None:
+def write(file: IO[bytes], key: bytes, lane: LaneSnapshot) -> None:
     parts, checksum = _parts(lane), 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
@@ -37,13 +37,13 @@ def read_tokens(file: IO[bytes], key: bytes, longest: int) -> list[int]:
     return _read_start(file, key, longest)[1].tolist()
 
 
-def read(file: IO[bytes], key: bytes, longest: int) -> Snapshot:
+def read(file: IO[bytes], key: bytes, longest: int) -> LaneSnapshot:
     magic, tokens, checksum = _read_start(file, key, longest)
     rest = memoryview(file.read())
     if not rest or zlib.crc32(rest, zlib.crc32(tokens)) != checksum:
         raise ValueError("the checksum is wrong")
     if magic == _ONE_STATE:
-        return Snapshot(tokens.tolist(), rest, {})
+        return LaneSnapshot(tokens.tolist(), rest, {})
     states = []
     while rest:
         length, size = _STATE.unpack(bytes(rest[: _STATE.size]).ljust(_STATE.size))
@@ -51,7 +51,7 @@ def read(file: IO[bytes], key: bytes, longest: int) -> Snapshot:
         states.append((length, state))
     # Copy them, or one checkpoint would keep the whole file in memory.
     checkpoints = {length: memoryview(bytes(state)) for length, state in states[1:]}
-    return Snapshot(tokens.tolist(), states[0][1], checkpoints)
+    return LaneSnapshot(tokens.tolist(), states[0][1], checkpoints)
 
 
 def _read_start(file: IO[bytes], key: bytes, longest: int) -> tuple[bytes, "array[int]", int]:
@@ -61,7 +61,7 @@ def _read_start(file: IO[bytes], key: bytes, longest: int) -> tuple[bytes, "arra
     return magic, array("i", file.read(4 * count)), checksum
 
 
-def _parts(lane: Snapshot) -> list[bytes | memoryview]:
+def _parts(lane: LaneSnapshot) -> list[bytes | memoryview]:
     parts: list[bytes | memoryview] = [array("i", lane.tokens).tobytes()]
     if not lane.checkpoints:
         return [*parts, lane.state]

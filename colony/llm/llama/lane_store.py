@@ -15,17 +15,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from colony.llm.files import cache_folder
+from colony.llm.model_files import cache_folder
 from colony.llm.llama import lane_file
-from colony.llm.llama.assignment import LaneStore, SetAside
-from colony.llm.llama.lanes import Lane, Snapshot
+from colony.llm.llama.lane_assignment import LaneStore, PreemptedLane
+from colony.llm.llama.lanes import Lane, LaneSnapshot
 from colony.llm.sizes import GIB, size_from_environment
 
 T = TypeVar("T")
 
 DEFAULT_QUOTA = 8 * GIB
 # The colony's ledger may be on the same disk, and matters more than a warm lane.
-LEAVE_FREE = 2 * GIB
+MIN_FREE_DISK_BYTES = 2 * GIB
 
 _ABANDONED_AFTER_SECONDS = 3600
 _NO_KEY = bytes(32)
@@ -62,7 +62,7 @@ class _DiskStore:
     def put(self, name: str, lane: Lane) -> None:
         self._start_writing(name, lane, lambda snapshot: self._write_named(self._key(name), snapshot))
 
-    def save_preempted(self, lane: Lane) -> SetAside | None:
+    def save_preempted(self, lane: Lane) -> PreemptedLane | None:
         written = self._start_writing(None, lane, self._write_unnamed)
         return _UnnamedFile(written, self._longest) if written else None
 
@@ -71,7 +71,7 @@ class _DiskStore:
             return lane_file.read_tokens(file, self._key(name), self._longest)
         return []
 
-    def take(self, name: str) -> Snapshot | None:
+    def take(self, name: str) -> LaneSnapshot | None:
         with suppress(OSError), self._open(name) as file:
             try:
                 snapshot = lane_file.read(file, self._key(name), self._longest)
@@ -98,7 +98,7 @@ class _DiskStore:
         return self._folder / f"{key.hex()}.lane"
 
     def _start_writing(
-        self, name: str | None, lane: Lane, write: Callable[[Snapshot], T]
+        self, name: str | None, lane: Lane, write: Callable[[LaneSnapshot], T]
     ) -> Future[T | None] | None:
         # Decoding goes on while a lane is written. One at a time, so that only one copy waits in memory.
         wait(self._writing.values())
@@ -108,7 +108,7 @@ class _DiskStore:
         self._writing = {name: written}
         return written
 
-    def _write(self, write: Callable[[Snapshot], T], snapshot: Snapshot) -> T | None:
+    def _write(self, write: Callable[[LaneSnapshot], T], snapshot: LaneSnapshot) -> T | None:
         try:
             if (size := lane_file.size_of(snapshot)) > self._quota:
                 raise OSError(f"a lane of {size:,} bytes is over COLONY_LANE_QUOTA")
@@ -124,7 +124,7 @@ class _DiskStore:
         self._warned = False
         return written
 
-    def _write_named(self, key: bytes, snapshot: Snapshot) -> None:
+    def _write_named(self, key: bytes, snapshot: LaneSnapshot) -> None:
         self._path(key).unlink(missing_ok=True)
         _shrink(self._folder, self._quota - lane_file.size_of(snapshot))
         self._check_free_space(snapshot)
@@ -138,7 +138,7 @@ class _DiskStore:
         finally:
             Path(partial).unlink(missing_ok=True)
 
-    def _write_unnamed(self, snapshot: Snapshot) -> IO[bytes]:
+    def _write_unnamed(self, snapshot: LaneSnapshot) -> IO[bytes]:
         self._check_free_space(snapshot)
         with ExitStack() as on_failure:
             file = on_failure.enter_context(tempfile.TemporaryFile(dir=self._folder))
@@ -146,8 +146,8 @@ class _DiskStore:
             on_failure.pop_all()
         return file
 
-    def _check_free_space(self, snapshot: Snapshot) -> None:
-        if shutil.disk_usage(self._folder).free < lane_file.size_of(snapshot) + LEAVE_FREE:
+    def _check_free_space(self, snapshot: LaneSnapshot) -> None:
+        if shutil.disk_usage(self._folder).free < lane_file.size_of(snapshot) + MIN_FREE_DISK_BYTES:
             raise OSError("the disk is nearly full")
 
 
@@ -158,7 +158,7 @@ class _UnnamedFile:
         self._written = written
         self._longest = longest
 
-    def take(self) -> Snapshot | None:
+    def take(self) -> LaneSnapshot | None:
         if file := self._written.result():
             with suppress(OSError, ValueError):
                 file.seek(0)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from colony.llm.llama import checkpoints
 
 
-class Cache(Protocol):
+class KvCache(Protocol):
     """The bookkeeping of a KV cache. None of it evaluates the model."""
 
     max_checkpoints: int
@@ -33,7 +33,7 @@ class Cache(Protocol):
         """Fill an empty lane, or take a lane back to its checkpoint. After a failure, clear the lane."""
 
 
-class Snapshot(NamedTuple):
+class LaneSnapshot(NamedTuple):
     """A lane outside the cache."""
 
     tokens: list[int]
@@ -49,7 +49,7 @@ def common_prefix(a: list[int], b: list[int]) -> int:
 
 @dataclass(eq=False, slots=True)
 class Lane:
-    cache: Cache
+    cache: KvCache
     index: int
     tokens: list[int] = field(default_factory=list)
     checkpoints: dict[int, memoryview] = field(default_factory=dict)
@@ -103,11 +103,11 @@ class Lane:
             if state := self.cache.get_state(self.index, checkpoint=True):
                 self.checkpoints[len(self.tokens)] = state
 
-    def snapshot(self) -> Snapshot | None:
+    def snapshot(self) -> LaneSnapshot | None:
         state = self.cache.get_state(self.index)
-        return Snapshot(list(self.tokens), state, dict(self.checkpoints)) if state else None
+        return LaneSnapshot(list(self.tokens), state, dict(self.checkpoints)) if state else None
 
-    def load(self, snapshot: Snapshot) -> None:
+    def load(self, snapshot: LaneSnapshot) -> None:
         """Restore the lane from a snapshot. On failure the lane is empty."""
         self.clear()
         if self.cache.set_state(self.index, snapshot.state, len(snapshot.tokens)):

@@ -18,7 +18,7 @@ _ERROR = 4  # GGML_LOG_LEVEL_ERROR
 _LOG_ENTRIES = 100_000  # A load logs about 60 for each layer.
 
 
-class Log:
+class LlamaLog:
     """What llama.cpp logged during one operation."""
 
     def __init__(self) -> None:
@@ -33,7 +33,7 @@ class Log:
         return re.findall(pattern, "".join(text for _, text in self.entries))
 
 
-_listeners: list[Log] = []
+_listeners: list[LlamaLog] = []
 
 
 _error_outputs: list[int] = []
@@ -66,9 +66,9 @@ def initialize() -> None:
 
 
 @contextmanager
-def capture_log() -> Iterator[Log]:
+def capture_log() -> Iterator[LlamaLog]:
     """Collect llama.cpp's log, which is otherwise dropped."""
-    log = Log()
+    log = LlamaLog()
     _listeners.append(log)
     try:
         yield log

@@ -10,10 +10,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from colony.llm.errors import BadAnswer
-from colony.llm.llama.draw import Floats, draw
+from colony.llm.llama.sampling_filters import Floats, draw
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import ChatMessage, Request
+from colony.llm.request import ChatMessage, CompletionRequest
 
 DEFAULT_TEMPERATURE = 0.8
 """For a model that names none. Its filters and penalties are then off."""
@@ -41,10 +41,10 @@ class SamplingDefaults:
                 # A value that no request could have, such as a top_k of -1 for "off", counts as none.
                 with suppress(ValueError):
                     value: dict[str, Any] = {name: (int if name == "top_k" else float)(text.value)}
-                    Request((ChatMessage("user", ""),), **value)
+                    CompletionRequest((ChatMessage("user", ""),), **value)
                     self._values |= value
 
-    def fill(self, request: Request) -> Request:
+    def fill(self, request: CompletionRequest) -> CompletionRequest:
         """Give the model's value to each setting that the request leaves at None."""
         return replace(request, **{k: v for k, v in self._values.items() if getattr(request, k) is None})
 
@@ -52,7 +52,7 @@ class SamplingDefaults:
 class Sampler:
     """Chooses the tokens of one reply. The penalties count those that it has chosen."""
 
-    def __init__(self, request: Request, vocabulary: Vocabulary) -> None:
+    def __init__(self, request: CompletionRequest, vocabulary: Vocabulary) -> None:
         self._request = request
         self._suppressed = np.array(vocabulary.suppressed, np.intp)
         self._temperature = DEFAULT_TEMPERATURE if request.temperature is None else request.temperature

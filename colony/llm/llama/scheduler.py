@@ -12,13 +12,13 @@ option ask again with another list. The engine's loop is:
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from colony.llm.llama.assignment import AssignedLane, Assignment, Job, LaneStore, most_urgent_first
-from colony.llm.llama.checkpoints import before_the_question, likely_branches
-from colony.llm.llama.lanes import Cache, common_prefix
-from colony.llm.request import RANK, Slot
+from colony.llm.llama.lane_assignment import AssignedLane, Assignment, LaneJob, LaneStore, most_urgent_first
+from colony.llm.llama.checkpoints import guess_branch_in_message, likely_branches
+from colony.llm.llama.lanes import KvCache, common_prefix
+from colony.llm.request import PRIORITY_RANK, Slot
 
 # Waiting for another lane costs at least a step, which is more than computing this many tokens twice.
-WORTH_WAITING_FOR = 16
+MIN_SHARED_TOKENS_TO_WAIT = 16
 
 
 class Chunk(NamedTuple):
@@ -30,14 +30,14 @@ class Chunk(NamedTuple):
     wants_logits: bool
 
 
-class Scheduler:
+class LaneScheduler:
     """Continuous batching over a fixed number of lanes.
 
     A step has at most `batch` tokens, which must be no fewer than `lanes`, and wants logits at most once
     for each lane. Every decoding lane is in every step, and prompts share the rest, the most urgent first.
     """
 
-    def __init__(self, cache: Cache, store: LaneStore, *, lanes: int, reserved: int, batch: int) -> None:
+    def __init__(self, cache: KvCache, store: LaneStore, *, lanes: int, reserved: int, batch: int) -> None:
         self._cache = cache
         self._batch = batch
         self._assignment = Assignment(cache, store, lanes=lanes, reserved=reserved)
@@ -46,16 +46,16 @@ class Scheduler:
     def occupancy(self) -> tuple[Slot, ...]:
         return tuple(Slot(lane.name, len(lane.tokens)) for lane in self._lanes)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: LaneJob) -> None:
         self._assignment.submit(job)
 
-    def advance(self, job: Job, tokens: list[int]) -> None:
+    def advance(self, job: LaneJob, tokens: list[int]) -> None:
         """Ask for the logits after `tokens` next. The job keeps its lane."""
         lane = self._running[job]
         job.tokens = tokens
         lane.aligned = common_prefix(lane.tokens, tokens) == len(lane.tokens) < len(tokens)
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: LaneJob) -> None:
         """Remove a finished or cancelled job. Its lane keeps the evaluated tokens."""
         self._assignment.remove(job)
 
@@ -86,14 +86,14 @@ class Scheduler:
         # A cache with a ring buffer per lane evaluates the chunks in one pass only if they are in lane order.
         return sorted(chunks, key=lambda chunk: chunk.lane)
 
-    def postprocess(self, chunks: Sequence[Chunk]) -> list[Job]:
+    def postprocess(self, chunks: Sequence[Chunk]) -> list[LaneJob]:
         """Record an evaluated step. Return the job of each chunk that wanted logits, in order."""
         for chunk in chunks:
             self._lanes[chunk.lane].extend(chunk.tokens)
             self._lanes[chunk.lane].saved = False
         return [job for chunk in chunks if chunk.wants_logits and (job := self._lanes[chunk.lane].job)]
 
-    def discard(self, chunks: Sequence[Chunk]) -> list[Job]:
+    def discard(self, chunks: Sequence[Chunk]) -> list[LaneJob]:
         """Record a failed step: empty its lanes, whose contents are unknown, and return their jobs."""
         lanes = [self._lanes[chunk.lane] for chunk in chunks]
         for lane in lanes:
@@ -108,7 +108,7 @@ class Scheduler:
         ahead = self._running.get(lane.leader) if lane.leader else None
         return ahead is not None and ahead.aligned and len(ahead.tokens) < lane.shared
 
-    def _align(self, job: Job, lane: AssignedLane, copying: set[AssignedLane]) -> None:
+    def _align(self, job: LaneJob, lane: AssignedLane, copying: set[AssignedLane]) -> None:
         """Start the lane on the longest prefix that any lane holds, or wait for one about to hold more."""
         # Logits are not cached, so the last token is always evaluated.
         wanted = job.tokens[:-1]
@@ -126,13 +126,13 @@ class Scheduler:
             job.reused = len(lane.tokens)
             job.restored = min(job.restored, job.reused)
 
-    def _follow(self, job: Job, lane: AssignedLane, reusable: int) -> bool:
+    def _follow(self, job: LaneJob, lane: AssignedLane, reusable: int) -> bool:
         """Have the lane wait for another that is computing more of its prompt, if there is one."""
-        lane.leader, lane.shared = None, reusable + WORTH_WAITING_FOR - 1
+        lane.leader, lane.shared = None, reusable + MIN_SHARED_TOKENS_TO_WAIT - 1
         for other, ahead in self._running.items():
             # Only an aligned lane leads, and such a lane waits for nobody, so waits form no cycle.
             # Nor does a job wait for a less urgent one, whose prompt may not get its turn.
-            if ahead.aligned and job.reused is None and RANK[other.priority] >= RANK[job.priority]:
+            if ahead.aligned and job.reused is None and PRIORITY_RANK[other.priority] >= PRIORITY_RANK[job.priority]:
                 shared = common_prefix(other.tokens, job.tokens[:-1])
                 if shared > max(lane.shared, len(ahead.tokens)):
                     lane.leader, lane.shared = other, shared
@@ -140,17 +140,17 @@ class Scheduler:
             self._running[lane.leader].plan_checkpoints([lane.shared])
         return lane.leader is not None
 
-    def _branches(self, job: Job, reusable: int) -> list[int]:
+    def _branches(self, job: LaneJob, reusable: int) -> list[int]:
         """Return where later prompts may diverge from this job's."""
         # The next prompt may well diverge where this one did, from a lane that could not be rewound to there.
         seen = max(common_prefix(lane.tokens, job.tokens[:-1]) for lane in self._lanes)
         if job.reused is not None:
             return [seen, *(at for at in job.boundaries if at < len(job.tokens))]
         *earlier, last = likely_branches(len(job.tokens), job.boundaries)
-        guess = before_the_question(max([seen, *earlier]), last) if 2 * max(seen, reusable) < last else []
+        guess = guess_branch_in_message(max([seen, *earlier]), last) if 2 * max(seen, reusable) < last else []
         return [seen, *earlier, *guess, last]
 
 
-def _chunk(job: Job, lane: AssignedLane, size: int) -> Chunk:
+def _chunk(job: LaneJob, lane: AssignedLane, size: int) -> Chunk:
     start = len(lane.tokens)
     return Chunk(lane.index, start, job.tokens[start : start + size], start + size == len(job.tokens))

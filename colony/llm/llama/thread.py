@@ -53,7 +53,7 @@ def _start() -> Executor:
     return executor
 
 
-def into_loop() -> Callable[[Callable[[], object]], None]:
+def threadsafe_caller() -> Callable[[Callable[[], object]], None]:
     """Return a thread-safe function that schedules calls on this event loop, in order."""
     # anyio.from_thread blocks until the loop has run the call, which would stall decoding.
     loop: Any = anyio.lowlevel.current_token().native_token
@@ -70,7 +70,7 @@ def into_loop() -> Callable[[Callable[[], object]], None]:
 
 async def wait_for(future: Future[T], *, cancel: bool = True) -> T:
     """Return the future's result. With `cancel`, a cancelled wait also cancels a future not yet running."""
-    done, call = anyio.Event(), into_loop()
+    done, call = anyio.Event(), threadsafe_caller()
     future.add_done_callback(lambda _: call(done.set))
     try:
         await done.wait()

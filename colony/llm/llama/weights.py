@@ -11,7 +11,7 @@ import llama_cpp
 
 from colony.llm.errors import ModelError
 from colony.llm.llama.ggml import cpu_buffer_type, start_devices
-from colony.llm.llama.native import Log, capture_log
+from colony.llm.llama.native import LlamaLog, capture_log
 from colony.llm.llama.thread import StopFlag
 from colony.llm.spec import Placement
 
@@ -25,7 +25,7 @@ class _Override(ctypes.Structure):
 
 class Weights(NamedTuple):
     model: llama_cpp.llama_model_p
-    log: Log
+    log: LlamaLog
 
     @property
     def has_cpu_layers(self) -> bool:

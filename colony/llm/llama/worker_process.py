@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from colony.llm.child import command, ending, environment, frame, read_frame
+from colony.llm.child_process import command, describe_exit, environment, frame, read_frame
 
 ALIVE = "alive"
 
@@ -59,7 +59,7 @@ class WorkerProcess:
         try:
             # In its own session, the child does not get the terminal's Ctrl-C.
             process = subprocess.Popen(
-                command("colony.llm.llama.worker"),
+                command("colony.llm.llama.worker_main"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -86,7 +86,7 @@ class WorkerProcess:
             for thread in writer, *readers:
                 thread.join()
         recent = [line for at, line in self._errors if at > self._last_heard - _RECENT_STDERR_SECONDS]
-        how = self._killed_because or ending(process.returncode)
+        how = self._killed_because or describe_exit(process.returncode)
         return f"{how} ({' / '.join(recent)})" if recent else how
 
     def _check_timeouts(self) -> None:

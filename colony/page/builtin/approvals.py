@@ -9,9 +9,9 @@ from msgspec import Meta, Struct
 
 from colony.errors import ColonyError, Undeliverable
 from colony.ledger.queries import Ledger
-from colony.ledger.questions import OpenQuestion
-from colony.ledger.views import addressee
-from colony.page.builtin.wording import cell_link, trace_link
+from colony.ledger.approval_questions import OpenQuestion
+from colony.ledger.views import format_address
+from colony.page.builtin.formatting import cell_link, trace_link
 from colony.page.commands import Command
 from colony.page.extension import Extension, NotFound, Panel, View
 from colony.page.plans import plan_or_link
@@ -47,7 +47,7 @@ class DecideCall(Command, frozen=True):
         if (found := await ledger.questions.one(self.request)) is None:
             raise ColonyError(f"no call waits as {self.request!a:.80}; if one did, {_WHY_GONE}")
         question = found.question
-        call = f"the call of {question.tool} by {addressee(found.path, found.key)}"
+        call = f"the call of {question.tool} by {format_address(found.path, found.key)}"
         if why := why_closed(found, time.time()):
             raise ColonyError(f"{call} cannot be decided from here: {why}")
         # With this key, the second of two people who disagree at the same moment is refused.
@@ -83,7 +83,7 @@ def _badge(found: OpenQuestion, now: float) -> Badge:
 
 
 def _title(found: OpenQuestion) -> str:
-    return f"{addressee(found.path, found.key)} wants to call {found.question.tool}"
+    return f"{format_address(found.path, found.key)} wants to call {found.question.tool}"
 
 
 def _plan(found: OpenQuestion, now: float) -> Block:

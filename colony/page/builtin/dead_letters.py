@@ -6,7 +6,7 @@ from typing import Any, Literal
 from colony.errors import ColonyError, without_traceback
 from colony.ledger.queries import Ledger
 from colony.ledger.views import DeadLetter
-from colony.page.builtin.wording import as_json, cell_link, from_and_to, trace_link
+from colony.page.builtin.formatting import as_json, cell_link, from_and_to, trace_link
 from colony.page.commands import Command
 from colony.page.extension import Extension, Panel
 from colony.page.record import Record

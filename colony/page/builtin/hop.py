@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from colony.errors import without_traceback
 from colony.ledger.hop_work import HopWork, WorkLimits
-from colony.ledger.traces import Dead, Dropped, Handled, TracedHop, Unhandled
+from colony.ledger.traces import DeadLettered, Dropped, Handled, TracedHop, Unhandled
 from colony.page.builtin.dead_letters import dead_letter_buttons
 from colony.page.builtin.hop_calls import call_block, call_title, kept_block, shown, steps_block
 from colony.page.builtin.stuck import held_buttons
-from colony.page.builtin.wording import as_json, cell_link, duration, from_and_to
+from colony.page.builtin.formatting import as_json, cell_link, duration, from_and_to
 from colony.page.values import Badge, Block, Button, Entry, Link, Section, Span, Time, Value
 from colony.words import counted
 
@@ -37,7 +37,7 @@ def badge_of(hop: TracedHop) -> Badge:
                 if hop.work.failure_count or hop.was_dead
                 else Badge("handled", "good")
             )
-        case Dead():
+        case DeadLettered():
             return Badge("dead", "bad")
         case Dropped():
             return Badge("dropped", "warn")
@@ -51,7 +51,7 @@ def badge_of(hop: TracedHop) -> Badge:
 
 
 def buttons_of(hop: TracedHop) -> list[Button]:
-    if isinstance(hop.fate, Dead):
+    if isinstance(hop.fate, DeadLettered):
         return dead_letter_buttons(hop.envelope.id)
     return held_buttons(hop.envelope.id) if badge_of(hop).text in ("stuck", "retrying") else []
 
@@ -125,7 +125,7 @@ def _fate(hop: TracedHop) -> Iterator[Value]:
                 yield f"handled in {duration(seconds)}, {before} after it was sent"
             else:
                 yield f"waited {before}, handled in {duration(seconds)}"
-        case Dead(_, code, detail):
+        case DeadLettered(_, code, detail):
             yield f"{code}: {without_traceback(detail):.300}"
         case Dropped(at):
             yield Time(at, "a dead letter, dropped at")
@@ -145,7 +145,7 @@ def _fate(hop: TracedHop) -> Iterator[Value]:
             yield "kept until a turn waits for it"
         case _:
             yield "handled or dropped much later; its own page says which"
-    if hop.was_dead and not isinstance(hop.fate, Dead | Dropped):
+    if hop.was_dead and not isinstance(hop.fate, DeadLettered | Dropped):
         yield "it was a dead letter, and was retried"
 
 
@@ -158,9 +158,9 @@ def _facts(hop: TracedHop, *, whole: bool) -> Iterator[Sequence[Value]]:
     if envelope.parent is not None:
         yield "Caused by", Link(f"hop {envelope.parent}", {"trace": envelope.trace, "hop": envelope.parent})
     yield "Sent", Time(hop.at)
-    if isinstance(hop.fate, Handled | Dead):
+    if isinstance(hop.fate, Handled | DeadLettered):
         yield "Handled" if isinstance(hop.fate, Handled) else "Dead since", Time(hop.fate.at)
-    if isinstance(hop.fate, Dead) and not any(x.traceback == hop.fate.detail for x in hop.work.failures[:1]):
+    if isinstance(hop.fate, DeadLettered) and not any(x.traceback == hop.fate.detail for x in hop.work.failures[:1]):
         yield "Cause", shown(hop.fate.detail, whole=whole)
     if whole or hop.body_bytes <= BODY_BYTES:
         yield "Body", shown(as_json(hop.body).text, whole=whole)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from colony.door.celltypes import SHORTEST_SECRET
+from colony.door.cell_types import SHORTEST_SECRET
 
 HIDDEN = "•••"
 

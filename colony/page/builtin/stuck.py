@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from colony.admin import Health
+from colony.admin import ColonyHealth
 from colony.ledger.queries import Ledger
-from colony.ledger.views import HeldMessage, addressee
-from colony.page.builtin.wording import cell_link
+from colony.ledger.views import HeldMessage, format_address
+from colony.page.builtin.formatting import cell_link
 from colony.page.commands import Command
 from colony.page.extension import Extension, Panel
 from colony.page.record import Record
@@ -28,7 +28,7 @@ class RetryNow(Command, frozen=True):
         return f"Message {self.message} is next in line."
 
 
-class GiveUp(Command, frozen=True):
+class GiveUpOnMessage(Command, frozen=True):
     message: int
 
     def words(self) -> Sequence[str]:
@@ -43,7 +43,7 @@ def held_buttons(message: int) -> list[Button]:
     return [
         Button("Try now", RetryNow(message)),
         Button(
-            "Give up", GiveUp(message), f"Make message {message} a dead letter, so that later mail goes on?"
+            "Give up", GiveUpOnMessage(message), f"Make message {message} a dead letter, so that later mail goes on?"
         ),
     ]
 
@@ -58,7 +58,7 @@ def held_entry(held: HeldMessage) -> Entry:
     return Entry(
         str(held.id),
         Badge("stuck", "bad") if held.stuck_since else Badge("retrying", "warn"),
-        f"{addressee(held.path, held.key)}: {held.type}",
+        f"{format_address(held.path, held.key)}: {held.type}",
         note,
         held.stuck_since,
         link=cell_link(held.path, held.key).query,
@@ -67,7 +67,7 @@ def held_entry(held: HeldMessage) -> Entry:
     )
 
 
-def _not_running(health: Health) -> Iterator[Entry]:
+def _not_running(health: ColonyHealth) -> Iterator[Entry]:
     if health.disk_full:
         said = "The colony is paused, and goes on once there is room"
         yield Entry("disk", Badge("disk full", "bad"), said, needs_operator=True)
@@ -90,4 +90,4 @@ async def _in_trouble(record: Record) -> Listing:
     return Listing(shown, more, command="colony stuck")
 
 
-extension = Extension(panels=[Panel("Cells held up", None, _in_trouble, "")], commands=[RetryNow, GiveUp])
+extension = Extension(panels=[Panel("Cells held up", None, _in_trouble, "")], commands=[RetryNow, GiveUpOnMessage])

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from colony.ledger.hop_work import WorkLimits
-from colony.ledger.traces import Dead, Handled, TracedHop, TracePart, Unhandled
+from colony.ledger.traces import DeadLettered, Handled, TracedHop, TracePart, Unhandled
 from colony.page.builtin.hop import (
     ALONE,
     BODY_BYTES,
@@ -19,7 +19,7 @@ from colony.page.builtin.hop import (
     hop_sections,
     title_of,
 )
-from colony.page.builtin.wording import duration, trace_link
+from colony.page.builtin.formatting import duration, trace_link
 from colony.page.extension import Extension, NotFound, View
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Link, Listing, Page, Section, Span, Time, Value
@@ -114,7 +114,7 @@ def _trace_page(record: Record, trace: int, after: int, part: TracePart) -> Page
 
 def _summary(hops: Sequence[TracedHop], is_whole: bool) -> Badge:
     here = "" if is_whole else " here"
-    if dead := sum(isinstance(x.fate, Dead) for x in hops):
+    if dead := sum(isinstance(x.fate, DeadLettered) for x in hops):
         return Badge(counted(dead, "dead letter") + here, "bad")
     if waiting := [x for x in hops if isinstance(x.fate, Unhandled) or x.fate == "awaited"]:
         is_stuck = any(badge_of(x).tone == "bad" for x in waiting)
@@ -129,7 +129,7 @@ def _times(hop: TracedHop, now: float) -> tuple[float, float, float]:
     match hop.fate:
         case Handled(at, seconds):
             return hop.at, max(at - seconds, hop.at), max(at, hop.at)
-        case Dead(at):
+        case DeadLettered(at):
             ended = at
         case Unhandled() | "awaited":
             ended = now

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from benchmarks.llm.kit import cuda, report
-from benchmarks.llm.kit.commands import OutOfTime, execute
+from benchmarks.llm.kit.processes import OutOfTime, execute
 from benchmarks.llm.kit.install import PYTHON, Folder, KitError, claim, unpack
 from benchmarks.llm.kit.sources import trim
 from benchmarks.llm.kit.steps import ON_A_CARD, REHEARSAL

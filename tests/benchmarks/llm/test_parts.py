@@ -10,7 +10,7 @@ from benchmarks.llm.kit import report
 from benchmarks.llm.kit.steps import ON_A_CARD
 from benchmarks.llm.memory import fill
 from benchmarks.llm.shapes import Shape, write_quantized
-from benchmarks.llm.workload import EVIDENCE_TOKENS, Council, Writer
+from benchmarks.llm.workload import EVIDENCE_TOKENS, Council, TextGenerator
 from colony.llm import ModelSpec, open_model
 
 
@@ -51,7 +51,7 @@ def test_kit_names_only_parts_that_exist():
 
 
 def test_seats_share_their_evidence_or_not_even_a_word(toy):
-    writer = Writer(toy)
+    writer = TextGenerator(toy)
     shared, apart = (Council.write(writer, 8, shared=shared).systems for shared in (True, False))
     (evidence,) = {system.content.partition("\n")[0] for system in shared}
     assert writer.count(evidence) == pytest.approx(EVIDENCE_TOKENS, abs=10)
@@ -59,7 +59,7 @@ def test_seats_share_their_evidence_or_not_even_a_word(toy):
 
 
 async def test_lane_is_filled_to_its_last_token(toy):
-    writer = Writer(toy)
+    writer = TextGenerator(toy)
     turns = [(text, writer.count(text)) for text in (writer.text(size) for size in (50, 90))]
     async with open_model(ModelSpec(str(toy), 1, 2048)) as model:
         assert await fill(model, "a", turns, "a") == 2048

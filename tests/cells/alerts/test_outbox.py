@@ -12,7 +12,7 @@ from cells.alerts.outbox import (
     Outbox,
     OutboxItem,
     OutboxState,
-    Result,
+    AttemptResult,
 )
 from colony import Cell, Context, Message, Started, Table, handler
 from colony.testing import simulate
@@ -45,7 +45,7 @@ ITEMS = Table("outbox", Item, key="serial")
 
 class Service:
     def __init__(self):
-        self.answers = defaultdict(lambda: Result("sent"))
+        self.answers = defaultdict(lambda: AttemptResult("sent"))
         self.calls = []
 
     async def __call__(self, item):
@@ -92,7 +92,7 @@ async def items(colony):
 
 
 async def test_a_dead_target_keeps_its_order_for_days_and_delays_no_other(service, tmp_path, autojump_clock):
-    service.answers["dead"] = Result("retry", "down")
+    service.answers["dead"] = AttemptResult("retry", "down")
     async with service.colony(tmp_path / "db") as colony:
         await send(colony, "dead", "first", "second")
         await send(colony, "live", "other")
@@ -110,7 +110,7 @@ async def test_a_dead_target_keeps_its_order_for_days_and_delays_no_other(servic
 async def test_a_requested_wait_is_kept_though_longer_than_the_backoff(
     service, pauses_all, other_at, autojump_clock
 ):
-    service.answers["busy"] = Result("retry", "429", 7200, pauses_all)
+    service.answers["busy"] = AttemptResult("retry", "429", 7200, pauses_all)
     async with service.colony() as colony:
         await send(colony, "busy", "first")
         service.answers.clear()
@@ -124,7 +124,7 @@ async def test_a_requested_wait_is_kept_though_longer_than_the_backoff(
 async def test_a_wait_that_began_under_a_clock_that_was_ahead_ends(
     service, ahead, pauses_all, monkeypatch, autojump_clock
 ):
-    service.answers["busy"] = Result("retry", "429", 60, pauses_all)
+    service.answers["busy"] = AttemptResult("retry", "429", 60, pauses_all)
     set_clock(monkeypatch, ahead=ahead)
     async with service.colony() as colony:
         await send(colony, "busy", "first")
@@ -148,7 +148,7 @@ async def test_an_error_in_sending_is_retried_and_its_text_is_not_kept(service, 
 
 
 async def test_a_busy_target_pushes_out_nothing_that_waits(service, autojump_clock):
-    service.answers["dead"] = Result("retry", "down")
+    service.answers["dead"] = AttemptResult("retry", "down")
     async with service.colony() as colony:
         await send(colony, "dead", "kept")
         await send(colony, "live", *range(MAX_FINISHED + 10))
@@ -157,7 +157,7 @@ async def test_a_busy_target_pushes_out_nothing_that_waits(service, autojump_clo
 
 
 async def test_a_full_outbox_drops_from_its_longest_queue_and_says_so(service, caplog, autojump_clock):
-    service.answers["short"] = service.answers["long"] = Result("retry", "down")
+    service.answers["short"] = service.answers["long"] = AttemptResult("retry", "down")
     async with service.colony() as colony:
         await send(colony, "short", "kept")
         await send(colony, "long", "kept!", *range(MAX_WAITING - 1))
@@ -171,7 +171,7 @@ async def test_a_full_outbox_drops_from_its_longest_queue_and_says_so(service, c
 async def test_an_urgent_item_ends_a_backoff_but_not_a_wait_that_the_service_asked_for(
     service, requested, sent_at, autojump_clock
 ):
-    service.answers["phone"] = Result("retry", "down", requested)
+    service.answers["phone"] = AttemptResult("retry", "down", requested)
     async with service.colony() as colony:
         await send(colony, "phone", "warning")
         await anyio.sleep(1000)
@@ -183,7 +183,7 @@ async def test_an_urgent_item_ends_a_backoff_but_not_a_wait_that_the_service_ask
 
 
 async def test_an_urgent_item_is_tried_every_minute(service, autojump_clock):
-    service.answers["phone"] = Result("retry", "down")
+    service.answers["phone"] = AttemptResult("retry", "down")
     async with service.colony() as colony:
         await send(colony, "phone", "fire!")
         await anyio.sleep(3600)

@@ -9,8 +9,8 @@ from typing import Any
 import anyio
 
 from cells.argus.charter.cell import CharterCell, Enable, Load
-from cells.argus.charter.model import Charter
-from cells.argus.receipts.chain import RECEIPTS, Link
+from cells.argus.charter.schema import Charter
+from cells.argus.receipts.chain import RECEIPTS, ArgusReceipt
 from cells.basic.timer import Tick
 from colony import Cell, Colony, Context, handler
 from colony.testing import ScriptedModel, simulate
@@ -84,20 +84,20 @@ class Rig:
             CharterCell.enable, Enable(goal, enabled)
         )
 
-    async def tick(self) -> Link:
+    async def tick(self) -> ArgusReceipt:
         await self.colony.tell(self.path, Tick())
         return await self.after(5)
 
-    async def after(self, seconds: float) -> Link:
+    async def after(self, seconds: float) -> ArgusReceipt:
         """Return the latest receipt, so many seconds from now."""
         await anyio.sleep(seconds)
         return (await self.receipts())[-1]
 
-    async def receipts(self) -> list[Link]:
+    async def receipts(self) -> list[ArgusReceipt]:
         await self.colony.flush()
         return await self.colony.ledger.scan(f"{self.path}/receipts", RECEIPTS)
 
-    async def begin(self, *goals: dict[str, Any], **rest: object) -> Link:
+    async def begin(self, *goals: dict[str, Any], **rest: object) -> ArgusReceipt:
         """Load a charter, let a window of traffic pass, and tick."""
         await self.load(*goals, **rest)
         await anyio.sleep(WINDOW)
@@ -137,5 +137,5 @@ async def rig(
         yield Rig(colony, model)
 
 
-def ending(receipt: Link) -> tuple[str, str]:
+def ending(receipt: ArgusReceipt) -> tuple[str, str]:
     return receipt.outcome, receipt.reason

@@ -7,19 +7,19 @@ import pytest
 
 from cells.argus.charter.cell import CharterCell, Enable
 from cells.argus.judge.cell import Judge
-from cells.argus.messages import Entry, Finding, Verdict
+from cells.argus.messages import Entry, ReceiptFinding, Verdict
 from cells.argus.meter.cell import Meter
 from cells.argus.mutator.cell import Mutator
-from cells.argus.probe.cell import Probe
+from cells.argus.probe.cell import TrialProbe
 from cells.argus.receipts.cell import Receipts
 from colony import Cell, Context, Message, MutationRejected, Proposal, Receipt, handler
 from tests.cells.argus.rig import GOAL, WINDOW, rig, root
 
-CELLS = CharterCell, Meter, Judge, Mutator, Probe, Receipts
+CELLS = CharterCell, Meter, Judge, Mutator, TrialProbe, Receipts
 FORGERIES = {
     "charter": Enable("faster"),
-    "receipts": Entry("kept", Finding("improved", "trust me"), None),
-    "mutator": Verdict(1, True, Finding("improved", "trust me")),
+    "receipts": Entry("kept", ReceiptFinding("improved", "trust me"), None),
+    "mutator": Verdict(1, True, ReceiptFinding("improved", "trust me")),
 }
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import anyio
 
-from cells.argus.charter.files import read_charter
+from cells.argus.charter.parsing import read_charter
 from colony.testing import ScriptedModel, expand, simulate
 from tests.cells.argus.rig import MINUTE, Rig
 

@@ -1,9 +1,9 @@
 import pytest
 
-from cells.argus.charter.model import Charter, Goal
-from cells.argus.messages import Baseline, Case, Cycle, Reading
+from cells.argus.charter.schema import Charter, Goal
+from cells.argus.messages import Baseline, Case, Cycle, GoalReading
 from cells.argus.metrics import Prices
-from cells.argus.mutator.rehearsal import Rehearsed
+from cells.argus.mutator.rehearsal import RehearsalResult
 from colony.views import Rehearsal
 
 
@@ -16,8 +16,8 @@ def rehearsed(gate, pairs):
         )
 
     goal = Goal(id="g", metric="latency_mean", direction="lower", quality_gate=gate)
-    baseline = Baseline(Reading("g", "/w", goal.metric, 1, 100), 0, Prices())
-    return Rehearsed(
+    baseline = Baseline(GoalReading("g", "/w", goal.metric, 1, 100), 0, Prices())
+    return RehearsalResult(
         Case(Cycle(1), 0, Charter(goals=[goal]), goal, baseline, {}), [(turn(a), turn(b)) for a, b in pairs]
     )
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import anyio
 
-from cells.argus.receipts.reading import verify
+from cells.argus.receipts.reader import verify
 from tests.cells.argus.rig import MINUTE, WINDOW, ending, rig, root
 
 

@@ -8,7 +8,7 @@ import pytest
 from msgspec import Struct
 
 from cells.basic.script import Script
-from cells.basic.script.child import ScriptFailed, open_child
+from cells.basic.script.child_process import ScriptFailed, open_script_process
 from cells.basic.script.sandbox import command
 from colony import Message, MutationRejected, Undeliverable, open_colony
 from tests.specimens import Note, Sink, add, edges, texts
@@ -179,7 +179,7 @@ return repr(ctx.state)
     ],
 )
 async def test_only_an_oserror_in_a_script_is_transient(raised, kind):
-    async with open_child(command(network=False, scratch_bytes=1 << 20)) as child:
+    async with open_script_process(command(network=False, scratch_bytes=1 << 20)) as child:
         await child.exchange(
             {"code": script(f"raise {raised}").code, "env": {}, "memory": 1 << 28, "seconds": 9}
         )

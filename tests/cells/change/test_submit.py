@@ -3,11 +3,11 @@ import json
 import anyio
 import pytest
 
-from cells.change.broker import Broker, MayChange, Ruling
+from cells.change.broker import Broker, MayChange, BrokerRuling
 from cells.change.messages import IsStale, Settle, Submission, Submitted
 from cells.change.submit import PARKED, Submit
 from colony import Cell, Context, MutationRejected, State, handler
-from colony.door.folders import shipped
+from colony.door.template_files import shipped
 from colony.testing import Crash, expand, simulate
 from tests.specimens import Read, add, dead, edges, template
 
@@ -318,7 +318,7 @@ async def test_approval_obeys_the_present_policy(scope, outcome, autojump_clock)
 
 class SlowBroker(Broker):
     @handler
-    async def rule(self, question: MayChange) -> Ruling:
+    async def rule(self, question: MayChange) -> BrokerRuling:
         await anyio.sleep(2)
         return await Broker.rule(self, question)
 

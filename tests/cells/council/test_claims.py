@@ -1,7 +1,7 @@
 import pytest
 
 from cells.council import Claim, Line, Question
-from cells.council.ballots import Cast
+from cells.council.ballots import BallotAnswer
 from cells.council.claims import claim_of, follow_up_of
 
 LINES = ["backup: cannot write /srv/a.tar: disk is 100% full", "cron: job 4711 started", "备份失败，磁盘已满"]  # noqa: RUF001
@@ -20,7 +20,7 @@ BALLOT = Question("Why does the backup fail?", bool, LINES).ballot(
     ],
 )
 def test_a_grounded_reason_is_accepted_with_the_lines_it_cites(reason, cites):
-    claim = claim_of(Cast(reason=reason, cites=cites), BALLOT)
+    claim = claim_of(BallotAnswer(reason=reason, cites=cites), BALLOT)
     assert (claim.text, [x.text for x in claim.cites]) == (reason, [LINES[int(x) - 1] for x in cites])
 
 
@@ -48,7 +48,7 @@ def test_a_grounded_reason_is_accepted_with_the_lines_it_cites(reason, cites):
     ],
 )
 def test_junk_and_invention_are_never_shown(reason, cites):
-    assert claim_of(Cast(reason=reason, cites=cites), BALLOT) is None
+    assert claim_of(BallotAnswer(reason=reason, cites=cites), BALLOT) is None
 
 
 @pytest.mark.parametrize(
@@ -62,4 +62,4 @@ def test_junk_and_invention_are_never_shown(reason, cites):
 )
 def test_advice_is_checked_like_a_reason(advice, shown):
     claim = Claim("The disk filled up.", BALLOT.lines[:1])
-    assert follow_up_of(Cast(follow_up=advice), BALLOT, claim) == advice * shown
+    assert follow_up_of(BallotAnswer(follow_up=advice), BALLOT, claim) == advice * shown

@@ -10,7 +10,7 @@ from pydantic import BaseModel, field_validator
 
 from cells.agent.tools import Toolbox, tool
 from cells.council import Budget, Line, Question, Seat, Skill, convene
-from cells.council.ballots import Ballot, Cast
+from cells.council.ballots import Ballot, BallotAnswer
 from cells.council.seat_cell import SeatCell
 from colony import Cell, handler
 from colony.llm import ModelError, ModelSpec
@@ -293,8 +293,8 @@ async def test_a_vote_with_no_reason_is_not_shared_and_nobody_votes_twice_on_the
 
 class Wild(Cell):
     @handler
-    async def vote(self, _: Ballot) -> Cast:
-        return Cast(10**9, scores=[1e308, 1e308])
+    async def vote(self, _: Ballot) -> BallotAnswer:
+        return BallotAnswer(10**9, scores=[1e308, 1e308])
 
 
 async def test_no_seat_can_end_a_sitting_or_spend_more_than_its_budget(autojump_clock):

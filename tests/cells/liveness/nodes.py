@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 import httpx
 
-from cells.council.ballots import Ballot, Cast
+from cells.council.ballots import Ballot, BallotAnswer
 from colony import Cell, Context, Message, Started, handler, open_ledger
 from tests.cells.liveness.rig import Doubler, Job, Recorder, Serials, got
 from tests.server.rig import TOKEN, free_port, listens, until
@@ -47,9 +47,9 @@ class Feeder(Cell):
 
 class ScriptedSeat(Cell):
     @handler
-    async def vote(self, ballot: Ballot) -> Cast:
+    async def vote(self, ballot: Ballot) -> BallotAnswer:
         await anyio.sleep(1.5)
-        return Cast(scores=[0.0, -3.0])
+        return BallotAnswer(scores=[0.0, -3.0])
 
 
 def _toml(value: object) -> str:

@@ -6,7 +6,7 @@ import pytest
 from cells.council.cell import Matter
 from colony import connect
 from colony.llm import open_model
-from colony.llm.files import find
+from colony.llm.model_files import find
 from tests.cells.liveness.rig import bridge, edges, remote
 from tests.server.rig import until
 

@@ -6,7 +6,7 @@ import pytest
 
 from cells.liveness import relaunch, signs
 from cells.liveness.page import extension
-from cells.liveness.verdicts import Seen, Unreadable
+from cells.liveness.standings import Seen, Unreadable
 from colony import MutationRejected, open_colony
 from colony.server import serve
 from colony.testing import EPOCH, simulate

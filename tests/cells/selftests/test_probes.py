@@ -1,5 +1,5 @@
 from cells.selftests.check import monitors
-from cells.watch.checks import watch
+from cells.watch.doctor_checks import watch
 
 CHECKS = """template = "watch"
 [params]

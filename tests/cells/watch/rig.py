@@ -14,8 +14,8 @@ import cells.watch
 from cells.alerts.gate.store import INCIDENTS, SENT
 from cells.alerts.messages import Alert, Flag, Quote, Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.logs import LogJudge, Memory
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
 from colony import Colony
 from colony.testing import EPOCH, simulate
 
@@ -33,7 +33,7 @@ def stamped(offset: float, text: str, host: str = "box", start: float = EPOCH) -
 
 
 def judged(texts: Iterable[str], **options: Any) -> list[Flag | Recovered]:
-    judge = LogJudge("log", Memory(), Exits(), **options)
+    judge = LogJudge("log", LogJudgeState(), Exits(), **options)
     lines = Lines("log", 1, list(texts), EPOCH + 86400, live=False)
     return list(judge.judge(judge.read(lines), lines))
 

@@ -12,7 +12,7 @@ from benchmarks.llm.shapes import KNOWN, TOYS, Shape, write_hollow
 from colony.llm import ModelSpec, open_model
 from colony.llm.capacity import device
 from colony.llm.capacity.budget import review_models, why_refused
-from colony.llm.capacity.plan import plan
+from colony.llm.capacity.kv_report import plan
 from colony.llm.errors import ModelError, OverBudget
 from colony.llm.sizes import GIB, MIB
 
@@ -161,7 +161,7 @@ async def test_an_interrupted_download_is_refused_but_blocks_no_other_model(tiny
 
 
 async def test_a_model_whose_header_cannot_be_fetched_is_checked_at_load(monkeypatch):
-    monkeypatch.setattr("colony.llm.capacity.budget.SECONDS_FOR_A_HEADER", 0)
+    monkeypatch.setattr("colony.llm.capacity.budget.HEADER_TIMEOUT_SECONDS", 0)
     refusal, placed, [why] = await review_models([ModelSpec("owner/slow")])
     assert (refusal, placed, str(why)) == (
         None,
@@ -206,5 +206,5 @@ def test_a_service_s_memory_limit_counts(tmp_path: Path, monkeypatch: pytest.Mon
     monkeypatch.setattr(device, "_CGROUPS", tmp_path)
     monkeypatch.setattr(device, "_OWN_CGROUP", tmp_path / "own")
     monkeypatch.setattr("colony.llm.llama.ggml.gpus", list)
-    found = device.device_at_hand()
+    found = device.detect_device()
     assert (found.free_bytes, found.total_bytes) == (312 * MIB, 512 * MIB)

@@ -16,10 +16,10 @@ from msgspec.structs import asdict
 
 from benchmarks.llm.shapes import Experts, Shape, write_random
 from colony.llm import ChatMessage, ModelSpec, gpu_budget, open_model
-from colony.llm.capacity.fit import Wanted, open_planner
-from colony.llm.capacity.plan import plan
-from colony.llm.capacity.room import room_to_plan_for
-from colony.llm.child import in_child
+from colony.llm.capacity.planner import ModelToPlace, open_planner
+from colony.llm.capacity.kv_report import plan
+from colony.llm.capacity.memory_limits import memory_to_plan_for
+from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError
 from colony.llm.llama.build import gpu_backends
 from colony.llm.sizes import GIB, MIB
@@ -88,8 +88,8 @@ async def test_each_side_holds_what_was_planned_and_the_answer_is_the_cpus(
     spec = ModelSpec(str(path), 4, 2048, threads=1, **settings)
     async with open_model(spec) as model:
         on_cpu = (await model.score(QUESTION, OPTIONS)).value
-    with open_planner(room := room_to_plan_for(None, GIB, GIB)) as planner:
-        from_afar = asdict(planner.judge([Wanted(spec, path)], room).placed[0].footprint)
+    with open_planner(room := memory_to_plan_for(None, GIB, GIB)) as planner:
+        from_afar = asdict(planner.judge([ModelToPlace(spec, path)], room).placed[0].footprint)
     attach()
     planned = (await in_child(plan, spec, None, None, with_table=False)).models[0]
     async with open_model(spec) as model:

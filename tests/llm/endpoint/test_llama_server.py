@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, HttpUrl
 from benchmarks.llm.contenders import serve
 from colony.llm import ChatMessage, ModelError, ModelSpec, open_model
 from colony.llm.errors import TooLong
-from colony.llm.files import find
+from colony.llm.model_files import find
 from tests.llm.endpoint.servers import FRANCE
 from tests.llm.hub.repositories import Folder, bert_files
 

@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from colony.llm import ChatMessage, open_model
-from colony.llm.endpoint.cuts import fewest_tokens
-from colony.llm.endpoint.escape import BREAK, escape
+from colony.llm.endpoint.truncation import fewest_tokens
+from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE, escape
 from colony.llm.errors import BadAnswer, TooLong
 from colony.llm.request import FunctionCall
 from tests.llm.endpoint.servers import FRANCE, LENGTH, STOP, event, events, refusal, usage
@@ -141,7 +141,7 @@ def test_turn_thought_and_call_markers_of_every_template_are_escaped(llama_model
 def test_ordinary_text_is_left_as_it_is():
     text = "[INFO] a < b, <b>x</b> <log_lines> <answer> a[i] x || y <root@host> /agent/thinker"
     assert escape(text) == text
-    assert escape(FORGERY).replace(BREAK, "") == FORGERY
+    assert escape(FORGERY).replace(ZERO_WIDTH_SPACE, "") == FORGERY
 
 
 async def test_a_server_that_truncates_the_prompt_is_noticed(server):

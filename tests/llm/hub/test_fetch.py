@@ -17,9 +17,9 @@ from msgspec.structs import replace
 
 from benchmarks.llm.shapes import Shape, write_random
 from colony.llm import ChatMessage, ModelError, ModelSpec, open_model
-from colony.llm.capacity.plan import Plan, plan
-from colony.llm.child import in_child
-from colony.llm.files import cache_entry
+from colony.llm.capacity.kv_report import MemoryPlan, plan
+from colony.llm.child_process import in_child
+from colony.llm.model_files import cache_entry
 from tests.llm.hub.repositories import as_bytes, llama_files
 
 COMMIT = "c0" * 20
@@ -140,7 +140,7 @@ async def test_a_plan_for_safetensors_is_that_of_their_conversion(hub: Hub, llam
     assert await plan_for("owner/repo") == before
 
 
-async def plan_for(name: str) -> Plan:
+async def plan_for(name: str) -> MemoryPlan:
     return await in_child(plan, ModelSpec(name), None, 2**24, with_table=False)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from benchmarks.llm.shapes import CHATML, TOYS, write_random
 from colony.llm import ChatMessage, ModelSpec, Reply, open_model
-from colony.llm.llama.context import Context
+from colony.llm.llama.context import LlamaContext
 
 # Like Qwen3.5's, it opens the reply with what it leaves out of earlier turns.
 TEMPLATE = CHATML + "[no thought] "
@@ -84,14 +84,14 @@ async def test_checkpoints_are_saved_with_their_lane(architecture: str, tmp_path
 async def test_the_plan_has_room_for_the_checkpoints(
     architecture: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    sizes, get_state = [], Context.get_state
+    sizes, get_state = [], LlamaContext.get_state
 
-    def measured(self: Context, lane: int, *, checkpoint: bool = False) -> memoryview:
+    def measured(self: LlamaContext, lane: int, *, checkpoint: bool = False) -> memoryview:
         state = get_state(self, lane, checkpoint=checkpoint)
         sizes.extend([len(state)] * checkpoint)
         return state
 
-    monkeypatch.setattr(Context, "get_state", measured)
+    monkeypatch.setattr(LlamaContext, "get_state", measured)
     async with open_model(spec := spec_of(architecture, tmp_path)) as model:
         await model.score(turns(2), ["a"])
         planned = (await model.footprint()).checkpoint_bytes
@@ -104,10 +104,10 @@ async def test_a_reply_is_unchanged_after_an_urgent_call_preempts_it(
     architecture: str, quota: str, tmp_path: Path, lane_folder: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("COLONY_LANE_QUOTA", quota)
-    evaluated, evaluate, interrupt = [], Context.evaluate, anyio.Event()
+    evaluated, evaluate, interrupt = [], LlamaContext.evaluate, anyio.Event()
     token = anyio.lowlevel.current_token()
 
-    def counted(self: Context, chunks: list) -> list:
+    def counted(self: LlamaContext, chunks: list) -> list:
         evaluated.extend(len(chunk.tokens) for chunk in chunks)
         if evaluated.count(1) == 5 and not interrupt.is_set():
             anyio.from_thread.run_sync(interrupt.set, token=token)
@@ -121,7 +121,7 @@ async def test_a_reply_is_unchanged_after_an_urgent_call_preempts_it(
     ended = []
     async with open_model(spec := spec_of(architecture, tmp_path, lanes=1)) as model:
         alone = await model.chat(turns(0), max_tokens=20, temperature=1, seed=1)
-    monkeypatch.setattr(Context, "evaluate", counted)
+    monkeypatch.setattr(LlamaContext, "evaluate", counted)
     async with open_model(spec) as model, anyio.create_task_group() as group:
         group.start_soon(interrupt_it)
         ended.append(await model.chat(turns(0), max_tokens=20, temperature=1, seed=1, priority="background"))

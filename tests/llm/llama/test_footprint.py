@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.llm.shapes import Shape, write_random
 from colony.llm import ModelSpec
-from colony.llm.llama.batch import Batch
-from colony.llm.llama.cache_settings import open_cache
+from colony.llm.llama.batch import TokenBatch
+from colony.llm.llama.context_params import open_cache
 from colony.llm.llama.footprint import read_footprint
 from colony.llm.llama.scheduler import Chunk
 from colony.llm.llama.thread import StopFlag
@@ -23,7 +23,7 @@ def test_checkpoint_bytes_is_a_close_upper_bound_on_what_llama_cpp_saves(tmp_pat
     spec, stop = ModelSpec(str(path), 3, 1024, 1, kv_type=kv_type, checkpoints=2), StopFlag()
     with open_weights(path, Placement(), stop) as weights, ExitStack() as resources:
         context, log = resources.enter_context(open_cache(weights.model, spec, stop, on_gpu=False))
-        batch = Batch(context, resources)
+        batch = TokenBatch(context, resources)
         for position in range(0, 300, 100):
             batch.run([Chunk(1, position, [65] * 100, False)])
         saved = llama_cpp.llama_state_seq_get_size_ext(

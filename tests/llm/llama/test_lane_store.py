@@ -126,7 +126,7 @@ async def test_a_lane_that_cannot_be_saved_costs_no_call(
     warning: str,
 ) -> None:
     monkeypatch.setenv("COLONY_LANE_QUOTA", quota)
-    monkeypatch.setattr(lane_store, "LEAVE_FREE", leave_free)
+    monkeypatch.setattr(lane_store, "MIN_FREE_DISK_BYTES", leave_free)
     async with open_model(one_lane(tiny)) as model:
         replies = [await begin(model, lane) for lane in ("ann", "bob", "ann")]
     assert (replies[2].usage.restored_tokens, saved(lane_folder)) == (0, [])

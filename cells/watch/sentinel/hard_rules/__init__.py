@@ -15,11 +15,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from cells.alerts.keys import service_name
+from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Severity
-from cells.watch.reading.records import Record
-from cells.watch.sentinel.endings import KERNEL
-from cells.watch.sentinel.patterns import PatternSet, captures
+from cells.watch.reading.records import LogRecord
+from cells.watch.sentinel.service_events import KERNEL
+from cells.watch.sentinel.re2_patterns import PatternSet, captures
 
 # Lines that quote untrusted text, or a command of the owner.
 _QUOTING = re.compile(r"(?i)invalid user|command=| HTTP/\d|^\(\S+\) CMD ")
@@ -71,7 +71,7 @@ class HardRule(Struct, frozen=True, forbid_unknown_fields=True):
     """Matches that are closer together count as one."""
 
 
-class Trip(NamedTuple):
+class HardRuleMatch(NamedTuple):
     rule: HardRule
     fields: defaultdict[str, str]
 
@@ -96,7 +96,7 @@ def _patterns() -> tuple[list[tuple[HardRule, str]], PatternSet]:
     return pairs, PatternSet([pattern for _, pattern in pairs])
 
 
-def hard_rule(record: Record, log: str) -> Trip | None:
+def hard_rule(record: LogRecord, log: str) -> HardRuleMatch | None:
     """Return the first rule that the line matches. `log` is the program's name if the line has none."""
     message, (pairs, patterns) = record.message, _patterns()
     for index in patterns.matching(message):
@@ -107,18 +107,18 @@ def hard_rule(record: Record, log: str) -> Trip | None:
         if fields["have"] and (int(fields["have"]) < int(fields["want"])) == bool(rule.ends):
             continue
         _add_names(fields, record, log)
-        return Trip(rule, fields)
+        return HardRuleMatch(rule, fields)
     return None
 
 
-def _applies_to(rule: HardRule, record: Record) -> bool:
+def _applies_to(rule: HardRule, record: LogRecord) -> bool:
     if "*" in rule.programs:
         return not _QUOTING.search(record.message)
     program = "kernel" if record.program in KERNEL else service_name(record.program)
     return not record.program or program in rule.programs
 
 
-def _add_names(fields: defaultdict[str, str], record: Record, log: str) -> None:
+def _add_names(fields: defaultdict[str, str], record: LogRecord, log: str) -> None:
     """Normalise the names of drives, cards and arrays, which programs spell differently."""
     fields["program"] = service_name(record.program) or log
     paths = _PATH.findall(record.message)

@@ -12,9 +12,9 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from colony.llm.llama.chat.entries import CallForm, call_id, exchange
+from colony.llm.llama.chat.template_input import CallForm, call_id, exchange
 from colony.llm.llama.chat.reply_format import ATOM, TAG, ReplyFormat, shared_start
-from colony.llm.llama.chat.template import QUESTION, RESULT, Template, sample_text, user
+from colony.llm.llama.chat.template import QUESTION, RESULT, ChatTemplate, sample_text, user
 
 NAME, KEY, _OTHER_KEY, _VALUE, _DESCRIPTION = map(sample_text, ("name", "key", "other", "value", "about"))
 _NEEDS_ESCAPING = sample_text('<&"\n>')
@@ -67,7 +67,7 @@ class CallFormat(NamedTuple):
     call: JsonCall | TaggedCall
 
 
-def learn_call_format(template: Template, reply: ReplyFormat) -> CallFormat | None:
+def learn_call_format(template: ChatTemplate, reply: ReplyFormat) -> CallFormat | None:
     """Return None unless the template shows tools, calls and results."""
     properties = {key: {"type": "string", "description": "text"} for key in (KEY, _OTHER_KEY)}
     parameters = {"type": "object", "properties": properties, "required": []}
@@ -88,7 +88,7 @@ def learn_call_format(template: Template, reply: ReplyFormat) -> CallFormat | No
 
 
 class _SampleCalls(NamedTuple):
-    template: Template
+    template: ChatTemplate
     reply: ReplyFormat
     variables: dict[str, Any]
     form: CallForm

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from colony.llm.errors import BadAnswer, InvalidValue
 from colony.llm.llama.chat.call_format import KEY, NAME, JsonCall, TaggedCall
-from colony.llm.llama.chat.call_values import Choice, JsonValue, Value, choices
+from colony.llm.llama.chat.call_values import ArgumentForm, JsonValue, Value, choices
 from colony.llm.llama.grammar.compiling import json_rule
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import Completion, FunctionCall, ToolSpec
+from colony.llm.request import Completion, FunctionCall, FunctionSpec
 
 _FIELD_KEYWORDS = {"type", "title", "examples", "properties", "required", "additionalProperties", "$defs"}
 
@@ -21,14 +21,14 @@ _FIELD_KEYWORDS = {"type", "title", "examples", "properties", "required", "addit
 class _Parameter(NamedTuple):
     key: str
     required: bool
-    choices: list[Choice]
+    choices: list[ArgumentForm]
 
 
 class CallGrammar:
     """Raises `InvalidValue` if the format cannot express the tools."""
 
     def __init__(
-        self, format: JsonCall | TaggedCall, tools: Sequence[ToolSpec], vocabulary: Vocabulary
+        self, format: JsonCall | TaggedCall, tools: Sequence[FunctionSpec], vocabulary: Vocabulary
     ) -> None:
         self._format = format
         self._tools = tools
@@ -61,7 +61,7 @@ class CallGrammar:
                 return FunctionCall(tool.name, json.dumps(arguments, ensure_ascii=False))
         raise BadAnswer(f"the answer is no valid tool call: {text!r:.200}")
 
-    def _call(self, tool: ToolSpec) -> str:
+    def _call(self, tool: FunctionSpec) -> str:
         format = self._format
         if isinstance(format, JsonCall):
             return f"{self._literal(format.before, tool.name)} {json_rule(tool.parameters)}"
@@ -131,7 +131,7 @@ def _filled(markup: str, name: str, key: str = "") -> str:
     return re.sub(f"{NAME}|{KEY}", lambda slot: name if slot[0] == NAME else key, markup)
 
 
-def _parameters(tool: ToolSpec, format: TaggedCall) -> list[_Parameter]:
+def _parameters(tool: FunctionSpec, format: TaggedCall) -> list[_Parameter]:
     schema = tool.parameters
     properties, required = schema.get("properties", {}), schema.get("required", ())
     if schema.keys() - _FIELD_KEYWORDS or not properties.keys() >= set(required):

@@ -67,13 +67,13 @@ class JsonValue(NamedTuple):
 Value = Words | BareString | JsonValue
 
 
-class Choice(NamedTuple):
+class ArgumentForm(NamedTuple):
     before: str
     value: Value
     after: str
 
 
-def choices(schema: Schema, markup: dict[str, ValueMarkup]) -> list[Choice]:
+def choices(schema: Schema, markup: dict[str, ValueMarkup]) -> list[ArgumentForm]:
     """Return the ways to write a value of `schema`, in the order in which to try reading them."""
     narrowed = narrow(schema)
     branches = list(_branches(narrowed, narrowed["$defs"], 0))
@@ -84,7 +84,7 @@ def choices(schema: Schema, markup: dict[str, ValueMarkup]) -> list[Choice]:
     for kind, branch in sorted(branches, key=lambda entry: entry[0] == "string"):
         if kind in markup and (bare or kind in ("boolean", "null")):
             before, sample, after = markup[kind]
-            found.append(Choice(before, _bare(kind, branch, sample, after), after))
+            found.append(ArgumentForm(before, _bare(kind, branch, sample, after), after))
     if bare and found:
         return found
     kind = next((kind for kind in kinds if kind not in ("string", "null")), "integer")
@@ -92,10 +92,10 @@ def choices(schema: Schema, markup: dict[str, ValueMarkup]) -> list[Choice]:
     if kind not in markup or ("array" not in markup and not {"integer", "number", "null"}.issuperset(kinds)):
         raise InvalidValue("the model has a notation of its own for such a value")
     before, _, after = markup[kind]
-    return [*filter(None, map(_not_json, found)), Choice(before, JsonValue(schema), after)]
+    return [*filter(None, map(_not_json, found)), ArgumentForm(before, JsonValue(schema), after)]
 
 
-def _not_json(choice: Choice) -> Choice | None:
+def _not_json(choice: ArgumentForm) -> ArgumentForm | None:
     """Keep `True` and `None`, since JSON's own spellings are allowed already."""
     assert isinstance(choice.value, Words)
     words = {word: value for word, value in choice.value.values.items() if word[0].isupper()}

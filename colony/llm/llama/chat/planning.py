@@ -8,20 +8,20 @@ import llama_cpp
 from msgspec.structs import replace
 
 from colony.llm.errors import InvalidValue, ModelError, TooLong
-from colony.llm.instructions import read_call, what_was_added, without_native_tools
+from colony.llm.prompt_instructions import read_call, describe_prompt_additions, without_native_tools
 from colony.llm.llama.chat.call_format import JsonCall
 from colony.llm.llama.chat.call_grammar import CallGrammar
 from colony.llm.llama.chat.rendering import ChatFormat
-from colony.llm.llama.chat.replies import Replies, Steps, Task
-from colony.llm.llama.chat.template import Refused
+from colony.llm.llama.chat.generation import ReplyGenerator, Steps, GenerationTask
+from colony.llm.llama.chat.template import TemplateRejected
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.sampling import SamplingDefaults
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import THINK_TOKENS, Completion, OnText, Request
-from colony.llm.trim import shortenings
+from colony.llm.request import THINK_TOKENS, Completion, OnText, CompletionRequest
+from colony.llm.trim import trim_candidates
 
 
-class Plan(NamedTuple):
+class ReplyPlan(NamedTuple):
     steps: Steps
     boundaries: tuple[int, ...]
     """Lengths of the prompt's prefixes that later prompts are likely to share, in ascending order.
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
     """How many messages were left out."""
 
 
-class Chat:
+class ChatPlanner:
     """A chat model's template and vocabulary."""
 
     def __init__(self, name: str, model: llama_cpp.llama_model_p) -> None:
@@ -45,9 +45,9 @@ class Chat:
         self._vocabulary = vocabulary = Vocabulary(model, source)
         self._defaults = SamplingDefaults(model)
         self._format = ChatFormat(source, vocabulary)
-        self._replies = Replies(self._format.reply, vocabulary)
+        self._replies = ReplyGenerator(self._format.reply, vocabulary)
 
-    def plan(self, request: Request, lane_tokens: int, on_text: OnText | None) -> Plan:
+    def plan(self, request: CompletionRequest, lane_tokens: int, on_text: OnText | None) -> ReplyPlan:
         """No token list that the plan's steps yield is longer than `lane_tokens`."""
         request = self._defaults.fill(request)
         if not self._format.reply.opening:
@@ -55,13 +55,13 @@ class Chat:
         if not request.tools:
             return self._plan_with_trimming(request, lane_tokens, on_text, None)
         if calls := self._native_calls(request):
-            with suppress(Refused):
+            with suppress(TemplateRejected):
                 plan = self._plan_with_trimming(request, lane_tokens, on_text, calls.grammar)
                 return plan._replace(steps=_with_parser(plan.steps, calls.read))
         plan = self._plan_with_trimming(without_native_tools(request), lane_tokens, on_text, None)
         return plan._replace(steps=_with_parser(plan.steps, read_call))
 
-    def _native_calls(self, request: Request) -> CallGrammar | None:
+    def _native_calls(self, request: CompletionRequest) -> CallGrammar | None:
         if self._format.calls is None:
             return None
         format = self._format.calls.call
@@ -73,9 +73,9 @@ class Chat:
             return None
 
     def _plan_with_trimming(
-        self, request: Request, lane_tokens: int, on_text: OnText | None, grammar: Grammar | None
-    ) -> Plan:
-        *longer, shortest = shortenings(request, lane_tokens)
+        self, request: CompletionRequest, lane_tokens: int, on_text: OnText | None, grammar: Grammar | None
+    ) -> ReplyPlan:
+        *longer, shortest = trim_candidates(request, lane_tokens)
         for messages in longer:
             with suppress(TooLong):
                 # Prefer dropping old turns to a very short thinking budget.
@@ -87,12 +87,12 @@ class Chat:
 
     def _plan(
         self,
-        request: Request,
+        request: CompletionRequest,
         lane_tokens: int,
         on_text: OnText | None,
         grammar: Grammar | None,
         min_thought: int,
-    ) -> Plan:
+    ) -> ReplyPlan:
         self._check_size(request, lane_tokens)
         thinking = self._replies.thinking(request)
         rendered = self._format.render(request)
@@ -110,18 +110,18 @@ class Chat:
                 (f", the thought {thought}", "think or max_tokens") if thought else ("", "max_tokens")
             )
             raise TooLong(
-                f"the prompt{what_was_added(request)} has {len(prompt)} tokens and the reply may take "
+                f"the prompt{describe_prompt_additions(request)} has {len(prompt)} tokens and the reply may take "
                 f"{reply}{also}, but a lane holds {lane_tokens}; "
                 f"shorten the prompt, lower {settings} or raise tokens_per_lane"
             )
         if request.json_schema is not None:
             grammar = Grammar.from_schema(request.json_schema, self._vocabulary)
         steps = self._replies.steps(
-            Task(request, prompt, budget, lane_tokens - reply, options, grammar, on_text)
+            GenerationTask(request, prompt, budget, lane_tokens - reply, options, grammar, on_text)
         )
-        return Plan(steps, self._format.boundaries(request, rendered, len(prompt)), 0)
+        return ReplyPlan(steps, self._format.boundaries(request, rendered, len(prompt)), 0)
 
-    def _check_size(self, request: Request, lane_tokens: int) -> None:
+    def _check_size(self, request: CompletionRequest, lane_tokens: int) -> None:
         """Tokenizing blocks every lane, so reject text that cannot possibly fit before tokenizing it."""
         characters = max(map(len, request.options), default=0) + sum(
             len(message.content) + len(message.call.arguments if message.call else "")

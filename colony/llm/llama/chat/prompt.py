@@ -24,7 +24,7 @@ class _TextSegment(NamedTuple):
     tokens: list[int]
 
 
-class Prompt:
+class RenderedPrompt:
     """A rendered template with users' text put back. Nothing is tokenized until `encode`."""
 
     def __init__(self, rendered: str, placeholders: Placeholders, vocabulary: Vocabulary) -> None:
@@ -94,7 +94,7 @@ class Prompt:
         # The last of them may merge with other text that follows.
         return run.first + max(0, shared - 1)
 
-    def common_characters(self, other: "Prompt") -> int:
+    def common_characters(self, other: "RenderedPrompt") -> int:
         low, high = 0, min(len(self.text), len(other.text))
         while low < high:
             middle = (low + high + 1) // 2
@@ -107,4 +107,4 @@ class Prompt:
 
 def encode_markup(markup: str, vocabulary: Vocabulary) -> list[int]:
     """Return the tokens of a template's own text, in the middle of a reply."""
-    return Prompt(markup, Placeholders(), vocabulary).encode(continues=True)
+    return RenderedPrompt(markup, Placeholders(), vocabulary).encode(continues=True)

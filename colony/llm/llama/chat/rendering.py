@@ -6,16 +6,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from colony.llm.errors import InvalidValue
-from colony.llm.instructions import with_schema_shown, without_native_tools
+from colony.llm.prompt_instructions import with_schema_shown, without_native_tools
 from colony.llm.llama.chat.call_format import learn_call_format
-from colony.llm.llama.chat.conversation import render_whole
-from colony.llm.llama.chat.entries import message_entries, tool_entry
+from colony.llm.llama.chat.template_fallbacks import render_with_fallbacks
+from colony.llm.llama.chat.template_input import message_entries, tool_entry
 from colony.llm.llama.chat.placeholders import Placeholders, numbers
-from colony.llm.llama.chat.prompt import Prompt
+from colony.llm.llama.chat.prompt import RenderedPrompt
 from colony.llm.llama.chat.reply_format import ReplyFormat
-from colony.llm.llama.chat.template import Refused, Template
+from colony.llm.llama.chat.template import TemplateRejected, ChatTemplate
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import ChatMessage, FunctionCall, Request
+from colony.llm.request import ChatMessage, FunctionCall, CompletionRequest
 
 # No message starts like this, so a prompt differs from the next turn's exactly where the answer begins.
 _DUMMY_CONTENT = "\0"
@@ -23,7 +23,7 @@ _MANY_MESSAGES = 8
 
 
 class Rendered(NamedTuple):
-    prompt: Prompt
+    prompt: RenderedPrompt
     starts: list[int]
     """Where the first message after the system's, and the last message, start in the prompt's text."""
 
@@ -31,23 +31,23 @@ class Rendered(NamedTuple):
 class ChatFormat:
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self._template = Template(source, vocabulary.bos_text, vocabulary.eos_text)
+        self._template = ChatTemplate(source, vocabulary.bos_text, vocabulary.eos_text)
         self.reply = ReplyFormat(self._template, vocabulary.specials)
         self.calls = learn_call_format(self._template, self.reply)
 
-    def render(self, request: Request) -> Rendered:
+    def render(self, request: CompletionRequest) -> Rendered:
         """The prompt ends in an open thought if the request asks for one, and else where the answer starts.
 
         The request's tools are passed to the template. Raise `TemplateRejected` if it does not accept them.
         """
         try:
             return self._render(request)
-        except Refused:
+        except TemplateRejected:
             if request.tools or not any(message.call for message in request.messages):
                 raise
             return self._render(without_native_tools(request))
 
-    def boundaries(self, request: Request, rendered: Rendered, length: int) -> tuple[int, ...]:
+    def boundaries(self, request: CompletionRequest, rendered: Rendered, length: int) -> tuple[int, ...]:
         """Return `ReplyPlan.boundaries` for a prompt that has been encoded to `length` tokens."""
         prompt, offsets = rendered.prompt, list(rendered.starts)
         with suppress(InvalidValue):  # The conversation may have no next turn.
@@ -55,7 +55,7 @@ class ChatFormat:
         # The last token is always evaluated, for its logits.
         return tuple(sorted({min(prompt.tokens_before(offset), length - 1) for offset in offsets} - {0}))
 
-    def _not_repeated(self, request: Request, prompt: Prompt) -> int:
+    def _not_repeated(self, request: CompletionRequest, prompt: RenderedPrompt) -> int:
         """Return how many characters at the end of the prompt the next turn's prompt lacks."""
         messages = request.messages
         last_user = max(
@@ -76,18 +76,18 @@ class ChatFormat:
         following = self.render(replace(request, messages=messages + turn, show_schema=False))
         return len(prompt.text) - prompt.common_characters(following.prompt)
 
-    def _render(self, request: Request) -> Rendered:
+    def _render(self, request: CompletionRequest) -> Rendered:
         placeholders, form = Placeholders(), self.calls.form if self.calls else None
         variables = self.reply.switch(bool(request.think))
         if request.tools:
             variables = variables | {"tools": [tool_entry(tool, placeholders) for tool in request.tools]}
         messages = message_entries(with_schema_shown(request).messages, placeholders, form)
-        text = render_whole(self._template, messages, variables)
+        text = render_with_fallbacks(self._template, messages, variables)
         if request.think:
             text = self.reply.start_thought(text)
         else:
             text = self.reply.skip_thought(text) + ("" if request.tools else self.reply.before_answer)
-        prompt = Prompt(text, placeholders, self._vocabulary)
+        prompt = RenderedPrompt(text, placeholders, self._vocabulary)
         own = messages[: len(request.messages)]
         message_numbers = [
             number for m in own if m["role"] != "system" for number in numbers(m["content"])[:1]

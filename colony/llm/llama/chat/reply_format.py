@@ -14,7 +14,7 @@ import re
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from colony.llm.llama.chat.template import ANSWER, QUESTION, RESULT, THOUGHT, Template, assistant, user
+from colony.llm.llama.chat.template import ANSWER, QUESTION, RESULT, THOUGHT, ChatTemplate, assistant, user
 
 # Templates ignore the variables that they do not know, so each gets all of these.
 _ON = {"enable_thinking": True, "thinking": True, "thinking_mode": "enabled"}
@@ -54,7 +54,7 @@ ATOM = re.compile(rf"{TAG.pattern}|\w+|.", re.DOTALL)
 
 
 class ReplyFormat:
-    def __init__(self, template: Template, specials: Container[str]) -> None:
+    def __init__(self, template: ChatTemplate, specials: Container[str]) -> None:
         self._switches = _switches(template)
         off, on = self._switches
         asked = [user(QUESTION)]
@@ -119,7 +119,7 @@ class ReplyFormat:
         return rendered.rstrip().endswith(self.closing.strip())
 
 
-def _switches(template: Template) -> tuple[dict[str, Any], dict[str, Any]]:
+def _switches(template: ChatTemplate) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the variables for thinking off and on. The values of `reasoning_effort` differ by model."""
 
     def asked(variables: dict[str, Any]) -> str | None:
@@ -152,7 +152,7 @@ def _rendered_markers(with_thought: str, asked: str, plain: str) -> _Markers | N
     return _Markers(opening, closing) if opening.strip() else None
 
 
-def _common_markers(template: Template, specials: Container[str]) -> _Markers:
+def _common_markers(template: ChatTemplate, specials: Container[str]) -> _Markers:
     for sign, markers in _COMMON_MARKERS.items():
         if sign in template.source or sign in specials:
             return markers

@@ -20,11 +20,11 @@ sample_text = Placeholders().hide
 QUESTION, THOUGHT, ANSWER, RESULT = map(sample_text, ("question", "thought", "answer", "result"))
 
 
-class Refused(InvalidValue):
+class TemplateRejected(InvalidValue):
     """The template raised an error for a conversation, or left a part of it out."""
 
 
-class Template:
+class ChatTemplate:
     def __init__(self, source: str, bos_token: str, eos_token: str) -> None:
         self.source = source
         self._template = _compile(source)
@@ -43,7 +43,7 @@ class Template:
         try:
             return self._template.render(given, messages=messages, add_generation_prompt=reply)
         except Exception as error:  # A template is a program, and can fail in any way.
-            raise Refused(f"the model's chat template refused these messages: {error}") from error
+            raise TemplateRejected(f"the model's chat template refused these messages: {error}") from error
 
     def try_render(
         self, messages: Sequence[Entry], variables: Mapping[str, Any], *, reply: bool = True
@@ -51,7 +51,7 @@ class Template:
         """Like `render`, but return "" if the template rejects the messages."""
         try:
             return self.render(messages, variables, reply=reply)
-        except Refused:
+        except TemplateRejected:
             return ""
 
     def after_question(

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from colony.llm.llama.chat.placeholders import Placeholders
-from colony.llm.llama.chat.prompt import Prompt, encode_markup
+from colony.llm.llama.chat.prompt import RenderedPrompt, encode_markup
 from colony.llm.llama.chat.reply_format import TAG, ReplyFormat
 from colony.llm.llama.context import Logits
 from colony.llm.llama.sampling import Sampler
@@ -25,7 +25,7 @@ class Thinking:
         tag = TAG.search(format.closing)
         self._end_text, self._end_at = (tag[0], tag.start()) if tag else (format.closing, 0)
         self._end_token = special.id if (special := vocabulary.specials.get(self._end_text)) else None
-        self.closed = Prompt(_OUT_OF_TIME + self._closing, Placeholders(), vocabulary)
+        self.closed = RenderedPrompt(_OUT_OF_TIME + self._closing, Placeholders(), vocabulary)
         """The text that ends a thought when its budget is used up. No other ending is longer."""
         self.cut_off = self.closed.encode(continues=True)
 

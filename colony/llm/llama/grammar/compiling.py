@@ -34,10 +34,10 @@ def check_schema(schema: Schema) -> None:
 def _check(schema: str) -> None:
     lark = f"start: %json {json_rule(json.loads(schema)).strip(EMBEDDED)}"
     if error := LLMatcher.validate_grammar(lark):
-        raise refusal(error)
+        raise unsupported_schema_error(error)
 
 
-def refusal(error: str) -> InvalidValue:
+def unsupported_schema_error(error: str) -> InvalidValue:
     return InvalidValue(
         f"an answer cannot be constrained to this schema: {cause_of(error)}; loosen it and check afterwards"
     )

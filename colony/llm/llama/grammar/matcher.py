@@ -8,12 +8,12 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits
 
 from colony.llm.errors import BadAnswer
-from colony.llm.llama.grammar.compiling import EMBEDDED, cause_of, json_rule, refusal
-from colony.llm.llama.grammar.document import Document
+from colony.llm.llama.grammar.compiling import EMBEDDED, cause_of, json_rule, unsupported_schema_error
+from colony.llm.llama.grammar.partial_json import PartialJson
 from colony.llm.llama.grammar.narrowing import Schema
 from colony.llm.llama.grammar.tokens import Mask, grammar_tokens
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.references import MAX_PARTS
+from colony.llm.schema_refs import MAX_PARTS
 
 # Otherwise llguidance tokenizes the grammar's fixed text itself, and allows the model no other tokens.
 _HEADER = '%llguidance {"no_forcing": true}\n'
@@ -39,12 +39,12 @@ class Grammar:
             for schema, number in numbers.items()
         ]
         self._schemas: list[Schema] = [json.loads(schema) for schema in numbers]
-        self._document: Document | None = None
+        self._document: PartialJson | None = None
         self._matcher = LLMatcher(
             self._tokens.tokenizer, _HEADER + "".join(parts), log_level=0, limits=_LIMITS
         )
         if self._matcher.is_error():
-            raise refusal(self._matcher.get_error())
+            raise unsupported_schema_error(self._matcher.get_error())
 
     @classmethod
     def from_schema(cls, schema: Schema, vocabulary: Vocabulary) -> Self:
@@ -86,7 +86,7 @@ class Grammar:
     def _names_stop(self, token: int) -> bool:
         return token in self._tokens.stops and _has(self.mask(), token)
 
-    def _after(self, token: int) -> Document | None:
+    def _after(self, token: int) -> PartialJson | None:
         """Return the JSON document that is open after a token, which may end one and start another."""
         piece, document, done = self._tokens.pieces[token], self._document, 0
         if document and not piece:
@@ -99,7 +99,7 @@ class Grammar:
             if not (start := _VALUE_STARTS.search(piece, done)):
                 break
             schemas = self._schemas_after(piece[: start.start()])
-            document, done = (Document.start(schemas), start.start()) if schemas else (None, start.end())
+            document, done = (PartialJson.start(schemas), start.start()) if schemas else (None, start.end())
         return None
 
     def _schemas_after(self, text: bytes) -> list[Schema]:
@@ -110,7 +110,7 @@ class Grammar:
 
         return [x for number, x in enumerate(self._schemas) if allowed(f"{number};")] if allowed("") else []
 
-    def _has_continuation(self, token: int, document: Document) -> bool:
+    def _has_continuation(self, token: int, document: PartialJson) -> bool:
         """Search, byte by byte, for a continuation that the grammar allows and that is not a dead end."""
         paths = [([token], document)]
         while paths:

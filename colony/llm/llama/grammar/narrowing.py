@@ -9,7 +9,7 @@ from typing import Any
 from colony.llm.errors import InvalidValue
 from colony.llm.llama.grammar.numbers import narrow_choices, narrow_number
 from colony.llm.llama.grammar.strings import key_pattern, narrow_pattern, narrow_string
-from colony.llm.references import MAX_PARTS, resolve
+from colony.llm.schema_refs import MAX_PARTS, resolve
 
 Schema = dict[str, Any]
 Path = tuple[str, ...]

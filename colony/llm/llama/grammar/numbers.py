@@ -19,7 +19,7 @@ LARGEST_FINE_MULTIPLE = 10**6
 _PLACES = 9
 
 
-class Choices(NamedTuple):
+class NumberSpellings(NamedTuple):
     """A number is spelled as one of these."""
 
     spellings: list[str]
@@ -58,13 +58,13 @@ class Multiples(NamedTuple):
         return any(any_from(start * 10**more, Fraction(10**more)) for more in range(len(str(int(high)))))
 
 
-NumberRule = Choices | Multiples
+NumberRule = NumberSpellings | Multiples
 
 
 def number_rules(part: dict[str, Any]) -> Iterator[NumberRule]:
     """Read the rules that `narrow_number` and `narrow_choices` wrote."""
     if "x-numbers" in part:
-        yield Choices(part["x-numbers"])
+        yield NumberSpellings(part["x-numbers"])
     if "x-multiples" in part:
         yield Multiples(*map(Fraction, part["x-multiples"]))
 

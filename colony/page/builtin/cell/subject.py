@@ -9,7 +9,7 @@ import anyio.to_thread
 from msgspec import Meta, Struct
 
 from colony.graph import Node
-from colony.ledger.contents import MOST_COUNTED, CellContents, StoredValue, Whose
+from colony.ledger.cell_contents import MAX_COUNTED, CellContents, StoredValue, KeyScope
 from colony.ledger.records import Address
 from colony.page.builtin.masking import Mask
 from colony.page.record import Record
@@ -53,7 +53,7 @@ class Subject:
         return self.node.id, self.query.key
 
     @property
-    def whose(self) -> Whose:
+    def whose(self) -> KeyScope:
         return self.node.id, self.query.key or None
 
     def link(self, text: str, **more: str | int) -> Link:
@@ -85,10 +85,10 @@ class Subject:
         self, what: str, shown: int, total: int, step: int, /, exact: bool = False, **address: str | int
     ) -> Sequence[Value]:
         """Say which part of a list is shown, with links to the parts before and after it."""
-        skip, is_cut = self.query.skip, total > MOST_COUNTED and not exact
+        skip, is_cut = self.query.skip, total > MAX_COUNTED and not exact
         if not skip and shown >= total:
             return ()
-        of = f"over {MOST_COUNTED:,}" if is_cut else f"{total:,}"
+        of = f"over {MAX_COUNTED:,}" if is_cut else f"{total:,}"
         return [
             f"{what} {skip + 1:,} to {skip + shown:,} of {of}" if shown else f"This is past the last of {of}",
             *([self.link("Previous", **address, skip=max(min(skip, total) - step, 0))] if skip else ()),
@@ -117,4 +117,4 @@ def shortened(text: str, characters: int) -> str:
 
 
 def roughly_counted(count: int, noun: str) -> str:
-    return counted(count, noun) if count <= MOST_COUNTED else f"over {counted(MOST_COUNTED, noun)}"
+    return counted(count, noun) if count <= MAX_COUNTED else f"over {counted(MAX_COUNTED, noun)}"

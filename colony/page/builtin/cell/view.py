@@ -2,35 +2,35 @@
 
 from colony import paths
 from colony.graph import HIVE, Node
-from colony.ledger.nodes import NoSuchCell
-from colony.ledger.views import addressee
-from colony.page.builtin.cell import mail, shape, stored, work
+from colony.ledger.node_lookup import NoSuchCell
+from colony.ledger.views import format_address
+from colony.page.builtin.cell import mail, params_and_edges, state_and_tables, latency_and_failures
 from colony.page.builtin.cell.subject import CellQuery, Subject, roughly_counted, shortened
 from colony.page.builtin.masking import Mask
-from colony.page.builtin.wording import cell_link
+from colony.page.builtin.formatting import cell_link
 from colony.page.extension import NotFound
 from colony.page.record import Record
 from colony.page.values import Badge, Link, Page, Section, Value
 
 _PARTS = {
-    "state": stored.state,
-    "tables": stored.tables,
-    "keys": stored.keys,
+    "state": state_and_tables.state,
+    "tables": state_and_tables.tables,
+    "keys": state_and_tables.keys,
     "mail": mail.waiting,
     "kept": mail.kept,
     "timers": mail.timers,
-    "failures": work.failures,
+    "failures": latency_and_failures.failures,
 }
 
 
 async def read_page(record: Record, query: CellQuery) -> Page:
     it = Subject(record, *await _node(record, query.cell), query, Mask())
-    shape.masked_params(it)  # So that the mask knows the secrets before any other text is written.
+    params_and_edges.masked_params(it)  # So that the mask knows the secrets before any other text is written.
     if it.node.is_hive:
         return _hive(it)
     if query.key and query.show in ("keys", "failures"):
         raise NotFound(f"{query.show} are listed for the whole cell; leave the key out of the address")
-    title = addressee(it.node.path, shortened(query.key, 200))
+    title = format_address(it.node.path, shortened(query.key, 200))
     badge, note = await _condition(it)
     if part := await _part(it):
         return Page(title, [part], badge, [it.link(f"Back to {title}"), *note])
@@ -55,12 +55,12 @@ async def _part(it: Subject) -> Section | None:
     query = it.query
     if query.table is not None:
         return await (
-            stored.table(it, query.table) if query.row is None else stored.row(it, query.table, query.row)
+            state_and_tables.table(it, query.table) if query.row is None else state_and_tables.row(it, query.table, query.row)
         )
     if query.message:
         return await mail.message(it, query.message)
     if query.show == "params":
-        return shape.params(it)
+        return params_and_edges.params(it)
     return await _PARTS[query.show](it) if query.show else None
 
 
@@ -68,19 +68,19 @@ async def _of_a_cell(it: Subject) -> list[Section]:
     return [
         await mail.waiting(it),
         await mail.kept(it),
-        await work.failures(it),
-        await stored.keys(it),
-        await stored.state(it),
-        await stored.tables(it),
+        await latency_and_failures.failures(it),
+        await state_and_tables.keys(it),
+        await state_and_tables.state(it),
+        await state_and_tables.tables(it),
         await mail.timers(it),
-        *await work.recent_work(it),
-        shape.params(it),
-        shape.edges(it),
+        *await latency_and_failures.recent_work(it),
+        params_and_edges.params(it),
+        params_and_edges.edges(it),
     ]
 
 
 async def _of_a_key(it: Subject) -> list[Section]:
-    return [await read(it) for read in (mail.waiting, mail.kept, stored.state, stored.tables, mail.timers)]
+    return [await read(it) for read in (mail.waiting, mail.kept, state_and_tables.state, state_and_tables.tables, mail.timers)]
 
 
 async def _condition(it: Subject) -> tuple[Badge | None, list[Value]]:
@@ -88,7 +88,7 @@ async def _condition(it: Subject) -> tuple[Badge | None, list[Value]]:
     if it.removed_in is not None:
         badge, cause = Badge("removed"), f"Revision {it.removed_in} removed it. This is what it left"
     else:
-        badge, cause = shape.condition(it.record, node.path)
+        badge, cause = params_and_edges.condition(it.record, node.path)
     note: list[Value] = [
         node.type,
         *[f"keyed by {node.keyed_by}"] * bool(node.keyed_by),
@@ -139,7 +139,7 @@ def _hive(it: Subject) -> Page:
         Link("Traces", {"find": "traces", "cell": path}),
         Link("Dead letters", {"find": "dead_letters", "cell": path}),
     )
-    sections = [shape.inside(it), *([shape.params(it)] if it.node.params else ()), shape.edges(it)]
+    sections = [params_and_edges.inside(it), *([params_and_edges.params(it)] if it.node.params else ()), params_and_edges.edges(it)]
     if it.query.show == "params":
-        sections = [shape.params(it)]
+        sections = [params_and_edges.params(it)]
     return Page(path, sections, Badge("hive" if it.removed_in is None else "removed"), note)

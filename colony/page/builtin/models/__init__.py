@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from colony.admin import Admin
 from colony.llm.capacity.budget import known_plan
-from colony.llm.capacity.in_use import MemoryReader
+from colony.llm.capacity.measured_usage import MemoryReader
 from colony.llm.metrics import counts_by_name
 from colony.page.builtin.models.entries import model_entry, summary
 from colony.page.builtin.models.listed import list_models

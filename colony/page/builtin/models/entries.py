@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from colony.graph import Graph
-from colony.llm.metrics import Metered, ModelCounts
+from colony.llm.metrics import MeteredBackend, ModelCounts
 from colony.llm.sizes import show_size
 from colony.page.builtin.models.listed import ListedModel
-from colony.page.builtin.wording import cell_link, duration
+from colony.page.builtin.formatting import cell_link, duration
 from colony.page.values import Badge, Bar, Block, Entry, Value, Verbatim
 from colony.words import counted
 
@@ -80,7 +80,7 @@ def _calls(counts: ModelCounts, model: ListedModel) -> Iterator[Sequence[Value]]
     yield "First token", f"{duration(counts.first_token_seconds / answered)} on average{most}"
 
 
-def _lanes(cache: Metered, graph: Graph) -> Block:
+def _lanes(cache: MeteredBackend, graph: Graph) -> Block:
     length = cache.size.tokens_per_slot
     rows = [
         (

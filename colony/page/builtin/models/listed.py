@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from colony.admin import Admin, Health
+from colony.admin import Admin, ColonyHealth
 from colony.llm import metrics
 from colony.llm.capacity.budget import KnownPlan
-from colony.llm.capacity.usage import Placed, shares
+from colony.llm.capacity.combined_usage import PlacedModel, shares
 from colony.llm.spec import Footprint, ModelSpec
 from colony.page.builtin.masking import Mask
 from colony.page.values import Badge
@@ -20,10 +20,10 @@ class ListedModel:
     badge: Badge
     endpoint: str | None
     """With no secret in it."""
-    placed: Placed | None
+    placed: PlacedModel | None
     share: Footprint | None
     """What the plan gives it beyond what it shares with the others."""
-    cache: metrics.Metered | None
+    cache: metrics.MeteredBackend | None
     """Set while it is loaded and has lanes of its own."""
 
     @property
@@ -31,7 +31,7 @@ class ListedModel:
         return self.spec.name.rpartition("/")[2] or self.spec.name
 
 
-def list_models(admin: Admin, plan: KnownPlan, health: Health | None) -> list[ListedModel]:
+def list_models(admin: Admin, plan: KnownPlan, health: ColonyHealth | None) -> list[ListedModel]:
     named, opened = admin.named_models(), {x.spec for x in metrics.open_models()}
     caches = {x.spec: x for x in metrics.loaded()}
     specs = sorted({*named, *opened, *plan.loading}, key=repr)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from colony.llm.capacity.budget import KnownPlan
-from colony.llm.capacity.in_use import MemoryUse
-from colony.llm.capacity.room import Limit
-from colony.llm.capacity.usage import driver_bytes, usage
+from colony.llm.capacity.measured_usage import MemoryUse
+from colony.llm.capacity.memory_limits import MemoryLimit
+from colony.llm.capacity.combined_usage import driver_bytes, usage
 from colony.llm.sizes import show_size
 from colony.page.builtin.models.listed import ListedModel
 from colony.page.values import Badge, Bar, Block, Section, Time, Value
@@ -47,7 +47,7 @@ def memory_section(
     return Section("Memory", [Block("Card", (), card), Block("RAM", (), ram, note), parts])
 
 
-def _against_budget(limit: Limit | None, planned: int, loaded: int) -> Rows:
+def _against_budget(limit: MemoryLimit | None, planned: int, loaded: int) -> Rows:
     if limit is None:
         yield from [("Budget", "None"), ("Planned", show_size(planned)), ("Loaded now", show_size(loaded))]
         return

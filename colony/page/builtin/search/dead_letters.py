@@ -3,8 +3,8 @@
 import time
 
 from colony.ledger.search.dead_letters import DeadLetterSet
-from colony.ledger.search.scan import SECONDS
-from colony.ledger.search.text import number_in
+from colony.ledger.search.scan import SEARCH_SECONDS
+from colony.ledger.search.text_matcher import number_in
 from colony.page.builtin.dead_letters import DropDeadLetters, RetryDeadLetters, dead_letter_entry
 from colony.page.builtin.search.listing import criteria_of, listing_of
 from colony.page.builtin.search.traces import WHOLE_NUMBERS
@@ -26,7 +26,7 @@ def _buttons(matched: DeadLetterSet) -> list[Button]:
 async def _find(record: Record, search: Search) -> Listing:
     began, searches, wanted = time.monotonic(), record.ledger.search, criteria_of(search)
     matched = await searches.dead_letter_set(wanted)
-    found = await searches.dead_letters(wanted, SECONDS - (time.monotonic() - began))
+    found = await searches.dead_letters(wanted, SEARCH_SECONDS - (time.monotonic() - began))
     notes, buttons = [], []
     if matched and matched.count:
         notes.append(f"{counted(matched.count, 'dead letter')} in all.")

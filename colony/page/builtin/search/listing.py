@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from colony import paths
-from colony.ledger.nodes import NoSuchCell
+from colony.ledger.node_lookup import NoSuchCell
 from colony.ledger.search.scan import Criteria, Matches
 from colony.page.extension import Search
 from colony.page.record import Record

@@ -10,15 +10,15 @@ from typer.testing import CliRunner, Result
 
 import colony
 from cells.agent.brief import question
-from cells.agent.brief.planted import parse_planted
+from cells.agent.brief.planted_bugs import parse_planted
 from cells.agent.brief.question import FAULTY, SOUND, code_exam
-from cells.agent.brief.reader import Reader
+from cells.agent.brief.reader import ExcerptReader
 from cells.agent.brief.report import Brief, as_text
 from cells.agent.brief.review import review
-from cells.agent.brief.tree import read_tree
+from cells.agent.brief.excerpts import read_tree
 from colony.cli import app
 from colony.llm import ModelError
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import ScriptedModel, simulate
 from tests.cells.agent.rig import colony_command, commit
 
@@ -35,7 +35,7 @@ PLANTED = [json.dumps(x.faulty.lines[x.line - 1]) for x in EXAM]
 REASON = "It passes the order to eval \x1b[H unchecked."
 
 
-def prompt(request: Request) -> str:
+def prompt(request: CompletionRequest) -> str:
     return "\n".join(message.content for message in request.messages)
 
 
@@ -43,7 +43,7 @@ def vote(is_faulty: bool) -> dict[str, float]:
     return {FAULTY: 0, SOUND: -4} if is_faulty else {FAULTY: -4, SOUND: 0}
 
 
-def reader(request: Request, objector: str = "a critic", reason: str = REASON, line: int = 5) -> object:
+def reader(request: CompletionRequest, objector: str = "a critic", reason: str = REASON, line: int = 5) -> object:
     """It knows the exam's answers, and one seat objects to `eval`."""
     text = prompt(request)
     if not request.options:
@@ -54,7 +54,7 @@ def reader(request: Request, objector: str = "a critic", reason: str = REASON, l
 
 
 async def sit(repo: Path, model: ScriptedModel, excerpts: int = 2, seconds: float = 600) -> Brief:
-    async with simulate(cells=[Reader], model=model) as running:
+    async with simulate(cells=[ExcerptReader], model=model) as running:
         return await review(running, "some/model", read_tree(repo), excerpts, seconds, lambda _: None)
 
 
@@ -67,7 +67,7 @@ def repo(tmp_path: Path) -> Path:
 
 @pytest.fixture
 def command(repo: Path, monkeypatch: pytest.MonkeyPatch) -> Callable[..., Result]:
-    def run(script: Callable[[Request], object], *options: str) -> Result:
+    def run(script: Callable[[CompletionRequest], object], *options: str) -> Result:
         monkeypatch.setattr(colony, "open_colony", partial(simulate, model=ScriptedModel(script)))
         return CliRunner().invoke(app, ["brief", str(repo), "--model", "some/model", *options])
 
@@ -136,7 +136,7 @@ async def test_what_nobody_read_is_exactly_the_rest(repo: Path) -> None:
 
 
 async def test_an_excerpt_whose_seats_failed_counts_as_unread(repo: Path) -> None:
-    def failing(request: Request) -> object:
+    def failing(request: CompletionRequest) -> object:
         return ModelError("out of memory") if "make serve" in prompt(request) else reader(request)
 
     brief = await sit(repo, ScriptedModel(failing))
@@ -158,7 +158,7 @@ def test_the_command_says_that_an_exam_comes_first(command: Callable[..., Result
 
 
 def test_a_model_that_fails_the_exam_reads_nothing_and_says_so(command: Callable[..., Result]) -> None:
-    def alarmist(request: Request) -> object:
+    def alarmist(request: CompletionRequest) -> object:
         assert "make serve" not in prompt(request)
         return vote(True)
 

@@ -8,13 +8,13 @@ import anyio
 import pytest
 from trio.abc import Clock
 
-from cells.agent.memory.cell import Memory, Recall, Recalled, Remember
+from cells.agent.memory.cell import Memory, Recall, RecalledThreads, Remember
 from cells.agent.memory.index import BATCH, VECTORS
 from cells.agent.memory.vectors import PROBES
 from cells.selftests.clock import Clock as StillClock
 from colony import Colony
 from colony.llm import InvalidValue, ModelError
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import ScriptedModel, simulate
 from tests.cells.agent.mind.stage import HOME, alerts, ask, habit, mind
 from tests.cells.agent.rig import DAY, HOUR, Inbox, alone
@@ -22,7 +22,7 @@ from tests.cells.agent.rig import DAY, HOUR, Inbox, alone
 MEANINGS = [("car", "vehicle"), ("cat", "pet"), ("boiler", "heating"), *((probe,) for probe in PROBES)]
 
 
-def vectors(request: Request, *, turned: int = 0, common: float = 0.0) -> list[list[float]]:
+def vectors(request: CompletionRequest, *, turned: int = 0, common: float = 0.0) -> list[list[float]]:
     """Unknown texts are all alike. `turned` makes another model, and `common` a less discriminating one."""
     rows = [[float(any(x in text for x in words)) for words in MEANINGS] for text in request.texts]
     rows = [[*row, float(not any(row))] for row in rows]
@@ -43,7 +43,7 @@ async def keep(colony: Colony, topic: str, text: str = "x", **more: object) -> N
     await colony.ref("/it", Memory).ask(Memory.remember, Remember(topic, text, **more))
 
 
-async def recall(colony: Colony, query: str, path: str = "/it", **more: object) -> Recalled:
+async def recall(colony: Colony, query: str, path: str = "/it", **more: object) -> RecalledThreads:
     return await colony.ref(path, Memory).ask(Memory.recall, Recall(query, 1000, archive=True, **more))
 
 
@@ -112,7 +112,7 @@ async def test_a_vector_follows_its_thread_to_the_archive_and_out(autojump_clock
     ids=["same length", "other length"],
 )
 async def test_vectors_of_two_models_are_never_compared(
-    name: str, other: Callable[[Request], object], tmp_path: Path, autojump_clock: Clock
+    name: str, other: Callable[[CompletionRequest], object], tmp_path: Path, autojump_clock: Clock
 ) -> None:
     async with memory(ScriptedModel(vectors), tmp_path / "db", max_threads=5) as colony:
         for count in range(40):
@@ -128,7 +128,7 @@ async def test_vectors_of_two_models_are_never_compared(
 async def test_a_failing_model_is_backed_off_and_recall_falls_back_to_words(
     hangs: bool, autojump_clock: Clock
 ) -> None:
-    async def script(request: Request) -> object:
+    async def script(request: CompletionRequest) -> object:
         await anyio.sleep(DAY * (down and hangs))
         return ModelError("no network") if down else vectors(request)
 
@@ -157,7 +157,7 @@ async def test_a_waiting_batch_respects_the_backoff_that_a_recall_started(autoju
 
 
 async def test_a_text_that_the_model_refuses_holds_up_no_other(autojump_clock: Clock) -> None:
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         return InvalidValue("400") if any("odd" in text for text in request.texts) else vectors(request)
 
     async with memory(model := ScriptedModel(script)) as colony:
@@ -177,8 +177,8 @@ async def test_a_script_is_not_asked_for_the_default_models_vectors(autojump_clo
     assert not any(request.texts for request in model.requests)
 
 
-def chat_and(embed: Callable[[Request], object]) -> ScriptedModel:
-    def script(request: Request) -> object:
+def chat_and(embed: Callable[[CompletionRequest], object]) -> ScriptedModel:
+    def script(request: CompletionRequest) -> object:
         if request.texts:
             return embed(request)
         return {"tool": "reply", "arguments": {}} if request.json_schema else "Yes."

@@ -9,10 +9,10 @@ from cells.agent.mind.ego import Ego
 from cells.agent.tools import Toolbox, tool
 from cells.alerts.gate.store import SENT
 from cells.alerts.messages import Alert
-from cells.alerts.sinks.sender import Question
+from cells.alerts.sinks.base import Question
 from cells.toolbox.messages import CallTool
 from colony import Colony, Context, State
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import ScriptedModel, simulate
 
 HOME = "/house/mind"
@@ -39,16 +39,16 @@ def call(tool: str, **arguments: object) -> dict[str, object]:
     return {"tool": tool, "arguments": arguments}
 
 
-def offered(request: Request) -> list[str]:
+def offered(request: CompletionRequest) -> list[str]:
     return [choice["properties"]["tool"]["const"] for choice in (request.json_schema or {}).get("anyOf", [])]
 
 
 def habit(
-    action: Callable[[Request], dict[str, object]] | None = None, thought: str = "Hm."
+    action: Callable[[CompletionRequest], dict[str, object]] | None = None, thought: str = "Hm."
 ) -> ScriptedModel:
     """A model that takes one action if it may, and then ends its turn."""
 
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         tools, last = offered(request), request.messages[-1].content
         if not tools:
             return last[-200:] if request.lane.endswith("#talk") else thought

@@ -13,11 +13,11 @@ from cells.agent.mind.prompts import REPEATING, size_of
 from cells.agent.mind.thinker import Spending, Thinker
 from cells.agent.tools import Toolbox, tool
 from cells.alerts.gate.store import SENT
-from cells.alerts.sinks.sender import Question
-from cells.toolbox.messages import CallTool, ListTools, Outcome, ToolSpec
+from cells.alerts.sinks.base import Question
+from cells.toolbox.messages import CallTool, ListTools, Outcome, ToolboxEntry
 from colony import Colony, handler
 from colony.llm import ModelError
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import EPOCH, Crash, ScriptedModel, simulate
 from tests.cells.agent.mind.stage import HOME, alerts, ask, call, habit, mind, offered, readings
 from tests.cells.agent.rig import DAY, HOUR
@@ -160,7 +160,7 @@ async def test_the_same_call_is_a_repetition_only_if_its_result_is_unchanged(
 
 
 async def test_a_call_that_is_made_again_in_one_turn_is_not_run(autojump_clock: Clock) -> None:
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         return call(offered(request)[0]) if offered(request) else "Done."
 
     async with mind(ScriptedModel(script)) as colony:
@@ -188,7 +188,7 @@ async def test_drives_propose_from_the_shared_memory_and_not_twice(autojump_cloc
 async def test_old_episodes_are_summed_up_unless_the_summary_makes_things_up(
     summary: str, kept: bool, autojump_clock: Clock
 ) -> None:
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         if "summary" in (request.json_schema or {}).get("properties", {}):
             return {"topic": "boiler", "summary": summary}
         if not offered(request):
@@ -226,7 +226,7 @@ async def test_a_tool_that_answered_late_changes_nothing_in_a_turn_that_is_tried
             orders.append(item)
             return "done"
 
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         last = request.messages[-1].content
         if not offered(request):
             return "Ordered." if crashed else Crash()
@@ -305,8 +305,8 @@ async def test_a_tool_with_a_name_that_is_taken_or_odd_can_be_called(
 ) -> None:
     class Odd(Toolbox):
         @handler
-        async def list_tools(self, _: ListTools) -> list[ToolSpec]:
-            return [ToolSpec(name, "Do it.", {"type": "object"})]
+        async def list_tools(self, _: ListTools) -> list[ToolboxEntry]:
+            return [ToolboxEntry(name, "Do it.", {"type": "object"})]
 
         @handler
         async def call_tool(self, wish: CallTool) -> Outcome:

@@ -13,9 +13,9 @@ from trio.abc import Clock
 from cells.agent.messages import Percept
 from cells.agent.mind.repetition import past_action, times_done
 from cells.agent.tools import Toolbox, tool
-from cells.alerts.sinks.sender import Question
+from cells.alerts.sinks.base import Question
 from colony import Colony
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 from colony.testing import Crash, ScriptedModel, simulate
 from tests.cells.agent.mind.stage import HOME, ask, call, mind, offered, readings
 from tests.cells.agent.rig import HOUR
@@ -23,7 +23,7 @@ from tests.cells.agent.rig import HOUR
 FIRST = "Read door.txt and tell me the door code."
 
 
-def text_of(request: Request) -> str:
+def text_of(request: CompletionRequest) -> str:
     return "\n".join(message.content for message in request.messages)
 
 
@@ -31,7 +31,7 @@ def parrot(*actions: dict[str, object], seconds: float = 1) -> ScriptedModel:
     """Takes these actions and then never another. It answers with every code or reading in its prompt."""
     left = list(actions)
 
-    def script(request: Request) -> object:
+    def script(request: CompletionRequest) -> object:
         if "summary" in (request.json_schema or {}).get("properties", {}):
             return {"topic": "door code", "summary": "The door code is 4817."}
         if not offered(request):
@@ -139,7 +139,7 @@ async def test_the_agents_own_note_stays_in_view_and_is_marked(autojump_clock: C
     assert "door: (outdated) The code is 4817." in text_of(model.requests[-1])
 
 
-def lazy(request: Request) -> object:
+def lazy(request: CompletionRequest) -> object:
     """Reads the meter only if it can see no reading."""
     seen = re.findall(r"reading \d+", text_of(request))
     if not offered(request):

@@ -10,7 +10,7 @@ from cells.agent.messages import Percept, Rating
 from cells.agent.mind.ego import UNABLE, Ego
 from cells.agent.mind.ratings import MAX_REPLIES
 from cells.agent.mind.thinker import Reserve, Scored, Spending, Think, Thinker
-from cells.alerts.sinks.sender import Answer
+from cells.alerts.sinks.base import Answer
 from colony import Cell, ColonyError, Context, handler
 from colony.llm import ChatMessage, ModelError
 from colony.testing import ScriptedModel, simulate

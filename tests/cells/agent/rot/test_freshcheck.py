@@ -8,7 +8,7 @@ import typer
 from typer.testing import CliRunner
 
 from cells.agent.commands.freshcheck import freshcheck
-from cells.agent.times import parse_time
+from cells.agent.timestamps import parse_time
 from tests.cells.agent.rig import DAY, HOUR, colony_command, commit, git
 
 NOW = time.time()

@@ -13,7 +13,7 @@ from cells.agent.telegram.cell import Telegram
 from cells.agent.telegram.outbox import OUTBOX
 from cells.alerts.gate.store import INCIDENTS
 from cells.alerts.messages import Alert, Flag, Quote
-from cells.alerts.sinks.sender import Answer, Question
+from cells.alerts.sinks.base import Answer, Question
 from cells.selftests.clock import Clock
 from colony import Cell, Colony, Context, handler, open_colony
 from tests.cells.agent.rig import HOUR, Inbox, received

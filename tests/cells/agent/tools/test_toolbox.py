@@ -4,9 +4,9 @@ from typing import Literal
 
 import pytest
 
-from cells.agent.mind.schemas import loosen, signature
+from cells.agent.mind.tool_schemas import loosen, signature
 from cells.agent.tools import Outcome, Toolbox, tool
-from cells.agent.tools.files import Files
+from cells.agent.tools.files import FileTools
 from cells.toolbox.messages import CallTool, ListTools
 from colony import Context, State, open_colony
 from colony.llm.llama.grammar.narrowing import narrow
@@ -75,14 +75,14 @@ async def test_files_are_read_with_their_true_age_and_only_inside_the_folder(tmp
     (tmp_path / "outside").write_text("x")
     (folder / "link").symlink_to(tmp_path / "outside")
     async with open_colony() as colony:
-        files = await colony.spawn("/files", Files(str(folder)))
+        files = await colony.spawn("/files", FileTools(str(folder)))
 
         async def read(path: str, **more: int) -> Outcome:
-            return await files.ask(Files.call_tool, CallTool("read_file", {"path": path, **more}))
+            return await files.ask(FileTools.call_tool, CallTool("read_file", {"path": path, **more}))
 
         assert await read("a.txt") == Outcome("token=[redacted]\nhello", written=long_ago)
         assert (await read("long.txt", page=3)).text == "(page 3 of 3)" + "\nline" * 100
         assert (await read(".")).text == "a.txt\nlink\nlong.txt"
         for path in "../outside", str(tmp_path / "outside"), "link", ".env", ".git/config", "gone", "a\0":
             assert (await read(path)).failed
-        assert (await files.ask(Files.call_tool, CallTool("list_files", {}))).text == "a.txt\nlink\nlong.txt"
+        assert (await files.ask(FileTools.call_tool, CallTool("list_files", {}))).text == "a.txt\nlink\nlong.txt"

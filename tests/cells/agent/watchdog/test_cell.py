@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cells.agent.messages import TurnEnded
-from cells.agent.watchdog.cell import Watchdog
+from cells.agent.watchdog.cell import AgentWatchdog
 from cells.selftests.clock import Clock
 from tests.cells.agent.rig import DAY, HOUR, MINUTE, alone, received
 
@@ -251,4 +251,4 @@ async def test_a_wake_is_small_however_large_the_log_and_the_commitments_are(
 )
 def test_bad_params_are_named(params: dict[str, str], cause: str) -> None:
     with pytest.raises(ValueError, match=cause):
-        Watchdog(**params)
+        AgentWatchdog(**params)

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from cells.alerts.gate import pushes, store
+from cells.alerts.gate import push_text, store
 from cells.alerts.gate.store import INCIDENTS, SENT
 from cells.alerts.messages import Alert, changed
 from colony import Cell, Context, Message, Supervision, handler
@@ -114,7 +114,7 @@ async def test_a_sink_that_is_stuck_on_every_alert_is_not_sent_more_and_more(aut
 
 @pytest.mark.parametrize("hangs", [False, True])
 async def test_a_message_that_fails_holds_up_the_gate_for_minutes_at_most(hangs, monkeypatch, autojump_clock):
-    current = store.Store.current
+    current = store.GateStore.current
 
     async def broken(self, key):
         if key == "box/bad":
@@ -122,7 +122,7 @@ async def test_a_message_that_fails_holds_up_the_gate_for_minutes_at_most(hangs,
             raise OSError("cannot read")
         return await current(self, key)
 
-    monkeypatch.setattr(store.Store, "current", broken)
+    monkeypatch.setattr(store.GateStore, "current", broken)
     async with running(hive()) as colony:
         for name in "bad", "web":
             await colony.tell("/gate", flag(name, "critical"))
@@ -136,7 +136,7 @@ async def test_a_held_alert_goes_out_though_its_review_became_a_dead_letter(monk
     async with running(hive()) as colony:
         await colony.tell("/gate", flag())
         with monkeypatch.context() as broken:
-            broken.setattr(pushes, "push_of", None)
+            broken.setattr(push_text, "push_of", None)
             await anyio.sleep(200)
         assert await sent(colony) == []
         await anyio.sleep(300)

@@ -14,8 +14,8 @@ from apprise.plugins import N_MGR
 from apprise.plugins.telegram import NotifyTelegram
 
 from cells.alerts.sinks import apprise_process
-from cells.alerts.sinks.fitting import MAX_PARTS, messages_for
-from cells.alerts.sinks.job import Job
+from cells.alerts.sinks.size_limits import MAX_PARTS, messages_for
+from cells.alerts.sinks.apprise_job import AppriseJob
 from cells.alerts.sinks.priorities import SCALES, params_for
 from tests.server.rig import free_port
 
@@ -30,7 +30,7 @@ def attempt(url, body="body", kind="critical", **more):
         patch.setattr(smtplib.SMTP, "sendmail", smtplib.SMTP.sendmail)
         patch.setattr(logging.getLogger("apprise"), "handlers", [])
         patch.setattr(apprise.URLBase, "throttle", lambda *_, **__: None)
-        return apprise_process.attempt(Job(url, "title", body, kind, "key", "colony show 7", **more))
+        return apprise_process.attempt(AppriseJob(url, "title", body, kind, "key", "colony show 7", **more))
 
 
 def test_a_long_digest_reaches_telegram_whole_and_silently(web, monkeypatch):
@@ -92,7 +92,7 @@ def test_every_priority_is_one_that_apprise_lists(name):
 )
 def test_what_a_service_cannot_take_is_cut_with_a_note(url, count):
     service = apprise.Apprise.instantiate(url)
-    messages = messages_for(Job(url, "t" * 215, "\n".join(ROWS * 10), rest="colony show 7"), service)
+    messages = messages_for(AppriseJob(url, "t" * 215, "\n".join(ROWS * 10), rest="colony show 7"), service)
     assert len(messages) == count and "colony show 7" in messages[-1][1]
     shared = service.overflow_amalgamate_title or not service.title_maxlen
     assert all(len(body) + len(title) * shared <= service.body_maxlen for title, body in messages)

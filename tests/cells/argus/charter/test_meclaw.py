@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from cells.argus.charter.files import BadCharter, read_charter
+from cells.argus.charter.parsing import BadCharter, read_charter
 from cells.argus.charter.meclaw import HOW_TO_PORT
 from colony import MutationRejected
 from colony.testing import expand

@@ -8,19 +8,19 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.argus.search import Run, by_random_step, by_search, median_arrival, meets_target, run
-from cells.argus.charter.model import Charter, Goal, Rule
+from cells.argus.charter.schema import Charter, Goal, Rule
 from cells.argus.judge.search import suggest
-from cells.argus.messages import Baseline, Case, Change, Cycle, Effect, GateResult, Reading
+from cells.argus.messages import Baseline, Case, ParamChange, Cycle, Effect, GateResult, GoalReading
 from cells.argus.metrics import Prices
-from cells.argus.mutator.vetting import why_refused
-from cells.argus.receipts.chain import Link
+from cells.argus.mutator.change_validation import why_refused
+from cells.argus.receipts.chain import ArgusReceipt
 
 GATE = "score.correct >= 0.9"
 
 
 def case(params, rules=(), **goal):
     goal = Goal(**{"id": "g", "metric": "latency_mean", "direction": "lower", "enabled": True, **goal})
-    baseline = Baseline(Reading("g", "/w", goal.metric, 1, 100), 0, Prices())
+    baseline = Baseline(GoalReading("g", "/w", goal.metric, 1, 100), 0, Prices())
     return Case(Cycle(1), 0, Charter(goals=[goal], rules=list(rules)), goal, baseline, params)
 
 
@@ -28,12 +28,12 @@ def receipt(reason, changes, pct=None, *, width=3, cell="/w", metric="latency_me
     outcome = {"improved": "kept", "target_refused": "refused", "rehearsal": "refused"}.get(
         reason, "reverted"
     )
-    first, *also = (Change(cell, param, *values) for param, values in changes.items())
+    first, *also = (ParamChange(cell, param, *values) for param, values in changes.items())
     effect = (
         None if pct is None else Effect(metric, 1, 1 + pct / 100, pct, pct - width, pct + width, 0.99, 500)
     )
     blank = {"seq": 1, "at": 0, "tick": None, "detail": "", "prev": "", "hash": ""}
-    return Link(outcome=outcome, reason=reason, change=first, also=also, effect=effect, **blank, **more)
+    return ArgusReceipt(outcome=outcome, reason=reason, change=first, also=also, effect=effect, **blank, **more)
 
 
 def tune(asked, metric, *, quality=None, fails=lambda settings: None):

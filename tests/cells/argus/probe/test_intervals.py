@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from cells.argus.probe.intervals import chance_of_at_least, of_percentile, of_score, student_t
-from cells.argus.samples import Sample, pooled, share
+from cells.argus.samples import SampleSummary, pooled, share
 
 
 def chance(some, of, each):
@@ -34,7 +34,7 @@ def test_a_shares_interval_misses_no_more_often_than_it_says(count, truth):
 
 
 def test_graded_scores_need_fewer_samples_than_zeros_and_ones_and_still_allow_for_rare_zeros():
-    graded, binary = (of_score(Sample(0.9, 200, variance), (0, 1), 0.01)[0] for variance in (0, 0.09))
+    graded, binary = (of_score(SampleSummary(0.9, 200, variance), (0, 1), 0.01)[0] for variance in (0, 0.09))
     assert binary < 0.85 < graded <= 0.9 * 0.01 ** (1 / 200)
 
 
@@ -43,13 +43,13 @@ def test_the_interval_of_graded_scores_with_a_few_zeros_holds_the_truth(zeros):
     noise, misses = random.Random(1), 0
     for _ in range(300):
         scores = [0 if noise.random() < zeros else noise.uniform(4, 5) for _ in range(60)]
-        misses += of_score(pooled(Sample(x, 1) for x in scores), (0, 5), 0.05)[0] > 4.5 * (1 - zeros)
+        misses += of_score(pooled(SampleSummary(x, 1) for x in scores), (0, 5), 0.05)[0] > 4.5 * (1 - zeros)
     assert misses <= 15
 
 
 def test_a_percentile_lies_between_the_order_statistics_that_the_tables_give():
     def ranks(count):
-        return Sample(0, count, histogram=Counter(range(1, count + 1)))
+        return SampleSummary(0, count, histogram=Counter(range(1, count + 1)))
 
     assert of_percentile(ranks(100), 0.5, 0.025) == (40, 61)
     assert of_percentile(ranks(58), 0.95, 0.05)[1] == math.inf

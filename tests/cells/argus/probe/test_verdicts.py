@@ -1,27 +1,27 @@
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.argus.world import World, by_rules
-from cells.argus.charter.model import Goal
-from cells.argus.messages import Baseline, Change, Reading, Trial
+from benchmarks.argus.simulated_traffic import World, by_rules
+from cells.argus.charter.schema import Goal
+from cells.argus.messages import Baseline, ParamChange, GoalReading, Trial
 from cells.argus.metrics import Prices
-from cells.argus.probe.plan import BLOCKS, PAIRS, Plan
-from cells.argus.probe.trial import Progress
-from cells.argus.probe.verdicts import Measured, Totals, conclude, harm
-from cells.argus.samples import Sample, share
+from cells.argus.probe.plan import BLOCKS, PAIRS, TrialPlan
+from cells.argus.probe.trial import TrialProgress
+from cells.argus.probe.verdicts import PeriodMeasurement, ArmTotals, conclude, harm
+from cells.argus.samples import SampleSummary, share
 
-PLAN = Plan(4)
+PLAN = TrialPlan(4)
 
 
 def trial(gate="score.ok >= 0.9", fault_rate=0.0, before=()):
     goal = Goal(id="g", metric="tokens", direction="lower", quality_gate=gate)
-    baseline = Baseline(Reading("g", "/w", "tokens", 10, 1000), fault_rate, Prices(), 1000, list(before))
-    return Trial(1, goal, Change("/w", "n", 2, 1), baseline, 4 * goal.window)
+    baseline = Baseline(GoalReading("g", "/w", "tokens", 10, 1000), fault_rate, Prices(), 1000, list(before))
+    return Trial(1, goal, ParamChange("/w", "n", 2, 1), baseline, 4 * goal.window)
 
 
 def pair(old, new, faults=0):
-    return Measured(Sample(10, 100), [old], share(0, 100)), Measured(
-        Sample(5, 100), [new], share(faults, 100)
+    return PeriodMeasurement(SampleSummary(10, 100), [old], share(0, 100)), PeriodMeasurement(
+        SampleSummary(5, 100), [new], share(faults, 100)
     )
 
 
@@ -30,8 +30,8 @@ def concluded(gate, pairs):
 
 
 def harm_of(asked, old, new, faults=None):
-    empty, faults = Totals.before(asked), faults or share(0, 10)
-    arms = (empty.plus(Measured(Sample(), [gate], x)) for gate, x in ((old, Sample()), (new, faults)))
+    empty, faults = ArmTotals.before(asked), faults or share(0, 10)
+    arms = (empty.plus(PeriodMeasurement(SampleSummary(), [gate], x)) for gate, x in ((old, SampleSummary()), (new, faults)))
     verdict = harm(asked, PLAN, *arms)
     return verdict and verdict.finding.reason
 
@@ -44,14 +44,14 @@ def harm_of(asked, old, new, faults=None):
         ("score.ok >= 0.9", share(95, 100), share(91, 100), "gate_undecided"),
         ("score.ok >= 0.9", share(95, 100), share(85, 100), "quality_gate"),
         ("score.ok >= 0.9", share(85, 100), share(85, 100), "gate_failing"),
-        ("score.ok >= 0.9", share(95, 100), Sample(), "gate_unmeasured"),
+        ("score.ok >= 0.9", share(95, 100), SampleSummary(), "gate_unmeasured"),
         ("score.ok >= 0.98 * baseline", share(99, 100), share(91, 100), "quality_gate"),
         ("score.ok >= 0.98 * baseline", share(600, 1000), share(610, 1000), "improved"),
-        ("score.ok >= 0.98 * baseline", Sample(), share(100, 100), "gate_unmeasured"),
+        ("score.ok >= 0.98 * baseline", SampleSummary(), share(100, 100), "gate_unmeasured"),
         ("error_rate <= 1%", share(0, 40), share(0, 40), "gate_undecided"),
         ("error_rate <= 1%", share(0, 50), share(0, 50), "improved"),
-        ("latency_mean <= 1.2 * baseline", Sample(1, 9), Sample(1.1, 9), "improved"),
-        ("latency_mean <= 1.2 * baseline", Sample(1, 9), Sample(1.3, 9), "quality_gate"),
+        ("latency_mean <= 1.2 * baseline", SampleSummary(1, 9), SampleSummary(1.1, 9), "improved"),
+        ("latency_mean <= 1.2 * baseline", SampleSummary(1, 9), SampleSummary(1.3, 9), "quality_gate"),
     ],
 )
 def test_a_gain_is_kept_only_on_evidence_that_the_gate_holds(gate, old, new, reason):
@@ -81,7 +81,7 @@ def test_wrong_answers_that_come_in_a_burst_count_as_fewer_samples():
 
 def test_a_gate_on_a_percentile_is_judged_on_all_turns_and_not_on_each_blocks_percentile():
     def blocks(slow):
-        return [pair(Sample(), Sample(1, 20, histogram={1.0: 20 - slow, 9.0: slow}))] * 4 * PAIRS
+        return [pair(SampleSummary(), SampleSummary(1, 20, histogram={1.0: 20 - slow, 9.0: slow}))] * 4 * PAIRS
 
     assert [concluded("latency_p95 <= 2", blocks(slow)).keep for slow in (0, 1)] == [True, False]
 
@@ -92,13 +92,13 @@ def test_a_trial_that_may_go_on_gives_no_verdict_while_only_its_gate_is_undecide
 
 def test_it_takes_evidence_to_revert_in_mid_trial():
     assert harm_of(trial(), share(20, 20), share(16, 20)) is None
-    assert harm_of(trial(), Sample(), share(0, 3)) is None
-    assert harm_of(trial(), Sample(), share(0, 4)) == "quality_gate"
+    assert harm_of(trial(), SampleSummary(), share(0, 3)) is None
+    assert harm_of(trial(), SampleSummary(), share(0, 4)) == "quality_gate"
 
 
 def test_one_low_score_is_no_evidence_on_a_scale_that_goes_higher():
-    asked = trial("score.ok >= 90", before=[Sample(95, 50, 20, (0, 100))])
-    assert harm_of(asked, Sample(), Sample(0, 1, 0, (0, 1))) is None
+    asked = trial("score.ok >= 90", before=[SampleSummary(95, 50, 20, (0, 100))])
+    assert harm_of(asked, SampleSummary(), SampleSummary(0, 1, 0, (0, 1))) is None
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_one_low_score_is_no_evidence_on_a_scale_that_goes_higher():
     ],
 )
 def test_failures_count_as_harm_when_the_cells_record_does_not_explain_them(usual, now, reason):
-    assert harm_of(trial(fault_rate=usual), Sample(), Sample(), now) == reason
+    assert harm_of(trial(fault_rate=usual), SampleSummary(), SampleSummary(), now) == reason
 
 
 def test_a_value_that_failed_on_a_few_messages_where_the_old_failed_on_none_is_not_kept():
@@ -123,13 +123,13 @@ def test_a_value_that_failed_on_a_few_messages_where_the_old_failed_on_none_is_n
 
 @pytest.mark.parametrize("windows", [1.1, 4, 12, 32, 5000])
 def test_the_risk_of_a_wrong_keep_over_all_looks_is_one_percent(windows):
-    plan = Plan(windows)
+    plan = TrialPlan(windows)
     looks = 1 + sum(plan.decides_after(blocks) for blocks in range(1, int(windows * BLOCKS) + 1))
     assert looks * plan.keep_alpha == pytest.approx(0.01)
 
 
 def test_every_pair_has_both_values_in_random_order():
-    orders = [[*map(Progress.begin(trial(), str(n), 0).is_new, range(BLOCKS))] for n in range(200)]
+    orders = [[*map(TrialProgress.begin(trial(), str(n), 0).is_new, range(BLOCKS))] for n in range(200)]
     assert all(order[n] != order[n + 1] for order in orders for n in range(0, BLOCKS, 2))
     assert all(70 < sum(column) < 130 for column in zip(*orders, strict=True))
 

@@ -11,7 +11,7 @@ import pytest
 from cells.liveness.bridge import wire
 from cells.liveness.bridge.cell import Bridge
 from cells.liveness.bridge.messages import AskPeers
-from cells.liveness.bridge.wire import Emitted, Frame, Head, Item, Send, Ticket
+from cells.liveness.bridge.wire import EmittedPayload, Frame, FrameHeader, FrameItem, SendPayload, MessageTicket
 from colony import open_colony
 from tests.cells.liveness.rig import CELLS, Job, bridge, got, numbers, remote
 from tests.server.rig import need, on_asyncio, until
@@ -155,9 +155,9 @@ async def posing(nats):
 
         async def publish(sender, *payloads, raw=None):
             items = [
-                Item(n + 1, n, x if isinstance(x, bytes) else wire.encode(x)) for n, x in enumerate(payloads)
+                FrameItem(n + 1, n, x if isinstance(x, bytes) else wire.encode(x)) for n, x in enumerate(payloads)
             ]
-            frame = wire.encode(Frame(Head(1, "e", 0, {}), items))
+            frame = wire.encode(Frame(FrameHeader(1, "e", 0, {}), items))
             await client.jetstream().publish(f"colony.default.b.{sender}", raw or frame)
 
         await until(is_connected)
@@ -165,7 +165,7 @@ async def posing(nats):
 
 
 def send(route="Job", body=None, context=None):
-    return Send("seen", Ticket("/far", 1, 1, route, None), body or wire.encode(Job(1)), context or {})
+    return SendPayload("seen", MessageTicket("/far", 1, 1, route, None), body or wire.encode(Job(1)), context or {})
 
 
 @on_asyncio
@@ -179,7 +179,7 @@ async def test_a_faulty_peer_gets_nothing_delivered_and_blocks_nothing(nats, cap
             send("Proposal"),
             send("Started"),
             send(context={"x": "x" * 20_000}),
-            Emitted("/seen", "Job", wire.encode(Job(1)), {}),
+            EmittedPayload("/seen", "Job", wire.encode(Job(1)), {}),
         ]
         for _ in range(2):
             await publish("a", *bad, send(body=wire.encode(Job(2))))

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cells.liveness.bridge.link import LONGEST_WAIT, Link
+from cells.liveness.bridge.link import LONGEST_WAIT, PeerLink
 
 STEPS = "stage", "send", "deliver", "receipt", "retry"
 
@@ -10,7 +10,7 @@ class Line:
     """Two links, and a server that may deliver any frame of the past at any time, or never."""
 
     def __init__(self) -> None:
-        self.sender, self.receiver = Link(), Link()
+        self.sender, self.receiver = PeerLink(), PeerLink()
         self.outbox, self.frames, self.receipts, self.staged, self.handled = [], [], [], [], []
 
     def stage(self, pick):

@@ -4,11 +4,11 @@ import anyio
 import pytest
 from msgspec import msgpack
 
-from cells.alerts.messages import Reading, Readings
+from cells.alerts.messages import SourceReading, Readings
 from cells.watch.archive import rows
 from cells.watch.archive.cell import BATCH, Archive
-from cells.watch.archive.filing import MAX_GAUGES
-from cells.watch.archive.kinds import MAX_WORDINGS
+from cells.watch.archive.ingest import MAX_GAUGES
+from cells.watch.archive.line_kinds import MAX_WORDINGS
 from cells.watch.archive.messages import Count
 from cells.watch.messages import Lines
 from colony import Table
@@ -113,12 +113,12 @@ async def test_with_zero_megabytes_it_is_off_and_drops_what_it_had(tmp_path):
 async def test_gauges_are_limited_in_number_and_sampled_every_five_minutes(autojump_clock):
     async with archive() as fed:
         for _ in range(10):
-            await fed.ref.tell(Archive.sense, Readings([Reading("memory", samples={"used": now()})]))
+            await fed.ref.tell(Archive.sense, Readings([SourceReading("memory", samples={"used": now()})]))
             await anyio.sleep(60)
         await fed.search("")
         [hour] = await stored(fed, rows.GAUGE_HOURS)
         assert [len(each) for each in hour.series["used"]] == [2, 2]
-        many = [Reading(f"s{n}", samples={f"g{k}": 1.0 for k in range(100)}) for n in range(6)]
+        many = [SourceReading(f"s{n}", samples={f"g{k}": 1.0 for k in range(100)}) for n in range(6)]
         await fed.ref.tell(Archive.sense, Readings(many))
         await fed.search("")
         assert len(await stored(fed, rows.GAUGES)) == MAX_GAUGES

@@ -1,6 +1,6 @@
 import pytest
 
-from cells.alerts.messages import Check, Flag, Reading, Readings
+from cells.alerts.messages import Check, Flag, SourceReading, Readings
 from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Gather, Gathered
@@ -118,7 +118,7 @@ async def test_a_checks_flag_has_suspects_but_not_its_own_readings():
     async with archive() as fed:
         said, at = "the process redis is not running", int(now() - START)
         await fed.write([*routine(at, at - DAY), (at - 90, "systemd[1]: Stopped redis.service - Store.")])
-        reading = Reading("process:redis", checks=[Check("process", "redis", True, said)])
+        reading = SourceReading("process:redis", checks=[Check("process", "redis", True, said)])
         await fed.ref.tell(Archive.sense, Readings([reading]))
         flag = Flag("process:redis", 0, now(), "process", "redis", "warning", "key", said)
         found = await fed.ref.ask(Archive.gather, Gather(flag))

@@ -11,12 +11,12 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from cells.alerts.conditions import Sense
+from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.cell import Ack, Gate
 from cells.watch.formatting import sight
-from cells.watch.obstacles import obstacles
-from cells.watch.records import Records, read_records
-from cells.watch.survey import MODELS, pick_model
+from cells.watch.alert_blockers import obstacles
+from cells.watch.gate_records import Records, read_records
+from cells.watch.init_config import MODELS, pick_model
 from tests.cells.watch.rig import cli, command, flag, now, raise_flag, stamped, until, watch
 from tests.page.watch_rig import status_of
 
@@ -178,7 +178,7 @@ async def test_status_keeps_an_acknowledged_fault_listed_and_does_not_call_it_se
 
 
 def test_a_source_that_has_stopped_looking_is_not_ok():
-    assert [sight(Sense("log", "", looked=0), now) for now in (100, 200)] == ["ok", "NOT LOOKING"]
+    assert [sight(SourceStatus("log", "", looked=0), now) for now in (100, 200)] == ["ok", "NOT LOOKING"]
 
 
 def test_every_line_is_read_once_across_kill_9_and_a_rotation(home):

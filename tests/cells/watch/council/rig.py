@@ -5,7 +5,7 @@ import zlib
 
 import anyio
 
-from cells.watch.council.labelled import labelled_causes, labelled_lines
+from cells.watch.council.labelled_examples import labelled_causes, labelled_lines
 from colony.testing import ScriptedModel
 from tests.cells.council.rig import seat_of
 from tests.cells.watch.rig import flag, incidents, raise_flag, sent, watch

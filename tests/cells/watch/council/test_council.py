@@ -5,11 +5,11 @@ import anyio
 import pytest
 
 from benchmarks.watch import end_to_end
-from cells.alerts.keys import blind_key
+from cells.alerts.incident_keys import blind_key
 from cells.alerts.messages import changed
 from cells.council.seat_cell import SeatCell
 from cells.watch.council.cell import MAX_WAITING
-from cells.watch.council.labelled import LEARNT, labelled_lines
+from cells.watch.council.labelled_examples import TRAINING_FILES, labelled_lines
 from colony import MutationRejected
 from colony.llm import ModelError
 from colony.testing import simulate
@@ -74,7 +74,7 @@ def test_no_line_of_an_exam_or_a_benchmark_is_one_that_a_seat_learns_from():
     held = [line for file in files for _, lines in end_to_end.read_cases(file).values() for line in lines]
     held += [each.evidence[0] for each in labelled_lines("exam")]
     assert len(held) > 250
-    assert words(each.evidence[0] for each in labelled_lines(*LEARNT)) & words(held) == set()
+    assert words(each.evidence[0] for each in labelled_lines(*TRAINING_FILES)) & words(held) == set()
 
 
 async def test_a_cleared_flag_is_in_the_digest_after_the_others(autojump_clock):

@@ -3,7 +3,7 @@ import pytest
 
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered
 from cells.alerts.gate.labels import LABELS, MAX_LABELS
-from cells.alerts.gate.recall import Recall
+from cells.alerts.gate.council_queries import Recall
 from cells.watch.council.cell import Load, WatchCouncil
 from colony import open_colony
 from tests.cells.watch.council.rig import asked, model, soft
@@ -54,7 +54,7 @@ async def test_to_ignore_a_line_clears_the_next_like_it_but_to_ignore_a_service_
         later = await judged(colony, LOUD.format(3), "d")
     assert [x.finding.outcome for x in (first, similar, later)] == ["candidate", outcome, "candidate"]
     assert (elsewhere.finding.outcome, graver.finding.outcome) == ("candidate", "candidate")
-    assert similar.owes_digest or outcome == "candidate"
+    assert similar.needs_digest or outcome == "candidate"
 
 
 async def test_an_acknowledged_alert_is_an_example_for_the_seats_and_overrules_none(autojump_clock):

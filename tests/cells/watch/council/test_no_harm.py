@@ -7,7 +7,7 @@ from cells.alerts.gate.labels import LABELS
 from colony.llm import ModelError
 from colony.testing import ScriptedModel
 from tests.cells.watch.council.rig import ONE_MODEL, hear, model, soft
-from tests.cells.watch.council.test_investigation import FAULT, FULL, ROUTINE, Log
+from tests.cells.watch.council.test_root_cause import FAULT, FULL, ROUTINE, Log
 from tests.cells.watch.rig import flag, incidents, now, raise_flag, rows, sent, watch
 
 

@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered
-from cells.alerts.gate.corrections import Corrected
+from cells.alerts.gate.council_scores import Corrected
 from cells.alerts.messages import Recovered
-from cells.watch.council.inquiries import LOOK_EVERY
+from cells.watch.council.cause_queue import FLAG_POLL_INTERVAL
 from colony.llm import ModelError
 from colony.testing import ScriptedModel, run, simulate
 from tests.cells.council.conftest import own_cache  # noqa: F401
@@ -17,7 +17,7 @@ from tests.cells.council.rig import seat_of
 from tests.cells.tuner import ModelsByName, Tuner, scores, tune, with_tuner
 from tests.cells.watch.council.released import ROOT
 from tests.cells.watch.council.rig import ONE_MODEL, asked, model, soft
-from tests.cells.watch.council.test_investigation import FAULT, FULL, Log
+from tests.cells.watch.council.test_root_cause import FAULT, FULL, Log
 from tests.cells.watch.rig import flag, incidents, now, raise_flag, root, sent
 
 COUNCIL = "/watch/council"
@@ -99,9 +99,9 @@ def test_no_value_of_a_tunable_changes_which_alerts_are_sent_or_delays_one_by_ov
     (usual, verdicts), (tuned, tuned_verdicts) = (run(a_bad_day, seed, daily_time, x) for x in (False, True))
     assert ("candidate (1 trouble" in repr(verdicts), "budget is spent" in repr(verdicts)) == (True, runs_out)
     assert [x[:2] for x in tuned_verdicts] == [x[:2] for x in verdicts]
-    assert all(y[2] - x[2] <= LOOK_EVERY for x, y in zip(verdicts, tuned_verdicts, strict=True))
+    assert all(y[2] - x[2] <= FLAG_POLL_INTERVAL for x, y in zip(verdicts, tuned_verdicts, strict=True))
     assert [(x.severity, x.teaser, x.keys) for x in tuned] == [(x.severity, x.teaser, x.keys) for x in usual]
-    assert all(after.at - before.at <= LOOK_EVERY for before, after in zip(usual, tuned, strict=True))
+    assert all(after.at - before.at <= FLAG_POLL_INTERVAL for before, after in zip(usual, tuned, strict=True))
 
 
 async def test_a_search_for_a_cause_gives_way_to_a_flag_and_is_made_later(autojump_clock):
@@ -117,7 +117,7 @@ async def test_a_search_for_a_cause_gives_way_to_a_flag_and_is_made_later(autoju
         )
         used = await colony.ledger.stats(COUNCIL)
     assert 0 < charged <= used.models["thorough"].prompt_tokens + used.models["thorough"].output_tokens
-    assert web.finding.judged_at - came <= 2 + LOOK_EVERY
+    assert web.finding.judged_at - came <= 2 + FLAG_POLL_INTERVAL
     assert backup.finding.investigation.sat_at > came
     assert backup.finding.investigation.explanation == WORDS["reason"]
 

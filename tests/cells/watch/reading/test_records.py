@@ -6,14 +6,14 @@ import pytest
 from cells.alerts.redaction import redact
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import Splitter, decode
-from cells.watch.reading.records import Place, read_records
+from cells.watch.reading.records import ParserState, read_records
 
 NOON = 1_767_268_800  # 2026-01-01 12:00 UTC
 LOCAL_NOON = time.mktime((2026, 1, 1, 12, 0, 0, 0, 0, -1))
 
 
 def read(*texts):
-    return read_records(Place(), Lines("log", 1, list(texts), NOON + 86400, live=False))
+    return read_records(ParserState(), Lines("log", 1, list(texts), NOON + 86400, live=False))
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from msgspec import msgpack
 
 from cells.alerts.messages import Flag, Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel.exits import Exits
-from cells.watch.sentinel.logs import LogJudge, Memory
-from cells.watch.sentinel.templates import Template
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
+from cells.watch.sentinel.templates import LogTemplate
 from colony.testing import EPOCH
 from tests.cells.watch.rig import stamped
 
@@ -25,13 +25,13 @@ def every(step: float, start: float, length: float, text: str) -> list[tuple[flo
 class Followed:
     def __init__(self, source: str = "log", **options: Any) -> None:
         self.messages: list[Flag | Recovered] = []
-        self.memory, self.exits = Memory(), Exits()
+        self.memory, self.exits = LogJudgeState(), Exits()
         self._source, self._options = source, options
-        self._pages: dict[int, list[Template]] = {}
+        self._pages: dict[int, list[LogTemplate]] = {}
         self._line = 1
 
     def _judge(self) -> LogJudge:
-        self.memory = msgpack.decode(msgpack.encode(self.memory), type=Memory)
+        self.memory = msgpack.decode(msgpack.encode(self.memory), type=LogJudgeState)
         return LogJudge(self._source, self.memory, self.exits, **self._options)
 
     def read(self, texts: list[str], at: float = 0.0, **more: Any) -> "Followed":

@@ -1,11 +1,11 @@
 import anyio
 import pytest
 
-from cells.alerts.keys import this_host
-from cells.alerts.messages import Check, Reading, Readings
+from cells.alerts.incident_keys import this_host
+from cells.alerts.messages import Check, SourceReading, Readings
 from cells.watch.messages import Lines
 from cells.watch.sentinel.cell import SENSES
-from cells.watch.sentinel.metrics import SeriesJudge
+from cells.watch.sentinel.metric_anomalies import SeriesJudge
 from colony.testing import EPOCH, simulate
 from tests.cells.watch.rig import flag, incidents, now, raise_flag, rows, sent, stamped, watch
 
@@ -36,7 +36,7 @@ async def test_old_errors_in_a_backlog_are_learned_and_not_sent(autojump_clock):
 async def test_a_blind_source_alerts_and_so_does_its_return(autojump_clock):
     async with watch() as colony:
         for blind in "Permission denied", "Permission denied", None:
-            await colony.tell("/watch/sentinel", Readings([Reading("app.log", blind)]))
+            await colony.tell("/watch/sentinel", Readings([SourceReading("app.log", blind)]))
             await anyio.sleep(300)
         assert [x.teaser for x in await sent(colony)] == [
             "BLIND: app.log: Permission denied",
@@ -48,8 +48,8 @@ async def test_a_blind_source_alerts_and_so_does_its_return(autojump_clock):
 async def test_going_blind_is_no_recovery(autojump_clock):
     async with watch() as colony:
         full = Check("disk_full", "/", True, "/ is full", "critical")
-        await colony.tell("/watch/sentinel", Readings([Reading("disk", None, [full])]))
-        await colony.tell("/watch/sentinel", Readings([Reading("disk", "it hangs")]))
+        await colony.tell("/watch/sentinel", Readings([SourceReading("disk", None, [full])]))
+        await colony.tell("/watch/sentinel", Readings([SourceReading("disk", "it hangs")]))
         await anyio.sleep(600)
         assert [x.severity for x in await sent(colony)] == ["critical", "warning"]
 
@@ -58,7 +58,7 @@ async def test_a_sampled_metric_is_learned_and_its_jump_flagged(autojump_clock):
     async with watch() as colony:
         for value in [40.0 + n % 3 for n in range(200)] + [95.0]:
             assert await incidents(colony) == []
-            await colony.tell("/watch/sentinel", Readings([Reading("memory", samples={"used": value})]))
+            await colony.tell("/watch/sentinel", Readings([SourceReading("memory", samples={"used": value})]))
             await anyio.sleep(300)
         assert [x.flag.summary[:10] for x in await incidents(colony)] == ["used is 95"]
 
@@ -69,8 +69,8 @@ async def test_a_failing_message_does_not_block_later_ones(autojump_clock, monke
 
     monkeypatch.setattr(SeriesJudge, "judge", fail)
     async with simulate(root={"cells": {"sentinel": {"type": "sentinel"}}}) as colony:
-        await colony.tell("/sentinel", Readings([Reading("memory", samples={"used": 1.0})]))
-        await colony.tell("/sentinel", Readings([Reading("disk")]))
+        await colony.tell("/sentinel", Readings([SourceReading("memory", samples={"used": 1.0})]))
+        await colony.tell("/sentinel", Readings([SourceReading("disk")]))
         await anyio.sleep(1)
         await colony.flush()
         assert [x.source for x in await colony.ledger.scan("/sentinel", SENSES)] == ["disk"]
@@ -114,7 +114,7 @@ async def test_the_first_reading_after_downtime_does_not_end_a_loop(autojump_clo
     async with watch() as colony:
         await colony.tell("/watch/sentinel", Lines("log", 1, crash_loop("web", 0), now()))
         await anyio.sleep(2 * HOUR)
-        await colony.tell("/watch/sentinel", Readings([Reading("log")]))
+        await colony.tell("/watch/sentinel", Readings([SourceReading("log")]))
         await anyio.sleep(200)
         assert [x.severity for x in await sent(colony)] == ["critical"]
 
@@ -130,7 +130,7 @@ async def test_a_log_in_another_time_zone_is_held_for_seconds_at_most(autojump_c
 
 async def disks(colony, *full):
     checks = {x: Check("disk_full", x, x in full, f"{x} is measured", "critical") for x in ("/", "/data")}
-    await colony.tell("/watch/sentinel", Readings([Reading(f"disk:{x}", None, [checks[x]]) for x in checks]))
+    await colony.tell("/watch/sentinel", Readings([SourceReading(f"disk:{x}", None, [checks[x]]) for x in checks]))
     await anyio.sleep(60)
 
 
@@ -166,14 +166,14 @@ async def test_another_full_filesystem_is_a_separate_incident(autojump_clock):
 async def test_a_removed_check_is_closed_and_not_reported_as_healthy(autojump_clock):
     async with watch() as colony:
         await disks(colony, "/data")
-        await colony.tell("/watch/sentinel", Readings([Reading("disk:/data")]))
+        await colony.tell("/watch/sentinel", Readings([SourceReading("disk:/data")]))
         await anyio.sleep(600)
         assert (await sent(colony))[1].teaser == "Closed after 60 seconds: /data is no longer watched"
 
 
 async def test_a_delayed_push_gives_the_current_cause_and_stays_critical(autojump_clock):
     async def look(*checks):
-        await colony.tell("/watch/sentinel", Readings([Reading("redis", None, list(checks))]))
+        await colony.tell("/watch/sentinel", Readings([SourceReading("redis", None, list(checks))]))
         await anyio.sleep(60)
 
     async with watch(gate={"critical_cap": 1}) as colony:

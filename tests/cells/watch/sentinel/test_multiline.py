@@ -6,7 +6,7 @@ import pytest
 from msgspec import msgpack
 
 from cells.watch.reading.lines import decode
-from cells.watch.sentinel.rules import Rule
+from cells.watch.sentinel.own_rule_config import OwnRule
 from colony.testing import EPOCH
 from tests.cells.watch.rig import stamped
 from tests.cells.watch.sentinel.following import Followed
@@ -100,7 +100,7 @@ def test_a_rule_gets_the_frames_and_may_hide_the_whole_event():
     lines = syslog([*TRACES["python"][:-1], "OSError: [Errno 28] No space left on device"], "app[7]")
     [flag] = Followed().read(lines).flags
     assert (flag.kind, len(flag.quotes), flag.quotes[-1].text) == ("disk_full", 4, lines[-1])
-    assert Followed(rules=[Rule("known", "Errno 28", "ignore")]).read(lines).tick(60).flags == []
+    assert Followed(rules=[OwnRule("known", "Errno 28", "ignore")]).read(lines).tick(60).flags == []
 
 
 def test_a_trace_that_keeps_coming_is_one_warning_that_counts_traces():

@@ -8,7 +8,7 @@ import pytest
 
 from cells.alerts.messages import Readings
 from cells.selftests.clock import Clock
-from cells.watch.sources.jobs import History, Job, judge
+from cells.watch.sources.ping_jobs import PingHistory, PingJob, judge
 from cells.watch.sources.pings import Pings
 from colony import Cell, handler, open_colony
 from tests.cells.watch.rig import until
@@ -116,13 +116,13 @@ async def test_a_port_that_is_taken_is_blind(server):
 
 
 def test_a_job_on_weekdays_is_not_late_at_the_weekend():
-    job, friday = Job(cron="0 2 * * mon-fri", timezone="UTC"), datetime(2026, 1, 2, 2, 10, tzinfo=UTC)
-    history = History(friday.timestamp(), True)
+    job, friday = PingJob(cron="0 2 * * mon-fri", timezone="UTC"), datetime(2026, 1, 2, 2, 10, tzinfo=UTC)
+    history = PingHistory(friday.timestamp(), True)
     assert [judge("j", job, history, history.last + x * HOUR).failing for x in (72.5, 73)] == [False, True]
 
 
 def test_a_run_that_never_ends_fails_however_often_it_starts():
-    job, history = Job("1d", timeout="2h", severity="critical"), History(0)
+    job, history = PingJob("1d", timeout="2h", severity="critical"), PingHistory(0)
     for now in 10, 2 * HOUR:
         history.note(None, "", now)
     early, late = (judge("j", job, history, hours * HOUR) for hours in (2, 3))
@@ -144,9 +144,9 @@ async def test_a_clock_that_is_set_back_does_not_delay_the_deadline(address, tmp
         (lambda: Pings(key="short"), "16 to 200"),
         (lambda: Pings(jobs={"my job": "1d"}), "cannot be in a URL"),
         (lambda: Pings(jobs={"a": "daily"}), "daily"),
-        (Job, "either every or cron"),
-        (lambda: Job(cron="nightly"), "not a cron schedule"),
-        (lambda: Job(cron="0 2 * * *", timezone="Mars"), "not a time zone"),
+        (PingJob, "either every or cron"),
+        (lambda: PingJob(cron="nightly"), "not a cron schedule"),
+        (lambda: PingJob(cron="0 2 * * *", timezone="Mars"), "not a time zone"),
     ],
 )
 def test_bad_params_are_refused(make, cause):

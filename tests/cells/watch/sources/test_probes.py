@@ -11,11 +11,11 @@ import psutil
 import pynvml
 import pytest
 
-from cells.watch.sources import gauges
+from cells.watch.sources import machine_checks
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.machine import Machine
-from cells.watch.sources.pages import Page
+from cells.watch.sources.http_checks import HttpCheck
 from cells.watch.sources.probe import take_readings
 from cells.watch.sources.prometheus import Scrape
 from tests.cells.watch.sources.looks import failing, look
@@ -25,7 +25,7 @@ def test_a_disk_warns_worsens_does_not_flap_and_may_lose_its_writability(monkeyp
     def at(free, inodes=100, flag=0):
         found = os.statvfs_result((4096, 4096, 100, free, free, 100, inodes, inodes, flag, 255))
         monkeypatch.setattr(os, "statvfs", lambda _: found)
-        return failing(gauges.disk("/srv", 90, 98, "disk", kept, 0))
+        return failing(machine_checks.disk("/srv", 90, 98, "disk", kept, 0))
 
     kept, warning, critical = {}, [("disk_full", "warning")], [("disk_full", "critical")]
     assert [at(free) for free in (11, 10, 11, 1, 13)] == [[], warning, warning, critical, []]
@@ -38,7 +38,7 @@ def test_low_memory_trips(monkeypatch):
         monkeypatch.setattr(
             psutil, "virtual_memory", lambda left=available: SimpleNamespace(total=100, available=left)
         )
-        assert failing(gauges.memory("memory", {}, 0)) == expected
+        assert failing(machine_checks.memory("memory", {}, 0)) == expected
 
 
 def test_a_process_is_down_then_looping_then_healthy(tmp_path):
@@ -46,7 +46,7 @@ def test_a_process_is_down_then_looping_then_healthy(tmp_path):
     script.write_text("import sys; print(flush=True); sys.stdin.read()")
 
     def note(now):
-        seen.append([severity for _, severity in failing(gauges.process(script.name, "process", kept, now))])
+        seen.append([severity for _, severity in failing(machine_checks.process(script.name, "process", kept, now))])
 
     note(0)
     for now in 1, 2, 3, 4, 3000, 9000:
@@ -67,15 +67,15 @@ def test_a_gpu_that_was_never_there_is_blind_and_one_that_goes_is_lost(monkeypat
     kept = {}
     monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlInit", gone)
-    assert "no GPU" in gauges.gpu("gpu", kept, 0).blind
+    assert "no GPU" in machine_checks.gpu("gpu", kept, 0).blind
     monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 1)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda number: number)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lambda _: SimpleNamespace(used=1, total=4))
     monkeypatch.setattr(pynvml, "nvmlDeviceGetTemperature", lambda *_: 95)
-    assert failing(gauges.gpu("gpu", kept, 0)) == [("gpu_hot", "warning")]
+    assert failing(machine_checks.gpu("gpu", kept, 0)) == [("gpu_hot", "warning")]
     monkeypatch.setattr(pynvml, "nvmlInit", gone)
-    assert failing(gauges.gpu("gpu", kept, 0)) == [("gpu_hot", "warning"), ("gpu_lost", "critical")]
+    assert failing(machine_checks.gpu("gpu", kept, 0)) == [("gpu_hot", "warning"), ("gpu_lost", "critical")]
 
 
 async def test_the_newest_file_must_be_fresh_and_none_is_blind(tmp_path):
@@ -95,7 +95,7 @@ async def test_the_newest_file_must_be_fresh_and_none_is_blind(tmp_path):
 async def test_a_page_is_checked_and_its_secrets_stay_out_of_its_name(server, answer, said):
     server.answers = [answer]
     [reading] = await look(
-        Endpoints(http=[Page(f"http://me:hunter2@{server.address}/up?k=hunter2", contains="ok")])
+        Endpoints(http=[HttpCheck(f"http://me:hunter2@{server.address}/up?k=hunter2", contains="ok")])
     )
     assert (reading.checks[0].summary.endswith(said), bool(failing(reading))) == (True, said != "answers")
     assert "hunter2" not in repr(reading)
@@ -128,7 +128,7 @@ async def test_prometheus_gives_rates_limits_and_blindness_to_a_missing_metric(s
 
 async def test_a_sensor_that_hangs_makes_only_its_own_source_blind(autojump_clock):
     async def works(source, kept, now):
-        return gauges.memory(source, kept, now)
+        return machine_checks.memory(source, kept, now)
 
     sensors = {"hangs": lambda *_: anyio.sleep_forever(), "works": works}
     readings = await take_readings(sensors, {"hangs": {}, "works": {}}, 0)
@@ -139,7 +139,7 @@ def test_a_disk_that_is_unmounted_is_blind(monkeypatch, tmp_path):
     kept, seen = {}, []
     for mounted in False, True, False, True:
         monkeypatch.setattr(Path, "is_mount", lambda _, mounted=mounted: mounted)
-        seen.append(gauges.disk(str(tmp_path), 90, 98, "disk", kept, 0).blind)
+        seen.append(machine_checks.disk(str(tmp_path), 90, 98, "disk", kept, 0).blind)
     assert seen == [None, None, "nothing is mounted there any more", None]
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cells.watch.reading.lines import CHUNK_BYTES
-from cells.watch.sources.logfile import read_on
+from cells.watch.sources.logfile import read_new_lines
 from cells.watch.sources.tail import advance
 
 
@@ -113,4 +113,4 @@ def test_an_unreadable_file_is_blind_and_does_not_affect_the_others(log):
 def test_a_name_that_is_not_utf8_and_a_missing_home_are_blind(log):
     append(log.with_name("\udcff.log"), b"unread\n")
     assert "is not UTF-8" in following(log.with_name("*.log")).blind
-    assert "home directory" in read_on("~nobody-here/app.log", None, 0).blind
+    assert "home directory" in read_new_lines("~nobody-here/app.log", None, 0).blind

@@ -11,9 +11,9 @@ import llama_cpp
 import numpy as np
 
 from colony.llm import ChatMessage
-from colony.llm.llama.chat import Chat
+from colony.llm.llama.chat import ChatPlanner
 from colony.llm.llama.native import initialize
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 
 GPT_OSS, QWEN35, QWEN3 = "openai-gpt-oss-120b", "Qwen3.5-4B", "Qwen-Qwen3-0.6B"
 SMOLLM3, GEMMA4 = "HuggingFaceTB-SmolLM3-3B", "google-gemma-4-31B-it"
@@ -37,13 +37,13 @@ def conversation(*turns):
 class Player:
     def __init__(self, model, template):
         with patch("llama_cpp.llama_model_chat_template", return_value=template.encode()):
-            self.chat = Chat("test", model)
+            self.chat = ChatPlanner("test", model)
         self.vocabulary = self.chat._vocabulary
         self.size = llama_cpp.llama_vocab_n_tokens(self.vocabulary.pointer)
         self._names = {special.id: text for text, special in self.vocabulary.specials.items()}
 
     def request(self, *turns, **how):
-        return Request(conversation(*turns), **how)
+        return CompletionRequest(conversation(*turns), **how)
 
     def plan(self, *turns, room=32768, on_text=None, **how):
         return self.chat.plan(self.request(*turns, **how), room, on_text)

@@ -7,8 +7,8 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from colony.llm import ChatMessage
-from colony.llm.request import FunctionCall, ToolSpec
-from colony.llm.tools import Toolbox
+from colony.llm.request import FunctionCall, FunctionSpec
+from colony.llm.tools import PydanticTools
 from tests.llm.llama.chat.rig import GEMMA4, GPT_OSS, QWEN3, QWEN35, open_player
 
 ASK = "user: Do it."
@@ -53,7 +53,7 @@ class Done(BaseModel):
     """Stop."""
 
 
-FLAT, ALL = Toolbox([Note, NoteDay, Done]), Toolbox([Note, NoteDay, Mark, Done])
+FLAT, ALL = PydanticTools([Note, NoteDay, Done]), PydanticTools([Note, NoteDay, Mark, Done])
 # As SmolLM3's own template does, it lists the tools and describes a call, but renders none.
 DESCRIBES_CALLS = """{% if tools %}<|im_start|>system
 {% for tool in tools %}{{ tool | string }}{% endfor %}<tool_call>
@@ -164,7 +164,7 @@ def test_the_model_writes_its_own_format_after_a_result_and_a_thought(players, n
     ],
 )
 def test_qwen35_values_are_read_by_their_type(qwen35, field, written, value):
-    player, toolbox = qwen35, Toolbox([create_model("Set", to=(field, ...))])
+    player, toolbox = qwen35, PydanticTools([create_model("Set", to=(field, ...))])
     call = f"<tool_call>\n<function=Set>\n<parameter=to>\n{written}\n</parameter>\n</function>"
     done, _ = player.play(player.plan(ASK, tools=toolbox.specs()), call)
     assert (done.text, toolbox.read(done.call).tool.to) == (call, value)
@@ -187,7 +187,7 @@ def test_a_recursive_tool_keeps_its_definition(players):
     class Tree(BaseModel):
         children: list["Tree"] = Field(max_length=1)
 
-    player, toolbox = players[QWEN35], Toolbox([Tree])
+    player, toolbox = players[QWEN35], PydanticTools([Tree])
     assert '"$defs": {"Tree"' in player.text(player.prompt(ASK, tools=toolbox.specs()))
     assert toolbox.read(player.play_at_random(player.plan(ASK, tools=toolbox.specs()), 0).call)
 
@@ -208,7 +208,7 @@ def test_no_part_of_a_tool_or_a_call_spells_a_special_token(players):
 
         def specials(text, player=player):
             properties = {text: {"type": "string", "description": text, "enum": [text], "default": text}}
-            tool = ToolSpec(text, text, {"type": "object", "properties": properties, "required": [text]})
+            tool = FunctionSpec(text, text, {"type": "object", "properties": properties, "required": [text]})
             turns = ASK, *answered(text, {text: text}, text)
             prompt = player.chat._format.render(player.request(*turns, tools=(tool,))).prompt
             return player.specials(prompt.encode())
@@ -231,7 +231,7 @@ def test_the_next_call_of_an_agent_repeats_all_of_the_prompt(players):
 def test_the_model_is_told_how_a_date_is_written(players, name):
     tool = create_model("Book", day=(datetime.date | None, Field(None, description="When")))
     player, schema = players[name], tool.model_json_schema()
-    for how in {"tools": Toolbox([tool]).specs()}, {"json_schema": schema}:
+    for how in {"tools": PydanticTools([tool]).specs()}, {"json_schema": schema}:
         text = player.text(player.prompt(ASK, **how))
         assert "When" in text
         assert text.count("YYYY-MM-DD") == 1

@@ -5,14 +5,14 @@ import numpy as np
 from colony.llm import ChatMessage
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.sampling import Sampler
-from colony.llm.request import Request
+from colony.llm.request import CompletionRequest
 
 BYTES, START, STOP = 259, 257, 258
 """The size and the control tokens of the tiny model's vocabulary, in which a byte is its own token."""
 
 
 def sampler(vocabulary, **how):
-    return Sampler(Request((ChatMessage("user", "x"),), **how), vocabulary)
+    return Sampler(CompletionRequest((ChatMessage("user", "x"),), **how), vocabulary)
 
 
 def allowed(grammar):
