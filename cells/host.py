@@ -136,4 +136,6 @@ async def execute(
         raise HostError(f"it is over the limit of {keep:,} bytes")
     if status is None:
         raise HostError(f"{command[0]} did not finish within {seconds:g} seconds")
-    return CommandResult(status, bytes(output), printed, errors.decode(errors="replace").strip().rpartition("\n")[2])
+    return CommandResult(
+        status, bytes(output), printed, errors.decode(errors="replace").strip().rpartition("\n")[2]
+    )

@@ -22,7 +22,7 @@ from colony.runtime.outgoing import Outgoing, outgoing
 from colony.runtime.reply_stream import Stream
 from colony.runtime.runtime import Runtime
 
-__all__ = ["Admin", "CellStatus", "ColonyHealth", "MailCounts", "NoSuchMessage", "EnvelopeSelector"]
+__all__ = ["Admin", "CellStatus", "ColonyHealth", "EnvelopeSelector", "MailCounts", "NoSuchMessage"]
 
 EnvelopeSelector = int | Literal["all"]
 """An envelope's id, or "all" for every dead letter that matches a filter."""

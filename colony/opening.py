@@ -19,12 +19,12 @@ from colony.door.dangling_refs import dangling_refs
 from colony.door.door import Door
 from colony.door.root_document import RootDocument, RootTarget, read_root
 from colony.ledger import drivers
+from colony.ledger.boot_snapshot import read_snapshot
 from colony.ledger.database import Database, own_database
 from colony.ledger.retention import DEFAULT_QUOTA, MIN_QUOTA
-from colony.ledger.boot_snapshot import read_snapshot
 from colony.llm.capacity.budget import expecting, why_refused
-from colony.llm.model_files import why_unusable
 from colony.llm.load import open_backend
+from colony.llm.model_files import why_unusable
 from colony.local.listener import listen
 from colony.runtime.handler_errors import SHUTDOWN_TASK
 from colony.runtime.runtime import Runtime, Settings

@@ -51,7 +51,9 @@ class Remote:
 
     async def revert(self, mutation: int, *, dry_run: bool = False) -> Receipt:
         """As `Colony.revert`."""
-        return accepted(await self._call(wire.RevertMutation(max(-1, min(mutation, 1 << 62)), dry_run), Receipt))
+        return accepted(
+            await self._call(wire.RevertMutation(max(-1, min(mutation, 1 << 62)), dry_run), Receipt)
+        )
 
     async def catalog(self) -> Catalog:
         """List the cell types and templates that a diff may name."""
@@ -61,7 +63,9 @@ class Remote:
         """As `Colony.tell`. With no colony running, the message waits for one."""
         route, type_id, body, *_ = outgoing(message)
         idempotency_key = _checked(idempotency_key)
-        request = wire.SendToCell(paths.join(paths.ROOT, path), route, body, False, type_id, None, idempotency_key)
+        request = wire.SendToCell(
+            paths.join(paths.ROOT, path), route, body, False, type_id, None, idempotency_key
+        )
         return cast("int", await self._call(request, int))
 
     async def ask(
@@ -197,7 +201,9 @@ async def is_running(path: str | os.PathLike[str]) -> bool:
 
 async def health_of(file: Path) -> ColonyHealth:
     """Ask the colony that runs on a file. Raises `ColonyClosed` if none does."""
-    return cast("ColonyHealth", await Remote(partial(_over_socket, file))._call(wire.GetHealth(), ColonyHealth))
+    return cast(
+        "ColonyHealth", await Remote(partial(_over_socket, file))._call(wire.GetHealth(), ColonyHealth)
+    )
 
 
 async def _over_socket(file: Path, request: wire.Request) -> wire.SocketResponse:
@@ -206,7 +212,7 @@ async def _over_socket(file: Path, request: wire.Request) -> wire.SocketResponse
             stream = await anyio.connect_unix(address)
         async with stream:
             await wire.write_frame(stream, request)
-            return cast("wire.Response", decoder(wire.SocketResponse)(await wire.read_frame(stream)))
+            return cast("wire.SocketResponse", decoder(wire.SocketResponse)(await wire.read_frame(stream)))
     except (UnicodeError, OverflowError) as error:
         raise ColonyError(f"this cannot be sent to the colony: {error}") from None
     except (OSError, anyio.IncompleteRead, anyio.BrokenResourceError):

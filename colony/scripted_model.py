@@ -17,16 +17,16 @@ from msgspec.structs import replace
 
 from colony.codec import to_plain
 from colony.llm.errors import InvalidValue, TooLong
+from colony.llm.llama.lanes import common_prefix
 from colony.llm.prompt_instructions import (
     call_schema,
-    read_call,
     describe_prompt_additions,
+    read_call,
     with_schema_shown,
     without_native_tools,
 )
-from colony.llm.llama.lanes import common_prefix
 from colony.llm.reply_text import ReplyText
-from colony.llm.request import PRIORITY_RANK, ModelBackend, Completion, OnText, CompletionRequest, Usage
+from colony.llm.request import PRIORITY_RANK, Completion, CompletionRequest, ModelBackend, OnText, Usage
 from colony.llm.spec import Footprint, ModelSpec
 from colony.llm.trim import trim_candidates
 
@@ -127,7 +127,9 @@ class _Lanes:
     def _assign(self) -> None:
         free, background = self._spec.lanes, self._spec.lanes - self._spec.reserved_lanes
         names: set[str | None] = set()
-        for call in sorted(self._calls, key=lambda call: (-PRIORITY_RANK[call.request.priority], not call.running)):
+        for call in sorted(
+            self._calls, key=lambda call: (-PRIORITY_RANK[call.request.priority], not call.running)
+        ):
             lane, is_background = call.request.lane, call.request.priority == "background"
             runs = free > 0 and (lane is None or lane not in names) and (background > 0 or not is_background)
             if runs:
@@ -188,7 +190,8 @@ def _fit(request: CompletionRequest, room: int) -> tuple[CompletionRequest, Usag
             usage = Usage(prompt, trimmed_messages=len(request.messages) - len(messages))
             return fitted, usage, min(request.think_tokens, spare)
     raise TooLong(
-        f"the prompt{describe_prompt_additions(request)} has {prompt} tokens and the reply may take {reply + thought}, "
+        f"the prompt{describe_prompt_additions(request)} has {prompt} tokens "
+        f"and the reply may take {reply + thought}, "
         f"but a lane holds {room}; shorten the prompt, lower max_tokens or raise tokens_per_lane"
     )
 

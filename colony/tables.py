@@ -245,7 +245,9 @@ class TurnRows:
         while True:
             self.scans += 1
             try:
-                stored = await self._source.rows(self._address, RowRange(span.table, limit, after, span.reverse))
+                stored = await self._source.rows(
+                    self._address, RowRange(span.table, limit, after, span.reverse)
+                )
             finally:
                 self.scans -= 1
             for after, data in stored:

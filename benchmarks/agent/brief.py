@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchmarks.intervals import area, share
 from cells.agent.brief.planted_bugs import parse_planted
-from cells.agent.brief.reader import Examine, Read, ExcerptReader
+from cells.agent.brief.reader import Examine, ExcerptReader, Read
 from cells.agent.brief.report import Remark
 from cells.agent.brief.seats import CRITIC
 from colony import open_colony

@@ -66,7 +66,9 @@ async def simulate_day(colony: Colony, day: int) -> int:
     tokens = 0
     for hour in range(24):
         began = day * DAY + hour * 3600
-        await colony.tell("/mind/filter", News([FeedItem("feed", "", words(8), words(30)) for _ in range(20)]))
+        await colony.tell(
+            "/mind/filter", News([FeedItem("feed", "", words(8), words(30)) for _ in range(20)])
+        )
         if hour % 6 == 5:
             await colony.tell("/mind", Question("owner", f"What about the garden, {words(10)}?"))
         for _ in range(30 * (day % 7 == 6 and hour == 9)):

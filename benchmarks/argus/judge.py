@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import anyio
 
 from cells.argus.charter.schema import Charter, Goal
-from cells.argus.judge.step_prompt import step_messages, answer_type_for
 from cells.argus.judge.allowed_steps import steps_for
+from cells.argus.judge.step_prompt import answer_type_for, step_messages
 from cells.argus.messages import Baseline, Case, Cycle, GoalReading
 from cells.argus.metrics import Prices
 from colony.llm import Model, ModelSpec, open_model
@@ -54,7 +54,9 @@ async def tally(model: Model, cases: Sequence[Labelled]) -> Counter[tuple[str, s
         baseline = Baseline(GoalReading(goal.id, "/worker", metric, reading, 200), 0, Prices())
         case = Case(Cycle(1), 0, Charter(goals=[goal]), goal, baseline, {param: present})
         steps = steps_for(case, [])
-        ruling = (await model.answer(step_messages(case, [], steps), answer_type_for(steps), show_schema=False)).value
+        ruling = (
+            await model.answer(step_messages(case, [], steps), answer_type_for(steps), show_schema=False)
+        ).value
         went = ("up" if ruling.value > present else "down") if isinstance(ruling.value, int) else "nowhere"
         counts[right, went] += 1
     return counts

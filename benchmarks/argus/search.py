@@ -21,7 +21,7 @@ from benchmarks.argus.simulated_cells import FAMILIES, GATE, draw
 from benchmarks.argus.simulated_trial import run_trial
 from cells.argus.charter.schema import Charter, Goal
 from cells.argus.judge.search import suggest
-from cells.argus.messages import Baseline, Case, ParamChange, Cycle, GoalReading
+from cells.argus.messages import Baseline, Case, Cycle, GoalReading, ParamChange
 from cells.argus.metrics import Prices
 from cells.argus.mutator.change_validation import why_refused
 from cells.argus.receipts.chain import ArgusReceipt

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cells.argus.charter.cell import CharterCell, Load
 from cells.argus.charter.schema import WINDOWS_PER_TRIAL, Charter, Goal, Rule
-from cells.argus.messages import Baseline, ParamChange, Effect, GoalReading, Trial
+from cells.argus.messages import Baseline, Effect, GoalReading, ParamChange, Trial
 from cells.argus.metrics import Prices
 from cells.argus.probe.plan import seconds_between_looks
 from cells.argus.probe.trial import TrialProgress

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.argus.simulated_cells import GATE, SimulatedCell
 from cells.argus.charter.schema import Goal, Value
-from cells.argus.messages import ParamChange, Effect, GateResult
+from cells.argus.messages import Effect, GateResult, ParamChange
 from cells.argus.receipts.chain import ArgusReceipt
 
 PAIRS = 12
@@ -21,7 +21,11 @@ Z = 2.576
 
 
 def run_trial(
-    cell: SimulatedCell, goal: Goal, before: dict[str, Value], changes: list[ParamChange], rng: np.random.Generator
+    cell: SimulatedCell,
+    goal: Goal,
+    before: dict[str, Value],
+    changes: list[ParamChange],
+    rng: np.random.Generator,
 ) -> ArgusReceipt:
     arms = before, before | {change.param: change.new for change in changes}
     a_block = cell.samples // (2 * PAIRS)

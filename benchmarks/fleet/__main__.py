@@ -19,7 +19,11 @@ import anyio
 
 from benchmarks.fleet import bare_jetstream, bridged, metrics_scraping
 
-CONTENDERS = {"bare JetStream": (bare_jetstream, 0), "bridge, 1 peer": (bridged, 0), "bridge, 99 peers": (bridged, 98)}
+CONTENDERS = {
+    "bare JetStream": (bare_jetstream, 0),
+    "bridge, 1 peer": (bridged, 0),
+    "bridge, 99 peers": (bridged, 98),
+}
 
 
 @contextmanager

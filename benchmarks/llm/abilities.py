@@ -108,7 +108,9 @@ def abilities(bench: Bench) -> Iterator[bool]:
 async def _in_process(threads: int) -> list[bool]:
     results = await _check("in process", ModelSpec(MODEL, 1, _LANE_TOKENS, threads))
     model = TextGenerator(await model_file(MODEL)).model
-    request = CompletionRequest(tuple(_ask(_TOOL_QUESTION)), tools=PydanticTools(_TOOLS).specs(), max_tokens=48)
+    request = CompletionRequest(
+        tuple(_ask(_TOOL_QUESTION)), tools=PydanticTools(_TOOLS).specs(), max_tokens=48
+    )
     tokens = next(ChatPlanner(MODEL, model).plan(request, _LANE_TOKENS, None).steps)
     prompt = b"".join(map(Vocabulary(model).piece, tokens)).decode()
     return [*results, _uses_native_tools("in process", [prompt])]

@@ -67,7 +67,9 @@ async def stock(setup: Setup) -> AsyncIterator[Chat]:
         done = llama.create_chat_completion(
             msgspec.to_builtins(messages), max_tokens=max_tokens, temperature=0
         )
-        return ContenderReply(done["choices"][0]["message"]["content"], batches[0], done["usage"]["completion_tokens"])
+        return ContenderReply(
+            done["choices"][0]["message"]["content"], batches[0], done["usage"]["completion_tokens"]
+        )
 
     llama.eval = counting
     with closing(llama):

@@ -8,8 +8,8 @@ from typing import NamedTuple, get_args
 import anyio
 from msgspec.structs import replace
 
+from benchmarks.llm.harness import Bench, planned, run_in_subprocess, verdict, within
 from benchmarks.llm.memory_gauges import Gauge, device_gauge, resident
-from benchmarks.llm.harness import Bench, run_in_subprocess, planned, verdict, within
 from benchmarks.llm.shapes import KNOWN, Shape, write_hollow, write_quantized
 from benchmarks.llm.workload import TextGenerator
 from colony.llm import ChatMessage, Footprint, Model, ModelSpec, open_model
@@ -34,7 +34,10 @@ class MemoryUsed(NamedTuple):
 
 def memory(bench: Bench) -> Iterator[bool]:
     """Fill every lane to its last token, with text that no two lanes share."""
-    spec, writer = ModelSpec(str(bench.path), bench.lanes, TOKENS_PER_LANE, bench.threads), TextGenerator(bench.path)
+    spec, writer = (
+        ModelSpec(str(bench.path), bench.lanes, TOKENS_PER_LANE, bench.threads),
+        TextGenerator(bench.path),
+    )
     plan = planned(spec)
     (model,) = plan.models
     print(f"  {bench.model}, {spec.lanes} lanes, in {plan.memory_bytes / 2**30:.1f} GiB: {model.placement}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import anyio
 
-from benchmarks.llm.harness import Bench, run_in_subprocess, at_most, verdict
+from benchmarks.llm.harness import Bench, at_most, run_in_subprocess, verdict
 from benchmarks.llm.workload import LANE_TOKENS, TextGenerator
 from colony.llm import ChatMessage, Model, ModelSpec, Usage, open_model
 
@@ -27,7 +27,10 @@ def preemption(bench: Bench) -> Iterator[bool]:
     writer, spec = TextGenerator(bench.path), ModelSpec(str(bench.path), LANES, LANE_TOKENS, bench.threads)
     background_prompts = [[writer.question(BACKGROUND_PROMPT_TOKENS)] for _ in range(LANES)]
     urgent_prompts = [[ChatMessage("user", writer.text(URGENT_PROMPT_TOKENS, f"{n}:"))] for n in range(3)]
-    runs = [run_in_subprocess(_idle_then_busy, spec, background_prompts, urgent_prompts) for _ in range(bench.repeats)]
+    runs = [
+        run_in_subprocess(_idle_then_busy, spec, background_prompts, urgent_prompts)
+        for _ in range(bench.repeats)
+    ]
     idle, busy_runs = [wait for wait, _ in runs], [run for _, run in runs]
     print(f"  {bench.model}, idle: {' '.join(f'{wait:.3f}' for wait in idle)} s")
     print(f"  busy: {' '.join(f'{run.wait:.3f}' for run in busy_runs)} s")

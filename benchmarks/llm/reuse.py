@@ -48,7 +48,9 @@ def reuse(bench: Bench) -> Iterator[bool]:
                 shape, Path(folder, "m.gguf"), template=template, kind=GGMLQuantizationType.F32
             )
             spec = ModelSpec(str(path), SEATS, 2048, bench.threads)
-            found = outcomes[name] = run_in_subprocess(_converse, spec, Council.write(TextGenerator(path), SEATS))
+            found = outcomes[name] = run_in_subprocess(
+                _converse, spec, Council.write(TextGenerator(path), SEATS)
+            )
             print(f"  {name}: {found.reused_tokens:,} of {found.prompt_tokens:,} prompt tokens reused")
     for name in _OTHERS:
         found = outcomes[name]

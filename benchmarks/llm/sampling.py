@@ -23,13 +23,13 @@ from pydantic import BaseModel, Field, HttpUrl
 
 from benchmarks.llm.harness import verdict
 from colony.llm import ChatMessage
-from colony.llm.llama.sampling_filters import Floats
+from colony.llm.answer_schema import AnswerSchema
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.native import initialize
 from colony.llm.llama.sampling import Sampler
+from colony.llm.llama.sampling_filters import Floats
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.request import CompletionRequest
-from colony.llm.answer_schema import AnswerSchema
 
 MOST_MILLISECONDS = 1.0
 TOKENS = 500

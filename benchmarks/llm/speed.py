@@ -5,8 +5,16 @@ from contextlib import AbstractAsyncContextManager
 from statistics import median
 
 from benchmarks.llm.contenders import Setup, colony, server, stock
-from benchmarks.llm.harness import Bench, NotRun, run_in_subprocess, at_least, planned, verdict
-from benchmarks.llm.workload import LANE_TOKENS, MEMBERS, Chat, Council, CouncilTiming, TextGenerator, time_council
+from benchmarks.llm.harness import Bench, NotRun, at_least, planned, run_in_subprocess, verdict
+from benchmarks.llm.workload import (
+    LANE_TOKENS,
+    MEMBERS,
+    Chat,
+    Council,
+    CouncilTiming,
+    TextGenerator,
+    time_council,
+)
 from colony.llm import ChatMessage, ModelSpec
 
 Contender = tuple[Callable[..., AbstractAsyncContextManager[Chat]], *tuple[object, ...]]
@@ -36,7 +44,9 @@ def unshared(bench: Bench) -> Iterator[bool]:
 def alone(bench: Bench) -> Iterator[bool]:
     if bench.on_gpu:
         raise NotRun("stock Llama is a peer on the CPU; on a GPU, see `decoding`")
-    speedup = yield from _compare(bench, Council.write(TextGenerator(bench.path), 1), {"stock Llama": (stock,)})
+    speedup = yield from _compare(
+        bench, Council.write(TextGenerator(bench.path), 1), {"stock Llama": (stock,)}
+    )
     yield at_least("against stock Llama", speedup["stock Llama"], 0.95)
 
 

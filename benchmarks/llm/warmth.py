@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.llm.harness import Bench, run_in_subprocess, at_least
+from benchmarks.llm.harness import Bench, at_least, run_in_subprocess
 from benchmarks.llm.workload import REPLY_TOKENS, TextGenerator
 from colony.llm import ChatMessage, ModelSpec, Usage, open_model
 
@@ -31,7 +31,9 @@ def warmth(bench: Bench) -> Iterator[bool]:
         with tempfile.TemporaryDirectory() as folder:
             cold, warm = run_in_subprocess(_cold_then_warm, spec, folder, before, turn)
             _evict_from_page_cache(Path(folder))
-            for name, run in zip(runs, (cold, warm, run_in_subprocess(_restored, spec, folder, turn)), strict=True):
+            for name, run in zip(
+                runs, (cold, warm, run_in_subprocess(_restored, spec, folder, turn)), strict=True
+            ):
                 runs[name].append(run)
     print(f"  {bench.model}")
     first = {name: median(one.usage.first_token_seconds for one in turns) for name, turns in runs.items()}

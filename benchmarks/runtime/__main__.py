@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks.runtime import dbos_steps, flow, scaling, keys, limits, other_runtimes, restate_steps, steps
+from benchmarks.runtime import dbos_steps, flow, keys, limits, other_runtimes, restate_steps, scaling, steps
 
 T = TypeVar("T")
 
@@ -95,7 +95,8 @@ def durable() -> None:
 
 def fan_out() -> None:
     compare(
-        "deliveries/s", {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(other_runtimes.pykka, HOPS, True)}
+        "deliveries/s",
+        {"colony": partial(flow.fan_out, HOPS), "Pykka": partial(other_runtimes.pykka, HOPS, True)},
     )
 
 

@@ -24,13 +24,13 @@ from cells.council.seat_cell import SITTING_SUPERVISION
 from cells.council.tally import tally
 from cells.watch.archive.cell import Archive
 from cells.watch.council.case_budget import CaseBudget
-from cells.watch.council.root_cause import CODE, by_code, by_council
 from cells.watch.council.params import CouncilParams, WatchSeat
 from cells.watch.council.questions import ROLES
+from cells.watch.council.root_cause import CODE, by_code, by_council
 from cells.watch.council.tools import Tools
 from cells.watch.messages import Lines
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.recordings import Recording
+from cells.watch.sentinel.service_failures import Exits
 from colony import Context, Message, handler, open_colony, seconds
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
+from cells.watch.sentinel.service_failures import Exits
 
 _START = 1_767_261_600
 COLONY = [sys.executable, "-m", "colony.cli"]

@@ -18,8 +18,8 @@ import anyio
 from benchmarks.intervals import share
 from cells.alerts.messages import Alert, Flag
 from cells.models import DEMO_MODEL
-from cells.watch.replay.player import ReplayedAlert, ReplayEnded, ReplayEvent, Player
 from cells.watch.config_file import Params
+from cells.watch.replay.player import Player, ReplayedAlert, ReplayEnded, ReplayEvent
 
 _START = 1_767_261_600
 _ROUTINE = 600
@@ -55,7 +55,11 @@ def play(log: Path, params: Params) -> tuple[list[Flag], list[Alert], str]:
     anyio.run(Player([str(log)], params, events.append).play)
     sent = [each.alert for each in events if isinstance(each, ReplayedAlert)]
     owed = [
-        x.flag.summary for end in events if isinstance(end, ReplayEnded) for x in end.incidents if x.needs_digest
+        x.flag.summary
+        for end in events
+        if isinstance(end, ReplayEnded)
+        for x in end.incidents
+        if x.needs_digest
     ]
     digests = "\n".join([*(x.text for x in sent if x.severity == "digest"), *owed])
     alerts = [x for x in sent if x.severity in ("warning", "critical")]

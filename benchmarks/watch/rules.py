@@ -20,9 +20,9 @@ from benchmarks.watch.logcheck import POSIX_CLASSES
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
 from cells.watch.reading.records import ParserState, read_records
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.hard_rules import hard_rules
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
+from cells.watch.sentinel.service_failures import Exits
 
 HEADER = "Jan  5 10:00:00 host "
 _HEADER_PATTERN = re.compile(r"^\^.*?\[\._\[:alnum:\]-\]\+ ")

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import field
 
+from cells.alerts.messages import Check, Flag, Quote, Recovered, SourceReading, changed
 from cells.alerts.source_status import SourceStatus, take_reading
-from cells.alerts.messages import Check, Flag, Quote, SourceReading, Recovered, changed
 from colony import Context, State
 
 ALARMS = (Flag, Recovered)
@@ -17,7 +17,7 @@ class AlarmState(State):
 
 
 def alarms(ctx: Context[Any], *checks: Check, blind: str | None = None) -> list[Flag | Recovered]:
-    """Given all of the cell's checks, return the new flags and recoveries. Its state must be an `AlarmState`."""
+    """Return the new flags and recoveries, given all the cell's checks. Its state is an `AlarmState`."""
     return list(take_reading(ctx.state.sense, SourceReading(ctx.path, blind, list(checks)), "", ctx.now()))
 
 

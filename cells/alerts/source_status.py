@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cells.alerts.incident_keys import blind_key, service_key, source_key
-from cells.alerts.messages import RANK, Check, Flag, Quote, SourceReading, Recovered, Severity
+from cells.alerts.messages import RANK, Check, Flag, Quote, Recovered, Severity, SourceReading
 
 _REFRESH = 3600.0
 
@@ -34,7 +34,9 @@ class SourceStatus(Struct):
     series: list[str] = []
 
 
-def take_reading(sense: SourceStatus, reading: SourceReading, host: str, now: float) -> Iterator[Flag | Recovered]:
+def take_reading(
+    sense: SourceStatus, reading: SourceReading, host: str, now: float
+) -> Iterator[Flag | Recovered]:
     sense.looked, sense.blind = now, reading.blind
     source = reading.source
     said = f"BLIND: {source}: {reading.blind}" if reading.blind else f"{source} can be read again"

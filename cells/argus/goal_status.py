@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cells.argus.charter.cell import BUDGET, DRAFTS, GOALS, RULES, seeded_charter
 from cells.argus.charter.schema import Charter, Goal
-from cells.argus.messages import ParamChange, PromptDraft, GoalReading
+from cells.argus.messages import GoalReading, ParamChange, PromptDraft
 from cells.argus.meter.cell import LAST_TICK, LastTick
 from cells.argus.meter.readiness import describe_reading, join_sentences
 from cells.argus.mutator.cell import why_not_reverted
@@ -98,9 +98,8 @@ async def goal_states(
             found.append(GoalState(goal.id, "reverting", owed.detail, readings, latest))
         elif latest and latest.trial is not None and latest.outcome not in ("kept", "reverted"):
             first, final = (when(latest.at + x) for x in (goal.window, charter.trial_seconds(goal)))
-            why = (
-                f"{describe_changes(latest.changes)}, since {when(latest.at)}; a verdict is due from {first} to {final}"
-            )
+            due = f"a verdict is due from {first} to {final}"
+            why = f"{describe_changes(latest.changes)}, since {when(latest.at)}; {due}"
             found.append(GoalState(goal.id, "on_trial", why, readings, latest))
         else:
             found.append(_between_trials(goal, last, readings, latest, drafts))
@@ -108,7 +107,11 @@ async def goal_states(
 
 
 def _between_trials(
-    goal: Goal, last: LastTick, readings: list[GoalReading], latest: ArgusReceipt | None, drafts: list[PromptDraft]
+    goal: Goal,
+    last: LastTick,
+    readings: list[GoalReading],
+    latest: ArgusReceipt | None,
+    drafts: list[PromptDraft],
 ) -> GoalState:
     if not goal.enabled:
         return GoalState(goal.id, "disabled", latest=latest)
@@ -119,5 +122,8 @@ def _between_trials(
         return GoalState(goal.id, "blocked", why, readings, latest, last.at)
     if not readings:
         return GoalState(goal.id, "new", "the next tick reads it", latest=latest)
-    seen, observed = join_sentences([describe_reading(reading) for reading in readings]), goal.direction == "observe"
+    seen, observed = (
+        join_sentences([describe_reading(reading) for reading in readings]),
+        goal.direction == "observe",
+    )
     return GoalState(goal.id, "observed" if observed else "active", seen, readings, latest, last.at)

@@ -20,7 +20,11 @@ class SampleSummary(Struct, frozen=True, omit_defaults=True):
 
 
 def share(part: int, whole: int) -> SampleSummary:
-    return SampleSummary(part / whole, whole, part / whole * (1 - part / whole), (0, 1)) if whole else SampleSummary()
+    return (
+        SampleSummary(part / whole, whole, part / whole * (1 - part / whole), (0, 1))
+        if whole
+        else SampleSummary()
+    )
 
 
 def pooled(samples: Iterable[SampleSummary]) -> SampleSummary:

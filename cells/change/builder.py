@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Meta
 
 from cells.change import builder_prompt
-from cells.change.messages import Draft, Submission, Wish
 from cells.change.builder_steps import diff_of, schema_of
+from cells.change.messages import Draft, Submission, Wish
 from colony import Cell, Context, Supervision, Undeliverable, handler, seconds
 from colony.llm import ChatMessage, ModelError, ModelSpec
 from colony.views import NodeView, Offer

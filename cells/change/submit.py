@@ -15,7 +15,7 @@ from itertools import accumulate
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.change.broker import Broker, MayChange, BrokerRuling, denial
+from cells.change.broker import Broker, BrokerRuling, MayChange, denial
 from cells.change.messages import IsStale, Settle, Submission, Submitted, digest_of
 from cells.change.policy import OUTSIDE
 from colony import Cell, Context, Proposal, Table, Undeliverable, handler

@@ -4,8 +4,8 @@ from typing import Any
 
 from cells.council.ballots import Claim
 from cells.council.claims import claim_of, follow_up_of
-from cells.council.sitting_state import SittingState
 from cells.council.seats import Seat
+from cells.council.sitting_state import SittingState
 from cells.text import one_line
 
 

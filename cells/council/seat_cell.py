@@ -29,5 +29,7 @@ class SeatCell(Cell):
     @handler
     async def vote(self, ballot: Ballot, ctx: Context[None]) -> BallotAnswer:
         if not (ballot.question and ballot.options):
-            return BallotAnswer(failure="the ballot has no question; the council may run an older version of colony")
+            return BallotAnswer(
+                failure="the ballot has no question; the council may run an older version of colony"
+            )
         return await Voter(ctx.model(self.models()[0]), ballot).answer()

@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from cells.council.ballots import Ballot, BallotAnswer, Line
+from cells.council.model_voter import Voter
 from cells.council.seat_cell import SeatCell, spec_for
 from cells.council.skill import Skill
-from cells.council.model_voter import Voter
 from cells.text import cause
 from colony import Context, Undeliverable
 from colony.llm import ModelSpec
@@ -90,7 +90,9 @@ async def _ask_judge(judge: Judge, ballot: Ballot) -> BallotAnswer:
     try:
         probabilities = await judge([*ballot.lines, *ballot.found])
         if unknown := [option for option in probabilities if option not in ballot.options]:
-            return BallotAnswer(failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}")
+            return BallotAnswer(
+                failure=f"the judge gave {unknown[0]!r:.80}; the options are {ballot.options}"
+            )
         return BallotAnswer(
             scores=[math.log(probabilities[x]) if probabilities.get(x) else -math.inf for x in ballot.options]
         )

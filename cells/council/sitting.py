@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from cells.council.ballots import BallotAnswer, OtherSeatReason
 from cells.council.decision import Decision, Opinion
 from cells.council.explanations import explain, fill_in, give_reasons, value_of
-from cells.council.seat_tools import Lookup, LookupFailed, lookups_of
-from cells.council.sitting_state import SittingState
 from cells.council.question import Budget, Question
+from cells.council.seat_tools import Lookup, LookupFailed, lookups_of
 from cells.council.seats import Seat, prepare_seats
+from cells.council.sitting_state import SittingState
 from cells.text import one_line
 from colony import Context, Undeliverable
 
@@ -120,7 +120,10 @@ class _Sitting:
 
     async def _vote(self, seats: list[Seat], number: int, looked: Mapping[str, list[str]]) -> None:
         state = self._state
-        ballots, answers = {seat.name: state.ballot(seat, number) for seat in seats}, dict[str, BallotAnswer]()
+        ballots, answers = (
+            {seat.name: state.ballot(seat, number) for seat in seats},
+            dict[str, BallotAnswer](),
+        )
         for name, ballot in list(ballots.items()):
             seen, last = (len(ballot.lines) + len(ballot.found), ballot.others), state.last.get(name)
             if last and last.beliefs and seen == self._last_input.get(name):  # Same input, so the same vote.

@@ -42,7 +42,9 @@ class SittingState:
     def ballot(self, seat: Seat, round_number: int, **more: Any) -> Ballot:
         earlier = {x.seat: x for x in self.opinions if x.round < round_number and x.seat != seat.name}
         # A vote with no reason is not shared: a model would follow it, and the agreement would prove nothing.
-        others = [OtherSeatReason(x.seat, x.choice, x.claim.text) for x in earlier.values() if x.choice and x.claim]
+        others = [
+            OtherSeatReason(x.seat, x.choice, x.claim.text) for x in earlier.values() if x.choice and x.claim
+        ]
         own = {"brief": seat.brief, "others": others, "looked": self.evidence.calls_by(seat.name)}
         shared, found = self.evidence.shared, self.evidence.found_by(seat.name)
         return self.question.ballot(seat.name, round_number, shared, found, think=seat.think, **own, **more)

@@ -6,8 +6,8 @@ from typing import TypeVar, get_args
 from cells.alerts.redaction import redact
 from cells.liveness.bridge.messages import PeerStatus
 from cells.liveness.bridge.session import STATUSES
-from cells.liveness.pulse import OUTLETS, Outlet
 from cells.liveness.peer_record import PeerRecord
+from cells.liveness.pulse import OUTLETS, Outlet
 from cells.liveness.siblings import SIBLINGS
 from cells.liveness.standings import Standing, last_work
 from cells.words import counted

@@ -9,7 +9,7 @@ import anyio
 from msgspec import Meta, Struct, field
 
 from cells.liveness.urls import check_url, why_failed
-from cells.systemd import is_listening, notify, watchdog_seconds, watchdog_pid_warning
+from cells.systemd import is_listening, notify, watchdog_pid_warning, watchdog_seconds
 from colony import Cell, ColonyError, Context, Message, Started, State, Table, handler, seconds
 
 logger = logging.getLogger("colony")

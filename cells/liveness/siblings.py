@@ -16,7 +16,7 @@ from cells.liveness.bridge.cell import MAX_PEERS, Bridge
 from cells.liveness.bridge.messages import AskPeers
 from cells.liveness.bridge.wire import Name
 from cells.liveness.peer_record import PeerRecord
-from cells.liveness.standings import Seen, Unreadable, update_sign, standing_of
+from cells.liveness.standings import Seen, Unreadable, standing_of, update_sign
 from cells.liveness.urls import check_url
 from colony import Cell, Context, Message, Started, Table, Undeliverable, handler, seconds
 

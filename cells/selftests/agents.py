@@ -24,8 +24,14 @@ from cells.agent.watchdog.log_tail import read_tail
 from cells.agent.watchdog.signs_of_life import last_line_of
 from cells.agent.watchdog.wake_policy import MAX_UNANSWERED
 from cells.paths import beside
+from cells.selftests.results import (
+    WIRING_HINT,
+    SelftestResult,
+    SelftestResults,
+    selftest_result,
+    with_changed_fields,
+)
 from cells.selftests.simulation import ColonyDesign, open_simulation
-from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, with_changed_fields, selftest_result
 from cells.toolbox.messages import ListTools
 from colony import Context, handler, seconds
 from colony.llm import ModelSpec
@@ -157,7 +163,9 @@ async def feeds(design: ColonyDesign, path: str, cell: Feeds, scratch: Path) -> 
         async with open_simulation(
             design, {path: with_changed_fields(cell, sources={"trial": Feed(command=["false"])})}
         ) as simulation:
-            yield selftest_result(simulation, await simulation.until_alert("BLIND"), "a feed that cannot be read")
+            yield selftest_result(
+                simulation, await simulation.until_alert("BLIND"), "a feed that cannot be read"
+            )
 
 
 async def mcp(design: ColonyDesign, path: str, cell: Mcp, scratch: Path) -> SelftestResults:
@@ -197,12 +205,16 @@ async def budget(design: ColonyDesign, path: str, cell: Thinker, scratch: Path) 
         thinker, granted = simulation.colony.ref(path, RepeatingThinker), 0
         for _ in range(12):
             ticket = (
-                await thinker.ask(RepeatingThinker.reserve, Reserve(cell.daily_tokens // 10, for_a_person=True))
+                await thinker.ask(
+                    RepeatingThinker.reserve, Reserve(cell.daily_tokens // 10, for_a_person=True)
+                )
             ).ticket
             granted += ticket.tokens if ticket else 0
         if granted > cell.daily_tokens:
             yield "fail", f"it granted {granted:,} tokens of a budget of {cell.daily_tokens:,}"
-        yield selftest_result(simulation, await simulation.until_alert("budget"), "a day's budget spent and refused")
+        yield selftest_result(
+            simulation, await simulation.until_alert("budget"), "a day's budget spent and refused"
+        )
 
 
 async def repetition(design: ColonyDesign, path: str, cell: Ego, scratch: Path) -> SelftestResults:

@@ -17,15 +17,15 @@ from cells.agent.tools.mcp import Mcp
 from cells.agent.watchdog.cell import AgentWatchdog
 from cells.host import HostError
 from cells.selftests import agents, endpoints, logs, probes
-from cells.selftests.simulation import ColonyDesign
 from cells.selftests.results import SelftestResults
+from cells.selftests.simulation import ColonyDesign
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile
 from cells.watch.sources.machine import Machine
-from cells.watch.sources.pings import Pings
 from cells.watch.sources.nagios_commands import Commands
+from cells.watch.sources.pings import Pings
 from colony import Cell, ColonyError
 from colony.testing import expand
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.selftests.probes import simulate_failure
+from cells.selftests.results import WIRING_HINT, SelftestResults, selftest_result, with_changed_fields
 from cells.selftests.simulation import ColonyDesign, open_simulation
-from cells.selftests.results import WIRING_HINT, SelftestResults, with_changed_fields, selftest_result
 from cells.watch.sources.certificates import Certificate
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.prometheus import Scrape
@@ -23,7 +23,9 @@ _CERTIFICATE_LIFE = timedelta(days=3650)
 
 async def endpoints(design: ColonyDesign, path: str, cell: Endpoints, scratch: Path) -> SelftestResults:
     bare = with_changed_fields(cell, http=[], prometheus=[], tcp=[], certificates=[])
-    for page in dict.fromkeys(with_changed_fields(each, url="http://127.0.0.1/") for each in cell.all_pages()):
+    for page in dict.fromkeys(
+        with_changed_fields(each, url="http://127.0.0.1/") for each in cell.all_pages()
+    ):
         status, contains = page.status, page.contains
         wrong = (status or 200) if contains else 500 if status != 500 else 200
         with _serve(wrong, "") as url:
@@ -36,7 +38,9 @@ async def endpoints(design: ColonyDesign, path: str, cell: Endpoints, scratch: P
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         for port in dict.fromkeys(with_changed_fields(each, address=address) for each in cell.all_ports()):
-            yield await simulate_failure(design, path, with_changed_fields(bare, tcp=[port]), "is down", "a port that is closed")
+            yield await simulate_failure(
+                design, path, with_changed_fields(bare, tcp=[port]), "is down", "a port that is closed"
+            )
     file = scratch / "trial.pem"
     for wanted in dict.fromkeys(
         Certificate(file=str(file), warning=x.warning, critical=x.critical, severity=x.severity)
@@ -44,7 +48,9 @@ async def endpoints(design: ColonyDesign, path: str, cell: Endpoints, scratch: P
     ):
         _write_expiring(file, wanted)
         replacement = with_changed_fields(bare, certificates=[wanted])
-        yield await simulate_failure(design, path, replacement, "certificate of", "a certificate about to expire")
+        yield await simulate_failure(
+            design, path, replacement, "certificate of", "a certificate about to expire"
+        )
     for scrape in cell.prometheus:
         for side, limits, sign in ("above", scrape.above, 1), ("below", scrape.below, -1):
             for name, limit in limits.items():

@@ -8,9 +8,9 @@ from random import Random
 
 from rstr.xeger import Xeger
 
-from cells.alerts.messages import SourceReading, Readings
-from cells.selftests.simulation import ColonyDesign, open_simulation
+from cells.alerts.messages import Readings, SourceReading
 from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, selftest_result
+from cells.selftests.simulation import ColonyDesign, open_simulation
 from cells.watch.messages import Lines
 from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sentinel.own_rule_config import OwnRule
@@ -45,7 +45,9 @@ async def log(design: ColonyDesign, path: str, cell: LogFile | Journal, scratch:
         yield await _test_fault(design, path, fault, words, [f"{{}} host {line}" for line in lines])
     async with open_simulation(design, {}) as simulation:
         await simulation.emit(path, Readings([SourceReading("trial", "there is no such file")]))
-        yield selftest_result(simulation, await simulation.until_alert("no such file"), "a log that cannot be read")
+        yield selftest_result(
+            simulation, await simulation.until_alert("no such file"), "a log that cannot be read"
+        )
     for sentinel in design.cells.values():
         for rule in sentinel.rules if isinstance(sentinel, Sentinel) else ():
             if rule.problem:
@@ -68,7 +70,9 @@ async def _test_rule(design: ColonyDesign, path: str, rule: OwnRule, line: str) 
         return selftest_result(simulation, await simulation.until_alert(f"{rule.name}: "), fault, _FIX)
 
 
-async def _test_fault(design: ColonyDesign, path: str, fault: str, words: str, lines: Sequence[str]) -> SelftestResult:
+async def _test_fault(
+    design: ColonyDesign, path: str, fault: str, words: str, lines: Sequence[str]
+) -> SelftestResult:
     async with open_simulation(design, {}) as simulation:
         for number, line in enumerate(lines, 1):
             simulation.clock.now += 300 * (number > 1)

@@ -12,13 +12,19 @@ from typing import Any
 
 import msgspec
 
+from cells.selftests.results import (
+    WIRING_HINT,
+    SelftestResult,
+    SelftestResults,
+    selftest_result,
+    with_changed_fields,
+)
 from cells.selftests.simulation import ColonyDesign, open_simulation
-from cells.selftests.results import WIRING_HINT, SelftestResult, SelftestResults, with_changed_fields, selftest_result
 from cells.watch.sources.freshness import Freshness
-from cells.watch.sources.machine_checks import SystemCalls
 from cells.watch.sources.machine import Machine
-from cells.watch.sources.pings import Pings
+from cells.watch.sources.machine_checks import SystemCalls
 from cells.watch.sources.nagios_commands import Commands
+from cells.watch.sources.pings import Pings
 from colony import Cell, seconds
 
 
@@ -76,11 +82,15 @@ async def machine(design: ColonyDesign, path: str, cell: Machine, scratch: Path)
         replacement = with_changed_fields(bare, memory=cell.memory)
         yield await simulate_failure(design, path, replacement, "of memory", "memory running out")
     for disk in dict.fromkeys(with_changed_fields(each, path="/") for each in cell.all_disks()):
-        yield await simulate_failure(design, path, with_changed_fields(bare, disks=[disk]), "100% full", "a full disk")
+        yield await simulate_failure(
+            design, path, with_changed_fields(bare, disks=[disk]), "100% full", "a full disk"
+        )
     if "gpu" in cell.sensors():
         replacement = with_changed_fields(bare, gpu=cell.gpu or True)
         yield await simulate_failure(design, path, replacement, "GPU is lost", "a GPU that stops answering")
-    for process in dict.fromkeys(with_changed_fields(x, name=f"absent-{scratch.name}") for x in cell.all_processes()):
+    for process in dict.fromkeys(
+        with_changed_fields(x, name=f"absent-{scratch.name}") for x in cell.all_processes()
+    ):
         replacement = with_changed_fields(bare, processes=[process])
         yield await simulate_failure(design, path, replacement, "is not running", "a process that is gone")
 
@@ -97,8 +107,12 @@ async def commands(design: ColonyDesign, path: str, cell: Commands, scratch: Pat
 async def pings(design: ColonyDesign, path: str, cell: Pings, scratch: Path) -> SelftestResults:
     for name, job in cell.all_jobs().items():
         with socket.create_server(("127.0.0.1", 0)) as free:
-            replacement = with_changed_fields(cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}")
+            replacement = with_changed_fields(
+                cell, jobs={name: job}, listen=f"127.0.0.1:{free.getsockname()[1]}"
+            )
         async with open_simulation(design, {path: replacement}) as simulation:
             await simulation.colony.wait_idle()
             simulation.began = simulation.clock.now = job.due(simulation.clock.now)
-            yield selftest_result(simulation, await simulation.until_alert(" late: "), f"a missed ping of {name}")
+            yield selftest_result(
+                simulation, await simulation.until_alert(" late: "), f"a missed ping of {name}"
+            )

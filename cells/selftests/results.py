@@ -19,7 +19,9 @@ def with_changed_fields(cell: T, **changes: Any) -> T:
     return cast("T", msgspec.structs.replace(cast("Any", cell), **changes))
 
 
-def selftest_result(simulation: SelftestSimulation, sink: str | None, failure: str, fix: str = WIRING_HINT) -> SelftestResult:
+def selftest_result(
+    simulation: SelftestSimulation, sink: str | None, failure: str, fix: str = WIRING_HINT
+) -> SelftestResult:
     if sink is None:
         return "fail", f"cannot trip: {failure} raised no alert in {span(HORIZON)}; {fix}"
     return "ok", f"{failure} reached {sink} after {span(simulation.clock.now - simulation.began)}"

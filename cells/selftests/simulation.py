@@ -95,7 +95,9 @@ def _delivers(path: str, sink: Cell, sender: str) -> bool:
 
 
 @asynccontextmanager
-async def open_simulation(design: ColonyDesign, replacements: dict[str, Cell]) -> AsyncIterator[SelftestSimulation]:
+async def open_simulation(
+    design: ColonyDesign, replacements: dict[str, Cell]
+) -> AsyncIterator[SelftestSimulation]:
     """Run a simulation in which `replacements` replace the cells at their paths."""
     received: list[tuple[str, str, Message]] = []
     kinds = dict.fromkeys(map(type, design.cells.values()))

@@ -117,14 +117,18 @@ class Deliveries:
     def _status_without_push(self, since: float, now: float) -> DeliveryStatus:
         sinks = self.records.sinks
         if since <= self._complete_after:
-            return DeliveryStatus("delivery unknown", f"an outbox keeps only its last {MAX_FINISHED:,} finished pushes")
+            return DeliveryStatus(
+                "delivery unknown", f"an outbox keeps only its last {MAX_FINISHED:,} finished pushes"
+            )
         if faults := faults_of(sinks, self.records.gate):
             return DeliveryStatus("not delivered", "; ".join(faults))
         if not sinks.outboxes:
             return DeliveryStatus("not pushed", f"the gate's alerts go only to {', '.join(sinks.others)}")
         if 0 <= now - since < _SECONDS_TO_REACH_AN_OUTBOX:
             return DeliveryStatus("on its way")
-        return DeliveryStatus("not delivered", f"it has not reached the outbox of {', '.join(sinks.outboxes)}")
+        return DeliveryStatus(
+            "not delivered", f"it has not reached the outbox of {', '.join(sinks.outboxes)}"
+        )
 
 
 def push_line(push: PushItem) -> str:

@@ -8,17 +8,17 @@ from pathlib import Path
 from cells.alerts.sinks.apprise_job import AppriseJob
 from cells.alerts.sinks.push import Push, run_apprise
 from cells.host import in_thread
+from cells.watch.config_file import NoWatch, Params, cell_of, read_params
 from cells.watch.council.cell import WatchCouncil
 from cells.watch.council.doctor_exams import exam_rows
-from cells.watch.config_file import NoWatch, Params, cell_of, read_params
 from cells.watch.sources.addresses import why_failed
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
 from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile, read_new_lines
 from cells.watch.sources.machine import Machine
-from cells.watch.sources.pings import Pings
 from cells.watch.sources.nagios_commands import Commands
+from cells.watch.sources.pings import Pings
 from cells.watch.sources.probe import take_readings
 from colony import Cell, ColonyError
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.formatting import full_text, standing
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import Ignored, as_pattern, matches, normal
 from cells.alerts.sinks.base import headline
+from cells.alerts.source_status import SourceStatus
 from cells.watch.delivery_status import Deliveries, push_line
 from cells.watch.gate_records import Records
 from cells.words import counted, moment, printable, span

@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field, structs
 
-from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import Ignored
 from cells.alerts.gate.store import CURRENT, IGNORED, INCIDENTS, MUTES, SENT
 from cells.alerts.messages import Alert
 from cells.alerts.outbox import OutboxItem
 from cells.alerts.sinks.push import OUTBOX, PushItem
-from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
+from cells.alerts.source_status import SourceStatus
 from cells.watch.config_file import NoWatch
 from cells.watch.gate_wiring import Sinks, sends_for, sinks_of_gate
+from cells.watch.sentinel.cell import MAX_SOURCES, SENSES
 from colony import ColonyError, Ledger, Table, open_ledger
 from colony.views import GraphView
 

@@ -80,7 +80,9 @@ def _list(db: Path, limit: int, filters: dict[str, Any], as_json: bool) -> None:
         for to, cause in [(format_address(x.envelope.target, x.envelope.key), without_traceback(x.detail))]
     ]
     if_empty = "No dead letter matches." if any(filters.values()) else "There are no dead letters."
-    say_records(dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, if_empty)
+    say_records(
+        dead[-limit:], as_json, ("ID", "TIME", "TRACE", "MESSAGE", "TO", "CODE", "CAUSE"), rows, if_empty
+    )
     if len(dead) > limit:
         say(f"These are the latest {limit:,}; --limit shows more.", err=True)
     if lost:
@@ -122,7 +124,9 @@ def stuck(
         say_records(held, as_json, head, rows, "No cell is stuck, and no message waits for a retry.")
 
 
-def run_on_colony(db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]) -> tuple[T, str]:
+def run_on_colony(
+    db: Path, imports: list[str] | None, action: Callable[[Remote], Awaitable[T]]
+) -> tuple[T, str]:
     """Run `action` on the colony. Return its result, and a note to print if the colony is not running."""
     cells = imported_cells(imports)
 

@@ -64,12 +64,16 @@ async def _check_document(config: Path, cells: list[type[Cell]]) -> list[DoctorF
         faults, warnings, placed = await review_with_models(root, plan_offline(root, cells, {}, why_unusable))
     except ColonyError as error:
         return [DoctorFinding("document", "fail", str(error))]
-    found = [DoctorFinding("document", "fail", f"{x['place']}: {x['message']}".removeprefix(": ")) for x in faults]
+    found = [
+        DoctorFinding("document", "fail", f"{x['place']}: {x['message']}".removeprefix(": ")) for x in faults
+    ]
     found += [DoctorFinding("document", "warn", warning) for warning in warnings]
     return (found or [DoctorFinding("document", "ok", f"{config} is valid")]) + placements(placed)
 
 
-async def _run_entry_point(entry: EntryPoint, config: Path | None, cells: list[type[Cell]]) -> list[DoctorFinding]:
+async def _run_entry_point(
+    entry: EntryPoint, config: Path | None, cells: list[type[Cell]]
+) -> list[DoctorFinding]:
     """A check that raises, times out or returns no findings counts as failed."""
     import anyio
     import msgspec

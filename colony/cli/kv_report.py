@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from colony.llm.capacity.kv_report import ModelPlan, MemoryPlan
+from colony.llm.capacity.kv_report import MemoryPlan, ModelPlan
 from colony.llm.sizes import GIB, MIB, show_size
 from colony.terminal import printable, say
 from colony.words import counted

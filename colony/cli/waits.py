@@ -11,8 +11,8 @@ import typer
 from colony.cli.dead_letters import run_on_colony
 from colony.cli.inspect import read_ledger
 from colony.cli.options import PageSize
-from colony.ledger.queries import open_ledger
 from colony.ledger.approval_questions import OpenQuestion
+from colony.ledger.queries import open_ledger
 from colony.ledger.views import Wait, format_address
 from colony.page.builtin.approvals import DecideCall, arguments_of, why_closed
 from colony.remote import Remote

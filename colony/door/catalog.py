@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from colony.cell import Cell
 from colony.cellspec import route_of, spec_of
-from colony.door.template_expansion import TemplateExpansion
-from colony.door.error_codes import Faults, DoorRefusal, TooManyFaults
+from colony.door.error_codes import DoorRefusal, Faults, TooManyFaults
 from colony.door.name_scope import NameScope
 from colony.door.plan import DoorState
+from colony.door.template_expansion import TemplateExpansion
 from colony.door.template_registry import SizeEstimator
 from colony.door.templates import NodeTemplate
 from colony.graph import ANY, HIVE

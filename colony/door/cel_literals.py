@@ -6,11 +6,11 @@ Only new edges and templates are checked. Stored ones keep their text, and a `ma
 import json
 from collections.abc import Iterator
 
-from colony.edge_conditions import reads_as_expression
 from colony.diff import Modifier
 from colony.door.error_codes import Code, at, fault
 from colony.door.substitution import masked
 from colony.door.templates import NodeDoc
+from colony.edge_conditions import reads_as_expression
 from colony.receipts import Fault
 
 _MAX_CHARACTERS_SHOWN = 120

@@ -18,8 +18,8 @@ from colony.cell import Cell
 from colony.cellspec import spec_of
 from colony.codec import to_plain
 from colony.door.error_codes import Code, DoorRefusal, fault, refuse
-from colony.door.validation import validation_errors, convert, param_errors
 from colony.door.substitution import escaped, variables_in, with_environment
+from colony.door.validation import convert, param_errors, validation_errors
 from colony.errors import did_you_mean
 from colony.graph import ANY, HIVE, INTERFACE, Node
 from colony.message_types import is_shipped

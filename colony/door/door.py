@@ -15,26 +15,26 @@ from colony.cell import Cell
 from colony.codec import decoder, encode, is_same
 from colony.door.catalog import catalog_of
 from colony.door.cell_types import CellTypes, params_of, scrub_secrets
-from colony.door.error_codes import Code, DoorRefusal, fault, refuse
 from colony.door.commit import commit, touched_cells, unedited_overlay
 from colony.door.describe_changes import describe
 from colony.door.draft import GraphChanges
-from colony.door.plan_digest import effect_digest, guarded_digest, refuse_if_stale, touched_paths
-from colony.door.template_files import shipped
-from colony.door.revert import plan_inverse
+from colony.door.error_codes import Code, DoorRefusal, fault, refuse
 from colony.door.loader import Loader
 from colony.door.model_checks import model_faults, specs_of
 from colony.door.parsing import parse
-from colony.door.plan import MutationPlan, DoorState
+from colony.door.plan import DoorState, MutationPlan
+from colony.door.plan_digest import effect_digest, guarded_digest, refuse_if_stale, touched_paths
 from colony.door.planner import check_base, is_manifest, make_plan, plan_document
+from colony.door.revert import plan_inverse
 from colony.door.root_document import RootDocument, plan_root
 from colony.door.substitution import escaped
+from colony.door.template_files import shipped
 from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import read_template
 from colony.graph import Node
 from colony.ledger.batch import storable
-from colony.ledger.key_sample import sample_keys
 from colony.ledger.boot_snapshot import BootSnapshot
+from colony.ledger.key_sample import sample_keys
 from colony.ledger.views import MutationRecord
 from colony.llm import ModelSpec
 from colony.llm.model_files import find
@@ -95,7 +95,9 @@ class Door:
         state = (live := self._cells.get(node)) and live.own.state
         return state.stored if state else self._runtime.reader.state((node, ""))
 
-    async def apply(self, source: bytes | DoorRefusal, *, toml: bool = False, dry_run: bool = False) -> Receipt:
+    async def apply(
+        self, source: bytes | DoorRefusal, *, toml: bool = False, dry_run: bool = False
+    ) -> Receipt:
         """Apply a document. `source` is a refusal if the submission could not be encoded as one."""
         if isinstance(source, DoorRefusal):
             return await self._submit(b"", OPERATOR, partial(_raise, source.faults), dry_run=dry_run)

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from colony import paths
 from colony.cellspec import spec_of
-from colony.door.template_expansion import PlannedEdge
-from colony.door.error_codes import MAX_EDGES, MAX_NODES, Code, DoorRefusal, fault
 from colony.door.draft import GraphDraft
 from colony.door.edge_types import EdgeTypes, includes
+from colony.door.error_codes import MAX_EDGES, MAX_NODES, Code, DoorRefusal, fault
 from colony.door.plan import MutationPlan
+from colony.door.template_expansion import PlannedEdge
 from colony.errors import did_you_mean
 from colony.graph import ANY, Node, subtree
 from colony.message_types import full_name

@@ -6,12 +6,12 @@ from typing import Any
 
 from colony import paths
 from colony.cell import Cell
-from colony.door.template_expansion import TemplateExpansion, PlannedNode
 from colony.door.cell_types import build, scrub, with_interface
 from colony.door.error_codes import Code, DoorRefusal, fault, refuse
-from colony.door.validation import validation_errors
 from colony.door.plan import MutationPlan
 from colony.door.substitution import variables_in
+from colony.door.template_expansion import PlannedNode, TemplateExpansion
+from colony.door.validation import validation_errors
 from colony.errors import did_you_mean
 from colony.graph import HIVE, Node
 from colony.tables import encode_row, parse_row

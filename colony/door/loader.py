@@ -29,7 +29,9 @@ class Loader:
         """Raises `ColonyError` if a class has changed so that it cannot load a stored cell."""
         dormant = [x for x in self._runtime.graph.by_id.values() if self._is_dormant(x)]
         incompatible = [
-            f"{x.path}: {why}" for x in dormant if self._runtime.runs_cells and (why := self.why_incompatible(x))
+            f"{x.path}: {why}"
+            for x in dormant
+            if self._runtime.runs_cells and (why := self.why_incompatible(x))
         ]
         if incompatible:
             more = f" (and {len(incompatible) - _MAX_CELLS_NAMED:,} more)" * (

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from colony import diff, paths
 from colony.codec import encode
+from colony.door.error_codes import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH, Code, at, refuse
+from colony.door.substitution import resolved
 from colony.edge_conditions import (
     MAX_CONDITION_CHARACTERS,
     MAX_MACROS,
@@ -15,8 +17,6 @@ from colony.edge_conditions import (
     compile_header,
     count_macros,
 )
-from colony.door.error_codes import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH, Code, at, refuse
-from colony.door.substitution import resolved
 from colony.graph import Edge, EdgeModifier
 from colony.messages import MAX_HEADER_BYTES, Headers, HeaderValue
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from colony.cell import Cell
 from colony.door.cell_types import CellTypes
-from colony.door.error_codes import Code
 from colony.door.dangling_refs import dangling_refs
-from colony.door.template_files import shipped
+from colony.door.error_codes import Code
 from colony.door.model_checks import model_faults, specs_of
-from colony.door.plan import MutationPlan, DoorState
+from colony.door.plan import DoorState, MutationPlan
 from colony.door.planner import make_plan
 from colony.door.root_document import RootDocument, mount_of, plan_root
+from colony.door.template_files import shipped
 from colony.door.template_registry import TemplateRegistry
 from colony.graph import Graph, Node
 from colony.llm import ModelSpec
@@ -24,7 +24,10 @@ from colony.runtime.mutation_cell import DOOR_NODE
 
 
 def plan_offline(
-    root: RootDocument, cells: Iterable[type[Cell]], ctx: Headers, why_unusable: Callable[[ModelSpec], str | None]
+    root: RootDocument,
+    cells: Iterable[type[Cell]],
+    ctx: Headers,
+    why_unusable: Callable[[ModelSpec], str | None],
 ) -> MutationPlan:
     graph, registry = Graph(), TemplateRegistry(CellTypes(cells), shipped())
     graph.put(DOOR_NODE)
@@ -38,7 +41,9 @@ def _nothing_removed(path: str, *, inside: bool = False) -> list[Node]:
     return []
 
 
-async def review_with_models(root: RootDocument, plan: MutationPlan) -> tuple[tuple[Fault, ...], list[str], list[PlacedModel]]:
+async def review_with_models(
+    root: RootDocument, plan: MutationPlan
+) -> tuple[tuple[Fault, ...], list[str], list[PlacedModel]]:
     """Like `review`, but also run the door's check of the models, and return where each would be placed."""
     faults, warnings = review(root, plan)
     if faults:

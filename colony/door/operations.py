@@ -7,13 +7,13 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from colony import diff, paths
-from colony.door.template_expansion import TemplateExpansion, PlannedEdge, PlannedNode
-from colony.door.error_codes import Code, DoorRefusal, at, refuse
-from colony.door.template_files import shipped
-from colony.door.instantiate import cell_of, create_parent_hives, instantiate_all, seed_table
 from colony.door.cel_literals import ambiguous_literals, ambiguous_literals_in
+from colony.door.error_codes import Code, DoorRefusal, at, refuse
+from colony.door.instantiate import cell_of, create_parent_hives, instantiate_all, seed_table
 from colony.door.name_scope import NameScope, check_path
 from colony.door.plan import MutationPlan
+from colony.door.template_expansion import PlannedEdge, PlannedNode, TemplateExpansion
+from colony.door.template_files import shipped
 from colony.door.template_registry import SizeEstimator
 from colony.door.templates import NodeTemplate, read_template
 from colony.graph import HIVE, Edge, Node, Successor, subtree
@@ -95,7 +95,9 @@ class Operations:
             raise refuse(Code.NAMING_COLLISION, place, f"{path} is claimed twice")
         self._claims.add(path)
 
-    def _expand(self, path: str, reference: str, params: dict[str, Any], place: str, key: str) -> TemplateExpansion:
+    def _expand(
+        self, path: str, reference: str, params: dict[str, Any], place: str, key: str
+    ) -> TemplateExpansion:
         expansion, where = TemplateExpansion(self._plan.registry, self._plan.faults), at(place, "template")
         try:
             template = self._plan.registry.resolve(self._scope.text(reference, where), where)
@@ -228,7 +230,9 @@ class Operations:
                 f"If its class was renamed, add `renamed_from = ({live.type!r},)`"
             )
             raise refuse(Code.RESUME_REQUIRES_STOPPED_CELL, where, why)
-        instantiate_all(self._plan, self._expand(path, entry.template, entry.override_params, place, "override_params"))
+        instantiate_all(
+            self._plan, self._expand(path, entry.template, entry.override_params, place, "override_params")
+        )
 
     def _swap(self, entry: diff.SwapNode, place: str) -> None:
         plan, draft, other, where = self._plan, self._draft, entry.with_, at(place, "with")

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from colony import paths
 from colony.cell import Cell
 from colony.cellspec import spec_of
-from colony.door.template_expansion import PlannedEdge
 from colony.door.cell_types import why_unreadable
-from colony.door.error_codes import Code, Faults, DoorRefusal, at, refuse
 from colony.door.draft import GraphChanges, GraphDraft, Removed
+from colony.door.error_codes import Code, DoorRefusal, Faults, at, refuse
+from colony.door.template_expansion import PlannedEdge
 from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import NodeTemplate
 from colony.errors import did_you_mean

@@ -6,15 +6,23 @@ from typing import Any
 
 from colony import paths
 from colony.diff import Manifest, Mutation
+from colony.door.error_codes import (
+    MAX_BODIES,
+    MAX_EXPANDED_BYTES,
+    Code,
+    DoorRefusal,
+    TooManyFaults,
+    at,
+    refuse,
+)
 from colony.door.graph_checks import check, too_large
-from colony.door.error_codes import MAX_BODIES, MAX_EXPANDED_BYTES, Code, DoorRefusal, TooManyFaults, at, refuse
-from colony.door.validation import conform
 from colony.door.guarded_cells import check_guarded_cells
 from colony.door.name_scope import NameScope
 from colony.door.operations import Operations
-from colony.door.plan import MutationPlan, DoorState
+from colony.door.plan import DoorState, MutationPlan
 from colony.door.template_registry import ExpandedSize, SizeEstimator, TemplateRegistry
 from colony.door.templates import read_template
+from colony.door.validation import conform
 from colony.graph import subtree
 
 
@@ -80,7 +88,11 @@ def _scope(plan: MutationPlan, body: Mutation, place: str) -> NameScope:
 
 def _check_expanded_size(plan: MutationPlan, bodies: Sequence[Mutation]) -> None:
     """Refuse a document that would expand past the limits, before expanding it. Other faults come later."""
-    registry, added, freed = TemplateRegistry(plan.registry.types, (), plan.registry), ExpandedSize(), set[str]()
+    registry, added, freed = (
+        TemplateRegistry(plan.registry.types, (), plan.registry),
+        ExpandedSize(),
+        set[str](),
+    )
     for body in bodies:
         changes = body.diff
         for entry in changes.add_templates:

@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from colony import paths
-from colony.door.template_expansion import PlannedEdge, PlannedNode
 from colony.door.cell_types import with_interface
-from colony.door.error_codes import Code, DoorRefusal, refuse
 from colony.door.draft import GraphChanges
+from colony.door.error_codes import Code, DoorRefusal, refuse
 from colony.door.instantiate import cell_of
 from colony.door.operations import SET_AT_COMMIT
 from colony.door.plan import MutationPlan, common_scope
+from colony.door.template_expansion import PlannedEdge, PlannedNode
 from colony.graph import INTERFACE, Edge, Node, Successor
 
 

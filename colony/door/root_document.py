@@ -10,17 +10,24 @@ from msgspec import Struct
 
 from colony import paths
 from colony.codec import decoder, encode, is_same
-from colony.door.template_expansion import TemplateExpansion, PlannedNode
-from colony.door.error_codes import Code, DoorRefusal, refuse
-from colony.door.template_files import is_template, load_template, read_text, shipped
-from colony.door.instantiate import cell_of, instantiate_node, note_expansion
 from colony.door.cel_literals import ambiguous_literals
+from colony.door.error_codes import Code, DoorRefusal, refuse
+from colony.door.instantiate import cell_of, instantiate_node, note_expansion
 from colony.door.name_scope import NameScope, check_path
 from colony.door.parsing import parse
 from colony.door.plan import MutationPlan
 from colony.door.planner import check_size
+from colony.door.template_expansion import PlannedNode, TemplateExpansion
+from colony.door.template_files import is_template, load_template, read_text, shipped
 from colony.door.template_registry import SizeEstimator, TemplateRegistry
-from colony.door.templates import TEMPLATE_FILE_NAMES, NodeDoc, NodeTemplate, looks_like_seed, read_document, read_seeds
+from colony.door.templates import (
+    TEMPLATE_FILE_NAMES,
+    NodeDoc,
+    NodeTemplate,
+    looks_like_seed,
+    read_document,
+    read_seeds,
+)
 from colony.errors import ColonyError, did_you_mean
 from colony.graph import HIVE, Contract, Edge
 from colony.messages import Headers
@@ -82,7 +89,9 @@ def _read_document(text: str, place: str, file: Path | None) -> RootDocument:
         found = (
             seed for cell in _cells(node, Path()) for seed in sorted((file.parent / cell).glob("seed*/*"))
         )
-        files = {x.relative_to(file.parent).as_posix(): read_text(x) for x in found if looks_like_seed(x.name)}
+        files = {
+            x.relative_to(file.parent).as_posix(): read_text(x) for x in found if looks_like_seed(x.name)
+        }
         template = NodeTemplate("", "", node, place, files, read_seeds(files, str(file.parent)))
         return RootDocument(text, template, _local_templates(template, file.parent / "templates"))
     except DoorRefusal as refusal:

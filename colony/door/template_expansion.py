@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from colony import paths
 from colony.diff import Modifier
-from colony.door.error_codes import Code, Faults, DoorRefusal, at, fault, refuse
+from colony.door.error_codes import Code, DoorRefusal, Faults, at, fault, refuse
 from colony.door.name_scope import NameScope
 from colony.door.substitution import with_ctx
 from colony.door.template_registry import TemplateRegistry, check_chain
-from colony.door.templates import NodeDoc, Seed, NodeTemplate
+from colony.door.templates import NodeDoc, NodeTemplate, Seed
 from colony.errors import did_you_mean
 from colony.graph import HIVE, Contract, Edge
 
@@ -52,7 +52,12 @@ class TemplateExpansion:
         self._faults = faults
 
     def expand(
-        self, template: NodeTemplate, path: str, scope: NameScope, place: str, within: tuple[NodeTemplate, ...] = ()
+        self,
+        template: NodeTemplate,
+        path: str,
+        scope: NameScope,
+        place: str,
+        within: tuple[NodeTemplate, ...] = (),
     ) -> None:
         check_chain(template, within, place)
         self._node(template.node, path, scope, template.place or place, (*within, template))
@@ -67,7 +72,9 @@ class TemplateExpansion:
     def has_failed(self, path: str) -> bool:
         return bool(self.failed_paths) and not self.failed_paths.isdisjoint((path, *paths.ancestors(path)))
 
-    def _node(self, node: NodeDoc, path: str, scope: NameScope, place: str, within: tuple[NodeTemplate, ...]) -> None:
+    def _node(
+        self, node: NodeDoc, path: str, scope: NameScope, place: str, within: tuple[NodeTemplate, ...]
+    ) -> None:
         try:
             self._check_requirements(node, scope, place)
             if path in self.nodes:

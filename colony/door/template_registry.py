@@ -89,7 +89,9 @@ class SizeEstimator:
                 self._sizes[reference] = self.of_template(template, place, within)
         return self._sizes[reference]
 
-    def of_template(self, template: NodeTemplate, place: str, within: tuple[NodeTemplate, ...] = ()) -> ExpandedSize:
+    def of_template(
+        self, template: NodeTemplate, place: str, within: tuple[NodeTemplate, ...] = ()
+    ) -> ExpandedSize:
         check_chain(template, within, place)
         seeds = sum(len(text) for path, text in template.files.items() if path.endswith(".jsonl"))
         return self._of_node(template.node, place, (*within, template)) + ExpandedSize(bytes=seeds)

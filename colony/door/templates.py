@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from colony.diff import AddEdge, Strict
 from colony.door.error_codes import Code, DoorRefusal, at, fault, refuse
-from colony.door.validation import conform
 from colony.door.parsing import parse
+from colony.door.validation import conform
 from colony.receipts import Fault
 
 TEMPLATE_FILE_NAMES = "template.json", "template.toml"
@@ -102,7 +102,7 @@ def _mixed_kinds(node: NodeDoc, place: str) -> Iterator[Fault]:
 
 
 def read_template(files: Mapping[str, str], place: str, name: str | None = None) -> NodeTemplate:
-    """Read a template from its files, or raise `DoorRefusal`. A file's place is `place` and the file's path."""
+    """Read a template from its files, or raise `DoorRefusal`. A fault is placed at `place` plus its file."""
     if name is not None:
         _check_name(name, place)
     for path in files:
@@ -119,7 +119,9 @@ def read_template(files: Mapping[str, str], place: str, name: str | None = None)
     _check_name(document.name, at(inside, "name"))
     if name not in (None, document.name):
         raise refuse(Code.SCHEMA, at(inside, "name"), f"the template {name!r} calls itself {document.name!r}")
-    return NodeTemplate(document.name, document.version, document, inside, dict(files), read_seeds(files, place))
+    return NodeTemplate(
+        document.name, document.version, document, inside, dict(files), read_seeds(files, place)
+    )
 
 
 def _check_name(name: str, place: str) -> None:

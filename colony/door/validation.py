@@ -36,7 +36,9 @@ def convert(data: object, wanted: type[T], *, lax: bool = False) -> T:
     return value
 
 
-def validation_errors(data: object, wanted: Any, place: str, noun: str, *, lax: bool = False) -> Iterator[PlacedError]:
+def validation_errors(
+    data: object, wanted: Any, place: str, noun: str, *, lax: bool = False
+) -> Iterator[PlacedError]:
     """Yield each reason why `data` does not convert to `wanted`, including unknown keys."""
     clean = True
     for found in _errors_in_parts(data, _unwrapped(wanted), place, noun, lax):

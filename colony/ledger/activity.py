@@ -5,8 +5,8 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.records import TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_turns

@@ -21,8 +21,8 @@ from colony.ledger.database import (
     uri_of,
     version_of,
 )
-from colony.ledger.private_files import sidecar_path, create_private, make_private, sync, unused_name
 from colony.ledger.file_locks import file_locked, name_locked
+from colony.ledger.private_files import create_private, make_private, sidecar_path, sync, unused_name
 
 
 async def back_up(source: Path, destination: Path) -> None:

@@ -10,9 +10,9 @@ from msgspec.structs import astuple
 from colony.codec import encode
 from colony.graph import Edge, Node
 from colony.ledger import sql
-from colony.ledger.large_bodies import LARGE_BODY, LargeBodies, encode_segments
 from colony.ledger.call_records import ModelCall, StepRun
 from colony.ledger.drivers import Row, Statement
+from colony.ledger.large_bodies import LARGE_BODY, LargeBodies, encode_segments
 from colony.ledger.records import (
     OVERHEAD,
     Address,

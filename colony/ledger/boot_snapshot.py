@@ -8,8 +8,8 @@ from msgspec import Struct
 from colony.graph import Edge, Graph
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
-from colony.ledger.runtime_reader import decode_node
 from colony.ledger.records import Address, StepRecord, TimerRecord
+from colony.ledger.runtime_reader import decode_node
 from colony.values import plain
 
 decode_edge = msgspec.json.Decoder(Edge).decode

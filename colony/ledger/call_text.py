@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 
 from colony.ledger.call_records import CallText
-from colony.llm.request import ChatMessage, Completion, FunctionCall, CompletionRequest
+from colony.llm.request import ChatMessage, Completion, CompletionRequest, FunctionCall
 
 MAX_CHARACTERS = 128_000
 MAX_MESSAGES = 200

@@ -7,14 +7,14 @@ from msgspec import Struct
 
 from colony.graph import Node
 from colony.ledger.activity import FailureReport, RecentWork, read_activity, read_failures
-from colony.ledger.large_bodies import decode_stored_message
+from colony.ledger.boot_snapshot import TROUBLED
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
 from colony.ledger.keys import read_keys
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.node_lookup import find_node
-from colony.ledger.runtime_reader import KEYED_TABLES, decode_node
 from colony.ledger.records import CELL_TIMERS, WAIT_TIMER, Address
-from colony.ledger.boot_snapshot import TROUBLED
+from colony.ledger.runtime_reader import KEYED_TABLES, decode_node
 from colony.ledger.views import HeldMessage
 from colony.messages import Envelope
 from colony.tables import Key

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from colony.ledger.batch import CommitBatch
+from colony.ledger.boot_snapshot import TROUBLED
 from colony.ledger.database import Database, DiskFull
 from colony.ledger.records import WAIT_TIMER
-from colony.ledger.boot_snapshot import TROUBLED
 
 _RUNNING = "running"
 _RUNNING_ALONE = "running_alone"

@@ -15,8 +15,8 @@ from colony.errors import LedgerError
 from colony.forks import never_freed_in_forks
 from colony.ledger import drivers, migrations, schema, stale_wal
 from colony.ledger.drivers import Connect, Driver, InlineDriver, Row, Statement
-from colony.ledger.private_files import sidecar_path, make_private
 from colony.ledger.file_locks import InUse, OpenFile, file_locked, name_locked, opened, renew_lock
+from colony.ledger.private_files import make_private, sidecar_path
 
 logger = logging.getLogger("colony")
 

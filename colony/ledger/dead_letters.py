@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from colony import paths
 from colony.errors import ColonyError, did_you_mean
 from colony.ledger.batch import storable
-from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.records import DeadLetterCode
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import DeadLetter, DeadLetterFilter, StepView

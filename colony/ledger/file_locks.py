@@ -19,7 +19,7 @@ from pathlib import Path
 
 from colony.errors import LedgerError
 from colony.forks import closed_in_forks
-from colony.ledger.private_files import PRIVATE, sidecar_path, create_private, make_private
+from colony.ledger.private_files import PRIVATE, create_private, make_private, sidecar_path
 
 _OWNER_BYTE = (1 << 30) + 1024  # Just past the 512 bytes that SQLite locks.
 

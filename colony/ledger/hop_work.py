@@ -9,8 +9,8 @@ from colony.codec import decoder
 from colony.ledger.call_records import CallText, ModelCall, StepRun, unpack_text
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
-from colony.ledger.runtime_reader import decode_node
 from colony.ledger.records import StepKind, StepStatus
+from colony.ledger.runtime_reader import decode_node
 from colony.ledger.sql import IN_LIST, as_list
 from colony.values import displayable
 

@@ -30,7 +30,9 @@ class KeyTimers:
             found = {name: TimerRecord(*timer) for name, *timer in rows} | found
         return {name: timer for name, timer in found.items() if timer and name.startswith(pattern)}
 
-    def page(self, after: TimerPosition, limit: int) -> tuple[list[tuple[TimerPosition, TimerRecord]], TimerPosition | None]:
+    def page(
+        self, after: TimerPosition, limit: int
+    ) -> tuple[list[tuple[TimerPosition, TimerRecord]], TimerPosition | None]:
         """Return the timers after a position, and the position that the page ends at, or None at the end."""
         rows = self._database.read_now(
             f"""SELECT node, key, name, {_COLUMNS} FROM timers INDEXED BY timers_of_keys
@@ -39,7 +41,9 @@ class KeyTimers:
             *after,
             limit,
         )
-        found: dict[tuple[int, str, str], TimerRecord | None] = {row[:3]: TimerRecord(*row[3:]) for row in rows}
+        found: dict[tuple[int, str, str], TimerRecord | None] = {
+            row[:3]: TimerRecord(*row[3:]) for row in rows
+        }
         last = (rows[-1][3], *rows[-1][:3]) if len(rows) == limit else None
         for batch in reversed(self._committer.unwritten):
             found = {name: timer for name, timer in found.items() if name[0] not in batch.emptied}

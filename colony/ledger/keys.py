@@ -3,8 +3,8 @@
 import math
 
 from colony.ledger.database import Database
-from colony.ledger.runtime_reader import KEYED_TABLES
 from colony.ledger.records import CELL_TIMERS, WAIT_TIMER, Address
+from colony.ledger.runtime_reader import KEYED_TABLES
 from colony.ledger.views import KeyView, MailCount, Wait
 from colony.values import displayable
 

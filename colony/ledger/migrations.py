@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Set
 
 from colony.codec import encode
 from colony.ledger import schema
-from colony.ledger.large_bodies import decode_segment, decode_stored_message
 from colony.ledger.drivers import Row, Statement
+from colony.ledger.large_bodies import decode_segment, decode_stored_message
 from colony.ledger.sql import insert
 
 Read = Callable[..., Awaitable[list[Row]]]

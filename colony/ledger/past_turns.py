@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from colony.codec import decoder
 from colony.ledger.batch import pack_traces
-from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
-from colony.ledger.rehearsal_views import MAX_DEPTH, MAX_DESCENDANTS, RecordedTurn, ScoreReport, mean_scores
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.records import StoredMessage, TurnRecord
+from colony.ledger.rehearsal_views import MAX_DEPTH, MAX_DESCENDANTS, RecordedTurn, ScoreReport, mean_scores
 from colony.ledger.sql import IN_LIST, as_list
 from colony.values import displayable
 

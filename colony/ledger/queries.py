@@ -9,19 +9,19 @@ from typing import Literal
 
 from colony import paths
 from colony.errors import ColonyError
+from colony.ledger.approval_questions import Questions
 from colony.ledger.backup import read_migrated
 from colony.ledger.batch import storable
-from colony.ledger.large_bodies import decode_segment
+from colony.ledger.boot_snapshot import TROUBLED, decode_edge
 from colony.ledger.cell_contents import CellContents
 from colony.ledger.database import Database
 from colony.ledger.dead_letters import dead_letter_condition, read_dead_letters
 from colony.ledger.keys import read_key, read_keys, read_waits
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.mutations import read_mutations
 from colony.ledger.node_lookup import find_node
-from colony.ledger.approval_questions import Questions
 from colony.ledger.runtime_reader import decode_node, read_rows
 from colony.ledger.search.searches import Searches
-from colony.ledger.boot_snapshot import TROUBLED, decode_edge
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.stats import read_peak, read_stats
 from colony.ledger.traces import Traces

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from colony.codec import decoder
 from colony.graph import Node
-from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.committer import Committer
 from colony.ledger.database import Database
 from colony.ledger.drivers import Row
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.past_turns import read_messages, read_recorded
-from colony.ledger.rehearsal_views import RecordedTurn
 from colony.ledger.records import (
     WAIT_TIMER,
     Address,
@@ -25,6 +24,7 @@ from colony.ledger.records import (
     StepRecord,
     StoredMessage,
 )
+from colony.ledger.rehearsal_views import RecordedTurn
 from colony.ledger.row_cache import RowCache
 from colony.ledger.sql import IN_LIST, as_list
 from colony.tables import Key, RowRange, in_order
@@ -51,7 +51,9 @@ class RuntimeReader:
 
     def _mail(self, row: Row) -> tuple[StoredMessage, Attempts | None]:
         data, digest, *attempts = row
-        return decode_stored_message(data, digest and self._body(digest)), Attempts(*attempts) if any(attempts) else None
+        return decode_stored_message(data, digest and self._body(digest)), Attempts(*attempts) if any(
+            attempts
+        ) else None
 
     async def mail_page(
         self, address: Address, size: int, but: Collection[int], *, tunable: bool
@@ -207,7 +209,9 @@ class RuntimeReader:
             if message <= self._committer.committed_id:
                 bounds = (0, 1 << 62) if number is None else (number, number)
                 sql = "SELECT * FROM steps WHERE message = ? AND number BETWEEN ? AND ?"
-                found = {row[1]: StepRecord(*row) for row in self._database.read_now(sql, message, *bounds)} | found
+                found = {
+                    row[1]: StepRecord(*row) for row in self._database.read_now(sql, message, *bounds)
+                } | found
         return [step for _, step in sorted(found.items()) if step]
 
     def step_that_asked(self, message: int) -> StepRecord | None:

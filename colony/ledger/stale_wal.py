@@ -21,8 +21,8 @@ from pathlib import Path
 
 from colony.errors import LedgerError
 from colony.ledger.drivers import Row, Statement
-from colony.ledger.private_files import sidecar_path, make_private, sync, unused_name
 from colony.ledger.file_locks import OpenFile
+from colony.ledger.private_files import make_private, sidecar_path, sync, unused_name
 
 logger = logging.getLogger("colony")
 

@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from colony.graph import Graph, Node
 from colony.ledger.backup import read_migrated
-from colony.ledger.large_bodies import decode_stored_message
+from colony.ledger.boot_snapshot import decode_edge
 from colony.ledger.database import Database, damaged
 from colony.ledger.drivers import Row
-from colony.ledger.runtime_reader import KEYED_TABLES, decode_node
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.records import CELL_TIMERS, Address, StepRecord, StoredMessage
-from colony.ledger.boot_snapshot import decode_edge
+from colony.ledger.runtime_reader import KEYED_TABLES, decode_node
 from colony.tables import Key
 from colony.values import plain
 
@@ -45,9 +45,7 @@ class StoredValues:
         self._database = database
 
     async def shape(self) -> StoredShape:
-        has_data = " OR ".join(
-            f"EXISTS (SELECT 1 FROM {x} WHERE {x}.node = nodes.id)" for x in KEYED_TABLES
-        )
+        has_data = " OR ".join(f"EXISTS (SELECT 1 FROM {x} WHERE {x}.node = nodes.id)" for x in KEYED_TABLES)
         # One statement, so that no mutation can commit between reading the nodes and reading the edges.
         rows = await self._database.read(
             f"""SELECT 0, coalesce(removed_in, 0), node, {has_data}, (
@@ -91,11 +89,15 @@ class StoredValues:
 
     async def visit_mail(self, visit: Callable[[Address, StoredMessage], None]) -> None:
         source, columns = "mail LEFT JOIN bodies ON hash = mail.body", "node, key, message, bodies.body"
-        await self._visit(source, "id", columns, "bytes", lambda _, *x: visit(x[:2], decode_stored_message(*x[2:])))
+        await self._visit(
+            source, "id", columns, "bytes", lambda _, *x: visit(x[:2], decode_stored_message(*x[2:]))
+        )
 
     async def visit_kept_mail(self, visit: Callable[[Address, StoredMessage], None]) -> None:
         columns, size = "node, key, message", "length(message)"
-        await self._visit("awaited", "id", columns, size, lambda _, *x: visit(x[:2], decode_stored_message(x[2], None)))
+        await self._visit(
+            "awaited", "id", columns, size, lambda _, *x: visit(x[:2], decode_stored_message(x[2], None))
+        )
 
     async def visit_dead_letters(self, visit: Callable[[Address, str, StoredMessage], None]) -> None:
         """`visit` gets the address, the dead letter's code and the message."""

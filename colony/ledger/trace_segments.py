@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from colony.codec import decoder, encode
 from colony.ledger.batch import pack_traces
-from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.sql import IN_LIST, as_list
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
 from colony.ledger.hop_work import HopWork, WorkLimits, read_work
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.past_turns import read_messages
 from colony.ledger.records import WAIT_TIMER, StoredMessage
 from colony.ledger.sql import IN_LIST, as_list
@@ -145,7 +145,9 @@ class Traces:
         found.messages = {number: found.messages[number] for number in ids if number in found.messages}
         fates, work = await self._fates(found, ids), await read_work(self._database, ids, limits)
         # These have the target that a retry gave them.
-        unhandled = [x for x in ids if isinstance(fates[x], DeadLettered | Unhandled) or fates[x] == "awaited"]
+        unhandled = [
+            x for x in ids if isinstance(fates[x], DeadLettered | Unhandled) or fates[x] == "awaited"
+        ]
         current = await self._current(unhandled, body_bytes)
         hops = []
         for number in ids:

@@ -1,11 +1,11 @@
 """Language models in this process, in a child or behind an endpoint, usable with or without a colony."""
 
-from colony.llm.model import Model, TextStream
 from colony.llm.capacity.budget import gpu_budget
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError, TooLong
+from colony.llm.load import open_model
+from colony.llm.model import Model, TextStream
 from colony.llm.model_files import cache_folder
 from colony.llm.model_files import find as find_model
-from colony.llm.load import open_model
 from colony.llm.request import ChatMessage, FunctionCall, Reply, Usage
 from colony.llm.spec import Footprint, ModelSpec
 from colony.llm.tools import ToolCall

@@ -108,7 +108,9 @@ async def in_child(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwarg
         if not answers:
             errors.seek(0)
             last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ModelError(f"llama.cpp's process {describe_exit(status)}: {last_line or 'it gave no reason'}")
+            raise ModelError(
+                f"llama.cpp's process {describe_exit(status)}: {last_line or 'it gave no reason'}"
+            )
     if isinstance(answers[0], ModelError):
         raise answers[0]
     return cast("R", answers[0])

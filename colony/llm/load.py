@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-from colony.llm.model import Model
 from colony.llm.capacity.budget import reserve_memory
 from colony.llm.child_process import describe_exit, open_child
 from colony.llm.errors import ModelError
-from colony.llm.model_files import find, why_unusable
 from colony.llm.llama.backend import open_llama
+from colony.llm.model import Model
+from colony.llm.model_files import find, why_unusable
 from colony.llm.request import ModelBackend
 from colony.llm.spec import ModelSpec
 

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from colony.llm.errors import ModelError
-from colony.llm.request import ModelBackend, Completion, OnText, CompletionRequest, Slot
+from colony.llm.request import Completion, CompletionRequest, ModelBackend, OnText, Slot
 from colony.llm.spec import Footprint, ModelSpec, covers, specs_with_own_cache
 
 _REGISTRY = CollectorRegistry()
@@ -128,7 +128,9 @@ _REGISTRY.register(_ModelMemoryCollector())
 
 
 @contextmanager
-def metered(spec: ModelSpec, backend: ModelBackend, footprint: Footprint, weights: Hashable) -> Iterator[ModelBackend]:
+def metered(
+    spec: ModelSpec, backend: ModelBackend, footprint: Footprint, weights: Hashable
+) -> Iterator[ModelBackend]:
     """`weights` is equal for models that share theirs, whose memory is then counted once."""
     _OPEN.append(model := MeteredBackend(spec, backend, footprint, weights))
     try:

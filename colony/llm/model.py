@@ -10,10 +10,20 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overloa
 
 import anyio
 
+from colony.llm.answer_schema import AnswerSchema
 from colony.llm.background_task import background_task
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError
-from colony.llm.request import ModelBackend, ChatMessage, Completion, OnText, Priority, Reply, CompletionRequest, T, Usage
-from colony.llm.answer_schema import AnswerSchema
+from colony.llm.request import (
+    ChatMessage,
+    Completion,
+    CompletionRequest,
+    ModelBackend,
+    OnText,
+    Priority,
+    Reply,
+    T,
+    Usage,
+)
 from colony.llm.spec import Footprint
 from colony.llm.tools import PydanticTools, ToolCall
 

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from colony.llm.errors import BadAnswer
-from colony.llm.schema_refs import without_annotations, parts
-from colony.llm.request import ChatMessage, Completion, FunctionCall, CompletionRequest, FunctionSpec
+from colony.llm.request import ChatMessage, Completion, CompletionRequest, FunctionCall, FunctionSpec
+from colony.llm.schema_refs import parts, without_annotations
 
 _ANSWER = "Reply only with JSON that follows this schema:"
 _CALL = 'Call one of these tools. Reply only with JSON: {"name": <tool>, "arguments": <its arguments>}'

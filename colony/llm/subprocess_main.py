@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from colony.llm.child_process import frame, read_frame, detach_stdout
+from colony.llm.child_process import detach_stdout, frame, read_frame
 from colony.llm.errors import ModelError
 
 

@@ -66,7 +66,9 @@ async def _respond_unless_disconnected(
     admin: Admin, request: wire.Request, stream: SocketStream
 ) -> wire.SocketResponse | None:
     """Cancel the request if the caller disconnects. A turn may wait for days, holding a file descriptor."""
-    if not (isinstance(request, wire.Forget) or (isinstance(request, wire.SendToCell) and request.wants_reply)):
+    if not (
+        isinstance(request, wire.Forget) or (isinstance(request, wire.SendToCell) and request.wants_reply)
+    ):
         return await respond(admin, request)
 
     async def watch_caller() -> None:

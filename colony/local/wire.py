@@ -72,7 +72,17 @@ class GetHealth(Struct, frozen=True, tag=True):
     pass
 
 
-Request = ApplyMutation | RevertMutation | SendToCell | Forget | ListCatalog | GetHealth | RetryMessages | DropMessages | GiveUpMessage
+Request = (
+    ApplyMutation
+    | RevertMutation
+    | SendToCell
+    | Forget
+    | ListCatalog
+    | GetHealth
+    | RetryMessages
+    | DropMessages
+    | GiveUpMessage
+)
 
 
 class SocketResponse(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from colony.page.overview import PanelContent, Overview
+from colony.page.overview import Overview, PanelContent
 from colony.page.record import Record
 from colony.page.values import Button, Entry, Time, Value
 

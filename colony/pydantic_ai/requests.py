@@ -17,7 +17,7 @@ from pydantic_ai.usage import RequestUsage
 from colony.llm import BadAnswer, InvalidValue, Model
 from colony.llm.model import complete
 from colony.llm.prompt_instructions import with_date_hints
-from colony.llm.request import MAX_TOOLS, Completion, OnText, CompletionRequest, FunctionSpec
+from colony.llm.request import MAX_TOOLS, Completion, CompletionRequest, FunctionSpec, OnText
 from colony.pydantic_ai.messages import conversation, without_calls
 from colony.values import fingerprint
 

@@ -14,15 +14,15 @@ from colony.codec import decoder, encode
 from colony.errors import ColonyClosed, ColonyError, Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
-from colony.ledger.records import Address, DeadLetterCode, StepRecord, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import Address, DeadLetterCode, StepKind, StepRecord, StepStatus, StoredMessage
 from colony.messages import Answered
 from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.idempotency import Idempotency
 from colony.runtime.key_loader import KeyLoader
-from colony.runtime.turn_limits import Limits
 from colony.runtime.outgoing import checked_body, outgoing
 from colony.runtime.ready_queue import ReadyQueue
+from colony.runtime.turn_limits import Limits
 from colony.values import SCALARS, codec_of
 
 _SECONDS_TO_START = 5.0

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from colony.ledger.large_bodies import decode_stored_message
-from colony.ledger.records import StepRecord, StepKind, StepStatus
+from colony.ledger.records import StepKind, StepRecord, StepStatus
 from colony.retry import Retry
 from colony.runtime.steps import StepLog
 from colony.runtime.stored_errors import rebuilt_error, stored_error

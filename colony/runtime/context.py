@@ -16,8 +16,8 @@ from colony.cellspec import handler_of
 from colony.codec import encode
 from colony.errors import ColonyError, Undeliverable
 from colony.graph import ANY
-from colony.ledger.rehearsal_views import RecordedTurn, Rehearsal
 from colony.ledger.records import DeadLetterCode, TimerRecord
+from colony.ledger.rehearsal_views import RecordedTurn, Rehearsal
 from colony.ledger.views import GraphView, Stats
 from colony.llm import Model, ModelSpec
 from colony.message_types import message_type

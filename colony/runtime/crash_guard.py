@@ -13,13 +13,13 @@ raises the number of deaths needed for a dead letter, until the process has stay
 import logging
 from collections import deque
 
-from colony.ledger.crash_detection import CrashSuspect, record_running_alone, record_unexplained_deaths
 from colony.ledger.committer import Committer
+from colony.ledger.crash_detection import CrashSuspect, record_running_alone, record_unexplained_deaths
 from colony.ledger.records import Address, Attempts
 from colony.retry import backoff
-from colony.runtime.loop_clock import Callback, Callbacks
 from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.key_loader import KeyLoader
+from colony.runtime.loop_clock import Callback, Callbacks
 from colony.runtime.ready_queue import ReadyQueue
 
 logger = logging.getLogger("colony")
@@ -37,7 +37,9 @@ _LONGEST_SOLO_TIMEOUT = 64 * _FIRST_SOLO_TIMEOUT
 
 
 class CrashGuard:
-    def __init__(self, committer: Committer, ready: ReadyQueue, keys: KeyLoader, callbacks: Callbacks) -> None:
+    def __init__(
+        self, committer: Committer, ready: ReadyQueue, keys: KeyLoader, callbacks: Callbacks
+    ) -> None:
         self.is_active = False
         """Whether `on_disk_first` or `one_at_a_time` may be above zero."""
         self.on_disk_first = 0
@@ -81,7 +83,9 @@ class CrashGuard:
             self.is_active, self.one_at_a_time = True, _TURNS_ONE_AT_A_TIME
 
     def is_poison(self, attempts: Attempts) -> bool:
-        return attempts.deaths >= min(DEATHS_FOR_DEAD_LETTER + 2 * self._unexplained, MAX_DEATHS_FOR_DEAD_LETTER)
+        return attempts.deaths >= min(
+            DEATHS_FOR_DEAD_LETTER + 2 * self._unexplained, MAX_DEATHS_FOR_DEAD_LETTER
+        )
 
     def clear_suspicion(self, instance: Instance, message: int) -> None:
         """Reset a message's death count: its turn ended or got further, so it did not cause the deaths."""

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import DeadLetterCode, DeadLetterRecord, StepKind, StepStatus, StoredMessage
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.message_types import known_classes
 from colony.runtime.asks import Ask, Asks, final_failure
 from colony.runtime.delivery import MessageDelivery, key_for

@@ -14,17 +14,17 @@ import msgspec
 from colony.cell import Cell
 from colony.cellspec import CellSpec, spec_of
 from colony.graph import Graph, Node
-from colony.ledger.records import Address
 from colony.ledger.boot_snapshot import BootSnapshot
+from colony.ledger.records import Address
 from colony.llm import ModelSpec
 from colony.message_types import are_related, known_classes
 from colony.messages import Message, Tune
 from colony.runtime.loop_clock import Callback
-from colony.runtime.turn_limits import Limits
 from colony.runtime.mailbox import Mailbox
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
 from colony.runtime.tuning import TUNE, previous_overlay_key
+from colony.runtime.turn_limits import Limits
 from colony.tables import MAX_KEY_CHARACTERS
 from colony.values import plain
 

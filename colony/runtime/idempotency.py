@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from colony.errors import Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import IdempotencyRecord, StoredMessage
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.message_types import known_classes, renamed_classes
 from colony.messages import Message
 from colony.renames import all_names

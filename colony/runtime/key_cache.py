@@ -10,8 +10,8 @@ from functools import partial
 from anyio.abc import TaskGroup
 
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import RETRY_TIMER, TimerRecord
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.runtime import key_loader as cache
 from colony.runtime.directory import Directory, Instance, LiveCell
 from colony.runtime.key_loader import KEY_BYTES, KeyLoader

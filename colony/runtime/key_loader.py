@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import StoredMessage
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.mailbox import Mailbox
 

@@ -5,7 +5,7 @@ from typing import Any
 from colony.codec import encode
 from colony.errors import Undeliverable
 from colony.ledger.batch import storable
-from colony.ledger.records import DeadLetterCode, StepRecord, StepKind
+from colony.ledger.records import DeadLetterCode, StepKind, StepRecord
 from colony.message_types import UNTYPED
 from colony.messages import Answered, Headers
 from colony.runtime.asks import Ask
@@ -75,7 +75,9 @@ class Proxy:
 
         def record() -> None:
             # Its sender may repeat it after a timeout or a restart, and must then get this reply.
-            step = StepRecord(0, message.id, me.id, StepKind.DEFERRED, "", None, callee=me.id, awaits=message.id)
+            step = StepRecord(
+                0, message.id, me.id, StepKind.DEFERRED, "", None, callee=me.id, awaits=message.id
+            )
             ask = self._asks.open.get(message.id) or Ask(message.id, me, message.key, keeps_reply=True)
             ask.step = step
             self._asks.begin(ask)

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import anyio
 
 from colony.ledger.records import StoredMessage
-from colony.runtime.loop_clock import Callbacks
 from colony.runtime.directory import Instance, LiveCell
+from colony.runtime.loop_clock import Callbacks
 from colony.runtime.turn_limits import Limits
 
 

@@ -19,9 +19,9 @@ from colony.cellspec import Handler
 from colony.errors import CannotRehearse, ColonyClosed, LedgerError
 from colony.forks import exit_if_forked
 from colony.ledger.records import StoredMessage
-from colony.llm.model import Model
 from colony.llm.errors import ModelError
-from colony.llm.request import Completion, OnText, CompletionRequest
+from colony.llm.model import Model
+from colony.llm.request import Completion, CompletionRequest, OnText
 from colony.llm.spec import Footprint, ModelSpec
 from colony.messages import Message
 from colony.runtime.directory import Instance, LiveCell

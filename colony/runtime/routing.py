@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from colony.codec import encode
 from colony.edge_conditions import Expression, as_header, compile_condition, compile_header
-from colony.graph import Edge, Graph, EdgeModifier, Node
+from colony.graph import Edge, EdgeModifier, Graph, Node
 from colony.messages import MAX_HEADER_BYTES, HeaderValue
 from colony.runtime.handler_errors import is_failure
 from colony.runtime.outgoing import HeaderDict

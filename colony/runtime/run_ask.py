@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from colony.codec import encode
 from colony.errors import Undeliverable
 from colony.ledger.large_bodies import decode_stored_message
-from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus
+from colony.ledger.records import DeadLetterCode, StepKind, StepRecord, StepStatus
 from colony.message_types import known_classes
 from colony.renames import old_names
 from colony.runtime.asks import Ask, ask_cycle, final_failure, reply_within, vertex
@@ -44,7 +44,9 @@ async def _run(turn: Turn, path: str, payload: Outgoing, reply: Any, seconds: fl
     return codec_of(reply).decode(data)
 
 
-def _claim(turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload: Outgoing) -> StepRecord | None:
+def _claim(
+    turn: Turn, log: StepLog, path: str, callee: LiveCell | None, payload: Outgoing
+) -> StepRecord | None:
     def is_equal(recorded: StepRecord) -> bool:
         return _is_same(recorded, path, callee, payload) is True
 
@@ -145,7 +147,11 @@ def _send(turn: Turn, log: StepLog, failed: StepRecord | None, path: str, payloa
     if failed and failed.input:
         cell, key = (to.id, key_for(to, payload[0], payload[2])) if to else (0, "")
         message = replace(
-            decode_stored_message(failed.input, None), ttl=turn.message.ttl - 1, target=path, cell=cell, key=key
+            decode_stored_message(failed.input, None),
+            ttl=turn.message.ttl - 1,
+            target=path,
+            cell=cell,
+            key=key,
         )
     else:
         message = delivery.create(turn.message, caller.path, to or path, payload)

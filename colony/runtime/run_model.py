@@ -9,12 +9,12 @@ from msgspec.structs import asdict, replace
 
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
-from colony.ledger.call_text import MAX_CHARACTERS, call_text, kind_of
 from colony.ledger.call_records import CallOutcome, ModelCall, pack_text
+from colony.ledger.call_text import MAX_CHARACTERS, call_text, kind_of
 from colony.ledger.records import StepKind, StepStatus
-from colony.llm.model import Model, to_reply
 from colony.llm.errors import ModelError
-from colony.llm.request import Completion, OnText, Reply, CompletionRequest, T, Usage
+from colony.llm.model import Model, to_reply
+from colony.llm.request import Completion, CompletionRequest, OnText, Reply, T, Usage
 from colony.llm.spec import Footprint, ModelSpec
 from colony.runtime.call_replay import make_call
 from colony.runtime.turn import Turn
@@ -109,7 +109,11 @@ class RecordedModel(Model):
         return await make_call(self._turn, (StepKind.MODEL, self._name, content), run)
 
     async def _replay_or_call(
-        self, content: bytes, request: CompletionRequest, read: Callable[[Completion], T], on_text: OnText | None
+        self,
+        content: bytes,
+        request: CompletionRequest,
+        read: Callable[[Completion], T],
+        on_text: OnText | None,
     ) -> Reply[T]:
         log = self._turn.steps()
         if step := log.claim(StepKind.MODEL, self._name, lambda recorded: recorded.input == content):

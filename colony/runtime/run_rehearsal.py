@@ -8,6 +8,7 @@ from typing import Any
 from colony.cell import REHEARSABLE, Cell
 from colony.cellspec import Handler
 from colony.errors import CannotRehearse, ColonyError
+from colony.ledger.records import StoredMessage
 from colony.ledger.rehearsal_views import (
     MAX_DEPTH,
     MAX_DESCENDANTS,
@@ -17,7 +18,6 @@ from colony.ledger.rehearsal_views import (
     ScoreReport,
     mean_scores,
 )
-from colony.ledger.records import StoredMessage
 from colony.message_types import known_classes
 from colony.messages import ForgetKey, Message, Tune
 from colony.runtime.delivery import key_for

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from colony.codec import decoder, encode
 from colony.ledger.call_records import StepRun
-from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus
+from colony.ledger.records import DeadLetterCode, StepKind, StepRecord, StepStatus
 from colony.renames import old_names
 from colony.runtime.call_replay import make_call
 from colony.runtime.outgoing import checked_body

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from colony.codec import encode
 from colony.errors import WaitTimedOut
 from colony.ledger.approval_questions import AWAITS_PERSON, CallQuestion, WaitInput, decode_wait
-from colony.ledger.records import DeadLetterCode, StepRecord, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import DeadLetterCode, StepKind, StepRecord, StepStatus, StoredMessage
 from colony.messages import Message
 from colony.renames import all_names
 from colony.retry import backoff
@@ -108,7 +108,10 @@ async def _run(
 
 
 async def _ask(
-    question: CallQuestion, turn: Turn, step: StepRecord, find_message: Callable[[float], StoredMessage | None]
+    question: CallQuestion,
+    turn: Turn,
+    step: StepRecord,
+    find_message: Callable[[float], StoredMessage | None],
 ) -> bytes | None:
     log, wait = turn.steps(), encode(replace(_input_of(step), question=question))
     if (asking := replace(step, input=wait, awaits=AWAITS_PERSON)) != step:
@@ -142,7 +145,9 @@ async def _wait(
     return message.body if message else None
 
 
-def claim_wait(turn: Turn, names: Sequence[str], seconds: float, accepts: Callable[[bytes], bool]) -> StepRecord:
+def claim_wait(
+    turn: Turn, names: Sequence[str], seconds: float, accepts: Callable[[bytes], bool]
+) -> StepRecord:
     """Return the record of a wait, which has its deadline from the first attempt that came to it.
 
     Its length may differ between attempts, as when it is the time left until a date. `names` are the

@@ -11,18 +11,17 @@ from msgspec import Struct
 
 from colony.errors import ColonyError
 from colony.ledger.batch import storable
-from colony.ledger.crash_detection import record_boot, record_clean_end
+from colony.ledger.boot_snapshot import BootSnapshot
 from colony.ledger.committer import Committer
+from colony.ledger.crash_detection import record_boot, record_clean_end
 from colony.ledger.database import Database
 from colony.ledger.key_timers import KeyTimers
 from colony.ledger.queries import Ledger
 from colony.ledger.runtime_reader import RuntimeReader
-from colony.ledger.boot_snapshot import BootSnapshot
 from colony.llm import ModelError, ModelSpec
 from colony.messages import DiskAlarm
 from colony.runtime import trace_budget
 from colony.runtime.asks import Asks
-from colony.runtime.loop_clock import Callbacks
 from colony.runtime.crash_guard import CrashGuard
 from colony.runtime.dead_letters import DeadLetters
 from colony.runtime.deadlines import Deadlines
@@ -30,12 +29,13 @@ from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance
 from colony.runtime.disk_guard import DiskGuard
 from colony.runtime.idempotency import Idempotency
-from colony.runtime.operator_actions import OperatorActions
 from colony.runtime.key_cache import KeyCache
 from colony.runtime.key_loader import KeyLoader
 from colony.runtime.lifecycle import Lifecycle
+from colony.runtime.loop_clock import Callbacks
 from colony.runtime.models import Models, OpenBackend
 from colony.runtime.mutation_cell import DOOR_NODE, MutationCell
+from colony.runtime.operator_actions import OperatorActions
 from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.scheduler import GRACE, TurnScheduler
 from colony.runtime.send import ExternalSender

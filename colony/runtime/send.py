@@ -10,8 +10,8 @@ import anyio.lowlevel
 
 from colony.errors import ColonyClosed, Undeliverable
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import DeadLetterCode, IdempotencyRecord
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.runtime.asks import FINAL_FAILURE_CODES, Ask, Asks, dormant, reply_within
 from colony.runtime.dead_letters import DeadLetters
 from colony.runtime.delivery import MessageDelivery, key_for

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from colony.ledger.call_records import StepRun
 from colony.ledger.committer import Committer
+from colony.ledger.records import StepKind, StepRecord, StepStatus, StoredMessage
 from colony.ledger.runtime_reader import RuntimeReader
-from colony.ledger.records import StepRecord, StepKind, StepStatus, StoredMessage
 
 MAX_STEPS_A_TURN = 10_000
 _MAX_UNUSED_MODEL_CALLS = 1000

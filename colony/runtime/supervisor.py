@@ -13,9 +13,9 @@ from colony.ledger.committer import Committer
 from colony.ledger.records import Attempts, DeadLetterCode, StoredMessage
 from colony.retry import AttemptFailure, Supervision, is_transient, next_wait, requested_wait
 from colony.runtime.asks import Ask, Asks
-from colony.runtime.loop_clock import Callback, Callbacks
 from colony.runtime.directory import Instance, LiveCell
 from colony.runtime.handler_errors import describe
+from colony.runtime.loop_clock import Callback, Callbacks
 from colony.runtime.ready_queue import ReadyQueue
 from colony.runtime.stuck import StuckCells
 

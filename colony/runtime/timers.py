@@ -14,11 +14,11 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
+from colony.ledger.boot_snapshot import BootSnapshot
 from colony.ledger.committer import Committer
 from colony.ledger.key_timers import KeyTimers, TimerPosition
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import CELL_TIMERS, Address, TimerRecord
-from colony.ledger.boot_snapshot import BootSnapshot
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, LiveCell
 from colony.runtime.outgoing import Outgoing

@@ -15,11 +15,12 @@ from colony.errors import Undeliverable
 from colony.ledger.batch import storable
 from colony.ledger.committer import Committer
 from colony.ledger.queries import Ledger
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import DeadLetterCode, StoredMessage, TimerRecord
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.llm import ModelSpec
 from colony.receipts import Catalog, Preview, Proposal, Receipt
 from colony.runtime.asks import Asks, WaitVertex, vertex
+from colony.runtime.caught_failures import CaughtFailures
 from colony.runtime.crash_guard import CrashGuard
 from colony.runtime.delivery import Addressed, MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell
@@ -29,7 +30,6 @@ from colony.runtime.models import Models
 from colony.runtime.outgoing import Outgoing, header_bytes
 from colony.runtime.resources import Resources
 from colony.runtime.send import ExternalSender
-from colony.runtime.caught_failures import CaughtFailures
 from colony.runtime.steps import StepLog, step_running_for
 from colony.runtime.streams import PieceBuffer, Streams
 from colony.runtime.timers import Timers

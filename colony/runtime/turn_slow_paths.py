@@ -16,17 +16,17 @@ from colony.retry import is_transient
 from colony.runtime.asks import Ask
 from colony.runtime.context import Context
 from colony.runtime.directory import Instance
-from colony.runtime.sends_before_wait import unsent
 from colony.runtime.handler_errors import describe, is_failure
 from colony.runtime.key_cache import KeyCache
 from colony.runtime.lifecycle import Lifecycle
 from colony.runtime.mailbox import MAILBOX_BYTES
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.ready_queue import ReadyQueue
+from colony.runtime.replayed_time import record_times
+from colony.runtime.sends_before_wait import unsent
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.replayed_time import record_times
 from colony.runtime.tune_permissions import admitted_overlay, visible_tunables
 from colony.runtime.tuning import TuneReply
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker

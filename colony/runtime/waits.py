@@ -11,7 +11,6 @@ from collections.abc import Callable
 import anyio
 
 from colony.ledger.committer import Committer
-from colony.ledger.runtime_reader import RuntimeReader
 from colony.ledger.records import (
     EXPIRY_TIMER,
     WAIT_TIMER,
@@ -22,6 +21,7 @@ from colony.ledger.records import (
     StoredMessage,
     TimerRecord,
 )
+from colony.ledger.runtime_reader import RuntimeReader
 from colony.runtime.asks import Asks
 from colony.runtime.delivery import MessageDelivery
 from colony.runtime.directory import Directory, Instance, LiveCell

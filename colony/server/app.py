@@ -14,10 +14,10 @@ from colony.server.asks import OpenAsks
 from colony.server.dead_letters import DeadLetterApi
 from colony.server.errors import EXPLAINED, explain, explain_bug
 from colony.server.keys import KeyApi
+from colony.server.live_record import LiveRecord
 from colony.server.messages import MessageApi
 from colony.server.metrics import Metrics
 from colony.server.page import Pages
-from colony.server.live_record import LiveRecord
 from colony.server.rendering import asset
 from colony.server.tickets import MINT, REDEEM, Tickets
 

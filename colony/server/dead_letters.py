@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from colony.admin import Admin, NoSuchMessage, EnvelopeSelector
+from colony.admin import Admin, EnvelopeSelector, NoSuchMessage
 from colony.diff import Strict
 from colony.errors import ColonyError
 from colony.ledger.views import DeadLetterFilter

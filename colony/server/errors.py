@@ -54,7 +54,15 @@ class HttpFailure(Exception):
         return response
 
 
-EXPLAINED = HttpFailure, HTTPException, DoorRefusal, Undeliverable, ColonyClosed, LedgerError, ClientDisconnect
+EXPLAINED = (
+    HttpFailure,
+    HTTPException,
+    DoorRefusal,
+    Undeliverable,
+    ColonyClosed,
+    LedgerError,
+    ClientDisconnect,
+)
 
 
 async def explain(request: Request, error: Exception) -> Response:

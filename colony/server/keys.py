@@ -52,7 +52,9 @@ class KeyApi:
             if query.key is None:
                 return reply({"keys": await ledger.keys(query.path, after=query.after, limit=query.limit)})
             if (view := await ledger.key(query.path, query.key)) is None:
-                raise HttpFailure(404, "no_such_key", f"{query.path} has nothing stored for {query.key!r:.80}")
+                raise HttpFailure(
+                    404, "no_such_key", f"{query.path} has nothing stored for {query.key!r:.80}"
+                )
         return reply(view)
 
     async def forget(self, request: Request) -> Response:

@@ -12,8 +12,8 @@ from colony.admin import Admin
 from colony.codec import encode
 from colony.diff import Strict
 from colony.door.error_codes import Code, DoorRefusal, fault, refuse
-from colony.door.validation import validation_errors, conform, convert
 from colony.door.parsing import parse
+from colony.door.validation import conform, convert, validation_errors
 from colony.message_types import UNTYPED
 from colony.messages import MAX_MESSAGE_BYTES, HeaderValue
 from colony.runtime.outgoing import Outgoing, checked_headers

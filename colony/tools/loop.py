@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack, overload
 
-from colony.llm.model import GenerationOptions
 from colony.llm.errors import check_range
+from colony.llm.model import GenerationOptions
 from colony.llm.request import MAX_TOOLS, ChatMessage, FunctionCall
 from colony.llm.spec import ModelSpec
 from colony.runtime.context import Context
 from colony.runtime.run_step import step_key
 from colony.tools.approval import Approval, ApprovalRequest, decide
-from colony.tools.model_call import ModelChoice, ModelCaller, Chooser, AnswerTool, with_notes
+from colony.tools.model_call import AnswerTool, Chooser, ModelCaller, ModelChoice, with_notes
 from colony.tools.repeats import is_repeating, outcome_if_repeated
 from colony.tools.results import BudgetSpent, Finished, ToolResult
-from colony.tools.tool import ToolOutcome, Tool, clip, step_function
+from colony.tools.tool import Tool, ToolOutcome, clip, step_function
 
 T = TypeVar("T")
 
@@ -99,7 +99,10 @@ async def run_tools(
         raise TypeError(f"messages is {messages!r:.80}; pass a str, or at least one ChatMessage(role, text)")
     answer_tool = AnswerTool(answer, stream=stream)
     named = _by_name(tools, answer_tool)
-    caller, question = ModelCaller(ctx, model, named, answer_tool, how), "" if name else conversation[-1].content
+    caller, question = (
+        ModelCaller(ctx, model, named, answer_tool, how),
+        "" if name else conversation[-1].content,
+    )
     with _reject_concurrent(ctx, name, question):
         loop_id = await ctx.step(f"tool loop {name}".strip(), _new_id, question)
         loop = _Loop(ctx, loop_id, caller, answer_tool, named, conversation, max_calls, token_budget)

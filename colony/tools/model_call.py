@@ -11,9 +11,9 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from colony.llm.model import GenerationOptions, complete
 from colony.llm.errors import BadAnswer, InvalidValue
-from colony.llm.request import ChatMessage, Completion, FunctionCall, Reply, CompletionRequest, FunctionSpec
+from colony.llm.model import GenerationOptions, complete
+from colony.llm.request import ChatMessage, Completion, CompletionRequest, FunctionCall, FunctionSpec, Reply
 from colony.llm.spec import ModelSpec
 from colony.runtime.context import Context
 from colony.tools.approval import is_needed
@@ -104,7 +104,9 @@ class ModelCaller:
         if not done.text.strip():
             return _invalid(_tokens_used(request, done), None, "the answer is empty")
         cut_short = done.truncated or (last and bool(self._tools))
-        return ModelChoice("answer", _tokens_used(request, done), text=_storable(done.text), cut_short=cut_short)
+        return ModelChoice(
+            "answer", _tokens_used(request, done), text=_storable(done.text), cut_short=cut_short
+        )
 
     def _prompt(self, messages: Sequence[ChatMessage], last: bool) -> tuple[ChatMessage, ...]:
         return tuple(with_notes(messages, [_NO_MORE_TOOLS] if last and self._tools else []))

@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from colony.llm.request import FunctionSpec
 from colony.llm.answer_schema import AnswerSchema
+from colony.llm.request import FunctionSpec
 from colony.llm.tools import function_spec_of
 
 _MAX_ERRORS = 5

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from colony.tools.results import ToolResult
-from colony.tools.tool import ToolOutcome, Tool
+from colony.tools.tool import Tool, ToolOutcome
 
 
-def outcome_if_repeated(tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]) -> ToolOutcome | None:
+def outcome_if_repeated(
+    tool: Tool, arguments: dict[str, Any], earlier: Sequence[ToolResult]
+) -> ToolOutcome | None:
     """Return the outcome of a call that must not run again, or None if it may run.
 
     Small models often repeat a call. That must not repeat a payment or an approval request.

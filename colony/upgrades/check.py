@@ -11,10 +11,10 @@ from colony.cell import Cell
 from colony.cellspec import spec_of
 from colony.door.cell_types import CellTypes, build
 from colony.door.error_codes import Code, DoorRefusal
-from colony.door.template_files import shipped
-from colony.door.plan import MutationPlan, DoorState
+from colony.door.plan import DoorState, MutationPlan
 from colony.door.planner import make_plan
 from colony.door.root_document import RootTarget, plan_root, read_root
+from colony.door.template_files import shipped
 from colony.door.template_registry import TemplateRegistry
 from colony.graph import Node
 from colony.ledger.stored_values import StoredShape, open_stored_values

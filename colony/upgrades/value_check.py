@@ -7,10 +7,10 @@ from typing import Any
 
 from colony.cellspec import CellSpec
 from colony.ledger.large_bodies import decode_stored_message
-from colony.ledger.records import Address, DeadLetterCode, StepRecord, StepKind, StepStatus, StoredMessage
+from colony.ledger.records import Address, DeadLetterCode, StepKind, StepRecord, StepStatus, StoredMessage
 from colony.messages import ForgetKey, Message, Migration, Started, Tune
 from colony.tables import Key, Table, check_key_kept
-from colony.upgrades.findings import UpgradeFinding, UpgradeFindings, FindingKind, field_and_cause
+from colony.upgrades.findings import FindingKind, UpgradeFinding, UpgradeFindings, field_and_cause
 from colony.values import codec_of
 from colony.values.keep_unknown_fields import first_unknown
 from colony.values.state_migrations import migrated, migrations_of
@@ -37,7 +37,11 @@ class ValueCheck:
 
     def __init__(self) -> None:
         self.cells: dict[int, NewCell] = {}
-        self.unreadable, self.unchecked, self.warnings = UpgradeFindings(), UpgradeFindings(), UpgradeFindings()
+        self.unreadable, self.unchecked, self.warnings = (
+            UpgradeFindings(),
+            UpgradeFindings(),
+            UpgradeFindings(),
+        )
         self.checked: Counter[str] = Counter()
 
     def state(self, address: Address, data: bytes) -> None:
@@ -93,7 +97,9 @@ class ValueCheck:
             why = "a step's arguments and result are known only when its turn runs"
             self.unchecked.add(UpgradeFinding(cell.path, "step", "ctx.step", "", why, address[1]))
 
-    def _message(self, into: UpgradeFindings, kind: FindingKind, address: Address, route: str, body: bytes) -> None:
+    def _message(
+        self, into: UpgradeFindings, kind: FindingKind, address: Address, route: str, body: bytes
+    ) -> None:
         if not (cell := self.cells.get(address[0])):
             return
         self.checked[kind] += 1
@@ -134,7 +140,11 @@ class ValueCheck:
         if not handler:
             cause: Cause | None = "", f"{callee.path} handles no {step.name}; {_rename_hint(step.name)}"
         else:
-            cause = _decode_error(handler.message, decode_stored_message(step.input, None).body) if step.input else None
+            cause = (
+                _decode_error(handler.message, decode_stored_message(step.input, None).body)
+                if step.input
+                else None
+            )
             if not cause and step.status == StepStatus.DONE:
                 of_reply = _decode_error(handler.reply, step.result or b"")
                 cause = of_reply and (of_reply[0], f"in its reply: {of_reply[1]}")

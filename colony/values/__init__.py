@@ -2,8 +2,8 @@
 
 from colony.values.checked_codec import Codec, codec_of
 from colony.values.hashing import fingerprint, hashed_name, under_every_name
-from colony.values.parts import SCALARS
 from colony.values.keep_unknown_fields import unknown_fields
+from colony.values.parts import SCALARS
 from colony.values.untyped import displayable, plain
 
 __all__ = [

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from colony.runtime import sends_before_wait, key_cache, key_loader, timers, turn_slow_paths
+from colony.runtime import key_cache, key_loader, sends_before_wait, timers, turn_slow_paths
 from colony.runtime.idempotency import Idempotency
 from colony.runtime.key_cache import KeyCache
 from colony.runtime.waits import TurnWaits
@@ -39,7 +39,9 @@ def test_a_crash_at_a_drawn_commit_loses_no_refund_and_pays_none_twice(seed, pla
 
 
 def early_sends_are_not_recorded(monkeypatch):
-    monkeypatch.setattr(turn_slow_paths, "unsent", lambda *sends, record: sends_before_wait.unsent(*sends, record=False))
+    monkeypatch.setattr(
+        turn_slow_paths, "unsent", lambda *sends, record: sends_before_wait.unsent(*sends, record=False)
+    )
 
 
 def a_decision_stays_kept_when_taken(monkeypatch):

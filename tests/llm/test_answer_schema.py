@@ -22,8 +22,8 @@ from typing_extensions import TypedDict
 
 from benchmarks.llm.sampling import open_vocabulary
 from colony.llm import BadAnswer, ChatMessage, InvalidValue, Model, ModelSpec, open_model
-from colony.llm.prompt_instructions import with_schema_shown
 from colony.llm.answer_schema import AnswerSchema
+from colony.llm.prompt_instructions import with_schema_shown
 from colony.testing import ScriptedModel
 from tests.llm.llama.grammar.rig import admits
 

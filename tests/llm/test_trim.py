@@ -2,7 +2,7 @@ import random
 from itertools import pairwise
 
 from colony.llm import ChatMessage
-from colony.llm.request import FunctionCall, CompletionRequest
+from colony.llm.request import CompletionRequest, FunctionCall
 from colony.llm.trim import trim_candidates
 
 SYSTEM = ChatMessage("system", "Be brief.")

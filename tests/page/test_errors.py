@@ -39,7 +39,9 @@ async def test_a_program_still_gets_json_and_a_bug_in_a_view_is_a_page_too(monke
     async def fail(*_):
         raise KeyError("total")
 
-    monkeypatch.setattr(app, "installed_extensions", lambda: [Extension(views=[View("scope", _OverviewParameters, fail)])])
+    monkeypatch.setattr(
+        app, "installed_extensions", lambda: [Extension(views=[View("scope", _OverviewParameters, fail)])]
+    )
     async with served() as (_, client):
         assert (await client.get("/nowhere")).json()["error_code"] == "not_found"
         assert (await client.get("/assets/page.html")).status_code == 404

@@ -120,7 +120,9 @@ async def test_a_card_is_shown_against_its_budget_and_what_the_driver_says(tiny,
         with llama_thread() as thread:
             return await wait_for(thread.submit(function, *arguments))
 
-    monkeypatch.setattr(admission, "detect_available_memory", lambda _: memory_to_plan_for(None, 200 * MIB, GIB))
+    monkeypatch.setattr(
+        admission, "detect_available_memory", lambda _: memory_to_plan_for(None, 200 * MIB, GIB)
+    )
     monkeypatch.setattr(budget, "gpu_backends", lambda: ["cuda"])
     monkeypatch.setattr(budget, "in_child", here)
     async with open_colony() as colony:

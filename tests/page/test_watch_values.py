@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cells.agent.telegram import outbox as telegram
 from cells.alerts import outbox
 from cells.alerts.gate.cell import Ack, Ignore, Mute
-from cells.alerts.messages import Check, SourceReading, Readings, Recovered
+from cells.alerts.messages import Check, Readings, Recovered, SourceReading
 from cells.alerts.outbox import AttemptResult
 from cells.alerts.sinks import push
 from cells.watch import delivery_status, gate_records
@@ -30,7 +30,11 @@ from tests.page.browser import run_command
 from tests.page.watch_rig import critical, cut, one_off, record_of, status_of, tell_gate
 from tests.server.rig import on_asyncio, served
 
-SENT, REFUSED, LATER = AttemptResult("sent"), AttemptResult("refused", "status 403"), AttemptResult("retry", "status 503")
+SENT, REFUSED, LATER = (
+    AttemptResult("sent"),
+    AttemptResult("refused", "status 403"),
+    AttemptResult("retry", "status 503"),
+)
 NOTHING = "Nothing needs you."
 CONSOLE = {"console": {"enabled": True}}
 

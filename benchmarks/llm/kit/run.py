@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.llm.kit import build, cuda, report
-from benchmarks.llm.kit.processes import OutOfTime, execute
 from benchmarks.llm.kit.install import DEFAULT_FOLDER, Folder, KitError, claim, unpack
+from benchmarks.llm.kit.processes import OutOfTime, execute
 from benchmarks.llm.kit.report import Result
 from benchmarks.llm.kit.steps import GIB, ON_A_CARD, REHEARSAL, Step
 

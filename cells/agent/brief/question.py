@@ -3,9 +3,9 @@
 from functools import cache
 from pathlib import Path
 
+from cells.agent.brief.excerpts import Excerpt
 from cells.agent.brief.planted_bugs import parse_planted
 from cells.agent.brief.seats import CRITIC
-from cells.agent.brief.excerpts import Excerpt
 from cells.alerts.redaction import redact
 from cells.council import Exam, Example, Line, Question
 from cells.text import one_line

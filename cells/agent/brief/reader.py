@@ -6,10 +6,10 @@ from dataclasses import replace as changed
 import anyio
 from msgspec.structs import replace
 
+from cells.agent.brief.excerpts import Excerpt
 from cells.agent.brief.question import FAULTY, SOUND, code_exam, is_faulty
 from cells.agent.brief.report import ExcerptReview, Remark, RemarkVerdict
 from cells.agent.brief.seats import SEATS, Perspective
-from cells.agent.brief.excerpts import Excerpt
 from cells.alerts.redaction import redact
 from cells.council import Budget, Decision, Opinion, Question, Seat, Skill, convene, examined
 from colony import Cell, Context, Message, Supervision, handler

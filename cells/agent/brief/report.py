@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cells.agent.brief.seats import SEATS
 from cells.agent.brief.excerpts import Tree
+from cells.agent.brief.seats import SEATS
 from cells.council import Skill
 from cells.words import counted, printable
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import anyio
 
+from cells.agent.brief.excerpts import Tree
 from cells.agent.brief.question import code_exam
-from cells.agent.brief.reader import Examine, Read, ExcerptReader
+from cells.agent.brief.reader import Examine, ExcerptReader, Read
 from cells.agent.brief.report import Brief, ExcerptReview, brief_of
 from cells.agent.brief.seats import reading_list
-from cells.agent.brief.excerpts import Tree
 from colony import Colony, ColonyError
 
 

@@ -18,10 +18,10 @@ def brief(
     """Have four perspectives read a repository, and report their disagreements and what none looked at."""
     import anyio
 
+    from cells.agent.brief.excerpts import read_tree
     from cells.agent.brief.reader import ExcerptReader
     from cells.agent.brief.report import Brief, as_text
     from cells.agent.brief.review import review, why_nothing_was_read
-    from cells.agent.brief.excerpts import read_tree
     from cells.agent.git import GitError
     from cells.models import DEMO_MODEL
     from colony import ColonyError, open_colony, seconds

@@ -160,7 +160,9 @@ class Memory(Cell):
         if request.renew and found and found[0].stage != "archived":
             ctx.table(THREADS).put(replace(found[0], renewed=now))
         trouble = state.trouble if self.model else None
-        return RecalledThreads(now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed)
+        return RecalledThreads(
+            now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed
+        )
 
     @handler
     async def _started(self, _: Started, ctx: Context[AgentMemoryState]) -> None:
@@ -206,7 +208,9 @@ class Memory(Cell):
     def _model_name(self) -> str:
         return "".join(f"{spec.name} {spec.endpoint or ''}" for spec in self.models()).strip()
 
-    async def _embed(self, ctx: Context[AgentMemoryState], threads: Sequence[Thread], query: str = "") -> bytes:
+    async def _embed(
+        self, ctx: Context[AgentMemoryState], threads: Sequence[Thread], query: str = ""
+    ) -> bytes:
         """Store the threads' vectors, and return the query's. Return empty bytes if there is none."""
         state, [spec] = ctx.state, self.models()
         texts = [f"{thread.topic}: {thread.text}" for thread in threads] + [query] * bool(query)

@@ -9,10 +9,10 @@ from cells.agent.memory.cell import Recall
 from cells.agent.memory.ranking import best
 from cells.agent.memory.terms import terms
 from cells.agent.memory.threads import Thread
-from cells.agent.mind.prompts import user
-from cells.agent.mind.tool_schemas import record, text
-from cells.agent.mind.thinker import THINKING_SUPERVISION, CannotThink, think
 from cells.agent.mind.memory_view import MemoryView
+from cells.agent.mind.prompts import user
+from cells.agent.mind.thinker import THINKING_SUPERVISION, CannotThink, think
+from cells.agent.mind.tool_schemas import record, text
 from cells.agent.params import duration
 from cells.agent.periodic import Round, resume
 from colony import Cell, Context, Started, State, handler

@@ -7,9 +7,9 @@ from msgspec import Meta, field
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.terms import term_overlap, terms
 from cells.agent.messages import Percept
+from cells.agent.mind.memory_view import MemoryView
 from cells.agent.mind.prompts import remembered, user
 from cells.agent.mind.thinker import THINKING_SUPERVISION, CannotThink, think
-from cells.agent.mind.memory_view import MemoryView
 from cells.agent.params import duration
 from cells.agent.periodic import Round, resume
 from cells.text import one_line

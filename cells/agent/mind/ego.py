@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from cells.agent.messages import Percept, Rating, TurnEnded, Wake
 from cells.agent.mind import prompts, ratings
-from cells.agent.mind.episode import NOTHING_SAID, Episode, OfferedTool, EpisodeConfig
-from cells.agent.mind.tool_schemas import defaults, loosen
+from cells.agent.mind.episode import NOTHING_SAID, Episode, EpisodeConfig, OfferedTool
 from cells.agent.mind.state import EgoState
-from cells.agent.mind.thinker import THINKING_SUPERVISION, AskStyle, Thinker, CannotThink
+from cells.agent.mind.thinker import THINKING_SUPERVISION, AskStyle, CannotThink, Thinker
+from cells.agent.mind.tool_schemas import defaults, loosen
 from cells.agent.params import duration
 from cells.agent.tools import Toolbox
 from cells.alerts.alarms import ALARMS, report
@@ -172,9 +172,13 @@ class Ego(Cell):
         checks.append(Check("crowded", ctx.path, len(kept) < len(tools), said))
         tools = {spec.name: tools[spec.name] for spec in kept}
         preamble = prompts.preamble(self.persona, lines)
-        return EpisodeConfig(self.thinker, self.memory, preamble, tools, self.context, self.steps, timeout), checks
+        return EpisodeConfig(
+            self.thinker, self.memory, preamble, tools, self.context, self.steps, timeout
+        ), checks
 
-    async def _tools_of(self, cell: str, timeout: float, ctx: Context[EgoState]) -> tuple[list[ToolboxEntry], str]:
+    async def _tools_of(
+        self, cell: str, timeout: float, ctx: Context[EgoState]
+    ) -> tuple[list[ToolboxEntry], str]:
         """Return the cell's tools, or the error. This is a recorded step, since every prompt lists them."""
 
         async def attempt() -> tuple[list[ToolboxEntry], str]:

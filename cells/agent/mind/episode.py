@@ -15,14 +15,14 @@ from msgspec.structs import replace
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.threads import Source
 from cells.agent.mind import prompts, turn_context
+from cells.agent.mind.memory_view import MemoryView
 from cells.agent.mind.prompts import NOTE, NOTIFY, REPLY, SEARCH, SLEEP, user
-from cells.agent.mind.turn_context import RECALLED, SHOWN, TurnKnowledge
+from cells.agent.mind.provenance import ShownText, caveat, quoted, source_of, with_call
 from cells.agent.mind.repetition import MAX_PAST_ACTIONS, is_repetition, past_action, times_done
 from cells.agent.mind.reply import write_reply
-from cells.agent.mind.provenance import ShownText, caveat, quoted, source_of, with_call
 from cells.agent.mind.state import EgoState
-from cells.agent.mind.thinker import ThinkRefusal, ReplyStyle, CannotThink, think
-from cells.agent.mind.memory_view import MemoryView
+from cells.agent.mind.thinker import CannotThink, ReplyStyle, ThinkRefusal, think
+from cells.agent.mind.turn_context import RECALLED, SHOWN, TurnKnowledge
 from cells.agent.tools import Toolbox
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
@@ -83,7 +83,12 @@ class MemorySearchResult(Outcome, frozen=True):
 
 class Episode:
     def __init__(
-        self, setting: EpisodeConfig, ctx: Context[EgoState], *, for_a_person: bool = False, foreign: bool = False
+        self,
+        setting: EpisodeConfig,
+        ctx: Context[EgoState],
+        *,
+        for_a_person: bool = False,
+        foreign: bool = False,
     ) -> None:
         self.repeated = False
         self.recall_trouble: str | None = None
@@ -264,7 +269,11 @@ class Episode:
 
     async def _on_result(self, result: ToolResult) -> None:
         action, is_done = Action(result.tool, result.arguments), result.status == "done"
-        outcome = msgspec.json.decode(result.text, type=MemorySearchResult) if is_done else MemorySearchResult(result.text, True)
+        outcome = (
+            msgspec.json.decode(result.text, type=MemorySearchResult)
+            if is_done
+            else MemorySearchResult(result.text, True)
+        )
         self._done.append(action)
         is_repeat = action.tool == NOTIFY.name and self._already_notified(action)
         if action.tool == NOTIFY.name and not is_repeat:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cells.agent.memory.cell import Memory, Recall, RecalledThreads, Remember
 from cells.agent.memory.threads import Source
 from cells.agent.mind.provenance import merged
-from cells.agent.mind.state import TrustedHistory, EgoState
+from cells.agent.mind.state import EgoState, TrustedHistory
 from colony import Context
 
 

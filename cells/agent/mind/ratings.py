@@ -8,7 +8,7 @@ latest hour would contain only zeros.
 """
 
 from cells.agent.messages import Rating
-from cells.agent.mind.state import ReplyRecord, EgoState
+from cells.agent.mind.state import EgoState, ReplyRecord
 from cells.agent.mind.thinker import Scored
 from cells.alerts.sinks.base import Question
 from cells.text import one_line

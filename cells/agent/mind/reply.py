@@ -10,11 +10,11 @@ from typing import NamedTuple
 from cells.agent.memory.cell import Recall
 from cells.agent.memory.threads import Source, Thread
 from cells.agent.mind import prompts, turn_context
-from cells.agent.mind.turn_context import RECALLED, TurnKnowledge
+from cells.agent.mind.memory_view import MemoryView
 from cells.agent.mind.provenance import ShownText, is_outdated
 from cells.agent.mind.state import EgoState
 from cells.agent.mind.thinker import ReplyStyle, think
-from cells.agent.mind.memory_view import MemoryView
+from cells.agent.mind.turn_context import RECALLED, TurnKnowledge
 from cells.text import clip, weigh
 from colony.llm import ChatMessage
 
@@ -28,7 +28,13 @@ class WrittenReply(NamedTuple):
 
 
 async def write_reply(
-    view: MemoryView, thinker: str, persona: str, style: ReplyStyle, question: str, findings: TurnKnowledge, context: int
+    view: MemoryView,
+    thinker: str,
+    persona: str,
+    style: ReplyStyle,
+    question: str,
+    findings: TurnKnowledge,
+    context: int,
 ) -> WrittenReply:
     state: EgoState = view.ctx.state
     untrusted, query = view._replace(trusted=False), " ".join([*findings.searches, question])[:4000]
@@ -54,7 +60,11 @@ async def write_reply(
 
 
 def _notes(
-    findings: TurnKnowledge, threads: Sequence[Thread], news: Sequence[Thread], results: Sequence[ShownText], room: int
+    findings: TurnKnowledge,
+    threads: Sequence[Thread],
+    news: Sequence[Thread],
+    results: Sequence[ShownText],
+    room: int,
 ) -> str:
     """The newest results come last. If room is short, older text is cut first."""
     fresh = clip("\n".join(result.text for result in results), room)

@@ -4,8 +4,8 @@ from msgspec import Struct, field
 
 from cells.agent.memory.threads import Source
 from cells.agent.mind.prompts import EpisodeMessages
-from cells.agent.mind.repetition import PastAction
 from cells.agent.mind.provenance import LastCall
+from cells.agent.mind.repetition import PastAction
 from cells.alerts.alarms import AlarmState
 
 

@@ -234,7 +234,9 @@ class Thinker(Cell):
         if spec == self._spec(for_a_person=False):
             said = f"the model of {ctx.path} {f'fails: {trouble}' if trouble else 'answers again'}"
             report(ctx, Check("model", ctx.path, trouble is not None, said, patience=3))
-        return ThinkResult(text, None if trouble is None else ThinkRefusal("model", f"the model failed: {trouble}"))
+        return ThinkResult(
+            text, None if trouble is None else ThinkRefusal("model", f"the model failed: {trouble}")
+        )
 
     @handler
     async def spending(self, _: Spending, ctx: Context[ThinkerState]) -> Spent:

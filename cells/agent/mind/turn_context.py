@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from cells.agent.memory.threads import Source, Thread
 from cells.agent.mind import prompts
 from cells.agent.mind.provenance import ShownText, digest, is_outdated, merged, quoted
-from cells.agent.mind.state import TrustedHistory, EgoState
+from cells.agent.mind.state import EgoState, TrustedHistory
 from colony.llm import ChatMessage
 
 ANSWERED = "I answered: "
@@ -52,7 +52,9 @@ def current(threads: Iterable[Thread], past: EgoState | TrustedHistory) -> list[
     ]
 
 
-def for_choosing(threads: Iterable[Thread], tools: Collection[str], past: EgoState | TrustedHistory) -> list[Thread]:
+def for_choosing(
+    threads: Iterable[Thread], tools: Collection[str], past: EgoState | TrustedHistory
+) -> list[Thread]:
     """A note is shown whole, since the agent kept it in order to have it later."""
     shown: list[Thread] = []
     for thread in threads:
@@ -87,12 +89,16 @@ def sources_referred_to(threads: Iterable[Thread], past: EgoState | TrustedHisto
     return [*(x for thread in threads for x in thread.sources), *answers]
 
 
-def sources_of_answer(said: str, question: str, notes: Iterable[ShownText], past: EgoState | TrustedHistory) -> list[Source]:
+def sources_of_answer(
+    said: str, question: str, notes: Iterable[ShownText], past: EgoState | TrustedHistory
+) -> list[Source]:
     answers = [ShownText(x[-1].content, _sources_of(x, past)) for x in conversation(past)]
     return quoted(said, question, [*answers, *notes])
 
 
-def add_exchange(past: EgoState | TrustedHistory, question: str, said: str, sources: Sequence[Source], room: int) -> None:
+def add_exchange(
+    past: EgoState | TrustedHistory, question: str, said: str, sources: Sequence[Source], room: int
+) -> None:
     exchange = [prompts.user(question), ChatMessage("assistant", said)]
     prompts.fit(past.talk, exchange, room)
     past.talk.append(exchange)

@@ -45,7 +45,11 @@ class HashRecord(Struct, frozen=True, array_like=True):
 
 
 def date_content(
-    mtime: float, digest: str, history: GitHistory | None, earlier: HashRecord | None, since: float | None = None
+    mtime: float,
+    digest: str,
+    history: GitHistory | None,
+    earlier: HashRecord | None,
+    since: float | None = None,
 ) -> ContentDate:
     if history and (dating := _by_commits(history, since)):
         if earlier and earlier.digest == digest and earlier.changed < dating.changed:

@@ -117,7 +117,10 @@ class Bot:
         try:
             with anyio.fail_after(seconds):
                 async with self._client.stream("POST", self._base + method, json=payload) as response:
-                    status, data = response.status_code, await read_limited(response.aiter_bytes(), _MAX_BYTES)
+                    status, data = (
+                        response.status_code,
+                        await read_limited(response.aiter_bytes(), _MAX_BYTES),
+                    )
             if data is None:
                 raise ApiError(f"the answer to {method} is over {_MAX_BYTES:,} bytes")
             answer = msgspec.json.decode(data, type=_BotResponse)

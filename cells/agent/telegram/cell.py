@@ -11,8 +11,8 @@ from msgspec import Meta, Struct, field
 from cells.agent.messages import Rating
 from cells.agent.telegram import outbox
 from cells.agent.telegram.api import ApiError, Post, open_bot
+from cells.agent.telegram.commands import HELP, CommandHelp, Rate, addressed, may_give_commands, parse_command
 from cells.agent.telegram.outbox import Address, TelegramState, chat_name
-from cells.agent.telegram.commands import HELP, Rate, CommandHelp, addressed, may_give_commands, parse_command
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.gate.cell import Ack, Gate, Mute, Show
 from cells.alerts.messages import Alert, Check
@@ -169,7 +169,9 @@ class Telegram(Cell):
         )
         command, person = parse_command(text), f"telegram:{post.author.id if post.author else ''}"
         try:
-            if command is not None and not (may_give_commands(post, self.chats) or isinstance(command, CommandHelp)):
+            if command is not None and not (
+                may_give_commands(post, self.chats) or isinstance(command, CommandHelp)
+            ):
                 await outbox.post(ctx, sender, "Only my owners give orders, in their own words.")
             elif isinstance(command, Rate) and self.agent:
                 await self._forward(Rating(person, command.good, ctx.now()), sender, ctx)

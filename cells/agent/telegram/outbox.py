@@ -7,10 +7,10 @@ from msgspec import Struct, field
 
 from cells.agent.telegram.api import ApiError, Bot
 from cells.agent.telegram.commands import fits, split
-from cells.alerts.source_status import SourceStatus
 from cells.alerts.messages import Alert
-from cells.alerts.outbox import MAX_WAITING, Outbox, OutboxItem, OutboxState, AttemptResult
+from cells.alerts.outbox import MAX_WAITING, AttemptResult, Outbox, OutboxItem, OutboxState
 from cells.alerts.sinks.base import incidents_of, late_note
+from cells.alerts.source_status import SourceStatus
 from colony import Context, Table
 
 _ATTEMPTS_BEFORE_A_FLAG = 3

@@ -13,8 +13,14 @@ from cells.agent.timestamps import parse_time
 from cells.agent.watchdog import wake_text
 from cells.agent.watchdog.commitments import read_commitments
 from cells.agent.watchdog.log_tail import TAIL_BYTES, LogPosition, read_tail
-from cells.agent.watchdog.signs_of_life import last_lines, reaction_in, says_something_new, shows_life, words_in
-from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, WakeStep, Timing, WakeState
+from cells.agent.watchdog.signs_of_life import (
+    last_lines,
+    reaction_in,
+    says_something_new,
+    shows_life,
+    words_in,
+)
+from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, Timing, WakeState, WakeStep
 from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact

@@ -5,15 +5,15 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from cells.alerts.gate import incident_updates, stuck
-from cells.alerts.gate.quiet_hours import hours_of_day, time_of_day, zone_named
+from cells.alerts.gate.council_queries import CountFlags, Recall, RecalledIncidents, recall
 from cells.alerts.gate.council_scores import CauseRating, score_cause, score_verdicts, why_no_cause
+from cells.alerts.gate.dispatch import Review, review
 from cells.alerts.gate.formatting import full_text
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.labels import Label, Relabelled, add_labels, remove_labels, tell_councils
 from cells.alerts.gate.mute_patterns import MAX_PATTERN, Ignored, as_pattern
 from cells.alerts.gate.policy import Policy
-from cells.alerts.gate.council_queries import CountFlags, Recall, RecalledIncidents, recall
-from cells.alerts.gate.dispatch import Review, review
+from cells.alerts.gate.quiet_hours import hours_of_day, time_of_day, zone_named
 from cells.alerts.gate.store import SENT, GateState, GateStore
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Ping, Recovered, changed
@@ -228,7 +228,9 @@ class Gate(Cell):
     async def recall(self, query: Recall, ctx: Context[GateState]) -> RecalledIncidents:
         """Only the gate's own hive may read this."""
         hive = ctx.path.rpartition("/")[0]
-        return await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else RecalledIncidents()
+        return (
+            await recall(query, ctx) if (ctx.sender or "").rpartition("/")[0] == hive else RecalledIncidents()
+        )
 
     @handler
     async def count_flags(self, _: CountFlags, ctx: Context[GateState]) -> int:
@@ -281,7 +283,9 @@ class Gate(Cell):
             flags = [fact.flag for x in incidents for fact in x.facts]
             await score_verdicts(ctx, await _label_as_noise(rules[pattern], flags, ctx), incidents)
         for incident in incidents:
-            if incident_updates.apply_ignore_rules(incident, lambda flag: store.ignores(flag) is not None, store.now):
+            if incident_updates.apply_ignore_rules(
+                incident, lambda flag: store.ignores(flag) is not None, store.now
+            ):
                 store.put(incident, store.now)
         await review(self.policy(), ctx)
         return None

@@ -59,5 +59,10 @@ def _observed(incident: Incident, with_cause: bool) -> Observation:
     notes += [f"likely cause: {found.cause.text}"] if with_cause and found and found.cause else []
     notes += [f"over: {incident.recovered.summary}"] if incident.recovered else []
     return Observation(
-        flag.at, flag.file or flag.source, flag.line, summary_without_host(flag)[:200], "; ".join(notes)[:300], flag.host
+        flag.at,
+        flag.file or flag.source,
+        flag.line,
+        summary_without_host(flag)[:200],
+        "; ".join(notes)[:300],
+        flag.host,
     )

@@ -3,19 +3,19 @@
 from typing import get_args
 
 from cells.alerts.gate import push_text
-from cells.alerts.gate.quiet_hours import next_time
 from cells.alerts.gate.incidents import HANDED_ON, Incident
 from cells.alerts.gate.policy import (
     Defer,
     HoldPush,
-    PushKind,
     Policy,
+    PushKind,
     SendPush,
     after_quiet_hours,
     decide,
     may_remind_early,
     room_for_warnings,
 )
+from cells.alerts.gate.quiet_hours import next_time
 from cells.alerts.gate.store import GateState, GateStore
 from cells.words import moment
 from colony import Context, Message

@@ -50,7 +50,7 @@ class Incident(Struct):
     changed_at: float = 0.0
     """When it last began to fail, or recovered."""
     failures: int = 0
-    """How often in a row it has begun to fail with the fact `failed_as`, each change within `STEADY_SECONDS`."""
+    """How often in a row it began to fail as `failed_as`, with each change within `STEADY_SECONDS`."""
     failed_as: str = ""
     said_over_at: float | None = None
     """When the operator was told that the subject had recovered, if that was the last alert about it."""
@@ -107,7 +107,9 @@ class Incident(Struct):
         return unsaid or (self.unreported > 0 and not self.ignored)
 
     def is_flapping(self, now: float) -> bool:
-        return self.failures >= FAILURES_TO_FLAP and not (self.recovered and now - self.changed_at >= STEADY_SECONDS)
+        return self.failures >= FAILURES_TO_FLAP and not (
+            self.recovered and now - self.changed_at >= STEADY_SECONDS
+        )
 
     def is_open(self, now: float) -> bool:
         """Whether there is trouble worth a push that, as far as the gate knows, is still going on."""

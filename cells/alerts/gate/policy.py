@@ -19,10 +19,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cells.alerts.gate.quiet_hours import end_of_quiet
 from cells.alerts.gate.facts import DAY, HOUR, STALE_AFTER, Fact
 from cells.alerts.gate.incidents import STEADY_SECONDS, Incident
 from cells.alerts.gate.mute_patterns import matches
+from cells.alerts.gate.quiet_hours import end_of_quiet
 
 MERGE = 240.0
 FOLLOW_UP = 60.0
@@ -143,7 +143,9 @@ def _news(policy: Policy, history: PushHistory, incident: Incident, now: float) 
         return ruling
     # Decide again sooner if another fact's mute ends, or the flapping does.
     changes = [history.muted_until(incident, [fact]) for fact in incident.news if fact not in news]
-    changes += [incident.changed_at + STEADY_SECONDS] if incident.recovered and incident.is_flapping(now) else []
+    changes += (
+        [incident.changed_at + STEADY_SECONDS] if incident.recovered and incident.is_flapping(now) else []
+    )
     return HoldPush(min([ruling.until, *changes]), ruling.reason)
 
 
@@ -157,7 +159,9 @@ def _critical(policy: Policy, history: PushHistory, incident: Incident, now: flo
     )
 
 
-def _warning(policy: Policy, history: PushHistory, incident: Incident, now: float, *, capped: bool) -> GateDecision:
+def _warning(
+    policy: Policy, history: PushHistory, incident: Incident, now: float, *, capped: bool
+) -> GateDecision:
     settled = incident.asked_at + (0 if incident.is_flapping(now) else policy.settle)
     holds = [HoldPush(settled, "the gate waits to see whether it lasts"), _hold_for_quiet_hours(policy, now)]
     if not capped:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 
 from cells.alerts.gate.facts import Fact
-from cells.alerts.gate.formatting import full_text, standing, evidence_line, when
+from cells.alerts.gate.formatting import evidence_line, full_text, standing, when
 from cells.alerts.gate.incidents import Incident
-from cells.alerts.gate.policy import PushKind, Policy
+from cells.alerts.gate.policy import Policy, PushKind
 from cells.alerts.messages import RANK, Alert, changed, weight
 from cells.words import counted, printable, span
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.incident_updates import inherit_history
+from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import Ignored
 from cells.alerts.gate.policy import PushHistory
 from cells.alerts.messages import RANK, Alert, Flag

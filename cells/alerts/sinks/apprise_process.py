@@ -21,9 +21,9 @@ from apprise.plugins import url_to_dict
 
 from cells.alerts.outbox import AttemptResult
 from cells.alerts.sinks import failures
-from cells.alerts.sinks.size_limits import counts_plain_text, messages_for
 from cells.alerts.sinks.apprise_job import ATTEMPT_SECONDS, AppriseJob
 from cells.alerts.sinks.priorities import params_for
+from cells.alerts.sinks.size_limits import counts_plain_text, messages_for
 
 _TIMEOUT = 30.0
 """For each connection and each response. Apprise's own 4 seconds make a slow success look like a failure."""
@@ -71,7 +71,9 @@ class _PartSender:
             return self._refused_copy or AttemptResult("sent")
         cause = self._cause()
         detail = cause.detail + "; some of it has arrived" * bool(self._delivered)
-        return AttemptResult(cause.outcome, detail, cause.wait, False, sorted(self._delivered), sorted(self._missed))
+        return AttemptResult(
+            cause.outcome, detail, cause.wait, False, sorted(self._delivered), sorted(self._missed)
+        )
 
     def _send(self, title: str, body: str) -> bool:
         """Return whether any recipient has this part, and so can be sent the next."""

@@ -31,7 +31,9 @@ def of_error(error: BaseException) -> AttemptResult:
         case smtplib.SMTPResponseException():
             return AttemptResult("retry", f"the mail server answered {error.smtp_code}")
         case smtplib.SMTPNotSupportedError():
-            return AttemptResult("retry", "the mail server offers no STARTTLS or no login; check the port and mode")
+            return AttemptResult(
+                "retry", "the mail server offers no STARTTLS or no login; check the port and mode"
+            )
         case requests.ReadTimeout():
             return AttemptResult("retry", "the service took the request and did not answer in time")
     for cause in _causes(error):

@@ -17,7 +17,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from cells.alerts.messages import Alert
-from cells.alerts.outbox import Attempt, Outbox, OutboxItem, OutboxState, AttemptResult
+from cells.alerts.outbox import Attempt, AttemptResult, Outbox, OutboxItem, OutboxState
 from cells.alerts.sinks.apprise_job import ATTEMPT_SECONDS, AppriseJob
 from cells.alerts.sinks.base import AlertSink, headline, incidents_of, is_whole, late_note
 from cells.words import counted
@@ -56,7 +56,7 @@ class _Next(Message):
     target: str
 
 
-class _Assignment(Struct, frozen=True):
+class _PushAssignment(Struct, frozen=True):
     serial: int
     job: AppriseJob
     """Without its URL, since a reply may be stored."""
@@ -127,7 +127,7 @@ class Push(AlertSink):
             Proxy(ctx).reply(ctx.state.idle.pop(attempt.target), due)
 
     @handler
-    async def _next(self, request: _Next, ctx: Context[PushState]) -> _Assignment | None:
+    async def _next(self, request: _Next, ctx: Context[PushState]) -> _PushAssignment | None:
         """Reply as soon as an item is due for the target."""
         self._close_idle_ask(request.target, ctx)
         if (due := await self._due(request.target, ctx)) is None:
@@ -144,7 +144,7 @@ class Push(AlertSink):
         if (ask := ctx.state.idle.pop(target, None)) is not None:
             Proxy(ctx).reply(ask, None)
 
-    async def _due(self, target: str, ctx: Context[PushState]) -> _Assignment | None:
+    async def _due(self, target: str, ctx: Context[PushState]) -> _PushAssignment | None:
         if target not in self.targets() or (taken := await Outbox(OUTBOX, ctx).take(target)) is None:
             return None
         item, leave_out = taken
@@ -158,7 +158,7 @@ class Push(AlertSink):
             notes.append(f"The full outbox dropped {counted(dropped, 'older alert')}: colony status --all")
         key = f"colony-{alert.at:.0f}-{item.serial}"
         job = AppriseJob("", headline(alert), body, alert.severity, key, rest, notes, item.attempts + 1)
-        return _Assignment(item.serial, replace(job, delivered=item.delivered, leave_out=leave_out))
+        return _PushAssignment(item.serial, replace(job, delivered=item.delivered, leave_out=leave_out))
 
     async def _apply_url_changes(self, ctx: Context[PushState]) -> None:
         """Move the waiting items of a removed or edited URL to a new URL, if there is one."""

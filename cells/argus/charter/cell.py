@@ -11,10 +11,10 @@ from cells.argus.messages import (
     Agenda,
     Amended,
     Cycle,
-    PromptDraft,
     Entry,
-    ReceiptFinding,
     Opened,
+    PromptDraft,
+    ReceiptFinding,
     hive_of,
     require_sender,
 )
@@ -119,7 +119,9 @@ class CharterCell(Cell):
             ctx.emit(Opened(cycle))
             ctx.emit(Agenda(cycle, charter.with_absolute_paths(hive_of(ctx.path)), state.revised))
         else:
-            ctx.emit(Entry("idle", ReceiptFinding("no_goal_enabled", "no goal was enabled at this tick"), cycle))
+            ctx.emit(
+                Entry("idle", ReceiptFinding("no_goal_enabled", "no goal was enabled at this tick"), cycle)
+            )
 
     @handler
     async def show(self, _: Show, ctx: Context[_CharterState]) -> Charter:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from cells.argus.charter.cell import ACTS
 from cells.argus.charter.schema import Charter
-from cells.argus.messages import PromptDraft
-from cells.argus.receipts.reader import find_argus
-from cells.argus.receipts.formatting import describe_goal, diff_lines, describe_changes
 from cells.argus.goal_status import GoalState, charter_in_force, goal_states, next_tick, open_drafts
+from cells.argus.messages import PromptDraft
+from cells.argus.receipts.formatting import describe_changes, describe_goal, diff_lines
+from cells.argus.receipts.reader import find_argus
 from cells.words import counted, span
 from colony import is_running, open_ledger
 from colony.terminal import say, say_json, when
@@ -41,14 +41,21 @@ async def show_overview(db: Path, at: str | None, as_json: bool) -> None:
 
 def goal_lines(charter: Charter) -> list[str]:
     width = max((len(goal.id) for goal in charter.goals), default=0)
-    return [f"{x.id:<{width}}  {'enabled ' if x.enabled else 'disabled'}  {describe_goal(x)}" for x in charter.goals]
+    return [
+        f"{x.id:<{width}}  {'enabled ' if x.enabled else 'disabled'}  {describe_goal(x)}"
+        for x in charter.goals
+    ]
 
 
 def _show_state(state: GoalState) -> None:
     if state.detail:
         say(f"    {state.state.replace('_', ' ')}: {state.detail}")
     if (last := state.latest) and state.state not in ("on_trial", "needs_approval"):
-        what = f"{describe_changes(last.changes)} ({last.reason})" if last.change else f"{last.reason}: {last.detail}"
+        what = (
+            f"{describe_changes(last.changes)} ({last.reason})"
+            if last.change
+            else f"{last.reason}: {last.detail}"
+        )
         say(f"    receipt {last.seq}, {when(last.at)}: {last.outcome}, {what}")
 
 

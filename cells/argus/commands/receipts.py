@@ -78,7 +78,7 @@ async def _run(
 
 
 def _parse_row(row: dict[str, Any]) -> ArgusReceipt:
-    from cells.argus.receipts.chain import BrokenChain, ArgusReceipt
+    from cells.argus.receipts.chain import ArgusReceipt, BrokenChain
 
     try:
         receipt = msgspec.convert(row, ArgusReceipt)
@@ -90,7 +90,7 @@ def _parse_row(row: dict[str, Any]) -> ArgusReceipt:
 
 
 def _show(receipt: ArgusReceipt) -> None:
-    from cells.argus.receipts.formatting import diff_lines, is_prose, describe_changes
+    from cells.argus.receipts.formatting import describe_changes, diff_lines, is_prose
 
     for act in receipt.acts:
         say(f"{_INDENT}{when(act.at)}  {act.by} {act.did}")

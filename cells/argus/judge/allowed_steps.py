@@ -4,7 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 
 from cells.argus.charter.schema import Rule, Value
-from cells.argus.judge.past_trials import HARMFUL_REASONS, PastTrial, goes_as_far, settings_of, trials_of, direction_of
+from cells.argus.judge.past_trials import (
+    HARMFUL_REASONS,
+    PastTrial,
+    direction_of,
+    goes_as_far,
+    settings_of,
+    trials_of,
+)
 from cells.argus.messages import Case, ParamChange
 from cells.argus.mutator.change_validation import is_number, largest_step, same, why_outside
 from cells.argus.receipts.chain import ArgusReceipt
@@ -51,6 +58,8 @@ def _rules_out(trial: PastTrial, step: ParamChange) -> bool:
         return same(step.old, tried.new) and (same(step.new, tried.old) or onward < 0)
     if receipt.reason in HARMFUL_REASONS:
         # A gate may well hold at half the step, but a worse metric is unlikely to become better.
-        worse = receipt.reason == "worse" and direction_of(tried.old, step.new) == direction_of(tried.old, tried.new)
+        worse = receipt.reason == "worse" and direction_of(tried.old, step.new) == direction_of(
+            tried.old, tried.new
+        )
         return same(step.new, tried.new) or (onward > 0 and (worse or goes_as_far(step.new, tried)))
     return same(tried.old, step.old) and same(tried.new, step.new)

@@ -7,19 +7,19 @@ import anyio
 from cells.argus.charter.cell import CharterCell, CloseDraft, ShowDrafts
 from cells.argus.charter.schema import Rule
 from cells.argus.judge import drafting
-from cells.argus.judge.step_prompt import JudgeAnswer, step_messages, answer_type_for
+from cells.argus.judge.allowed_steps import steps_for
 from cells.argus.judge.relevant_receipts import relevant_receipts_of
 from cells.argus.judge.search import suggest
-from cells.argus.judge.allowed_steps import steps_for
+from cells.argus.judge.step_prompt import JudgeAnswer, answer_type_for, step_messages
 from cells.argus.messages import (
     OUTAGE_REASONS,
     Case,
-    ParamChange,
     Decision,
-    PromptDraft,
     Entry,
-    ReceiptFinding,
     Outcome,
+    ParamChange,
+    PromptDraft,
+    ReceiptFinding,
     draft_id,
     require_sender,
 )
@@ -122,7 +122,9 @@ class Judge(Cell):
                     "draft_waiting", f"a draft of {what} waits for `colony charter approve {draft.id}`"
                 )
         if (spec := self._drafting_model) is None:
-            return ReceiptFinding("no_draft", f"it takes a model to draft {what}; give the judge a draft_model")
+            return ReceiptFinding(
+                "no_draft", f"it takes a model to draft {what}; give the judge a draft_model"
+            )
         written = ctx.state.drafts.get(key := draft_id(ParamChange(cell, rule.param, present, present)), [])
         if len(written) >= case.charter.budget.drafts:
             why = f"{counted(len(written), 'draft')} of {what} came to nothing"
@@ -179,7 +181,11 @@ async def _drafts_after_closing_stale(
 
 
 async def _ask_a_model(
-    spec: ModelSpec, case: Case, earlier: Sequence[ArgusReceipt], steps: Sequence[ParamChange], ctx: Context[_JudgeState]
+    spec: ModelSpec,
+    case: Case,
+    earlier: Sequence[ArgusReceipt],
+    steps: Sequence[ParamChange],
+    ctx: Context[_JudgeState],
 ) -> Decision | Entry:
     reply = await ctx.model(spec).answer(
         step_messages(case, earlier, steps),

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.charter.schema import Goal
+from cells.argus.judge.gaussian_process import Array, Posterior, Prior, Steps
 from cells.argus.judge.past_trials import PastTrial
 from cells.argus.judge.search_space import Point, Space
-from cells.argus.judge.gaussian_process import Array, Posterior, Prior, Steps
 from cells.argus.messages import Effect, GateResult
 
 TYPICAL_GAIN = 0.25
@@ -124,7 +124,11 @@ class _GateMargin:
     """How far one condition of the gate would be from failing after a step."""
 
     def __init__(
-        self, gate: GateCondition, results: dict[int, _GateEstimate], prior: Prior, trials: Sequence[PastTrial]
+        self,
+        gate: GateCondition,
+        results: dict[int, _GateEstimate],
+        prior: Prior,
+        trials: Sequence[PastTrial],
     ) -> None:
         def margin(value: float, baseline: float) -> float:
             return (value - gate.limit(baseline)) * (1 if gate.is_floor else -1)

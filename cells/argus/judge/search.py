@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from cells.argus.charter.schema import Goal
+from cells.argus.judge.candidate_values import values_for
 from cells.argus.judge.past_trials import (
     HARMFUL_REASONS,
-    Settings,
     PastTrial,
+    Settings,
+    direction_of,
     goes_as_far,
     same_direction,
     settings_of,
     trials_of,
-    direction_of,
 )
-from cells.argus.judge.candidate_values import values_for
 from cells.argus.judge.search_space import Axis, Point, Space
 from cells.argus.messages import Case, ParamChange
 from cells.argus.mutator.change_validation import same
@@ -185,7 +185,9 @@ def _nearly_repeats(step: _RatedStep, trial: PastTrial, end: Point, space: Space
         return False
     # A step that omits one param of a harmful step is not a repeat, however small that param's move was.
     moving = {move.change.param for move in step.moves}
-    return trial.receipt.reason not in HARMFUL_REASONS or all(x.param in moving for x in trial.receipt.changes)
+    return trial.receipt.reason not in HARMFUL_REASONS or all(
+        x.param in moving for x in trial.receipt.changes
+    )
 
 
 def _why_explore(move: ParamChange, trials: Sequence[PastTrial]) -> str | None:

@@ -101,7 +101,9 @@ def _by_param(steps: Sequence[ParamChange]) -> dict[str, list[ParamChange]]:
     return grouped
 
 
-def step_messages(case: Case, earlier: Sequence[ArgusReceipt], steps: Sequence[ParamChange]) -> list[ChatMessage]:
+def step_messages(
+    case: Case, earlier: Sequence[ArgusReceipt], steps: Sequence[ParamChange]
+) -> list[ChatMessage]:
     goal, reading = case.goal, case.baseline.reading
     lines = [f"Goal: {goal.direction} {metric_label(goal.metric, reading.cell)}"]
     lines += [f"Note: {json.dumps(goal.note[:300], ensure_ascii=False)}"] if goal.note else []

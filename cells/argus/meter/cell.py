@@ -6,11 +6,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.argus.charter.schema import Charter, Goal
-from cells.argus.messages import Agenda, Baseline, Case, Entry, ReceiptFinding, GoalReading, hive_of, require_sender
-from cells.argus.meter.readiness import describe_reading, join_sentences, subjects, why_gate_is_unprovable, why_too_few, why_not_ready
-from cells.argus.meter.window import WindowPruned, MetricWindow
+from cells.argus.messages import (
+    Agenda,
+    Baseline,
+    Case,
+    Entry,
+    GoalReading,
+    ReceiptFinding,
+    hive_of,
+    require_sender,
+)
+from cells.argus.meter.readiness import (
+    describe_reading,
+    join_sentences,
+    subjects,
+    why_gate_is_unprovable,
+    why_not_ready,
+    why_too_few,
+)
+from cells.argus.meter.window import MetricWindow, WindowPruned
 from cells.argus.metrics import Prices
-from cells.argus.mutator.cell import Mutator, TunableTargets, Survey
+from cells.argus.mutator.cell import Mutator, Survey, TunableTargets
 from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, Table, handler
 
@@ -85,7 +101,13 @@ class Meter(Cell):
             ctx.emit(Case(cycle, found.now, agenda.charter, goal, baseline, reach.params[cell], revised))
         elif obstacles or not found.observed:
             why = obstacles + gaps
-            ctx.emit(Entry("skipped", ReceiptFinding(why[0].reason, join_sentences([each.detail for each in why])), cycle))
+            ctx.emit(
+                Entry(
+                    "skipped",
+                    ReceiptFinding(why[0].reason, join_sentences([each.detail for each in why])),
+                    cycle,
+                )
+            )
         else:
             seen = [describe_reading(reading) for reading in found.observed] + [gap.detail for gap in gaps]
             ctx.emit(Entry("observed", ReceiptFinding("observe_only", join_sentences(seen)), cycle))
@@ -124,7 +146,9 @@ class Meter(Cell):
         obstacle = obstacle or why_gate_is_unprovable(goal, gates, seconds, found.charter.trial_seconds(goal))
         if obstacle and obstacle.reason == "too_few_samples" and faults.value:
             failed = counted(round(faults.value * faults.count), "message")
-            return ReceiptFinding(obstacle.reason, f"{obstacle.detail}. {cell} has failed on {failed} in the window")
+            return ReceiptFinding(
+                obstacle.reason, f"{obstacle.detail}. {cell} has failed on {failed} in the window"
+            )
         if not obstacle:
             found.ready.append(
                 (goal, Baseline(reading, faults.value or 0.0, self.prices, faults.count, gates))

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.charter.schema import Charter, Goal
-from cells.argus.messages import ReceiptFinding, GoalReading
-from cells.argus.probe.plan import MOST_WINDOWS, TrialPlan, samples_needed
+from cells.argus.messages import GoalReading, ReceiptFinding
 from cells.argus.probe.gate_statistics import fewest_samples
+from cells.argus.probe.plan import MOST_WINDOWS, TrialPlan, samples_needed
 from cells.argus.receipts.formatting import metric_label
 from cells.argus.samples import SampleSummary
 from cells.words import counted, figure, hint
@@ -60,7 +60,9 @@ def why_gate_is_unfit(gate: GateCondition, present: SampleSummary) -> ReceiptFin
     if present.value is None:
         return ReceiptFinding("gate_unmeasured", f"nothing in the window measures the gate {gate}")
     if not gate.factor and not gate.holds(present.value):
-        return ReceiptFinding("gate_failing", f"the gate {gate} fails before any change, at {figure(present.value)}")
+        return ReceiptFinding(
+            "gate_failing", f"the gate {gate} fails before any change, at {figure(present.value)}"
+        )
     if gate.factor not in (0, 1) and not gate.offset and present.value <= 0:
         why = f"{gate} leaves no room, since the baseline is {figure(present.value)}"
         fix = f"write 'baseline {'-' if gate.is_floor else '+'} 0.01', with a margin that you can accept"
@@ -85,7 +87,9 @@ def unmatched_rules(charter: Charter, params: Mapping[str, Collection[str]]) -> 
     return found
 
 
-def why_gate_is_unprovable(goal: Goal, gates: Sequence[SampleSummary], seconds: float, trial_seconds: float) -> ReceiptFinding | None:
+def why_gate_is_unprovable(
+    goal: Goal, gates: Sequence[SampleSummary], seconds: float, trial_seconds: float
+) -> ReceiptFinding | None:
     """Say why no trial could show the gate to hold, if traffic stays at `gates` samples per `seconds`."""
     plan = TrialPlan(trial_seconds / goal.window)
     for gate, sample in zip(goal.gates, gates, strict=True):
@@ -106,7 +110,9 @@ def why_gate_is_unprovable(goal: Goal, gates: Sequence[SampleSummary], seconds: 
 
 def describe_reading(reading: GoalReading) -> str:
     value = "unmeasured" if reading.value is None else figure(reading.value)
-    return f"{metric_label(reading.metric, reading.cell)} is {value} over {counted(reading.samples, 'sample')}"
+    return (
+        f"{metric_label(reading.metric, reading.cell)} is {value} over {counted(reading.samples, 'sample')}"
+    )
 
 
 def join_sentences(sentences: list[str], most: int = 4) -> str:

@@ -43,5 +43,7 @@ class MetricWindow:
         if cell not in self._cache:
             self._cache[cell] = await self._ctx.stats(cell, since=self._since, until=self._until)
         if self._cache[cell].pruned:
-            raise WindowPruned("the ledger's quota has dropped part of the window; narrow it, or raise the quota")
+            raise WindowPruned(
+                "the ledger's quota has dropped part of the window; narrow it, or raise the quota"
+            )
         return self._cache[cell]

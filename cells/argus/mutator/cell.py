@@ -15,18 +15,24 @@ from cells.argus.charter.cell import CloseDraft
 from cells.argus.charter.schema import Value
 from cells.argus.messages import (
     OUTAGE_REASONS,
-    ParamChange,
     Decision,
     Entry,
-    ReceiptFinding,
     Outcome,
+    ParamChange,
+    ReceiptFinding,
     Trial,
     Verdict,
     require_sender,
 )
-from cells.argus.mutator.trial_preparation import entry_for, prepare
-from cells.argus.mutator.targets import UpdateRefused, UpdateUnacknowledged, declared_params, present_values, update
 from cells.argus.mutator.change_validation import same
+from cells.argus.mutator.targets import (
+    UpdateRefused,
+    UpdateUnacknowledged,
+    declared_params,
+    present_values,
+    update,
+)
+from cells.argus.mutator.trial_preparation import entry_for, prepare
 from cells.words import literal
 from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
 from colony.views import RecordedTurn
@@ -143,7 +149,11 @@ class Mutator(Cell):
         try:
             await self._set_values(open_, trial.changes, ctx, new=True)
         except UpdateRefused as refusal:
-            ctx.emit(entry_for(decision, "refused", ReceiptFinding("target_refused", str(refusal)), apply.rehearsal))
+            ctx.emit(
+                entry_for(
+                    decision, "refused", ReceiptFinding("target_refused", str(refusal)), apply.rehearsal
+                )
+            )
             _close_draft(trial, ctx)
             ctx.state.open = None
             return
@@ -154,7 +164,11 @@ class Mutator(Cell):
             return
         ctx.emit(
             entry_for(
-                decision, "applied", ReceiptFinding("trial_started", decision.why), apply.rehearsal, trial.number
+                decision,
+                "applied",
+                ReceiptFinding("trial_started", decision.why),
+                apply.rehearsal,
+                trial.number,
             )
         )
         ctx.emit(trial)
@@ -272,7 +286,9 @@ def _values(changes: Sequence[ParamChange], *, new: bool) -> dict[str, Value | N
     return {change.param: change.new if new else change.old for change in changes}
 
 
-def _in_effect(changes: Sequence[ParamChange], ctx: Context[_MutatorState], *, new: bool) -> list[ParamChange]:
+def _in_effect(
+    changes: Sequence[ParamChange], ctx: Context[_MutatorState], *, new: bool
+) -> list[ParamChange]:
     """Return the changes whose param now has the new value (or the old, if `new` is false)."""
     present = present_values(ctx)
     return [x for x in changes if same(present.get(x.cell, {}).get(x.param), x.new if new else x.old)]

@@ -55,9 +55,13 @@ def why_refused(
     if change.old is None:
         return ReceiptFinding("no_revert_plan", "the decision does not say which value to go back to")
     if cell not in params:
-        return ReceiptFinding("no_edge", f"no edge leads from argus to {literal(cell)}, or it has no tunable params")
+        return ReceiptFinding(
+            "no_edge", f"no edge leads from argus to {literal(cell)}, or it has no tunable params"
+        )
     if param not in params[cell]:
-        return ReceiptFinding("not_tunable", f"{literal(param)} is not a tunable param; {hint(param, params[cell])}")
+        return ReceiptFinding(
+            "not_tunable", f"{literal(param)} is not a tunable param; {hint(param, params[cell])}"
+        )
     if not same(change.old, present := params[cell][param]):
         why = f"the plan goes back to {literal(change.old)}, and {param} is {literal(present)}"
         return ReceiptFinding("revert_plan_mismatch", why)
@@ -70,7 +74,9 @@ def why_withdrawn(charter: Charter, goal: Goal, change: ParamChange) -> ReceiptF
     """Say why the current charter does not allow a change that was made for `goal`."""
     now = charter.goal(goal.id)
     if now is None or not now.enabled:
-        return ReceiptFinding("goal_disabled", f"the operator has {'disabled' if now else 'removed'} {goal.id}")
+        return ReceiptFinding(
+            "goal_disabled", f"the operator has {'disabled' if now else 'removed'} {goal.id}"
+        )
     if now.model_dump(exclude={"note"}) != goal.model_dump(exclude={"note"}):
         return ReceiptFinding("goal_changed", f"the operator has changed {goal.id}")
     if (rule := charter.rule(change.cell, change.param)) is None:

@@ -12,9 +12,9 @@ from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.messages import Case, ParamChange, ReceiptFinding
 from cells.argus.metrics import SCORE, Prices, metric_named
 from cells.argus.mutator.targets import with_model_specs
+from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
 from cells.argus.probe.intervals import chance_of_at_least, of_mean
 from cells.argus.probe.plan import FALSE_ALARM_RATE
-from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
 from cells.argus.samples import SampleSummary, pooled
 from cells.words import counted, figure
 from colony import CannotRehearse, ColonyClosed, ColonyError, Context

@@ -52,7 +52,9 @@ async def update(
     """Raise `UpdateRefused` or `UpdateUnacknowledged` unless the cell has accepted the values."""
     try:
         with anyio.fail_after(seconds(timeout)):
-            await ctx.tune(cell, Tune(with_model_specs(ctx, cell, values), with_model_specs(ctx, cell, expect)))
+            await ctx.tune(
+                cell, Tune(with_model_specs(ctx, cell, values), with_model_specs(ctx, cell, expect))
+            )
     except TimeoutError:
         raise UpdateUnacknowledged(f"{cell} did not acknowledge within {timeout}", late=True) from None
     except Undeliverable as error:

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from cells.argus.charter.cell import CharterCell, Drafted, Show, ShowDrafts
 from cells.argus.charter.schema import Charter
-from cells.argus.messages import Decision, PromptDraft, Entry, ReceiptFinding, Outcome, Trial, draft_id
+from cells.argus.messages import Decision, Entry, Outcome, PromptDraft, ReceiptFinding, Trial, draft_id
+from cells.argus.mutator.change_validation import draft_of, needs_approval, why_refused
 from cells.argus.mutator.rehearsal import rehearse
 from cells.argus.mutator.targets import present_values
-from cells.argus.mutator.change_validation import draft_of, needs_approval, why_refused
 from colony import Context
 
 
@@ -26,7 +26,9 @@ async def prepare(decision: Decision, ctx: Context[Any]) -> tuple[Trial, str] | 
     if refusal := refusal or rehearsed.refusal:
         return entry_for(decision, "refused", refusal, rehearsed.summary)
     if needs_approval(charter, change) and not approved:
-        draft = PromptDraft(draft_id(change), ctx.now(), case.goal.id, change, decision.why, rehearsed.summary)
+        draft = PromptDraft(
+            draft_id(change), ctx.now(), case.goal.id, change, decision.why, rehearsed.summary
+        )
         ctx.tell("charter", Drafted(draft))
         why = f"{decision.why}; it waits for `colony charter approve {draft.id}`"
         return entry_for(decision, "proposed", ReceiptFinding("draft", why), rehearsed.summary)
@@ -36,7 +38,11 @@ async def prepare(decision: Decision, ctx: Context[Any]) -> tuple[Trial, str] | 
 
 
 def entry_for(
-    decision: Decision, outcome: Outcome, finding: ReceiptFinding, rehearsal: str = "", trial: int | None = None
+    decision: Decision,
+    outcome: Outcome,
+    finding: ReceiptFinding,
+    rehearsal: str = "",
+    trial: int | None = None,
 ) -> Entry:
     entry = Entry(outcome, finding, decision.case.cycle, decision.case.goal.id, decision.change, trial)
     return replace(
@@ -50,7 +56,9 @@ def _trial(decision: Decision, charter: Charter, ctx: Context[Any]) -> Trial:
     return replace(trial, also=decision.also, settings=decision.settings, draft=decision.draft)
 
 
-async def _validate(decision: Decision, ctx: Context[Any]) -> tuple[Charter, PromptDraft | None, ReceiptFinding | None]:
+async def _validate(
+    decision: Decision, ctx: Context[Any]
+) -> tuple[Charter, PromptDraft | None, ReceiptFinding | None]:
     """Return the charter in force, the approved draft that the decision is for, and why it is refused."""
     charter, change = await ctx.ask("charter", CharterCell.show, Show()), decision.change
     measured, params, refusal = decision.case.baseline.reading.cell, present_values(ctx), None

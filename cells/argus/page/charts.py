@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from cells.argus.charter.schema import Goal
 from cells.argus.page.receipts import TONES
 from cells.argus.receipts.chain import ArgusReceipt
-from cells.argus.receipts.series import GoalSeries, TrialReceipts, downsampled
 from cells.argus.receipts.formatting import describe_changes, metric_label
+from cells.argus.receipts.series import GoalSeries, TrialReceipts, downsampled
 from cells.words import figure
 from colony.page import Chart, Period, Series
 

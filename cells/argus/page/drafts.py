@@ -5,11 +5,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from cells.argus.goal_status import open_drafts
 from cells.argus.messages import PromptDraft
 from cells.argus.page.buttons import ReviewDraft
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.receipts.formatting import diff_lines
-from cells.argus.goal_status import open_drafts
 from colony.page import (
     Badge,
     Block,

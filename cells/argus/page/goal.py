@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from cells.argus.charter.schema import Charter, Goal, Rule
+from cells.argus.goal_status import BadSeeds, charter_in_force, goal_states, last_tick, open_drafts
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.charts import gate_charts, metric_chart
 from cells.argus.page.drafts import draft_entry
@@ -14,9 +15,8 @@ from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.page.receipts import receipt_entry
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import ArgusReceipt as Receipt
-from cells.argus.receipts.series import SeriesBuilder
 from cells.argus.receipts.formatting import describe_goal
-from cells.argus.goal_status import BadSeeds, charter_in_force, goal_states, last_tick, open_drafts
+from cells.argus.receipts.series import SeriesBuilder
 from cells.words import counted, literal, span
 from colony.page import Block, Link, Listing, NotFound, Page, Record, Section, Value, Verbatim
 from colony.views import NodeView

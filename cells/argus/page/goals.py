@@ -3,12 +3,19 @@
 from collections.abc import AsyncIterator
 
 from cells.argus.charter.schema import Goal
+from cells.argus.goal_status import (
+    BadSeeds,
+    GoalState,
+    charter_in_force,
+    goal_states,
+    next_tick,
+    pending_revert,
+)
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.receipts.chain import BrokenChain
-from cells.argus.receipts.reader import verify_end
 from cells.argus.receipts.formatting import describe_goal
-from cells.argus.goal_status import BadSeeds, GoalState, charter_in_force, goal_states, next_tick, pending_revert
+from cells.argus.receipts.reader import verify_end
 from colony.page import Badge, Entry, Listing, Record, Time, Value
 
 _VERIFIED = 20

@@ -6,7 +6,7 @@ from cells.argus.messages import GateResult
 from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import ArgusReceipt as Receipt
-from cells.argus.receipts.formatting import diff_lines, is_prose, describe_changes
+from cells.argus.receipts.formatting import describe_changes, diff_lines, is_prose
 from cells.words import figure
 from colony.page import Badge, Block, Entry, Link, Listing, Record, Time, Tone, Value, Verbatim
 

@@ -88,7 +88,9 @@ async def _why_withdrawn(trial: Trial, ctx: Context[_ProbeState]) -> ReceiptFind
                 change, await ctx.ask("charter", CharterCell.show_drafts, ShowDrafts(change.cell))
             )
             if not draft or draft.state != "approved":
-                return ReceiptFinding("not_approved", f"the draft {draft_id(change)} lacks the operator's approval")
+                return ReceiptFinding(
+                    "not_approved", f"the draft {draft_id(change)} lacks the operator's approval"
+                )
     return None
 
 

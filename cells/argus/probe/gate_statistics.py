@@ -40,7 +40,9 @@ class Comparison(Struct, frozen=True):
     """The same samples by pair of blocks, old first. Their spread also shows faults that come in bursts."""
 
     @classmethod
-    def of_pairs(cls, gate: GateCondition, pairs: Sequence[tuple[SampleSummary, SampleSummary]], before: SampleSummary) -> "Comparison":
+    def of_pairs(
+        cls, gate: GateCondition, pairs: Sequence[tuple[SampleSummary, SampleSummary]], before: SampleSummary
+    ) -> "Comparison":
         old, new = (pooled(pair[side] for pair in pairs) for side in (0, 1))
         return cls(gate, Arm(old).on_the_scale_of(before), Arm(new), pairs)
 

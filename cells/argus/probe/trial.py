@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from cells.argus.messages import ReceiptFinding, Trial, Verdict
 from cells.argus.mutator.change_validation import is_number
 from cells.argus.probe.plan import BLOCKS, LOOKS_PER_BLOCK, PAIRS, TrialPlan, samples_needed
-from cells.argus.probe.verdicts import PeriodMeasurement, ArmTotals, conclude, harm, is_worse
+from cells.argus.probe.verdicts import ArmTotals, PeriodMeasurement, conclude, harm, is_worse
 
 Read = Callable[[float, float], Awaitable[PeriodMeasurement]]
 """Measures from one time up to another."""
@@ -70,7 +70,9 @@ class TrialProgress(Struct):
     async def _look(self, now: float, read: Read) -> Verdict | None:
         trial, until = self.trial, _after(now)
         if self.read_to > until:
-            return Verdict(trial.number, False, ReceiptFinding("interrupted", "the clock was set back in mid-trial"))
+            return Verdict(
+                trial.number, False, ReceiptFinding("interrupted", "the clock was set back in mid-trial")
+            )
         if self.since is not None and (verdict := await self._add_measurements(self.since, until, read)):
             return verdict
         pairs, is_late = len(self.blocks) // 2, now >= trial.deadline

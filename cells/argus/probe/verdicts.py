@@ -8,11 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.argus.charter.quality_gates import GateCondition
-from cells.argus.messages import Effect, ReceiptFinding, GateResult, Trial, Verdict
+from cells.argus.messages import Effect, GateResult, ReceiptFinding, Trial, Verdict
 from cells.argus.probe.effect import effect_of, in_percent
-from cells.argus.probe.intervals import chance_of_at_least
-from cells.argus.probe.plan import BLOCKS, PAIRS, FALSE_ALARM_RATE, TrialPlan
 from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
+from cells.argus.probe.intervals import chance_of_at_least
+from cells.argus.probe.plan import BLOCKS, FALSE_ALARM_RATE, PAIRS, TrialPlan
 from cells.argus.samples import SampleSummary, pooled, share
 from cells.words import counted, figure
 
@@ -70,7 +70,10 @@ def is_worse(trial: Trial, old: ArmTotals, new: ArmTotals) -> Verdict | None:
     effect = _effect_so_far(trial, old, new)
     if effect and _gains(trial, effect)[1] < 0:
         return Verdict(
-            trial.number, False, ReceiptFinding("worse", f"{_describe_effect(effect)}, so it stopped early"), effect
+            trial.number,
+            False,
+            ReceiptFinding("worse", f"{_describe_effect(effect)}, so it stopped early"),
+            effect,
         )
     return None
 
@@ -104,14 +107,18 @@ def conclude(
     finding = finding or _more_faults(trial, next(faults), next(faults), FALSE_ALARM_RATE)
     if finding:
         return Verdict(trial.number, False, finding, effect, results)
-    improved = ReceiptFinding("improved", "; ".join([_describe_effect(effect), *map(describe_gate_result, results)]))
+    improved = ReceiptFinding(
+        "improved", "; ".join([_describe_effect(effect), *map(describe_gate_result, results)])
+    )
     return Verdict(trial.number, True, improved, effect, results)
 
 
 def _gates(trial: Trial) -> list[tuple[GateCondition, SampleSummary]]:
     """Return each condition with its samples from before the trial."""
     gates = trial.goal.gates
-    return [(gate, before or SampleSummary()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate]
+    return [
+        (gate, before or SampleSummary()) for gate, before in zip_longest(gates, trial.baseline.gates) if gate
+    ]
 
 
 def _more_faults(trial: Trial, old: SampleSummary, new: SampleSummary, alpha: float) -> ReceiptFinding | None:
@@ -132,14 +139,23 @@ def _gate_failure(comparisons: Sequence[Comparison], results: Sequence[GateResul
         (each, result) for each, result in zip(comparisons, results, strict=True) if result.state == "fails"
     ]
     for each, result in failed:
-        if each.gate.factor or Comparison(each.gate, each.new, each.old).result(FALSE_ALARM_RATE).state != "fails":
+        if (
+            each.gate.factor
+            or Comparison(each.gate, each.new, each.old).result(FALSE_ALARM_RATE).state != "fails"
+        ):
             return ReceiptFinding("quality_gate", describe_gate_result(result))
-    return ReceiptFinding("gate_failing", f"{describe_gate_result(failed[0][1])}, which fails it too") if failed else None
+    return (
+        ReceiptFinding("gate_failing", f"{describe_gate_result(failed[0][1])}, which fails it too")
+        if failed
+        else None
+    )
 
 
 def _undecided(effect: Effect, results: Sequence[GateResult]) -> ReceiptFinding:
     reason = "gate_unmeasured" if any(x.state == "unmeasured" for x in results) else "gate_undecided"
-    return ReceiptFinding(reason, f"{_describe_effect(effect)}, but {'; '.join(map(describe_gate_result, results))}")
+    return ReceiptFinding(
+        reason, f"{_describe_effect(effect)}, but {'; '.join(map(describe_gate_result, results))}"
+    )
 
 
 def _why_no_gain(trial: Trial, effect: Effect) -> ReceiptFinding | None:
@@ -166,9 +182,9 @@ def _gains(trial: Trial, effect: Effect) -> tuple[float, float]:
 
 def _effect_so_far(trial: Trial, old: ArmTotals, new: ArmTotals) -> Effect | None:
     metric = trial.goal.metric
-    found = Comparison(GateCondition(trial.goal.metric_name, None, "<=", 0, 1), old.metric, new.metric).result(
-        _WORSE_ALPHA
-    )
+    found = Comparison(
+        GateCondition(trial.goal.metric_name, None, "<=", 0, 1), old.metric, new.metric
+    ).result(_WORSE_ALPHA)
     if found.old is None or found.new is None or found.low is None or found.high is None:
         return None
     samples, shift = old.metric.samples.count + found.samples, (found.low - found.old, found.high - found.old)

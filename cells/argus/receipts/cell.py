@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from cells.argus.messages import Cycle, Entry, ReceiptFinding, Opened, require_sender
-from cells.argus.receipts.chain import HEAD, RECEIPTS, ChainHead, ArgusReceipt, next_receipt
+from cells.argus.messages import Cycle, Entry, Opened, ReceiptFinding, require_sender
+from cells.argus.receipts.chain import HEAD, RECEIPTS, ArgusReceipt, ChainHead, next_receipt
 from colony import Cell, Context, Message, State, Table, handler
 
 TRIALS_REMEMBERED = 64

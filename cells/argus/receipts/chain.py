@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from cells.argus.charter.schema import Value
-from cells.argus.messages import Act, ParamChange, Effect, Entry, GateResult, Outcome, GoalReading
+from cells.argus.messages import Act, Effect, Entry, GateResult, GoalReading, Outcome, ParamChange
 from colony import Table
 
 GENESIS = "0" * 64

@@ -7,8 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cells.argus.receipts.series import GoalSeries, SeriesBuilder, TrialReceipts
 from cells.argus.receipts.formatting import describe_changes, metric_label
+from cells.argus.receipts.series import GoalSeries, SeriesBuilder, TrialReceipts
 from cells.words import printable
 from colony import ColonyError
 

@@ -30,7 +30,7 @@ async def find_argus(ledger: Ledger, at: str | None, *, or_else: str | None = No
 
 
 async def read_chain(ledger: Ledger, argus: str, after: int = 0) -> AsyncIterator[dict[str, Any]]:
-    """Yield the receipts that follow the number `after`, or raise `BrokenChain` at one that cannot be read."""
+    """Yield the receipts after the number `after`, or raise `BrokenChain` at one that cannot be read."""
     limit = _PAGE
     while True:
         try:

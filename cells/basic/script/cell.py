@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import anyio
 from msgspec import Meta, to_builtins
 
-from cells.basic.script.child_process import ScriptProcess, ScriptFailed, open_script_process
+from cells.basic.script.child_process import ScriptFailed, ScriptProcess, open_script_process
 from cells.basic.script.runner import pack
 from cells.basic.script.sandbox import command, why_unavailable
 from colony import Cell, Context, Message, State, Supervision, handler, seconds
@@ -58,7 +58,9 @@ class Script(Cell):
 
     @asynccontextmanager
     async def _child(self) -> AsyncIterator[ScriptProcess]:
-        async with open_script_process(command(network=self.network, scratch_bytes=self.memory_mib << 20)) as child:
+        async with open_script_process(
+            command(network=self.network, scratch_bytes=self.memory_mib << 20)
+        ) as child:
             limits = {"memory": self.memory_mib << 20, "seconds": seconds(self.timeout)}
             with anyio.fail_after(_START_TIMEOUT):
                 await child.exchange(

@@ -11,7 +11,6 @@ from msgspec import Meta, Struct, field
 
 from cells.alerts.alarms import ALARMS
 from cells.liveness.bridge import health
-from cells.liveness.bridge.nats_settings import NatsSettings
 from cells.liveness.bridge.link import BridgeState
 from cells.liveness.bridge.messages import (
     AskPeers,
@@ -25,6 +24,7 @@ from cells.liveness.bridge.messages import (
     _Retry,
     _Stage,
 )
+from cells.liveness.bridge.nats_settings import NatsSettings
 from cells.liveness.bridge.session import Session
 from cells.liveness.bridge.wire import Name, Path
 from colony import Cell, Context, Message, Ref, Started, background, handler, seconds

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cells.liveness.bridge import filters, wire
 from cells.liveness.bridge.link import BridgeState
 from cells.liveness.bridge.messages import _Back
-from cells.liveness.bridge.wire import EmittedPayload, FrameItem, ReplyPayload, SendPayload, MessageTicket
+from cells.liveness.bridge.wire import EmittedPayload, FrameItem, MessageTicket, ReplyPayload, SendPayload
 from colony import Context, Undeliverable
 from colony.proxy import Proxy
 
@@ -63,7 +63,10 @@ class Inbound:
 
     def _deliver_to_origin(self, payload: ReplyPayload | EmittedPayload) -> None:
         if isinstance(payload, EmittedPayload):
-            origin, why = payload.origin, filters.why_cannot_cross(payload.route, payload.body, payload.context)
+            origin, why = (
+                payload.origin,
+                filters.why_cannot_cross(payload.route, payload.body, payload.context),
+            )
             payload = replace(payload, context=filters.with_peer_headers(payload.context, self._peer))
         else:
             origin, why = payload.ticket.origin, None

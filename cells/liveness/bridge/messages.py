@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from cells.liveness.bridge.wire import EmittedPayload, Frame, ReplyPayload, SendPayload, MessageTicket
+from cells.liveness.bridge.wire import EmittedPayload, Frame, MessageTicket, ReplyPayload, SendPayload
 from colony import Message
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from cells.liveness.bridge.filters import why_cannot_cross
 from cells.liveness.bridge.messages import LateReply, _Back, _Overdue, _Stage
-from cells.liveness.bridge.wire import NONE, EmittedPayload, Name, ReplyPayload, SendPayload, MessageTicket
+from cells.liveness.bridge.wire import NONE, EmittedPayload, MessageTicket, Name, ReplyPayload, SendPayload
 from colony import Cell, Context, Message, Table, Undeliverable, backoff, handler, seconds
 from colony.proxy import Proxy
 

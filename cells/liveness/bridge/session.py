@@ -7,7 +7,15 @@ from cells.liveness.bridge import filters, wire
 from cells.liveness.bridge.inbound import Inbound, read_ask
 from cells.liveness.bridge.link import RECEIPT_WAIT, BridgeState, PeerLink
 from cells.liveness.bridge.messages import PeerStatus, _Back, _ReceiptDue, _Retry
-from cells.liveness.bridge.wire import EmittedPayload, Frame, FrameHeader, FrameItem, Payload, ReplyPayload, SendPayload
+from cells.liveness.bridge.wire import (
+    EmittedPayload,
+    Frame,
+    FrameHeader,
+    FrameItem,
+    Payload,
+    ReplyPayload,
+    SendPayload,
+)
 from colony import Context, Table, Undeliverable
 from colony.proxy import Answered, Proxy
 from colony.views import Rows
@@ -67,7 +75,10 @@ class Session:
 
     async def send_back(self) -> None:
         envelope, body = self._ctx.envelope, self._proxy.body
-        route, (peer, origin, context) = str(envelope.hop["route"]), filters.return_route(dict(envelope.context))
+        route, (peer, origin, context) = (
+            str(envelope.hop["route"]),
+            filters.return_route(dict(envelope.context)),
+        )
         if not peer:
             self._proxy.refuse("its trace came from no peer; to reach one, draw an edge to a `remote` cell")
         elif why := filters.why_cannot_cross(route, body, context):

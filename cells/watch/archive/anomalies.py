@@ -60,7 +60,9 @@ def novelty(window: KindWindow, track: KindHistory, first_seen: float, until: fl
     return None
 
 
-def burst(window: KindWindow, track: KindHistory | None, first_seen: float, until: float) -> LineAnomaly | None:
+def burst(
+    window: KindWindow, track: KindHistory | None, first_seen: float, until: float
+) -> LineAnomaly | None:
     """Compare its busiest ten minutes of the last two hours with what came before."""
     if sum(sum(each.minutes.values()) for each in window.hours[-4:]) < _BURST_LINES:
         return None
@@ -98,7 +100,9 @@ def stopped(window: KindWindow, until: float) -> LineAnomaly | None:
     longest, silence = max(b - a for a, b in pairwise(times)), until - times[-1]
     if len(times) < 8 or silence < 3 * longest:
         return None
-    return LineAnomaly(_STOPPED, f"the last of a line that came at least every {span(longest)}", window.lines[-1:])
+    return LineAnomaly(
+        _STOPPED, f"the last of a line that came at least every {span(longest)}", window.lines[-1:]
+    )
 
 
 def climb(window: KindWindow, until: float) -> LineAnomaly | None:

@@ -7,12 +7,12 @@ from msgspec import Meta
 from cells.alerts.messages import Flag, Observation, Readings, changed
 from cells.alerts.redaction import redact
 from cells.watch.archive import queries
-from cells.watch.archive.ingest import ArchiveWriter
 from cells.watch.archive.gather import gather
+from cells.watch.archive.ingest import ArchiveWriter
 from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Patrol, Search
 from cells.watch.archive.patrol import patrol
-from cells.watch.archive.rows import MAX_TEXT, WAITING, ArchivedLine, Samples, BufferedBatch
-from cells.watch.archive.store import ArchiveStore, ArchiveState
+from cells.watch.archive.rows import MAX_TEXT, WAITING, ArchivedLine, BufferedBatch, Samples
+from cells.watch.archive.store import ArchiveState, ArchiveStore
 from cells.watch.messages import Lines
 from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Started, handler
@@ -44,7 +44,9 @@ class Archive(Cell):
         for reading in message.readings:
             values = [(now, redact(name), value) for name, value in reading.samples.items()][:_MAX_PER_SOURCE]
             failing = [each for each in reading.checks if each.failing][:_MAX_PER_SOURCE]
-            checks = [(reading.source, ArchivedLine(now, 0, redact(each.summary)[:MAX_TEXT])) for each in failing]
+            checks = [
+                (reading.source, ArchivedLine(now, 0, redact(each.summary)[:MAX_TEXT])) for each in failing
+            ]
             if count := len(values) + len(checks):
                 batch = BufferedBatch(ctx.state.batches, None, Samples(reading.source, values), checks)
                 await self._buffer(batch, count, ctx)
@@ -94,13 +96,18 @@ class Archive(Cell):
             ctx.table(WAITING).put(batch)
             state.batches, state.waiting = state.batches + 1, state.waiting + count
 
-    async def _flush(self, ctx: Context[ArchiveState], latest: BufferedBatch | None = None, trim: bool = False) -> ArchiveStore:
+    async def _flush(
+        self, ctx: Context[ArchiveState], latest: BufferedBatch | None = None, trim: bool = False
+    ) -> ArchiveStore:
         """Write all buffered batches to the store, and return it."""
         state, store = ctx.state, ArchiveStore(ctx, self.days, self.megabytes * 1e6)
         if not (state.batches or latest or trim):
             return store
         state.tick(ctx.now())
-        writer, waiting = ArchiveWriter(store), await ctx.table(WAITING).scan(limit=BATCH) if state.batches else []
+        writer, waiting = (
+            ArchiveWriter(store),
+            await ctx.table(WAITING).scan(limit=BATCH) if state.batches else [],
+        )
         for batch in [*waiting, latest] if latest else waiting:
             if batch.lines:
                 await writer.lines(batch.lines)

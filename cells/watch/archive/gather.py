@@ -4,19 +4,29 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cells.alerts.messages import Flag, Observation, summary_without_host
-from cells.watch.archive import history, queries, anomalies, topics
+from cells.watch.archive import anomalies, history, queries, topics
+from cells.watch.archive.anomalies import LineAnomaly
+from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
 from cells.watch.archive.history import Hosts, KindWindow
 from cells.watch.archive.line_kinds import OTHER, template_of, text_of, wording_of
-from cells.watch.archive.relatedness import terms_of
 from cells.watch.archive.messages import Gathered
-from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
-from cells.watch.archive.anomalies import LineAnomaly
-from cells.watch.archive.rows import DAY, HOUR, HOURS, TRACKS, KindHour, ArchivedLine, bounded, hour_of, key_of_hour
+from cells.watch.archive.relatedness import terms_of
+from cells.watch.archive.rows import (
+    DAY,
+    HOUR,
+    HOURS,
+    TRACKS,
+    ArchivedLine,
+    KindHour,
+    bounded,
+    hour_of,
+    key_of_hour,
+)
 from cells.watch.archive.store import ArchiveStore
 from cells.watch.archive.suspects import SAME_MOMENT, Candidate, SuspectContext, rank
 from cells.watch.messages import Lines
-from cells.watch.reading.records import ParserState, read_records
 from cells.watch.reading.message_shapes import Level, mentions_error
+from cells.watch.reading.records import ParserState, read_records
 
 LOOKBACK = DAY
 RUN_GAP = 3 * HOUR
@@ -39,7 +49,9 @@ class _FlagRun(NamedTuple):
 
 async def gather(store: ArchiveStore, flag: Flag) -> Gathered:
     at, hosts = bounded(flag.at), await history.hosts_like(store, flag.host)
-    quoted = read_records(ParserState(), Lines(flag.source, 0, [x.text for x in flag.quotes[-12:]], at, live=False))
+    quoted = read_records(
+        ParserState(), Lines(flag.source, 0, [x.text for x in flag.quotes[-12:]], at, live=False)
+    )
     texts = {quote.line: text_of(x) for quote, x in zip(flag.quotes[-12:], quoted, strict=True)}
     text = texts.get(flag.line) or flag.summary
     hours = await history.hours_between(store, at, at + AFTERMATH, _MAX_HOURS // 2, hosts)

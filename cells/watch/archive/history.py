@@ -14,9 +14,9 @@ from cells.watch.archive.rows import (
     LOGS,
     MORE,
     TRACKS,
-    KindHour,
     ArchivedLine,
     KindHistory,
+    KindHour,
     hour_key,
     hour_of,
     key_of_hour,
@@ -98,7 +98,9 @@ async def hosts_like(store: ArchiveStore, host: str | None) -> Hosts:
     return Hosts(frozenset(names), len(shorts.keys() - names), watched)
 
 
-async def hours_between(store: ArchiveStore, since: float, until: float, limit: int, hosts: Hosts) -> list[KindHour]:
+async def hours_between(
+    store: ArchiveStore, since: float, until: float, limit: int, hosts: Hosts
+) -> list[KindHour]:
     """Return up to `limit` of the latest."""
     first, last = hour_of(since), hour_of(until)
     if hosts.others < 2 or last - first > _MAX_HOURS_APART:

@@ -19,17 +19,17 @@ from cells.watch.archive.rows import (
     PAGES,
     READERS,
     TRACKS,
+    ArchivedLine,
+    ArchiveReadPosition,
+    ArchiveTemplatePage,
     DayStats,
+    ExtraLines,
     GaugeHistory,
     GaugeHour,
-    KindHour,
-    ArchivedLine,
-    LogActivity,
-    ExtraLines,
-    ArchiveTemplatePage,
-    ArchiveReadPosition,
-    Samples,
     KindHistory,
+    KindHour,
+    LogActivity,
+    Samples,
     bounded,
     hour_key,
     hour_of,
@@ -39,8 +39,8 @@ from cells.watch.archive.rows import (
 from cells.watch.archive.store import ArchiveStore
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import log_name
-from cells.watch.reading.records import LogRecord, read_records
 from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.records import LogRecord, read_records
 from cells.watch.reading.tracebacks import TracebackPart
 from cells.watch.sentinel.line_features import LineFeatures, features_of, level_of
 
@@ -127,7 +127,8 @@ class ArchiveWriter:
             rotated = "" if file == log else file
             row = await self._hour(KindHour(key_of_hour(hour, host, kind), log, host, level), alike, rotated)
             track = await self._store.edit(TRACKS, kind) or self._store.add(
-                TRACKS, KindHistory(kind, source, log, host, program, row.lines[-1], frame=_is_frame(alike[0]))
+                TRACKS,
+                KindHistory(kind, source, log, host, program, row.lines[-1], frame=_is_frame(alike[0])),
             )
             self._update_history(track, row, len(alike))
 
@@ -184,7 +185,11 @@ class ArchiveWriter:
 
 
 def _is_frame(record: LogRecord) -> bool:
-    return record.indented or features_of([record])[0].part in (TracebackPart.FRAME, TracebackPart.CHAIN, TracebackPart.PYTHON)
+    return record.indented or features_of([record])[0].part in (
+        TracebackPart.FRAME,
+        TracebackPart.CHAIN,
+        TracebackPart.PYTHON,
+    )
 
 
 def _add_value(day: DayStats | None, value: float) -> DayStats:

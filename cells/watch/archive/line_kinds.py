@@ -12,8 +12,8 @@ from cells.alerts.redaction import redact
 from cells.watch.archive.rows import DAY, MAX_TEXT, ArchiveTemplatePage
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel import templates
-from cells.watch.sentinel.line_features import LineFeatures
 from cells.watch.sentinel.headlines import headline
+from cells.watch.sentinel.line_features import LineFeatures
 from cells.words import printable
 
 MAX_WORDINGS = 16
@@ -58,7 +58,9 @@ def is_about_one_job(text: str) -> bool:
     return ".service" in text or ") CMD (" in text
 
 
-def classify(page: ArchiveTemplatePage, record: LogRecord, features: LineFeatures, age: float, days: int) -> str:
+def classify(
+    page: ArchiveTemplatePage, record: LogRecord, features: LineFeatures, age: float, days: int
+) -> str:
     """Return the names of the line's template and wording, which the page learns if they are new."""
     template = templates.find(page.templates, features.program, features.shape)
     if template is None:

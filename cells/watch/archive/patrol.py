@@ -12,8 +12,8 @@ from cells.alerts.messages import Flag, Quote
 from cells.watch.archive import overdue_lines, siblings
 from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.drift import LEAST_DAYS, Drift, Measure, drift_of, measure_of
-from cells.watch.archive.ingest import MAX_GAUGES
 from cells.watch.archive.history import MAX_LOGS
+from cells.watch.archive.ingest import MAX_GAUGES
 from cells.watch.archive.line_kinds import OTHER, template_of, wording_of
 from cells.watch.archive.overdue_lines import Uptime
 from cells.watch.archive.rows import (
@@ -24,16 +24,16 @@ from cells.watch.archive.rows import (
     TOLD,
     TRACKS,
     GaugeHistory,
+    KindHistory,
     LogActivity,
     ReportedAnomaly,
-    KindHistory,
     bounded,
     hour_of,
     name_of,
 )
 from cells.watch.archive.store import ArchiveStore
-from cells.watch.reading.records import LogRecord
 from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import key_of
 from cells.watch.sentinel.noise import is_noise
 from cells.words import counted, figure, printable, span
@@ -194,7 +194,9 @@ def _record(track: KindHistory) -> LogRecord:
     return LogRecord(line.number, line.at, track.host, track.program, "", 6, message, line.text)
 
 
-def _flag(track: KindHistory, kind: str, name: str, text: str, at: float, history: str = "") -> tuple[str, Flag]:
+def _flag(
+    track: KindHistory, kind: str, name: str, text: str, at: float, history: str = ""
+) -> tuple[str, Flag]:
     line = track.latest
     key, file = key_of(track.source, _record(track), template_of(track.kind)), line.file or track.log
     summary = printable(f"{track.host}{': ' * bool(track.host)}{text}: {line.text}", MAX_TEXT)

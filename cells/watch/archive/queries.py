@@ -5,18 +5,18 @@ import re
 
 from cells.alerts.messages import Observation
 from cells.watch.archive import history
+from cells.watch.archive.anomalies import LONG_ABSENCE
+from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
 from cells.watch.archive.history import KindWindow
 from cells.watch.archive.line_kinds import is_about_one_job, template_of
 from cells.watch.archive.messages import Count, Counted, Gauges, NewBefore, Search
-from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
-from cells.watch.archive.anomalies import LONG_ABSENCE
 from cells.watch.archive.rows import (
     DAY,
     HOUR,
     HOURS,
-    KindHour,
     ArchivedLine,
     KindHistory,
+    KindHour,
     bounded,
     hour_key,
     hour_of,
@@ -143,7 +143,9 @@ async def gauges(store: ArchiveStore, query: Gauges) -> list[Observation]:
     at, words, moved = bounded(query.at), plain_words(query.words), []
     for series in await history.series_between(store, at - DAY - 6 * HOUR, at + 900):
         if all(word in f"{series.source} {series.name}".lower() for word in words):
-            moves = [move for end in (at, at + 900) if (move := gauge_change_of(series.times, series.values, end))]
+            moves = [
+                move for end in (at, at + 900) if (move := gauge_change_of(series.times, series.values, end))
+            ]
             if moves:
                 move = max(moves, key=lambda each: round(each.strength, 1))
                 moved.append((move.strength, observe_gauge(series, move)))

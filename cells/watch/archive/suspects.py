@@ -13,12 +13,12 @@ from msgspec import structs
 
 from cells.alerts.messages import Observation
 from cells.watch.archive import topics
-from cells.watch.archive.relatedness import FailureMatcher, Terms, terms_of
-from cells.watch.archive.messages import Suspect
 from cells.watch.archive.anomalies import BURST
+from cells.watch.archive.messages import Suspect
+from cells.watch.archive.relatedness import FailureMatcher, Terms, terms_of
 from cells.watch.archive.rows import MAX_TEXT
-from cells.watch.reading.records import LogRecord
 from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.noise import is_noise
 from cells.words import span
 

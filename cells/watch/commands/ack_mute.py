@@ -39,7 +39,9 @@ def ack(
     """Say that you know of an incident. Reminders stop; a new or more severe fact is still sent."""
     from cells.watch.gate_commands import Acknowledge
 
-    print_result(as_json, {"acknowledged": number}, run_gate_command(db, Acknowledge(number, cause, gate=gate)))
+    print_result(
+        as_json, {"acknowledged": number}, run_gate_command(db, Acknowledge(number, cause, gate=gate))
+    )
 
 
 def mattered(
@@ -53,7 +55,9 @@ def mattered(
     from cells.watch.gate_commands import SayItMattered
 
     print_result(
-        as_json, {"incident": number, "mattered": not off}, run_gate_command(db, SayItMattered(number, off, gate=gate))
+        as_json,
+        {"incident": number, "mattered": not off},
+        run_gate_command(db, SayItMattered(number, off, gate=gate)),
     )
 
 

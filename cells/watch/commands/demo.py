@@ -26,9 +26,9 @@ def demo(model: Model = None) -> None:
     import anyio
 
     from cells.models import DEMO_MODEL
+    from cells.watch.config_file import Params
     from cells.watch.replay.player import Player
     from cells.watch.replay.report import ReplayReport
-    from cells.watch.config_file import Params
     from colony import ColonyError
 
     model = model or DEMO_MODEL

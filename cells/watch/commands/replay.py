@@ -21,9 +21,9 @@ def replay(
 
     from cells.alerts.gate.cell import Gate
     from cells.models import DEMO_MODEL
+    from cells.watch.config_file import cell_of, read_params
     from cells.watch.replay.player import Player
     from cells.watch.replay.report import ReplayReport
-    from cells.watch.config_file import cell_of, read_params
 
     check_model_choice(model, no_model)
     params = read_params(config)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cells.watch.commands.ack_mute import GatePath, run_gate_command, print_result
+from cells.watch.commands.ack_mute import GatePath, print_result, run_gate_command
 from colony.terminal import DEFAULT_DB, AsJson, Db
 
 

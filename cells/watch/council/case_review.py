@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.gate.council_queries import RecalledIncidents
+from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.messages import Finding, Flag, Investigation, changed
 from cells.watch.council.case_budget import CaseBudget
 from cells.watch.council.cases import CouncilCase
-from cells.watch.council.root_cause import by_code
-from cells.watch.council.judgement import Judgement
 from cells.watch.council.examined_seats import ExaminedSeats
+from cells.watch.council.judgement import Judgement
+from cells.watch.council.root_cause import by_code
 from cells.watch.council.tools import Tools
 from colony import Context
 

@@ -8,15 +8,15 @@ import anyio
 from msgspec import structs
 
 from cells.alerts.gate.cell import Gate
-from cells.alerts.gate.labels import name_of
 from cells.alerts.gate.council_queries import CountFlags
+from cells.alerts.gate.labels import name_of
 from cells.alerts.messages import Explained, Finding, weight
 from cells.council import Budget
 from cells.watch.council.case_budget import CaseBudget
 from cells.watch.council.cases import Inquiry
-from cells.watch.council.root_cause import by_code, by_council
 from cells.watch.council.examined_seats import ExaminedSeats
 from cells.watch.council.params import CouncilParams
+from cells.watch.council.root_cause import by_code, by_council
 from cells.watch.council.state import INQUIRIES, WatchCouncilState
 from cells.watch.council.tools import Tools
 from colony import Context, Message, Undeliverable, seconds
@@ -103,7 +103,11 @@ def cause_panel(council: CouncilParams, ctx: Context[WatchCouncilState]) -> Exam
 
 
 async def _search_for_cause(
-    council: CouncilParams, inquiry: Inquiry, budget: Budget, remaining: CaseBudget, ctx: Context[WatchCouncilState]
+    council: CouncilParams,
+    inquiry: Inquiry,
+    budget: Budget,
+    remaining: CaseBudget,
+    ctx: Context[WatchCouncilState],
 ) -> None:
     flag, began = inquiry.flag, ctx.now()
     tools = Tools(ctx, flag, council.archive, council.gate, causes=True)

@@ -7,9 +7,9 @@ import anyio
 from msgspec import Struct
 
 from cells.alerts.gate.cell import Gate
+from cells.alerts.gate.council_queries import Recall, RecalledIncidents
 from cells.alerts.gate.council_scores import Corrected
 from cells.alerts.gate.labels import Relabelled, name_of
-from cells.alerts.gate.council_queries import Recall, RecalledIncidents
 from cells.alerts.incident_keys import blind_key, source_key
 from cells.alerts.messages import Explained, Finding, Flag, Recovered, changed, weight
 from cells.council import Seat, Skill
@@ -19,13 +19,13 @@ from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Patrol
 from cells.watch.council import cause_queue
 from cells.watch.council.case_budget import CaseBudget
-from cells.watch.council.cases import CouncilCase
 from cells.watch.council.case_review import CaseReview
+from cells.watch.council.cases import CouncilCase
 from cells.watch.council.cause_queue import Inquire, NextInquiry
-from cells.watch.council.examined_seats import Grades, ExaminedSeats
+from cells.watch.council.examined_seats import ExaminedSeats, Grades
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.recurrence import Follow, LookAgain, follow, look_again, remember_cleared
-from cells.watch.council.state import CASES, WatchCouncilState, Spent, copy_labels
+from cells.watch.council.state import CASES, Spent, WatchCouncilState, copy_labels
 from cells.watch.council.tools import Tools
 from colony import Context, Message, Started, handler, seconds
 from colony.llm import Footprint, ModelError, ModelSpec
@@ -190,9 +190,13 @@ class WatchCouncil(CouncilParams):
     def _panel(self, ctx: Context[WatchCouncilState]) -> ExaminedSeats | None:
         if not self.can_sit():
             return None
-        return ExaminedSeats(ctx, self.members(), self.embedding_model(), ctx.state.grades, seconds(self.time))
+        return ExaminedSeats(
+            ctx, self.members(), self.embedding_model(), ctx.state.grades, seconds(self.time)
+        )
 
-    def _budget(self, ctx: Context[WatchCouncilState], routine: bool, *, for_a_cause: bool = False) -> CaseBudget:
+    def _budget(
+        self, ctx: Context[WatchCouncilState], routine: bool, *, for_a_cause: bool = False
+    ) -> CaseBudget:
         """The patrol may use half of the daily budget. Searches for causes do not reduce judgement's."""
         state, share = ctx.state, 2 if routine else 1
         state.spent, state.cause_spent = _last_day(state.spent, ctx), _last_day(state.cause_spent, ctx)

@@ -7,7 +7,7 @@ import anyio
 
 from cells.council import Exam, Seat, Skill, examined
 from cells.council.seat_cell import SITTING_SUPERVISION
-from cells.watch.council.examined_seats import Grades, ExaminedSeats
+from cells.watch.council.examined_seats import ExaminedSeats, Grades
 from cells.watch.council.params import CouncilParams
 from cells.watch.council.questions import cause_exam, judgement_exam
 from colony import Cell, Context, Message, handler, open_colony

@@ -71,7 +71,9 @@ class ExaminedSeats:
             return self._failed(seat, str(error))
         return await self._examined("judgement", judgement_exam(), seat)
 
-    async def neighbours_on(self, text: str, labels: Sequence[Label]) -> tuple[Seat | None, "NeighbourVote | None"]:
+    async def neighbours_on(
+        self, text: str, labels: Sequence[Label]
+    ) -> tuple[Seat | None, "NeighbourVote | None"]:
         """Return the seat with its vote on this line, and the owner's labels that are similar to it."""
         seat = await self.neighbours_seat()
         if not (seat and seat.skill.weight and self._neighbours):

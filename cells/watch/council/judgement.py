@@ -9,8 +9,8 @@ from cells.alerts.messages import Finding, Flag, Verdict, Vote, changed, summary
 from cells.alerts.redaction import redact
 from cells.council import Decision, Example, Opinion, convene
 from cells.watch.council.case_budget import CaseBudget
-from cells.watch.council.labelled_examples import HARMLESS, TROUBLE
 from cells.watch.council.examined_seats import ExaminedSeats
+from cells.watch.council.labelled_examples import HARMLESS, TROUBLE
 from cells.watch.council.questions import is_trouble
 from cells.watch.council.tools import Tools
 from colony import Context

@@ -2,8 +2,8 @@
 
 from msgspec import field
 
-from cells.alerts.gate.labels import Label
 from cells.alerts.gate.council_queries import RecalledIncidents
+from cells.alerts.gate.labels import Label
 from cells.watch.council.cases import CouncilCase, Inquiry
 from cells.watch.council.examined_seats import Grades
 from colony import Context, State, Table

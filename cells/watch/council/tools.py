@@ -72,7 +72,9 @@ class Tools:
 
     async def recurrences(self, since: float, until: float) -> Counted:
         flag = self._flag
-        like = Observation(flag.at, flag.file or flag.source, flag.line, summary_without_host(flag), host=flag.host)
+        like = Observation(
+            flag.at, flag.file or flag.source, flag.line, summary_without_host(flag), host=flag.host
+        )
         try:
             found = await self._ask(self._archive, Archive.count, Count(like, since, until))
         except LookupFailed:

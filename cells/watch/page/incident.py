@@ -10,10 +10,10 @@ from cells.alerts.gate.labels import LABELS
 from cells.alerts.gate.store import KEPT
 from cells.alerts.messages import Alert
 from cells.watch.gate_commands import Acknowledge, IncidentNumber, SayItMattered
+from cells.watch.gate_records import read_alerts, read_neighbours
 from cells.watch.page.evidence import evidence_block, investigation_blocks, verdict_blocks
 from cells.watch.page.gates import GateView, address_of, badge_of, fate_values, read_gate_view
 from cells.watch.page.pushes import acknowledge_button, pushes_block
-from cells.watch.gate_records import read_alerts, read_neighbours
 from cells.words import counted
 from colony.page import (
     Badge,

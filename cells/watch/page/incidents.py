@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.store import MUTES
 from cells.alerts.messages import weight
+from cells.watch.gate_records import incident_pages
 from cells.watch.page.evidence import summary_blocks
 from cells.watch.page.gates import (
     GateView,
@@ -16,7 +17,6 @@ from cells.watch.page.gates import (
     is_unsettled,
     read_gate_view,
 )
-from cells.watch.gate_records import incident_pages
 from colony.page import Entry, Link, Listing, Panel, Record
 
 _CRITICAL, _WARNINGS = "open and critical", "open as warnings"

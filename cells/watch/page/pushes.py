@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Alert
-from cells.alerts.sinks.push import PushItem
 from cells.alerts.sinks.base import headline
+from cells.alerts.sinks.push import PushItem
 from cells.watch.delivery_status import Deliveries, push_line
 from cells.watch.gate_commands import Acknowledge
-from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
 from cells.watch.gate_records import Records, read_incidents, read_pushes
 from cells.watch.gate_wiring import faults_of, sinks_of_gate
+from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
 from cells.words import counted
 from colony.page import Badge, Block, Button, Entry, Link, Panel, Record, Time, Value
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.stuck import sinks_of
+from cells.alerts.source_status import SourceStatus
 from cells.watch.formatting import SourceHealth, facts_of, sight
 from cells.watch.page.gates import cut_off_entry
 from cells.watch.sentinel.cell import MAX_SOURCES, SENSES

@@ -33,7 +33,8 @@ class TracebackPart(IntEnum):
 _EXCEPTION = r"[\w.$]{0,200}(?:Error|Exception|Throwable)(?: \[\w+\])?(?::|$)"
 # These are matched after every digit is replaced by 0, so rsyslog's #011 for a tab is #000.
 _PARTS = {
-    TracebackPart.FRAME: r"""at (?:(?:async |new )?\S+(?: \[as \w+\])? ?\(.*\)|\S+:0+(?::0+)?$)|File ".*", line 0"""
+    TracebackPart.FRAME: r"""at (?:(?:async |new )?\S+(?: \[as \w+\])? ?\(.*\)|\S+:0+(?::0+)?$)"""
+    r"""|File ".*", line 0"""
     r"|\.\.\. 0+ (?:more|common frames)|Suppressed: |Node\.js v0"
     r"|goroutine 0+ .*\]:$|created by \S+( in goroutine 0+)?$|\[signal SIG|runtime stack:|exit status 0$"
     r"|[\w/-]+\.[\w./*()\[\]-]+\((?:[{.0][^()]*)?\)$|panic\(\{|\S+\.(?:go|s):0+(?: \+0x|$)"
@@ -45,7 +46,8 @@ _PARTS = {
     TracebackPart.NODE: r"(?:node:[\w/]+|(?:/|file:///)\S+\.[cm]?[jt]s):0+$",
     TracebackPart.RUST: r"thread '.*' (?:\(0+\) )?panicked at \S+:$",
     TracebackPart.PANIC: r"panic: |fatal error: |thread '.*' panicked at '",
-    TracebackPart.KERNEL: r"-+\[ cut here \]|WARNING: CPU: |Oops: |INFO: task .* blocked for|(?:rcu: )?INFO: rcu_"
+    TracebackPart.KERNEL: r"-+\[ cut here \]|WARNING: CPU: |Oops: |INFO: task .* blocked for"
+    r"|(?:rcu: )?INFO: rcu_"
     r"|(?:watchdog: )?BUG: (?:unable to|kernel|Bad |soft lockup|K[A-Z]+: |scheduling|sleeping|stack guard)"
     r"|general protection fault|Unable to handle kernel |Kernel panic",
     TracebackPart.CALL_TRACE: r"CPU: 0+ (?:UID|PID): |Modules linked in:|Call [Tt]race:",

@@ -13,13 +13,13 @@ from cells.alerts.gate.policy import FOLLOW_UP, MERGE
 from cells.alerts.gate.store import INCIDENTS, MAX_INCIDENTS
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Recovered, changed
 from cells.watch.archive.rows import Samples
-from cells.watch.council.cell import FLAG_GROUPING_DELAY, Load, CouncilLoaded, WatchCouncil
-from cells.watch.sentinel.cell import Sentinel
-from cells.watch.sentinel.service_failures import Exits
-from cells.watch.sentinel.recordings import Recording, JudgedLine, in_order_of_time
-from cells.watch.sentinel.full_disks import Filesystems
-from cells.watch.sentinel.templates import LogTemplate
 from cells.watch.config_file import Params, cell_of
+from cells.watch.council.cell import FLAG_GROUPING_DELAY, CouncilLoaded, Load, WatchCouncil
+from cells.watch.sentinel.cell import Sentinel
+from cells.watch.sentinel.full_disks import Filesystems
+from cells.watch.sentinel.recordings import JudgedLine, Recording, in_order_of_time
+from cells.watch.sentinel.service_failures import Exits
+from cells.watch.sentinel.templates import LogTemplate
 from colony import Cell, Colony, Context, Message, State, handler, open_colony, seconds
 
 _MAX_UNARCHIVED = 5000

@@ -7,16 +7,16 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field, msgpack
 
-from cells.alerts.source_status import FailingCheck, SourceStatus, stop_watching, take_reading
 from cells.alerts.incident_keys import service_key, source_key, this_host
-from cells.alerts.messages import Flag, Ping, SourceReading, Readings, Recovered
+from cells.alerts.messages import Flag, Ping, Readings, Recovered, SourceReading
+from cells.alerts.source_status import FailingCheck, SourceStatus, stop_watching, take_reading
 from cells.watch.messages import Lines
 from cells.watch.sentinel.backlog import PAUSE, Backlog, is_live
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.full_disks import DISK_FULL, Filesystems
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.templates import PAGES, LogTemplate
 from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Started, State, Table, handler
@@ -195,7 +195,9 @@ class Sentinel(Cell):
         ctx.state.sampled.pop(source, None)
 
 
-async def _emit_or_hold(source: str, messages: Iterable[Flag | Recovered], ctx: Context[SentinelState]) -> None:
+async def _emit_or_hold(
+    source: str, messages: Iterable[Flag | Recovered], ctx: Context[SentinelState]
+) -> None:
     """Emit a log's flags and recoveries, or buffer them until its backlog has been read."""
     backlog = ctx.state.backlog
     for message in messages:

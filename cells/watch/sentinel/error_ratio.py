@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from cells.alerts.incident_keys import service_key, service_name, source_key
 from cells.alerts.messages import Flag, Recovered, changed
+from cells.watch.reading.access_log import AccessLogRequest
 from cells.watch.reading.lines import log_name
 from cells.watch.reading.records import LogRecord
-from cells.watch.reading.access_log import AccessLogRequest
 from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails, flag_of
 from cells.watch.sentinel.repeat_limit import is_update_due
 from cells.words import counted, span
@@ -164,7 +164,9 @@ class ErrorRatios:
             f"{site.name}: {share} fail with HTTP {site.status} "
             f"({site.failures:,} in {span(site.record.at - site.since)})"
         )
-        claim = FlagDetails("error_ratio", site.name, "warning", summary, "alert", fact=_fact(site), lasting=True)
+        claim = FlagDetails(
+            "error_ratio", site.name, "warning", summary, "alert", fact=_fact(site), lasting=True
+        )
         count, site.told_failures, site.told = site.failures - site.told_failures, site.failures, site.bad
         return changed(flag_of(self._source, site.record, site.key, claim), count=count, file=site.file)
 

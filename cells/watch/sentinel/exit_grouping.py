@@ -12,8 +12,8 @@ from msgspec import Struct
 from cells.alerts.incident_keys import service_key
 from cells.alerts.messages import Quote
 from cells.watch.reading.records import LogRecord
-from cells.watch.sentinel.service_events import OOM, SIGNAL, ServiceEvent
 from cells.watch.sentinel.flags import quote
+from cells.watch.sentinel.service_events import OOM, SIGNAL, ServiceEvent
 
 _SAME_EXIT_SECONDS = 60.0
 _SAME_INSTANT = 2.0

@@ -35,7 +35,9 @@ def key_of(source: str, record: LogRecord, fallback: str) -> str:
     return source_key(source, fallback) if name in NO_SERVICE else service_key(record.host, name)
 
 
-def flag_of(source: str, record: LogRecord, key: str, claim: FlagDetails, quotes: list[Quote] | None = None) -> Flag:
+def flag_of(
+    source: str, record: LogRecord, key: str, claim: FlagDetails, quotes: list[Quote] | None = None
+) -> Flag:
     kind, subject, severity, summary, floor, history, fact, lasting = claim
     summary = f"{record.host}: {summary}" if record.host else summary
     facts = kind, subject, severity, key, summary, quotes or [quote(record)], floor

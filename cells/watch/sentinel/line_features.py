@@ -9,9 +9,9 @@ from functools import lru_cache
 from msgspec import Struct
 
 from cells.alerts.incident_keys import service_name
-from cells.watch.reading.records import LogRecord
 from cells.watch.reading.access_log import request_in
 from cells.watch.reading.message_shapes import Level, MessageShape, shape_of
+from cells.watch.reading.records import LogRecord
 from cells.watch.reading.tracebacks import TracebackPart, part_of
 from cells.watch.sentinel.prefilter import RULE_KEYWORDS
 from cells.watch.sentinel.templates import page_of
@@ -69,7 +69,9 @@ def _features_of_text(program: str, zeroed: bytes) -> LineFeatures:
 
 
 @lru_cache(maxsize=FEATURE_CACHE_SIZE // 2)
-def _features(program: str, shape: MessageShape, may_match_rule: bool, part: TracebackPart, boot: bool) -> LineFeatures:
+def _features(
+    program: str, shape: MessageShape, may_match_rule: bool, part: TracebackPart, boot: bool
+) -> LineFeatures:
     name = re.sub(r"\d+", "0", service_name(program))
     is_severe, request = shape.level >= Level.WARNING, shape in (_SERVED, _SERVER_ERROR)
     return LineFeatures(name, shape, page_of(name, shape), may_match_rule, part, is_severe, request, boot)

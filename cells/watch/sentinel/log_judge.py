@@ -8,21 +8,21 @@ from msgspec import Struct, field
 
 from cells.alerts.messages import Flag, Recovered, changed
 from cells.watch.messages import Lines
-from cells.watch.reading.records import ParserState, LogRecord, read_records
 from cells.watch.reading.access_log import request_in
 from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.records import LogRecord, ParserState, read_records
 from cells.watch.reading.tracebacks import TracebackPart, unfold
 from cells.watch.sentinel.error_ratio import ErrorRatios, Site
-from cells.watch.sentinel.multiline_flags import flag_incomplete_trace, flag_event, with_frames
-from cells.watch.sentinel.service_failures import WINDOW, Exits
 from cells.watch.sentinel.flags import FlagDetails, flag_of, key_of
 from cells.watch.sentinel.line_features import LineBatch, LineFeatures, features_of, level_of
-from cells.watch.sentinel.multiline import PAUSE, MultilineEvent, EventSpan, join
+from cells.watch.sentinel.multiline import PAUSE, EventSpan, MultilineEvent, join
+from cells.watch.sentinel.multiline_flags import flag_event, flag_incomplete_trace, with_frames
 from cells.watch.sentinel.novelty import LEARN_LINES, Novelty, Warmup
-from cells.watch.sentinel.persistent_errors import PersistentErrors, ErrorRuns
+from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.persistent_errors import ErrorRuns, PersistentErrors
 from cells.watch.sentinel.repeat_limit import RepeatLimiter
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
-from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.service_failures import WINDOW, Exits
 
 TICK = 60.0
 SUMMARY_KINDS = ("persistent_error", "error_ratio")
@@ -215,13 +215,17 @@ class LogJudge:
         events, written = self._memory.events, self._memory.written
         over = [each for each in events if each.at <= written and abs(at - each.at) > PAUSE]
         events[:] = [each for each in events if each not in over]
-        yield from self._limit_repeats(flag_incomplete_trace(self._source, x) for x in over if not (x.judged or x.ruled))
+        yield from self._limit_repeats(
+            flag_incomplete_trace(self._source, x) for x in over if not (x.judged or x.ruled)
+        )
 
     def _recoveries(self, at: float) -> _Messages:
         yield from self._persistence.check_recovery(at, self._memory.written)
         yield from self._ratios.check_recovery(at)
 
-    def _flag(self, record: LogRecord, features: LineFeatures, claim: FlagDetails, event: MultilineEvent | None) -> Flag:
+    def _flag(
+        self, record: LogRecord, features: LineFeatures, claim: FlagDetails, event: MultilineEvent | None
+    ) -> Flag:
         key = key_of(self._source, record, f"{self._novelty.known[features].name:08x}")
         return flag_of(self._source, record, key, claim, event.quotes() if event else None)
 

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
-from cells.watch.reading.records import LogRecord
 from cells.watch.reading.message_shapes import Level
+from cells.watch.reading.records import LogRecord
 from cells.watch.reading.tracebacks import TracebackPart
 from cells.watch.sentinel.flags import quote
 from cells.watch.sentinel.line_features import LineBatch, LineFeatures, level_of
@@ -92,7 +92,9 @@ class EventSpan(Struct):
     """A rule's flag has already quoted these lines."""
 
 
-def join(batch: LineBatch, carried: list[MultilineEvent], file: str) -> tuple[dict[int, EventSpan], list[MultilineEvent]]:
+def join(
+    batch: LineBatch, carried: list[MultilineEvent], file: str
+) -> tuple[dict[int, EventSpan], list[MultilineEvent]]:
     """Return the events by the index of each of their lines, and those that the next batch must be given."""
     spans: dict[int, EventSpan] = {}
     active = {each.writer: EventSpan(each, -1) for each in carried if each.file == file}
@@ -150,8 +152,12 @@ def _line_before(batch: LineBatch, index: int) -> int | None:
 
 def _begin(batch: LineBatch, index: int, file: str) -> EventSpan:
     record, features = batch[index]
-    event = MultilineEvent(file, record, _level(record, features), record.at, [Quote(record.line, record.text)])
-    if features.part >= TracebackPart.EXCEPTION and (features.part < TracebackPart.KERNEL or record.program in _KERNEL):
+    event = MultilineEvent(
+        file, record, _level(record, features), record.at, [Quote(record.line, record.text)]
+    )
+    if features.part >= TracebackPart.EXCEPTION and (
+        features.part < TracebackPart.KERNEL or record.program in _KERNEL
+    ):
         event.stage, event.traced = _STAGES.get(features.part, "frames"), True
         event.level = Level.ERROR if features.part != TracebackPart.CALL_TRACE else event.level
     return EventSpan(event, index, features)
@@ -264,4 +270,6 @@ def _role_in_kernel_report(event: MultilineEvent, record: LogRecord, features: L
     if first.startswith("---") and not ended:
         return "key"
     has_room = len(event.frames) < _FIRST_FRAMES + _LAST_FRAMES
-    return "frame" if has_room and (features.part == TracebackPart.KERNEL or _KERNEL_FRAME(message)) else "blank"
+    return (
+        "frame" if has_room and (features.part == TracebackPart.KERNEL or _KERNEL_FRAME(message)) else "blank"
+    )

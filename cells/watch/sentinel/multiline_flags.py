@@ -1,7 +1,7 @@
 """Making one flag from a multi-line event. No I/O.
 
-Rules see every line of the event. If none matches, its key line (`MultilineEvent.telling`) is judged once the event
-has been read. Lines that arrive in a later batch only add frames to the flag, with a count of 0.
+Rules see every line of the event. If none matches, its key line (`MultilineEvent.telling`) is judged once
+the event has been read. Lines that arrive in a later batch only add frames to the flag, with a count of 0.
 """
 
 import zlib
@@ -11,14 +11,16 @@ from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Flag, Recovered, changed
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import FlagDetails, flag_of, key_of
-from cells.watch.sentinel.line_features import LineFeatures
 from cells.watch.sentinel.headlines import headline
-from cells.watch.sentinel.multiline import MultilineEvent, EventSpan
+from cells.watch.sentinel.line_features import LineFeatures
+from cells.watch.sentinel.multiline import EventSpan, MultilineEvent
 
 _HIDDEN = ""
 
 
-def with_frames(span: EventSpan, record: LogRecord, ruled: list[Flag | Recovered]) -> Iterator[Flag | Recovered]:
+def with_frames(
+    span: EventSpan, record: LogRecord, ruled: list[Flag | Recovered]
+) -> Iterator[Flag | Recovered]:
     """Yield the rules' results for one line, with the event's frames. Skip repeats within the event."""
     event = span.event
     if not ruled and (record is event.telling or record.text == event.frames[0].text):
@@ -34,7 +36,9 @@ def with_frames(span: EventSpan, record: LogRecord, ruled: list[Flag | Recovered
 
 
 def flag_event(
-    source: str, span: EventSpan, judge: Callable[[LogRecord, LineFeatures, MultilineEvent | None], list[Flag]]
+    source: str,
+    span: EventSpan,
+    judge: Callable[[LogRecord, LineFeatures, MultilineEvent | None], list[Flag]],
 ) -> list[Flag]:
     """Return the event's flags. Call it at the event's last line in the batch."""
     event, earlier, flags = span.event, span.event.flag, []
@@ -43,7 +47,11 @@ def flag_event(
     if not (event.ruled or event.judged):
         is_one_line = len(event.frames) == 1 and not event.traced
         whole = None if is_one_line else event
-        flags = judge(event.telling, span.features, whole) if span.features else [flag_incomplete_trace(source, event)]
+        flags = (
+            judge(event.telling, span.features, whole)
+            if span.features
+            else [flag_incomplete_trace(source, event)]
+        )
     event.judged = True
     for index, flag in enumerate(flags):
         if earlier and flag.kind == earlier.kind:

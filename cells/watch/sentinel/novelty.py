@@ -7,12 +7,12 @@ from msgspec import Struct
 from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Severity
 from cells.alerts.redaction import redact
+from cells.watch.reading.message_shapes import Level, mentions_error, shape_of
 from cells.watch.reading.records import LogRecord
-from cells.watch.reading.message_shapes import Level, shape_of, mentions_error
 from cells.watch.sentinel import templates
 from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails
-from cells.watch.sentinel.line_features import FEATURE_CACHE_SIZE, LineFeatures
 from cells.watch.sentinel.headlines import headline
+from cells.watch.sentinel.line_features import FEATURE_CACHE_SIZE, LineFeatures
 from cells.watch.sentinel.templates import RATE_WINDOW, LogTemplate
 from cells.words import counted, span
 
@@ -92,14 +92,18 @@ class Novelty:
         self.known[features] = template
         return template, known is None
 
-    def _claim(self, record: LogRecord, template: LogTemplate, kind: str, severity: Severity, prefix: str) -> FlagDetails:
+    def _claim(
+        self, record: LogRecord, template: LogTemplate, kind: str, severity: Severity, prefix: str
+    ) -> FlagDetails:
         name, before = service_name(record.program), self._warmup.lines - 1
         history = f"No such line came in the {counted(before, 'line')} before it." if before else ""
         if kind == "rate_shift":
             history = f"Outside storms, at most {round(template.peak)} came in {span(RATE_WINDOW)}."
         subject = _wording(record, template) if name in NO_SERVICE else name
         summary = f"{name}{': ' if name else ''}{prefix}{headline(record.message)}"
-        return FlagDetails(kind, subject, severity, summary, history=history, fact=f"{kind} {template.name:08x}")
+        return FlagDetails(
+            kind, subject, severity, summary, history=history, fact=f"{kind} {template.name:08x}"
+        )
 
 
 def _wording(record: LogRecord, template: LogTemplate) -> str:

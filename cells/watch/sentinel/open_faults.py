@@ -28,7 +28,9 @@ class OpenFault(Struct, omit_defaults=True):
 class OpenFaults(Struct):
     faults: list[OpenFault] = []
 
-    def begin(self, record: LogRecord, hit: HardRuleMatch, key: str, claim: FlagDetails) -> tuple[str, FlagDetails]:
+    def begin(
+        self, record: LogRecord, hit: HardRuleMatch, key: str, claim: FlagDetails
+    ) -> tuple[str, FlagDetails]:
         """Remember a fault, and return how to flag it."""
         fault, fields = OpenFault(key, claim.fact or claim.kind, claim.summary), hit.fields
         fault.until_boot = hit.rule.until_boot

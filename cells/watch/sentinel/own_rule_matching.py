@@ -11,8 +11,8 @@ from cells.alerts.messages import Flag, Floor, changed
 from cells.alerts.redaction import redact
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import FlagDetails, flag_of
-from cells.watch.sentinel.re2_patterns import PatternSet, from_python
 from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.re2_patterns import PatternSet, from_python
 from cells.watch.sentinel.window_counts import Tallies, tally
 from cells.words import span
 from colony import seconds

@@ -11,21 +11,29 @@ from msgspec import Struct, field, structs
 from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Flag, Floor, Recovered, changed
 from cells.watch.messages import Lines
-from cells.watch.reading.lines import log_name
-from cells.watch.reading.records import LogRecord
 from cells.watch.reading.access_log import is_about_a_request
+from cells.watch.reading.lines import log_name
 from cells.watch.reading.message_shapes import Level, mentions_error
+from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.error_ratio import web_key
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.flags import FlagDetails, flag_of, key_of
-from cells.watch.sentinel.line_features import LineFeatures
 from cells.watch.sentinel.growing_counts import Growth
 from cells.watch.sentinel.headlines import headline
+from cells.watch.sentinel.line_features import LineFeatures
 from cells.watch.sentinel.multiline import MultilineEvent
 from cells.watch.sentinel.noise import is_noise
 from cells.watch.sentinel.novelty import Novelty
-from cells.watch.sentinel.persistent_error_thresholds import DAY, HOUR, MINUTE, PACES, Streak, advance, reached
+from cells.watch.sentinel.persistent_error_thresholds import (
+    DAY,
+    HOUR,
+    MINUTE,
+    PACES,
+    Streak,
+    advance,
+    reached,
+)
 from cells.watch.sentinel.repeat_limit import is_update_due
+from cells.watch.sentinel.service_failures import Exits
 from cells.words import counted, span
 
 MAX_RUNS = 256
@@ -95,7 +103,13 @@ class PersistentErrors:
         self._index()
 
     def note(
-        self, record: LogRecord, features: LineFeatures, level: Level, event: MultilineEvent | None, lines: Lines, is_past: bool
+        self,
+        record: LogRecord,
+        features: LineFeatures,
+        level: Level,
+        event: MultilineEvent | None,
+        lines: Lines,
+        is_past: bool,
     ) -> Flag | None:
         """Count an error or a warning. Call it right after `Novelty.check` for the same line.
 
@@ -232,7 +246,9 @@ class PersistentErrors:
                 return other.key
         return key_of(self._source, record, _template_id(name))
 
-    def _flag(self, name: str, run: ErrorRun, trouble: FlaggedError, more: str = "", floor: Floor = "alert") -> Flag:
+    def _flag(
+        self, name: str, run: ErrorRun, trouble: FlaggedError, more: str = "", floor: Floor = "alert"
+    ) -> Flag:
         how = f"{counted(run.lines - trouble.lines_before, 'time')} in {span(abs(run.last - trouble.since))}"
         if trouble.grown:
             how = f"up from {trouble.grown[0]:,} to {trouble.grown[1]:,}; {how}"

@@ -14,10 +14,10 @@ from cells.alerts.redaction import redact
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import read_file
 from cells.watch.reading.metric_tables import Header, Skipped, find_header, read_samples
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.log_judge import SUMMARY_KINDS, TICK, LogJudge, LogJudgeState
 from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.templates import LogTemplate
 from cells.words import is_text
 from colony import ColonyError

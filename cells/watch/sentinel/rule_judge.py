@@ -10,14 +10,14 @@ from cells.alerts.messages import RANK, Flag, Recovered, changed
 from cells.alerts.redaction import redact
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.container_restarts import container_event_in
-from cells.watch.sentinel.service_events import KERNEL, service_event_in
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.flags import FlagDetails, flag_of
 from cells.watch.sentinel.hard_rules import HardRuleMatch, hard_rule
+from cells.watch.sentinel.open_faults import OpenFaults
+from cells.watch.sentinel.own_rule_config import OwnRule
 from cells.watch.sentinel.own_rule_matching import Match, compiled, flag_for
 from cells.watch.sentinel.re2_patterns import plain_spaces
-from cells.watch.sentinel.own_rule_config import OwnRule
-from cells.watch.sentinel.open_faults import OpenFaults
+from cells.watch.sentinel.service_events import KERNEL, service_event_in
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.window_counts import Tallies, tally
 from cells.words import span
 from colony import seconds
@@ -139,7 +139,9 @@ class RuleJudge:
         summary, fact = redact(hit.fill(rule.summary)), hit.fill(rule.fact)
         if rule.kind == "disk_full" and record.program and subject != fields["program"]:
             summary += f", says {service_name(record.program)}"
-        claim = FlagDetails(rule.kind, subject, rule.severity, summary, "alert", fact=fact, lasting=rule.lasting)
+        claim = FlagDetails(
+            rule.kind, subject, rule.severity, summary, "alert", fact=fact, lasting=rule.lasting
+        )
         if rule.count > 1:
             name, within, times = f"{key} {rule.kind} {fact}", seconds(rule.within), int(fields["times"] or 1)
             count = tally(memory.hard_tallies, name, record.at, within, times, seconds(rule.apart))

@@ -17,9 +17,9 @@ from cells.alerts.incident_keys import service_key
 from cells.alerts.messages import Flag, Quote, Recovered
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.container_restarts import ContainerEvent, ContainerTracker
-from cells.watch.sentinel.service_events import OOM, ServiceEvent
 from cells.watch.sentinel.exit_grouping import Exit, same_exit
 from cells.watch.sentinel.flags import FlagDetails, flag_of, quote
+from cells.watch.sentinel.service_events import OOM, ServiceEvent
 from cells.watch.sentinel.service_units import Unit, Units
 from cells.words import span
 
@@ -105,7 +105,9 @@ class Exits(Struct):
     def _recover(self, key: str, at: float, text: str) -> Recovered:
         return Recovered(key, at, f"{self.troubles.pop(key).name} {text}", facts=[_FACT])
 
-    def _change(self, record: LogRecord, ending: ServiceEvent, key: str, unit: Unit, trouble: FailingService | None) -> str:
+    def _change(
+        self, record: LogRecord, ending: ServiceEvent, key: str, unit: Unit, trouble: FailingService | None
+    ) -> str:
         """Record a start or a stop. Return the recovery's text if it ends the failure, or else ""."""
         at, running, recovery_text = record.at, False, ""
         match ending.event:
@@ -159,7 +161,9 @@ class Exits(Struct):
         self._record_failure(key, source, record.at, unit.name, looping=True)
         return _crash_loop(source, record, unit.name, summary, [quote(record)])
 
-    def _exit(self, source: str, record: LogRecord, ending: ServiceEvent, unit: Unit) -> Iterator[Flag | Recovered]:
+    def _exit(
+        self, source: str, record: LogRecord, ending: ServiceEvent, unit: Unit
+    ) -> Iterator[Flag | Recovered]:
         key, known = service_key(record.host, ending.name), same_exit(self.recent, source, record, ending)
         abnormal = ending.event == "exit" and not (unit.was_asked_to_stop(record.at) and ending.cause != OOM)
         current = known or Exit(record.host, ending.name, ending.managed, record.at, ending.cause, abnormal)

@@ -104,7 +104,9 @@ def _has_error_word(pairs: list[tuple[str, str]]) -> bool:
     return any(TROUBLE.search(f"{a} {b}") for a, b in pairs)
 
 
-def add(page: list[LogTemplate], program: str, shape: MessageShape, at: float) -> tuple[LogTemplate, LogTemplate | None]:
+def add(
+    page: list[LogTemplate], program: str, shape: MessageShape, at: float
+) -> tuple[LogTemplate, LogTemplate | None]:
     """Return the new template, and the one evicted for it, if any."""
     evicted = None
     if len(page) >= TEMPLATES_PER_PAGE:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cells.alerts.messages import Check, SourceReading
 from cells.watch.sources.addresses import TIMEOUT, host_and_port, why_failed
-from cells.watch.sources.probe import Kept, CheckSeverity, Name
+from cells.watch.sources.probe import CheckSeverity, Kept, Name
 from cells.words import moment, span
 from colony import seconds
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from cells.alerts.messages import Check, SourceReading
-from cells.watch.sources.probe import Kept, CheckSeverity, Name, PollingSource, Sensor, threaded
+from cells.watch.sources.probe import CheckSeverity, Kept, Name, PollingSource, Sensor, threaded
 from cells.words import span
 from colony import seconds
 
@@ -30,7 +30,9 @@ class Freshness(PollingSource):
         self.sensors()
 
     def all_files(self) -> dict[str, FreshnessCheck]:
-        return {path: FreshnessCheck(each) if isinstance(each, str) else each for path, each in self.files.items()}
+        return {
+            path: FreshnessCheck(each) if isinstance(each, str) else each for path, each in self.files.items()
+        }
 
     def sensors(self) -> Mapping[str, Sensor]:
         return {

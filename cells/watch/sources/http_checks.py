@@ -10,7 +10,7 @@ from msgspec import Meta
 from cells.alerts.messages import Check, SourceReading
 from cells.host import read_limited
 from cells.watch.sources.addresses import TIMEOUT, Url, why_failed
-from cells.watch.sources.probe import Kept, CheckSeverity
+from cells.watch.sources.probe import CheckSeverity, Kept
 
 MAX_BODY_BYTES = 8 << 20
 
@@ -60,4 +60,6 @@ async def look(page: HttpCheck, source: str, kept: Kept, now: float) -> SourceRe
         if status != page.status if page.status else status >= 400:
             fault = f"answers with status {status}"
     summary = f"{page.shown} {fault or 'answers'}"
-    return SourceReading(source, None, [Check("http", page.shown, bool(fault), summary, page.severity, patience=2)])
+    return SourceReading(
+        source, None, [Check("http", page.shown, bool(fault), summary, page.severity, patience=2)]
+    )

@@ -8,13 +8,13 @@ import anyio
 from anyio.abc import ByteReceiveStream
 from msgspec import Meta, field
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.alerts.redaction import redact
 from cells.host import TIMEOUT
 from cells.watch.messages import Lines
 from cells.watch.reading.journal_json import read_entry, same_entry, shortened
 from cells.watch.reading.lines import MAX_LINE_BYTES, decode
-from cells.watch.sources.logfile import sanitize_line, journal_is_the_log
+from cells.watch.sources.logfile import journal_is_the_log, sanitize_line
 from cells.watch.sources.probe import HEARTBEAT, Name
 from cells.watch.supervision import FAIL_FAST_SUPERVISION
 from colony import Cell, Context, Message, Ref, Started, State, background, handler

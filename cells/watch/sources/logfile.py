@@ -9,7 +9,7 @@ from typing import Annotated
 import anyio
 from msgspec import Meta, Struct
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.alerts.redaction import redact
 from cells.alerts.sinks.console import MARK
 from cells.host import TIMEOUT, in_thread

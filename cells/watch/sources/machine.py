@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from cells.alerts.incident_keys import DRILL
 from cells.watch.sources import machine_checks
-from cells.watch.sources.probe import CheckSeverity, Name, PollingState, PollingSource, Sensor, threaded
+from cells.watch.sources.probe import CheckSeverity, Name, PollingSource, PollingState, Sensor, threaded
 from colony import ColonyError, Context, Message, handler
 
 _DRILL_SECONDS = 600.0
@@ -70,12 +70,16 @@ class Machine(PollingSource):
         memory = partial(machine_checks.memory, system=self.system)
         sensors = {"memory": threaded(memory, _severity(self.memory))} if self.memory else {}
         for disk in self.all_disks():
-            look = partial(machine_checks.disk, disk.path, self.disk_warning, self.disk_critical, system=self.system)
+            look = partial(
+                machine_checks.disk, disk.path, self.disk_warning, self.disk_critical, system=self.system
+            )
             sensors[f"disk:{disk.path}"] = threaded(look, disk.severity)
         if self.gpu or (self.gpu is None and Path("/proc/driver/nvidia/gpus").exists()):
             sensors["gpu"] = threaded(partial(machine_checks.gpu, system=self.system), _severity(self.gpu))
         for each in self.all_processes():
-            sensors[f"process:{each.name}"] = threaded(partial(machine_checks.process, each.name), each.severity)
+            sensors[f"process:{each.name}"] = threaded(
+                partial(machine_checks.process, each.name), each.severity
+            )
         return sensors
 
     def temporary_sensor(self, source: str) -> Sensor:

@@ -8,7 +8,7 @@ from typing import Any
 import psutil
 
 from cells.alerts.incident_keys import service_name
-from cells.alerts.messages import Check, SourceReading, Severity
+from cells.alerts.messages import Check, Severity, SourceReading
 from cells.watch.sentinel.service_failures import WINDOW
 from cells.watch.sources.probe import Kept
 from cells.words import size

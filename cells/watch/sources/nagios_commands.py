@@ -10,7 +10,7 @@ from cells import host
 from cells.alerts.messages import Check, SourceReading
 from cells.alerts.redaction import redact
 from cells.text import one_line, uncoloured
-from cells.watch.sources.probe import Kept, CheckSeverity, Name, PollingSource, Sensor
+from cells.watch.sources.probe import CheckSeverity, Kept, Name, PollingSource, Sensor
 from colony import seconds
 
 MAX_SECONDS = 90.0

@@ -30,7 +30,9 @@ class Pinged(Message):
 PingRecorder = Callable[[Pinged], Awaitable[object]]
 
 
-async def serve(listener: SocketListener, key: str | None, jobs: Container[str], record: PingRecorder) -> None:
+async def serve(
+    listener: SocketListener, key: str | None, jobs: Container[str], record: PingRecorder
+) -> None:
     """A ping is answered once `record` has returned. Cancelling drops the open connections."""
     slots = anyio.Semaphore(MAX_CONNECTIONS)
 

@@ -11,7 +11,7 @@ from anyio.abc import SocketListener, SocketStream
 from anyio.streams.stapled import MultiListener
 from msgspec import Meta, field
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.watch.sources import ping_server
 from cells.watch.sources.addresses import host_and_port, why_failed
 from cells.watch.sources.ping_jobs import PingHistory, PingJob, judge

@@ -7,7 +7,7 @@ import anyio
 from msgspec import Meta
 from msgspec.structs import replace
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.alerts.redaction import redact
 from cells.host import TIMEOUT, in_thread
 from cells.watch.supervision import FAIL_FAST_SUPERVISION
@@ -43,7 +43,9 @@ def period(every: str) -> float:
     return length
 
 
-def threaded(look: Callable[[str, Kept, float], SourceReading], severity: CheckSeverity | None = None) -> Sensor:
+def threaded(
+    look: Callable[[str, Kept, float], SourceReading], severity: CheckSeverity | None = None
+) -> Sensor:
     """A `severity` replaces that of each check."""
 
     def with_severity(source: str, kept: Kept, now: float) -> SourceReading:
@@ -63,7 +65,9 @@ async def take_readings(
         try:
             reading = await sensors[source](source, kept[source], now)
         except Exception as error:
-            reading = SourceReading(source, getattr(error, "strerror", None) or str(error) or type(error).__name__)
+            reading = SourceReading(
+                source, getattr(error, "strerror", None) or str(error) or type(error).__name__
+            )
         if reading:
             checks = [replace(check, summary=redact(check.summary)[:300]) for check in reading.checks]
             readings[source] = replace(

@@ -12,7 +12,7 @@ from msgspec import Meta, field
 from cells.alerts.messages import Check, SourceReading
 from cells.watch.sources.addresses import Url
 from cells.watch.sources.http_checks import get
-from cells.watch.sources.probe import Kept, CheckSeverity, Name
+from cells.watch.sources.probe import CheckSeverity, Kept, Name
 
 MAX_SERIES = 100
 _TYPE = re.compile(r"^[ \t]*#[ \t]*TYPE[ \t]+(\S+)[ \t]+(\w+)", re.MULTILINE)

@@ -7,7 +7,7 @@ from cells.alerts.messages import Check, SourceReading
 from cells.alerts.redaction import redact
 from cells.text import one_line
 from cells.watch.sources.addresses import TIMEOUT, host_and_port, why_failed
-from cells.watch.sources.probe import Kept, CheckSeverity, Name
+from cells.watch.sources.probe import CheckSeverity, Kept, Name
 
 MAX_ANSWER_BYTES = 64 << 10
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from colony.ledger.batch import storable
-from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.database import Database
 from colony.ledger.dead_letters import dead_letter_condition, read_dead_letters
+from colony.ledger.large_bodies import decode_stored_message
 from colony.ledger.records import DeadLetterCode
 from colony.ledger.search.prefilter import Prefilter
 from colony.ledger.search.rows import find_rows

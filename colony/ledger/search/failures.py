@@ -36,7 +36,7 @@ async def find_failures(database: Database, wanted: Criteria, seconds: float) ->
         columns="error",
         accepts=lambda error: text.casefold() in error.casefold(),
     )
-    rows = await database.read_aside(
+    rows = await database.read_bulk(
         f"""SELECT failures.rowid, at, path, letter, error FROM failures LEFT JOIN nodes ON nodes.id = cell
             WHERE failures.rowid {IN_LIST} ORDER BY 1 DESC""",
         as_list(found.items),

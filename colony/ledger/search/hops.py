@@ -14,8 +14,8 @@ from msgspec import Struct
 from colony import paths
 from colony.codec import decoder, encode
 from colony.ledger.batch import storable
-from colony.ledger.large_bodies import decode_segment
 from colony.ledger.database import Database
+from colony.ledger.large_bodies import decode_segment
 from colony.ledger.records import StoredMessage, TurnRecord
 from colony.ledger.search.prefilter import Clause, Prefilter
 from colony.ledger.search.scan import Criteria, Deadline, Matches, Scan, ScannedTable, cursor_numbers
@@ -89,7 +89,12 @@ class _HopSearch:
         self._filter = _HopFilter(wanted)
 
     async def run(
-        self, before: HopPosition, end: HopPosition, deadline: Deadline, limit: float = math.inf, pieces: float = math.inf
+        self,
+        before: HopPosition,
+        end: HopPosition,
+        deadline: Deadline,
+        limit: float = math.inf,
+        pieces: float = math.inf,
     ) -> HopPosition | None:
         """Search from `before` back to `end`. If it stops early, return the `before` to continue from."""
         scan = Scan(self._database, _SEGMENTS, self._filter.prefilter, before[0], end[0])

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
-from colony.llm.capacity.suggestions import FitProblem, ram_needed_to_fit, what_would_fit
-from colony.llm.capacity.planner import Planner, FitResult, ModelToPlace, remaining_memory, open_planner
-from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_memory
 from colony.llm.capacity.combined_usage import PlacedModel
+from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_memory
+from colony.llm.capacity.planner import FitResult, ModelToPlace, Planner, open_planner, remaining_memory
+from colony.llm.capacity.suggestions import FitProblem, ram_needed_to_fit, what_would_fit
 from colony.llm.errors import ModelError, OverBudget
 from colony.llm.sizes import DeviceHostBytes, show_size
 from colony.llm.spec import ModelSpec
@@ -14,7 +14,10 @@ from colony.words import counted
 
 
 def admit_all(
-    asked: Sequence[ModelToPlace], staying: Sequence[ModelToPlace], held: Sequence[PlacedModel], known: AvailableMemory | DeviceHostBytes
+    asked: Sequence[ModelToPlace],
+    staying: Sequence[ModelToPlace],
+    held: Sequence[PlacedModel],
+    known: AvailableMemory | DeviceHostBytes,
 ) -> tuple[list[PlacedModel], AvailableMemory]:
     """Place models that will be loaded together. A model in `staying` that cannot load is ignored.
 
@@ -22,7 +25,9 @@ def admit_all(
     """
     room = _available_memory(known)
     with open_planner(room) as planner:
-        placed = _place_or_raise(FitProblem(planner, [*asked, *_loadable(planner, staying, room)], room, held))
+        placed = _place_or_raise(
+            FitProblem(planner, [*asked, *_loadable(planner, staying, room)], room, held)
+        )
         for spec, path in asked:
             if planner.model(path).cut_off:
                 raise ModelError(f"the file of {spec.name} is truncated; download it again")
@@ -65,7 +70,9 @@ def _available_memory(known: AvailableMemory | DeviceHostBytes) -> AvailableMemo
     return known if isinstance(known, AvailableMemory) else detect_available_memory(known)
 
 
-def _loadable(planner: Planner, models: Sequence[ModelToPlace], room: AvailableMemory) -> Iterator[ModelToPlace]:
+def _loadable(
+    planner: Planner, models: Sequence[ModelToPlace], room: AvailableMemory
+) -> Iterator[ModelToPlace]:
     for model in models:
         with suppress(ModelError):  # Its own load will report the error.
             if not planner.judge([model], room).faults:

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import anyio
 
 from colony.llm.capacity.admission import admit_all, admit_one
-from colony.llm.capacity.planner import ModelToPlace, header_of
-from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_memory
 from colony.llm.capacity.combined_usage import PlacedModel, describe, memory_held_by
+from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_memory
+from colony.llm.capacity.planner import ModelToPlace, header_of
 from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError, NoSuchFile, OverBudget
-from colony.llm.model_files import find
 from colony.llm.llama.build import gpu_backends, runs_isolated
 from colony.llm.llama.thread import llama_thread, wait_for
+from colony.llm.model_files import find
 from colony.llm.sizes import DeviceHostBytes
 from colony.llm.spec import ModelSpec, Placement
 

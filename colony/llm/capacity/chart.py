@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from colony.llm.capacity.kv_report import ModelPlan, MemoryPlan
+from colony.llm.capacity.kv_report import MemoryPlan, ModelPlan
 from colony.llm.errors import InvalidValue, ModelError
 from colony.llm.sizes import GIB
 from colony.llm.spec import Footprint

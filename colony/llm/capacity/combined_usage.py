@@ -60,7 +60,9 @@ def driver_bytes(models: Iterable[PlacedModel]) -> int:
 
 def usage(models: Sequence[PlacedModel]) -> DeviceHostBytes:
     sizes = shares(models)
-    return DeviceHostBytes(sum(x.total_bytes for x in sizes) + driver_bytes(models), sum(x.host_bytes for x in sizes))
+    return DeviceHostBytes(
+        sum(x.total_bytes for x in sizes) + driver_bytes(models), sum(x.host_bytes for x in sizes)
+    )
 
 
 def memory_held_by(loaded: Sequence[PlacedModel]) -> DeviceHostBytes:

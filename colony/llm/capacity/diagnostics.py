@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 import anyio
 
+from colony.llm.capacity.combined_usage import PlacedModel, describe
 from colony.llm.capacity.device import detect_device, detect_host
 from colony.llm.capacity.kv_report import Build, describe_build
 from colony.llm.capacity.memory_limits import detect_available_memory
-from colony.llm.capacity.combined_usage import PlacedModel, describe
 from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError
-from colony.llm.model_files import cache_folder
 from colony.llm.llama.lane_store import MIN_FREE_DISK_BYTES, lane_folder, lane_quota
+from colony.llm.model_files import cache_folder
 from colony.llm.sizes import GIB, show_size
 
 Status = Literal["ok", "warn", "fail"]

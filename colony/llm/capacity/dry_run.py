@@ -11,8 +11,8 @@ import llama_cpp
 
 from colony.llm.capacity.tensor_placement import Tensors
 from colony.llm.errors import ModelError
-from colony.llm.llama.context_params import is_embedder, open_cache
 from colony.llm.llama.chat import ChatPlanner
+from colony.llm.llama.context_params import is_embedder, open_cache
 from colony.llm.llama.footprint import LoggedCache, buffer_bytes, footprint_of, read_caches
 from colony.llm.llama.ggml import MAX_HEADER_BYTES, GgufLayout, gpus, read_layout
 from colony.llm.llama.native import capture_log

@@ -8,6 +8,10 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from colony.llm.capacity.combined_usage import driver_bytes, shares
+from colony.llm.capacity.device import Device, detect_device
+from colony.llm.capacity.memory_limits import memory_to_plan_for
+from colony.llm.capacity.planner import FitResult, ModelToPlace, header_of, open_planner
 from colony.llm.capacity.suggestions import (
     FitProblem,
     best_lanes,
@@ -16,10 +20,6 @@ from colony.llm.capacity.suggestions import (
     what_would_fit,
     with_lanes,
 )
-from colony.llm.capacity.device import Device, detect_device
-from colony.llm.capacity.planner import FitResult, ModelToPlace, header_of, open_planner
-from colony.llm.capacity.memory_limits import memory_to_plan_for
-from colony.llm.capacity.combined_usage import driver_bytes, shares
 from colony.llm.errors import ModelError
 from colony.llm.spec import MAX_TOKENS, MIN_TOKENS_PER_LANE, Footprint, KvType, ModelSpec
 

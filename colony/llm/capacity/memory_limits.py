@@ -7,6 +7,8 @@ from colony.llm.sizes import DeviceHostBytes, show_size, size_from_environment
 
 MODEL_BUDGET, RAM_BUDGET = "COLONY_MODEL_BUDGET", "COLONY_RAM_BUDGET"
 
+_NOTHING = DeviceHostBytes(0, 0)
+
 
 class MemoryLimit(Struct, frozen=True):
     memory_bytes: int
@@ -29,7 +31,7 @@ class AvailableMemory(Struct, frozen=True):
     """The limit on RAM when there is a GPU. With None, RAM is not checked and nothing is offloaded."""
 
 
-def detect_available_memory(held: DeviceHostBytes = DeviceHostBytes(0, 0), ram: int | None = None) -> AvailableMemory:  # noqa: B008
+def detect_available_memory(held: DeviceHostBytes = _NOTHING, ram: int | None = None) -> AvailableMemory:
     """`held` is what this process's loaded models use. It counts as available, though it is not free."""
     device, model_budget = detect_device(), _from_environment(MODEL_BUDGET)
     ram_budget = _from_environment(RAM_BUDGET) if ram is None else _explicit_limit("--ram", ram)
@@ -39,7 +41,9 @@ def detect_available_memory(held: DeviceHostBytes = DeviceHostBytes(0, 0), ram: 
             device.name, True, on_gpu, ram_budget or _measured_limit("RAM", detect_host(), held.host)
         )
     stated = min(filter(None, (model_budget, ram_budget)), key=lambda limit: limit.size, default=None)
-    return AvailableMemory(device.name, False, stated or _measured_limit(device.name, device, held.device), None)
+    return AvailableMemory(
+        device.name, False, stated or _measured_limit(device.name, device, held.device), None
+    )
 
 
 def memory_to_plan_for(card: Device | None, budget: int | None, ram: int | None) -> AvailableMemory:
@@ -54,7 +58,9 @@ def memory_to_plan_for(card: Device | None, budget: int | None, ram: int | None)
         return detect_available_memory(ram=ram)
     device = detect_device()
     name = "a GPU" if ram_limit and not device.is_gpu else device.name
-    return AvailableMemory(name, device.is_gpu or ram_limit is not None, _explicit_limit("--budget", budget), ram_limit)
+    return AvailableMemory(
+        name, device.is_gpu or ram_limit is not None, _explicit_limit("--budget", budget), ram_limit
+    )
 
 
 def _from_environment(variable: str) -> MemoryLimit | None:

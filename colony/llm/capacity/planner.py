@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from colony.llm.capacity.offload import OffloadRange, allows, offload_range_of, describe_placement, steps
+from colony.llm.capacity.combined_usage import PlacedModel, WeightsKey, usage
 from colony.llm.capacity.memory_limits import AvailableMemory
-from colony.llm.capacity.combined_usage import WeightsKey, PlacedModel, usage
+from colony.llm.capacity.offload import OffloadRange, allows, describe_placement, offload_range_of, steps
 from colony.llm.errors import ModelError, OverBudget
-from colony.llm.model_files import file_identity, find, why_missing
 from colony.llm.llama.build import import_llama, runs_isolated
+from colony.llm.model_files import file_identity, find, why_missing
 from colony.llm.sizes import DeviceHostBytes
 from colony.llm.spec import ModelSpec, Placement
 
@@ -60,7 +60,9 @@ class Planner:
         self._on_gpu = on_gpu
         self._models: dict[Path, tuple[tuple[int, ...], DryModel]] = {}
 
-    def judge(self, wanted: Sequence[ModelToPlace], room: AvailableMemory, held: Sequence[PlacedModel] = ()) -> FitResult:
+    def judge(
+        self, wanted: Sequence[ModelToPlace], room: AvailableMemory, held: Sequence[PlacedModel] = ()
+    ) -> FitResult:
         """Keep as much on the GPU as fits beside `held`, whose placements are fixed.
 
         Raise `ModelError` if a model cannot be measured, or if settings contradict each other.
@@ -110,7 +112,11 @@ class Planner:
         return WeightsKey(self._open(wanted.path)[0], isolated)
 
     def _offload_range(
-        self, copy: WeightsKey, members: list[ModelToPlace], room: AvailableMemory, held: Sequence[PlacedModel]
+        self,
+        copy: WeightsKey,
+        members: list[ModelToPlace],
+        room: AvailableMemory,
+        held: Sequence[PlacedModel],
     ) -> OffloadRange:
         if not self._on_gpu:
             return OffloadRange(Placement())
@@ -125,7 +131,9 @@ class Planner:
             return OffloadRange(loaded.placement)
         return allowed if room.ram else OffloadRange(allowed.start)
 
-    def _place(self, wanted: ModelToPlace, copy: WeightsKey, placement: Placement, *, rough: bool) -> PlacedModel:
+    def _place(
+        self, wanted: ModelToPlace, copy: WeightsKey, placement: Placement, *, rough: bool
+    ) -> PlacedModel:
         model = self.model(wanted.path)
         # Only a child uses mmap, since a process dies if a file that it has mapped is truncated.
         placement = replace(placement, mapped=copy.isolated and placement.offloads)
@@ -135,7 +143,9 @@ class Planner:
         )
 
 
-def remaining_memory(room: AvailableMemory, held: Sequence[PlacedModel], placed: Sequence[PlacedModel]) -> DeviceHostBytes:
+def remaining_memory(
+    room: AvailableMemory, held: Sequence[PlacedModel], placed: Sequence[PlacedModel]
+) -> DeviceHostBytes:
     # Free memory may have shrunk since the held models loaded. Do not refuse a spec that adds nothing.
     before, after = usage(held), usage([*held, *placed])
     in_ram = max(room.ram.size, before.host) - after.host if room.ram else 0

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar, get_args
 
 from msgspec.structs import replace
 
-from colony.llm.capacity.planner import Planner, FitResult, ModelToPlace
-from colony.llm.capacity.memory_limits import MemoryLimit, AvailableMemory
 from colony.llm.capacity.combined_usage import PlacedModel
+from colony.llm.capacity.memory_limits import AvailableMemory, MemoryLimit
+from colony.llm.capacity.planner import FitResult, ModelToPlace, Planner
 from colony.llm.errors import ModelError
 from colony.llm.spec import MAX_LANES, MAX_TOKENS, KvType, ModelSpec
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
-from colony.llm.endpoint.dialect import Dialect, fields_to_drop, tool_format
 from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE
+from colony.llm.endpoint.dialect import Dialect, fields_to_drop, tool_format
 from colony.llm.endpoint.messages import after_thought, conversation, is_valid, tagged_call
-from colony.llm.endpoint.stream_reader import CompletionReader
 from colony.llm.endpoint.scores import Scorer
-from colony.llm.endpoint.transport import TransientHttpError, RequestRejected, Transport
+from colony.llm.endpoint.stream_reader import CompletionReader
+from colony.llm.endpoint.transport import RequestRejected, TransientHttpError, Transport
+from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
 from colony.llm.errors import BadAnswer
 from colony.llm.prompt_instructions import read_call, with_schema_shown, without_native_tools
-from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, OnText, CompletionRequest
+from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, CompletionRequest, OnText
 
 
 class EndpointChat:
@@ -99,7 +99,9 @@ class EndpointChat:
             )
         return done, reader
 
-    async def _negotiate(self, request: CompletionRequest, thought_budget: int) -> tuple[Completion, CompletionReader]:
+    async def _negotiate(
+        self, request: CompletionRequest, thought_budget: int
+    ) -> tuple[Completion, CompletionReader]:
         """Send the request, and retry without each optional field that the server rejects."""
         dialect, refused = self._dialect, set(self._dialect.refused)
         while True:
@@ -124,7 +126,9 @@ class EndpointChat:
         server, dialect = self._transport.server, self._dialect
 
         async def attempt() -> CompletionReader:
-            reader = CompletionReader(server, request, thought_budget, self._emit, opens_thought=dialect.opens_thought)
+            reader = CompletionReader(
+                server, request, thought_budget, self._emit, opens_thought=dialect.opens_thought
+            )
             reader.escaped = ZERO_WIDTH_SPACE in json.dumps(body, ensure_ascii=False)
             async with self._transport.post("chat/completions", body) as chunks:
                 async for data in chunks:

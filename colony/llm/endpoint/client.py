@@ -13,7 +13,7 @@ from colony.llm.endpoint.dialect import Dialect
 from colony.llm.endpoint.embeddings import embed
 from colony.llm.endpoint.transport import Transport, open_transport
 from colony.llm.errors import ModelError, TooLong
-from colony.llm.request import ModelBackend, Completion, OnText, CompletionRequest
+from colony.llm.request import Completion, CompletionRequest, ModelBackend, OnText
 from colony.llm.spec import Footprint, ModelSpec
 from colony.llm.trim import trim_candidates
 

@@ -47,7 +47,9 @@ class Dialect:
     token_counts: dict[str, int] = field(default_factory=dict)
     """A cache of the token counts that scoring has requested."""
 
-    def fields(self, model: str, request: CompletionRequest, thought_budget: int, refused: Set[str]) -> dict[str, Any]:
+    def fields(
+        self, model: str, request: CompletionRequest, thought_budget: int, refused: Set[str]
+    ) -> dict[str, Any]:
         """Return all fields but the messages and tools. `thought_budget` is in tokens."""
         limit = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
         fields: dict[str, Any] = {

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
 from colony.llm.endpoint.control_tokens import escape
 from colony.llm.endpoint.transport import Transport, read_up_to
+from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
 from colony.llm.errors import ModelError, TooLong
 from colony.llm.request import Completion, CompletionRequest, Usage
 

@@ -83,7 +83,9 @@ class CompletionEvent(Struct):
     def counts(self) -> EventTokenCounts | None:
         if self.usage or not (so_far := self.timings):
             return self.usage
-        return EventTokenCounts(so_far.cache_n + so_far.prompt_n, so_far.predicted_n, _Details(so_far.cache_n))
+        return EventTokenCounts(
+            so_far.cache_n + so_far.prompt_n, so_far.predicted_n, _Details(so_far.cache_n)
+        )
 
 
 class EventParser:

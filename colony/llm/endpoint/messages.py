@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from colony.llm.endpoint.dialect import ToolFormat
+from colony.llm.answer_schema import AnswerSchema
 from colony.llm.endpoint.control_tokens import escape, escape_data
+from colony.llm.endpoint.dialect import ToolFormat
 from colony.llm.endpoint.portable_schema import portable
 from colony.llm.errors import InvalidValue, TooLong
 from colony.llm.prompt_instructions import as_text, call_text
-from colony.llm.request import ChatMessage, FunctionCall, CompletionRequest, FunctionSpec
-from colony.llm.answer_schema import AnswerSchema
+from colony.llm.request import ChatMessage, CompletionRequest, FunctionCall, FunctionSpec
 
 MAX_PROMPT_CHARACTERS = 2**24
 

@@ -7,7 +7,7 @@ Some versions also silently drop the whole grammar if a pattern has an escape su
 import re
 from typing import Any
 
-from colony.llm.schema_refs import without_annotations, parts
+from colony.llm.schema_refs import parts, without_annotations
 
 _MAX_REPETITIONS = 1999  # llama.cpp's limit.
 _NEEDS_ESCAPING = r"\x00-\x1f\x22\x5c"

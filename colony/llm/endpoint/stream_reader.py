@@ -5,13 +5,13 @@ A server does not say how many tokens an event holds. Each event is counted as o
 
 import time
 
-from colony.llm.endpoint.dialect import answer_tokens, server_tokens
 from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE
-from colony.llm.endpoint.events import CallDelta, EventTokenCounts, CompletionEvent, EventParser, Token
+from colony.llm.endpoint.dialect import answer_tokens, server_tokens
+from colony.llm.endpoint.events import CallDelta, CompletionEvent, EventParser, EventTokenCounts, Token
 from colony.llm.endpoint.scores import first_token_of
 from colony.llm.endpoint.thought import Piece, ThoughtSplitter, clean, split_open_thought
 from colony.llm.reply_text import ReplyText
-from colony.llm.request import Completion, FunctionCall, OnText, CompletionRequest, Usage
+from colony.llm.request import Completion, CompletionRequest, FunctionCall, OnText, Usage
 
 # After the answer ends, wait up to this many events for the usage.
 _EVENTS_TO_WAIT = 16

@@ -22,10 +22,10 @@ from rich.console import Console
 from rich.progress import track
 
 from colony.llm.errors import ModelError
-from colony.llm.hub.decoder import llama, smollm3
-from colony.llm.hub.encoder import bert
 from colony.llm.hub.architecture import ModelArchitecture, ReadJson, TensorMapping
 from colony.llm.hub.config_checks import conversion_error, require
+from colony.llm.hub.decoder import llama, smollm3
+from colony.llm.hub.encoder import bert
 from colony.llm.hub.tokenizer import tokenizer_metadata
 
 _ARCHITECTURES: dict[str, Callable[[ReadJson], ModelArchitecture]] = {
@@ -119,7 +119,9 @@ def _check(network: ModelArchitecture, stored: dict[str, _StoredTensor]) -> None
             raise conversion_error(f"it has no tensor {tensor.source}")
         sizes = tensor.source_rows or tensor.sizes[0], *tensor.sizes[1:]
         if found.sizes != sizes:
-            raise conversion_error(f"its tensor {tensor.source} is {found.sizes}, where its config implies {sizes}")
+            raise conversion_error(
+                f"its tensor {tensor.source} is {found.sizes}, where its config implies {sizes}"
+            )
         if found.dtype not in _DTYPES:
             raise conversion_error(f"its tensor {tensor.source} is {found.dtype}")
     for key in sorted(stored.keys() - {tensor.source for tensor in network.tensors.values()}):

@@ -111,7 +111,9 @@ def _decoder(architecture: str, shape: _DecoderConfig, read: ReadJson) -> ModelA
             f"blk.{n}.ffn_down": _matrix(f"{layer}.mlp.down_proj", width, inner),
         }
     named = {f"{name}.weight": tensor for name, tensor in tensors.items()}
-    return ModelArchitecture(architecture, shape.vocab_size, metadata, named, r"lm_head\.weight|.*rotary_emb\.inv_freq")
+    return ModelArchitecture(
+        architecture, shape.vocab_size, metadata, named, r"lm_head\.weight|.*rotary_emb\.inv_freq"
+    )
 
 
 def _matrix(source: str, rows: int, columns: int, rope_rows: int = 0) -> TensorMapping:

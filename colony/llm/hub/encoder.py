@@ -7,7 +7,7 @@ from gguf import GGMLQuantizationType, PoolingType
 from msgspec import Struct
 
 from colony.llm.hub.architecture import Layers, ModelArchitecture, ReadJson, Size, TensorMapping
-from colony.llm.hub.config_checks import Allowed, at, read_as, conversion_error, require
+from colony.llm.hub.config_checks import Allowed, at, conversion_error, read_as, require
 
 _CONFIG: Allowed = {
     "hidden_act": ["gelu", "gelu_new", "gelu_pytorch_tanh", None],
@@ -105,7 +105,9 @@ def _pooling(read: ReadJson) -> PoolingType:
     if not kinds:
         raise conversion_error("it has no modules.json to say how its tokens are pooled into one vector")
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise conversion_error(f"its modules.json has {', '.join(kinds):.200}, not Transformer, Pooling, Normalize")
+        raise conversion_error(
+            f"its modules.json has {', '.join(kinds):.200}, not Transformer, Pooling, Normalize"
+        )
     config: dict[str, Any] = read(f"{at(modules, '1.path')}/config.json")
     flags = [key.removeprefix("pooling_mode_") for key in config if "pooling_mode_" in key and config[key]]
     match config.get("pooling_mode", flags):

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 from colony.llm.errors import ModelError
-from colony.llm.model_files import cache_entry
-from colony.llm.hub.gguf_selection import choose_gguf
-from colony.llm.hub.convert import describe, write_gguf
-from colony.llm.hub.repo import Repo
 from colony.llm.hub.config_checks import conversion_error
+from colony.llm.hub.convert import describe, write_gguf
+from colony.llm.hub.gguf_selection import choose_gguf
+from colony.llm.hub.repo import Repo
+from colony.llm.model_files import cache_entry
 
 _SHARD = re.compile(r"model(\.safetensors)?-\d+-of-\d+\.safetensors")
 

@@ -7,11 +7,11 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from colony.llm.errors import ModelError, NoSuchFile
-from colony.llm.model_files import cache_entry
-from colony.llm.hub.gguf_selection import choose_gguf
 from colony.llm.hub.convert import describe, write_header
+from colony.llm.hub.gguf_selection import choose_gguf
 from colony.llm.hub.repo import Repo
 from colony.llm.llama.ggml import MAX_HEADER_BYTES, read_layout
+from colony.llm.model_files import cache_entry
 from colony.llm.sizes import MIB
 
 

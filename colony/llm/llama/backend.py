@@ -13,14 +13,14 @@ from typing import get_args
 import anyio
 
 from colony.llm.errors import ModelError
-from colony.llm.model_files import file_identity
 from colony.llm.llama.build import runs_isolated
-from colony.llm.llama.host_interface import Host, HostCommand
-from colony.llm.llama.reply_queue import ReplyQueue
 from colony.llm.llama.child_host import ChildHost
+from colony.llm.llama.host_interface import Host, HostCommand
 from colony.llm.llama.local_host import LocalHost
+from colony.llm.llama.reply_queue import ReplyQueue
 from colony.llm.llama.thread import threadsafe_caller, wait_for
-from colony.llm.request import Completion, OnText, Priority, CompletionRequest
+from colony.llm.model_files import file_identity
+from colony.llm.request import Completion, CompletionRequest, OnText, Priority
 from colony.llm.spec import Footprint, ModelSpec, Placement
 
 MAX_QUEUED_REQUESTS = 1024
@@ -89,7 +89,9 @@ class LlamaBackend:
         self._user = user
         self._spec = spec
         # With a single queue, a backlog of background calls could block an urgent one.
-        self._queue_limits = {priority: anyio.Semaphore(MAX_QUEUED_REQUESTS) for priority in get_args(Priority)}
+        self._queue_limits = {
+            priority: anyio.Semaphore(MAX_QUEUED_REQUESTS) for priority in get_args(Priority)
+        }
 
     async def footprint(self) -> Footprint:
         self._check_open()
@@ -112,7 +114,9 @@ class LlamaBackend:
                     replies.put(future.exception() or future.result())
 
             future.add_done_callback(lambda _: call(finish))
-            self._host.send(HostCommand(self._user, self._spec, request, began), future, on_text and forward_text)
+            self._host.send(
+                HostCommand(self._user, self._spec, request, began), future, on_text and forward_text
+            )
             try:
                 return await replies.read(on_text)
             finally:

@@ -7,10 +7,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from colony.llm.errors import InvalidValue, ModelError
-from colony.llm.llama.lane_assignment import LaneJob, LaneStore
-from colony.llm.llama.engine_interface import EngineCall
 from colony.llm.llama.chat import ChatPlanner
 from colony.llm.llama.context import LlamaContext, Logits
+from colony.llm.llama.engine_interface import EngineCall
+from colony.llm.llama.lane_assignment import LaneJob, LaneStore
 from colony.llm.llama.scheduler import LaneScheduler
 from colony.llm.llama.thread import StopFlag
 from colony.llm.request import Completion

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from colony.llm.request import Completion, OnText, CompletionRequest
+from colony.llm.request import Completion, CompletionRequest, OnText
 from colony.llm.spec import Footprint, ModelSpec
 
 if TYPE_CHECKING:
-    from colony.llm.llama.lane_assignment import LaneJob
     from colony.llm.llama.chat import ReplyPlan
+    from colony.llm.llama.lane_assignment import LaneJob
 
 
 @dataclass(eq=False, slots=True)

@@ -81,7 +81,9 @@ def read_caches(log: LlamaLog) -> list[LoggedCache]:
             layers.append(int(layer))
         else:
             recurrent = kind == "memory_recurrent"
-            caches.append(LoggedCache(_bytes([size]), int(cells) * int(streams or 1), layers, recurrent, sliding))
+            caches.append(
+                LoggedCache(_bytes([size]), int(cells) * int(streams or 1), layers, recurrent, sliding)
+            )
             layers, sliding = [], False
     return caches
 

@@ -3,7 +3,7 @@
 from concurrent.futures import Future
 from typing import Any, Literal, NamedTuple, Protocol
 
-from colony.llm.request import OnText, CompletionRequest
+from colony.llm.request import CompletionRequest, OnText
 from colony.llm.spec import ModelSpec
 
 

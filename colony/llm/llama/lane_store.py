@@ -15,10 +15,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from colony.llm.model_files import cache_folder
 from colony.llm.llama import lane_file
 from colony.llm.llama.lane_assignment import LaneStore, PreemptedLane
 from colony.llm.llama.lanes import Lane, LaneSnapshot
+from colony.llm.model_files import cache_folder
 from colony.llm.sizes import GIB, size_from_environment
 
 T = TypeVar("T")

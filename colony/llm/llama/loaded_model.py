@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from colony.llm.errors import ModelBroken, ModelError
-from colony.llm.llama.context_params import is_embedder
-from colony.llm.llama.engine_interface import EngineCall, InferenceEngine
 from colony.llm.llama.chat import ChatPlanner
-from colony.llm.llama.context import LlamaContext
-from colony.llm.llama.embedder import Embedder
 from colony.llm.llama.chat_engine import ChatEngine
+from colony.llm.llama.context import LlamaContext
+from colony.llm.llama.context_params import is_embedder
+from colony.llm.llama.embedder import Embedder
+from colony.llm.llama.engine_interface import EngineCall, InferenceEngine
 from colony.llm.llama.lane_store import open_lane_store
 from colony.llm.llama.thread import StopFlag
 from colony.llm.llama.weights import Weights, open_weights

@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from colony.llm.errors import BadAnswer
-from colony.llm.llama.sampling_filters import Floats, draw
 from colony.llm.llama.grammar.matcher import Grammar
+from colony.llm.llama.sampling_filters import Floats, draw
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.request import ChatMessage, CompletionRequest
 

@@ -12,8 +12,8 @@ option ask again with another list. The engine's loop is:
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from colony.llm.llama.lane_assignment import AssignedLane, Assignment, LaneJob, LaneStore, most_urgent_first
 from colony.llm.llama.checkpoints import guess_branch_in_message, likely_branches
+from colony.llm.llama.lane_assignment import AssignedLane, Assignment, LaneJob, LaneStore, most_urgent_first
 from colony.llm.llama.lanes import KvCache, common_prefix
 from colony.llm.request import PRIORITY_RANK, Slot
 
@@ -132,7 +132,11 @@ class LaneScheduler:
         for other, ahead in self._running.items():
             # Only an aligned lane leads, and such a lane waits for nobody, so waits form no cycle.
             # Nor does a job wait for a less urgent one, whose prompt may not get its turn.
-            if ahead.aligned and job.reused is None and PRIORITY_RANK[other.priority] >= PRIORITY_RANK[job.priority]:
+            if (
+                ahead.aligned
+                and job.reused is None
+                and PRIORITY_RANK[other.priority] >= PRIORITY_RANK[job.priority]
+            ):
                 shared = common_prefix(other.tokens, job.tokens[:-1])
                 if shared > max(lane.shared, len(ahead.tokens)):
                     lane.leader, lane.shared = other, shared

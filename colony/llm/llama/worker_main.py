@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, Any
 
-from colony.llm.child_process import frame, read_frame, detach_stdout
+from colony.llm.child_process import detach_stdout, frame, read_frame
 from colony.llm.errors import InvalidValue, ModelError
 from colony.llm.llama.build import import_llama
 from colony.llm.llama.host_interface import HostCommand

@@ -8,8 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from colony.errors import ColonyError, Undeliverable
-from colony.ledger.queries import Ledger
 from colony.ledger.approval_questions import OpenQuestion
+from colony.ledger.queries import Ledger
 from colony.ledger.views import format_address
 from colony.page.builtin.formatting import cell_link, trace_link
 from colony.page.commands import Command

@@ -6,9 +6,9 @@ from colony.errors import without_traceback
 from colony.ledger.hop_work import HopWork, WorkLimits
 from colony.ledger.traces import DeadLettered, Dropped, Handled, TracedHop, Unhandled
 from colony.page.builtin.dead_letters import dead_letter_buttons
+from colony.page.builtin.formatting import as_json, cell_link, duration, from_and_to
 from colony.page.builtin.hop_calls import call_block, call_title, kept_block, shown, steps_block
 from colony.page.builtin.stuck import held_buttons
-from colony.page.builtin.formatting import as_json, cell_link, duration, from_and_to
 from colony.page.values import Badge, Block, Button, Entry, Link, Section, Span, Time, Value
 from colony.words import counted
 
@@ -160,7 +160,9 @@ def _facts(hop: TracedHop, *, whole: bool) -> Iterator[Sequence[Value]]:
     yield "Sent", Time(hop.at)
     if isinstance(hop.fate, Handled | DeadLettered):
         yield "Handled" if isinstance(hop.fate, Handled) else "Dead since", Time(hop.fate.at)
-    if isinstance(hop.fate, DeadLettered) and not any(x.traceback == hop.fate.detail for x in hop.work.failures[:1]):
+    if isinstance(hop.fate, DeadLettered) and not any(
+        x.traceback == hop.fate.detail for x in hop.work.failures[:1]
+    ):
         yield "Cause", shown(hop.fate.detail, whole=whole)
     if whole or hop.body_bytes <= BODY_BYTES:
         yield "Body", shown(as_json(hop.body).text, whole=whole)

@@ -7,8 +7,8 @@ from typing import Any
 from colony.door.cell_types import scrub_secrets
 from colony.ledger.call_records import ModelCall, StepRun
 from colony.ledger.hop_work import KeptStep, RecordedCall
-from colony.page.builtin.masking import Mask
 from colony.page.builtin.formatting import as_json, duration
+from colony.page.builtin.masking import Mask
 from colony.page.values import Badge, Bar, Block, Time, Tone, Value, Verbatim
 from colony.words import counted
 

@@ -43,7 +43,9 @@ def held_buttons(message: int) -> list[Button]:
     return [
         Button("Try now", RetryNow(message)),
         Button(
-            "Give up", GiveUpOnMessage(message), f"Make message {message} a dead letter, so that later mail goes on?"
+            "Give up",
+            GiveUpOnMessage(message),
+            f"Make message {message} a dead letter, so that later mail goes on?",
         ),
     ]
 
@@ -90,4 +92,6 @@ async def _in_trouble(record: Record) -> Listing:
     return Listing(shown, more, command="colony stuck")
 
 
-extension = Extension(panels=[Panel("Cells held up", None, _in_trouble, "")], commands=[RetryNow, GiveUpOnMessage])
+extension = Extension(
+    panels=[Panel("Cells held up", None, _in_trouble, "")], commands=[RetryNow, GiveUpOnMessage]
+)

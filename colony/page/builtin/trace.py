@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from colony.ledger.hop_work import WorkLimits
 from colony.ledger.traces import DeadLettered, Handled, TracedHop, TracePart, Unhandled
+from colony.page.builtin.formatting import duration, trace_link
 from colony.page.builtin.hop import (
     ALONE,
     BODY_BYTES,
@@ -19,7 +20,6 @@ from colony.page.builtin.hop import (
     hop_sections,
     title_of,
 )
-from colony.page.builtin.formatting import duration, trace_link
 from colony.page.extension import Extension, NotFound, View
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Link, Listing, Page, Section, Span, Time, Value

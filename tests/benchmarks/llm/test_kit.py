@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from benchmarks.llm.kit import cuda, report
-from benchmarks.llm.kit.processes import OutOfTime, execute
 from benchmarks.llm.kit.install import PYTHON, Folder, KitError, claim, unpack
+from benchmarks.llm.kit.processes import OutOfTime, execute
 from benchmarks.llm.kit.sources import trim
 from benchmarks.llm.kit.steps import ON_A_CARD, REHEARSAL
 from benchmarks.llm.shapes import KNOWN, SMALL

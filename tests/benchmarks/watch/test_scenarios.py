@@ -4,10 +4,10 @@ import pytest
 
 from benchmarks.watch import scenarios
 from benchmarks.watch.scenarios import Scenario, read_scenarios, write_log
-from cells.watch.sentinel.cell import Sentinel
-from cells.watch.sentinel.service_failures import Exits
-from cells.watch.sentinel.recordings import Recording
 from cells.watch.config_file import cell_of
+from cells.watch.sentinel.cell import Sentinel
+from cells.watch.sentinel.recordings import Recording
+from cells.watch.sentinel.service_failures import Exits
 
 # Numbered ids keep the names of the test scenarios out of pytest's output.
 SCENARIOS = [

@@ -9,10 +9,10 @@ from cells.alerts.outbox import (
     MAX_ITEMS,
     MAX_WAITING,
     Attempt,
+    AttemptResult,
     Outbox,
     OutboxItem,
     OutboxState,
-    AttemptResult,
 )
 from colony import Cell, Context, Message, Started, Table, handler
 from colony.testing import simulate

@@ -7,8 +7,8 @@ import anyio
 import pytest
 
 from cells.argus.charter.cell import CharterCell, Review
-from cells.argus.judge.drafting import without_secrets
 from cells.argus.goal_status import open_drafts
+from cells.argus.judge.drafting import without_secrets
 from cells.basic.timer import Tick
 from colony import Cell, Context, Message, Tune, handler
 from colony.llm import ModelError

@@ -3,7 +3,7 @@ import json
 import anyio
 import pytest
 
-from cells.change.broker import Broker, MayChange, BrokerRuling
+from cells.change.broker import Broker, BrokerRuling, MayChange
 from cells.change.messages import IsStale, Settle, Submission, Submitted
 from cells.change.submit import PARKED, Submit
 from colony import Cell, Context, MutationRejected, State, handler

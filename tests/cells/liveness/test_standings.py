@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from cells.liveness import ring
 from cells.liveness.bridge.messages import PeerStatus
 from cells.liveness.signs import heartbeat
-from cells.liveness.standings import Seen, Unreadable, update_sign, standing_of
+from cells.liveness.standings import Seen, Unreadable, standing_of, update_sign
 
 NOW, SILENCE = 1e9, 1200.0
 readings = st.one_of(

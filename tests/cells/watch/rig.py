@@ -14,8 +14,8 @@ import cells.watch
 from cells.alerts.gate.store import INCIDENTS, SENT
 from cells.alerts.messages import Alert, Flag, Quote, Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
+from cells.watch.sentinel.service_failures import Exits
 from colony import Colony
 from colony.testing import EPOCH, simulate
 

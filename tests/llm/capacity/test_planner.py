@@ -11,11 +11,11 @@ from cells.basic.llm import Llm, Prompt
 from colony import open_colony
 from colony.llm import ModelSpec, open_model
 from colony.llm.capacity import admission, budget
-from colony.llm.capacity.suggestions import FitProblem, best_lanes, what_would_fit
-from colony.llm.capacity.diagnostics import placements
-from colony.llm.capacity.planner import ModelToPlace, open_planner
-from colony.llm.capacity.memory_limits import memory_to_plan_for
 from colony.llm.capacity.combined_usage import DRIVER_BYTES, memory_held_by
+from colony.llm.capacity.diagnostics import placements
+from colony.llm.capacity.memory_limits import memory_to_plan_for
+from colony.llm.capacity.planner import ModelToPlace, open_planner
+from colony.llm.capacity.suggestions import FitProblem, best_lanes, what_would_fit
 from colony.llm.errors import InvalidValue, OverBudget
 from colony.llm.sizes import GIB, MIB
 from colony.llm.spec import Placement
@@ -39,7 +39,9 @@ def files(tmp_path_factory):
 @pytest.fixture
 def want(files):
     def want(shape, lanes=2, tokens=256, isolate=False, **fields):
-        return ModelToPlace(ModelSpec(str(files[shape]), lanes, tokens, isolate=isolate, **fields), files[shape])
+        return ModelToPlace(
+            ModelSpec(str(files[shape]), lanes, tokens, isolate=isolate, **fields), files[shape]
+        )
 
     return want
 

@@ -16,9 +16,9 @@ from msgspec.structs import asdict
 
 from benchmarks.llm.shapes import Experts, Shape, write_random
 from colony.llm import ChatMessage, ModelSpec, gpu_budget, open_model
-from colony.llm.capacity.planner import ModelToPlace, open_planner
 from colony.llm.capacity.kv_report import plan
 from colony.llm.capacity.memory_limits import memory_to_plan_for
+from colony.llm.capacity.planner import ModelToPlace, open_planner
 from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError
 from colony.llm.llama.build import gpu_backends

@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from colony.llm import ChatMessage, open_model
-from colony.llm.endpoint.truncation import fewest_tokens
 from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE, escape
+from colony.llm.endpoint.truncation import fewest_tokens
 from colony.llm.errors import BadAnswer, TooLong
 from colony.llm.request import FunctionCall
 from tests.llm.endpoint.servers import FRANCE, LENGTH, STOP, event, events, refusal, usage

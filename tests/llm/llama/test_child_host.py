@@ -23,7 +23,9 @@ def apart(path: str) -> ModelSpec:
 
 
 def workers() -> list[psutil.Process]:
-    return [child for child in psutil.Process().children() if "colony.llm.llama.worker_main" in child.cmdline()]
+    return [
+        child for child in psutil.Process().children() if "colony.llm.llama.worker_main" in child.cmdline()
+    ]
 
 
 async def hit_while_it_writes(model: Model, blow: signal.Signals) -> None:
@@ -135,12 +137,12 @@ async def test_an_abort_in_llama_cpp_is_passed_on_with_its_own_cause(
 import resource, sys
 if "colony.llm.llama.worker_main" in sys.orig_argv:
     from llama_cpp._ggml import libggml
-    from colony.llm.llama.context import Context
+    from colony.llm.llama.context import LlamaContext
     def fail(*_):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         libggml.ggml_log_internal(4, b"CUDA error: out of memory\\n")
         libggml.ggml_abort(b"ggml-cuda.cu", 97, b"CUDA error")
-    Context.evaluate = fail
+    LlamaContext.evaluate = fail
 """
     )
     monkeypatch.syspath_prepend(tmp_path)

@@ -385,7 +385,9 @@ def test_every_job_gets_the_logits_of_exactly_its_tokens(
         assert all(len(lane.checkpoints) <= checkpoints for lane in running.values())
         for job in plans.keys() - running.keys():  # Nothing waits for a less urgent job.
             rivals = [other for other in running if job.lane_name and other.lane_name == job.lane_name]
-            assert all(PRIORITY_RANK[other.priority] >= PRIORITY_RANK[job.priority] for other in rivals or running)
+            assert all(
+                PRIORITY_RANK[other.priority] >= PRIORITY_RANK[job.priority] for other in rivals or running
+            )
         assert sum(len(chunk.tokens) for chunk in rig.chunks) <= batch
         assert max(Counter(chunk.lane for chunk in rig.chunks).values(), default=1) == 1
         for job, chunk in zip(done, [c for c in rig.chunks if c.wants_logits], strict=True):

@@ -18,8 +18,8 @@ from msgspec import Struct
 from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Severity
 from cells.watch.reading.records import LogRecord
-from cells.watch.sentinel.service_events import KERNEL
 from cells.watch.sentinel.re2_patterns import PatternSet, captures
+from cells.watch.sentinel.service_events import KERNEL
 
 # Lines that quote untrusted text, or a command of the owner.
 _QUOTING = re.compile(r"(?i)invalid user|command=| HTTP/\d|^\(\S+\) CMD ")

@@ -12,9 +12,9 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from colony.llm.llama.chat.template_input import CallForm, call_id, exchange
 from colony.llm.llama.chat.reply_format import ATOM, TAG, ReplyFormat, shared_start
 from colony.llm.llama.chat.template import QUESTION, RESULT, ChatTemplate, sample_text, user
+from colony.llm.llama.chat.template_input import CallForm, call_id, exchange
 
 NAME, KEY, _OTHER_KEY, _VALUE, _DESCRIPTION = map(sample_text, ("name", "key", "other", "value", "about"))
 _NEEDS_ESCAPING = sample_text('<&"\n>')

@@ -16,7 +16,7 @@ from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.sampling import Sampler
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.reply_text import AnswerStart, ReplyText
-from colony.llm.request import Completion, OnText, CompletionRequest, Usage
+from colony.llm.request import Completion, CompletionRequest, OnText, Usage
 
 Steps = Generator[list[int], Logits, Completion]
 
@@ -83,7 +83,9 @@ class ReplyGenerator:
         usage = Usage(output_tokens=min(len(output), request.max_tokens))
         return Completion(text.finish(), truncated=not (ended or text.stopped), usage=usage)
 
-    def _write_document(self, tokens: list[int], logits: Logits, task: GenerationTask, grammar: Grammar) -> Steps:
+    def _write_document(
+        self, tokens: list[int], logits: Logits, task: GenerationTask, grammar: Grammar
+    ) -> Steps:
         """The text spells out the special tokens that the grammar names."""
         sampler, text = Sampler(task.request, self._vocabulary), ReplyText((), task.on_text)
         output: list[int] = []

@@ -8,16 +8,16 @@ import llama_cpp
 from msgspec.structs import replace
 
 from colony.llm.errors import InvalidValue, ModelError, TooLong
-from colony.llm.prompt_instructions import read_call, describe_prompt_additions, without_native_tools
 from colony.llm.llama.chat.call_format import JsonCall
 from colony.llm.llama.chat.call_grammar import CallGrammar
+from colony.llm.llama.chat.generation import GenerationTask, ReplyGenerator, Steps
 from colony.llm.llama.chat.rendering import ChatFormat
-from colony.llm.llama.chat.generation import ReplyGenerator, Steps, GenerationTask
 from colony.llm.llama.chat.template import TemplateRejected
 from colony.llm.llama.grammar.matcher import Grammar
 from colony.llm.llama.sampling import SamplingDefaults
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import THINK_TOKENS, Completion, OnText, CompletionRequest
+from colony.llm.prompt_instructions import describe_prompt_additions, read_call, without_native_tools
+from colony.llm.request import THINK_TOKENS, Completion, CompletionRequest, OnText
 from colony.llm.trim import trim_candidates
 
 
@@ -110,7 +110,8 @@ class ChatPlanner:
                 (f", the thought {thought}", "think or max_tokens") if thought else ("", "max_tokens")
             )
             raise TooLong(
-                f"the prompt{describe_prompt_additions(request)} has {len(prompt)} tokens and the reply may take "
+                f"the prompt{describe_prompt_additions(request)} has {len(prompt)} tokens "
+                "and the reply may take "
                 f"{reply}{also}, but a lane holds {lane_tokens}; "
                 f"shorten the prompt, lower {settings} or raise tokens_per_lane"
             )

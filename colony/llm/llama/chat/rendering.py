@@ -6,16 +6,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from colony.llm.errors import InvalidValue
-from colony.llm.prompt_instructions import with_schema_shown, without_native_tools
 from colony.llm.llama.chat.call_format import learn_call_format
-from colony.llm.llama.chat.template_fallbacks import render_with_fallbacks
-from colony.llm.llama.chat.template_input import message_entries, tool_entry
 from colony.llm.llama.chat.placeholders import Placeholders, numbers
 from colony.llm.llama.chat.prompt import RenderedPrompt
 from colony.llm.llama.chat.reply_format import ReplyFormat
-from colony.llm.llama.chat.template import TemplateRejected, ChatTemplate
+from colony.llm.llama.chat.template import ChatTemplate, TemplateRejected
+from colony.llm.llama.chat.template_fallbacks import render_with_fallbacks
+from colony.llm.llama.chat.template_input import message_entries, tool_entry
 from colony.llm.llama.vocabulary import Vocabulary
-from colony.llm.request import ChatMessage, FunctionCall, CompletionRequest
+from colony.llm.prompt_instructions import with_schema_shown, without_native_tools
+from colony.llm.request import ChatMessage, CompletionRequest, FunctionCall
 
 # No message starts like this, so a prompt differs from the next turn's exactly where the answer begins.
 _DUMMY_CONTENT = "\0"

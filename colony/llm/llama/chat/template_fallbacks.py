@@ -10,13 +10,15 @@ from itertools import groupby
 from typing import Any
 
 from colony.llm.llama.chat.placeholders import numbers
-from colony.llm.llama.chat.template import QUESTION, Entry, TemplateRejected, ChatTemplate, user
+from colony.llm.llama.chat.template import QUESTION, ChatTemplate, Entry, TemplateRejected, user
 
 # For templates that need a user's turn where the conversation has none.
 _BEGIN, _CONTINUE = "Begin.", "Continue."
 
 
-def render_with_fallbacks(template: ChatTemplate, messages: Sequence[Entry], variables: Mapping[str, Any]) -> str:
+def render_with_fallbacks(
+    template: ChatTemplate, messages: Sequence[Entry], variables: Mapping[str, Any]
+) -> str:
     """The contents are placeholders. Raise `TemplateRejected` if no form of them renders completely."""
     refusals: list[TemplateRejected] = []
     tried: list[Entry] = []

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
-from colony.llm.prompt_instructions import as_text
 from colony.llm.llama.chat.placeholders import Placeholders
 from colony.llm.llama.chat.template import Entry, assistant
-from colony.llm.schema_refs import resolve
+from colony.llm.prompt_instructions import as_text
 from colony.llm.request import ChatMessage, FunctionCall, FunctionSpec
+from colony.llm.schema_refs import resolve
 
 # Templates read these keywords in a schema. Any other key may be user text.
 _SUBSCHEMAS = {"items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties", "propertyNames"}

@@ -9,8 +9,8 @@ from llguidance import LLMatcher, LLParserLimits
 
 from colony.llm.errors import BadAnswer
 from colony.llm.llama.grammar.compiling import EMBEDDED, cause_of, json_rule, unsupported_schema_error
-from colony.llm.llama.grammar.partial_json import PartialJson
 from colony.llm.llama.grammar.narrowing import Schema
+from colony.llm.llama.grammar.partial_json import PartialJson
 from colony.llm.llama.grammar.tokens import Mask, grammar_tokens
 from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.schema_refs import MAX_PARTS

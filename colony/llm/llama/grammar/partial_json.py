@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from colony.llm.llama.grammar.narrowing import Schema
-from colony.llm.llama.grammar.numbers import NumberSpellings, NumberRule, number_rules
+from colony.llm.llama.grammar.numbers import NumberRule, NumberSpellings, number_rules
 
 WHOLE_DIGITS, FRACTION_DIGITS, EXPONENT_DIGITS = 19, 17, 2
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from colony.ledger.cell_contents import WaitingMessage
 from colony.page.builtin.cell.subject import LARGEST_PREVIEWED, Subject, shortened
-from colony.page.builtin.stuck import held_entry
 from colony.page.builtin.formatting import cell_link
+from colony.page.builtin.stuck import held_entry
 from colony.page.extension import NotFound
 from colony.page.values import Badge, Block, Entry, Link, Listing, Section, Time, Value
 

@@ -7,8 +7,8 @@ from colony import paths
 from colony.graph import HIVE
 from colony.ledger.views import EdgeView
 from colony.page.builtin.cell.subject import Subject, as_text, shortened
-from colony.page.builtin.masking import HIDDEN
 from colony.page.builtin.formatting import cell_link
+from colony.page.builtin.masking import HIDDEN
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Entry, Link, Listing, Section, Tone, Value, Verbatim
 from colony.words import counted

@@ -9,7 +9,7 @@ import anyio.to_thread
 from msgspec import Meta, Struct
 
 from colony.graph import Node
-from colony.ledger.cell_contents import MAX_COUNTED, CellContents, StoredValue, KeyScope
+from colony.ledger.cell_contents import MAX_COUNTED, CellContents, KeyScope, StoredValue
 from colony.ledger.records import Address
 from colony.page.builtin.masking import Mask
 from colony.page.record import Record

@@ -4,10 +4,10 @@ from colony import paths
 from colony.graph import HIVE, Node
 from colony.ledger.node_lookup import NoSuchCell
 from colony.ledger.views import format_address
-from colony.page.builtin.cell import mail, params_and_edges, state_and_tables, latency_and_failures
+from colony.page.builtin.cell import latency_and_failures, mail, params_and_edges, state_and_tables
 from colony.page.builtin.cell.subject import CellQuery, Subject, roughly_counted, shortened
-from colony.page.builtin.masking import Mask
 from colony.page.builtin.formatting import cell_link
+from colony.page.builtin.masking import Mask
 from colony.page.extension import NotFound
 from colony.page.record import Record
 from colony.page.values import Badge, Link, Page, Section, Value
@@ -55,7 +55,9 @@ async def _part(it: Subject) -> Section | None:
     query = it.query
     if query.table is not None:
         return await (
-            state_and_tables.table(it, query.table) if query.row is None else state_and_tables.row(it, query.table, query.row)
+            state_and_tables.table(it, query.table)
+            if query.row is None
+            else state_and_tables.row(it, query.table, query.row)
         )
     if query.message:
         return await mail.message(it, query.message)
@@ -80,7 +82,10 @@ async def _of_a_cell(it: Subject) -> list[Section]:
 
 
 async def _of_a_key(it: Subject) -> list[Section]:
-    return [await read(it) for read in (mail.waiting, mail.kept, state_and_tables.state, state_and_tables.tables, mail.timers)]
+    return [
+        await read(it)
+        for read in (mail.waiting, mail.kept, state_and_tables.state, state_and_tables.tables, mail.timers)
+    ]
 
 
 async def _condition(it: Subject) -> tuple[Badge | None, list[Value]]:
@@ -139,7 +144,11 @@ def _hive(it: Subject) -> Page:
         Link("Traces", {"find": "traces", "cell": path}),
         Link("Dead letters", {"find": "dead_letters", "cell": path}),
     )
-    sections = [params_and_edges.inside(it), *([params_and_edges.params(it)] if it.node.params else ()), params_and_edges.edges(it)]
+    sections = [
+        params_and_edges.inside(it),
+        *([params_and_edges.params(it)] if it.node.params else ()),
+        params_and_edges.edges(it),
+    ]
     if it.query.show == "params":
         sections = [params_and_edges.params(it)]
     return Page(path, sections, Badge("hive" if it.removed_in is None else "removed"), note)

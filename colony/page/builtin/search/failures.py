@@ -2,9 +2,9 @@
 
 from colony.errors import ColonyError, without_traceback
 from colony.ledger.search.failures import FoundFailure
+from colony.page.builtin.formatting import cell_link
 from colony.page.builtin.masking import Mask
 from colony.page.builtin.search.listing import criteria_of, listing_of
-from colony.page.builtin.formatting import cell_link
 from colony.page.extension import Finder, Search
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Entry, Listing, Verbatim

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from colony.ledger.search.hops import FoundHop
 from colony.ledger.search.text_matcher import json_line, number_in
-from colony.page.builtin.search.listing import criteria_of, listing_of
 from colony.page.builtin.formatting import as_json, cell_link, from_and_to, trace_link
+from colony.page.builtin.search.listing import criteria_of, listing_of
 from colony.page.extension import Finder, Panel, Search
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Entry, Link, Listing, Value

@@ -10,12 +10,12 @@ from typer.testing import CliRunner, Result
 
 import colony
 from cells.agent.brief import question
+from cells.agent.brief.excerpts import read_tree
 from cells.agent.brief.planted_bugs import parse_planted
 from cells.agent.brief.question import FAULTY, SOUND, code_exam
 from cells.agent.brief.reader import ExcerptReader
 from cells.agent.brief.report import Brief, as_text
 from cells.agent.brief.review import review
-from cells.agent.brief.excerpts import read_tree
 from colony.cli import app
 from colony.llm import ModelError
 from colony.llm.request import CompletionRequest
@@ -43,7 +43,9 @@ def vote(is_faulty: bool) -> dict[str, float]:
     return {FAULTY: 0, SOUND: -4} if is_faulty else {FAULTY: -4, SOUND: 0}
 
 
-def reader(request: CompletionRequest, objector: str = "a critic", reason: str = REASON, line: int = 5) -> object:
+def reader(
+    request: CompletionRequest, objector: str = "a critic", reason: str = REASON, line: int = 5
+) -> object:
     """It knows the exam's answers, and one seat objects to `eval`."""
     text = prompt(request)
     if not request.options:

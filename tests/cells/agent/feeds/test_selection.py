@@ -24,7 +24,9 @@ def test_the_matches_of_live_threads_pass_and_three_others_at_random() -> None:
 
 
 def test_the_readout_is_bounded_and_says_what_it_lacks_and_how_old_each_item_is() -> None:
-    items = [FeedItem("f", str(n), "tomato " * 40, "\u30c8" * 100, "http://x/" + "y" * 400, 0) for n in range(20)]
+    items = [
+        FeedItem("f", str(n), "tomato " * 40, "\u30c8" * 100, "http://x/" + "y" * 400, 0) for n in range(20)
+    ]
     picks, crowded_out = select_items([*items, *OTHERS[:1]], THREADS, 12, 3, Random(0))
     text = format_picks(News(items, {"weather": "status 503"}), picks, crowded_out, 3 * 86400)
     assert len(text.encode()) <= 2200 and text.count("3 days ago") == 12 and "undated, at random" in text

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cells.agent.telegram.api import TelegramChat, Post, User
-from cells.agent.telegram.commands import HELP, Rate, CommandHelp, addressed, parse_command, split
+from cells.agent.telegram.api import Post, TelegramChat, User
+from cells.agent.telegram.commands import HELP, CommandHelp, Rate, addressed, parse_command, split
 from cells.alerts.gate.cell import Ack, Mute, Show
 
 

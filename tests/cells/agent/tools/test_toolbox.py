@@ -85,4 +85,6 @@ async def test_files_are_read_with_their_true_age_and_only_inside_the_folder(tmp
         assert (await read(".")).text == "a.txt\nlink\nlong.txt"
         for path in "../outside", str(tmp_path / "outside"), "link", ".env", ".git/config", "gone", "a\0":
             assert (await read(path)).failed
-        assert (await files.ask(FileTools.call_tool, CallTool("list_files", {}))).text == "a.txt\nlink\nlong.txt"
+        assert (
+            await files.ask(FileTools.call_tool, CallTool("list_files", {}))
+        ).text == "a.txt\nlink\nlong.txt"

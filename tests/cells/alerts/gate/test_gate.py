@@ -8,9 +8,9 @@ import pytest
 
 from cells.alerts.gate import store
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mute, Tell
-from cells.alerts.gate.quiet_hours import end_of_quiet
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import as_pattern, matches
+from cells.alerts.gate.quiet_hours import end_of_quiet
 from cells.alerts.messages import Recovered
 from colony import DiskAlarm, MutationRejected
 from colony.testing import EPOCH

@@ -14,9 +14,9 @@ from apprise.plugins import N_MGR
 from apprise.plugins.telegram import NotifyTelegram
 
 from cells.alerts.sinks import apprise_process
-from cells.alerts.sinks.size_limits import MAX_PARTS, messages_for
 from cells.alerts.sinks.apprise_job import AppriseJob
 from cells.alerts.sinks.priorities import SCALES, params_for
+from cells.alerts.sinks.size_limits import MAX_PARTS, messages_for
 from tests.server.rig import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it.

@@ -2,8 +2,8 @@ import anyio
 import pytest
 
 from cells.alerts.messages import Alert
-from cells.alerts.sinks.console import Console
 from cells.alerts.sinks.base import MAX_REPLIES, Answer, Question
+from cells.alerts.sinks.console import Console
 from colony import Cell, Context, Message, Undeliverable, handler, open_colony
 from colony.testing import simulate
 

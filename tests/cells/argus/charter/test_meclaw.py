@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from cells.argus.charter.parsing import BadCharter, read_charter
 from cells.argus.charter.meclaw import HOW_TO_PORT
+from cells.argus.charter.parsing import BadCharter, read_charter
 from colony import MutationRejected
 from colony.testing import expand
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from cells.argus.receipts.series import SeriesBuilder
 from cells.argus.goal_status import next_tick
+from cells.argus.receipts.series import SeriesBuilder
 from colony.testing import EPOCH, run, simulate
 from tests.cells.argus import test_drafts as drafts
 from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, change, rig

@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from cells.argus.charter.schema import Charter, Goal, Rule
-from cells.argus.judge.step_prompt import step_messages, answer_type_for
 from cells.argus.judge.allowed_steps import steps_for
-from cells.argus.messages import Baseline, Case, ParamChange, Cycle, Entry, ReceiptFinding, GoalReading
+from cells.argus.judge.step_prompt import answer_type_for, step_messages
+from cells.argus.messages import Baseline, Case, Cycle, Entry, GoalReading, ParamChange, ReceiptFinding
 from cells.argus.metrics import Prices
 from cells.argus.mutator.change_validation import why_refused
 from cells.argus.receipts.chain import ChainHead, next_receipt
@@ -22,7 +22,9 @@ def case(present, note="", **rule):
 
 def ended(outcome, reason, old, new, also=()):
     change = ParamChange("/w", "n", old, new)
-    return next_receipt(ChainHead(), 0, Entry(outcome, ReceiptFinding(reason, ""), None, "g", change, also=list(also)))
+    return next_receipt(
+        ChainHead(), 0, Entry(outcome, ReceiptFinding(reason, ""), None, "g", change, also=list(also))
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,9 @@ def test_a_real_model_chooses_an_allowed_step_with_its_revert_plan():
 
     async def rule():
         async with open_model(ModelSpec("HuggingFaceTB/SmolLM2-135M-Instruct", lanes=1)) as model:
-            return (await model.answer(step_messages(asked, [], steps), answer_type_for(steps), show_schema=False)).value
+            return (
+                await model.answer(step_messages(asked, [], steps), answer_type_for(steps), show_schema=False)
+            ).value
 
     ruling = anyio.run(rule)
     assert ParamChange("/w", ruling.param, ruling.revert_to, ruling.value) in steps

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from benchmarks.argus.search import Run, by_random_step, by_search, median_arrival, meets_target, run
 from cells.argus.charter.schema import Charter, Goal, Rule
 from cells.argus.judge.search import suggest
-from cells.argus.messages import Baseline, Case, ParamChange, Cycle, Effect, GateResult, GoalReading
+from cells.argus.messages import Baseline, Case, Cycle, Effect, GateResult, GoalReading, ParamChange
 from cells.argus.metrics import Prices
 from cells.argus.mutator.change_validation import why_refused
 from cells.argus.receipts.chain import ArgusReceipt
@@ -33,7 +33,9 @@ def receipt(reason, changes, pct=None, *, width=3, cell="/w", metric="latency_me
         None if pct is None else Effect(metric, 1, 1 + pct / 100, pct, pct - width, pct + width, 0.99, 500)
     )
     blank = {"seq": 1, "at": 0, "tick": None, "detail": "", "prev": "", "hash": ""}
-    return ArgusReceipt(outcome=outcome, reason=reason, change=first, also=also, effect=effect, **blank, **more)
+    return ArgusReceipt(
+        outcome=outcome, reason=reason, change=first, also=also, effect=effect, **blank, **more
+    )
 
 
 def tune(asked, metric, *, quality=None, fails=lambda settings: None):

@@ -3,11 +3,11 @@ from msgspec.structs import replace
 
 from benchmarks.argus.simulated_traffic import World, by_rules
 from cells.argus.charter.schema import Goal
-from cells.argus.messages import Baseline, ParamChange, GoalReading, Trial
+from cells.argus.messages import Baseline, GoalReading, ParamChange, Trial
 from cells.argus.metrics import Prices
 from cells.argus.probe.plan import BLOCKS, PAIRS, TrialPlan
 from cells.argus.probe.trial import TrialProgress
-from cells.argus.probe.verdicts import PeriodMeasurement, ArmTotals, conclude, harm
+from cells.argus.probe.verdicts import ArmTotals, PeriodMeasurement, conclude, harm
 from cells.argus.samples import SampleSummary, share
 
 PLAN = TrialPlan(4)
@@ -31,7 +31,10 @@ def concluded(gate, pairs):
 
 def harm_of(asked, old, new, faults=None):
     empty, faults = ArmTotals.before(asked), faults or share(0, 10)
-    arms = (empty.plus(PeriodMeasurement(SampleSummary(), [gate], x)) for gate, x in ((old, SampleSummary()), (new, faults)))
+    arms = (
+        empty.plus(PeriodMeasurement(SampleSummary(), [gate], x))
+        for gate, x in ((old, SampleSummary()), (new, faults))
+    )
     verdict = harm(asked, PLAN, *arms)
     return verdict and verdict.finding.reason
 
@@ -81,7 +84,9 @@ def test_wrong_answers_that_come_in_a_burst_count_as_fewer_samples():
 
 def test_a_gate_on_a_percentile_is_judged_on_all_turns_and_not_on_each_blocks_percentile():
     def blocks(slow):
-        return [pair(SampleSummary(), SampleSummary(1, 20, histogram={1.0: 20 - slow, 9.0: slow}))] * 4 * PAIRS
+        return (
+            [pair(SampleSummary(), SampleSummary(1, 20, histogram={1.0: 20 - slow, 9.0: slow}))] * 4 * PAIRS
+        )
 
     assert [concluded("latency_p95 <= 2", blocks(slow)).keep for slow in (0, 1)] == [True, False]
 

@@ -11,7 +11,14 @@ import pytest
 from cells.liveness.bridge import wire
 from cells.liveness.bridge.cell import Bridge
 from cells.liveness.bridge.messages import AskPeers
-from cells.liveness.bridge.wire import EmittedPayload, Frame, FrameHeader, FrameItem, SendPayload, MessageTicket
+from cells.liveness.bridge.wire import (
+    EmittedPayload,
+    Frame,
+    FrameHeader,
+    FrameItem,
+    MessageTicket,
+    SendPayload,
+)
 from colony import open_colony
 from tests.cells.liveness.rig import CELLS, Job, bridge, got, numbers, remote
 from tests.server.rig import need, on_asyncio, until
@@ -155,7 +162,8 @@ async def posing(nats):
 
         async def publish(sender, *payloads, raw=None):
             items = [
-                FrameItem(n + 1, n, x if isinstance(x, bytes) else wire.encode(x)) for n, x in enumerate(payloads)
+                FrameItem(n + 1, n, x if isinstance(x, bytes) else wire.encode(x))
+                for n, x in enumerate(payloads)
             ]
             frame = wire.encode(Frame(FrameHeader(1, "e", 0, {}), items))
             await client.jetstream().publish(f"colony.default.b.{sender}", raw or frame)
@@ -165,7 +173,9 @@ async def posing(nats):
 
 
 def send(route="Job", body=None, context=None):
-    return SendPayload("seen", MessageTicket("/far", 1, 1, route, None), body or wire.encode(Job(1)), context or {})
+    return SendPayload(
+        "seen", MessageTicket("/far", 1, 1, route, None), body or wire.encode(Job(1)), context or {}
+    )
 
 
 @on_asyncio

@@ -4,7 +4,7 @@ import anyio
 import pytest
 from msgspec import msgpack
 
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.watch.archive import rows
 from cells.watch.archive.cell import BATCH, Archive
 from cells.watch.archive.ingest import MAX_GAUGES

@@ -1,6 +1,6 @@
 import pytest
 
-from cells.alerts.messages import Check, Flag, SourceReading, Readings
+from cells.alerts.messages import Check, Flag, Readings, SourceReading
 from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Gather, Gathered

@@ -11,10 +11,10 @@ import anyio
 import pytest
 from msgspec.structs import replace
 
-from cells.alerts.source_status import SourceStatus
 from cells.alerts.gate.cell import Ack, Gate
-from cells.watch.formatting import sight
+from cells.alerts.source_status import SourceStatus
 from cells.watch.alert_blockers import obstacles
+from cells.watch.formatting import sight
 from cells.watch.gate_records import Records, read_records
 from cells.watch.init_config import MODELS, pick_model
 from tests.cells.watch.rig import cli, command, flag, now, raise_flag, stamped, until, watch

@@ -2,8 +2,8 @@ import anyio
 import pytest
 
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered
-from cells.alerts.gate.labels import LABELS, MAX_LABELS
 from cells.alerts.gate.council_queries import Recall
+from cells.alerts.gate.labels import LABELS, MAX_LABELS
 from cells.watch.council.cell import Load, WatchCouncil
 from colony import open_colony
 from tests.cells.watch.council.rig import asked, model, soft

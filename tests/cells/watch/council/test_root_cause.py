@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from cells.alerts.gate.cell import Gate, Mattered, Show
-from cells.alerts.messages import SourceReading, Readings
+from cells.alerts.messages import Readings, SourceReading
 from cells.watch.messages import Lines
 from colony.testing import EPOCH
 from tests.cells.watch.council.rig import ONE_MODEL, asked, model

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from cells.watch.reading.metric_tables import Skipped, find_header, read_samples
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.recordings import Recording
+from cells.watch.sentinel.service_failures import Exits
 from colony import ColonyError
 
 

@@ -7,8 +7,8 @@ from msgspec import msgpack
 
 from cells.alerts.messages import Flag, Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.templates import LogTemplate
 from colony.testing import EPOCH
 from tests.cells.watch.rig import stamped

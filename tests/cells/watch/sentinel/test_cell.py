@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from cells.alerts.incident_keys import this_host
-from cells.alerts.messages import Check, SourceReading, Readings
+from cells.alerts.messages import Check, Readings, SourceReading
 from cells.watch.messages import Lines
 from cells.watch.sentinel.cell import SENSES
 from cells.watch.sentinel.metric_anomalies import SeriesJudge
@@ -130,7 +130,9 @@ async def test_a_log_in_another_time_zone_is_held_for_seconds_at_most(autojump_c
 
 async def disks(colony, *full):
     checks = {x: Check("disk_full", x, x in full, f"{x} is measured", "critical") for x in ("/", "/data")}
-    await colony.tell("/watch/sentinel", Readings([SourceReading(f"disk:{x}", None, [checks[x]]) for x in checks]))
+    await colony.tell(
+        "/watch/sentinel", Readings([SourceReading(f"disk:{x}", None, [checks[x]]) for x in checks])
+    )
     await anyio.sleep(60)
 
 

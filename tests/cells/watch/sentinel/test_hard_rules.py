@@ -8,10 +8,10 @@ from cells.alerts.messages import Flag, Recovered
 from cells.watch.messages import Lines
 from cells.watch.reading.records import ParserState, read_records
 from cells.watch.sentinel import service_events
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.hard_rules import hard_rule, hard_rules
 from cells.watch.sentinel.prefilter import RULE_KEYWORDS
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
+from cells.watch.sentinel.service_failures import Exits
 from colony import seconds
 from colony.testing import EPOCH
 from tests.cells.watch.rig import flags, judged, stamped
@@ -65,7 +65,9 @@ def test_its_texts_use_only_groups_that_its_patterns_capture(rule):
 
 def test_no_pattern_matches_a_line_without_a_prefilter_keyword():
     maker = Xeger(Random(0))
-    for pattern in [x for rule in hard_rules() for x in rule.match] + [x.pattern for x in service_events._FORMS]:
+    for pattern in [x for rule in hard_rules() for x in rule.match] + [
+        x.pattern for x in service_events._FORMS
+    ]:
         for _ in range(40):
             line = re.sub(r"\d", "0", maker.xeger(re.sub(r"\(\?=[^)]*\)\$\)", "", pattern)))
             assert any(keyword in line for keyword in RULE_KEYWORDS), (pattern, line)

@@ -8,11 +8,11 @@ from cells.alerts.messages import Recovered
 from cells.alerts.redaction import redact
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import decode
-from cells.watch.sentinel.service_failures import Exits
-from cells.watch.sentinel.recordings import Recording, in_order_of_time
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
-from cells.watch.sentinel.repeat_limit import RepeatLimiter
 from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.recordings import Recording, in_order_of_time
+from cells.watch.sentinel.repeat_limit import RepeatLimiter
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.templates import PAGES, TEMPLATES_PER_PAGE, LogTemplate
 from colony.testing import EPOCH
 from tests.cells.watch.rig import flags, stamped

@@ -5,8 +5,8 @@ import pytest
 
 from cells.alerts.messages import Recovered
 from cells.watch.messages import Lines
-from cells.watch.sentinel.re2_patterns import PatternSet
 from cells.watch.sentinel.own_rule_config import OwnRule
+from cells.watch.sentinel.re2_patterns import PatternSet
 from cells.watch.sentinel.window_counts import MAX_TALLIES, tally
 from colony.testing import EPOCH
 from tests.cells.watch.rig import flags, judged, now, sent, stamped, watch

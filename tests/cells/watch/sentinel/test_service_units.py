@@ -7,9 +7,9 @@ from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
 from cells.watch.reading.records import ParserState, read_records
 from cells.watch.sentinel.container_restarts import MAX_CONTAINERS
-from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.prefilter import RULE_KEYWORDS
 from cells.watch.sentinel.rule_judge import RuleJudge, RuleMemory
+from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.service_units import MAX_UNITS
 from colony.testing import EPOCH
 from tests.cells.watch.rig import stamped

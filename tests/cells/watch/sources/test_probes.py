@@ -14,8 +14,8 @@ import pytest
 from cells.watch.sources import machine_checks
 from cells.watch.sources.endpoints import Endpoints
 from cells.watch.sources.freshness import Freshness
-from cells.watch.sources.machine import Machine
 from cells.watch.sources.http_checks import HttpCheck
+from cells.watch.sources.machine import Machine
 from cells.watch.sources.probe import take_readings
 from cells.watch.sources.prometheus import Scrape
 from tests.cells.watch.sources.looks import failing, look
@@ -46,7 +46,9 @@ def test_a_process_is_down_then_looping_then_healthy(tmp_path):
     script.write_text("import sys; print(flush=True); sys.stdin.read()")
 
     def note(now):
-        seen.append([severity for _, severity in failing(machine_checks.process(script.name, "process", kept, now))])
+        seen.append(
+            [severity for _, severity in failing(machine_checks.process(script.name, "process", kept, now))]
+        )
 
     note(0)
     for now in 1, 2, 3, 4, 3000, 9000:

@@ -8,8 +8,8 @@ from pydantic import Field, create_model
 from tokenizers import Tokenizer
 
 from colony.llm import ChatMessage, ModelError
-from colony.llm.model_files import find
 from colony.llm.llama.vocabulary import SpecialToken
+from colony.llm.model_files import find
 from colony.llm.tools import PydanticTools
 from tests.llm.llama.chat.rig import (
     GEMMA4,
@@ -236,7 +236,9 @@ def test_boundaries_are_where_later_prompts_diverge(family, name, think, exchang
 @pytest.mark.parametrize("name", ["harmony", "qwen35", "gemma-4", "llama-bpe", "llama-spm"])
 def test_native_calls_are_valid_in_a_real_vocabulary(family, name):
     text = str, Field(min_length=1, max_length=12)
-    toolbox = PydanticTools([create_model("Say", text=text, loud=(bool, False)), create_model("Sing", text=text)])
+    toolbox = PydanticTools(
+        [create_model("Say", text=text, loud=(bool, False)), create_model("Sing", text=text)]
+    )
     player = family(name)
     assert "Call one of these tools" not in player.text(player.prompt("user: Go.", tools=toolbox.specs()))
     for seed in range(2):
