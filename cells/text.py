@@ -2,7 +2,7 @@
 
 import re
 
-from cells.words import printable, span
+from cells.words import short_line, span
 
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
@@ -24,7 +24,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    return clip(printable(" ".join(uncoloured(text[: 8 * limit]).split()), 8 * limit), limit)
+    return clip(short_line(" ".join(uncoloured(text[: 8 * limit]).split()), 8 * limit), limit)
 
 
 def ago(then: float, now: float) -> str:

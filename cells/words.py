@@ -1,28 +1,20 @@
 """Values as an operator reads them."""
 
-import difflib
 import json
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 
-# Control characters, and the marks that reorder or break a line.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from colony.words import closest, counted, printable
 
 
-def printable(text: str, limit: int = 400) -> str:
-    """Return one line that a terminal shows and does not obey."""
-    cut = text if len(text) <= limit else text[: limit - 3] + "..."
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], cut)
+def short_line(text: str, limit: int = 400) -> str:
+    """Cut text to a length, and make one printable line of it."""
+    return printable(text if len(text) <= limit else text[: limit - 3] + "...")
 
 
 def is_text(name: str) -> bool:
     """A file's name may be bytes that are no UTF-8, which no message can carry."""
     return name.encode(errors="replace").decode() == name
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def span(seconds: float) -> str:
@@ -36,15 +28,11 @@ def moment(at: float, zone: tzinfo | None = None) -> str:
     return datetime.fromtimestamp(at, UTC).astimezone(zone).strftime("%Y-%m-%d %H:%M")
 
 
-def size(count: float) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
-
-
 def hint(name: str, known: Iterable[str]) -> str:
     """Return the way out of an unknown name: the likeliest spelling, or else all the names."""
     known = list(known)
-    if close := difflib.get_close_matches(name.lower(), known, n=1):
-        return f"did you mean {close[0]!r}?"
+    if guess := closest(name, known):
+        return f"did you mean {guess!r}?"
     return f"use one of {', '.join(known)}" if known else "there is none yet"
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import Struct, structs
 
 from colony.cell import ROLE, Cell
-from colony.errors import did_you_mean
 from colony.graph import ANY
 from colony.message_types import UNTYPED, MessageType, are_related, full_name, message_type
 from colony.messages import DiskAlarm, ForgetKey, Message, Started, State, StuckAlarm, Tune
@@ -19,6 +18,7 @@ from colony.renames import all_names, by_old_name, old_names
 from colony.retry import Supervision
 from colony.values import codec_of
 from colony.values.state_migrations import check_migrations, migrations_of
+from colony.words import did_you_mean
 
 logger = logging.getLogger("colony")
 

@@ -9,7 +9,7 @@ from colony.admin import Admin, EnvelopeSelector
 from colony.cell import Cell
 from colony.door.door import Door
 from colony.door.submissions import Submission, source_of
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.ledger.queries import Ledger
 from colony.ledger.views import DeadLetterFilter, Retried
 from colony.messages import Headers, Message
@@ -19,6 +19,7 @@ from colony.runtime.outgoing import checked_headers, outgoing
 from colony.runtime.refs import Ref
 from colony.runtime.runtime import Runtime
 from colony.shutdown import ExitDeadline
+from colony.words import did_you_mean
 
 
 class Colony:

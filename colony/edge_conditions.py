@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from colony.errors import did_you_mean
 from colony.messages import MAX_HEADER_BYTES, HeaderValue
+from colony.words import did_you_mean
 
 MAX_CONDITION_CHARACTERS = 1024
 MAX_MACROS = 2

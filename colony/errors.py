@@ -1,13 +1,7 @@
 """Colony's exception classes."""
 
-import difflib
 import re
-from collections.abc import Iterable
-from itertools import islice
 
-# Each comparison takes tens of microseconds, on the event loop.
-_MOST_TO_COMPARE = 256
-_LONGEST_NAME = 256
 _MAX_CAUSE_CHARACTERS = 300
 _FRAME = re.compile(r'([ |]*)  File ".*", line \d+')
 
@@ -60,20 +54,6 @@ class WaitTimedOut(TimeoutError):
 
 class Crash(BaseException):
     """Raise it in a `simulate` block or a handler, and the colony ends as if killed: it commits no more."""
-
-
-def closest(name: str, known: Iterable[str]) -> str | None:
-    """Return the known name that `name` most likely misspells. Among very many there is no guess."""
-    folded = {each.casefold(): each for each in islice(known, _MOST_TO_COMPARE + 1)}
-    if len(folded) > _MOST_TO_COMPARE or len(name) > _LONGEST_NAME:
-        return None
-    return next((folded[x] for x in difflib.get_close_matches(name.casefold(), folded, n=1)), None)
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """Return the tail of an error message, or nothing when no known name is close."""
-    guess = closest(name, known)
-    return "" if guess is None else f"; did you mean {guess!r}?"
 
 
 def without_traceback(detail: str) -> str:

@@ -8,17 +8,14 @@ from typing import Annotated
 import msgspec
 import typer
 
+from colony.words import printable
+
 __all__ = ["DEFAULT_DB", "AsJson", "Db", "brief", "printable", "say", "say_json", "say_table", "when"]
 
 DEFAULT_DB = Path("colony.db")
 
 Db = Annotated[Path, typer.Option("--db", help="The colony's file.", readable=False)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
-
-
-def printable(text: str) -> str:
-    """Escape control codes, so that text from a log or a model cannot drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(line: str = "", *, err: bool = False) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cells.argus.charter.schema import Rule, Value
+from cells.argus.charter_schema import Rule, Value
 from cells.argus.messages import Case, ParamChange
 from cells.argus.mutator.change_validation import is_number, largest_step, same, why_outside
 from cells.argus.receipts.chain import ArgusReceipt

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import anyio
 
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.judge.allowed_steps import steps_for
 from cells.argus.judge.step_prompt import answer_type_for, step_messages
 from cells.argus.messages import Baseline, Case, Cycle, GoalReading

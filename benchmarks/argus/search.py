@@ -19,7 +19,7 @@ from msgspec import Struct
 from benchmarks.argus.baseline_steps import steps_for
 from benchmarks.argus.simulated_cells import FAMILIES, GATE, draw
 from benchmarks.argus.simulated_trial import run_trial
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.judge.search import suggest
 from cells.argus.messages import Baseline, Case, Cycle, GoalReading, ParamChange
 from cells.argus.metrics import Prices

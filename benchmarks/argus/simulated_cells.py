@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from cells.argus.charter.schema import Rule, Value
+from cells.argus.charter_schema import Rule, Value
 
 GATE = 0.9
 KEEPABLE_QUALITY = 0.93

@@ -8,14 +8,14 @@ import anyio
 from msgspec import Struct
 
 from cells.argus.charter.cell import CharterCell, Load
-from cells.argus.charter.schema import WINDOWS_PER_TRIAL, Charter, Goal, Rule
+from cells.argus.charter_schema import WINDOWS_PER_TRIAL, Charter, Goal, Rule
 from cells.argus.messages import Baseline, Effect, GoalReading, ParamChange, Trial
 from cells.argus.metrics import Prices
-from cells.argus.probe.plan import seconds_between_looks
 from cells.argus.probe.trial import TrialProgress
 from cells.argus.probe.verdicts import PeriodMeasurement
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.samples import SampleSummary, share
+from cells.argus.statistics.trial_plan import seconds_between_looks
 from cells.basic.timer import Tick
 from colony import Cell, Context, handler
 from colony.testing import EPOCH, run, simulate

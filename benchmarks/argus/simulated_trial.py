@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from benchmarks.argus.simulated_cells import GATE, SimulatedCell
-from cells.argus.charter.schema import Goal, Value
+from cells.argus.charter_schema import Goal, Value
 from cells.argus.messages import Effect, GateResult, ParamChange
 from cells.argus.receipts.chain import ArgusReceipt
 

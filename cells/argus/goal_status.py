@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from cells.argus.charter.cell import BUDGET, DRAFTS, GOALS, RULES, seeded_charter
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.messages import GoalReading, ParamChange, PromptDraft
 from cells.argus.meter.cell import LAST_TICK, LastTick
 from cells.argus.meter.readiness import describe_reading, join_sentences

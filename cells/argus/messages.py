@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from cells.argus.charter.schema import Charter, Goal, Value
+from cells.argus.charter_schema import Charter, Goal, Value
 from cells.argus.metrics import Prices
 from cells.argus.samples import SampleSummary
 from colony import ColonyError, Context, Message

@@ -16,7 +16,6 @@ from cells.change.parked import (
     read_parked,
     settle,
 )
-from cells.words import counted
 from colony import Ledger, Remote
 from colony.page import (
     Badge,
@@ -37,6 +36,7 @@ from colony.page import (
     View,
     plan_or_link,
 )
+from colony.words import counted
 
 _SHOWN = 20
 

@@ -10,10 +10,10 @@ from cells.liveness.peer_record import PeerRecord
 from cells.liveness.pulse import OUTLETS, Outlet
 from cells.liveness.siblings import SIBLINGS
 from cells.liveness.standings import Standing, last_work
-from cells.words import counted
 from colony import Table, seconds
 from colony.page import Badge, Entry, Extension, Gauge, Panel, Record, Time, Value
 from colony.views import NodeView
+from colony.words import counted
 
 RowT = TypeVar("RowT")
 Samples = dict[tuple[str, ...], float]

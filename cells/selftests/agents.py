@@ -23,7 +23,6 @@ from cells.agent.watchdog.commitments import read_commitments
 from cells.agent.watchdog.log_tail import read_tail
 from cells.agent.watchdog.signs_of_life import last_line_of
 from cells.agent.watchdog.wake_policy import MAX_UNANSWERED
-from cells.paths import beside
 from cells.selftests.results import (
     WIRING_HINT,
     SelftestResult,
@@ -35,6 +34,7 @@ from cells.selftests.simulation import ColonyDesign, open_simulation
 from cells.toolbox.messages import ListTools
 from colony import Context, handler, seconds
 from colony.llm import ModelSpec
+from colony.paths import seen_from
 
 
 def _require_programs(*commands: Sequence[str]) -> None:
@@ -218,12 +218,12 @@ async def budget(design: ColonyDesign, path: str, cell: Thinker, scratch: Path) 
 
 
 async def repetition(design: ColonyDesign, path: str, cell: Ego, scratch: Path) -> SelftestResults:
-    thinker_path, memory_path = beside(path, cell.thinker), beside(path, cell.memory)
+    thinker_path, memory_path = seen_from(path, cell.thinker), seen_from(path, cell.memory)
     thinker, memory = design.cells.get(thinker_path), design.cells.get(memory_path)
     if not (isinstance(thinker, Thinker) and isinstance(memory, Memory)):
         yield "fail", f"it needs a thinker at {thinker_path} and a memory at {memory_path}"
         return
-    if missing := [name for name in cell.tools if beside(path, name) not in design.cells]:
+    if missing := [name for name in cell.tools if seen_from(path, name) not in design.cells]:
         yield "fail", f"its tools name {missing[0]}, where there is no cell"
     async with open_simulation(
         design,

@@ -16,7 +16,7 @@ from cells.watch.sentinel.cell import Sentinel
 from cells.watch.sentinel.own_rule_config import OwnRule
 from cells.watch.sources.journald import Journal
 from cells.watch.sources.logfile import LogFile, sanitize_line
-from cells.words import counted
+from colony.words import counted
 
 _FIX = f"an earlier rule of the sentinel takes the line, or else {WIRING_HINT}"
 _MAX_ATTEMPTS = 200

@@ -17,10 +17,10 @@ from cells.alerts.messages import Alert
 from cells.alerts.sinks.console import Console
 from cells.alerts.sinks.push import Push
 from cells.basic.relay import Relay
-from cells.paths import beside
 from cells.selftests.clock import Clock
 from cells.watch.sentinel.cell import Sentinel
 from colony import Cell, Colony, Context, Message, Tune, handler, open_colony
+from colony.paths import seen_from
 from colony.views import EdgeView
 
 HORIZON = 60 * 86400.0
@@ -86,11 +86,11 @@ class SelftestSimulation:
 def _delivers(path: str, sink: Cell, sender: str) -> bool:
     match sink:
         case Console():
-            return sink.enabled and sender == beside(path, sink.gate)
+            return sink.enabled and sender == seen_from(path, sink.gate)
         case Push():
-            return bool(sink.urls) and sender == beside(path, sink.gate)
+            return bool(sink.urls) and sender == seen_from(path, sink.gate)
         case Telegram():
-            return bool(sink.audience()) and sender == beside(path, sink.gate)
+            return bool(sink.audience()) and sender == seen_from(path, sink.gate)
     return True
 
 

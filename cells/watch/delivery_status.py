@@ -15,7 +15,7 @@ from cells.alerts.outbox import MAX_FINISHED
 from cells.alerts.sinks.push import PushItem
 from cells.watch.gate_records import Records
 from cells.watch.gate_wiring import faults_of
-from cells.words import counted
+from colony.words import counted
 
 _SECONDS_TO_REACH_AN_OUTBOX = 10.0
 

@@ -20,7 +20,7 @@ from cells.watch.formatting import why
 from cells.watch.gate_records import Records, path_of, read_records
 from cells.watch.sources.machine import Drill, Machine
 from cells.watch.sources.machine_checks import RESTARTS
-from cells.words import printable
+from cells.words import short_line
 from colony import ColonyError, Remote, connect, open_ledger
 
 # The process exits when the drill closes its stdin.
@@ -49,13 +49,13 @@ async def _check_real_alert_path(db: Path, say: Callable[[str], None]) -> None:
     async with open_ledger(db) as ledger:
         found = list(obstacles(records, await ledger.graph(), gate, now))
     for sense in (x for x in records.senses if x.blind):
-        say(printable(f"Note: {sense.source} is BLIND, so nothing in it can alert: {sense.blind}"))
+        say(short_line(f"Note: {sense.source} is BLIND, so nothing in it can alert: {sense.blind}"))
     for pattern in (pattern for pattern, until in records.mutes.items() if until > now):
-        say(printable(f"Note: {pattern} is muted, critical alerts too"))
+        say(short_line(f"Note: {pattern} is muted, critical alerts too"))
     if found:
         more = f"; and {len(found) - 3} more" * (len(found) > 3)
         raise ColonyError(
-            printable(f"a real critical alert would not arrive: {'; '.join(found[:3])}{more}", 900)
+            short_line(f"a real critical alert would not arrive: {'; '.join(found[:3])}{more}", 900)
         )
 
 

@@ -10,8 +10,9 @@ from cells.alerts.sinks.base import headline
 from cells.alerts.source_status import SourceStatus
 from cells.watch.delivery_status import Deliveries, push_line
 from cells.watch.gate_records import Records
-from cells.words import counted, moment, printable, span
+from cells.words import moment, short_line, span
 from colony import ColonyError
+from colony.words import counted
 
 _MAX_INCIDENTS_SHOWN = 20
 
@@ -37,17 +38,17 @@ def sources(records: Records, now: float) -> Iterator[str]:
     yield "Sources" if records.senses else "No log or gauge has reported yet."
     for sense in records.senses:
         facts = [f"looked {span(max(now - sense.looked, 0))} ago", *facts_of(sense)]
-        yield printable(f"  {sight(sense, now):11}  {sense.source}: {'; '.join(facts)}")
+        yield short_line(f"  {sight(sense, now):11}  {sense.source}: {'; '.join(facts)}")
     for pattern, until in records.mutes.items():
         if until > now:
-            yield printable(f"Muted until {moment(until)}: {pattern}")
+            yield short_line(f"Muted until {moment(until)}: {pattern}")
     yield from map(ignored_line, records.ignored)
 
 
 def ignored_line(rule: Ignored) -> str:
     what = rule.pattern if rule.key is None else f"incident {rule.pattern}"
     caught = f"{counted(rule.flags, 'flag')} so far{f'; last: {rule.last}' * bool(rule.last)}"
-    return printable(f"Ignored since {moment(rule.since)}: {what} ({caught})")
+    return short_line(f"Ignored since {moment(rule.since)}: {what} ({caught})")
 
 
 def title_and_full_text(records: Records, number: int, now: float) -> list[str]:
@@ -88,17 +89,17 @@ def why(records: Records, what: str, now: float) -> Iterator[str]:
         yield f"{len(found):,} incidents match; these are the last {_MAX_INCIDENTS_SHOWN}."
     for incident in found[-_MAX_INCIDENTS_SHOWN:]:
         yield _title(incident, now)
-        yield from (f"  {moment(at)}  {printable(note)}" for at, note in incident.steps())
+        yield from (f"  {moment(at)}  {short_line(note)}" for at, note in incident.steps())
         yield from (f"  {headline(x.alert)[:60]} {push_line(x)}" for x in deliveries.pushes_of(incident))
         if incident.told or incident.digested:
-            yield printable(f"  Delivery: {deliveries.of_incident(incident, now)}")
+            yield short_line(f"  Delivery: {deliveries.of_incident(incident, now)}")
         if not (incident.digested or incident.acked or any(fact.alerts for fact in incident.facts)):
             plan = "It waits for the daily digest" if incident.needs_digest else "Nothing is sent"
             yield f"  {plan}: only a hard fact, a rule of yours or the council's candidate is sent by itself."
     ignored = [x for x in records.ignored if as_pattern(what) in normal(f"{x.pattern} {x.key} {x.last}")]
     yield from map(ignored_line, ignored)
     if not found and not ignored:
-        yield printable(
+        yield short_line(
             f"The sentinel has flagged nothing that mentions {what!r}. Either no source below saw it,"
         )
         yield "or it tripped no rule and was no new kind of line. Try `colony scan` on the log."
@@ -106,4 +107,4 @@ def why(records: Records, what: str, now: float) -> Iterator[str]:
 
 
 def _title(incident: Incident, now: float) -> str:
-    return printable(f"Incident {incident.number}, {standing(incident, now)}: {incident.flag.summary}")
+    return short_line(f"Incident {incident.number}, {standing(incident, now)}: {incident.flag.summary}")

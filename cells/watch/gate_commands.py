@@ -9,9 +9,10 @@ from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered, Mute, Tell
 from cells.alerts.gate.council_scores import CauseRating
 from cells.watch.formatting import matching
 from cells.watch.gate_records import path_in, read_incidents
-from cells.words import counted, printable, span
+from cells.words import short_line, span
 from colony import ColonyError, Ledger, Remote, seconds
 from colony.page import Command
+from colony.words import counted
 
 IncidentNumber = Annotated[int, Meta(ge=1, le=2**62)]
 _EXAMPLES = 5
@@ -88,7 +89,7 @@ class MuteAlerts(GateCommand, frozen=True):
             raise ColonyError(str(error)) from None
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        length, name = self.length(), printable(self.pattern)
+        length, name = self.length(), short_line(self.pattern)
         gate = await self._send(colony, ledger, Gate.mute, Mute(self.pattern, length))
         if not length:
             return f"{name} is no longer muted."
@@ -103,7 +104,7 @@ class IgnoreAlerts(GateCommand, frozen=True):
         return self._command_line("ignore", self.pattern, "--off" * self.off)
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        name = printable(self.pattern)
+        name = short_line(self.pattern)
         gate = await self._send(colony, ledger, Gate.ignore, Ignore(self.pattern, self.off))
         if self.off:
             return f"{name} is no longer ignored."
@@ -117,7 +118,7 @@ async def _what_matches(ledger: Ledger, gate: str, pattern: str) -> str:
         return "No incident so far matches it; `colony status --all` lists them."
     most_severe = sorted(found, key=lambda x: (x.severity == "critical", x.last), reverse=True)[:_EXAMPLES]
     rows = "".join(
-        f"\n  {x.number:>5}  {x.flag.severity}: {printable(x.flag.summary, 160)}" for x in most_severe
+        f"\n  {x.number:>5}  {x.flag.severity}: {short_line(x.flag.summary, 160)}" for x in most_severe
     )
     return (
         f"It matches {counted(len(found), 'incident')} so far{', such as' * (len(found) > _EXAMPLES)}:{rows}"

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from cells.alerts.gate.stuck import sinks_of
-from cells.paths import beside
+from colony.paths import seen_from
 from colony.views import GraphView, NodeView
 
 NOWHERE = "alerts go nowhere: set urls under [params.push], or turn the console on"
@@ -21,7 +21,7 @@ class Sinks(Struct, frozen=True):
 
 
 def sends_for(node: NodeView, gate: str) -> bool:
-    return node.type in _BUILTIN_SINKS and beside(node.path, node.params.get("gate", "gate")) == gate
+    return node.type in _BUILTIN_SINKS and seen_from(node.path, node.params.get("gate", "gate")) == gate
 
 
 def sinks_of_gate(graph: GraphView, gate: str) -> Sinks:

@@ -11,8 +11,8 @@ import psutil
 
 from cells.watch.sources import machine_checks
 from cells.watch.sources.logfile import journal_is_the_log, system_log
-from cells.words import size
-from colony.llm import ModelError, gpu_budget
+from colony.llm import ModelError, gpu_budget, has_llama
+from colony.words import show_size
 
 _SERVERS = {
     *("caddy", "dockerd", "haproxy", "jellyfin", "llama-server", "mariadbd", "mosquitto", "mysqld"),
@@ -57,8 +57,12 @@ def _toml(value: object) -> str:
 def first_config(model: str | None, *, pick: bool) -> str:
     available, cores = psutil.virtual_memory().available, os.cpu_count() or 1
     gpu = _gpu_bytes()
-    chosen = model or (pick_model(available, cores, gpu) if pick else None)
-    hardware = f"{cores} CPUs and {size(available)} free" + f", and {size(gpu)} on its GPU" * bool(gpu)
+    chosen = model or (pick_model(available, cores, gpu) if pick and has_llama() else None)
+    hardware = (
+        f"{cores} CPUs and {show_size(available, 1)} free"
+        + f", and {show_size(gpu, 1)} on its GPU" * bool(gpu)
+    )
+    needs = "\n# A local model needs: pip install 'colony-cells[llama]'" * (not has_llama())
     log = system_log()
     if log is None and not journal_is_the_log():
         logs = 'paths = []  # No system log was found. Name some, as in ["/var/log/app/*.log"]'
@@ -94,7 +98,7 @@ processes = {_toml(sorted(running & _SERVERS))}  # These must keep running
 # files = {{ "/srv/backup/*.tar" = "26h" }}
 
 [params.council]
-# This machine had {hardware}. With no model, the rules alone decide.
+# This machine had {hardware}. With no model, the rules alone decide.{needs}
 {"" if chosen else "# "}model = {_toml(chosen or MODELS[-1].model)}
 
 [params.gate]

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from colony.cli.help_summaries import summary_of
+from colony.entry_points import load_entry_point
 from colony.errors import ColonyError
 
 _BUILTIN_MODULES = {
@@ -65,7 +66,7 @@ class _LazyCommandGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in _commands():
             return None
-        target = _commands()[cmd_name].load()
+        target = load_entry_point(_commands()[cmd_name])
         if isinstance(target, typer.Typer):
             command: Any = typer.main.get_group(target)
         else:

@@ -8,11 +8,12 @@ import anyio
 import typer
 
 from colony.cli.options import Imports, imported_cells
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.graph import ANY
 from colony.receipts import Catalog, Offer
 from colony.remote import connect, offline
 from colony.terminal import AsJson, brief, say, say_json, say_table
+from colony.words import did_you_mean
 
 
 def catalog(

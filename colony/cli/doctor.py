@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from colony.cli.options import Imports, imported_cells
+from colony.entry_points import load_entry_point
 
 if TYPE_CHECKING:
     from colony.cell import Cell
@@ -83,7 +84,7 @@ async def _run_entry_point(
     cause = f"it did not finish in {CHECK_TIMEOUT} seconds"
     with anyio.move_on_after(CHECK_TIMEOUT):
         try:
-            if findings := msgspec.convert(await entry.load()(config, cells), list[DoctorFinding]):
+            if findings := msgspec.convert(await load_entry_point(entry)(config, cells), list[DoctorFinding]):
                 return findings
             cause = "it reported nothing"
         except Exception as error:

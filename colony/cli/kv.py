@@ -51,12 +51,14 @@ def kv(
     import msgspec
 
     from colony.cli.kv_report import as_options, say_plan
+    from colony.errors import ColonyError
     from colony.llm import ModelSpec
     from colony.llm.capacity.chart import check_drawable, draw
     from colony.llm.capacity.device import card
     from colony.llm.capacity.kv_report import plan
     from colony.llm.child_process import in_child
     from colony.llm.errors import InvalidValue
+    from colony.llm.model_files import INSTALL_LLAMA, has_llama
     from colony.llm.sizes import parse_size
 
     options = {
@@ -85,6 +87,9 @@ def kv(
     specs = list(dict.fromkeys([spec for x in documents for spec in _models_of(x, imports, ctx)] + named))
     if len(specs) > MAX_MODELS:
         raise typer.BadParameter(f"that makes {len(specs)} models, and a plan takes at most {MAX_MODELS}")
+
+    if not has_llama():
+        raise ColonyError(f"to measure a model takes llama.cpp: {INSTALL_LLAMA}")
 
     with_table = len(specs) == 1 and (bool(plot) or not as_json)
     result = anyio.run(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from colony.llm.capacity.kv_report import MemoryPlan, ModelPlan
-from colony.llm.sizes import GIB, MIB, show_size
+from colony.llm.sizes import GIB, MIB
 from colony.terminal import printable, say
-from colony.words import counted
+from colony.words import counted, show_size
 
 _OPTIONS = {
     "lanes": "--slots",

@@ -10,6 +10,7 @@ import typer
 
 from colony.cell import Cell
 from colony.door.cell_types import CellTypes
+from colony.entry_points import SHIPPED_FOLDER, SHIPPED_PACKAGE, name_clash
 from colony.errors import ColonyError
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
@@ -28,11 +29,19 @@ def given_ctx(pairs: Sequence[str] | None) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
+def _own_module(folder: Path, name: str) -> Path | None:
+    """Return the user's file or folder of that name. In colony's own checkout there is none."""
+    found = (x for x in (folder / f"{name}.py", folder / name) if x.exists())
+    return next((x for x in found if x.resolve() != SHIPPED_FOLDER), None)
+
+
 def imported_cells(modules: Sequence[str] | None) -> list[type[Cell]]:
     found: dict[type[Cell], None] = {}
     for name in modules or ():
         is_file = name.endswith(".py")
         folder, module = (Path(name).parent, Path(name).stem) if is_file else (Path(), name)
+        if module.partition(".")[0] == SHIPPED_PACKAGE and (own := _own_module(folder, SHIPPED_PACKAGE)):
+            raise name_clash(own)
         sys.path.insert(0, str(folder.resolve()))
         try:
             members = vars(importlib.import_module(module)).values()

@@ -20,13 +20,14 @@ from colony.codec import to_plain
 from colony.door.error_codes import Code, DoorRefusal, fault, refuse
 from colony.door.substitution import escaped, variables_in, with_environment
 from colony.door.validation import convert, param_errors, validation_errors
-from colony.errors import did_you_mean
+from colony.entry_points import load_entry_point
 from colony.graph import ANY, HIVE, INTERFACE, Node
 from colony.message_types import is_shipped
 from colony.messages import Message
 from colony.renames import by_old_name, old_names
 from colony.values import codec_of
 from colony.values.state_migrations import NewerVersion, migrated, migrations_of
+from colony.words import did_you_mean
 
 SHORTEST_SECRET = 8
 """Shorter values are not redacted, since they would match other text by chance."""
@@ -98,7 +99,7 @@ class CellTypes:
             raise refuse(Code.UNKNOWN_CELL_TYPE, place, f"there is no cell type {name!r}{hint}")
         if (name := self.current(name)) not in self._classes:
             try:
-                spec_of(cls := _installed()[name].load())
+                spec_of(cls := load_entry_point(_installed()[name]))
                 self._add(name, cls)
             except Exception as error:  # Another package's import may raise anything.
                 raise refuse(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from colony import paths
 from colony.cell import Cell
-from colony.errors import did_you_mean
+from colony.words import did_you_mean
 
 
 def dangling_refs(cells: Iterable[tuple[str, Cell]], known: Collection[str]) -> Iterator[str]:

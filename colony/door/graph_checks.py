@@ -10,10 +10,10 @@ from colony.door.edge_types import EdgeTypes, includes
 from colony.door.error_codes import MAX_EDGES, MAX_NODES, Code, DoorRefusal, fault
 from colony.door.plan import MutationPlan
 from colony.door.template_expansion import PlannedEdge
-from colony.errors import did_you_mean
 from colony.graph import ANY, Node, subtree
 from colony.message_types import full_name
 from colony.receipts import Fault
+from colony.words import did_you_mean
 
 
 def check(plan: MutationPlan) -> None:

@@ -12,9 +12,9 @@ from colony.door.plan import MutationPlan
 from colony.door.substitution import variables_in
 from colony.door.template_expansion import PlannedNode, TemplateExpansion
 from colony.door.validation import validation_errors
-from colony.errors import did_you_mean
 from colony.graph import HIVE, Node
 from colony.tables import encode_row, parse_row
+from colony.words import did_you_mean
 
 _FROM_MECLAW = (
     'are in meclaw\'s format, which begins with a line {"schema": ...}. Here a cell declares its columns, '

@@ -14,10 +14,10 @@ from colony.door.error_codes import Code, DoorRefusal, Faults, at, refuse
 from colony.door.template_expansion import PlannedEdge
 from colony.door.template_registry import TemplateRegistry
 from colony.door.templates import NodeTemplate
-from colony.errors import did_you_mean
 from colony.graph import Edge, Graph, Node, subtree
 from colony.llm import ModelSpec
 from colony.tables import Changes as RowChanges
+from colony.words import did_you_mean
 
 
 @dataclass

@@ -28,10 +28,11 @@ from colony.door.templates import (
     read_document,
     read_seeds,
 )
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.graph import HIVE, Contract, Edge
 from colony.messages import Headers
 from colony.receipts import Fault
+from colony.words import did_you_mean
 
 RootTarget = str | os.PathLike[str] | Mapping[str, Any]
 

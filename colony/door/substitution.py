@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from colony.door.error_codes import MAX_DOCUMENT_BYTES, Code, at, refuse
-from colony.errors import did_you_mean
 from colony.messages import Headers
+from colony.words import did_you_mean
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)(\})?")
 _VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{).)*))?", re.DOTALL)

@@ -12,8 +12,8 @@ from colony.door.name_scope import NameScope
 from colony.door.substitution import with_ctx
 from colony.door.template_registry import TemplateRegistry, check_chain
 from colony.door.templates import NodeDoc, NodeTemplate, Seed
-from colony.errors import did_you_mean
 from colony.graph import HIVE, Contract, Edge
+from colony.words import did_you_mean
 
 
 class PlannedNode(Struct):

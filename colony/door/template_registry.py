@@ -11,8 +11,8 @@ from colony.door.cell_types import CellTypes
 from colony.door.error_codes import MAX_PATH_DEPTH, Code, DoorRefusal, refuse
 from colony.door.name_scope import NameScope
 from colony.door.templates import NodeDoc, NodeTemplate
-from colony.errors import did_you_mean
 from colony.graph import HIVE
+from colony.words import did_you_mean
 
 _EMPTY_HIVE = NodeTemplate(HIVE, "", NodeDoc(), "")
 

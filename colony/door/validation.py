@@ -12,8 +12,8 @@ from msgspec.structs import FieldInfo
 
 from colony.codec import from_plain
 from colony.door.error_codes import MAX_FAULTS, Code, DoorRefusal, at, fault
-from colony.errors import did_you_mean
 from colony.union_annotations import with_model_unions
+from colony.words import did_you_mean
 
 T = TypeVar("T")
 

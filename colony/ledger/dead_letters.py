@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from colony import paths
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.ledger.batch import storable
 from colony.ledger.database import Database
 from colony.ledger.large_bodies import decode_stored_message
@@ -14,6 +14,7 @@ from colony.ledger.records import DeadLetterCode
 from colony.ledger.sql import IN_LIST, as_list
 from colony.ledger.views import DeadLetter, DeadLetterFilter, StepView
 from colony.values import displayable
+from colony.words import did_you_mean
 
 
 def dead_letter_condition(wanted: DeadLetterFilter) -> tuple[str, list[object]]:

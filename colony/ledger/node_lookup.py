@@ -1,8 +1,9 @@
 """Looking up a node's id by its path."""
 
 from colony import paths
-from colony.errors import ColonyError, did_you_mean
+from colony.errors import ColonyError
 from colony.ledger.database import Database
+from colony.words import did_you_mean
 
 
 class NoSuchCell(ColonyError):

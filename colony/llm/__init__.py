@@ -4,7 +4,7 @@ from colony.llm.capacity.budget import gpu_budget
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError, TooLong
 from colony.llm.load import open_model
 from colony.llm.model import Model, TextStream
-from colony.llm.model_files import cache_folder
+from colony.llm.model_files import cache_folder, has_llama
 from colony.llm.model_files import find as find_model
 from colony.llm.request import ChatMessage, FunctionCall, Reply, Usage
 from colony.llm.spec import Footprint, ModelSpec
@@ -27,5 +27,6 @@ __all__ = [
     "cache_folder",
     "find_model",
     "gpu_budget",
+    "has_llama",
     "open_model",
 ]

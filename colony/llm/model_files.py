@@ -1,5 +1,7 @@
 """Resolve a model's name to its file on disk. Nothing here uses the network."""
 
+import functools
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -9,12 +11,29 @@ from colony.llm.spec import ModelSpec
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(:[\w.+/-]+)?", re.ASCII)
 _LONGEST_HUB_NAME = 200
+_MODULES_OF_THE_EXTRA = "llama_cpp", "llguidance", "gguf", "huggingface_hub"
+
+INSTALL_LLAMA = "pip install 'colony-cells[llama]'"
+
+
+@functools.cache
+def has_llama() -> bool:
+    """Whether the extra `llama` is installed, which a model needs unless it is behind an endpoint."""
+    return all(map(importlib.util.find_spec, _MODULES_OF_THE_EXTRA))
+
+
+def why_no_llama(name: str) -> str | None:
+    if has_llama():
+        return None
+    return (
+        f"{name} is a local model, which needs llama.cpp: {INSTALL_LLAMA}, or name an endpoint that serves it"
+    )
 
 
 def why_unusable(spec: ModelSpec) -> str | None:
     """Return a one-line reason if a quick check, which loads nothing, shows that `spec` cannot be opened."""
     if spec.endpoint is None:
-        return why_missing(spec.name)
+        return why_no_llama(spec.name) or why_missing(spec.name)
     if spec.api_key_env is not None and not os.environ.get(spec.api_key_env):
         return f"the key for {spec.endpoint} is missing; set the environment variable that api_key_env names"
     return None

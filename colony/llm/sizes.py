@@ -31,7 +31,3 @@ def parse_size(text: str, what: str) -> int:
 def size_from_environment(variable: str) -> int | None:
     text = os.environ.get(variable)
     return parse_size(text, variable) if text else None
-
-
-def show_size(size: int) -> str:
-    return f"{size / GIB:,.2f} GiB" if abs(size) >= GIB else f"{size / MIB:,.1f} MiB"

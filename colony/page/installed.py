@@ -3,6 +3,7 @@
 import logging
 from importlib.metadata import entry_points
 
+from colony.entry_points import load_entry_point
 from colony.page.builtin import approvals, cell, dead_letters, mutations, search, stuck, trace
 from colony.page.extension import Extension, Panel
 from colony.page.record import Record
@@ -16,7 +17,7 @@ def installed_extensions() -> list[Extension]:
     found = []
     for point in sorted(entry_points(group="colony.pages"), key=lambda point: point.name):
         try:
-            if not isinstance(extension := point.load(), Extension):
+            if not isinstance(extension := load_entry_point(point), Extension):
                 raise TypeError(f"{point.value} is no colony.page.Extension")
             found.append(extension)
         except Exception as error:  # Another package's import may raise anything.

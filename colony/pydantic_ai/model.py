@@ -18,12 +18,12 @@ from pydantic_ai.models import ModelRequestParameters, StreamedResponse
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.settings import ModelSettings
 
-from colony.errors import did_you_mean
 from colony.llm import Model, ModelError
 from colony.llm.background_task import background_task
 from colony.llm.model import GenerationOptions
 from colony.llm.request import OnText
 from colony.pydantic_ai.requests import Exchange
+from colony.words import did_you_mean
 
 _SYSTEM = "colony"
 _PROFILE = ModelProfile(

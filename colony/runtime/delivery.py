@@ -6,7 +6,7 @@ Nothing here awaits, so whatever one call does lands in one commit.
 from collections.abc import Callable, Iterator, Sequence
 
 from colony import paths
-from colony.errors import Undeliverable, did_you_mean
+from colony.errors import Undeliverable
 from colony.graph import Node
 from colony.ledger.batch import LARGE_MESSAGE, storable
 from colony.ledger.committer import Committer
@@ -24,6 +24,7 @@ from colony.runtime.routing import BadCondition, Recipient, RouteBranch
 from colony.runtime.trace_budget import TraceBudget
 from colony.runtime.tuning import TUNE
 from colony.tables import MAX_KEY_CHARACTERS
+from colony.words import did_you_mean
 
 MAX_DELIVERIES_A_TURN = 1_000_000
 MAX_HEADER_BYTES_A_TURN = 256 << 20

@@ -11,10 +11,10 @@ from msgspec import Struct
 from colony.cell import Cell
 from colony.cellspec import CONCURRENCY, spec_of
 from colony.codec import from_plain, is_same, to_plain
-from colony.errors import did_you_mean
 from colony.graph import ANY, Node
 from colony.llm import ModelSpec
 from colony.messages import Tune
+from colony.words import did_you_mean
 
 TUNE = Tune.__name__
 

@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from colony import paths
 from colony.admin import Admin
-from colony.errors import ColonyError, LedgerError, did_you_mean
+from colony.errors import ColonyError, LedgerError
 from colony.graph import HIVE
 from colony.ledger.node_lookup import NoSuchCell
 from colony.page import Extension, Finder, Listing, NotFound, Record
@@ -28,6 +28,7 @@ from colony.server.live_record import LiveRecord
 from colony.server.rendering import html_response
 from colony.server.search_form import SearchForm
 from colony.server.tickets import Tickets
+from colony.words import did_you_mean
 
 _SECONDS_BETWEEN_REFRESHES = 2, 30
 _REST_PER_SECOND_OF_WORK = 25

@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from colony.codec import from_plain
-from colony.errors import did_you_mean
 from colony.ledger.approval_questions import CallQuestion
 from colony.messages import Message
 from colony.runtime.context import Context
 from colony.runtime.outgoing import outgoing
 from colony.runtime.run_wait import AnswerTo
 from colony.tools.parameters import open_parameters
+from colony.words import did_you_mean
 
 
 class ApprovalRequest(Message):

@@ -15,10 +15,11 @@ from colony.llm.capacity import admission, budget, measured_usage
 from colony.llm.capacity.kv_report import plan
 from colony.llm.capacity.memory_limits import memory_to_plan_for
 from colony.llm.llama.thread import llama_thread, wait_for
-from colony.llm.sizes import GIB, MIB, show_size
+from colony.llm.sizes import GIB, MIB
 from colony.page import Bar, Record
 from colony.page.builtin import cell
 from colony.page.builtin.models import extension_for
+from colony.words import show_size
 from tests.page.browser import MARKUP, at_both_sizes, browsing
 from tests.page.reading import address, entries_of, read_view, rows_of, section, text_of
 from tests.server.rig import busy_colony, on_asyncio

@@ -9,7 +9,8 @@ from msgspec import Struct
 from cells.agent.brief.excerpts import Tree
 from cells.agent.brief.seats import SEATS
 from cells.council import Skill
-from cells.words import counted, printable
+from cells.words import short_line
+from colony.words import counted
 
 RemarkVerdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]
 """Where another seat would say `sound`, the critic has only `nothing_found`."""
@@ -113,30 +114,30 @@ def as_text(brief: Brief) -> Iterator[str]:
     missed = brief.lines - brief.lines_read
     share = f"{brief.lines_read:,} of {counted(brief.lines, 'line')}"
     yield f"Commit {brief.commit[:10]}: {', '.join(brief.seats)} read {share}."
-    yield f"{printable(brief.exam.summary)}."
+    yield f"{short_line(brief.exam.summary)}."
     if failed := [remark for remark in brief.remarks if remark.verdict == "failed"]:
-        yield f"{counted(len(failed), 'reading')} failed: {printable(failed[0].reason)}"
+        yield f"{counted(len(failed), 'reading')} failed: {short_line(failed[0].reason)}"
     yield from ("", f"Disagreements: {len(brief.disagreements)}")
     for dispute in brief.disagreements:
-        yield f"  {printable(dispute.path)}:{dispute.line}"
+        yield f"  {short_line(dispute.path)}:{dispute.line}"
         for remark, names in _sides(dispute.remarks):
             if remark.line is None:
                 yield f"    {names}, {remark.verdict}: {_NO_REASON}"
                 continue
-            yield f"    {names}, {remark.verdict}, line {remark.line}: {printable(remark.reason)}"
-            yield f"      | {printable(remark.quote)}"
+            yield f"    {names}, {remark.verdict}, line {remark.line}: {short_line(remark.reason)}"
+            yield f"      | {short_line(remark.quote)}"
     problems = list(_sides(brief.problems))
     yield from ("", f"Problems that nobody disputes: {len(problems)}")
     for remark, names in problems:
         if remark.line is None:
-            yield f"  {printable(remark.path)}:{remark.first}-{remark.last}  {names}: {_NO_REASON}"
+            yield f"  {short_line(remark.path)}:{remark.first}-{remark.last}  {names}: {_NO_REASON}"
             continue
-        yield f"  {printable(remark.path)}:{remark.line}  {names}: {printable(remark.reason)}"
-        yield f"      | {printable(remark.quote)}"
+        yield f"  {short_line(remark.path)}:{remark.line}  {names}: {short_line(remark.reason)}"
+        yield f"      | {short_line(remark.quote)}"
     yield from ("", f"Nobody looked at {counted(missed, 'line')}, in {counted(len(brief.unread), 'file')}")
     for gap in brief.unread[:_UNREAD_SHOWN]:
         ranges = ",".join(f"{first}-{last}" for first, last in gap.ranges)
-        yield f"  {printable(gap.path)}{f':{ranges}' if ranges else f' ({gap.reason})'}"
+        yield f"  {short_line(gap.path)}{f':{ranges}' if ranges else f' ({gap.reason})'}"
     if len(brief.unread) > _UNREAD_SHOWN:
         yield f"  and {counted(len(brief.unread) - _UNREAD_SHOWN, 'more file')}; --json lists them"
 

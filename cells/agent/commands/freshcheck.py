@@ -29,7 +29,7 @@ def freshcheck(
     from cells.agent.rot import hashes as kept
     from cells.agent.rot.file_history import date_file, files_under
     from cells.text import ago, cause
-    from cells.words import printable
+    from cells.words import short_line
     from colony import ColonyError
 
     now = time.time()
@@ -57,7 +57,7 @@ def freshcheck(
             typer.echo(json.dumps({"path": file, "status": status, **facts, **why}))
         else:
             why_text = f"changed {ago(dating.changed, now)}, by {dating.evidence}: {dating.detail}"
-            typer.echo(f"{status:6}  {printable(file, 4096)}  {why_text}")
+            typer.echo(f"{status:6}  {short_line(file, 4096)}  {why_text}")
     try:
         kept.save(store, seen)
     except OSError as error:

@@ -27,7 +27,7 @@ from cells.alerts.redaction import redact
 from cells.models import EMBEDDING_MODEL
 from cells.text import one_line
 from colony import Cell, Context, Message, Started, State, backoff, handler
-from colony.llm import ModelError, ModelSpec
+from colony.llm import ModelError, ModelSpec, has_llama
 
 logger = logging.getLogger("colony")
 
@@ -98,7 +98,7 @@ class Memory(Cell):
     max_threads: Annotated[int, Meta(ge=1, le=500)] = 64
     max_archive: Annotated[int, Meta(ge=1, le=10_000)] = 5000
     model: ModelSpec | str = EMBEDDING_MODEL
-    """An embedding model. With "", threads are found by their words alone."""
+    """An embedding model. With "", or by default without llama.cpp, threads are found by words alone."""
     min_similarity: Annotated[float, Meta(gt=0, le=1)] = 0.3
     timeout: str = "15s"
 
@@ -113,7 +113,8 @@ class Memory(Cell):
     def models(self) -> Sequence[ModelSpec]:
         if isinstance(self.model, ModelSpec):
             return (self.model,)
-        return (ModelSpec(self.model, _LANES, _TOKENS_PER_LANE),) if self.model else ()
+        is_off = not self.model or (self.model == EMBEDDING_MODEL and not has_llama())
+        return () if is_off else (ModelSpec(self.model, _LANES, _TOKENS_PER_LANE),)
 
     @handler
     async def remember(self, note: Remember, ctx: Context[AgentMemoryState]) -> None:
@@ -159,7 +160,7 @@ class Memory(Cell):
             found = sorted(threads, key=lambda thread: (-thread.renewed, -thread.number))[: request.limit]
         if request.renew and found and found[0].stage != "archived":
             ctx.table(THREADS).put(replace(found[0], renewed=now))
-        trouble = state.trouble if self.model else None
+        trouble = state.trouble if self.models() else None
         return RecalledThreads(
             now, found, state.archived - state.forgotten, state.forgotten, trouble, unindexed
         )
@@ -179,7 +180,7 @@ class Memory(Cell):
             ctx.table(THREADS).put(new)
         state = ctx.state
         state.trouble, state.failures, state.rests_until = None, 0, 0.0
-        if self.model and state.index.model != self._model_name():
+        if self.models() and state.index.model != self._model_name():
             state.index.use(self._model_name(), [])
         self._embed_soon(ctx)
 
@@ -188,7 +189,7 @@ class Memory(Cell):
         """Embed one batch per turn, so that a recall waits for at most one batch."""
         state = ctx.state
         if not self._may_embed(ctx):  # A recall has started a backoff since this was sent.
-            if self.model and state.trouble:
+            if self.models() and state.trouble:
                 ctx.schedule(EmbedBatch(), after=max(state.rests_until - ctx.now(), 1), key="embed")
             return
         missing = await state.index.missing(ctx, await self._sweep(ctx))
@@ -203,7 +204,7 @@ class Memory(Cell):
 
     def _may_embed(self, ctx: Context[AgentMemoryState]) -> bool:
         """Ignore a backoff that is longer than the maximum: it comes from a wrong clock."""
-        return bool(self.model) and not 0 < ctx.state.rests_until - ctx.now() <= _MAX_BACKOFF
+        return bool(self.models()) and not 0 < ctx.state.rests_until - ctx.now() <= _MAX_BACKOFF
 
     def _model_name(self) -> str:
         return "".join(f"{spec.name} {spec.endpoint or ''}" for spec in self.models()).strip()

@@ -17,10 +17,10 @@ from cells.agent.tools import Toolbox
 from cells.alerts.alarms import ALARMS, report
 from cells.alerts.messages import Check
 from cells.alerts.sinks.base import Answer, Question
-from cells.paths import beside
 from cells.text import one_line, weigh
 from cells.toolbox.messages import ListTools, ToolboxEntry
 from colony import Cell, Context, Message, Started, Undeliverable, backoff, handler
+from colony.paths import seen_from
 
 MAX_REPEATING_TURNS = 3
 UNABLE = "I cannot answer now: "
@@ -92,7 +92,7 @@ class Ego(Cell):
 
     @handler
     async def rate(self, rating: Rating, ctx: Context[EgoState]) -> str:
-        if ctx.sender not in (None, *(beside(ctx.path, x) for x in self.deputies)):
+        if ctx.sender not in (None, *(seen_from(ctx.path, x) for x in self.deputies)):
             said = f"{ratings.NOT_RATED}{ctx.sender} is not among the deputies of {ctx.path}"
         else:
             said = ratings.rate(rating, self.thinker, ctx)

@@ -19,10 +19,10 @@ from cells.alerts.gate.quiet_hours import zone_named
 from cells.alerts.messages import Check, Flag, Quote
 from cells.alerts.redaction import redact
 from cells.models import DEMO_MODEL
-from cells.paths import beside
 from cells.text import one_line, weigh
 from colony import Cell, Context, Message, Supervision, handler
 from colony.llm import BadAnswer, ChatMessage, Model, ModelError, ModelSpec, Usage
+from colony.paths import seen_from
 
 logger = logging.getLogger("colony")
 
@@ -164,7 +164,7 @@ class Thinker(Cell):
     @handler
     async def scored(self, news: Scored, ctx: Context[ThinkerState]) -> None:
         """Scores are reported here, beside the tunables and the model calls that they are about."""
-        if ctx.sender == beside(ctx.path, self.ego):
+        if ctx.sender == seen_from(ctx.path, self.ego):
             ctx.score(news.score, news.value, at=news.at)
         else:
             logger.warning(

@@ -14,8 +14,8 @@ from cells.agent.rot.file_history import date_file, digest_of, files_under
 from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.text import ago
-from cells.words import counted
 from colony import Cell, Context, Message, Started, handler
+from colony.words import counted
 
 MAX_FILES = 500
 

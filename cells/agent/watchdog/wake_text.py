@@ -6,7 +6,8 @@ from cells.agent.watchdog.signs_of_life import last_line_of, last_lines
 from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, WakeState
 from cells.alerts.redaction import redact
 from cells.text import ago, clip, one_line, weigh
-from cells.words import counted, moment
+from cells.words import moment
+from colony.words import counted
 
 _WIDTHS = 200, 120, 80, 50
 _LOG_LINES = 8

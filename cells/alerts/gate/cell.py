@@ -17,9 +17,9 @@ from cells.alerts.gate.quiet_hours import hours_of_day, time_of_day, zone_named
 from cells.alerts.gate.store import SENT, GateState, GateStore
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Ping, Recovered, changed
-from cells.paths import beside
-from cells.words import printable
+from cells.words import short_line
 from colony import Cell, Context, DiskAlarm, Message, Started, StuckAlarm, Supervision, handler, seconds
+from colony.paths import seen_from
 
 MAX_MUTES = 100
 MAX_IGNORED = 500
@@ -296,7 +296,7 @@ class Gate(Cell):
         incident = await store.get(command.number)
         if (refusal := self._refusal(ctx)) or incident is None:
             return refusal or _no_such_incident(command.number)
-        teaser, text = printable(incident.flag.summary), full_text(incident, self.policy().zone)
+        teaser, text = short_line(incident.flag.summary), full_text(incident, self.policy().zone)
         store.send(Alert(incident.number, store.now, "reply", teaser, text))
         return None
 
@@ -305,7 +305,7 @@ class Gate(Cell):
         if refusal := self._refusal(ctx):
             return refusal
         if incident := await GateStore(ctx).get(command.number):
-            return f"{printable(incident.flag.summary)}\n{full_text(incident, self.policy().zone)}"
+            return f"{short_line(incident.flag.summary)}\n{full_text(incident, self.policy().zone)}"
         alert = await _find_sent_alert(ctx, command.number)
         return f"{alert.teaser}\n{alert.text}" if alert else _no_such_incident(command.number)
 
@@ -326,7 +326,7 @@ class Gate(Cell):
         await review(self.policy(), ctx)
 
     def _refusal(self, ctx: Context[GateState]) -> str | None:
-        if ctx.sender in (None, *(beside(ctx.path, x) for x in self.deputies)):
+        if ctx.sender in (None, *(seen_from(ctx.path, x) for x in self.deputies)):
             return None
         return f"only the operator gives the gate orders, and {ctx.sender} is a cell"
 

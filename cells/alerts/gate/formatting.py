@@ -4,15 +4,16 @@ from datetime import tzinfo
 
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Finding, Flag, Investigation, Observation, Vote
-from cells.words import counted, moment, printable
+from cells.words import moment, short_line
+from colony.words import counted
 
 
 def where(flag: Flag) -> str:
-    return printable(f"{flag.file or flag.source}{f':{flag.line}' if flag.line else ''}")
+    return short_line(f"{flag.file or flag.source}{f':{flag.line}' if flag.line else ''}")
 
 
 def place(seen: Observation) -> str:
-    return printable(f"{seen.source.rpartition('/')[2]}:{seen.line}" if seen.line else seen.source)
+    return short_line(f"{seen.source.rpartition('/')[2]}:{seen.line}" if seen.line else seen.source)
 
 
 def investigation_lines(found: Investigation, zone: tzinfo | None) -> list[str]:
@@ -21,8 +22,8 @@ def investigation_lines(found: Investigation, zone: tzinfo | None) -> list[str]:
     def row(seen: Observation, notes: int | None = None) -> str:
         note = "; ".join(seen.note.split("; ")[:notes])
         return (
-            f"  {when(seen.at, zone)}  {place(seen)}  {printable(seen.text, 140)}"
-            + f"  [{printable(note)}]" * bool(note)
+            f"  {when(seen.at, zone)}  {place(seen)}  {short_line(seen.text, 140)}"
+            + f"  [{short_line(note)}]" * bool(note)
         )
 
     lines: list[str] = []
@@ -32,17 +33,17 @@ def investigation_lines(found: Investigation, zone: tzinfo | None) -> list[str]:
             f"{how} cause ({found.belief:.0%}, by {'the council' if found.by_models else 'code alone'}):",
             row(found.cause),
         )
-        lines += [f'  A model explains: "{printable(found.explanation)}"'] * bool(found.explanation)
+        lines += [f'  A model explains: "{short_line(found.explanation)}"'] * bool(found.explanation)
     elif found.timeline:
         lines.append("No cause was found.")
-    lines += [f"  {printable(vote)}" for vote in found.votes] * (len(found.votes) > 1)
+    lines += [f"  {short_line(vote)}" for vote in found.votes] * (len(found.votes) > 1)
     if len(found.timeline) > 1:
         lines += "Timeline:", *(row(seen, 1) for seen in found.timeline)
     if found.past:
         lines += "Before:", *map(row, found.past)
     if lines and found.next_check:
-        advice = f' A model suggests: "{printable(found.advice)}"' * bool(found.advice)
-        lines.append(f"Next: {printable(found.next_check)}{advice}")
+        advice = f' A model suggests: "{short_line(found.advice)}"' * bool(found.advice)
+        lines.append(f"Next: {short_line(found.next_check)}{advice}")
     return lines
 
 
@@ -50,13 +51,13 @@ def vote_line(vote: Vote) -> str:
     weight = "" if vote.weight is None else f", weight {vote.weight:.1f}"
     belief = "" if vote.belief is None else f" ({vote.belief:.0%} trouble{weight})"
     cites = "" if vote.cites is None else f", cites line {vote.cites}"
-    tool = f", after {printable(vote.tool)}" if vote.tool else ""
-    remark = f': "{printable(vote.remark, 200)}"' if vote.remark else ""
-    return f"{printable(vote.seat)}, round {vote.round}: {vote.verdict}{belief}{cites}{tool}{remark}"
+    tool = f", after {short_line(vote.tool)}" if vote.tool else ""
+    remark = f': "{short_line(vote.remark, 200)}"' if vote.remark else ""
+    return f"{short_line(vote.seat)}, round {vote.round}: {vote.verdict}{belief}{cites}{tool}{remark}"
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    head = f"The council: {finding.outcome} ({printable(finding.reason)})"
+    head = f"The council: {finding.outcome} ({short_line(finding.reason)})"
     return [head, *(f"  {vote_line(vote)}" for vote in finding.votes)]
 
 
@@ -74,24 +75,24 @@ def when(at: float, zone: tzinfo | None) -> str:
 def evidence_line(flag: Flag) -> str:
     """Return the log line to show beside the summary, or "" if the summary already contains it."""
     line = flag.quotes[-1].text if flag.quotes else ""
-    return "" if line in flag.summary else printable(line)
+    return "" if line in flag.summary else short_line(line)
 
 
 def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None) -> str:
     """Give the evidence for one flag, by default the most severe, and a summary of each other fact."""
     is_push, flag, lines = flag is not None, flag or incident.flag, []
     if over := incident.recovered:
-        lines += [f"Over at {when(over.at, zone)}: {printable(over.summary)}"]
-        lines += [f"It was: {printable(flag.summary)}"]
+        lines += [f"Over at {when(over.at, zone)}: {short_line(over.summary)}"]
+        lines += [f"It was: {short_line(flag.summary)}"]
     lines.append(f"{where(flag)}, {when(flag.at, zone)}; {counted(incident.flags, 'flag')} in all")
-    lines += [f"  {f'{quote.line}: ' if flag.line else ''}{printable(quote.text)}" for quote in flag.quotes]
+    lines += [f"  {f'{quote.line}: ' if flag.line else ''}{short_line(quote.text)}" for quote in flag.quotes]
     if flag.history:
-        lines.append(printable(flag.history))
+        lines.append(short_line(flag.history))
     for fact in incident.facts:
         if not fact.is_about(flag):
             state = ", ignored" if fact.ignored else ", over" if fact.ended and not over else ""
             times = f"{counted(fact.count, 'time')}, last at {when(fact.flag.at, zone)}{state}"
-            lines.append(f"Also: {printable(fact.flag.summary)} ({times})")
+            lines.append(f"Also: {short_line(fact.flag.summary)} ({times})")
             if fact.alerts and (line := evidence_line(fact.flag)):
                 lines.append(f"  {line}")
     if finding := incident.finding:
@@ -101,7 +102,7 @@ def full_text(incident: Incident, zone: tzinfo | None, flag: Flag | None = None)
             lines += said
         elif said and not is_push:
             lines += (
-                f"About the flag of {when(finding.flag.at, zone)}, {printable(finding.flag.summary)}:",
+                f"About the flag of {when(finding.flag.at, zone)}, {short_line(finding.flag.summary)}:",
                 *said,
             )
     return "\n".join(lines)

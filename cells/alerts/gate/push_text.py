@@ -8,7 +8,8 @@ from cells.alerts.gate.formatting import evidence_line, full_text, standing, whe
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.policy import Policy, PushKind
 from cells.alerts.messages import RANK, Alert, changed, weight
-from cells.words import counted, printable, span
+from cells.words import short_line, span
+from colony.words import counted
 
 _TEASER_LENGTH = 200
 _BRIEF_ROWS = 8
@@ -33,7 +34,7 @@ def push_of(
             brief = [f"It began at {when(first.began, zone)}."]
         text = full_text(first, zone, None if kind == "recovered" else _facts_to_report(kind, first)[0].flag)
         rest = f" (and {len(more)} more)" * bool(more)
-        head = printable(teaser[0], _TEASER_LENGTH - len(rest)) + rest
+        head = short_line(teaser[0], _TEASER_LENGTH - len(rest)) + rest
         return changed(alert, teaser=head, text=text, brief="\n".join(filter(None, brief)))
     said = [(each.number, *statement) for each in ranked for statement in _statements(kind, each, now)]
     rows = [
@@ -49,7 +50,7 @@ def push_of(
     teaser_text = f"{len(ranked) + lost:,} {noun}: {'; '.join(names[:_BRIEF_ROWS])}"
     brief_text = _listing(rows[:_BRIEF_ROWS], len(rows) + lost, f"`colony show {number}`")
     text = _listing(rows, len(rows) + lost, "`colony status --all`")
-    return changed(alert, teaser=printable(teaser_text, _TEASER_LENGTH), text=text, brief=brief_text)
+    return changed(alert, teaser=short_line(teaser_text, _TEASER_LENGTH), text=text, brief=brief_text)
 
 
 def cap_notice(alert: Alert, policy: Policy, room: float) -> Alert:
@@ -61,7 +62,7 @@ def cap_notice(alert: Alert, policy: Policy, room: float) -> Alert:
     )
     return changed(
         alert,
-        teaser=printable(f"{reached}, with {alert.teaser}", _TEASER_LENGTH),
+        teaser=short_line(f"{reached}, with {alert.teaser}", _TEASER_LENGTH),
         text=f"{alert.text}\n{rest}",
         brief=f"{alert.brief}\n{rest}".lstrip("\n"),
     )
@@ -83,20 +84,21 @@ def digest_of(
     text = _listing(rows, len(rows) + lost, "`colony status --all`")
     brief = _listing(rows[:_BRIEF_ROWS], len(rows) + lost, f"`colony show {number}`")
     keys = [each.flag.key for each in ranked]
-    return Alert(number, now, "digest", printable(teaser, _TEASER_LENGTH), text, brief, keys)
+    return Alert(number, now, "digest", short_line(teaser, _TEASER_LENGTH), text, brief, keys)
 
 
 def _digest_rows(incident: Incident, now: float) -> Iterator[str]:
     head = f"{incident.number:>5}  {standing(incident, now)}, {counted(incident.flags, 'flag')}"
-    yield f"{head}: {printable(incident.flag.summary, _TEASER_LENGTH)}"
+    yield f"{head}: {short_line(incident.flag.summary, _TEASER_LENGTH)}"
     if (finding := incident.finding) and finding.flag.fact_name == incident.flag.fact_name:
-        yield from [f"       {printable(finding.reason, _TEASER_LENGTH)}"] * finding.reopened
+        yield from [f"       {short_line(finding.reason, _TEASER_LENGTH)}"] * finding.reopened
         if (found := finding.investigation) and found.cause and found.is_likely:
-            yield f"       likely cause: {printable(found.cause.text, _TEASER_LENGTH)}"
+            yield f"       likely cause: {short_line(found.cause.text, _TEASER_LENGTH)}"
     for fact in incident.facts:
         lasts = fact.is_open and fact.flag.lasting
         if fact.flag != incident.flag and not fact.ignored and (fact.news or fact.unsaid or lasts):
-            yield f"       {'over' if fact.ended else 'also'}: {printable(fact.flag.summary, _TEASER_LENGTH)}"
+            summary = short_line(fact.flag.summary, _TEASER_LENGTH)
+            yield f"       {'over' if fact.ended else 'also'}: {summary}"
     if incident.unlisted:
         yield f"       and {counted(incident.unlisted, 'more fact')}, too many to keep"
 
@@ -135,10 +137,10 @@ def _statements(kind: PushKind, incident: Incident, now: float) -> list[tuple[st
     if incident.recovered and not incident.news:
         lasted = span(max(incident.changed_at - incident.began, 0))
         how = "Closed" if incident.recovered.unproven else "Back to normal"
-        return [(printable(f"{how} after {lasted}: {incident.recovered.summary}", _TEASER_LENGTH), "")]
+        return [(short_line(f"{how} after {lasted}: {incident.recovered.summary}", _TEASER_LENGTH), "")]
     said = [
         (
-            printable(f"{_prefix(incident, fact, now)}{fact.flag.summary}", _TEASER_LENGTH),
+            short_line(f"{_prefix(incident, fact, now)}{fact.flag.summary}", _TEASER_LENGTH),
             evidence_line(fact.flag),
         )
         for fact in _facts_to_report(kind, incident)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Flag, Quote, Recovered, changed
 from cells.alerts.redaction import redact
-from cells.words import printable
+from cells.words import short_line
 from colony import StuckAlarm
 from colony.views import GraphView
 
@@ -34,13 +34,13 @@ def dead_letter_flag(alarm: StuckAlarm, now: float) -> Flag:
 def _flag(alarm: StuckAlarm, now: float, kind: str, what: str) -> Flag:
     path, cause = alarm.path, redact(alarm.cause)
     quotes = [Quote(0, f"{path}, message {alarm.envelope}"), Quote(0, cause)]
-    said = f"{printable(path, 100)} {what}: {cause}"
+    said = f"{short_line(path, 100)} {what}: {cause}"
     return Flag(path, 0, now, kind, path, "warning", source_key(path, kind), said, quotes, "alert")
 
 
 def recovery_for(alarm: StuckAlarm, key: str, now: float, *, with_cause: bool) -> Recovered:
     cause = f": {redact(alarm.cause)}" * with_cause
-    return Recovered(key, now, f"{printable(alarm.path, 100)} is no longer stuck{cause}", probed=True)
+    return Recovered(key, now, f"{short_line(alarm.path, 100)} is no longer stuck{cause}", probed=True)
 
 
 def gates_of(graph: GraphView, own_path: str) -> set[str]:

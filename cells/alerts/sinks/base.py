@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from cells.alerts.messages import Alert
-from cells.paths import beside
-from cells.words import printable, span
+from cells.words import short_line, span
 from colony import Cell, Context, Message, Supervision, Table, handler
+from colony.paths import seen_from
 
 MAX_REPLIES = 3
 _MAX_OPEN_QUESTIONS = 100
@@ -45,7 +45,7 @@ _ASKED = Table("asked", OpenSinkQuestion, key="trace")
 
 def require_gate(name: str, ctx: Context[Any]) -> None:
     """Raise unless the gate sent the message. The refused message is kept as a dead letter."""
-    gate = beside(ctx.path, name)
+    gate = seen_from(ctx.path, name)
     if ctx.sender != gate:
         raise NotAllowed(f"{ctx.path} sends for {gate} alone, not for {ctx.sender or 'an outsider'}")
 
@@ -87,8 +87,8 @@ class AlertSink(Cell):
                 f"{ctx.path} sends {MAX_REPLIES} answers at most, and only to a person's question"
             )
         ctx.table(_ASKED).put(OpenSinkQuestion(asked.trace, asked.replies + 1))
-        lines = [printable(line, 2000) for line in answer.text.splitlines()[:50]] or [""]
-        await self.send(Alert(0, ctx.now(), "reply", printable(lines[0], 200), "\n".join(lines)), ctx)
+        lines = [short_line(line, 2000) for line in answer.text.splitlines()[:50]] or [""]
+        await self.send(Alert(0, ctx.now(), "reply", short_line(lines[0], 200), "\n".join(lines)), ctx)
 
 
 def headline(alert: Alert) -> str:

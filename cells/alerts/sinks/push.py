@@ -20,9 +20,9 @@ from cells.alerts.messages import Alert
 from cells.alerts.outbox import Attempt, AttemptResult, Outbox, OutboxItem, OutboxState
 from cells.alerts.sinks.apprise_job import ATTEMPT_SECONDS, AppriseJob
 from cells.alerts.sinks.base import AlertSink, headline, incidents_of, is_whole, late_note
-from cells.words import counted
 from colony import ColonyClosed, Context, Message, Ref, Started, Table, background, handler
 from colony.proxy import Proxy
+from colony.words import counted
 
 logger = logging.getLogger("colony")
 

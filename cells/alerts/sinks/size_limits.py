@@ -8,7 +8,7 @@ from apprise.conversion import convert_between
 
 from cells.alerts.sinks.apprise_job import AppriseJob
 from cells.alerts.sinks.splitting import split
-from cells.words import counted
+from colony.words import counted
 
 MAX_PARTS = 5
 _SHORT = 700

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from cells.argus.charter.schema import Budget, Charter, Goal, Rule
+from cells.argus.charter_schema import Budget, Charter, Goal, Rule
 from cells.argus.messages import (
     Act,
     Agenda,
@@ -19,8 +19,9 @@ from cells.argus.messages import (
     require_sender,
 )
 from cells.basic.timer import Tick
-from cells.words import counted, hint
+from cells.words import hint
 from colony import Cell, ColonyError, Context, Message, State, Table, handler
+from colony.words import counted
 
 GOALS = Table("goals", Goal, key="id")
 RULES = Table("rules", Rule)

@@ -13,13 +13,14 @@ import typer
 
 import colony
 from cells.argus.commands.options import At
-from cells.words import counted, hint
+from cells.words import hint
 from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json
+from colony.words import counted
 
 if TYPE_CHECKING:
     from cells.argus.charter.cell import Enable, Load, Review
-    from cells.argus.charter.schema import Charter
+    from cells.argus.charter_schema import Charter
 
 SCHEMA_FILE = "charter.schema.json"
 
@@ -121,7 +122,7 @@ def show(db: Db = DEFAULT_DB, at: At = None, as_json: AsJson = False) -> None:
 
 
 def _schema() -> str:
-    from cells.argus.charter.schema import Charter
+    from cells.argus.charter_schema import Charter
 
     return json.dumps(Charter.model_json_schema(), indent=2)
 
@@ -149,7 +150,7 @@ def _list_goals(listed: Charter, as_json: bool, **more: object) -> None:
 
 
 async def _warnings(parsed: Charter, db: Path, at: str | None) -> list[str]:
-    from cells.argus.charter.colony_warnings import warnings_for
+    from cells.argus.charter_warnings import warnings_for
     from cells.argus.receipts.reader import find_argus
 
     async with open_ledger(db) as ledger:

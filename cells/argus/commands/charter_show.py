@@ -4,14 +4,15 @@ import time
 from pathlib import Path
 
 from cells.argus.charter.cell import ACTS
-from cells.argus.charter.schema import Charter
+from cells.argus.charter_schema import Charter
 from cells.argus.goal_status import GoalState, charter_in_force, goal_states, next_tick, open_drafts
 from cells.argus.messages import PromptDraft
 from cells.argus.receipts.formatting import describe_changes, describe_goal, diff_lines
 from cells.argus.receipts.reader import find_argus
-from cells.words import counted, span
+from cells.words import span
 from colony import is_running, open_ledger
 from colony.terminal import say, say_json, when
+from colony.words import counted
 
 ACTS_SHOWN = 20
 

@@ -10,9 +10,9 @@ import msgspec
 import typer
 
 from cells.argus.commands.options import At
-from cells.words import counted
 from colony import ColonyError, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, say, say_json, when
+from colony.words import counted
 
 if TYPE_CHECKING:
     from cells.argus.receipts.chain import ArgusReceipt

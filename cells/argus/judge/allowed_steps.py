@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from cells.argus.charter.schema import Rule, Value
+from cells.argus.charter_schema import Rule, Value
 from cells.argus.judge.past_trials import (
     HARMFUL_REASONS,
     PastTrial,

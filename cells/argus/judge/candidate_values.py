@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 
-from cells.argus.charter.schema import Rule, Value
+from cells.argus.charter_schema import Rule, Value
 from cells.argus.judge.allowed_steps import allowed, moved
 from cells.argus.judge.past_trials import HARMFUL_REASONS, PastTrial
 from cells.argus.mutator.change_validation import is_number

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import anyio
 
 from cells.argus.charter.cell import CharterCell, CloseDraft, ShowDrafts
-from cells.argus.charter.schema import Rule
+from cells.argus.charter_schema import Rule
 from cells.argus.judge import drafting
 from cells.argus.judge.allowed_steps import steps_for
 from cells.argus.judge.relevant_receipts import relevant_receipts_of
@@ -28,9 +28,9 @@ from cells.argus.mutator.cell import Mutator, ReadTurns
 from cells.argus.mutator.change_validation import draft_of, why_outside
 from cells.argus.receipts.cell import Recall, Receipts
 from cells.argus.receipts.chain import ArgusReceipt
-from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, handler, seconds
 from colony.llm import BadAnswer, ModelSpec
+from colony.words import counted
 
 
 class _JudgeState(State):

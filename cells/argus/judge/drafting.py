@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cells.alerts.redaction import HIDDEN, redact
-from cells.argus.charter.schema import Goal, Rule
+from cells.argus.charter_schema import Goal, Rule
 from cells.argus.metrics import SCORE
 from colony.llm import ChatMessage
 from colony.views import RecordedTurn

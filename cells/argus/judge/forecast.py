@@ -10,12 +10,12 @@ from statistics import NormalDist, fmean, median
 import numpy as np
 from msgspec import Struct
 
-from cells.argus.charter.quality_gates import GateCondition
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.judge.gaussian_process import Array, Posterior, Prior, Steps
 from cells.argus.judge.past_trials import PastTrial
 from cells.argus.judge.search_space import Point, Space
 from cells.argus.messages import Effect, GateResult
+from cells.argus.quality_gates import GateCondition
 
 TYPICAL_GAIN = 0.25
 TYPICAL_LOSS = 0.025

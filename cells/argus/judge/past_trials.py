@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from cells.argus.charter.schema import Value
+from cells.argus.charter_schema import Value
 from cells.argus.messages import Case, ParamChange
 from cells.argus.mutator.change_validation import is_number, same
 from cells.argus.receipts.chain import ArgusReceipt

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.judge.candidate_values import values_for
 from cells.argus.judge.past_trials import (
     HARMFUL_REASONS,
@@ -26,7 +26,7 @@ from cells.argus.judge.search_space import Axis, Point, Space
 from cells.argus.messages import Case, ParamChange
 from cells.argus.mutator.change_validation import same
 from cells.argus.receipts.chain import ArgusReceipt
-from cells.words import counted
+from colony.words import counted
 
 if TYPE_CHECKING:
     from cells.argus.judge.forecast import Forecast, StepForecast

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from cells.argus.charter.schema import Rule, Value
+from cells.argus.charter_schema import Rule, Value
 from cells.argus.judge.past_trials import Settings
 from cells.argus.mutator.change_validation import is_number, largest_step, same
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cells.argus.charter.schema import Value
+from cells.argus.charter_schema import Value
 from cells.argus.messages import Case, ParamChange
 from cells.argus.receipts.chain import ArgusReceipt
 from cells.argus.receipts.formatting import metric_label

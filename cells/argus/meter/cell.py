@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.messages import (
     Agenda,
     Baseline,
@@ -27,8 +27,8 @@ from cells.argus.meter.readiness import (
 from cells.argus.meter.window import MetricWindow, WindowPruned
 from cells.argus.metrics import Prices
 from cells.argus.mutator.cell import Mutator, Survey, TunableTargets
-from cells.words import counted
 from colony import Cell, ColonyError, Context, State, Supervision, Table, handler
+from colony.words import counted
 
 
 class LastTick(Struct, frozen=True):

@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from cells.argus.charter.quality_gates import GateCondition
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.messages import GoalReading, ReceiptFinding
-from cells.argus.probe.gate_statistics import fewest_samples
-from cells.argus.probe.plan import MOST_WINDOWS, TrialPlan, samples_needed
+from cells.argus.quality_gates import GateCondition
 from cells.argus.receipts.formatting import metric_label
 from cells.argus.samples import SampleSummary
-from cells.words import counted, figure, hint
+from cells.argus.statistics.gates import fewest_samples
+from cells.argus.statistics.trial_plan import MOST_WINDOWS, TrialPlan, samples_needed
+from cells.words import figure, hint
+from colony.words import counted
 
 MAX_CELLS_PER_GOAL = 32
 

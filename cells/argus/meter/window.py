@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.metrics import Prices, fault_rate, metric_named
 from cells.argus.samples import SampleSummary
 from colony import ColonyError, Context

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cells.argus.charter.cell import CloseDraft
-from cells.argus.charter.schema import Value
+from cells.argus.charter_schema import Value
 from cells.argus.messages import (
     OUTAGE_REASONS,
     Decision,

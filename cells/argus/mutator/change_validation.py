@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
-from cells.argus.charter.schema import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
+from cells.argus.charter_schema import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
 from cells.argus.messages import ParamChange, PromptDraft, ReceiptFinding
 from cells.words import hint, literal
 

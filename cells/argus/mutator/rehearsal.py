@@ -8,18 +8,19 @@ from typing import Any
 
 import anyio
 
-from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.messages import Case, ParamChange, ReceiptFinding
 from cells.argus.metrics import SCORE, Prices, metric_named
 from cells.argus.mutator.targets import with_model_specs
-from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
-from cells.argus.probe.intervals import chance_of_at_least, of_mean
-from cells.argus.probe.plan import FALSE_ALARM_RATE
+from cells.argus.quality_gates import GateCondition
 from cells.argus.samples import SampleSummary, pooled
-from cells.words import counted, figure
+from cells.argus.statistics.gates import Arm, Comparison, describe_gate_result
+from cells.argus.statistics.intervals import chance_of_at_least, of_mean
+from cells.argus.statistics.trial_plan import FALSE_ALARM_RATE
+from cells.words import figure
 from colony import CannotRehearse, ColonyClosed, ColonyError, Context
 from colony.llm import ModelError
 from colony.views import Rehearsal, Score, Stats
+from colony.words import counted
 
 _REHEARSABLE_METRICS = SCORE, "tokens", "prompt_tokens", "output_tokens"
 """Latency and cost are excluded, because a rehearsal's model calls queue behind the live ones."""

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cells.argus.charter.cell import CharterCell, Drafted, Show, ShowDrafts
-from cells.argus.charter.schema import Charter
+from cells.argus.charter_schema import Charter
 from cells.argus.messages import Decision, Entry, Outcome, PromptDraft, ReceiptFinding, Trial, draft_id
 from cells.argus.mutator.change_validation import draft_of, needs_approval, why_refused
 from cells.argus.mutator.rehearsal import rehearse

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cells.argus.charter.cell import Enable, Review
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.goal_status import GoalState
 from cells.argus.operator_acts import send_act
 from cells.argus.page.hives import ArgusHive

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.page.receipts import TONES
 from cells.argus.receipts.chain import ArgusReceipt
 from cells.argus.receipts.formatting import describe_changes, metric_label

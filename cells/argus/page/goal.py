@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cells.argus.charter.schema import Charter, Goal, Rule
+from cells.argus.charter_schema import Charter, Goal, Rule
 from cells.argus.goal_status import BadSeeds, charter_in_force, goal_states, last_tick, open_drafts
 from cells.argus.page.buttons import switch_button
 from cells.argus.page.charts import gate_charts, metric_chart
@@ -17,9 +17,10 @@ from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import ArgusReceipt as Receipt
 from cells.argus.receipts.formatting import describe_goal
 from cells.argus.receipts.series import SeriesBuilder
-from cells.words import counted, literal, span
+from cells.words import literal, span
 from colony.page import Block, Link, Listing, NotFound, Page, Record, Section, Value, Verbatim
 from colony.views import NodeView
+from colony.words import counted
 
 MAX_RECEIPTS = 2000
 _A_READ = 250

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.goal_status import (
     BadSeeds,
     GoalState,

@@ -9,9 +9,9 @@ from cells.argus.messages import Amended, ReceiptFinding, Trial, Verdict, draft_
 from cells.argus.meter.window import MetricWindow
 from cells.argus.mutator.cell import Hold, Mutator
 from cells.argus.mutator.change_validation import draft_of, needs_approval, why_withdrawn
-from cells.argus.probe.plan import seconds_between_looks
 from cells.argus.probe.trial import TrialProgress
 from cells.argus.probe.verdicts import PeriodMeasurement
+from cells.argus.statistics.trial_plan import seconds_between_looks
 from colony import Cell, Context, Message, State, handler
 
 

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from cells.argus.messages import ReceiptFinding, Trial, Verdict
 from cells.argus.mutator.change_validation import is_number
-from cells.argus.probe.plan import BLOCKS, LOOKS_PER_BLOCK, PAIRS, TrialPlan, samples_needed
 from cells.argus.probe.verdicts import ArmTotals, PeriodMeasurement, conclude, harm, is_worse
+from cells.argus.statistics.trial_plan import BLOCKS, LOOKS_PER_BLOCK, PAIRS, TrialPlan, samples_needed
 
 Read = Callable[[float, float], Awaitable[PeriodMeasurement]]
 """Measures from one time up to another."""

@@ -7,14 +7,15 @@ from itertools import zip_longest
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.messages import Effect, GateResult, ReceiptFinding, Trial, Verdict
 from cells.argus.probe.effect import effect_of, in_percent
-from cells.argus.probe.gate_statistics import Arm, Comparison, describe_gate_result
-from cells.argus.probe.intervals import chance_of_at_least
-from cells.argus.probe.plan import BLOCKS, FALSE_ALARM_RATE, PAIRS, TrialPlan
+from cells.argus.quality_gates import GateCondition
 from cells.argus.samples import SampleSummary, pooled, share
-from cells.words import counted, figure
+from cells.argus.statistics.gates import Arm, Comparison, describe_gate_result
+from cells.argus.statistics.intervals import chance_of_at_least
+from cells.argus.statistics.trial_plan import BLOCKS, FALSE_ALARM_RATE, PAIRS, TrialPlan
+from cells.words import figure
+from colony.words import counted
 
 _WORSE_ALPHA = FALSE_ALARM_RATE / 2 / BLOCKS
 

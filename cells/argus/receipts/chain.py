@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from cells.argus.charter.schema import Value
+from cells.argus.charter_schema import Value
 from cells.argus.messages import Act, Effect, Entry, GateResult, GoalReading, Outcome, ParamChange
 from colony import Table
 

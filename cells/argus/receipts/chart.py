@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cells.argus.receipts.formatting import describe_changes, metric_label
 from cells.argus.receipts.series import GoalSeries, SeriesBuilder, TrialReceipts
-from cells.words import printable
+from cells.words import short_line
 from colony import ColonyError
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _draw_series(series: GoalSeries, axes: Axes, now: float) -> None:
         axes.axvline(_plot_date(at), color=_COLOURS["reverted"], linestyle=":", label="dropped in rehearsal")
     axes.xaxis.set_major_locator(locator := dates.AutoDateLocator())  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    axes.set_title(printable(f"{series.goal}: {metric_label(series.metric, series.cell)}", 100), loc="left")
+    axes.set_title(short_line(f"{series.goal}: {metric_label(series.metric, series.cell)}", 100), loc="left")
     axes.set_ylabel(series.metric.split()[0])
     axes.margins(y=0.15)
     axes.set_ylim(bottom=min(axes.get_ylim()[0], 0))
@@ -97,7 +97,7 @@ def _draw_trial(trial: TrialReceipts, axes: Axes, now: float, *, labelled: bool)
         )
     if labelled:
         text = describe_changes(end.changes, "→").split(" ", 1)[-1]
-        text = printable(text if len(text) <= 44 else f"{text[:12]}…{text[-31:]}", 60)
+        text = short_line(text if len(text) <= 44 else f"{text[:12]}…{text[-31:]}", 60)
         where, backing = axes.get_xaxis_transform(), {"color": "white", "alpha": 0.8, "pad": 1}
         axes.text(
             (began + ended) / 2,

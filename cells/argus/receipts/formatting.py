@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.messages import ParamChange
 from cells.words import literal
 

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import posixpath
 import secrets
+from functools import partial
 from typing import Annotated
 
 import anyio
@@ -86,9 +87,15 @@ class Bridge(Cell):
 
     @background
     async def stay_connected(self, me: Ref["Bridge"]) -> None:
-        from cells.liveness.bridge.connection import stay_connected  # It imports nats-py.
+        from cells.liveness.bridge.connection import BridgeCell, stay_connected  # It imports nats-py.
 
-        await stay_connected(self, me)
+        senders = (
+            partial(me.tell, Bridge._connection),
+            partial(me.ask, Bridge._collect),
+            partial(me.tell, Bridge._arrived),
+            partial(me.ask, Bridge._arrived),
+        )
+        await stay_connected(BridgeCell(me.path, self.fleet, self.node, self.peers, self.nats, *senders))
 
     @handler
     async def status(self, _: AskPeers, ctx: Context[BridgeState]) -> list[PeerStatus]:

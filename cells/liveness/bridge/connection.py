@@ -1,12 +1,10 @@
 """The one file that talks to NATS. Each node has a stream, fed by the subjects `colony.FLEET.TO.FROM`."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import anyio
 import nats.errors
@@ -16,11 +14,9 @@ from nats.js import errors as js_errors
 
 from cells.liveness.bridge import fragments
 from cells.liveness.bridge.messages import _Arrived, _Collect, _Connection
+from cells.liveness.bridge.nats_settings import NatsSettings
 from cells.liveness.bridge.wire import read_frame
-from colony import ColonyClosed, Ref, backoff
-
-if TYPE_CHECKING:
-    from cells.liveness.bridge.cell import Bridge
+from colony import ColonyClosed, backoff
 
 logger = logging.getLogger("colony")
 
@@ -32,24 +28,40 @@ _MAX_WARNINGS = 100
 _OVER_MAX_MSG_SIZE = 10054
 
 
-async def stay_connected(bridge: Bridge, me: Ref[Bridge]) -> None:
+@dataclass(frozen=True)
+class BridgeCell:
+    """What the connection needs of its cell: some params, and ways to send it messages."""
+
+    path: str
+    fleet: str
+    node: str
+    peers: list[str]
+    nats: NatsSettings
+    tell_connection: Callable[[_Connection], Awaitable[object]]
+    ask_for_frames: Callable[[_Collect], Awaitable[dict[str, bytes]]]
+    tell_arrival: Callable[[_Arrived], Awaitable[object]]
+    ask_arrival: Callable[[_Arrived], Awaitable[object]]
+    """Returns once the turn is on disk."""
+
+
+async def stay_connected(bridge: BridgeCell) -> None:
     """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
     failures, reported = 0, ""
     while True:
-        connection, began = _NatsConnection(bridge, me, was_disconnected=bool(reported)), anyio.current_time()
+        connection, began = _NatsConnection(bridge, was_disconnected=bool(reported)), anyio.current_time()
         trouble = await connection.run()
         if trouble != reported or connection.connected:
-            logger.warning("%s is not connected to NATS, and keeps trying: %s", me.path, trouble)
-            await me.tell(type(bridge)._connection, _Connection(reported := trouble))
+            logger.warning("%s is not connected to NATS, and keeps trying: %s", bridge.path, trouble)
+            await bridge.tell_connection(_Connection(reported := trouble))
         was_stable = connection.connected and anyio.current_time() - began > 1
         failures = 1 if was_stable else failures + 1
         await anyio.sleep(backoff(failures, _FIRST_WAIT, _LONGEST_WAIT))
 
 
 class _NatsConnection:
-    def __init__(self, bridge: Bridge, me: Ref[Bridge], *, was_disconnected: bool) -> None:
+    def __init__(self, bridge: BridgeCell, *, was_disconnected: bool) -> None:
         self.connected = False
-        self._bridge, self._me, self._was_disconnected = bridge, me, was_disconnected
+        self._bridge, self._was_disconnected = bridge, was_disconnected
         self._stream = f"colony_{bridge.fleet}_{bridge.node}"
         self._scope = anyio.CancelScope()
         self._cause: str | None = None
@@ -78,10 +90,10 @@ class _NatsConnection:
                 except Exception as error:
                     self._cause = self._cause or _describe(error)
                     return
-                await self._me.tell(type(self._bridge)._connection, _Connection(None))
+                await self._bridge.tell_connection(_Connection(None))
                 self.connected = True
                 if self._was_disconnected:
-                    logger.warning("%s is connected to NATS now", self._me.path)
+                    logger.warning("%s is connected to NATS now", self._bridge.path)
                 tasks.start_soon(until_it_fails, lambda: self._publish(client))
                 tasks.start_soon(until_it_fails, lambda: self._receive(inbox))
 
@@ -169,7 +181,7 @@ class _NatsConnection:
 
         troubles: dict[str, str | None] = {}
         while True:
-            frames = await self._me.ask(type(self._bridge)._collect, _Collect(troubles))
+            frames = await self._bridge.ask_for_frames(_Collect(troubles))
             troubles, self._cause = {}, None
             async with anyio.create_task_group() as tasks:
                 for peer, frame in frames.items():
@@ -196,13 +208,13 @@ class _NatsConnection:
         except ValueError as error:
             self._warn_once(f"cannot read a frame from {peer}: {error!s:.200}")
             return
-        send = self._me.ask if frame.items else self._me.tell  # An ask returns once the turn is on disk.
-        await send(type(self._bridge)._arrived, _Arrived(peer, frame))
+        send = self._bridge.ask_arrival if frame.items else self._bridge.tell_arrival
+        await send(_Arrived(peer, frame))
 
     def _warn_once(self, what: str) -> None:
         if what not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
             self._warnings.add(what)
-            logger.warning("%s %s", self._me.path, what)
+            logger.warning("%s %s", self._bridge.path, what)
 
 
 def _describe(error: Exception) -> str:

@@ -8,7 +8,8 @@ from cells.watch.archive.amounts import Amount, amounts_in
 from cells.watch.archive.history import KindWindow
 from cells.watch.archive.line_kinds import OTHER, wording_of
 from cells.watch.archive.rows import DAY, HOUR, ArchivedLine, KindHistory
-from cells.words import counted, span
+from cells.words import span
+from colony.words import counted
 
 LONG_ABSENCE = 2 * DAY
 _NEW, BURST, _RARE, _STOPPED, ROUTINE = -3.0, -2.0, -4.0, -4.5, -6.0

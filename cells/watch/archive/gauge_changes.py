@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cells.alerts.messages import Observation
 from cells.watch.archive.history import GaugeSeries
 from cells.watch.archive.rows import HOUR, MAX_TEXT
-from cells.words import figure, printable, span
+from cells.words import figure, short_line, span
 
 RECENT = 6 * HOUR
 _STALE = HOUR
@@ -52,5 +52,5 @@ def observe_gauge(series: GaugeSeries, move: GaugeChange) -> Observation:
     first, last, at = series.values[move.start], series.values[move.end], series.times[move.end]
     took = span(at - series.times[move.start])
     note = f"{'rose' if last > first else 'fell'} from {figure(first)} to {figure(last)} in {took}"
-    text = printable(f"{series.name} is {figure(last)}", MAX_TEXT)
+    text = short_line(f"{series.name} is {figure(last)}", MAX_TEXT)
     return Observation(at, series.source, 0, text, note if move.strength and first != last else "steady")

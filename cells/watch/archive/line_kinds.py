@@ -14,7 +14,7 @@ from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel import templates
 from cells.watch.sentinel.headlines import headline
 from cells.watch.sentinel.line_features import LineFeatures
-from cells.words import printable
+from cells.words import short_line
 
 MAX_WORDINGS = 16
 OTHER = "0" * 8
@@ -42,7 +42,7 @@ def text_of(record: LogRecord) -> str:
     room = MAX_TEXT - len(name) - 2
     if len(message) > room and (said := headline(message))[:40] not in message[: room // 2]:
         message = f"{said} ... {message}"
-    return printable(f"{name}: {message}" if name else message, MAX_TEXT)
+    return short_line(f"{name}: {message}" if name else message, MAX_TEXT)
 
 
 def template_of(kind: str) -> str:

@@ -36,7 +36,8 @@ from cells.watch.reading.message_shapes import Level
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import key_of
 from cells.watch.sentinel.noise import is_noise
-from cells.words import counted, figure, printable, span
+from cells.words import figure, short_line, span
+from colony.words import counted
 
 MAX_FLAGS = 8
 _MAX_TRACKS = 50_000
@@ -154,7 +155,7 @@ def _drifting_gauge(gauge: GaugeHistory, at: float) -> Iterator[_PatrolFinding]:
     by_day, name = {day: each.mean for day, each in gauge.days.items()}, gauge.name
     if drift := drift_of(by_day, hour_of(at) // 24, measure_of(name), name):
         summary, quote = (
-            printable(f"{name} {_describe_drift(drift)}", MAX_TEXT),
+            short_line(f"{name} {_describe_drift(drift)}", MAX_TEXT),
             Quote(0, f"{name} is {figure(gauge.value)}"),
         )
         kind, key = "slow_drift", source_key(gauge.source, name)
@@ -199,7 +200,7 @@ def _flag(
 ) -> tuple[str, Flag]:
     line = track.latest
     key, file = key_of(track.source, _record(track), template_of(track.kind)), line.file or track.log
-    summary = printable(f"{track.host}{': ' * bool(track.host)}{text}: {line.text}", MAX_TEXT)
+    summary = short_line(f"{track.host}{': ' * bool(track.host)}{text}: {line.text}", MAX_TEXT)
     subject, quotes = track.program or line.text[:120], [Quote(line.number, line.text)]
     return f"{kind} {name}", Flag(
         *(track.source, line.number, at, kind, subject, "notice", key, summary, quotes, "digest"),

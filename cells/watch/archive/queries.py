@@ -24,7 +24,8 @@ from cells.watch.archive.rows import (
 )
 from cells.watch.archive.store import ArchiveStore
 from cells.watch.reading.lines import log_name
-from cells.words import counted, span
+from cells.words import span
+from colony.words import counted
 
 MAX_ANSWERS = 8
 PERIODS = 12

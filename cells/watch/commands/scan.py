@@ -15,7 +15,8 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
     from cells.watch.sentinel.full_disks import Filesystems
     from cells.watch.sentinel.recordings import Recording
     from cells.watch.sentinel.service_failures import Exits
-    from cells.words import counted, printable
+    from cells.words import short_line
+    from colony.words import counted
 
     sentinel = cell_of(Sentinel, "sentinel", read_params(config))
     for source in files:
@@ -27,8 +28,8 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
                 keys = "source", "line", "kind", "subject", "severity", "summary", "at", "key"
                 say_json({key: getattr(flag, key) for key in keys})
             else:
-                typer.echo(f"{where(flag)}: {flag.severity}, {flag.kind}: {printable(flag.summary)}")
+                typer.echo(f"{where(flag)}: {flag.severity}, {flag.kind}: {short_line(flag.summary)}")
         if recording.caveat:
-            typer.echo(printable(recording.caveat), err=True)
+            typer.echo(short_line(recording.caveat), err=True)
         if not as_json:
-            typer.echo(f"{printable(source)}: {counted(recording.lines, 'line')}, {counted(flags, 'flag')}")
+            typer.echo(f"{short_line(source)}: {counted(recording.lines, 'line')}, {counted(flags, 'flag')}")

@@ -14,7 +14,6 @@ from cells.alerts.incident_keys import blind_key, source_key
 from cells.alerts.messages import Explained, Finding, Flag, Recovered, changed, weight
 from cells.council import Seat, Skill
 from cells.council.seat_cell import SITTING_SUPERVISION
-from cells.paths import beside
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Patrol
 from cells.watch.council import cause_queue
@@ -29,6 +28,7 @@ from cells.watch.council.state import CASES, Spent, WatchCouncilState, copy_labe
 from cells.watch.council.tools import Tools
 from colony import Context, Message, Started, handler, seconds
 from colony.llm import Footprint, ModelError, ModelSpec
+from colony.paths import seen_from
 
 MAX_WAITING = 200
 FLAG_GROUPING_DELAY = 2.0
@@ -153,7 +153,7 @@ class WatchCouncil(CouncilParams):
     @handler
     async def corrected(self, correction: Corrected, ctx: Context[WatchCouncilState]) -> None:
         """Accept scores only from the gate, which is where the operator's feedback arrives."""
-        if self.gate and ctx.sender == beside(ctx.path, self.gate):
+        if self.gate and ctx.sender == seen_from(ctx.path, self.gate):
             ctx.score(correction.score, correction.value, at=correction.at)
 
     @handler

@@ -12,7 +12,7 @@ from cells.council.seats import MAX_SEATS
 from cells.models import EMBEDDING_MODEL
 from cells.watch.council.questions import ROLES
 from colony import Cell, seconds
-from colony.llm import ModelSpec
+from colony.llm import ModelSpec, has_llama
 
 Positive = Annotated[int, Meta(ge=1)]
 
@@ -85,7 +85,8 @@ class CouncilParams(Cell):
         return list(dict.fromkeys(x.model for x in seats if isinstance(x.model, ModelSpec)))
 
     def embedding_model(self) -> ModelSpec | None:
-        model = EMBEDDING_MODEL if self.embeddings is None and self.members() else self.embeddings
+        by_default = self.embeddings is None and self.members() and has_llama()
+        model = EMBEDDING_MODEL if by_default else self.embeddings
         # On a busy machine, threads that wait for each other take many times as long as one.
         return ModelSpec(model, 8, 256, threads=1) if model and isinstance(model, str) else model or None
 

@@ -7,8 +7,9 @@ from cells.alerts.messages import Finding, Flag, Quote, changed
 from cells.watch.council.root_cause import by_code
 from cells.watch.council.state import WatchCouncilState
 from cells.watch.council.tools import Tools
-from cells.words import counted, span
+from cells.words import span
 from colony import Context, Message
+from colony.words import counted
 
 MAX_CLEARED = 1000
 MAX_FOLLOWED = 50

@@ -15,8 +15,9 @@ from cells.text import clip
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Search
 from cells.watch.reading.message_shapes import TROUBLE
-from cells.words import counted, span
+from cells.words import span
 from colony import Context, Undeliverable
+from colony.words import counted
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from cells.alerts.gate.formatting import place
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Finding, Flag, Investigation, Observation, Vote
-from cells.words import counted
 from colony.page import Badge, Block, Time, Tone, Value, Verbatim
+from colony.words import counted
 
 _LINES_IN_A_SUMMARY = 6
 _TONES: dict[str, Tone] = {"trouble": "bad", "harmless": "good", "failed": "warn"}

@@ -9,9 +9,10 @@ from cells.alerts.gate.mute_patterns import as_pattern, is_a_name, normal
 from cells.alerts.gate.store import KEPT
 from cells.watch.formatting import searchable_text
 from cells.watch.page.gates import GateView, IncidentState, read_gate_views, state_of
-from cells.words import counted, hint
+from cells.words import hint
 from colony import ColonyError
 from colony.page import Finder, Listing, Record, Search
+from colony.words import counted
 
 _KINDS = *get_args(IncidentState), "notice", "open", "muted", "not delivered"
 _TESTED_AT_A_TIME = 100

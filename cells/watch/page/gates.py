@@ -8,8 +8,8 @@ from cells.alerts.gate.mute_patterns import matches
 from cells.watch.delivery_status import Deliveries, DeliveryState, DeliveryStatus
 from cells.watch.gate_commands import Acknowledge, IgnoreAlerts, MuteAlerts, SendFullText
 from cells.watch.gate_records import Records, read_gate, read_incidents
-from cells.words import counted
 from colony.page import Badge, Block, Button, Entry, Link, Record, Time, Tone, Value
+from colony.words import counted
 
 IncidentState = Literal[
     "critical",

@@ -14,7 +14,6 @@ from cells.watch.gate_records import read_alerts, read_neighbours
 from cells.watch.page.evidence import evidence_block, investigation_blocks, verdict_blocks
 from cells.watch.page.gates import GateView, address_of, badge_of, fate_values, read_gate_view
 from cells.watch.page.pushes import acknowledge_button, pushes_block
-from cells.words import counted
 from colony.page import (
     Badge,
     Block,
@@ -31,6 +30,7 @@ from colony.page import (
     Verbatim,
     View,
 )
+from colony.words import counted
 
 _MAX_LISTED = 100
 

@@ -5,8 +5,8 @@ from cells.alerts.gate.store import IGNORED
 from cells.watch.gate_commands import IgnoreAlerts, MuteAlerts
 from cells.watch.gate_records import read_mutes
 from cells.watch.page.gates import address_of, named_if_several
-from cells.words import counted
 from colony.page import Badge, Button, Entry, Listing, Panel, Record, Time
+from colony.words import counted
 
 _MAX_IGNORED = 20
 

@@ -12,8 +12,8 @@ from cells.watch.gate_commands import Acknowledge
 from cells.watch.gate_records import Records, read_incidents, read_pushes
 from cells.watch.gate_wiring import faults_of, sinks_of_gate
 from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
-from cells.words import counted
 from colony.page import Badge, Block, Button, Entry, Link, Panel, Record, Time, Value
+from colony.words import counted
 
 _SECONDS_FOR_A_FIRST_ATTEMPT = 60.0
 _ROWS_IN_THE_PANEL = 5

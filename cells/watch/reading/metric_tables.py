@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cells.watch.reading.table_dates import ORDERS, parse_times
-from cells.words import counted
 from colony import ColonyError
+from colony.words import counted
 
 MAX_COLUMNS = 100
 HEADER_LINES = 20

@@ -15,7 +15,8 @@ from cells.alerts.redaction import redact
 from cells.alerts.sinks.base import headline
 from cells.watch.council.cell import CouncilLoaded
 from cells.watch.replay.player import ReplayedAlert, ReplayEnded, ReplayEvent
-from cells.words import counted, moment, printable, size
+from cells.words import moment, short_line
+from colony.words import counted, show_size
 
 _ROWS = 15
 _COLOURS = {"critical": "red", "warning": "yellow", "recovered": "green"}
@@ -37,7 +38,7 @@ class ReplayReport:
             case CouncilLoaded():
                 self._loaded = event
                 if event.failure:
-                    typer.echo(f"a seat cannot vote: {printable(event.failure)}", err=True)
+                    typer.echo(f"a seat cannot vote: {short_line(event.failure)}", err=True)
             case Flag():
                 self._flags += 1
             case Finding():
@@ -51,7 +52,7 @@ class ReplayReport:
             case ReplayEnded():
                 self._end = event
                 for caveat in event.caveats:
-                    typer.echo(printable(caveat), err=True)
+                    typer.echo(short_line(caveat), err=True)
         for line in self._describe(event) if self._narrate else ():
             typer.echo(line)
 
@@ -61,16 +62,16 @@ class ReplayReport:
                 for each in footprints:
                     yield (
                         f"KV cache, as llama.cpp allocated it: {each.kv_bytes_per_slot:,} bytes per slot "
-                        f"({size(each.kv_bytes_per_slot)}), {each.slots} slots of "
+                        f"({show_size(each.kv_bytes_per_slot, 1)}), {each.slots} slots of "
                         f"{each.tokens_per_slot:,} tokens"
                     )
                 for name, skill in skills.items():
                     exam, _, model = name.partition(" ")
-                    yield f"On {exam}, {printable(model)} {skill}"
+                    yield f"On {exam}, {short_line(model)} {skill}"
                 yield from [""] * bool(footprints or skills)
             case Flag():
                 stamp, kind = moment(event.at, self._zone), event.kind.replace("_", " ")
-                yield f"{stamp}  flag, line {event.line}, {kind}: {printable(event.summary, 140)}"
+                yield f"{stamp}  flag, line {event.line}, {kind}: {short_line(event.summary, 140)}"
             case Finding():
                 yield from (f"{'':18}{line}" for line in self._finding(event))
             case ReplayedAlert(alert):
@@ -84,7 +85,7 @@ class ReplayReport:
     def _finding(self, finding: Finding) -> Iterator[str]:
         head, *votes = finding_lines(finding)
         if finding.own:
-            yield f"{finding.reason.capitalize()}: {printable(finding.flag.summary)}"
+            yield f"{finding.reason.capitalize()}: {short_line(finding.flag.summary)}"
         elif votes or finding.reopened:
             yield from (f"{head}, on line {finding.flag.line}", *(votes if self._votes else ()))
         # A warning's alert includes the investigation. A critical alert is sent before it is ready.
@@ -113,7 +114,7 @@ class ReplayReport:
         for each in repeated:
             days = f"{moment(each.born, self._zone)[5:10]} to {moment(each.last, self._zone)[5:10]}"
             text = redact(f"{each.program}{': ' * bool(each.program)}{each.text}")
-            yield f"  {each.total:>7,} times, {days}: {printable(text, 120)}"
+            yield f"  {each.total:>7,} times, {days}: {short_line(text, 120)}"
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -152,6 +153,6 @@ def _table(title: str, incidents: list[Incident], now: float) -> Iterator[str]:
     for each in sorted(incidents, key=lambda x: (weight(x.flag), x.flags), reverse=True)[:_ROWS]:
         place = where(each.flag).rpartition("/")[2]
         state = f"{standing(each, now)}, {counted(each.flags, 'flag')}"
-        yield f"  {place}  {state}: {printable(each.flag.summary, 140)}"
+        yield f"  {place}  {state}: {short_line(each.flag.summary, 140)}"
     if len(incidents) > _ROWS:
         yield f"  and {len(incidents) - _ROWS:,} more; `colony scan` lists every flag"

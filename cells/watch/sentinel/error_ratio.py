@@ -19,7 +19,8 @@ from cells.watch.reading.lines import log_name
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails, flag_of
 from cells.watch.sentinel.repeat_limit import is_update_due
-from cells.words import counted, span
+from cells.words import span
+from colony.words import counted
 
 MAX_SITES = 64
 _MINUTES = 10

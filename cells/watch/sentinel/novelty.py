@@ -14,7 +14,8 @@ from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails
 from cells.watch.sentinel.headlines import headline
 from cells.watch.sentinel.line_features import FEATURE_CACHE_SIZE, LineFeatures
 from cells.watch.sentinel.templates import RATE_WINDOW, LogTemplate
-from cells.words import counted, span
+from cells.words import span
+from colony.words import counted
 
 LEARN_LINES = 500
 _FORGET_AFTER = 30 * 86400

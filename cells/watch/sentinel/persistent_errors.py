@@ -34,7 +34,8 @@ from cells.watch.sentinel.persistent_error_thresholds import (
 )
 from cells.watch.sentinel.repeat_limit import is_update_due
 from cells.watch.sentinel.service_failures import Exits
-from cells.words import counted, span
+from cells.words import span
+from colony.words import counted
 
 MAX_RUNS = 256
 _CHECK_EVERY = PACES[0].step

@@ -11,7 +11,7 @@ from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Check, Severity, SourceReading
 from cells.watch.sentinel.service_failures import WINDOW
 from cells.watch.sources.probe import Kept
-from cells.words import size
+from colony.words import show_size
 
 MAX_DISKS = 50
 RESTARTS = 3
@@ -54,7 +54,7 @@ def _over(kept: Kept, name: str, level: float, limit: float) -> bool:
 def memory(source: str, kept: Kept, now: float, *, system: SystemCalls = SYSTEM) -> SourceReading:
     found = system.virtual_memory()
     used = 100 - 100 * found.available / found.total
-    summary = f"{size(found.available)} of {size(found.total)} of memory is available"
+    summary = f"{show_size(found.available, 1)} of {show_size(found.total, 1)} of memory is available"
     check = Check("low_memory", "memory", _over(kept, "low", used, 100 - _LOW_MEMORY), summary, patience=3)
     return SourceReading(source, None, [check], {"memory used, in percent,": used})
 
@@ -89,7 +89,7 @@ def disk(
     space = 100 * taken / (taken + found.f_bavail)
     inodes = 100 - 100 * found.f_favail / found.f_files if found.f_files else 0.0
     level = max(space, inodes)
-    summary = f"{path} is {space:.0f}% full, with {size(found.f_bavail * found.f_frsize)} left"
+    summary = f"{path} is {space:.0f}% full, with {show_size(found.f_bavail * found.f_frsize, 1)} left"
     summary += f", and has used {inodes:.0f}% of its inodes" * (inodes > space)
     severity: Severity = "critical" if level >= critical else "warning"
     writable = not found.f_flag & os.ST_RDONLY

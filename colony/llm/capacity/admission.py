@@ -8,9 +8,9 @@ from colony.llm.capacity.memory_limits import AvailableMemory, detect_available_
 from colony.llm.capacity.planner import FitResult, ModelToPlace, Planner, open_planner, remaining_memory
 from colony.llm.capacity.suggestions import FitProblem, ram_needed_to_fit, what_would_fit
 from colony.llm.errors import ModelError, OverBudget
-from colony.llm.sizes import DeviceHostBytes, show_size
+from colony.llm.sizes import DeviceHostBytes
 from colony.llm.spec import ModelSpec
-from colony.words import counted
+from colony.words import counted, show_size
 
 
 def admit_all(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from colony.llm.sizes import MIB, DeviceHostBytes, show_size
+from colony.llm.sizes import MIB, DeviceHostBytes
 from colony.llm.spec import Footprint, ModelSpec, Placement, specs_with_own_cache
-from colony.words import counted
+from colony.words import counted, show_size
 
 DRIVER_BYTES = 512 * MIB
 """An allowance for what a GPU's driver takes for each process. The reserve covers the first."""

@@ -17,8 +17,9 @@ from colony.llm.capacity.memory_limits import detect_available_memory
 from colony.llm.child_process import in_child
 from colony.llm.errors import ModelError
 from colony.llm.llama.lane_store import MIN_FREE_DISK_BYTES, lane_folder, lane_quota
-from colony.llm.model_files import cache_folder
-from colony.llm.sizes import GIB, show_size
+from colony.llm.model_files import INSTALL_LLAMA, cache_folder, has_llama
+from colony.llm.sizes import GIB
+from colony.words import show_size
 
 Status = Literal["ok", "warn", "fail"]
 
@@ -36,6 +37,9 @@ class DoctorFinding(NamedTuple):
 
 
 async def run_model_checks() -> list[DoctorFinding]:
+    if not has_llama():
+        said = f"not installed, so models work only through endpoints. For local ones: {INSTALL_LLAMA}"
+        return [DoctorFinding("llama.cpp", "warn", said)]
     try:
         build, memory = await in_child(_examine_build)
     except ModelError as error:

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from colony.llm.capacity.device import Device, detect_device, detect_host
-from colony.llm.sizes import DeviceHostBytes, show_size, size_from_environment
+from colony.llm.sizes import DeviceHostBytes, size_from_environment
+from colony.words import show_size
 
 MODEL_BUDGET, RAM_BUDGET = "COLONY_MODEL_BUDGET", "COLONY_RAM_BUDGET"
 

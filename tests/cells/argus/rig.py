@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from cells.argus.charter.cell import CharterCell, Enable, Load
-from cells.argus.charter.schema import Charter
+from cells.argus.charter_schema import Charter
 from cells.argus.receipts.chain import RECEIPTS, ArgusReceipt
 from cells.basic.timer import Tick
 from colony import Cell, Colony, Context, handler

@@ -1,6 +1,6 @@
 import pytest
 
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.messages import Baseline, Case, Cycle, GoalReading
 from cells.argus.metrics import Prices
 from cells.argus.mutator.rehearsal import RehearsalResult

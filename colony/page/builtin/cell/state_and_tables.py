@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from colony.errors import did_you_mean
 from colony.ledger.cell_contents import MAX_COUNTED
 from colony.page.builtin.cell.subject import LARGEST_PREVIEWED, Subject, roughly_counted, shortened
 from colony.page.extension import NotFound
 from colony.page.values import Block, Link, Section, Value, Verbatim
 from colony.tables import Key, checked_key
-from colony.words import counted
+from colony.words import counted, did_you_mean
 
 _TABLES, _ROWS, _FIRST_KEYS, _KEYS = 25, 50, 10, 50
 _LARGEST_STATE_PREVIEWED = 64 << 10

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from colony.graph import Graph
 from colony.llm.metrics import MeteredBackend, ModelCounts
-from colony.llm.sizes import show_size
 from colony.page.builtin.formatting import cell_link, duration
 from colony.page.builtin.models.listed import ListedModel
 from colony.page.values import Badge, Bar, Block, Entry, Value, Verbatim
-from colony.words import counted
+from colony.words import counted, show_size
 
 _CELLS = 20
 

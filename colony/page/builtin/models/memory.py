@@ -6,10 +6,9 @@ from colony.llm.capacity.budget import KnownPlan
 from colony.llm.capacity.combined_usage import driver_bytes, usage
 from colony.llm.capacity.measured_usage import MemoryUse
 from colony.llm.capacity.memory_limits import MemoryLimit
-from colony.llm.sizes import show_size
 from colony.page.builtin.models.listed import ListedModel
 from colony.page.values import Badge, Bar, Block, Section, Time, Value
-from colony.words import counted
+from colony.words import counted, show_size
 
 Rows = Iterator[Sequence[Value]]
 

@@ -3,7 +3,7 @@ import json
 import anyio
 import pytest
 
-from cells.argus.charter.schema import Charter, Goal, Rule
+from cells.argus.charter_schema import Charter, Goal, Rule
 from cells.argus.judge.allowed_steps import steps_for
 from cells.argus.judge.step_prompt import answer_type_for, step_messages
 from cells.argus.messages import Baseline, Case, Cycle, Entry, GoalReading, ParamChange, ReceiptFinding

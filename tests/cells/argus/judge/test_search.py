@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.argus.search import Run, by_random_step, by_search, median_arrival, meets_target, run
-from cells.argus.charter.schema import Charter, Goal, Rule
+from cells.argus.charter_schema import Charter, Goal, Rule
 from cells.argus.judge.search import suggest
 from cells.argus.messages import Baseline, Case, Cycle, Effect, GateResult, GoalReading, ParamChange
 from cells.argus.metrics import Prices

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from cells.argus.probe.effect import effect_of, interval
-from cells.argus.probe.plan import PAIRS
+from cells.argus.statistics.trial_plan import PAIRS
 
 
 def test_at_most_half_a_percent_of_all_block_orders_look_like_a_gain():

@@ -2,13 +2,13 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.argus.simulated_traffic import World, by_rules
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.messages import Baseline, GoalReading, ParamChange, Trial
 from cells.argus.metrics import Prices
-from cells.argus.probe.plan import BLOCKS, PAIRS, TrialPlan
 from cells.argus.probe.trial import TrialProgress
 from cells.argus.probe.verdicts import ArmTotals, PeriodMeasurement, conclude, harm
 from cells.argus.samples import SampleSummary, share
+from cells.argus.statistics.trial_plan import BLOCKS, PAIRS, TrialPlan
 
 PLAN = TrialPlan(4)
 

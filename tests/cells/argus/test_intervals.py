@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from cells.argus.probe.intervals import chance_of_at_least, of_percentile, of_score, student_t
 from cells.argus.samples import SampleSummary, pooled, share
+from cells.argus.statistics.intervals import chance_of_at_least, of_percentile, of_score, student_t
 
 
 def chance(some, of, each):

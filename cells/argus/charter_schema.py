@@ -15,8 +15,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from cells.argus.charter.quality_gates import GateCondition, parse_gates, resolve, resolve_paths
 from cells.argus.metrics import METRICS, SCORE, metric_named
+from cells.argus.quality_gates import GateCondition, parse_gates, resolve, resolve_paths
 
 MAX_GOALS = 64
 MAX_RULES = 256

@@ -8,7 +8,7 @@ import math
 
 from msgspec import Struct
 
-from cells.argus.charter.schema import Goal
+from cells.argus.charter_schema import Goal
 from cells.argus.metrics import metric_named
 
 PAIRS = 12

@@ -1,7 +1,7 @@
 import pytest
 
-from cells.argus.charter.quality_gates import parse_gates
-from cells.argus.charter.schema import Charter
+from cells.argus.charter_schema import Charter
+from cells.argus.quality_gates import parse_gates
 
 
 @pytest.mark.parametrize(

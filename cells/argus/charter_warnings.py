@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from cells.argus.charter.schema import Charter, Goal
+from cells.argus.charter_schema import Charter, Goal
 from cells.argus.messages import hive_of
 from cells.argus.meter.cell import LAST_TICK
 from cells.argus.meter.readiness import unmatched_rules, why_gate_is_unfit
 from cells.argus.metrics import SCORE, Prices, metric_named
-from cells.argus.probe.plan import samples_needed
 from cells.argus.samples import pooled
+from cells.argus.statistics.trial_plan import samples_needed
 from cells.words import hint
 from colony import Ledger
 

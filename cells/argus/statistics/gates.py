@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cells.argus.charter.quality_gates import GateCondition
 from cells.argus.messages import GateResult
 from cells.argus.metrics import metric_named
-from cells.argus.probe.intervals import Interval, of_mean, of_percentile, of_score, student_t
+from cells.argus.quality_gates import GateCondition
 from cells.argus.samples import SampleSummary, percentile, pooled, widest
-from cells.words import counted, figure
+from cells.argus.statistics.intervals import Interval, of_mean, of_percentile, of_score, student_t
+from cells.words import figure
+from colony.words import counted
 
 MOST_SAMPLES = 10**8
 """A gate that would need more samples than this counts as unprovable."""

@@ -1,0 +1,1 @@
+"""The statistics of a trial: its plan, its intervals and its tests of a gate. No I/O."""
