@@ -62,13 +62,14 @@ def _sources(cache: Path) -> Path:
 
 
 def _requirements(sources: Path) -> list[str]:
-    """What colony and llama-cpp-python need at run time, with no extra but colony's for NVIDIA's cards."""
+    """What colony and llama-cpp-python need at run time, with colony's extras `llama` and `gpu`."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     with tarfile.open(sources) as archive:
         metadata = archive.extractfile("PKG-INFO")
         assert metadata is not None
         theirs = message_from_binary_file(metadata).get_all("Requires-Dist", [])
-    needed = *project["dependencies"], *project["optional-dependencies"]["gpu"], *theirs
+    extras = project["optional-dependencies"]
+    needed = *project["dependencies"], *extras["llama"], *extras["gpu"], *theirs
     return [line for line in needed if "extra ==" not in line and not line.startswith("llama-cpp-python")]
 
 
