@@ -15,7 +15,7 @@ from colony.ledger.records import DeadLetterCode
 from colony.testing import expand
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 
 def blocks(page, language):
@@ -30,7 +30,9 @@ def python(folder, *arguments):
     return done.stdout
 
 
-PROGRAMS = list(zip(blocks("docs/library.md", "python"), blocks("docs/library.md", "text"), strict=True))
+PROGRAMS = list(
+    zip(blocks("docs/tutorial/library.md", "python"), blocks("docs/tutorial/library.md", "text"), strict=True)
+)
 
 
 @pytest.mark.parametrize("number", range(len(PROGRAMS)))
@@ -40,7 +42,7 @@ def test_each_program_of_the_tutorial_prints_what_it_says(tmp_path, number):
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial/library.md"])
 def test_the_first_example_goes_on_where_it_stopped(tmp_path, page, backend):
     program = blocks(page, "python")[0].replace("anyio.run(main)", f"anyio.run(main, backend={backend!r})")
     first, second = (int(python(tmp_path, "-W", "error", "-c", program)) for _ in range(2))
@@ -64,7 +66,7 @@ def test_mypy_passes_the_tutorial_and_catches_a_wrong_cell_message_or_reply(tmp_
 
 
 def test_the_example_colony_toml_counts_its_ticks(tmp_path, bwrap):
-    (tmp_path / "colony.toml").write_text(blocks("docs/documents.md", "toml")[0])
+    (tmp_path / "colony.toml").write_text(blocks("docs/reference/documents.md", "toml")[0])
 
     async def main():
         async with colony.open_colony(root=tmp_path / "colony.toml") as running:
@@ -75,18 +77,18 @@ def test_the_example_colony_toml_counts_its_ticks(tmp_path, bwrap):
 
 
 def test_the_examples_of_changes_are_valid(tmp_path, bwrap):
-    for document in blocks("docs/changes.md", "toml"):
+    for document in blocks("docs/guides/changes.md", "toml"):
         (tmp_path / "colony.toml").write_text(document)
         assert expand(tmp_path / "colony.toml")[0]
 
     async def main():
         async with colony.open_colony() as running:
-            return await running.apply(blocks("docs/door.md", "json")[0])
+            return await running.apply(blocks("docs/reference/door.md", "json")[0])
 
     assert len(anyio.run(main).changes) == 3
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         file = page.parent / target if target else page
@@ -97,7 +99,7 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_reference_lists_every_public_name():
-    words = set(re.findall(r"`(\w+)", (ROOT / "docs/reference.md").read_text()))
+    words = set(re.findall(r"`(\w+)", (ROOT / "docs/reference/api.md").read_text()))
     names = {*colony.__all__, *DeadLetterCode}
     for module in "llm", "testing", "terminal", "server":
         names |= set(importlib.import_module(f"colony.{module}").__all__)
@@ -122,7 +124,7 @@ def test_importing_loads_nothing_heavy(tmp_path, program, unwanted):
     assert set(loaded).isdisjoint(unwanted.split())
 
 
-@pytest.mark.parametrize("page", ["docs/council.md", "docs/watch-council.md"])
+@pytest.mark.parametrize("page", ["docs/guides/council.md", "docs/design/watch-council.md"])
 def test_the_councils_documents_are_valid(tmp_path, page):
     [document] = blocks(page, "toml")
     (tmp_path / "colony.toml").write_text('template = "watch"\n' * ("[params" in document) + document)

@@ -1,1 +1,1 @@
-"""Benchmarks of the watch. docs/watch-benchmarks.md has their commands and figures."""
+"""Benchmarks of the watch. docs/design/watch-benchmarks.md has their commands and figures."""

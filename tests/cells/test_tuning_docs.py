@@ -11,7 +11,7 @@ from tests.cells.watch.rig import cli
 @pytest.mark.parametrize("page", ["agents.md", "watch-tuning.md"])
 def test_the_example_charter_is_valid_and_moves_tunables_of_the_cell_that_is_wired(page, tmp_path):
     blocks = re.findall(
-        r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.DOTALL
+        r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/guides" / page).read_text(), re.DOTALL
     )
     [document], [charter] = ([x for x in blocks if word in x] for word in ('"argus"', "[[goals]]"))
     root, said = tomllib.loads(document), tomllib.loads(charter)

@@ -77,7 +77,7 @@ async def test_a_faulty_document_gets_its_code(code, autojump_clock):
 
 def test_all_28_codes_have_a_test_and_a_row_in_the_docs():
     rows = re.findall(
-        r"^\| `(\w+)` \|", (Path(__file__).parents[2] / "docs/door.md").read_text(), re.MULTILINE
+        r"^\| `(\w+)` \|", (Path(__file__).parents[2] / "docs/reference/door.md").read_text(), re.MULTILINE
     )
     assert len(Code) == 28
     assert set(Code) == REFUSED.keys() | BY_CIRCUMSTANCE

@@ -3,13 +3,15 @@
 import pytest
 
 from colony.testing import expand
-from tests.test_docs import blocks, python
+from tests.test_docs import ROOT, blocks, python
 
 pytestmark = pytest.mark.model
 
 
 def run(folder, page, number):
-    return python(folder, "-W", "error", "-c", blocks(f"docs/{page}.md", "python")[number]).splitlines()
+    return python(
+        folder, "-W", "error", "-c", blocks(next(ROOT.glob(f"docs/*/{page}.md")), "python")[number]
+    ).splitlines()
 
 
 def test_the_first_example(smollm, tmp_path):
@@ -25,7 +27,7 @@ def test_embeddings(tmp_path):
 
 def test_a_cell_with_a_model(smollm, tmp_path):
     assert "Paris" in run(tmp_path, "models", 2)[0]
-    (tmp_path / "colony.toml").write_text(blocks("docs/models.md", "toml")[0])
+    (tmp_path / "colony.toml").write_text(blocks("docs/guides/models.md", "toml")[0])
     assert expand(tmp_path / "colony.toml")[0]["/guide"].model.lanes == 2
 
 

@@ -4,7 +4,7 @@ from tests.test_docs import blocks
 
 
 async def test_the_example_of_the_docs_lists_shows_and_ships_an_order(monkeypatch):
-    exec(blocks("docs/page-extensions.md", "python")[0], example := {"__name__": __name__})
+    exec(blocks("docs/guides/page-extensions.md", "python")[0], example := {"__name__": __name__})
     monkeypatch.setattr(app, "installed_extensions", lambda: [example["extension"]])
     async with served() as (colony, client):
         await colony.spawn("/shop", example["Shop"]())

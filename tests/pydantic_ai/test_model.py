@@ -332,7 +332,7 @@ def test_the_real_model_writes_streams_and_fills_a_schema():
 
 
 def test_the_example_in_the_docs_prints_what_it_says_and_passes_mypy(tmp_path):
-    [program], [printed] = (blocks("docs/pydantic-ai.md", language) for language in ("python", "text"))
+    [program], [printed] = (blocks("docs/guides/pydantic-ai.md", language) for language in ("python", "text"))
     assert python(tmp_path, "-W", "error", "-c", program) == printed
     typed = (
         "async def typed(ctx: Context[None]) -> int:\n    return (await durable(agent, ctx).run('')).output"

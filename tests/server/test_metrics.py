@@ -14,7 +14,7 @@ from colony.server import counters
 from tests.cells.liveness.rig import CELLS, Job
 from tests.server.rig import TOKEN, busy_colony, free_port, need, on_asyncio, served, until
 
-RULES = Path(__file__).parents[2] / "docs" / "alerts.yml"
+RULES = Path(__file__).parents[2] / "docs/reference/alerts.yml"
 
 
 async def scrape(colony, client) -> dict[tuple[str, ...], float]:

@@ -1,6 +1,6 @@
 from tests.test_docs import ROOT, blocks, python
 
-[PROGRAM], [PRINTED] = blocks("docs/tools.md", "python"), blocks("docs/tools.md", "text")
+[PROGRAM], [PRINTED] = blocks("docs/guides/tools.md", "python"), blocks("docs/guides/tools.md", "text")
 
 
 def test_the_example_prints_what_it_says(tmp_path):

@@ -232,7 +232,7 @@ async def test_a_missing_file_is_an_error(db):
 
 
 def test_the_page_on_upgrading_runs_as_it_says(tmp_path):
-    (first, second), (*printed, finding) = (blocks("docs/upgrading.md", x) for x in ("python", "text"))
+    (first, second), (*printed, finding) = (blocks("docs/guides/upgrading.md", x) for x in ("python", "text"))
     shop = Path(tmp_path, "shop.py")
 
     def check(*flags):

@@ -6,7 +6,7 @@ import pytest
 
 from colony.testing import expand
 
-DOCS = "".join(page.read_text() for page in sorted(Path(__file__).parents[3].glob("docs/agents*.md")))
+DOCS = "".join(page.read_text() for page in sorted(Path(__file__).parents[3].glob("docs/*/agents.md")))
 DOCUMENTS = [x for x in re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL) if "[[goals]]" not in x]
 
 

@@ -1,6 +1,6 @@
 """Offload for real, with llama.cpp's RPC server on loopback standing in for a GPU.
 
-It runs if LLAMA_RPC_BUILD names the `bin` folder of a build with -DGGML_RPC=ON: see docs/kv.md.
+It runs if LLAMA_RPC_BUILD names the `bin` folder of a build with -DGGML_RPC=ON: see docs/guides/kv.md.
 """
 
 import os

@@ -136,7 +136,7 @@ async def test_tls_never_falls_back_to_plain_text(nats):
 
 
 def user(name: str) -> str:
-    """As in docs/fleet.md."""
+    """As in docs/guides/fleet.md."""
     stream = f"colony_default_{name}"
     publish = [f"colony.default.*.{name}", f"$JS.API.*.*.{stream}", f"$JS.API.*.*.{stream}.>"]
     publish += [f"$JS.API.CONSUMER.*.*.{stream}.>", f"$JS.ACK.{stream}.>"]
