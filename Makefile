@@ -1,17 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
-BUILD := CMAKE_BUILD_PARALLEL_LEVEL=$$(getconf _NPROCESSORS_ONLN)
-# colony does not use llama.cpp's multimodal tools.
-LLAMA := -DLLAVA_BUILD=OFF
 KIT := build/gpu-kit.pyz
+QUICK := tests/runtime tests/door tests/ledger
 
-.PHONY: $(KIT) install demo test lint bench gpu-kit gpu-report llama-server soak lock
+.PHONY: $(KIT) install demo test test-quick lint bench gpu-kit gpu-report llama-server soak lock
 
 install: .venv/installed
 ifdef CUDA
-	$(BUILD) CMAKE_ARGS="$(LLAMA) -DGGML_CUDA=on" $(PIP) install --force-reinstall --no-deps --no-cache-dir \
-		--no-binary llama-cpp-python $$(grep '^llama-cpp-python==' requirements.lock)
+	CMAKE_ARGS=-DGGML_CUDA=on scripts/install-llama.sh $(BIN)/pip --force-reinstall --no-cache-dir --no-binary llama-cpp-python
 endif
 
 $(BIN)/pip:
@@ -19,8 +16,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml requirements.lock | $(BIN)/pip
-	@echo "Installing into .venv. The first build of llama.cpp takes minutes (about 9 on two cores); pip keeps the result."
-	$(BUILD) CMAKE_ARGS="$(LLAMA)" $(PIP) install --quiet -r requirements.lock
+	@echo "Installing into .venv. The first build of llama.cpp takes minutes; pip keeps the result."
+	scripts/install-llama.sh $(BIN)/pip
+	$(PIP) install --quiet -r requirements.lock
 	$(PIP) install --quiet --no-deps -e .
 	touch $@
 
@@ -28,7 +26,10 @@ demo: .venv/installed
 	$(BIN)/colony demo
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -rs
+
+test-quick: .venv/installed
+	$(BIN)/pytest -q -m 'not model' $(QUICK)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
