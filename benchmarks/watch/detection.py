@@ -7,10 +7,10 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
+from benchmarks.watch.nab import read_series, standard_score
 from cells.alerts.messages import Flag
 from cells.watch.messages import Lines
 from cells.watch.sentinel.log_judge import LogJudge, LogJudgeState
@@ -24,20 +24,15 @@ def _output(*command: object) -> str:
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def nab(data: Path, scorer: Path) -> None:
-    """The detector's settings were chosen on the files at even places in order of name."""
-    labels = dict(sorted(json.loads((data / "windows.json").read_text()).items()))
-    for title, names in (
-        ("all", list(labels)),
-        ("chosen on", list(labels)[::2]),
-        ("held out", list(labels)[1::2]),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "windows.json").write_text(json.dumps({name: labels[name] for name in names}))
-            for group in {name.partition("/")[0] for name in names}:
-                Path(folder, group).symlink_to(data.resolve() / group)
-            score = _output(sys.executable, scorer, folder, *COLONY, "scan", "--json").strip()
-        print(f"NAB, {title}: {score} on {len(names)} series", flush=True)
+def nab(clone: Path) -> None:
+    """The detector's settings were chosen on every other series, starting with the first."""
+    series = read_series(clone)
+    flagged_rows: dict[Path, set[int]] = defaultdict(set)
+    for row in _output(*COLONY, "scan", "--json", *(each.path for each in series)).splitlines():
+        flag = json.loads(row)
+        flagged_rows[Path(flag["source"])].add(flag["line"] - 2)  # Row 0 is on line 2, after the header.
+    for title, part in ("all", series), ("chosen on", series[::2]), ("held out", series[1::2]):
+        print(f"NAB, {title}: {standard_score(part, flagged_rows):.1f} on {len(part)} series", flush=True)
 
 
 def loghub(data: Path) -> None:
@@ -74,14 +69,14 @@ def persistence(faults: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nab", type=Path, nargs=2, metavar=("DATA", "SCORER"))
+    parser.add_argument("--nab", type=Path, metavar="CLONE", help="a clone of https://github.com/numenta/NAB")
     parser.add_argument("--loghub", type=Path, metavar="DATA")
     parser.add_argument("--faults", type=Path, metavar="FILE", help="fault lines, to be repeated")
     options = parser.parse_args()
     if not (options.nab or options.loghub or options.faults):
         parser.error("give --nab, --loghub or --faults")
     if options.nab:
-        nab(*options.nab)
+        nab(options.nab)
     if options.loghub:
         loghub(options.loghub)
     if options.faults:
