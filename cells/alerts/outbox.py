@@ -77,7 +77,9 @@ class OutboxState(State):
     last_failure: float = 0.0
     """When the latest wait began. A clock that shows an earlier time has been set back."""
     dropped: dict[str, int] = {}
-    """By target, how many items were dropped since its last successful send."""
+    """By target, how many items were dropped that no successful send has reported."""
+    reporting: dict[str, int] = {}
+    """By target, how many of those the item that is being sent reports. More may be dropped meanwhile."""
 
 
 class Attempt(Message):
@@ -154,7 +156,12 @@ class Outbox(Generic[ItemT]):
         if len(queue) < len(state.waiting[target]):
             await self.resume()
             return None
-        return next(((x, leave_out) for x in sending_order(queue) if not (leave_out and x.delivered)), None)
+        item = next((x for x in sending_order(queue) if not (leave_out and x.delivered)), None)
+        if item is None:
+            return None
+        if target in state.dropped and not item.delivered:
+            state.reporting[target] = state.dropped[target]
+        return item, leave_out
 
     async def record(self, serial: int, result: AttemptResult) -> ItemT | None:
         """Note how an attempt ended, and return the item, unless that has been dropped meanwhile."""
@@ -173,8 +180,9 @@ class Outbox(Generic[ItemT]):
         item.status = result.outcome
         state.waiting[target].remove(serial)
         self._end_wait(target)
-        if result.outcome == "sent":
-            state.dropped.pop(target, None)
+        reported = state.reporting.pop(target, 0)
+        if result.outcome == "sent" and (unreported := state.dropped.pop(target, 0) - reported) > 0:
+            state.dropped[target] = unreported
         self._finish(item)
         if state.waiting[target]:
             ctx.after_commit(Attempt(target))
@@ -214,6 +222,7 @@ class Outbox(Generic[ItemT]):
     def _forget(self, target: str) -> list[int]:
         self._end_wait(target)
         self._state.dropped.pop(target, None)
+        self._state.reporting.pop(target, None)
         self._ctx.unschedule(target)
         return self._state.waiting.pop(target)
 

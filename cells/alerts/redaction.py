@@ -47,6 +47,7 @@ _NAME = (
 )
 _OPTION = rf"--?(?!-|no-|ask-)(?:[a-z0-9-]{{0,30}}{_NAME}|(?:[a-z]{{1,20}}-|store|key|require)?pass|pwd?)"
 _VARIABLE = r"(?-i:[A-Z0-9_]{0,40}(?:PASS(?:WORD|WD|PHRASE)?|SECRET|TOKEN|_KEY|_PWD))"
+_UNQUOTED = rf"""(?![\s>]|\[redacted\]|{_QUOTE})"""
 _OLD_PASSWORD = rf"(?:{_SPACE}replace{_SPACE}.*)?"
 _NAMED = ("pass", "secret", "token", "key", "credential", "signature", "pw")
 
@@ -83,6 +84,15 @@ _PATTERNS = [
     (("pragma", "crypt("), _hiding(r"pragma (?:re)?key ?[=(] ?|\bcrypt\(", _LITERAL)),
     # PostgreSQL quotes the literal at which a statement went wrong.
     (("at or near \"'",), _hiding('at or near "', r"""'.*(?=")|'.*""")),
+    # A password may have unquoted spaces in a connection string, and in a line of a configuration file.
+    (("password=", "pwd="), _hiding(r";(?:password|pwd)=", rf"""{_UNQUOTED}[^;"'\n]{{1,200}}(?=;)""")),
+    (
+        ("pass",),
+        _hiding(
+            r"(?m:^)[ \t]{0,80}(?!(?-i:[A-Z0-9_]{1,60}=))[\w.-]{0,40}pass(?:word|wd|phrase) ?[=:] {0,80}",
+            rf"{_UNQUOTED}(?:(?! [\w.-]{{1,40}}=).)+",
+        ),
+    ),
     # Options and variables that say what they hold.
     (_NAMED, _hiding(rf"{_OPEN}(?:{_OPTION}|{_VARIABLE})=", _TO_QUOTE)),
     (_NAMED, _hiding(rf"{_START}{_OPTION}{_NEXT}{_NO_OPTION}", _VALUE)),
@@ -196,6 +206,11 @@ _PATTERNS[:0] = [
 ]
 # The body of a key that was printed over many lines.
 _BASE64_LINE = re.compile(r"(?=\S*[a-z])(?=\S*[A-Z])[A-Za-z0-9+/]{62,76}={0,2}$")
+# A shell's quotes inside other quotes, at any depth: '\'' or '"'"'.
+_NESTED_QUOTE = re.compile(r"""'(?:\\{1,16}'|\\{0,16}"\\{0,16}'\\{0,16}")\\{0,16}[']""")
+_QUOTES = re.compile(r"""[\\"']+""")
+# Older versions of sudo log a command's arguments with no quotes.
+_SUDO_COMMAND = " ; COMMAND="
 
 
 # Most runs need few of the patterns, and compiling them all would slow every command's start.
@@ -207,6 +222,28 @@ def _hide(found: re.Match[str]) -> str:
 
 
 def redact(line: str) -> str:
+    hidden = _hide_matches(line)
+    if _SUDO_COMMAND in line or ("'" in line and _NESTED_QUOTE.search(line)):
+        return "\n".join(map(_hide_from_first_secret, hidden.split("\n")))
+    return hidden
+
+
+def _hide_from_first_secret(line: str) -> str:
+    """For a line whose quotes do not show where a secret ends."""
+    kept, found, _ = line.partition(HIDDEN)
+    # Look again with each run of quotes as one, since the patterns know only a few levels.
+    plain, found_inside, _ = _hide_matches(_QUOTES.sub("'", kept)).partition(HIDDEN)
+    if found_inside:
+        end = len(plain)
+        for run in _QUOTES.finditer(kept):
+            if run.start() >= end:
+                break
+            end += len(run[0]) - 1
+        kept = kept[:end]
+    return kept + (found or found_inside)
+
+
+def _hide_matches(line: str) -> str:
     lowered = line.lower()
     cued = _ANY_OPTION.search(line) or any(map(lowered.__contains__, _CONTEXT_CUES))
     if cued and _compiled(_ANY_CONTEXT).search(line):

@@ -96,7 +96,7 @@ async def _check_pings(params: Params) -> AsyncIterator[Row]:
         yield (
             "source",
             "ok",
-            f"the job {name} must call http://{pings.listen}/{'KEY/' * bool(pings.key)}{name}",
+            f"the job {name} must call http://{pings.listen}/KEY/{name}",
         )
 
 

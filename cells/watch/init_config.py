@@ -92,7 +92,8 @@ processes = {_toml(sorted(running & _SERVERS))}  # These must keep running
 # checks.load = ["/usr/lib/nagios/plugins/check_load", "-w", "8", "-c", "16"]
 
 [params.pings]
-# jobs.backup = "1d"  # End the job with: curl -fsS http://127.0.0.1:7778/backup/$?
+# key = "${{PING_KEY}}"  # From the environment. Make one with: openssl rand -hex 16
+# jobs.backup = "1d"  # End the job with: curl -fsS http://127.0.0.1:7778/$PING_KEY/backup/$?
 
 [params.fresh]
 # files = {{ "/srv/backup/*.tar" = "26h" }}

@@ -12,8 +12,8 @@ import pytest
 from cells.alerts.redaction import redact
 from colony.testing import expand
 from tests.cells.watch.rig import cli, stamped
+from tests.cells.watch.sources.test_pings import KEY, listening, state
 from tests.cells.watch.sources.test_pings import address as address
-from tests.cells.watch.sources.test_pings import listening, state
 from tests.test_docs import ROOT, blocks
 
 GUIDE, RULES, SOURCES = (
@@ -51,6 +51,7 @@ def scan(folder, config, lines):
 @pytest.mark.parametrize("text", CONFIGS)
 def test_each_config_loads_and_sets_its_params(text, monkeypatch):
     monkeypatch.setenv("NOTIFY_URL", "json://localhost")
+    monkeypatch.setenv("PING_KEY", KEY)
     cells = load(text)
     for name, params in tomllib.loads(text)["params"].items():
         for key, value in params.items():
@@ -63,11 +64,9 @@ def test_each_config_loads_and_sets_its_params(text, monkeypatch):
     [
         ("docs/reference/watch-delivery.md", "console", "enabled"),
         ("docs/reference/watch-delivery.md", "push", "full_text"),
-        (SOURCES, "pings", "key"),
     ],
 )
-def test_settings_in_the_text_load(page, table, key, monkeypatch):
-    monkeypatch.setenv("PING_KEY", "0123456789abcdef")
+def test_settings_in_the_text_load(page, table, key):
     [setting] = inline(page, f"{key} = ")
     assert getattr(load(f"[params.{table}]\n{setting}")[f"/watch/{table}"], key) != getattr(
         load("")[f"/watch/{table}"], key
@@ -126,7 +125,9 @@ async def test_the_shell_example_pings_with_the_jobs_status(address, tmp_path, s
     script, replaced = re.subn(r"127\.0\.0\.1:7778", address, blocks(SOURCES, "sh")[0])
     assert replaced == 1
     async with listening(address) as (colony, _):
-        done = await anyio.run_process(["sh", "-c", script], env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+        done = await anyio.run_process(
+            ["sh", "-c", script], env={"PATH": f"{tmp_path}:{os.environ['PATH']}", "PING_KEY": KEY}
+        )
         failing, summary = await state(colony)
     assert done.stdout == b"OK\n"
     assert (bool(failing), "the disk is gone" in summary) == (bool(status), bool(status))

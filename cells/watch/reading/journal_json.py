@@ -11,10 +11,13 @@ from cells.alerts.redaction import redact
 _HEAD, _TAIL = 1200, 500
 """How many characters to keep from each end of a long message. A traceback has its cause at the end."""
 _CHARACTER = rb'(?:[^"\\]|\\u[0-9a-fA-F]{4}|\\[^u])'
+_BYTE = rb"(?:\d{1,3}, ?)"
 _LONG_VALUE = re.compile(
-    rb'("%b{0,8000})%b*("|(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z)|(\[(?:\d{1,3}, ?){8000})(?:\d{1,3}, ?)*'
-    % (_CHARACTER, _CHARACTER)
+    rb'("%b{0,8000})(%b*)("|(?:\\(?:u[0-9a-fA-F]{0,3})?)?\Z)|(\[%b{8000})(%b*)'
+    % (_CHARACTER, _CHARACTER, _BYTE, _BYTE)
 )
+_RAW_TAIL = 4000
+"""Far more than `_TAIL`, so that redaction still sees the name of a secret near the end."""
 
 # The journal writes binary data as an array of bytes, a repeated field as an array, and a huge one as null.
 Value = str | list[int | str | list[int] | None] | int | None
@@ -46,8 +49,14 @@ def read_entry(line: str) -> JournalEntry | None:
 
 
 def shortened(partial: bytes) -> bytes:
-    """Truncate the long values of a partly received entry, keeping it valid JSON."""
-    return _LONG_VALUE.sub(rb"\1\2\3", partial)
+    """Cut the middle out of the long values of a partly received entry, keeping it valid JSON."""
+    return _LONG_VALUE.sub(_without_middle, partial)
+
+
+def _without_middle(value: re.Match[bytes]) -> bytes:
+    head, rest, end, array_head, array_rest = value.groups(b"")
+    tail = re.findall(_CHARACTER, rest) if head else re.findall(_BYTE, array_rest)
+    return b"".join([head or array_head, *tail[-_RAW_TAIL:], end])
 
 
 def same_entry(cursor: str, other: str) -> bool:

@@ -75,7 +75,9 @@ def web_key(source: str, record: LogRecord, file: str) -> str:
 
 
 class ErrorRatios:
-    def __init__(self, source: str, sites: dict[str, Site]) -> None:
+    def __init__(self, source: str, sites: dict[str, Site], closed: list[Recovered]) -> None:
+        """A warning that is evicted can never recover, so its end is added to `closed`."""
+        self._closed = closed
         self._source = source
         self._sites = sites
 
@@ -150,7 +152,11 @@ class ErrorRatios:
     def _add(self, name: str, record: LogRecord, request: AccessLogRequest, file: str) -> Site:
         sites = self._sites
         if len(sites) >= MAX_SITES:
-            del sites[min(sites, key=lambda x: (sites[x].since is not None, sites[x].failures, sites[x].bad))]
+            least = min(sites, key=lambda x: (sites[x].since is not None, sites[x].failures, sites[x].bad))
+            if (old := sites.pop(least)).since is not None:
+                host = f"{old.record.host}: " if old.record.host else ""
+                summary = f"{host}{old.name} is no longer tracked (too many other sites fail)"
+                self._closed.append(Recovered(old.key, record.at, summary, facts=[_fact(old)], unproven=True))
         program, path = service_name(record.program), PurePath(log_name(file or self._source))
         shown = request.site or (program if program not in NO_SERVICE else "/".join(path.parts[-2:]))
         sites[name] = Site(web_key(self._source, record, file), shown, file, record)

@@ -71,8 +71,9 @@ class LogJudge:
         self._rules, self._has_own_rules = RuleJudge(source, memory.rules, exits, rules), bool(rules)
         self._host = host
         self._repeats = RepeatLimiter(memory.said, memory.held)
-        self._persistence = PersistentErrors(source, memory.runs, exits, self._novelty)
-        self._ratios = ErrorRatios(source, memory.sites)
+        self._closed: list[Recovered] = []
+        self._persistence = PersistentErrors(source, memory.runs, exits, self._novelty, self._closed)
+        self._ratios = ErrorRatios(source, memory.sites, self._closed)
         self._spans: dict[int, EventSpan] = {}
 
     def read(self, lines: Lines) -> LineBatch:
@@ -103,6 +104,8 @@ class LogJudge:
                 self._persistence.boot(record.at)
             if (watched or sites or exits.troubles) and not -1 < record.at - second < 1:
                 second = record.at
+                while self._closed:  # Before the same fault can be flagged again.
+                    yield self._closed.pop(0)
                 if exits.troubles:
                     yield from self._limit_repeats(exits.recoveries(self._source, second))
                 if (watched or sites) and not -TICK < second - memory.looked < TICK:
@@ -144,6 +147,8 @@ class LogJudge:
                     yield changed(each, file=lines.file)
                 else:
                     yield each
+        while self._closed:
+            yield self._closed.pop(0)
 
     def tick(self, at: float) -> _Messages:
         """Advance the log's time to `at`. Yield the held flags, and any new flags and recoveries.

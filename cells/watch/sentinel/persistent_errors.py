@@ -93,7 +93,11 @@ class ErrorRuns(Struct):
 
 
 class PersistentErrors:
-    def __init__(self, source: str, memory: ErrorRuns, exits: Exits, novelty: Novelty) -> None:
+    def __init__(
+        self, source: str, memory: ErrorRuns, exits: Exits, novelty: Novelty, closed: list[Recovered]
+    ) -> None:
+        """A warning that is evicted can never recover, so its end is added to `closed`."""
+        self._closed = closed
         self._source = source
         self._memory = memory
         self._exits = exits
@@ -187,11 +191,7 @@ class PersistentErrors:
             run.trouble, run.streaks, run.growth, run.quiet = None, [], Growth(), trouble.quiet
             self._index()
             if trouble.lasting:
-                host = f"{trouble.record.host}: " if trouble.record.host else ""
-                summary = (
-                    f"{host}{_program_name(trouble)}: this error has stopped ({quiet}): {_text(trouble)}"
-                )
-                yield Recovered(trouble.key, at, summary, facts=[_fact(name)])
+                yield _recovery(name, trouble, at, f"has stopped ({quiet})")
 
     def flush(self, at: float) -> Iterator[Flag]:
         """Update the counts of errors that have paused."""
@@ -273,7 +273,9 @@ class PersistentErrors:
                 for x, run in runs.items()
             }
             for evicted in sorted(runs, key=priority.__getitem__)[: MAX_RUNS // 4]:
-                del runs[evicted]
+                if (trouble := runs.pop(evicted).trouble) and trouble.lasting:
+                    end = _recovery(evicted, trouble, new.last, "is no longer tracked (too many others)")
+                    self._closed.append(changed(end, unproven=True))
             self._index()
         runs[name] = new
         return new
@@ -283,6 +285,12 @@ class PersistentErrors:
         self.watched.clear()
         for _, _, trouble in self._flagged:
             self.watched.setdefault(trouble.record.program, []).append(trouble)
+
+
+def _recovery(name: str, trouble: FlaggedError, at: float, how: str) -> Recovered:
+    host = f"{trouble.record.host}: " if trouble.record.host else ""
+    summary = f"{host}{_program_name(trouble)}: this error {how}: {_text(trouble)}"
+    return Recovered(trouble.key, at, summary, facts=[_fact(name)])
 
 
 def _copy_event(event: MultilineEvent) -> MultilineEvent:

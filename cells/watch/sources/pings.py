@@ -1,8 +1,6 @@
 """The cell for jobs that must call a URL after each run (a dead man's switch)."""
 
-import ipaddress
 import re
-from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
@@ -40,7 +38,7 @@ class Pings(Cell):
     """Each name, with how often it must ping."""
     listen: Name = "127.0.0.1:7778"
     key: str | None = None
-    """A secret that every path must begin with."""
+    """A secret that every path must begin with. Jobs need it: any local user can reach a loopback port."""
     every: str = "1m"
 
     emits = (Readings,)
@@ -56,9 +54,10 @@ class Pings(Cell):
                 )
         if self.key is not None and not re.fullmatch(r"[\w-]{16,200}", self.key, re.ASCII):
             raise ValueError("key must be 16 to 200 of a-z, A-Z, 0-9, - and _; try `openssl rand -hex 16`")
-        if not _is_loopback(host_and_port(self.listen)[0]) and self.key is None:
+        host_and_port(self.listen)
+        if self.jobs and self.key is None:
             raise ValueError(
-                f"others could ping {self.listen} in a job's name; set key, or listen on 127.0.0.1"
+                f"others could ping {self.listen} in a job's name; set key, as from `openssl rand -hex 16`"
             )
 
     def all_jobs(self) -> dict[str, PingJob]:
@@ -116,9 +115,3 @@ class Pings(Cell):
 
 async def _record(me: Ref[Pings], ping: Pinged) -> None:
     await me.ask(Pings._pinged, ping)
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"

@@ -1,5 +1,6 @@
 import json
 import shlex
+from itertools import product
 
 import pytest
 
@@ -169,6 +170,8 @@ def test_an_ordinary_line_is_left_alone(line):
         "eyJ-",
         "echo ",
         "$a$",
+        "'\\''",
+        ";pwd=a ",
         "A",
     ],
 )
@@ -176,3 +179,36 @@ def test_a_long_repetitive_line_ends(piece):
     """At this length a pattern that took quadratic time would run for hours."""
     cues = "create user mysql curl sshpass identified password chpasswd eyj "
     assert redact(f"{cues}{piece * (300_000 // len(piece))}\ntoken=x").endswith(HIDDEN)
+
+
+def in_a_shell(text):
+    return "'" + text.replace("'", "'\\''") + "'"
+
+
+@pytest.mark.parametrize("password", PASSWORDS)
+def test_a_password_is_hidden_in_a_string_that_is_quoted_again_and_again(password):
+    commands = [[word.format(password) for word in command] for command in COMMANDS]
+    literal = "'" + password.replace("\\", "\\\\").replace("'", "''") + "'"
+    texts = [write(words) for words in commands for write in (shlex.join, repr, json.dumps)]
+    texts += [statement.format(literal).replace("\n", "#012") for statement in STATEMENTS]
+    for text, (inner, outer) in product(
+        texts, product((json.dumps, repr, shlex.quote, in_a_shell), repeat=2)
+    ):
+        assert_hidden(inner(text))
+        assert_hidden(outer(inner(text)))
+
+
+@pytest.mark.parametrize(
+    ("line", "left"),
+    [
+        ("Server=db;Password=two words;Uid=me", "Server=db;Password=*;Uid=me"),
+        ("  db_password: two words\nport: 5", "  db_password: *\nport: 5"),
+        ("passphrase = two more words", "passphrase = *"),
+        ("password=two words user=me", "password=* user=me"),
+        ("me : USER=root ; COMMAND=/bin/mysql -ptwo words shop", "me : USER=root ; COMMAND=/bin/mysql -p*"),
+        ("sh -c 'mysql '\\''-ptwo words'\\'' shop'\nnext", "sh -c 'mysql '\\''-p*\nnext"),
+        ("sh -c 'echo '\\''no secret'\\'' here'", "sh -c 'echo '\\''no secret'\\'' here'"),
+    ],
+)
+def test_a_password_with_spaces_is_hidden_up_to_the_next_sure_boundary(line, left):
+    assert redact(line) == redact(redact(line)) == left.replace("*", HIDDEN)

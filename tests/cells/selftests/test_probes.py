@@ -9,6 +9,7 @@ machine = {memory = false, disks = [], gpu = false}
 endpoints.tcp = ["unused.invalid:1", {address = "unused.invalid:2", severity = "critical"}]
 endpoints.certificates = ["unused.invalid", {file = "gone.pem", warning = "30d"}]
 commands.checks.raid = ["touch", "ran"]
+pings.key = "0123456789abcdef"
 pings.jobs = {backup = "1d", taxes = {cron = "0 0 1 1 *"}}
 """
 
@@ -28,12 +29,13 @@ async def test_with_no_sink_none_of_them_trips(tmp_path):
 async def test_doctor_runs_each_command_and_tries_the_port(tmp_path, server):
     quiet = CHECKS.partition("endpoints")[0]
     more = (
-        f'commands.checks.raid = ["no-such-plugin"]\npings = {{listen = "{server.address}", jobs.a = "1d"}}'
+        f'commands.checks.raid = ["no-such-plugin"]\n'
+        f'pings = {{listen = "{server.address}", key = "0123456789abcdef", jobs.a = "1d"}}'
     )
     (file := tmp_path / "colony.toml").write_text(quiet + more)
     said = "\n".join(f"{status} {detail}" for _, status, detail in await watch(file, []))
     assert "fail command:raid is BLIND: cannot run no-such-plugin" in said
-    assert f"warn {server.address} is in use" in said and f"http://{server.address}/a" in said
+    assert f"warn {server.address} is in use" in said and f"http://{server.address}/KEY/a" in said
 
 
 async def test_a_rule_is_tried_with_its_count_and_one_that_is_off_fails(tmp_path):

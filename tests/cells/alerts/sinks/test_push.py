@@ -103,6 +103,27 @@ async def test_the_next_push_says_how_many_alerts_a_full_outbox_dropped(web, clo
     assert ["dropped 1 older alert" in each["message"] for each in web.taken] == [True, False]
 
 
+async def test_an_alert_that_is_dropped_while_a_push_is_on_its_way_is_counted_in_the_next(
+    web, clock, monkeypatch
+):
+    monkeypatch.setattr(shared, "MAX_WAITING", 3)
+    arrived, over = threading.Event(), threading.Event()
+    web.answer = lambda *_: 200 if arrived.set() or over.wait(100) else 500
+
+    async def has_arrived():
+        return arrived.is_set()
+
+    async with pushing(clock, f"json://{web.address}/hook?rto=100") as pager:
+        await pager.alert("web")
+        await until(has_arrived, "the first push")
+        for name, severity in ("db", "warning"), ("mail", "critical"), ("disk", "critical"):
+            await pager.alert(name, severity)
+        await pager.comes_to(("waiting", 0), ("refused", 0), ("waiting", 0), ("waiting", 0))
+        over.set()
+        await pager.comes_to(("sent", 1), ("refused", 0), ("sent", 1), ("sent", 1))
+    assert ["dropped 1 older alert" in each["message"] for each in web.taken] == [False, True, False]
+
+
 async def test_a_service_that_hangs_holds_up_neither_another_nor_the_cell(web, clock):
     over = threading.Event()
     web.answer = lambda path, _: 200 if path == "/well" or over.wait(100) else 500

@@ -145,3 +145,11 @@ def test_a_site_recovers_in_the_next_days_file_and_not_in_another_sites(today, t
     lines = [combined(*line) for line in site((600, 502), (600, 200))]
     log = Followed("*.log").read(lines[:60], 600, file="a-2026-01-01.log").read(lines[60:], 1200, file=today)
     assert len(log.transitions) == transitions
+
+
+def test_a_failing_site_that_is_forgotten_for_lack_of_room_is_closed(monkeypatch):
+    monkeypatch.setattr("cells.watch.sentinel.error_ratio.MAX_SITES", 1)
+    log = Followed().play(every(20, 0, 600, "502 / old.example"), [(601, "502 / new.example")], stamp=caddy)
+    closed, flag = log.messages[-1], log.alerts[0]
+    assert log.transitions[-1] == ("well", 10)
+    assert closed.unproven and closed.key == flag.key and closed.ends(flag)

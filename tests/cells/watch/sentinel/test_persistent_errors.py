@@ -190,3 +190,15 @@ def test_lines_with_no_time_persist_in_a_log_that_once_gave_one():
     for at, text in every(10, 10, 600, "ERROR no index"):
         log.read([text], at)
     assert log.transitions == [("fault", 4)]
+
+
+def test_a_warning_that_is_forgotten_for_lack_of_room_is_closed(monkeypatch):
+    monkeypatch.setattr("cells.watch.sentinel.persistent_errors.MAX_RUNS", 4)
+    names = "shop", "mail", "wiki", "chat"
+    errors = [every(10, 0, 600, ERROR.replace("shop", name)) for name in names]
+    log = Followed().play(*errors, [(601, "blog[1]: ERROR the pool is empty")])
+    [closed] = [x for x in log.messages if isinstance(x, Recovered)]
+    assert closed.unproven and "no longer tracked" in closed.summary
+    log.tick(9 * DAY)
+    ends = [x for x in log.messages if isinstance(x, Recovered)]
+    assert len(ends) == 4 and all(any(x.key == y.key and x.ends(y) for x in ends) for y in log.alerts)

@@ -1,5 +1,6 @@
 """The real journalctl, on journal files that systemd-journal-remote writes."""
 
+import json
 import subprocess
 import time
 from itertools import count
@@ -8,6 +9,7 @@ import pytest
 
 from cells.alerts.messages import Readings
 from cells.watch.messages import Lines
+from cells.watch.reading.journal_json import as_syslog, shortened
 from colony import Cell, handler, open_colony
 from tests.cells.watch.rig import until
 
@@ -71,4 +73,14 @@ async def test_a_long_message_keeps_its_beginning_and_its_end(tmp_path, write, f
     write("a", *(b"Traceback" + filler * size + b"OSError: gone" for size in (5000, 700_000)), b"next")
     long, huge, _ = await read_until(tmp_path, "next")
     assert long.startswith("Traceback") and long.endswith("OSError: gone")
-    assert huge.startswith("Traceback") and len(huge) < 2000
+    assert huge.startswith("Traceback") and huge.endswith("OSError: gone") and len(huge) < 2000
+
+
+@pytest.mark.parametrize("form", [str, lambda text: list(text.encode())], ids=["text", "bytes"])
+def test_the_end_of_a_huge_message_is_kept_wherever_the_pipe_divides_it(form):
+    message = "Traceback" + 'é"\\\n' * 10_000 + "password=hunter2 OSError: gone"
+    entry = json.dumps({"__REALTIME_TIMESTAMP": "1", "MESSAGE": form(message), "_PID": "7"}).encode()
+    for cut in range(-70, 0, 3):
+        short = shortened(entry[:cut]) + entry[cut:]
+        assert len(short) < len(entry) / 2
+        assert as_syslog(short.decode()).endswith("password=[redacted] OSError: gone")

@@ -31,8 +31,8 @@ def address():
 
 
 @asynccontextmanager
-async def listening(address, db=None, clock=None, **params):
-    pings = {"type": "pings", "params": {"listen": address, "jobs": {"backup": "1d"}, **params}}
+async def listening(address, db=None, clock=None):
+    pings = {"type": "pings", "params": {"listen": address, "jobs": {"backup": "1d"}, "key": KEY}}
     root = {"cells": {"pings": pings, "ear": {"type": "Ear"}}, "edges": [{"from": "pings", "to": "ear"}]}
     async with (
         open_colony(db, root=root, cells=[Ear], clock=clock or Clock(1.8e9)) as colony,
@@ -68,7 +68,8 @@ def test_a_deadline_survives_restarts(address, tmp_path, backend):
             return await state(colony)
 
     assert [
-        anyio.run(after, *step, backend=backend) for step in [(0,), (27,), (0, "/backup"), (24.5,), (2.5,)]
+        anyio.run(after, *step, backend=backend)
+        for step in [(0,), (27,), (0, f"/{KEY}/backup"), (24.5,), (2.5,)]
     ] == [
         (False, "has not pinged yet"),
         (True, "is 3 hours late: it has not pinged yet"),
@@ -80,19 +81,19 @@ def test_a_deadline_survives_restarts(address, tmp_path, backend):
 
 async def test_a_failure_is_reported_at_once_with_its_last_line_until_a_run_succeeds(address):
     async with listening(address) as (colony, client):
-        await client.post("/backup/2", content=b"x\n" * 2_000_000 + b"mysqldump -phunter2 no space\n")
+        await client.post(f"/{KEY}/backup/2", content=b"x\n" * 2_000_000 + b"mysqldump -phunter2 no space\n")
         failing, said = await state(colony)
         assert failing and "status 2" in said and said.endswith(": mysqldump -p[redacted] no space")
-        await client.head("/backup/start")
+        await client.head(f"/{KEY}/backup/start")
         assert await state(colony) == (True, said)
-        await client.get("/backup/0")
+        await client.get(f"/{KEY}/backup/0")
         assert not (await state(colony))[0]
-        await client.get("/backup/fail")
+        await client.get(f"/{KEY}/backup/fail")
         assert (await state(colony))[0]
 
 
 async def test_an_invalid_ping_is_refused_and_not_recorded(address):
-    async with listening(address, key=KEY) as (colony, client):
+    async with listening(address) as (colony, client):
         paths = "/backup", f"/{KEY[::-1]}/backup", f"/{KEY}/bakup", f"/{KEY}/backup/done"
         assert [(await client.get(path)).status_code for path in paths] == [403, 403, 404, 404]
         assert (await client.delete(f"/{KEY}/backup")).status_code == 405
@@ -140,7 +141,7 @@ async def test_a_clock_that_is_set_back_does_not_delay_the_deadline(address, tmp
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: Pings(listen="0.0.0.0:7778"), "set key"),
+        (lambda: Pings(jobs={"a": "1d"}), "set key"),
         (lambda: Pings(key="short"), "16 to 200"),
         (lambda: Pings(jobs={"my job": "1d"}), "cannot be in a URL"),
         (lambda: Pings(jobs={"a": "daily"}), "daily"),
