@@ -33,6 +33,7 @@ logger = logging.getLogger("colony")
 
 _LANES, _TOKENS_PER_LANE = 4, 256
 _QUERY_BYTES = 1000
+_ROWS_PER_SCAN = 256
 _SECONDS_BETWEEN_BATCHES = 0.25
 _MIN_BACKOFF, _MAX_BACKOFF = 60.0, 3600.0
 
@@ -82,6 +83,8 @@ class AgentMemoryState(State):
     threads: int = 0
     archived: int = 0
     forgotten: int = 0
+    trusted_up_to: int = 0
+    """The archive has no untrusted thread up to this number."""
     index: Index = field(default_factory=Index)
     trouble: str | None = None
     failures: int = 0
@@ -260,7 +263,19 @@ class Memory(Cell):
         state.archived += 1
         ctx.table(ARCHIVE).put(archived := replace(thread, number=state.archived, stage="archived"))
         await move_vector(ctx, thread.number, archived.key)
-        while state.archived - state.forgotten > self.max_archive:
-            state.forgotten += 1
-            ctx.table(ARCHIVE).delete(state.forgotten)
-            ctx.table(VECTORS).delete(-state.forgotten)
+        await self._trim_archive(ctx)
+
+    async def _trim_archive(self, ctx: Context[AgentMemoryState]) -> None:
+        """Drop the oldest untrusted threads first, so that news cannot evict what the owner said."""
+        state, archive = ctx.state, ctx.table(ARCHIVE)
+        while (excess := state.archived - state.forgotten - self.max_archive) > 0:
+            limit = min(excess, _ROWS_PER_SCAN)
+            if unchecked := await archive.scan(after=state.trusted_up_to, limit=limit):
+                state.trusted_up_to = unchecked[-1].number
+                leaving = [thread for thread in unchecked if not thread.trusted]
+            else:
+                leaving = await archive.scan(limit=limit)
+            for thread in leaving:
+                state.forgotten += 1
+                archive.delete(thread.number)
+                ctx.table(VECTORS).delete(thread.key)

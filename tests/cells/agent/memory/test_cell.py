@@ -71,3 +71,22 @@ async def test_interests_follow_the_params(tmp_path) -> None:
 )
 def test_words_match_however_they_are_typed(query: str, text: str) -> None:
     assert terms(query) and terms(query) <= terms(text)
+
+
+async def test_a_full_archive_drops_untrusted_threads_first(tmp_path) -> None:
+    async def archive_after(texts: str, max_archive: int) -> str:
+        """A capital is trusted. Each text sends the last one of its side to the archive."""
+        params = WORDS | {"max_archive": max_archive}
+        async with alone("memory", params, Clock(1e9), tmp_path / "db") as colony:
+            for text in texts:
+                await keep(colony, "own" if text.isupper() else "news", text, trusted=text.isupper())
+            found = await colony.ref("/it", Memory).ask(Memory.recall, Recall(limit=100, archive=True))
+        kept = sorted(thread.text for thread in found.threads if thread.stage == "archived")
+        assert found.archived == len(kept)
+        return "".join(kept)
+
+    assert await archive_after("ABCabcdefgh", 4) == "ABfg"
+    assert await archive_after("D", 4) == "ABCg"
+    assert await archive_after("EFij", 4) == "BCDE"
+    assert await archive_after("kl", 6) == "BCDEjk"
+    assert await archive_after("m", 2) == "DE"
