@@ -26,7 +26,8 @@ class Select(Message):
 
     table: str
     where: dict[str, Any] = {}
-    limit: int = 1000
+    limit: int | None = None
+    """Without it, the reply has every matching row, or the ask fails because there are too many."""
 
 
 class Store(Cell):
@@ -62,7 +63,7 @@ class Store(Cell):
     async def select(self, select: Select, ctx: Context[None]) -> list[dict[str, Any]]:
         table, found = self._table(select.table), []
         self._check_columns(table.name, select.where)
-        if not 0 < select.limit <= MAX_ROWS:
+        if select.limit is not None and not 0 < select.limit <= MAX_ROWS:
             raise ValueError(f"limit is from 1 to {MAX_ROWS:,}")
         # Untyped, so that rows stored before a column changed its type still come out.
         async for stored in ctx.table(Table(table.name, dict[str, Any])):
@@ -71,6 +72,10 @@ class Store(Cell):
                 found.append(row)
                 if len(found) == select.limit:
                     break
+                if len(found) > MAX_ROWS:
+                    raise ValueError(
+                        f"more than {MAX_ROWS:,} rows of {table.name} match; narrow `where` or give a `limit`"
+                    )
         return found
 
 

@@ -9,7 +9,7 @@ from cells.basic.cron import is_fixed_time, next_time
 from colony import Cell, Context, Message, Started, State, handler, seconds
 
 SHORTEST_PERIOD = 0.01
-_LONGEST_CRON_WAIT = 3600.0
+_LONGEST_CRON_WAIT = 60.0
 """A cron timer reads the clock this often, to notice that it has been set back."""
 _MAX_CLOCK_CORRECTION = 3 * 3600.0
 """As in Vixie cron, a clock that is set back by less than this repeats no fixed-time job."""

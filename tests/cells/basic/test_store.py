@@ -34,3 +34,14 @@ async def test_a_bad_insert_stores_none_of_its_rows(insert, cause, autojump_cloc
         with pytest.raises(Undeliverable, match=cause):
             await store.ask(Store.insert, insert)
         assert await store.ask(Store.select, Select("t")) == []
+
+
+async def test_a_select_without_a_limit_returns_every_match_or_fails(autojump_clock):
+    async with simulate() as colony:
+        store = await colony.spawn("/s", Store({"t": COLUMNS}))
+        await store.ask(Store.insert, Insert("t", [{"the name": f"n{n}", "age": 1} for n in range(10_000)]))
+        await store.ask(Store.insert, Insert("t", [{"age": 2}]))
+        assert len(await store.ask(Store.select, Select("t", {"age": 1}))) == 10_000
+        assert len(await store.ask(Store.select, Select("t", limit=10_000))) == 10_000
+        with pytest.raises(Undeliverable, match="more than 10,000 rows of t match"):
+            await store.ask(Store.select, Select("t"))

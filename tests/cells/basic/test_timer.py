@@ -139,3 +139,16 @@ async def test_a_clock_that_is_set_back_a_little_repeats_no_fixed_time_job(monke
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(set_back)
         assert await ticks(None, 27 * 60, cron="30 0 * * *", timezone="UTC") == [30, 24 * 60 + 30]
+
+
+@pytest.mark.parametrize(
+    ("cron", "minutes"), [("0 * * * *", [-240]), ("0 20 * * *", [-240]), ("*/2 20 * * *", [-240, -238, -236])]
+)
+async def test_cron_ticks_on_time_after_the_clock_is_set_back(cron, minutes, monkeypatch, autojump_clock):
+    async def set_back():
+        await anyio.sleep(5.5 * 60)
+        set_clock(monkeypatch, ahead=-250 * 60)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(set_back)
+        assert await ticks(None, 15, cron=cron, timezone="UTC") == minutes
