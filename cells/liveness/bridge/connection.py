@@ -1,6 +1,7 @@
 """The one file that talks to NATS. Each node has a stream, fed by the subjects `colony.FLEET.TO.FROM`."""
 
 import logging
+import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 import anyio
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js import errors as js_errors
 
@@ -24,6 +26,8 @@ STREAM_BYTES = 64 << 20
 STREAM_SECONDS = 86400
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 10.0
 _CONSUMER = "bridge"
+_CLAIM_SECONDS = 0.2
+"""How long a bridge waits for another of its name to answer its claim."""
 _MAX_WARNINGS = 100
 _OVER_MAX_MSG_SIZE = 10054
 
@@ -46,9 +50,10 @@ class BridgeCell:
 
 async def stay_connected(bridge: BridgeCell) -> None:
     """Reconnecting is done here and not by nats-py, since a server may come back without its streams."""
-    failures, reported = 0, ""
+    failures, reported, token = 0, "", secrets.token_hex(8)
     while True:
-        connection, began = _NatsConnection(bridge, was_disconnected=bool(reported)), anyio.current_time()
+        connection = _NatsConnection(bridge, token, was_disconnected=bool(reported))
+        began = anyio.current_time()
         trouble = await connection.run()
         if trouble != reported or connection.connected:
             logger.warning("%s is not connected to NATS, and keeps trying: %s", bridge.path, trouble)
@@ -59,10 +64,13 @@ async def stay_connected(bridge: BridgeCell) -> None:
 
 
 class _NatsConnection:
-    def __init__(self, bridge: BridgeCell, *, was_disconnected: bool) -> None:
+    def __init__(self, bridge: BridgeCell, token: str, *, was_disconnected: bool) -> None:
         self.connected = False
         self._bridge, self._was_disconnected = bridge, was_disconnected
         self._stream = f"colony_{bridge.fleet}_{bridge.node}"
+        self._inbox_prefix = f"_INBOX.{bridge.fleet}.{bridge.node}"
+        self._name_taken = f"another colony is connected as {bridge.node}; give each its own `node`"
+        self._token = token
         self._scope = anyio.CancelScope()
         self._cause: str | None = None
         """What the client last reported. It is more informative than the exception that follows."""
@@ -87,6 +95,7 @@ class _NatsConnection:
             async with self._client() as client, anyio.create_task_group() as tasks:
                 try:
                     inbox = await self._inbox(client.jetstream())
+                    await self._claim_name(client)
                 except Exception as error:
                     self._cause = self._cause or _describe(error)
                     return
@@ -114,7 +123,7 @@ class _NatsConnection:
             await client.connect(
                 **await anyio.to_thread.run_sync(bridge.nats.options),
                 name=f"colony {bridge.node}",
-                inbox_prefix=f"_INBOX.{bridge.fleet}.{bridge.node}",
+                inbox_prefix=self._inbox_prefix,
                 error_cb=failed,
                 closed_cb=closed,
                 allow_reconnect=False,
@@ -146,8 +155,37 @@ class _NatsConnection:
         await jetstream.add_consumer(self._stream, consumer)
         # Two readers would each get part of the mail. The server forgets a pull whose client has gone.
         if (await jetstream.consumer_info(self._stream, _CONSUMER)).num_waiting:
-            raise ValueError(f"another colony is connected as {self._bridge.node}; give each its own `node`")
+            raise ValueError(self._name_taken)
         return await jetstream.pull_subscribe_bind(_CONSUMER, self._stream)
+
+    async def _claim_name(self, client: Client) -> None:
+        """Find a bridge of this name that has no pull waiting, because it is starting too or is busy.
+
+        The lower claim wins: a connected bridge's, or else the one with the lower token. The winner answers
+        with its claim, and the loser disconnects. A node may not be allowed to publish to its own inbox, so
+        a claim is the subject to which the server is asked to send a reply.
+        """
+        claims = f"{self._inbox_prefix}.claims"
+
+        def own() -> str:
+            return f"{claims}.{0 if self.connected else 1}.{self._token}"
+
+        async def claim() -> None:
+            await client.publish(f"$JS.API.STREAM.INFO.{self._stream}", reply=own())
+
+        async def heard(other: Msg) -> None:
+            if other.subject.endswith(self._token) or self._scope.cancel_called:
+                return
+            if other.subject < own():
+                self._cause = self._name_taken
+                self._scope.cancel()
+            else:
+                await claim()
+
+        await client.subscribe(f"{claims}.>", cb=heard)
+        await claim()
+        await client.flush()
+        await anyio.sleep(_CLAIM_SECONDS)
 
     def _subject(self, to: str, sender: str) -> str:
         return f"colony.{self._bridge.fleet}.{to}.{sender}"

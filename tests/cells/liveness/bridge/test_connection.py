@@ -1,12 +1,16 @@
 import base64
 import binascii
 import json
+import re
 import subprocess
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+import anyio
 import nats as nats_py
 import nkeys
 import pytest
+from nats.js import JetStreamContext
 
 from cells.liveness.bridge import wire
 from cells.liveness.bridge.cell import Bridge
@@ -253,3 +257,50 @@ async def test_messages_over_the_size_limit_of_a_server_or_stream_arrive_in_orde
             await a.tell("/far", Job(number, text))
         await until(lambda: numbers(b.ledger, "/seen", at_least=len(texts)))
         assert [each.fields["text"] for each in await got(b.ledger, "/seen")] == texts
+
+
+@on_asyncio
+async def test_of_two_colonies_with_one_name_that_start_together_one_gets_all_the_mail(nats, monkeypatch):
+    bind, arrived, both = JetStreamContext.pull_subscribe_bind, [], anyio.Event()
+
+    async def bind_together(self, consumer, stream):
+        if stream == "colony_default_b":
+            arrived.append(self)
+            if len(arrived) == 2:
+                both.set()
+            await both.wait()
+        return await bind(self, consumer, stream)
+
+    async def all_seen():
+        seen = sorted([await numbers(x.ledger, "/seen") for x in (one, other)])
+        return sum(map(len, seen)) >= 10 and seen
+
+    async def troubles():
+        found = [(await status(x)).trouble or "" for x in (one, other)]
+        return "connecting" not in found and found
+
+    monkeypatch.setattr(JetStreamContext, "pull_subscribe_bind", bind_together)
+    async with node(nats.start(), "b", "a") as one, node(nats, "b", "a") as other, node(nats, "a", "b") as a:
+        assert "another colony is connected as b" in "".join(await until(troubles))
+        for number in range(10):
+            await a.tell("/far", Job(number))
+        assert await until(all_seen) == [[], list(range(10))]
+
+
+@on_asyncio
+async def test_a_busy_colony_keeps_its_name_on_a_server_that_ties_names_to_users(nats, monkeypatch):
+    async def busy(*_, **__):
+        await anyio.sleep_forever()
+
+    async def is_connected():
+        return (await status(first)).connected_since
+
+    guide = (Path(__file__).parents[4] / "docs/guides/fleet.md").read_text()
+    [user] = re.findall(r"^\{ user: a.*?\} \}$", guide, re.DOTALL | re.MULTILINE)
+    access = {"user": "a", "password": "..."}
+    monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", busy)
+    async with node(nats.start(f"authorization {{ users: [{user}] }}"), "a", "b", access) as first:
+        since = await until(is_connected)
+        for _ in range(4):
+            assert "another colony is connected as a" in await cause(nats, access)
+        assert await is_connected() == since
