@@ -22,6 +22,8 @@ WAIT_TIMER = "!"
 """A message's id follows. That message waits for as long as the timer is there."""
 EXPIRY_TIMER = "?"
 """An awaited message's id follows."""
+LATE_TIMER = "%"
+"""A message type follows. A wait for it has timed out, in the turn of the message `last_sent`."""
 RETRY_TIMER = "~"
 """Reloads a key that was evicted from memory while it waited for a retry."""
 

@@ -33,7 +33,7 @@ from colony.runtime.run_ask import run_ask
 from colony.runtime.run_model import RecordedModel
 from colony.runtime.run_rehearsal import recorded, rehearse
 from colony.runtime.run_step import run_step
-from colony.runtime.run_wait import run_sleep, run_wait
+from colony.runtime.run_wait import any_message, run_sleep, run_wait
 from colony.runtime.step_state_check import state_unchanged
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
@@ -202,11 +202,12 @@ class Context(Struct, Generic[StateT], eq=False):
         message: type[MessageT],
         *,
         timeout: float | None = None,
-        where: Callable[[MessageT], object] = lambda _: True,
+        where: Callable[[MessageT], object] = any_message,
     ) -> MessageT:
         """Return the oldest message of a type in the cell's `awaits` that `where` accepts.
 
-        Raises `TimeoutError` if none has come `timeout` seconds after the first attempt got here.
+        Raises `TimeoutError` if none has come `timeout` seconds after the first attempt got here. With no
+        `where`, one that comes after that is not given to the turn of a message that was sent later still.
 
         The wait holds no worker and outlives restarts: the turn is cancelled, and is run again from the top
         when the wait ends. What it has emitted or told so far is sent once, when it begins to wait.
@@ -262,8 +263,8 @@ class Context(Struct, Generic[StateT], eq=False):
 
         It is an error for the function to change state or rows, send or schedule, which a replay would skip.
         """
-        with state_unchanged(self._turn, name, lambda: self.state):
-            return await run_step(self._turn, name, function, args, kwargs)
+        with state_unchanged(self._turn, name, lambda: self.state) as check:
+            return await run_step(self._turn, name, function, args, kwargs, check)
 
     def _refuse_in_a_step(self, act: str) -> None:
         refuse_in_a_step(self._turn.message.id, act)

@@ -20,6 +20,7 @@ from colony.ledger.records import DeadLetterCode, StepKind, StepRecord, StepStat
 from colony.renames import old_names
 from colony.runtime.call_replay import make_call
 from colony.runtime.outgoing import checked_body
+from colony.runtime.step_state_check import StateCheck
 from colony.runtime.steps import StepLog, key_seed, running_step
 from colony.runtime.turn import Turn
 from colony.values import codec_of, fingerprint, under_every_name
@@ -48,7 +49,12 @@ def step_key() -> str:
 
 
 async def run_step(
-    turn: Turn, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    turn: Turn,
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    check: StateCheck,
 ) -> Any:
     if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME_CHARACTERS):
         raise ValueError(
@@ -59,7 +65,7 @@ async def run_step(
     name = str.__str__(name)  # A subclass, such as an enum's member, may not be storable.
     returns = _return_type(function)
     requests = under_every_name(partial(_fingerprint, name, function, args, kwargs))
-    run = partial(_run, turn, name, requests, returns, function, args, kwargs)
+    run = partial(_run, turn, name, requests, returns, function, args, kwargs, check)
     return await make_call(turn, (StepKind.STEP, name, requests[0]), run)
 
 
@@ -71,6 +77,7 @@ async def _run(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    check: StateCheck,
 ) -> Any:
     log, committer = turn.steps(), turn.services.committer
     step = log.claim(StepKind.STEP, name, lambda recorded: recorded.input in (*requests, None))
@@ -90,7 +97,7 @@ async def _run(
             if step.status != StepStatus.DONE:
                 await committer.begin_step(step := replace(step, status=StepStatus.STARTED, input=request))
                 try:
-                    result = await _call(turn, log, step, partial(function, *args, **kwargs))
+                    result = await _call(turn, log, step, partial(function, *args, **kwargs), check)
                 except Exception:  # Otherwise it was interrupted, and nobody knows how far it got.
                     if turn.emitted is not None:
                         log.save(replace(step, status=StepStatus.FAILED))
@@ -116,7 +123,7 @@ def _is_still_wanted(log: StepLog, step: StepRecord) -> bool:
     return now is not None and now.status != StepStatus.DONE and replace(now, status=step.status) == step
 
 
-async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]") -> Any:
+async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]", check: StateCheck) -> Any:
     token, tracing = running_step.set((turn.message, step)), turn.services.tracing
     log.runs.append(run := StepRun(step.name, turn.services.clock(), "interrupted"))
     began = turn.services.loop_time()
@@ -124,8 +131,8 @@ async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]"
         with tracing.step(step.name, call.func) if tracing else _NO_SPAN:
             in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
             # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
-            [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [call()]
-            result = await result if inspect.isawaitable(result) else result
+            [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [check.call(call)]
+            result = await check.wait(result) if inspect.isawaitable(result) else result
             run.outcome = "done"
             return result
     except Exception as error:

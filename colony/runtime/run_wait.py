@@ -40,6 +40,11 @@ class AnswerTo:
         return self.accepts(message)
 
 
+def any_message(_: object) -> bool:
+    """The default `where`. It cannot tell a late answer from an early one, so the runtime must."""
+    return True
+
+
 async def run_sleep(turn: Turn, seconds: float) -> None:
     await _run(turn, ["sleep"], _checked("seconds", seconds), lambda _: True, lambda _: None)
 
@@ -53,8 +58,13 @@ async def run_wait(
             f"{type(owner.cell).__name__} waits for a {route or cls!r:.80}: add that to its `awaits`"
         )
     services, address, decode = turn.services, turn.instance.address, codec_of(cls).decode
+    is_replayed = True
 
     def first_match(deadline: float) -> StoredMessage | None:
+        nonlocal is_replayed
+        is_replayed = False
+        if where is any_message:
+            services.waits.dead_letter_late(turn.instance, all_names(cls), turn.message.id)
         for message in services.reader.awaited(address, all_names(cls)):
             try:
                 decoded = decode(message.body)
@@ -71,6 +81,8 @@ async def run_wait(
     question = where.question(owner.keyed_by) if isinstance(where, AnswerTo) else None
     body = await _run(turn, all_names(cls), seconds, lambda x: bool(where(decode(x))), first_match, question)
     if body is None:
+        if where is any_message and seconds and not is_replayed:  # With no time it only polls.
+            services.waits.note_timeout(address, route, turn.message.id)
         raise WaitTimedOut(f"no {route} came within {seconds:g} s")
     return decode(body)
 

@@ -6,13 +6,14 @@ over.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import anyio
 
 from colony.ledger.committer import Committer
 from colony.ledger.records import (
     EXPIRY_TIMER,
+    LATE_TIMER,
     WAIT_TIMER,
     Address,
     Attempts,
@@ -78,7 +79,26 @@ class TurnWaits:
         self._committer.edit().set_awaited(address, message.id, None)
         self._timers.set(address, f"{EXPIRY_TIMER}{message.id}", None)
 
+    def note_timeout(self, address: Address, route: str, waiter: int) -> None:
+        """Remember it long enough for a message to come `KEPT_DAYS` late, and to be kept as long again."""
+        seconds = 2 * KEPT_DAYS * 86400.0
+        timer = TimerRecord(self._clock() + seconds, route, 0, b"", seconds, last_sent=waiter)
+        self._timers.set(address, f"{LATE_TIMER}{route}", timer)
+
+    def dead_letter_late(self, instance: Instance, routes: Sequence[str], waiter: int) -> None:
+        """What came after another turn's wait timed out, and before `waiter` was sent, was for that turn."""
+        address, timers = instance.address, self._timers.of(instance.address)
+        for name in [name for route in routes if (name := f"{LATE_TIMER}{route}") in timers]:
+            if (timed_out := timers[name].last_sent) != waiter:
+                for message in [x for x in self._reader.awaited(address, routes) if x.id < waiter]:
+                    self.take(address, message)
+                    why = f"this {message.route} came after the wait of message {timed_out} had timed out"
+                    self._delivery.dead_letter(message, DeadLetterCode.NOT_AWAITED, f"{instance.name}: {why}")
+            self._timers.set(address, name, None)
+
     def on_due(self, cell: LiveCell, key: str, name: str) -> None:
+        if name[0] == LATE_TIMER:
+            return
         if name[0] != EXPIRY_TIMER:
             self._wake(cell, key, [name] * (name[0] == WAIT_TIMER))
             self._ready.wake(self._keys.load(cell, key))

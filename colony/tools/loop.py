@@ -21,7 +21,7 @@ from colony.tools.approval import Approval, ApprovalRequest, decide
 from colony.tools.model_call import AnswerTool, Chooser, ModelCaller, ModelChoice, with_notes
 from colony.tools.repeats import is_repeating, outcome_if_repeated
 from colony.tools.results import BudgetSpent, Finished, ToolResult
-from colony.tools.tool import Tool, ToolOutcome, clip, step_function
+from colony.tools.tool import Tool, ToolOutcome, clip, step_function, with_recorded_defaults
 
 T = TypeVar("T")
 
@@ -238,7 +238,9 @@ class _Loop:
             return skipped
 
         # One step for both, so that a call that has run or been refused stays so on every later attempt.
-        function = not_run if skipped or tool is None else step_function(tool)
+        function = (
+            not_run if skipped or tool is None else step_function(with_recorded_defaults(tool, choice.text))
+        )
         outcome = await self._ctx.step(
             f"{call.name} {len(self._history)} {self._id}", function, call.arguments
         )

@@ -1,7 +1,9 @@
 """A function as a tool: what the model is told of it, how it is run, and how its result is written."""
 
+import copy
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +12,7 @@ from msgspec import Struct
 from colony.llm.errors import check_range
 from colony.llm.request import FunctionSpec
 from colony.tools.approval import Approval, check_condition
+from colony.tools.defaults import read_with_defaults
 from colony.tools.parameters import of_function, of_schema, open_parameters, unbound
 
 MAX_NAME_CHARACTERS = 128
@@ -118,6 +121,13 @@ class Tool:
 def step_function(tool: Tool) -> Callable[[str], Awaitable[ToolOutcome]]:
     """Return a sync function for a sync tool, so that `ctx.step` runs it in a thread."""
     return tool._run if inspect.iscoroutinefunction(tool.function) else tool._start
+
+
+def with_recorded_defaults(tool: Tool, checked: str) -> Tool:
+    """Return the tool for one call, whose arguments were recorded with their defaults as `checked`."""
+    tool = copy.copy(tool)
+    tool.read = partial(read_with_defaults, tool.read, checked)
+    return tool
 
 
 def spec_of(tool: Tool) -> FunctionSpec:

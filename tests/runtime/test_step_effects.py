@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from colony import Cell, Context, Message, State, Table, handler
+from colony.runtime.step_state_check import StateCheck
 from colony.testing import simulate
 from tests.runtime.rig import letters
 from tests.specimens import Note
@@ -73,3 +74,33 @@ async def test_other_tasks_may_change_the_state_while_a_step_runs(autojump_clock
             await one(2)
 
     assert await outcome(body) == ([3], [])
+
+
+@pytest.mark.parametrize("when", ["sync", "first", "between", "last"])
+async def test_a_steps_change_to_the_state_is_refused_beside_other_calls(when, autojump_clock):
+    async def body(ctx):
+        async def book():
+            for now in "first", "between":
+                if when == now:
+                    add(ctx)
+                await anyio.sleep(1)
+            if when == "last":
+                add(ctx)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.step, "read", anyio.sleep, 5)
+            tasks.start_soon(ctx.step, "book", (lambda: add(ctx)) if when == "sync" else book)
+
+    counts, [detail] = await outcome(body)
+    assert not counts and "changed while the step 'book' ran" in detail
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_checked_coroutine_gets_its_cancellation_and_gives_its_result(backend):
+    async def work():
+        with anyio.move_on_after(0) as scope:
+            await anyio.sleep_forever()
+        return scope.cancelled_caught
+
+    check = StateCheck(Count)
+    assert anyio.run(lambda: check.wait(work()), backend=backend) and not check.changed

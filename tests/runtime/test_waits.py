@@ -354,3 +354,46 @@ async def test_a_sleep_follows_the_colonys_clock_and_a_command_does_not_wait_for
         await colony.wait_idle()
         await colony.tell("/desk", Decision(number=1))
         assert await results(colony, "ada") == [1]
+
+
+async def test_a_late_answer_does_not_answer_the_next_request(opened, key, autojump_clock):
+    async with opened() as colony:
+        await colony.tell("/desk", Ticket())
+        await anyio.sleep(4 * DAY)
+        await colony.tell("/desk", Decision(number=1))
+    async with opened() as colony:
+        await colony.tell("/desk", Decision(number=2))
+        await colony.tell("/desk", Ticket())
+        await colony.tell("/desk", Decision(number=3))
+        assert (await results(colony, key), await codes(colony)) == (["late", 3], ["not_awaited"] * 2)
+        await colony.tell("/desk", Decision(number=4))  # The last wait did not time out, so this is early.
+        await colony.tell("/desk", Ticket())
+        assert await results(colony, key) == ["late", 3, 4]
+
+
+async def test_a_late_answer_is_kept_for_another_wait_of_the_same_turn(opened, key, autojump_clock):
+    async def body(ticket, ctx):
+        first = await decided(ticket, ctx)
+        await ctx.sleep(2 * DAY)
+        return [first, await decided(ticket, ctx)]
+
+    async with opened(body) as colony:
+        await colony.tell("/desk", Ticket())
+        await anyio.sleep(4 * DAY)
+        await colony.tell("/desk", Decision(number=1))
+        await anyio.sleep(2 * DAY)
+        assert (await results(colony, key), await codes(colony)) == ([["late", 1]], [])
+
+
+@pytest.mark.parametrize("how", [{"timeout": 0}, {"timeout": DAY, "where": lambda it: it.number == 1}])
+async def test_a_poll_or_a_wait_with_a_filter_makes_no_message_late(opened, key, how, autojump_clock):
+    async def body(ticket, ctx):
+        with suppress(TimeoutError):
+            return (await ctx.wait_for(Decision, **how)).number
+
+    async with opened(body) as colony:
+        await colony.tell("/desk", Ticket())
+        await anyio.sleep(2 * DAY)
+        await colony.tell("/desk", Decision(number=1))
+        await colony.tell("/desk", Ticket())
+        assert (await results(colony, key), await codes(colony)) == ([None, 1], [])

@@ -1,14 +1,17 @@
 import itertools
+import json
 from contextlib import suppress
 from functools import partial
 
 import anyio
 import pytest
+from pydantic import BaseModel
 
 from colony import step_key
 from colony.llm import ChatMessage, ModelError
 from colony.testing import Crash, ScriptedModel
 from colony.tools import Tool, run_tools
+from colony.tools.defaults import read_with_defaults
 from tests.tools.rig import SPEC, Go, call, outcome, running
 
 
@@ -128,3 +131,36 @@ async def test_equal_loops_that_run_at_once_are_refused(autojump_clock):
     assert (
         "give each its own name=" in (await outcome(body, ScriptedModel(lambda _: "Yes.", seconds=1))).detail
     )
+
+
+async def test_an_omitted_argument_keeps_its_default_after_a_deploy(tmp_path, autojump_clock):
+    paid = []
+
+    def version(default):
+        class Line(BaseModel):
+            item: str
+            count: int = default
+
+        nobody = None  # A default need not fit its type.
+
+        async def refund(lines: list[Line], cents: int = default, to: str = nobody) -> str:
+            if default == 1:
+                raise ConnectionError
+            paid.append((lines[0].count, lines[1].count, cents, to))
+            return "paid"
+
+        return lambda ctx: run_tools(ctx, SPEC, "Refund me.", [refund])
+
+    model = ScriptedModel([call("refund", lines=[{"item": "a"}, {"item": "b", "count": 2}]), "Done."])
+    async with running(version(1), model, tmp_path / "c.db") as colony:
+        await colony.tell("/agent", Go())
+        await anyio.sleep(10)
+    async with running(version(900), model, tmp_path / "c.db"):
+        await anyio.sleep(120)
+    assert paid == [(1, 2, 1, None)]
+
+
+def test_a_default_with_no_json_is_not_replaced_by_its_text():
+    unset = object()
+    given = read_with_defaults(lambda text: {"note": unset} | json.loads(text), '{"note":"<object>"}', "{}")
+    assert given == {"note": unset}
