@@ -11,6 +11,7 @@ from colony.llm.spec import ModelSpec
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(:[\w.+/-]+)?", re.ASCII)
 _LONGEST_HUB_NAME = 200
+_FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 _MODULES_OF_THE_EXTRA = "llama_cpp", "llguidance", "gguf", "huggingface_hub"
 
 INSTALL_LLAMA = "pip install 'colony-cells[llama]'"
@@ -62,6 +63,14 @@ def find(name: str) -> Path | None:
         return None
     # Follow one link only: llama.cpp looks for the other parts of a split model beside the given path.
     return entry.readlink() if entry.is_symlink() else entry
+
+
+def file_parts(path: Path) -> list[Path]:
+    """Return all the files of the model that begins in `path`."""
+    if not (split := _FIRST_PART.fullmatch(path.name)):
+        return [path]
+    later = range(2, int(split[2]) + 1)
+    return [path, *(path.with_name(f"{split[1]}-{n:05}-of-{split[2]}.gguf") for n in later)]
 
 
 def file_identity(path: Path) -> tuple[int, int, int, int]:

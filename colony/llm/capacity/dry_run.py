@@ -1,7 +1,6 @@
 """What llama.cpp would allocate, from its own dry run on a model's header."""
 
 import functools
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,18 +17,18 @@ from colony.llm.llama.ggml import MAX_HEADER_BYTES, GgufLayout, gpus, read_layou
 from colony.llm.llama.native import capture_log
 from colony.llm.llama.thread import StopFlag
 from colony.llm.llama.weights import Weights, open_weights
+from colony.llm.model_files import file_parts
 from colony.llm.sizes import DeviceHostBytes
 from colony.llm.spec import Footprint, ModelSpec, Placement
 
 _MAX_PADDING = 31  # At GGUF's default alignment.
-_FIRST_PART = re.compile(r"(.*)-00001-of-(\d{5})\.gguf")
 
 
 class DryModel:
     """`path` is a model file, or only its header. Closing `resources` frees the dry run."""
 
     def __init__(self, path: Path, resources: ExitStack, *, on_gpu: bool) -> None:
-        layouts = {part: _layout(part) for part in _parts(path)}
+        layouts = {part: _layout(part) for part in file_parts(path)}
         self._full_length_path = resources.enter_context(_at_full_length(layouts))
         self._resources = resources
         self._on_gpu = on_gpu
@@ -112,13 +111,6 @@ class DryModel:
         model, split = self._weights(placement).model, placement.gpu_layers >= 0
         with open_cache(model, spec, StopFlag(), on_gpu=self._on_gpu, cpu_layers=split) as (_, log):
             return read_caches(log), buffer_bytes(log, "compute|output", on_gpu=self._has_gpu)
-
-
-def _parts(path: Path) -> list[Path]:
-    if not (split := _FIRST_PART.fullmatch(path.name)):
-        return [path]
-    later = range(2, int(split[2]) + 1)
-    return [path, *(path.with_name(f"{split[1]}-{n:05}-of-{split[2]}.gguf") for n in later)]
 
 
 def _layout(path: Path) -> GgufLayout:

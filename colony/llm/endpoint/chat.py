@@ -11,7 +11,7 @@ from colony.llm.endpoint.messages import after_thought, conversation, is_valid, 
 from colony.llm.endpoint.scores import Scorer
 from colony.llm.endpoint.stream_reader import CompletionReader
 from colony.llm.endpoint.transport import RequestRejected, TransientHttpError, Transport
-from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
+from colony.llm.endpoint.truncation import check_not_truncated, check_ollama_read_all, fewest_tokens
 from colony.llm.errors import BadAnswer
 from colony.llm.prompt_instructions import read_call, with_schema_shown, without_native_tools
 from colony.llm.request import THINK_TOKENS, ChatMessage, Completion, CompletionRequest, OnText
@@ -37,7 +37,7 @@ class EndpointChat:
                 await self._transport.with_retries(self._transport.properties, lambda: True)
             )
         self._native = dialect.tools != "text"
-        done, reader = await self._answer(request)
+        done, reader = await self._answer(replace(request, max_tokens=1) if request.options else request)
         if self._native and request.tools:
             call = done.call or tagged_call(done.text)
             if is_valid(call, request.tools):
@@ -51,9 +51,7 @@ class EndpointChat:
         if request.options:
             if done.reasoning and not reader.has_answer:
                 raise BadAnswer("the model's answer is empty, after its thought")
-            scorer = Scorer(self._transport.server, self._count_tokens, dialect.token_counts)
-            scores = await scorer.score(reader.first_token, request.options)
-            done = Completion(log_probabilities=scores, usage=done.usage)
+            done = Completion(log_probabilities=await self._score(request, reader), usage=done.usage)
         usage = replace(
             done.usage,
             output_tokens=sum(response.usage.output_tokens for response in self._responses),
@@ -61,6 +59,24 @@ class EndpointChat:
             first_token_seconds=max(0.0, self._first_token_at - self._began),
         )
         return replace(done, usage=usage, reasoning=self._thought())
+
+    async def _score(self, request: CompletionRequest, reader: CompletionReader) -> tuple[float, ...]:
+        server, options = self._transport.server, request.options
+        scorer = Scorer(server, self._count_tokens, self._dialect.token_counts)
+        scores = await scorer.score(reader.answer_tokens, options)
+        if not max(scores).certain:
+            # "Theft" must not win because the model begins with "The", so let it write on.
+            longest = min(request.max_tokens, max(len(option.encode(errors="replace")) for option in options))
+            longer = replace(after_thought(request, self._thought()), max_tokens=longest)
+            done, reader = await self._answer(longer)
+            scores = await scorer.score(reader.answer_tokens, options)
+            if not (best := max(scores)).certain:
+                raise BadAnswer(
+                    f"the model writes {done.text!r:.80}, so {server} cannot show whether "
+                    f"{options[scores.index(best)]!r:.80} is the likeliest option; "
+                    "ask for the option alone, or score options of one token"
+                )
+        return tuple(score.log_probability for score in scores)
 
     async def _count_tokens(self, text: str) -> int:
         # An answer also starts on a new line. Templates strip messages, so put a word before the newline.
@@ -145,6 +161,8 @@ class EndpointChat:
         self._first_token_at = self._first_token_at or reader.first_token_at
         least = fewest_tokens(message.content for message in request.messages)
         check_not_truncated(server, least, max(done.usage.prompt_tokens, done.usage.reused_tokens))
+        if reader.from_ollama and done.usage.prompt_tokens:
+            await check_ollama_read_all(self._transport, body, done.usage.prompt_tokens)
         if reader.has_enough and not done.usage.prompt_tokens:
             done = replace(done, usage=replace(done.usage, prompt_tokens=least))
         self._responses.append(done)

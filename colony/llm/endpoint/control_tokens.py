@@ -12,9 +12,12 @@ ZERO_WIDTH_SPACE = "\u200b"
 _NAMES = (
     "s|bos|eos|unk|pad|sep|cls|mask|sop|eop|role|system|user|assistant"
     "|tools?|toolcall|functions?|parameter|invoke|think|thinking|arg_key|arg_value|reponame|filename"
+    "|repo_name|gh_stars|issue_(?:start|comment|closed)|commit_(?:before|msg|after)|empty_output|pr"
+    "|code_to_intermediate|intermediate_to_code"
 )
 _PARTS = (
     r"(?:start|begin|beginning|end)_of_|tool_|function_|available_tools|fim_|im_|extra_id_|special_|unused\d"
+    "|jupyter_|pr_"
 )
 _CONTROL = re.compile(
     rf"""
@@ -22,8 +25,9 @@ _CONTROL = re.compile(
     | <(?= /?(?i: (?:{_NAMES})[>=] | (?:function|parameter|param|invoke|tool_output)\ name= | {_PARTS} ) )
     | <(?= /?(?:seed|minimax|mm|atem): | [A-Z_]{{1,32}}_TOKEN> | file_sep> )
     | \[(?= /?(?:INST|SYSTEM_PROMPT|THINK|AVAILABLE_TOOLS|TOOL_\w{{1,32}}|ARGS|CALL_ID|IMG)\] )
-    | \[(?= (?:[gs]?MASK|CLS|SEP|PAD|UNK)\] | \|\w{{1,32}}\|\] | e~\[ )
+    | \[(?= (?:[gs]?MASK|CLS|SEP|PAD\d*|UNK)\] | \|\w{{1,32}}\|\] | e~\[ )
     | \](?= ~b\] | ~!b\[ )
+    | >(?= >[A-Z]{{1,32}}<< )
     | [\u2329\u3008](?=\|) | \u25c1(?=/?think)
     """,
     re.VERBOSE,

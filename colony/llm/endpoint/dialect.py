@@ -87,13 +87,9 @@ class Dialect:
         return {name: value for name, value in fields.items() if value is not None and name not in refused}
 
 
-def answer_tokens(request: CompletionRequest) -> int:
-    return 1 if request.options else request.max_tokens
-
-
 def server_tokens(request: CompletionRequest, thought_budget: int) -> int:
     """A server has one limit for the thought and the answer together."""
-    return answer_tokens(request) + (thought_budget and thought_budget + _MARKER_TOKENS)
+    return request.max_tokens + (thought_budget and thought_budget + _MARKER_TOKENS)
 
 
 def fields_to_drop(server_message: str, body: dict[str, Any]) -> set[str]:

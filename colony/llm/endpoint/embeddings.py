@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from colony.llm.endpoint.control_tokens import escape
 from colony.llm.endpoint.transport import Transport, read_up_to
-from colony.llm.endpoint.truncation import check_not_truncated, fewest_tokens
+from colony.llm.endpoint.truncation import check_not_truncated, check_ollama_embedded_all, fewest_tokens
 from colony.llm.errors import ModelError, TooLong
 from colony.llm.request import Completion, CompletionRequest, Usage
 
@@ -80,6 +80,7 @@ async def _embed_batch(transport: Transport, texts: Sequence[str]) -> tuple[list
         raise ModelError(f"{transport.server} gave {len(response.data)} vectors for {len(texts)} texts")
     read = max(0, response.usage.prompt_tokens) if response.usage else 0
     check_not_truncated(transport.server, fewest_tokens(texts), read)
+    await check_ollama_embedded_all(transport, texts, read)
     vectors = []
     for vector in sorted(response.data, key=lambda vector: vector.index):
         if not 0 < (length := math.hypot(*vector.embedding)) < math.inf:

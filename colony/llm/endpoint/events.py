@@ -77,7 +77,11 @@ class CompletionEvent(Struct):
     @property
     def splits_thought(self) -> bool:
         """Whether it comes from llama-server or Ollama, which put thought in a field of its own."""
-        return self.timings is not None or self.system_fingerprint == "fp_ollama"
+        return self.timings is not None or self.from_ollama
+
+    @property
+    def from_ollama(self) -> bool:
+        return self.system_fingerprint == "fp_ollama"
 
     @property
     def counts(self) -> EventTokenCounts | None:

@@ -1,6 +1,7 @@
 """Scoring options from the likeliest tokens that a server lists."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from colony.llm.endpoint.events import Token
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError
@@ -18,8 +19,14 @@ def first_token_of(answer: str, tokens: Sequence[Token]) -> Token | None:
     return None
 
 
+class Score(NamedTuple):
+    log_probability: float
+    certain: bool
+    """Whether the server showed all of the option. Otherwise this is the most that it could score."""
+
+
 class Scorer:
-    """The API lists only the top tokens at each position, so an option is scored by its first token."""
+    """The API lists only the top tokens at each position of the reply that the model writes."""
 
     def __init__(self, server: str, count: Callable[[str], Awaitable[int]], counts: dict[str, int]) -> None:
         """`count` returns the token count of a prompt that ends with a text, or 0. `counts` caches it."""
@@ -27,24 +34,21 @@ class Scorer:
         self._count = count
         self._counts = counts
 
-    async def score(self, first: Token | None, options: Sequence[str]) -> tuple[float, ...]:
-        server, top = self._server, (first and first.top_logprobs) or []
-        likeliest = {t.token: t.logprob for t in reversed(top) if t.token and t.logprob is not None}
+    async def score(self, reply: Sequence[Token], options: Sequence[str]) -> list[Score]:
+        server, likeliest = self._server, _likeliest(reply[0]) if reply else {}
         if not likeliest:
             raise ModelError(f"{server} gives no log-probabilities; use `answer` with a Literal instead")
         firsts = {option: await self._first_token(option, likeliest) for option in options}
         listed = [token for token in firsts.values() if token is not None]
         if not listed:
+            top = sorted(likeliest, key=likeliest.__getitem__, reverse=True)
             raise BadAnswer(
                 f"no option is among the {len(likeliest)} likeliest replies that {server} lists, "
-                f"which begin with {', '.join(repr(t.token) for t in top[:3])}"
+                f"which begin with {', '.join(map(repr, top[:3]))}"
             )
         if len(set(listed)) < len(listed):
-            raise InvalidValue(
-                "an endpoint scores first tokens only, and two options share theirs; reword one"
-            )
-        # An option that is not listed is at most as likely as the last one that is.
-        return tuple(likeliest.get(firsts[option] or "", min(likeliest.values())) for option in options)
+            raise InvalidValue("an endpoint needs options that differ in their first token; reword one")
+        return [_follow(option, firsts[option], reply) for option in options]
 
     async def _first_token(self, option: str, listed: Iterable[str]) -> str | None:
         """A listed token may be a prefix of an option without being its first token, as "A" is of "Alert".
@@ -70,3 +74,29 @@ class Scorer:
             self._counts.clear()
         self._counts[text] = size
         return size
+
+
+def _follow(option: str, token: str | None, reply: Sequence[Token]) -> Score:
+    """Sum the tokens of `option`, from its first `token`, for as long as the reply spells it."""
+    total, rest = 0.0, option
+    for index, place in enumerate(reply):
+        if not (likeliest := _likeliest(place)):
+            break
+        if index:
+            starts = filter(rest.startswith, likeliest)
+            token = max(starts, key=likeliest.__getitem__, default=None)
+        if token is None:
+            # A token that is not listed is at most as likely as the last one that is.
+            return Score(total + min(likeliest.values()), False)
+        total, rest = total + likeliest[token], rest.removeprefix(token)
+        if not rest or token != place.token:
+            break
+    # A model that writes "harmless" also means "Harmless" by "Harm".
+    written = "".join(place.token for place in reply).strip().casefold()
+    return Score(total, not rest or written.startswith(option.casefold()))
+
+
+def _likeliest(place: Token) -> dict[str, float]:
+    return {
+        t.token: t.logprob for t in reversed(place.top_logprobs or []) if t.token and t.logprob is not None
+    }

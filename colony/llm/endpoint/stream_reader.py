@@ -4,9 +4,10 @@ A server does not say how many tokens an event holds. Each event is counted as o
 """
 
 import time
+from itertools import dropwhile
 
 from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE
-from colony.llm.endpoint.dialect import answer_tokens, server_tokens
+from colony.llm.endpoint.dialect import server_tokens
 from colony.llm.endpoint.events import CallDelta, CompletionEvent, EventParser, EventTokenCounts, Token
 from colony.llm.endpoint.scores import first_token_of
 from colony.llm.endpoint.thought import Piece, ThoughtSplitter, clean, split_open_thought
@@ -32,6 +33,7 @@ class CompletionReader:
         """Whether the prompt was escaped. The model may copy the zero-width spaces, so they are removed."""
         self.opens_thought = opens_thought
         self.thought_too_long = False
+        self.from_ollama = False
         self.first_token_at = 0.0
         self._request = request
         self._thought_budget = thought_budget
@@ -63,9 +65,11 @@ class CompletionReader:
         return self._answer_events > 0
 
     @property
-    def first_token(self) -> Token | None:
-        """The first token of the answer, not of the thought."""
-        return self._first_token or (None if self.has_thought else next(iter(self._tokens), None))
+    def answer_tokens(self) -> list[Token]:
+        """The tokens of the answer, not of the thought."""
+        if self._first_token is None:
+            return [] if self.has_thought else self._tokens
+        return list(dropwhile(lambda token: token is not self._first_token, self._tokens))
 
     def feed(self, data: bytes) -> None:
         for event in self._parser.feed(data):
@@ -98,6 +102,7 @@ class CompletionReader:
 
     def _handle_event(self, event: CompletionEvent) -> None:
         self._counts = event.counts or self._counts
+        self.from_ollama |= event.from_ollama
         if event.splits_thought and not self.opens_thought:
             self._splitter.may_be_open = False
         for choice in (event.choices or [])[:1]:
@@ -152,7 +157,7 @@ class CompletionReader:
 
     def _count_answer_event(self) -> bool:
         """Return whether the answer may continue. The server's limit may include the thinking budget."""
-        self._too_long |= self._thought_budget > 0 and self._answer_events == answer_tokens(self._request)
+        self._too_long |= self._thought_budget > 0 and self._answer_events == self._request.max_tokens
         if self._too_long or self._text.stopped:
             return False
         self._answer_events += 1

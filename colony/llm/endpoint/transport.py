@@ -75,6 +75,7 @@ class Transport:
         self.model = spec.name
         self._client = client
         self._key = key
+        self._may_be_ollama = True
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]], may_retry: Callable[[], bool]) -> T:
         """Retry `attempt` with backoff while it raises `TransientHttpError`."""
@@ -103,8 +104,25 @@ class Transport:
 
     async def properties(self) -> Any:
         """Return llama-server's /props, or None from any other server."""
-        url = self._client.base_url.join("../props")
-        async with self._request("GET", url, params={"model": self.model}) as (response, chunks):
+        return await self._get("../props", params={"model": self.model})
+
+    async def ollama_context_length(self) -> int:
+        """Return the context length with which Ollama has loaded the model, or 0 if it does not say."""
+        if not self._may_be_ollama:
+            return 0
+        match await self.with_retries(lambda: self._get("../api/ps"), lambda: True):
+            case {"models": list(loaded)}:
+                names = self.model.lower(), f"{self.model.lower()}:latest"
+                for model in loaded:
+                    match model:
+                        case {"name": str(name), "context_length": int(length)} if name.lower() in names:
+                            return length
+            case _:
+                self._may_be_ollama = False
+        return 0
+
+    async def _get(self, path: str, **kwargs: Any) -> Any:
+        async with self._request("GET", self._client.base_url.join(path), **kwargs) as (response, chunks):
             data = await read_up_to(chunks, _MAX_PROPERTIES_BYTES)
         if response.status_code == 503:  # It is still loading.
             raise self._error_from_response(response, data)

@@ -34,7 +34,7 @@ _POOLINGS = (
 
 def is_embedder(model: llama_cpp.llama_model_p) -> bool:
     """Return whether the model's file has a pooling type, which turns a text into one vector."""
-    pooling = _metadata(model, f"{_metadata(model, 'general.architecture')}.pooling_type")
+    pooling = read_metadata(model, f"{read_metadata(model, 'general.architecture')}.pooling_type")
     return pooling in map(str, _POOLINGS)
 
 
@@ -43,7 +43,7 @@ def embedder_tokens(model: llama_cpp.llama_model_p, spec: ModelSpec) -> int:
     return min(spec.tokens_per_lane, llama_cpp.llama_model_n_ctx_train(model) or spec.tokens_per_lane)
 
 
-def _metadata(model: llama_cpp.llama_model_p, key: str) -> str:
+def read_metadata(model: llama_cpp.llama_model_p, key: str) -> str:
     value = ctypes.create_string_buffer(256)
     llama_cpp.llama_model_meta_val_str(model, key.encode(), value, len(value))
     return value.value.decode(errors="replace")

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import llama_cpp
 
 from colony.llm.errors import ModelError, TooLong
+from colony.llm.llama.context_params import read_metadata
 from colony.llm.llama.native import holding_gil
+from colony.llm.llama.wordpiece import WordPiece
 
 _attributes = holding_gil(llama_cpp.llama_vocab_get_attr)
 _text = holding_gil(llama_cpp.llama_vocab_get_text)
@@ -81,10 +83,23 @@ class Vocabulary:
             texts[t].decode(errors="replace") if t >= 0 else "" for t in (bos, eos)
         )
         self.first_token = bos if bos >= 0 and llama_cpp.llama_vocab_get_add_bos(pointer) else None
+        is_wordpiece = llama_cpp.llama_vocab_type(pointer) == llama_cpp.LLAMA_VOCAB_TYPE_WPM
+        self._wordpiece = self._read_wordpiece(model, texts) if is_wordpiece else None
         self._piece = ctypes.create_string_buffer(self.longest_token + 16)
         # SentencePiece puts a space before every text. A line break in front takes it, and is cut off.
         spaced = b"".join(map(self.piece, self._tokenize("a"))) == b" a"
         self._lead_in = self._tokenize("\n") if spaced else []
+
+    def _read_wordpiece(self, model: llama_cpp.llama_model_p, texts: list[bytes]) -> WordPiece | None:
+        unknown = read_metadata(model, "tokenizer.ggml.unknown_token_id")
+        if not unknown.isdigit() or int(unknown) >= len(texts):
+            return None
+        lowercase = read_metadata(model, "tokenizer.ggml.normalizer.lowercase") or "true"
+        strip_accents = read_metadata(model, "tokenizer.ggml.normalizer.strip_accents") or lowercase
+        pieces = {data.decode(errors="replace"): token for token, data in enumerate(texts)}
+        return WordPiece(
+            pieces, int(unknown), lowercase=lowercase == "true", strip_accents=strip_accents == "true"
+        )
 
     def find_specials(self, markup: str) -> Iterator[tuple[int, int, SpecialToken]]:
         """Yield the start, the end and the token of each special token that `markup` spells."""
@@ -116,6 +131,8 @@ class Vocabulary:
         ]
 
     def _tokenize(self, text: str) -> list[int]:
+        if self._wordpiece and not text.isascii():
+            return self._wordpiece.tokenize(text)
         data = text.encode()
         call = _tokenize_holding_gil if len(data) <= _MAX_BYTES_HOLDING_GIL else llama_cpp.llama_tokenize
         size = len(data) + 1

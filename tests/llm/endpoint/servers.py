@@ -47,6 +47,7 @@ class Server(ThreadingHTTPServer):
         self.answers = []
         self.requests = []
         self.properties = None
+        self.loaded = None
 
     def spec(self, name="m", **more):
         return ModelSpec(name, endpoint=f"http://127.0.0.1:{self.server_port}/v1", **more)
@@ -55,6 +56,7 @@ class Server(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         found = self.path.startswith("/props") and self.server.properties
+        found = self.server.loaded if self.path == "/api/ps" else found
         self.answer(*((200, json.dumps(found)) if found else (404, "")))
 
     def do_POST(self):

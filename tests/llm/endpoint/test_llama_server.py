@@ -69,11 +69,11 @@ async def test_an_option_gets_the_score_of_its_own_first_token(real, smollm):
         ChatMessage("system", "Is the log line an error or normal? One word."),
         ChatMessage("user", "ERROR disk full"),
     ]
-    # "A", "In" and "No" are likely, and none is the first token of an option. "Error" is that of the last.
+    # "A", "In" and "No" are likely, and none is the first token of an option.
     async with open_model(real) as served, open_model(ModelSpec(smollm, threads=1)) as local:
-        scores = (await served.score(said, ["Alert", "Info", "Normal", "Error: the disk"])).value
+        scores = (await served.score(said, ["Alert", "Info", "Normal", "Error"])).value
         error = (await local.score(said, ["Error"])).value["Error"]
-    assert scores["Error: the disk"] == pytest.approx(error, abs=0.3)
+    assert scores["Error"] == pytest.approx(error, abs=0.3)
     assert scores["Alert"] == scores["Info"] == scores["Normal"] < error - 1
 
 

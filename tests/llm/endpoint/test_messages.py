@@ -5,6 +5,7 @@ import json
 import re
 from typing import Literal
 
+import llama_cpp
 import pytest
 from pydantic import BaseModel, Field
 
@@ -12,6 +13,7 @@ from colony.llm import ChatMessage, open_model
 from colony.llm.endpoint.control_tokens import ZERO_WIDTH_SPACE, escape
 from colony.llm.endpoint.truncation import fewest_tokens
 from colony.llm.errors import BadAnswer, TooLong
+from colony.llm.llama.vocabulary import Vocabulary
 from colony.llm.request import FunctionCall
 from tests.llm.endpoint.servers import FRANCE, LENGTH, STOP, event, events, refusal, usage
 
@@ -136,6 +138,18 @@ def test_turn_thought_and_call_markers_of_every_template_are_escaped(llama_model
     assert len(found) > 100
     assert [spelling for spelling in found if spelling in escape(spelling)] == []
     assert "/think" not in escape("Watch /agent/thinker", system=True)
+
+
+@pytest.mark.parametrize("name", ["falcon", "refact", "starcoder", "phi-3"])
+def test_the_control_tokens_of_real_vocabularies_are_escaped(llama_models, name):
+    params = llama_cpp.llama_model_default_params()
+    params.vocab_only = True
+    model = llama_cpp.llama_model_load_from_file(bytes(llama_models / f"ggml-vocab-{name}.gguf"), params)
+    # StarCoder has these in place of personal data in ordinary text.
+    controls = Vocabulary(model).controls.keys() - {"<NAME>", "<EMAIL>", "<KEY>", "<PASSWORD>"}
+    llama_cpp.llama_model_free(model)
+    assert controls
+    assert [spelling for spelling in controls if spelling in escape(spelling)] == []
 
 
 def test_ordinary_text_is_left_as_it_is():

@@ -1,5 +1,6 @@
 """The engine in a child process, which these tests abort and freeze."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +15,9 @@ import pytest
 from colony.llm import ChatMessage, Model, ModelError, ModelSpec, open_model
 from colony.llm.errors import ModelBroken
 from colony.llm.llama import build, child_host, worker_process
+from colony.llm.llama.backend import open_llama
+from colony.llm.request import CompletionRequest
+from colony.llm.spec import Placement
 
 HELLO = [ChatMessage("user", "hello")]
 
@@ -179,3 +183,18 @@ async def test_the_child_s_warnings_reach_the_parent_s_log(
     async with open_model(apart(tiny)) as model:
         await model.score([ChatMessage("user", "hello " * 20)], ["a"], lane="a")
     assert "over COLONY_LANE_QUOTA" in caplog.text
+
+
+async def test_weights_that_change_under_a_mapped_model_give_no_answer(tiny, tmp_path):
+    path, request = Path(shutil.copy(tiny, tmp_path)), CompletionRequest(tuple(HELLO), options=("a",))
+    async with open_llama(path, apart(str(path)), Placement(mapped=True)) as backend:
+        before = (await backend.complete(request)).log_probabilities
+        async with await anyio.open_file(path, "r+b") as file:
+            await file.seek(-4096, 2)
+            await file.write(bytes(4096))
+        with pytest.raises(ModelError, match=r"was written to while in use.*the next call starts another"):
+            await backend.complete(request)
+        reloaded = (await backend.complete(request)).log_probabilities
+        assert reloaded != before
+        await anyio.Path(shutil.copy(tiny, tmp_path / "new")).replace(path)
+        assert (await backend.complete(request)).log_probabilities == pytest.approx(reloaded, abs=1e-3)
