@@ -98,7 +98,7 @@ def _with_unknown_fields(table: Table[Any], old: bytes, new: bytes) -> bytes:
         if not table.migrations and codec.encode(codec.decode(old)) == old:
             return new
         keep = unknown_fields(table.row, migrated(old, table.migrations))
-    except Exception:  # A row that cannot be read is simply replaced.
+    except Exception:  # The turn cannot have read an undecodable row, so just replace it.
         return new
     if keep is None:
         return new
@@ -173,6 +173,7 @@ class TurnRows:
         "_source",
         "changes",
         "gets",
+        "read",
         "scans",
     )
 
@@ -193,6 +194,8 @@ class TurnRows:
         self.gets = 0
         self.scans = 0
         """How many scans are in progress."""
+        self.read: set[str] = set()
+        """The tables of which the turn has read a row. A put into any other need not look at the old one."""
         self._put: dict[str, list[Key]] = {}
         """For each table that has been scanned, the keys of the turn's own rows in order."""
         self._hidden: dict[tuple[str, Key | None, bool], Key] = {}
@@ -223,12 +226,15 @@ class TurnRows:
         if not self._is_open:
             raise turn_is_over()
         self.gets += 1
-        return self.changes[key] if key in self.changes else self._source.row(self._address, key)
+        if (
+            data := self.changes[key] if key in self.changes else self._source.row(self._address, key)
+        ) is not None:
+            self.read.add(key[0])
+        return data
 
     def replaced(self, key: tuple[str, Key]) -> bytes | None:
         if not self._is_open:
             raise turn_is_over()
-        self._check_write()  # Before the read, which a step's thread must not make.
         return self.changes[key] if key in self.changes else self._source.row(self._address, key)
 
     async def page(self, span: RowRange) -> list[tuple[Key, bytes]]:
@@ -249,6 +255,8 @@ class TurnRows:
                     rows[after] = data
                 elif not rows:
                     self._hidden[start] = after
+            if stored:
+                self.read.add(span.table)
             if len(stored) < limit or len(rows) >= span.limit:
                 break
             limit = min(2 * limit, MAX_SCAN_ROWS)
@@ -296,11 +304,16 @@ class Rows(Generic[RowT]):
     def put(self, row: RowT) -> None:
         """Insert the row, or replace the one with its key.
 
-        The old row's fields that the class does not have are kept.
+        Once the turn has read from this table, the old row's fields that the class does not have are kept.
         """
         table, rows = self._table, self._rows
         key, data = encode_row(table, row)
-        if table.key and (old := rows.replaced((table.name, key))) and old != data:
+        if (
+            table.name in rows.read
+            and table.key
+            and (old := rows.replaced((table.name, key)))
+            and old != data
+        ):
             data = _with_unknown_fields(table, old, data)
         rows.set(table.name, key, data)
 

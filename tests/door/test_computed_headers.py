@@ -170,7 +170,7 @@ async def test_computed_headers_count_towards_the_edges_that_a_message_may_cross
         ("lower(hop.a)", "edge_schema", "no function 'lower'"),
         ("[1]", "edge_schema", "gives a list"),
         ("1 / 0", "edge_schema", "always fails"),
-        ("'${HOME}'", "unsupported_substitution", "params only"),
+        ("'${HOME}'", "unsupported_substitution", "only in params"),
         (f"'{'x' * 1023}'", "limit_exceeded", "1,024 characters"),
         ("body.a.all(x, body.a.all(y, body.a.all(z, true)))", "limit_exceeded", "2 macros"),
         (5, "schema", "expected str"),

@@ -238,7 +238,7 @@ class Desk:
         async def waits():
             await colony.flush()
             return [
-                x for x in await colony.ledger.approval_questions.all(limit=100) if x.key == str(customer)
+                x for x in await colony.ledger.questions.all(limit=100) if x.key == str(customer)
             ]
 
         return (await until(waits))[0].question.id
@@ -304,7 +304,7 @@ async def test_only_the_whole_id_of_an_open_request_decides_and_only_in_time(tmp
             await DecideCall(request, True).run(remote, colony.ledger)
         with pytest.raises(AssertionError, match="not both"):
             await run_command(db, "waits", "--approve", request, "--deny", request)
-        await colony.give_up((await colony.ledger.approval_questions.all(limit=1))[0].message)
+        await colony.give_up((await colony.ledger.questions.all(limit=1))[0].message)
         await colony.flush()
         with pytest.raises(ColonyError, match="no call waits"):
             await DecideCall(request, True).run(remote, colony.ledger)
@@ -331,4 +331,4 @@ async def test_a_question_that_its_turn_has_left_is_not_listed(autojump_clock):
         await anyio.sleep(60)
         await colony.flush()
         assert [x.waits_for for x in await colony.ledger.waits()] == ["Verdict"]
-        assert await colony.ledger.approval_questions.all(limit=10) == []
+        assert await colony.ledger.questions.all(limit=10) == []

@@ -214,10 +214,10 @@ async def test_values_of_every_kind_come_through_a_migration(db):
         ("row = await rows.get(1); row.amount = 7; rows.put(row); row.amount = 8; rows.put(row)", "Bo"),
         ("[row] = await rows.scan(); rows.put(Order(1, 8))", "Bo"),
         ("await rows.get(1); rows.delete(1); rows.put(Order(1, 8))", ""),
-        ("rows.put(Order(1, 8))", "Bo"),
+        ("rows.put(Order(1, 8))", ""),
     ],
 )
-async def test_a_row_that_is_put_keeps_the_fields_that_its_class_lacks(db, number, code, name):
+async def test_a_row_that_is_read_and_put_keeps_the_fields_that_its_class_lacks(db, number, code, name):
     await run(db, version(number, fields=FIELDS[1]), "rows.put(Order(1, 2, 'Bo'))")
     await run(db, version(number, fields="amount: int = 0"), code)
     app = version(number, fields=FIELDS[1])

@@ -195,7 +195,7 @@ def test_what_would_not_convert_exactly_is_refused_by_its_settings(tmp_path, mak
     [
         ("config.json", {"num_hidden_layers": 2}, r"no tensor model\.layers\.1\."),
         ("config.json", {"intermediate_size": 32}, r"is \(40, 64\), where its config implies \(32, 64\)"),
-        (FIRST, random_tensors({"lm_head.bias": (260,)}), r"lm_head\.bias is no part"),
+        (FIRST, random_tensors({"lm_head.bias": (260,)}), r"lm_head\.bias is not part"),
     ],
 )
 def test_weights_that_differ_from_the_config_are_refused(tmp_path, file, change, cause):
