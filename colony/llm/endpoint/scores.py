@@ -7,6 +7,7 @@ from colony.llm.endpoint.events import Token
 from colony.llm.errors import BadAnswer, InvalidValue, ModelError
 
 _MAX_CACHED_COUNTS = 4096
+_DECORATION = " \n*_`'\""
 
 
 def first_token_of(answer: str, tokens: Sequence[Token]) -> Token | None:
@@ -91,8 +92,8 @@ def _follow(option: str, token: str | None, reply: Sequence[Token]) -> Score:
         total, rest = total + likeliest[token], rest.removeprefix(token)
         if not rest or token != place.token:
             break
-    # A model that writes "harmless" also means "Harmless" by "Harm".
-    written = "".join(place.token for place in reply).strip().casefold()
+    # A model that writes "**harmless**" also means "Harmless" by "Harm".
+    written = "".join(place.token for place in reply).lstrip(_DECORATION).casefold()
     return Score(total, not rest or written.startswith(option.casefold()))
 
 

@@ -59,8 +59,8 @@ async def test_a_winner_that_the_server_cannot_show_is_refused(server):
             await model.score(FRANCE, ["Theft", "Error"])
 
 
-async def test_an_option_that_the_model_writes_in_another_case_wins(server):
-    server.answers = writing({"theft": -0.1} | THE)
+async def test_an_option_that_the_model_writes_in_bold_or_another_case_wins(server):
+    server.answers = writing({"**": -0.1} | THE, {"theft": -0.1})
     async with open_model(server.spec()) as model:
         assert (await model.score(FRANCE, ["Theft", "Error"])).value == {"Theft": -0.5, "Error": -2}
 
