@@ -129,9 +129,13 @@ async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]"
     began = turn.services.loop_time()
     try:
         with tracing.step(step.name, call.func) if tracing else _NO_SPAN:
-            in_thread = turn.services.uses_threads and not inspect.iscoroutinefunction(call.func)
-            # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
-            [result] = await anyio.to_thread.run_sync(lambda: [call()]) if in_thread else [check.call(call)]
+            if inspect.iscoroutinefunction(call.func):
+                result = call()
+            elif turn.services.uses_threads:
+                # In a list, since trio refuses a thread's function that returns a coroutine, as a lambda may.
+                [result] = await anyio.to_thread.run_sync(lambda: [call()])
+            else:
+                result = check.call(call)
             result = await check.wait(result) if inspect.isawaitable(result) else result
             run.outcome = "done"
             return result
