@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check
 KIT := build/gpu-kit.pyz
-QUICK := tests/runtime tests/door tests/ledger
+QUICK := tests/runtime tests/door
 
 .PHONY: $(KIT) install demo test test-quick lint bench gpu-kit gpu-report llama-server soak lock
 
