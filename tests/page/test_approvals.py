@@ -237,9 +237,7 @@ class Desk:
 
         async def waits():
             await colony.flush()
-            return [
-                x for x in await colony.ledger.questions.all(limit=100) if x.key == str(customer)
-            ]
+            return [x for x in await colony.ledger.questions.all(limit=100) if x.key == str(customer)]
 
         return (await until(waits))[0].question.id
 
