@@ -82,6 +82,8 @@ class Tune(Message):
     values: dict[str, Any]
     expect: dict[str, Any] = {}
     """Refuse unless these params have these values."""
+    provisional: bool = False
+    """Undo this if the sending cell is removed before a later update or edit of the same params."""
 
 
 class Envelope(Struct, frozen=True):

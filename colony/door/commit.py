@@ -33,11 +33,12 @@ def _restarts(running: LiveCell | None, plan: MutationPlan, number: int) -> bool
 
 def unedited_overlay(plan: MutationPlan, running: LiveCell) -> dict[str, Any]:
     """Return the part of an overlay whose params the plan does not edit."""
-    old, new = plan.draft.base.by_id.get(running.id), plan.draft.after(running.id)
-    if not (running.overlay and old and new):
-        return running.overlay or {}
-    overlay = running.overlay.items()
-    return {name: x for name, x in overlay if is_same(old.params.get(name, ...), new.params.get(name, ...))}
+    return {name: x for name, x in (running.overlay or {}).items() if not _edits(plan, running.id, name)}
+
+
+def _edits(plan: MutationPlan, number: int, param: str) -> bool:
+    old, new = plan.draft.base.by_id.get(number), plan.draft.after(number)
+    return bool(old and new and not is_same(old.params.get(param, ...), new.params.get(param, ...)))
 
 
 def commit(runtime: Runtime, plan: MutationPlan, changes: GraphChanges) -> None:
@@ -49,6 +50,9 @@ def commit(runtime: Runtime, plan: MutationPlan, changes: GraphChanges) -> None:
     starting = [number for number in plan.cells if _restarts(cells.get(number), plan, number)]
     for running in filter(None, map(cells.get, starting)):
         runtime.lifecycle.set_overlay(running, unedited_overlay(plan, running))
+    for node in live:
+        edited = [x for x in directory.provisional.params_of(node.id) if _edits(plan, node.id, x)]
+        directory.provisional.discard(runtime.committer.edit(), node.id, edited)
     _record(runtime.committer.edit(), plan, changes, live)
     for template in plan.templates:
         state.registry.put(template)
@@ -78,6 +82,7 @@ def commit(runtime: Runtime, plan: MutationPlan, changes: GraphChanges) -> None:
             runtime.lifecycle.remove(leaving, created.pop(node.path, None) if is_replaced else None)
     for number in starting:
         runtime.lifecycle.start(cells[number], plan.cells[number])
+    plan.notes += runtime.lifecycle.undo_provisional(plan.draft.retired)
 
 
 def _with_last_trace(node: Node, last_trace: int) -> Node:

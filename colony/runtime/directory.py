@@ -21,6 +21,7 @@ from colony.message_types import are_related, known_classes
 from colony.messages import Message, Tune
 from colony.runtime.loop_clock import Callback
 from colony.runtime.mailbox import Mailbox
+from colony.runtime.provisional import META_KEY, ProvisionalValues
 from colony.runtime.resources import Resources
 from colony.runtime.state import CellState
 from colony.runtime.tuning import TUNE, previous_overlay_key
@@ -176,6 +177,7 @@ class Directory:
         """By type id, the classes that the cells of this run handle, emit or have been sent."""
         self.shortest_deadline = _NO_HANDLERS.supervision.stuck_after
         """No turn times out or is stuck sooner after its start."""
+        self.provisional = ProvisionalValues(stored.meta.get(META_KEY))
         self._specs_seen: set[type[Cell]] = set()
         for node in self.graph.by_id.values():
             if not node.is_hive:

@@ -1,6 +1,7 @@
 """Starting, stopping, replacing and removing cells, all between turns."""
 
 import logging
+from collections.abc import Collection
 from typing import Any
 
 import anyio
@@ -22,7 +23,7 @@ from colony.runtime.refs import Ref
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tuning import fitting, overlaid, previous_overlay_key
+from colony.runtime.tuning import AdmittedTune, fitting, overlaid, previous_overlay_key
 from colony.runtime.turn import Services
 
 logger = logging.getLogger("colony")
@@ -58,6 +59,7 @@ class Lifecycle:
                 )
             if causes:
                 self.set_overlay(live, overlay)
+                services.directory.provisional.discard(services.committer.edit(), live.id, causes)
             cell = overlaid(cell, overlay)
         services.directory.learn(type(cell))
         live.set_cell(cell)
@@ -89,7 +91,30 @@ class Lifecycle:
             live.overlay = overlay or None
             self._services.committer.edit().set_overlay(live.id, overlay)
 
-    def retune(self, live: LiveCell, overlay: dict[str, Any]) -> None:
+    def tune(self, live: LiveCell, tune: AdmittedTune) -> None:
+        provisional, batch = self._services.directory.provisional, self._services.committer.edit()
+        if tune.provisional_sender is None:
+            provisional.discard(batch, live.id, tune.params)
+        else:
+            provisional.add(batch, live.id, tune.params, tune.provisional_sender, live.overlay or {})
+        self._retune(live, tune.overlay)
+
+    def undo_provisional(self, senders: Collection[int]) -> list[str]:
+        """Undo the provisional values of cells that were removed, and describe each."""
+        directory, overlays, notes = self._services.directory, dict[int, dict[str, Any]](), []
+        for value in directory.provisional.sent_by(senders):
+            live = directory.cells[value.cell]
+            overlay = overlays.setdefault(live.id, dict(live.overlay or {}))
+            overlay.pop(value.param, None)
+            overlay |= value.before
+            directory.provisional.discard(self._services.committer.edit(), live.id, [value.param])
+            notes.append(f"undo the provisional value of {value.param} in {live.path}")
+        for number, overlay in overlays.items():
+            live = directory.cells[number]
+            (self._retune if live.cell else self.set_overlay)(live, overlay)
+        return notes
+
+    def _retune(self, live: LiveCell, overlay: dict[str, Any]) -> None:
         """Restart a running cell with another overlay. Turns in progress keep the old values."""
         old, previous = live.cell, live.overlay
         if not (old and live.declared) or is_same(overlay, previous or {}):
@@ -117,6 +142,8 @@ class Lifecycle:
         self.stop(live)
         self.set_overlay(live, {})
         self._set_previous_overlay(live, None)
+        provisional = services.directory.provisional
+        provisional.discard(services.committer.edit(), live.id, provisional.params_of(live.id))
         live.removed, live.own.state = True, CellState(None)  # A `Ref` may keep the cell.
         for instance in list(live.keys.values()):
             self._cache.unload(instance)

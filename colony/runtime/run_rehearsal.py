@@ -26,7 +26,7 @@ from colony.runtime.handler_errors import describe
 from colony.runtime.outgoing import outgoing
 from colony.runtime.rehearsed_turn import MakeContext, RehearsedTurn
 from colony.runtime.routing import Recipient
-from colony.runtime.tune_permissions import admitted_overlay, reached_cell, tunable_cell
+from colony.runtime.tune_permissions import admit_tune, reached_cell, tunable_cell
 from colony.runtime.tuning import overlaid, why_untrusted
 from colony.runtime.turn import Turn
 from colony.values import codec_of
@@ -81,7 +81,7 @@ async def _tuned(turn: Turn, path: str, values: Mapping[str, Any]) -> tuple[Live
     target = tunable_cell(turn, path, payload, _NEEDS_AN_EDGE)
     _refuse_unless_guarded(turn, path)
     try:
-        overlay = await admitted_overlay(turn.services, target, turn.instance.owner.path, tune)
+        overlay = (await admit_tune(turn.services, target, turn.instance.owner.path, tune)).overlay
         if not (target.cell and target.declared):
             raise CannotRehearse(f"{path} stopped while the models were checked; try again once it runs")
         return target, overlaid(target.declared, overlay)

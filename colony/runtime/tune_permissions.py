@@ -10,7 +10,15 @@ from colony.messages import Tune
 from colony.runtime.directory import LiveCell
 from colony.runtime.outgoing import Outgoing
 from colony.runtime.routing import Recipient
-from colony.runtime.tuning import guarded_change, models_of, overlaid, retuned, tunables_of, why_untrusted
+from colony.runtime.tuning import (
+    AdmittedTune,
+    guarded_change,
+    models_of,
+    overlaid,
+    retuned,
+    tunables_of,
+    why_untrusted,
+)
 from colony.runtime.turn import Services, Turn
 from colony.values import codec_of
 
@@ -60,10 +68,8 @@ def _strings_in(value: object) -> Iterator[str]:
             yield from _strings_in(each)
 
 
-async def admitted_overlay(
-    services: Services, live: LiveCell, sender: str | None, tune: Tune
-) -> dict[str, Any]:
-    """Return the overlay that a `Tune` would give a running cell, or raise `ValueError`."""
+async def admit_tune(services: Services, live: LiveCell, sender: str | None, tune: Tune) -> AdmittedTune:
+    """Return what a `Tune` would do to a running cell, or raise `ValueError`."""
     cell, declared, directory = live.cell, live.declared, services.directory
     assert cell and declared
     overlay = retuned(declared, live.overlay or {}, tune)
@@ -79,7 +85,13 @@ async def admitted_overlay(
     asked = [spec for spec in tuned.models() if spec not in admitted]
     if asked and (refusal := await services.door().why_models_refused(live, asked)):
         raise _ModelsRefused(refusal)
-    return overlay
+    if asked:  # A mutation may have undone provisional values during that wait.
+        overlay = retuned(declared, live.overlay or {}, tune)
+    holder = directory.at(sender) if sender and tune.provisional else None
+    if tune.provisional and not holder:
+        why = f"{sender} was moved or removed" if sender else "this one is the operator's"
+        raise ValueError(f"a provisional update lasts only as long as the cell that sends it, and {why}")
+    return AdmittedTune(overlay, tuple(tune.values), holder.id if holder else None)
 
 
 async def check_models_first(turn: Turn, live: LiveCell, tune: Outgoing) -> None:
@@ -87,7 +99,7 @@ async def check_models_first(turn: Turn, live: LiveCell, tune: Outgoing) -> None
     try:
         values = codec_of(Tune).decode(tune[2]).values
         with turn.working():
-            await admitted_overlay(turn.services, live, turn.instance.owner.path, Tune(values))
+            await admit_tune(turn.services, live, turn.instance.owner.path, Tune(values))
     except _ModelsRefused as refusal:
         raise ColonyError(f"{live.path}: {refusal}") from None
     except ValueError:

@@ -24,6 +24,13 @@ class TuneReply(Struct, frozen=True):
     refusal: str | None = None
 
 
+class AdmittedTune(Struct, frozen=True):
+    overlay: dict[str, Any]
+    """The cell's whole overlay with the update."""
+    params: tuple[str, ...]
+    provisional_sender: int | None
+
+
 def tunables_of(cell: Cell) -> dict[str, Any]:
     return {
         name: _plain(getattr(cell, name))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -33,6 +33,7 @@ from colony.runtime.send import ExternalSender
 from colony.runtime.steps import StepLog, step_running_for
 from colony.runtime.streams import PieceBuffer, Streams
 from colony.runtime.timers import Timers
+from colony.runtime.tuning import AdmittedTune
 from colony.runtime.waits import TurnWaits
 from colony.tables import TurnRows, turn_is_over
 
@@ -116,7 +117,7 @@ class Effects(Struct, eq=False):
     """By name, and by the time of the work that they are about if that is not this turn."""
     at_end: list[Callable[[], None]] = []
     """What a `Proxy` does once the turn can no longer fail."""
-    overlay: dict[str, Any] | None = None
+    tune: AdmittedTune | None = None
     deferred: bool = False
     bytes: int = 0
     steps: StepLog | None = None

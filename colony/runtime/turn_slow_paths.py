@@ -27,7 +27,7 @@ from colony.runtime.sends_before_wait import unsent
 from colony.runtime.state import CellState
 from colony.runtime.stuck import StuckCells
 from colony.runtime.supervisor import Supervisor
-from colony.runtime.tune_permissions import admitted_overlay, visible_tunables
+from colony.runtime.tune_permissions import admit_tune, visible_tunables
 from colony.runtime.tuning import TuneReply
 from colony.runtime.turn import Effects, Services, Suspension, Turn, Worker
 
@@ -217,8 +217,8 @@ class Turns:
             self.forget(instance)
         for action in effects.at_end:
             action()
-        if effects.overlay is not None:
-            self._lifecycle.retune(cell, effects.overlay)
+        if effects.tune is not None:
+            self._lifecycle.tune(cell, effects.tune)
 
     def _send(
         self,
@@ -335,7 +335,7 @@ async def _tune(cell: Cell, tune: Tune, ctx: Context[None]) -> TuneReply:
     async with live.tune_lock:  # Nothing awaits between its release and the end of the turn.
         before = visible_tunables(turn.services, live.id, live.cell or cell)
         try:
-            turn.open().overlay = await admitted_overlay(turn.services, live, turn.message.sender, tune)
+            turn.open().tune = await admit_tune(turn.services, live, turn.message.sender, tune)
         except ValueError as error:
             why = turn.services.scrub(live.id, str(error))
             if turn.message.id not in turn.services.asks.open:  # No asker, so report it as a dead letter.

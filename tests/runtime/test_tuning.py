@@ -1,5 +1,6 @@
 import math
 
+import anyio
 import msgspec
 import pytest
 
@@ -81,6 +82,84 @@ async def test_a_refused_update_changes_nothing(values, how, cause, autojump_clo
         assert cause in await turn(colony, values, **how)
         assert await level(colony) == 1
         assert not any(node.tuned for node in (await colony.ledger.graph()).nodes)
+
+
+async def try_level(colony, value):
+    return await colony.ref("/hand", Hand).ask(
+        Hand.turn, Turn("dial", Tune({"level": value}, provisional=True))
+    )
+
+
+async def remove(colony, name):
+    await colony.apply({"diff": {"remove_nodes": [{"match": {"name": name}}]}})
+
+
+@pytest.mark.parametrize("before", [1, 4])
+async def test_provisional_values_are_undone_when_their_sender_is_removed(tmp_path, autojump_clock, before):
+    async with panel(tmp_path / "c.db") as colony:
+        await turn(colony, {"level": before})
+        await try_level(colony, 5)
+        await try_level(colony, 6)
+        await remove(colony, "other")
+    async with simulate(tmp_path / "c.db", cells=[Dial, Hand]) as colony:
+        assert await level(colony) == 6
+        await colony.apply({"diff": {"move_nodes": [{"match": {"name": "hand"}, "to": "moved"}]}})
+        assert await level(colony) == 6
+        await remove(colony, "moved")
+        assert await level(colony) == before
+
+
+@pytest.mark.parametrize("how", ["sender", "operator", "edit"])
+async def test_a_later_update_or_edit_is_not_undone(autojump_clock, how):
+    async with panel() as colony:
+        await turn(colony, {"level": 4})
+        await try_level(colony, 5)
+        if how == "sender":
+            await turn(colony, {"level": 5})
+        elif how == "operator":
+            await colony.tell("/dial", Tune({"level": 5}))
+        else:
+            edit = {"match": {"name": "dial"}, "with": {"template": "Dial", "params": {"level": 5}}}
+            await colony.apply({"diff": {"replace_nodes": [edit]}})
+        assert await level(colony) == 5
+        await remove(colony, "hand")
+        assert await level(colony) == 5
+
+
+async def test_the_sender_of_a_provisional_value_can_be_removed_after_its_target(autojump_clock):
+    async with panel() as colony:
+        await try_level(colony, 5)
+        await remove(colony, "dial")
+        await remove(colony, "hand")
+        assert [node.path for node in (await colony.ledger.graph()).nodes] == ["/other"]
+
+
+class SlowDial(Dial):
+    @handler
+    async def work(self, _: Turn) -> None:
+        await anyio.sleep(60)
+
+
+async def test_a_provisional_value_that_arrives_after_its_sender_was_removed_is_refused(autojump_clock):
+    root = {
+        "cells": {"dial": {"type": "SlowDial"}, "hand": {"type": "Hand"}},
+        "edges": edges(("hand", "dial")),
+    }
+    async with simulate(root=root, cells=[SlowDial, Hand]) as colony:
+        update = Turn("dial", Tune({"level": 5}, provisional=True))
+        await colony.tell("/dial", update)
+        await colony.tell("/hand", update)
+        await anyio.sleep(1)
+        await remove(colony, "hand")
+        assert anyio.current_time() < 60
+        assert await colony.ref("/dial", SlowDial).ask(Dial.read, Read()) == 1
+
+
+async def test_the_operator_cannot_send_a_provisional_value(autojump_clock):
+    async with panel() as colony:
+        await colony.tell("/dial", Tune({"level": 5}, provisional=True))
+        assert await level(colony) == 1
+        assert await dead(colony) == ["handler_failed"]
 
 
 async def test_a_refused_update_that_nobody_waits_for_is_a_dead_letter(autojump_clock):

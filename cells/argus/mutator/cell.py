@@ -1,7 +1,7 @@
 """The mutator cell: it validates a decision, updates the target, and retries a revert until acknowledged.
 
 The revert plan is on disk before the first update. Every update names the value that it expects to find,
-so none overwrites an operator's.
+so none overwrites an operator's. A new value is provisional until it is kept, so removing argus undoes it.
 """
 
 import math
@@ -193,7 +193,7 @@ class Mutator(Cell):
             return
         if not verdict.keep:
             await self._revert(open_, verdict, ctx)
-        elif problem := await self._check_and_set(open_, ctx, new=True):
+        elif problem := await self._check_and_set(open_, ctx, new=True, keep=True):
             await self._revert(open_, replace(verdict, keep=False, finding=problem), ctx)
         else:
             _close(open_, "kept", verdict, ctx)
@@ -215,7 +215,7 @@ class Mutator(Cell):
             await self._revert(open_, Verdict(expire.trial, False, finding), ctx)
 
     async def _check_and_set(
-        self, open_: _OpenTrial, ctx: Context[_MutatorState], *, new: bool
+        self, open_: _OpenTrial, ctx: Context[_MutatorState], *, new: bool, keep: bool = False
     ) -> ReceiptFinding | None:
         changes, cell = open_.trial.changes, open_.trial.change.cell
         declared = await declared_params(ctx, cell)
@@ -226,8 +226,8 @@ class Mutator(Cell):
                 "operator_edit", f"{cell} was {'moved or removed' if declared is None else 'edited'}"
             )
         try:
-            if new != open_.shows_new or _in_effect(changes, ctx, new=new) != changes:
-                await self._set_values(open_, changes, ctx, new=new)
+            if keep or new != open_.shows_new or _in_effect(changes, ctx, new=new) != changes:
+                await self._set_values(open_, changes, ctx, new=new, keep=keep)
         except UpdateRefused as refusal:
             if _in_effect(changes, ctx, new=open_.shows_new) == changes:
                 return ReceiptFinding("target_refused", str(refusal))
@@ -237,13 +237,18 @@ class Mutator(Cell):
         return None
 
     async def _set_values(
-        self, open_: _OpenTrial, changes: Sequence[ParamChange], ctx: Context[_MutatorState], *, new: bool
+        self,
+        open_: _OpenTrial,
+        changes: Sequence[ParamChange],
+        ctx: Context[_MutatorState],
+        *,
+        new: bool,
+        keep: bool = False,
     ) -> None:
         cell = open_.trial.change.cell
+        values, expect = _values(changes, new=new), _values(changes, new=open_.shows_new)
         try:
-            await update(
-                ctx, cell, _values(changes, new=new), _values(changes, new=open_.shows_new), self.patience
-            )
+            await update(ctx, cell, values, expect, self.patience, provisional=new and not keep)
         except UpdateUnacknowledged as error:
             open_.shows_new |= new and error.late
             raise

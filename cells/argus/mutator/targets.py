@@ -47,14 +47,19 @@ async def declared_params(ctx: Context[Any], cell: str) -> dict[str, Any] | None
 
 
 async def update(
-    ctx: Context[Any], cell: str, values: Mapping[str, object], expect: Mapping[str, object], timeout: str
+    ctx: Context[Any],
+    cell: str,
+    values: Mapping[str, object],
+    expect: Mapping[str, object],
+    timeout: str,
+    *,
+    provisional: bool,
 ) -> None:
     """Raise `UpdateRefused` or `UpdateUnacknowledged` unless the cell has accepted the values."""
+    tune = Tune(with_model_specs(ctx, cell, values), with_model_specs(ctx, cell, expect), provisional)
     try:
         with anyio.fail_after(seconds(timeout)):
-            await ctx.tune(
-                cell, Tune(with_model_specs(ctx, cell, values), with_model_specs(ctx, cell, expect))
-            )
+            await ctx.tune(cell, tune)
     except TimeoutError:
         raise UpdateUnacknowledged(f"{cell} did not acknowledge within {timeout}", late=True) from None
     except Undeliverable as error:

@@ -7,11 +7,12 @@ from cells.basic.timer import Tick
 from colony import Tune
 from colony.llm import ModelError
 from colony.testing import EPOCH, Crash
-from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, WIRE, change, ending, rig
+from tests.cells.argus.rig import GOAL, MINUTE, WINDOW, WIRE, change, ending, rig, root
 from tests.cells.clock import set_clock
 
 TRIAL = WINDOW + 2 * MINUTE
 INTERRUPTED = "reverted", "interrupted"
+REMOVE_ARGUS = {"diff": {"remove_nodes": [{"match": {"name": "argus"}}]}}
 
 
 async def test_a_true_gain_is_kept_with_its_effect_and_no_mutation(autojump_clock):
@@ -172,6 +173,37 @@ async def test_a_target_that_is_moved_in_mid_trial_gets_its_old_value_back(autoj
         await argus.colony.apply({"diff": {"move_nodes": [{"match": {"name": "worker"}, "to": "moved"}]}})
         assert (await argus.after(MINUTE)).outcome == "reverted"
         assert await argus.effort("/moved") == 100
+
+
+async def test_removing_argus_in_mid_trial_brings_back_the_old_value(autojump_clock):
+    async with rig([change(50, revert_to=80)]) as argus:
+        await argus.colony.tell("/worker", Tune({"effort": 80}))
+        await argus.begin()
+        await argus.until_effort(50)
+        receipt = await argus.colony.apply(REMOVE_ARGUS)
+        assert "undo the provisional value of effort in /worker" in receipt.changes
+        assert await argus.effort() == 80
+
+
+async def test_taking_argus_out_of_the_file_in_mid_trial_brings_back_the_old_value(autojump_clock, tmp_path):
+    async with rig(db=tmp_path / "c.db") as argus:
+        await argus.begin()
+        await argus.until_effort(50)
+    without = root(wired=False)
+    del without["cells"]["argus"]
+    async with rig(db=tmp_path / "c.db", document=without) as argus:
+        assert await argus.effort() == 100
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])  # The last block has the new value, or the old.
+async def test_a_kept_value_stays_when_argus_is_removed(autojump_clock, seed):
+    document = root()
+    document["cells"]["argus"]["params"]["probe"]["seed"] = seed
+    async with rig(document=document) as argus:
+        await argus.begin()
+        assert (await argus.after(TRIAL)).outcome == "kept"
+        await argus.colony.apply(REMOVE_ARGUS)
+        assert await argus.effort() == 50
 
 
 async def test_a_revert_that_cannot_be_delivered_stays_pending_and_gets_no_receipt(autojump_clock):
