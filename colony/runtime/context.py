@@ -34,7 +34,7 @@ from colony.runtime.run_model import RecordedModel
 from colony.runtime.run_rehearsal import recorded, rehearse
 from colony.runtime.run_step import run_step
 from colony.runtime.run_wait import any_message, run_sleep, run_wait
-from colony.runtime.step_state_check import state_unchanged
+from colony.runtime.step_state_check import StateCheck
 from colony.runtime.steps import refuse_in_a_step
 from colony.runtime.streams import MAX_PIECE_BYTES
 from colony.runtime.timers import MAX_TIMERS_A_CELL, MAX_TIMERS_A_KEY, new_timer, timer_name
@@ -263,7 +263,7 @@ class Context(Struct, Generic[StateT], eq=False):
 
         It is an error for the function to change state or rows, send or schedule, which a replay would skip.
         """
-        with state_unchanged(self._turn, name, lambda: self.state) as check:
+        with StateCheck(self._turn, name, lambda: self.state) as check:
             return await run_step(self._turn, name, function, args, kwargs, check)
 
     def _refuse_in_a_step(self, act: str) -> None:

@@ -136,7 +136,7 @@ async def _call(turn: Turn, log: StepLog, step: StepRecord, call: "partial[Any]"
                 [result] = await anyio.to_thread.run_sync(lambda: [call()])
             else:
                 result = check.call(call)
-            result = await check.wait(result) if inspect.isawaitable(result) else result
+            result = await check.watched(result) if inspect.isawaitable(result) else result
             run.outcome = "done"
             return result
     except Exception as error:

@@ -1,9 +1,8 @@
 """Catches a step's function that changes `ctx.state`, which a replay would not do again."""
 
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from typing import Any, Self, TypeVar, cast
 
 import anyio
 
@@ -18,12 +17,40 @@ _MAX_WATCHED_BYTES = 64 << 10
 
 
 class StateCheck:
-    """Compares the state around each stretch of a function's code, during which no other task can run."""
+    """Compares the state around each stretch of a function's code, during which no other task can run.
 
-    def __init__(self, state: Callable[[], object]) -> None:
-        self._state = state
+    A step that runs alone is also checked as a whole, by `with`, which covers its thread and its own tasks.
+    """
+
+    __slots__ = "_at_start", "_calls_begun", "_changed", "_is_on", "_state", "_step", "_turn"
+
+    def __init__(self, turn: Turn, step: str, state: Callable[[], object]) -> None:
+        self._turn, self._step, self._state = turn, step, state
+        effects = turn.open()
         self._is_on = state() is not None
-        self.changed = False
+        self._changed = False
+        self._calls_begun: int | None = None
+        if self._is_on and not (effects.working or effects.waits):
+            self._calls_begun, self._at_start = turn.caught_failures().calls_begun, _encoded(state())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None and (self._changed or self._changed_as_a_whole()):
+            why = f"ctx.state changed while the step {self._step!r} ran, and a replay would skip that"
+            advice = "return the value from its function, and change the state in the handler"
+            raise self._turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, f"{why}; {advice}")
+
+    def _changed_as_a_whole(self) -> bool:
+        """False if another call or the handler's own task may have made the change."""
+        return (
+            self._calls_begun is not None
+            and self._turn.emitted is not None
+            and _encoded(self._state()) != self._at_start
+            and self._turn.caught_failures().calls_begun == self._calls_begun + 1
+            and anyio.get_current_task().id == self._turn.worker.task
+        )
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
         before = _encoded(self._state()) if self._is_on else None
@@ -33,10 +60,10 @@ class StateCheck:
         try:
             return function(*args)
         finally:
-            self.changed |= _encoded(self._state()) != before
+            self._changed |= _encoded(self._state()) != before
 
-    async def wait(self, result: Awaitable[T]) -> T:
-        return await (self._drive(result) if self._is_on and isinstance(result, Coroutine) else result)
+    def watched(self, result: Awaitable[T]) -> Awaitable[T]:
+        return self._drive(result) if self._is_on and isinstance(result, Coroutine) else result
 
     @types.coroutine
     def _drive(self, coroutine: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
@@ -55,23 +82,6 @@ class StateCheck:
                 raise
             except BaseException as error:
                 resume, value = coroutine.throw, error
-
-
-@contextmanager
-def state_unchanged(turn: Turn, step: str, state: Callable[[], object]) -> Iterator[StateCheck]:
-    """A step that runs alone is also checked as a whole, which covers its thread and its own tasks."""
-    effects, check = turn.open(), StateCheck(state)
-    if state() is None or effects.working or effects.waits or anyio.get_current_task().id != turn.worker.task:
-        yield check
-    else:
-        caught_failures = turn.caught_failures()
-        before, calls = _encoded(state()), caught_failures.calls_begun
-        yield check
-        check.changed |= caught_failures.calls_begun == calls + 1 and _encoded(state()) != before
-    if check.changed:
-        why = f"ctx.state changed while the step {step!r} ran, and a replay would skip that"
-        advice = "return the value from its function, and change the state in the handler"
-        raise turn.end_as_dead_letter(DeadLetterCode.HANDLER_FAILED, f"{why}; {advice}")
 
 
 def _encoded(state: object) -> bytes | None:

@@ -142,6 +142,21 @@ class Effects(Struct, eq=False):
     """The dead letter that the message becomes, even if the handler catches the error."""
 
 
+class _Working:
+    """A class and not a `contextmanager`, which is slower: every step enters it."""
+
+    __slots__ = ("_effects",)
+
+    def __init__(self, effects: Effects) -> None:
+        self._effects = effects
+
+    def __enter__(self) -> None:
+        self._effects.working += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._effects.working -= 1
+
+
 class Turn(Struct, eq=False):
     services: Services
     worker: Worker
@@ -248,14 +263,9 @@ class Turn(Struct, eq=False):
             effects.suspended = Suspension(min(effects.waits)[0], waits_for, self.instance.wakeups, self.sent)
             self.cancel()
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        effects = self.open()
-        effects.working += 1
-        try:
-            yield
-        finally:
-            effects.working -= 1
+    def working(self) -> _Working:
+        """Count a step, ask or model call as under way inside a `with`."""
+        return _Working(self.open())
 
     @contextmanager
     def waiting_for_a_reply(self) -> Iterator[None]:

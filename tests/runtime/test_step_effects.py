@@ -3,8 +3,7 @@
 import anyio
 import pytest
 
-from colony import Cell, Context, Message, State, Table, handler
-from colony.runtime.step_state_check import StateCheck
+from colony import Cell, Context, Message, State, Table, handler, open_colony
 from colony.testing import simulate
 from tests.runtime.rig import letters
 from tests.specimens import Note
@@ -96,11 +95,23 @@ async def test_a_steps_change_to_the_state_is_refused_beside_other_calls(when, a
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_a_checked_coroutine_gets_its_cancellation_and_gives_its_result(backend):
+def test_a_checked_coroutine_gets_its_cancellation_and_gives_its_result(backend, tmp_path):
     async def work():
         with anyio.move_on_after(0) as scope:
             await anyio.sleep_forever()
         return scope.cancelled_caught
 
-    check = StateCheck(Count)
-    assert anyio.run(lambda: check.wait(work()), backend=backend) and not check.changed
+    class Clerk(Cell):
+        @handler
+        async def job(self, _: Job, ctx: Context[Count]) -> Note:
+            results.append(await ctx.step("work", work))
+            return Note()
+
+    async def main():
+        async with open_colony(tmp_path / "colony.db") as colony:
+            await colony.spawn("/clerk", Clerk())
+            await colony.ref("/clerk", Clerk).ask(Clerk.job, Job())
+
+    results = []
+    anyio.run(main, backend=backend)
+    assert results == [True]
