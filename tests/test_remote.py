@@ -9,7 +9,7 @@ import pytest
 from colony import Cell, ColonyError, Context, Undeliverable, connect, handler, open_colony, open_ledger
 from colony.runtime import runtime
 from tests.runtime.rig import Job, codes, on_both_backends
-from tests.server.desk import Approval, Order, desk
+from tests.server.keyed_cell import Approval, Order, desk
 from tests.server.rig import until
 
 

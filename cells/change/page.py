@@ -38,7 +38,7 @@ from colony.page import (
 )
 from colony.words import counted
 
-_SHOWN = 20
+_MAX_SHOWN = 20
 
 _Ticket = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -52,8 +52,8 @@ class SettleSubmission(Command, frozen=True):
         return "approve" if self.approve else "deny", self.digest, f"--ticket={self.ticket}"
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        word = Settle(self.digest, self.approve, self.ticket)
-        return outcome_of(await settle(colony, ledger, word), word)
+        decision = Settle(self.digest, self.approve, self.ticket)
+        return outcome_of(await settle(colony, ledger, decision), decision)
 
 
 class CheckSubmissions(Command, frozen=True):
@@ -65,11 +65,11 @@ class CheckSubmissions(Command, frozen=True):
         return f"Checked {counted(len(stale), 'submission')}: {sum(stale):,} stale."
 
 
-def _standing(pending: Pending) -> tuple[Badge, str]:
+def _badge_and_reason(pending: Pending) -> tuple[Badge, str]:
     if pending.stale:
         return Badge("stale", "warn"), "what it touches has changed, so it can only be denied"
     if pending.stale is None:
-        why = "the colony has changed since; approving commits this very plan, or is refused as stale"
+        why = "the colony has changed since; approving commits exactly this plan, or is refused as stale"
         return Badge("may be stale", "warn"), why
     return Badge("to approve", "warn"), ""
 
@@ -98,7 +98,7 @@ def _plan(pending: Pending) -> Block:
 
 
 def _entry(pending: Pending) -> Entry:
-    entry, (badge, why) = pending.entry, _standing(pending)
+    entry, (badge, why) = pending.entry, _badge_and_reason(pending)
     size = sum(map(len, (entry.manifest, *entry.changes, *entry.authors)))
     address = {"submission": entry.ticket}
     return Entry(
@@ -114,12 +114,12 @@ def _entry(pending: Pending) -> Entry:
 
 
 async def _submissions(record: Record) -> Listing:
-    limit = MAX_READ - 1 if record.everything else _SHOWN
+    limit = MAX_READ - 1 if record.everything else _MAX_SHOWN
     found = await read_parked(record.ledger, record.graph, limit=limit + 1)
     entries = [_entry(x) for x in found[:limit]]
     if len(found) <= limit:
         return Listing(entries)
-    return Listing(entries, f"These are the oldest {limit:,}; more wait.", command="colony approve")
+    return Listing(entries, f"These are the oldest {limit:,}; more are waiting.", command="colony approve")
 
 
 class _SubmissionQuery(Struct, frozen=True):
@@ -130,9 +130,9 @@ async def _submission_page(record: Record, query: _SubmissionQuery) -> Page:
     found = await read_parked(record.ledger, record.graph, after=query.submission - 1, limit=1)
     if not found or found[0].entry.ticket != query.submission:
         raise NotFound(
-            f"No submission {query.submission} waits. If one did, the mutation log has its outcome."
+            f"No submission {query.submission} is waiting. If one was, the mutation log has its outcome."
         )
-    badge, why = _standing(pending := found[0])
+    badge, why = _badge_and_reason(pending := found[0])
     sections = [Section("The plan", [_plan(pending)])]
     return Page(_title(pending), sections, badge, [Time(pending.entry.at, "since"), why])
 

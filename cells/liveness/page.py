@@ -30,14 +30,14 @@ def _nodes(record: Record, cell_type: str) -> list[NodeView]:
 
 
 def _why_outdated(record: Record, node: NodeView, written: float | None = None) -> str:
-    """Say why a cell's row may no longer hold. Give `written` if the cell renews it `every` so often."""
+    """Say why a cell's row may be out of date. Pass `written` if the cell rewrites it once per `every`."""
     if record.health is None:
         return "the colony is not running, or does not answer"
     if any(x.path == node.path and x.state == "dormant" for x in record.health.troubled):
         return f"{node.path} is dormant"
     try:
         every = seconds(node.params.get("every", "1m"))
-    except ValueError:  # It comes from a variable.
+    except ValueError:  # The param is a ${VAR} placeholder.
         every = 86400.0
     is_overdue = written is not None and record.now - written > 2 * every + 60
     return f"{node.path} is overdue" * is_overdue
@@ -49,7 +49,7 @@ async def _siblings(record: Record) -> list[Entry]:
         rows = sorted(await record.ledger.scan(node.path, SIBLINGS), key=lambda x: _ORDER.index(x.standing))
         entries += [_sibling(node, x, _why_outdated(record, node, x.looked)) for x in rows]
         unseen = set(node.params.get("siblings", ())) - {x.node for x in rows}
-        why = _why_outdated(record, node) or "it has not been looked at yet"
+        why = _why_outdated(record, node) or "it has not been checked yet"
         entries += [
             Entry(f"{node.path}-{x}", Badge("NOT LOOKING", "warn"), x, why, needs_operator=True)
             for x in sorted(unseen)
@@ -58,15 +58,15 @@ async def _siblings(record: Record) -> list[Entry]:
 
 
 def _sibling(node: NodeView, sibling: PeerRecord, outdated: str) -> Entry:
-    last, well = last_work(sibling.signs), sibling.standing == "alive"
-    if not well:
+    last, is_alive = last_work(sibling.signs), sibling.standing == "alive"
+    if not is_alive:
         badge = Badge(sibling.standing.upper(), "bad" if sibling.standing == "silent" else "warn")
     else:
         badge = Badge("NOT LOOKING", "warn") if outdated else Badge("alive", "good")
     note: list[Value] = [
         outdated,
         Time(last, "last work") if last else "no work seen",
-        *(f"{sign}: {said}" for sign, said in sibling.evidence().items() if not well),
+        *(f"{sign}: {detail}" for sign, detail in sibling.evidence().items() if not is_alive),
         f"relaunched {counted(len(sibling.relaunches), 'time')}" * bool(sibling.relaunches),
         "its relaunches are used up" * sibling.gave_up,
         Time(sibling.looked, "last look"),
@@ -118,8 +118,8 @@ async def _pulse(record: Record) -> list[Entry]:
         outlets = await record.ledger.scan(node.path, OUTLETS)
         idle = any(x.name == "work" and x.trouble for x in outlets)
         for x in outlets:
-            held = "a cell that it stands for does no work" * (idle and x.name != "work")
-            entries.append(_outlet(node, x, held or _why_outdated(record, node, x.at)))
+            withheld = "a cell that it monitors is idle" * (idle and x.name != "work")
+            entries.append(_outlet(node, x, withheld or _why_outdated(record, node, x.at)))
     return entries
 
 
@@ -173,20 +173,24 @@ def _by_peer(value: Callable[[PeerStatus], float]) -> Callable[[Record], Awaitab
 
 extension = Extension(
     panels=[
-        Panel("Siblings", "siblings", _siblings, "None has been looked at yet."),
+        Panel("Siblings", "siblings", _siblings, "No sibling has been checked yet."),
         Panel("Bridge", "bridge", _peers, "It has not started yet."),
-        Panel("Pulse", "pulse", _pulse, "It has not beaten yet."),
+        Panel("Pulse", "pulse", _pulse, "It has not sent a beat yet."),
     ],
     status_json=_status_json,
     gauges=[
         Gauge("colony_sibling", "1 for a sibling's standing", "siblings", ["node", "standing"], _standings),
-        Gauge("colony_pulse_up", "Whether the last beat got out", "pulse", ["outlet"], _outlets),
+        Gauge("colony_pulse_up", "Whether the last beat was sent", "pulse", ["outlet"], _outlets),
         Gauge(
-            "colony_peer_up", "Whether frames get out", "bridge", ["peer"], _by_peer(lambda x: not x.trouble)
+            "colony_peer_up",
+            "Whether frames can be sent",
+            "bridge",
+            ["peer"],
+            _by_peer(lambda x: not x.trouble),
         ),
         Gauge(
             "colony_peer_staged_messages",
-            "Not yet confirmed",
+            "Messages that the peer has not yet confirmed",
             "bridge",
             ["peer"],
             _by_peer(lambda x: x.staged),

@@ -1,7 +1,7 @@
 """How a package adds to the page, to `colony status` and to /metrics.
 
-It names an `Extension` in the entry-point group `colony.pages`. An extension gives plain values and never
-markup, so that text from a log or a model stays text.
+The package names an `Extension` in the entry-point group `colony.pages`. An extension returns plain values,
+never HTML, so that text from a log or a model is always escaped.
 """
 
 from colony.page.commands import Command

@@ -9,12 +9,12 @@ from colony.remote import Remote
 
 
 class Command(Struct, frozen=True, forbid_unknown_fields=True):
-    """One act of the operator. A subclass's fields are its arguments, and must be plain JSON values."""
+    """An action of the operator. A subclass's fields are its arguments, and must be plain JSON values."""
 
     def words(self) -> Sequence[str]:
         """Return the command line that does the same, after `colony` and without `--db`."""
         raise NotImplementedError
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        """Do it, and say what was done. A refusal is a `ColonyError`."""
+        """Run the command, and return a message that says what was done. Raise `ColonyError` to refuse."""
         raise NotImplementedError

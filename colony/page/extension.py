@@ -22,25 +22,25 @@ class NotFound(ColonyError):
 
 
 class Panel(Struct, frozen=True):
-    """A list on the first page, which `colony status` prints too."""
+    """A list on the overview, which `colony status` prints too."""
 
     title: str
     cell_type: str | None
-    """The panel is shown where the colony has a cell of this type, or with None everywhere."""
+    """The panel is shown only if the colony has a cell of this type. With None it is always shown."""
     read: Callable[[Record], Awaitable[Sequence[Entry] | Listing]]
     empty: str
-    """What to say when there is no entry. With no such text the panel is then left out."""
+    """The text to show when there are no entries. If this is "", an empty panel is hidden."""
     in_status: bool = True
     """False keeps it out of `colony status`, and so out of "What needs me"."""
 
 
 @dataclass(frozen=True)
 class View(Generic[QueryT]):
-    """A page for each thing of one kind, at `/?NAME=...`."""
+    """A kind of page, such as that of a trace or a cell, at `/?NAME=...`."""
 
     name: str
     query: type[QueryT]
-    """The address's parameters are converted to this. Its first field is called as the view is."""
+    """The URL's query parameters are converted to this type. Its first field has the view's name."""
     read: Callable[[Record, QueryT], Awaitable[Page]]
     """May raise `NotFound`."""
 
@@ -49,15 +49,15 @@ class Search(Struct, frozen=True):
     """What to find. An empty field matches all."""
 
     cell: str = ""
-    """The path of a cell, or of a hive around it."""
+    """The path of a cell, or of a hive that contains it."""
     type: str = ""
     key: str = ""
     text: str = ""
-    """Matches anywhere, in either case."""
+    """A substring to match, ignoring case."""
     since: float = -math.inf
     until: float = math.inf
     after: str = ""
-    """The `Listing.cursor` of the page before. It comes from an address, and may be anything."""
+    """The `Listing.cursor` of the previous page. It comes from the URL, so it must be validated."""
     limit: int = 50
 
 
@@ -68,11 +68,11 @@ class Finder(Struct, frozen=True):
     title: str
     cell_type: str | None
     find: Callable[[Record, Search], Awaitable[Listing]]
-    """May raise `ColonyError` for a search that makes no sense."""
+    """May raise `ColonyError` for an invalid search."""
     labels: Mapping[str, str] = field(
         default_factory=lambda: {"cell": "Cell", "type": "Message type", "key": "Key"}
     )
-    """What to call the fields `cell`, `type` and `key`. One that is not here is not offered."""
+    """The form's labels for the fields `cell`, `type` and `key`. A field with no label is hidden."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +85,12 @@ class Count(Generic[MessageT]):
     message: type[MessageT]
     label: str
     values: Sequence[str]
-    """All that `of` returns. Anything else is counted as `other`."""
+    """The values that `of` may return. Anything else is counted as `other`."""
     of: Callable[[MessageT], str]
 
 
 class Gauge(Struct, frozen=True):
-    """Read at each scrape, where the colony has a cell of `cell_type`."""
+    """A metric that is read at each scrape, if the colony has a cell of `cell_type`."""
 
     name: str
     help: str
@@ -106,6 +106,6 @@ class Extension(Struct, frozen=True):
     views: Sequence[View[Any]] = ()
     finders: Sequence[Finder] = ()
     commands: Sequence[type[Command]] = ()
-    """Those of its buttons. The server runs no others."""
+    """The commands of its buttons. The server runs no others."""
     status_json: Callable[[Record], Awaitable[Mapping[str, object]]] | None = None
-    """Gives its keys of `colony status --json`."""
+    """Returns the extension's keys of `colony status --json`."""

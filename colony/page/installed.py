@@ -1,4 +1,4 @@
-"""Finding the extensions."""
+"""Load the installed extensions."""
 
 import logging
 from importlib.metadata import entry_points
@@ -13,21 +13,21 @@ logger = logging.getLogger("colony")
 
 
 def installed_extensions() -> list[Extension]:
-    """Return those of the entry-point group `colony.pages` by name, and then colony's own."""
+    """Return the extensions in the entry-point group `colony.pages`, sorted by name, then colony's own."""
     found = []
     for point in sorted(entry_points(group="colony.pages"), key=lambda point: point.name):
         try:
             if not isinstance(extension := load_entry_point(point), Extension):
-                raise TypeError(f"{point.value} is no colony.page.Extension")
+                raise TypeError(f"{point.value} is not a colony.page.Extension")
             found.append(extension)
         except Exception as error:  # Another package's import may raise anything.
-            logger.error("the page and /metrics go without %s, which does not load: %s", point.name, error)
-            found.append(_broken(point.name, f"it does not load: {error}"))
+            logger.error("cannot load the extension %s for the page and /metrics: %s", point.name, error)
+            found.append(_failed_extension(point.name, f"it failed to load: {error}"))
     return [*found, *(x.extension for x in (stuck, approvals, dead_letters, search, mutations, trace, cell))]
 
 
-def _broken(name: str, cause: str) -> Extension:
-    """Without its panels the page could say that nothing needs the operator."""
+def _failed_extension(name: str, cause: str) -> Extension:
+    """Show the load error as a panel. Otherwise the page could wrongly say "Nothing needs you"."""
 
     async def fail(_: Record) -> Listing:
         raise ImportError(cause)

@@ -1,4 +1,4 @@
-"""Reading the panels. The first page and `colony status` both show what this returns."""
+"""Read the panels. The overview and `colony status` both show what this returns."""
 
 import logging
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from colony.page.values import Badge, Entry, Listing
 logger = logging.getLogger("colony")
 
 MAX_ENTRIES = 200
-_GRAVEST_FIRST = "bad", "warn", "plain", "good"
+_TONES_BY_SEVERITY = "bad", "warn", "plain", "good"
 
 
 class PanelContent(Struct, frozen=True):
@@ -29,7 +29,7 @@ class PanelContent(Struct, frozen=True):
 
 class Overview(Struct, frozen=True):
     needs: list[PanelContent]
-    """The entries that need the operator, by panel, with the gravest panel first."""
+    """The entries that need the operator, by panel, with the most severe panel first."""
     panels: list[PanelContent]
     """All other entries."""
 
@@ -45,16 +45,16 @@ async def read_overview(record: Record, panels: Iterable[Panel]) -> Overview:
         urgent = [x for x in listing.entries if x.needs_operator and panel.in_status]
         others = [x for x in listing.entries if not (x.needs_operator and panel.in_status)]
         if urgent:
-            # What is left out is mentioned after the last entry, wherever that stands.
-            its = Listing(urgent) if others else listing
-            overview.needs.append(PanelContent(panel.title, its))
+            # The note about omitted entries goes with the list that has the last entry.
+            urgent_listing = Listing(urgent) if others else listing
+            overview.needs.append(PanelContent(panel.title, urgent_listing))
         if others or (panel.empty and not urgent) or (listing.note and not urgent):
             overview.panels.append(
                 PanelContent(
                     panel.title, replace(listing, entries=others), panel.empty, len(urgent), panel.in_status
                 )
             )
-    overview.needs.sort(key=lambda x: min(_GRAVEST_FIRST.index(y.badge.tone) for y in x.listing.entries))
+    overview.needs.sort(key=lambda x: min(_TONES_BY_SEVERITY.index(y.badge.tone) for y in x.listing.entries))
     return overview
 
 
@@ -63,7 +63,7 @@ async def _read(panel: Panel, record: Record) -> Listing:
         found = await panel.read(record)
         listing = found if isinstance(found, Listing) else Listing(list(found))
         entries = sorted(listing.entries, key=lambda x: not x.needs_operator)
-    except Exception as error:  # A panel that cannot be read says so, and does not pass for an empty one.
+    except Exception as error:  # Show the error, so that a broken panel does not look empty.
         logger.debug("cannot read the panel %s", panel.title, exc_info=True)
         cause = f"{type(error).__name__}: {error}"
         return Listing([Entry("unread", Badge("not read", "bad"), cause, needs_operator=True)])

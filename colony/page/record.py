@@ -1,4 +1,4 @@
-"""What the page and `colony status` are made from."""
+"""The data that the page and `colony status` read."""
 
 from datetime import UTC, datetime, tzinfo
 
@@ -18,15 +18,15 @@ class Record(Struct, frozen=True):
     health: ColonyHealth | None = None
     """None if the colony is not running, or does not answer."""
     zone: tzinfo | None = None
-    """The reader's. None is this machine's."""
+    """The reader's time zone. None means this machine's."""
     everything: bool = False
-    """A panel is to leave nothing out, as for `colony status --all`."""
+    """If true, panels must list every entry, as for `colony status --all`."""
 
     def paths_of(self, cell_type: str) -> list[str]:
         return [node.path for node in self.graph.nodes if node.type == cell_type]
 
     def when(self, at: float) -> str:
-        """Write a time as a `Time` is shown: with its date, unless that is today's."""
+        """Format a time as the page shows a `Time`. The date is included unless it is today."""
         try:
             local, today = (datetime.fromtimestamp(x, UTC).astimezone(self.zone) for x in (at, self.now))
         except (OverflowError, OSError, ValueError):

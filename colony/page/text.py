@@ -35,20 +35,20 @@ def _entry_text(entry: Entry, record: Record) -> str:
     notes = [entry.note] if isinstance(entry.note, str) else entry.note
     when = [] if entry.at is None else [record.when(entry.at)]
     facts = "; ".join(filter(None, [*(_text(x, record) for x in notes), *when]))
-    return _cut(entry.title) + f"  ({facts})" * bool(facts)
+    return _truncated(entry.title) + f"  ({facts})" * bool(facts)
 
 
 def _text(value: Value, record: Record) -> str:
     match value:
         case str() | int():
-            return _cut(str(value))
+            return _truncated(str(value))
         case Time(at, label):
             return f"{label} {record.when(at)}".strip()
         case Button():
             return ""
         case _:
-            return _cut(value.text)
+            return _truncated(value.text)
 
 
-def _cut(text: str) -> str:
+def _truncated(text: str) -> str:
     return text if len(text) <= _MAX_CHARACTERS else f"{text[: _MAX_CHARACTERS - 3]}..."

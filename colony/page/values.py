@@ -1,4 +1,4 @@
-"""What a page is made of. No I/O."""
+"""The values that make up a page. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -34,7 +34,7 @@ class Verbatim(Struct, frozen=True):
 
     text: str
     whole: bool = False
-    """Show all of it, with invisible characters as escapes. Other text is cut at 4,000 characters."""
+    """Show all of it, with invisible characters as escapes. Otherwise it is cut at 4,000 characters."""
 
 
 class Link(Struct, frozen=True):
@@ -50,7 +50,7 @@ class Button(Struct, frozen=True):
     label: str
     command: Command
     confirm: str = ""
-    """A question to ask first, for what cannot be undone."""
+    """A confirmation question, for an action that cannot be undone."""
 
 
 Value = str | int | Badge | Time | Bar | Verbatim | Link | Button
@@ -63,7 +63,7 @@ class Block(Struct, frozen=True):
     head: Sequence[str]
     rows: Sequence[Sequence[Value]]
     note: Sequence[Value] = ()
-    """A line under the table, as for what it leaves out."""
+    """A line under the table, for example to say which rows are omitted."""
 
 
 class Span(Struct, frozen=True):
@@ -80,7 +80,7 @@ class Entry(Struct, frozen=True):
     """One line of a list, which opens to show its blocks."""
 
     key: str
-    """Unique in the list, and the same from one look to the next."""
+    """Unique in the list, and the same at every refresh."""
     badge: Badge
     title: str
     note: str | Sequence[Value] = ""
@@ -88,32 +88,32 @@ class Entry(Struct, frozen=True):
     blocks: Sequence[Block] = ()
     opened: bool = False
     link: Query | None = None
-    """Where the title leads."""
+    """The address that the title links to."""
     buttons: Sequence[Button] = ()
-    """These show while it is closed. One that must not be pressed unread goes in a block."""
+    """Shown even while the entry is closed. If the details must be read first, put the button in a block."""
     needs_operator: bool = False
-    """A panel's entry that has this is shown first, under "What needs me"."""
+    """If true, a panel's entry is shown first, under "What needs me"."""
     span: Span | None = None
 
 
 class Listing(Struct, frozen=True):
-    """Entries, and a word on those that are left out."""
+    """A list of entries, with a note about any that are omitted."""
 
     entries: Sequence[Entry]
     note: str = ""
     more: Link | None = None
-    """Where the page has the rest."""
+    """A link to the omitted entries."""
     command: str = ""
-    """The command that lists the rest, for `colony status`."""
+    """The command that lists the omitted entries, for `colony status`."""
     cursor: str | None = None
-    """Of a search that has more: the `Search.after` of its next page."""
+    """If a search has more results, the `Search.after` of its next page."""
     buttons: Sequence[Button] = ()
 
 
 class Series(Struct, frozen=True):
     label: str
     points: Sequence[tuple[float, float]]
-    """Each a time and a value, oldest first."""
+    """(time, value) pairs, oldest first."""
 
 
 class Period(Struct, frozen=True):
@@ -139,11 +139,11 @@ class Section(Struct, frozen=True):
     title: str
     parts: Sequence[Listing | Block | Chart]
     empty: str = ""
-    """What to say if the parts hold nothing. With no such text the section is then left out."""
+    """The text to show when all parts are empty. If this is "", an empty section is hidden."""
 
 
 class Page(Struct, frozen=True):
-    """The page of one thing."""
+    """What a `View` returns, such as the page of one cell."""
 
     title: str
     sections: Sequence[Section]

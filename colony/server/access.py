@@ -1,4 +1,7 @@
-"""Who may use the API: whoever has its token. A browser may GET, and with a grant press buttons."""
+"""Authentication.
+
+The token allows every request. A browser's session cookie allows GET, and with a grant also `POST /act`.
+"""
 
 import hmac
 import os
@@ -10,15 +13,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from colony.errors import ColonyError
 from colony.ledger.private_files import sidecar_path
-from colony.server.actions import ACT
+from colony.server.actions import ACT_PATH
 from colony.server.errors import HttpFailure
 from colony.server.rendering import ASSETS, wants_html
-from colony.server.tickets import MINT, REDEEM, SPENT, Tickets
+from colony.server.tickets import OPEN_PATH, TICKET_EXPIRED, TICKETS_PATH, Tickets
 
-_OPEN_TO_ALL = {"/health", *(f"/assets/{name}" for name in ASSETS)}
-_HOW = "send the header `Authorization: Bearer TOKEN`; for a browser, `colony open` prints a link"
+_PUBLIC_PATHS = {"/health", *(f"/assets/{name}" for name in ASSETS)}
+_NO_TOKEN = "send the header `Authorization: Bearer TOKEN`; for a browser, `colony open` prints a link"
 _NO_SESSION = "this browser has no session, or it has ended; run `colony open` for a link"
-_WHY = {REDEEM: SPENT, ACT: "this browser may not act; `colony open --act` prints a link that allows it"}
+_REFUSAL_BY_PATH = {
+    OPEN_PATH: TICKET_EXPIRED,
+    ACT_PATH: "this browser may not act; `colony open --act` prints a link that allows it",
+}
 
 
 def token_file(database: Path) -> Path:
@@ -53,30 +59,30 @@ class RequireToken:
         self._token = os.fsencode(token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in _OPEN_TO_ALL or self._admits(HTTPConnection(scope)):
+        if scope["path"] in _PUBLIC_PATHS or self._is_authorized(HTTPConnection(scope)):
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
             connection = HTTPConnection(scope)
-            why = _WHY.get(scope["path"], _NO_SESSION if wants_html(connection) else _HOW)
+            why = _REFUSAL_BY_PATH.get(scope["path"], _NO_SESSION if wants_html(connection) else _NO_TOKEN)
             refusal = HttpFailure(401, "unauthorized", why, {"WWW-Authenticate": "Bearer"})
             response = refusal.response_to(connection, signed_in=self._tickets.has_session(connection))
             await response(scope, receive, send)
         else:
             await send({"type": "websocket.close"})
 
-    def _admits(self, connection: HTTPConnection) -> bool:
-        asked, headers = (connection.scope.get("method"), connection.scope["path"]), connection.headers
-        if asked == ("GET", REDEEM):
-            return self._tickets.is_good(connection)
-        if asked[0] == "GET" and self._tickets.has_session(connection):
+    def _is_authorized(self, connection: HTTPConnection) -> bool:
+        route, headers = (connection.scope.get("method"), connection.scope["path"]), connection.headers
+        if route == ("GET", OPEN_PATH):
+            return self._tickets.has_valid_ticket(connection)
+        if route[0] == "GET" and self._tickets.has_session(connection):
             return True
-        grant = self._tickets.grant_for(connection) if asked == ("POST", ACT) else None
-        if grant and _is_same(headers.get("colony-grant", ""), grant.encode()):
+        grant = self._tickets.grant_for(connection) if route == ("POST", ACT_PATH) else None
+        if grant and _matches_secret(headers.get("colony-grant", ""), grant.encode()):
             return True
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        keys = [self._token, self._tickets.key.encode()] if asked == ("POST", MINT) else [self._token]
-        return scheme.lower() == "bearer" and any(_is_same(given, key) for key in keys)
+        keys = [self._token, self._tickets.key.encode()] if route == ("POST", TICKETS_PATH) else [self._token]
+        return scheme.lower() == "bearer" and any(_matches_secret(given, key) for key in keys)
 
 
-def _is_same(header: str, secret: bytes) -> bool:
+def _matches_secret(header: str, secret: bytes) -> bool:
     return hmac.compare_digest(header.strip().encode("latin-1"), secret)

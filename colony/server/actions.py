@@ -1,4 +1,4 @@
-"""`POST /act`: running the command of a button."""
+"""`POST /act`: run the command of a button."""
 
 import json
 import logging
@@ -26,11 +26,11 @@ from colony.terminal import DEFAULT_DB, printable
 
 logger = logging.getLogger("colony.actions")
 
-ACT = "/act"
-SECONDS_TO_ACT = 30.0
+ACT_PATH = "/act"
+ACTION_TIMEOUT_SECONDS = 30.0
 
 
-class _Pressed(Strict, frozen=True):
+class _ActionRequest(Strict, frozen=True):
     command: str
     arguments: dict[str, Any]
 
@@ -38,7 +38,9 @@ class _Pressed(Strict, frozen=True):
 class Actions:
     def __init__(self, admin: Admin, extensions: Sequence[Extension]) -> None:
         self._admin = admin
-        self._colony = Remote(partial(respond, admin))  # What a command gets from the socket.
+        self._colony = Remote(
+            partial(respond, admin)
+        )  # The same interface that the CLI gets over the socket.
         self._commands = {_name_of(x): x for extension in extensions for x in extension.commands}
 
     async def act(self, request: Request) -> Response:
@@ -46,10 +48,10 @@ class Actions:
         line = command_line(command.words(), self._admin.path)
         logger.info("the page runs: %s", printable(line))
         try:
-            with anyio.fail_after(SECONDS_TO_ACT):
+            with anyio.fail_after(ACTION_TIMEOUT_SECONDS):
                 return reply({"message": await command.run(self._colony, self._admin.ledger)})
         except TimeoutError:
-            why = f"no answer within {SECONDS_TO_ACT:g} s; the order waits behind its cell's other mail"
+            why = f"no answer within {ACTION_TIMEOUT_SECONDS:g} s; the command is queued behind other mail"
             raise HttpFailure(504, "timeout", why) from None
         except Undeliverable as error:
             raise HttpFailure(409, error.code, without_traceback(error.detail)) from None
@@ -58,12 +60,12 @@ class Actions:
 
     def _decode(self, body: bytes) -> Command:
         try:
-            pressed = msgspec.json.decode(body, type=_Pressed)
-            if pressed.command not in self._commands:
-                raise HttpFailure(400, "bad_request", f"there is no command {pressed.command!r:.120}")
-            return msgspec.convert(pressed.arguments, self._commands[pressed.command])
+            action = msgspec.json.decode(body, type=_ActionRequest)
+            if action.command not in self._commands:
+                raise HttpFailure(400, "bad_request", f"there is no command {action.command!r:.120}")
+            return msgspec.convert(action.arguments, self._commands[action.command])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise HttpFailure(400, "bad_request", f"this is no button's command: {error}") from None
+            raise HttpFailure(400, "bad_request", f"this is not a valid command: {error}") from None
 
 
 def as_request(command: Command) -> str:
@@ -72,7 +74,7 @@ def as_request(command: Command) -> str:
 
 
 def command_line(arguments: Sequence[str], database: Path | None) -> str:
-    """Return what to type in the folder of the colony.db."""
+    """Return the shell command, to be run in the database's folder."""
     words = ["colony", *arguments]
     if database and database.name != DEFAULT_DB.name:
         words.insert(words.index("--") if "--" in words else len(words), f"--db={database.name}")

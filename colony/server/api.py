@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from colony.colony import Colony, admin_of
 from colony.diff import Strict
-from colony.door.error_codes import MAX_DOCUMENT_BYTES
+from colony.door.limits import MAX_DOCUMENT_BYTES
 from colony.errors import ColonyError, LedgerError
 from colony.receipts import reply_of
 from colony.server.responses import reply
@@ -21,18 +21,18 @@ from colony.server.responses import reply
 QueryT = TypeVar("QueryT")
 Limit = Annotated[int, Meta(ge=1, le=10_000)]
 
-SECONDS_TO_SEND = 60.0
+BODY_TIMEOUT_SECONDS = 60.0
 
 
-class _Submitting(Strict, frozen=True):
+class _MutationParameters(Strict, frozen=True):
     dry_run: bool = False
 
 
-class _Latest(Strict, frozen=True):
+class _LimitParameters(Strict, frozen=True):
     limit: Limit = 100
 
 
-class _TraceParameters(_Latest, frozen=True):
+class _TraceParameters(_LimitParameters, frozen=True):
     id: int | None = None
 
 
@@ -51,7 +51,7 @@ class Api:
         return reply({"last_turn": self._admin.last_turn, "now": self._admin.clock()})
 
     async def post_mutation(self, request: Request) -> Response:
-        dry_run = query_of(request, _Submitting).dry_run
+        dry_run = query_of(request, _MutationParameters).dry_run
         receipt = await self._admin.door.apply(await body_of(request), dry_run=dry_run)
         return reply(reply_of(receipt, dry_run=dry_run), 422 if receipt.details else 200)
 
@@ -59,7 +59,9 @@ class Api:
         return reply(await self._ledger.graph())
 
     async def mutations(self, request: Request) -> Response:
-        return reply({"mutations": await self._ledger.mutations(limit=query_of(request, _Latest).limit)})
+        return reply(
+            {"mutations": await self._ledger.mutations(limit=query_of(request, _LimitParameters).limit)}
+        )
 
     async def trace(self, request: Request) -> Response:
         query = query_of(request, _TraceParameters)
@@ -83,22 +85,22 @@ class Api:
             raise HTTPException(404, str(error)) from None
 
 
-def query_of(request: Request, wanted: type[QueryT]) -> QueryT:
+def query_of(request: Request, query_type: type[QueryT]) -> QueryT:
     try:
-        return msgspec.convert(dict(request.query_params), wanted, strict=False)
+        return msgspec.convert(dict(request.query_params), query_type, strict=False)
     except msgspec.ValidationError as error:
         raise HTTPException(400, f"in the query: {error}") from None
 
 
 async def body_of(request: Request) -> bytes:
-    """Read no more than it takes to see that a document is too large."""
+    """Read the request's body. Stop once it exceeds `MAX_DOCUMENT_BYTES`, which the caller then refuses."""
     data = bytearray()
     async with aclosing(request.stream()) as chunks:
         while len(data) <= MAX_DOCUMENT_BYTES:
-            with anyio.move_on_after(SECONDS_TO_SEND) as silence:
+            with anyio.move_on_after(BODY_TIMEOUT_SECONDS) as timeout:
                 chunk = await anext(chunks, None)
-            if silence.cancelled_caught:
-                raise HTTPException(408, f"no more of the body came for {SECONDS_TO_SEND:g} s")
+            if timeout.cancelled_caught:
+                raise HTTPException(408, f"no more of the body came for {BODY_TIMEOUT_SECONDS:g} s")
             if chunk is None:
                 break
             data += chunk

@@ -8,18 +8,18 @@ from colony.colony import Colony, admin_of
 from colony.page.builtin import models
 from colony.page.installed import installed_extensions
 from colony.server.access import RequireToken
-from colony.server.actions import ACT, Actions
+from colony.server.actions import ACT_PATH, Actions
 from colony.server.api import Api
 from colony.server.asks import OpenAsks
 from colony.server.dead_letters import DeadLetterApi
-from colony.server.errors import EXPLAINED, explain, explain_bug
+from colony.server.errors import EXPECTED_ERRORS, handle_expected_error, handle_unexpected_error
 from colony.server.keys import KeyApi
 from colony.server.live_record import LiveRecord
 from colony.server.messages import MessageApi
 from colony.server.metrics import Metrics
 from colony.server.page import Pages
 from colony.server.rendering import asset
-from colony.server.tickets import MINT, REDEEM, Tickets
+from colony.server.tickets import OPEN_PATH, TICKETS_PATH, Tickets
 
 
 async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
@@ -31,11 +31,11 @@ async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
     await metrics.start()
     routes = [
         Route("/", Pages(admin, live, metrics.counters, tickets, extensions).show),
-        Route(ACT, Actions(admin, extensions).act, methods=["POST"]),
+        Route(ACT_PATH, Actions(admin, extensions).act, methods=["POST"]),
         Route("/assets/{name}", asset),
         Route("/metrics", metrics.scrape),
-        Route(MINT, tickets.mint, methods=["POST"]),
-        Route(REDEEM, tickets.redeem),
+        Route(TICKETS_PATH, tickets.issue, methods=["POST"]),
+        Route(OPEN_PATH, tickets.redeem),
         Route("/health", api.health),
         Route("/messages", messages.post, methods=["POST"]),
         Route("/colony/mutations", api.post_mutation, methods=["POST"]),
@@ -57,5 +57,6 @@ async def make_app(colony: Colony, token: str, tickets: Tickets) -> Starlette:
     return Starlette(
         routes=routes,
         middleware=[Middleware(RequireToken, token, tickets)],
-        exception_handlers=dict.fromkeys(EXPLAINED, explain) | {Exception: explain_bug},
+        exception_handlers=dict.fromkeys(EXPECTED_ERRORS, handle_expected_error)
+        | {Exception: handle_unexpected_error},
     )

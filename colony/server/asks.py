@@ -14,7 +14,7 @@ from colony.admin import Admin
 from colony.codec import encode, to_plain
 from colony.door.error_codes import Code
 from colony.errors import ColonyError
-from colony.server.errors import EXPLAINED, HttpFailure, failure_of
+from colony.server.errors import EXPECTED_ERRORS, HttpFailure, failure_of
 from colony.server.headers import EVENT_STREAM
 from colony.server.responses import HEADERS, reply
 from colony.values import displayable
@@ -23,11 +23,11 @@ from colony.views import Stream
 DEFAULT_TIMEOUT = 60.0
 Timeout = Annotated[float, Meta(gt=0, le=3600)]
 MAX_OPEN = 500
-"""Each holds a descriptor, of which a process often has 1,024."""
+"""Each open ask uses a file descriptor, and a process is often limited to 1,024."""
 MAX_REPLY_BYTES = 32 << 20
 KEEP_ALIVE_SECONDS = 15.0
 _SECONDS_AFTER_STOP = 0.25
-"""For passing on what a turn that ended as the colony stopped has left."""
+"""Time to send the reply of a turn that ended just as the colony stopped."""
 
 
 class OpenAsks:
@@ -35,7 +35,7 @@ class OpenAsks:
         self.count = 0
 
     @contextmanager
-    def one_more(self) -> Iterator[None]:
+    def reserve(self) -> Iterator[None]:
         if self.count >= MAX_OPEN:
             why = f"{MAX_OPEN} requests wait for a reply already, which is the limit; nothing was sent"
             raise HttpFailure(503, "too_many_asks", why, {"Retry-After": "1"})
@@ -47,7 +47,7 @@ class OpenAsks:
 
 
 class AskResponse(Response):
-    """Sends the message once it is called, so that the ask lasts exactly as long as the response."""
+    """Sends the message only when the server calls it, so the ask lasts exactly as long as the response."""
 
     def __init__(
         self,
@@ -80,20 +80,20 @@ class AskResponse(Response):
             finally:
                 waiting.deadline = anyio.current_time() + _SECONDS_AFTER_STOP
 
-        async def send_whole(message: Message) -> None:
-            with anyio.CancelScope(shield=True):  # Half of an event would spoil the next.
+        async def send_shielded(message: Message) -> None:
+            with anyio.CancelScope(shield=True):  # A half-sent event would corrupt the next one.
                 await send(message)
 
-        with self._open_asks.one_more():
+        with self._open_asks.reserve():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch_client)
                 outcome: msgspec.Raw | HttpFailure | None = None
                 with waiting:
-                    outcome = await self._outcome(send_whole)
+                    outcome = await self._outcome(send_shielded)
                 if outcome is None:
-                    why = f"the colony stopped before the reply; {self._fate()}"
+                    why = f"the colony stopped before the reply; {self._delivery_note()}"
                     outcome = HttpFailure(503, Code.SHUTDOWN_DRAINING, why)
-                await self._finish(outcome, scope, receive, send_whole)
+                await self._finish(outcome, scope, receive, send_shielded)
                 tasks.cancel_scope.cancel()
 
     async def _outcome(self, send: Send) -> msgspec.Raw | HttpFailure:
@@ -104,15 +104,17 @@ class AskResponse(Response):
                     await self._admin.flush()
                     self._trace = stream.id
                     if self._as_events:
-                        await _pass_on_pieces(stream, send)
+                        await _send_pieces(stream, send)
                     return _as_json(await stream.reply())
-        except EXPLAINED as error:
+        except EXPECTED_ERRORS as error:
             return failure_of(error)
         except ColonyError as error:
             return HttpFailure(500, "unreadable_reply", str(error))
-        return HttpFailure(504, "timeout", f"no reply came within {self._seconds:g} s; {self._fate()}")
+        return HttpFailure(
+            504, "timeout", f"no reply came within {self._seconds:g} s; {self._delivery_note()}"
+        )
 
-    def _fate(self) -> str:
+    def _delivery_note(self) -> str:
         return "the message may still be handled" if self._is_sent else "nothing was sent"
 
     async def _finish(
@@ -127,8 +129,8 @@ class AskResponse(Response):
             await response(scope, receive, send)
 
 
-async def _pass_on_pieces(stream: Stream[Any], send: Send) -> None:
-    # nginx would otherwise hold the events back until it had a buffer full.
+async def _send_pieces(stream: Stream[Any], send: Send) -> None:
+    # nginx would otherwise delay the events until its buffer is full.
     headers = {**HEADERS, "Content-Type": f"{EVENT_STREAM}; charset=utf-8", "X-Accel-Buffering": "no"}
     raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
     await send({"type": "http.response.start", "status": 200, "headers": raw})
@@ -151,7 +153,7 @@ def _as_json(value: object) -> msgspec.Raw:
         if len(data) > MAX_REPLY_BYTES:
             raise ValueError(f"it takes {len(data):,} bytes, and the limit is {MAX_REPLY_BYTES:,}")
     except Exception as error:  # A pydantic model's serializer may raise anything.
-        raise ColonyError(f"what the handler gave cannot be sent as JSON: {error}") from None
+        raise ColonyError(f"the handler's value cannot be sent as JSON: {error}") from None
     return msgspec.Raw(data)
 
 

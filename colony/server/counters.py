@@ -1,4 +1,4 @@
-"""Running totals, taken from each batch once it is committed, so that a turn itself pays nothing for them."""
+"""Running totals for /metrics. They are updated from each committed batch, so they do not slow a turn."""
 
 import logging
 from bisect import bisect_left, bisect_right
@@ -16,13 +16,13 @@ from colony.page import Count
 logger = logging.getLogger("colony")
 
 MAX_CELLS = 200
-"""The cells that get series of their own: the first to be seen. The rest are summed up as `other`."""
+"""The first this many cells get their own series. The rest are summed as `other`."""
 OTHER = "other"
 BUCKETS = (0.0001, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 30.0, 120.0, 600.0)
 
 
 @dataclass
-class Work:
+class TurnCounts:
     turns: int = 0
     seconds: float = 0.0
     restarts: int = 0
@@ -45,7 +45,7 @@ class Work:
 
 class Counters:
     def __init__(self, graph: Graph, counts: Sequence[Count[Any]]) -> None:
-        self.work: dict[str, Work] = {}
+        self.work: dict[str, TurnCounts] = {}
         """By path."""
         self.counted = {count.name: Counter(dict.fromkeys(count.values, 0)) for count in counts}
         self._graph = graph
@@ -58,11 +58,11 @@ class Counters:
         known = node and (node.path in self.work or len(self.work) - (OTHER in self.work) < MAX_CELLS)
         label = node.path if node and known else OTHER
         if label not in self.work:
-            self.work[label] = Work()
+            self.work[label] = TurnCounts()
         return label
 
     def forget_removed(self) -> None:
-        """Free the series of cells that are gone for those that come."""
+        """Drop the series of removed cells, to make room for new cells."""
         self.work = {path: x for path, x in self.work.items() if path == OTHER or self._graph.node(path)}
 
     def observe(self, batch: CommitBatch) -> None:
@@ -75,7 +75,7 @@ class Counters:
             self.work[self.label(failed)].restarts += 1
         counts, last = self._counts, None
         for message in [message for message in batch.messages if message.route in counts]:
-            # An emission that takes several edges becomes as many messages, in a row and with one body.
+            # An emission that takes several edges becomes consecutive messages that share one body.
             if last is None or message.body is not last.body or message.parent != last.parent:
                 self._count(message)
             last = message

@@ -1,4 +1,4 @@
-"""The endpoints for what was not handled: dead letters, and the messages that hold up a cell."""
+"""The endpoints for dead letters and for messages that block a cell."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ class _Filter(Strict, frozen=True):
     since: float | None = None
 
     @property
-    def only(self) -> DeadLetterFilter:
+    def filter(self) -> DeadLetterFilter:
         return DeadLetterFilter(cell=self.cell, code=self.code, type=self.type, since=self.since)
 
 
@@ -30,7 +30,7 @@ class _DeadLetterParameters(_Filter, frozen=True):
     limit: Limit = 100
 
 
-class _Retrying(_Filter, frozen=True):
+class _RetryParameters(_Filter, frozen=True):
     forget: str | None = None
 
 
@@ -45,7 +45,7 @@ class DeadLetterApi:
     async def dead_letters(self, request: Request) -> Response:
         x = query_of(request, _DeadLetterParameters)
         await self._admin.flush()
-        with _explained():
+        with _as_http_errors():
             found = await self._admin.ledger.dead_letters(
                 limit=x.limit, cell=x.cell, code=x.code, type=x.type, since=x.since
             )
@@ -57,29 +57,31 @@ class DeadLetterApi:
         return reply({"held": await self._admin.ledger.held(limit=limit)})
 
     async def retry(self, request: Request) -> Response:
-        query = query_of(request, _Retrying)
-        with _explained():
-            return reply(await self._admin.retry(_which(request), query.only, forget=query.forget), 202)
+        query = query_of(request, _RetryParameters)
+        with _as_http_errors():
+            return reply(await self._admin.retry(_selector(request), query.filter, forget=query.forget), 202)
 
     async def drop(self, request: Request) -> Response:
-        with _explained():
-            return reply({"count": await self._admin.drop(_which(request), query_of(request, _Filter).only)})
+        with _as_http_errors():
+            return reply(
+                {"count": await self._admin.drop(_selector(request), query_of(request, _Filter).filter)}
+            )
 
     async def retry_now(self, request: Request) -> Response:
-        with _explained():
+        with _as_http_errors():
             return reply(await self._admin.retry(_id(request), DeadLetterFilter(), forget=None), 202)
 
     async def give_up(self, request: Request) -> Response:
-        with _explained():
+        with _as_http_errors():
             await self._admin.give_up(_id(request))
         return reply({"count": 1})
 
 
-def _which(request: Request) -> EnvelopeSelector:
+def _selector(request: Request) -> EnvelopeSelector:
     if request.path_params["id"] != "all":
         return _id(request)
-    # A filter in the body would be passed over, and all the dead letters would be meant. Two
-    # bytes are the `{}` that some clients always send.
+    # A filter in the body would be ignored, and the request would apply to all dead letters.
+    # A length of 2 is allowed, because some clients always send `{}`.
     if request.headers.get("content-length", "0") not in ("0", "2") or "transfer-encoding" in request.headers:
         raise HTTPException(400, "this takes no body; a filter goes in the query, as in ?cell=/shop")
     return "all"
@@ -88,17 +90,17 @@ def _which(request: Request) -> EnvelopeSelector:
 def _id(request: Request) -> int:
     text = request.path_params["id"]
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise HTTPException(400, f"{text!r:.80} is no message's id")
+        raise HTTPException(400, f"{text!r:.80} is not a message id")
     return int(text)
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_http_errors() -> Iterator[None]:
     try:
         yield
     except NoSuchMessage as error:
         raise HTTPException(404, str(error)) from None
     except ColonyError as error:
-        if type(error) is not ColonyError:  # The others have a status of their own.
+        if type(error) is not ColonyError:  # Its subclasses have their own status codes.
             raise
         raise HTTPException(400, str(error)) from None

@@ -1,4 +1,4 @@
-"""What each kind of error becomes: a status, a stable code, and a message without a traceback."""
+"""Map each kind of error to an HTTP status, a stable code, and a message without a traceback."""
 
 import math
 from dataclasses import dataclass, field
@@ -41,20 +41,20 @@ class HttpFailure(Exception):
         return response
 
     def response_to(self, connection: HTTPConnection, *, signed_in: bool = True) -> Response:
-        """A browser gets a page with a way on."""
+        """Return an error page with a next step to a browser, and JSON to other clients."""
         if not wants_html(connection):
             return self.response()
-        way_on = "sign in" if not signed_in else "search" if self.status == 404 else "home"
+        next_step = "sign in" if not signed_in else "search" if self.status == 404 else "home"
         heading = _HEADINGS.get(self.status, "That did not work")
         message = _NO_PAGE if self.message == "Not Found" else self.message
         response = html_response(
-            connection, "error.html", self.status, heading=heading, message=message, way_on=way_on
+            connection, "error.html", self.status, heading=heading, message=message, next_step=next_step
         )
         response.headers.update(self.headers)
         return response
 
 
-EXPLAINED = (
+EXPECTED_ERRORS = (
     HttpFailure,
     HTTPException,
     DoorRefusal,
@@ -65,12 +65,12 @@ EXPLAINED = (
 )
 
 
-async def explain(request: Request, error: Exception) -> Response:
+async def handle_expected_error(request: Request, error: Exception) -> Response:
     return failure_of(error).response_to(request)
 
 
-async def explain_bug(request: Request, error: Exception) -> Response:
-    """The server then logs it, with its traceback."""
+async def handle_unexpected_error(request: Request, error: Exception) -> Response:
+    """Respond with status 500. The server then logs the error with its traceback."""
     why = f"{type(error).__name__}: {error}"[:1000] + "; the colony's log has the traceback"
     return HttpFailure(500, "internal_error", why).response_to(request)
 

@@ -1,4 +1,4 @@
-"""The graph on the first page: its picture, and what the cells behind each box are doing."""
+"""The overview's graph section: the drawn graph, and the activity of the cells in each box."""
 
 from dataclasses import dataclass
 
@@ -22,9 +22,9 @@ class Activity:
 
 @dataclass(frozen=True)
 class Drawing:
-    picture: DrawnGraph
+    drawn: DrawnGraph
     hives: list[str]
-    """From the root to the one that is drawn."""
+    """The hives from the root down to the one that is drawn."""
     activity: dict[str, Activity]
     box: tuple[int, int] = graph_layout.BOX_WIDTH, graph_layout.BOX_HEIGHT
 
@@ -33,19 +33,19 @@ class GraphSection:
     def __init__(self, admin: Admin, counters: Counters) -> None:
         self._admin = admin
         self._counters = counters
-        self._picture: DrawnGraph | None = None
+        self._drawn: DrawnGraph | None = None
 
     def draw(self, graph: GraphView, scope: str, mail: dict[int, MailCounts]) -> Drawing:
         if scope != paths.ROOT and not any((x.path, x.type) == (scope, HIVE) for x in graph.nodes):
             raise NotFound(f"there is no hive at {scope}")
-        picture = self._picture
-        if not picture or (picture.scope, picture.revision) != (scope, graph.revision):
-            picture = self._picture = draw_graph(graph, scope)
-        activity, work = {box: Activity() for box in picture.types}, self._counters.work
+        drawn = self._drawn
+        if not drawn or (drawn.scope, drawn.revision) != (scope, graph.revision):
+            drawn = self._drawn = draw_graph(graph, scope)
+        activity, work = {box: Activity() for box in drawn.types}, self._counters.work
         for cell in self._admin.cells():
-            if its := activity.get(picture.box_of.get(cell.path, "")):
-                its.turns += work[cell.path].turns if cell.path in work else 0
-                its.waiting += mail[cell.node].backlog if cell.node in mail else 0
-                if cell.trouble and not its.stuck:
-                    its.trouble, its.stuck = cell.trouble, cell.state == "stuck"
-        return Drawing(picture, [paths.ROOT, *reversed([scope, *paths.ancestors(scope)][:-1])], activity)
+            if box_activity := activity.get(drawn.box_of.get(cell.path, "")):
+                box_activity.turns += work[cell.path].turns if cell.path in work else 0
+                box_activity.waiting += mail[cell.node].backlog if cell.node in mail else 0
+                if cell.trouble and not box_activity.stuck:
+                    box_activity.trouble, box_activity.stuck = cell.trouble, cell.state == "stuck"
+        return Drawing(drawn, [paths.ROOT, *reversed([scope, *paths.ancestors(scope)][:-1])], activity)

@@ -19,9 +19,9 @@ class DrawnGraph:
     scope: str
     revision: int
     types: Mapping[str, str]
-    """Of each box, by path."""
+    """The type of each box, by path."""
     box_of: Mapping[str, str]
-    """The box that stands for each node: its own, or that of a hive around it."""
+    """The box that stands for each node: its own, or that of a hive that contains it."""
     edges: Mapping[Pair, list[EdgeView]]
     layout: GraphLayout
     left_out: str
@@ -40,13 +40,13 @@ def draw_graph(graph: GraphView, scope: str) -> DrawnGraph:
         source, target = box_of.get(edge.source), box_of.get(edge.target)
         if source and target and (source != target or edge.source == edge.target):
             edges.setdefault((source, target), []).append(edge)
-    wired = {end for pair in edges for end in pair}
+    connected = {end for pair in edges for end in pair}
     types = {paths.DOOR: "the door"} | inside
-    # A hive whose cells are drawn needs a box only as the rim where edges end.
+    # A hive whose cells are drawn needs a box only if an edge starts or ends at the hive itself.
     boxes = [
         box
         for box in dict.fromkeys(box_of.values())
-        if box in wired or (box in inside and not (flat and inside[box] == HIVE))
+        if box in connected or (box in inside and not (flat and inside[box] == HIVE))
     ]
     shown = {box: types.get(box, HIVE) for box in boxes[:MAX_BOXES]}
     pairs = [pair for pair in edges if pair[0] in shown and pair[1] in shown][:MAX_ARROWS]

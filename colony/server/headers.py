@@ -10,7 +10,7 @@ from colony.runtime.idempotency import checked_name
 EVENT_STREAM = "text/event-stream"
 
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
-_REFUSED = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
+_ZERO_QUALITY = re.compile(r";\s*q=0(\.0*)?\s*(;|$)")
 
 # From W3C Trace Context. A later version of traceparent may have more fields.
 _TRACEPARENT = re.compile(
@@ -22,7 +22,7 @@ _MAX_STATE_CHARACTERS = 2048
 
 
 def idempotency_key(headers: Headers) -> str | None:
-    """The IETF draft has it as a quoted string, and most clients send it bare."""
+    """Accept the key quoted, as the IETF draft specifies, or unquoted, as most clients send it."""
     if not (given := headers.getlist("idempotency-key")):
         return None
     try:
@@ -31,7 +31,7 @@ def idempotency_key(headers: Headers) -> str | None:
         text = given[0].encode("latin-1").decode().strip(" \t")
         if text.startswith('"'):
             if not (quoted := _QUOTED.fullmatch(text)):
-                raise ValueError(f"{text!r:.80} begins with a quote, and is no quoted string")
+                raise ValueError(f"{text!r:.80} begins with a quote, but is not a valid quoted string")
             text = re.sub(r"\\(.)", r"\1", quoted[1])
         return checked_name(text)
     except ValueError as error:
@@ -39,7 +39,7 @@ def idempotency_key(headers: Headers) -> str | None:
 
 
 def trace_context(headers: Headers) -> dict[str, str]:
-    """What is malformed is left out, since tracing must not fail a request."""
+    """Return the W3C trace headers. Malformed ones are dropped, because tracing must not fail a request."""
     parent = ",".join(headers.getlist("traceparent")).strip(" \t")
     if not (found := _TRACEPARENT.fullmatch(parent)) or (found[1] == "00" and found[2]):
         return {}
@@ -53,4 +53,4 @@ def trace_context(headers: Headers) -> dict[str, str]:
 
 def wants_events(headers: Headers) -> bool:
     accepted = ",".join(headers.getlist("accept")).lower().split(",")
-    return any(x.partition(";")[0].strip() == EVENT_STREAM and not _REFUSED.search(x) for x in accepted)
+    return any(x.partition(";")[0].strip() == EVENT_STREAM and not _ZERO_QUALITY.search(x) for x in accepted)

@@ -28,7 +28,7 @@ class _KeysParameters(Strict, frozen=True):
     limit: Limit = 100
 
 
-class _Forgetting(Strict, frozen=True):
+class _ForgetParameters(Strict, frozen=True):
     path: str
     key: _Key
     timeout: Timeout = 10.0
@@ -48,7 +48,7 @@ class KeyApi:
     async def keys(self, request: Request) -> Response:
         query, ledger = query_of(request, _KeysParameters), self._admin.ledger
         await self._admin.flush()
-        with _explained():
+        with _as_http_errors():
             if query.key is None:
                 return reply({"keys": await ledger.keys(query.path, after=query.after, limit=query.limit)})
             if (view := await ledger.key(query.path, query.key)) is None:
@@ -58,20 +58,20 @@ class KeyApi:
         return reply(view)
 
     async def forget(self, request: Request) -> Response:
-        query = query_of(request, _Forgetting)
-        with _explained(), self._open_asks.one_more():
+        query = query_of(request, _ForgetParameters)
+        with _as_http_errors(), self._open_asks.reserve():
             done = await self._admin.forget(query.path, query.key, query.timeout)
         return reply({"forgotten": done}, 200 if done else 202)
 
     async def waits(self, request: Request) -> Response:
         x = query_of(request, _WaitsParameters)
         await self._admin.flush()
-        with _explained():
+        with _as_http_errors():
             return reply({"waits": await self._admin.ledger.waits(path=x.path, after=x.after, limit=x.limit)})
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_http_errors() -> Iterator[None]:
     try:
         yield
     except NoSuchCell as error:

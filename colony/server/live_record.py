@@ -1,4 +1,4 @@
-"""What the page and /metrics read of the running colony, without reading more often than they must."""
+"""Cached reads of the running colony, for the page and /metrics."""
 
 import math
 from datetime import tzinfo
@@ -10,7 +10,7 @@ from colony.ledger.batch import CommitBatch
 from colony.ledger.views import GraphView
 from colony.page.record import Record
 
-_MAIL_COUNTED_A_SECOND = 20_000
+_MESSAGES_PER_CACHE_SECOND = 20_000
 
 
 class LiveRecord:
@@ -34,10 +34,10 @@ class LiveRecord:
         return Record(admin.ledger, self._graph, admin.clock(), admin.health(), zone)
 
     async def mail(self) -> dict[int, MailCounts]:
-        """Counting holds up the colony's own reads, so a large count is used again for a while."""
+        """Counting delays the colony's own reads, so a large count is cached for a while."""
         async with self._counting:
             if anyio.current_time() >= self._mail_expires:
                 self._mail = await self._admin.count_mail()
                 total = sum(x.backlog + x.waits + x.behind_waits for x in self._mail.values())
-                self._mail_expires = anyio.current_time() + total // _MAIL_COUNTED_A_SECOND
+                self._mail_expires = anyio.current_time() + total // _MESSAGES_PER_CACHE_SECOND
             return self._mail

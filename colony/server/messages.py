@@ -24,7 +24,7 @@ from colony.server.responses import reply
 from colony.values import codec_of
 
 
-class _Posted(Strict, frozen=True):
+class _PostedMessage(Strict, frozen=True):
     target: str
     route: str = field(name="type")
     body: dict[str, Any] = {}
@@ -40,20 +40,20 @@ class MessageApi:
         self._open_asks = open_asks
 
     async def post(self, request: Request) -> Response:
-        posted = conform(parse(await body_of(request), ""), _Posted, "")
+        posted = conform(parse(await body_of(request), ""), _PostedMessage, "")
         if request.query_params.keys() & {"ask", "timeout"}:
             raise HTTPException(400, "ask and timeout go in the body, and not in the query")
-        once, as_events = idempotency_key(request.headers), wants_events(request.headers)
+        key, as_events = idempotency_key(request.headers), wants_events(request.headers)
         path = paths.join(paths.ROOT, posted.target)
-        what = self._outgoing(path, posted, trace_context(request.headers))
+        outgoing = self._outgoing(path, posted, trace_context(request.headers))
         if as_events if posted.ask is None else posted.ask:
-            asking, seconds = self._admin.asking(path, what, None, once), posted.timeout or DEFAULT_TIMEOUT
+            asking, seconds = self._admin.asking(path, outgoing, None, key), posted.timeout or DEFAULT_TIMEOUT
             return AskResponse(self._admin, self._open_asks, asking, seconds, as_events=as_events)
         if posted.timeout is not None:
-            raise refuse(Code.SCHEMA, "timeout", 'it goes with "ask": true')
-        return reply({"trace": await self._admin.tell(path, what, once)}, 202)
+            raise refuse(Code.SCHEMA, "timeout", 'it requires "ask": true')
+        return reply({"trace": await self._admin.tell(path, outgoing, key)}, 202)
 
-    def _outgoing(self, path: str, posted: _Posted, tracing: dict[str, str]) -> Outgoing:
+    def _outgoing(self, path: str, posted: _PostedMessage, tracing: dict[str, str]) -> Outgoing:
         if not posted.route.isidentifier() or len(posted.route) > 128:
             raise refuse(
                 Code.SCHEMA, "type", f"a message's type is a name such as Tick, not {posted.route!r}"
@@ -70,8 +70,8 @@ class MessageApi:
             )
         return posted.route, UNTYPED, body, *headers
 
-    def _encoded(self, path: str, posted: _Posted) -> bytes:
-        """Check the body now where its class is known, so that its sender learns of a fault."""
+    def _encoded(self, path: str, posted: _PostedMessage) -> bytes:
+        """Encode the body. If its class is known, validate it now, so that the sender sees any error."""
         if (cls := self._admin.message_class(path, posted.route)) is None:
             return encode(posted.body)
         if found := next(validation_errors(posted.body, cls, "body", "field"), None):

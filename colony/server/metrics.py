@@ -23,7 +23,7 @@ from colony.server.responses import HEADERS
 
 logger = logging.getLogger("colony")
 
-MAX_SERIES_A_GAUGE = 1000
+MAX_SERIES_PER_GAUGE = 1000
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -38,7 +38,7 @@ class _LogCounter:
     async def catch_up(self, admin: Admin) -> None:
         since = self._last
         counts, last = await admin.count_codes(self._name, since)
-        if since == self._last:  # Otherwise a scrape beside this one has counted them.
+        if since == self._last:  # Otherwise a concurrent scrape has already counted them.
             self.counts.update(counts)
             self._last = last
 
@@ -73,7 +73,7 @@ class Metrics:
         admin.observe(self.counters.observe)
 
     async def scrape(self, _: Request) -> Response:
-        # No flush: a colony that cannot commit must still be able to say so.
+        # No flush: /metrics must still answer when the colony cannot commit.
         admin = self._admin
         self.counters.forget_removed()
         for log in self._mutations, self._dead:
@@ -97,13 +97,9 @@ class Metrics:
             _gauge("colony_mailbox_depth", "Envelopes that wait for a turn", "cell", depth),
             _gauge("colony_waits", "Turns that wait for a message or for a time", "cell", waits),
             _gauge("colony_mail_behind_waits", "Envelopes that wait for such a turn to end", "cell", behind),
-            _gauge("colony_cell_stuck", "1 while a message has held the cell up for too long", "cell", stuck),
-            GaugeMetricFamily(
-                "colony_dead_letters_kept", "Those not yet retried or dropped", totals.dead_letters
-            ),
-            CounterMetricFamily(
-                "colony_dead_letters_lost", "Pushed out by the quota", totals.dead_letters_lost
-            ),
+            _gauge("colony_cell_stuck", "1 while a message has blocked the cell for too long", "cell", stuck),
+            GaugeMetricFamily("colony_dead_letters_kept", "Not yet retried or dropped", totals.dead_letters),
+            CounterMetricFamily("colony_dead_letters_lost", "Deleted by the quota", totals.dead_letters_lost),
             _counter("colony_mutations", "Submissions to the door", "code", self._mutations.counts),
             _counter("colony_dead_letters", "Envelopes not handled", "code", self._dead.counts),
             *self._work(),
@@ -137,7 +133,7 @@ class Metrics:
             family = GaugeMetricFamily(gauge.name, gauge.help, labels=gauge.labels)
             unread[gauge.name] = 0
             try:
-                for labels, value in islice((await gauge.read(record)).items(), MAX_SERIES_A_GAUGE):
+                for labels, value in islice((await gauge.read(record)).items(), MAX_SERIES_PER_GAUGE):
                     family.add_metric(labels, value)
                 families.append(family)
             except Exception:  # An extension's fault must not blank the other metrics.
@@ -149,28 +145,30 @@ class Metrics:
 def _slots() -> Iterator[Metric]:
     each = ["model", "copy"]
     size = GaugeMetricFamily("colony_kv_slot_bytes", "The KV cache of one slot", labels=each)
-    room = GaugeMetricFamily("colony_kv_slot_capacity_tokens", "The tokens that one slot takes", labels=each)
+    capacity = GaugeMetricFamily(
+        "colony_kv_slot_capacity_tokens", "The tokens that fit in one slot", labels=each
+    )
     held = GaugeMetricFamily("colony_kv_slot_tokens", "The tokens that a slot holds", labels=[*each, "slot"])
     copies: Counter[str] = Counter()
     for model in models.loaded():
         labels = [model.name, str(copies[model.name])]
         copies[model.name] += 1
         size.add_metric(labels, model.size.kv_bytes_per_slot)
-        room.add_metric(labels, model.size.tokens_per_slot)
+        capacity.add_metric(labels, model.size.tokens_per_slot)
         for number, slot in enumerate(model.slots):
             held.add_metric([*labels, str(number)], slot.tokens)
-    yield from (size, room, held)
+    yield from (size, capacity, held)
 
 
-def _counter(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
-    return _filled(CounterMetricFamily(name, meaning, labels=[label]), values)
+def _counter(name: str, help_text: str, label: str, values: Mapping[str, int]) -> Metric:
+    return _with_samples(CounterMetricFamily(name, help_text, labels=[label]), values)
 
 
-def _gauge(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
-    return _filled(GaugeMetricFamily(name, meaning, labels=[label]), values)
+def _gauge(name: str, help_text: str, label: str, values: Mapping[str, int]) -> Metric:
+    return _with_samples(GaugeMetricFamily(name, help_text, labels=[label]), values)
 
 
-def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[str, int]) -> Metric:
+def _with_samples(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[str, int]) -> Metric:
     for label, value in values.items():
         family.add_metric([str(label)], value)
     return family

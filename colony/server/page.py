@@ -31,11 +31,11 @@ from colony.server.tickets import Tickets
 from colony.words import did_you_mean
 
 _SECONDS_BETWEEN_REFRESHES = 2, 30
-_REST_PER_SECOND_OF_WORK = 25
-"""An open page waits this many times as long as it took to make, and so costs the colony 4% at most."""
+_WAIT_PER_RENDER_SECOND = 25
+"""The wait between refreshes is this many times the render time, so an open page costs at most 4%."""
 
 Content = tuple[str, dict[str, Any]]
-"""A template, and the values that it alone needs."""
+"""A template's name, and the values that only that template needs."""
 
 
 class _OverviewParameters(Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,24 +76,24 @@ class Pages:
             record=record,
             zone=datetime.fromtimestamp(record.now, UTC).astimezone(record.zone).tzname(),
             finders=finders.values(),
-            acts=self._tickets.is_for_acting(request),
+            may_act=self._tickets.may_act(request),
             as_request=as_request,
             command_line=partial(command_line, database=database),
             **values,
         )
-        # Each is too much at times: one counts a stopped process, and the other a model's threads.
-        work = min(time.monotonic() - began, time.process_time() - cpu_before)
+        # Take the smaller: wall time includes a suspended process, and CPU time includes a model's threads.
+        render_seconds = min(time.monotonic() - began, time.process_time() - cpu_before)
         least, most = _SECONDS_BETWEEN_REFRESHES
-        rest = min(max(_REST_PER_SECOND_OF_WORK * work, least), most)
-        response.headers["Refresh-After"] = f"{rest:.1f}"
+        wait = min(max(_WAIT_PER_RENDER_SECOND * render_seconds, least), most)
+        response.headers["Refresh-After"] = f"{wait:.1f}"
         return response
 
     async def _content(self, request: Request, record: Record, finders: dict[str, Finder]) -> Content:
         names = [*(x for x in request.query_params if x in self._views or x == "find"), ""]
         if view := self._views.get(names[0]):
-            return "thing.html", {"page": await view.read(record, query_of(request, view.query))}
+            return "view.html", {"page": await view.read(record, query_of(request, view.query))}
         if names[0] == "find":
-            return await _found(query_of(request, SearchForm), record, finders)
+            return await _search_results(query_of(request, SearchForm), record, finders)
         return await self._overview(record, query_of(request, _OverviewParameters).scope)
 
     async def _overview(self, record: Record, scope: str) -> Content:
@@ -110,7 +110,7 @@ class Pages:
         }
 
 
-async def _found(form: SearchForm, record: Record, finders: dict[str, Finder]) -> Content:
+async def _search_results(form: SearchForm, record: Record, finders: dict[str, Finder]) -> Content:
     if (finder := finders.get(form.find)) is None:
         raise NotFound(f"this colony has no {form.find!r:.80} to find{did_you_mean(form.find, finders)}")
     listing, refusal = Listing([]), ""

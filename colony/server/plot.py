@@ -1,4 +1,4 @@
-"""Where the marks of a chart go, in percent of its area from the top left. No I/O."""
+"""Compute the positions of a chart's marks, in percent of its area from the top left. No I/O."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from statistics import median
 from colony.page.values import Chart, Period
 
 Point = tuple[float, float]
-_LARGEST = 1e100
-_USUAL_GAPS = 8
+_MAX_VALUE = 1e100
+_MAX_GAP_IN_MEDIANS = 8
 
 
 @dataclass(frozen=True)
@@ -50,22 +50,25 @@ def plot_of(chart: Chart) -> Plot:
 
 
 def runs_of(line: list[Point]) -> list[list[Point]]:
-    """Split a line where readings are missing, so that it claims nothing about that time."""
+    """Split a line where readings are missing, so that no line is drawn across the gap."""
     gaps = [after[0] - before[0] for before, after in pairwise(line)]
-    longest, runs = _USUAL_GAPS * median([x for x in gaps if x > 0] or [100]), [line[:1]] if line else []
+    longest, runs = (
+        _MAX_GAP_IN_MEDIANS * median([x for x in gaps if x > 0] or [100]),
+        [line[:1]] if line else [],
+    )
     for gap, point in zip(gaps, line[1:], strict=True):
         runs.append([point]) if gap > longest else runs[-1].append(point)
     return runs
 
 
 def _bounded(value: float) -> float:
-    return max(-_LARGEST, min(value, _LARGEST))
+    return max(-_MAX_VALUE, min(value, _MAX_VALUE))
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Return round values that span the range. It reaches down to zero, so that no change looks too large."""
+    """Return round values that span the range. They include zero, so that changes are not exaggerated."""
     low, high = min(low, 0.0), max(high, 0.0)
-    rough = max((high - low) / 4, 1 / _LARGEST) if high > low else 0.25
+    rough = max((high - low) / 4, 1 / _MAX_VALUE) if high > low else 0.25
     power = 10 ** math.floor(math.log10(rough))
     step = next(x * power for x in (1, 2, 2.5, 5, 10) if x * power >= rough)
     first = math.floor(low / step)

@@ -1,4 +1,4 @@
-"""Turning a template and plain values into a response. All text is escaped here."""
+"""Render a template and plain values into a response. All text is escaped here."""
 
 import re
 from importlib.resources import files
@@ -31,11 +31,11 @@ _HEADERS = HEADERS | {
     ),
     "Referrer-Policy": "no-referrer",
 }
-# Control characters but for tab and newline, and the marks that reorder text.
+# Control characters except tab and newline, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-# All that a browser may draw as nothing. Some of it belongs in ordinary text, but not in a plan to approve.
+# Characters that a browser may not draw. Some are fine in ordinary text, but not in a plan to approve.
 _INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028\u2029\u2060-\u206f\u3164"
     "\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
@@ -46,7 +46,7 @@ def _printable(text: str, unwanted: re.Pattern[str] = _UNPRINTABLE) -> str:
     return unwanted.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _shown(value: object) -> object:
+def _truncated(value: object) -> object:
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
     if (left_out := len(value) - MAX_CHARACTERS) > 0:
@@ -54,12 +54,12 @@ def _shown(value: object) -> object:
     return _printable(value)
 
 
-def _whole(text: str) -> Markup:
+def _untruncated(text: str) -> Markup:
     return escape(_printable(text))
 
 
-def _exact(text: str) -> Markup:
-    return _whole(_printable(text, _INVISIBLE))
+def _with_invisible_escaped(text: str) -> Markup:
+    return _untruncated(_printable(text, _INVISIBLE))
 
 
 def _address(query: Query) -> Markup:
@@ -83,14 +83,14 @@ _environment = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    finalize=_shown,
+    finalize=_truncated,
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
 )
 _environment.filters |= {
-    "whole": _whole,
-    "exact": _exact,
+    "untruncated": _untruncated,
+    "with_invisible_escaped": _with_invisible_escaped,
     "address": _address,
     "as_id": _as_id,
     "kind": lambda value: type(value).__name__,
@@ -98,7 +98,7 @@ _environment.filters |= {
     "plot": plot_of,
     "runs": runs_of,
 }
-_environment.tests["filled"] = _has_content
+_environment.tests["nonempty"] = _has_content
 
 
 def wants_html(connection: HTTPConnection) -> bool:

@@ -1,4 +1,4 @@
-"""From the fields of the search form to a `Search`. No I/O."""
+"""Convert the fields of the search form to a `Search`. No I/O."""
 
 import math
 from datetime import UTC, datetime, tzinfo
@@ -25,8 +25,8 @@ class SearchForm(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
     after: _Text = ""
 
     def search(self, zone: tzinfo | None) -> Search:
-        since = _moment("since", self.since, zone) if self.since else -math.inf
-        until = _moment("until", self.until, zone) if self.until else math.inf
+        since = _parse_time("since", self.since, zone) if self.since else -math.inf
+        until = _parse_time("until", self.until, zone) if self.until else math.inf
         if until <= since:
             raise ColonyError("the time under Until must come after the one under Since")
         return Search(
@@ -34,19 +34,19 @@ class SearchForm(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=
         )
 
     def as_shown(self, zone: tzinfo | None) -> "SearchForm":
-        """A browser shows a time in any other form as an empty field, though the search has used it."""
-        return replace(self, since=_for_a_field(self.since, zone), until=_for_a_field(self.until, zone))
+        """Normalize the times. A browser leaves a time field blank if its value has any other format."""
+        return replace(self, since=_as_field_value(self.since, zone), until=_as_field_value(self.until, zone))
 
 
-def _for_a_field(text: str, zone: tzinfo | None) -> str:
+def _as_field_value(text: str, zone: tzinfo | None) -> str:
     try:
-        local = datetime.fromtimestamp(_moment("", text, zone), UTC).astimezone(zone)
+        local = datetime.fromtimestamp(_parse_time("", text, zone), UTC).astimezone(zone)
     except (ColonyError, ValueError, OverflowError, OSError):
         return ""
     return local.replace(tzinfo=None).isoformat(timespec="seconds" if local.second else "minutes")
 
 
-def _moment(name: str, text: str, zone: tzinfo | None) -> float:
+def _parse_time(name: str, text: str, zone: tzinfo | None) -> float:
     try:
         given = datetime.fromisoformat(text.strip())
         return (given if given.tzinfo else given.replace(tzinfo=zone)).timestamp()

@@ -1,4 +1,4 @@
-"""Binding the port, and running the server among the colony's own tasks."""
+"""Bind the port, and run the server as one of the colony's tasks."""
 
 import ipaddress
 import logging
@@ -19,7 +19,7 @@ from colony.local.listener import run_with_restarts
 from colony.local.server_address import ServerAddress, published
 from colony.server.access import token_for
 from colony.server.app import make_app
-from colony.server.stalled_clients import DropStalled
+from colony.server.stalled_clients import DropStalledClients
 from colony.server.tickets import Tickets
 
 logger = logging.getLogger("colony")
@@ -28,7 +28,7 @@ logger = logging.getLogger("colony")
 async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> str:
     """Serve the API until the colony closes, and return its URL. Port 0 takes any free one.
 
-    The token is `COLONY_TOKEN`, or else the one in the file `<colony.db>.token`, which is made if need be.
+    The token is `COLONY_TOKEN`, or else the one in the file `<colony.db>.token`, which is created if missing.
     """
     admin = admin_of(colony)
     admin.refuse_if_stopping()
@@ -42,16 +42,18 @@ async def serve(colony: Colony, host: str = "127.0.0.1", port: int = 7777) -> st
     address, port = listener.getsockname()[:2]
     if not ipaddress.ip_address(address).is_loopback:
         logger.warning("%s is not loopback, and the API is plain HTTP: put a TLS proxy in front of it", host)
-    with ExitStack() as held:
-        held.enter_context(listener)
-        held.enter_context(closed_in_forks(listener.fileno()))
+    with ExitStack() as resources:
+        resources.enter_context(listener)
+        resources.enter_context(closed_in_forks(listener.fileno()))
         tickets = Tickets(token, port)
         app = await make_app(colony, token, tickets)
         if database := admin.path:
             # A server that listens on every address is reached from this machine at the loopback one.
-            near = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-            held.enter_context(published(database, ServerAddress(_url(near, port), tickets.key)))
-        admin.start_task(partial(_keep_serving, listener, app, held.pop_all()), "colony server")
+            local_address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+            resources.enter_context(
+                published(database, ServerAddress(_url(local_address, port), tickets.key))
+            )
+        admin.start_task(partial(_keep_serving, listener, app, resources.pop_all()), "colony server")
     return _url(address, port)
 
 
@@ -67,8 +69,8 @@ class _Config(anycorn.Config):
         return sockets
 
 
-async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) -> None:
-    guarded = DropStalled(app)
+async def _keep_serving(listener: socket.socket, app: ASGIApp, resources: ExitStack) -> None:
+    guarded = DropStalledClients(app)
 
     async def without_lifespan(scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
@@ -86,7 +88,7 @@ async def _keep_serving(listener: socket.socket, app: ASGIApp, held: ExitStack) 
             # With no trigger of its own the server would take over the process's signals.
             await anycorn.serve(without_lifespan, config, shutdown_trigger=anyio.sleep_forever, mode="asgi")
 
-    with held:
+    with resources:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(guarded.watch)
             await run_with_restarts("the HTTP server", attempt)

@@ -1,7 +1,7 @@
-"""Hanging up on a client that has stopped reading.
+"""Disconnect a client that has stopped reading.
 
-anycorn's writes cannot be cancelled, so such a client would keep its request open, and the colony from
-stopping. Closing its socket ends the write, and ASGI gives only the address, by which psutil finds that.
+anycorn's writes cannot be cancelled, so such a client would keep its request open and prevent the colony from
+stopping. Closing the socket ends the write. ASGI gives only the client's address, so psutil finds the socket.
 """
 
 import socket
@@ -12,17 +12,17 @@ import anyio
 import psutil
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-SECONDS_TO_READ = 60.0
-_SECONDS_AT_STOP = 1.0
-_SECONDS_BETWEEN_LOOKS_AT_STOP = 0.01
+WRITE_TIMEOUT_SECONDS = 60.0
+_WRITE_TIMEOUT_AT_STOP = 1.0
+_POLL_SECONDS_AT_STOP = 0.01
 
 
-class DropStalled:
+class DropStalledClients:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._requests = 0
         self._writes: dict[object, tuple[float, Scope]] = {}
-        """Those under way, each with the time at which it began."""
+        """The writes in progress, each with its start time."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def timed(message: Message) -> None:
@@ -42,24 +42,24 @@ class DropStalled:
         """Cancel this together with the server."""
         try:
             while True:
-                await anyio.sleep(SECONDS_TO_READ / 4)
-                self._drop_older_than(SECONDS_TO_READ)
+                await anyio.sleep(WRITE_TIMEOUT_SECONDS / 4)
+                self._drop_older_than(WRITE_TIMEOUT_SECONDS)
         finally:
             with anyio.CancelScope(shield=True):
                 while self._requests:
-                    await anyio.sleep(_SECONDS_BETWEEN_LOOKS_AT_STOP)
-                    self._drop_older_than(_SECONDS_AT_STOP)
+                    await anyio.sleep(_POLL_SECONDS_AT_STOP)
+                    self._drop_older_than(_WRITE_TIMEOUT_AT_STOP)
 
     def _drop_older_than(self, seconds: float) -> None:
         before = anyio.current_time() - seconds
         stalled = {(x["server"][1], *x["client"]) for began, x in self._writes.values() if began < before}
         if stalled:
-            _hang_up(stalled)
+            _disconnect(stalled)
 
 
-def _hang_up(connections: Collection[tuple[int, str, int]]) -> None:
-    """Each is the server's port, and the client's host and port."""
-    with suppress(OSError, psutil.Error):  # As when descriptors have run out; the next look tries again.
+def _disconnect(connections: Collection[tuple[int, str, int]]) -> None:
+    """Close these connections, each given as (server port, client host, client port)."""
+    with suppress(OSError, psutil.Error):  # For example, out of descriptors. The next check tries again.
         for each in psutil.Process().net_connections("tcp"):
             if (each.laddr.port, *each.raddr) in connections:
                 with suppress(OSError), socket.fromfd(each.fd, each.family, each.type) as copy:

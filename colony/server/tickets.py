@@ -1,7 +1,7 @@
-"""How a browser gets in: a ticket that works once buys a cookie, so that the token is never in a URL.
+"""Browser sign-in. A one-time ticket is exchanged for a cookie, so that the token is never in a URL.
 
-A cookie is good for reading alone. A browser sends it to every port of the host, and on another site's
-behalf, so acting also takes a grant. The page keeps that in its origin's storage, and sends it as a header.
+The cookie allows only reading, because a browser sends it to every port of the host, and with requests that
+other sites start. A button also needs a grant, which the page keeps in localStorage and sends as a header.
 """
 
 import hmac
@@ -18,12 +18,12 @@ from colony.server.errors import HttpFailure
 from colony.server.rendering import html_response
 from colony.server.responses import HEADERS, reply
 
-MINT, REDEEM = "/tickets", "/open"
+TICKETS_PATH, OPEN_PATH = "/tickets", "/open"
 TICKET_SECONDS = 300
 SESSION_SECONDS = 7 * 86400
-SPENT = "this link has been used or has expired; run `colony open` again"
+TICKET_EXPIRED = "this link has been used or has expired; run `colony open` again"
 _MAX_TICKETS = 100
-_ACTS = "-act"
+_ACT_SUFFIX = "-act"
 
 
 class _TicketParameters(Strict, frozen=True):
@@ -33,28 +33,28 @@ class _TicketParameters(Strict, frozen=True):
 class Tickets:
     def __init__(self, token: str, port: int) -> None:
         self.key = secrets.token_urlsafe(32)
-        """Lets `colony open` have a ticket, and nothing else, until this server stops."""
+        """Lets `colony open` request tickets, and nothing else. It is valid until this server stops."""
         self._token = os.fsencode(token)
         self._cookie = f"colony-{port}"  # A browser shares cookies among the ports of a host.
         self._unused: dict[str, tuple[float, bool]] = {}
-        """Each with its expiry, and whether it is for acting."""
+        """For each ticket: when it expires, and whether it allows buttons."""
 
-    async def mint(self, request: Request) -> Response:
-        ticket, acts = secrets.token_urlsafe(32), query_of(request, _TicketParameters).act
+    async def issue(self, request: Request) -> Response:
+        ticket, may_act = secrets.token_urlsafe(32), query_of(request, _TicketParameters).act
         self._unused = dict(list(self._unused.items())[1 - _MAX_TICKETS :])
-        self._unused[ticket] = time.time() + TICKET_SECONDS, acts
-        return reply({"path": f"{REDEEM}?ticket={ticket}", "seconds": TICKET_SECONDS, "act": acts})
+        self._unused[ticket] = time.time() + TICKET_SECONDS, may_act
+        return reply({"path": f"{OPEN_PATH}?ticket={ticket}", "seconds": TICKET_SECONDS, "act": may_act})
 
-    def is_good(self, connection: HTTPConnection) -> bool:
+    def has_valid_ticket(self, connection: HTTPConnection) -> bool:
         return self._unused.get(connection.query_params.get("ticket", ""), (0, False))[0] > time.time()
 
     async def redeem(self, request: Request) -> Response:
-        if not self.is_good(request):
-            raise HttpFailure(401, "unauthorized", SPENT)
-        _, acts = self._unused.pop(request.query_params["ticket"])
-        session = f"{int(time.time()) + SESSION_SECONDS}{_ACTS * acts}"
+        if not self.has_valid_ticket(request):
+            raise HttpFailure(401, "unauthorized", TICKET_EXPIRED)
+        _, may_act = self._unused.pop(request.query_params["ticket"])
+        session = f"{int(time.time()) + SESSION_SECONDS}{_ACT_SUFFIX * may_act}"
         response: Response = RedirectResponse("./", 303, HEADERS)
-        if acts:
+        if may_act:
             response = html_response(request, "open.html", grant=self._signed("grant", session))
         cookie = f"{session}.{self._signed('session', session)}"
         secure = request.headers.get("x-forwarded-proto") == "https"
@@ -65,19 +65,19 @@ class Tickets:
     def has_session(self, connection: HTTPConnection) -> bool:
         return bool(self._session(connection))
 
-    def is_for_acting(self, connection: HTTPConnection) -> bool:
-        return self._session(connection).endswith(_ACTS)
+    def may_act(self, connection: HTTPConnection) -> bool:
+        return self._session(connection).endswith(_ACT_SUFFIX)
 
     def grant_for(self, connection: HTTPConnection) -> str | None:
-        return self._signed("grant", self._session(connection)) if self.is_for_acting(connection) else None
+        return self._signed("grant", self._session(connection)) if self.may_act(connection) else None
 
     def _session(self, connection: HTTPConnection) -> str:
-        """Return nothing unless the cookie is ours and has not expired."""
+        """Return the session, or "" if the cookie is missing, forged or expired."""
         given = connection.cookies.get(self._cookie, "")
         session, _, signature = given.partition(".")
         is_ours = given.isascii() and hmac.compare_digest(signature, self._signed("session", session))
-        return session if is_ours and int(session.removesuffix(_ACTS)) > time.time() else ""
+        return session if is_ours and int(session.removesuffix(_ACT_SUFFIX)) > time.time() else ""
 
     def _signed(self, purpose: str, session: str) -> str:
-        """Signed and not stored, so that a page outlives a restart, and a new token ends every session."""
+        """Sessions are signed and not stored, so they survive a restart, and a new token ends them all."""
         return hmac.new(self._token, f"{purpose} {session}".encode(), "sha256").hexdigest()

@@ -5,7 +5,7 @@ from anyio.from_thread import start_blocking_portal
 
 from colony import open_colony
 from colony.cli import keys
-from tests.server.desk import ODD_KEY, Order, desk
+from tests.server.keyed_cell import ODD_KEY, Order, desk
 
 ORDERS = Order("ada"), Order(ODD_KEY), Order("bob", "wait"), Order("cy", "closed"), Order("di", "bug")
 
@@ -94,7 +94,7 @@ def test_bad_input_is_explained_and_changes_nothing(command, shop):
 
 def test_the_catalog_shows_the_key_and_what_is_awaited(command, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "desks.py").write_text("from tests.server.desk import desk\nDesk = desk()\n")
+    (tmp_path / "desks.py").write_text("from tests.server.keyed_cell import desk\nDesk = desk()\n")
     [offer] = command("catalog Desk --import desks --json")
     assert (offer["keyed_by"], offer["awaits"]) == ("customer", ["Approval"])
     shown = command("catalog Desk --import desks")

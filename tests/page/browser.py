@@ -11,7 +11,7 @@ from playwright.async_api import async_playwright, expect
 from tests.server.rig import need
 
 MARKUP = '<img src=x onerror="document.title=1"></samp><script>document.title=1</script>{{7*7}}'
-SIZES = {"desk": {"width": 1280, "height": 900}, "phone": {"width": 390, "height": 844}}
+SIZES = {"desktop": {"width": 1280, "height": 900}, "phone": {"width": 390, "height": 844}}
 
 at_both_sizes = pytest.mark.parametrize("size", SIZES)
 
@@ -30,20 +30,20 @@ _LAYOUT_FAULTS = """() => [
 
 
 class Browser:
-    """`page` is Playwright's."""
+    """Wraps a Playwright page, which is the attribute `page`."""
 
     def __init__(self, page, client, size):
         self.page, self.home, self.size = page, f"{client.base_url}/", size
-        self.requests, self.complaints, self.questions = [], [], []
+        self.requests, self.errors, self.questions = [], [], []
         self._client = client
         page.on("request", lambda request: self.requests.append(request))
-        page.on("pageerror", lambda error: self.complaints.append(error))
-        page.on("console", self._note)
+        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("console", self._on_console)
         page.on("dialog", self._confirm)
 
-    def _note(self, message):
+    def _on_console(self, message):
         if not message.text.startswith("Failed to load resource"):  # Any status of 400 or more.
-            self.complaints.append(message.text)
+            self.errors.append(message.text)
 
     async def _confirm(self, dialog):
         self.questions.append(dialog.message)
@@ -70,9 +70,9 @@ class Browser:
         return said
 
     async def check(self, name):
-        """Assert that the page fits the screen, kept text as text, and loaded nothing from elsewhere."""
+        """Assert that the page fits the screen, escaped all text, and loaded nothing from elsewhere."""
         assert await self.page.evaluate(_LAYOUT_FAULTS) == []
-        assert self.complaints == []
+        assert self.errors == []
         assert [x.url for x in self.requests if not x.url.startswith(self.home)] == []
         for scheme in ("dark", "light") if (folder := os.environ.get("COLONY_PICTURES")) else ():
             await self.page.emulate_media(color_scheme=scheme)
@@ -80,8 +80,8 @@ class Browser:
 
 
 @asynccontextmanager
-async def browsing(client, size="desk", *, act=True, **context):
-    """Give a `Browser` on the overview. With `act=None` it is not signed in."""
+async def browsing(client, size="desktop", *, act=True, **context):
+    """Yield a `Browser` on the overview. With `act=None` it is not signed in."""
     async with async_playwright() as playwright:
         chromium = await playwright.chromium.launch(executable_path=need("chromium"))
         try:

@@ -33,7 +33,7 @@ async def served_scripted(db, model=None, **options):
 
 
 async def simulated(main):
-    """Run a simulation, and return a clock that stands at its end, so that no timer fires afterwards."""
+    """Run a simulation, and return a clock stopped at its end, so that no timer fires afterwards."""
 
     async def until_its_end():
         await main()

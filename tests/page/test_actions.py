@@ -74,7 +74,7 @@ def other_site(html):
 
 @at_both_sizes
 @on_asyncio
-async def test_dead_letters_and_a_stuck_cell_are_dealt_with_by_button(tmp_path, size):
+async def test_buttons_retry_drop_and_give_up_on_dead_letters_and_stuck_messages(tmp_path, size):
     db = tmp_path / "colony.db"
     async with served_biller(db) as (colony, client, biller):
         first, second = await dead_letter(colony, "first"), await dead_letter(colony, MARKUP)
@@ -97,7 +97,7 @@ async def test_dead_letters_and_a_stuck_cell_are_dealt_with_by_button(tmp_path, 
             assert await browser.press("Give up") == f"Message {third} is now a dead letter."
             biller.fault = None
             assert await browser.press("Drop", f"#dead-letters-{second}") == "Dropped 1 dead letter."
-            assert browser.questions[-1] == f"Delete dead letter {second} for good?"
+            assert browser.questions[-1] == f"Permanently delete dead letter {second}?"
             assert await browser.press("Retry", f"#dead-letters-{first}") == "Retried 1 dead letter."
             await until(lambda: biller.billed == ["first"])
             assert [await outcome(colony, x) for x in (first, second, third)] == [
@@ -106,9 +106,8 @@ async def test_dead_letters_and_a_stuck_cell_are_dealt_with_by_button(tmp_path, 
                 "dead",
             ]
 
-            await browser.go(
-                "find=dead_letters"
-            )  # A search stays as it is, so its button can be out of date.
+            # Search results do not refresh, so their buttons can be out of date.
+            await browser.go("find=dead_letters")
             await colony.drop(third)
             assert (await browser.press("Drop")).startswith(f"Refused: {third} is not a dead letter's id")
             await browser.go()
@@ -135,7 +134,7 @@ async def test_a_read_only_page_shows_a_command_that_does_the_same(tmp_path, siz
 
 
 @on_asyncio
-async def test_a_link_works_from_another_site_which_can_trigger_nothing():
+async def test_another_site_can_link_to_the_page_but_cannot_trigger_actions():
     async with served_biller() as (colony, client, _), browsing(client, act=None) as browser:
         number, page = await dead_letter(colony, "first"), browser.page
         body = actions.as_request(DropDeadLetters("all"))
@@ -165,7 +164,7 @@ async def test_a_link_works_from_another_site_which_can_trigger_nothing():
 
 
 @on_asyncio
-async def test_a_button_that_has_just_moved_takes_no_click():
+async def test_a_button_that_has_just_moved_ignores_clicks():
     async with served_biller() as (colony, client, _):
         first = await dead_letter(colony, "first")
         async with browsing(client) as browser:
@@ -192,17 +191,17 @@ async def test_a_button_that_has_just_moved_takes_no_click():
         actions.as_request(DropDeadLetters("all", "/x")).replace('"cell"', '"cel"'),
     ],
 )
-async def test_what_is_no_buttons_command_is_refused(body):
+async def test_an_invalid_or_unknown_command_is_refused(body):
     async with served() as (_, client):
         assert (await client.post("/act", content=body)).json()["error_code"] == "bad_request"
 
 
-async def test_an_order_that_gets_no_answer_is_not_called_done_or_refused(monkeypatch):
+async def test_a_command_that_gets_no_answer_is_reported_as_a_timeout(monkeypatch):
     async def hang(*_):
         await anyio.sleep_forever()
 
     monkeypatch.setattr(DropDeadLetters, "run", hang)
-    monkeypatch.setattr(actions, "SECONDS_TO_ACT", 0)
+    monkeypatch.setattr(actions, "ACTION_TIMEOUT_SECONDS", 0)
     async with served() as (_, client):
         response = await client.post("/act", content=actions.as_request(DropDeadLetters(1)))
     assert (response.status_code, response.json()["error_code"]) == (504, "timeout")

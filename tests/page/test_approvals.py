@@ -26,14 +26,14 @@ from tests.tools.rig import SPEC, call
 LONG = f"{'word ' * 1200}THE END"
 
 
-async def opened(browser, text):
+async def open_entry(browser, text):
     entry = browser.page.locator("#needs .entry", has_text=text)
     await expect(entry.get_by_role("button", name="Approve")).to_have_count(0)  # Not while it is closed.
     await entry.locator("summary .badge").click()
     return entry
 
 
-async def read_only(browser):
+async def sign_in_read_only(browser):
     await browser.page.context.clear_cookies()
     await browser.sign_in(act=False)
 
@@ -54,12 +54,12 @@ async def test_a_drafted_prompt_is_read_whole_and_then_approved_or_denied(tmp_pa
     ):
         [waiting] = await colony.ledger.scan("/argus/charter", DRAFTS)
         assert "to approve  A new text for system of /worker" in await run_command(db, "status")
-        await expect(await opened(browser, "A new text")).to_contain_text(
+        await expect(await open_entry(browser, "A new text")).to_contain_text(
             f"colony charter approve {waiting.id}"
         )
 
         await browser.sign_in(act=True)
-        entry = await opened(browser, "A new text")
+        entry = await open_entry(browser, "A new text")
         await expect(entry).to_contain_text(f"+ {MARKUP}")
         await browser.check("draft")
         assert "approved the draft" in await browser.press("Approve", entry)
@@ -77,7 +77,7 @@ def buttons_in(blocks):
     return [x.label for block in blocks for x in block.note if isinstance(x, Button)]
 
 
-async def test_a_long_draft_is_approved_on_its_own_page_alone_and_a_stale_one_nowhere(autojump_clock):
+async def test_a_long_draft_has_approve_only_on_its_own_page_and_a_stale_one_never(autojump_clock):
     async with drafts.quizzed(f"{drafts.OLD} {LONG}") as (argus, _):
         name = (await argus.begin(drafts.GOAL, rules=[drafts.RULE | {"max_length": 8000}])).draft
         [entry] = await drafts_panel(record := await record_of(argus.colony))
@@ -92,7 +92,7 @@ async def test_a_long_draft_is_approved_on_its_own_page_alone_and_a_stale_one_no
         assert (page.badge.text, buttons_in(page.sections[0].parts)) == ("stale", ["Deny"])
 
 
-def asking_first():
+def root_that_asks_for_approval():
     policy = [
         {"requester": "outside", "capability": x, "scope": "/", "verdict": "ask"}
         for x in ("mutate", "code.author")
@@ -118,14 +118,14 @@ async def paths(colony):
 @at_both_sizes
 @on_asyncio
 async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(tmp_path, size):
-    async with served(db := tmp_path / "colony.db", root=asking_first()) as (colony, client):
+    async with served(db := tmp_path / "colony.db", root=root_that_asks_for_approval()) as (colony, client):
         first = await park(colony, adding("first"))
         await park(colony, adding("taken"))
         await park(colony, adding("coded", "script", code=f"def handle(m, c): pass  # {MARKUP} {LONG}"))
         assert "to approve  outside asks to add /first (relay)" in await run_command(db, "status")
         async with browsing(client, size) as browser:
             page = browser.page
-            entry = await opened(browser, "/first")
+            entry = await open_entry(browser, "/first")
             await browser.check("submission")
             assert (await browser.press("Approve", entry)).startswith("Committed as mutation")
             logged = (await colony.ledger.mutations())[-1]
@@ -138,14 +138,14 @@ async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(t
             await expect(page.locator("#needs .entry .badge")).to_have_text(["may be stale"] * 2)
             await colony.flush()
             assert (await colony.ledger.totals()).envelopes == envelopes
-            entry = await opened(browser, "/taken")
+            entry = await open_entry(browser, "/taken")
             assert await browser.press("Check", entry) == "Checked 2 submissions: 1 stale."
             await expect(page.locator("#needs .entry .badge")).to_have_text(["stale", "to approve"])
             await expect(entry.get_by_role("button")).to_have_text(["Deny"])
             assert (await browser.press("Deny", entry)).startswith("Denied as mutation")
             assert (await colony.ledger.mutations())[-1].details[0]["message"] == "the operator denied this"
 
-            entry = await opened(browser, "/coded")
+            entry = await open_entry(browser, "/coded")
             await expect(entry.get_by_role("button")).to_have_count(0)
             await entry.get_by_role("link", name="Read all of it").click()
             await expect(page.locator("#the-plan")).to_contain_text(LONG)
@@ -154,9 +154,9 @@ async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(t
             assert "stale_revision" in await browser.press("Approve")
 
             last = await park(colony, adding("last"))
-            await read_only(browser)
+            await sign_in_read_only(browser)
             words = SettleSubmission(last.digest[:16], last.ticket, True).words()
-            await expect(await opened(browser, "/last")).to_contain_text(f"colony {' '.join(words)}")
+            await expect(await open_entry(browser, "/last")).to_contain_text(f"colony {' '.join(words)}")
         await run_command(db, *words)
         assert "/last" in await paths(colony) and await colony.ledger.scan("/change/submit", CHECKED) == []
 
@@ -164,7 +164,7 @@ async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(t
 @on_asyncio
 async def test_a_button_does_not_approve_a_later_submission_of_the_same_manifest(tmp_path):
     async with (
-        served(db := tmp_path / "colony.db", root=asking_first()) as (colony, _),
+        served(db := tmp_path / "colony.db", root=root_that_asks_for_approval()) as (colony, _),
         connect(db) as remote,
     ):
         shown = await park(colony, adding("a"))
@@ -194,7 +194,7 @@ class Cancel(Message):
 
 
 class Desk:
-    """A keyed cell that refunds once a person approves, and what came of each claim."""
+    """A keyed cell that refunds once a person approves, and the result of each claim."""
 
     def __init__(self, decision=Verdict):
         self.paid, self.ends = [], {}
@@ -249,13 +249,13 @@ async def test_a_tool_call_is_approved_or_denied_with_its_arguments_in_view(tmp_
         requests = [await desk.claim(colony, *x) for x in enumerate(["é <b>", "no", LONG[-2500:], "last"])]
         assert "to approve  /desk['0'] wants to call refund" in await run_command(db, "status")
         async with browsing(client, size) as browser:
-            entry = await opened(browser, "['0']")
+            entry = await open_entry(browser, "['0']")
             await expect(entry).to_contain_text('"note": "é <b>"')
             await browser.check("call")
             assert await browser.press("Approve", entry) == "Approved the call of refund by /desk['0']."
-            await browser.press("Deny", await opened(browser, "['1']"))
+            await browser.press("Deny", await open_entry(browser, "['1']"))
 
-            entry = await opened(browser, "['2']")
+            entry = await open_entry(browser, "['2']")
             await expect(entry.get_by_role("button")).to_have_count(0)
             await entry.get_by_role("link", name="Read all of it").click()
             await expect(browser.page.locator("#the-call")).to_contain_text(LONG[-2500:])
@@ -263,9 +263,9 @@ async def test_a_tool_call_is_approved_or_denied_with_its_arguments_in_view(tmp_
             await expect(browser.page.locator("main")).to_contain_text("This is no longer there")
             await expect(browser.page.locator("main button, #stale:visible")).to_have_count(0)
 
-            await read_only(browser)
+            await sign_in_read_only(browser)
             words = DecideCall(requests[3], False).words()
-            await expect(await opened(browser, "['3']")).to_contain_text(f"colony {' '.join(words)}")
+            await expect(await open_entry(browser, "['3']")).to_contain_text(f"colony {' '.join(words)}")
             await run_command(db, *words)
             await until(lambda: len(desk.ends) == 4)
             await expect(browser.page.locator("#nothing-needed")).to_be_visible()
@@ -283,7 +283,7 @@ async def test_a_call_is_decided_once_while_the_colony_is_stopped_and_made_when_
     [listed] = map(json.loads, (await run_command(db, "waits", "--approvals", "--json")).splitlines())
     assert (listed["request"], listed["arguments"], listed["obstacle"]) == (request, {"note": "shoes"}, None)
     assert "is not running" in await run_command(db, "waits", "--approve", request)
-    with pytest.raises(AssertionError, match="it has its decision"):
+    with pytest.raises(AssertionError, match="it is already decided"):
         await run_command(db, "waits", "--deny", request)
     assert "Nothing needs you." in await run_command(db, "status")
     async with desk.served(db):
@@ -291,20 +291,20 @@ async def test_a_call_is_decided_once_while_the_colony_is_stopped_and_made_when_
 
 
 @on_asyncio
-async def test_only_the_whole_id_of_an_open_request_decides_and_only_in_time(tmp_path, monkeypatch):
+async def test_a_decision_needs_the_full_id_of_an_open_request_that_has_not_timed_out(tmp_path, monkeypatch):
     async with (desk := Desk()).served(db := tmp_path / "colony.db") as (colony, _), connect(db) as remote:
         request = await desk.claim(colony, 1, "f" * 32)
         for wrong in "", request[:31], "f" * 32, "\ud800":
-            with pytest.raises(ColonyError, match="no call waits"):
+            with pytest.raises(ColonyError, match="no waiting call"):
                 await DecideCall(wrong, True).run(remote, colony.ledger)
-        with monkeypatch.context() as patch, pytest.raises(ColonyError, match="time has run out"):
+        with monkeypatch.context() as patch, pytest.raises(ColonyError, match="it has timed out"):
             patch.setattr(time, "time", lambda: 1e11)
             await DecideCall(request, True).run(remote, colony.ledger)
         with pytest.raises(AssertionError, match="not both"):
             await run_command(db, "waits", "--approve", request, "--deny", request)
         await colony.give_up((await colony.ledger.questions.all(limit=1))[0].message)
         await colony.flush()
-        with pytest.raises(ColonyError, match="no call waits"):
+        with pytest.raises(ColonyError, match="no waiting call"):
             await DecideCall(request, True).run(remote, colony.ledger)
     assert desk.paid == []
 
@@ -320,7 +320,7 @@ async def test_a_decision_that_needs_more_fields_is_listed_with_why_it_has_no_bu
             await run_command(db, "waits", "--approve", request)
 
 
-async def test_a_question_that_its_turn_has_left_is_not_listed(autojump_clock):
+async def test_an_approval_that_its_turn_no_longer_waits_for_is_not_listed(autojump_clock):
     desk = Desk()
     async with simulate(model=desk.model, **desk.options) as colony:
         await desk.claim(colony, 1, "shoes")

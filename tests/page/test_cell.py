@@ -12,12 +12,12 @@ from colony.admin import CellStatus, ColonyHealth
 from colony.colony import admin_of
 from colony.ledger import activity
 from colony.page import Button, Chart, NotFound, Time, Verbatim
-from colony.page.builtin.cell import extension, subject
+from colony.page.builtin.cell import extension, viewed_cell
 from colony.page.builtin.formatting import duration
 from colony.testing import run, simulate
 from tests.page.browser import MARKUP, at_both_sizes, browsing
-from tests.page.reading import address, entries_of, parts_of, read_view, rows_of, section, text_of
-from tests.server.desk import ODD_KEY, Approval, Order, desk
+from tests.page.view_values import address, entries_of, parts_of, read_view, rows_of, section, text_of
+from tests.server.keyed_cell import ODD_KEY, Approval, Order, desk
 from tests.server.rig import on_asyncio, served, until
 
 
@@ -60,21 +60,21 @@ class Keeper(Cell):
         ctx.score("rows", len(keep.names))
 
 
-def shop(**params):
+def keeper_options(**params):
     """Return the options for a colony with a `Keeper`."""
     return {"root": {"cells": {"keeper": {"type": "Keeper", "params": params}}}, "cells": [Keeper]}
 
 
-async def look(colony, query, **record):
+async def page_of(colony, query, **record):
     query = {"cell": query} if isinstance(query, str) else query
     return await read_view(admin_of(colony), extension.views[0], query, **record)
 
 
-async def follow(colony, query, title):
-    """Return a section of each page, for as long as there is a next one."""
+async def read_all_pages(colony, query, title):
+    """Follow the Next links, and return this section of each page."""
     found = []
     while query:
-        found.append(await look(colony, query))
+        found.append(await page_of(colony, query))
         found[-1] = section(found[-1], title)
         query = address(found[-1], "Next")
     return found
@@ -82,13 +82,13 @@ async def follow(colony, query, title):
 
 async def test_params_show_as_stored_with_tuned_values_marked_and_no_secret_anywhere(monkeypatch):
     monkeypatch.setenv("SHOP_URL", "https://shop.example/resolved")
-    async with open_colony(**shop(token="typed-in-token", url="${SHOP_URL}", level=2)) as colony:
+    async with open_colony(**keeper_options(token="typed-in-token", url="${SHOP_URL}", level=2)) as colony:
         await colony.tell("/keeper", Tune({"level": 5}))
         await colony.tell("/keeper", Keep("typed-in-token"))
         trace = await colony.tell("/keeper", Keep(fail=True))
         await colony.wait_idle()
-        page = await look(colony, "/keeper")
-        whole = await look(colony, {"cell": "/keeper", "show": "params"})
+        page = await page_of(colony, "/keeper")
+        whole = await page_of(colony, {"cell": "/keeper", "show": "params"})
     rows = {name: rest for name, *rest in rows_of(section(page, "Params"))}
     assert (rows["token"][0], rows["url"][0]) == ('"•••"', '"${SHOP_URL}"')
     assert text_of(rows["level"]) == "5 tuned warn from 2"
@@ -117,24 +117,24 @@ async def test_a_failure_leads_to_its_trace_after_its_message_was_handled():
             return (await colony.ledger.stats("/flaky")).turns
 
         await until(is_handled)
-        [failure] = entries_of(section(await look(colony, "/flaky"), "Failures"))
+        [failure] = entries_of(section(await page_of(colony, "/flaky"), "Failures"))
     assert address(failure, "trace") == {"trace": trace, "hop": trace}
 
 
-async def test_a_condition_is_never_better_than_what_is_known():
-    async with open_colony(**shop()) as colony:
-        assert (await look(colony, "keeper/")).badge.text == "running"
-        assert (await look(colony, "/keeper", health=None)).badge.text == "unknown"
-        assert (await look(colony, "/keeper", health=ColonyHealth([], True))).badge.text == "paused"
+async def test_a_cell_is_shown_as_running_only_when_it_is_known_to_be():
+    async with open_colony(**keeper_options()) as colony:
+        assert (await page_of(colony, "keeper/")).badge.text == "running"
+        assert (await page_of(colony, "/keeper", health=None)).badge.text == "unknown"
+        assert (await page_of(colony, "/keeper", health=ColonyHealth([], True))).badge.text == "paused"
         for state, shown in ("dormant", "dormant"), ("resting", "resting"), ("running", "failing"):
             health = ColonyHealth([CellStatus(1, "/keeper", state, "the cause")], False)
-            page, hive = [await look(colony, path, health=health) for path in ("/keeper", "/")]
+            page, hive = [await page_of(colony, path, health=health) for path in ("/keeper", "/")]
             assert (page.badge.text, "the cause" in page.note) == (shown, True)
             assert [(x.title, x.badge.text) for x in entries_of(hive)] == [("/keeper", shown)]
         await colony.tell("/keeper", Keep("left behind"))
         await colony.wait_idle()
         await colony.apply({"diff": {"remove_nodes": [{"match": {"name": "keeper"}}]}})
-        page = await look(colony, "/keeper")
+        page = await page_of(colony, "/keeper")
         assert page.badge.text == "removed" and "left behind" in text_of(section(page, "State"))
 
 
@@ -148,74 +148,74 @@ async def test_a_condition_is_never_better_than_what_is_known():
         ({"message": 7}, "may have been handled"),
     ],
 )
-async def test_what_is_not_there_is_not_found(query, said):
-    async with open_colony(**shop()) as colony:
+async def test_a_missing_cell_key_table_row_or_message_is_not_found(query, said):
+    async with open_colony(**keeper_options()) as colony:
         await colony.tell("/keeper", Keep(names=(1,)))
         await colony.wait_idle()
         with pytest.raises(NotFound, match=said):
-            await look(colony, {"cell": "/keeper", **query})
+            await page_of(colony, {"cell": "/keeper", **query})
 
 
-async def test_values_that_json_lacks_are_shown_as_they_are():
-    async with open_colony(**shop()) as colony:
+async def test_values_that_json_cannot_represent_are_still_shown():
+    async with open_colony(**keeper_options()) as colony:
         await colony.tell("/keeper", Keep({(1, 2): b"\xff", 3: math.nan, None: {-math.inf}}))
         await colony.wait_idle()
-        [[text]] = rows_of(section(await look(colony, "/keeper"), "State"))
+        [[text]] = rows_of(section(await page_of(colony, "/keeper"), "State"))
     assert text == r"""{"value": {"[1,2]": "b'\\xff'", "3": NaN, "null": [-Infinity]}}"""
 
 
-async def test_large_values_stay_off_the_first_page_and_can_be_read_whole():
-    large = "é" * (subject.CHARACTERS_A_PAGE + 50)
-    async with open_colony(**shop()) as colony:
+async def test_large_values_are_left_out_of_the_summary_and_can_be_read_whole():
+    large = "é" * (viewed_cell.CHARACTERS_PER_PAGE + 50)
+    async with open_colony(**keeper_options()) as colony:
         await colony.tell("/keeper", Keep(large, (1,), large))
         await colony.wait_idle()
-        page = await look(colony, "/keeper")
-        table = await look(colony, address(page, "notes"))
+        page = await page_of(colony, "/keeper")
+        table = await page_of(colony, address(page, "notes"))
         assert len(repr((page, table))) < 10_000
-        state = await follow(colony, address(page, "The whole state"), "State")
-        row = await follow(colony, address(table, "1"), "Row")
+        state = await read_all_pages(colony, address(page, "The whole state"), "State")
+        row = await read_all_pages(colony, address(table, "1"), "Row")
     for pages, field in (state, "value"), (row, "text"):
         assert json.loads("".join(parts_of(x, Verbatim)[-1].text for x in pages))[field] == large
 
 
 async def test_every_row_is_reached_once_in_either_order_whatever_its_key():
     names = [*range(-2, 46), "", '"1"', "-0", "007", "1", "null", *(f"x{n}" for n in range(100, 160))]
-    async with open_colony(**shop()) as colony:
+    async with open_colony(**keeper_options()) as colony:
         await colony.tell("/keeper", Keep(names=tuple(names)))
         await colony.wait_idle()
-        assert rows_of(section(await look(colony, "/keeper"), "Tables")) == [["notes", "114 rows"]]
+        assert rows_of(section(await page_of(colony, "/keeper"), "Tables")) == [["notes", "114 rows"]]
         for reverse in 0, 1:
-            pages = await follow(
+            pages = await read_all_pages(
                 colony, {"cell": "/keeper", "table": "notes", "reverse": reverse}, "Table notes"
             )
             assert [json.loads(x)["name"] for _, x in rows_of(pages)] == names[:: -1 if reverse else 1]
         for link, text in (row for page in pages for row in page.parts[0].rows):
-            assert rows_of(await look(colony, link.query))[-1] == [text.text]
+            assert rows_of(await page_of(colony, link.query))[-1] == [text.text]
 
 
 async def test_timers_come_soonest_first_and_in_pages():
-    async with open_colony(**shop()) as colony:
+    async with open_colony(**keeper_options()) as colony:
         await colony.tell("/keeper", Keep(timers=70))
         await colony.wait_idle()
-        pages = await follow(colony, "/keeper", "Timers")
+        pages = await read_all_pages(colony, "/keeper", "Timers")
     assert [row[1] for row in rows_of(pages)] == [f"t{n}" for n in reversed(range(70))]
     assert "Timers 1 to 10 of 70" in text_of(pages[0])
 
 
 async def test_latency_says_how_much_of_the_record_it_covers(monkeypatch):
-    async with open_colony(**shop()) as colony:
+    async with open_colony(**keeper_options()) as colony:
         for count in range(4):
             await colony.tell("/keeper", Keep(names=tuple(range(count))))
             await colony.wait_idle()
             await colony.flush()
-        page, stats = await look(colony, "/keeper"), await colony.ledger.stats("/keeper")
+        page, stats = await page_of(colony, "/keeper"), await colony.ledger.stats("/keeper")
         assert "4 turns in the last 24 hours" in text_of(section(page, "Latency"))
         assert rows_of(section(page, "Latency"))[0][:2] == ["Turn", duration(stats.p50)]
         assert rows_of(section(page, "Scores")) == [["rows", "4", "1.5", "0", "3"]]
-        tomorrow = await look(colony, "/keeper", now=admin_of(colony).clock() + 90_000)
+        tomorrow = await page_of(colony, "/keeper", now=admin_of(colony).clock() + 90_000)
         assert "0 turns in the last" in text_of(tomorrow) and not rows_of(section(tomorrow, "Scores"))
         monkeypatch.setattr(activity, "_MAX_TURN_BYTES", 60)
-        [since] = parts_of(section(await look(colony, "/keeper"), "Latency"), Time)
+        [since] = parts_of(section(await page_of(colony, "/keeper"), "Latency"), Time)
         assert since.label == "1 turn since"
 
 
@@ -231,7 +231,7 @@ def test_a_response_includes_its_wait_and_turns_are_plotted():
             for seconds in 2, 10, 4:
                 await colony.tell("/slow", Keep(seconds))
             await colony.wait_idle()
-            return section(await look(colony, "/slow"), "Latency")
+            return section(await page_of(colony, "/slow"), "Latency")
 
     latency = run(main)
     assert [row[:3] for row in rows_of(latency)] == [
@@ -243,7 +243,7 @@ def test_a_response_includes_its_wait_and_turns_are_plotted():
 
 
 async def fill_desk(colony):
-    """Sixty-odd keys, of which one retries with mail behind it, one waits, and one has mail kept for it."""
+    """Create about 70 keys: one retries with mail behind it, one waits, and one has mail kept for a wait."""
     await colony.spawn("/shop/desk", desk()())
     for customer in ODD_KEY, "null", *(f"c{n:02}" for n in range(65)):
         await colony.tell("/shop/desk", Order(customer))
@@ -258,35 +258,37 @@ async def fill_desk(colony):
 async def test_a_keyed_cell_lists_its_keys_and_says_what_each_message_waits_for():
     async with open_colony() as colony:
         await fill_desk(colony)
-        page = await look(colony, "/shop/desk")
+        page = await page_of(colony, "/shop/desk")
         keys = [
-            row[0].query["key"] for x in await follow(colony, "/shop/desk", "Keys") for row in x.parts[0].rows
+            row[0].query["key"]
+            for x in await read_all_pages(colony, "/shop/desk", "Keys")
+            for row in x.parts[0].rows
         ]
         assert keys == await colony.ledger.keys("/shop/desk") and len(keys) == 70
         waits, held, behind = entries_of(section(page, "Waiting mail"))
         assert [x.badge.text for x in (waits, held, behind)] == ["its turn waits", "retrying", "pending"]
         assert "Approval" in text_of(waits.note) and "2 messages waiting" in held.note
         assert [x.label for x in parts_of(page, Button)] == ["Try now", "Give up"]
-        body = rows_of(await look(colony, address(behind, "The whole body")))[-1][0]
+        body = rows_of(await page_of(colony, address(behind, "The whole body")))[-1][0]
         assert json.loads(body)["pieces"] == [MARKUP * 300]
         assert "early" in entries_of(section(page, "Mail kept for a wait"))[0].title
 
-        well, failing = [await look(colony, {"cell": "/shop/desk", "key": x}) for x in ("null", "zed")]
-        assert (page.badge.text, well.badge, failing.badge.text) == ("retrying", None, "retrying")
-        assert rows_of(well) == [['{"count": 1}'], ["seen", "1 row"]]
-        empty = await look(colony, {"cell": "/shop/desk", "key": "nobody"})
+        healthy, failing = [await page_of(colony, {"cell": "/shop/desk", "key": x}) for x in ("null", "zed")]
+        assert (page.badge.text, healthy.badge, failing.badge.text) == ("retrying", None, "retrying")
+        assert rows_of(healthy) == [['{"count": 1}'], ["seen", "1 row"]]
+        empty = await page_of(colony, {"cell": "/shop/desk", "key": "nobody"})
         assert empty.badge.text == "empty" and "'dead_letters'" in repr(empty.note)
 
         for _ in range(12):
             await colony.tell("/shop/desk", Order("waiter"))
-        first = section(await look(colony, "/shop/desk"), "Waiting mail")
+        first = section(await page_of(colony, "/shop/desk"), "Waiting mail")
         assert entries_of(first)[0].key == held.key and "Messages 1 to 10 of 15" in text_of(first)
 
 
 @at_both_sizes
 @on_asyncio
 async def test_a_box_of_the_graph_leads_to_its_cell_and_on_to_keys_and_rows(tmp_path, size):
-    options = shop(token="typed-in-token", url=MARKUP, level=2)
+    options = keeper_options(token="typed-in-token", url=MARKUP, level=2)
     async with (
         served(tmp_path / "colony.db", **options) as (colony, client),
         browsing(client, size) as browser,

@@ -9,7 +9,7 @@ from tests.server.rig import on_asyncio, served
 
 @at_both_sizes
 @on_asyncio
-async def test_in_a_browser_an_error_is_a_page_with_a_way_on(size):
+async def test_in_a_browser_an_error_is_a_page_with_a_next_step(size):
     async with served() as (_, client), browsing(client, size, act=None) as browser:
         page, cause = browser.page, browser.page.locator("#cause")
         assert (await browser.go()).status == 401

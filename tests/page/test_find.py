@@ -20,7 +20,7 @@ async def record_of(colony):
 
 
 async def two_echoes(colony, count):
-    """Nothing takes what they emit."""
+    """Spawn two cells with no edges, so that all that they emit becomes dead letters."""
     for path in "/shop/till", "/other":
         await colony.spawn(path, Echo())
     for number in range(count):
@@ -110,7 +110,7 @@ async def test_a_mistyped_cell_gets_a_hint_and_a_removed_one_is_still_searched(a
         assert (len(removed.entries), removed.note) == (1, "")
 
 
-async def test_a_search_says_how_far_back_it_got_and_what_the_quota_took(
+async def test_a_search_says_how_far_back_it_got_and_what_the_quota_deleted(
     tmp_path, monkeypatch, autojump_clock
 ):
     async with simulate(tmp_path / "colony.db", quota=2 << 20) as colony:
@@ -122,13 +122,13 @@ async def test_a_search_says_how_far_back_it_got_and_what_the_quota_took(
         pruned = await colony.ledger.search.pruned_until()
         assert f"up to {record.when(pruned)}" in (await traces.finder.find(record, Search())).note
         assert "quota" not in (await traces.finder.find(record, Search(since=pruned + 1))).note
-        assert "The quota has pushed out" in (await dead_letters.finder.find(record, Search())).note
+        assert "The quota has deleted" in (await dead_letters.finder.find(record, Search())).note
 
         monkeypatch.setattr(scan, "_FIRST_ROWS", 2)
         monkeypatch.setattr(scan.Deadline, "passed", True)
         for finder in traces.finder, dead_letters.finder:
             listing = await finder.find(record, Search(text="absent"))
-            assert "ran out of time, and got back to" in listing.note and listing.cursor
+            assert "ran out of time after searching back to" in listing.note and listing.cursor
 
 
 async def test_a_mutation_that_is_not_on_record_or_not_kept_whole_says_so():
@@ -142,7 +142,7 @@ async def test_a_mutation_that_is_not_on_record_or_not_kept_whole_says_so():
         assert (short.status_code, missing.status_code) == (200, 404)
 
 
-async def test_an_error_is_found_after_a_retry_has_mended_it(autojump_clock):
+async def test_an_error_is_found_even_after_its_retry_succeeded(autojump_clock):
     class Mailer(Cell):
         @handler
         async def send(self, note: Note, ctx: Context[None]) -> None:

@@ -10,7 +10,7 @@ from colony.testing import simulate
 from tests.cells.conftest import server as server
 from tests.cells.watch.rig import now
 from tests.page.browser import at_both_sizes, browsing
-from tests.page.watch_rig import both_say, status_of
+from tests.page.watch_rig import assert_on_page_and_in_status, status_of
 from tests.server.rig import free_port, on_asyncio, served
 
 
@@ -29,11 +29,11 @@ async def test_a_silent_sibling_a_cut_off_peer_and_a_failing_pulse_need_the_oper
         "pulse": {"type": "pulse", "params": {"url": f"http://{server.address}/s3cr3t"}},
     }
     async with served(db, root={"cells": cells}) as (_, client), browsing(client, size) as browser:
-        silent = await both_say(browser, db, "SILENT", "cedar", "last work 3 hours ago")
-        await both_say(browser, db, "UNKNOWN", "damson", "unreadable")
-        await both_say(browser, db, "CUT OFF", "birch", "never heard")
-        await both_say(browser, db, "FAILING", "url", "status 503")
-        await both_say(browser, db, "alive", "birch", needed=False)
+        silent = await assert_on_page_and_in_status(browser, db, "SILENT", "cedar", "last work 3 hours ago")
+        await assert_on_page_and_in_status(browser, db, "UNKNOWN", "damson", "unreadable")
+        await assert_on_page_and_in_status(browser, db, "CUT OFF", "birch", "never heard")
+        await assert_on_page_and_in_status(browser, db, "FAILING", "url", "status 503")
+        await assert_on_page_and_in_status(browser, db, "alive", "birch", needed=False)
         assert "s3cr3t" not in await browser.page.locator("#needs").inner_html()
         await browser.check("fleet")
         (tmp_path / "cedar").touch()

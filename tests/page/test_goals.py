@@ -82,7 +82,7 @@ async def test_an_enabled_goal_shows_at_once_and_a_button_turns_it_off_and_on(tm
 
 @at_both_sizes
 @on_asyncio
-async def test_kept_and_reverted_trials_are_on_the_first_page_and_in_the_goals_chart(tmp_path, size):
+async def test_kept_and_reverted_trials_are_on_the_overview_and_in_the_goals_chart(tmp_path, size):
     async def three_trials():
         script = [change(why=MARKUP), change(75, revert_to=50), change(30, revert_to=50)]
         async with rig(script, db=tmp_path / "colony.db") as argus:
@@ -111,7 +111,7 @@ async def test_kept_and_reverted_trials_are_on_the_first_page_and_in_the_goals_c
         kept = page.locator("#trials-and-changes .entry", has=page.locator(".badge.good"))
         await kept.locator("summary").click()
         await expect(kept).to_contain_text("confidence")
-        await expect(page.locator("#terms")).to_contain_text(MARKUP)
+        await expect(page.locator("#settings")).to_contain_text(MARKUP)
         await browser.check("goal")
 
         await browser.go("find=receipts&type=kept")
@@ -178,7 +178,7 @@ async def test_a_chain_that_is_broken_near_its_end_needs_the_operator(
 
 
 @on_asyncio
-async def test_with_two_hives_a_buttons_command_line_reaches_its_own(tmp_path):
+async def test_with_two_hives_a_buttons_command_line_reaches_the_right_one(tmp_path):
     async with served(db := tmp_path / "colony.db", root=TWO) as (colony, _):
         await Rig(colony, None, "/west").load(
             GOAL | {"id": "-odd", "enabled": False}, GOAL | {"id": "lower-cost"}
@@ -216,7 +216,7 @@ async def test_a_search_pages_through_two_chains_newest_first_and_says_where_it_
         assert (await count(cell="east"), await count(since=times[3], until=times[0])) == (3, 3)
         assert (await count(type="idle"), await count(type="kept"), await count(key="x")) == (9, 0, 0)
         assert (await count(text="NO_GOAL"), await count(text="zebra")) == (9, 0)
-        with pytest.raises(ColonyError, match="begin it again"):
+        with pytest.raises(ColonyError, match="search again"):
             await count(after="7")
         monkeypatch.setattr(search, "MAX_READ", 4)
         cut = await search.find_receipts(record, Search(text="zebra"))
@@ -236,7 +236,7 @@ async def test_a_long_history_is_shown_in_parts(autojump_clock, monkeypatch):
     assert [len(x.series[0].points) for x in (latest, earlier)] == [4, 2]
 
 
-def test_thinning_keeps_the_ends_and_a_lone_peak():
+def test_downsampling_keeps_the_ends_and_a_single_peak():
     points = [(float(n), 99.0 if n == 777 else 1.0) for n in range(2001)]
     few = downsampled(points, 300)
     assert len(few) <= 300 and few == sorted(few) and {points[0], points[777], points[-1]} <= set(few)

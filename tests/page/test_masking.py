@@ -31,11 +31,11 @@ BOT = "123456789:AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw"
         ("note", f"use {BOT} or sk-abcdefghijklmnopqrs", "use ••• or •••"),
     ],
 )
-def test_a_secret_is_hidden_by_its_name_or_its_form(name, written, shown):
+def test_a_secret_is_hidden_by_its_name_or_its_format(name, written, shown):
     assert Mask().params({name: written}) == {name: shown}
 
 
-def test_what_is_no_secret_stays():
+def test_values_that_are_not_secrets_are_not_masked():
     params = {
         "token": "${BOT}",
         "password": "",
@@ -68,7 +68,7 @@ async def test_a_secret_in_a_mutation_is_masked_whether_or_not_the_door_could_re
     assert all("•••" in page and BOT not in page for page in pages)
 
 
-def test_entries_whose_names_are_masked_alike_all_stay():
+def test_keys_that_are_equal_after_masking_are_all_kept():
     masked = Mask().value({"https://a.example/one": 1, "https://a.example/two": 2})
     assert masked == {"https://a.example/•••": 1, "https://a.example/••• (2)": 2}
 

@@ -21,7 +21,7 @@ from colony.page.builtin import cell
 from colony.page.builtin.models import extension_for
 from colony.words import show_size
 from tests.page.browser import MARKUP, at_both_sizes, browsing
-from tests.page.reading import address, entries_of, read_view, rows_of, section, text_of
+from tests.page.view_values import address, entries_of, read_view, rows_of, section, text_of
 from tests.server.rig import busy_colony, on_asyncio
 
 
@@ -74,7 +74,7 @@ def driver(monkeypatch):
         monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
 
 
-async def look(colony):
+async def page_of(colony):
     admin = admin_of(colony)
     return await read_view(admin, extension_for(admin).views[0], {"models": "all"})
 
@@ -84,7 +84,7 @@ def block(page, title):
     return {name: value.text if isinstance(value, Bar) else value for name, value in rows_of(found)}
 
 
-async def test_the_plan_is_that_of_colony_kv_and_looking_loads_nothing(tiny, monkeypatch):
+async def test_the_plan_matches_colony_kv_and_opening_the_page_loads_no_model(tiny, monkeypatch):
     with llama_thread() as thread:
         planned = await wait_for(thread.submit(lambda: plan(tiny, None, None, with_table=False)))
     parts = planned.weights_bytes, planned.kv_bytes, planned.compute_bytes
@@ -93,7 +93,7 @@ async def test_the_plan_is_that_of_colony_kv_and_looking_loads_nothing(tiny, mon
         with monkeypatch.context() as patch:
             patch.delattr(budget, "in_child")
             patch.delattr(budget, "llama_thread")
-            before = await look(colony)
+            before = await page_of(colony)
         assert [x.badge.text for x in entries_of(before)] == ["not loaded"]
         assert rows_of(section(before, "Memory"))[-1][3:6] == [show_size(x) for x in parts]
         total = f"{show_size(sum(parts))} of 1.00 GiB"
@@ -101,7 +101,7 @@ async def test_the_plan_is_that_of_colony_kv_and_looking_loads_nothing(tiny, mon
 
         for who in "aabc":
             await talker.ask(Talker.say, Say(who))
-        page, stats = await look(colony), await colony.ledger.stats("/talker")
+        page, stats = await page_of(colony), await colony.ledger.stats("/talker")
         of_cell = await read_view(admin_of(colony), cell.extension.views[0], {"cell": "/talker"})
     assert block(page, "RAM")["Loaded now"] == total
     [entry] = entries_of(page)
@@ -128,7 +128,7 @@ async def test_a_card_is_shown_against_its_budget_and_what_the_driver_says(tiny,
     monkeypatch.setattr(budget, "in_child", here)
     async with open_colony() as colony:
         await (await colony.spawn("/talker", Talker(tiny))).ask(Talker.say, Say("a"))
-        page, size = await look(colony), budget.known_plan().loaded[0].footprint
+        page, size = await page_of(colony), budget.known_plan().loaded[0].footprint
     card = block(page, "Card")
     assert card["Planned"] == card["Loaded now"] == f"{show_size(size.total_bytes)} of 200.0 MiB"
     assert card["In use on RTX 4090"] == "3.00 GiB of 24.00 GiB"
@@ -137,13 +137,13 @@ async def test_a_card_is_shown_against_its_budget_and_what_the_driver_says(tiny,
     assert "every layer on the GPU" in text_of(entries_of(page))
 
 
-async def test_a_card_that_cannot_be_read_says_why_and_holds_nothing_up(driver, monkeypatch):
+async def test_a_card_that_cannot_be_read_says_why_and_does_not_block_the_page(driver, monkeypatch):
     def lost(*_):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
 
     async with open_colony() as colony:
         monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", lost)
-        assert "GPU is lost" in block(await look(colony), "Card")["In use"]
+        assert "GPU is lost" in block(await page_of(colony), "Card")["In use"]
 
         began, may_end, reader = [], threading.Event(), measured_usage.MemoryReader()
         monkeypatch.setattr(pynvml, "nvmlInit", lambda: (began.append(1), may_end.wait(60)))
@@ -153,7 +153,7 @@ async def test_a_card_that_cannot_be_read_says_why_and_holds_nothing_up(driver, 
         may_end.set()
 
         monkeypatch.setitem(sys.modules, "pynvml", None)
-        page = await look(colony)
+        page = await page_of(colony)
     assert "nvidia-ml-py is not installed" in block(page, "Card")["In use"]
     assert block(page, "RAM")["Budget"].startswith("Not known yet")
 
@@ -175,7 +175,7 @@ async def test_the_panel_lists_an_endpoint_without_its_secrets_and_is_hidden_wit
     async with open_colony(
         root={"cells": {"a": llm("${SERVER}"), "b": llm("http://127.0.0.1:9/typed")}}
     ) as colony:
-        page, listing = await look(colony), await panel(colony)
+        page, listing = await page_of(colony), await panel(colony)
     assert [x.note[0] for x in listing.entries] == ["${SERVER}", "http://127.0.0.1:9/•••"]
     assert address(page, "/a") == {"cell": "/a"}
     assert not [x for x in ("resolved", "typed", "the-key-itself") if x in repr((page, listing))]
@@ -183,7 +183,7 @@ async def test_the_panel_lists_an_endpoint_without_its_secrets_and_is_hidden_wit
 
 @at_both_sizes
 @on_asyncio
-async def test_the_first_page_leads_to_the_lanes_and_a_lane_to_its_cell(tmp_path, tiny, size):
+async def test_the_overview_links_to_the_lanes_and_a_lane_to_its_cell(tmp_path, tiny, size):
     async with busy_colony(tmp_path) as (colony, client), browsing(client, size) as browser:
         page = browser.page
         await (await colony.spawn("/talker", Talker(tiny))).ask(Talker.say, Say("a", MARKUP))

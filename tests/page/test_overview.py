@@ -18,7 +18,7 @@ ONE_RELAY = {"cells": {"r": {"type": "relay"}}}
 
 @at_both_sizes
 @on_asyncio
-async def test_the_overview_is_live_keeps_text_as_text_and_says_when_it_is_stale(tmp_path, size):
+async def test_the_overview_is_live_escapes_text_and_says_when_it_is_stale(tmp_path, size):
     async with busy_colony(tmp_path, f"{MARKUP}\x1b\u202e") as (colony, client):
         with suppress(MutationRejected):
             await colony.apply({"diff": {MARKUP: []}})
@@ -54,7 +54,7 @@ async def test_the_overview_is_live_keeps_text_as_text_and_says_when_it_is_stale
             await expect(page.locator("#stale")).to_be_hidden()
 
 
-async def test_what_cannot_be_read_needs_the_operator_and_spares_the_rest(monkeypatch):
+async def test_an_unreadable_panel_needs_the_operator_and_the_others_still_show(monkeypatch):
     async def fail(_):
         raise OSError("the table is gone")
 
@@ -69,7 +69,7 @@ async def test_what_cannot_be_read_needs_the_operator_and_spares_the_rest(monkey
         assert 'colony_metric_unreadable{metric="mine"} 1.0' in (await client.get("/metrics")).text
 
 
-async def test_an_extension_that_does_not_load_is_not_taken_for_a_quiet_one(monkeypatch):
+async def test_an_extension_that_fails_to_load_needs_the_operator(monkeypatch):
     point = installed.entry_points(group="colony.pages")["10-watch"]
     missing = type(point)("shop", "no_such_module:extension", point.group)
     monkeypatch.setattr(installed, "entry_points", lambda group: [missing])
@@ -135,7 +135,7 @@ async def test_a_stuck_cell_is_seen_among_many_that_retry_and_json_says_what_it_
     class Stuck(Flaky):
         supervision = Supervision(stuck_after=0.01)
 
-    monkeypatch.setattr(stuck, "_READ", 3)
+    monkeypatch.setattr(stuck, "_MAX_READ", 3)
     async with served(tmp_path / "colony.db") as (colony, client):
         await colony.spawn("/flaky", Flaky())
         await colony.spawn("/pay", Stuck())
@@ -155,7 +155,7 @@ async def test_a_stuck_cell_is_seen_among_many_that_retry_and_json_says_what_it_
     assert status["left_out"] == {"Dead letters": "These are the latest 5 of 6."}
 
 
-async def test_a_whole_text_shows_what_a_browser_would_hide(monkeypatch):
+async def test_whole_verbatim_text_shows_invisible_characters_as_escapes(monkeypatch):
     async def plan(_):
         text = Verbatim("pay\u200b 5\U000e0041\ufe01 é", whole=True)
         return [Entry("", Badge("to approve"), "", blocks=[Block("", (), [[text]])])]

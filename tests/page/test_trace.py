@@ -12,11 +12,11 @@ from colony.colony import admin_of
 from colony.ledger import trace_segments, traces
 from colony.llm import ModelError
 from colony.page import Bar, Button, NotFound
-from colony.page.builtin.trace import HOPS_A_PAGE, extension
+from colony.page.builtin.trace import HOPS_PER_PAGE, extension
 from colony.testing import ScriptedModel, Thought, simulate
 from tests.page.browser import MARKUP, at_both_sizes, browsing
-from tests.page.reading import address, entries_of, parts_of, read_view, rows_of, section, text_of
 from tests.page.trace_cells import CELLS, CREDENTIAL, Billing, Count, Countdown, Mood, Order, Paid, shop
+from tests.page.view_values import address, entries_of, parts_of, read_view, rows_of, section, text_of
 from tests.server.rig import on_asyncio, served
 
 SECRET = "hunter2-hunter2"
@@ -36,19 +36,19 @@ def labels(value):
     return [x.label for x in parts_of(value, Button)]
 
 
-async def ordered(colony, text="a lamp", seconds=10):
+async def place_order(colony, text="a lamp", seconds=10):
     trace = await colony.tell("/shop", Order(text))
     await anyio.sleep(seconds)
     return trace
 
 
-async def test_the_waterfall_is_in_tree_order_and_tells_the_wait_from_the_turn(autojump_clock):
+async def test_the_waterfall_is_in_tree_order_and_separates_the_wait_from_the_turn(autojump_clock):
     root = shop(second=("Shop", {}), billing=("Billing", {"failures": 0}))
     root["cells"]["writer"] = {"type": "Writer"}
     root["edges"].append({"from": "second", "to": "writer"})
     async with simulate(root=root, cells=CELLS, model=ScriptedModel(script, seconds=1)) as colony:
         await colony.tell("/shop", Order("ahead of it"))
-        page = await page_of(colony, trace=await ordered(colony))
+        page = await page_of(colony, trace=await place_order(colony))
     entries = entries_of(page)
     assert [(x.title.partition("→ ")[2], x.span.depth) for x in entries] == [
         ("/shop", 0),
@@ -65,7 +65,7 @@ async def test_the_waterfall_is_in_tree_order_and_tells_the_wait_from_the_turn(a
 
 async def test_a_hop_has_its_prompts_replies_reasoning_and_reuse(autojump_clock):
     async with simulate(root=shop(w=("Writer", {})), cells=CELLS, model=ScriptedModel(script)) as colony:
-        trace = await ordered(colony)
+        trace = await place_order(colony)
         first, second, third, _ = section(
             await page_of(colony, trace=trace, hop=trace + 1), "Model calls"
         ).parts
@@ -81,7 +81,7 @@ async def test_a_hop_has_its_prompts_replies_reasoning_and_reuse(autojump_clock)
 async def test_calls_that_failed_show_why_and_do_not_count_as_answered(autojump_clock):
     model = ScriptedModel([ModelError("the card fell out"), "Sorry.", "No.", "not JSON", Mood(angry=False)])
     async with simulate(root=shop(w=("Writer", {})), cells=CELLS, model=model) as colony:
-        trace = await ordered(colony)
+        trace = await place_order(colony)
         calls = section(await page_of(colony, trace=trace, hop=trace + 1), "Model calls").parts[:-1]
         assert (len(calls), (await colony.ledger.stats("/w")).model_calls) == (5, 4)
     failed, invalid = dict(rows_of(calls[0])), dict(rows_of(calls[3]))
@@ -97,7 +97,7 @@ async def test_a_steps_result_shows_only_while_its_message_waits_and_never_with_
     monkeypatch.setenv("BANK", SECRET)
     root = shop(billing=("Billing", {"failures": 15, "login": "${BANK}"}))
     async with simulate(tmp_path / "c.db", root=root, cells=CELLS) as colony:
-        trace = await ordered(colony, seconds=1)
+        trace = await place_order(colony, seconds=1)
         _, retrying = entries_of(await page_of(colony, trace=trace))
         assert (retrying.badge.text, labels(retrying)) == ("retrying", ["Try now", "Give up"])
         assert CREDENTIAL in text_of(retrying) and '"${BANK}"' in text_of(retrying)
@@ -123,7 +123,7 @@ async def test_a_steps_result_shows_only_while_its_message_waits_and_never_with_
 
 async def test_many_attempts_are_paged_and_each_is_reached_once(autojump_clock):
     async with simulate(root=shop(billing=("Billing", {"failures": 230})), cells=CELLS) as colony:
-        trace = await ordered(colony, seconds=20_000)
+        trace = await place_order(colony, seconds=20_000)
         query, attempts, steps = {"trace": trace, "hop": trace + 1}, [], []
         while query:
             page = await page_of(colony, **query)
@@ -131,13 +131,13 @@ async def test_many_attempts_are_paged_and_each_is_reached_once(autojump_clock):
             steps += rows_of(section(page, "Steps"))
             query = address(page, "Next page")
     assert attempts == list(range(230, 0, -1)) and len(steps) == 233
-    assert "All 233 are earlier" in text_of(section(page, "Steps"))
+    assert "All 233 are on earlier pages" in text_of(section(page, "Steps"))
 
 
 async def test_waiting_dead_dropped_and_retried_hops_say_so(autojump_clock):
     root = shop(broken=("Broken", {}), patient=("Patient", {}), end=("Shop", {}))
     async with simulate(root=root, cells=CELLS) as colony:
-        page = await page_of(colony, trace=(trace := await ordered(colony)))
+        page = await page_of(colony, trace=(trace := await place_order(colony)))
         _, dead, waits, _, lost = entries_of(page)
         assert (page.badge.text, page.badge.tone) == ("2 dead letters", "bad")
         assert (dead.badge.text, labels(dead)) == ("dead", ["Retry", "Drop"])
@@ -166,21 +166,23 @@ async def test_waiting_dead_dropped_and_retried_hops_say_so(autojump_clock):
         assert "kept until a turn waits for it" in text_of(await page_of(colony, trace=spare))
 
 
-@pytest.mark.parametrize("room", [traces._BYTES_PER_PAGE, 8000])
-async def test_a_long_trace_is_paged_and_any_of_its_ids_leads_to_its_hop(room, monkeypatch, autojump_clock):
-    monkeypatch.setattr(traces, "_BYTES_PER_PAGE", room)
+@pytest.mark.parametrize("page_bytes", [traces._BYTES_PER_PAGE, 8000])
+async def test_a_long_trace_is_paged_and_any_of_its_ids_leads_to_its_hop(
+    page_bytes, monkeypatch, autojump_clock
+):
+    monkeypatch.setattr(traces, "_BYTES_PER_PAGE", page_bytes)
     async with simulate() as colony:
         cell = await colony.spawn("/c", Countdown())
-        trace, other = [await cell.tell(Countdown.count, Count(x)) for x in (2 * HOPS_A_PAGE + 5, 30)]
+        trace, other = [await cell.tell(Countdown.count, Count(x)) for x in (2 * HOPS_PER_PAGE + 5, 30)]
         await colony.wait_idle()
         query, ids = {"trace": trace}, []
         while query:
             page = await page_of(colony, **query)
-            assert page.badge.text == "in part" and bool(address(page, "First page")) == bool(ids)
+            assert page.badge.text == "partial" and bool(address(page, "First page")) == bool(ids)
             ids += (int(x.key) for x in entries_of(page))
             query = address(page, "Later hops")
         assert ids == [x.envelope.id for x in await colony.ledger.trace(trace)]
-        assert len(ids) == 2 * HOPS_A_PAGE + 6
+        assert len(ids) == 2 * HOPS_PER_PAGE + 6
 
         for query in {"trace": ids[50]}, {"trace": other, "hop": ids[50]}:
             page = await page_of(colony, **query)
@@ -196,14 +198,14 @@ async def test_a_turn_that_came_far_later_in_its_trace_is_found(monkeypatch, aut
     monkeypatch.setattr(traces, "_BYTES_PER_PAGE", 10_000)
     root = shop(**{f"b{n:02}": ("Slow", {"seconds": n + 1}) for n in range(36)})
     async with simulate(root=root, cells=CELLS) as colony:
-        trace = await ordered(colony, seconds=60)
+        trace = await place_order(colony, seconds=60)
         entries = entries_of(await page_of(colony, trace=trace))
         assert entries[9].badge.text == "handled"
         assert (entries[-1].badge.text, "its own page says which" in text_of(entries[-1])) == ("ended", True)
         assert (await page_of(colony, trace=trace, hop=entries[-1].key)).badge.text == "handled"
 
 
-async def test_a_trace_that_was_looked_at_still_gains_hops(monkeypatch, autojump_clock):
+async def test_a_trace_shows_hops_that_were_added_after_it_was_first_read(monkeypatch, autojump_clock):
     monkeypatch.setattr(trace_segments, "_SEGMENTS_PER_BLOCK", 4)
     monkeypatch.setattr(trace_segments, "_FEW", 2)
     async with simulate() as colony:
@@ -224,13 +226,13 @@ async def test_a_dead_letter_and_waiting_mail_outlast_their_pruned_trace(tmp_pat
     root["cells"]["other"] = {"type": "Billing", "params": {"failures": 0}}
     async with simulate(tmp_path / "c.db", root=root, cells=CELLS, quota=2 << 20) as colony:
         gone = await colony.tell("/other", Order("early"))
-        trace = await ordered(colony, text := "é" * 40_000)
+        trace = await place_order(colony, text := "é" * 40_000)
         for number in range(150):
             await colony.tell("/other", Order(f"{number:20000}"))
             await anyio.sleep(1)
         page = await page_of(colony, trace=trace)
         assert [x.badge.text for x in entries_of(page)] == ["dead", "waiting"]
-        assert "has given way to the quota" in text_of(section(page, "Pruned"))
+        assert "The quota has deleted the start" in text_of(section(page, "Pruned"))
         page = await page_of(colony, **address(entries_of(page)[0], "80,0"))
         assert text in text_of(page) and "Traceback" in dict(rows_of(section(page, "Message")))["Cause"]
         assert labels(page) == ["Retry", "Drop"] and text_of(section(page, "Pruned")) != "Pruned"
@@ -258,7 +260,7 @@ async def test_a_call_from_before_prompts_were_kept_shows_its_counts(tmp_path, a
 
 @at_both_sizes
 @on_asyncio
-async def test_a_trace_opens_to_its_work_and_stays_as_it_is_while_others_come(tmp_path, monkeypatch, size):
+async def test_hops_expand_to_show_details_and_stay_open_when_new_traces_arrive(tmp_path, monkeypatch, size):
     def open_backend(spec):
         return nullcontext(model.backend(spec))
 

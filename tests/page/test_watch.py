@@ -7,7 +7,15 @@ from playwright.async_api import expect
 from cells.alerts.messages import Finding, Investigation, Observation, Vote
 from tests.cells.conftest import server as server
 from tests.page.browser import MARKUP, at_both_sizes, browsing, run_command
-from tests.page.watch_rig import both_say, crash_loop, critical, cut, one_off, served_watch, tell_gate
+from tests.page.watch_rig import (
+    assert_on_page_and_in_status,
+    crash_loop,
+    critical,
+    cut,
+    one_off,
+    served_watch,
+    tell_gate,
+)
 from tests.server.rig import on_asyncio
 
 GATE = "/watch/gate"
@@ -44,12 +52,12 @@ def investigated(flag):
     return Finding(flag, "candidate", "two of three seats", 1, votes, 900, 2.5, found)
 
 
-async def orders_to_the_gate(colony):
+async def commands_sent_to_gate(colony):
     await colony.flush()
-    begun = reversed(await colony.ledger.recent_traces(limit=500))
+    traces = reversed(await colony.ledger.recent_traces(limit=500))
     return [
         x.hop["route"]
-        for x in begun
+        for x in traces
         if x.target == GATE and x.hop["route"] in ("Ack", "Mute", "Ignore", "Mattered")
     ]
 
@@ -65,8 +73,10 @@ async def test_a_refused_push_is_shown_as_not_delivered_and_why(tmp_path, size, 
     ):
         page = browser.page
         crash_loop(tmp_path / "app.log", "web")
-        web = await both_say(browser, db, "critical", "web", "not delivered", "status 403")
-        await both_say(browser, db, "NOT DELIVERED", "1 alert to json", "status 403")
+        web = await assert_on_page_and_in_status(
+            browser, db, "critical", "web", "not delivered", "status 403"
+        )
+        await assert_on_page_and_in_status(browser, db, "NOT DELIVERED", "1 alert to json", "status 403")
         await browser.check("watch-refused")
 
         await web.locator(".title a").first.click()
@@ -77,7 +87,7 @@ async def test_a_refused_push_is_shown_as_not_delivered_and_why(tmp_path, size, 
 
         await browser.go()
         await browser.press("Acknowledge #1", "#needs-pushes")
-        await both_say(browser, db, "NOT DELIVERED", "1 alert to json", needed=False)
+        await assert_on_page_and_in_status(browser, db, "NOT DELIVERED", "1 alert to json", needed=False)
 
         server.answers = [(200, "")]
         await browser.go("incident=1")
@@ -90,12 +100,12 @@ async def test_a_refused_push_is_shown_as_not_delivered_and_why(tmp_path, size, 
 async def test_a_new_incident_appears_while_evidence_is_selected_and_the_selection_stays(tmp_path, size):
     async with served_watch(tmp_path) as (_, client), browsing(client, size) as browser:
         crash_loop(tmp_path / "app.log", "web")
-        web = await both_say(browser, tmp_path / "colony.db", "critical", "web")
+        web = await assert_on_page_and_in_status(browser, tmp_path / "colony.db", "critical", "web")
         await web.locator("samp").last.select_text()
         selected = await browser.page.evaluate("getSelection().toString()")
         assert "web.service" in selected
         crash_loop(tmp_path / "app.log", "postgres")
-        await both_say(browser, tmp_path / "colony.db", "critical", "postgres")
+        await assert_on_page_and_in_status(browser, tmp_path / "colony.db", "critical", "postgres")
         assert await browser.page.evaluate("getSelection().toString()") == selected
 
 
@@ -106,7 +116,7 @@ async def test_an_open_critical_stays_on_top_of_many_errors_and_each_can_be_foun
         await tell_gate(colony, critical("sdb1"), *map(one_off, range(1, 241)))
         async with browsing(client, size) as browser:
             page = browser.page
-            await both_say(browser, tmp_path / "colony.db", "critical", "sdb1 is down")
+            await assert_on_page_and_in_status(browser, tmp_path / "colony.db", "critical", "sdb1 is down")
             await expect(page.locator("#needs .entry")).to_have_count(1)
             await expect(page.locator("#incidents")).to_contain_text("Left out: 235 lesser")
             assert "Left out: 235 lesser" in await run_command(tmp_path / "colony.db", "status")
@@ -130,16 +140,16 @@ async def test_a_cut_edge_a_failing_endpoint_and_a_mute_all_show(tmp_path, size,
         served_watch(tmp_path, endpoints=endpoints) as (colony, client),
         browsing(client, size) as browser,
     ):
-        await both_say(browser, db, "ok", "app.log", needed=False)
+        await assert_on_page_and_in_status(browser, db, "ok", "app.log", needed=False)
         server.answers = [(503, "")]
         await cut(colony, "/watch/logs", "/watch/sentinel")
         await run_command(db, "mute", "postgres")
-        await both_say(
+        await assert_on_page_and_in_status(
             browser, db, "NOT LOOKING", "app.log", "no edge leads from /watch/logs to /watch/sentinel"
         )
-        await both_say(browser, db, "warning", "status 503", "not sent yet")
-        await both_say(browser, db, "FAILING", "/health", "status 503", needed=False)
-        mute = await both_say(browser, db, "Muted", "postgres", "until", needed=False)
+        await assert_on_page_and_in_status(browser, db, "warning", "status 503", "not sent yet")
+        await assert_on_page_and_in_status(browser, db, "FAILING", "/health", "status 503", needed=False)
+        mute = await assert_on_page_and_in_status(browser, db, "Muted", "postgres", "until", needed=False)
         await browser.check("watch-sources")
         assert await browser.press("Unmute", mute) == "postgres is no longer muted."
         await expect(mute).to_have_count(0)
@@ -147,7 +157,7 @@ async def test_a_cut_edge_a_failing_endpoint_and_a_mute_all_show(tmp_path, size,
 
 @at_both_sizes
 @on_asyncio
-async def test_an_incident_shows_its_votes_and_cause_and_each_button_is_an_order_on_record(tmp_path, size):
+async def test_an_incident_shows_its_votes_and_cause_and_each_button_sends_a_recorded_message(tmp_path, size):
     async with served_watch(tmp_path) as (colony, client):
         flag = critical("web", f"web died {MARKUP}")
         await tell_gate(colony, flag, investigated(flag), critical("db"))
@@ -172,7 +182,7 @@ async def test_an_incident_shows_its_votes_and_cause_and_each_button_is_an_order
                 await expect(heading).not_to_contain_text("Muted")
             assert browser.questions == []
             await browser.press("Ignore")
-            assert "Ignore what incident 1 tells of" in browser.questions[0]
+            assert "Ignore the problem of incident 1" in browser.questions[0]
             await expect(heading.locator("h2 .badge")).to_have_text("ignored")
             await browser.press("Stop ignoring")
             await browser.press("It mattered")
@@ -180,8 +190,8 @@ async def test_an_incident_shows_its_votes_and_cause_and_each_button_is_an_order
             await browser.press("The cause is wrong")
             await expect(page.locator("#trail")).to_contain_text("the operator says that the cause is wrong")
             await expect(heading.locator("h2 .badge")).to_have_text("acknowledged")
-            orders = ["Ack", *["Mute"] * 4, *["Ignore"] * 2, *["Mattered"] * 2, "Ack"]
-            assert await orders_to_the_gate(colony) == orders
+            expected = ["Ack", *["Mute"] * 4, *["Ignore"] * 2, *["Mattered"] * 2, "Ack"]
+            assert await commands_sent_to_gate(colony) == expected
 
             await page.get_by_role("link", name="Find its traces").click()
             await expect(page.locator("main .entry").first).to_be_visible()
@@ -199,4 +209,6 @@ async def test_a_read_only_link_shows_commands_that_work_and_no_buttons(tmp_path
             await expect(page.locator("main button[data-command]")).to_have_count(0)
             await browser.check("watch-read-only")
             await run_command(tmp_path / "colony.db", *(await commands.first.inner_text()).split()[1:])
-            await both_say(browser, tmp_path / "colony.db", "acknowledged", "web is down", needed=False)
+            await assert_on_page_and_in_status(
+                browser, tmp_path / "colony.db", "acknowledged", "web is down", needed=False
+            )

@@ -1,4 +1,4 @@
-"""The finer logic of the watch's panels, its view and its finder, with no browser."""
+"""The details of the watch's panels, view and finder, tested without a browser."""
 
 import json
 import sys
@@ -62,7 +62,7 @@ def down(name="web"):
     return flag(name, "critical", lasting=True)
 
 
-async def after(colony, *messages, seconds=30, **more):
+async def status_after(colony, *messages, seconds=30, **more):
     await tell_gate(colony, *messages)
     await anyio.sleep(seconds)
     return await status_of(colony, now(), **more)
@@ -82,16 +82,18 @@ async def page_of(colony, number, **more):
         ([], "not delivered; alerts go nowhere", False),
     ],
 )
-async def test_an_incident_says_what_became_of_its_push(answers, said, undelivered, services, autojump_clock):
+async def test_an_incident_shows_the_delivery_state_of_its_push(
+    answers, said, undelivered, services, autojump_clock
+):
     services.update({f"json://{n}": x for n, x in enumerate(answers)})
     async with watch(*services) as colony:
-        needs, _ = await after(colony, down())
+        needs, _ = await status_after(colony, down())
     assert (said in needs, "NOT DELIVERED" in needs, "CUT OFF" in needs) == (True, undelivered, not answers)
 
 
 async def test_an_alert_that_only_the_console_got_is_not_called_delivered(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        needs, _ = await after(colony, down())
+        needs, _ = await status_after(colony, down())
     assert "not pushed; the gate's alerts go only to /watch/console" in needs and "CUT OFF" not in needs
 
 
@@ -99,10 +101,10 @@ async def test_an_alert_made_while_the_edge_was_cut_stays_undelivered(services, 
     services["json://a"] = SENT
     async with watch(*services, **CONSOLE) as colony:
         await cut(colony, "/watch/gate", "/watch/push")
-        assert "CUT OFF  no edge leads from /watch/gate to /watch/push" in (await after(colony))[0]
-        assert "not delivered; no edge leads" in (await after(colony, down()))[0]
+        assert "CUT OFF  no edge leads from /watch/gate to /watch/push" in (await status_after(colony))[0]
+        assert "not delivered; no edge leads" in (await status_after(colony, down()))[0]
         await colony.apply({"diff": {"add_edges": [{"from": "watch/gate", "to": "watch/push"}]}})
-        needs, _ = await after(colony)
+        needs, _ = await status_after(colony)
     assert "not delivered; it has not reached the outbox" in needs and "CUT OFF" not in needs
 
 
@@ -112,41 +114,43 @@ async def test_a_push_that_the_outbox_has_forgotten_is_unknown(services, autojum
         monkeypatch.setattr(module, "MAX_FINISHED", 2)
     async with watch(*services) as colony:
         for name in "abc":
-            needs, _ = await after(colony, down(name))
+            needs, _ = await status_after(colony, down(name))
     assert ["delivery unknown" in x for x in needs.splitlines()[2:]] == [False, False, True]
 
 
 async def test_a_refused_push_needs_the_operator_until_another_gets_through(services, autojump_clock):
     services["json://a"] = REFUSED
     async with watch(*services) as colony:
-        assert "NOT DELIVERED" in (await after(colony, down("web")))[0]
+        assert "NOT DELIVERED" in (await status_after(colony, down("web")))[0]
         services["json://a"] = SENT
-        needs, rest = await after(colony, down("db"))
+        needs, rest = await status_after(colony, down("db"))
         assert "NOT DELIVERED" not in needs and "a later push got through" in rest
         assert ["not delivered" in x for x in needs.splitlines()[2:]] == [False, True]
-        assert "[CRITICAL 1] web is critical" in (await after(colony, everything=True))[1]
-        assert "not delivered" not in (await after(colony, seconds=5 * 3600))[0]  # The reminder has arrived.
+        assert "[CRITICAL 1] web is critical" in (await status_after(colony, everything=True))[1]
+        assert (
+            "not delivered" not in (await status_after(colony, seconds=5 * 3600))[0]
+        )  # The reminder has arrived.
 
 
 async def test_a_push_that_still_waits_is_not_cleared_by_an_acknowledgement(services, autojump_clock):
     services["json://a"] = LATER
     async with watch(*services) as colony:
-        assert "1 waiting to be tried again" in (await after(colony, down(), Ack(1)))[0]
+        assert "1 waiting to be tried again" in (await status_after(colony, down(), Ack(1)))[0]
         services["json://a"] = SENT
-        assert (await after(colony, seconds=120))[0] == NOTHING
+        assert (await status_after(colony, seconds=120))[0] == NOTHING
 
 
 async def test_a_refused_digest_opens_and_does_not_undo_the_alert_that_arrived(services, autojump_clock):
     services["json://a"] = SENT
     async with watch(*services, gate={"digest_at": "01:00"}) as colony:
-        await after(colony, flag("web", "critical"), one_off(1, now()))
+        await status_after(colony, flag("web", "critical"), one_off(1, now()))
         services["json://a"] = REFUSED
-        needs, rest = await after(colony, seconds=86400)
+        needs, rest = await status_after(colony, seconds=86400)
         assert "; delivered;" in needs and "NOT DELIVERED" in needs and "not delivered; to json" in rest
         page = await page_of(colony, 3)
         assert [x.link for x in page.sections[1].parts[0].entries] == [{"incident": 1}, {"incident": 2}]
         assert page.buttons[0].command == Acknowledge(3) and "all 2 incidents" in page.buttons[0].confirm
-        assert (await after(colony, Ack(3)))[0] == NOTHING
+        assert (await status_after(colony, Ack(3)))[0] == NOTHING
         with pytest.raises(NotFound, match="keeps its last 2,000"):
             await page_of(colony, 4)
 
@@ -175,26 +179,26 @@ async def test_a_trail_stored_by_the_first_release_does_not_say_sent(autojump_cl
 
 async def test_a_muted_warning_stops_needing_the_operator_and_a_muted_critical_does_not(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        needs, rest = await after(colony, Mute("syslog", 60), Mute("log", 600), down(), flag("db"))
+        needs, rest = await status_after(colony, Mute("syslog", 60), Mute("log", 600), down(), flag("db"))
         assert "web is critical" in needs and "Muted; until" in needs and "not sent yet; it is muted" in needs
         assert "db is warning" in rest
-        needs, rest = await after(colony, Ignore("web"), seconds=600)
+        needs, rest = await status_after(colony, Ignore("web"), seconds=600)
     assert "db is warning" in needs and "Muted;" not in needs and "web is" not in needs
     assert "Ignored  web" in rest and "syslog" not in rest
 
 
-async def test_open_warnings_that_are_left_out_are_counted_where_the_others_stand(autojump_clock):
+async def test_open_warnings_that_are_left_out_are_counted_next_to_the_listed_ones(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        needs, _ = await after(colony, down(), *(flag(f"w{n}") for n in range(25)), one_off(1, now()))
-        everything, _ = await after(colony, everything=True)
+        needs, _ = await status_after(colony, down(), *(flag(f"w{n}") for n in range(25)), one_off(1, now()))
+        everything, _ = await status_after(colony, everything=True)
     assert "web is critical" in needs.splitlines()[2] and "Left out: 5 open as warnings, 1 lesser" in needs
     assert everything.count("is warning") == 25
 
 
 async def test_an_incident_links_to_the_one_before_it(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        await after(colony, down(), Recovered("box/web", now(), "web is up"), seconds=7200)
-        await after(colony, down())
+        await status_after(colony, down(), Recovered("box/web", now(), "web is up"), seconds=7200)
+        await status_after(colony, down())
         first, second = [dict((await page_of(colony, n)).sections[-1].parts[0].rows) for n in (1, 2)]
     assert (first["After it"].query, second["Before it"].query) == ({"incident": 2}, {"incident": 1})
 
@@ -205,23 +209,23 @@ async def test_a_source_is_not_ok_when_it_fails_is_overdue_or_the_colony_is_stop
         await colony.tell(
             "/watch/sentinel", Readings([SourceReading("web"), failing, SourceReading("x.log", "it is gone")])
         )
-        needs, rest = await after(colony)
+        needs, rest = await status_after(colony)
         assert (
             "FAILING  db" in needs
             and "BLIND: x.log" in needs
             and "BLIND  x.log" in rest
             and "ok     web" in rest
         )
-        stopped, rest = await after(colony, health=None)
+        stopped, rest = await status_after(colony, health=None)
         assert "NOT LOOKING  db, web, x.log  (the colony is not running" in stopped and "ok" not in rest
-        assert "has stopped reporting" in (await after(colony, seconds=200))[0]
+        assert "has stopped reporting" in (await status_after(colony, seconds=200))[0]
         await cut(colony, "/watch/sentinel", "/watch/gate")
-        assert "no edge leads from /watch/sentinel to a gate" in (await after(colony))[0]
+        assert "no edge leads from /watch/sentinel to a gate" in (await status_after(colony))[0]
 
 
 async def test_a_source_that_is_set_up_and_has_never_reported_is_not_looking(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        assert (await after(colony))[0] == NOTHING
+        assert (await status_after(colony))[0] == NOTHING
         record = await record_of(colony, now())
         nodes = [
             replace(x, params={"tcp": ["db:1"]}) if x.type == "endpoints" else x for x in record.graph.nodes
@@ -233,9 +237,9 @@ async def test_a_source_that_is_set_up_and_has_never_reported_is_not_looking(aut
 
 async def test_incidents_are_found_by_each_field_and_paged_without_gaps(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        await after(colony, down(), flag("db"), Ack(2), seconds=100)
+        await status_after(colony, down(), flag("db"), Ack(2), seconds=100)
         later = now()
-        await after(colony, *(one_off(n, later) for n in range(1, 6)))
+        await status_after(colony, *(one_off(n, later) for n in range(1, 6)))
         record = await record_of(colony, now())
 
         async def found(**fields):
@@ -276,11 +280,11 @@ async def test_with_two_gates_a_button_and_its_command_line_reach_the_gate_that_
             in (await client.post("/act", content=as_request(Acknowledge(1, gate="/c")))).text
         )
 
-        orders = SayItMattered(1), Acknowledge(1), MuteAlerts("-x y", "1h"), IgnoreAlerts("--z")
-        for order in orders:
-            pressed = await client.post("/act", content=as_request(replace(order, gate="/a/gate")))
+        commands = SayItMattered(1), Acknowledge(1), MuteAlerts("-x y", "1h"), IgnoreAlerts("--z")
+        for command in commands:
+            pressed = await client.post("/act", content=as_request(replace(command, gate="/a/gate")))
             typed = await anyio.run_process(
-                [sys.executable, "-m", "colony.cli", *replace(order, gate="/b/gate").words()], cwd=tmp_path
+                [sys.executable, "-m", "colony.cli", *replace(command, gate="/b/gate").words()], cwd=tmp_path
             )
             assert typed.stdout.decode() == f"{pressed.json()['message']}\n"
         status = json.loads(await run_command(db, "status", "--json"))
@@ -294,15 +298,15 @@ async def test_with_two_gates_a_button_and_its_command_line_reach_the_gate_that_
 async def test_the_sources_of_a_removed_cell_need_the_operator_for_a_day(tmp_path, autojump_clock):
     (tmp_path / "app.log").touch()
     async with watch(logs={"paths": [str(tmp_path / "app.log")]}, **CONSOLE) as colony:
-        assert (await after(colony))[0] == NOTHING
+        assert (await status_after(colony))[0] == NOTHING
         await colony.apply({"diff": {"remove_nodes": [{"match": {"name": "watch/logs"}}]}})
-        assert "/watch/logs was removed" in (await after(colony))[0]
+        assert "/watch/logs was removed" in (await status_after(colony))[0]
         needs, rest = await status_of(colony, now() + 2 * 86400)
     assert needs == NOTHING and "/watch/logs was removed" in rest
 
 
 async def test_muted_warnings_do_not_crowd_out_one_that_is_not(autojump_clock):
     async with watch(**CONSOLE) as colony:
-        await after(colony, Mute("noisy*", 3600), flag("disk"))
-        needs, rest = await after(colony, *(flag(f"noisy{n}") for n in range(25)))
+        await status_after(colony, Mute("noisy*", 3600), flag("disk"))
+        needs, rest = await status_after(colony, *(flag(f"noisy{n}") for n in range(25)))
     assert "disk is warning" in needs and "noisy" not in needs and "15 muted warnings" in rest

@@ -1,4 +1,4 @@
-"""Cells whose traces have something of everything."""
+"""Cells whose traces include steps, model calls, failures and waits."""
 
 import anyio
 from pydantic import BaseModel

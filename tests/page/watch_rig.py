@@ -74,7 +74,7 @@ async def status_of(colony, now=None, **more):
     return needs, rest
 
 
-async def both_say(browser, db, *words, needed=True):
+async def assert_on_page_and_in_status(browser, db, *words, needed=True):
     """Wait for one entry to hold all the words, and assert that a line of `colony status` does too."""
     entry = browser.page.locator("#needs .entry" if needed else ".columns .entry")
     for each in words:

@@ -72,7 +72,7 @@ def wait_for_port(port: int) -> None:
 
 @asynccontextmanager
 async def served(path=None, **options):
-    """Give a colony, and a client that has its token."""
+    """Yield a colony, and a client that has its token."""
     async with open_colony(path, **options) as colony:
         with mock.patch.dict(os.environ, COLONY_TOKEN=TOKEN):
             url = await serve(colony, port=0)

@@ -36,7 +36,7 @@ async def served(folder):
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_all_but_health_needs_the_token(tmp_path, backend):
+def test_every_route_except_health_needs_the_token(tmp_path, backend):
     async def main():
         async with served(tmp_path) as (colony, client):
             assert client.base_url.host == "127.0.0.1"

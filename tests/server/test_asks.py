@@ -14,7 +14,7 @@ import pytest
 from colony import Cell, handler, open_colony
 from colony.server import api, asks, serve, stalled_clients
 from tests.runtime.rig import Job, codes, on_both_backends
-from tests.server.desk import Approval, Order, desk, refusal, served_desk
+from tests.server.keyed_cell import Approval, Order, desk, refusal, served_desk
 from tests.server.rig import TOKEN, served, until
 
 EVENTS = {"Accept": "text/event-stream"}
@@ -41,7 +41,7 @@ async def next_event(lines):
 
 
 @asynccontextmanager
-async def reading(client, message, **headers):
+async def event_stream(client, message, **headers):
     async with client.stream("POST", "/messages", json=message, headers=EVENTS | headers) as response:
         assert response.headers["Content-Type"].startswith("text/event-stream")
         lines = response.aiter_lines()
@@ -197,11 +197,11 @@ async def test_a_well_formed_trace_context_goes_into_the_headers(parent, state, 
 @on_both_backends
 async def test_pieces_and_keep_alives_come_while_the_turn_runs_and_text_stays_text(monkeypatch):
     monkeypatch.setattr(asks, "KEEP_ALIVE_SECONDS", 0.05)
-    monkeypatch.setattr(api, "SECONDS_TO_SEND", 0.05)
+    monkeypatch.setattr(api, "BODY_TIMEOUT_SECONDS", 0.05)
     texts = ["a\n\nevent: reply\ndata: 0\r\n", "\u2028\x85é"]
     async with (
         served_desk() as (_, client, cls),
-        reading(client, order("hold", pieces=texts)) as (trace, lines),
+        event_stream(client, order("hold", pieces=texts)) as (trace, lines),
     ):
         events = []
         while len(events) < 2:
@@ -226,7 +226,9 @@ async def test_a_reader_sees_each_attempt_and_then_the_error():
 
 
 @on_both_backends
-async def test_open_asks_are_limited_and_hanging_up_frees_one_and_stops_no_turn(monkeypatch, caplog):
+async def test_open_asks_are_limited_and_a_disconnect_frees_one_without_stopping_its_turn(
+    monkeypatch, caplog
+):
     monkeypatch.setattr(asks, "MAX_OPEN", 2)
 
     async def both_are_free():
@@ -240,7 +242,7 @@ async def test_open_asks_are_limited_and_hanging_up_frees_one_and_stops_no_turn(
         return statuses == [504, 504]
 
     async with served_desk() as (colony, client, cls):
-        async with reading(client, order("hold")), anyio.create_task_group() as plain:
+        async with event_stream(client, order("hold")), anyio.create_task_group() as plain:
             plain.start_soon(post, client, order("hold", "bob", ask=True))
             await until(lambda: len(cls.began) == 2)
             refused = await post(client, order(customer="cy", ask=True))
@@ -294,10 +296,12 @@ async def send_raw(client, head, body):
     return connection
 
 
-@pytest.mark.parametrize("patience", [0.2, 3600])
+@pytest.mark.parametrize("write_timeout", [0.2, 3600])
 @on_both_backends
-async def test_a_client_that_stops_reading_holds_neither_its_place_nor_the_colony(monkeypatch, patience):
-    monkeypatch.setattr(stalled_clients, "SECONDS_TO_READ", patience)
+async def test_a_client_that_stops_reading_is_dropped_at_the_timeout_or_at_shutdown(
+    monkeypatch, write_timeout
+):
+    monkeypatch.setattr(stalled_clients, "WRITE_TIMEOUT_SECONDS", write_timeout)
     monkeypatch.setattr(asks, "MAX_OPEN", 1)
 
     async def has_room():
@@ -309,11 +313,11 @@ async def test_a_client_that_stops_reading_holds_neither_its_place_nor_the_colon
         await until(lambda: cls.began)
         await anyio.sleep(1)
         cls.go.set()
-        assert await until(has_room) if patience < 1 else not await has_room()
+        assert await until(has_room) if write_timeout < 1 else not await has_room()
     await silent.aclose()
 
 
 async def test_a_body_that_stops_coming_is_408(monkeypatch):
-    monkeypatch.setattr(api, "SECONDS_TO_SEND", 0.05)
+    monkeypatch.setattr(api, "BODY_TIMEOUT_SECONDS", 0.05)
     async with served() as (_, client), await send_raw(client, "Content-Length: 100", "{") as connection:
         assert (await connection.receive()).startswith(b"HTTP/1.1 408")

@@ -38,7 +38,7 @@ def test_a_large_colony_is_drawn_by_hives_and_says_what_it_leaves_out():
     assert inner.left_out.startswith("880 nodes and 881 edges")
 
 
-def test_mermaid_has_hives_rims_and_the_door_and_keeps_text_as_text():
+def test_mermaid_shows_hives_their_edges_and_the_door_and_escapes_text():
     nodes = [NodeView("/end", "hive", {}), NodeView("/end/w", "relay", {})]
     edges = [
         EdgeView("/end", "/end/w", 'body.x == "<b>|`%%"\n&& true'),

@@ -5,7 +5,7 @@ import re
 from colony import Cell, Context, Supervision, handler
 from colony.server import live_record
 from tests.runtime.rig import Job, codes, on_both_backends
-from tests.server.desk import ODD_KEY, Approval, Order, refusal, served_desk
+from tests.server.keyed_cell import ODD_KEY, Approval, Order, refusal, served_desk
 from tests.server.test_metrics import scrape
 
 
@@ -66,7 +66,7 @@ async def test_waits_are_listed_and_given_up_and_forgetting_comes_after_them():
         assert await colony.ledger.keys("/desk") == []
 
 
-async def test_mail_that_waits_for_a_person_is_no_backlog_and_no_key_is_a_label():
+async def test_mail_that_waits_for_a_person_is_not_backlog_and_keys_are_not_labels():
     async with served_desk() as (colony, client, _):
         await colony.spawn("/napper", Napper())
         for message in Order("ada", "wait"), Order("ada"), Order("ada"), Order(ODD_KEY, "wait"):
@@ -80,8 +80,8 @@ async def test_mail_that_waits_for_a_person_is_no_backlog_and_no_key_is_a_label(
         assert seen["colony_cells", "running"] == 2 and "ada" not in str(seen)
         page = (await client.get("/")).text
         counts = dict(re.findall(r"<dt>([\w ]+)</dt><dd>(\d+)<", page))
-        assert (counts["Waiting"], counts["Turns in a wait"], counts["Behind those"]) == ("0", "5", "2")
-        assert not re.search('class="node (warn|bad)', page) and "Held up" not in page
+        assert (counts["Waiting"], counts["Turns in a wait"], counts["Mail behind waits"]) == ("0", "5", "2")
+        assert not re.search('class="node (warn|bad)', page) and "Cells in trouble" not in page
 
         for do in "closed", "count":
             await colony.tell("/desk", Order("<i>cy", do))
@@ -92,8 +92,8 @@ async def test_mail_that_waits_for_a_person_is_no_backlog_and_no_key_is_a_label(
         assert "/desk[&#39;&lt;i&gt;cy&#39;]: Order" in page and "<i>" not in page and "<b>" not in page
 
 
-async def test_much_mail_is_not_counted_at_every_look(monkeypatch):
-    monkeypatch.setattr(live_record, "_MAIL_COUNTED_A_SECOND", 0.001)
+async def test_a_large_mail_count_is_cached(monkeypatch):
+    monkeypatch.setattr(live_record, "_MESSAGES_PER_CACHE_SECOND", 0.001)
     async with served_desk() as (colony, client, _):
         counts = []
         for key in "ab":

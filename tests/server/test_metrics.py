@@ -34,7 +34,7 @@ async def test_turns_latency_depth_restarts_and_codes_are_counted():
             await colony.apply({"diff": {"remove_nodes": [{"match": {"name": "nobody"}}]}})
         await colony.wait_idle()
         await scrape(colony, client)
-        seen = await scrape(colony, client)  # A second look counts nothing again.
+        seen = await scrape(colony, client)  # A second scrape must not count anything twice.
         assert seen["colony_turns_total", "/quick"] == seen["colony_restarts_total", "/quick"] == 3
         assert seen["colony_turn_seconds_bucket", "/slow", "0.1"] == 0
         assert seen["colony_turn_seconds_bucket", "/quick", "600.0"] == 3
@@ -158,11 +158,13 @@ SERIES = {
 }
 
 
-def test_every_rule_fires_for_a_sick_colony_and_none_for_a_sound_one(tmp_path):
-    def hour(sick: bool, expression: str, value: int) -> dict:
+def test_every_rule_fires_for_an_unhealthy_colony_and_none_for_a_healthy_one(tmp_path):
+    def hour(unhealthy: bool, expression: str, value: int) -> dict:
         return {
             "interval": "1m",
-            "input_series": [{"series": name, "values": values[sick]} for name, values in SERIES.items()],
+            "input_series": [
+                {"series": name, "values": values[unhealthy]} for name, values in SERIES.items()
+            ],
             "promql_expr_test": [
                 {"expr": expression, "eval_time": "59m", "exp_samples": [{"labels": "{}", "value": value}]}
             ],

@@ -27,7 +27,7 @@ async def link(client):
     return client.base_url.join((await client.post("/tickets")).json()["path"])
 
 
-async def test_the_link_works_once_and_its_cookie_for_get_alone(tmp_path, browser):
+async def test_the_link_works_once_and_its_cookie_allows_only_get(tmp_path, browser):
     async with served(tmp_path / "colony.db") as (_, client):
         at = client.base_url.join
         for path in "/", "/metrics", "/open", "/open?ticket=guess":
@@ -59,7 +59,7 @@ async def test_links_and_cookies_expire_and_a_cookie_cannot_be_prolonged(browser
             assert (await browser.get(client.base_url, headers=headers)).status_code == 401
 
 
-async def test_acting_takes_both_the_cookie_and_the_grant_and_buys_nothing_else(tmp_path, browser):
+async def test_acting_needs_both_the_cookie_and_the_grant_which_allow_no_other_post(tmp_path, browser):
     async with served(tmp_path / "colony.db") as (_, client):
         at = client.base_url.join
         url = (await colony_open(tmp_path / "colony.db", "--act")).stdout.decode().strip()
@@ -90,7 +90,7 @@ async def test_acting_takes_both_the_cookie_and_the_grant_and_buys_nothing_else(
         ).status_code == 401
 
 
-async def test_the_file_that_open_reads_is_private_and_buys_only_tickets(tmp_path, browser):
+async def test_the_file_that_open_reads_is_private_and_its_key_only_gets_tickets(tmp_path, browser):
     file = tmp_path / "colony.db.page"
     async with served(tmp_path / "colony.db") as (_, client):
         assert file.stat().st_mode & 0o777 == 0o600

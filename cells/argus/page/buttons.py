@@ -10,7 +10,7 @@ from cells.argus.page.hives import ArgusHive
 from colony import Ledger, Remote
 from colony.page import Button, Command
 
-_BY = "the page"
+_ACTOR = "the page"
 
 
 class SwitchGoal(Command, frozen=True):
@@ -19,10 +19,10 @@ class SwitchGoal(Command, frozen=True):
     at: str | None = None
 
     def words(self) -> Sequence[str]:
-        return _words("enable" if self.enabled else "disable", self.goal, self.at)
+        return _command_words("enable" if self.enabled else "disable", self.goal, self.at)
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        return _sentence(await send_act(colony, ledger, self.at, Enable(self.goal, self.enabled, _BY)))
+        return _done_message(await send_act(colony, ledger, self.at, Enable(self.goal, self.enabled, _ACTOR)))
 
 
 class ReviewDraft(Command, frozen=True):
@@ -31,10 +31,12 @@ class ReviewDraft(Command, frozen=True):
     at: str | None = None
 
     def words(self) -> Sequence[str]:
-        return _words("approve" if self.approved else "deny", self.draft, self.at)
+        return _command_words("approve" if self.approved else "deny", self.draft, self.at)
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        return _sentence(await send_act(colony, ledger, self.at, Review(self.draft, self.approved, _BY)))
+        return _done_message(
+            await send_act(colony, ledger, self.at, Review(self.draft, self.approved, _ACTOR))
+        )
 
 
 def switch_button(hive: ArgusHive, goal: Goal, state: GoalState) -> Button:
@@ -44,9 +46,9 @@ def switch_button(hive: ArgusHive, goal: Goal, state: GoalState) -> Button:
     return Button("Disable", SwitchGoal(goal.id, False, hive.at), question)
 
 
-def _words(verb: str, name: str, at: str | None) -> list[str]:
+def _command_words(verb: str, name: str, at: str | None) -> list[str]:
     return ["charter", verb, *([f"--at={at}"] if at else ()), *["--"] * name.startswith("-"), name]
 
 
-def _sentence(summary: str) -> str:
+def _done_message(summary: str) -> str:
     return f"Done: {summary}."

@@ -8,7 +8,7 @@ from cells.argus.page.receipts import TONES
 from cells.argus.receipts.chain import ArgusReceipt
 from cells.argus.receipts.formatting import describe_changes, metric_label
 from cells.argus.receipts.series import GoalSeries, TrialReceipts, downsampled
-from cells.words import figure
+from cells.text import figure
 from colony.page import Chart, Period, Series
 
 MAX_POINTS = 300
@@ -20,7 +20,7 @@ def metric_chart(series: GoalSeries, end: float, *, is_now: bool) -> Chart:
     points = downsampled(readings, MAX_POINTS)
     note = "A reading spans a window, so during a trial it mixes both values." * bool(trials)
     if len(points) < len(readings):
-        note += f" Of {len(readings):,} readings this has the {len(points):,} highs and lows."
+        note += f" Only the {len(points):,} highs and lows of {len(readings):,} readings are drawn."
     if trials[MAX_TRIALS:]:
         note += f" The latest {MAX_TRIALS} of {len(trials):,} trials are shaded."
     periods = [_period(x, end, is_now) for x in trials[-MAX_TRIALS:]]
@@ -37,7 +37,7 @@ def _period(trial: TrialReceipts, end: float, is_now: bool) -> Period:
 
 
 def gate_charts(goal: Goal, receipts: Sequence[ArgusReceipt]) -> Iterator[Chart]:
-    """A gate is read by trials alone, so each has a point where a trial ended."""
+    """Yield a chart for each gate. Only trials measure a gate, so each point is the end of a trial."""
     for gate in goal.gates:
         results = [(x.at, result) for x in receipts for result in x.gates if result.gate == str(gate)]
         shown = results[-MAX_TRIALS:]
@@ -51,4 +51,4 @@ def gate_charts(goal: Goal, receipts: Sequence[ArgusReceipt]) -> Iterator[Chart]
             which = (
                 f"the latest {len(shown)} of {len(results):,} trials" if shown != results else "each trial"
             )
-            yield Chart(str(gate), series, levels=levels, note=f"At the end of {which} that read it.")
+            yield Chart(str(gate), series, levels=levels, note=f"At the end of {which} that measured it.")

@@ -46,7 +46,7 @@ async def draft_page(record: Record, query: DraftQuery) -> Page:
     for hive in argus_hives(record, query.at):
         for draft in await open_drafts(record.ledger, hive.path):
             if draft.id == query.draft:
-                badge, why = _standing(record, draft)
+                badge, why = _badge_and_reason(record, draft)
                 sections = [Section("The draft", [_plan(record, hive, draft)])]
                 return Page(_title(hive, draft), sections, badge, [Time(draft.at, "drafted"), why])
     raise NotFound(
@@ -55,7 +55,7 @@ async def draft_page(record: Record, query: DraftQuery) -> Page:
 
 
 def draft_entry(record: Record, hive: ArgusHive, draft: PromptDraft) -> Entry:
-    badge, why = _standing(record, draft)
+    badge, why = _badge_and_reason(record, draft)
     size = len(f"{draft.change.old or ''}{draft.change.new}")
     address = hive.address("draft", draft.id)
     return Entry(
@@ -71,10 +71,10 @@ def draft_entry(record: Record, hive: ArgusHive, draft: PromptDraft) -> Entry:
 
 
 def _title(hive: ArgusHive, draft: PromptDraft) -> str:
-    return hive.named(f"A new text for {draft.change.param} of {draft.change.cell}")
+    return hive.prefixed(f"A new text for {draft.change.param} of {draft.change.cell}")
 
 
-def _standing(record: Record, draft: PromptDraft) -> tuple[Badge, str]:
+def _badge_and_reason(record: Record, draft: PromptDraft) -> tuple[Badge, str]:
     if _is_stale(record, draft):
         return _STALE, "the text that it was to replace is gone, so it will not be tried"
     return (_TO_APPROVE, "") if draft.state == "waiting" else (Badge("approved"), "")
@@ -98,7 +98,7 @@ def _plan(record: Record, hive: ArgusHive, draft: PromptDraft) -> Block:
         ("Rehearsal", draft.rehearsal or "none"),
         ("Difference", Verbatim("\n".join(diff_lines(draft.change)), whole=True)),
     ]
-    if _standing(record, draft)[0] is not _TO_APPROVE:
+    if _badge_and_reason(record, draft)[0] is not _TO_APPROVE:
         return Block("", (), rows, [deny])
     rows.append(
         ("Caution", "A model wrote this from untrusted text. Approving starts a trial on live traffic.")

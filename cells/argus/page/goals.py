@@ -1,4 +1,4 @@
-"""The panel of goals: where each stands, and what in argus needs the operator."""
+"""The panel of goals: each goal's state, and any fault of argus that needs the operator."""
 
 from collections.abc import AsyncIterator
 
@@ -18,8 +18,8 @@ from cells.argus.receipts.formatting import describe_goal
 from cells.argus.receipts.reader import verify_end
 from colony.page import Badge, Entry, Listing, Record, Time, Value
 
-_VERIFIED = 20
-_LATE = 60.0
+_RECEIPTS_TO_VERIFY = 20
+_TICK_GRACE_SECONDS = 60.0
 _BADGES = {
     "disabled": Badge("disabled"),
     "new": Badge("enabled"),
@@ -48,7 +48,7 @@ async def goals(record: Record) -> Listing:
             continue
         pairs = sorted(zip(charter.goals, states, strict=True), key=lambda pair: not pair[0].enabled)
         entries += (_entry(record, hive, *pair) for pair in pairs)
-        notes.append(hive.named(await tick_note(record, hive)))
+        notes.append(hive.prefixed(await tick_note(record, hive)))
     return Listing(entries, " ".join(notes))
 
 
@@ -57,7 +57,7 @@ def badge_of(record: Record, state: GoalState) -> Badge:
     return Badge(badge.text) if badge.tone == "good" and record.health is None else badge
 
 
-def standing(state: GoalState) -> list[Value]:
+def state_note(state: GoalState) -> list[Value]:
     return [state.detail, *([Time(state.read_at, "at the tick of")] if state.read_at else ())]
 
 
@@ -66,7 +66,7 @@ async def tick_note(record: Record, hive: ArgusHive) -> str:
         return "No tick is due while the colony is stopped or does not answer."
     if (due := await next_tick(record.ledger, record.graph, hive.path)) is None:
         return "No tick is due: argus has no clock, and ticks when it is sent a Tick."
-    if due < record.now - _LATE:
+    if due < record.now - _TICK_GRACE_SECONDS:
         return f"A tick was due at {record.when(due)}, and has not come."
     return f"The next tick is at {record.when(due)}."
 
@@ -75,27 +75,27 @@ def _entry(record: Record, hive: ArgusHive, goal: Goal, state: GoalState) -> Ent
     return Entry(
         f"{hive.path}/goal/{goal.id}",
         badge_of(record, state),
-        hive.named(f"{goal.id}: {describe_goal(goal)}"),
-        standing(state),
+        hive.prefixed(f"{goal.id}: {describe_goal(goal)}"),
+        state_note(state),
         link=hive.address("goal", goal.id),
         buttons=[switch_button(hive, goal, state)],
     )
 
 
 async def _troubles(record: Record, hive: ArgusHive) -> AsyncIterator[Entry]:
-    # An entry of its own, since the goal may have left the charter.
-    if owed := await pending_revert(record.ledger, hive.path):
+    # This gets its own entry, because its goal may have been removed from the charter.
+    if revert := await pending_revert(record.ledger, hive.path):
         yield _trouble(
             hive,
             "revert stuck",
-            owed.detail,
-            f"argus tries nothing else until the trial of {owed.goal} is undone",
+            revert.detail,
+            f"argus tries nothing else until the trial of {revert.goal} is undone",
         )
     try:
-        await verify_end(record.ledger, hive.path, _VERIFIED)
+        await verify_end(record.ledger, hive.path, _RECEIPTS_TO_VERIFY)
     except BrokenChain as broken:
         yield _trouble(hive, "chain broken", str(broken), "`colony receipts --verify` checks all receipts")
 
 
 def _trouble(hive: ArgusHive, what: str, title: str, note: str = "") -> Entry:
-    return Entry(f"{hive.path}/{what}", Badge(what, "bad"), hive.named(title), note, needs_operator=True)
+    return Entry(f"{hive.path}/{what}", Badge(what, "bad"), hive.prefixed(title), note, needs_operator=True)

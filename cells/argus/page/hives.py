@@ -14,12 +14,12 @@ class ArgusHive(Struct, frozen=True):
     def address(self, view: str, name: str) -> dict[str, str]:
         return {view: name} if self.at is None else {view: name, "at": self.at}
 
-    def named(self, text: str) -> str:
+    def prefixed(self, text: str) -> str:
         return text if self.at is None else f"{self.at}: {text}"
 
 
 def argus_hives(record: Record, at: str = "") -> list[ArgusHive]:
-    """Return all, or the one at `at`."""
+    """Return every argus hive, or only the one at the path `at`."""
     paths = argus_paths(record.graph)
     wanted = (x for x in paths if not at or x.strip("/") == at.strip("/"))
     return [ArgusHive(x, (x or "/") if paths[1:] else None) for x in wanted]

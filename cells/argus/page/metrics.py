@@ -1,4 +1,4 @@
-"""Argus in /metrics."""
+"""What argus adds to /metrics."""
 
 from typing import get_args
 
@@ -22,5 +22,9 @@ OUTCOMES = Count(
     "colony_receipts", "Receipts", _WRITERS, Entry, "outcome", get_args(Outcome), lambda x: x.outcome
 )
 LAST_RECEIPT = Gauge(
-    "colony_last_receipt_timestamp_seconds", "Of each argus", _TYPE, ["cell"], _last_receipts
+    "colony_last_receipt_timestamp_seconds",
+    "When each argus last wrote a receipt",
+    _TYPE,
+    ["cell"],
+    _last_receipts,
 )

@@ -1,4 +1,4 @@
-"""A receipt as an entry, and the panel of the latest."""
+"""A receipt as an entry, and the panel of the latest receipts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,21 +7,21 @@ from cells.argus.page.hives import ArgusHive, argus_hives
 from cells.argus.receipts.chain import RECEIPTS
 from cells.argus.receipts.chain import ArgusReceipt as Receipt
 from cells.argus.receipts.formatting import describe_changes, diff_lines, is_prose
-from cells.words import figure
+from cells.text import figure
 from colony.page import Badge, Block, Entry, Link, Listing, Record, Time, Tone, Value, Verbatim
 
 TONES: dict[str, Tone] = {"kept": "good", "reverted": "warn", "refused": "bad"}
 
-_READ, _SHOWN = 200, 8
+_MAX_READ, _MAX_SHOWN = 200, 8
 _READINGS_SHOWN = 10
 
 
 async def latest_receipts(record: Record) -> Listing:
-    """List the latest receipt and those about a change, which quiet ticks would soon push out of sight."""
+    """List the latest receipt and those about a change. Receipts of idle ticks would soon fill the list."""
     entries, total = list[Entry](), 0
     for hive in argus_hives(record):
-        latest = await record.ledger.scan(f"{hive.path}/receipts", RECEIPTS, limit=_READ, reverse=True)
-        shown = [*latest[:1], *(x for x in latest[1:] if x.change)][:_SHOWN]
+        latest = await record.ledger.scan(f"{hive.path}/receipts", RECEIPTS, limit=_MAX_READ, reverse=True)
+        shown = [*latest[:1], *(x for x in latest[1:] if x.change)][:_MAX_SHOWN]
         entries += (receipt_entry(hive, receipt) for receipt in shown)
         total += latest[0].seq if latest else 0
     if total <= len(entries):
@@ -35,7 +35,7 @@ def receipt_entry(hive: ArgusHive, receipt: Receipt) -> Entry:
     return Entry(
         f"{hive.path}/{receipt.seq}",
         Badge(receipt.outcome, TONES.get(receipt.outcome, "plain")),
-        hive.named(describe_changes(receipt.changes, "→") or _detail(receipt)[:200] or receipt.reason),
+        hive.prefixed(describe_changes(receipt.changes, "→") or _detail(receipt)[:200] or receipt.reason),
         f"{effect.metric} {effect.pct:+.1f}%" if effect else receipt.goal or "",
         receipt.at,
         [Block("", (), [*_facts(hive, receipt)])],

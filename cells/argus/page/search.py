@@ -1,4 +1,4 @@
-"""Finding receipts. They have no index, so one page of results reads a bounded number, newest first."""
+"""Search receipts. They have no index, so each page of results scans at most `MAX_READ`, newest first."""
 
 import re
 from collections import deque
@@ -11,12 +11,12 @@ from colony import ColonyError, Ledger
 from colony.page import Entry, Listing, Record, Search
 
 MAX_READ = 10_000
-_A_READ = 250
+_READ_BATCH = 250
 _NEWEST = 10**18 - 1
 
 
-class _Backwards:
-    """The receipts of one argus that come before the number `before`."""
+class _ReverseReader:
+    """Reads one argus's receipts, newest first, starting below the number `before`."""
 
     def __init__(self, hive: ArgusHive, before: int) -> None:
         self.hive, self.before = hive, before
@@ -25,7 +25,7 @@ class _Backwards:
     async def has_more(self, ledger: Ledger, since: float) -> bool:
         if not self.rows and self.before > 1:
             path = f"{self.hive.path}/receipts"
-            rows = await ledger.scan(path, RECEIPTS, after=self.before, limit=_A_READ, reverse=True)
+            rows = await ledger.scan(path, RECEIPTS, after=self.before, limit=_READ_BATCH, reverse=True)
             if any(x.at >= since for x in rows):
                 self.rows += rows
             else:
@@ -39,29 +39,28 @@ class _Backwards:
 
 async def find_receipts(record: Record, search: Search) -> Listing:
     hives = argus_hives(record)
-    chains = [_Backwards(*x) for x in zip(hives, _places(search.after, len(hives)), strict=True)]
+    readers = [_ReverseReader(*x) for x in zip(hives, _parse_cursor(search.after, len(hives)), strict=True)]
     entries, read = list[Entry](), 0
-    while left := [x for x in chains if await x.has_more(record.ledger, search.since)]:
-        chain, cursor = max(left, key=lambda x: x.rows[0].at), [x.before for x in chains]
+    while unfinished := [x for x in readers if await x.has_more(record.ledger, search.since)]:
+        reader, cursor = max(unfinished, key=lambda x: x.rows[0].at), [x.before for x in readers]
         if read == MAX_READ:
-            note = (
-                f"This searched {read:,} receipts, back to {record.when(chain.rows[0].at)}. There are older."
-            )
+            reached = record.when(reader.rows[0].at)
+            note = f"This searched {read:,} receipts, back to {reached}. Older ones remain."
             return Listing(entries, note, cursor=",".join(map(str, cursor)))
-        receipt, read = chain.take(), read + 1
-        if _matches(chain.hive, receipt, search):
+        receipt, read = reader.take(), read + 1
+        if _matches(reader.hive, receipt, search):
             if len(entries) == search.limit:
                 return Listing(entries, cursor=",".join(map(str, cursor)))
-            entries.append(receipt_entry(chain.hive, receipt))
+            entries.append(receipt_entry(reader.hive, receipt))
     return Listing(entries)
 
 
-def _places(cursor: str, count: int) -> list[int]:
-    """A cursor has a receipt's number for each argus."""
+def _parse_cursor(cursor: str, count: int) -> list[int]:
+    """A cursor holds one receipt number for each argus."""
     if not cursor:
         return [_NEWEST] * count
     if len(parts := cursor.split(",")) != count or not all(re.fullmatch("[0-9]{1,18}", x) for x in parts):
-        raise ColonyError("this is no page of this search; begin it again")
+        raise ColonyError("this URL has an invalid `after` value; search again")
     return [*map(int, parts)]
 
 

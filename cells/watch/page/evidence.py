@@ -1,4 +1,4 @@
-"""An incident's evidence, and what the council made of it, as tables. No I/O."""
+"""An incident's evidence, and the council's verdict, as tables. No I/O."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,12 +8,12 @@ from cells.alerts.messages import Finding, Flag, Investigation, Observation, Vot
 from colony.page import Badge, Block, Time, Tone, Value, Verbatim
 from colony.words import counted
 
-_LINES_IN_A_SUMMARY = 6
+_SUMMARY_LINES = 6
 _TONES: dict[str, Tone] = {"trouble": "bad", "harmless": "good", "failed": "warn"}
 
 
 def evidence_block(flag: Flag, limit: int | None = None) -> Block:
-    """With a limit these are the last lines, of which the very last is the telling one."""
+    """With a limit, show the last lines, because the final line is the one that matters most."""
     quotes = flag.quotes[-limit:] if limit else flag.quotes
     rows: list[Sequence[Value]] = [(str(x.line or ""), Verbatim(x.text, whole=not limit)) for x in quotes]
     cut = f"These are the last {len(quotes)} of {len(flag.quotes)} lines." * (len(quotes) < len(flag.quotes))
@@ -21,7 +21,7 @@ def evidence_block(flag: Flag, limit: int | None = None) -> Block:
 
 
 def summary_blocks(incident: Incident) -> Iterator[Block]:
-    yield evidence_block(incident.flag, _LINES_IN_A_SUMMARY)
+    yield evidence_block(incident.flag, _SUMMARY_LINES)
     rows: list[Sequence[Value]] = []
     if others := len(incident.facts) - 1:
         rows.append(("Also", f"{counted(others, 'other fact')}, on the incident's page"))
@@ -38,7 +38,7 @@ def verdict_blocks(finding: Finding, flag: Flag) -> Iterator[Block]:
     if not finding.is_about(flag):
         rows += ("About another flag", finding.flag.summary), ("Flagged", Time(finding.flag.at))
     if finding.by_label:
-        rows.append(("Decided by", "what you said of a similar line"))
+        rows.append(("Decided by", "your label on a similar line"))
     if finding.tokens:
         rows.append(("Cost", f"{counted(finding.tokens, 'token')} in {finding.seconds:.1f} s"))
     yield Block("", (), rows)
@@ -54,13 +54,13 @@ def investigation_blocks(found: Investigation) -> Iterator[Block]:
         yield _observations(f"{_how_likely(found)} · {found.belief:.0%}, by {by}", [found.cause])
     else:
         yield Block("", (), [("Cause", "None was found.")])
-    said = {
+    texts = {
         "A model explains": found.explanation,
         "Check next": found.next_check,
         "A model suggests": found.advice,
     }
-    if rows := [(who, text) for who, text in said.items() if text]:
-        yield Block("What to make of it", (), rows)
+    if rows := [(label, text) for label, text in texts.items() if text]:
+        yield Block("Explanation and advice", (), rows)
     if found.timeline:
         yield _observations("Timeline", found.timeline)
     if found.past:

@@ -1,4 +1,4 @@
-"""Finding incidents."""
+"""Search incidents."""
 
 from typing import get_args
 
@@ -7,31 +7,31 @@ import anyio.lowlevel
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import as_pattern, is_a_name, normal
 from cells.alerts.gate.store import KEPT
+from cells.text import hint
 from cells.watch.formatting import searchable_text
 from cells.watch.page.gates import GateView, IncidentState, read_gate_views, state_of
-from cells.words import hint
 from colony import ColonyError
 from colony.page import Finder, Listing, Record, Search
 from colony.words import counted
 
 _KINDS = *get_args(IncidentState), "notice", "open", "muted", "not delivered"
-_TESTED_AT_A_TIME = 100
+_INCIDENTS_PER_CHECKPOINT = 100
 
-_Place = tuple[float, int, str]
+_SortKey = tuple[float, int, str]
 """When an incident was opened, its number and its gate."""
 
 
 async def _find(record: Record, search: Search) -> Listing:
     kind = normal(search.type.replace("_", " "))
     if kind and kind not in _KINDS:
-        raise ColonyError(f"{search.type!r:.80} is no severity or standing; {hint(kind, _KINDS)}")
-    before = _place_of(search.after) if search.after else None
-    found: list[tuple[_Place, GateView, Incident]] = []
+        raise ColonyError(f"{search.type!r:.80} is not a severity or standing; {hint(kind, _KINDS)}")
+    before = _parse_cursor(search.after) if search.after else None
+    found: list[tuple[_SortKey, GateView, Incident]] = []
     for gate in await read_gate_views(record):
         for tested, x in enumerate(gate.records.incidents):
-            if _fits(gate, x, search) and (not kind or _is_of_kind(gate, x, kind, record.now)):
+            if _matches(gate, x, search) and (not kind or _is_of_kind(gate, x, kind, record.now)):
                 found.append(((x.opened, x.number, gate.records.gate), gate, x))
-            if tested % _TESTED_AT_A_TIME == 0:
+            if tested % _INCIDENTS_PER_CHECKPOINT == 0:
                 await anyio.lowlevel.checkpoint()
     older = sorted((x for x in found if before is None or x[0] < before), key=lambda x: x[0], reverse=True)
     shown = older[: search.limit]
@@ -42,7 +42,7 @@ async def _find(record: Record, search: Search) -> Listing:
     )
 
 
-def _fits(gate: GateView, incident: Incident, search: Search) -> bool:
+def _matches(gate: GateView, incident: Incident, search: Search) -> bool:
     if not (search.since <= incident.last and incident.opened < search.until):
         return False
     if search.key and search.key != incident.flag.key:
@@ -66,12 +66,12 @@ def _is_of_kind(gate: GateView, incident: Incident, kind: str, now: float) -> bo
     return kind in (state_of(incident, now), incident.flag.severity)
 
 
-def _place_of(cursor: str) -> _Place:
+def _parse_cursor(cursor: str) -> _SortKey:
     try:
         opened, number, gate = cursor.split(" ", 2)
         return float(opened), int(number), gate
     except ValueError:
-        raise ColonyError("this address names no page of the results; search again") from None
+        raise ColonyError("this URL has an invalid `after` value; search again") from None
 
 
 finder = Finder(

@@ -1,4 +1,4 @@
-"""A gate's records as the page uses them: how each incident stands, and what can be done about it."""
+"""A gate's records as the page uses them: each incident's state and buttons."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -28,7 +28,7 @@ IncidentState = Literal[
 WEEK = 7 * 86400
 _UNDELIVERED = "not delivered", "partly delivered"
 _STATE_TONES: dict[IncidentState, Tone] = {"over": "good", "nothing wrong": "good"}
-_FATE_TONES: dict[DeliveryState, Tone] = {
+_DELIVERY_TONES: dict[DeliveryState, Tone] = {
     "delivered": "good",
     "not delivered": "bad",
     "partly delivered": "warn",
@@ -36,23 +36,23 @@ _FATE_TONES: dict[DeliveryState, Tone] = {
 }
 
 
-def is_unanswered(incident: Incident, now: float) -> bool:
+def is_open_and_unacknowledged(incident: Incident, now: float) -> bool:
     return incident.is_open(now) and not incident.acked
 
 
-def is_known_fault(incident: Incident) -> bool:
-    """Whether it is a state that the operator knows of, and that has not recovered."""
+def is_acknowledged_fault(incident: Incident) -> bool:
+    """Whether the incident is acknowledged and has a lasting fault that has not recovered."""
     return incident.acked and any(x.is_open and x.flag.lasting for x in incident.facts)
 
 
-def is_unsettled(incident: Incident, now: float) -> bool:
+def is_uncleared(incident: Incident, now: float) -> bool:
     """Whether it was flagged this week, and nobody has cleared it."""
     settled = incident.acked or incident.recovered or incident.ignored
     return now - incident.last < WEEK and incident.flags > incident.cleared and not settled
 
 
 def is_muted(incident: Incident, mutes: Collection[str]) -> bool:
-    """Whether these patterns hold all that it could alert about."""
+    """Whether these patterns match every fact that the incident could alert about."""
     facts = [x for x in incident.facts if x.is_open] or incident.facts
     return all(any(matches(x, fact.flag, incident.number) for x in mutes) for fact in facts)
 
@@ -60,7 +60,7 @@ def is_muted(incident: Incident, mutes: Collection[str]) -> bool:
 def state_of(incident: Incident, now: float) -> IncidentState:
     if incident.ignored:
         return "ignored"
-    if is_unanswered(incident, now):
+    if is_open_and_unacknowledged(incident, now):
         return "flapping" if incident.is_flapping(now) else incident.severity
     if incident.recovered and not incident.is_open(now):
         return "over"
@@ -77,23 +77,23 @@ def state_of(incident: Incident, now: float) -> IncidentState:
 
 def badge_of(incident: Incident, now: float) -> Badge:
     state = state_of(incident, now)
-    if is_unanswered(incident, now):
+    if is_open_and_unacknowledged(incident, now):
         return Badge(state, "bad" if incident.severity == "critical" else "warn")
     return Badge(state, _STATE_TONES.get(state, "plain"))
 
 
-def fate_values(fate: DeliveryStatus) -> list[Value]:
-    return [Badge(fate.state, _FATE_TONES.get(fate.state, "plain")), fate.why]
+def delivery_values(delivery: DeliveryStatus) -> list[Value]:
+    return [Badge(delivery.state, _DELIVERY_TONES.get(delivery.state, "plain")), delivery.why]
 
 
 def cut_off_entry(key: str, fault: str, path: str) -> Entry:
-    way_out = "if a mutation cut it, `colony revert N` undoes that"
-    note: list[Value] = [way_out, Link("its mutations", {"find": "mutations", "cell": path})]
+    advice = "if a mutation removed the edge, `colony revert N` undoes that"
+    note: list[Value] = [advice, Link("its mutations", {"find": "mutations", "cell": path})]
     return Entry(key, Badge("CUT OFF", "bad"), fault, note, link={"cell": path}, needs_operator=True)
 
 
-def named_if_several(record: Record, gate: str) -> str | None:
-    """Addresses and commands name their gate only in a colony that has several."""
+def gate_if_several(record: Record, gate: str) -> str | None:
+    """Return the gate's path, or None if it is the only gate. Links and commands then need not name it."""
     return gate if len(record.paths_of("gate")) > 1 else None
 
 
@@ -105,7 +105,7 @@ class GateView:
     def __init__(self, record: Record, records: Records) -> None:
         self.records = records
         self.deliveries = Deliveries(records)
-        self.name = named_if_several(record, records.gate)
+        self.name = gate_if_several(record, records.gate)
         self.mutes = {pattern: until for pattern, until in records.mutes.items() if until > record.now}
         self._now = record.now
 
@@ -123,10 +123,10 @@ class GateView:
         if mutes := self.mutes_of(incident):
             how = "Muted" if is_muted(incident, self.mutes) else "Muted in part"
             note += Badge(how, "warn"), Time(max(mutes.values()), "until")
-        fate = self.deliveries.of_incident(incident, self._now)
-        return [*note, str(fate)] if fate.state == "not sent" else [*note, *fate_values(fate)]
+        delivery = self.deliveries.of_incident(incident, self._now)
+        return [*note, str(delivery)] if delivery.state == "not sent" else [*note, *delivery_values(delivery)]
 
-    def buttons(self, incident: Incident, *, all_of_them: bool = False) -> list[Button]:
+    def buttons(self, incident: Incident, *, on_incident_page: bool = False) -> list[Button]:
         gate, number, buttons = self.name, incident.number, list[Button]()
         rules = [x for x in self.records.ignored if any(x.catches(fact.flag) for fact in incident.facts)]
         if not incident.ignored:
@@ -134,9 +134,9 @@ class GateView:
                 buttons.append(Button("Acknowledge", Acknowledge(number, gate=gate)))
             if not incident.closed and not is_muted(incident, self.mutes):
                 buttons.append(Button("Mute 1 hour", MuteAlerts(str(number), "1h", gate=gate)))
-                buttons += [Button("Mute 1 day", MuteAlerts(str(number), "1d", gate=gate))] * all_of_them
+                buttons += [Button("Mute 1 day", MuteAlerts(str(number), "1d", gate=gate))] * on_incident_page
             question = (
-                f"Ignore what incident {number} tells of, now and whenever it comes again? "
+                f"Ignore the problem of incident {number}, now and whenever it happens again? "
                 "You will get no alert and no line in a digest, until you undo it."
             )
             buttons.append(Button("Ignore", IgnoreAlerts(str(number), gate=gate), question))

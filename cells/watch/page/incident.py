@@ -12,7 +12,7 @@ from cells.alerts.messages import Alert
 from cells.watch.gate_commands import Acknowledge, IncidentNumber, SayItMattered
 from cells.watch.gate_records import read_alerts, read_neighbours
 from cells.watch.page.evidence import evidence_block, investigation_blocks, verdict_blocks
-from cells.watch.page.gates import GateView, address_of, badge_of, fate_values, read_gate_view
+from cells.watch.page.gates import GateView, address_of, badge_of, delivery_values, read_gate_view
 from cells.watch.page.pushes import acknowledge_button, pushes_block
 from colony.page import (
     Badge,
@@ -35,18 +35,18 @@ from colony.words import counted
 _MAX_LISTED = 100
 
 
-class _IncidentAddress(Struct, frozen=True):
+class _IncidentQuery(Struct, frozen=True):
     incident: IncidentNumber
     gate: str = ""
 
 
-async def _read(record: Record, address: _IncidentAddress) -> Page:
-    number, pages = address.incident, dict[str, Page]()
+async def _read(record: Record, query: _IncidentQuery) -> Page:
+    number, pages = query.incident, dict[str, Page]()
     for path in record.paths_of("gate"):
-        if address.gate in ("", path) and (page := await _page_at(record, path, number)):
+        if query.gate in ("", path) and (page := await _page_at(record, path, number)):
             pages[path] = page
     if not pages:
-        where = f" at {address.gate!r:.200}" * bool(address.gate)
+        where = f" at {query.gate!r:.200}" * bool(query.gate)
         raise NotFound(f"there is no incident or digest {number}{where}. {KEPT}")
     if len(pages) == 1:
         return next(iter(pages.values()))
@@ -74,16 +74,16 @@ async def _incident_page(record: Record, gate: GateView, incident: Incident) -> 
             Button("The cause is right", Acknowledge(number, "right", gate=gate.name)),
             Button("The cause is wrong", Acknowledge(number, "wrong", gate=gate.name)),
         ]
-        rating = [Listing([], "To rate the cause also acknowledges the incident.", buttons=ratings)]
+        rating = [Listing([], "Rating the cause also acknowledges the incident.", buttons=ratings)]
     else:
         rating = []
-    buttons = gate.buttons(incident, all_of_them=True)
+    buttons = gate.buttons(incident, on_incident_page=True)
     if any(x.order == f"mattered {number}" for x in await record.ledger.scan(gate.records.gate, LABELS)):
         buttons.append(Button("Take back that it mattered", SayItMattered(number, True, gate=gate.name)))
     elif not incident.ignored:
         buttons.append(Button("It mattered", SayItMattered(number, gate=gate.name)))
     pushes = gate.deliveries.pushes_of(incident)
-    fate = gate.deliveries.of_incident(incident, record.now)
+    delivery = gate.deliveries.of_incident(incident, record.now)
     return Page(
         incident.flag.summary,
         [
@@ -96,7 +96,9 @@ async def _incident_page(record: Record, gate: GateView, incident: Incident) -> 
             ),
             Section("Facts", [_facts(incident, record.now)]),
             Section(
-                "Pushes", [pushes_block(pushes, gate.name)] if pushes else [], f"None is on record; {fate}."
+                "Pushes",
+                [pushes_block(pushes, gate.name)] if pushes else [],
+                f"None is on record; {delivery}.",
             ),
             Section("Trail", [_trail(incident)]),
             Section("About", [Block("", (), list(_about(gate, incident)))]),
@@ -146,7 +148,7 @@ def _facts(incident: Incident, now: float) -> Listing:
         )
         for x in incident.facts
     ]
-    lost = f"{counted(incident.unlisted, 'more fact')} had to make room for these."
+    lost = f"{counted(incident.unlisted, 'more fact')} had to be dropped to make room for these."
     return Listing(entries, lost * bool(incident.unlisted))
 
 
@@ -158,8 +160,8 @@ def _trail(incident: Incident) -> Block:
 
 def _alert_page(gate: GateView, alert: Alert, now: float) -> Page:
     incidents, pushes = gate.deliveries.incidents_in(alert), gate.deliveries.copies_of(alert)
-    entries, fate = [gate.entry(x) for x in incidents[:_MAX_LISTED]], gate.deliveries.of_alert(alert, now)
-    cut = f"These are {len(entries):,} of the {len(alert.keys):,} that it told of."
+    entries, delivery = [gate.entry(x) for x in incidents[:_MAX_LISTED]], gate.deliveries.of_alert(alert, now)
+    cut = f"These are {len(entries):,} of the {len(alert.keys):,} that it reported."
     unacknowledged = gate.deliveries.unacknowledged(alert)
     return Page(
         alert.teaser,
@@ -167,13 +169,15 @@ def _alert_page(gate: GateView, alert: Alert, now: float) -> Page:
             Section("Text", [Block("", (), [(Verbatim(alert.text, whole=True),)])]),
             Section("Incidents in it", [Listing(entries, cut * (len(entries) < len(alert.keys)))]),
             Section(
-                "Pushes", [pushes_block(pushes, gate.name)] if pushes else [], f"None is on record; {fate}."
+                "Pushes",
+                [pushes_block(pushes, gate.name)] if pushes else [],
+                f"None is on record; {delivery}.",
             ),
         ],
         Badge("digest" if alert.severity == "digest" else f"push: {alert.severity}"),
-        [f"#{alert.number}", gate.name or "", Time(alert.at), *fate_values(fate)],
+        [f"#{alert.number}", gate.name or "", Time(alert.at), *delivery_values(delivery)],
         [acknowledge_button(alert, unacknowledged, gate.name)] if unacknowledged else [],
     )
 
 
-view = View("incident", _IncidentAddress, _read)
+view = View("incident", _IncidentQuery, _read)

@@ -1,4 +1,4 @@
-"""The panel of incidents. It ranks all that the gates have on record."""
+"""The panel of incidents. It ranks every incident that the gates have stored."""
 
 from collections import Counter
 
@@ -11,34 +11,34 @@ from cells.watch.gate_records import incident_pages
 from cells.watch.page.evidence import summary_blocks
 from cells.watch.page.gates import (
     GateView,
-    is_known_fault,
+    is_acknowledged_fault,
     is_muted,
-    is_unanswered,
-    is_unsettled,
+    is_open_and_unacknowledged,
+    is_uncleared,
     read_gate_view,
 )
 from colony.page import Entry, Link, Listing, Panel, Record
 
 _CRITICAL, _WARNINGS = "open and critical", "open as warnings"
 _MUTED = "muted warnings"
-_KNOWN, _LESSER, _REST = "acknowledged and not over", "lesser", "past or settled"
-_MOST_SHOWN = {_CRITICAL: 150, _WARNINGS: 20, _MUTED: 10, _KNOWN: 10, _LESSER: 5, _REST: 0}
-_WITH_EVIDENCE = 10
+_ACKNOWLEDGED, _LESSER, _REST = "acknowledged and not over", "lesser", "past or settled"
+_MAX_SHOWN = {_CRITICAL: 150, _WARNINGS: 20, _MUTED: 10, _ACKNOWLEDGED: 10, _LESSER: 5, _REST: 0}
+_MAX_WITH_EVIDENCE = 10
 
-_Filed = tuple[str, Incident]
-"""With the path of its gate."""
+_GateIncident = tuple[str, Incident]
+"""A gate's path, and one of its incidents."""
 
 
 async def _read(record: Record) -> Listing:
-    groups, totals, successors = await _gravest(record)
+    groups, totals, successors = await _most_severe(record)
     if any(totals[name] > len(groups[name]) for name in (_CRITICAL, _WARNINGS)):
-        # The note follows the last entry, and must stand with the open ones.
-        groups |= {_MUTED: [], _KNOWN: [], _LESSER: []}
+        # The note follows the last entry, and must appear next to the open incidents.
+        groups |= {_MUTED: [], _ACKNOWLEDGED: [], _LESSER: []}
     shown, gates = [x for group in groups.values() for x in group], dict[str, GateView]()
     for path in record.paths_of("gate"):
-        its = {x.number: x for gate, x in (*shown, *successors) if gate == path}
-        gates[path] = await read_gate_view(record, path, [its[number] for number in sorted(its)])
-    entries = [_entry(gates[path], x, place, record.now) for place, (path, x) in enumerate(shown)]
+        by_number = {x.number: x for gate, x in (*shown, *successors) if gate == path}
+        gates[path] = await read_gate_view(record, path, [by_number[number] for number in sorted(by_number)])
+    entries = [_entry(gates[path], x, index, record.now) for index, (path, x) in enumerate(shown)]
     left_out = [f"{totals[name] - len(x):,} {name}" for name, x in groups.items() if totals[name] > len(x)]
     if not left_out:
         return Listing(entries)
@@ -46,15 +46,17 @@ async def _read(record: Record) -> Listing:
     return Listing(entries, f"Left out: {', '.join(left_out)}.", everything, "colony status --all")
 
 
-async def _gravest(record: Record) -> tuple[dict[str, list[_Filed]], Counter[str], list[_Filed]]:
-    """Return the first of each group, the groups' sizes, and the incidents that took over from those.
+async def _most_severe(
+    record: Record,
+) -> tuple[dict[str, list[_GateIncident]], Counter[str], list[_GateIncident]]:
+    """Return the top incidents of each group, the groups' sizes, and the top incidents' successors.
 
     The others are dropped page by page. Holding thousands makes the garbage collector work hard.
     """
     groups, totals, successors = (
-        {name: list[_Filed]() for name in _MOST_SHOWN},
+        {name: list[_GateIncident]() for name in _MAX_SHOWN},
         Counter[str](),
-        list[_Filed](),
+        list[_GateIncident](),
     )
     for path in record.paths_of("gate"):
         mutes = [x.pattern for x in await record.ledger.scan(path, MUTES) if x.until > record.now]
@@ -65,14 +67,14 @@ async def _gravest(record: Record) -> tuple[dict[str, list[_Filed]], Counter[str
             for name, group in groups.items():
                 group.sort(key=lambda x: _rank(x[1]), reverse=True)
                 if not record.everything:
-                    del group[_MOST_SHOWN[name] :]
+                    del group[_MAX_SHOWN[name] :]
             kept = {x.number for group in groups.values() for gate, x in group if gate == path}
             successors += [(path, x) for x in page if x.follows in kept]
     return groups, totals, successors
 
 
 def _group_of(incident: Incident, mutes: list[str], now: float) -> str:
-    if is_unanswered(incident, now):
+    if is_open_and_unacknowledged(incident, now):
         return (
             _CRITICAL
             if incident.severity == "critical"
@@ -80,21 +82,28 @@ def _group_of(incident: Incident, mutes: list[str], now: float) -> str:
             if is_muted(incident, mutes)
             else _WARNINGS
         )
-    return _KNOWN if is_known_fault(incident) else _LESSER if is_unsettled(incident, now) else _REST
+    return (
+        _ACKNOWLEDGED
+        if is_acknowledged_fault(incident)
+        else _LESSER
+        if is_uncleared(incident, now)
+        else _REST
+    )
 
 
 def _rank(incident: Incident) -> tuple[object, ...]:
-    """More of the same flag leaves this as it is, so that an entry stays in its place while it is read."""
+    """A repeated flag does not change the rank, so that an entry does not move while someone reads it."""
     return weight(incident.flag), incident.began, incident.number
 
 
-def _entry(gate: GateView, incident: Incident, place: int, now: float) -> Entry:
-    unanswered = is_unanswered(incident, now)
+def _entry(gate: GateView, incident: Incident, index: int, now: float) -> Entry:
+    unacknowledged = is_open_and_unacknowledged(incident, now)
     return replace(
-        gate.entry(incident, *(summary_blocks(incident) if place < _WITH_EVIDENCE else ())),
-        opened=unanswered and place == 0,
-        buttons=gate.buttons(incident) if unanswered else (),
-        needs_operator=unanswered and (incident.severity == "critical" or not is_muted(incident, gate.mutes)),
+        gate.entry(incident, *(summary_blocks(incident) if index < _MAX_WITH_EVIDENCE else ())),
+        opened=unacknowledged and index == 0,
+        buttons=gate.buttons(incident) if unacknowledged else (),
+        needs_operator=unacknowledged
+        and (incident.severity == "critical" or not is_muted(incident, gate.mutes)),
     )
 
 

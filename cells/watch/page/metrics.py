@@ -11,13 +11,13 @@ from colony.page import Count, Gauge, Record
 _SEVERITIES = get_args(get_type_hints(Alert)["severity"])
 
 
-async def _sight(record: Record) -> dict[tuple[str, ...], float]:
-    senses = [x for path in record.paths_of("sentinel") for x in await record.ledger.scan(path, SENSES)]
-    blind = [sense.blind is not None for sense in senses]
+async def _sources_by_state(record: Record) -> dict[tuple[str, ...], float]:
+    sources = [x for path in record.paths_of("sentinel") for x in await record.ledger.scan(path, SENSES)]
+    blind = [source.blind is not None for source in sources]
     return {("blind",): blind.count(True), ("read",): blind.count(False)}
 
 
-async def _outbox(record: Record) -> dict[tuple[str, ...], float]:
+async def _pushes_by_status(record: Record) -> dict[tuple[str, ...], float]:
     statuses = [
         push.status
         for path in record.paths_of("push")
@@ -35,10 +35,20 @@ def _severity(alert: Alert) -> str:
 
 
 counts: list[Count[Any]] = [
-    Count("colony_council_exits", "Sittings", ("council",), Finding, "exit", get_args(Outcome), _outcome),
-    Count("colony_deliveries", "Alerts let through", ("gate",), Alert, "severity", _SEVERITIES, _severity),
+    Count(
+        "colony_council_exits", "Council sittings", ("council",), Finding, "exit", get_args(Outcome), _outcome
+    ),
+    Count(
+        "colony_deliveries",
+        "Alerts that passed the gate",
+        ("gate",),
+        Alert,
+        "severity",
+        _SEVERITIES,
+        _severity,
+    ),
 ]
 gauges = [
-    Gauge("colony_sources", "Sources of the watch", "sentinel", ["state"], _sight),
-    Gauge("colony_outbox_messages", "The latest pushes", "push", ["status"], _outbox),
+    Gauge("colony_sources", "Sources of the watch", "sentinel", ["state"], _sources_by_state),
+    Gauge("colony_outbox_messages", "The latest pushes", "push", ["status"], _pushes_by_status),
 ]

@@ -1,10 +1,10 @@
-"""The panel of what is muted or ignored, with the buttons to lift each."""
+"""The panel of what is muted or ignored, with the buttons to undo each."""
 
 from cells.alerts.gate.mute_patterns import Ignored
 from cells.alerts.gate.store import IGNORED
 from cells.watch.gate_commands import IgnoreAlerts, MuteAlerts
 from cells.watch.gate_records import read_mutes
-from cells.watch.page.gates import address_of, named_if_several
+from cells.watch.page.gates import address_of, gate_if_several
 from colony.page import Badge, Button, Entry, Listing, Panel, Record, Time
 from colony.words import counted
 
@@ -14,8 +14,8 @@ _MAX_IGNORED = 20
 async def _read(record: Record) -> Listing:
     mutes, ignored = list[Entry](), list[tuple[Ignored, str | None]]()
     for path in record.paths_of("gate"):
-        gate, its = named_if_several(record, path), await read_mutes(record.ledger, path)
-        mutes += [_muted(pattern, until, gate) for pattern, until in its.items() if until > record.now]
+        gate, expiries = gate_if_several(record, path), await read_mutes(record.ledger, path)
+        mutes += [_muted(pattern, until, gate) for pattern, until in expiries.items() if until > record.now]
         ignored += [(rule, gate) for rule in await record.ledger.scan(path, IGNORED)]
     ignored.sort(key=lambda x: x[0].since, reverse=True)
     shown = ignored if record.everything else ignored[:_MAX_IGNORED]
@@ -39,12 +39,12 @@ def _muted(pattern: str, until: float, gate: str | None) -> Entry:
 
 
 def _ignored(rule: Ignored, gate: str | None) -> Entry:
-    caught = f"{counted(rule.flags, 'flag')} so far", f"last: {rule.last}" * bool(rule.last)
+    matched = f"{counted(rule.flags, 'flag')} so far", f"last: {rule.last}" * bool(rule.last)
     return Entry(
         f"ignored-{gate}-{rule.pattern}",
         Badge("Ignored"),
         rule.pattern if rule.key is None else f"incident {rule.pattern}",
-        (Time(rule.since, "since"), *caught, gate or ""),
+        (Time(rule.since, "since"), *matched, gate or ""),
         link=None if rule.key is None else {"find": "incidents", "key": rule.key},
         buttons=[Button("Stop ignoring", IgnoreAlerts(rule.pattern, off=True, gate=gate))],
     )

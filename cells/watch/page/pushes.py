@@ -1,4 +1,4 @@
-"""The panel of pushes that have not arrived, by target, and of gates whose alerts cannot get out."""
+"""The panel of pushes that have not arrived, by target, and of gates that cannot send alerts."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,20 +11,20 @@ from cells.watch.delivery_status import Deliveries, push_line
 from cells.watch.gate_commands import Acknowledge
 from cells.watch.gate_records import Records, read_incidents, read_pushes
 from cells.watch.gate_wiring import faults_of, sinks_of_gate
-from cells.watch.page.gates import WEEK, address_of, cut_off_entry, named_if_several
+from cells.watch.page.gates import WEEK, address_of, cut_off_entry, gate_if_several
 from colony.page import Badge, Block, Button, Entry, Link, Panel, Record, Time, Value
 from colony.words import counted
 
-_SECONDS_FOR_A_FIRST_ATTEMPT = 60.0
+_FIRST_ATTEMPT_SECONDS = 60.0
 _ROWS_IN_THE_PANEL = 5
 _ROWS_ON_A_PAGE = 100
 
 
 async def _read(record: Record) -> list[Entry]:
-    return [entry for gate in record.paths_of("gate") for entry in await _of_gate(record, gate)]
+    return [entry for gate in record.paths_of("gate") for entry in await _gate_entries(record, gate)]
 
 
-async def _of_gate(record: Record, gate: str) -> list[Entry]:
+async def _gate_entries(record: Record, gate: str) -> list[Entry]:
     entries = [
         cut_off_entry(f"{gate}-{fault}", fault, gate)
         for fault in faults_of(sinks_of_gate(record.graph, gate), gate)
@@ -32,14 +32,14 @@ async def _of_gate(record: Record, gate: str) -> list[Entry]:
     by_target = defaultdict[str, list[PushItem]](list)
     for push in await read_pushes(record.ledger, record.graph, gate):
         by_target[push.target].append(push)
-    deliveries, name = None, named_if_several(record, gate)
+    deliveries, name = None, gate_if_several(record, gate)
     for target, pushes in by_target.items():
         if not (failed := [x for x in pushes if _has_failed(x, record)]):
             continue
         last, unacknowledged = failed[-1], list[Incident]()
         waiting = [x for x in failed if x.status == "waiting"]
-        mended = any(x.status == "sent" and x.serial > last.serial for x in pushes)
-        if not (waiting or mended or record.now - last.alert.at > WEEK):
+        later_push_sent = any(x.status == "sent" and x.serial > last.serial for x in pushes)
+        if not (waiting or later_push_sent or record.now - last.alert.at > WEEK):
             deliveries = deliveries or Deliveries(
                 Records(incidents=await read_incidents(record.ledger, gate))
             )
@@ -49,8 +49,8 @@ async def _of_gate(record: Record, gate: str) -> list[Entry]:
             name or "",
             next((x.detail for x in reversed(waiting or failed) if x.detail), "no attempt has ended yet"),
             f"{len(waiting):,} waiting to be tried again" * bool(waiting),
-            f"{len(failed) - len(waiting):,} refused for good" * (len(failed) > len(waiting)),
-            "a later push got through" * (mended and not waiting),
+            f"{len(failed) - len(waiting):,} permanently refused" * (len(failed) > len(waiting)),
+            "a later push got through" * (later_push_sent and not waiting),
             f"last: #{last.alert.number}" * bool(last.alert.number),
         ]
         entries.append(
@@ -82,7 +82,7 @@ async def _of_gate(record: Record, gate: str) -> list[Entry]:
 def _has_failed(push: PushItem, record: Record) -> bool:
     age = record.now - push.alert.at
     if push.status == "waiting":
-        return bool(push.attempts) or age > _SECONDS_FOR_A_FIRST_ATTEMPT or record.health is None
+        return bool(push.attempts) or age > _FIRST_ATTEMPT_SECONDS or record.health is None
     return push.status == "refused" and (age < WEEK or record.everything)
 
 
@@ -97,15 +97,17 @@ def pushes_block(pushes: Sequence[PushItem], gate: str | None, limit: int = _ROW
     def row(x: PushItem) -> Sequence[Value]:
         alert = x.alert
         what = Link(f"{alert.severity} #{alert.number}", address_of(alert.number, gate))
-        fate = {
+        badge = {
             "sent": Badge("delivered", "good"),
             "waiting": Badge("waiting", "warn"),
             "refused": Badge("refused", "bad"),
         }[x.status]
-        return Time(alert.at), what if alert.number else alert.severity, x.target, fate, x.attempts, x.detail
+        return Time(alert.at), what if alert.number else alert.severity, x.target, badge, x.attempts, x.detail
 
     cut = [f"These are the latest {limit:,} of {len(pushes):,}."] * (len(pushes) > limit)
-    return Block("", ("Made", "Alert", "To", "Fate", "Attempts", "Why"), [*map(row, pushes[-limit:])], cut)
+    return Block(
+        "", ("Created", "Alert", "To", "Status", "Attempts", "Why"), [*map(row, pushes[-limit:])], cut
+    )
 
 
 panel = Panel("Pushes", "gate", _read, "")

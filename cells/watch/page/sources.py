@@ -1,4 +1,4 @@
-"""The panel of sources: which are looked at, and what is wrong with each."""
+"""The panel of sources: which are being read, and what is wrong with each."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -29,27 +29,27 @@ _LISTS_OF_SOURCES = {
 
 class SourceState(Struct, frozen=True):
     sentinel: str
-    sense: SourceStatus
-    sight: SourceHealth
+    status: SourceStatus
+    health: SourceHealth
     why: str = ""
-    """Why it is not looked at."""
+    """Why the source is not being read."""
 
 
 async def read_sources(record: Record) -> list[SourceState]:
     found = []
     for sentinel in record.paths_of("sentinel"):
-        senses = await record.ledger.scan(sentinel, SENSES, limit=MAX_SOURCES)
-        stopped = {cell: _why_stopped(record, cell, sentinel) for cell in {x.cell for x in senses}}
-        for sense in senses:
-            seen, why = sight(sense, record.now), stopped[sense.cell]
-            if seen == "NOT LOOKING" and not why:
-                why = f"{sense.cell or 'its sender'} has stopped reporting"
-            found.append(SourceState(sentinel, sense, "NOT LOOKING" if why else seen, why))
+        statuses = await record.ledger.scan(sentinel, SENSES, limit=MAX_SOURCES)
+        stopped = {cell: _why_stopped(record, cell, sentinel) for cell in {x.cell for x in statuses}}
+        for status in statuses:
+            health, why = sight(status, record.now), stopped[status.cell]
+            if health == "NOT LOOKING" and not why:
+                why = f"{status.cell or 'its sender'} has stopped reporting"
+            found.append(SourceState(sentinel, status, "NOT LOOKING" if why else health, why))
     return found
 
 
 def _why_stopped(record: Record, cell: str, sentinel: str) -> str:
-    """Return what is known to stop a cell's looks, before any of them is overdue."""
+    """Return a known reason why a cell cannot report, or "". This shows before a reading is overdue."""
     if record.health is None:
         return "the colony is not running, or does not answer"
     if _was_removed(record, cell):
@@ -68,35 +68,40 @@ def _was_removed(record: Record, cell: str) -> bool:
 
 async def _read(record: Record) -> Listing:
     sources, gates = await read_sources(record), set(record.paths_of("gate"))
-    ungated = {x for x in record.paths_of("sentinel") if gates.isdisjoint(sinks_of(record.graph, [x]))}
-    entries = [cut_off_entry(x, f"no edge leads from {x} to a gate", x) for x in sorted(ungated) if gates]
+    without_gate = {x for x in record.paths_of("sentinel") if gates.isdisjoint(sinks_of(record.graph, [x]))}
+    entries = [
+        cut_off_entry(x, f"no edge leads from {x} to a gate", x) for x in sorted(without_gate) if gates
+    ]
     entries += [*_not_looking(record, sources), *_never_reported(record, sources)]
     entries += [
-        _entry(x, x.sentinel in ungated) for its in ("BLIND", "FAILING") for x in sources if x.sight == its
+        _entry(x, x.sentinel in without_gate)
+        for health in ("BLIND", "FAILING")
+        for x in sources
+        if x.health == health
     ]
     entries.sort(key=lambda x: not x.needs_operator)
-    well = [_entry(x, False) for x in sources if x.sight == "ok"]
-    if record.everything or (len(entries) <= _MAX_IN_TROUBLE and len(well) <= _MAX_OK):
-        return Listing([*entries, *well])
+    healthy = [_entry(x, False) for x in sources if x.health == "ok"]
+    if record.everything or (len(entries) <= _MAX_IN_TROUBLE and len(healthy) <= _MAX_OK):
+        return Listing([*entries, *healthy])
     if len(entries) > _MAX_IN_TROUBLE:
-        note = f"Left out: {len(entries) - _MAX_IN_TROUBLE:,} more in trouble, {len(well):,} that are ok."
+        note = f"Left out: {len(entries) - _MAX_IN_TROUBLE:,} more in trouble, {len(healthy):,} that are ok."
         return Listing(entries[:_MAX_IN_TROUBLE], note, command="colony status --all")
-    note = f"Left out: {len(well) - _MAX_OK:,} more that are ok."
-    return Listing([*entries, *well[:_MAX_OK]], note, command="colony status --all")
+    note = f"Left out: {len(healthy) - _MAX_OK:,} more that are ok."
+    return Listing([*entries, *healthy[:_MAX_OK]], note, command="colony status --all")
 
 
-def _entry(source: SourceState, ungated: bool) -> Entry:
-    """Trouble that has become an incident needs the operator as that, where it can be acknowledged."""
-    sense, failing = source.sense, list(source.sense.failing.values())
-    is_incident = bool(failing) and all(x.flagged for x in failing) and not ungated
+def _entry(source: SourceState, without_gate: bool) -> Entry:
+    """Once a failure is an incident, only the incident needs the operator: it can be acknowledged."""
+    status, failing = source.status, list(source.status.failing.values())
+    is_incident = bool(failing) and all(x.flagged for x in failing) and not without_gate
     return Entry(
-        f"{source.sentinel}-{sense.source}",
-        Badge(source.sight, _TONES[source.sight]),
-        sense.source,
-        facts_of(sense),
-        sense.looked,
-        link={"find": "incidents", "cell": sense.source},
-        needs_operator=source.sight != "ok" and not is_incident,
+        f"{source.sentinel}-{status.source}",
+        Badge(source.health, _TONES[source.health]),
+        status.source,
+        facts_of(status),
+        status.looked,
+        link={"find": "incidents", "cell": status.source},
+        needs_operator=source.health != "ok" and not is_incident,
     )
 
 
@@ -104,31 +109,39 @@ def _not_looking(record: Record, sources: list[SourceState]) -> Iterator[Entry]:
     """Sources that have stopped for one reason share an entry."""
     groups = defaultdict[str, list[SourceState]](list)
     for x in sources:
-        if x.sight == "NOT LOOKING":
-            groups[f"{x.sentinel}-{x.sense.source}" if record.everything else x.why].append(x)
+        if x.health == "NOT LOOKING":
+            groups[f"{x.sentinel}-{x.status.source}" if record.everything else x.why].append(x)
     for key, group in groups.items():
-        names, more = [x.sense.source for x in group[:_NAMES_IN_A_TITLE]], len(group) - _NAMES_IN_A_TITLE
-        looked = max(x.sense.looked for x in group)
+        names, more = [x.status.source for x in group[:_NAMES_IN_A_TITLE]], len(group) - _NAMES_IN_A_TITLE
+        looked = max(x.status.looked for x in group)
         note: list[Value] = [group[0].why, Time(looked, "last look")]
-        if troubled := [x.sense for x in group if x.sense.blind or x.sense.failing]:
+        if troubled := [x.status for x in group if x.status.blind or x.status.failing]:
             first = troubled[0]
             note.append(f"{first.source} was {sight(first, first.looked)}: {facts_of(first)[0]}")
             note.append(f"{len(troubled) - 1:,} more were in trouble" * (len(troubled) > 1))
         title = ", ".join(names) + f" and {more:,} more" * (more > 0)
-        meant = record.now - looked > _DAY and all(_was_removed(record, x.sense.cell) for x in group)
+        removed_long_ago = record.now - looked > _DAY and all(
+            _was_removed(record, x.status.cell) for x in group
+        )
         yield Entry(
-            key, Badge("NOT LOOKING", "plain" if meant else "bad"), title, note, needs_operator=not meant
+            key,
+            Badge("NOT LOOKING", "plain" if removed_long_ago else "bad"),
+            title,
+            note,
+            needs_operator=not removed_long_ago,
         )
 
 
 def _never_reported(record: Record, sources: list[SourceState]) -> Iterator[Entry]:
-    sentinels, cells = set(record.paths_of("sentinel")), {x.sense.cell for x in sources}
+    sentinels, cells = set(record.paths_of("sentinel")), {x.status.cell for x in sources}
     configured = [x.path for x in record.graph.nodes if _has_sources(x)]
     # Reports may come through another cell, such as a relay.
-    unclaimed = {x.sentinel for x in sources if x.sight != "NOT LOOKING" and x.sense.cell not in configured}
+    relayed_to = {
+        x.sentinel for x in sources if x.health != "NOT LOOKING" and x.status.cell not in configured
+    }
     for path in (x for x in configured if x not in cells):
         reached = sentinels & sinks_of(record.graph, [path])
-        if reached.isdisjoint(unclaimed):
+        if reached.isdisjoint(relayed_to):
             why = "it has not reported yet" if reached else f"no edge leads from {path} to a sentinel"
             yield Entry(
                 path, Badge("NOT LOOKING", "bad"), path, why, link={"cell": path}, needs_operator=True

@@ -3,7 +3,13 @@
 from msgspec.structs import asdict
 
 from cells.alerts.gate.incidents import Incident
-from cells.watch.page.gates import GateView, is_known_fault, is_unanswered, is_unsettled, read_gate_views
+from cells.watch.page.gates import (
+    GateView,
+    is_acknowledged_fault,
+    is_open_and_unacknowledged,
+    is_uncleared,
+    read_gate_views,
+)
 from cells.watch.page.sources import read_sources
 from colony.page import Record
 
@@ -20,15 +26,15 @@ async def status_json(record: Record) -> dict[str, object]:
             "delivery": delivery,
         }
 
-    filed = [(gate, x) for gate in gates for x in gate.records.incidents]
+    incidents = [(gate, x) for gate in gates for x in gate.records.incidents]
     return {
-        "sources": [{"status": x.sight, **asdict(x.sense)} for x in await read_sources(record)],
+        "sources": [{"status": x.health, **asdict(x.status)} for x in await read_sources(record)],
         "incidents": [
             data(gate, x)
-            for gate, x in filed
-            if record.everything or is_unanswered(x, now) or is_unsettled(x, now)
+            for gate, x in incidents
+            if record.everything or is_open_and_unacknowledged(x, now) or is_uncleared(x, now)
         ],
-        "acknowledged": [data(gate, x) for gate, x in filed if is_known_fault(x)],
+        "acknowledged": [data(gate, x) for gate, x in incidents if is_acknowledged_fault(x)],
         "undelivered": [x for gate in gates for x in gate.records.pushes if x.status != "sent"],
         "mutes": {pattern: until for gate in gates for pattern, until in gate.mutes.items()},
         "ignored": [rule for gate in gates for rule in gate.records.ignored],

@@ -1,1 +1,1 @@
-"""What the page shows of every colony, whichever cells it has."""
+"""The panels, views and finders that every colony has."""

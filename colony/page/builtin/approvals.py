@@ -30,14 +30,14 @@ from colony.page.values import (
 )
 from colony.remote import Remote, tell_encoded
 
-_SHOWN = 20
-_ALL = 10_000
+_MAX_SHOWN = 20
+_MAX_SHOWN_WITH_ALL = 10_000
 _WHY_GONE = "it has been decided, has timed out, or its message was given up"
 
 
 class DecideCall(Command, frozen=True):
     request: str
-    """Stands for one call with its arguments, so nothing else can be approved by it."""
+    """Identifies one call and its arguments, so it cannot approve any other call."""
     approved: bool
 
     def words(self) -> Sequence[str]:
@@ -45,15 +45,16 @@ class DecideCall(Command, frozen=True):
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
         if (found := await ledger.questions.one(self.request)) is None:
-            raise ColonyError(f"no call waits as {self.request!a:.80}; if one did, {_WHY_GONE}")
+            raise ColonyError(f"no waiting call has the id {self.request!a:.80}; if one had, {_WHY_GONE}")
         question = found.question
         call = f"the call of {question.tool} by {format_address(found.path, found.key)}"
         if why := why_closed(found, time.time()):
             raise ColonyError(f"{call} cannot be decided from here: {why}")
-        # With this key, the second of two people who disagree at the same moment is refused.
-        body, once = question.yes if self.approved else question.no, f"the decision on {question.id}"
+        # If two people decide differently at the same moment, the idempotency key refuses the second.
+        body = question.yes if self.approved else question.no
+        idempotency_key = f"the decision on {question.id}"
         try:
-            await tell_encoded(colony, found.path, question.route, body, once)
+            await tell_encoded(colony, found.path, question.route, body, idempotency_key)
         except Undeliverable as error:
             if error.code == "idempotency_mismatch":
                 raise ColonyError(f"{call} has just been decided the other way") from None
@@ -64,11 +65,11 @@ class DecideCall(Command, frozen=True):
 def why_closed(found: OpenQuestion, now: float) -> str:
     """Say why the operator cannot decide a call, or return "" if they can."""
     if found.answered:
-        return "it has its decision, which the cell has yet to take"
+        return "it is already decided, but the cell has not handled the decision yet"
     if found.until <= now:
-        return "its time has run out"
+        return "it has timed out"
     if obstacle := found.question.obstacle:
-        return f"{obstacle}, so it has to come from your own program"
+        return f"{obstacle}, so the decision must come from your own program"
     return ""
 
 
@@ -115,12 +116,14 @@ def _entry(found: OpenQuestion, now: float) -> Entry:
 
 
 async def _calls(record: Record) -> Listing:
-    limit = _ALL if record.everything else _SHOWN
+    limit = _MAX_SHOWN_WITH_ALL if record.everything else _MAX_SHOWN
     found = await record.ledger.questions.all(limit=limit + 1)
     entries = [_entry(x, record.now) for x in found[:limit]]
     if len(found) <= limit:
         return Listing(entries)
-    return Listing(entries, f"These are the oldest {limit:,}; more wait.", command="colony waits --approvals")
+    return Listing(
+        entries, f"These are the oldest {limit:,}; more are waiting.", command="colony waits --approvals"
+    )
 
 
 class _CallQuery(Struct, frozen=True):
@@ -129,7 +132,7 @@ class _CallQuery(Struct, frozen=True):
 
 async def _call_page(record: Record, query: _CallQuery) -> Page:
     if (found := await record.ledger.questions.one(query.approval)) is None:
-        raise NotFound(f"No call waits as {query.approval}. If one did, {_WHY_GONE}.")
+        raise NotFound(f"No waiting call has the id {query.approval}. If one had, {_WHY_GONE}.")
     times = Time(found.since, "since"), Time(found.until, "until")
     sections = [Section("The call", [_plan(found, record.now)])]
     return Page(_title(found), sections, _badge(found, record.now), times)

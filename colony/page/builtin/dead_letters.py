@@ -14,48 +14,50 @@ from colony.page.values import Badge, Block, Button, Entry, Link, Listing, Value
 from colony.remote import Remote
 from colony.words import counted
 
-_LATEST = 5
-_ALL = 10_000
+_MAX_SHOWN = 5
+_MAX_SHOWN_WITH_ALL = 10_000
 
 
-class _OnDeadLetters(Command, frozen=True):
+class _DeadLetterCommand(Command, frozen=True):
     which: int | Literal["all"]
     cell: str | None = None
     code: str | None = None
     type: str | None = None
 
-    def only(self) -> dict[str, Any]:
+    def filters(self) -> dict[str, Any]:
         return {"cell": self.cell, "code": self.code, "type": self.type}
 
-    def options(self, verb: str) -> list[str]:
-        given = (f"--{name}={value}" for name, value in self.only().items() if value is not None)
+    def command_words(self, verb: str) -> list[str]:
+        given = (f"--{name}={value}" for name, value in self.filters().items() if value is not None)
         return ["dead-letters", verb, str(self.which), *given]
 
 
-class RetryDeadLetters(_OnDeadLetters, frozen=True):
+class RetryDeadLetters(_DeadLetterCommand, frozen=True):
     def words(self) -> Sequence[str]:
-        return self.options("--retry")
+        return self.command_words("--retry")
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        done = await colony.retry(self.which, **self.only())
-        said = f"Retried {counted(done.count, 'dead letter')}."
+        done = await colony.retry(self.which, **self.filters())
+        message = f"Retried {counted(done.count, 'dead letter')}."
         if done.left:
-            raise ColonyError(f"{said} {done.left:,} still had nowhere to go, such as {done.causes[0]}")
-        return said
+            raise ColonyError(
+                f"{message} {done.left:,} still could not be delivered, such as {done.causes[0]}"
+            )
+        return message
 
 
-class DropDeadLetters(_OnDeadLetters, frozen=True):
+class DropDeadLetters(_DeadLetterCommand, frozen=True):
     def words(self) -> Sequence[str]:
-        return self.options("--drop")
+        return self.command_words("--drop")
 
     async def run(self, colony: Remote, ledger: Ledger) -> str:
-        return f"Dropped {counted(await colony.drop(self.which, **self.only()), 'dead letter')}."
+        return f"Dropped {counted(await colony.drop(self.which, **self.filters()), 'dead letter')}."
 
 
 def dead_letter_buttons(number: int) -> list[Button]:
     return [
         Button("Retry", RetryDeadLetters(number)),
-        Button("Drop", DropDeadLetters(number), f"Delete dead letter {number} for good?"),
+        Button("Drop", DropDeadLetters(number), f"Permanently delete dead letter {number}?"),
     ]
 
 
@@ -81,9 +83,9 @@ def dead_letter_entry(dead: DeadLetter) -> Entry:
 
 
 async def _latest(record: Record) -> Listing:
-    latest = await record.ledger.dead_letters(limit=_ALL if record.everything else _LATEST)
+    latest = await record.ledger.dead_letters(limit=_MAX_SHOWN_WITH_ALL if record.everything else _MAX_SHOWN)
     entries, totals = [dead_letter_entry(x) for x in reversed(latest)], await record.ledger.totals()
-    lost = f"The quota has pushed out {totals.dead_letters_lost:,}." * bool(totals.dead_letters_lost)
+    lost = f"The quota has deleted {totals.dead_letters_lost:,}." * bool(totals.dead_letters_lost)
     if totals.dead_letters <= len(entries):
         return Listing(entries, lost)
     note = f"These are the latest {len(entries):,} of {totals.dead_letters:,}. {lost}".strip()

@@ -27,6 +27,6 @@ def duration(seconds: float) -> str:
 
 
 def as_json(value: object, *, whole: bool = False) -> Verbatim:
-    """A short value takes one line."""
+    """Format a value as JSON: on one line if it is short, otherwise indented."""
     data = msgspec.json.encode(value)
     return Verbatim(msgspec.json.format(data, indent=2 if len(data) > 100 else 0).decode(), whole)

@@ -7,17 +7,17 @@ from colony.ledger.hop_work import HopWork, WorkLimits
 from colony.ledger.traces import DeadLettered, Dropped, Handled, TracedHop, Unhandled
 from colony.page.builtin.dead_letters import dead_letter_buttons
 from colony.page.builtin.formatting import as_json, cell_link, duration, from_and_to
-from colony.page.builtin.hop_calls import call_block, call_title, kept_block, shown, steps_block
+from colony.page.builtin.hop_calls import call_block, call_title, kept_steps_block, steps_block, text_value
 from colony.page.builtin.stuck import held_buttons
 from colony.page.values import Badge, Block, Button, Entry, Link, Section, Span, Time, Value
 from colony.words import counted
 
-BODY_BYTES = 32_000
+MAX_BODY_BYTES = 32_000
 """A larger body is shown only on its hop's own page."""
-IN_A_LIST = WorkLimits(failures=3, steps=10, calls=3, texts=30, result_bytes=2000)
-ALONE = WorkLimits(failures=20, steps=200, calls=20, texts=20, result_bytes=20_000)
+LIST_LIMITS = WorkLimits(failures=3, steps=10, calls=3, texts=30, result_bytes=2000)
+HOP_PAGE_LIMITS = WorkLimits(failures=20, steps=200, calls=20, texts=20, result_bytes=20_000)
 
-_KEPT = "Steps kept for the next attempt"
+_KEPT_STEPS_TITLE = "Steps kept for the next attempt"
 
 
 def hop_link(hop: TracedHop, text: str, page: int = 1) -> Link:
@@ -63,19 +63,19 @@ def hop_entry(hop: TracedHop, span: Span, start: float) -> Entry:
         (work.step_count, "step call"),
         (work.call_count, "model call"),
     )
-    note = [f"+{duration(hop.at - start)}", *_fate(hop), *(counted(*x) for x in counts if x[0])]
+    note = [f"+{duration(hop.at - start)}", *_outcome(hop), *(counted(*x) for x in counts if x[0])]
     own_page = hop_link(hop, f"All of hop {hop.envelope.id}")
     blocks = [Block("", (), [("Hop", own_page), *_facts(hop, whole=False)])]
     if work.failures:
-        note_on = _left_out(len(work.failures), work.failure_count, "latest", own_page)
-        blocks.append(_failures_block("Failed attempts", work, note_on, whole=False))
+        omitted = _left_out(len(work.failures), work.failure_count, "latest", own_page)
+        blocks.append(_failures_block("Failed attempts", work, omitted, whole=False))
     if work.steps:
         blocks.append(
             steps_block("Steps", work.steps, _left_out(len(work.steps), work.step_count, "first", own_page))
         )
     if work.kept_steps:
-        note_on = _left_out(len(work.kept_steps), work.kept_count, "first", own_page)
-        blocks.append(kept_block(_KEPT, work.kept_steps, IN_A_LIST.result_bytes, note_on))
+        omitted = _left_out(len(work.kept_steps), work.kept_count, "first", own_page)
+        blocks.append(kept_steps_block(_KEPT_STEPS_TITLE, work.kept_steps, LIST_LIMITS.result_bytes, omitted))
     blocks += (call_block(call_title(x), x, whole=False) for x in work.calls)
     if len(work.calls) < work.call_count:
         blocks.append(Block("", (), [], _left_out(len(work.calls), work.call_count, "first", own_page)))
@@ -90,37 +90,37 @@ def hop_sections(hop: TracedHop, limits: WorkLimits) -> list[Section]:
         if count <= size and not (page and count):
             return []
         first, last = page * size + 1, min((page + 1) * size, count)
-        said = (
+        text = (
             f"{first:,} to {last:,} of {count:,}, {order} first"
             if first <= last
-            else f"All {count:,} are earlier"
+            else f"All {count:,} are on earlier pages"
         )
         before = [hop_link(hop, "Previous page", min(page, -(-count // size)))] if page else []
-        return [said, *before, *([hop_link(hop, "Next page", page + 2)] if last < count else ())]
+        return [text, *before, *([hop_link(hop, "Next page", page + 2)] if last < count else ())]
 
-    facts = [*(("Outcome" * (not n), x) for n, x in enumerate(_fate(hop))), *_facts(hop, whole=True)]
+    facts = [*(("Outcome" * (not n), x) for n, x in enumerate(_outcome(hop))), *_facts(hop, whole=True)]
     failures = _failures_block("", work, paging(limits.failures, work.failure_count, "latest"), whole=True)
-    kept = kept_block("", work.kept_steps, limits.result_bytes, paging(limits.steps, work.kept_count))
+    kept = kept_steps_block("", work.kept_steps, limits.result_bytes, paging(limits.steps, work.kept_count))
     calls = [call_block(call_title(x), x, whole=True) for x in work.calls]
     return [
         Section("Message", [Block("", (), facts)]),
         Section("Failed attempts", [failures]),
         Section("Steps", [steps_block("", work.steps, paging(limits.steps, work.step_count))]),
-        Section(_KEPT, [kept]),
+        Section(_KEPT_STEPS_TITLE, [kept]),
         Section("Model calls", [*calls, Block("", (), [], paging(limits.calls, work.call_count))]),
     ]
 
 
-def _left_out(shown: int, count: int, which: str, rest: Link) -> list[Value]:
-    return [f"These are the {which} {shown:,} of {count:,}", rest] if shown < count else []
+def _left_out(listed: int, count: int, which: str, rest: Link) -> list[Value]:
+    return [f"These are the {which} {listed:,} of {count:,}", rest] if listed < count else []
 
 
-def _fate(hop: TracedHop) -> Iterator[Value]:
+def _outcome(hop: TracedHop) -> Iterator[Value]:
     match hop.fate:
         case Handled(at, seconds):
             before = duration(max(at - seconds - hop.at, 0))
             work = hop.work
-            # What is on record of a message that waited or failed does not tell its time in the mailbox.
+            # If the turn waited or failed, the record does not show the time spent in the mailbox.
             if work.failure_count or hop.was_dead or any(x.outcome == "replayed" for x in work.steps):
                 yield f"handled in {duration(seconds)}, {before} after it was sent"
             else:
@@ -163,21 +163,21 @@ def _facts(hop: TracedHop, *, whole: bool) -> Iterator[Sequence[Value]]:
     if isinstance(hop.fate, DeadLettered) and not any(
         x.traceback == hop.fate.detail for x in hop.work.failures[:1]
     ):
-        yield "Cause", shown(hop.fate.detail, whole=whole)
-    if whole or hop.body_bytes <= BODY_BYTES:
-        yield "Body", shown(as_json(hop.body).text, whole=whole)
+        yield "Cause", text_value(hop.fate.detail, whole=whole)
+    if whole or hop.body_bytes <= MAX_BODY_BYTES:
+        yield "Body", text_value(as_json(hop.body).text, whole=whole)
     else:
         yield "Body", hop_link(hop, f"{hop.body_bytes:,} bytes")
-    own = {name: value for name, value in envelope.hop.items() if name != "route"}
-    for label, headers in ("Context headers", envelope.context), ("Hop headers", own):
+    hop_headers = {name: value for name, value in envelope.hop.items() if name != "route"}
+    for label, headers in ("Context headers", envelope.context), ("Hop headers", hop_headers):
         if headers:
-            yield label, shown(as_json(headers).text, whole=whole)
+            yield label, text_value(as_json(headers).text, whole=whole)
     if whole:
         yield "Hops left", f"{envelope.ttl:,}"
 
 
 def _failures_block(title: str, work: HopWork, note: Sequence[Value], *, whole: bool) -> Block:
     rows: list[Sequence[Value]] = [
-        (x.number, Time(x.at), shown(x.traceback, whole=whole)) for x in work.failures
+        (x.number, Time(x.at), text_value(x.traceback, whole=whole)) for x in work.failures
     ]
     return Block(title, ("Attempt", "Failed", "Traceback"), rows, note)

@@ -1,6 +1,6 @@
-"""Hiding the secrets that were typed into params, by their names and their forms. No I/O.
+"""Hide secrets in params. A secret is recognized by its param's name or by its format. No I/O.
 
-A `${VAR}` is no secret, and stays. Where there is doubt, more is hidden.
+A `${VAR}` placeholder is not a secret, and is shown. When in doubt, a value is hidden.
 """
 
 import json
@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from colony.door.cell_types import SHORTEST_SECRET
+from colony.door.secrets import SHORTEST_SECRET
 
 HIDDEN = "•••"
 
@@ -17,7 +17,7 @@ _SECRET_WORD = re.compile(
     r"\w*(?:token|password|passwd|passphrase|secret|credential|cookie)s?|(?:api|n)?keys?"
     r"|pass|pwd|pin|auth|authorization|bearer|signature|dsn|webhooks?|headers|env|environment"
 )
-_NAMES_A_PLACE = re.compile(r"(?i).[_-](?:env|file|path|dir)$")
+_LOCATION_SUFFIX = re.compile(r"(?i).[_-](?:env|file|path|dir)$")
 _PLACEHOLDER = re.compile(r"((?<!\$)\$\{\w+(?=\}|:-)\}?)")
 _URL = re.compile(r"(?i)(?<![a-z0-9+.-])([a-z][a-z0-9+.-]{0,30})://(\S+)")
 _HOST_AND_REST = re.compile(r"((?:[^/?#@]*+@)*+)([^/?#@]*+)([^@]*+)")
@@ -25,12 +25,12 @@ _SCHEMES_WITH_A_HOST = {"http", "https", "ws", "wss", "nats", "tls", "tcp", "udp
 _COMMON_PATH = re.compile(
     r"(?:/(?:v\d|api|health|healthz|ready|readyz|metrics|status|ping|mcp|-|healthy))*/?"
 )
-_ASSIGNED = re.compile(
+_SECRET_ASSIGNMENT = re.compile(
     r"""(?i)((?:token|password|passwd|secret|api[_-]?key|authorization)["']? ?[=:] ?(?:bearer |basic )?"""
     r"""|\bbearer |(?<!\S)(?:-u|--user|--[\w-]{0,30}(?:token|password|secret|key)) )("[^"]*"|'[^']*'|\S+)"""
 )
-_NAMED_TEXT = re.compile(r"""((?<![\w-])([\w-]++)["']? *+[=:] *+)("[^"]*+"?|'[^']*+'?)""")
-_KNOWN_FORM = re.compile(
+_QUOTED_ASSIGNMENT = re.compile(r"""((?<![\w-])([\w-]++)["']? *+[=:] *+)("[^"]*+"?|'[^']*+'?)""")
+_KNOWN_FORMAT = re.compile(
     r"(?<![\w-])(?:(?:sk-|sk_live_|gh[pos]_|github_pat_|hf_|xox[abpr]-|glpat-|tk_)[\w-]{16,}"
     r"|\d{6,12}:[\w-]{30,}|eyJ[\w.-]{20,}|A[KS]IA[A-Z0-9]{16})"
     r"|(?<![^\W_])(?<!\$\{)(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24,}"
@@ -39,7 +39,7 @@ _KNOWN_FORM = re.compile(
 
 
 class Mask:
-    """It remembers what it has hidden, since a traceback or a cell's state may repeat that."""
+    """Hides secrets and remembers them, because a traceback or a cell's state may repeat them."""
 
     def __init__(self) -> None:
         self.hidden: set[str] = set()
@@ -51,21 +51,21 @@ class Mask:
         return self._value(value, False)
 
     def text(self, text: str) -> str:
-        """Hide what has the form of a secret: a token, or the parts of a URL that may be one."""
+        """Hide text that looks like a secret: a token, or the parts of a URL that may hold one."""
         text = _URL.sub(self._url, text)
-        text = _ASSIGNED.sub(lambda found: found[1] + self._hide(found[2]), text)
-        return _KNOWN_FORM.sub(lambda found: self._hide(found[0]), text)
+        text = _SECRET_ASSIGNMENT.sub(lambda found: found[1] + self._hide(found[2]), text)
+        return _KNOWN_FORMAT.sub(lambda found: self._hide(found[0]), text)
 
     def unreadable(self, document: str) -> str:
-        """Hide what `value` would, as far as a broken document shows where its values end."""
+        """Like `value`, for a document that does not parse. The ends of its values have to be guessed."""
 
-        def one(found: re.Match[str]) -> str:
+        def mask_match(found: re.Match[str]) -> str:
             return found[1] + (self._hide(found[3]) if _is_secret(found[2], found[3]) else found[3])
 
-        return self.text(_NAMED_TEXT.sub(one, document))
+        return self.text(_QUOTED_ASSIGNMENT.sub(mask_match, document))
 
     def scrub(self, text: str) -> str:
-        """Take out what was hidden before, but for short values."""
+        """Hide the secrets that this mask has already seen, except short ones."""
         for secret in sorted(self.hidden, key=len, reverse=True):
             if len(secret) >= SHORTEST_SECRET:
                 in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
@@ -108,7 +108,7 @@ class Mask:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    if _NAMES_A_PLACE.search(name) and not isinstance(value, dict):
+    if _LOCATION_SUFFIX.search(name) and not isinstance(value, dict):
         return False
     if name == "key" and re.search(r"[/*]", str(value)):  # A file, or a pattern of incidents.
         return False

@@ -11,23 +11,25 @@ from colony.page.record import Record
 from colony.page.values import Badge, Block, Entry, Link, Listing, Value, Verbatim
 from colony.words import counted
 
-_LATEST = 5
-_FAULTS = 10
+_MAX_SHOWN = 5
+_MAX_FAULTS_SHOWN = 10
 
 
 def masked_body(x: MutationRecord) -> str:
-    """A mutation has params, and so the secrets that were typed into them."""
+    """Return the mutation's body with secrets hidden. Its params may contain some."""
     try:
         data = json.loads(x.body) if x.body.lstrip().startswith("{") else tomllib.loads(x.body)
         masked = (mask := Mask()).value(data)
         return json.dumps(masked, indent=2, ensure_ascii=False, default=str) if mask.hidden else x.body
-    except (ValueError, RecursionError):  # It was refused as unreadable, or the log has cut it short.
+    except (ValueError, RecursionError):  # It was refused as unreadable, or the log truncated it.
         return Mask().unreadable(x.body)
 
 
 def mutation_entry(x: MutationRecord) -> Entry:
-    faults = [(each["code"], each["place"], each["message"]) for each in x.details[:_FAULTS]]
-    more = [f"and {counted(len(x.details) - _FAULTS, 'more fault')}"] * (len(x.details) > _FAULTS)
+    faults = [(each["code"], each["place"], each["message"]) for each in x.details[:_MAX_FAULTS_SHOWN]]
+    more = [f"and {counted(len(x.details) - _MAX_FAULTS_SHOWN, 'more fault')}"] * (
+        len(x.details) > _MAX_FAULTS_SHOWN
+    )
     facts: list[Sequence[Value]] = [("Digest", Verbatim(x.digest)), ("Body", Verbatim(masked_body(x)))]
     return Entry(
         str(x.id),
@@ -41,11 +43,13 @@ def mutation_entry(x: MutationRecord) -> Entry:
 
 
 async def _latest(record: Record) -> Listing:
-    latest = await record.ledger.mutations(limit=_LATEST + 1)
-    entries = [mutation_entry(x) for x in reversed(latest[-_LATEST:])]
-    if len(latest) <= _LATEST:
+    latest = await record.ledger.mutations(limit=_MAX_SHOWN + 1)
+    entries = [mutation_entry(x) for x in reversed(latest[-_MAX_SHOWN:])]
+    if len(latest) <= _MAX_SHOWN:
         return Listing(entries)
-    return Listing(entries, f"These are the latest {_LATEST}.", Link("All mutations", {"find": "mutations"}))
+    return Listing(
+        entries, f"These are the latest {_MAX_SHOWN}.", Link("All mutations", {"find": "mutations"})
+    )
 
 
 extension = Extension(panels=[Panel("Mutation log", None, _latest, "Nothing has been submitted.", False)])

@@ -1,4 +1,4 @@
-"""Cells that cannot get on with their mail, and the buttons to retry or give up on a message."""
+"""Cells that cannot handle their mail, and the buttons to retry or give up on a message."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,8 +13,8 @@ from colony.page.values import Badge, Button, Entry, Listing, Time, Value
 from colony.remote import Remote
 from colony.words import counted
 
-_READ = 1000
-_SHOWN = 20
+_MAX_READ = 1000
+_MAX_SHOWN = 20
 
 
 class RetryNow(Command, frozen=True):
@@ -45,7 +45,7 @@ def held_buttons(message: int) -> list[Button]:
         Button(
             "Give up",
             GiveUpOnMessage(message),
-            f"Make message {message} a dead letter, so that later mail goes on?",
+            f"Make message {message} a dead letter, so that later mail can be handled?",
         ),
     ]
 
@@ -71,8 +71,8 @@ def held_entry(held: HeldMessage) -> Entry:
 
 def _not_running(health: ColonyHealth) -> Iterator[Entry]:
     if health.disk_full:
-        said = "The colony is paused, and goes on once there is room"
-        yield Entry("disk", Badge("disk full", "bad"), said, needs_operator=True)
+        title = "The colony is paused, and will resume when there is free space"
+        yield Entry("disk", Badge("disk full", "bad"), title, needs_operator=True)
     for x in health.troubled:
         link = cell_link(x.path).query
         if x.state == "dormant":
@@ -82,16 +82,16 @@ def _not_running(health: ColonyHealth) -> Iterator[Entry]:
 
 
 async def _in_trouble(record: Record) -> Listing:
-    held = await record.ledger.held(limit=_READ)
+    held = await record.ledger.held(limit=_MAX_READ)
     entries = [*(_not_running(record.health) if record.health else ()), *map(held_entry, held)]
     entries.sort(key=lambda x: not x.needs_operator)
-    shown = entries if record.everything else entries[:_SHOWN]
-    if len(shown) == len(entries) and len(held) < _READ:
+    shown = entries if record.everything else entries[:_MAX_SHOWN]
+    if len(shown) == len(entries) and len(held) < _MAX_READ:
         return Listing(shown)
-    more = f"These are {len(shown):,} of {len(entries):,}{' or more' * (len(held) == _READ)}."
+    more = f"These are {len(shown):,} of {len(entries):,}{' or more' * (len(held) == _MAX_READ)}."
     return Listing(shown, more, command="colony stuck")
 
 
 extension = Extension(
-    panels=[Panel("Cells held up", None, _in_trouble, "")], commands=[RetryNow, GiveUpOnMessage]
+    panels=[Panel("Cells in trouble", None, _in_trouble, "")], commands=[RetryNow, GiveUpOnMessage]
 )

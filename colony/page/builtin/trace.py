@@ -1,4 +1,4 @@
-"""The page of a trace: a waterfall of its hops, or one hop with everything whole."""
+"""The page of a trace: a waterfall of its hops, or one hop in full."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -10,9 +10,9 @@ from colony.ledger.hop_work import WorkLimits
 from colony.ledger.traces import DeadLettered, Handled, TracedHop, TracePart, Unhandled
 from colony.page.builtin.formatting import duration, trace_link
 from colony.page.builtin.hop import (
-    ALONE,
-    BODY_BYTES,
-    IN_A_LIST,
+    HOP_PAGE_LIMITS,
+    LIST_LIMITS,
+    MAX_BODY_BYTES,
     badge_of,
     buttons_of,
     hop_entry,
@@ -25,7 +25,7 @@ from colony.page.record import Record
 from colony.page.values import Badge, Block, Link, Listing, Page, Section, Span, Time, Value
 from colony.words import counted
 
-HOPS_A_PAGE = 100
+HOPS_PER_PAGE = 100
 
 _Id = Annotated[int, Meta(ge=0, le=1 << 62)]
 
@@ -34,32 +34,32 @@ class TraceQuery(Struct, frozen=True, forbid_unknown_fields=True):
     trace: _Id
     hop: _Id | None = None
     after: _Id = 0
-    """The id of the last hop of the page before."""
+    """The id of the last hop on the previous page."""
     page: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
-    """Of one hop's attempts, steps and model calls."""
+    """The page number, for one hop's attempts, steps and model calls."""
 
 
 async def _read(record: Record, query: TraceQuery) -> Page:
     traces, number = record.ledger.traces, query.trace if query.hop is None else query.hop
     trace = await traces.trace_of(number) or query.trace
     if query.hop is not None or trace != query.trace:
-        part = await traces.one(trace, number, limits := replace(ALONE, page=query.page - 1))
+        part = await traces.one(trace, number, limits := replace(HOP_PAGE_LIMITS, page=query.page - 1))
         if not part.hops:
-            raise await _gone(record, f"hop {number} of trace {trace}", number)
+            raise await _not_found(record, f"hop {number} of trace {trace}", number)
         return _hop_page(part, limits)
-    part = await traces.part(trace, query.after, HOPS_A_PAGE, BODY_BYTES, IN_A_LIST)
+    part = await traces.part(trace, query.after, HOPS_PER_PAGE, MAX_BODY_BYTES, LIST_LIMITS)
     if not part.hops:
         later = f" after hop {query.after}" * bool(query.after)
-        raise await _gone(record, f"hop of trace {trace}{later}", None if query.after else trace)
+        raise await _not_found(record, f"hop of trace {trace}{later}", None if query.after else trace)
     return _trace_page(record, trace, query.after, part)
 
 
-async def _gone(record: Record, what: str, number: int | None) -> NotFound:
+async def _not_found(record: Record, what: str, number: int | None) -> NotFound:
     sent = (await record.ledger.totals()).envelopes
     if number is None:
         return NotFound(f"no {what} is on record")
     if 0 < number <= sent:
-        return NotFound(f"no {what} is on record; the oldest of the record gives way to the quota")
+        return NotFound(f"no {what} is on record; the quota deletes the oldest records")
     return NotFound(f"no {what} is on record; the latest envelope there has the id {sent}")
 
 
@@ -76,11 +76,11 @@ def _hop_page(part: TracePart, limits: WorkLimits) -> Page:
 def _pruned_section(part: TracePart) -> Section:
     if part.pruned_until is None:
         return Section("Pruned", [])
-    said = (
-        "The start of this trace has given way to the quota, with its failed attempts, steps and model "
+    text = (
+        "The quota has deleted the start of this trace, with its failed attempts, steps and model "
         "calls. Of that part only waiting mail and dead letters are left."
     )
-    return Section("Pruned", [Block("", (), [], [said, Time(part.pruned_until, "the record begins after")])])
+    return Section("Pruned", [Block("", (), [], [text, Time(part.pruned_until, "the record begins after")])])
 
 
 def _trace_page(record: Record, trace: int, after: int, part: TracePart) -> Page:
@@ -99,15 +99,15 @@ def _trace_page(record: Record, trace: int, after: int, part: TracePart) -> Page
     ]
     if after >= trace:
         note += ["Earlier hops are left out", Link("First page", {"trace": trace})]
-    said, more = "A thin line is the time before the turn, and a bar is the turn.", None
+    text, more = "A thin line is the time before the turn, and a bar is the turn.", None
     if part.has_more:
-        said += f" The trace goes on after hop {hops[-1].envelope.id}."
+        text += f" The trace continues after hop {hops[-1].envelope.id}."
         more = Link("Later hops", {"trace": trace, "after": hops[-1].envelope.id})
     if trouble := [x for x in hops if badge_of(x).tone == "bad"] if len(hops) > 10 else []:
         note.append(
             hop_link(trouble[0], f"{trouble[0].envelope.hop['route']} is {badge_of(trouble[0]).text}")
         )
-    sections = [_pruned_section(part), Section("Hops", [Listing(entries, said, more)])]
+    sections = [_pruned_section(part), Section("Hops", [Listing(entries, text, more)])]
     title = f"Trace {trace}" + f": {hops[0].envelope.hop['route']}" * (hops[0].envelope.id == trace)
     return Page(title, sections, _summary(hops, is_whole), note)
 
@@ -120,12 +120,12 @@ def _summary(hops: Sequence[TracedHop], is_whole: bool) -> Badge:
         is_stuck = any(badge_of(x).tone == "bad" for x in waiting)
         return Badge(f"{len(waiting):,} waiting{here}", "bad" if is_stuck else "warn")
     if not is_whole:
-        return Badge("in part")
+        return Badge("partial")
     return Badge("handled", "good") if all(isinstance(x.fate, Handled) for x in hops) else Badge("ended")
 
 
 def _times(hop: TracedHop, now: float) -> tuple[float, float, float]:
-    """Return when it was sent, and when its turn began and ended. The clock may have been set back since."""
+    """Return when the hop was sent and its turn began and ended, in order even if the clock went back."""
     match hop.fate:
         case Handled(at, seconds):
             return hop.at, max(at - seconds, hop.at), max(at, hop.at)
@@ -139,16 +139,16 @@ def _times(hop: TracedHop, now: float) -> tuple[float, float, float]:
 
 
 def _in_tree_order(hops: Sequence[TracedHop]) -> Iterator[tuple[TracedHop, int]]:
-    """Yield each with its depth. One whose cause is not among them has the depth 0."""
-    caused: dict[int | None, list[TracedHop]] = {}
+    """Yield each hop with its depth. A hop whose parent is not in `hops` has depth 0."""
+    children: dict[int | None, list[TracedHop]] = {}
     ids = {hop.envelope.id for hop in hops}
     for hop in hops:
-        caused.setdefault(hop.envelope.parent if hop.envelope.parent in ids else None, []).append(hop)
-    todo = [(hop, 0) for hop in reversed(caused[None])]
+        children.setdefault(hop.envelope.parent if hop.envelope.parent in ids else None, []).append(hop)
+    todo = [(hop, 0) for hop in reversed(children[None])]
     while todo:
         hop, depth = todo.pop()
         yield hop, depth
-        todo += ((each, depth + 1) for each in reversed(caused.get(hop.envelope.id, [])))
+        todo += ((each, depth + 1) for each in reversed(children.get(hop.envelope.id, [])))
 
 
 extension = Extension(views=[View("trace", TraceQuery, _read)])

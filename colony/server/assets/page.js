@@ -11,7 +11,7 @@ const keepReadersChanges = {
   beforeNodeMorphed: (node) => node.id !== "search",
 };
 
-// Idiomorph would match the white space between entries and move the entries, which ends a selection.
+// Idiomorph would match the white space between entries and move the entries, which clears a text selection.
 function trimAroundEntries(root) {
   for (const element of root.querySelectorAll("div[id], section[id]")) {
     for (const side of ["previousSibling", "nextSibling"]) {
@@ -27,7 +27,7 @@ function show(fresh) {
   const places = new Set(all("[data-command]").map(place));
   Idiomorph.morph(page(), fresh.getElementById("page"), { callbacks: keepReadersChanges });
   document.title = fresh.title;
-  // A button that has just come under the pointer must not take the click that was meant for another.
+  // Briefly disable a button that has just moved, so that it does not get a click meant for another.
   for (const button of all("[data-command]").filter((button) => !places.has(place(button)))) {
     button.classList.add("moved");
     setTimeout(() => button.classList.remove("moved"), 600);
@@ -37,7 +37,7 @@ function show(fresh) {
   }
 }
 
-// What the page showed no longer exists, as after an approval. Its buttons must go with it.
+// What the page showed no longer exists, as after an approval. Remove its buttons too.
 function showGone(fresh) {
   fresh.querySelector("h2").textContent = "This is no longer there";
   Idiomorph.morph(document.getElementById("content"), [...fresh.querySelector("main").children], { morphStyle: "innerHTML" });
@@ -48,22 +48,22 @@ let latest = 0;
 
 async function refresh() {
   clearTimeout(timer);
-  const mine = ++latest;
+  const thisRefresh = ++latest;
   let [seconds, trouble] = [2, ""];
   try {
     const response = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(10_000) });
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     const cause = fresh.getElementById("cause")?.textContent;
-    if (mine !== latest) return;
+    if (thisRefresh !== latest) return;
     if (fresh.getElementById("page")) show(fresh);
     else if (response.status === 404 && cause) showGone(fresh);
     else trouble = `${cause?.replace(/\.$/, "") ?? `The server answers with status ${response.status}`}.`;
     seconds = Number(response.headers.get("Refresh-After") ?? seconds);
   } catch {
-    if (mine !== latest) return;
+    if (thisRefresh !== latest) return;
     trouble = "The colony does not answer.";
   }
-  // A page that has stopped changing must not pass for a quiet colony.
+  // Warn when a refresh fails, or a stale page would look like a quiet colony.
   stale.textContent = trouble && `${trouble} What you see is from ${page().dataset.asOf}.`;
   stale.hidden = !trouble;
   if (trouble || "live" in page().dataset) refreshAfter(seconds);
@@ -90,7 +90,7 @@ async function act({ command, confirm: question }) {
     const unknown = response.status >= 500;
     report(response.ok ? message : `${unknown ? "Not confirmed" : "Refused"}: ${message}`, response.ok ? "good" : "bad");
   } catch {
-    report("Not confirmed: the colony does not answer. Look before you try again.", "bad");
+    report("Not confirmed: the colony does not answer. Check whether it happened before you try again.", "bad");
   }
   await refresh();
 }

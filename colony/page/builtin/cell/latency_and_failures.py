@@ -1,4 +1,4 @@
-"""How a cell's turns have gone: latency, model use, scores and failures."""
+"""The sections about a cell's past turns: latency, model use, scores and failures."""
 
 import math
 from collections import defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from colony.errors import without_traceback
 from colony.ledger.activity import MAX_RECENT_CALLS, MAX_RECENT_SCORES, FailureReport, RecentWork
 from colony.ledger.records import TurnRecord
-from colony.page.builtin.cell.subject import Subject, shortened
+from colony.page.builtin.cell.viewed_cell import ViewedCell, shortened
 from colony.page.builtin.formatting import cell_link, duration
 from colony.page.values import (
     Badge,
@@ -25,13 +25,13 @@ from colony.page.values import (
 from colony.words import counted
 
 _HOURS = 24
-_POINTS = 40
-_FIRST_FAILURES, _FAILURES_A_PAGE = 5, 25
+_CHART_POINTS = 40
+_FAILURES_IN_SUMMARY, _FAILURES_PER_PAGE = 5, 25
 _QUANTILES = {"Median": 0.5, "95%": 0.95, "99%": 0.99, "Longest": 1.0}
 
 
-async def recent_work(it: Subject) -> list[Section]:
-    activity = await it.contents.activity(it.node.id, it.record.now - _HOURS * 3600)
+async def recent_work(cell: ViewedCell) -> list[Section]:
+    activity = await cell.contents.activity(cell.node.id, cell.record.now - _HOURS * 3600)
     return [_latency(activity), _model_use(activity), _scores(activity)]
 
 
@@ -44,7 +44,7 @@ def _latency(activity: RecentWork) -> Section:
             "The colony is busy, so earlier turns are not read",
         ]
     elif activity.pruned:
-        note.append("Part of that time has given way to the quota")
+        note.append("The quota has deleted part of that period")
     if not turns:
         return Section("Latency", [Block("", (), [], note)])
     # A response takes at least its turn, even if the clock was set back meanwhile.
@@ -67,7 +67,7 @@ def _chart(turns: Sequence[TurnRecord]) -> list[Chart]:
     start, end = min(x.at for x in turns), max(x.at for x in turns)
     if end - start < 1:
         return []
-    step, groups = (end - start) / _POINTS, defaultdict[int, list[float]](list)
+    step, groups = (end - start) / _CHART_POINTS, defaultdict[int, list[float]](list)
     for turn in turns:
         groups[round((turn.at - start) / step)].append(1000 * turn.seconds)
     ranked = [(start + index * step, sorted(group)) for index, group in sorted(groups.items())]
@@ -92,7 +92,9 @@ def _model_use(activity: RecentWork) -> Section:
     ]
     head = "Model", "Calls", "Mean call", "Mean first token", "Prompt tokens", "Reused", "Output tokens"
     count = sum(x.calls for x in activity.models.values())
-    return Section("Model use", [Block("", head, rows, _covered(count, MAX_RECENT_CALLS, "answered calls"))])
+    return Section(
+        "Model use", [Block("", head, rows, _coverage_note(count, MAX_RECENT_CALLS, "answered calls"))]
+    )
 
 
 def _scores(activity: RecentWork) -> Section:
@@ -100,25 +102,27 @@ def _scores(activity: RecentWork) -> Section:
         (name, f"{x.count:,}", *(f"{value:,.4g}" for value in (x.mean, x.low, x.high)))
         for name, x in activity.scores.items()
     ]
-    note = _covered(sum(x.count for x in activity.scores.values()), MAX_RECENT_SCORES, "scores")
+    note = _coverage_note(sum(x.count for x in activity.scores.values()), MAX_RECENT_SCORES, "scores")
     return Section("Scores", [Block("", ("Name", "Count", "Mean", "Lowest", "Highest"), rows, note)])
 
 
-def _covered(count: int, most: int, what: str) -> list[Value]:
-    said = f"The latest {most:,} {what}" if count >= most else f"The {what} of the last {_HOURS} hours"
-    return [said] if count else []
+def _coverage_note(count: int, limit: int, what: str) -> list[Value]:
+    text = f"The latest {limit:,} {what}" if count >= limit else f"The {what} of the last {_HOURS} hours"
+    return [text] if count else []
 
 
-async def failures(it: Subject) -> Section:
-    total = await it.contents.count_failures(it.node.id)
-    limit = _FAILURES_A_PAGE if it.query.show else _FIRST_FAILURES
-    found = await it.contents.failures(it.node.id, it.query.skip, limit) if total else []
-    pages = Block("", (), [], it.pages("Failures", len(found), total, _FAILURES_A_PAGE, show="failures"))
-    return Section("Failures", [Listing([_failure(it, x) for x in found]), pages], "None is on record.")
+async def failures(cell: ViewedCell) -> Section:
+    total = await cell.contents.count_failures(cell.node.id)
+    limit = _FAILURES_PER_PAGE if cell.query.show else _FAILURES_IN_SUMMARY
+    found = await cell.contents.failures(cell.node.id, cell.query.skip, limit) if total else []
+    paging = Block(
+        "", (), [], cell.paging("Failures", len(found), total, _FAILURES_PER_PAGE, show="failures")
+    )
+    return Section("Failures", [Listing([_failure(cell, x) for x in found]), paging], "None is on record.")
 
 
-def _failure(it: Subject, failure: FailureReport) -> Entry:
-    report, note = it.mask.scrub(failure.report), list[Value]()
+def _failure(cell: ViewedCell, failure: FailureReport) -> Entry:
+    report, note = cell.mask.scrub(failure.report), list[Value]()
     if failure.message is None:
         note.append("in a background task")
     elif failure.trace is None:
@@ -127,6 +131,6 @@ def _failure(it: Subject, failure: FailureReport) -> Entry:
         hop = {"trace": failure.trace, "hop": failure.message}
         note += failure.type, Link(f"trace {failure.trace}", hop)
     if failure.key:
-        note.append(Link(f"key {shortened(failure.key, 40)!r}", cell_link(it.node.path, failure.key).query))
+        note.append(Link(f"key {shortened(failure.key, 40)!r}", cell_link(cell.node.path, failure.key).query))
     title, block = shortened(without_traceback(report), 300), Block("", (), [[Verbatim(report, whole=True)]])
     return Entry(str(failure.id), Badge("failed", "bad"), title, note, failure.at, [block])

@@ -11,13 +11,13 @@ from colony.llm.capacity.budget import known_plan
 from colony.llm.capacity.measured_usage import MemoryReader
 from colony.llm.metrics import counts_by_name
 from colony.page.builtin.models.entries import model_entry, summary
-from colony.page.builtin.models.listed import list_models
 from colony.page.builtin.models.memory import memory_section
+from colony.page.builtin.models.model_list import list_models
 from colony.page.extension import Extension, Panel, View
 from colony.page.record import Record
 from colony.page.values import Entry, Link, Listing, Page, Section
 
-_IN_PANEL, _ON_PAGE = 8, 100
+_MAX_IN_PANEL, _MAX_ON_PAGE = 8, 100
 _ADDRESS = {"models": "all"}
 
 
@@ -32,7 +32,7 @@ def extension_for(admin: Admin) -> Extension:
         models, counts = list_models(admin, known_plan(), record.health), counts_by_name()
         entries = [
             Entry(str(number), x.badge, x.title, summary(x, counts.get(x.spec.name)), link=_ADDRESS)
-            for number, x in enumerate(models[:_IN_PANEL])
+            for number, x in enumerate(models[:_MAX_IN_PANEL])
         ]
         return Listing(entries, _left_out(len(entries), len(models)), Link("Memory and lanes", _ADDRESS))
 
@@ -42,7 +42,7 @@ def extension_for(admin: Admin) -> Extension:
         names = Counter(x.spec.name for x in models)
         entries = [
             model_entry(str(number), x, counts.get(x.spec.name), admin.graph, names[x.spec.name])
-            for number, x in enumerate(models[:_ON_PAGE])
+            for number, x in enumerate(models[:_MAX_ON_PAGE])
         ]
         listing = Listing(entries, _left_out(len(entries), len(models)))
         each = Section("Each model", [listing], "No cell names a model, and none is loaded.")

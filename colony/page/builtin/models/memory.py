@@ -1,4 +1,4 @@
-"""The card and RAM against the plan."""
+"""The memory section: GPU memory and RAM in use, compared with the plan."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,13 +6,13 @@ from colony.llm.capacity.budget import KnownPlan
 from colony.llm.capacity.combined_usage import driver_bytes, usage
 from colony.llm.capacity.measured_usage import MemoryUse
 from colony.llm.capacity.memory_limits import MemoryLimit
-from colony.page.builtin.models.listed import ListedModel
+from colony.page.builtin.models.model_list import ListedModel
 from colony.page.values import Badge, Bar, Block, Section, Time, Value
 from colony.words import counted, show_size
 
 Rows = Iterator[Sequence[Value]]
 
-_SECONDS_FRESH = 5
+_MAX_READING_AGE_SECONDS = 5
 
 
 def memory_section(
@@ -38,11 +38,11 @@ def memory_section(
         ram += _ram_in_use(use)
         if use.children_bytes:
             note.append("Memory that processes share, or map from a file, counts for each of them")
-        if now - use.at > _SECONDS_FRESH:
+        if now - use.at > _MAX_READING_AGE_SECONDS:
             note += Badge("old", "warn"), Time(use.at, "What is in use was last read at")
     if unplanned := sum(not (x.placed or x.endpoint) for x in models):
         note.append(f"The plan leaves out {counted(unplanned, 'local model')} whose size is not known yet")
-    parts = _by_part(models, on_gpu=bool(room and room.is_gpu))
+    parts = _plan_by_model(models, on_gpu=bool(room and room.is_gpu))
     return Section("Memory", [Block("Card", (), card), Block("RAM", (), ram, note), parts])
 
 
@@ -78,7 +78,7 @@ def _bar(part: int, whole: int) -> Bar:
     return Bar(part, whole, f"{show_size(part)} of {show_size(whole)}")
 
 
-def _by_part(models: Sequence[ListedModel], *, on_gpu: bool) -> Block:
+def _plan_by_model(models: Sequence[ListedModel], *, on_gpu: bool) -> Block:
     rows: list[Sequence[Value]] = []
     for model in models:
         if size := model.share:

@@ -1,4 +1,4 @@
-"""Find: traces, failures, dead letters and mutations."""
+"""The finders for traces, failures, dead letters and mutations."""
 
 from colony.page.builtin.search import dead_letters, failures, mutations, traces
 from colony.page.extension import Extension

@@ -1,4 +1,4 @@
-"""Finding dead letters, and retrying or dropping all that are found."""
+"""Search dead letters, and retry or drop all that match."""
 
 import time
 
@@ -7,7 +7,7 @@ from colony.ledger.search.scan import SEARCH_SECONDS
 from colony.ledger.search.text_matcher import number_in
 from colony.page.builtin.dead_letters import DropDeadLetters, RetryDeadLetters, dead_letter_entry
 from colony.page.builtin.search.listing import criteria_of, listing_of
-from colony.page.builtin.search.traces import WHOLE_NUMBERS
+from colony.page.builtin.search.traces import WHOLE_NUMBERS_NOTE
 from colony.page.extension import Finder, Search
 from colony.page.record import Record
 from colony.page.values import Button, Listing
@@ -15,18 +15,18 @@ from colony.words import counted
 
 
 def _buttons(matched: DeadLetterSet) -> list[Button]:
-    only = matched.only.cell, matched.only.code, matched.only.type
-    them = f"the {counted(matched.count, 'dead letter')} of this search, and any like them that came since"
+    filters = matched.only.cell, matched.only.code, matched.only.type
+    description = f"the {counted(matched.count, 'dead letter')} of this search, and any newer ones that match"
     return [
-        Button("Retry all", RetryDeadLetters("all", *only), f"Retry {them}?"),
-        Button("Drop all", DropDeadLetters("all", *only), f"Delete for good {them}?"),
+        Button("Retry all", RetryDeadLetters("all", *filters), f"Retry {description}?"),
+        Button("Drop all", DropDeadLetters("all", *filters), f"Permanently delete {description}?"),
     ]
 
 
 async def _find(record: Record, search: Search) -> Listing:
-    began, searches, wanted = time.monotonic(), record.ledger.search, criteria_of(search)
-    matched = await searches.dead_letter_set(wanted)
-    found = await searches.dead_letters(wanted, SEARCH_SECONDS - (time.monotonic() - began))
+    began, searches, criteria = time.monotonic(), record.ledger.search, criteria_of(search)
+    matched = await searches.dead_letter_set(criteria)
+    found = await searches.dead_letters(criteria, SEARCH_SECONDS - (time.monotonic() - began))
     notes, buttons = [], []
     if matched and matched.count:
         notes.append(f"{counted(matched.count, 'dead letter')} in all.")
@@ -34,11 +34,11 @@ async def _find(record: Record, search: Search) -> Listing:
     elif len(found.items) > 1:
         notes.append("To retry or drop many at once, search only by cell and by type or code.")
     if number_in(search.text) is not None:
-        notes.append(WHOLE_NUMBERS)
+        notes.append(WHOLE_NUMBERS_NOTE)
     if lost := await searches.dead_letters_lost():
-        notes.append(f"The quota has pushed out {counted(lost, 'dead letter')}.")
+        notes.append(f"The quota has deleted {counted(lost, 'dead letter')}.")
     return await listing_of(
-        record, wanted, found, [dead_letter_entry(x) for x in found.items], notes, buttons
+        record, criteria, found, [dead_letter_entry(x) for x in found.items], notes, buttons
     )
 
 

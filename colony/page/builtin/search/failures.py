@@ -1,4 +1,4 @@
-"""Finding failed attempts, those that a retry has since mended too."""
+"""Search failed attempts, including those whose retry succeeded."""
 
 from colony.errors import ColonyError, without_traceback
 from colony.ledger.search.failures import FoundFailure
@@ -28,14 +28,14 @@ def _entry(failure: FoundFailure, mask: Mask) -> Entry:
 
 async def _find(record: Record, search: Search) -> Listing:
     if search.key or search.type:
-        raise ColonyError("failures are found by cell, text and time; leave the rest out of the address")
-    found, mask = await record.ledger.search.failures(wanted := criteria_of(search)), Mask()
+        raise ColonyError("failures are searched by cell, text and time; remove key and type from the URL")
+    found, mask = await record.ledger.search.failures(criteria := criteria_of(search)), Mask()
     paths = {x.path for x in found.items}
     for node in (x for x in record.graph.nodes if x.path in paths):
         mask.params(node.params)
     pruned = await record.ledger.search.pruned_until()
-    notes = [f"The quota has pushed out the record up to {record.when(pruned)}."] if pruned else []
-    return await listing_of(record, wanted, found, [_entry(x, mask) for x in found.items], notes)
+    notes = [f"The quota has deleted the record up to {record.when(pruned)}."] if pruned else []
+    return await listing_of(record, criteria, found, [_entry(x, mask) for x in found.items], notes)
 
 
 finder = Finder("failures", "Failures", None, _find, {"cell": "Cell"})

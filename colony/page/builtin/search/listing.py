@@ -1,4 +1,4 @@
-"""What the finders share: from a `Search` to the ledger's criteria, and from matches to a list."""
+"""Convert a `Search` to the ledger's criteria, and its matches to a `Listing`. All finders use this."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,22 +19,22 @@ def criteria_of(search: Search) -> Criteria:
 
 async def listing_of(
     record: Record,
-    wanted: Criteria,
+    criteria: Criteria,
     found: Matches[Any],
     entries: Sequence[Entry],
     notes: Sequence[str] = (),
     buttons: Sequence[Button] = (),
 ) -> Listing:
-    said = []
-    if wanted.cell:
+    warnings = []
+    if criteria.cell:
         try:
-            await record.ledger.search.check_cell(wanted.cell)
-        except NoSuchCell as error:  # Mail may have been sent there all the same, or the cell was purged.
+            await record.ledger.search.check_cell(criteria.cell)
+        except NoSuchCell as error:  # Only a hint: mail may name a missing or purged cell.
             hint = str(error)
-            said.append(hint[0].upper() + hint[1:] + "." * (not hint.endswith("?")))
+            warnings.append(hint[0].upper() + hint[1:] + "." * (not hint.endswith("?")))
     if found.stopped_at is not None:
-        said.append(
-            f"The search ran out of time, and got back to {record.when(found.stopped_at)}. "
-            "Older goes on from there."
+        warnings.append(
+            f"The search ran out of time after searching back to {record.when(found.stopped_at)}. "
+            "Click Older to continue."
         )
-    return Listing(entries, " ".join(filter(None, [*said, *notes])), cursor=found.cursor, buttons=buttons)
+    return Listing(entries, " ".join(filter(None, [*warnings, *notes])), cursor=found.cursor, buttons=buttons)

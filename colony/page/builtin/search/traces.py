@@ -1,4 +1,4 @@
-"""Finding traces, and the latest of them for the first page."""
+"""Search traces, and list the latest on the overview."""
 
 import re
 
@@ -12,11 +12,11 @@ from colony.page.extension import Finder, Panel, Search
 from colony.page.record import Record
 from colony.page.values import Badge, Block, Entry, Link, Listing, Value
 
-WHOLE_NUMBERS = "A number in a body or a header is found only as a whole."
+WHOLE_NUMBERS_NOTE = "A number in a body or a header matches only in full: 17 does not find 170."
 
-_LATEST = 5
-_EXCERPT = 120
-_BEFORE_A_MATCH = 30
+_MAX_SHOWN = 5
+_EXCERPT_CHARACTERS = 120
+_CHARACTERS_BEFORE_MATCH = 30
 _BADGES = {
     "waiting": Badge("waiting"),
     "handled": Badge("handled", "good"),
@@ -28,8 +28,14 @@ _BADGES = {
 def _excerpt(body: object, text: str) -> str:
     line = body if isinstance(body, str) else json_line(body)
     found = re.search(re.escape(text), line, re.IGNORECASE)
-    start = max(found.start() - _BEFORE_A_MATCH, 0) if found and found.end() > _EXCERPT else 0
-    return "…" * bool(start) + line[start : start + _EXCERPT] + "…" * (start + _EXCERPT < len(line))
+    start = (
+        max(found.start() - _CHARACTERS_BEFORE_MATCH, 0) if found and found.end() > _EXCERPT_CHARACTERS else 0
+    )
+    return (
+        "…" * bool(start)
+        + line[start : start + _EXCERPT_CHARACTERS]
+        + "…" * (start + _EXCERPT_CHARACTERS < len(line))
+    )
 
 
 def _entry(hop: FoundHop, text: str = "") -> Entry:
@@ -54,15 +60,15 @@ def _entry(hop: FoundHop, text: str = "") -> Entry:
 
 
 async def _find(record: Record, search: Search) -> Listing:
-    wanted, notes = criteria_of(search), []
-    found = await record.ledger.search.traces(wanted)
+    criteria, notes = criteria_of(search), []
+    found = await record.ledger.search.traces(criteria)
     if found.may_repeat:
         notes.append("A long trace of an earlier page may be listed again.")
     if number_in(search.text) is not None:
-        notes.append(WHOLE_NUMBERS)
+        notes.append(WHOLE_NUMBERS_NOTE)
     if (pruned := await record.ledger.search.pruned_until()) is not None and pruned >= search.since:
-        notes.append(f"The quota has pushed out the record up to {record.when(pruned)}.")
-    listing = await listing_of(record, wanted, found, [_entry(x, search.text) for x in found.items], notes)
+        notes.append(f"The quota has deleted the record up to {record.when(pruned)}.")
+    listing = await listing_of(record, criteria, found, [_entry(x, search.text) for x in found.items], notes)
     if not search.text:
         return listing
     errors = {"find": "failures", "text": search.text, "cell": search.cell}
@@ -70,8 +76,8 @@ async def _find(record: Record, search: Search) -> Listing:
 
 
 async def _latest(record: Record) -> Listing:
-    found = await record.ledger.search.latest_traces(_LATEST)
-    note = "These were active last, and each shows its newest hop." * bool(found.items)
+    found = await record.ledger.search.latest_traces(_MAX_SHOWN)
+    note = "These are the most recently active traces. Each shows its newest hop." * bool(found.items)
     more = Link("Find a trace", {"find": "traces"}) if found.items or found.cursor else None
     entries = [replace(_entry(x), note=trace_link(x.envelope.trace).text) for x in found.items]
     return Listing(entries, note, more)

@@ -8,7 +8,7 @@ import pytest
 from cells.liveness.bridge.remote import RemoteCell
 from colony import Undeliverable, open_colony, open_ledger
 from tests.cells.liveness.rig import CELLS, bridge, edges, got, remote
-from tests.server.desk import Approval, Order, desk
+from tests.server.keyed_cell import Approval, Order, desk
 from tests.server.rig import on_asyncio, served, until
 
 

@@ -1,4 +1,4 @@
-"""The cell that a page is about, its addresses, and how its values are written."""
+"""The cell that a page shows, with methods to link to its parts and to format its values."""
 
 import json
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ from colony.page.values import Block, Link, Value, Verbatim
 from colony.values import displayable
 from colony.words import counted
 
-LARGEST_PREVIEWED = 16 << 10
-CHARACTERS_A_PAGE = 200_000
+MAX_PREVIEW_BYTES = 16 << 10
+CHARACTERS_PER_PAGE = 200_000
 
 Part = Literal["params", "state", "tables", "keys", "mail", "kept", "timers", "failures"]
 
@@ -31,13 +31,13 @@ class CellQuery(Struct, frozen=True):
     row: str | None = None
     message: Annotated[int, Meta(ge=0, le=(1 << 63) - 1)] = 0
     after: str | None = None
-    """The last key, table or row of the page before."""
+    """The last key, table or row on the previous page."""
     skip: Annotated[int, Meta(ge=0, le=1 << 40)] = 0
     reverse: bool = False
 
 
 @dataclass(frozen=True)
-class Subject:
+class ViewedCell:
     record: Record
     node: Node
     removed_in: int | None
@@ -53,7 +53,7 @@ class Subject:
         return self.node.id, self.query.key
 
     @property
-    def whose(self) -> KeyScope:
+    def key_scope(self) -> KeyScope:
         return self.node.id, self.query.key or None
 
     def link(self, text: str, **more: str | int) -> Link:
@@ -67,41 +67,43 @@ class Subject:
         text = self.mask.scrub(as_text(displayable(value.data), indent=indent))
         return Verbatim(shortened(text, characters), whole=True), len(text) <= characters
 
-    async def whole(self, value: StoredValue, **address: str | int) -> Block:
-        """Show a value that was read whole. A very long one takes several pages."""
+    async def full_value(self, value: StoredValue, **address: str | int) -> Block:
+        """Show a value in full. A very long one takes several pages."""
 
         def write() -> str:
             return self.mask.scrub(as_text(displayable(value.data or b""), indent=True))
 
-        text = write() if value.size <= LARGEST_PREVIEWED else await anyio.to_thread.run_sync(write)
+        text = write() if value.size <= MAX_PREVIEW_BYTES else await anyio.to_thread.run_sync(write)
         return self.long_text(text, **address)
 
     def long_text(self, text: str, **address: str | int) -> Block:
-        shown = text[self.query.skip : self.query.skip + CHARACTERS_A_PAGE]
-        note = self.pages("Characters", len(shown), len(text), CHARACTERS_A_PAGE, exact=True, **address)
+        shown = text[self.query.skip : self.query.skip + CHARACTERS_PER_PAGE]
+        note = self.paging("Characters", len(shown), len(text), CHARACTERS_PER_PAGE, exact=True, **address)
         return Block("", (), [[Verbatim(shown, whole=True)]] if shown else [], note)
 
-    def pages(
+    def paging(
         self, what: str, shown: int, total: int, step: int, /, exact: bool = False, **address: str | int
     ) -> Sequence[Value]:
         """Say which part of a list is shown, with links to the parts before and after it."""
-        skip, is_cut = self.query.skip, total > MAX_COUNTED and not exact
+        skip, is_capped = self.query.skip, total > MAX_COUNTED and not exact
         if not skip and shown >= total:
             return ()
-        of = f"over {MAX_COUNTED:,}" if is_cut else f"{total:,}"
+        total_text = f"over {MAX_COUNTED:,}" if is_capped else f"{total:,}"
         return [
-            f"{what} {skip + 1:,} to {skip + shown:,} of {of}" if shown else f"This is past the last of {of}",
+            f"{what} {skip + 1:,} to {skip + shown:,} of {total_text}"
+            if shown
+            else f"This page is past the end. The total is {total_text}",
             *([self.link("Previous", **address, skip=max(min(skip, total) - step, 0))] if skip else ()),
             *(
                 [self.link("Next", **address, skip=skip + shown)]
-                * (skip + shown < total or is_cut)
+                * (skip + shown < total or is_capped)
                 * bool(shown)
             ),
         ]
 
 
 def as_text(value: object, *, indent: bool = False) -> str:
-    """Write JSON, but with NaN and bytes as Python writes them. A short value takes one line."""
+    """Format as JSON, but with NaN and bytes as Python writes them. A short value takes one line."""
     line = json.dumps(value, ensure_ascii=False, default=_not_json)
     return (
         json.dumps(value, ensure_ascii=False, default=_not_json, indent=2) if indent and line[100:] else line
@@ -116,5 +118,5 @@ def shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[:characters]}…"
 
 
-def roughly_counted(count: int, noun: str) -> str:
+def capped_count(count: int, noun: str) -> str:
     return counted(count, noun) if count <= MAX_COUNTED else f"over {counted(MAX_COUNTED, noun)}"

@@ -15,14 +15,14 @@ from colony.page.values import Badge
 class ListedModel:
     spec: ModelSpec
     cells: list[str]
-    """Those that are in trouble come first."""
+    """The paths of the cells that name it. Cells in trouble come first."""
     in_trouble: int
     badge: Badge
     endpoint: str | None
-    """With no secret in it."""
+    """The URL, with secrets hidden."""
     placed: PlacedModel | None
     share: Footprint | None
-    """What the plan gives it beyond what it shares with the others."""
+    """Its planned memory. Memory that several models share is counted for only one of them."""
     cache: metrics.MeteredBackend | None
     """Set while it is loaded and has lanes of its own."""
 

@@ -28,7 +28,7 @@ SEEN = Table("seen", Order, key="do")
 
 
 def desk():
-    """Return a new class. Its `go` ends the order "hold", and its `began` has the orders of all attempts."""
+    """Return a new class. Setting `go` ends a "hold" order, and `began` lists the `do` of every attempt."""
 
     class Desk(Cell):
         keyed_by = "customer"

@@ -1,4 +1,4 @@
-"""Reading a view's values with no browser."""
+"""Read a view's values without a browser."""
 
 import msgspec
 
@@ -6,7 +6,7 @@ from colony.page import Block, Link, Listing, Record, Verbatim
 
 
 async def read_view(admin, view, query, **record):
-    """`query` goes through text, as it does in an address."""
+    """Return the view's page. The values of `query` are converted to text first, as in a URL."""
     await admin.flush()
     fields = {"graph": await admin.ledger.graph(), "now": admin.clock(), "health": admin.health(), **record}
     wanted = msgspec.convert({name: str(x) for name, x in query.items()}, view.query, strict=False)
