@@ -16,7 +16,8 @@ from colony.cell import Cell
 from colony.cellspec import handler_of
 from colony.codec import decoder
 from colony.colony import admin_of
-from colony.door.error_codes import MAX_DOCUMENT_BYTES, DoorRefusal
+from colony.door.error_codes import DoorRefusal
+from colony.door.limits import MAX_DOCUMENT_BYTES
 from colony.door.submissions import Submission, source_of
 from colony.errors import ColonyClosed, ColonyError, LedgerError, Undeliverable
 from colony.ledger.file_locks import InUse

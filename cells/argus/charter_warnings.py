@@ -9,7 +9,7 @@ from cells.argus.meter.readiness import unmatched_rules, why_gate_is_unfit
 from cells.argus.metrics import SCORE, Prices, metric_named
 from cells.argus.samples import pooled
 from cells.argus.statistics.trial_plan import samples_needed
-from cells.words import hint
+from cells.text import hint
 from colony import Ledger
 
 MAX_CELLS_READ = 256

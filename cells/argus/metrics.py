@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from cells.argus.samples import SampleSummary, share
-from cells.words import hint
+from cells.text import hint
 from colony.views import ModelUse, Stats
 
 SCORE = "score."

@@ -57,8 +57,9 @@ class Seat:
 
 def prepare_seats(seats: Sequence[Seat]) -> list[Seat]:
     """Name each seat, and turn each model name into a `ModelSpec` with one lane per seat that uses it."""
-    if not 1 <= len(seats) <= MAX_SEATS + 1:
-        raise ValueError(f"a council has 1 to {MAX_SEATS} seats")
+    most = MAX_SEATS + 1  # The watch adds a seat of its own to those in its params.
+    if not 1 <= len(seats) <= most:
+        raise ValueError(f"a council has 1 to {most} seats, not {len(seats)}")
     named = [replace(seat, name=seat.name or f"seat {place}") for place, seat in enumerate(seats, 1)]
     if len({seat.name for seat in named}) < len(named):
         raise ValueError("two seats have the same name")

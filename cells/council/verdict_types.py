@@ -6,7 +6,7 @@ from itertools import permutations
 from typing import Any, Literal, get_args, get_origin
 
 from cells.council.ballots import Line
-from cells.words import hint
+from cells.text import hint
 
 MAX_OPTIONS = 26
 

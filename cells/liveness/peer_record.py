@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from cells.alerts.messages import Flag, Quote, Recovered, Severity, changed
 from cells.liveness.standings import Sign, Standing, last_work
-from cells.words import span
+from cells.text import span
 
 _REFRESH_SECONDS = 3600.0
 

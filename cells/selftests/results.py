@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from cells.selftests.simulation import HORIZON, SelftestSimulation
-from cells.words import span
+from cells.text import span
 
 SelftestResult = tuple[str, str]
 SelftestResults = AsyncIterator[SelftestResult]

@@ -6,10 +6,10 @@ from cells.alerts.gate.mute_patterns import matches
 from cells.alerts.gate.stuck import sinks_of
 from cells.alerts.incident_keys import DRILL, service_key, this_host
 from cells.alerts.messages import Flag
+from cells.text import moment, span
 from cells.watch.formatting import sight
 from cells.watch.gate_records import Records
 from cells.watch.gate_wiring import faults_of, sinks_of_gate
-from cells.words import moment, span
 from colony.views import GraphView
 
 _SOURCE_TYPES = "log-file", "journal", "machine", "endpoints", "freshness", "commands", "pings"

@@ -44,9 +44,9 @@ def _with_environment(value: Any) -> Any:
     def resolve(found: re.Match[str]) -> str:
         if not found[1]:
             return "${"
-        if not os.environ.get(found[1]) and found[2] is None:
+        if found[1] not in os.environ and found[2] is None:
             raise ColonyError(f"the variable {found[1]} is not set")
-        return os.environ.get(found[1]) or found[2]
+        return os.environ.get(found[1]) or found[2] or ""
 
     if isinstance(value, dict):
         return {key: _with_environment(each) for key, each in value.items()}

@@ -14,13 +14,13 @@ from cells.alerts.gate.policy import MERGE
 from cells.alerts.incident_keys import DRILL
 from cells.alerts.messages import Alert
 from cells.alerts.sinks.base import headline
+from cells.text import short_line
 from cells.watch.alert_blockers import obstacles
 from cells.watch.delivery_status import push_line
 from cells.watch.formatting import why
 from cells.watch.gate_records import Records, path_of, read_records
 from cells.watch.sources.machine import Drill, Machine
 from cells.watch.sources.machine_checks import RESTARTS
-from cells.words import short_line
 from colony import ColonyError, Remote, connect, open_ledger
 
 # The process exits when the drill closes its stdin.

@@ -8,9 +8,9 @@ from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.mute_patterns import Ignored, as_pattern, matches, normal
 from cells.alerts.sinks.base import headline
 from cells.alerts.source_status import SourceStatus
+from cells.text import moment, short_line, span
 from cells.watch.delivery_status import Deliveries, push_line
 from cells.watch.gate_records import Records
-from cells.words import moment, short_line, span
 from colony import ColonyError
 from colony.words import counted
 

@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from cells.alerts.gate.cell import Ack, Gate, Ignore, Mattered, Mute, Tell
 from cells.alerts.gate.council_scores import CauseRating
+from cells.text import short_line, span
 from cells.watch.formatting import matching
 from cells.watch.gate_records import path_in, read_incidents
-from cells.words import short_line, span
 from colony import ColonyError, Ledger, Remote, seconds
 from colony.page import Command
 from colony.words import counted

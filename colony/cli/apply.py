@@ -10,7 +10,7 @@ import typer
 
 from colony.cli.faults import say_faults
 from colony.cli.options import DryRun, Imports, imported_cells
-from colony.door.error_codes import MAX_DOCUMENT_BYTES
+from colony.door.limits import MAX_DOCUMENT_BYTES
 from colony.door.substitution import escaped
 from colony.errors import ColonyError
 from colony.receipts import MutationRejected, Receipt, accepted, reply_of

@@ -14,7 +14,7 @@ from colony import paths
 from colony.cell import Cell
 from colony.codec import decoder, encode, is_same
 from colony.door.catalog import catalog_of
-from colony.door.cell_types import CellTypes, params_of, scrub_secrets
+from colony.door.cell_types import CellTypes, params_of
 from colony.door.commit import commit, touched_cells, unedited_overlay
 from colony.door.describe_changes import describe
 from colony.door.draft import GraphChanges
@@ -27,6 +27,7 @@ from colony.door.plan_digest import effect_digest, guarded_digest, refuse_if_sta
 from colony.door.planner import check_base, is_manifest, make_plan, plan_document
 from colony.door.revert import plan_inverse
 from colony.door.root_document import RootDocument, plan_root
+from colony.door.secrets import scrub_secrets
 from colony.door.substitution import escaped
 from colony.door.template_files import shipped
 from colony.door.template_registry import TemplateRegistry

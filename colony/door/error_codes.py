@@ -1,4 +1,4 @@
-"""The door's error codes and size limits, and the collection of a document's faults."""
+"""The door's error codes, and the collection of a document's faults."""
 
 from __future__ import annotations
 
@@ -6,18 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum, auto
 
+from colony.door.limits import MAX_FAULTS
 from colony.receipts import Fault
 
-MAX_DOCUMENT_BYTES = 8 << 20
-MAX_DOCUMENT_VALUES = 1_000_000
-MAX_NESTING = 64
-MAX_BODIES = 1000
-MAX_NODES = 100_000
-MAX_EDGES = 500_000
-MAX_EXPANDED_BYTES = 64 << 20
-MAX_PATH_DEPTH = 32
-MAX_NAME_CHARACTERS = 128
-MAX_FAULTS = 100
 _MAX_MESSAGE_CHARACTERS = 600
 
 

@@ -7,7 +7,8 @@ from colony import paths
 from colony.cellspec import spec_of
 from colony.door.draft import GraphDraft
 from colony.door.edge_types import EdgeTypes, includes
-from colony.door.error_codes import MAX_EDGES, MAX_NODES, Code, DoorRefusal, fault
+from colony.door.error_codes import Code, DoorRefusal, fault
+from colony.door.limits import MAX_EDGES, MAX_NODES
 from colony.door.plan import MutationPlan
 from colony.door.template_expansion import PlannedEdge
 from colony.graph import ANY, Node, subtree

@@ -6,9 +6,10 @@ from typing import Any
 
 from colony import paths
 from colony.cell import Cell
-from colony.door.cell_types import build, scrub, with_interface
+from colony.door.cell_types import build, with_interface
 from colony.door.error_codes import Code, DoorRefusal, fault, refuse
 from colony.door.plan import MutationPlan
+from colony.door.secrets import scrub
 from colony.door.substitution import variables_in
 from colony.door.template_expansion import PlannedNode, TemplateExpansion
 from colony.door.validation import validation_errors

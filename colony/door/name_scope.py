@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from colony import diff, paths
 from colony.codec import encode
-from colony.door.error_codes import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH, Code, at, refuse
+from colony.door.error_codes import Code, at, refuse
+from colony.door.limits import MAX_NAME_CHARACTERS, MAX_PATH_DEPTH
 from colony.door.substitution import resolved
 from colony.edge_conditions import (
     MAX_CONDITION_CHARACTERS,

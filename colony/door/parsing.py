@@ -4,14 +4,8 @@ import json
 from collections import Counter
 from typing import Any
 
-from colony.door.error_codes import (
-    MAX_DOCUMENT_BYTES,
-    MAX_DOCUMENT_VALUES,
-    MAX_NESTING,
-    Code,
-    DoorRefusal,
-    refuse,
-)
+from colony.door.error_codes import Code, DoorRefusal, refuse
+from colony.door.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, MAX_NESTING
 from colony.door.toml import TomlLimitExceeded, parse_toml
 
 

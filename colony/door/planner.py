@@ -6,17 +6,10 @@ from typing import Any
 
 from colony import paths
 from colony.diff import Manifest, Mutation
-from colony.door.error_codes import (
-    MAX_BODIES,
-    MAX_EXPANDED_BYTES,
-    Code,
-    DoorRefusal,
-    TooManyFaults,
-    at,
-    refuse,
-)
+from colony.door.error_codes import Code, DoorRefusal, TooManyFaults, at, refuse
 from colony.door.graph_checks import check, too_large
 from colony.door.guarded_cells import check_guarded_cells
+from colony.door.limits import MAX_BODIES, MAX_EXPANDED_BYTES
 from colony.door.name_scope import NameScope
 from colony.door.operations import Operations
 from colony.door.plan import DoorState, MutationPlan

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from colony.door.error_codes import MAX_DOCUMENT_BYTES, Code, at, refuse
+from colony.door.error_codes import Code, at, refuse
+from colony.door.limits import MAX_DOCUMENT_BYTES
 from colony.messages import Headers
 from colony.words import did_you_mean
 

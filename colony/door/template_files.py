@@ -5,7 +5,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from colony.door.error_codes import MAX_DOCUMENT_BYTES, Code, refuse
+from colony.door.error_codes import Code, refuse
+from colony.door.limits import MAX_DOCUMENT_BYTES
 from colony.door.templates import TEMPLATE_FILE_NAMES, NodeTemplate, looks_like_seed, read_template
 
 _SEED_DEPTH = 8

@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from colony.codec import encode
 from colony.door.cell_types import CellTypes
-from colony.door.error_codes import MAX_PATH_DEPTH, Code, DoorRefusal, refuse
+from colony.door.error_codes import Code, DoorRefusal, refuse
+from colony.door.limits import MAX_PATH_DEPTH
 from colony.door.name_scope import NameScope
 from colony.door.templates import NodeDoc, NodeTemplate
 from colony.graph import HIVE

@@ -9,7 +9,7 @@ import re
 import tomllib
 from typing import Any
 
-from colony.door.error_codes import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, MAX_NESTING
+from colony.door.limits import MAX_DOCUMENT_BYTES, MAX_DOCUMENT_VALUES, MAX_NESTING
 from colony.errors import ColonyError
 
 MAX_TABLE_LEVELS = 1_000_000

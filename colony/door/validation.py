@@ -11,7 +11,8 @@ import msgspec
 from msgspec.structs import FieldInfo
 
 from colony.codec import from_plain
-from colony.door.error_codes import MAX_FAULTS, Code, DoorRefusal, at, fault
+from colony.door.error_codes import Code, DoorRefusal, at, fault
+from colony.door.limits import MAX_FAULTS
 from colony.union_annotations import with_model_unions
 from colony.words import did_you_mean
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cells.agent.brief.excerpts import Tree
 from cells.agent.brief.seats import SEATS
 from cells.council import Skill
-from cells.words import short_line
+from cells.text import short_line
 from colony.words import counted
 
 RemarkVerdict = Literal["problem", "sound", "nothing_found", "unsure", "failed"]

@@ -28,8 +28,7 @@ def freshcheck(
 
     from cells.agent.rot import hashes as kept
     from cells.agent.rot.file_history import date_file, files_under
-    from cells.text import ago, cause
-    from cells.words import short_line
+    from cells.text import ago, cause, short_line
     from colony import ColonyError
 
     now = time.time()

@@ -26,9 +26,8 @@ from cells.agent.mind.turn_context import RECALLED, SHOWN, TurnKnowledge
 from cells.agent.tools import Toolbox
 from cells.alerts.messages import Flag, Quote
 from cells.alerts.redaction import redact
-from cells.text import ago, clip, one_line, weigh
+from cells.text import ago, clip, moment, one_line, weigh
 from cells.toolbox.messages import MAX_RESULT_BYTES, CallTool, Outcome, ToolboxEntry
-from cells.words import moment
 from colony import Context, Undeliverable
 from colony.llm import ChatMessage, FunctionCall, Reply, Usage
 from colony.tools import BudgetSpent, Tool, ToolResult, run_tools

@@ -27,7 +27,7 @@ from cells.alerts.sinks.base import (
     is_whole,
     require_gate,
 )
-from cells.words import span
+from cells.text import span
 from colony import (
     Cell,
     Context,

@@ -1,4 +1,4 @@
-"""Which posts are for the bot, how commands are parsed, and how a long text is split. No I/O."""
+"""Which posts are for the bot, and how commands are parsed. No I/O."""
 
 import re
 from collections.abc import Collection
@@ -7,12 +7,7 @@ from msgspec import Struct
 
 from cells.agent.telegram.api import Post
 from cells.alerts.gate.cell import Ack, Mute, Show
-from cells.alerts.sinks import splitting
 from colony import seconds
-
-MAX_LENGTH = 4096
-"""In UTF-16 code units, as Telegram counts."""
-MAX_PARTS = 10
 
 HELP = """/show 12: the full text of incident 12
 /ack 12: I know of it
@@ -75,13 +70,3 @@ def _parse_duration(text: str) -> float | None:
         return seconds(text.lower())
     except ValueError:
         return None
-
-
-def fits(text: str) -> bool:
-    return len(text.encode("utf-16-le", "replace")) <= 2 * MAX_LENGTH
-
-
-def split(text: str) -> list[str]:
-    return splitting.split(
-        text, fits, MAX_PARTS, lambda rest: f"\n({len(rest):,} more characters were not sent.)"
-    )

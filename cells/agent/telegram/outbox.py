@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from cells.agent.telegram.api import ApiError, Bot
-from cells.agent.telegram.commands import fits, split
+from cells.agent.telegram.long_text import fits, split
 from cells.alerts.messages import Alert
 from cells.alerts.outbox import MAX_WAITING, AttemptResult, Outbox, OutboxItem, OutboxState
 from cells.alerts.sinks.base import incidents_of, late_note

@@ -24,8 +24,7 @@ from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, Timing, WakeState, 
 from cells.alerts.alarms import ALARMS, AlarmState, report
 from cells.alerts.messages import Check
 from cells.alerts.redaction import redact
-from cells.text import uncoloured, weigh
-from cells.words import moment
+from cells.text import moment, uncoloured, weigh
 from colony import Cell, Context, Message, Started, Supervision, handler
 
 _LOOK_EVERY = 60.0

@@ -5,8 +5,7 @@ from cells.agent.watchdog.log_tail import Tail
 from cells.agent.watchdog.signs_of_life import last_line_of, last_lines
 from cells.agent.watchdog.wake_policy import MAX_UNANSWERED, WakeState
 from cells.alerts.redaction import redact
-from cells.text import ago, clip, one_line, weigh
-from cells.words import moment
+from cells.text import ago, clip, moment, one_line, weigh
 from colony.words import counted
 
 _WIDTHS = 200, 120, 80, 50

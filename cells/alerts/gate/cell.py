@@ -17,7 +17,7 @@ from cells.alerts.gate.quiet_hours import hours_of_day, time_of_day, zone_named
 from cells.alerts.gate.store import SENT, GateState, GateStore
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Alert, Explained, Finding, Flag, Ping, Recovered, changed
-from cells.words import short_line
+from cells.text import short_line
 from colony import Cell, Context, DiskAlarm, Message, Started, StuckAlarm, Supervision, handler, seconds
 from colony.paths import seen_from
 

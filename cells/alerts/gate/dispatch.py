@@ -17,7 +17,7 @@ from cells.alerts.gate.policy import (
 )
 from cells.alerts.gate.quiet_hours import next_time
 from cells.alerts.gate.store import GateState, GateStore
-from cells.words import moment
+from cells.text import moment
 from colony import Context, Message
 
 _SECONDS_AFTER_A_FAILED_REVIEW = 300.0

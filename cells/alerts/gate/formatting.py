@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Finding, Flag, Investigation, Observation, Vote
-from cells.words import moment, short_line
+from cells.text import moment, short_line
 from colony.words import counted
 
 

@@ -8,7 +8,7 @@ from cells.alerts.gate.formatting import evidence_line, full_text, standing, whe
 from cells.alerts.gate.incidents import Incident
 from cells.alerts.gate.policy import Policy, PushKind
 from cells.alerts.messages import RANK, Alert, changed, weight
-from cells.words import short_line, span
+from cells.text import short_line, span
 from colony.words import counted
 
 _TEASER_LENGTH = 200

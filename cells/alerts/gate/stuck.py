@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Flag, Quote, Recovered, changed
 from cells.alerts.redaction import redact
-from cells.words import short_line
+from cells.text import short_line
 from colony import StuckAlarm
 from colony.views import GraphView
 

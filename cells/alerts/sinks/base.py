@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from cells.alerts.messages import Alert
-from cells.words import short_line, span
+from cells.text import short_line, span
 from colony import Cell, Context, Message, Supervision, Table, handler
 from colony.paths import seen_from
 

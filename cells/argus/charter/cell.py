@@ -19,7 +19,7 @@ from cells.argus.messages import (
     require_sender,
 )
 from cells.basic.timer import Tick
-from cells.words import hint
+from cells.text import hint
 from colony import Cell, ColonyError, Context, Message, State, Table, handler
 from colony.words import counted
 

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from cells.argus.charter.meclaw import HOW_TO_PORT, detect_meclaw
 from cells.argus.charter_schema import Budget, Charter, Goal, Rule
-from cells.words import hint, literal
+from cells.text import hint, literal
 from colony import ColonyError, parse_toml
 
 MAX_BYTES = 1 << 20

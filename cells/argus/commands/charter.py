@@ -13,7 +13,7 @@ import typer
 
 import colony
 from cells.argus.commands.options import At
-from cells.words import hint
+from cells.text import hint
 from colony import ColonyError, connect, open_ledger
 from colony.terminal import DEFAULT_DB, AsJson, Db, printable, say, say_json
 from colony.words import counted

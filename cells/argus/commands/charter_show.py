@@ -9,7 +9,7 @@ from cells.argus.goal_status import GoalState, charter_in_force, goal_states, ne
 from cells.argus.messages import PromptDraft
 from cells.argus.receipts.formatting import describe_changes, describe_goal, diff_lines
 from cells.argus.receipts.reader import find_argus
-from cells.words import span
+from cells.text import span
 from colony import is_running, open_ledger
 from colony.terminal import say, say_json, when
 from colony.words import counted

@@ -10,7 +10,7 @@ from cells.argus.charter_schema import Value
 from cells.argus.messages import Case, ParamChange
 from cells.argus.receipts.chain import ArgusReceipt
 from cells.argus.receipts.formatting import metric_label
-from cells.words import figure, literal
+from cells.text import figure, literal
 from colony.llm import ChatMessage
 
 RECEIPTS_SHOWN = 5

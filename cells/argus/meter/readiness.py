@@ -9,7 +9,7 @@ from cells.argus.receipts.formatting import metric_label
 from cells.argus.samples import SampleSummary
 from cells.argus.statistics.gates import fewest_samples
 from cells.argus.statistics.trial_plan import MOST_WINDOWS, TrialPlan, samples_needed
-from cells.words import figure, hint
+from cells.text import figure, hint
 from colony.words import counted
 
 MAX_CELLS_PER_GOAL = 32

@@ -33,7 +33,7 @@ from cells.argus.mutator.targets import (
     update,
 )
 from cells.argus.mutator.trial_preparation import entry_for, prepare
-from cells.words import literal
+from cells.text import literal
 from colony import Cell, Context, Message, Started, State, Supervision, Tune, backoff, handler, seconds
 from colony.views import RecordedTurn
 

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 from cells.argus.charter_schema import DEFAULT_STEP_PCT, Charter, Goal, Rule, Value
 from cells.argus.messages import ParamChange, PromptDraft, ReceiptFinding
-from cells.words import hint, literal
+from cells.text import hint, literal
 
 
 def is_number(value: object) -> TypeGuard[int | float]:

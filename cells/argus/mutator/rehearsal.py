@@ -16,7 +16,7 @@ from cells.argus.samples import SampleSummary, pooled
 from cells.argus.statistics.gates import Arm, Comparison, describe_gate_result
 from cells.argus.statistics.intervals import chance_of_at_least, of_mean
 from cells.argus.statistics.trial_plan import FALSE_ALARM_RATE
-from cells.words import figure
+from cells.text import figure
 from colony import CannotRehearse, ColonyClosed, ColonyError, Context
 from colony.llm import ModelError
 from colony.views import Rehearsal, Score, Stats

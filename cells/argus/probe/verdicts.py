@@ -14,7 +14,7 @@ from cells.argus.samples import SampleSummary, pooled, share
 from cells.argus.statistics.gates import Arm, Comparison, describe_gate_result
 from cells.argus.statistics.intervals import chance_of_at_least
 from cells.argus.statistics.trial_plan import BLOCKS, FALSE_ALARM_RATE, PAIRS, TrialPlan
-from cells.words import figure
+from cells.text import figure
 from colony.words import counted
 
 _WORSE_ALPHA = FALSE_ALARM_RATE / 2 / BLOCKS

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cells.argus.receipts.formatting import describe_changes, metric_label
 from cells.argus.receipts.series import GoalSeries, SeriesBuilder, TrialReceipts
-from cells.words import short_line
+from cells.text import short_line
 from colony import ColonyError
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cells.argus.charter_schema import Goal
 from cells.argus.messages import ParamChange
-from cells.words import literal
+from cells.text import literal
 
 
 def is_prose(change: ParamChange) -> bool:

@@ -11,7 +11,7 @@ from cells.argus.metrics import metric_named
 from cells.argus.quality_gates import GateCondition
 from cells.argus.samples import SampleSummary, percentile, pooled, widest
 from cells.argus.statistics.intervals import Interval, of_mean, of_percentile, of_score, student_t
-from cells.words import figure
+from cells.text import figure
 from colony.words import counted
 
 MOST_SAMPLES = 10**8

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from cells.text import span
 from cells.watch.archive.amounts import Amount, amounts_in
 from cells.watch.archive.history import KindWindow
 from cells.watch.archive.line_kinds import OTHER, wording_of
 from cells.watch.archive.rows import DAY, HOUR, ArchivedLine, KindHistory
-from cells.words import span
 from colony.words import counted
 
 LONG_ABSENCE = 2 * DAY

@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from cells.alerts.messages import Observation
+from cells.text import figure, short_line, span
 from cells.watch.archive.history import GaugeSeries
 from cells.watch.archive.rows import HOUR, MAX_TEXT
-from cells.words import figure, short_line, span
 
 RECENT = 6 * HOUR
 _STALE = HOUR

@@ -9,12 +9,12 @@ import zlib
 
 from cells.alerts.incident_keys import service_key, service_name
 from cells.alerts.redaction import redact
+from cells.text import short_line
 from cells.watch.archive.rows import DAY, MAX_TEXT, ArchiveTemplatePage
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel import templates
 from cells.watch.sentinel.headlines import headline
 from cells.watch.sentinel.line_features import LineFeatures
-from cells.words import short_line
 
 MAX_WORDINGS = 16
 OTHER = "0" * 8

@@ -9,6 +9,7 @@ import anyio.lowlevel
 
 from cells.alerts.incident_keys import source_key
 from cells.alerts.messages import Flag, Quote
+from cells.text import figure, short_line, span
 from cells.watch.archive import overdue_lines, siblings
 from cells.watch.archive.amounts import amounts_in
 from cells.watch.archive.drift import LEAST_DAYS, Drift, Measure, drift_of, measure_of
@@ -36,7 +37,6 @@ from cells.watch.reading.message_shapes import Level
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import key_of
 from cells.watch.sentinel.noise import is_noise
-from cells.words import figure, short_line, span
 from colony.words import counted
 
 MAX_FLAGS = 8

@@ -4,6 +4,7 @@ import math
 import re
 
 from cells.alerts.messages import Observation
+from cells.text import span
 from cells.watch.archive import history
 from cells.watch.archive.anomalies import LONG_ABSENCE
 from cells.watch.archive.gauge_changes import gauge_change_of, observe_gauge
@@ -24,7 +25,6 @@ from cells.watch.archive.rows import (
 )
 from cells.watch.archive.store import ArchiveStore
 from cells.watch.reading.lines import log_name
-from cells.words import span
 from colony.words import counted
 
 MAX_ANSWERS = 8

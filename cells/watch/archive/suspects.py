@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from cells.alerts.messages import Observation
+from cells.text import span
 from cells.watch.archive import topics
 from cells.watch.archive.anomalies import BURST
 from cells.watch.archive.messages import Suspect
@@ -20,7 +21,6 @@ from cells.watch.archive.rows import MAX_TEXT
 from cells.watch.reading.message_shapes import Level
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.noise import is_noise
-from cells.words import span
 
 MAX_SUSPECTS = 6
 LEAST_SCORE = -4.5

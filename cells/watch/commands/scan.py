@@ -10,12 +10,12 @@ def scan(files: Files, config: Config = None, as_json: AsJson = False) -> None:
     """List what the sentinel flags in logs or metric tables. Each file is read separately, with no model."""
 
     from cells.alerts.gate.formatting import where
+    from cells.text import short_line
     from cells.watch.config_file import cell_of, read_params
     from cells.watch.sentinel.cell import Sentinel
     from cells.watch.sentinel.full_disks import Filesystems
     from cells.watch.sentinel.recordings import Recording
     from cells.watch.sentinel.service_failures import Exits
-    from cells.words import short_line
     from colony.words import counted
 
     sentinel = cell_of(Sentinel, "sentinel", read_params(config))

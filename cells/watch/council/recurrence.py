@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from cells.alerts.gate.labels import Label, name_of
 from cells.alerts.messages import Finding, Flag, Quote, changed
+from cells.text import span
 from cells.watch.council.root_cause import by_code
 from cells.watch.council.state import WatchCouncilState
 from cells.watch.council.tools import Tools
-from cells.words import span
 from colony import Context, Message
 from colony.words import counted
 

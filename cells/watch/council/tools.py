@@ -11,11 +11,10 @@ from cells.alerts.gate.council_queries import Recall, RecalledIncidents
 from cells.alerts.messages import Flag, Observation, summary_without_host
 from cells.council.ballots import ToolOffer
 from cells.council.seat_tools import Lookup, LookupFailed
-from cells.text import clip
+from cells.text import clip, span
 from cells.watch.archive.cell import Archive
 from cells.watch.archive.messages import Count, Counted, Gather, Gathered, Gauges, NewBefore, Search
 from cells.watch.reading.message_shapes import TROUBLE
-from cells.words import span
 from colony import Context, Undeliverable
 from colony.words import counted
 

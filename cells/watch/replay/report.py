@@ -13,9 +13,9 @@ from cells.alerts.gate.incidents import Incident
 from cells.alerts.messages import Explained, Finding, Flag, Outcome, weight
 from cells.alerts.redaction import redact
 from cells.alerts.sinks.base import headline
+from cells.text import moment, short_line
 from cells.watch.council.cell import CouncilLoaded
 from cells.watch.replay.player import ReplayedAlert, ReplayEnded, ReplayEvent
-from cells.words import moment, short_line
 from colony.words import counted, show_size
 
 _ROWS = 15

@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from cells.alerts.incident_keys import service_key, service_name, source_key
 from cells.alerts.messages import Flag, Recovered, changed
+from cells.text import span
 from cells.watch.reading.access_log import AccessLogRequest
 from cells.watch.reading.lines import log_name
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails, flag_of
 from cells.watch.sentinel.repeat_limit import is_update_due
-from cells.words import span
 from colony.words import counted
 
 MAX_SITES = 64

@@ -7,6 +7,7 @@ from msgspec import Struct
 from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Severity
 from cells.alerts.redaction import redact
+from cells.text import span
 from cells.watch.reading.message_shapes import Level, mentions_error, shape_of
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel import templates
@@ -14,7 +15,6 @@ from cells.watch.sentinel.flags import NO_SERVICE, FlagDetails
 from cells.watch.sentinel.headlines import headline
 from cells.watch.sentinel.line_features import FEATURE_CACHE_SIZE, LineFeatures
 from cells.watch.sentinel.templates import RATE_WINDOW, LogTemplate
-from cells.words import span
 from colony.words import counted
 
 LEARN_LINES = 500

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from cells.alerts.incident_keys import service_key, service_name
 from cells.alerts.messages import Flag, Floor, changed
 from cells.alerts.redaction import redact
+from cells.text import span
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.flags import FlagDetails, flag_of
 from cells.watch.sentinel.own_rule_config import OwnRule
 from cells.watch.sentinel.re2_patterns import PatternSet, from_python
 from cells.watch.sentinel.window_counts import Tallies, tally
-from cells.words import span
 from colony import seconds
 
 # Keep IP addresses, and numbers inside names, which identify something. Mask other numbers and ids.

@@ -10,6 +10,7 @@ from msgspec import Struct, field, structs
 
 from cells.alerts.incident_keys import service_name
 from cells.alerts.messages import Flag, Floor, Recovered, changed
+from cells.text import span
 from cells.watch.messages import Lines
 from cells.watch.reading.access_log import is_about_a_request
 from cells.watch.reading.lines import log_name
@@ -34,7 +35,6 @@ from cells.watch.sentinel.persistent_error_thresholds import (
 )
 from cells.watch.sentinel.repeat_limit import is_update_due
 from cells.watch.sentinel.service_failures import Exits
-from cells.words import span
 from colony.words import counted
 
 MAX_RUNS = 256

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cells.alerts.messages import Flag, Recovered, changed
 from cells.alerts.redaction import redact
+from cells.text import is_text
 from cells.watch.messages import Lines
 from cells.watch.reading.lines import read_file
 from cells.watch.reading.metric_tables import Header, Skipped, find_header, read_samples
@@ -19,7 +20,6 @@ from cells.watch.sentinel.novelty import LEARN_LINES
 from cells.watch.sentinel.own_rule_config import OwnRule
 from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.templates import LogTemplate
-from cells.words import is_text
 from colony import ColonyError
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 from cells.alerts.incident_keys import service_key, service_name
 from cells.alerts.messages import RANK, Flag, Recovered, changed
 from cells.alerts.redaction import redact
+from cells.text import span
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.container_restarts import container_event_in
 from cells.watch.sentinel.flags import FlagDetails, flag_of
@@ -19,7 +20,6 @@ from cells.watch.sentinel.re2_patterns import plain_spaces
 from cells.watch.sentinel.service_events import KERNEL, service_event_in
 from cells.watch.sentinel.service_failures import Exits
 from cells.watch.sentinel.window_counts import Tallies, tally
-from cells.words import span
 from colony import seconds
 
 _Messages = list[Flag | Recovered]

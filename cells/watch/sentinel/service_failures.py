@@ -15,13 +15,13 @@ from msgspec import Struct, field
 
 from cells.alerts.incident_keys import service_key
 from cells.alerts.messages import Flag, Quote, Recovered
+from cells.text import span
 from cells.watch.reading.records import LogRecord
 from cells.watch.sentinel.container_restarts import ContainerEvent, ContainerTracker
 from cells.watch.sentinel.exit_grouping import Exit, same_exit
 from cells.watch.sentinel.flags import FlagDetails, flag_of, quote
 from cells.watch.sentinel.service_events import OOM, ServiceEvent
 from cells.watch.sentinel.service_units import Unit, Units
-from cells.words import span
 
 WINDOW = 3600.0
 STABLE_RUN_SECONDS = 300.0

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from cells.alerts.messages import Check, SourceReading
+from cells.text import moment, span
 from cells.watch.sources.addresses import TIMEOUT, host_and_port, why_failed
 from cells.watch.sources.probe import CheckSeverity, Kept, Name
-from cells.words import moment, span
 from colony import seconds
 
 if TYPE_CHECKING:

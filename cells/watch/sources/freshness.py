@@ -9,8 +9,8 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from cells.alerts.messages import Check, SourceReading
+from cells.text import span
 from cells.watch.sources.probe import CheckSeverity, Kept, Name, PollingSource, Sensor, threaded
-from cells.words import span
 from colony import seconds
 
 

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from cells.alerts.messages import Check
 from cells.basic.cron import next_time
-from cells.text import ago
+from cells.text import ago, moment, span
 from cells.watch.sources.probe import CheckSeverity
-from cells.words import moment, span
 from colony import seconds
 
 _HOUR = 3600.0

@@ -18,8 +18,8 @@ from typing import BinaryIO, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cells.text import is_text
 from cells.watch.reading.lines import CHUNK_BYTES, decode, why_not_a_log
-from cells.words import is_text
 
 MAX_FILES = 200
 BACKLOG_BYTES = 1 << 20

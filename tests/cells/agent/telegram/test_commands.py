@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cells.agent.telegram.api import Post, TelegramChat, User
-from cells.agent.telegram.commands import HELP, CommandHelp, Rate, addressed, parse_command, split
+from cells.agent.telegram.commands import HELP, CommandHelp, Rate, addressed, parse_command
+from cells.agent.telegram.long_text import split
 from cells.alerts.gate.cell import Ack, Mute, Show
 
 

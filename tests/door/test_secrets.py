@@ -3,7 +3,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from colony.door.cell_types import scrub_secrets
+from colony.door.secrets import scrub_secrets
 
 SECRET = 'päss "word"/12\n34'
 
