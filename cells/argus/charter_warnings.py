@@ -19,6 +19,10 @@ async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIte
     graph = await ledger.graph()
     cells = [node.path for node in graph.nodes if node.type != "hive" and hive_of(node.path) != argus]
     wired = {edge.target for edge in graph.edges if edge.source == argus} & set(cells)
+    has_edge_out = any(
+        argus in (edge.source, hive_of(edge.source)) and argus not in (edge.target, hive_of(edge.target))
+        for edge in graph.edges
+    )
     for goal in charter.with_absolute_paths(argus).goals:
         for path in goal.cells_named:
             if path not in cells:
@@ -26,7 +30,9 @@ async def warnings_for(charter: Charter, ledger: Ledger, argus: str) -> AsyncIte
         subjects = (
             [goal.cell] if goal.cell else sorted(wired) if wired and goal.direction != "observe" else cells
         )
-        if goal.cell in (None, *cells) and (why := await _why_too_little_traffic(goal, subjects, ledger)):
+        if not has_edge_out and goal.direction != "observe":
+            yield f"{goal.id}: {argus} has no edge to a cell, so it can tune nothing; add one"
+        elif goal.cell in (None, *cells) and (why := await _why_too_little_traffic(goal, subjects, ledger)):
             yield f"{goal.id}: {why}"
         if goal.direction != "observe" and (goal.cell or wired) and set(goal.cells_named) <= set(cells):
             async for why in _score_warnings(goal, subjects[:MAX_CELLS_READ], ledger):

@@ -116,13 +116,8 @@ class CharterCell(Cell):
         except ValueError as error:
             ctx.emit(Entry("skipped", ReceiptFinding("bad_charter", str(error)), cycle))
             return
-        if any(goal.enabled for goal in charter.goals):
-            ctx.emit(Opened(cycle))
-            ctx.emit(Agenda(cycle, charter.with_absolute_paths(hive_of(ctx.path)), state.revised))
-        else:
-            ctx.emit(
-                Entry("idle", ReceiptFinding("no_goal_enabled", "no goal was enabled at this tick"), cycle)
-            )
+        ctx.emit(Opened(cycle))
+        ctx.emit(Agenda(cycle, charter.with_absolute_paths(hive_of(ctx.path)), state.revised))
 
     @handler
     async def show(self, _: Show, ctx: Context[_CharterState]) -> Charter:

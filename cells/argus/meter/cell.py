@@ -91,7 +91,11 @@ class Meter(Cell):
         ctx.table(LAST_TICK).put(LastTick(found.now, found.readings, found.obstacles(), reach.busy, tunables))
         cycle = replace(agenda.cycle, readings=found.readings)
         obstacles, gaps = found.findings(observing=False), found.findings(observing=True)
-        if reach.busy:
+        if not any(goal.enabled for goal in agenda.charter.goals):
+            # An idle tick also comes this far, so that `colony charter check` knows the tunables.
+            idle = ReceiptFinding("no_goal_enabled", "no goal was enabled at this tick")
+            ctx.emit(Entry("idle", idle, cycle))
+        elif reach.busy:
             ctx.emit(Entry("skipped", reach.busy, cycle))
         elif found.ready:
             goal, baseline = found.ready[ctx.state.cases % len(found.ready)]

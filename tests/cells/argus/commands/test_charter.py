@@ -7,9 +7,10 @@ import anyio
 import pytest
 
 from colony.testing import run
-from tests.cells.argus.rig import GOAL, WINDOW, rig
+from tests.cells.argus.rig import GOAL, WINDOW, WIRE, rig
 
 TEMPLATES = Path(__file__).parents[4] / "templates"
+ONLY_WIRED = {"cells": {"argus": {"template": "argus"}, "worker": {"type": "Worker"}}, "edges": [WIRE]}
 
 
 def make_colony():
@@ -63,6 +64,24 @@ def test_check_compares_a_charter_with_a_colonys_traffic(colony, goal, warning):
     status, _, errors = colony("charter", "check", write(GOAL | goal), "--db", "colony.db")
     assert status == 0
     assert errors.startswith(f"warning: goals.jsonl: faster: {warning}") if warning else not errors
+
+
+def test_check_finds_a_misspelt_param_before_any_goal_was_enabled(colony):
+    async def main():
+        async with rig(db=Path("colony.db"), document=ONLY_WIRED):
+            await anyio.sleep(2 * WINDOW)
+
+    run(main)
+    Path("mine.toml").write_text(
+        '[[goals]]\nid = "a"\nmetric = "latency_mean"\ndirection = "observe"\n[[rules]]\nparam = "efort"\n'
+    )
+    assert "did you mean 'effort'?" in colony("charter", "check", "mine.toml", "--db", "colony.db")[2]
+
+
+def test_check_says_that_argus_is_wired_to_nothing(colony):
+    assert colony("run", "argus", "--for", "1s")[0] == 0
+    errors = colony("charter", "check", write(GOAL), "--db", "colony.db")[2]
+    assert "faster: /argus has no edge to a cell" in errors and "min_samples" not in errors
 
 
 def test_the_operators_acts_take_effect_and_are_recorded(colony):
