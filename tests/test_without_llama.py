@@ -50,6 +50,14 @@ def test_init_picks_no_local_model_and_doctor_says_how_to_get_one(colony, tmp_pa
     assert found["status"] == "warn" and HINT in found["detail"]
 
 
+def test_replay_runs_the_rules_with_no_model(colony, tmp_path):
+    line = "2026-08-05T13:00:00+00:00 box kernel: Out of memory: Killed process 4101 (postgres)"
+    (tmp_path / "syslog").write_text(f"{line}\n")
+    said = colony("replay", "syslog")
+    assert "postgres" in said and "the rules run with no model" in said
+    assert HINT in colony("replay", "syslog", "--model", "owner/model", status=1)
+
+
 @pytest.mark.parametrize("words", ["check colony.toml", "run colony.toml --for 1s", "kv owner/model", "demo"])
 def test_naming_a_local_model_says_what_to_install(colony, tmp_path, words):
     (tmp_path / "colony.toml").write_text('[cells.a]\ntype = "llm"\nparams.model = "owner/model"')

@@ -24,13 +24,16 @@ def replay(
     from cells.watch.config_file import cell_of, read_params
     from cells.watch.replay.player import Player
     from cells.watch.replay.report import ReplayReport
+    from colony.llm import has_llama
 
     check_model_choice(model, no_model)
     params = read_params(config)
     if no_model:
         params["council"] = {}
-    elif model is not None or config is None:
+    elif model is not None or (config is None and has_llama()):
         params.setdefault("council", {})["model"] = model or DEMO_MODEL
+    elif config is None:
+        typer.echo("llama.cpp is not installed, so the rules run with no model.", err=True)
     report = ReplayReport(cell_of(Gate, "gate", params).policy().zone, narrate=not as_json, votes=votes)
     anyio.run(Player(files, params, report.note).play)
     if as_json:

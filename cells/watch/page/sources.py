@@ -118,7 +118,7 @@ def _not_looking(record: Record, sources: list[SourceState]) -> Iterator[Entry]:
         if troubled := [x.status for x in group if x.status.blind or x.status.failing]:
             first = troubled[0]
             note.append(f"{first.source} was {sight(first, first.looked)}: {facts_of(first)[0]}")
-            note.append(f"{len(troubled) - 1:,} more were in trouble" * (len(troubled) > 1))
+            note.append(f"{len(troubled) - 1:,} more had trouble" * (len(troubled) > 1))
         title = ", ".join(names) + f" and {more:,} more" * (more > 0)
         removed_long_ago = record.now - looked > _DAY and all(
             _was_removed(record, x.status.cell) for x in group
