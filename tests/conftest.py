@@ -1,8 +1,9 @@
 import logging
 import os
-import shutil
 
 import pytest
+
+from tests.programs import need
 
 # Saved lanes would carry state from one test run to the next.
 os.environ["COLONY_LANE_QUOTA"] = "0"
@@ -16,18 +17,6 @@ def default_log_levels():
         logging.getLogger(name).setLevel(logging.NOTSET)
 
 
-@pytest.fixture(scope="session")
-def program():
-    """Find a program that a test needs. Without it the test is skipped, except in CI."""
-
-    def find(name):
-        if not (path := shutil.which(name)):
-            (pytest.fail if os.environ.get("COLONY_CI") else pytest.skip)(f"{name} is not installed")
-        return path
-
-    return find
-
-
 @pytest.fixture
-def bwrap(program):
-    return program("bwrap")
+def bwrap():
+    return need("bwrap")

@@ -18,7 +18,8 @@ from colony import Cell, Context, Message, MutationRejected, handler, open_colon
 from colony.server import serve
 from colony.testing import ScriptedModel, expand, simulate
 from tests.cells.liveness.rig import Nats
-from tests.server.rig import free_port, need, on_asyncio, until, wait_for_port
+from tests.programs import need
+from tests.server.rig import free_port, on_asyncio, until, wait_for_port
 from tests.test_docs import ROOT, blocks
 
 OPERATING, CHANGES, FLEET = (f"docs/guides/{name}.md" for name in ("operating", "changes", "fleet"))

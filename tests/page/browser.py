@@ -8,7 +8,7 @@ import anyio
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.server.rig import need
+from tests.programs import need
 
 MARKUP = '<img src=x onerror="document.title=1"></samp><script>document.title=1</script>{{7*7}}'
 SIZES = {"desktop": {"width": 1280, "height": 900}, "phone": {"width": 390, "height": 844}}

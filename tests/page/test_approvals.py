@@ -117,7 +117,7 @@ async def paths(colony):
 
 @at_both_sizes
 @on_asyncio
-async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(tmp_path, size):
+async def test_a_parked_manifest_is_approved_or_denied_and_a_stale_one_says_so(bwrap, tmp_path, size):
     async with served(db := tmp_path / "colony.db", root=root_that_asks_for_approval()) as (colony, client):
         first = await park(colony, adding("first"))
         await park(colony, adding("taken"))

@@ -295,7 +295,14 @@ async def test_with_two_gates_a_button_and_its_command_line_reach_the_gate_that_
     assert (status["incidents"], [*status["mutes"]], len(status["ignored"])) == ([], ["-x y"], 2)
 
 
-async def test_the_sources_of_a_removed_cell_need_the_operator_for_a_day(tmp_path, autojump_clock):
+async def test_the_sources_of_a_removed_cell_need_the_operator_for_a_day(
+    tmp_path, autojump_clock, monkeypatch
+):
+    async def without_a_thread(function, *arguments):
+        return function(*arguments)
+
+    # The clock would jump to the read's timeout while a thread reads.
+    monkeypatch.setattr("cells.watch.sources.logfile.in_thread", without_a_thread)
     (tmp_path / "app.log").touch()
     async with watch(logs={"paths": [str(tmp_path / "app.log")]}, **CONSOLE) as colony:
         assert (await status_after(colony))[0] == NOTHING

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import shutil
 import socket
 import time
 from collections.abc import Callable
@@ -11,7 +10,6 @@ from unittest import mock
 
 import anyio
 import httpx
-import pytest
 
 from cells.alerts.messages import Flag, Quote
 from cells.basic.timer import Tick
@@ -22,12 +20,6 @@ from colony.llm.request import Completion, CompletionRequest, Slot
 from colony.server import serve
 
 TOKEN = "the-token"
-
-
-def need(program: str) -> str:
-    if not (path := shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")):
-        (pytest.fail if os.environ.get("COLONY_CI") == "1" else pytest.skip)(f"{program} is not installed")
-    return path
 
 
 def free_port() -> int:

@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from colony import MutationRejected
 from colony.server import counters
 from tests.cells.liveness.rig import CELLS, Job
-from tests.server.rig import TOKEN, busy_colony, free_port, need, on_asyncio, served, until
+from tests.programs import need
+from tests.server.rig import TOKEN, busy_colony, free_port, on_asyncio, served, until
 
 RULES = Path(__file__).parents[2] / "docs/reference/alerts.yml"
 

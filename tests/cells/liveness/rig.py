@@ -8,7 +8,8 @@ import anyio
 from msgspec import Struct
 
 from colony import Cell, Context, Message, State, Table, Undeliverable, handler
-from tests.server.rig import free_port, need, wait_for_port
+from tests.programs import need
+from tests.server.rig import free_port, wait_for_port
 
 
 class Nats:

@@ -12,7 +12,8 @@ from colony.server import serve
 from colony.testing import EPOCH, simulate
 from tests.cells.liveness.rig import CELLS, Job, edges, got
 from tests.page.watch_rig import record_of, status_of
-from tests.server.rig import free_port, need
+from tests.programs import need
+from tests.server.rig import free_port
 
 MINUTE = 60
 

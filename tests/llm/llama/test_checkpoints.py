@@ -116,16 +116,16 @@ async def test_a_reply_is_unchanged_after_an_urgent_call_preempts_it(
 
     async def interrupt_it() -> None:
         await interrupt.wait()
-        ended.append(await model.score([user("Now!")], ["a"], priority="urgent"))
+        answers.append(await model.score([user("Now!")], ["a"], priority="urgent"))
 
-    ended = []
+    answers = []
     async with open_model(spec := spec_of(architecture, tmp_path, lanes=1)) as model:
         alone = await model.chat(turns(0), max_tokens=20, temperature=1, seed=1)
     monkeypatch.setattr(LlamaContext, "evaluate", counted)
     async with open_model(spec) as model, anyio.create_task_group() as group:
         group.start_soon(interrupt_it)
-        ended.append(await model.chat(turns(0), max_tokens=20, temperature=1, seed=1, priority="background"))
-    urgent, chore = ended
+        chore = await model.chat(turns(0), max_tokens=20, temperature=1, seed=1, priority="background")
+    [urgent] = answers
     assert (chore.value, chore.usage.preemptions) == (alone.value, 1)
     once = urgent.usage.prompt_tokens + chore.usage.prompt_tokens + chore.usage.output_tokens
     assert (sum(evaluated) <= once) == (quota != "0")

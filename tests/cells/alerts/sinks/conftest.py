@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cells.alerts.sinks.services import Mail, Web, real_ntfy, serving
+from tests.programs import need
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +22,6 @@ def mail():
 
 
 @pytest.fixture
-def ntfy(program, tmp_path):
-    with real_ntfy(program("ntfy"), tmp_path) as server:
+def ntfy(tmp_path):
+    with real_ntfy(need("ntfy"), tmp_path) as server:
         yield server

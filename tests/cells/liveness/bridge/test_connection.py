@@ -25,7 +25,8 @@ from cells.liveness.bridge.wire import (
 )
 from colony import open_colony
 from tests.cells.liveness.rig import CELLS, Job, bridge, got, numbers, remote
-from tests.server.rig import need, on_asyncio, until
+from tests.programs import need
+from tests.server.rig import on_asyncio, until
 
 
 def node(nats, name, other, access=None):

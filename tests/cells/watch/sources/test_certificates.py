@@ -10,18 +10,19 @@ import pytest
 from cells.watch.sources.certificates import Certificate
 from cells.watch.sources.endpoints import Endpoints
 from tests.cells.watch.sources.looks import failing, look
+from tests.programs import need
 
 DAY = 86400
 
 
 @pytest.fixture
-def issue(program, tmp_path):
+def issue(tmp_path):
     def make(days):
         file = tmp_path / f"{days}.pem"
         options = (
             f"req -x509 -newkey ed25519 -nodes -subj /CN=box -addext subjectAltName=DNS:box -days {days}"
         )
-        command = [program("openssl"), *options.split(), "-keyout", "-", "-out", "-"]
+        command = [need("openssl"), *options.split(), "-keyout", "-", "-out", "-"]
         file.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
         return str(file)
 

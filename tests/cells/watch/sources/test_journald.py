@@ -12,6 +12,7 @@ from cells.watch.messages import Lines
 from cells.watch.reading.journal_json import as_syslog, shortened
 from colony import Cell, handler, open_colony
 from tests.cells.watch.rig import until
+from tests.programs import need
 
 heard = []
 
@@ -27,9 +28,9 @@ class Ear(Cell):
 
 
 @pytest.fixture
-def write(program, tmp_path):
-    program("journalctl")
-    writer, ticks, start = program("/lib/systemd/systemd-journal-remote"), count(1), int(time.time() * 1e6)
+def write(tmp_path):
+    need("journalctl")
+    writer, ticks, start = need("/lib/systemd/systemd-journal-remote"), count(1), int(time.time() * 1e6)
 
     def entry(message):
         tick = next(ticks)

@@ -4,11 +4,15 @@ import pytest
 
 from cells.watch.sources.nagios_commands import Commands, Plugin
 from tests.cells.watch.sources.looks import failing, look
+from tests.programs import need
+
+PLUGINS = "/usr/lib/nagios/plugins"
 
 
 @pytest.fixture
-def plugin(program):
-    return lambda name, *arguments: [program(f"/usr/lib/nagios/plugins/check_{name}"), *map(str, arguments)]
+def plugin():
+    need(f"{PLUGINS}/check_dummy")
+    return lambda name, *arguments: [f"{PLUGINS}/check_{name}", *map(str, arguments)]
 
 
 async def run(check):
