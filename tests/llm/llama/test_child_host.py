@@ -18,18 +18,13 @@ from colony.llm.llama import build, child_host, worker_process
 from colony.llm.llama.backend import open_llama
 from colony.llm.request import CompletionRequest
 from colony.llm.spec import Placement
+from tests.llm.llama.rig import workers
 
 HELLO = [ChatMessage("user", "hello")]
 
 
 def apart(path: str) -> ModelSpec:
     return ModelSpec(path, 2, 4096, threads=1, isolate=True)
-
-
-def workers() -> list[psutil.Process]:
-    return [
-        child for child in psutil.Process().children() if "colony.llm.llama.worker_main" in child.cmdline()
-    ]
 
 
 async def hit_while_it_writes(model: Model, blow: signal.Signals) -> None:

@@ -8,12 +8,12 @@ from typing import Any
 
 import anyio
 import llama_cpp
-import psutil
 import pytest
 from msgspec.structs import replace
 
 from colony.llm import ChatMessage, ModelError, ModelSpec, open_model
 from colony.llm.metrics import registry
+from tests.llm.llama.rig import workers
 
 ASKED = [ChatMessage("user", "The service restarted three times in one hour. Why?")]
 
@@ -74,7 +74,7 @@ async def test_a_reply_continues_while_a_larger_spec_is_opened_and_closed(tiny: 
             async with open_model(replace(small, lanes=3)) as larger:
                 assert (await model.footprint()).slots == 3
                 assert (await larger.score(ASKED, ["a"])).value["a"] < 0
-                assert len(psutil.Process().children()) == isolate
+                assert len(workers()) == isolate
             async for _ in stream:
                 pass
         assert (await model.footprint()).slots == 1
