@@ -77,11 +77,9 @@ def _node(kind: str, parts: Iterable[bytes]) -> bytes:
 
 def _canonical(value: Any) -> bytes:
     if type(value) is int:  # Fast paths for the commonest arguments of a step.
-        data = b"%x/1" % value
-        return b"number:%d:%b" % (len(data), data)
+        return _leaf("number", b"%x/1" % value)
     if type(value) is tuple:
-        data = b"".join(map(_canonical, value))
-        return b"tuple:%d:%b" % (len(data), data)
+        return _node("tuple", map(_canonical, value))
     match value:
         case None | bool() | UnsetType():
             return _leaf("constant", repr(value))
