@@ -16,11 +16,12 @@ _MAX_BODY_CHARACTERS = 1000
 _MAX_TIMER_BYTES = 64 << 10
 
 
+def _limit(cell: ViewedCell) -> int:
+    return _PER_PAGE if cell.query.show else _IN_SUMMARY
+
+
 async def waiting(cell: ViewedCell) -> Section:
-    total, limit = (
-        await cell.contents.count_mail(cell.key_scope),
-        _PER_PAGE if cell.query.show else _IN_SUMMARY,
-    )
+    total, limit = await cell.contents.count_mail(cell.key_scope), _limit(cell)
     found = (
         await cell.contents.mail(cell.key_scope, cell.query.skip, limit, MAX_PREVIEW_BYTES) if total else []
     )
@@ -38,10 +39,7 @@ async def waiting(cell: ViewedCell) -> Section:
 
 
 async def kept(cell: ViewedCell) -> Section:
-    total, limit = (
-        await cell.contents.count_kept(cell.key_scope),
-        _PER_PAGE if cell.query.show else _IN_SUMMARY,
-    )
+    total, limit = await cell.contents.count_kept(cell.key_scope), _limit(cell)
     found = (
         await cell.contents.kept(cell.key_scope, cell.query.skip, limit, MAX_PREVIEW_BYTES) if total else []
     )
@@ -97,7 +95,7 @@ def _facts(mail: WaitingMessage) -> list[Sequence[Value]]:
 
 async def timers(cell: ViewedCell) -> Section:
     is_page = bool(cell.query.show)
-    total, limit = await cell.contents.count_timers(cell.key_scope), _PER_PAGE if is_page else _IN_SUMMARY
+    total, limit = await cell.contents.count_timers(cell.key_scope), _limit(cell)
     max_bytes, characters = (_MAX_TIMER_BYTES, 8 * _MAX_TIMER_BYTES) if is_page else (MAX_PREVIEW_BYTES, 200)
     found = await cell.contents.timers(cell.key_scope, cell.query.skip, limit, max_bytes) if total else []
     bodies = [cell.preview(x.body, characters) for x in found]
