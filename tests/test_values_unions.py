@@ -145,7 +145,7 @@ def read(kind, data):
         (Pair, Pair(NO)),
         (Entry, {"verdict": NO}),
     ],
-    ids=lambda value: str(value).replace(__name__, "")[:40],
+    ids=lambda value: None if isinstance(value, frozenset) else str(value).replace(__name__, "")[:40],
 )
 def test_a_member_comes_back_as_its_own_class(kind, value):
     back = read(kind, stored(kind, value))

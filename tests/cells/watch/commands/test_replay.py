@@ -129,7 +129,7 @@ def test_a_table_as_a_monitor_exports_it_reads_the_same(tmp_path, header, row):
     ("name", "content", "cause"),
     [
         ("missing.log", None, "No such file"),
-        ("cut.gz", gzip.compress(b"a\n" * 99)[:20], "ended before"),
+        ("cut.gz", gzip.compress(b"a\n" * 99, mtime=0)[:20], "ended before"),
         ("mac.log", b"one\rtwo\r", "bare CR"),
         ("pretty.json", b'[\n  {"MESSAGE": "x"}\n]', "one JSON document"),
         ("wide.log", "text".encode("utf-16"), "UTF-16"),
