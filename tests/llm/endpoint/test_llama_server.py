@@ -18,6 +18,9 @@ from colony.llm.model_files import find
 from tests.llm.endpoint.servers import FRANCE
 from tests.llm.hub.repositories import Folder, bert_files
 
+BINARY = os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")
+pytestmark = pytest.mark.skipif(not BINARY, reason="set LLAMA_SERVER to a llama-server binary")
+
 
 class Capital(BaseModel):
     city: str = Field(max_length=12)
@@ -26,11 +29,9 @@ class Capital(BaseModel):
 
 @contextmanager
 def serving(model, *flags):
-    if not (binary := os.environ.get("LLAMA_SERVER") or shutil.which("llama-server")):
-        pytest.skip("set LLAMA_SERVER to a llama-server binary")
     with (
         anyio.from_thread.start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(serve(Path(binary), model, "-np", "1", "-t", "1", *flags)) as url,
+        portal.wrap_async_context_manager(serve(Path(BINARY), model, "-np", "1", "-t", "1", *flags)) as url,
     ):
         yield url
 
