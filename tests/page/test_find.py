@@ -110,9 +110,7 @@ async def test_a_mistyped_cell_gets_a_hint_and_a_removed_one_is_still_searched(a
         assert (len(removed.entries), removed.note) == (1, "")
 
 
-async def test_a_search_says_how_far_back_it_got_and_what_the_quota_deleted(
-    tmp_path, monkeypatch, autojump_clock
-):
+async def test_a_search_says_what_the_quota_deleted(tmp_path, autojump_clock):
     async with simulate(tmp_path / "colony.db", quota=2 << 20) as colony:
         await colony.spawn("/echo", Echo())
         for number in range(150):
@@ -124,6 +122,15 @@ async def test_a_search_says_how_far_back_it_got_and_what_the_quota_deleted(
         assert "quota" not in (await traces.finder.find(record, Search(since=pruned + 1))).note
         assert "The quota has deleted" in (await dead_letters.finder.find(record, Search())).note
 
+
+async def test_a_search_that_runs_out_of_time_says_how_far_back_it_got(tmp_path, monkeypatch, autojump_clock):
+    async with simulate(tmp_path / "colony.db") as colony:
+        await colony.spawn("/echo", Echo())
+        for number in range(10):
+            await colony.tell("/echo", Note(str(number)))
+            await colony.flush()
+        await colony.wait_idle()
+        record = await record_of(colony)
         monkeypatch.setattr(scan, "_FIRST_ROWS", 2)
         monkeypatch.setattr(scan.Deadline, "passed", True)
         for finder in traces.finder, dead_letters.finder:
