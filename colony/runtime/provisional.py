@@ -43,7 +43,9 @@ class ProvisionalValues:
         self._store(batch)
 
     def discard(self, batch: CommitBatch, cell: int, params: Collection[str]) -> None:
-        if [self._values.pop((cell, param)) for param in params if (cell, param) in self._values]:
+        if keys := self._values.keys() & {(cell, param) for param in params}:
+            for key in keys:
+                del self._values[key]
             self._store(batch)
 
     def _store(self, batch: CommitBatch) -> None:

@@ -38,9 +38,8 @@ class _ActionRequest(Strict, frozen=True):
 class Actions:
     def __init__(self, admin: Admin, extensions: Sequence[Extension]) -> None:
         self._admin = admin
-        self._colony = Remote(
-            partial(respond, admin)
-        )  # The same interface that the CLI gets over the socket.
+        # The same interface that the CLI gets over the socket.
+        self._colony = Remote(partial(respond, admin))
         self._commands = {_name_of(x): x for extension in extensions for x in extension.commands}
 
     async def act(self, request: Request) -> Response:

@@ -127,9 +127,8 @@ async def test_a_refused_push_needs_the_operator_until_another_gets_through(serv
         assert "NOT DELIVERED" not in needs and "a later push got through" in rest
         assert ["not delivered" in x for x in needs.splitlines()[2:]] == [False, True]
         assert "[CRITICAL 1] web is critical" in (await status_after(colony, everything=True))[1]
-        assert (
-            "not delivered" not in (await status_after(colony, seconds=5 * 3600))[0]
-        )  # The reminder has arrived.
+        # The reminder has arrived.
+        assert "not delivered" not in (await status_after(colony, seconds=5 * 3600))[0]
 
 
 async def test_a_push_that_still_waits_is_not_cleared_by_an_acknowledgement(services, autojump_clock):

@@ -75,20 +75,12 @@ async def _most_severe(
 
 def _group_of(incident: Incident, mutes: list[str], now: float) -> str:
     if is_open_and_unacknowledged(incident, now):
-        return (
-            _CRITICAL
-            if incident.severity == "critical"
-            else _MUTED
-            if is_muted(incident, mutes)
-            else _WARNINGS
-        )
-    return (
-        _ACKNOWLEDGED
-        if is_acknowledged_fault(incident)
-        else _LESSER
-        if is_uncleared(incident, now)
-        else _REST
-    )
+        if incident.severity == "critical":
+            return _CRITICAL
+        return _MUTED if is_muted(incident, mutes) else _WARNINGS
+    if is_acknowledged_fault(incident):
+        return _ACKNOWLEDGED
+    return _LESSER if is_uncleared(incident, now) else _REST
 
 
 def _rank(incident: Incident) -> tuple[object, ...]:

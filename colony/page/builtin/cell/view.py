@@ -112,19 +112,16 @@ async def _condition(cell: ViewedCell) -> tuple[Badge | None, list[Value]]:
         return badge, note
     # The cell may be in trouble because of another key, so check this key's own mail.
     for x in await cell.contents.held(cell.key_scope, 1, 0):
-        return Badge("stuck", "bad") if x.held and x.held.stuck_since else Badge("retrying", "warn"), note[
-            :-1
-        ]
+        badge = Badge("stuck", "bad") if x.held and x.held.stuck_since else Badge("retrying", "warn")
+        return badge, note[:-1]
     return None, note
 
 
 async def _links(cell: ViewedCell) -> list[Value]:
     path, key = cell.node.path, {"key": cell.query.key} if cell.query.key else {}
     if key:
-        parent_link, dead = (
-            Link(f"Failures, latency and params of {path}", cell_link(path).query),
-            "Dead letters",
-        )
+        parent_link = Link(f"Failures, latency and params of {path}", cell_link(path).query)
+        dead = "Dead letters"
     else:
         parent_link = Link(f"in {paths.parent(path)}", cell_link(paths.parent(path)).query)
         dead = capped_count(await cell.contents.count_dead_letters(cell.node.id), "dead letter")
